@@ -1,0 +1,76 @@
+//! What `ctrlmesh-init` leaves for the agent: names, numbers and the record in the state directory.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+/// The agent's uid and gid. Its connections are the only ones that are not redirected.
+pub const AGENT_UID: u32 = 1359;
+/// Where redirected connections arrive, on `127.0.0.1` and `::1`.
+pub const PROXY_PORT: u16 = 5443;
+/// Where the agent serves `/readyz`, `/healthz` and `/metrics`.
+pub const ADMIN_PORT: u16 = 5441;
+
+/// The default state directory, which only the agent can read.
+pub const STATE_DIR: &str = "/var/lib/ctrlmesh";
+/// The default trust directory, as `ctrlmesh-init` sees it.
+pub const TRUST_DIR: &str = "/var/run/secrets/ctrlmesh/trust";
+/// Where every container of a meshed pod finds the real service-account volume.
+pub const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/ctrlmesh/serviceaccount";
+
+/// In the state directory: the [`Installation`], as JSON.
+pub const INSTALLATION_FILE: &str = "installation.json";
+/// In the state directory: the certificate that the agent serves, as PEM.
+pub const CERTIFICATE_FILE: &str = "tls.crt";
+/// In the state directory: that certificate's key, as PEM.
+pub const KEY_FILE: &str = "tls.key";
+
+/// The mechanism that redirects a pod's connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    /// cgroup socket-address programs.
+    Ebpf,
+    /// NAT rules through `iptables-nft`.
+    IptablesNft,
+    /// NAT rules through `iptables-legacy`.
+    IptablesLegacy,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ebpf => "ebpf",
+            Self::IptablesNft => "iptables-nft",
+            Self::IptablesLegacy => "iptables-legacy",
+        })
+    }
+}
+
+/// One way to reach the pod's apiserver.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Endpoint {
+    /// The IP address or DNS name that clients dial, which the apiserver's certificate must cover.
+    pub host: String,
+    /// Where that leads. Connections to it are redirected.
+    pub address: SocketAddr,
+}
+
+/// The record of a finished `ctrlmesh-init install`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Installation {
+    /// The format of this record; see [`Self::VERSION`].
+    pub version: u32,
+    /// What redirects the pod.
+    pub backend: Backend,
+    /// The apiserver's addresses, in the order in which the agent tries them.
+    pub apiserver: Vec<Endpoint>,
+}
+
+impl Installation {
+    /// The format that this release writes.
+    pub const VERSION: u32 = 1;
+}

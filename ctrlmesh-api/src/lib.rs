@@ -1,0 +1,11 @@
+//! ctrlmesh's resources, and every decision that is made from them.
+//!
+//! Nothing here does I/O or reads a clock: bytes and time are arguments. The binaries are thin
+//! around this crate, so what they would do can be tested without a cluster.
+
+pub mod encoding;
+pub mod installation;
+pub mod problem;
+pub mod refusal;
+pub mod request;
+pub mod selector;

@@ -1,0 +1,113 @@
+//! What is wrong with a policy, and where.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// Whether a problem stops a policy from being used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// The policy is rejected.
+    Error,
+    /// The policy works, but probably not as its author meant.
+    Warning,
+}
+
+/// One finding about one field.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    /// Whether the policy is rejected for it.
+    pub severity: Severity,
+    /// The resource, as `Kind/name`. Empty when the problem is with the file itself.
+    pub object: String,
+    /// The field's path, as `spec.limits[0].selector`. Empty when the problem is with the whole object.
+    pub field: String,
+    /// What is wrong, and the likely fix.
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for place in [&self.object, &self.field].into_iter().filter(|place| !place.is_empty()) {
+            write!(f, "{place}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// Everything found so far, so that one pass reports all that is wrong.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Problems(pub Vec<Problem>);
+
+impl Problems {
+    /// Starts reporting on the resource `Kind/name`.
+    pub fn on(&mut self, object: impl Into<String>) -> Field<'_> {
+        Field { problems: self, object: object.into(), path: String::new() }
+    }
+
+    /// The problems that reject the policy.
+    pub fn errors(&self) -> impl Iterator<Item = &Problem> {
+        self.0.iter().filter(|problem| problem.severity == Severity::Error)
+    }
+
+    /// The problems that do not.
+    pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
+        self.0.iter().filter(|problem| problem.severity == Severity::Warning)
+    }
+
+    /// Whether the policy is rejected.
+    pub fn has_errors(&self) -> bool {
+        self.errors().next().is_some()
+    }
+}
+
+/// One line: the first error, and how many follow it.
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut errors = self.errors();
+        let Some(first) = errors.next() else { return f.write_str("no errors") };
+        match errors.count() {
+            0 => write!(f, "{first}"),
+            more => write!(f, "{first} (and {more} more: `ctrlmesh check` lists them)"),
+        }
+    }
+}
+
+impl std::error::Error for Problems {}
+
+/// A place in a resource that problems can be reported at.
+#[derive(Debug)]
+pub struct Field<'a> {
+    problems: &'a mut Problems,
+    object: String,
+    path: String,
+}
+
+impl Field<'_> {
+    /// The field `name` of this one.
+    pub fn child(&mut self, name: &str) -> Field<'_> {
+        let path = if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) };
+        Field { problems: self.problems, object: self.object.clone(), path }
+    }
+
+    /// Entry `index` of this one's list `name`.
+    pub fn item(&mut self, name: &str, index: usize) -> Field<'_> {
+        self.child(&format!("{name}[{index}]"))
+    }
+
+    /// Rejects the policy because of this field.
+    pub fn error(&mut self, message: impl Into<String>) {
+        self.report(Severity::Error, message.into());
+    }
+
+    /// Notes that this field is probably a mistake.
+    pub fn warn(&mut self, message: impl Into<String>) {
+        self.report(Severity::Warning, message.into());
+    }
+
+    fn report(&mut self, severity: Severity, message: String) {
+        let (object, field) = (self.object.clone(), self.path.clone());
+        self.problems.0.push(Problem { severity, object, field, message });
+    }
+}

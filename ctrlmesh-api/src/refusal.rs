@@ -1,0 +1,134 @@
+//! Why the agent answers a request itself, and the one place where that becomes a Kubernetes `Status`.
+
+use serde_json::{Value, json};
+
+use crate::request::{RequestInfo, Verb};
+
+/// A request that the apiserver did not, or not wholly, answer.
+///
+/// None is a 404 of our own making: an operator would clean up after the object.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The agent cannot tell yet what this pod may see.
+    #[error("the agent is not ready: {0}")]
+    NotReady(String),
+    /// The write would reach outside the named ShardingConfig.
+    #[error("it is outside this pod's shard, ShardingConfig {0}")]
+    OutsideShard(String),
+    /// The agent must read the request, and cannot.
+    #[error("{0}")]
+    BadRequest(String),
+    /// The agent must read the body, and it is longer than the apiserver would take.
+    #[error("the request body is larger than 3 MiB")]
+    BodyTooLarge,
+    /// Nothing was sent, because no connection could be made.
+    #[error("the apiserver cannot be reached: {0}")]
+    Unreachable(String),
+    /// The apiserver said that it never looked at the request, but its body cannot be sent again.
+    #[error("the apiserver closed the connection before it processed the request; send it again")]
+    Unprocessed,
+    /// The request was sent, and may have been applied.
+    #[error("the connection to the apiserver failed before its reply was complete: {0}")]
+    Interrupted(String),
+    /// The apiserver answered with something that the shard's filter cannot be applied to.
+    #[error("the apiserver's reply cannot be filtered: {0}")]
+    Unfilterable(String),
+}
+
+/// The HTTP reply for a [`Refusal`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    /// The status code.
+    pub code: u16,
+    /// The `Retry-After` header, in seconds. Clients retry by themselves when it is there.
+    pub retry_after: Option<u32>,
+    /// The `Status` object.
+    pub status: Value,
+}
+
+impl Refusal {
+    /// How to tell the caller of `request`.
+    pub fn answer(&self, request: Option<&RequestInfo>) -> Answer {
+        // On a 5xx an informer relists; on a 429 it resumes its watch where it was.
+        let is_watch = request.is_some_and(|request| request.verb == Verb::Watch);
+        let (code, retry_after) = match self {
+            Self::NotReady(_) | Self::Unprocessed => (429, Some(1)),
+            Self::Unreachable(_) | Self::Interrupted(_) if is_watch => (429, Some(1)),
+            Self::Unreachable(_) => (503, None),
+            Self::Interrupted(_) | Self::Unfilterable(_) => (502, None),
+            Self::OutsideShard(_) => (403, None),
+            Self::BadRequest(_) => (400, None),
+            Self::BodyTooLarge => (413, None),
+        };
+        let mut details = json!({});
+        let mut message = format!("ctrlmesh: {self}");
+        if let Some(request) = request {
+            details = json!({"group": request.group, "kind": request.resource, "name": request.name});
+            message = format!("ctrlmesh: cannot {request}: {self}");
+        }
+        if let Some(seconds) = retry_after {
+            details["retryAfterSeconds"] = seconds.into();
+        }
+        let status = json!({
+            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+            "message": message, "reason": reason(code), "details": details, "code": code,
+        });
+        Answer { code, retry_after, status }
+    }
+
+    /// The value of the metrics' and the access log's `outcome`.
+    pub fn outcome(&self) -> &'static str {
+        match self {
+            Self::NotReady(_) => "not_ready",
+            Self::OutsideShard(_) => "outside_shard",
+            Self::BadRequest(_) | Self::BodyTooLarge => "bad_request",
+            Self::Unreachable(_) | Self::Unprocessed | Self::Interrupted(_) => "upstream_error",
+            Self::Unfilterable(_) => "unfilterable",
+        }
+    }
+}
+
+/// The `StatusReason` that the apiserver gives with `code`.
+fn reason(code: u16) -> &'static str {
+    match code {
+        400 => "BadRequest",
+        403 => "Forbidden",
+        413 => "RequestEntityTooLarge",
+        429 => "TooManyRequests",
+        503 => "ServiceUnavailable",
+        500.. => "InternalError",
+        _ => "",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::request::request;
+
+    #[test]
+    fn a_watch_is_told_to_retry_where_a_list_is_told_of_the_outage() {
+        let refusal = Refusal::Unreachable("connection refused".into());
+        let watch = refusal.answer(Some(&request("GET /api/v1/pods?watch=1")));
+        let list = refusal.answer(Some(&request("GET /api/v1/pods")));
+        assert_eq!((watch.code, watch.retry_after), (429, Some(1)));
+        assert_eq!((list.code, list.retry_after), (503, None));
+    }
+
+    #[test]
+    fn a_write_that_may_have_been_applied_invites_no_retry() {
+        let answer = Refusal::Interrupted("reset".into()).answer(Some(&request("POST /api/v1/namespaces")));
+        assert_eq!((answer.code, answer.retry_after), (502, None));
+    }
+
+    #[test]
+    fn a_status_names_the_request_and_the_resource_behind_the_refusal() {
+        let delete = request("DELETE /api/v1/namespaces/a/pods/b");
+        let status = Refusal::OutsideShard("east".into()).answer(Some(&delete)).status;
+        assert_eq!(status["reason"], "Forbidden");
+        assert_eq!(
+            status["message"],
+            r#"ctrlmesh: cannot delete pods "b" in namespace "a": it is outside this pod's shard, ShardingConfig east"#
+        );
+    }
+}

@@ -1,0 +1,198 @@
+//! Label selectors: as a manifest spells them, and as requirements that can be evaluated.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::problem::Field;
+
+/// An object's labels.
+pub type Labels = BTreeMap<String, String>;
+
+/// A label query. Its parts are ANDed, and an empty one matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LabelSelector {
+    /// Labels that must have exactly these values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub match_labels: Labels,
+    /// Requirements that must all hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub match_expressions: Vec<Requirement>,
+}
+
+/// A condition on one label.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Requirement {
+    /// The label's key.
+    pub key: String,
+    /// How the label relates to `values`.
+    pub operator: Operator,
+    /// Required for In and NotIn; must be empty for Exists and DoesNotExist.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub values: BTreeSet<String>,
+}
+
+/// How a label relates to a requirement's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Operator {
+    /// It has one of them.
+    In,
+    /// It is absent, or has none of them.
+    NotIn,
+    /// It is present.
+    Exists,
+    /// It is absent.
+    DoesNotExist,
+}
+
+impl LabelSelector {
+    /// Every condition, with `matchLabels` spelled as `In`.
+    pub fn requirements(&self) -> impl Iterator<Item = Requirement> {
+        let exact = self.match_labels.iter().map(|(key, value)| Requirement::new(key, Operator::In, [value]));
+        exact.chain(self.match_expressions.iter().cloned())
+    }
+
+    /// Whether `labels` meet every condition.
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.requirements().all(|it| it.holds(labels.get(&it.key).map(String::as_str)))
+    }
+
+    /// Reports what the apiserver would reject in a selector.
+    pub fn validate(&self, at: &mut Field<'_>) {
+        for (key, value) in &self.match_labels {
+            Requirement::new(key, Operator::In, [value]).validate(&mut at.child("matchLabels"));
+        }
+        for (index, requirement) in self.match_expressions.iter().enumerate() {
+            requirement.validate(&mut at.item("matchExpressions", index));
+        }
+    }
+}
+
+impl Requirement {
+    /// A requirement on `key`.
+    pub fn new(key: &str, operator: Operator, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self { key: key.to_owned(), operator, values: values.into_iter().map(|v| v.to_string()).collect() }
+    }
+
+    /// Whether a label with this value, or an absent one, meets the requirement.
+    pub fn holds(&self, value: Option<&str>) -> bool {
+        let listed = value.is_some_and(|value| self.values.contains(value));
+        match self.operator {
+            Operator::In => listed,
+            Operator::NotIn => !listed,
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+        }
+    }
+
+    fn validate(&self, at: &mut Field<'_>) {
+        if !is_label_key(&self.key) {
+            at.error(format!("{:?} is not a label key; use one like app or example.com/tier", self.key));
+        }
+        for value in self.values.iter().filter(|value| !value.is_empty() && !is_label_name(value)) {
+            at.error(format!(
+                "{value:?} is not a label value: use up to 63 letters, digits, '-', '_' and '.', with no wildcard"
+            ));
+        }
+        match (self.operator, self.values.is_empty()) {
+            (Operator::In | Operator::NotIn, true) => {
+                at.child("values").error(format!("{:?} needs at least one value", self.operator));
+            }
+            (Operator::Exists | Operator::DoesNotExist, false) => {
+                at.child("values").error(format!("{:?} takes no values; use In or NotIn", self.operator));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The spelling of a `labelSelector` query parameter.
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = &self.key;
+        let values = self.values.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        match self.operator {
+            Operator::In => write!(f, "{key} in ({values})"),
+            Operator::NotIn => write!(f, "{key} notin ({values})"),
+            Operator::Exists => write!(f, "{key}"),
+            Operator::DoesNotExist => write!(f, "!{key}"),
+        }
+    }
+}
+
+fn is_label_key(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_name(name),
+        None => is_label_name(key),
+    }
+}
+
+fn is_label_name(name: &str) -> bool {
+    name.len() <= 63 && is_word(name, |c| c.is_ascii_alphanumeric(), "-_.")
+}
+
+/// Whether `name` is an RFC 1123 subdomain, as most object names must be.
+pub fn is_dns_subdomain(name: &str) -> bool {
+    let lower = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    name.len() <= 253 && name.split('.').all(|part| is_word(part, lower, "-"))
+}
+
+fn is_word(word: &str, letter: impl Fn(char) -> bool, inner: &str) -> bool {
+    word.starts_with(&letter)
+        && word.ends_with(&letter)
+        && word.chars().all(|c| letter(c) || inner.contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::problem::Problems;
+
+    fn selector(value: serde_json::Value) -> LabelSelector {
+        serde_json::from_value(value).unwrap()
+    }
+
+    #[test]
+    fn operators_treat_an_absent_label_as_kubernetes_does() {
+        for (operator, text, listed, other, absent) in [
+            (Operator::In, "k in (a,b)", true, false, false),
+            (Operator::NotIn, "k notin (a,b)", false, true, true),
+            (Operator::Exists, "k", true, true, false),
+            (Operator::DoesNotExist, "!k", false, false, true),
+        ] {
+            let requirement = Requirement::new("k", operator, ["b", "a"]);
+            assert_eq!(requirement.to_string(), text);
+            assert_eq!([Some("a"), Some("z"), None].map(|v| requirement.holds(v)), [listed, other, absent]);
+        }
+    }
+
+    #[test]
+    fn all_parts_must_hold() {
+        let both = selector(
+            json!({"matchLabels": {"a": "1"}, "matchExpressions": [{"key": "b", "operator": "Exists"}]}),
+        );
+        let labels = |keys: &[&str]| keys.iter().map(|key| (key.to_string(), "1".to_owned())).collect();
+        assert!(both.matches(&labels(&["a", "b"])));
+        assert!(!both.matches(&labels(&["a"])));
+        assert!(!both.matches(&labels(&["b"])));
+        assert!(LabelSelector::default().matches(&labels(&[])));
+    }
+
+    #[test]
+    fn what_could_corrupt_a_query_is_rejected() {
+        let mut problems = Problems::default();
+        selector(json!({"matchLabels": {"ok.io/a": "", "a,b": "1"}, "matchExpressions": [
+            {"key": "a", "operator": "In", "values": ["team-*"]},
+            {"key": "a", "operator": "NotIn"},
+        ]}))
+        .validate(&mut problems.on("X/y"));
+        let fields: Vec<_> = problems.errors().map(|problem| problem.field.as_str()).collect();
+        assert_eq!(fields, ["matchLabels", "matchExpressions[0]", "matchExpressions[1].values"]);
+    }
+}

@@ -1,0 +1,1 @@
+//! A private cluster with stand-in pods.
