@@ -5,7 +5,10 @@
 
 pub mod encoding;
 pub mod installation;
+pub mod plan;
 pub mod problem;
 pub mod refusal;
 pub mod request;
+pub mod resource;
 pub mod selector;
+mod spelling;

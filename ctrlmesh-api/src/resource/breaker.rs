@@ -1,0 +1,202 @@
+//! CircuitBreaker: limits on what a pod may do.
+
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{CircuitBreakerStatus, GoDuration, ResourceRule, is_default, keys};
+use crate::selector::LabelSelector;
+
+/// Rate limits, breakers and a switch for all writes.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "ctrlmesh.kusionstack.io", version = "v1alpha1", kind = "CircuitBreaker", namespaced)]
+#[kube(shortname = "cbk", category = "ctrlmesh", status = "CircuitBreakerStatus")]
+#[kube(derive = "PartialEq", derive = "Default")]
+#[kube(doc = "Limits the rate of an operator's requests, and stops it when it runs away.")]
+#[kube(printcolumn(name = "Writes", type_ = "string", json_path = ".spec.writes"))]
+#[kube(printcolumn(
+    name = "Open",
+    type_ = "string",
+    json_path = r#".status.targetStatus[*].limitingSnapshots[?(@.state=="Opened")].name"#
+))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase", default)]
+pub struct CircuitBreakerSpec {
+    /// The pods of this namespace that it applies to. With none, every meshed pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
+    /// The rules. Of those that match a request, only the ones with the most specific pattern apply.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rate_limitings: Vec<RateLimiting>,
+    /// Hosts outside the cluster that may or may not be called.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub traffic_intercept_rules: Vec<TrafficInterceptRule>,
+    /// Paused refuses every write. DryRun sends each as a server-side dry run. The default is Allowed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub writes: Writes,
+    /// The name of the operator's leader lock, if no ShardingConfig gives it. No rule applies to the lock,
+    /// and under DryRun "---dryrun" is added to its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader_election_name: Option<String>,
+}
+
+impl CircuitBreaker {
+    /// Whether its label switches it off.
+    pub fn is_disabled(&self) -> bool {
+        self.labels().contains_key(keys::DISABLE_BREAKER)
+    }
+}
+
+/// What becomes of a pod's writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Writes {
+    /// They pass, within the rules.
+    #[default]
+    Allowed,
+    /// They are refused.
+    Paused,
+    /// They become server-side dry runs.
+    DryRun,
+}
+
+/// A rule: some requests, and the rate at which they may pass.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RateLimiting {
+    /// Names the rule in refusals, metrics and status. Unique within the resource.
+    pub name: String,
+    /// The rate. Each request takes a token. ForceOpened and ForceClosed need none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<Bucket>,
+    /// With the bucket empty, Normal (the default) opens the breaker and LimiterOnly refuses just that
+    /// request. ForceOpened always refuses, and ForceClosed never does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trigger_policy: Option<TriggerPolicy>,
+    /// How an open breaker closes again. The default is Manual.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recover_policy: Option<RecoverPolicy>,
+    /// The requests to the apiserver that the rule covers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resource_rules: Vec<ResourceRule>,
+    /// The requests to other hosts that the rule covers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rest_rules: Vec<RestRule>,
+    /// Give each object a bucket of its own, so that one hot loop does not stop the others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub per_object: bool,
+    /// Audit counts and logs what the rule would refuse, and lets it pass. The default is Enforce.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enforcement: Enforcement,
+    /// Further settings. statusCode replaces 429 as the code of a refusal.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, String>,
+}
+
+/// A token bucket.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Bucket {
+    /// How many tokens it starts with, and holds at most.
+    #[schemars(with = "i64", range(min = 0, max = u32::MAX))]
+    pub burst: u32,
+    /// How many tokens it gains every interval, evenly.
+    #[schemars(with = "i64", range(min = 0, max = u32::MAX))]
+    pub limit: u32,
+    /// A duration, such as 500ms or 1h30m.
+    pub interval: GoDuration,
+}
+
+/// What a rule does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TriggerPolicy {
+    /// An empty bucket opens the breaker.
+    #[default]
+    Normal,
+    /// An empty bucket refuses that one request.
+    LimiterOnly,
+    /// Always refuses.
+    ForceOpened,
+    /// Never refuses.
+    ForceClosed,
+}
+
+/// Whether a rule's refusals are real.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Enforcement {
+    /// They are.
+    #[default]
+    Enforce,
+    /// They are only counted and logged.
+    Audit,
+}
+
+/// How an open breaker closes again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RecoverPolicy {
+    /// Manual waits for a new value in the annotation ctrlmesh.kusionstack.io/reset.
+    /// SleepingWindow waits for sleepingWindowSize.
+    #[serde(rename = "type")]
+    pub kind: RecoverType,
+    /// How long the breaker stays open, such as 15m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sleeping_window_size: Option<GoDuration>,
+}
+
+/// What closes an open breaker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RecoverType {
+    /// A person.
+    #[default]
+    Manual,
+    /// Time.
+    SleepingWindow,
+}
+
+/// Requests to a host outside the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RestRule {
+    /// The URL. It may end in "/*".
+    pub url: String,
+    /// The HTTP method. With none, any.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub method: String,
+}
+
+/// Hosts outside the cluster that may or may not be called.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TrafficInterceptRule {
+    /// Names the rule in refusals.
+    pub name: String,
+    /// Blacklist refuses what matches. Once any Whitelist exists, what matches no rule is refused.
+    pub intercept_type: InterceptType,
+    /// Whether contents are host names (Normal, the default) or regular expressions (Regexp).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<ContentType>,
+    /// The hosts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub contents: Vec<String>,
+    /// The HTTP methods. With none, any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub methods: Vec<String>,
+}
+
+/// Whether the listed hosts may be called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum InterceptType {
+    /// They may.
+    Whitelist,
+    /// They may not.
+    Blacklist,
+}
+
+/// How hosts are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ContentType {
+    /// By name.
+    Normal,
+    /// By regular expression.
+    Regexp,
+}

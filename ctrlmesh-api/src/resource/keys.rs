@@ -1,0 +1,22 @@
+//! The label and annotation keys that have a meaning to ctrlmesh.
+
+/// Computed for every object: the name of its namespace.
+pub const NAMESPACE: &str = "ctrlmesh.kusionstack.io/namespace";
+/// Computed for every object: [`crate::plan::shard_hash`] of its namespace, in decimal.
+pub const SHARD_HASH: &str = "ctrlmesh.kusionstack.io/shard-hash";
+/// Computed for every object: always `"true"`.
+pub const CONTROL: &str = "ctrlmesh.kusionstack.io/control";
+/// The keys that the agent computes. No object carries them as labels.
+pub const COMPUTED: [&str; 3] = [NAMESPACE, SHARD_HASH, CONTROL];
+
+/// The label that names the root which a ShardingConfig was made from.
+pub const AUTO_SHARDING_ROOT: &str = "ctrlmesh.kusionstack.io/auto-sharding-root";
+/// The label in which Kubernetes gives each pod of a StatefulSet its own name.
+pub const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
+
+/// The label that switches a CircuitBreaker off, whatever its value.
+pub const DISABLE_BREAKER: &str = "circuitbreaker.ctrlmesh.kusionstack.io/disable";
+/// The label that switches a FaultInjection off, whatever its value.
+pub const DISABLE_FAULTS: &str = "faultinjection.ctrlmesh.kusionstack.io/disable";
+/// The annotation whose every new value closes a CircuitBreaker's breakers.
+pub const RESET: &str = "ctrlmesh.kusionstack.io/reset";

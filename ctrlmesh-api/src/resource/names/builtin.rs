@@ -1,0 +1,101 @@
+//! The resources that Kubernetes itself serves, and the other names that kubectl takes for them.
+
+/// A group, and its resources as `plural` or `plural=short`.
+const GROUPS: &[(&str, &str)] = &[
+    (
+        "",
+        "bindings componentstatuses=cs configmaps=cm endpoints=ep events=ev limitranges=limits namespaces=ns \
+         nodes=no persistentvolumeclaims=pvc persistentvolumes=pv pods=po podtemplates \
+         replicationcontrollers=rc resourcequotas=quota secrets serviceaccounts=sa services=svc",
+    ),
+    (
+        "admissionregistration.k8s.io",
+        "mutatingadmissionpolicies mutatingadmissionpolicybindings mutatingwebhookconfigurations \
+         validatingadmissionpolicies validatingadmissionpolicybindings validatingwebhookconfigurations",
+    ),
+    ("apiextensions.k8s.io", "customresourcedefinitions=crd=crds"),
+    ("apiregistration.k8s.io", "apiservices"),
+    ("apps", "controllerrevisions daemonsets=ds deployments=deploy replicasets=rs statefulsets=sts"),
+    ("authentication.k8s.io", "selfsubjectreviews tokenreviews"),
+    (
+        "authorization.k8s.io",
+        "localsubjectaccessreviews selfsubjectaccessreviews selfsubjectrulesreviews subjectaccessreviews",
+    ),
+    ("autoscaling", "horizontalpodautoscalers=hpa"),
+    ("batch", "cronjobs=cj jobs"),
+    ("certificates.k8s.io", "certificatesigningrequests=csr clustertrustbundles podcertificaterequests"),
+    ("coordination.k8s.io", "leasecandidates leases"),
+    ("discovery.k8s.io", "endpointslices"),
+    ("events.k8s.io", "events=ev"),
+    ("flowcontrol.apiserver.k8s.io", "flowschemas prioritylevelconfigurations"),
+    ("networking.k8s.io", "ingressclasses ingresses=ing ipaddresses=ip networkpolicies=netpol servicecidrs"),
+    ("extensions", "ingresses=ing"),
+    ("node.k8s.io", "runtimeclasses"),
+    ("policy", "poddisruptionbudgets=pdb podsecuritypolicies=psp"),
+    ("rbac.authorization.k8s.io", "clusterrolebindings clusterroles rolebindings roles"),
+    (
+        "resource.k8s.io",
+        "deviceclasses devicetaintrules resourceclaims resourceclaimtemplates resourceslices",
+    ),
+    ("scheduling.k8s.io", "priorityclasses=pc"),
+    (
+        "storage.k8s.io",
+        "csidrivers csinodes csistoragecapacities storageclasses=sc volumeattachments \
+         volumeattributesclasses=vac",
+    ),
+];
+
+/// Every subresource of a built-in resource.
+pub const SUBRESOURCES: &[&str] = &[
+    "approval",
+    "attach",
+    "binding",
+    "ephemeralcontainers",
+    "eviction",
+    "exec",
+    "finalize",
+    "log",
+    "portforward",
+    "proxy",
+    "resize",
+    "scale",
+    "status",
+    "token",
+];
+
+/// One built-in resource.
+#[derive(Clone, Copy)]
+pub struct Builtin {
+    pub group: &'static str,
+    pub plural: &'static str,
+    short_names: &'static str,
+}
+
+impl Builtin {
+    /// Whether kubectl would take the lower-case `name` for this resource.
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.plural == name || self.plural == plural(name) || self.short_names.split('=').any(|it| it == name)
+    }
+}
+
+pub fn groups() -> impl Iterator<Item = &'static str> {
+    GROUPS.iter().map(|(group, _)| *group)
+}
+
+pub fn resources() -> impl Iterator<Item = Builtin> {
+    GROUPS.iter().flat_map(|(group, resources)| {
+        resources.split(' ').map(|names| {
+            let (plural, short_names) = names.split_once('=').unwrap_or((names, names));
+            Builtin { group, plural, short_names }
+        })
+    })
+}
+
+/// The plural that Kubernetes' generators would give a kind.
+pub fn plural(singular: &str) -> String {
+    match singular.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "ch", "sh"].iter().any(|end| singular.ends_with(end)) => format!("{singular}es"),
+        _ => format!("{singular}s"),
+    }
+}

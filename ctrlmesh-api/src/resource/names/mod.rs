@@ -1,0 +1,206 @@
+//! How rules spell groups, resources, verbs and namespaces.
+//!
+//! Requests are matched by exact names, so a rule on `Pods` or `apps/v1` would never fire. Each
+//! spelling is either turned into the name that requests carry, or reported.
+
+mod builtin;
+#[cfg(test)]
+mod tests;
+
+use crate::problem::Field;
+use crate::request::Verb;
+use crate::selector::is_dns_subdomain;
+use crate::spelling::closest;
+
+/// The wildcard.
+pub const ANY: &str = "*";
+
+/// One resource that a rule names, spelled as requests spell it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    /// The API group: empty for the core group, or [`ANY`].
+    pub group: String,
+    /// The plural name, or [`ANY`].
+    pub resource: String,
+    /// The one subresource that is meant. Empty means the resource and all its subresources.
+    pub subresource: String,
+}
+
+/// Every pair of a rule's `apiGroups` and `resources`; an empty list stands for [`ANY`].
+/// `at` is the rule that holds both lists.
+pub fn targets(api_groups: &[String], resources: &[String], at: &mut Field<'_>) -> Vec<Target> {
+    let groups = each(api_groups, "apiGroups", at, group);
+    let mut targets = each(resources, "resources", at, |text, at| resource(text, &groups, at)).concat();
+    targets.sort();
+    targets.dedup();
+    targets
+}
+
+/// A rule's `verbs`, where `None` is any verb; an empty list gives that. `at` is the rule.
+pub fn verbs(verbs: &[String], at: &mut Field<'_>) -> Vec<Option<Verb>> {
+    each(verbs, "verbs", at, verb)
+}
+
+/// A rule's `namespaces`, each a name or [`ANY`]; an empty list gives that. `at` is the rule.
+pub fn namespaces(namespaces: &[String], at: &mut Field<'_>) -> Vec<String> {
+    each(namespaces, "namespaces", at, |text, at| match text.trim() {
+        ANY => ANY.to_owned(),
+        // What a request for a cluster-scoped object, or across all namespaces, has.
+        "" => String::new(),
+        name => {
+            check_namespace(name, at);
+            name.to_owned()
+        }
+    })
+}
+
+/// A rule's `names`, each an object's name or [`ANY`]; an empty list gives that. `at` is the rule.
+pub fn objects(names: &[String], at: &mut Field<'_>) -> Vec<String> {
+    each(names, "names", at, |text, at| {
+        let name = text.trim();
+        if name != ANY && (name.is_empty() || name.contains(['*', '/', '%'])) {
+            at.error(format!("{text:?} is not an object's name; list each name in full, or use \"*\" alone"));
+        }
+        name.to_owned()
+    })
+}
+
+/// Reports a name that no namespace can have.
+pub fn check_namespace(name: &str, at: &mut Field<'_>) {
+    if name.len() > 63 || name.contains('.') || !is_dns_subdomain(name) {
+        at.error(format!(
+            "no namespace can be called {name:?}; list each in full, in lower-case letters, digits and '-'"
+        ));
+    }
+}
+
+fn each<T>(
+    list: &[String],
+    name: &str,
+    at: &mut Field<'_>,
+    read: impl Fn(&str, &mut Field<'_>) -> T,
+) -> Vec<T> {
+    if list.is_empty() {
+        return vec![read(ANY, &mut at.child(name))];
+    }
+    list.iter().enumerate().map(|(index, text)| read(text, &mut at.item(name, index))).collect()
+}
+
+/// One verb. `None` is `*`, or a word that has been reported as an error.
+pub fn verb(text: &str, at: &mut Field<'_>) -> Option<Verb> {
+    let word = text.trim().to_ascii_lowercase();
+    let verb = Verb::NAMED.into_iter().find(|verb| verb.as_str() == word);
+    if verb.is_none() && word != ANY {
+        let known = Verb::NAMED.map(Verb::as_str);
+        let meant = match word.as_str() {
+            "post" => Some("create"),
+            "put" => Some("update"),
+            "apply" => Some("patch"),
+            _ => closest(&word, known),
+        };
+        let fix =
+            meant.map_or_else(|| format!("use {} or \"*\"", known.join(", ")), |it| format!("use {it:?}"));
+        at.error(format!("{text:?} is not a Kubernetes verb; {fix}"));
+    }
+    verb
+}
+
+fn group(text: &str, at: &mut Field<'_>) -> String {
+    let lower = text.trim().to_ascii_lowercase();
+    let name = match lower.split_once('/') {
+        Some((name, version)) if is_version(version) => name,
+        _ => &lower,
+    };
+    if name == "core" || is_version(name) {
+        return String::new();
+    }
+    if name == ANY || is_builtin(name) {
+        return name.to_owned();
+    }
+    if !is_dns_subdomain(name) {
+        at.error(format!(
+            "{text:?} is not an API group; use one like apps, \"\" for the core group, or \"*\""
+        ));
+    } else if !name.contains('.') {
+        // A custom resource's group has a dot.
+        let prefix = format!("{name}.");
+        let meant = builtin::groups().find(|it| it.starts_with(&prefix)).or(closest(name, builtin::groups()));
+        let fix = meant.map_or("`kubectl api-resources` lists them".to_owned(), |it| format!("use {it:?}"));
+        at.warn(format!("never matches: there is no API group {text:?}; {fix}"));
+    } else if let Some(meant) = builtin::groups().find(|it| strsim::osa_distance(it, name) == 1) {
+        at.warn(format!("{text:?} is not a built-in API group; did you mean {meant:?}?"));
+    }
+    name.to_owned()
+}
+
+fn is_version(text: &str) -> bool {
+    let numbered = text.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    numbered && text.chars().all(|c| c.is_ascii_alphanumeric())
+}
+
+fn is_builtin(group: &str) -> bool {
+    builtin::groups().any(|it| it == group)
+}
+
+/// Reads `resource[.version][.group][/subresource]`. A group that it carries replaces `groups`.
+fn resource(text: &str, groups: &[String], at: &mut Field<'_>) -> Vec<Target> {
+    let lower = text.trim().to_ascii_lowercase();
+    let (name, subresource) = lower.split_once('/').unwrap_or((&lower, ANY));
+    let (name, groups) = match name.split_once('.') {
+        Some((name, rest)) => {
+            let unversioned = rest.split_once('.').filter(|(version, _)| is_version(version));
+            (name, vec![group(unversioned.map_or(rest, |(_, group)| group), at)])
+        }
+        None => (name, groups.to_vec()),
+    };
+    if [name, subresource].iter().any(|part| *part != ANY && !is_dns_subdomain(part)) {
+        at.error(format!(
+            "{text:?} is not a resource; list each like pods or pods/status, or use \"*\" alone"
+        ));
+        return Vec::new();
+    }
+    let resource = if name == ANY { ANY.to_owned() } else { plural(name, &groups, at) };
+    let subresource = if subresource == ANY { "" } else { subresource };
+    check_subresource(subresource, &groups, at);
+    let target = |group| Target { group, resource: resource.clone(), subresource: subresource.to_owned() };
+    groups.into_iter().map(target).collect()
+}
+
+/// The plural that `name` stands for in one of `groups`.
+fn plural(name: &str, groups: &[String], at: &mut Field<'_>) -> String {
+    let in_reach = || builtin::resources().filter(|it| groups.iter().any(|g| g == ANY || g == it.group));
+    if let Some(known) = in_reach().find(|it| it.answers_to(name)) {
+        return known.plural.to_owned();
+    }
+    let only_builtin = groups.iter().all(|group| is_builtin(group));
+    let similar = closest(name, in_reach().map(|it| it.plural));
+    if only_builtin && let Some(known) = builtin::resources().find(|it| it.answers_to(name)) {
+        at.warn(format!(
+            "never matches: {} are in the API group {:?}; add it to apiGroups",
+            known.plural, known.group
+        ));
+    } else if let Some(meant) = similar.filter(|it| only_builtin || strsim::osa_distance(it, name) == 1) {
+        at.warn(format!("{name:?} is not a built-in resource; did you mean {meant:?}?"));
+    } else if only_builtin {
+        at.warn(format!(
+            "{name:?} is not a built-in resource; add a custom resource's own group to apiGroups"
+        ));
+    } else if !name.ends_with('s') || name.ends_with("ss") || name.ends_with("us") {
+        at.warn(format!(
+            "{name:?} looks singular, and only a resource's plural matches; did you mean {:?}?",
+            builtin::plural(name)
+        ));
+    }
+    name.to_owned()
+}
+
+fn check_subresource(name: &str, groups: &[String], at: &mut Field<'_>) {
+    if name.is_empty() || builtin::SUBRESOURCES.contains(&name) {
+        return;
+    }
+    if let Some(meant) = closest(name, builtin::SUBRESOURCES.iter().copied()) {
+        at.warn(format!("{name:?} is not a built-in subresource; did you mean {meant:?}?"));
+    } else if groups.iter().all(|group| group == ANY || is_builtin(group)) {
+        at.warn(format!("{name:?} is not a built-in subresource; an object's name goes in names"));
+    }
+}

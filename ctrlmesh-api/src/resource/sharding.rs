@@ -1,0 +1,177 @@
+//! ShardingConfig: which objects a pod sees.
+
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{ShardingConfigStatus, is_default};
+use crate::selector::LabelSelector;
+
+/// The most pods that one shard of a root may have.
+pub const MAX_REPLICAS: u32 = 1000;
+
+/// One shard, or with `root` a plan that yields several.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "ctrlmesh.kusionstack.io", version = "v1alpha1", kind = "ShardingConfig", namespaced)]
+#[kube(shortname = "shard", category = "ctrlmesh", status = "ShardingConfigStatus")]
+#[kube(derive = "PartialEq", derive = "Default")]
+#[kube(doc = "Limits what an operator's pods see to one shard of the cluster.")]
+#[kube(printcolumn(name = "Lock", type_ = "string", json_path = ".spec.controller.leaderElectionName"))]
+#[kube(printcolumn(name = "StatefulSet", type_ = "string", json_path = ".spec.root.targetStatefulSet"))]
+#[kube(printcolumn(name = "Shards", type_ = "integer", json_path = ".spec.root.auto.shardingSize"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase", default)]
+pub struct ShardingConfigSpec {
+    /// The pods of this namespace that hold the shard. On a root, it narrows the selector of each child.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
+    /// What the shard sees. An object must meet every limit that matches its resource.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Limit>,
+    /// The operator's leader election.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller: Option<Controller>,
+    /// The operator's admission webhook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<Webhook>,
+    /// Objects that every shard sees, whatever the limits say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<Shared>,
+    /// Refuse writes to objects outside the shard. Otherwise they pass, and are counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fence_writes: bool,
+    /// Makes this a root: it selects no pod itself, and yields a ShardingConfig for each shard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root: Option<Root>,
+}
+
+impl ShardingConfigSpec {
+    /// The name of the operator's leader lock, if it is given.
+    pub fn lock(&self) -> Option<&str> {
+        self.controller.as_ref()?.leader_election_name.as_deref().filter(|name| !name.is_empty())
+    }
+}
+
+/// A condition that objects of some resources must meet to be in the shard.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(transform = reject_object_selector)]
+pub struct Limit {
+    /// The resources that are limited. With none, all are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub relate_resources: Vec<ResourceGroup>,
+    /// The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash and
+    /// /control are computed from an object's namespace; any other key is one of its labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
+}
+
+/// Published manifests spell `selector` this way. The apiserver would prune an undeclared field, and the
+/// shard would then see everything. An `enum` gets the fix into its error even where there is no CEL.
+fn reject_object_selector(schema: &mut Schema) {
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        let rejected = json!({
+            "description": "Always rejected: the field is called selector.",
+            "x-kubernetes-preserve-unknown-fields": true,
+            "enum": ["none: rename objectSelector to selector"],
+        });
+        properties.insert("objectSelector".to_owned(), rejected);
+    }
+}
+
+/// Resources, named as in RBAC. An empty list matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ResourceGroup {
+    /// API groups: "" is the core group, and "*" is any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub api_groups: Vec<String>,
+    /// Plural resource names, or "*".
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<String>,
+}
+
+/// Objects that every shard sees. An empty list matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Shared {
+    /// API groups: "" is the core group, and "*" is any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub api_groups: Vec<String>,
+    /// Plural resource names, or "*".
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<String>,
+    /// Namespaces, or "*".
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
+}
+
+/// The operator's leader election.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Controller {
+    /// The name of the operator's leader lock. Each shard gets its own: the name, "---", and the shard's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader_election_name: Option<String>,
+}
+
+/// Where the operator serves its admission webhook.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Webhook {
+    /// The directory that holds its certificate.
+    pub cert_dir: String,
+    /// The port that it listens on.
+    #[schemars(with = "i32", range(min = 1, max = 65535))]
+    pub port: u16,
+}
+
+/// A plan that divides a StatefulSet's pods, and the cluster's namespaces, into shards.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Root {
+    /// Yield no children.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disable: bool,
+    /// Children are named PREFIX-0-canary, PREFIX-1-normal, PREFIX-2-normal and so on.
+    pub prefix: String,
+    /// The StatefulSet whose pods are given to the shards, in the order of their ordinals.
+    pub target_stateful_set: String,
+    /// The limits of each child, before its share of the namespaces is added to each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resource_selector: Vec<Limit>,
+    /// A shard for chosen namespaces, held by the first pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Canary>,
+    /// The shards that divide the other namespaces by hash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auto: Option<Auto>,
+}
+
+/// A shard for chosen namespaces. Give inNamespaces or inShardHash, not both.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Canary {
+    /// How many pods hold it. With 0, its namespaces stay with the other shards.
+    #[schemars(with = "i32", range(min = 0, max = MAX_REPLICAS))]
+    pub replicas: u32,
+    /// Its namespaces, by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_namespaces: Vec<String>,
+    /// Its namespaces, by hash: "0" to "31".
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_shard_hash: Vec<String>,
+}
+
+/// Shards that divide namespaces by hash.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Auto {
+    /// How many shards there are, besides the canary.
+    #[schemars(with = "i32", range(min = 1, max = crate::plan::HASHES))]
+    pub sharding_size: u32,
+    /// How many pods hold each.
+    #[schemars(with = "i32", range(min = 1, max = MAX_REPLICAS))]
+    pub every_shard_replicas: u32,
+}
