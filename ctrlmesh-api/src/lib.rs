@@ -6,6 +6,7 @@
 pub mod encoding;
 pub mod installation;
 pub mod plan;
+pub mod policy;
 pub mod problem;
 pub mod refusal;
 pub mod request;

@@ -96,6 +96,15 @@ impl Field<'_> {
         self.child(&format!("{name}[{index}]"))
     }
 
+    /// Entry `index` of this one, which is a list.
+    pub fn index(&mut self, index: usize) -> Field<'_> {
+        Field {
+            problems: self.problems,
+            object: self.object.clone(),
+            path: format!("{}[{index}]", self.path),
+        }
+    }
+
     /// Rejects the policy because of this field.
     pub fn error(&mut self, message: impl Into<String>) {
         self.report(Severity::Error, message.into());

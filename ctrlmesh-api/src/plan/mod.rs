@@ -1,9 +1,109 @@
-//! Divides namespaces among shards.
+//! Divides a StatefulSet's pods, and the cluster's namespaces, among the children of a root.
+
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use kube::ResourceExt;
+
+use crate::resource::{Auto, Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, ShardingConfigSpec, keys};
+use crate::selector::{Operator, Requirement};
 
 /// How many values [`shard_hash`] has.
 pub const HASHES: u32 = 32;
 
-/// The value of the key [`crate::resource::keys::SHARD_HASH`] for a namespace: the sum of its bytes, modulo 32.
+/// The value of the key [`keys::SHARD_HASH`] for a namespace: the sum of its bytes, modulo 32.
 pub fn shard_hash(namespace: &str) -> u32 {
     namespace.bytes().fold(0, |sum, byte| (sum + u32::from(byte)) % HASHES)
+}
+
+/// `config`'s plan, if it is a root that is neither disabled nor being deleted.
+pub fn active_root(config: &ShardingConfig) -> Option<&Root> {
+    config.spec.root.as_ref().filter(|root| !root.disable && config.metadata.deletion_timestamp.is_none())
+}
+
+/// The StatefulSet that a pod of this name would belong to.
+pub fn stateful_set_of(pod: &str) -> Option<&str> {
+    let (name, ordinal) = pod.rsplit_once('-')?;
+    ordinal.parse::<u32>().is_ok().then_some(name)
+}
+
+/// The ShardingConfigs that `config` yields, the canary first. Only a valid, active root yields any.
+pub fn children(config: &ShardingConfig) -> Vec<ShardingConfig> {
+    let Some(root) = active_root(config).filter(|root| is_bounded(root)) else { return Vec::new() };
+    let Some(Auto { sharding_size, every_shard_replicas }) = root.auto else { return Vec::new() };
+    let canary = root.canary.as_ref().filter(|canary| takes_part(canary));
+    let first = canary.map_or(0, |canary| canary.replicas);
+
+    let mut children = Vec::new();
+    if let Some(canary) = canary {
+        children.push(child(config, root, "0-canary", 0..first, &[share(canary, Operator::In)]));
+    }
+    for index in 0..sharding_size {
+        let hashes = Requirement::new(keys::SHARD_HASH, Operator::In, block(index, sharding_size));
+        let share: Vec<_> = canary.map(|it| share(it, Operator::NotIn)).into_iter().chain([hashes]).collect();
+        let start = first + index * every_shard_replicas;
+        let name = format!("{}-normal", index + 1);
+        children.push(child(config, root, &name, start..start + every_shard_replicas, &share));
+    }
+    children
+}
+
+/// Whether the counts are ones that a plan can be made for.
+pub(crate) fn is_bounded(root: &Root) -> bool {
+    let fits = |auto: &Auto| {
+        (1..=HASHES).contains(&auto.sharding_size) && (1..=MAX_REPLICAS).contains(&auto.every_shard_replicas)
+    };
+    root.auto.as_ref().is_some_and(fits) && root.canary.as_ref().is_none_or(|it| it.replicas <= MAX_REPLICAS)
+}
+
+/// A canary with no pods or no namespaces is as none: it takes neither from the other shards.
+fn takes_part(canary: &Canary) -> bool {
+    canary.replicas > 0 && !(canary.in_namespaces.is_empty() && canary.in_shard_hash.is_empty())
+}
+
+fn share(canary: &Canary, operator: Operator) -> Requirement {
+    if canary.in_namespaces.is_empty() {
+        Requirement::new(keys::SHARD_HASH, operator, &canary.in_shard_hash)
+    } else {
+        Requirement::new(keys::NAMESPACE, operator, &canary.in_namespaces)
+    }
+}
+
+/// The hashes of shard `index` of `count`: blocks of ceil(32 / count), or even ones if that left a shard none.
+fn block(index: u32, count: u32) -> Range<u32> {
+    let size = HASHES.div_ceil(count);
+    if size * (count - 1) < HASHES {
+        index * size..HASHES.min((index + 1) * size)
+    } else {
+        index * HASHES / count..(index + 1) * HASHES / count
+    }
+}
+
+fn child(
+    config: &ShardingConfig,
+    root: &Root,
+    suffix: &str,
+    ordinals: Range<u32>,
+    share: &[Requirement],
+) -> ShardingConfig {
+    let pods = ordinals.map(|ordinal| format!("{}-{ordinal}", root.target_stateful_set));
+    let mut selector = config.spec.selector.clone().unwrap_or_default();
+    selector.match_expressions.push(Requirement::new(keys::POD_NAME, Operator::In, pods));
+
+    let mut limits = root.resource_selector.clone();
+    if limits.is_empty() {
+        // With no limit to carry its share, every shard would lead over the whole cluster.
+        limits.push(Limit::default());
+    }
+    for limit in &mut limits {
+        limit.selector.get_or_insert_default().match_expressions.extend_from_slice(share);
+    }
+
+    let spec = ShardingConfigSpec { selector: Some(selector), limits, root: None, ..config.spec.clone() };
+    let mut child = ShardingConfig::new(&format!("{}-{suffix}", root.prefix), spec);
+    child.metadata.namespace = config.namespace();
+    child.labels_mut().insert(keys::AUTO_SHARDING_ROOT.to_owned(), config.name_any());
+    child
 }

@@ -2,6 +2,8 @@
 //!
 //! The doc comments on fields become the descriptions that `kubectl explain` shows.
 
+#![expect(clippy::duplicated_attributes, reason = "it takes two printer columns of one type for a repeat")]
+
 mod breaker;
 mod duration;
 mod fault;

@@ -1,0 +1,82 @@
+//! From a file's bytes to its documents.
+
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
+
+use super::MAX_FILE_BYTES;
+
+/// Bounds what aliases to empty values can expand to; they cost memory but have no bytes to count.
+const MAX_NODES: usize = MAX_FILE_BYTES / 4;
+
+pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Value>, String> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err("the file is over 4 MiB; leave out the documents that are not ctrlmesh's".to_owned());
+    }
+    // Files that were joined keep their byte order marks.
+    let text = decode(bytes)?.replace("\n\u{feff}", "\n");
+    // A YAML parser may take a NUL for the end, and so lose the documents after it.
+    if text.contains('\0') {
+        return Err("the file has NUL bytes in it; save it as UTF-8 text".to_owned());
+    }
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_total_scalar_bytes: MAX_FILE_BYTES,
+            max_nodes: MAX_NODES,
+            max_events: 4 * MAX_NODES,
+            max_documents: MAX_NODES,
+            enforce_alias_anchor_ratio: false,
+        },
+        // kubectl reads YAML 1.1.
+        legacy_octal_numbers: true,
+        // A commit hash such as 12e45678 is no number.
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        with_snippet: false,
+    };
+    serde_saphyr::from_multiple_with_options(&separate_json(&text), options).map_err(|error| {
+        match error.budget_breach() {
+            Some(_) => "the file is over 4 MiB with its aliases expanded, or nested too deeply".to_owned(),
+            None => format!("not valid YAML or JSON: {}", error.render_with_formatter(&UserMessageFormatter)),
+        }
+    })
+}
+
+/// UTF-8, or UTF-16 as Windows PowerShell writes it.
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [_, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0, _, ..] => utf16(bytes, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(Cow::from).map_err(|error| {
+            let line = rest.iter().take(error.valid_up_to()).filter(|byte| **byte == b'\n').count() + 1;
+            format!("line {line} is not UTF-8; save the file as UTF-8")
+        }),
+    }
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'_, str>, String> {
+    let (pairs, odd) = bytes.as_chunks();
+    match char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>() {
+        Ok(text) if odd.is_empty() => Ok(text.into()),
+        _ => Err("the file is not valid UTF-16; save it as UTF-8".to_owned()),
+    }
+}
+
+/// Makes YAML documents of JSON values that follow one another, as `jq` prints them, on the same lines.
+fn separate_json(text: &str) -> Cow<'_, str> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut yaml, mut start) = (String::new(), 0);
+    while let Some(value) = values.next() {
+        let (Ok(_), Some(json)) = (value, text.get(start..values.byte_offset())) else { return text.into() };
+        let Some((space, object)) = json.split_once('{').filter(|(space, _)| space.trim().is_empty()) else {
+            return text.into();
+        };
+        let newline = if start == 0 && space.is_empty() || space.ends_with('\n') { "" } else { "\n" };
+        yaml.extend([space, newline, "--- {", object]);
+        start = values.byte_offset();
+    }
+    yaml.into()
+}

@@ -1,0 +1,41 @@
+//! From resources to what one pod must enforce.
+//!
+//! [`load`] reads a file into [`Resources`], [`Resources::validate`] judges them, and
+//! [`Policy::compile`] picks out and compiles the parts that apply to a [`Pod`].
+
+mod assignment;
+mod load;
+mod pod;
+mod resources;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+pub use assignment::Assignment;
+pub use load::{MAX_FILE_BYTES, load};
+pub use pod::{BadLabels, Pod, parse_labels};
+pub use resources::Resources;
+
+use crate::problem::{Problem, Problems};
+
+/// Everything that one pod must enforce.
+#[derive(Debug)]
+pub struct Policy {
+    /// Its shard.
+    pub assignment: Assignment,
+    /// What is probably a mistake in the resources.
+    pub warnings: Vec<Problem>,
+}
+
+impl Policy {
+    /// Compiles the resources that apply to `pod`. An error in any resource rejects them all.
+    pub fn compile(resources: &Resources, pod: &Pod) -> Result<Self, Problems> {
+        let resources = resources.clone().with_default_namespace(&pod.namespace);
+        let mut problems = resources.validate();
+        if problems.has_errors() {
+            return Err(problems);
+        }
+        resources.warn_of_other_namespaces(pod, &mut problems);
+        Ok(Self { assignment: Assignment::decide(&resources, pod), warnings: problems.0 })
+    }
+}

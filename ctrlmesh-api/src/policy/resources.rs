@@ -1,0 +1,133 @@
+//! A set of resources, from files or from a cluster.
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+use kube::core::ObjectMeta;
+
+use super::{Pod, validate};
+use crate::plan;
+use crate::problem::Problems;
+use crate::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys, title};
+use crate::selector::LabelSelector;
+
+/// The resources that make up a policy, for any pod and namespace.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Resources {
+    /// The ShardingConfigs, roots included.
+    pub shards: Vec<ShardingConfig>,
+    /// The CircuitBreakers.
+    pub breakers: Vec<CircuitBreaker>,
+    /// The FaultInjections.
+    pub faults: Vec<FaultInjection>,
+}
+
+/// What the three kinds have in common.
+pub(super) struct Header<'a> {
+    pub title: String,
+    pub metadata: &'a ObjectMeta,
+    pub selector: Option<&'a LabelSelector>,
+}
+
+impl Resources {
+    /// Everything that is wrong with the resources, whichever pod they are for.
+    pub fn validate(&self) -> Problems {
+        let mut problems = Problems::default();
+        self.reject_duplicates(&mut problems);
+        for header in self.headers() {
+            validate::header(&header, &mut problems.on(&header.title));
+        }
+        for shard in &self.shards {
+            validate::sharding_config(shard, &mut problems.on(title(shard)));
+        }
+        problems
+    }
+
+    /// The enabled CircuitBreakers that apply to `pod`.
+    pub fn breakers_for<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a CircuitBreaker> {
+        let enabled = self.breakers.iter().filter(|it| !it.is_disabled());
+        enabled
+            .filter(|it| pod.is_in(it.metadata.namespace.as_deref()) && pod.meets(it.spec.selector.as_ref()))
+    }
+
+    /// The enabled FaultInjections that apply to `pod`.
+    pub fn faults_for<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a FaultInjection> {
+        let enabled = self.faults.iter().filter(|it| !it.is_disabled());
+        enabled
+            .filter(|it| pod.is_in(it.metadata.namespace.as_deref()) && pod.meets(it.spec.selector.as_ref()))
+    }
+
+    /// The shards that pods can hold. A root stands for its children, unless they are here too.
+    pub fn planned_shards(&self) -> Vec<ShardingConfig> {
+        let (roots, written): (Vec<_>, Vec<_>) = self.shards.iter().partition(|it| it.spec.root.is_some());
+        let mut shards: Vec<_> = written.iter().copied().cloned().collect();
+        for root in roots {
+            let beside = || written.iter().filter(|it| it.metadata.namespace == root.metadata.namespace);
+            // Children from before and after an edit to the root would overlap, so they are never mixed.
+            if beside().any(|it| it.labels().get(keys::AUTO_SHARDING_ROOT) == Some(&root.name_any())) {
+                continue;
+            }
+            let is_missing =
+                |child: &ShardingConfig| beside().all(|it| it.metadata.name != child.metadata.name);
+            shards.extend(plan::children(root).into_iter().filter(is_missing));
+        }
+        shards
+    }
+
+    /// Adds the resources of another file.
+    pub fn append(&mut self, other: Self) {
+        self.shards.extend(other.shards);
+        self.breakers.extend(other.breakers);
+        self.faults.extend(other.faults);
+    }
+
+    /// Each resource as `Kind/name`.
+    pub fn titles(&self) -> impl Iterator<Item = String> {
+        self.headers().map(|header| header.title)
+    }
+
+    /// The namespaces that the resources name.
+    pub fn namespaces(&self) -> BTreeSet<&str> {
+        self.headers().filter_map(|header| header.metadata.namespace.as_deref()).collect()
+    }
+
+    /// Puts the resources that name no namespace into this one.
+    pub fn with_default_namespace(mut self, namespace: &str) -> Self {
+        let shards = self.shards.iter_mut().map(|it| &mut it.metadata);
+        let breakers = self.breakers.iter_mut().map(|it| &mut it.metadata);
+        for metadata in shards.chain(breakers).chain(self.faults.iter_mut().map(|it| &mut it.metadata)) {
+            if metadata.namespace.is_none() && !namespace.is_empty() {
+                metadata.namespace = Some(namespace.to_owned());
+            }
+        }
+        self
+    }
+
+    pub(super) fn reject_duplicates(&self, problems: &mut Problems) {
+        let mut seen = BTreeSet::new();
+        for Header { title, metadata, .. } in self.headers() {
+            if !seen.insert((title.clone(), &metadata.namespace)) {
+                problems.on(title).child("metadata.name").error("is defined twice; rename or remove one");
+            }
+        }
+    }
+
+    /// A file that was written for another namespace would otherwise do nothing, and say nothing.
+    pub(super) fn warn_of_other_namespaces(&self, pod: &Pod, problems: &mut Problems) {
+        for Header { title, metadata, selector } in self.headers() {
+            if !pod.is_in(metadata.namespace.as_deref()) && pod.meets(selector) {
+                let message =
+                    format!("does not apply to this pod, which is in namespace {:?}", pod.namespace);
+                problems.on(title).child("metadata.namespace").warn(message);
+            }
+        }
+    }
+
+    fn headers(&self) -> impl Iterator<Item = Header<'_>> {
+        let shards = self.shards.iter().map(|it| (title(it), &it.metadata, &it.spec.selector));
+        let breakers = self.breakers.iter().map(|it| (title(it), &it.metadata, &it.spec.selector));
+        let faults = self.faults.iter().map(|it| (title(it), &it.metadata, &it.spec.selector));
+        let all = shards.chain(breakers).chain(faults);
+        all.map(|(title, metadata, selector)| Header { title, metadata, selector: selector.as_ref() })
+    }
+}

@@ -1,0 +1,142 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::plan;
+use crate::resource::{API_VERSION, keys};
+
+const ROOT: &str = include_str!("../../../examples/policies/root.yaml");
+const SHARDS: &str = include_str!("../../../examples/policies/shard.yaml");
+
+fn pod(name: &str) -> Pod {
+    let labels = [(keys::POD_NAME.to_owned(), name.to_owned())].into();
+    Pod { name: name.to_owned(), namespace: "operators".to_owned(), labels }
+}
+
+fn read(text: &str) -> Resources {
+    load(text.as_bytes()).unwrap()
+}
+
+fn one(kind: &str, metadata: Value, spec: Value) -> Resources {
+    read(&json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}).to_string())
+}
+
+fn shard_of(resources: &Resources, name: &str) -> String {
+    match Policy::compile(resources, &pod(name)).unwrap().assignment {
+        Assignment::Unsharded => "unsharded".to_owned(),
+        Assignment::Shard { name, .. } => name,
+        Assignment::Undecided(reason) => format!("undecided: {reason}"),
+    }
+}
+
+#[test]
+fn a_pod_holds_the_one_shard_that_selects_it() {
+    let mut resources = read(SHARDS);
+    assert_eq!(shard_of(&resources, "queue-operator-1"), "others");
+    assert_eq!(shard_of(&resources, "queue-operator-2"), "unsharded");
+    resources.append(one("ShardingConfig", json!({"name": "all"}), json!({"selector": {}})));
+    assert!(
+        shard_of(&resources, "queue-operator-1")
+            .contains("both ShardingConfig/others and ShardingConfig/all")
+    );
+}
+
+#[test]
+fn a_root_stands_for_its_children() {
+    let mut resources = read(ROOT);
+    assert_eq!(shard_of(&resources, "cache-operator-0"), "cache-0-canary");
+    assert_eq!(shard_of(&resources, "cache-operator-6"), "cache-3-normal");
+    assert!(shard_of(&resources, "cache-operator-7").contains("none of its children"));
+    assert_eq!(shard_of(&resources, "cache-operator-ui-0"), "unsharded");
+    resources.shards[0].spec.root.as_mut().unwrap().disable = true;
+    assert_eq!(shard_of(&resources, "cache-operator-0"), "unsharded");
+}
+
+#[test]
+fn children_in_the_file_replace_the_planned_ones() {
+    let mut resources = read(ROOT);
+    resources.shards.extend(plan::children(&resources.shards[0]).into_iter().take(2));
+    assert_eq!(shard_of(&resources, "cache-operator-1"), "cache-1-normal");
+    assert!(shard_of(&resources, "cache-operator-6").starts_with("undecided"));
+    resources.shards.iter_mut().for_each(|shard| shard.metadata.labels = None);
+    assert_eq!(shard_of(&resources, "cache-operator-1"), "cache-1-normal");
+    assert_eq!(shard_of(&resources, "cache-operator-6"), "cache-3-normal");
+}
+
+#[test]
+fn a_pod_that_lacks_its_name_label_is_not_left_unsharded() {
+    let bare = Pod { labels: Default::default(), ..pod("cache-operator-0") };
+    assert!(matches!(Policy::compile(&read(ROOT), &bare).unwrap().assignment, Assignment::Undecided(_)));
+}
+
+#[test]
+fn only_the_pods_own_namespace_applies() {
+    let stranger = Pod { namespace: "other".to_owned(), ..pod("cache-operator-0") };
+    let policy = Policy::compile(&read(ROOT), &stranger).unwrap();
+    assert_eq!(policy.assignment, Assignment::Unsharded);
+    assert_eq!(policy.warnings[0].field, "metadata.namespace");
+
+    let mut twice = read(ROOT);
+    twice.append(read(&ROOT.replace(", namespace: operators", "")));
+    assert!(Policy::compile(&twice, &stranger).is_ok());
+    assert!(Policy::compile(&twice, &pod("a")).unwrap_err().to_string().contains("defined twice"));
+}
+
+#[test]
+fn guards_apply_when_enabled_and_selected() {
+    let mut resources = Resources::default();
+    for (kind, label) in [("CircuitBreaker", keys::DISABLE_BREAKER), ("FaultInjection", keys::DISABLE_FAULTS)]
+    {
+        resources.append(one(kind, json!({"name": "yes"}), json!({})));
+        resources.append(one(kind, json!({"name": "off", "labels": {label: ""}}), json!({})));
+        resources.append(one(kind, json!({"name": "away", "namespace": "b"}), json!({})));
+        resources.append(one(
+            kind,
+            json!({"name": "other"}),
+            json!({"selector": {"matchLabels": {"a": "b"}}}),
+        ));
+    }
+    resources.append(one("FaultInjection", json!({"name": "disabled"}), json!({"disabled": true})));
+    assert!(resources.breakers_for(&pod("a")).eq(&resources.breakers[..1]));
+    assert!(resources.faults_for(&pod("a")).eq(&resources.faults[..1]));
+}
+
+#[test]
+fn a_sharding_config_that_cannot_work_is_rejected() {
+    let limit = |key: &str, value: &str| json!({"selector": {}, "limits": [{"selector": {"matchLabels": {key: value}}}]});
+    let auto = json!({"shardingSize": 1, "everyShardReplicas": 1});
+    let canary =
+        |canary| json!({"root": {"prefix": "p", "targetStatefulSet": "s", "auto": auto, "canary": canary}});
+    for (spec, expected) in [
+        (json!({}), "spec.selector: is required"),
+        (json!({"selector": {"matchLabels": {"a": "*"}}}), "spec.selector.matchLabels: \"*\" is not"),
+        (limit(keys::SHARD_HASH, "32"), "spec.limits[0].selector: \"32\" is not a shard hash"),
+        (limit(keys::SHARD_HASH, "05"), "not a shard hash"),
+        (limit(keys::NAMESPACE, "Shop"), "no namespace can be called"),
+        (
+            limit("ctrlmesh.kusionstack.io/sharding-hash", "1"),
+            "did you mean \"ctrlmesh.kusionstack.io/shard-hash",
+        ),
+        (
+            json!({"selector": {}, "shared": [{"resources": ["pods/log"]}]}),
+            "shared[0].resources: a shard holds",
+        ),
+        (json!({"selector": {}, "controller": {"leaderElectionName": "ns/lock"}}), "not a valid name"),
+        (json!({"selector": {}, "controller": {"leaderElectionName": "a".repeat(250)}}), "over 253"),
+        (json!({"root": {"prefix": "p", "targetStatefulSet": "s"}}), "spec.root.auto: is required"),
+        (canary(json!({"replicas": 1, "inNamespaces": ["a"], "inShardHash": ["1"]})), "not both"),
+        (canary(json!({"replicas": 1, "inNamespaces": ["team-*"]})), "canary.inNamespaces[0]"),
+    ] {
+        let problems = one("ShardingConfig", json!({"name": "x"}), spec).validate();
+        assert_eq!(problems.errors().count(), 1, "{problems:?}");
+        assert!(problems.to_string().contains(expected), "{problems}");
+    }
+}
+
+#[test]
+fn labels_are_read_as_kubelet_writes_them() {
+    let labels = parse_labels("app=\"db\"\r\n\nexample.com/empty=\"\"\ntier=gold").unwrap();
+    assert_eq!(json!(labels), json!({"app": "db", "example.com/empty": "", "tier": "gold"}));
+    for text in ["app: db", "app=\"db", "=\"db\"", "a=b,c=d"] {
+        assert_eq!(parse_labels(&format!("a=\"b\"\n{text}")), Err(BadLabels { line: 2 }), "{text}");
+    }
+}

@@ -1,0 +1,150 @@
+//! What can be wrong with any resource's header, and with a ShardingConfig.
+
+use kube::ResourceExt;
+
+use super::resources::Header;
+use crate::plan::{self, HASHES};
+use crate::problem::Field;
+use crate::resource::{Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, keys, names};
+use crate::selector::{Requirement, is_dns_subdomain};
+use crate::spelling::closest;
+
+const NAME_RULE: &str = "use lower-case letters, digits, '-' and '.'";
+const MAX_NAME: usize = 253;
+const MAX_LABEL_VALUE: usize = 63;
+
+pub(super) fn header(header: &Header<'_>, at: &mut Field<'_>) {
+    check_name(header.metadata.name.as_deref().unwrap_or_default(), &mut at.child("metadata.name"));
+    if let Some(namespace) = &header.metadata.namespace {
+        names::check_namespace(namespace, &mut at.child("metadata.namespace"));
+    }
+    for (key, value) in header.metadata.labels.iter().flatten() {
+        if [keys::DISABLE_BREAKER, keys::DISABLE_FAULTS].contains(&key.as_str()) && value == "false" {
+            at.child("metadata.labels")
+                .warn(format!("{key} switches the resource off even when it is \"false\"; remove the label"));
+        }
+    }
+    if let Some(selector) = header.selector {
+        selector.validate(&mut at.child("spec.selector"));
+    }
+}
+
+pub(super) fn sharding_config(config: &ShardingConfig, at: &mut Field<'_>) {
+    let (spec, at) = (&config.spec, &mut at.child("spec"));
+    for (index, it) in spec.limits.iter().enumerate() {
+        limit(it, &mut at.item("limits", index));
+    }
+    for (index, shared) in spec.shared.iter().enumerate() {
+        let at = &mut at.item("shared", index);
+        resources(&shared.api_groups, &shared.resources, at);
+        names::namespaces(&shared.namespaces, at);
+        if *shared == Default::default() {
+            at.warn("shares every object, so the limits do nothing; name resources or namespaces");
+        }
+    }
+    if let Some(lock) = spec.lock() {
+        let at = &mut at.child("controller.leaderElectionName");
+        check_name(lock, at);
+        let shard =
+            spec.root.as_ref().map_or(config.name_any(), |root| format!("{}-{HASHES}-normal", root.prefix));
+        if lock.len() + "---".len() + shard.len() > MAX_NAME {
+            at.error(format!("with the shard's name added it is over {MAX_NAME} characters; shorten either"));
+        }
+    }
+    match &spec.root {
+        Some(it) => root(config, it, at),
+        None if spec.selector.is_none() => at
+            .child("selector")
+            .error("is required: name the pods that hold this shard, or write {} for every meshed pod"),
+        None => {}
+    }
+}
+
+fn check_name(name: &str, at: &mut Field<'_>) {
+    if name.is_empty() {
+        at.error("is required");
+    } else if !is_dns_subdomain(name) {
+        at.error(format!("{name:?} is not a valid name; {NAME_RULE}"));
+    }
+}
+
+fn resources(api_groups: &[String], resources: &[String], at: &mut Field<'_>) {
+    if names::targets(api_groups, resources, at).iter().any(|it| !it.subresource.is_empty()) {
+        at.child("resources").error("a shard holds whole objects; name the resource without its subresource");
+    }
+}
+
+fn limit(limit: &Limit, at: &mut Field<'_>) {
+    for (index, group) in limit.relate_resources.iter().enumerate() {
+        resources(&group.api_groups, &group.resources, &mut at.item("relateResources", index));
+    }
+    if let Some(selector) = &limit.selector {
+        let at = &mut at.child("selector");
+        selector.validate(at);
+        selector.requirements().for_each(|requirement| computed_key(&requirement, at));
+    }
+}
+
+/// A slip here would empty the shard, and its operator would take every object for deleted.
+fn computed_key(Requirement { key, values, .. }: &Requirement, at: &mut Field<'_>) {
+    match key.as_str() {
+        keys::NAMESPACE => values.iter().for_each(|name| names::check_namespace(name, at)),
+        keys::SHARD_HASH => values.iter().for_each(|hash| check_hash(hash, at)),
+        keys::CONTROL if values.iter().any(|value| value != "true") => {
+            at.warn(format!("{key} is \"true\" for every object"));
+        }
+        keys::CONTROL => {}
+        _ => {
+            if let Some(meant) = closest(key, keys::COMPUTED) {
+                at.error(format!("no object has the key {key:?}; did you mean {meant:?}?"));
+            }
+        }
+    }
+}
+
+fn check_hash(text: &str, at: &mut Field<'_>) {
+    if !(0..HASHES).any(|hash| hash.to_string() == text) {
+        at.error(format!("{text:?} is not a shard hash; list each of \"0\" to \"31\" that you mean"));
+    }
+}
+
+fn root(config: &ShardingConfig, root: &Root, spec: &mut Field<'_>) {
+    if !config.spec.limits.is_empty() {
+        spec.child("limits").warn("a root's children do not inherit this; move it to root.resourceSelector");
+    }
+    let at = &mut spec.child("root");
+    if config.name_any().len() > MAX_LABEL_VALUE {
+        at.error(format!("a root's name labels its children, so keep it to {MAX_LABEL_VALUE} characters"));
+    }
+    check_name(&root.prefix, &mut at.child("prefix"));
+    check_name(&root.target_stateful_set, &mut at.child("targetStatefulSet"));
+    for (index, it) in root.resource_selector.iter().enumerate() {
+        limit(it, &mut at.item("resourceSelector", index));
+    }
+    if let Some(it) = &root.canary {
+        canary(it, &mut at.child("canary"));
+    }
+    if root.auto.is_none() && !root.disable {
+        at.child("auto").error("is required; for one shard, write {shardingSize: 1, everyShardReplicas: 1}");
+    } else if root.auto.is_some() && !plan::is_bounded(root) {
+        at.error(format!("use 1 to {HASHES} shards, of 1 to {MAX_REPLICAS} replicas each"));
+    }
+}
+
+fn canary(canary: &Canary, at: &mut Field<'_>) {
+    for (index, name) in canary.in_namespaces.iter().enumerate() {
+        names::check_namespace(name, &mut at.item("inNamespaces", index));
+    }
+    for (index, hash) in canary.in_shard_hash.iter().enumerate() {
+        check_hash(hash, &mut at.item("inShardHash", index));
+    }
+    match (canary.in_namespaces.is_empty(), canary.in_shard_hash.is_empty()) {
+        (false, false) => at.error(
+            "give inNamespaces or inShardHash, not both: a namespace that is in only one would have no shard",
+        ),
+        (true, true) if canary.replicas > 0 => {
+            at.warn("has no inNamespaces or inShardHash, so there is no canary and it takes no pods");
+        }
+        _ => {}
+    }
+}
