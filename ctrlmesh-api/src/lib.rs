@@ -11,5 +11,6 @@ pub mod problem;
 pub mod refusal;
 pub mod request;
 pub mod resource;
+pub mod rule;
 pub mod selector;
 mod spelling;

@@ -1,0 +1,189 @@
+//! A compiled resource rule: which requests it matches, and how closely.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::problem::Field;
+use crate::request::{RequestInfo, Verb};
+use crate::resource::ResourceRule;
+use crate::resource::names::{self, ANY, Target};
+
+/// The requests that one entry of `resourceRules` stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    pub(crate) targets: Vec<Target>,
+    /// `None` is any verb.
+    pub(crate) verbs: Vec<Option<Verb>>,
+    pub(crate) namespaces: BTreeSet<String>,
+    pub(crate) names: BTreeSet<String>,
+}
+
+/// Which parts of a request a pattern names, where it could have said `*`. The greater is the closer match.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Specificity {
+    // The order of the fields is the order of precedence.
+    named: u8,
+    verb: bool,
+    resource: bool,
+    group: bool,
+    namespace: bool,
+    pub(crate) subresource: bool,
+    name: bool,
+}
+
+impl Pattern {
+    /// Reads `rule`, and reports at `at` what could never match.
+    pub fn compile(rule: &ResourceRule, at: &mut Field<'_>) -> Self {
+        let pattern = Self {
+            targets: names::targets(&rule.api_groups, &rule.resources, at),
+            verbs: names::verbs(&rule.verbs, at),
+            namespaces: names::namespaces(&rule.namespaces, at).into_iter().collect(),
+            names: names::objects(&rule.names, at).into_iter().collect(),
+        };
+        let lists = [&rule.api_groups, &rule.resources, &rule.verbs, &rule.namespaces];
+        if !rule.names.is_empty() && lists.iter().all(|list| list.is_empty()) {
+            at.warn("has only names, so it matches every verb on any kind of object so named; add resources");
+        }
+        pattern
+    }
+
+    /// Whether the pattern covers `request`. A create has no name until its body is read: see [`Self::has_names`].
+    pub fn matches(&self, request: &RequestInfo) -> bool {
+        self.specificity(request).is_some()
+    }
+
+    /// Whether the pattern would cover `request` if the object had the right name.
+    pub fn matches_but_for_name(&self, request: &RequestInfo) -> bool {
+        self.fit(request, false).is_some()
+    }
+
+    /// How closely the pattern matches `request`, if it does.
+    pub fn specificity(&self, request: &RequestInfo) -> Option<Specificity> {
+        self.fit(request, names_it(&self.names, &request.name)?)
+    }
+
+    /// Whether the object's name makes a difference.
+    pub fn has_names(&self) -> bool {
+        self.names.iter().any(|name| name != ANY)
+    }
+
+    /// Whether the pattern covers `delete`, by name or by `*`.
+    pub fn covers_deletes(&self) -> bool {
+        self.verbs.iter().any(|verb| matches!(verb, None | Some(Verb::Delete)))
+    }
+
+    fn fit(&self, request: &RequestInfo, name: bool) -> Option<Specificity> {
+        let removes = request.verb == Verb::DeleteCollection || is_eviction(request);
+        let verb =
+            self.verbs.contains(&Some(request.verb)) || (removes && self.verbs.contains(&Some(Verb::Delete)));
+        if !verb && !self.verbs.contains(&None) {
+            return None;
+        }
+        let namespace = names_it(&self.namespaces, &request.namespace)?;
+        let fit = |target: &Target| {
+            let (group, resource) = (target.group == request.group, target.resource == request.resource);
+            let subresource = !target.subresource.is_empty();
+            // A wildcard that reached Leases could cost the operator its leadership.
+            let matches = (group || target.group == ANY)
+                && (resource || (target.resource == ANY && !request.is_lease()))
+                && (!subresource || target.subresource == request.subresource);
+            let named = [verb, resource, group, namespace].into_iter().map(u8::from).sum();
+            matches.then_some(Specificity { named, verb, resource, group, namespace, subresource, name })
+        };
+        self.targets.iter().filter_map(fit).max()
+    }
+}
+
+/// Whether `request` removes a pod by way of its `eviction` subresource.
+pub fn is_eviction(request: &RequestInfo) -> bool {
+    request.verb == Verb::Create && request.subresource == "eviction" && request.is("", "pods")
+}
+
+/// Whether `list` holds `value` by name, or only by `*`. `None` if by neither.
+fn names_it(list: &BTreeSet<String>, value: &str) -> Option<bool> {
+    let named = value != ANY && list.contains(value);
+    (named || list.contains(ANY)).then_some(named)
+}
+
+/// As in `names the verb, resource and group`.
+impl fmt::Display for Specificity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            (self.verb, "verb"),
+            (self.resource, "resource"),
+            (self.group, "group"),
+            (self.namespace, "namespace"),
+            (self.subresource, "subresource"),
+            (self.name, "object"),
+        ];
+        let named: Vec<&str> = parts.into_iter().filter_map(|(named, part)| named.then_some(part)).collect();
+        match named.as_slice() {
+            [] => f.write_str("has only wildcards"),
+            [only] => write!(f, "names the {only}"),
+            [first @ .., last] => write!(f, "names the {} and {last}", first.join(", ")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::problem::Problems;
+    use crate::request::request;
+
+    fn pattern(yaml: &str) -> Pattern {
+        Pattern::compile(&serde_saphyr::from_str(yaml).unwrap(), &mut Problems::default().on("X/y"))
+    }
+
+    #[test]
+    fn a_pattern_covers_what_its_lists_name() {
+        let pod = "/api/v1/namespaces/a/pods/b";
+        let lease = "/apis/coordination.k8s.io/v1/namespaces/a/leases/b";
+        for (yaml, line, expected) in [
+            ("{}", format!("GET {pod}"), true),
+            ("{resources: [pods]}", format!("PUT {pod}/status"), true),
+            ("{resources: [pods/status]}", format!("PUT {pod}"), false),
+            ("{resources: ['*/status']}", format!("PUT {pod}/status"), true),
+            ("{apiGroups: [apps]}", format!("GET {pod}"), false),
+            ("{namespaces: [a]}", "GET /api/v1/pods".into(), false),
+            ("{names: [b]}", format!("GET {pod}"), true),
+            ("{names: [c]}", format!("GET {pod}"), false),
+            ("{verbs: [DELETE], resources: [Pod]}", format!("DELETE {pod}"), true),
+            ("{verbs: [delete]}", "DELETE /api/v1/namespaces/a/pods".into(), true),
+            ("{verbs: [delete], resources: [pods]}", format!("POST {pod}/eviction"), true),
+            ("{verbs: [delete]}", format!("POST {pod}/binding"), false),
+            ("{verbs: [deletecollection]}", format!("DELETE {pod}"), false),
+            ("{}", format!("PUT {lease}"), false),
+            ("{apiGroups: [coordination.k8s.io], names: [b]}", format!("PUT {lease}"), false),
+            ("{resources: [leases]}", format!("PUT {lease}"), true),
+        ] {
+            assert_eq!(pattern(yaml).matches(&request(&line)), expected, "{yaml} on {line}");
+        }
+    }
+
+    #[test]
+    fn fewer_wildcards_win_and_then_verb_resource_group_namespace() {
+        let update = request("PUT /api/v1/namespaces/a/pods/b/status");
+        let ascending = [
+            "{}",
+            "{names: [b]}",
+            "{resources: ['*/status']}",
+            "{namespaces: [a, '*']}",
+            "{apiGroups: ['']}",
+            "{resources: [pods]}",
+            "{resources: [pods/status]}",
+            "{verbs: [update]}",
+            "{apiGroups: [''], namespaces: [a]}",
+        ]
+        .map(|yaml| pattern(yaml).specificity(&update).unwrap());
+        assert!(ascending.is_sorted_by(|a, b| a < b), "{ascending:#?}");
+        assert_eq!(ascending[8].to_string(), "names the group and namespace");
+    }
+
+    #[test]
+    fn a_rule_with_only_names_is_reported() {
+        let mut problems = Problems::default();
+        Pattern::compile(&serde_saphyr::from_str("{names: [b]}").unwrap(), &mut problems.on("X/y"));
+        assert!(problems.warnings().any(|it| it.message.contains("only names")));
+    }
+}
