@@ -1,3 +1,136 @@
-//! Entry point.
+//! The `ctrlmesh-init` command: flags in, one line out.
 
-fn main() {}
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::error::ErrorKind;
+use clap::{Args, Parser};
+use ctrlmesh_api::installation::{Installation, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
+use ctrlmesh_init::{Apiserver, BackendChoice, Directories, Options, PodCgroup};
+
+/// Prepares a pod for ctrlmesh: sends its apiserver connections to the agent, and makes its clients trust it
+#[derive(Parser)]
+#[command(name = "ctrlmesh-init", version)]
+enum Command {
+    /// Redirect this pod and fill its trust directory; safe to run again
+    Install(InstallFlags),
+    /// Show what is installed, and prove with a connection that it works
+    Status(DirectoryFlags),
+    /// Remove the redirect and the keys
+    Uninstall(DirectoryFlags),
+}
+
+#[derive(Args)]
+struct InstallFlags {
+    /// What redirects the pod
+    #[arg(long, value_enum, default_value = "auto")]
+    backend: BackendChoice,
+    /// The apiserver, as IP:PORT or NAME:PORT; repeat it for each address of the same server
+    /// [default: $KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT]
+    #[arg(long, value_name = "ADDR")]
+    apiserver: Vec<Apiserver>,
+    /// The pod's cgroup v2 directory [default: found under --cgroup-root]
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<PathBuf>,
+    /// A mount of the node's cgroup tree; read-only is enough [default: /run/ctrlmesh/cgroup, then /sys/fs/cgroup]
+    #[arg(long, value_name = "DIR", conflicts_with = "cgroup")]
+    cgroup_root: Option<PathBuf>,
+    /// The node's address (status.hostIP). A pod that has it is on the host network, and is refused
+    #[arg(long, value_name = "IP", env = "NODE_IP", value_delimiter = ',')]
+    node_ip: Vec<IpAddr>,
+    /// Append the cluster's CA to ca.crt, for operators that use that file for other servers
+    #[arg(long)]
+    keep_cluster_ca: bool,
+    #[command(flatten)]
+    directories: DirectoryFlags,
+}
+
+#[derive(Args)]
+struct DirectoryFlags {
+    /// The real service-account volume, at the path where the operator's containers also see it
+    #[arg(long, value_name = "DIR", default_value = SERVICE_ACCOUNT_DIR)]
+    service_account_dir: PathBuf,
+    /// The directory that the operator's containers mount over the usual service-account path
+    #[arg(long, value_name = "DIR", default_value = TRUST_DIR)]
+    trust_dir: PathBuf,
+    /// The agent's private directory
+    #[arg(long, value_name = "DIR", default_value = STATE_DIR)]
+    state_dir: PathBuf,
+}
+
+impl From<DirectoryFlags> for Directories {
+    fn from(flags: DirectoryFlags) -> Self {
+        Self { service_account: flags.service_account_dir, trust: flags.trust_dir, state: flags.state_dir }
+    }
+}
+
+impl InstallFlags {
+    fn into_options(self) -> Result<Options> {
+        Ok(Options {
+            backend: self.backend,
+            cgroup: match (self.cgroup, self.cgroup_root) {
+                (Some(path), _) => PodCgroup::At(path),
+                (None, Some(root)) => PodCgroup::Under(vec![root]),
+                (None, None) => PodCgroup::default(),
+            },
+            apiserver: if self.apiserver.is_empty() { vec![in_cluster_apiserver()?] } else { self.apiserver },
+            node_ips: self.node_ip,
+            keep_cluster_ca: self.keep_cluster_ca,
+            directories: self.directories.into(),
+        })
+    }
+}
+
+fn in_cluster_apiserver() -> Result<Apiserver> {
+    let variable = |name| {
+        std::env::var(name).ok().with_context(|| format!("{name} is not set; pass --apiserver HOST:PORT"))
+    };
+    Apiserver::new(&variable("KUBERNETES_SERVICE_HOST")?, &variable("KUBERNETES_SERVICE_PORT")?)
+        .context("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not an address")
+}
+
+fn main() -> ExitCode {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(error) if !error.use_stderr() => error.exit(),
+        Err(error) if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
+        Err(error) => {
+            let text = error.to_string();
+            let problem = text.split("\nUsage:").next().and_then(|text| text.split("\nFor more").next());
+            report(&format!("{} (see --help)", problem.unwrap_or(&text).trim_start_matches("error: ")));
+            return ExitCode::from(2);
+        }
+    };
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time().init();
+    match run(command).and_then(|outcome| Ok(writeln!(io::stdout(), "{outcome}")?)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            report(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<String> {
+    Ok(match command {
+        Command::Install(flags) => describe(&ctrlmesh_init::install(&flags.into_options()?)?),
+        Command::Status(flags) => describe(&ctrlmesh_init::status(&flags.state_dir)?),
+        Command::Uninstall(flags) => match ctrlmesh_init::uninstall(&flags.into())? {
+            Some(installation) => format!("removed the {} redirect", installation.backend),
+            None => "nothing was installed".to_owned(),
+        },
+    })
+}
+
+fn describe(installation: &Installation) -> String {
+    let addresses: Vec<_> = installation.apiserver.iter().map(|way| way.address.to_string()).collect();
+    format!("{} redirects {} to the agent's port {PROXY_PORT}", installation.backend, addresses.join(", "))
+}
+
+/// Prints a failure as one line, whatever iptables or the kernel's verifier put in it.
+fn report(failure: &str) {
+    eprintln!("error: {}", failure.split_whitespace().collect::<Vec<_>>().join(" "));
+}

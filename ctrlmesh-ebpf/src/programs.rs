@@ -1,0 +1,145 @@
+//! The cgroup socket-address programs.
+//!
+//! `connect4` and `connect6` send a routed destination to a loopback port, and note on the socket
+//! where it was going. `getpeername4` and `getpeername6` answer from that note.
+
+#![no_std]
+#![no_main]
+
+use aya_ebpf::bindings::bpf_sock_addr;
+use aya_ebpf::btf_maps::SkStorage;
+use aya_ebpf::helpers::generated::bpf_get_netns_cookie;
+use aya_ebpf::macros::{btf_map, cgroup_sock_addr, map};
+use aya_ebpf::maps::HashMap;
+use aya_ebpf::{EbpfContext, programs::SockAddrContext};
+use aya_log_ebpf::info;
+use ctrlmesh_ebpf::{Destination, Route};
+
+/// The kernel's term for code under the GPL or, at the user's choice, another licence.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 26] = *b"GPL and additional rights\0";
+
+/// The loader sets the size.
+#[map]
+static ROUTES: HashMap<Destination, Route> = HashMap::with_max_entries(1, 0);
+
+/// Where each redirected socket was going. An entry is freed with its socket.
+#[btf_map]
+static DIALLED: SkStorage<Destination> = SkStorage::new();
+
+const ALLOW: i32 = 1;
+const IPPROTO_TCP: u32 = 6;
+const IPPROTO_MPTCP: u32 = 262;
+const MAPPED_PREFIX: u32 = 0xffff_u32.to_be();
+const LOOPBACK_V4: u32 = 0x7f00_0001_u32.to_be();
+const LOOPBACK_V6: [u32; 4] = [0, 0, 0, 1_u32.to_be()];
+
+/// Reads a field of the context.
+macro_rules! get {
+    ($ctx:expr, $($field:tt)+) => {
+        // SAFETY: the kernel passes a valid context. The access is volatile because the verifier
+        // rejects the merged or indirect accesses that the optimiser would otherwise make.
+        unsafe { (&raw const (*$ctx.sock_addr).$($field)+).read_volatile() }
+    };
+}
+
+/// Writes a field of the context.
+macro_rules! set {
+    ($ctx:expr, $value:expr => $($field:tt)+) => {{
+        let (context, value): (*mut bpf_sock_addr, u32) = ($ctx.sock_addr, $value);
+        // SAFETY: as for `get`; these hooks may write the address and the port.
+        unsafe { (&raw mut (*context).$($field)+).write_volatile(value) }
+    }};
+}
+
+#[cgroup_sock_addr(connect4)]
+fn connect4(ctx: SockAddrContext) -> i32 {
+    if divert(&ctx, [0, 0, MAPPED_PREFIX, get!(ctx, user_ip4)]) {
+        set!(ctx, LOOPBACK_V4 => user_ip4);
+    }
+    ALLOW
+}
+
+#[cgroup_sock_addr(connect6)]
+fn connect6(ctx: SockAddrContext) -> i32 {
+    let ip = [get!(ctx, user_ip6[0]), get!(ctx, user_ip6[1]), get!(ctx, user_ip6[2]), get!(ctx, user_ip6[3])];
+    if divert(&ctx, ip) {
+        // A dual-stack socket that dials an IPv4 address stays on IPv4.
+        if ip[0] == 0 && ip[1] == 0 && ip[2] == MAPPED_PREFIX {
+            set!(ctx, LOOPBACK_V4 => user_ip6[3]);
+        } else {
+            set_ip6(&ctx, &LOOPBACK_V6);
+        }
+    }
+    ALLOW
+}
+
+#[cgroup_sock_addr(getpeername4)]
+fn getpeername4(ctx: SockAddrContext) -> i32 {
+    if let Some(dialled) = dialled(&ctx) {
+        set!(ctx, dialled.ip[3] => user_ip4);
+        set!(ctx, dialled.port => user_port);
+    }
+    ALLOW
+}
+
+#[cgroup_sock_addr(getpeername6)]
+fn getpeername6(ctx: SockAddrContext) -> i32 {
+    if let Some(dialled) = dialled(&ctx) {
+        set_ip6(&ctx, &dialled.ip);
+        set!(ctx, dialled.port => user_port);
+    }
+    ALLOW
+}
+
+/// If this connection is routed, rewrites its port and returns true; the caller rewrites the address.
+#[inline(always)]
+fn divert(ctx: &SockAddrContext, ip: [u32; 4]) -> bool {
+    if !matches!(get!(ctx, protocol), IPPROTO_TCP | IPPROTO_MPTCP) {
+        return false;
+    }
+    // SAFETY: the helper takes the program's own context.
+    let netns = unsafe { bpf_get_netns_cookie(ctx.as_ptr()) };
+    let mut destination = Destination { netns, ip, port: get!(ctx, user_port), padding: 0 };
+
+    // A socket whose first connect failed can be used again, for another address.
+    // SAFETY: the pointer is the context's own socket. Having no entry is the usual case.
+    let _ = unsafe { DIALLED.delete((*ctx.sock_addr).__bindgen_anon_1.sk) };
+
+    // SAFETY: the loader fills the map before it attaches the programs, and never changes it.
+    let Some(route) = (unsafe { ROUTES.get(&destination) }) else { return false };
+    if ctx.uid() == route.exempt_uid {
+        return false;
+    }
+    // SAFETY: the context is valid. Out of memory, the note is lost but the redirect still holds.
+    unsafe { DIALLED.get_or_insert_ptr_mut(ctx, Some(&mut destination)) };
+    set!(ctx, route.port => user_port);
+    info!(
+        ctx,
+        "redirected port {} to {}",
+        u16::from_be(destination.port as u16),
+        u16::from_be(route.port as u16)
+    );
+    true
+}
+
+#[inline(always)]
+fn dialled(ctx: &SockAddrContext) -> Option<&Destination> {
+    // SAFETY: the entry lives as long as the socket, which outlives the context.
+    unsafe { DIALLED.get_ptr_mut(ctx).as_ref() }
+}
+
+#[inline(always)]
+fn set_ip6(ctx: &SockAddrContext, ip: &[u32; 4]) {
+    set!(ctx, ip[0] => user_ip6[0]);
+    set!(ctx, ip[1] => user_ip6[1]);
+    set!(ctx, ip[2] => user_ip6[2]);
+    set!(ctx, ip[3] => user_ip6[3]);
+}
+
+/// The verifier rejects a program that can reach this loop, so none that loads can panic.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

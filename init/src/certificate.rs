@@ -1,0 +1,86 @@
+//! The pod's CA, and the certificate that the agent serves.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use ctrlmesh_api::installation::{CERTIFICATE_FILE, Endpoint, KEY_FILE};
+use rcgen::{
+    BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
+    GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, SanType, date_time_ymd,
+};
+
+use crate::state::StateDir;
+
+/// The CA's certificate, from which a rerun fills the trust directory.
+const AUTHORITY_FILE: &str = "ca.crt";
+const FILES: [&str; 3] = [KEY_FILE, CERTIFICATE_FILE, AUTHORITY_FILE];
+
+const SERVICE_NAMES: [&str; 4] =
+    ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+
+/// The CA's certificate as PEM, if it and the agent's certificate and key are all there.
+pub fn stored(state: &StateDir) -> Result<Option<Vec<u8>>> {
+    if state.read_bytes(KEY_FILE)?.is_none() || state.read_bytes(CERTIFICATE_FILE)?.is_none() {
+        return Ok(None);
+    }
+    state.read_bytes(AUTHORITY_FILE)
+}
+
+/// Mints a CA, has it sign the agent's certificate, and returns the CA's certificate as PEM.
+/// The CA's key is never stored, so nothing else can ever be signed with it.
+pub fn mint(state: &StateDir, apiserver: &[Endpoint]) -> Result<Vec<u8>> {
+    let pems = generate(apiserver).context("cannot mint the pod's certificates")?;
+    // The CA goes first and returns last, so that a crash cannot leave a mixed set that looks whole.
+    state.remove(AUTHORITY_FILE)?;
+    for (name, pem) in FILES.iter().zip(&pems) {
+        state.write_bytes(name, pem.as_bytes())?;
+    }
+    let [_, _, authority] = pems;
+    Ok(authority.into_bytes())
+}
+
+pub fn remove(state: &StateDir) -> Result<()> {
+    FILES.iter().try_for_each(|name| state.remove(name))
+}
+
+/// The contents of [`FILES`].
+fn generate(apiserver: &[Endpoint]) -> Result<[String; 3], rcgen::Error> {
+    let ips: BTreeSet<IpAddr> = apiserver.iter().map(|endpoint| endpoint.address.ip()).collect();
+    let hosts = apiserver.iter().map(|endpoint| endpoint.host.as_str());
+    let names: BTreeSet<&str> =
+        hosts.filter(|host| host.parse::<IpAddr>().is_err()).chain(SERVICE_NAMES).collect();
+
+    let mut authority = params("ctrlmesh pod CA");
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let exactly = |ip: &IpAddr| CidrSubnet::from_addr_prefix(*ip, if ip.is_ipv4() { 32 } else { 128 });
+    let permitted_subtrees = (names.iter().map(|name| GeneralSubtree::DnsName((*name).to_owned())))
+        .chain(ips.iter().map(|ip| GeneralSubtree::IpAddress(exactly(ip))))
+        .collect();
+    authority.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
+
+    let mut server = params("ctrlmesh agent");
+    server.is_ca = IsCa::ExplicitNoCa;
+    server.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    server.use_authority_key_identifier_extension = true;
+    server.subject_alt_names = (names.iter().map(|name| Ok(SanType::DnsName((*name).try_into()?))))
+        .chain(ips.iter().map(|ip| Ok(SanType::IpAddress(*ip))))
+        .collect::<Result<_, rcgen::Error>>()?;
+
+    let (authority_key, server_key) = (KeyPair::generate()?, KeyPair::generate()?);
+    let certificate = server.signed_by(&server_key, &Issuer::from_params(&authority, &authority_key))?;
+    Ok([server_key.serialize_pem(), certificate.pem(), authority.self_signed(&authority_key)?.pem()])
+}
+
+/// The common name has a space in it, so that no verifier holds it to the DNS name constraints.
+fn params(common_name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    // Clients load the CA once, so it cannot be renewed; it ends when the pod's volumes do.
+    params.not_before = date_time_ymd(2000, 1, 1);
+    params.not_after = date_time_ymd(9999, 12, 31);
+    params
+}

@@ -1,0 +1,119 @@
+//! Prepares a pod for ctrlmesh: redirects its apiserver connections to the agent, and makes its
+//! clients trust the agent.
+//!
+//! Every function blocks, acts on the calling thread's network namespace, and keeps its state in
+//! the [`Directories`] that it is given. An error, formatted with `{:#}`, is one sentence for a person.
+
+mod apiserver;
+mod capability;
+mod certificate;
+mod cgroup;
+mod file;
+mod network;
+mod probe;
+mod redirect;
+mod socket_table;
+mod state;
+mod trust;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use ctrlmesh_api::installation::{Endpoint, INSTALLATION_FILE, Installation};
+
+pub use crate::apiserver::Apiserver;
+pub use crate::cgroup::PodCgroup;
+pub use crate::redirect::BackendChoice;
+use crate::state::StateDir;
+
+/// Where a pod's files are.
+#[derive(Clone, Debug)]
+pub struct Directories {
+    /// The real service-account volume, at the path where the operator's containers also see it.
+    pub service_account: PathBuf,
+    /// What the operator's containers see in place of that volume.
+    pub trust: PathBuf,
+    /// The agent's private directory.
+    pub state: PathBuf,
+}
+
+/// What [`install`] is to do.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Which mechanisms may redirect the pod.
+    pub backend: BackendChoice,
+    /// Where the eBPF programs attach.
+    pub cgroup: PodCgroup,
+    /// The ways in which clients reach the pod's one apiserver.
+    pub apiserver: Vec<Apiserver>,
+    /// The node's addresses, if known. A pod that has one of them is on the host network.
+    pub node_ips: Vec<IpAddr>,
+    /// Whether `ca.crt` also holds the cluster's CA.
+    pub keep_cluster_ca: bool,
+    /// Where the files are.
+    pub directories: Directories,
+}
+
+/// Redirects the pod and fills its trust directory. Succeeds only once a connection to each of the
+/// apiserver's addresses has arrived at the agent's port. Run again, it keeps what is in place.
+///
+/// On failure the redirect is as it was before the call.
+pub fn install(options: &Options) -> Result<Installation> {
+    let directories = &options.directories;
+    network::ensure_pod_network(&options.node_ips)?;
+    let apiserver = apiserver::resolve(&options.apiserver)?;
+    trust::check(directories)?;
+
+    let state = StateDir::create(&directories.state)?;
+    let previous: Option<Installation> = state.read(INSTALLATION_FILE, Installation::VERSION)?;
+    if let Some(previous) = &previous {
+        ensure_same_hosts(&previous.apiserver, &apiserver)?;
+    }
+    // With no record, no install has finished, so no client can have loaded an earlier CA.
+    let authority = match previous.as_ref().map(|_| certificate::stored(&state)).transpose()?.flatten() {
+        Some(authority) => authority,
+        None => certificate::mint(&state, &apiserver)?,
+    };
+    trust::publish(directories, &authority, options.keep_cluster_ca)?;
+    redirect::establish(&state, options, previous.map(|previous| previous.backend), &apiserver)
+}
+
+/// Returns what is installed, after proving with a connection that it still works.
+pub fn status(state_dir: &Path) -> Result<Installation> {
+    let missing = || format!("nothing is installed in {}; run `ctrlmesh-init install`", state_dir.display());
+    let state = StateDir::open(state_dir)?.with_context(missing)?;
+    let installation: Installation =
+        state.read(INSTALLATION_FILE, Installation::VERSION)?.with_context(missing)?;
+    ensure!(
+        redirect::is_in_place(&state, installation.backend)?,
+        "the {} redirect is missing from this network namespace; run `ctrlmesh-init install` again",
+        installation.backend
+    );
+    probe::confirm(&installation.apiserver)?;
+    Ok(installation)
+}
+
+/// Removes the redirect and the keys, and points the trust directory at the cluster's own CA.
+/// Returns what was installed, if anything was.
+pub fn uninstall(directories: &Directories) -> Result<Option<Installation>> {
+    let Some(state) = StateDir::open(&directories.state)? else { return Ok(None) };
+    let installation: Option<Installation> = state.read(INSTALLATION_FILE, Installation::VERSION)?;
+    redirect::remove(&state, installation.as_ref().map(|installation| installation.backend))?;
+    trust::withdraw(directories)?;
+    state.remove(INSTALLATION_FILE)?;
+    certificate::remove(&state)?;
+    Ok(installation)
+}
+
+/// The CA's key is gone, and running clients hold the CA, so a new name cannot be vouched for.
+fn ensure_same_hosts(installed: &[Endpoint], wanted: &[Endpoint]) -> Result<()> {
+    match wanted.iter().find(|new| installed.iter().all(|old| old.host != new.host)) {
+        Some(new) => bail!(
+            "this pod's CA was minted without the apiserver name {}; \
+             recreate the pod, or run `ctrlmesh-init uninstall` first",
+            new.host
+        ),
+        None => Ok(()),
+    }
+}

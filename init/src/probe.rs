@@ -1,0 +1,96 @@
+//! Proves, with real connections, that the apiserver's addresses lead to the agent's port.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use ctrlmesh_api::installation::{AGENT_UID, Endpoint, PROXY_PORT};
+use socket2::{Domain, Socket, Type};
+
+use crate::socket_table::{self, Entry};
+
+/// A redirected connection never leaves the kernel, so it is made at once.
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// The socket table is read in pieces, and can skip an entry while other sockets come and go.
+const TABLE_READS: usize = 3;
+
+/// Dials every endpoint, from every kind of socket that can reach it. Sends no data.
+pub fn confirm(apiserver: &[Endpoint]) -> Result<()> {
+    for Endpoint { address, .. } in apiserver {
+        let loopback: IpAddr =
+            if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+        let agent = SocketAddr::new(loopback, PROXY_PORT);
+        let _listener = stand_in_for(agent)?;
+        dial(*address, agent)?;
+        // Java reaches IPv4 servers through IPv6 sockets, wherever the kernel has those.
+        if let IpAddr::V4(ip) = address.ip()
+            && Socket::new(Domain::IPV6, Type::STREAM, None).is_ok()
+        {
+            dial(SocketAddr::new(ip.to_ipv6_mapped().into(), address.port()), agent)?;
+        }
+    }
+    Ok(())
+}
+
+/// Listens on the agent's address, unless the agent already does.
+fn stand_in_for(agent: SocketAddr) -> Result<Option<TcpListener>> {
+    match TcpListener::bind(agent) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            let is_holder = |entry: &Entry| {
+                entry.listening
+                    && entry.local.port() == agent.port()
+                    && (entry.local.ip() == agent.ip() || entry.local.ip().is_unspecified())
+            };
+            match socket_table::read()?.into_iter().find(is_holder) {
+                Some(Entry { uid, .. }) if uid != AGENT_UID => bail!(
+                    "{agent} is in use by uid {uid}, which is not the agent's ({AGENT_UID}); \
+                     move that server to another port"
+                ),
+                _ => Ok(None),
+            }
+        }
+        listener => {
+            Ok(Some(listener.with_context(|| format!("cannot listen on the agent's address {agent}"))?))
+        }
+    }
+}
+
+fn dial(target: SocketAddr, agent: SocketAddr) -> Result<()> {
+    let socket = open(target).with_context(|| format!("cannot open a socket to probe {target}"))?;
+    let outcome = socket.connect_timeout(&target.into(), TIMEOUT);
+    let own_port = socket.local_addr()?.as_socket().map(|address| address.port());
+    let is_far_end = |entry: &Entry| entry.local == agent && Some(entry.remote.port()) == own_port;
+    let mut table = Vec::new();
+    for _ in 0..TABLE_READS {
+        table = socket_table::read()?;
+        if outcome.is_ok() && table.iter().any(is_far_end) {
+            return Ok(());
+        }
+    }
+
+    let inode = nix::sys::stat::fstat(&socket)?.st_ino;
+    let went_to = table.iter().find(|entry| entry.inode == inode).map(|entry| entry.remote);
+    let dialled = SocketAddr::new(target.ip().to_canonical(), target.port());
+    let suspects = "another cgroup connect program or NAT rule may have taken it first";
+    let cause = match (went_to, outcome) {
+        (Some(other), _) if other != dialled && other != agent => anyhow!(
+            "another cgroup connect program (a socket load balancer?) sent it to {other} first; \
+             have that program skip this pod, or add --apiserver {other}"
+        ),
+        (_, Err(error)) if error.kind() == ErrorKind::NetworkUnreachable => {
+            anyhow!("the pod has no route to it")
+        }
+        (_, Err(error)) => anyhow!("{error}; {suspects}"),
+        (_, Ok(())) => anyhow!("it reached another server; {suspects}"),
+    };
+    Err(cause.context(format!("a probe connection to {target} was not redirected")))
+}
+
+fn open(target: SocketAddr) -> std::io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(target), Type::STREAM, None)?;
+    if target.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    Ok(socket)
+}

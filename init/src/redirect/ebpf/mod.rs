@@ -1,0 +1,142 @@
+//! The eBPF backend: four programs on the pod's cgroup, which owns them from then on.
+//!
+//! Without `CAP_SYS_ADMIN` the kernel tells only the ids of a cgroup's programs. So the ids are
+//! written to the state directory before anything is attached, and a rerun recognises them there.
+
+mod programs;
+mod syscall;
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use self::programs::Programs;
+use self::syscall::Hook;
+use super::{Addresses, or_undo};
+use crate::PodCgroup;
+use crate::capability::{self, BPF, NET_ADMIN, SYS_ADMIN};
+use crate::file::unless_missing;
+use crate::state::StateDir;
+
+const RECORD_FILE: &str = "ebpf.json";
+const RECORD_VERSION: u32 = 1;
+
+/// Every set of programs that may be attached. A pod has several once its sandbox has been recreated:
+/// the cgroup stays, the network namespace is new, and the old set matches nothing.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    /// Ids and cookies start again when the node does.
+    boot: String,
+    attachments: Vec<Attachment>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Attachment {
+    cgroup: PathBuf,
+    netns: u64,
+    addresses: Addresses,
+    /// Program ids, in the order of [`Hook::ALL`].
+    programs: Vec<u32>,
+}
+
+pub fn apply(
+    state: &StateDir,
+    cgroup: &PodCgroup,
+    addresses: Addresses,
+    commit: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    capability::require(&[BPF, NET_ADMIN])?;
+    let (cgroup, netns) = (cgroup.locate()?, syscall::netns_cookie()?);
+    let mut record = Record::load(state)?;
+    for old in &record.attachments {
+        if old.cgroup == cgroup && old.netns == netns && old.addresses == addresses && old.is_whole()? {
+            return commit();
+        }
+    }
+
+    let handle = File::open(&cgroup).with_context(|| format!("cannot open {}", cgroup.display()))?;
+    let mut programs = Programs::load(netns, &addresses)?;
+    record.attachments.push(Attachment { cgroup, netns, addresses, programs: programs.ids()? });
+    state.write(RECORD_FILE, &record)?;
+    let result = programs.attach(&handle).and_then(|()| commit());
+    or_undo(result, || programs.detach(&handle))?;
+    programs.relay_log();
+
+    // Superseded sets do no harm, so they stay if we lack the privilege to detach them.
+    if capability::require(&[SYS_ADMIN]).is_ok() {
+        record.attachments.iter().rev().skip(1).try_for_each(Attachment::detach)?;
+    }
+    Ok(())
+}
+
+pub fn is_in_place(state: &StateDir) -> Result<bool> {
+    let netns = syscall::netns_cookie()?;
+    for attachment in Record::load(state)?.attachments {
+        if attachment.netns == netns && attachment.is_whole()? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub fn remove(state: &StateDir) -> Result<()> {
+    Record::load(state)?.attachments.iter().try_for_each(Attachment::detach)?;
+    state.remove(RECORD_FILE)
+}
+
+impl Record {
+    /// The stored record, less the sets of which nothing is attached any more.
+    fn load(state: &StateDir) -> Result<Self> {
+        const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+        let boot = fs::read_to_string(BOOT_ID).with_context(|| format!("cannot read {BOOT_ID}"))?;
+        let mut record =
+            Self { version: RECORD_VERSION, boot: boot.trim().to_owned(), attachments: Vec::new() };
+        let stored =
+            state.read::<Self>(RECORD_FILE, RECORD_VERSION)?.filter(|stored| stored.boot == record.boot);
+        for attachment in stored.into_iter().flat_map(|stored| stored.attachments) {
+            if !attachment.attached()?.is_empty() {
+                record.attachments.push(attachment);
+            }
+        }
+        Ok(record)
+    }
+}
+
+impl Attachment {
+    fn is_whole(&self) -> Result<bool> {
+        Ok(self.attached()?.len() == Hook::ALL.len())
+    }
+
+    /// Those of the programs that the cgroup still has.
+    fn attached(&self) -> Result<Vec<(Hook, u32)>> {
+        let query = || {
+            capability::require(&[NET_ADMIN])?;
+            let mut attached = Vec::new();
+            let Some(cgroup) = unless_missing(File::open(&self.cgroup))? else { return Ok(attached) };
+            for (hook, &id) in Hook::ALL.into_iter().zip(&self.programs) {
+                if syscall::query(&cgroup, hook)?.contains(&id) {
+                    attached.push((hook, id));
+                }
+            }
+            anyhow::Ok(attached)
+        };
+        query().with_context(|| format!("cannot list the eBPF programs of {}", self.cgroup.display()))
+    }
+
+    fn detach(&self) -> Result<()> {
+        let detach = || {
+            // Only this capability turns a program's id back into a handle.
+            capability::require(&[SYS_ADMIN])?;
+            let cgroup = File::open(&self.cgroup)?;
+            for (hook, id) in self.attached()?.into_iter().rev() {
+                syscall::detach(&cgroup, hook, syscall::open_program(id)?.as_fd())?;
+            }
+            anyhow::Ok(())
+        };
+        detach().with_context(|| format!("cannot detach the eBPF programs from {}", self.cgroup.display()))
+    }
+}

@@ -1,0 +1,137 @@
+//! Loads the embedded object for one network namespace.
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::HashMap;
+use aya::programs::{CgroupSockAddr, Program, ProgramError};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use ctrlmesh_api::installation::{AGENT_UID, PROXY_PORT};
+use ctrlmesh_ebpf::{Destination, ROUTES_MAP, Route, port_field};
+use nix::errno::Errno;
+
+use super::syscall::{self, Hook};
+use crate::redirect::Addresses;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ctrlmesh-ebpf/programs.o");
+
+/// The log's ring lives as long as the pod but is read only here, so it is kept small.
+const LOG_BYTES: u32 = 4096;
+
+/// A loaded set of programs. Those that are not attached when this is dropped are unloaded.
+pub struct Programs {
+    object: Ebpf,
+    log: EbpfLogger<KernelLog>,
+    attached: Vec<Hook>,
+}
+
+impl Programs {
+    pub fn load(netns: u64, addresses: &Addresses) -> Result<Self> {
+        let mut object = EbpfLoader::new()
+            .map_max_entries(ROUTES_MAP, addresses.len().try_into()?)
+            .map_max_entries("AYA_LOGS", LOG_BYTES)
+            .load(OBJECT)
+            .context("the kernel refused the eBPF maps")?;
+
+        let map = object.map_mut(ROUTES_MAP).context("the eBPF object has no routes")?;
+        let mut routes = HashMap::try_from(map)?;
+        let route = Route { port: port_field(PROXY_PORT), exempt_uid: AGENT_UID };
+        for &address in addresses {
+            routes.insert(Plain(Destination::new(netns, address)), Plain(route), 0)?;
+        }
+
+        for hook in Hook::ALL {
+            let program = object.program_mut(hook.name).with_context(|| missing(hook))?;
+            let loaded = <&mut CgroupSockAddr>::try_from(program)?.load();
+            loaded
+                .map_err(summarise)
+                .with_context(|| format!("the kernel refused the {} program", hook.name))?;
+        }
+        let log = EbpfLogger::init_with_logger(&mut object, KernelLog)?;
+        Ok(Self { object, log, attached: Vec::new() })
+    }
+
+    /// The kernel's ids, in the order of [`Hook::ALL`].
+    pub fn ids(&self) -> Result<Vec<u32>> {
+        Hook::ALL.into_iter().map(|hook| Ok(self.program(hook)?.info()?.id())).collect()
+    }
+
+    pub fn attach(&mut self, cgroup: &File) -> Result<()> {
+        for hook in Hook::ALL {
+            syscall::attach(cgroup, hook, self.handle(hook)?).map_err(|errno| {
+                let cause = match errno {
+                    Errno::EPERM => "this cgroup or one above it has an exclusive program there",
+                    Errno::E2BIG => "this cgroup has as many programs as the kernel allows",
+                    other => other.desc(),
+                };
+                anyhow!("cannot attach to {}: {cause}", hook.name)
+            })?;
+            self.attached.push(hook);
+        }
+        Ok(())
+    }
+
+    /// Detaches whatever [`Self::attach`] got as far as attaching.
+    pub fn detach(&mut self, cgroup: &File) -> Result<()> {
+        while let Some(hook) = self.attached.pop() {
+            syscall::detach(cgroup, hook, self.handle(hook)?)
+                .with_context(|| format!("cannot detach from {}", hook.name))?;
+        }
+        Ok(())
+    }
+
+    /// Passes on what the programs have logged so far.
+    pub fn relay_log(&mut self) {
+        self.log.flush();
+    }
+
+    fn program(&self, hook: Hook) -> Result<&Program> {
+        self.object.program(hook.name).with_context(|| missing(hook))
+    }
+
+    fn handle(&self, hook: Hook) -> Result<BorrowedFd<'_>> {
+        Ok(self.program(hook)?.fd()?.as_fd())
+    }
+}
+
+fn missing(hook: Hook) -> String {
+    format!("the eBPF object has no {} program", hook.name)
+}
+
+/// Cuts the verifier's trace of every instruction down to its verdict.
+fn summarise(error: ProgramError) -> anyhow::Error {
+    let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
+    let trace = verifier_log.to_string();
+    let is_statistics =
+        |line: &&str| ["processed ", "verification time", "stack depth"].iter().any(|s| line.starts_with(s));
+    anyhow!("{io_error} {}", trace.lines().rfind(|line| !is_statistics(line)).unwrap_or_default())
+}
+
+/// Lets aya copy the shared map types, which cannot depend on aya themselves.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+
+#[expect(unsafe_code, reason = "the kernel takes map entries as bytes")]
+// SAFETY: it is `repr(C)`, holds only integers, and has no implicit padding.
+unsafe impl aya::Pod for Plain<Destination> {}
+#[expect(unsafe_code, reason = "the kernel takes map entries as bytes")]
+// SAFETY: it is `repr(C)`, holds only integers, and has no implicit padding.
+unsafe impl aya::Pod for Plain<Route> {}
+
+/// Hands aya-log's records to `tracing`, with no process-wide `log` logger.
+struct KernelLog;
+
+impl log::Log for KernelLog {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        tracing::info!("kernel: {}", record.args());
+    }
+
+    fn flush(&self) {}
+}
