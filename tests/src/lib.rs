@@ -1,1 +1,57 @@
-//! A private cluster with stand-in pods.
+//! A private cluster with stand-in pods: real etcd, kube-apiserver, kernel and ctrlmesh binaries, but no kubelet.
+//!
+//! A test reads as a story: start a cluster, start a pod, ask, assert.
+//!
+//! ```no_run
+//! use ctrlmesh_tests::{Backend, Cluster, Result, on_each_backend};
+//!
+//! on_each_backend!(a_pod_sees_its_namespace);
+//!
+//! async fn a_pod_sees_its_namespace(backend: Backend) -> Result<()> {
+//!     let cluster = Cluster::shared().await?;
+//!     let pod = cluster.pod(backend).start().await?;
+//!     let namespaces = pod.client()?.get("/api/v1/namespaces").send().await?.names()?;
+//!     assert!(namespaces.contains(&pod.namespace().to_owned()));
+//!     Ok(())
+//! }
+//! ```
+//!
+//! All of it runs inside the [`sandbox`] that `cargo xtask e2e NAME` makes. The test process plays the node: it is
+//! at [`NODE`], and routes between pods and clusters, each of which has a network namespace of its own.
+
+mod client;
+mod cluster;
+mod mock;
+mod network;
+mod pod;
+mod process;
+pub mod sandbox;
+mod wait;
+
+pub use anyhow::Result;
+pub use client::{Client, Protocol, Reply, Request, Stream};
+pub use cluster::{Cluster, ClusterBuilder};
+pub use mock::MockServer;
+pub use network::{Addresses, NODE};
+pub use pod::{Agent, Backend, OPERATOR_UID, Pod, PodBuilder};
+pub use process::{Output, Run};
+pub use serde_json::{Value, json};
+pub use wait::{PATIENCE, eventually, within};
+
+/// Makes the tests `NAME::ebpf` and `NAME::iptables` of each `async fn NAME(backend: Backend) -> Result<()>`.
+#[macro_export]
+macro_rules! on_each_backend {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn ebpf() -> $crate::Result<()> {
+                super::$test($crate::Backend::Ebpf).await
+            }
+
+            #[tokio::test]
+            async fn iptables() -> $crate::Result<()> {
+                super::$test($crate::Backend::Iptables).await
+            }
+        }
+    )+};
+}

@@ -1,11 +1,14 @@
 //! Runs other programs, with errors that name the command.
 
+use std::ffi::OsStr;
 use std::process::{Command, ExitStatus, Stdio};
 use std::{env, iter};
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
 
 use crate::paths;
+use crate::tools::system;
 
 /// The Cargo that runs us, in the root of the checkout.
 pub fn cargo() -> Command {
@@ -19,6 +22,17 @@ pub fn cargo() -> Command {
         }
     }
     cargo
+}
+
+/// `program` as root: through sudo, unless we are root already.
+pub fn as_root(program: impl AsRef<OsStr>) -> Result<Command> {
+    if geteuid().is_root() {
+        return Ok(Command::new(program));
+    }
+    let mut sudo =
+        Command::new(system::find("sudo").context("this needs root: run it as root, or install sudo")?);
+    sudo.arg("--").arg(program);
+    Ok(sudo)
 }
 
 /// Ways to run a command that must succeed.

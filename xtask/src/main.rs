@@ -1,15 +1,17 @@
 //! Development tasks. People and CI run the same commands: `cargo xtask --help`.
 
+mod build;
 mod command;
+mod e2e;
 mod paths;
 mod progress;
+mod sandbox;
+mod test;
+mod tools;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::Parser;
-
-use crate::command::Run;
 
 /// Builds, tests and shows ctrlmesh.
 #[derive(Parser)]
@@ -17,23 +19,26 @@ use crate::command::Run;
 enum Task {
     /// Run every check and test, as CI does
     Test,
+    /// Run end-to-end tests, or a long scenario, by name
+    E2e(e2e::Options),
+    #[command(hide = true)]
+    Sandbox(sandbox::Stage),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Test => test(),
+        Task::Test => test::run(),
+        Task::E2e(options) => e2e::run(&options),
+        Task::Sandbox(stage) => stage.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+        Err(error) => error.downcast_ref::<sandbox::Exit>().map_or_else(
+            || {
+                eprintln!("error: {error:#}");
+                ExitCode::FAILURE
+            },
+            sandbox::Exit::code,
+        ),
     }
-}
-
-fn test() -> Result<()> {
-    let version = command::cargo().arg("--version").read()?;
-    progress::step("Testing", format!("with {version} and the tools in {}", paths::cache()?.display()));
-    command::cargo().args(["test", "--workspace"]).run()
 }

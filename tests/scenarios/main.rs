@@ -1,0 +1,1 @@
+//! Scenarios that take too long, or need too many tools, for CI. `cargo xtask e2e NAME` runs the module NAME.

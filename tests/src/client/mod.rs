@@ -1,0 +1,216 @@
+//! An HTTP client that sends exactly what a test says, from inside a pod or straight to the apiserver.
+
+mod objects;
+mod reply;
+mod request;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use http_body_util::combinators::BoxBody;
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+pub use self::reply::{Reply, Stream};
+pub use self::request::Request;
+use crate::pod::Container;
+
+type Body = BoxBody<Bytes, anyhow::Error>;
+
+/// Room for the largest headers that an apiserver takes or gives.
+const MAX_HEADERS: u32 = 4 << 20;
+
+/// An HTTP version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// HTTP/1.1.
+    Http1,
+    /// HTTP/2.
+    Http2,
+}
+
+impl Protocol {
+    /// Both, to loop over.
+    pub const BOTH: [Self; 2] = [Self::Http1, Self::Http2];
+
+    fn alpn(self) -> &'static [u8] {
+        match self {
+            Self::Http1 => b"http/1.1",
+            Self::Http2 => b"h2",
+        }
+    }
+}
+
+/// Comes from [`Pod::client`](crate::Pod::client) or [`Cluster::admin`](crate::Cluster::admin).
+///
+/// It speaks HTTP/2, never retries, and opens a connection for each request until [`Self::connect`] is called.
+#[derive(Clone)]
+pub struct Client {
+    /// Where sockets are made; the node, if none.
+    origin: Option<Container>,
+    address: SocketAddr,
+    /// Without these it speaks plain HTTP.
+    roots: Option<Arc<RootCertStore>>,
+    token: Option<String>,
+    protocol: Protocol,
+    connection: Option<Connection>,
+}
+
+#[derive(Clone)]
+enum Connection {
+    Http1(Arc<Mutex<http1::SendRequest<Body>>>),
+    Http2(http2::SendRequest<Body>),
+}
+
+impl Client {
+    pub(crate) fn plain(origin: Option<Container>, address: SocketAddr) -> Self {
+        Self { origin, address, roots: None, token: None, protocol: Protocol::Http1, connection: None }
+    }
+
+    pub(crate) fn secure(
+        origin: Option<Container>,
+        address: SocketAddr,
+        ca: &str,
+        token: &str,
+    ) -> Result<Self> {
+        Ok(Self::plain(origin, address).trusting(ca)?.protocol(Protocol::Http2).token(Some(token)))
+    }
+
+    /// The same client, speaking `protocol`.
+    pub fn protocol(&self, protocol: Protocol) -> Self {
+        Self { protocol, connection: None, ..self.clone() }
+    }
+
+    /// The same client, dialling `address`.
+    pub fn at(&self, address: SocketAddr) -> Self {
+        Self { address, connection: None, ..self.clone() }
+    }
+
+    /// The same client, with another bearer token or none.
+    pub fn token(&self, token: Option<&str>) -> Self {
+        Self { token: token.map(str::to_owned), ..self.clone() }
+    }
+
+    /// The same client, trusting only the certificates in `pem`.
+    pub fn trusting(&self, pem: &str) -> Result<Self> {
+        let mut roots = RootCertStore::empty();
+        for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
+            roots.add(certificate?)?;
+        }
+        Ok(Self { roots: Some(Arc::new(roots)), connection: None, ..self.clone() })
+    }
+
+    /// Opens one connection, and returns a client that (with its clones) sends everything over it.
+    pub async fn connect(&self) -> Result<Self> {
+        Ok(Self { connection: Some(self.open().await?), ..self.clone() })
+    }
+
+    /// A bare TLS connection, for bytes that no HTTP library would send.
+    pub async fn tls(&self) -> Result<TlsStream<TcpStream>> {
+        let roots = self.roots.clone().context("this client speaks plain HTTP")?;
+        let mut config = ClientConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        config.alpn_protocols = vec![self.protocol.alpn().to_vec()];
+        let name = ServerName::from(self.address.ip().to_canonical());
+        let tls = TlsConnector::from(Arc::new(config)).connect(name, self.dial().await?).await;
+        let tls = tls.with_context(|| format!("TLS with {} failed", self.address))?;
+        let agreed = tls.get_ref().1.alpn_protocol().unwrap_or(Protocol::Http1.alpn());
+        ensure!(agreed == self.protocol.alpn(), "{} does not speak {:?}", self.address, self.protocol);
+        Ok(tls)
+    }
+
+    /// Starts a request with any method. `path` includes the query, and is sent as it is.
+    pub fn request(&self, method: &str, path: impl AsRef<str>) -> Request {
+        Request::new(self.clone(), method, path.as_ref())
+    }
+
+    /// Starts a `GET`.
+    pub fn get(&self, path: impl AsRef<str>) -> Request {
+        self.request("GET", path)
+    }
+
+    /// Starts a `POST`.
+    pub fn post(&self, path: impl AsRef<str>) -> Request {
+        self.request("POST", path)
+    }
+
+    /// Starts a `PUT`.
+    pub fn put(&self, path: impl AsRef<str>) -> Request {
+        self.request("PUT", path)
+    }
+
+    /// Starts a `DELETE`.
+    pub fn delete(&self, path: impl AsRef<str>) -> Request {
+        self.request("DELETE", path)
+    }
+
+    async fn dial(&self) -> Result<TcpStream> {
+        let socket = match &self.origin {
+            Some(container) => container.connect(self.address).await,
+            None => TcpStream::connect(self.address).await,
+        };
+        let socket = socket.with_context(|| format!("cannot connect to {}", self.address))?;
+        socket.set_nodelay(true)?;
+        Ok(socket)
+    }
+
+    async fn open(&self) -> Result<Connection> {
+        match self.roots {
+            Some(_) => self.handshake(TokioIo::new(self.tls().await?)).await,
+            None => self.handshake(TokioIo::new(self.dial().await?)).await,
+        }
+    }
+
+    async fn handshake<T>(&self, io: T) -> Result<Connection>
+    where
+        T: hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
+    {
+        if self.protocol == Protocol::Http1 {
+            let (sender, driver) =
+                http1::Builder::new().max_buf_size(MAX_HEADERS as usize).handshake(io).await?;
+            tokio::spawn(driver.with_upgrades());
+            return Ok(Connection::Http1(Arc::new(Mutex::new(sender))));
+        }
+        // client-go's windows: a stream that nobody reads must not stall the others on our side.
+        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(4 << 20)
+            .initial_connection_window_size(1 << 30)
+            .max_header_list_size(MAX_HEADERS)
+            .handshake(io)
+            .await?;
+        tokio::spawn(driver);
+        Ok(Connection::Http2(sender))
+    }
+
+    async fn exchange(&self, request: http::Request<Body>) -> Result<http::Response<Incoming>> {
+        let connection = match &self.connection {
+            Some(connection) => connection.clone(),
+            None => self.open().await?,
+        };
+        Ok(match connection {
+            Connection::Http1(sender) => {
+                let mut sender = sender.lock().await;
+                sender.ready().await?;
+                sender.send_request(request).await?
+            }
+            Connection::Http2(mut sender) => sender.send_request(request).await?,
+        })
+    }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which a test network can do without")]
+pub(crate) fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}

@@ -1,0 +1,116 @@
+//! The etcd and kube-apiserver processes, and their files.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rcgen::KeyPair;
+use tokio::process::Command;
+
+use super::authority::Authority;
+use crate::network::Host;
+use crate::process::{Daemon, Run};
+use crate::sandbox;
+
+pub(super) const PORT: u16 = 443;
+/// No secret: nothing outside the sandbox can reach the apiserver.
+pub(super) const ADMIN_TOKEN: &str = "admin-token";
+
+const AUDIT_POLICY: &str = "\
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - {level: None, users: ['system:apiserver']}
+  - {level: Metadata}
+";
+
+/// Each control plane has a network namespace to itself, so all can use the usual ports.
+pub(super) struct ControlPlane {
+    pub host: Host,
+    pub apiserver: Daemon,
+    pub etcd: Daemon,
+    pub dir: PathBuf,
+    pub minor_version: u32,
+    extra_flags: Vec<String>,
+}
+
+impl ControlPlane {
+    /// Prepares everything and starts etcd.
+    pub async fn create(extra_flags: Vec<String>) -> Result<Self> {
+        let dir = sandbox::scratch("cluster")?;
+        let host = Host::create().await?;
+        host.expose_service().await?;
+        let signer = KeyPair::generate()?;
+        fs::write(dir.join("signer.key"), signer.serialize_pem())?;
+        fs::write(dir.join("signer.pub"), signer.public_key_pem())?;
+        fs::write(dir.join("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
+        fs::write(dir.join("audit-policy.yaml"), AUDIT_POLICY)?;
+        let (apiserver, etcd) = (Daemon::new("kube-apiserver", &dir), Daemon::new("etcd", &dir));
+        let this = Self { host, apiserver, etcd, dir, minor_version: minor_version().await?, extra_flags };
+        this.etcd.spawn(this.command("etcd").args([
+            "--data-dir=etcd",
+            "--listen-client-urls=http://127.0.0.1:2379",
+            "--advertise-client-urls=http://127.0.0.1:2379",
+            "--listen-peer-urls=http://127.0.0.1:2380",
+            "--unsafe-no-fsync",
+            "--quota-backend-bytes=8589934592",
+            "--log-level=warn",
+        ]))?;
+        Ok(this)
+    }
+
+    pub fn spawn_apiserver(&self, authority: &Authority) -> Result<()> {
+        let (certificate, key) =
+            authority.issue(&[self.host.service().both(), self.host.addresses().both()].concat())?;
+        fs::write(self.dir.join("tls.crt"), certificate.pem())?;
+        fs::write(self.dir.join("tls.key"), key.serialize_pem())?;
+        let mut command = self.command("kube-apiserver");
+        command.arg(format!("--secure-port={PORT}"));
+        command.arg(format!("--advertise-address={}", self.host.addresses().v4));
+        command.args([
+            "--bind-address=::",
+            "--etcd-servers=http://127.0.0.1:2379",
+            "--tls-cert-file=tls.crt",
+            "--tls-private-key-file=tls.key",
+            "--authorization-mode=RBAC",
+            "--token-auth-file=tokens.csv",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=signer.pub",
+            "--service-account-signing-key-file=signer.key",
+            "--service-cluster-ip-range=10.64.0.0/16,fd00:40::/112",
+            "--endpoint-reconciler-type=none",
+            // No controller manager makes the default account that this plugin demands of every Pod.
+            "--disable-admission-plugins=ServiceAccount",
+            "--audit-policy-file=audit-policy.yaml",
+            "--audit-log-path=audit.log",
+            "--audit-log-maxsize=4096",
+        ]);
+        if self.minor_version >= 32 {
+            command.arg("--feature-gates=CBORServingAndStorage=true");
+        }
+        self.apiserver.spawn(command.args(&self.extra_flags))
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new("pod-exec");
+        command.current_dir(&self.dir).arg("--network").arg(self.host.namespace_path());
+        command.args(["run", "--", program]);
+        command
+    }
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        self.apiserver.kill();
+        self.etcd.kill();
+        // Only to give the memory back early: the sandbox takes whatever is left with it.
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}
+
+async fn minor_version() -> Result<u32> {
+    let version = Command::new("kube-apiserver").arg("--version").run().await?;
+    let minor = version.split('.').nth(1).and_then(|minor| minor.parse().ok());
+    minor.with_context(|| format!("cannot read kube-apiserver's version from {version:?}"))
+}

@@ -1,0 +1,208 @@
+//! A real etcd and kube-apiserver.
+
+mod accounts;
+mod authority;
+mod control_plane;
+
+use std::fs;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use self::authority::Authority;
+use self::control_plane::{ADMIN_TOKEN, ControlPlane, PORT};
+use crate::client::{Client, crypto};
+use crate::network::NODE;
+use crate::pod::{Backend, PodBuilder};
+use crate::sandbox::unique;
+use crate::wait::eventually;
+
+/// A control plane with RBAC, service-account tokens, an audit log and both address families.
+///
+/// There is no controller manager: nothing is garbage-collected, and a deleted namespace stays `Terminating`.
+/// Clones refer to the same cluster, which stops when the last of them and of its pods has gone.
+#[derive(Clone)]
+pub struct Cluster(Arc<State>);
+
+struct State {
+    control_plane: ControlPlane,
+    /// The CA of the moment, and an administrator who trusts it.
+    trust: Mutex<(Authority, Client)>,
+    shared: bool,
+}
+
+/// Configures a private cluster.
+#[derive(Default)]
+#[must_use]
+pub struct ClusterBuilder {
+    flags: Vec<String>,
+    shared: bool,
+}
+
+impl ClusterBuilder {
+    /// Adds a kube-apiserver flag, such as `--goaway-chance=0.02`.
+    pub fn flag(mut self, flag: impl Into<String>) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// Starts it and waits until it is ready.
+    pub async fn start(self) -> Result<Cluster> {
+        let control_plane = ControlPlane::create(self.flags).await?;
+        let trust = Mutex::new(new_trust(&control_plane)?);
+        let cluster = Cluster(Arc::new(State { control_plane, trust, shared: self.shared }));
+        cluster.start_apiserver().await?;
+        Ok(cluster)
+    }
+}
+
+impl Cluster {
+    /// The one cluster that all tests in this process share. Prefer it: a start costs seconds of CPU.
+    /// Other tests' objects are in it too, so use [`Self::namespace`] and [`unique`] names.
+    pub async fn shared() -> Result<Self> {
+        static SHARED: OnceCell<Cluster> = OnceCell::const_new();
+        SHARED.get_or_try_init(|| ClusterBuilder { shared: true, ..Self::builder() }.start()).await.cloned()
+    }
+
+    /// A cluster of the test's own, to restart, cut off or list in full.
+    pub async fn start() -> Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// As [`Self::start`], with options.
+    pub fn builder() -> ClusterBuilder {
+        ClusterBuilder::default()
+    }
+
+    /// Describes a pod of this cluster.
+    pub fn pod(&self, backend: Backend) -> PodBuilder {
+        PodBuilder::new(self.clone(), backend)
+    }
+
+    /// A client that may do anything, and talks straight to the apiserver.
+    pub fn admin(&self) -> Client {
+        self.trust().1.clone()
+    }
+
+    /// Creates a namespace with a [`unique`] name, and returns the name.
+    pub async fn namespace(&self, prefix: &str) -> Result<String> {
+        let name = unique(prefix);
+        self.ensure_namespace(&name).await?;
+        Ok(name)
+    }
+
+    /// Creates the namespace `name`, unless it exists.
+    pub async fn ensure_namespace(&self, name: &str) -> Result<()> {
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        let reply = self.admin().post("/api/v1/namespaces").json(&namespace).send().await?;
+        ensure!(reply.status == 201 || reply.status == 409, "{reply:?}");
+        Ok(())
+    }
+
+    /// The apiserver's IPv4 address as pods know it, like that of the `kubernetes` Service.
+    pub fn address(&self) -> SocketAddr {
+        (self.0.control_plane.host.service().v4, PORT).into()
+    }
+
+    /// Its IPv6 address.
+    pub fn address_v6(&self) -> SocketAddr {
+        (self.0.control_plane.host.service().v6, PORT).into()
+    }
+
+    /// The 34 of Kubernetes 1.34.
+    pub fn minor_version(&self) -> u32 {
+        self.0.control_plane.minor_version
+    }
+
+    /// The cluster's CA, as PEM.
+    pub fn ca(&self) -> String {
+        self.trust().0.pem()
+    }
+
+    /// TLS for a server on [`NODE`], with a certificate from the cluster's CA, offering HTTP/2 and HTTP/1.1.
+    pub fn server_tls(&self) -> Result<ServerConfig> {
+        let (certificate, key) = self.trust().0.issue(&NODE.both())?;
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        let mut config = ServerConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.into()], key)?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(config)
+    }
+
+    /// The audit events so far (level `Metadata`) whose JSON contains `text`: a unique name, say.
+    /// The apiserver writes an event just after its reply, so look for it with [`eventually`].
+    pub fn audit(&self, text: &str) -> Result<Vec<Value>> {
+        let log =
+            fs::read(self.0.control_plane.dir.join("audit.log")).context("cannot read the audit log")?;
+        let log = String::from_utf8_lossy(&log);
+        let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole_lines.filter(|line| line.contains(text)).map(|line| Ok(serde_json::from_str(line)?)).collect()
+    }
+
+    /// Waits for the first audit event of the request that was answered with these headers.
+    pub async fn audit_event(&self, reply_headers: &http::HeaderMap) -> Result<Value> {
+        let id = reply_headers.get("audit-id").context("the reply has no Audit-Id")?.to_str()?;
+        let find = || async { self.audit(id)?.into_iter().next().context("no event has that id") };
+        eventually(&format!("request {id} is audited"), find).await
+    }
+
+    /// Kills the apiserver; etcd keeps running.
+    pub fn kill_apiserver(&self) -> Result<()> {
+        self.private()?.apiserver.kill();
+        Ok(())
+    }
+
+    /// Starts the apiserver after [`Self::kill_apiserver`], and waits until it is ready.
+    pub async fn start_apiserver(&self) -> Result<()> {
+        let control_plane = &self.0.control_plane;
+        control_plane.spawn_apiserver(&self.trust().0)?;
+        let ready = || async { self.admin().get("/readyz").send().await?.success().map(drop) };
+        let ready = control_plane.apiserver.until("the apiserver is ready", ready).await;
+        ready.map_err(|error| anyhow::anyhow!("{error:#}{}", control_plane.etcd.log_tail(10)))
+    }
+
+    /// Kills the apiserver and starts it again.
+    pub async fn restart_apiserver(&self) -> Result<()> {
+        self.kill_apiserver()?;
+        self.start_apiserver().await
+    }
+
+    /// Restarts the apiserver under a new CA. Pods learn of it by [`Pod::rotate_token`](crate::Pod::rotate_token).
+    pub async fn rotate_ca(&self) -> Result<()> {
+        *self.trust() = new_trust(self.private()?)?;
+        self.restart_apiserver().await
+    }
+
+    /// Makes all packets between pods and the apiserver vanish. [`Self::admin`] still works.
+    pub async fn black_hole(&self) -> Result<()> {
+        self.private()?.host.set_black_hole(true).await
+    }
+
+    /// Undoes [`Self::black_hole`].
+    pub async fn heal(&self) -> Result<()> {
+        self.private()?.host.set_black_hole(false).await
+    }
+
+    fn private(&self) -> Result<&ControlPlane> {
+        ensure!(!self.0.shared, "other tests use the shared cluster; disturb one from Cluster::start()");
+        Ok(&self.0.control_plane)
+    }
+
+    fn trust(&self) -> MutexGuard<'_, (Authority, Client)> {
+        self.0.trust.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn new_trust(control_plane: &ControlPlane) -> Result<(Authority, Client)> {
+    let authority = Authority::new()?;
+    let address = (control_plane.host.addresses().v4, PORT).into();
+    let admin = Client::secure(None, address, &authority.pem(), ADMIN_TOKEN)?;
+    Ok((authority, admin))
+}

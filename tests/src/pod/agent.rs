@@ -1,0 +1,164 @@
+//! A pod's `ctrlmesh-agent`: its life, its log and its policy.
+
+use std::fs;
+use std::process::ExitStatus;
+
+use anyhow::{Context, Result, bail, ensure};
+use ctrlmesh_api::installation::{AGENT_UID, SERVICE_ACCOUNT_DIR};
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::{Pod, volume};
+use crate::wait::eventually;
+
+const APPLIED: &str = "policy applied";
+const REJECTED: &str = "policy rejected";
+
+/// Comes from [`Pod::agent`].
+#[derive(Clone, Copy)]
+pub struct Agent<'a>(pub(super) &'a Pod);
+
+impl Agent<'_> {
+    /// The `ctrlmesh-agent sidecar` command line, for a test that runs it itself.
+    pub fn command(self) -> Command {
+        let pod = self.0;
+        let mut command = pod.container("agent", Some(AGENT_UID)).command("ctrlmesh-agent");
+        command.args(["sidecar", "--service-account-dir", SERVICE_ACCOUNT_DIR]);
+        command.arg("--state-dir").arg(pod.state_dir()).arg("--policy").arg(pod.policy_file());
+        command.arg("--pod-labels").arg(pod.labels_file()).args(&pod.spec.agent_flags);
+        command
+    }
+
+    /// Starts it and waits until it is ready.
+    pub async fn start(self) -> Result<()> {
+        self.0.agent.spawn(&mut self.command())?;
+        self.until("/readyz").await
+    }
+
+    /// Starts it and waits only until it is alive, for an agent that should not become ready.
+    pub async fn start_unready(self) -> Result<()> {
+        self.0.agent.spawn(&mut self.command())?;
+        self.until("/healthz").await
+    }
+
+    /// Kills it, as a crash would.
+    pub fn kill(self) {
+        self.0.agent.kill();
+    }
+
+    /// Kills it and starts it again.
+    pub async fn restart(self) -> Result<()> {
+        self.kill();
+        self.start().await
+    }
+
+    /// Sends SIGTERM and waits for it to end.
+    pub async fn stop(self) -> Result<ExitStatus> {
+        self.signal(Signal::SIGTERM)?;
+        self.wait().await
+    }
+
+    /// Sends a signal.
+    pub fn signal(self, signal: Signal) -> Result<()> {
+        self.0.agent.signal(signal)
+    }
+
+    /// Waits for it to end.
+    pub async fn wait(self) -> Result<ExitStatus> {
+        self.0.agent.wait().await
+    }
+
+    /// Its process id. Fails if it is not running.
+    pub fn pid(self) -> Result<u32> {
+        self.0.agent.pid()
+    }
+
+    /// A size from its `/proc/PID/status`, in bytes: `VmRSS` is resident now, and `VmHWM` the peak of that.
+    pub fn memory(self, field: &str) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()?))?;
+        let size =
+            status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+        Ok(size.with_context(|| format!("no {field} in {status}"))?.trim().parse::<u64>()? * 1024)
+    }
+
+    /// All that it has written, across restarts.
+    pub fn log(self) -> String {
+        self.0.agent.log()
+    }
+
+    /// The JSON records in its log that have this message.
+    pub fn records(self, message: &str) -> Vec<Value> {
+        self.all_records().into_iter().filter(|record| message_of(record) == message).collect()
+    }
+
+    /// Waits for a record with this message, and returns the latest.
+    pub async fn logged(self, message: &str) -> Result<Value> {
+        let latest = || async { self.records(message).pop().context("it has not") };
+        eventually(&format!("the agent logs {message:?}"), latest).await
+    }
+
+    /// Does `edit`, waits for the agent's verdict on the policy file, and returns whether it was applied.
+    pub async fn verdict_on(self, edit: impl FnOnce() -> Result<()>) -> Result<bool> {
+        let verdicts = || {
+            let records = self.all_records();
+            let verdicts =
+                records.iter().map(message_of).filter(|message| [APPLIED, REJECTED].contains(message));
+            verdicts.map(|message| message == APPLIED).collect::<Vec<_>>()
+        };
+        let before = verdicts().len();
+        edit()?;
+        let next = || async { verdicts().get(before).copied().context("it has logged no verdict") };
+        eventually("the agent reads the new policy", next).await
+    }
+
+    fn all_records(self) -> Vec<Value> {
+        self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    async fn until(self, path: &str) -> Result<()> {
+        let probe = || async { self.0.admin(path).await?.success().map(drop) };
+        self.0.agent.until(&format!("the agent's {path} succeeds"), probe).await
+    }
+}
+
+fn message_of(record: &Value) -> &str {
+    record["message"].as_str().or(record["fields"]["message"].as_str()).unwrap_or_default()
+}
+
+impl Pod {
+    /// Replaces the policy file with different text, and waits until the agent has applied it.
+    pub async fn set_policy(&self, policy: impl AsRef<[u8]>) -> Result<()> {
+        if !self.agent().verdict_on(|| self.write_policy(policy)).await? {
+            bail!("the agent rejected the policy: {}", self.agent().logged(REJECTED).await?);
+        }
+        Ok(())
+    }
+
+    /// Replaces the policy file, waits until the agent has rejected it, and returns that log record.
+    pub async fn set_bad_policy(&self, policy: impl AsRef<[u8]>) -> Result<Value> {
+        ensure!(
+            !self.agent().verdict_on(|| self.write_policy(policy)).await?,
+            "the agent applied the policy"
+        );
+        self.agent().logged(REJECTED).await
+    }
+
+    /// Replaces the policy file by a rename, and does not wait.
+    pub fn write_policy(&self, policy: impl AsRef<[u8]>) -> Result<()> {
+        let draft = self.policy_file().with_extension("new");
+        fs::write(&draft, policy)?;
+        Ok(fs::rename(draft, self.policy_file())?)
+    }
+
+    /// Replaces the policy file as kubelet updates a ConfigMap volume, and does not wait.
+    pub fn project_policy(&self, policy: impl AsRef<[u8]>) -> Result<()> {
+        let dir = self.dir.join("policy");
+        volume::project(&dir, &[("policy.yaml", policy.as_ref())])?;
+        if !self.policy_file().is_symlink() {
+            std::os::unix::fs::symlink("..data/policy.yaml", dir.join("link"))?;
+            fs::rename(dir.join("link"), self.policy_file())?;
+        }
+        Ok(())
+    }
+}

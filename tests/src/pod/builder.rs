@@ -1,0 +1,154 @@
+//! Describes a pod, and brings it up as far as a test wants.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::cgroup::Cgroup;
+use super::{Pod, volume};
+use crate::cluster::Cluster;
+use crate::network::Host;
+use crate::process::Daemon;
+use crate::sandbox;
+
+/// How a pod's connections reach its agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    /// `--backend auto`.
+    Auto,
+    /// `--backend ebpf`.
+    Ebpf,
+    /// `--backend iptables`.
+    Iptables,
+}
+
+impl Backend {
+    /// The value of `--backend`.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Ebpf => "ebpf",
+            Self::Iptables => "iptables",
+        }
+    }
+}
+
+/// Comes from [`Cluster::pod`]. Ends with [`Self::start`], [`Self::install`] or [`Self::create`].
+#[must_use]
+pub struct PodBuilder {
+    pub(super) cluster: Cluster,
+    pub(super) backend: Backend,
+    pub(super) name: String,
+    pub(super) namespace: String,
+    pub(super) apiserver: SocketAddr,
+    pub(super) init_flags: Vec<String>,
+    pub(super) agent_flags: Vec<String>,
+    pub(super) quiet: bool,
+    labels: BTreeMap<String, String>,
+    policy: String,
+    rules: Value,
+}
+
+impl PodBuilder {
+    pub(crate) fn new(cluster: Cluster, backend: Backend) -> Self {
+        Self {
+            apiserver: cluster.address(),
+            cluster,
+            backend,
+            name: sandbox::unique("operator"),
+            namespace: sandbox::unique("operators"),
+            init_flags: Vec::new(),
+            agent_flags: Vec::new(),
+            quiet: false,
+            labels: BTreeMap::from([("app".into(), "operator".into())]),
+            policy: String::new(),
+            rules: json!([
+                {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
+                {"nonResourceURLs": ["*"], "verbs": ["*"]},
+            ]),
+        }
+    }
+
+    /// Names the pod and its service account. The default is unique.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Its namespace, created if need be. The default is a new one.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Adds or replaces a label. Every pod starts with `app: operator`.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// The text of its policy file. The default is an empty file.
+    pub fn policy(self, policy: impl Into<String>) -> Self {
+        Self { policy: policy.into(), ..self }
+    }
+
+    /// All that its service account may do, as the `rules` of a ClusterRole. The default is everything.
+    pub fn rbac(self, rules: Value) -> Self {
+        Self { rules, ..self }
+    }
+
+    /// What `KUBERNETES_SERVICE_HOST` and `_PORT` say. The default is [`Cluster::address`].
+    pub fn apiserver(self, apiserver: SocketAddr) -> Self {
+        Self { apiserver, ..self }
+    }
+
+    /// Adds an argument to `ctrlmesh-init install`, such as `--keep-cluster-ca`.
+    pub fn init_flag(mut self, flag: impl Into<String>) -> Self {
+        self.init_flags.push(flag.into());
+        self
+    }
+
+    /// Adds an argument to `ctrlmesh-agent sidecar`.
+    pub fn agent_flag(mut self, flag: impl Into<String>) -> Self {
+        self.agent_flags.push(flag.into());
+        self
+    }
+
+    /// Does not print the agent's log when the pod goes. Only a test runner hides it on success.
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
+    }
+
+    /// Creates the pod, runs `ctrlmesh-init install`, starts the agent and waits until it is ready.
+    pub async fn start(self) -> Result<Pod> {
+        let pod = self.install().await?;
+        pod.agent().start().await?;
+        Ok(pod)
+    }
+
+    /// Stops short of the agent.
+    pub async fn install(self) -> Result<Pod> {
+        let pod = self.create().await?;
+        pod.install().await?;
+        Ok(pod)
+    }
+
+    /// Stops short of `install`: an ordinary pod, which talks straight to the apiserver.
+    pub async fn create(self) -> Result<Pod> {
+        self.cluster.ensure_namespace(&self.namespace).await?;
+        self.cluster.service_account(&self.namespace, &self.name, &self.rules).await?;
+        let dir = sandbox::scratch("pod")?;
+        for name in ["state", "trust", "home", "tmp"] {
+            volume::empty_dir(&dir.join(name))?;
+        }
+        let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
+        volume::project(&dir.join("podinfo"), &[("labels", labels.join("\n").as_bytes())])?;
+        let (host, cgroup, agent) = (Host::create().await?, Cgroup::create()?, Daemon::new("agent", &dir));
+        let pod = Pod { spec: self, dir, agent, cgroup, host };
+        fs::create_dir(pod.dir.join("policy"))?;
+        fs::write(pod.policy_file(), &pod.spec.policy)?;
+        pod.rotate_token().await?;
+        Ok(pod)
+    }
+}

@@ -1,0 +1,228 @@
+//! A stand-in pod: a network namespace, a cgroup and volumes, with a mount namespace for each process.
+
+mod agent;
+mod builder;
+mod cgroup;
+mod container;
+mod volume;
+
+use std::ffi::{OsStr, OsString};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use anyhow::Result;
+use ctrlmesh_api::installation::{ADMIN_PORT, SERVICE_ACCOUNT_DIR};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::process::Command;
+
+pub use self::agent::Agent;
+pub use self::builder::{Backend, PodBuilder};
+use self::cgroup::Cgroup;
+pub(crate) use self::container::Container;
+use crate::client::{Client, Reply};
+use crate::network::{Addresses, Host};
+use crate::process::{Daemon, Run};
+
+/// The uid and gid of a pod's own programs.
+pub const OPERATOR_UID: u32 = 65532;
+
+/// Where every Kubernetes client looks for its token and CA.
+const STOCK_SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// Comes from [`Cluster::pod`](crate::Cluster::pod). It has a service account, but no Pod object.
+///
+/// Dropping it kills its processes and prints the agent's log, which the test runner shows if the test failed.
+pub struct Pod {
+    spec: PodBuilder,
+    dir: PathBuf,
+    agent: Daemon,
+    cgroup: Cgroup,
+    host: Host,
+}
+
+impl Pod {
+    /// A client as the operator would set one up now: inside the pod, with its `ca.crt`, token and address.
+    pub fn client(&self) -> Result<Client> {
+        let ca = fs::read_to_string(self.operator_volume().join("ca.crt"))?;
+        Client::secure(Some(self.operator()), self.spec.apiserver, &ca, &self.token()?)
+    }
+
+    /// A client with the pod's token that goes straight to the cluster's apiserver, to compare with.
+    pub fn direct_client(&self) -> Result<Client> {
+        Ok(self.spec.cluster.admin().at(self.spec.cluster.address()).token(Some(&self.token()?)))
+    }
+
+    /// A program in the operator's container. See [`Run`].
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.operator().command(program)
+    }
+
+    /// Runs kubectl in the operator's container, with no kubeconfig, and returns what it printed.
+    pub async fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        self.command("kubectl").args(arguments).run().await
+    }
+
+    /// A program in the init container: root, with every capability.
+    pub fn root_command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.container("init", None).command(program)
+    }
+
+    /// A program in the operator's container, as another uid.
+    pub fn command_as(&self, uid: u32, program: impl AsRef<OsStr>) -> Command {
+        Container { uid: Some(uid), ..self.operator() }.command(program)
+    }
+
+    /// A connection that the operator made. An IPv4-mapped address makes a dual-stack socket.
+    pub async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        self.operator().connect(address).await
+    }
+
+    /// A listener that the operator opened.
+    pub async fn listen(&self, address: SocketAddr) -> io::Result<TcpListener> {
+        self.operator().listen(address).await
+    }
+
+    /// Runs `ctrlmesh-init install`, which must succeed.
+    pub async fn install(&self) -> Result<()> {
+        self.root_command("ctrlmesh-init").args(self.install_arguments()).run().await.map(drop)
+    }
+
+    /// The arguments that [`Self::install`] gives `ctrlmesh-init`, starting with `install`.
+    pub fn install_arguments(&self) -> Vec<String> {
+        let flags = [
+            format!("--backend={}", self.spec.backend.flag()),
+            format!("--cgroup={}", self.cgroup().display()),
+            format!("--service-account-dir={SERVICE_ACCOUNT_DIR}"),
+            format!("--trust-dir={}", self.trust_dir().display()),
+            format!("--state-dir={}", self.state_dir().display()),
+        ];
+        [&["install".to_owned()][..], &flags, &self.spec.init_flags].concat()
+    }
+
+    /// The pod's agent.
+    pub fn agent(&self) -> Agent<'_> {
+        Agent(self)
+    }
+
+    /// Gets `path` from the agent's admin port.
+    pub async fn admin(&self, path: &str) -> Result<Reply> {
+        Client::plain(Some(self.operator()), (Ipv4Addr::LOCALHOST, ADMIN_PORT).into()).get(path).send().await
+    }
+
+    /// The token in the service-account volume.
+    pub fn token(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.service_account_dir().join("token"))?)
+    }
+
+    /// Updates the service-account volume as kubelet does: a new token, which it returns, and the present CA.
+    pub async fn rotate_token(&self) -> Result<String> {
+        let token = self.spec.cluster.token(self.namespace(), self.name()).await?;
+        self.set_credentials(&token, &self.spec.cluster.ca())?;
+        Ok(token)
+    }
+
+    /// Puts any token and CA into the service-account volume.
+    pub fn set_credentials(&self, token: &str, ca: &str) -> Result<()> {
+        let files = [("token", token), ("ca.crt", ca), ("namespace", self.namespace())];
+        volume::project(&self.service_account_dir(), &files.map(|(name, text)| (name, text.as_bytes())))
+    }
+
+    /// Its name, and that of its service account.
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// Its namespace.
+    pub fn namespace(&self) -> &str {
+        &self.spec.namespace
+    }
+
+    /// Who the apiserver takes it for.
+    pub fn user(&self) -> String {
+        format!("system:serviceaccount:{}:{}", self.namespace(), self.name())
+    }
+
+    /// Its own addresses, which the test process and other pods can reach.
+    pub fn addresses(&self) -> Addresses {
+        self.host.addresses()
+    }
+
+    /// Its cgroup. Its processes are in the children `init`, `agent` and `operator`.
+    pub fn cgroup(&self) -> &Path {
+        self.cgroup.path()
+    }
+
+    /// The `--state-dir`.
+    pub fn state_dir(&self) -> PathBuf {
+        self.dir.join("state")
+    }
+
+    /// The `--trust-dir`.
+    pub fn trust_dir(&self) -> PathBuf {
+        self.dir.join("trust")
+    }
+
+    /// The real service-account volume, which its containers see at [`SERVICE_ACCOUNT_DIR`].
+    pub fn service_account_dir(&self) -> PathBuf {
+        self.dir.join("serviceaccount")
+    }
+
+    /// The `--policy` file.
+    pub fn policy_file(&self) -> PathBuf {
+        self.dir.join("policy/policy.yaml")
+    }
+
+    /// The `--pod-labels` file.
+    pub fn labels_file(&self) -> PathBuf {
+        self.dir.join("podinfo/labels")
+    }
+
+    /// Its containers' `HOME`, which they can write to.
+    pub fn home(&self) -> PathBuf {
+        self.dir.join("home")
+    }
+
+    /// The trust directory; before `install` has filled it, the real volume, as in a pod outside the mesh.
+    fn operator_volume(&self) -> PathBuf {
+        if self.trust_dir().join("ca.crt").exists() { self.trust_dir() } else { self.service_account_dir() }
+    }
+
+    fn operator(&self) -> Container {
+        let mut operator = self.container("operator", Some(OPERATOR_UID));
+        operator.mounts.push((self.operator_volume(), STOCK_SERVICE_ACCOUNT_DIR));
+        operator
+    }
+
+    fn container(&self, name: &str, uid: Option<u32>) -> Container {
+        let environment: [(_, OsString); _] = [
+            ("PATH", env::var_os("PATH").unwrap_or_default()),
+            ("HOME", self.home().into()),
+            ("TMPDIR", self.dir.join("tmp").into()),
+            ("HOSTNAME", self.name().into()),
+            ("POD_NAME", self.name().into()),
+            ("POD_NAMESPACE", self.namespace().into()),
+            ("KUBERNETES_SERVICE_HOST", self.spec.apiserver.ip().to_string().into()),
+            ("KUBERNETES_SERVICE_PORT", self.spec.apiserver.port().to_string().into()),
+        ];
+        Container {
+            network: self.host.namespace_path(),
+            cgroup: self.cgroup().join(name),
+            mounts: vec![(self.service_account_dir(), SERVICE_ACCOUNT_DIR)],
+            uid,
+            environment: environment.into(),
+        }
+    }
+}
+
+impl Drop for Pod {
+    fn drop(&mut self) {
+        self.agent.kill();
+        let log = self.agent.log_tail(60);
+        if !self.spec.quiet && !log.is_empty() {
+            eprintln!("pod {}/{}:\n{log}", self.namespace(), self.name());
+        }
+        // Only to give the memory back early: the sandbox takes whatever is left with it.
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}

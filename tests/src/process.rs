@@ -1,0 +1,143 @@
+//! Child processes: those that run to an end, and those that serve until they are stopped.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ExitStatus, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::process::Command;
+
+use crate::wait::{eventually, within};
+
+/// What a finished process left.
+#[derive(Debug)]
+pub struct Output {
+    /// How it ended.
+    pub status: ExitStatus,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+/// Runs a command to its end, or for [`PATIENCE`](crate::PATIENCE).
+pub trait Run {
+    /// Returns its output, however it ended.
+    fn outcome(&mut self) -> impl Future<Output = Result<Output>> + Send;
+    /// Returns its standard output; fails with its standard error unless it succeeded.
+    fn run(&mut self) -> impl Future<Output = Result<String>> + Send;
+}
+
+impl Run for Command {
+    async fn outcome(&mut self) -> Result<Output> {
+        let line = command_line(self);
+        let output = within(&line, self.kill_on_drop(true).output()).await?;
+        let output = output.with_context(|| format!("cannot run {line}"))?;
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ok(Output { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) })
+    }
+
+    async fn run(&mut self) -> Result<String> {
+        let Output { status, stdout, stderr } = self.outcome().await?;
+        ensure!(status.success(), "{} failed ({status}):\n{stdout}{stderr}", command_line(self));
+        Ok(stdout)
+    }
+}
+
+/// The command as its author sees it, without the `pod-exec ... --` in front.
+fn command_line(command: &Command) -> String {
+    let command = command.as_std();
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let inner = line.strip_prefix("pod-exec ").and_then(|rest| rest.split_once(" -- "));
+    format!("`{}`", inner.map_or(line.as_str(), |(_, inner)| inner))
+}
+
+/// A server that can be started again and again, writes to one log, and dies with its owner.
+///
+/// It is no tokio child, because the shared cluster outlives the runtime of the test that started it.
+pub(crate) struct Daemon {
+    name: &'static str,
+    log: PathBuf,
+    child: Mutex<Option<Child>>,
+}
+
+impl Daemon {
+    pub fn new(name: &'static str, dir: &Path) -> Self {
+        Self { name, log: dir.join(format!("{name}.log")), child: Mutex::default() }
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Result<()> {
+        ensure!(self.pid().is_err(), "{} is already running", self.name);
+        let log = File::options().create(true).append(true).open(&self.log)?;
+        let child = command.as_std_mut().stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
+        *self.child() = Some(child.with_context(|| format!("cannot start {}", self.name))?);
+        Ok(())
+    }
+
+    /// Retries `probe` until it succeeds, but gives up at once if the process ends.
+    pub async fn until<F: Future<Output = Result<()>>>(
+        &self,
+        what: &str,
+        probe: impl Fn() -> F,
+    ) -> Result<()> {
+        let alive = eventually(what, || async {
+            match self.pid() {
+                Ok(_) => probe().await.map(Ok),
+                Err(gone) => Ok(Err(gone)),
+            }
+        });
+        alive.await.flatten().map_err(|error| anyhow::anyhow!("{error:#}\n{}", self.log_tail(20)))
+    }
+
+    pub fn pid(&self) -> Result<u32> {
+        let mut child = self.child();
+        let child = child.as_mut().with_context(|| format!("{} was never started", self.name))?;
+        match child.try_wait()? {
+            None => Ok(child.id()),
+            Some(status) => bail!("{} has ended ({status})", self.name),
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.pid()?.try_into()?), signal)?)
+    }
+
+    pub async fn wait(&self) -> Result<ExitStatus> {
+        eventually(&format!("{} ends", self.name), || async {
+            self.child().as_mut().context("it was never started")?.try_wait()?.context("it still runs")
+        })
+        .await
+    }
+
+    pub fn kill(&self) {
+        if let Some(child) = self.child().as_mut() {
+            // Both fail only if it has gone already.
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub fn log_tail(&self, lines: usize) -> String {
+        let log = self.log();
+        let skipped = log.lines().count().saturating_sub(lines);
+        log.lines().skip(skipped).map(|line| format!("  {}| {line}\n", self.name)).collect()
+    }
+
+    fn child(&self) -> MutexGuard<'_, Option<Child>> {
+        self.child.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

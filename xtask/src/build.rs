@@ -1,0 +1,42 @@
+//! Builds the workspace and finds what came out.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::command::{Run, cargo};
+
+/// The executables of one `cargo build`.
+pub struct Build {
+    /// Every binary of the workspace.
+    pub programs: Vec<PathBuf>,
+    tests: Vec<(String, PathBuf)>,
+}
+
+impl Build {
+    /// Builds every binary, with more arguments for Cargo: `--release`, or `--test NAME`.
+    pub fn run(arguments: &[&str]) -> Result<Self> {
+        let mut cargo = cargo();
+        cargo.args(["build", "--workspace", "--bins", "--message-format=json-render-diagnostics"]);
+        let messages = cargo.args(arguments).stderr(Stdio::inherit()).read()?;
+        let mut build = Self { programs: Vec::new(), tests: Vec::new() };
+        for message in messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
+            match (message["target"]["name"].as_str(), message["executable"].as_str()) {
+                (Some(name), Some(path)) if message["profile"]["test"] == true => {
+                    build.tests.push((name.to_owned(), path.into()));
+                }
+                (_, Some(path)) => build.programs.push(path.into()),
+                _ => {}
+            }
+        }
+        Ok(build)
+    }
+
+    /// The executable of the test target `name`.
+    pub fn test(&self, name: &str) -> Result<&Path> {
+        let test = self.tests.iter().find(|(built, _)| built == name);
+        Ok(&test.with_context(|| format!("Cargo built no test target {name}"))?.1)
+    }
+}

@@ -1,0 +1,72 @@
+//! `cargo xtask e2e NAME`: runs end-to-end tests, or a scenario, in the sandbox.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+use std::{env, thread};
+
+use anyhow::{Result, ensure};
+
+use crate::build::Build;
+use crate::command::Run;
+use crate::sandbox::Sandbox;
+use crate::{paths, progress};
+
+/// The test target that CI runs.
+pub const TESTS: &str = "e2e";
+/// The test target of the long scenarios, which only run by name.
+pub const SCENARIOS: &str = "scenarios";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A scenario, or any part of a test's path; without it, the names are listed
+    name: Option<String>,
+    /// For the test runner, such as --nocapture
+    #[arg(last = true)]
+    runner_arguments: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let Some(name) = options.name.as_ref().map(|name| name.replace('-', "_")) else {
+        return print_names();
+    };
+    let module = name.split("::").next().unwrap_or_default();
+    let scenario = paths::workspace().join("tests").join(SCENARIOS).join(module);
+    let is_scenario = !module.is_empty() && (scenario.with_extension("rs").exists() || scenario.is_dir());
+    run_matching(if is_scenario { SCENARIOS } else { TESTS }, &name, &options.runner_arguments)
+}
+
+/// Runs the tests of `target` whose path contains `filter`.
+pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> Result<()> {
+    let build = Build::run(&["--test", target])?;
+    let executable = build.test(target)?;
+    let count = list(executable, filter)?.len();
+    ensure!(count > 0, "no test matches {filter:?}; `cargo xtask e2e` lists the names");
+    let mut sandbox = Sandbox::new(&build)?;
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        sandbox.env("RUST_TEST_THREADS", threads().to_string());
+    }
+    progress::step("Running", format!("{count} of tests/{target} in private namespaces"));
+    sandbox.run(Command::new(executable).arg(filter).args(runner_arguments))
+}
+
+/// Tests mostly wait, so more of them than cores can run; but each may start an apiserver, which takes memory.
+fn threads() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).saturating_mul(2).min(8)
+}
+
+fn print_names() -> Result<()> {
+    let build = Build::run(&["--test", TESTS, "--test", SCENARIOS])?;
+    for (target, heading) in [(TESTS, "Tests (part of `cargo xtask test`)"), (SCENARIOS, "Long scenarios")] {
+        let tests = list(build.test(target)?, "")?;
+        let modules: BTreeSet<_> = tests.iter().filter_map(|test| test.split("::").next()).collect();
+        println!("{heading}:");
+        modules.iter().for_each(|module| println!("  {}", module.replace('_', "-")));
+    }
+    Ok(())
+}
+
+fn list(executable: &Path, filter: &str) -> Result<Vec<String>> {
+    let listing = Command::new(executable).args(["--list", filter]).read()?;
+    Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
+}

@@ -1,0 +1,62 @@
+//! `cargo xtask test`: everything that CI checks, quickest first.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::command::{Run, cargo};
+use crate::tools::system;
+use crate::{e2e, paths, progress};
+
+type Check = fn() -> Result<()>;
+
+/// A new language's linter, or any other check, is one more line here.
+const CHECKS: &[(&str, Check)] = &[
+    ("the format of the Rust code", rustfmt),
+    ("the shell scripts", shellcheck),
+    ("the Rust code with clippy", clippy),
+];
+
+pub fn run() -> Result<()> {
+    for (what, check) in CHECKS {
+        progress::step("Checking", what);
+        check()?;
+    }
+    progress::step("Testing", "the examples in the API docs");
+    cargo().args(["test", "--workspace", "--doc"]).run()?;
+    progress::step("Testing", "all that needs no cluster");
+    cargo().args(["test", "--workspace", "--lib", "--bins"]).args(integration_tests()?).run()?;
+    progress::step("Testing", "end to end");
+    e2e::run_matching(e2e::TESTS, "", &[])
+}
+
+fn rustfmt() -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run().context("run `cargo fmt --all`")
+}
+
+fn clippy() -> Result<()> {
+    cargo().args(["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]).run()
+}
+
+fn shellcheck() -> Result<()> {
+    let mut git = Command::new(system::require("git", "git")?);
+    git.current_dir(paths::workspace()).args(["ls-files", "--cached", "--others", "--exclude-standard"]);
+    let scripts = git.args(["*.sh", ".ci/run"]).read()?;
+    let mut shellcheck = Command::new(system::require("shellcheck", "shellcheck")?);
+    shellcheck.current_dir(paths::workspace()).args(scripts.lines()).run()
+}
+
+/// `--test=NAME` for each test target that runs outside the sandbox. Cargo has no flag for "all but these".
+fn integration_tests() -> Result<Vec<String>> {
+    let metadata: Value =
+        serde_json::from_str(&cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?)?;
+    let packages = metadata["packages"].as_array().into_iter().flatten();
+    let targets = packages.filter_map(|package| package["targets"].as_array()).flatten();
+    let tests =
+        targets.filter(|target| target["kind"][0] == "test").filter_map(|target| target["name"].as_str());
+    Ok(tests
+        .filter(|name| ![e2e::TESTS, e2e::SCENARIOS].contains(name))
+        .map(|name| format!("--test={name}"))
+        .collect())
+}

@@ -1,0 +1,62 @@
+//! Unpacks conda-forge's Kubernetes and Debian's etcd into the cache. Neither touches the system.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::Version;
+use crate::command::Run;
+use crate::progress;
+
+/// The first Debian release with etcd 3.5. conda-forge has only 3.4.
+const ETCD_SUITE: &str = "trixie";
+
+/// Makes the environment `prefix`, with kube-apiserver and kubectl in its `bin`.
+pub fn conda_kubernetes(version: Version, prefix: &Path) -> Result<()> {
+    progress::step("Installing", format!("Kubernetes {version} from conda-forge"));
+    let mut micromamba = Command::new("micromamba");
+    micromamba.args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"]).arg(prefix);
+    micromamba.args(["server", "client"].map(|part| format!("kubernetes-{part}={version}"))).read().map(drop)
+}
+
+/// Puts etcd in `bin`, from the Debian mirror that apt already uses, with a source list and state of our own.
+pub fn debian_etcd(bin: &Path) -> Result<()> {
+    let mirror = debian_mirror()?;
+    progress::step("Installing", format!("etcd from Debian {ETCD_SUITE}"));
+    fs::create_dir_all(bin)?;
+    let work = tempfile::tempdir_in(bin)?;
+    let work = work.path();
+    fs::create_dir_all(work.join("lists/partial"))?;
+    let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
+    fs::write(work.join("sources.list"), format!("deb [signed-by={keyring}] {mirror} {ETCD_SUITE} main\n"))?;
+    let apt = |arguments: &[&str]| {
+        let mut apt = Command::new("apt-get");
+        for (option, name) in [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", ".")]
+        {
+            apt.arg(format!("-oDir::{option}={}", work.join(name).display()));
+        }
+        apt.args([
+            "-oDir::Etc::SourceParts=-",
+            "-oDir::State::Status=/dev/null",
+            "-oAcquire::Languages=none",
+        ]);
+        apt.current_dir(work).args(arguments).read()
+    };
+    apt(&["update"])?;
+    apt(&["download", "etcd-server"])?;
+    let mut files = fs::read_dir(work)?.flatten().map(|file| file.path());
+    let package =
+        files.find(|path| path.extension().is_some_and(|it| it == "deb")).context("apt fetched nothing")?;
+    Command::new("dpkg").arg("--extract").arg(package).arg(work.join("files")).read()?;
+    Ok(fs::rename(work.join("files/usr/bin/etcd"), bin.join("etcd"))?)
+}
+
+fn debian_mirror() -> Result<String> {
+    // Without --no-release-info, apt lists nothing until the system's own first update.
+    let arguments = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
+    let mirrors = Command::new("apt-get").args(arguments).read()?;
+    let is_debian = |uri: &&str| uri.ends_with("/debian/") || uri.ends_with("/debian.list/");
+    Ok(mirrors.lines().find(is_debian).context("apt uses no Debian mirror")?.to_owned())
+}
