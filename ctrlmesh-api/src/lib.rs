@@ -3,7 +3,9 @@
 //! Nothing here does I/O or reads a clock: bytes and time are arguments. The binaries are thin
 //! around this crate, so what they would do can be tested without a cluster.
 
+pub mod body;
 pub mod encoding;
+pub mod filter;
 pub mod installation;
 pub mod plan;
 pub mod policy;
@@ -14,3 +16,4 @@ pub mod resource;
 pub mod rule;
 pub mod selector;
 mod spelling;
+mod wire;
