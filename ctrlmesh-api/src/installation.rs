@@ -18,6 +18,8 @@ pub const STATE_DIR: &str = "/var/lib/ctrlmesh";
 pub const TRUST_DIR: &str = "/var/run/secrets/ctrlmesh/trust";
 /// Where every container of a meshed pod finds the real service-account volume.
 pub const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/ctrlmesh/serviceaccount";
+/// Where the agent finds its pod's labels, as the downward API writes them.
+pub const POD_LABELS_FILE: &str = "/etc/ctrlmesh/pod/labels";
 
 /// In the state directory: the [`Installation`], as JSON.
 pub const INSTALLATION_FILE: &str = "installation.json";

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::encoding::Encoding;
 use crate::request::{RequestInfo, Verb};
+use crate::wire::protobuf;
 
 /// A request that the apiserver did not, or not wholly, answer.
 ///
@@ -15,6 +17,14 @@ pub enum Refusal {
     /// The write would reach outside the named ShardingConfig.
     #[error("it is outside this pod's shard, ShardingConfig {0}")]
     OutsideShard(String),
+    /// The apiserver forbade a request for the leader lock under its new name.
+    #[error("{said}. The leader lock is renamed; if RBAC is the cause, add this to the Role's rules: {rule}")]
+    LockForbidden {
+        /// The apiserver's own message.
+        said: String,
+        /// The RBAC rule that the request needs.
+        rule: String,
+    },
     /// The agent must read the request, and cannot.
     #[error("{0}")]
     BadRequest(String),
@@ -56,7 +66,7 @@ impl Refusal {
             Self::Unreachable(_) | Self::Interrupted(_) if is_watch => (429, Some(1)),
             Self::Unreachable(_) => (503, None),
             Self::Interrupted(_) | Self::Unfilterable(_) => (502, None),
-            Self::OutsideShard(_) => (403, None),
+            Self::OutsideShard(_) | Self::LockForbidden { .. } => (403, None),
             Self::BadRequest(_) => (400, None),
             Self::BodyTooLarge => (413, None),
         };
@@ -81,11 +91,22 @@ impl Refusal {
         match self {
             Self::NotReady(_) => "not_ready",
             Self::OutsideShard(_) => "outside_shard",
+            Self::LockForbidden { .. } => "lock_forbidden",
             Self::BadRequest(_) | Self::BodyTooLarge => "bad_request",
             Self::Unreachable(_) | Self::Unprocessed | Self::Interrupted(_) => "upstream_error",
             Self::Unfilterable(_) => "unfilterable",
         }
     }
+}
+
+/// The `message` of a `Status` that the apiserver sent as JSON or protobuf.
+pub fn status_message(encoding: Encoding, status: &[u8]) -> Option<String> {
+    const MESSAGE: u64 = 3;
+    if encoding == Encoding::Protobuf {
+        let message = protobuf::get(protobuf::unwrap(status).ok()?, &[MESSAGE]).ok()??;
+        return String::from_utf8(message.to_vec()).ok();
+    }
+    serde_json::from_slice::<Value>(status).ok()?["message"].as_str().map(str::to_owned)
 }
 
 /// The `StatusReason` that the apiserver gives with `code`.

@@ -1,0 +1,165 @@
+//! What a shard sees of the cluster.
+
+mod held;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::sync::Arc;
+
+pub use held::{Held, HeldError};
+pub use view::View;
+
+use crate::lock::Lock;
+use crate::plan::HASHES;
+use crate::problem::Problems;
+use crate::request::{RequestInfo, Verb};
+use crate::resource::names::{self, ANY, Target};
+use crate::resource::{self, ShardingConfigSpec, keys};
+use crate::selector::{LabelSelector, Requirement};
+
+/// Whether a resource's objects live in namespaces. A request for all of them does not say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// They do, like Pods.
+    Namespaced,
+    /// They do not, like Nodes.
+    Cluster,
+}
+
+/// A ShardingConfig, compiled for the pods of one namespace.
+#[derive(Clone, Debug)]
+pub struct Shard {
+    name: String,
+    lock: Option<Lock>,
+    fences_writes: bool,
+    rules: Arc<Rules>,
+}
+
+#[derive(Debug)]
+struct Rules {
+    own_namespace: String,
+    limits: Vec<Limit>,
+    shared: Vec<Shared>,
+}
+
+#[derive(Debug)]
+struct Limit {
+    targets: Vec<Target>,
+    /// Requirements on the namespace key.
+    on_namespace: Vec<Requirement>,
+    /// Bit `n` is set if an object with hash `n` meets the requirements on the other computed keys.
+    hashes: u32,
+    /// Requirements on real labels, which the apiserver evaluates.
+    on_labels: Vec<Requirement>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    targets: Vec<Target>,
+    namespaces: Vec<String>,
+}
+
+impl Shard {
+    /// Compiles a spec that has passed validation.
+    pub fn new(name: &str, spec: &ShardingConfigSpec, own_namespace: &str) -> Self {
+        let mut reported_already = Problems::default();
+        let at = &mut reported_already.on(name);
+        let shared = spec.shared.iter().map(|shared| Shared {
+            targets: names::targets(&shared.api_groups, &shared.resources, at),
+            namespaces: names::namespaces(&shared.namespaces, at),
+        });
+        let rules = Rules {
+            own_namespace: own_namespace.to_owned(),
+            shared: shared.collect(),
+            limits: spec.limits.iter().map(Limit::new).collect(),
+        };
+        Self {
+            name: name.to_owned(),
+            lock: spec.lock().map(|lock| Lock::new(lock, name)),
+            fences_writes: spec.fence_writes,
+            rules: Arc::new(rules),
+        }
+    }
+
+    /// The ShardingConfig's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The operator's leader lock, and the name that it has in this shard.
+    pub fn lock(&self) -> Option<&Lock> {
+        self.lock.as_ref()
+    }
+
+    /// Whether writes outside the shard are refused.
+    pub fn fences_writes(&self) -> bool {
+        self.fences_writes
+    }
+
+    /// The part of `request`'s resource that is in the shard.
+    pub fn view(&self, request: &RequestInfo) -> View {
+        View::new(self.rules.clone(), request)
+    }
+}
+
+impl Limit {
+    fn new(limit: &resource::Limit) -> Self {
+        let mut reported_already = Problems::default();
+        let mut targets = |groups: &[String], resources: &[String]| {
+            names::targets(groups, resources, &mut reported_already.on(""))
+        };
+        let mut compiled = Self {
+            targets: match limit.relate_resources.as_slice() {
+                [] => targets(&[], &[]),
+                groups => groups.iter().flat_map(|it| targets(&it.api_groups, &it.resources)).collect(),
+            },
+            on_namespace: Vec::new(),
+            hashes: u32::MAX,
+            on_labels: Vec::new(),
+        };
+        for requirement in limit.selector.iter().flat_map(LabelSelector::requirements) {
+            match requirement.key.as_str() {
+                keys::NAMESPACE => compiled.on_namespace.push(requirement),
+                keys::SHARD_HASH => {
+                    let allowed = (0..HASHES).filter(|hash| requirement.holds(Some(&hash.to_string())));
+                    compiled.hashes &= allowed.fold(0, |bits, hash| bits | 1 << hash);
+                }
+                keys::CONTROL if requirement.holds(Some("true")) => {}
+                keys::CONTROL => compiled.hashes = 0,
+                _ => compiled.on_labels.push(requirement),
+            }
+        }
+        compiled
+    }
+
+    /// Whether an object whose computed keys come from `key` meets this limit.
+    fn admits(&self, key: &str) -> bool {
+        self.hashes & (1 << crate::plan::shard_hash(key)) != 0
+            && self.on_namespace.iter().all(|requirement| requirement.holds(Some(key)))
+    }
+
+    fn has_computed_keys(&self) -> bool {
+        self.hashes != u32::MAX || !self.on_namespace.is_empty()
+    }
+}
+
+/// How one of `targets` matches `request`'s resource, at best.
+fn matching(targets: &[Target], request: &RequestInfo) -> Option<Match> {
+    let in_group = targets.iter().filter(|target| target.group == ANY || target.group == request.group);
+    let matches = in_group.filter_map(|target| match target.resource.as_str() {
+        ANY => Some(Match::Wildcard),
+        resource => (resource == request.resource).then_some(Match::Named),
+    });
+    matches.max()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Match {
+    Wildcard,
+    Named,
+}
+
+fn reads_one_by_name(request: &RequestInfo) -> bool {
+    matches!(request.verb, Verb::List | Verb::Watch) && !request.name.is_empty()
+}

@@ -1,0 +1,126 @@
+//! A shard's rules, narrowed to the resource of one request.
+
+use std::sync::Arc;
+
+use super::{Limit, Match, Rules, Scope, matching, reads_one_by_name};
+use crate::request::RequestInfo;
+use crate::resource::names::ANY;
+
+/// Which objects of one resource are in a shard, as one request sees them.
+#[derive(Clone, Debug)]
+pub struct View {
+    rules: Arc<Rules>,
+    /// The limits that match the resource, by index, and how.
+    limits: Vec<(usize, Match)>,
+    /// The `shared` entries that match the resource, by index.
+    shared: Vec<usize>,
+    kind: Kind,
+    /// The one namespace that the request is confined to, if any.
+    namespace: Option<String>,
+    scope: Option<Scope>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    /// A Namespace belongs to the shard of its name.
+    Namespaces,
+    /// Secrets and ConfigMaps: an operator needs those of its own namespace in every shard.
+    Configuration,
+    Other,
+}
+
+impl View {
+    pub(super) fn new(rules: Arc<Rules>, request: &RequestInfo) -> Self {
+        let limits = rules.limits.iter().enumerate();
+        let mut limits: Vec<_> =
+            limits.filter_map(|(i, it)| Some((i, matching(&it.targets, request)?))).collect();
+        if reads_one_by_name(request) {
+            limits.retain(|(_, how)| *how == Match::Named);
+        }
+        let shared = rules.shared.iter().enumerate();
+        let shared = shared.filter_map(|(i, it)| matching(&it.targets, request).map(|_| i)).collect();
+        let kind = match (request.group.as_str(), request.resource.as_str()) {
+            ("", "namespaces") => Kind::Namespaces,
+            ("", "secrets" | "configmaps") => Kind::Configuration,
+            _ => Kind::Other,
+        };
+        let namespace = Some(request.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        let scope = match (kind, &namespace) {
+            (Kind::Namespaces, _) => Some(Scope::Cluster),
+            (Kind::Configuration, _) | (_, Some(_)) => Some(Scope::Namespaced),
+            (Kind::Other, None) => None,
+        };
+        Self { rules, limits, shared, kind, namespace, scope }
+    }
+
+    /// The resource's scope, if the request shows it or [`Self::set_scope`] has given it.
+    pub fn scope(&self) -> Option<Scope> {
+        self.scope
+    }
+
+    /// Records what discovery says of the resource.
+    pub fn set_scope(&mut self, scope: Scope) {
+        self.scope = Some(scope);
+    }
+
+    /// Whether [`Self::label_selector`] needs the scope first: `*` puts no requirement on cluster-scoped objects.
+    pub fn labels_depend_on_scope(&self) -> bool {
+        self.scope.is_none() && !self.limits_cluster_objects() && self.label_selector().is_some()
+    }
+
+    /// Whether an object's computed keys put it in the shard. A cluster-scoped one has an empty namespace.
+    pub fn sees(&self, namespace: &str, name: &str) -> bool {
+        let (home, key) = match (self.kind, namespace) {
+            (Kind::Namespaces, _) => (name, name),
+            (_, "") => ("", name),
+            _ => (namespace, namespace),
+        };
+        self.limits_in(Some(home)).all(|limit| limit.admits(key))
+    }
+
+    /// Whether the request can reach an object that [`Self::sees`] rejects.
+    pub fn has_foreign_objects(&self) -> bool {
+        match &self.namespace {
+            Some(namespace) => !self.sees(namespace, namespace),
+            None => self.limits_in(self.home()).any(Limit::has_computed_keys),
+        }
+    }
+
+    /// Whether [`Self::sees`] needs the name of the cluster-scoped object that the request is about.
+    pub fn is_keyed_by_name(&self) -> bool {
+        self.namespace.is_none() && self.limits_cluster_objects() && self.has_foreign_objects()
+    }
+
+    /// The requirements that the apiserver must add to the request's own `labelSelector`.
+    pub fn label_selector(&self) -> Option<String> {
+        let requirements = self.limits_in(self.home()).flat_map(|limit| &limit.on_labels);
+        let terms: Vec<String> = requirements.map(ToString::to_string).collect();
+        (!terms.is_empty()).then(|| terms.join(","))
+    }
+
+    /// The namespace of every object that the request can reach, if they have the same; empty if they have none.
+    fn home(&self) -> Option<&str> {
+        let is_homeless = self.scope == Some(Scope::Cluster) && self.kind != Kind::Namespaces;
+        self.namespace.as_deref().or(is_homeless.then_some(""))
+    }
+
+    fn limits_cluster_objects(&self) -> bool {
+        self.kind == Kind::Namespaces || self.limits.iter().any(|(_, how)| *how == Match::Named)
+    }
+
+    /// The limits on objects in `home`, or with `None`, those that hold somewhere.
+    fn limits_in(&self, home: Option<&str>) -> impl Iterator<Item = &Limit> {
+        let shared = self.shared.iter().filter_map(|&index| self.rules.shared.get(index));
+        let is_shared = shared.flat_map(|it| &it.namespaces).any(|it| it == ANY || Some(it.as_str()) == home);
+        let escapes_wildcard = match home {
+            Some("") => !self.limits_cluster_objects(),
+            Some(namespace) => self.kind == Kind::Configuration && namespace == self.rules.own_namespace,
+            None => false,
+        };
+        let applies = move |how: Match| !is_shared && (how == Match::Named || !escapes_wildcard);
+        self.limits
+            .iter()
+            .filter(move |(_, how)| applies(*how))
+            .filter_map(|(index, _)| self.rules.limits.get(*index))
+    }
+}
