@@ -1,3 +1,45 @@
-//! Entry point.
+//! The data path: terminates a pod's TLS, applies its policy, and forwards to the apiserver.
+//!
+//! [`inbound`] accepts connections, [`pipeline`] decides on each request, and [`upstream`] sends it
+//! on. They meet in a [`pod::Pod`], which [`sidecar`] puts together.
 
-fn main() {}
+mod admin;
+mod body;
+mod drain;
+mod inbound;
+mod logging;
+mod options;
+mod pipeline;
+mod pod;
+mod policy;
+mod sidecar;
+mod state;
+mod tls;
+mod upstream;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use crate::options::{Mode, Options};
+
+fn main() -> ExitCode {
+    let options = Options::from_command_line();
+    logging::init(options.log_level, options.log_format);
+    match run(options.mode) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("ctrlmesh-agent: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(mode: Mode) -> anyhow::Result<()> {
+    // One thread outruns an apiserver, and spares every request the hand-offs between threads.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("cannot start the runtime")?;
+    match mode {
+        Mode::Sidecar(options) => runtime.block_on(sidecar::run(options)),
+    }
+}

@@ -1,0 +1,36 @@
+//! Graceful stop: work runs under a [`Drain`], which tells it to finish and waits for it.
+
+use std::time::Duration;
+
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+#[derive(Clone, Debug, Default)]
+pub struct Drain {
+    begun: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Drain {
+    /// Runs work that [`Self::finish`] waits for.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(work.in_current_span());
+    }
+
+    /// Resolves once work should finish.
+    pub fn begun(&self) -> WaitForCancellationFutureOwned {
+        self.begun.clone().cancelled_owned()
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.begun.is_cancelled()
+    }
+
+    /// Tells all work to finish, and returns how many tasks had not by the deadline.
+    pub async fn finish(&self, deadline: Duration) -> usize {
+        self.begun.cancel();
+        self.tasks.close();
+        tokio::time::timeout(deadline, self.tasks.wait()).await.map_or_else(|_| self.tasks.len(), |()| 0)
+    }
+}

@@ -1,0 +1,56 @@
+//! Listening sockets.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tracing::warn;
+
+/// Listens on an IPv4 address and, unless the pod has no IPv6, on an IPv6 one.
+pub fn bind(v4: SocketAddr, v6: SocketAddr) -> anyhow::Result<Vec<TcpListener>> {
+    let mut listeners = Vec::new();
+    for address in [v4, v6] {
+        match bind_one(address) {
+            Ok(listener) => listeners.push(listener),
+            Err(error) if address.is_ipv6() && lacks_ipv6(&error) => {}
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => anyhow::bail!(
+                "cannot listen on {address}: the port is in use; stop the other agent, or move the program that has it"
+            ),
+            Err(error) => anyhow::bail!("cannot listen on {address}: {error}"),
+        }
+    }
+    Ok(listeners)
+}
+
+fn bind_one(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit this; without it a small watch event waits for the previous one's ACK.
+    socket.set_tcp_nodelay(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(1024)?;
+    TcpListener::from_std(socket.into())
+}
+
+fn lacks_ipv6(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::AddrNotAvailable || error.raw_os_error() == Some(nix::libc::EAFNOSUPPORT)
+}
+
+/// The next connection. Running out of descriptors is waited out.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The operator's side: accepts redirected connections, ends their TLS, and speaks HTTP/2 or HTTP/1.1.
+
+pub mod listen;
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use ctrlmesh_api::installation::{CERTIFICATE_FILE, KEY_FILE, PROXY_PORT};
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::Service;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, warn};
+
+use crate::body::{Body, describe};
+use crate::drain::Drain;
+use crate::pipeline;
+use crate::pod::Pod;
+use crate::state::StateDir;
+
+/// The apiserver's limit of 1 MiB, with the slack that Go's server adds.
+pub const MAX_HEADER_BYTES: u32 = (1 << 20) + 4096;
+/// HTTP/1.1 only. The parser reserves room for this many for each message, so it cannot be unlimited.
+pub const MAX_HEADERS: usize = 16_384;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an HTTP/1.1 connection may wait for its next request: as long as at the apiserver.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+const MAX_STREAMS: u32 = 1000;
+/// What one stream can hold in either direction. The round trip is over loopback, so little is needed.
+const STREAM_BUFFER: u32 = 64 << 10;
+
+/// The proxy port, bound but not yet served.
+pub struct Proxy {
+    listeners: Vec<TcpListener>,
+    tls: TlsAcceptor,
+}
+
+impl Proxy {
+    pub fn bind(state: &StateDir) -> anyhow::Result<Self> {
+        let tls = tls_config(state).with_context(|| {
+            format!(
+                "the certificate in {} is unusable; run `ctrlmesh-init install` again",
+                state.path().display()
+            )
+        })?;
+        let listeners =
+            listen::bind((Ipv4Addr::LOCALHOST, PROXY_PORT).into(), (Ipv6Addr::LOCALHOST, PROXY_PORT).into())?;
+        Ok(Self { listeners, tls: TlsAcceptor::from(Arc::new(tls)) })
+    }
+
+    /// Serves until the pod drains.
+    pub fn serve(self, pod: &Arc<Pod>) {
+        for listener in self.listeners {
+            pod.drain.spawn(accept_all(listener, self.tls.clone(), pod.clone()));
+        }
+    }
+}
+
+fn tls_config(state: &StateDir) -> anyhow::Result<ServerConfig> {
+    let read = |name: &str| state.read(name)?.with_context(|| format!("{name} does not exist"));
+    let chain = CertificateDer::pem_slice_iter(&read(CERTIFICATE_FILE)?).collect::<Result<_, _>>()?;
+    let key = PrivateKeyDer::from_pem_slice(&read(KEY_FILE)?)?;
+    let mut config = ServerConfig::builder_with_provider(crate::tls::provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?;
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(config)
+}
+
+async fn accept_all(listener: TcpListener, tls: TlsAcceptor, pod: Arc<Pod>) {
+    let mut draining = pin!(pod.drain.begun());
+    loop {
+        tokio::select! {
+            (stream, _) = listen::accept(&listener) => pod.drain.spawn(serve(stream, tls.clone(), pod.clone())),
+            () = &mut draining => return,
+        }
+    }
+}
+
+async fn serve(stream: TcpStream, tls: TlsAcceptor, pod: Arc<Pod>) {
+    let stream = match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(error)) if is_rejection(&error) => {
+            return warn!(%error, "a client refused the agent's certificate: it must trust the trust directory's ca.crt");
+        }
+        Ok(Err(error)) => return debug!(%error, "TLS handshake failed"),
+        Err(_) => return debug!("TLS handshake timed out"),
+    };
+    let speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    let (io, drain) = (TokioIo::new(stream), pod.drain.clone());
+    let service = Pipeline(pod);
+    let served = if speaks_http2 {
+        let connection = http2_server().serve_connection(io, service);
+        until_drained(connection, http2::Connection::graceful_shutdown, &drain).await
+    } else {
+        let connection = http1_server().serve_connection(io, service).with_upgrades();
+        until_drained(connection, http1::UpgradeableConnection::graceful_shutdown, &drain).await
+    };
+    if let Err(error) = served {
+        debug!(error = describe(&error), "a client's connection failed");
+    }
+}
+
+struct Pipeline(Arc<Pod>);
+
+impl Service<Request<Incoming>> for Pipeline {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    /// Boxed, so that a watch does not keep room for the whole pipeline while it streams.
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        let pod = self.0.clone();
+        Box::pin(async move { Ok(pipeline::handle(&pod, request).await) })
+    }
+}
+
+fn is_rejection(error: &std::io::Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(rustls::Error::AlertReceived(_)))
+}
+
+async fn until_drained<C: Future>(connection: C, wind_down: fn(Pin<&mut C>), drain: &Drain) -> C::Output {
+    let mut connection = pin!(connection);
+    tokio::select! {
+        ended = &mut connection => return ended,
+        () = drain.begun() => wind_down(connection.as_mut()),
+    }
+    connection.await
+}
+
+fn http2_server() -> http2::Builder<TokioExecutor> {
+    let mut server = http2::Builder::new(TokioExecutor::new());
+    server
+        .max_concurrent_streams(MAX_STREAMS)
+        // An operator that stops cancels all of its watches at once; that is no attack.
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_send_buf_size(STREAM_BUFFER as usize)
+        .initial_stream_window_size(STREAM_BUFFER)
+        // Room for every stream, so that bodies which wait unread never hold up a Lease renewal.
+        .initial_connection_window_size(STREAM_BUFFER * MAX_STREAMS);
+    server
+}
+
+fn http1_server() -> http1::Builder {
+    let mut server = http1::Builder::new();
+    server
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_TIMEOUT)
+        .max_buf_size(MAX_HEADER_BYTES as usize)
+        .max_header_size(MAX_HEADER_BYTES as usize)
+        .max_headers(MAX_HEADERS)
+        .title_case_headers(true);
+    server
+}

@@ -1,0 +1,25 @@
+//! The structured log. No header, query or body is ever a field of it.
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub enum Format {
+    /// One JSON object a line.
+    #[default]
+    Json,
+    /// For people.
+    Text,
+}
+
+pub fn init(level: Level, format: Format) {
+    // Libraries stay quiet at every level: their debug output can hold headers, and so tokens.
+    let ours = Targets::new().with_target("ctrlmesh", level);
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let log = match format {
+        Format::Json => log.json().flatten_event(true).with_span_list(false).boxed(),
+        Format::Text => log.boxed(),
+    };
+    tracing_subscriber::registry().with(log).with(ours).init();
+}

@@ -1,0 +1,182 @@
+//! A request on its way to the apiserver.
+
+use bytes::Bytes;
+use ctrlmesh_api::encoding::Encoding;
+use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::request::{Query, RequestInfo, Verb};
+use http::header::{self, HeaderName};
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version};
+use http_body::Body as _;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+
+use crate::body::Payload;
+
+pub struct Call {
+    /// With an absolute URI, and without the headers that were meant for this hop.
+    pub head: Request<()>,
+    pub payload: Payload,
+    /// The caller's connection, if it asked to switch protocols.
+    pub upgrade: Option<OnUpgrade>,
+}
+
+impl Call {
+    pub fn new(request: Request<Incoming>) -> Self {
+        let (mut head, incoming) = request.into_parts();
+        let wants_upgrade = listed_in_connection(&head.headers).any(|name| name == header::UPGRADE);
+        let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_upgrade);
+        strip_hop_by_hop(&mut head.headers, upgrade.is_some());
+        // hyper answers it when the body is first read.
+        head.headers.remove(header::EXPECT);
+
+        let host =
+            head.headers.remove(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let mut uri = std::mem::take(&mut head.uri).into_parts();
+        uri.scheme = Some(Scheme::HTTPS);
+        uri.authority = uri.authority.or(host).or(Some(Authority::from_static("kubernetes.default.svc")));
+        uri.path_and_query = uri.path_and_query.or(Some(PathAndQuery::from_static("/")));
+        head.uri = Uri::from_parts(uri).unwrap_or_default();
+        head.version = Version::HTTP_11;
+
+        let payload = if incoming.is_end_stream() {
+            Payload::Whole(Bytes::new())
+        } else {
+            Payload::Streaming(incoming)
+        };
+        Self { head: Request::from_parts(head, ()), payload, upgrade }
+    }
+
+    /// A GET for JSON that the agent needs in order to serve this call. It is made as the caller.
+    pub fn aside(&self, path: &str, query: &Query<'_>, accept: &'static str) -> Result<Self, Refusal> {
+        let mut head = Request::new(());
+        *head.uri_mut() = self.head.uri().clone();
+        let identifies = |name: &HeaderName| {
+            name == header::AUTHORIZATION
+                || name == header::USER_AGENT
+                || name == header::SEC_WEBSOCKET_PROTOCOL
+                || name.as_str().starts_with("impersonate-")
+        };
+        for (name, value) in self.head.headers().iter().filter(|(name, _)| identifies(name)) {
+            head.headers_mut().append(name, value.clone());
+        }
+        head.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(accept));
+        let mut call = Self { head, payload: Payload::Whole(Bytes::new()), upgrade: None };
+        call.set_target(path, query)?;
+        Ok(call)
+    }
+
+    /// The same call again, body and all.
+    pub async fn duplicate(&mut self) -> Result<Self, Refusal> {
+        Ok(Self { payload: Payload::Whole(self.body().await?), head: self.head.clone(), upgrade: None })
+    }
+
+    pub fn classify(&self) -> Option<RequestInfo> {
+        RequestInfo::classify(self.head.method().as_str(), self.path(), &self.query())
+    }
+
+    pub fn is_head(&self) -> bool {
+        self.head.method() == Method::HEAD
+    }
+
+    pub fn path(&self) -> &str {
+        self.head.uri().path()
+    }
+
+    pub fn query(&self) -> Query<'_> {
+        Query::new(self.head.uri().query().unwrap_or_default())
+    }
+
+    pub fn header(&self, name: HeaderName) -> Option<&str> {
+        header_text(self.head.headers(), name)
+    }
+
+    pub fn edit_query<T>(&mut self, edit: impl FnOnce(&mut Query<'_>) -> T) -> Result<T, Refusal> {
+        let uri = self.head.uri().clone();
+        let mut query = Query::new(uri.query().unwrap_or_default());
+        let result = edit(&mut query);
+        if query.as_str() != uri.query().unwrap_or_default() {
+            self.set_target(uri.path(), &query)?;
+        }
+        Ok(result)
+    }
+
+    pub fn set_target(&mut self, path: &str, query: &Query<'_>) -> Result<(), Refusal> {
+        let separator = if query.as_str().is_empty() { "" } else { "?" };
+        let uri = http::uri::Builder::from(self.head.uri().clone());
+        let uri = uri.path_and_query(format!("{path}{separator}{}", query.as_str())).build();
+        *self.head.uri_mut() =
+            uri.map_err(|error| Refusal::BadRequest(format!("the edited URL is unusable: {error}")))?;
+        Ok(())
+    }
+
+    /// The whole body, read if it has not been.
+    pub async fn body(&mut self) -> Result<Bytes, Refusal> {
+        let content = match self.payload.lend() {
+            Payload::Whole(content) => return Ok(content),
+            Payload::Streaming(incoming) => {
+                Limited::new(incoming, ctrlmesh_api::body::MAX_BYTES).collect().await
+            }
+        };
+        let content = content.map_err(|error| match error.downcast::<LengthLimitError>() {
+            Ok(_) => Refusal::BodyTooLarge,
+            Err(error) => Refusal::BadRequest(format!("the request body broke off: {error}")),
+        })?;
+        let content = content.to_bytes();
+        self.payload = Payload::Whole(content.clone());
+        Ok(content)
+    }
+
+    pub fn set_body(&mut self, content: impl Into<Bytes>) {
+        let content = content.into();
+        self.head.headers_mut().insert(header::CONTENT_LENGTH, content.len().into());
+        self.payload = Payload::Whole(content);
+    }
+
+    /// The body's encoding, or `None` for one that the apiserver will reject.
+    pub fn encoding(&self) -> Option<Encoding> {
+        Encoding::of_request(self.header(header::CONTENT_TYPE))
+    }
+
+    /// The name of the object that the call is about. A create has it in the body, unless it is to be generated.
+    pub async fn object_name(&mut self, request: &RequestInfo) -> Result<Option<String>, Refusal> {
+        if request.verb != Verb::Create || !request.name.is_empty() {
+            return Ok(Some(request.name.clone()).filter(|name| !name.is_empty()));
+        }
+        let Some(encoding) = self.encoding() else { return Ok(None) };
+        ctrlmesh_api::body::name(encoding, &self.body().await?).map_err(unreadable)
+    }
+}
+
+/// The refusal for a body that a stage must look into, and cannot.
+pub fn unreadable(error: impl std::fmt::Display) -> Refusal {
+    Refusal::BadRequest(format!("the request body cannot be read: {error}"))
+}
+
+/// A header's first value. One that is not text reads as text that matches nothing, and not as absent.
+pub fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name).map(|value| std::str::from_utf8(value.as_bytes()).unwrap_or("?"))
+}
+
+/// Removes the headers that describe one connection. HTTP/2 forbids them.
+pub fn strip_hop_by_hop(headers: &mut HeaderMap, is_upgrade: bool) {
+    const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+    const PROXY_CONNECTION: HeaderName = HeaderName::from_static("proxy-connection");
+    for name in [header::TRANSFER_ENCODING, KEEP_ALIVE, PROXY_CONNECTION] {
+        headers.remove(name);
+    }
+    if headers.get_all(header::TE).iter().any(|value| value != "trailers") {
+        headers.remove(header::TE);
+    }
+    // What `Connection` lists stays: the apiserver would have read it, and a stage may have relied on it.
+    if !is_upgrade {
+        headers.remove(header::CONNECTION);
+        headers.remove(header::UPGRADE);
+    }
+}
+
+fn listed_in_connection(headers: &HeaderMap) -> impl Iterator<Item = HeaderName> {
+    let lists = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).filter_map(|name| name.trim().parse().ok())
+}

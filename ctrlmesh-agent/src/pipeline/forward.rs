@@ -1,0 +1,61 @@
+//! Sends a call on, and hands back the reply as it comes.
+
+use bytes::Bytes;
+use ctrlmesh_api::filter::{FilterError, MAX_OBJECT_BYTES};
+use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::request::{RequestInfo, Verb};
+use http::{Response, StatusCode, Version};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+
+use super::call::{Call, strip_hop_by_hop};
+use super::{Outcome, tunnel, watch};
+use crate::body::{Body, Payload};
+use crate::pod::Pod;
+
+/// A body of a known length up to this is read first, so that it can be sent again after a GOAWAY.
+const REPLAYABLE_BYTES: u64 = 64 << 10;
+
+/// Sends a request for a resource, whose reply needs no edit.
+pub async fn send_resource(pod: &Pod, call: &mut Call, request: &RequestInfo) -> Outcome {
+    let reply = send(pod, call).await?;
+    Ok(if request.verb == Verb::Watch { watch::relay(pod, reply) } else { reply })
+}
+
+/// Sends any request. If the apiserver switches protocols, the two connections are joined.
+pub async fn send(pod: &Pod, call: &mut Call) -> Outcome {
+    let mut reply = exchange(pod, call).await?;
+    if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+        tunnel::open(pod, call, &mut reply, None)?;
+    }
+    Ok(reply)
+}
+
+/// Sends a request, and leaves a switch of protocols to the caller.
+pub async fn exchange(pod: &Pod, call: &mut Call) -> Outcome {
+    if let Payload::Streaming(incoming) = &call.payload
+        && incoming.size_hint().exact().is_some_and(|length| length <= REPLAYABLE_BYTES)
+    {
+        call.body().await?;
+    }
+    let mut reply = pod.upstream.send(&call.head, &mut call.payload).await?;
+    if reply.version() != Version::HTTP_2 {
+        let is_upgrade = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
+        strip_hop_by_hop(reply.headers_mut(), is_upgrade);
+    }
+    *reply.version_mut() = Version::HTTP_11;
+    Ok(reply)
+}
+
+/// Reads all of a reply that holds one object.
+pub async fn whole(reply: Response<Body>) -> Result<Response<Bytes>, Refusal> {
+    let (head, mut body) = reply.into_parts();
+    let mut content = Vec::new();
+    while let Some(frame) = body.frame().await {
+        content.extend_from_slice(&frame?.into_data().unwrap_or_default());
+        if content.len() > MAX_OBJECT_BYTES {
+            return Err(Refusal::Unfilterable(FilterError::TooLarge.to_string()));
+        }
+    }
+    Ok(Response::from_parts(head, content.into()))
+}

@@ -1,0 +1,101 @@
+//! Renames the leader lock on the way to the apiserver, and names it back on the way out.
+
+use bytes::Bytes;
+use ctrlmesh_api::body::rename;
+use ctrlmesh_api::encoding::Encoding;
+use ctrlmesh_api::filter::{Judge, Verdict};
+use ctrlmesh_api::lock::Lock;
+use ctrlmesh_api::refusal::{Refusal, status_message};
+use ctrlmesh_api::request::{Query, RequestInfo, Verb};
+use http::{Response, StatusCode, header};
+use tracing::warn;
+
+use super::call::{Call, header_text, unreadable};
+use super::{Outcome, filter, forward};
+use crate::body;
+use crate::pod::Pod;
+
+/// `lock`, if the call is about it.
+pub async fn addressed<'a>(
+    lock: Option<&'a Lock>,
+    call: &mut Call,
+    request: &RequestInfo,
+) -> Result<Option<&'a Lock>, Refusal> {
+    let Some(lock) = lock.filter(|_| request.can_hold_lock() && request.subresource.is_empty()) else {
+        return Ok(None);
+    };
+    Ok(call.object_name(request).await?.is_some_and(|name| lock.is_called(&name)).then_some(lock))
+}
+
+pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, lock: &Lock) -> Outcome {
+    // One who asks by the new name, as kubectl does after a list, is answered under it.
+    if call.object_name(request).await?.as_ref() == Some(&lock.renamed) {
+        return forward::send_resource(pod, call, request).await;
+    }
+    redirect(call, request, lock).await?;
+    let is_collection = matches!(request.verb, Verb::List | Verb::Watch);
+    let reply = if is_collection {
+        filter::send(pod, call, request, name_back(lock.clone())).await?
+    } else {
+        forward::exchange(pod, call).await?
+    };
+    match reply.status() {
+        StatusCode::FORBIDDEN => Err(forbidden(&forward::whole(reply).await?, request, lock)),
+        status if status.is_success() && !is_collection && !call.is_head() => {
+            Ok(restore(forward::whole(reply).await?, lock)?.map(body::full))
+        }
+        _ => Ok(reply),
+    }
+}
+
+async fn redirect(call: &mut Call, request: &RequestInfo, lock: &Lock) -> Result<(), Refusal> {
+    let uri = call.head.uri().clone();
+    let mut query = Query::new(uri.query().unwrap_or_default());
+    let path = lock.redirect(uri.path(), &mut query);
+    call.set_target(&path, &query)?;
+    call.head.headers_mut().remove(header::ACCEPT_ENCODING);
+
+    if matches!(request.verb, Verb::Create | Verb::Update | Verb::Patch)
+        && let Some(encoding) = call.encoding()
+        && let Some(renamed) =
+            rename(encoding, &call.body().await?, &lock.name, &lock.renamed).map_err(unreadable)?
+    {
+        call.set_body(renamed);
+    }
+    Ok(())
+}
+
+fn name_back(lock: Lock) -> Judge {
+    Box::new(
+        move |object| {
+            if object.name == lock.renamed { Verdict::Rename(lock.name.clone()) } else { Verdict::Drop }
+        },
+    )
+}
+
+fn restore(mut reply: Response<Bytes>, lock: &Lock) -> Result<Response<Bytes>, Refusal> {
+    let Some(encoding) = encoding(&reply) else { return Ok(reply) };
+    let restored = rename(encoding, reply.body(), &lock.renamed, &lock.name);
+    if let Some(restored) = restored.map_err(|error| Refusal::Unfilterable(error.to_string()))? {
+        reply.headers_mut().insert(header::CONTENT_LENGTH, restored.len().into());
+        *reply.body_mut() = restored.into();
+    }
+    Ok(reply)
+}
+
+/// Many charts grant the lock by `resourceNames`, which the new name is not among.
+fn forbidden(reply: &Response<Bytes>, request: &RequestInfo, lock: &Lock) -> Refusal {
+    let rule = lock.rule_for(request);
+    warn!(
+        lock = lock.renamed,
+        namespace = request.namespace,
+        missing_rule = rule,
+        "the leader lock is forbidden"
+    );
+    let said = encoding(reply).and_then(|encoding| status_message(encoding, reply.body()));
+    Refusal::LockForbidden { said: said.unwrap_or_else(|| "the apiserver forbids it".to_owned()), rule }
+}
+
+fn encoding(reply: &Response<Bytes>) -> Option<Encoding> {
+    header_text(reply.headers(), header::CONTENT_TYPE).and_then(Encoding::of_content_type)
+}

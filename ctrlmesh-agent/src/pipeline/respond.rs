@@ -1,0 +1,29 @@
+//! Replies that the agent makes up itself.
+
+use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::request::RequestInfo;
+use http::{HeaderValue, Response, StatusCode, header};
+use serde_json::{Value, json};
+
+use crate::body::{self, Body};
+
+pub fn refuse(refusal: &Refusal, request: Option<&RequestInfo>) -> Response<Body> {
+    let answer = refusal.answer(request);
+    let mut response = json(&answer.status);
+    *response.status_mut() = StatusCode::from_u16(answer.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    if let Some(seconds) = answer.retry_after {
+        response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+    }
+    response
+}
+
+pub fn success() -> Response<Body> {
+    json(&json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 200}))
+}
+
+/// Clients decode by the reply's type, so JSON suits those that asked for protobuf too.
+fn json(status: &Value) -> Response<Body> {
+    let mut response = Response::new(body::full(format!("{status}\n")));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

@@ -1,0 +1,36 @@
+//! One meshed pod: all that its requests are served with.
+
+use std::path::Path;
+
+use crate::drain::Drain;
+use crate::pipeline::Scopes;
+use crate::policy::Store;
+use crate::state::StateDir;
+use crate::upstream::{Dialer, Upstream};
+
+pub struct Pod {
+    pub state: StateDir,
+    pub policy: Store,
+    pub upstream: Upstream,
+    pub scopes: Scopes,
+    pub drain: Drain,
+}
+
+impl Pod {
+    /// Opens the pod that `ctrlmesh-init` prepared in `state`. It refuses requests until it is given a policy.
+    pub fn open(
+        identity: ctrlmesh_api::policy::Pod,
+        state: StateDir,
+        cluster_ca: &Path,
+    ) -> anyhow::Result<Self> {
+        let installation = state.installation()?;
+        let dialer = Dialer::new(&installation.apiserver, cluster_ca)?;
+        Ok(Self {
+            policy: Store::open(identity, state.clone())?,
+            upstream: Upstream::new(dialer),
+            scopes: Scopes::default(),
+            drain: Drain::default(),
+            state,
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! Sidecar mode: serves the one pod that the agent runs in, until it is told to stop.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use ctrlmesh_api::installation::AGENT_UID;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+use crate::options::Sidecar;
+use crate::pod::Pod;
+use crate::policy::file;
+use crate::state::StateDir;
+use crate::{admin, inbound};
+
+pub async fn run(options: Sidecar) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
+
+    let state = StateDir::new(options.state_dir.clone());
+    let cluster_ca = options.service_account_dir.join("ca.crt");
+    let pod = Arc::new(Pod::open(identity(&options)?, state, &cluster_ca)?);
+    // The ports come before any write to the state directory, so a second agent cannot disturb the first.
+    let proxy = inbound::Proxy::bind(&pod.state)?;
+    let admin = admin::bind()?;
+    let files = file::Source::start(&pod.policy, options.policy, options.pod_labels)?;
+
+    let uid = nix::unistd::geteuid().as_raw();
+    if uid != AGENT_UID {
+        warn!(
+            uid,
+            "only uid {AGENT_UID} is exempt from the redirect: this agent may reach itself, not the apiserver"
+        );
+    }
+    proxy.serve(&pod);
+    tokio::spawn(admin::serve(admin, pod.clone()));
+    info!(version = env!("CARGO_PKG_VERSION"), "serving");
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        never = files.follow(&pod.policy) => match never {},
+    }
+
+    info!("stopping");
+    let cut = pod.drain.finish(Duration::from_secs(options.drain_seconds.into())).await;
+    info!(connections_cut = cut, "stopped");
+    Ok(())
+}
+
+fn identity(options: &Sidecar) -> anyhow::Result<ctrlmesh_api::policy::Pod> {
+    let given_or_read = |given: &Option<String>, path: &std::path::Path, variable: &str| match given {
+        Some(value) if !value.is_empty() => Ok(value.clone()),
+        _ => fs::read_to_string(path)
+            .map(|text| text.trim().to_owned())
+            .with_context(|| format!("{variable} is not set, and {} cannot be read", path.display())),
+    };
+    let namespace_file = options.service_account_dir.join("namespace");
+    Ok(ctrlmesh_api::policy::Pod {
+        name: given_or_read(&options.pod_name, "/proc/sys/kernel/hostname".as_ref(), "POD_NAME")?,
+        namespace: given_or_read(&options.pod_namespace, &namespace_file, "POD_NAMESPACE")?,
+        labels: file::read_labels(&options.pod_labels)?,
+    })
+}

@@ -1,0 +1,130 @@
+//! HTTP/2 to the apiserver: as many connections as it takes for no request to queue.
+//!
+//! This uses `h2` and not hyper's client, which at the server's stream limit waits for a stream to end.
+//! With watches, none does.
+
+mod stream;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use bytes::Bytes;
+use h2::client::{Builder, SendRequest};
+use h2::{Ping, PingPong};
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use super::dial::{self, Stream};
+use crate::inbound::MAX_HEADER_BYTES;
+
+/// What a stream can hold that its caller has not read.
+const STREAM_WINDOW: u32 = 256 << 10;
+/// The most streams on a connection, whatever the server allows.
+const MAX_STREAMS: u32 = 1000;
+const MAX_FRAME: u32 = 64 << 10;
+/// The caller's pings stop at the agent, so only ours can tell that the apiserver's packets have vanished.
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub struct Pool(Mutex<Vec<Connection>>);
+
+struct Connection {
+    sender: SendRequest<Bytes>,
+    /// Each [`Slot`] holds a reference, so the count is the number of streams, plus this one.
+    users: Arc<()>,
+}
+
+/// The right to one stream on a connection.
+pub struct Slot {
+    sender: SendRequest<Bytes>,
+    claim: Arc<()>,
+}
+
+impl Pool {
+    /// A slot on the oldest connection that has room, so that the others can fall idle.
+    pub fn slot(&self) -> Option<Slot> {
+        let mut connections = self.lock();
+        connections.retain_mut(Connection::takes_requests);
+        connections.iter().find(|connection| connection.has_room()).map(Connection::slot)
+    }
+
+    /// Starts a connection, and returns its first slot.
+    pub async fn add(self: &Arc<Self>, stream: Stream) -> anyhow::Result<Slot> {
+        let (sender, mut driver) = Builder::new()
+            .enable_push(false)
+            .max_frame_size(MAX_FRAME)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .max_send_buffer_size(STREAM_WINDOW as usize)
+            .initial_window_size(STREAM_WINDOW)
+            // Room for every stream, so that watches which nobody reads never hold up another request.
+            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
+            // Frames for a cancelled stream may still be under way, and many can be cancelled at once.
+            .max_concurrent_reset_streams(MAX_STREAMS as usize)
+            .handshake(stream)
+            .await?;
+        let mut pings = driver.ping_pong().context("the connection's pings are taken")?;
+        // The server's settings, with its stream limit, come before its first pong.
+        tokio::select! {
+            pong = timeout(dial::TIMEOUT, pings.ping(Ping::opaque())) => pong.context("no answer to a ping")??,
+            ended = &mut driver => return Err(ended.map_or_else(Into::into, |()| anyhow::anyhow!("it hung up"))),
+        };
+
+        let connection = Connection { sender, users: Arc::default() };
+        ensure!(connection.has_room(), "it allows no streams");
+        let supervise = supervise(pings, Arc::downgrade(self), Arc::downgrade(&connection.users));
+        tokio::spawn(async move {
+            tokio::select! {
+                ended = driver => debug!(error = ended.err().map(display), "an apiserver connection ended"),
+                () = supervise => warn!("the apiserver did not answer a ping: closing the connection and its watches"),
+            }
+        });
+        let slot = connection.slot();
+        self.lock().push(connection);
+        Ok(slot)
+    }
+
+    /// Lets go of a connection with no streams, unless it is the first. It then closes itself.
+    fn release_if_spare(&self, users: &Weak<()>) {
+        let mut connections = self.lock();
+        let position = connections.iter().position(|it| Arc::as_ptr(&it.users) == users.as_ptr());
+        if let Some(position) = position.filter(|&position| position > 0 && users.strong_count() == 1) {
+            connections.remove(position);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Connection>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Connection {
+    /// False after a GOAWAY or a failure. Streams that are already open carry on without the pool.
+    fn takes_requests(&mut self) -> bool {
+        !matches!(self.sender.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Err(_)))
+    }
+
+    fn has_room(&self) -> bool {
+        let streams = Arc::strong_count(&self.users) - 1;
+        streams < self.sender.current_max_send_streams().min(MAX_STREAMS as usize)
+    }
+
+    fn slot(&self) -> Slot {
+        Slot { sender: self.sender.clone(), claim: self.users.clone() }
+    }
+}
+
+/// Returns when the peer has gone silent.
+async fn supervise(mut pings: PingPong, pool: Weak<Pool>, users: Weak<()>) {
+    loop {
+        sleep(PING_INTERVAL).await;
+        if timeout(PING_TIMEOUT, pings.ping(Ping::opaque())).await.is_err() {
+            return;
+        }
+        if let Some(pool) = pool.upgrade() {
+            pool.release_if_spare(&users);
+        }
+    }
+}

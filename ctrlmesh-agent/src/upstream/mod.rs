@@ -1,0 +1,116 @@
+//! The apiserver's side: verified connections, and which one a request is sent on.
+//!
+//! Requests share HTTP/2 connections. HTTP/1.1 is for upgrades, and for a load balancer that speaks
+//! nothing else. Nothing here knows a credential: a request carries its caller's.
+
+mod dial;
+mod http1;
+mod http2;
+
+use std::sync::Arc;
+
+use ctrlmesh_api::refusal::Refusal;
+use http::header::UPGRADE;
+use http::{Request, Response};
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+pub use self::dial::Dialer;
+use self::dial::Offer;
+use crate::body::{Body, Payload};
+
+/// How often to send a request that the apiserver has said it did not process.
+const ATTEMPTS: usize = 3;
+
+pub struct Upstream {
+    dialer: Dialer,
+    http2: Arc<http2::Pool>,
+    http1: Arc<http1::Pool>,
+    /// Held while dialling, so that a burst of requests opens one connection and not one each.
+    last_failure: tokio::sync::Mutex<Option<(Instant, String)>>,
+}
+
+enum Channel {
+    Http2(http2::Slot),
+    Http1(http1::Connection),
+}
+
+/// Why a request got no reply.
+enum Failure {
+    /// It is certain that the apiserver did not act on it.
+    Unprocessed,
+    /// It may have.
+    Interrupted(String),
+}
+
+impl Upstream {
+    pub fn new(dialer: Dialer) -> Self {
+        Self { dialer, http2: Arc::default(), http1: Arc::default(), last_failure: Default::default() }
+    }
+
+    /// Sends `head`, whose URI is absolute. Dropping the future or the reply cancels the request.
+    pub async fn send(&self, head: &Request<()>, payload: &mut Payload) -> Result<Response<Body>, Refusal> {
+        let attempts = if matches!(payload, Payload::Whole(_)) { ATTEMPTS } else { 1 };
+        for _ in 0..attempts {
+            let sent = match self.channel(head).await.map_err(Refusal::Unreachable)? {
+                Channel::Http2(slot) => slot.send(head.clone(), payload.lend()).await,
+                Channel::Http1(connection) => {
+                    connection.send(head.clone(), payload.lend(), &self.http1).await
+                }
+            };
+            match sent {
+                Ok(reply) => return Ok(reply),
+                Err(Failure::Unprocessed) => {}
+                Err(Failure::Interrupted(cause)) => return Err(Refusal::Interrupted(cause)),
+            }
+        }
+        Err(Refusal::Unprocessed)
+    }
+
+    async fn channel(&self, head: &Request<()>) -> Result<Channel, String> {
+        // Dialling is rare and its future is large: boxed, it takes no room in every request's.
+        if head.headers().contains_key(UPGRADE) {
+            return Box::pin(self.dial(Offer::Http1)).await;
+        }
+        match self.pooled() {
+            Some(channel) => Ok(channel),
+            None => Box::pin(self.grow()).await,
+        }
+    }
+
+    fn pooled(&self) -> Option<Channel> {
+        self.http2.slot().map(Channel::Http2).or_else(|| self.http1.idle().map(Channel::Http1))
+    }
+
+    async fn grow(&self) -> Result<Channel, String> {
+        let asked = Instant::now();
+        let mut last_failure = self.last_failure.lock().await;
+        if let Some(channel) = self.pooled() {
+            return Ok(channel);
+        }
+        // Those who waited for a dial share its failure, and do not each sit out a timeout in turn.
+        if let Some((_, cause)) = last_failure.as_ref().filter(|(failed, _)| *failed > asked) {
+            return Err(cause.clone());
+        }
+        let dialled = self.dial(Offer::Either).await;
+        match (&dialled, last_failure.as_ref()) {
+            (Err(cause), Some((_, known))) if cause == known => {}
+            (Err(cause), _) => warn!(cause, "the apiserver cannot be reached"),
+            (Ok(_), Some(_)) => info!("the apiserver can be reached again"),
+            (Ok(_), None) => {}
+        }
+        *last_failure = dialled.as_ref().err().map(|cause| (Instant::now(), cause.clone()));
+        dialled
+    }
+
+    async fn dial(&self, offer: Offer) -> Result<Channel, String> {
+        let connect = async {
+            let stream = self.dialer.dial(offer).await?;
+            anyhow::Ok(match stream.get_ref().1.alpn_protocol() {
+                Some(b"h2") => Channel::Http2(self.http2.add(stream).await?),
+                _ => Channel::Http1(http1::Connection::start(stream).await?),
+            })
+        };
+        connect.await.map_err(|error| format!("{error:#}"))
+    }
+}
