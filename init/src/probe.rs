@@ -1,19 +1,19 @@
 //! Proves, with real connections, that the apiserver's addresses lead to the agent's port.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use ctrlmesh_api::installation::{AGENT_UID, Endpoint, PROXY_PORT};
 use socket2::{Domain, Socket, Type};
 
-use crate::socket_table::{self, Entry};
+use crate::socket_table::{self, Entry, canonical};
 
 /// A redirected connection never leaves the kernel, so it is made at once.
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// The socket table is read in pieces, and can skip an entry while other sockets come and go.
-const TABLE_READS: usize = 3;
+/// Under traffic one try can mislead: the socket table may skip an entry, and NAT may change a source port.
+const ATTEMPTS: usize = 3;
 
 /// Dials every endpoint, from every kind of socket that can reach it. Sends no data.
 pub fn confirm(apiserver: &[Endpoint]) -> Result<()> {
@@ -57,37 +57,41 @@ fn stand_in_for(agent: SocketAddr) -> Result<Option<TcpListener>> {
 }
 
 fn dial(target: SocketAddr, agent: SocketAddr) -> Result<()> {
-    let socket = open(target).with_context(|| format!("cannot open a socket to probe {target}"))?;
-    let outcome = socket.connect_timeout(&target.into(), TIMEOUT);
-    let own_port = socket.local_addr()?.as_socket().map(|address| address.port());
-    let is_far_end = |entry: &Entry| entry.local == agent && Some(entry.remote.port()) == own_port;
-    let mut table = Vec::new();
-    for _ in 0..TABLE_READS {
-        table = socket_table::read()?;
-        if outcome.is_ok() && table.iter().any(is_far_end) {
+    let mut attempts_left = ATTEMPTS;
+    loop {
+        let socket = open(target).with_context(|| format!("cannot open a socket to probe {target}"))?;
+        let outcome = socket.connect_timeout(&target.into(), TIMEOUT);
+        let own = socket.local_addr()?.as_socket().map(canonical);
+        let table = socket_table::read()?;
+        if outcome.is_ok() && table.iter().any(|entry| entry.local == agent && Some(entry.remote) == own) {
             return Ok(());
         }
+        attempts_left -= 1;
+        if outcome.is_err() || attempts_left == 0 {
+            let inode = nix::sys::stat::fstat(&socket)?.st_ino;
+            let went_to = table.iter().find(|entry| entry.inode == inode).map(|entry| entry.remote);
+            let detour = went_to.filter(|address| ![canonical(target), agent].contains(address));
+            bail!("a probe connection to {target} was not redirected: {}", cause(detour, outcome));
+        }
     }
+}
 
-    let inode = nix::sys::stat::fstat(&socket)?.st_ino;
-    let went_to = table.iter().find(|entry| entry.inode == inode).map(|entry| entry.remote);
-    let dialled = SocketAddr::new(target.ip().to_canonical(), target.port());
+fn cause(detour: Option<SocketAddr>, outcome: io::Result<()>) -> String {
     let suspects = "another cgroup connect program or NAT rule may have taken it first";
-    let cause = match (went_to, outcome) {
-        (Some(other), _) if other != dialled && other != agent => anyhow!(
+    match (detour, outcome) {
+        (Some(other), _) => format!(
             "another cgroup connect program (a socket load balancer?) sent it to {other} first; \
              have that program skip this pod, or add --apiserver {other}"
         ),
-        (_, Err(error)) if error.kind() == ErrorKind::NetworkUnreachable => {
-            anyhow!("the pod has no route to it")
+        (None, Err(error)) if error.kind() == ErrorKind::NetworkUnreachable => {
+            "the pod has no route to it".into()
         }
-        (_, Err(error)) => anyhow!("{error}; {suspects}"),
-        (_, Ok(())) => anyhow!("it reached another server; {suspects}"),
-    };
-    Err(cause.context(format!("a probe connection to {target} was not redirected")))
+        (None, Err(error)) => format!("{error}; {suspects}"),
+        (None, Ok(())) => format!("it reached another server; {suspects}"),
+    }
 }
 
-fn open(target: SocketAddr) -> std::io::Result<Socket> {
+fn open(target: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(target), Type::STREAM, None)?;
     if target.is_ipv6() {
         socket.set_only_v6(false)?;

@@ -53,5 +53,10 @@ fn address(text: &str) -> Option<SocketAddr> {
         Ipv6Addr::from_bits([96, 64, 32, 0].iter().map(|&shift| u128::from(word(shift)) << shift).sum())
             .into()
     };
-    Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+    Some(canonical(SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?)))
+}
+
+/// An address in the form that an [`Entry`] has.
+pub fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
 }

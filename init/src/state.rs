@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::installation::AGENT_UID;
+use ctrlmesh_api::installation::{AGENT_UID, INSTALLATION_FILE};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,14 @@ impl StateDir {
         Ok(Self { path: path.to_owned(), handle })
     }
 
-    fn hand_over(&self) -> io::Result<()> {
+    fn hand_over(&self) -> Result<()> {
+        // A mistyped flag must not lock everyone else out of a directory such as /var/lib.
+        if self.handle.metadata()?.uid() != AGENT_UID && !self.path_of(INSTALLATION_FILE).exists() {
+            for entry in fs::read_dir(&self.path)? {
+                let name = entry?.file_name();
+                ensure!(name == "lost+found", "it holds {name:?}; give --state-dir an empty directory");
+            }
+        }
         if self.handle.metadata()?.mode() & 0o777 != PRIVATE {
             // Only the owner may change the mode, short of CAP_FOWNER.
             fchown(&self.handle, Some(nix::unistd::geteuid().as_raw()), None)?;

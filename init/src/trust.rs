@@ -27,7 +27,13 @@ pub fn publish(directories: &Directories, authority: &[u8], keep_cluster_ca: boo
     create(trust).with_context(|| format!("cannot create the trust directory {}", trust.display()))?;
     let volume = path::absolute(&directories.service_account)?;
     for name in linked_names(&volume).with_context(|| format!("cannot list {}", volume.display()))? {
-        file::link(&trust.join(&name), &volume.join(&name))?;
+        let link = trust.join(&name);
+        ensure!(
+            link.is_symlink() || !link.exists(),
+            "{} would be overwritten; give --trust-dir an empty directory",
+            link.display()
+        );
+        file::link(&link, &volume.join(&name))?;
     }
     let bundle = [authority, &if keep_cluster_ca { cluster_ca(directories)? } else { Vec::new() }].concat();
     file::replace(&trust.join(CA_FILE), &bundle, |file| file.set_permissions(Permissions::from_mode(0o644)))

@@ -66,9 +66,8 @@ pub fn apply(
     or_undo(result, || programs.detach(&handle))?;
     programs.relay_log();
 
-    // Superseded sets do no harm, so they stay if we lack the privilege to detach them.
-    if capability::require(&[SYS_ADMIN]).is_ok() {
-        record.attachments.iter().rev().skip(1).try_for_each(Attachment::detach)?;
+    if let Err(error) = record.attachments.iter().rev().skip(1).try_for_each(Attachment::detach) {
+        tracing::info!("superseded programs stay until the pod ends: {error:#}");
     }
     Ok(())
 }
