@@ -3,3 +3,4 @@
 //! They are one binary so that they link once and share one cluster.
 
 mod harness;
+mod install;

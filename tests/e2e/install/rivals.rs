@@ -1,0 +1,96 @@
+//! Another tool's `connect4` program is there first: the pod is still intercepted, or `install` says why not.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use ctrlmesh_tests::{Backend, NODE, Pod, Result};
+use tokio::net::TcpListener;
+
+use super::bpf::{self, Sharing};
+use super::init::Init;
+use super::{Footprint, expect_redirected, plain_pod};
+
+/// A pod whose cgroup has a socket load balancer on it, with the Service address and its backend.
+struct Balanced {
+    pod: Pod,
+    service: SocketAddr,
+    backend: SocketAddr,
+    _server: TcpListener,
+}
+
+impl Balanced {
+    async fn new(backend: Backend, sharing: Sharing) -> Result<Self> {
+        let (cluster, pod) = plain_pod(backend).await?;
+        let server = TcpListener::bind((NODE.v4, 0)).await?;
+        let (service, backend) = (cluster.address(), server.local_addr()?);
+        bpf::balance(pod.cgroup(), sharing, service, backend)?;
+        assert_eq!(pod.connect(service).await?.peer_addr()?, backend);
+        Ok(Self { pod, service, backend, _server: server })
+    }
+
+    /// The operator's cgroup can play the pod's, which puts the balancer on an ancestor.
+    fn inner_cgroup(&self) -> PathBuf {
+        self.pod.cgroup().join("operator")
+    }
+
+    fn install_below(&self) -> Init<'_> {
+        let cgroup = self.inner_cgroup();
+        let script = format!(r#"echo 0 >{}/cgroup.procs; exec "$@""#, cgroup.display());
+        Init::install(&self.pod).set("--cgroup", cgroup.display()).through(script)
+    }
+}
+
+#[tokio::test]
+async fn one_on_an_ancestor_runs_after_ours() -> Result<()> {
+    let scene = Balanced::new(Backend::Ebpf, Sharing::Multi).await?;
+    scene.install_below().succeeds().await?;
+    expect_redirected(&scene.pod, scene.service).await
+}
+
+#[tokio::test]
+async fn one_that_runs_first_is_named_and_nothing_is_left() -> Result<()> {
+    let scene = Balanced::new(Backend::Auto, Sharing::Multi).await?;
+    let before = Footprint::of(&scene.pod).await?;
+
+    let cause =
+        format!("another cgroup connect program (a socket load balancer?) sent it to {}", scene.backend);
+    let line = Init::install(&scene.pod).fails_with(&cause).await?;
+    assert_eq!(line.matches(&cause).count(), 3, "each backend should have tried: {line}");
+    assert_eq!(Footprint::of(&scene.pod).await?, before);
+    Init::other(&scene.pod, "status").fails_with("nothing is installed").await?;
+
+    // The advice in that line works.
+    let install = Init::install(&scene.pod).set("--apiserver", scene.service);
+    install.flag(format!("--apiserver={}", scene.backend)).succeeds().await?;
+    scene.pod.agent().start().await?;
+    scene.pod.client()?.tls().await.map(drop)
+}
+
+#[tokio::test]
+async fn one_that_arrives_later_fails_a_rerun_but_the_redirect_stays() -> Result<()> {
+    let (cluster, pod) = plain_pod(Backend::Iptables).await?;
+    Init::install(&pod).succeeds().await?;
+    pod.agent().start().await?;
+    let server = TcpListener::bind((NODE.v4, 0)).await?;
+    bpf::balance(pod.cgroup(), Sharing::Multi, cluster.address(), server.local_addr()?)?;
+    let before = Footprint::of(&pod).await?;
+
+    Init::install(&pod).fails_with("another cgroup connect program").await?;
+    Init::other(&pod, "status").fails_with("another cgroup connect program").await?;
+    assert_eq!(Footprint::of(&pod).await?, before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_exclusive_one_on_an_ancestor_means_iptables() -> Result<()> {
+    let scene = Balanced::new(Backend::Auto, Sharing::Exclusive).await?;
+    let install = || scene.install_below().set("--apiserver", scene.backend);
+
+    install().set("--backend", "ebpf").fails_with("has an exclusive program").await?;
+    // Two programs were attached before the third was refused.
+    assert_eq!(bpf::attached(&scene.inner_cgroup())?, [0; 0]);
+
+    let log = install().succeeds().await?.stderr;
+    assert!(log.contains("fell back to iptables-nft") && log.contains("exclusive"), "{log}");
+    expect_redirected(&scene.pod, scene.backend).await
+}
