@@ -4,6 +4,7 @@
 //! around this crate, so what they would do can be tested without a cluster.
 
 pub mod body;
+pub mod check;
 pub mod encoding;
 pub mod filter;
 pub mod installation;

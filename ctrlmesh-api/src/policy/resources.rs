@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
 use kube::core::ObjectMeta;
+use kube::{Resource, ResourceExt};
 
 use super::{Pod, validate};
 use crate::plan;
@@ -74,11 +74,10 @@ impl Resources {
         shards
     }
 
-    /// Adds the resources of another file.
-    pub fn append(&mut self, other: Self) {
-        self.shards.extend(other.shards);
-        self.breakers.extend(other.breakers);
-        self.faults.extend(other.faults);
+    /// Adds the resources of another file, as `kubectl apply` would. Returns the titles of those it replaced.
+    pub fn append(&mut self, other: Self) -> Vec<String> {
+        let shards = apply(&mut self.shards, other.shards);
+        [shards, apply(&mut self.breakers, other.breakers), apply(&mut self.faults, other.faults)].concat()
     }
 
     /// Each resource as `Kind/name`.
@@ -130,4 +129,13 @@ impl Resources {
         let all = shards.chain(breakers).chain(faults);
         all.map(|(title, metadata, selector)| Header { title, metadata, selector: selector.as_ref() })
     }
+}
+
+fn apply<R: Resource<DynamicType = ()>>(present: &mut Vec<R>, new: Vec<R>) -> Vec<String> {
+    let identity = |it: &R| (it.namespace(), it.name_any());
+    let replacing: BTreeSet<_> = new.iter().map(identity).collect();
+    let replaced =
+        present.extract_if(.., |it| replacing.contains(&identity(it))).map(|it| title(&it)).collect();
+    present.extend(new);
+    replaced
 }

@@ -1,0 +1,190 @@
+//! Whether an operator's shards divide the cluster: each object in exactly one, and each pod in at most one.
+//!
+//! Selectors only compare against the values that they list. So trying each listed value, one that is
+//! not listed, and none, tries every case.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::ResourceExt;
+
+use super::advice::{pod_names, targets};
+use crate::plan::{self, HASHES};
+use crate::policy::Resources;
+use crate::problem::Problems;
+use crate::resource::names::{ANY, Target};
+use crate::resource::{ShardingConfig, keys, title};
+use crate::selector::{LabelSelector, Labels, Requirement};
+
+/// Combinations of labels multiply, so only this many are tried.
+const MAX_LABEL_SETS: usize = 256;
+/// Stands for a value that no selector lists, and none can.
+const OTHER: &str = "(any other)";
+
+struct Shard {
+    config: ShardingConfig,
+    /// The resource to report on: the shard, or the root that stands for it.
+    written_as: String,
+    pods: Vec<Requirement>,
+    limits: Vec<(Vec<Target>, Vec<Requirement>)>,
+}
+
+pub(super) fn examine(resources: &Resources, problems: &mut Problems) {
+    let shards: Vec<_> = resources.planned_shards().into_iter().map(|it| Shard::new(it, resources)).collect();
+    for (index, shard) in shards.iter().enumerate() {
+        if let Some(earlier) = shards.iter().take(index).find(|earlier| shard.shares_a_pod_with(earlier)) {
+            problems.on(&shard.written_as).child("spec.selector").warn(format!(
+                "{} and {} can select the same pod, whose requests would all be refused",
+                title(&earlier.config),
+                title(&shard.config)
+            ));
+        }
+    }
+    for family in families(&shards) {
+        examine_family(&family, problems);
+    }
+}
+
+impl Shard {
+    fn new(config: ShardingConfig, resources: &Resources) -> Self {
+        let requirements =
+            |it: &Option<LabelSelector>| it.iter().flat_map(LabelSelector::requirements).collect();
+        let written_as = match config.labels().get(keys::AUTO_SHARDING_ROOT) {
+            Some(root) if !resources.shards.contains(&config) => format!("ShardingConfig/{root}"),
+            _ => title(&config),
+        };
+        let limits = config.spec.limits.iter().map(|it| (targets(it), requirements(&it.selector))).collect();
+        Self { written_as, pods: requirements(&config.spec.selector), limits, config }
+    }
+
+    /// Selectors on unrelated keys are taken to be for different workloads.
+    fn shares_a_pod_with(&self, other: &Self) -> bool {
+        let (mine, theirs) = (keys_of(&self.pods), keys_of(&other.pods));
+        let both = || self.pods.iter().chain(&other.pods);
+        let can_hold = |key: &&str| {
+            let on_key = || both().filter(|it| it.key == *key);
+            candidates(on_key()).into_iter().any(|value| on_key().all(|it| it.holds(value)))
+        };
+        self.config.metadata.namespace == other.config.metadata.namespace
+            && (mine.is_subset(&theirs) || theirs.is_subset(&mine))
+            && mine.union(&theirs).all(can_hold)
+    }
+
+    /// Whether the two seem to be shards of one operator: they have a lock or a StatefulSet in common, or neither.
+    fn is_sibling_of(&self, other: &Self) -> bool {
+        let locks = (self.config.spec.lock(), other.config.spec.lock());
+        let sets = (self.stateful_set(), other.stateful_set());
+        self.config.metadata.namespace == other.config.metadata.namespace
+            && (locks.0 == locks.1 && (locks.0.is_some() || sets.0 == sets.1)
+                || sets.0.is_some() && sets.0 == sets.1)
+    }
+
+    fn stateful_set(&self) -> Option<String> {
+        let pods = pod_names(self.config.spec.selector.as_ref()?)?;
+        plan::stateful_set_of(pods.first()?).map(str::to_owned)
+    }
+
+    fn requirements_on(&self, resource: &Target) -> Vec<&Requirement> {
+        let covers = |it: &Target| {
+            (it.group == ANY || it.group == resource.group)
+                && (it.resource == ANY || it.resource == resource.resource)
+        };
+        self.limits.iter().filter(|(targets, _)| targets.iter().any(covers)).flat_map(|(_, it)| it).collect()
+    }
+}
+
+fn families(shards: &[Shard]) -> Vec<Vec<&Shard>> {
+    let mut families: Vec<Vec<&Shard>> = Vec::new();
+    for shard in shards {
+        let related = families.extract_if(.., |family| family.iter().any(|it| it.is_sibling_of(shard)));
+        let family = related.flatten().chain([shard]).collect();
+        families.push(family);
+    }
+    families
+}
+
+/// Reports each pair of shards that overlap, and the first gap, with an object that shows it.
+fn examine_family(family: &[&Shard], problems: &mut Problems) {
+    let limited = family.iter().flat_map(|it| &it.limits).flat_map(|(targets, _)| targets);
+    let mut overlaps = BTreeMap::new();
+    let mut gap = None;
+    for resource in limited.collect::<BTreeSet<_>>() {
+        let needs: Vec<_> = family.iter().map(|shard| shard.requirements_on(resource)).collect();
+        for labels in samples(&needs.concat()) {
+            let holds = |it: &&Requirement| it.holds(labels.get(&it.key).map(String::as_str));
+            let mut owners =
+                family.iter().zip(&needs).filter(|(_, it)| it.iter().all(holds)).map(|(it, _)| it);
+            let Some(first) = owners.next() else {
+                gap.get_or_insert_with(|| describe(resource, &labels, &needs));
+                continue;
+            };
+            for second in owners {
+                let pair = (&second.written_as, title(&first.config), title(&second.config));
+                overlaps.entry(pair).or_insert_with(|| describe(resource, &labels, &needs));
+            }
+        }
+    }
+    for ((object, first, second), example) in overlaps {
+        let message = format!("{first} and {second} overlap: both would reconcile {example}");
+        problems.on(object).child("spec").warn(message);
+    }
+    if let (Some(example), Some(last)) = (gap, family.last()) {
+        let message = format!("this operator's shards leave a gap: none of them sees {example}");
+        problems.on(&last.written_as).child("spec").warn(message);
+    }
+}
+
+fn keys_of<'a>(requirements: impl IntoIterator<Item = &'a Requirement>) -> BTreeSet<&'a str> {
+    requirements.into_iter().map(|it| it.key.as_str()).collect()
+}
+
+fn candidates<'a>(requirements: impl Iterator<Item = &'a Requirement>) -> BTreeSet<Option<&'a str>> {
+    requirements
+        .flat_map(|it| &it.values)
+        .map(|value| Some(value.as_str()))
+        .chain([None, Some(OTHER)])
+        .collect()
+}
+
+/// The labels, computed ones included, of one object for each case that `requirements` can tell apart.
+fn samples<'a>(requirements: &[&'a Requirement]) -> impl Iterator<Item = Labels> + use<'a> {
+    let on = |key| requirements.iter().copied().filter(move |it| it.key == key);
+    let mut label_sets = vec![Labels::new()];
+    for key in keys_of(requirements.iter().copied()).into_iter().filter(|key| !keys::COMPUTED.contains(key)) {
+        let with = |labels: &Labels, value: Option<&str>| {
+            labels.clone().into_iter().chain(value.map(|value| (key.to_owned(), value.to_owned()))).collect()
+        };
+        let values = candidates(on(key));
+        let combinations =
+            label_sets.iter().flat_map(|labels| values.iter().map(|value| with(labels, *value)));
+        label_sets = combinations.take(MAX_LABEL_SETS).collect();
+    }
+    let listed: BTreeSet<&str> = on(keys::NAMESPACE).flat_map(|it| &it.values).map(String::as_str).collect();
+    let listed = listed.into_iter().map(|name| (name, plan::shard_hash(name)));
+    listed.chain((0..HASHES).map(|hash| (OTHER, hash))).flat_map(move |(name, hash)| {
+        let computed =
+            [(keys::NAMESPACE, name), (keys::SHARD_HASH, &hash.to_string()), (keys::CONTROL, "true")]
+                .map(|(key, value)| (key.to_owned(), value.to_owned()));
+        label_sets.clone().into_iter().map(move |labels| labels.into_iter().chain(computed.clone()).collect())
+    })
+}
+
+/// As in `pods in namespace "shop" with no label tier`.
+fn describe(resource: &Target, labels: &Labels, needs: &[Vec<&Requirement>]) -> String {
+    let keys = keys_of(needs.iter().flatten().copied());
+    let value = |key| labels.get(key).map_or("", String::as_str);
+    let what = if resource.resource == ANY { "objects" } else { &resource.resource };
+    let place = match value(keys::NAMESPACE) {
+        OTHER if keys.contains(keys::SHARD_HASH) => {
+            format!(" in namespaces of hash {}", value(keys::SHARD_HASH))
+        }
+        OTHER if keys.contains(keys::NAMESPACE) => " in the namespaces that no shard lists".to_owned(),
+        OTHER => String::new(),
+        name => format!(" in namespace {name:?}"),
+    };
+    let labelled =
+        keys.iter().filter(|key| !keys::COMPUTED.contains(key)).map(|key| match labels.get(*key) {
+            Some(value) => format!(" with the label {key}={value}"),
+            None => format!(" with no label {key}"),
+        });
+    format!("{what}{place}{}", labelled.collect::<Vec<_>>().join(" and"))
+}

@@ -1,0 +1,95 @@
+//! What `ctrlmesh check` finds in a set of files.
+//!
+//! Beyond what would make an agent reject them, this looks at all of an operator's shards together,
+//! which no single agent needs to do.
+
+mod advice;
+mod coverage;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::policy::{self, Resources};
+use crate::problem::{Problem, Problems, Severity};
+
+/// A problem, and the file that it is in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// The file's name.
+    pub file: String,
+    /// What is wrong.
+    #[serde(flatten)]
+    pub problem: Problem,
+}
+
+/// Files that are judged together, as if each were applied in turn.
+#[derive(Debug, Default)]
+pub struct Review {
+    /// What the files that loaded add up to.
+    pub resources: Resources,
+    /// What has been found.
+    pub findings: Vec<Finding>,
+    /// The last file to define each `Kind/name`.
+    homes: BTreeMap<String, String>,
+}
+
+impl Review {
+    /// Judges files, each given as its name and either its content or why that could not be read.
+    pub fn of(files: impl IntoIterator<Item = (String, Result<Vec<u8>, String>)>) -> Self {
+        let mut review = Self::default();
+        for (file, content) in files {
+            let problems = review.add(&file, content);
+            review
+                .findings
+                .extend(problems.0.into_iter().map(|problem| Finding { file: file.clone(), problem }));
+        }
+        // With a resource missing or wrong, what is said of the whole would be wrong too.
+        if review.count(Severity::Error) == 0 {
+            review.judge_together();
+        }
+        review
+    }
+
+    /// How many findings are of this severity.
+    pub fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|it| it.problem.severity == severity).count()
+    }
+
+    fn add(&mut self, file: &str, content: Result<Vec<u8>, String>) -> Problems {
+        let mut problems = Problems::default();
+        match content.map(|bytes| policy::load(&bytes)) {
+            Err(unreadable) => problems.on("").error(unreadable),
+            Ok(Err(rejected)) => problems = rejected,
+            Ok(Ok(resources)) if resources == Resources::default() => {
+                problems.on("").warn("has no ShardingConfig, CircuitBreaker or FaultInjection");
+            }
+            Ok(Ok(resources)) => {
+                problems = resources.validate();
+                let titles: Vec<_> = resources.titles().collect();
+                for title in self.resources.append(resources) {
+                    let earlier = self.homes.get(&title).map_or("", String::as_str);
+                    problems.on(&title).warn(format!("replaces the one in {earlier}, if both are applied"));
+                }
+                self.homes.extend(titles.into_iter().map(|title| (title, file.to_owned())));
+            }
+        }
+        problems
+    }
+
+    fn judge_together(&mut self) {
+        let mut problems = self.resources.validate();
+        for shard in &self.resources.shards {
+            advice::give(shard, &mut problems);
+        }
+        coverage::examine(&self.resources, &mut problems);
+        for problem in problems.0 {
+            if !self.findings.iter().any(|known| known.problem == problem) {
+                let file = self.homes.get(&problem.object).cloned().unwrap_or_default();
+                self.findings.push(Finding { file, problem });
+            }
+        }
+    }
+}
