@@ -2,5 +2,6 @@
 //!
 //! They are one binary so that they link once and share one cluster.
 
+mod crds;
 mod harness;
 mod install;

@@ -159,6 +159,8 @@ impl JsonSchema for Match {
             "x-kubernetes-preserve-unknown-fields": true,
             "properties": MatchRules::json_schema(generator).get("properties"),
             "items": UrlMatch::json_schema(generator),
+            // Only what is neither a list nor an object meets these bounds, by escaping them.
+            "not": {"minItems": 1, "maxItems": 0, "minProperties": 1, "maxProperties": 0},
         })
     }
 }

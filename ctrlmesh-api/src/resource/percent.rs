@@ -57,6 +57,8 @@ impl JsonSchema for Percent {
             "minimum": 0,
             "maximum": 100,
             "pattern": Self::PATTERN,
+            // Only what is neither a number nor a string meets these bounds, by escaping them.
+            "not": {"minimum": 1, "maximum": 0, "minLength": 1, "maxLength": 0},
         })
     }
 }

@@ -65,9 +65,14 @@ pub fn objects(names: &[String], at: &mut Field<'_>) -> Vec<String> {
     })
 }
 
+/// Whether a namespace can have this name.
+pub fn is_namespace(name: &str) -> bool {
+    name.len() <= 63 && !name.contains('.') && is_dns_subdomain(name)
+}
+
 /// Reports a name that no namespace can have.
 pub fn check_namespace(name: &str, at: &mut Field<'_>) {
-    if name.len() > 63 || name.contains('.') || !is_dns_subdomain(name) {
+    if !is_namespace(name) {
         at.error(format!(
             "no namespace can be called {name:?}; list each in full, in lower-case letters, digits and '-'"
         ));

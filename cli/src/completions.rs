@@ -1,0 +1,30 @@
+//! `ctrlmesh completions`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use crate::{Cli, output};
+
+/// Print a shell's completion script
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  source <(ctrlmesh completions bash)
+  ctrlmesh completions zsh > \"${fpath[1]}/_ctrlmesh\"
+  ctrlmesh completions fish > ~/.config/fish/completions/ctrlmesh.fish")]
+pub struct Completions {
+    /// The shell
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<ExitCode> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "ctrlmesh", &mut script);
+        output::print(&String::from_utf8(script)?)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

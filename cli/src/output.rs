@@ -1,0 +1,63 @@
+//! Everything that is printed goes through here. Styles are dropped unless the stream is a terminal.
+
+use std::io::{ErrorKind, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use serde::Serialize;
+use serde_json::json;
+
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub const STRONG: Style = Style::new().bold();
+
+/// How a command prints its answer.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// How a command prints Kubernetes objects.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ManifestFormat {
+    Yaml,
+    Json,
+}
+
+/// Writes to standard output. A reader that has gone, as `head` does, is no failure.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = anstream::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => other.context("cannot write to standard output"),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// Prints objects in a form that `kubectl apply -f -` takes.
+pub fn print_manifests(objects: &[impl Serialize], format: ManifestFormat) -> Result<()> {
+    match format {
+        ManifestFormat::Json => print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        ManifestFormat::Yaml => {
+            let documents: Result<Vec<_>, _> = objects.iter().map(serde_saphyr::to_string).collect();
+            print(&documents?.join("---\n"))
+        }
+    }
+}
+
+/// Says on standard error why a command failed.
+pub fn complain(error: &anyhow::Error) {
+    // With standard error closed there is nowhere left to report that.
+    let _ = writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {error:#}");
+}
+
+/// As in `1 error` and `2 errors`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,18 @@
+//! Parsers for the values of flags.
+
+use anyhow::{Result, ensure};
+use ctrlmesh_api::resource::names::is_namespace;
+use ctrlmesh_api::selector::is_dns_subdomain;
+
+pub fn namespace(text: &str) -> Result<String> {
+    ensure!(is_namespace(text), "a namespace's name has only lower-case letters, digits and '-'");
+    Ok(text.to_owned())
+}
+
+/// A ServiceAccount, as `[NAMESPACE:]NAME`.
+pub fn account(text: &str) -> Result<(Option<String>, String)> {
+    let (namespace, name) =
+        text.split_once(':').map_or((None, text), |(namespace, name)| (Some(namespace), name));
+    ensure!(is_dns_subdomain(name) && namespace.is_none_or(is_namespace), "write NAME or NAMESPACE:NAME");
+    Ok((namespace.map(str::to_owned), name.to_owned()))
+}

@@ -1,0 +1,135 @@
+//! The command line as a person or a script meets it.
+#![cfg(test)]
+
+use std::fs;
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+const BAD: &str = "apiVersion: ctrlmesh.kusionstack.io/v1alpha1\nkind: CircuitBreaker\nmetadata: {name: x}\nspec: {write: Paused}\n";
+
+/// `ctrlmesh LINE`, run among the example policies.
+fn command(line: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ctrlmesh"));
+    command.args(line.split(' ')).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/policies"));
+    command.env_remove("CLICOLOR_FORCE").env_remove("NO_COLOR");
+    command
+}
+
+/// The exit code, and everything that was printed.
+fn run(line: &str, stdin: &str) -> (i32, String) {
+    let (reader, mut writer) = io::pipe().unwrap();
+    writer.write_all(stdin.as_bytes()).unwrap();
+    drop(writer);
+    let output = command(line).stdin(reader).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn json_of(line: &str, stdin: &str) -> Value {
+    let (_, text) = run(&format!("{line} -o json"), stdin);
+    serde_json::from_str(&text).unwrap_or_else(|_| panic!("{text}"))
+}
+
+fn example(name: &str) -> String {
+    fs::read_to_string(format!("{}/../examples/policies/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+#[test]
+fn the_examples_have_no_errors() {
+    let report = json_of("check .", "");
+    assert_eq!(
+        (&report["errors"], report["resources"].as_array().unwrap().len()),
+        (&json!(0), 9),
+        "{report:#}"
+    );
+    assert_eq!(run("check root.yaml -f shard.yaml", ""), (0, "ok: 3 resources, 0 warnings\n".to_owned()));
+}
+
+#[test]
+fn check_names_the_file_the_field_and_the_fix() {
+    let (code, text) = run("check - missing.yaml root.yaml", BAD);
+    let lines: Vec<_> = text.lines().collect();
+    assert_eq!(
+        lines[0],
+        r#"<stdin>: error: CircuitBreaker/x: spec.write: unknown field; did you mean "writes"?"#
+    );
+    assert!(lines[1].starts_with("missing.yaml: error: cannot be read: "), "{text}");
+    assert_eq!((code, lines[2]), (1, "rejected: 2 errors, 0 warnings"));
+    let problem = &json_of("check -", BAD)["problems"][0];
+    assert_eq!(
+        [&problem["file"], &problem["severity"], &problem["field"]],
+        ["<stdin>", "error", "spec.write"]
+    );
+}
+
+#[test]
+fn a_warning_does_not_fail_check() {
+    let (code, text) = run("check -", &example("shard.yaml").replacen("[billing, shop]", "[billing]", 1));
+    assert_eq!(code, 0);
+    assert!(text.contains(r#"gap: none of them sees pods in namespace "shop""#), "{text}");
+}
+
+#[test]
+fn a_closed_pipe_changes_no_exit_status() {
+    for (line, code) in [("crds", 0), ("completions zsh", 0), ("check missing.yaml", 1)] {
+        let output = command(line).stdout(io::pipe().unwrap().1).stderr(Stdio::piped()).output().unwrap();
+        assert_eq!((output.status.code(), output.stderr), (Some(code), Vec::new()), "{line}");
+    }
+}
+
+#[test]
+fn colour_is_for_those_who_want_it() {
+    let coloured = |variables: &[&str]| {
+        let output = command("check root.yaml").envs(variables.iter().map(|name| (name, "1"))).output();
+        output.unwrap().stdout.contains(&0x1b)
+    };
+    assert_eq!(
+        [&[][..], &["CLICOLOR_FORCE"], &["CLICOLOR_FORCE", "NO_COLOR"]].map(coloured),
+        [false, true, false]
+    );
+}
+
+#[test]
+fn crds_are_the_same_as_yaml_and_as_json() {
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&run("crds", "").1).unwrap();
+    assert_eq!(json!(documents), json_of("crds", "")["items"]);
+    let short_names: Vec<_> = documents.iter().map(|it| &it["spec"]["names"]["shortNames"][0]).collect();
+    assert_eq!(short_names, ["shard", "cbk", "fj"]);
+}
+
+#[test]
+fn rbac_grants_each_renamed_lock() {
+    let list =
+        json_of("rbac shard.yaml -n kube-system --service-account queue --lock-resource configmaps", "");
+    let (role, binding) = (&list["items"][0], &list["items"][1]);
+    assert_eq!(
+        role["metadata"],
+        json!({"name": "ctrlmesh:operators:queue-operator", "namespace": "kube-system"})
+    );
+    assert_eq!(
+        role["rules"][0]["resourceNames"],
+        json!(["queue-operator---others", "queue-operator---tenants"])
+    );
+    assert_eq!(role["rules"][0]["resources"], json!(["configmaps"]));
+    assert_eq!(binding["roleRef"]["name"], role["metadata"]["name"]);
+    assert_eq!(
+        binding["subjects"],
+        json!([{"kind": "ServiceAccount", "namespace": "operators", "name": "queue"}])
+    );
+
+    let names = |file| json_of(&format!("rbac {file}"), "")["items"][0]["rules"][0]["resourceNames"].clone();
+    assert_eq!(names("root.yaml")[3], "cache-operator---cache-3-normal");
+    let (code, text) = run("rbac breaker.yaml", "");
+    assert!(code == 1 && text.contains("no lock is renamed"), "{text}");
+}
+
+#[test]
+fn every_command_has_examples_and_completions() {
+    let script = run("completions bash", "").1;
+    for name in ["check", "rbac", "crds", "completions"] {
+        let help = run(&format!("{name} --help"), "").1;
+        assert!(help.split_once("Examples:").unwrap().1.contains(&format!("ctrlmesh {name}")), "{help}");
+        assert!(script.contains(&format!("ctrlmesh,{name})")), "{name}");
+    }
+}
