@@ -1,0 +1,39 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+env:
+  CARGO_TERM_COLOR: always
+  # The committed eBPF object is compared with what this release builds.
+  RUSTUP_TOOLCHAIN: 1.95.0
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Install Rust
+        run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt,rust-src
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/ctrlmesh
+            ~/.cargo/registry
+            target
+          key: ${{ runner.os }}-${{ env.RUSTUP_TOOLCHAIN }}-${{ hashFiles('**/Cargo.lock', 'xtask/src/**') }}
+          restore-keys: ${{ runner.os }}-${{ env.RUSTUP_TOOLCHAIN }}-
+      - name: Check and test
+        run: .ci/run
