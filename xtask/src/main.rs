@@ -2,6 +2,7 @@
 
 mod build;
 mod command;
+mod demo;
 mod e2e;
 mod paths;
 mod progress;
@@ -17,6 +18,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Show sharding, leader locks and a breaker on a real apiserver
+    Demo(demo::Options),
     /// Run every check and test, as CI does
     Test,
     /// Run end-to-end tests, or a long scenario, by name
@@ -27,6 +30,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Demo(options) => demo::run(&options),
         Task::Test => test::run(),
         Task::E2e(options) => e2e::run(&options),
         Task::Sandbox(stage) => stage.run(),

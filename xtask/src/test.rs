@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::command::{Run, cargo};
+use crate::command::{Run, as_root, cargo};
 use crate::tools::system;
 use crate::{e2e, paths, progress};
 
@@ -25,7 +25,9 @@ pub fn run() -> Result<()> {
     }
     progress::step("Testing", "the examples in the API docs");
     cargo().args(["test", "--workspace", "--doc"]).run()?;
-    progress::step("Testing", "all that needs no cluster");
+    progress::step("Testing", "the units, the command lines and the demo");
+    // The demo's tests run it as a background job, where sudo could not ask for a password.
+    as_root("true")?.run()?;
     cargo().args(["test", "--workspace", "--lib", "--bins"]).args(integration_tests()?).run()?;
     progress::step("Testing", "end to end");
     e2e::run_matching(e2e::TESTS, "", &[])
