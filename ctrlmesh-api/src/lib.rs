@@ -7,6 +7,7 @@ pub mod body;
 pub mod check;
 pub mod encoding;
 pub mod filter;
+pub mod guard;
 pub mod installation;
 pub mod lock;
 pub mod plan;

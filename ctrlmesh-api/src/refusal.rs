@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::encoding::Encoding;
+use crate::guard::Trip;
 use crate::request::{RequestInfo, Verb};
 use crate::wire::protobuf;
 
@@ -24,6 +25,20 @@ pub enum Refusal {
         said: String,
         /// The RBAC rule that the request needs.
         rule: String,
+    },
+    /// A rule of a CircuitBreaker refuses it.
+    #[error("{0}")]
+    Breaker(Box<Trip>),
+    /// It is a write, and the named CircuitBreaker has paused those.
+    #[error("CircuitBreaker {0} has writes: Paused")]
+    Paused(String),
+    /// It is a write that would really be applied, from a pod that may only try its writes.
+    #[error("CircuitBreaker {breaker} has writes: DryRun, and {why}")]
+    NoDryRun {
+        /// The CircuitBreaker's name.
+        breaker: String,
+        /// Why it cannot be a dry run.
+        why: String,
     },
     /// The agent must read the request, and cannot.
     #[error("{0}")]
@@ -67,6 +82,8 @@ impl Refusal {
             Self::Unreachable(_) => (503, None),
             Self::Interrupted(_) | Self::Unfilterable(_) => (502, None),
             Self::OutsideShard(_) | Self::LockForbidden { .. } => (403, None),
+            Self::Breaker(trip) => (trip.rule.code, trip.retry_after()),
+            Self::Paused(_) | Self::NoDryRun { .. } => (429, None),
             Self::BadRequest(_) => (400, None),
             Self::BodyTooLarge => (413, None),
         };
@@ -92,6 +109,9 @@ impl Refusal {
             Self::NotReady(_) => "not_ready",
             Self::OutsideShard(_) => "outside_shard",
             Self::LockForbidden { .. } => "lock_forbidden",
+            Self::Breaker(_) => "breaker",
+            Self::Paused(_) => "paused",
+            Self::NoDryRun { .. } => "no_dry_run",
             Self::BadRequest(_) | Self::BodyTooLarge => "bad_request",
             Self::Unreachable(_) | Self::Unprocessed | Self::Interrupted(_) => "upstream_error",
             Self::Unfilterable(_) => "unfilterable",

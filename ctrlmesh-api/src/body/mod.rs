@@ -1,5 +1,7 @@
 //! Reads and changes `metadata.name` in a whole request or reply body, and leaves the rest as it is.
 
+pub mod dry_run;
+
 use std::borrow::Cow;
 
 use serde::de::IgnoredAny;

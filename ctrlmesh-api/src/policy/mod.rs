@@ -16,6 +16,7 @@ pub use load::{MAX_FILE_BYTES, load};
 pub use pod::{BadLabels, Pod, parse_labels};
 pub use resources::Resources;
 
+use crate::guard::Guards;
 use crate::problem::{Problem, Problems};
 
 /// Everything that one pod must enforce.
@@ -23,6 +24,8 @@ use crate::problem::{Problem, Problems};
 pub struct Policy {
     /// Its shard.
     pub assignment: Assignment,
+    /// Its CircuitBreakers.
+    pub guards: Guards,
     /// What is probably a mistake in the resources.
     pub warnings: Vec<Problem>,
 }
@@ -36,6 +39,10 @@ impl Policy {
             return Err(problems);
         }
         resources.warn_of_other_namespaces(pod, &mut problems);
-        Ok(Self { assignment: Assignment::decide(&resources, pod), warnings: problems.0 })
+        Ok(Self {
+            assignment: Assignment::decide(&resources, pod),
+            guards: Guards::compile(resources.breakers_for(pod)),
+            warnings: problems.0,
+        })
     }
 }

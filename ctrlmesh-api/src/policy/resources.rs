@@ -6,10 +6,10 @@ use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
 
 use super::{Pod, validate};
-use crate::plan;
 use crate::problem::Problems;
 use crate::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys, title};
 use crate::selector::LabelSelector;
+use crate::{guard, plan};
 
 /// The resources that make up a policy, for any pod and namespace.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +40,7 @@ impl Resources {
         for shard in &self.shards {
             validate::sharding_config(shard, &mut problems.on(title(shard)));
         }
+        guard::validate(self, &mut problems);
         problems
     }
 

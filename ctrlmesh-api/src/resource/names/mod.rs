@@ -143,8 +143,15 @@ fn is_version(text: &str) -> bool {
     numbered && text.chars().all(|c| c.is_ascii_alphanumeric())
 }
 
-fn is_builtin(group: &str) -> bool {
+/// Whether Kubernetes itself serves `group`.
+pub fn is_builtin(group: &str) -> bool {
     builtin::groups().any(|it| it == group)
+}
+
+/// The group of the built-in `resource`, unless several have one of that name.
+pub fn only_group_of(resource: &str) -> Option<&'static str> {
+    let mut groups = builtin::resources().filter(|it| it.plural == resource).map(|it| it.group);
+    groups.next().filter(|_| groups.next().is_none())
 }
 
 /// Reads `resource[.version][.group][/subresource]`. A group that it carries replaces `groups`.

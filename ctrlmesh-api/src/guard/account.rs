@@ -1,0 +1,128 @@
+//! The state of one rule.
+
+use std::sync::Arc;
+
+use super::bill::Line;
+use super::breaker::{Breaker, Denial};
+use super::bucket::Rate;
+use super::objects::Table;
+use super::{Rule, Time, Trip};
+
+/// What the stored state of a rule was built up under. Comparing it tells how the rule was edited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Terms {
+    pub rate: Rate,
+    pub audit: bool,
+    /// A digest of the last value that the reset annotation had.
+    pub reset: Option<u64>,
+}
+
+/// One of an account's breakers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Slot {
+    Object(usize),
+    Rule,
+}
+
+#[derive(Debug)]
+pub(super) struct Account {
+    /// `None` between reading the state file and the first policy that has the rule.
+    pub rule: Option<Arc<Rule>>,
+    /// When the rule left the policy.
+    pub left: Option<Time>,
+    pub terms: Terms,
+    /// Under `perObject`, this is the breaker of the objects that find no room in the table.
+    pub breaker: Breaker,
+    pub objects: Option<Table>,
+    /// Where its slots start in the state file.
+    pub first_slot: usize,
+    pub allowed: u64,
+    pub refused: u64,
+}
+
+impl Account {
+    pub fn new(terms: Terms, breaker: Breaker, objects: Option<Table>) -> Self {
+        Self { rule: None, left: None, terms, breaker, objects, first_slot: 0, allowed: 0, refused: 0 }
+    }
+
+    pub fn open(rule: &Arc<Rule>, breaker: Breaker) -> Self {
+        let terms = Terms { rate: rule.rate, audit: rule.audit, reset: rule.reset };
+        Self {
+            rule: Some(Arc::clone(rule)),
+            ..Self::new(terms, breaker, rule.per_object.then(Table::default))
+        }
+    }
+
+    /// Carries the state over to `rule` as it now reads.
+    pub fn follow(&mut self, rule: &Arc<Rule>, now: Time) {
+        let old = self.terms;
+        let was_reset = rule.reset.is_some() && rule.reset != old.reset;
+        // What a trial would have refused must not become a real refusal the moment that the trial ends.
+        if was_reset || (old.audit && !rule.audit) {
+            (self.breaker, self.objects) = (Breaker::new(rule.rate, now), None);
+        } else {
+            let objects = self.objects.iter_mut().flat_map(Table::entries_mut).map(|it| &mut it.breaker);
+            for breaker in objects.chain([&mut self.breaker]) {
+                // A window that has ended must not be reopened by a longer one.
+                self.rule.iter().for_each(|old| breaker.advance(old, now));
+                breaker.adapt(old.rate, rule, now);
+            }
+        }
+        self.objects = rule.per_object.then(|| self.objects.take().unwrap_or_default());
+        self.terms = Terms { rate: rule.rate, audit: rule.audit, reset: rule.reset.or(old.reset) };
+        (self.rule, self.left) = (Some(Arc::clone(rule)), None);
+    }
+
+    /// The rule, while it is in force.
+    pub fn in_force(&self) -> Option<&Arc<Rule>> {
+        self.rule.as_ref().filter(|_| self.left.is_none())
+    }
+
+    /// Says what `line` would take from the rule's own bucket, or why it cannot be paid. Takes nothing.
+    pub fn check(
+        &mut self,
+        rule: &Arc<Rule>,
+        line: &Line,
+        now: Time,
+        changed: &mut Vec<Slot>,
+    ) -> Result<u32, Trip> {
+        let trip = |Denial { cause, wait }, detail| Trip { rule: Arc::clone(rule), cause, detail, wait };
+        self.breaker.check(rule, 0, now).map_err(|denial| trip(denial, None))?;
+        if let Some(why) = &line.uncounted {
+            return Err(Trip::uncounted(rule, why));
+        }
+        let mut cost = line.tokens;
+        for object in &line.objects {
+            let Some((slot, entry)) = self.objects.as_mut().and_then(|it| it.track(object, rule, now)) else {
+                cost = cost.saturating_add(1);
+                continue;
+            };
+            entry.count_request(now);
+            if let Err(denial) = entry.breaker.check(rule, 1, now) {
+                entry.refused += 1;
+                changed.extend(denial.opened().then_some(Slot::Object(slot)));
+                return Err(trip(denial, Some(object.label.clone())));
+            }
+        }
+        self.breaker.check(rule, cost, now).map(|()| cost).map_err(|denial| {
+            changed.extend(denial.opened().then_some(Slot::Rule));
+            trip(denial, None)
+        })
+    }
+
+    /// Takes what [`Self::check`] found to be due.
+    pub fn pay(&mut self, line: &Line, cost: u32, changed: &mut Vec<Slot>) {
+        let rate = self.terms.rate;
+        if cost > 0 && rate != Rate::NONE {
+            self.breaker.bucket.take(rate, cost);
+            changed.push(Slot::Rule);
+        }
+        for object in &line.objects {
+            if let Some((slot, entry)) = self.objects.as_mut().and_then(|it| it.find(object)) {
+                entry.breaker.bucket.take(rate, 1);
+                changed.push(Slot::Object(slot));
+            }
+        }
+        self.allowed += 1;
+    }
+}
