@@ -5,6 +5,7 @@
 
 mod admin;
 mod body;
+mod breakers;
 mod drain;
 mod inbound;
 mod logging;

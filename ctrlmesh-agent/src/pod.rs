@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::drain::Drain;
-use crate::pipeline::Scopes;
+use crate::pipeline::{Scopes, Unaggregated};
 use crate::policy::Store;
 use crate::state::StateDir;
 use crate::upstream::{Dialer, Upstream};
@@ -13,6 +13,7 @@ pub struct Pod {
     pub policy: Store,
     pub upstream: Upstream,
     pub scopes: Scopes,
+    pub unaggregated: Unaggregated,
     pub drain: Drain,
 }
 
@@ -29,6 +30,7 @@ impl Pod {
             policy: Store::open(identity, state.clone())?,
             upstream: Upstream::new(dialer),
             scopes: Scopes::default(),
+            unaggregated: Unaggregated::default(),
             drain: Drain::default(),
             state,
         })

@@ -36,6 +36,7 @@ pub struct Pages {
     view: Option<View>,
     /// With a `limit` of the caller's, the apiserver deletes that one page.
     follows_continue: bool,
+    version: Option<String>,
 }
 
 impl Pages {
@@ -53,12 +54,24 @@ impl Pages {
                 query.set(key, &value);
             }
         }
+        if let Some(version) = theirs.first("resourceVersion")
+            && theirs.first("resourceVersionMatch").is_some_and(|it| it == "Exact")
+        {
+            query.set("resourceVersion", &version);
+            query.set("resourceVersionMatch", "Exact");
+        }
         Ok(Self {
             next: Some(call.aside(call.path(), &query, METADATA_ONLY)?),
             list: RequestInfo { verb: Verb::List, ..request.clone() },
             view,
             follows_continue: limit.is_none(),
+            version: None,
         })
+    }
+
+    /// The `resourceVersion` that every page is as of, once one has been read.
+    pub fn version(&self) -> Option<&str> {
+        self.version.as_deref().filter(|version| !version.is_empty())
     }
 
     pub async fn next(&mut self, pod: &Pod) -> Result<Page, Refusal> {
@@ -79,10 +92,15 @@ impl Pages {
         let rest = reply.into_body().collect().await?.to_bytes();
         let list: Value =
             serde_json::from_slice(&rest).map_err(|_| Refusal::Unfilterable("it is no list".to_owned()))?;
+        self.version = list["metadata"]["resourceVersion"].as_str().map(str::to_owned);
         if let Some(token) =
             list["metadata"]["continue"].as_str().filter(|it| self.follows_continue && !it.is_empty())
         {
-            call.edit_query(|query| query.set("continue", token))?;
+            call.edit_query(|query| {
+                query.remove("resourceVersion");
+                query.remove("resourceVersionMatch");
+                query.set("continue", token);
+            })?;
             self.next = Some(call);
         }
         Ok(Page::Objects { objects: objects.try_iter().collect() })

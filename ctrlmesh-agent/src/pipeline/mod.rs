@@ -5,8 +5,10 @@
 mod call;
 mod collection;
 mod discovery;
+mod dry_run;
 mod filter;
 mod forward;
+mod guard;
 mod lock;
 mod respond;
 mod shard;
@@ -23,6 +25,7 @@ use tracing::debug;
 
 use self::call::Call;
 pub use self::discovery::Scopes;
+pub use self::dry_run::Unaggregated;
 use crate::body::Body;
 use crate::pod::Pod;
 
@@ -40,11 +43,14 @@ pub async fn handle(pod: &Pod, request: Request<Incoming>) -> Response<Body> {
 
 async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Outcome {
     let policy = pod.policy.current()?;
+    guard::admit(pod, &policy, call, request).await?;
     let Some(request) = request else { return forward::send(pod, call).await };
     let shard = policy.shard.as_ref();
 
-    if let Some(lock) = lock::addressed(shard.and_then(Shard::lock), call, request).await? {
-        return lock::send(pod, call, request, lock).await;
+    for lock in [policy.shadow_lock.as_ref(), shard.and_then(Shard::lock)] {
+        if let Some(lock) = lock::addressed(lock, call, request).await? {
+            return lock::send(pod, call, request, lock).await;
+        }
     }
     match shard {
         Some(shard) => shard::send(pod, call, request, shard).await,

@@ -5,12 +5,15 @@ pub mod file;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
+use ctrlmesh_api::guard::Guards;
+use ctrlmesh_api::lock::Lock;
 use ctrlmesh_api::policy::{self, Assignment, Pod, Policy, Resources};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::selector::Labels;
 use ctrlmesh_api::shard::{Held, Shard};
 use tracing::{error, info, warn};
 
+use crate::breakers::Breakers;
 use crate::state::StateDir;
 
 /// In the state directory: the documents of the last policy that was applied, as they came.
@@ -21,9 +24,26 @@ const SHARD_FILE: &str = "shard.json";
 /// What a request is decided by. It keeps the one that it started with.
 pub struct InForce {
     pub shard: Option<Shard>,
+    pub guards: Guards,
+    /// The lock that the pod leads under while its writes are dry runs.
+    pub shadow_lock: Option<Lock>,
+}
+
+impl InForce {
+    fn new(shard: Option<Shard>, guards: Guards) -> Self {
+        let mut in_force = Self { shard, guards, shadow_lock: None };
+        in_force.shadow_lock = in_force.guards.shadow_lock(in_force.shard_lock());
+        in_force
+    }
+
+    /// The shard's `leaderElectionName`.
+    pub fn shard_lock(&self) -> Option<&str> {
+        self.shard.as_ref()?.lock().map(|lock| lock.name.as_str())
+    }
 }
 
 pub struct Store {
+    pub breakers: Breakers,
     state: StateDir,
     inner: Mutex<Inner>,
 }
@@ -46,7 +66,7 @@ impl Store {
                 )
             })?;
         let inner = Inner { pod, resources: None, held, in_force: Err("it has no policy yet".to_owned()) };
-        Ok(Self { state, inner: Mutex::new(inner) })
+        Ok(Self { breakers: Breakers::open(state.clone()), state, inner: Mutex::new(inner) })
     }
 
     pub fn current(&self) -> Result<Arc<InForce>, Refusal> {
@@ -63,7 +83,7 @@ impl Store {
             error!(error = format!("{error:#}"), "this policy applies, but a restart will not remember it");
         }
         inner.resources = Some(resources);
-        inner.enforce(policy);
+        inner.enforce(policy, &self.breakers);
         Ok(())
     }
 
@@ -82,7 +102,7 @@ impl Store {
         if let Some(resources) = &inner.resources {
             let policy = Policy::compile(resources, &inner.pod)?;
             self.hold_shard(&mut inner, &policy.assignment)?;
-            inner.enforce(policy);
+            inner.enforce(policy, &self.breakers);
         }
         Ok(())
     }
@@ -103,7 +123,7 @@ impl Store {
 }
 
 impl Inner {
-    fn enforce(&mut self, policy: Policy) {
+    fn enforce(&mut self, policy: Policy, breakers: &Breakers) {
         for warning in &policy.warnings {
             warn!(%warning, "policy warning");
         }
@@ -111,7 +131,8 @@ impl Inner {
             if let Some(drift) = held.drift(&policy.assignment) {
                 warn!(drift, "this pod keeps the shard that it started with; replace the pod to change it");
             }
-            self.in_force = Ok(Arc::new(InForce { shard: held.shard(&self.pod.namespace) }));
+            breakers.adopt(&policy.guards);
+            self.in_force = Ok(Arc::new(InForce::new(held.shard(&self.pod.namespace), policy.guards)));
         } else if let Assignment::Undecided(reason) = &policy.assignment {
             warn!(reason, "not ready: requests are refused");
             self.in_force = Err(reason.clone());

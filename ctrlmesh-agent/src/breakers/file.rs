@@ -1,0 +1,117 @@
+//! The file in which breakers outlive the agent.
+//!
+//! It is never allowed to fall behind. When it cannot be kept up to date it is emptied, which takes no
+//! room on a disk: this agent goes on from memory, and the next finds the file damaged and fails closed.
+
+use std::fs::File;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use ctrlmesh_api::guard::{Boot, Layout, Ledger, Record};
+use ctrlmesh_api::resource::keys::RESET;
+use tracing::{error, info};
+
+use crate::state::StateDir;
+
+const NAME: &str = "breakers.state";
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+
+pub struct StateFile {
+    dir: StateDir,
+    condition: Condition,
+}
+
+enum Condition {
+    /// There is no file, or none worth keeping.
+    Unwritten,
+    /// It holds every charge so far.
+    Current { file: File, layout: Layout },
+    /// Writing failed `at` that time.
+    Failed { at: Instant, is_emptied: bool },
+}
+
+impl StateFile {
+    /// The file, with what it holds.
+    pub fn open(dir: StateDir) -> (Self, Ledger, Option<Boot>) {
+        let mut this = Self { dir, condition: Condition::Unwritten };
+        let stored =
+            this.dir.read(NAME).and_then(|file| Ok(file.as_deref().map(Ledger::decode).transpose()?));
+        match stored {
+            Ok(None) => (this, Ledger::default(), None),
+            Ok(Some((ledger, boot))) => {
+                if let Ok(file) = File::options().write(true).open(this.path()) {
+                    this.condition = Condition::Current { file, layout: ledger.layout() };
+                }
+                (this, ledger, Some(boot))
+            }
+            Err(damage) => {
+                error!(
+                    file = %this.path().display(),
+                    damage = format!("{damage:#}"),
+                    "the breakers' state file is damaged, so they start open and their buckets empty; \
+                     to close them, put a new value in each CircuitBreaker's annotation {RESET}"
+                );
+                (this, Ledger::lost(), None)
+            }
+        }
+    }
+
+    /// Writes all of `ledger`.
+    pub fn save(&mut self, ledger: &Ledger, boot: Boot) {
+        let (content, layout) = (ledger.encode(boot), ledger.layout());
+        // In place needs no room on the disk, but is safe only while every slot keeps its meaning.
+        if let Condition::Current { file, layout: written } = &self.condition
+            && *written == layout
+            && file.write_all_at(&content, 0).is_ok()
+        {
+            return;
+        }
+        match self
+            .dir
+            .write(NAME, &content)
+            .and_then(|()| Ok(File::options().write(true).open(self.path())?))
+        {
+            Ok(file) => {
+                if matches!(self.condition, Condition::Failed { .. }) {
+                    info!("the breakers' state is being recorded again");
+                }
+                self.condition = Condition::Current { file, layout };
+            }
+            Err(error) => self.give_up(&error),
+        }
+    }
+
+    /// Writes the slots that a charge changed. Says whether a restart could not undo that charge.
+    pub fn record(&mut self, records: &[Record], ledger: &Ledger, boot: Boot) -> bool {
+        match &self.condition {
+            Condition::Current { file, .. } => {
+                if let Err(error) = records.iter().try_for_each(|it| file.write_all_at(&it.bytes, it.offset))
+                {
+                    self.give_up(&error.into());
+                }
+            }
+            Condition::Failed { at, .. } if at.elapsed() < RETRY_AFTER => {}
+            Condition::Failed { .. } | Condition::Unwritten => self.save(ledger, boot),
+        }
+        matches!(self.condition, Condition::Current { .. } | Condition::Failed { is_emptied: true, .. })
+    }
+
+    fn give_up(&mut self, error: &anyhow::Error) {
+        let is_emptied =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(self.path()).is_ok();
+        if !matches!(self.condition, Condition::Failed { is_emptied: was, .. } if was == is_emptied) {
+            let meanwhile =
+                if is_emptied { "a restart would open them" } else { "what they cover is refused" };
+            error!(
+                error = format!("{error:#}"),
+                "cannot record the breakers' state; until it can, {meanwhile}"
+            );
+        }
+        self.condition = Condition::Failed { at: Instant::now(), is_emptied };
+    }
+
+    fn path(&self) -> PathBuf {
+        self.dir.path().join(NAME)
+    }
+}

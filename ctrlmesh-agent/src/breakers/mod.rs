@@ -1,0 +1,73 @@
+//! A pod's bucket levels and breaker states: the ledger, with a clock, a file and a log.
+
+mod clock;
+mod file;
+mod log;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ctrlmesh_api::guard::{Bill, Guards, Ledger, Time};
+use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::request::RequestInfo;
+
+use self::clock::Clock;
+use self::file::StateFile;
+use self::log::TripLog;
+use crate::state::StateDir;
+
+/// One lock covers the ledger and its file, so that records land in the order of their charges.
+pub struct Breakers(Mutex<Inner>);
+
+struct Inner {
+    ledger: Ledger,
+    clock: Clock,
+    file: StateFile,
+    log: TripLog,
+}
+
+impl Breakers {
+    /// Takes up where the last agent left off. Writes nothing until there is a policy.
+    pub fn open(state: StateDir) -> Self {
+        let (file, ledger, boot) = StateFile::open(state);
+        Self(Mutex::new(Inner { ledger, clock: Clock::resume(boot), file, log: TripLog::default() }))
+    }
+
+    /// Carries the state over to a new policy. No request may be decided by `guards` before this.
+    pub fn adopt(&self, guards: &Guards) {
+        let Inner { ledger, clock, file, log } = &mut *self.lock();
+        ledger.adopt(guards, clock.now());
+        file.save(ledger, clock.boot());
+        *log = TripLog::default();
+    }
+
+    /// Pays for `request`. Once this has returned, a restart will find the tokens spent.
+    pub fn charge(&self, bill: &Bill, request: &RequestInfo) -> Result<(), Refusal> {
+        let mut inner = self.lock();
+        let now = inner.clock.now();
+        inner.charge(bill, request, now)
+    }
+
+    /// Refuses `request` if a breaker is open, and takes nothing otherwise.
+    pub fn check_open(&self, bill: &Bill, request: &RequestInfo) -> Result<(), Refusal> {
+        let mut inner = self.lock();
+        let now = inner.clock.now();
+        if inner.ledger.is_blocked(bill, now) { inner.charge(bill, request, now) } else { Ok(()) }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Inner> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Inner {
+    fn charge(&mut self, bill: &Bill, request: &RequestInfo, now: Time) -> Result<(), Refusal> {
+        let verdict = self.ledger.charge(bill, now);
+        let recorded = self.file.record(&verdict.records, &self.ledger, self.clock.boot());
+        verdict.trips.iter().for_each(|trip| self.log.note(trip, request, now));
+        match verdict.refusal() {
+            Some(trip) => Err(Refusal::Breaker(Box::new(trip.clone()))),
+            None if recorded || !bill.is_enforced() => Ok(()),
+            None => Err(Refusal::NotReady("it cannot record a charge in its state directory".to_owned())),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Applies the pod's CircuitBreakers: `spec.writes`, and then the rules.
+
+use std::borrow::Cow;
+
+use ctrlmesh_api::guard::dry_run::{is_proxied, is_readable};
+use ctrlmesh_api::guard::{Bill, may_write};
+use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::request::{RequestInfo, Verb};
+
+use super::call::Call;
+use super::collection::{Page, Pages};
+use super::{dry_run, lock, shard};
+use crate::pod::Pod;
+use crate::policy::InForce;
+
+/// Lets the call go on once it is paid for. Under `DryRun`, it goes on as a dry run.
+pub async fn admit(
+    pod: &Pod,
+    policy: &InForce,
+    call: &mut Call,
+    request: Option<&RequestInfo>,
+) -> Result<(), Refusal> {
+    let guards = &policy.guards;
+    let is_write = may_write(call.head.method().as_str(), request, call.upgrade.is_some());
+    let paused_by = guards.paused_by(request).filter(|_| is_write);
+
+    // Only the caller's own dry run is free of charge, so this comes before the call is made one.
+    let mut subject = None;
+    if let Some(request) = request.filter(|it| paused_by.is_some() || guards.may_apply(it)) {
+        subject = as_rules_see_it(pod, policy, call, request).await?;
+    }
+    let is_spared = request.is_some() && subject.as_ref().is_none_or(|it| it.is_dry_run);
+    if let Some(breaker) = paused_by.filter(|_| !is_spared) {
+        return Err(Refusal::Paused(breaker.to_owned()));
+    }
+    if let Some(breaker) = guards.dry_run_by()
+        && (is_write || request.is_some_and(is_proxied))
+        && !is_shadow_lock(policy, call, request).await?
+    {
+        Box::pin(dry_run::force(pod, call, request, breaker)).await?;
+    }
+
+    let Some(Subject { request, .. }) = subject else { return Ok(()) };
+    let mut bill = guards.bill(&request);
+    if request.verb == Verb::DeleteCollection {
+        Box::pin(add_objects(pod, policy, call, &request, &mut bill)).await?;
+    }
+    if bill.is_empty() { Ok(()) } else { pod.policy.breakers.charge(&bill, &request) }
+}
+
+struct Subject<'a> {
+    /// With a create's name filled in, where that matters, and a dry run as a `get`.
+    request: Cow<'a, RequestInfo>,
+    is_dry_run: bool,
+}
+
+/// `None` for a leader lock that no rule and no pause applies to.
+async fn as_rules_see_it<'a>(
+    pod: &Pod,
+    policy: &InForce,
+    call: &mut Call,
+    request: &'a RequestInfo,
+) -> Result<Option<Subject<'a>>, Refusal> {
+    let (guards, shard_lock) = (&policy.guards, policy.shard_lock());
+    let mut seen = Cow::Borrowed(request);
+    if request.verb == Verb::Create
+        && (guards.may_be_exempt_lock(request, shard_lock) || guards.needs_name(request))
+        && let Some(name) = call.object_name(request).await?
+    {
+        seen.to_mut().name = name;
+    }
+    if guards.is_exempt_lock(&seen, shard_lock) {
+        return Ok(None);
+    }
+    let is_dry_run = request.is_write() && dry_run::is_callers_own(pod, call, request).await?;
+    if is_dry_run {
+        seen.to_mut().verb = Verb::Get;
+    }
+    Ok(Some(Subject { request: seen, is_dry_run }))
+}
+
+/// The lock stage decides by the same test, so what is spared here is sure to be renamed there.
+async fn is_shadow_lock(
+    policy: &InForce,
+    call: &mut Call,
+    request: Option<&RequestInfo>,
+) -> Result<bool, Refusal> {
+    let Some(request) = request else { return Ok(false) };
+    Ok(lock::addressed(policy.shadow_lock.as_ref(), call, request).await?.is_some())
+}
+
+/// Adds to `bill` each object that a deletecollection would remove, and holds the call to those.
+async fn add_objects(
+    pod: &Pod,
+    policy: &InForce,
+    call: &mut Call,
+    request: &RequestInfo,
+    bill: &mut Bill,
+) -> Result<(), Refusal> {
+    let rules = policy.guards.counting(request);
+    if rules.is_empty() {
+        return Ok(());
+    }
+    pod.policy.breakers.check_open(bill, request)?;
+    match count(pod, policy, call, request, bill).await {
+        // The apiserver then lists what to delete as of the count, so what was made since is left alone.
+        // A `continue` token has a version of its own, and allows no other.
+        Ok(Some(version)) if rules.iter().any(|rule| !rule.audit) => call.edit_query(|query| {
+            if query.first("continue").is_none_or(|token| token.is_empty()) {
+                query.set("resourceVersion", &version);
+                query.set("resourceVersionMatch", "Exact");
+            }
+        })?,
+        Ok(_) => {}
+        Err(why) => rules.into_iter().for_each(|rule| bill.mark_uncounted(rule, &why)),
+    }
+    Ok(())
+}
+
+/// Gives the collection's version, if it has one, or why the objects cannot be counted.
+async fn count(
+    pod: &Pod,
+    policy: &InForce,
+    call: &mut Call,
+    request: &RequestInfo,
+    bill: &mut Bill,
+) -> Result<Option<String>, String> {
+    if !is_readable(&call.query()) {
+        return Err("the query has too many parameters".to_owned());
+    }
+    let failed = |refusal: Refusal| refusal.to_string();
+    let mut narrowed = call.duplicate().await.map_err(failed)?;
+    let view = match &policy.shard {
+        Some(shard) => Some(shard::narrow(pod, &mut narrowed, request, shard).await.map_err(failed)?),
+        None => None,
+    };
+    let mut pages = Pages::new(&narrowed, request, view).map_err(failed)?;
+    let mut object = request.clone();
+    while !bill.is_unpayable() {
+        match pages.next(pod).await.map_err(failed)? {
+            Page::Objects { objects, .. } => {
+                for (namespace, name) in objects {
+                    (object.namespace, object.name) = (namespace, name);
+                    policy.guards.add_object(bill, &object);
+                }
+            }
+            Page::Failed(reply) => return Err(format!("listing them as the caller gave {}", reply.status())),
+            Page::End => return Ok(pages.version().map(str::to_owned)),
+        }
+    }
+    bill.mark_incomplete();
+    Ok(None)
+}
