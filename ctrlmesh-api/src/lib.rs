@@ -14,6 +14,7 @@ pub mod plan;
 pub mod policy;
 pub mod problem;
 pub mod refusal;
+pub mod report;
 pub mod request;
 pub mod resource;
 pub mod rule;

@@ -20,3 +20,20 @@ pub const DISABLE_BREAKER: &str = "circuitbreaker.ctrlmesh.kusionstack.io/disabl
 pub const DISABLE_FAULTS: &str = "faultinjection.ctrlmesh.kusionstack.io/disable";
 /// The annotation whose every new value closes a CircuitBreaker's breakers.
 pub const RESET: &str = "ctrlmesh.kusionstack.io/reset";
+
+/// The label that injection gives a meshed pod. Its value is the mode: `sidecar` or `node`.
+pub const INJECTED: &str = "ctrlmesh.kusionstack.io/injected";
+/// Computed for a pod of a root's Deployment: the name of the shard in which the root's status gives it a slot.
+pub const SLOT: &str = "ctrlmesh.kusionstack.io/slot";
+/// The label on an agent's Lease that holds its pod's UID.
+pub const POD_UID: &str = "ctrlmesh.kusionstack.io/pod-uid";
+/// The annotation on an agent's Lease that holds its [`crate::report::Report`].
+pub const REPORT: &str = "ctrlmesh.kusionstack.io/report";
+/// The annotation on an agent's Lease that holds the manager's [`crate::report::Orders`].
+pub const ORDERS: &str = "ctrlmesh.kusionstack.io/orders";
+/// The label on a Role or RoleBinding of the manager's that names the namespace of the pods that it is for.
+pub const GRANTED_TO: &str = "ctrlmesh.kusionstack.io/granted-to";
+/// The annotation on an agent's Lease that names its pod's workload, as `Kind/name`.
+pub const WORKLOAD: &str = "ctrlmesh.kusionstack.io/workload";
+/// The label in which Kubernetes gives each pod of a Deployment the hash of its template.
+pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";

@@ -1,0 +1,90 @@
+//! An agent's Lease.
+//!
+//! No pod owns it, so that it outlives its pod: a deleted pod may still be running, and its last report may
+//! be the only record of an open breaker.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{Orders, Report, decode, encode};
+use crate::resource::keys;
+
+/// How long after its last renewal an agent counts as running.
+pub const LEASE_DURATION: Duration = Duration::from_secs(40);
+/// How often an agent renews its Lease.
+pub const RENEW_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The name of a pod's Lease. The UID is in it because a StatefulSet reuses names.
+pub fn lease_name(pod: &str, uid: &str) -> String {
+    let pod = pod.get(..200).unwrap_or(pod).trim_end_matches('.');
+    format!("ctrlmesh-{pod}-{}", uid.get(..8).unwrap_or(uid))
+}
+
+/// What a pod's Lease says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentLease {
+    /// The Lease's name.
+    pub name: String,
+    /// The pod's name.
+    pub pod: String,
+    /// The pod's UID.
+    pub pod_uid: String,
+    /// What the pod is a replica of, as `Kind/name`.
+    pub workload: Option<String>,
+    /// When the agent last renewed it or, if it never has, when it was made.
+    pub renewed: Timestamp,
+    /// `None` until the agent has reported in a format that this release reads.
+    pub report: Option<Report>,
+    /// `None` until the manager has given any.
+    pub orders: Option<Orders>,
+}
+
+impl AgentLease {
+    /// `None` if `lease` is not an agent's.
+    pub fn read(lease: &Lease) -> Option<Self> {
+        let spec = lease.spec.as_ref()?;
+        let created = lease.metadata.creation_timestamp.as_ref().map(|time| time.0);
+        let annotation = |key| lease.annotations().get(key).map(String::as_str);
+        Some(Self {
+            name: lease.name_any(),
+            pod: spec.holder_identity.clone()?,
+            pod_uid: lease.labels().get(keys::POD_UID)?.clone(),
+            workload: annotation(keys::WORKLOAD).map(str::to_owned),
+            renewed: spec.renew_time.as_ref().map(|time| time.0).or(created)?,
+            report: annotation(keys::REPORT).and_then(decode),
+            orders: annotation(keys::ORDERS).and_then(decode),
+        })
+    }
+
+    /// Whether the agent may be running: it has neither said that it has stopped nor fallen silent.
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        let silence = Duration::try_from(now.duration_since(self.renewed)).unwrap_or_default();
+        silence < LEASE_DURATION && !self.report.as_ref().is_some_and(|report| report.stopped)
+    }
+
+    /// The Lease that the manager makes for a pod.
+    pub fn blank(pod: &str, uid: &str) -> Lease {
+        let spec = LeaseSpec {
+            holder_identity: Some(pod.to_owned()),
+            lease_duration_seconds: LEASE_DURATION.as_secs().try_into().ok(),
+            ..LeaseSpec::default()
+        };
+        let mut lease = Lease { spec: Some(spec), ..Lease::default() };
+        lease.metadata.name = Some(lease_name(pod, uid));
+        lease.labels_mut().insert(keys::POD_UID.to_owned(), uid.to_owned());
+        lease
+    }
+
+    /// The merge patch with which an agent renews its Lease and publishes `report`.
+    pub fn renewal(report: &Report, now: Timestamp) -> Value {
+        json!({
+            "metadata": {"annotations": {keys::REPORT: encode(report)}},
+            "spec": {"renewTime": MicroTime(now)},
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! What an agent and the manager tell each other, through two annotations on the agent's Lease.
+//!
+//! A meshed pod has the label [`keys::INJECTED`]. The manager makes a Lease for it, in its namespace, and
+//! writes [`Orders`] there. The agent renews that Lease and writes its [`Report`]. To read the reports, list
+//! the Leases that have the label [`keys::POD_UID`] and give each to [`AgentLease::read`].
+
+mod lease;
+#[cfg(test)]
+mod tests;
+
+use std::hash::Hasher;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Resource;
+use kube::core::object::HasSpec;
+pub use lease::{AgentLease, LEASE_DURATION, RENEW_INTERVAL, lease_name};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::installation::Backend;
+use crate::resource::BreakerState;
+#[cfg(doc)]
+use crate::resource::keys;
+
+/// The format of reports and orders. A new optional field does not change it.
+pub const VERSION: u32 = 1;
+
+/// The state of one pod's agent. It holds no counter, so it changes only when something has happened.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Report {
+    /// The agent's release.
+    pub agent_version: String,
+    /// What redirects the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend: Option<Backend>,
+    /// Why the pod's requests are refused, if they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_ready: Option<String>,
+    /// The ShardingConfig whose shard the pod holds. A ready pod with none is unsharded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
+    /// How what a new pod would get differs from what this one holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift: Option<String>,
+    /// The resources that apply to the pod, and those that it has rejected.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<HeldResource>,
+    /// Where the operator has asked for its renamed leader lock. Empty if it never has.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub locks: Vec<LockUse>,
+    /// Whether the operator keeps renewing that lock.
+    pub leader: bool,
+    /// One entry for each rule of the CircuitBreakers that apply.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub breakers: Vec<RuleState>,
+    /// Whether the agent has stopped serving, and this is its last report.
+    pub stopped: bool,
+}
+
+/// The version of a resource that an agent has in force.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HeldResource {
+    /// Its kind.
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+    /// Its UID, which tells it from an earlier one of that name.
+    pub uid: String,
+    /// The generation in force. `None` if the agent has never seen a valid one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
+    /// The [`spec_hash`] of that generation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<String>,
+    /// Why the latest generation was rejected, if it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// A leader lock that the operator has asked for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LockUse {
+    /// The namespace that it is in.
+    pub namespace: String,
+    /// What it is kept in.
+    pub resource: LockResource,
+    /// The operator's name for it.
+    pub name: String,
+    /// Its name at the apiserver.
+    pub renamed: String,
+}
+
+/// What a leader lock can be kept in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LockResource {
+    /// A Lease.
+    Leases,
+    /// A ConfigMap.
+    ConfigMaps,
+    /// An Endpoints object.
+    Endpoints,
+}
+
+impl LockResource {
+    /// All of them.
+    pub const ALL: [Self; 3] = [Self::Leases, Self::ConfigMaps, Self::Endpoints];
+
+    /// Its API group.
+    pub fn group(self) -> &'static str {
+        if self == Self::Leases { "coordination.k8s.io" } else { "" }
+    }
+
+    /// Its name in URLs and RBAC.
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Leases => "leases",
+            Self::ConfigMaps => "configmaps",
+            Self::Endpoints => "endpoints",
+        }
+    }
+}
+
+/// One rule's breaker in one pod.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuleState {
+    /// The CircuitBreaker's name.
+    pub breaker: String,
+    /// The rule's name.
+    pub rule: String,
+    /// Whether it refuses what it matches.
+    pub state: BreakerState,
+    /// When its bucket ran out, here or in another pod. `None` while it is closed, or only forced open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opened_at: Option<MicroTime>,
+    /// The CircuitBreaker's reset annotation as the agent knows it. Under another, this state is out of date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reset: Option<String>,
+}
+
+impl Report {
+    /// What the agent holds of `resource`, in any generation.
+    pub fn held<R: Resource>(&self, resource: &R) -> Option<&HeldResource> {
+        self.resources.iter().find(|held| Some(&held.uid) == resource.meta().uid.as_ref())
+    }
+
+    /// Whether the agent has this very generation of `resource` in force.
+    pub fn is_current<R: Resource>(&self, resource: &R) -> bool {
+        self.held(resource).is_some_and(|held| held.generation == resource.meta().generation)
+    }
+}
+
+/// What the manager tells one agent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Orders {
+    /// Why the pod may not start unsharded yet. Only the manager sees what the pod's siblings hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_unsharded: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// A [`Report`] or [`Orders`] as the value of its annotation.
+pub fn encode(content: &impl Serialize) -> String {
+    serde_json::json!(Versioned { version: VERSION, content }).to_string()
+}
+
+/// `None` for what is damaged or of another format: a reader must not guess at either.
+fn decode<T: DeserializeOwned>(annotation: &str) -> Option<T> {
+    let Versioned { version, content } = serde_json::from_str(annotation).ok()?;
+    (version == VERSION).then_some(content)
+}
+
+/// A digest of a resource's spec: `currentSpecHash` and `configHash` in its status.
+pub fn spec_hash<R: HasSpec<Spec: Serialize>>(resource: &R) -> String {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(serde_json::json!(resource.spec()).to_string().as_bytes());
+    format!("{:016x}", hasher.finish())
+}

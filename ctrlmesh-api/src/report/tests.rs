@@ -1,0 +1,49 @@
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+
+use super::*;
+
+/// Agents and managers of different releases meet in every upgrade, so this text must stay readable.
+const FORMAT_1: &str = r#"{"version":1,"agentVersion":"0.1.0","backend":"ebpf","shard":"db-1-normal",
+    "resources":[{"kind":"CircuitBreaker","name":"careful","uid":"u1","generation":2,"hash":"00"}],
+    "locks":[{"namespace":"kube-system","resource":"configmaps","name":"db","renamed":"db---db-1-normal"}],
+    "leader":true,"stopped":false,
+    "breakers":[{"breaker":"careful","rule":"deletes","state":"Opened","openedAt":"2026-01-02T03:04:05.000006Z"}]}"#;
+
+#[test]
+fn the_first_format_is_read_and_written() {
+    let report: Report = decode(FORMAT_1).unwrap();
+    let value = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+    assert_eq!(value(&encode(&report)), value(FORMAT_1));
+}
+
+#[test]
+fn a_new_field_is_passed_over_and_a_new_format_is_not_guessed_at() {
+    assert_eq!(decode(r#"{"version":1,"later":[1]}"#), Some(Report::default()));
+    for unreadable in [r#"{"version":2}"#, "{}", "", r#"{"version":1,"leader":"yes"}"#] {
+        assert_eq!(decode::<Report>(unreadable), None, "{unreadable}");
+    }
+}
+
+#[test]
+fn a_lease_is_live_until_its_agent_stops_or_falls_silent() {
+    let renewed = Timestamp::from_second(1000).unwrap();
+    let lease = |stopped| {
+        let mut lease = AgentLease::renewal(&Report { stopped, ..Report::default() }, renewed);
+        lease["metadata"]["labels"] = json!(AgentLease::blank("db-0", "uid").metadata.labels);
+        lease["spec"]["holderIdentity"] = json!("db-0");
+        AgentLease::read(&serde_json::from_value(lease).unwrap()).unwrap()
+    };
+    assert!(lease(false).is_live(renewed + RENEW_INTERVAL));
+    assert!(lease(false).is_live(renewed - LEASE_DURATION), "the reader's clock is behind");
+    assert!(!lease(false).is_live(renewed + LEASE_DURATION));
+    assert!(!lease(true).is_live(renewed));
+}
+
+#[test]
+fn every_pod_has_a_valid_lease_name() {
+    let uid = "0a1b2c3d-0000-4000-8000-000000000000";
+    assert_eq!(lease_name("db-0", uid), "ctrlmesh-db-0-0a1b2c3d");
+    let longest = lease_name(&format!("{}a", "a.".repeat(126)), uid);
+    assert!(longest.len() <= 253 && !longest.contains(".-"), "{longest}");
+}
