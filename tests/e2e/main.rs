@@ -3,5 +3,7 @@
 //! They are one binary so that they link once and share one cluster.
 
 mod crds;
+mod example_operator;
 mod harness;
 mod install;
+mod stock_clients;

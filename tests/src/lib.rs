@@ -23,6 +23,7 @@ mod client;
 mod cluster;
 mod mock;
 mod network;
+pub mod operator;
 mod pod;
 mod process;
 pub mod sandbox;

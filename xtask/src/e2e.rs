@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use crate::build::Build;
 use crate::command::Run;
 use crate::sandbox::Sandbox;
-use crate::{paths, progress};
+use crate::{clients, paths, progress};
 
 /// The test target that CI runs.
 pub const TESTS: &str = "e2e";
@@ -33,12 +33,16 @@ pub fn run(options: &Options) -> Result<()> {
     let module = name.split("::").next().unwrap_or_default();
     let scenario = paths::workspace().join("tests").join(SCENARIOS).join(module);
     let is_scenario = !module.is_empty() && (scenario.with_extension("rs").exists() || scenario.is_dir());
+    if module == clients::SCENARIO {
+        clients::prepare_scenario()?;
+    }
     run_matching(if is_scenario { SCENARIOS } else { TESTS }, &name, &options.runner_arguments)
 }
 
 /// Runs the tests of `target` whose path contains `filter`.
 pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> Result<()> {
-    let build = Build::run(&["--test", target])?;
+    let mut build = Build::run(&["--test", target])?;
+    build.programs.extend(clients::go::build()?);
     let executable = build.test(target)?;
     let count = list(executable, filter)?.len();
     ensure!(count > 0, "no test matches {filter:?}; `cargo xtask e2e` lists the names");

@@ -1,6 +1,7 @@
 //! Development tasks. People and CI run the same commands: `cargo xtask --help`.
 
 mod build;
+mod clients;
 mod command;
 mod demo;
 mod e2e;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::command::{Run, as_root, cargo};
 use crate::tools::system;
-use crate::{e2e, paths, progress};
+use crate::{clients, e2e, paths, progress};
 
 type Check = fn() -> Result<()>;
 
@@ -15,7 +15,11 @@ type Check = fn() -> Result<()>;
 const CHECKS: &[(&str, Check)] = &[
     ("the format of the Rust code", rustfmt),
     ("the shell scripts", shellcheck),
+    ("the Node client with tsc and oxlint", clients::node::lint),
+    ("the Python client with ruff and mypy", clients::python::lint),
+    ("the Java client with javac", clients::java::prepare),
     ("the Rust code with clippy", clippy),
+    ("the Go code with gofmt and go vet", clients::go::lint),
 ];
 
 pub fn run() -> Result<()> {

@@ -28,7 +28,7 @@ func runElection(ctx context.Context, client kubernetes.Interface, lock string, 
 		},
 		LeaseDuration:   lease,
 		RenewDeadline:   lease * 2 / 3,
-		RetryPeriod:     lease / 15,
+		RetryPeriod:     min(lease/15, time.Second),
 		ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(context.Context) { emit(event{Event: "leading"}) },

@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	inform        = flag.Bool("inform", false, "run an informer on the ConfigMaps of every namespace")
+	inform        = flag.Bool("inform", true, "run an informer on the ConfigMaps of every namespace")
 	selector      = flag.String("selector", "", "the informer's label `selector`")
 	lock          = flag.String("lock", "", "stand for election on the Lease `namespace/name`")
 	leaseDuration = flag.Duration("lease-duration", 15*time.Second, "how long the lock lasts without renewal")
@@ -37,7 +37,7 @@ func main() {
 
 func run() error {
 	if !*inform && *lock == "" && *write == "" {
-		return errors.New("nothing to do: give --inform, --lock or --write")
+		return errors.New("nothing to do: with --inform=false, give --lock or --write")
 	}
 	client, err := connect()
 	if err != nil {

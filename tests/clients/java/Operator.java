@@ -4,11 +4,19 @@ import io.fabric8.kubernetes.client.KubernetesClientBuilder;
 import io.fabric8.kubernetes.client.extended.leaderelection.LeaderCallbacks;
 import io.fabric8.kubernetes.client.extended.leaderelection.LeaderElectionConfigBuilder;
 import io.fabric8.kubernetes.client.extended.leaderelection.resourcelock.LeaseLock;
+import io.fabric8.kubernetes.client.http.AsyncBody;
+import io.fabric8.kubernetes.client.http.HttpRequest;
+import io.fabric8.kubernetes.client.http.HttpResponse;
+import io.fabric8.kubernetes.client.http.Interceptor;
 import io.fabric8.kubernetes.client.informers.ResourceEventHandler;
 import io.fabric8.kubernetes.client.informers.SharedIndexInformer;
 import io.fabric8.kubernetes.client.informers.cache.Cache;
+import java.nio.ByteBuffer;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.Executor;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 
 /**
  * Plays an operator on fabric8, whose watches are WebSockets. ../README.md lists the events that it prints.
@@ -19,22 +27,22 @@ final class Operator {
   public static void main(String[] args) {
     // Handlers run on the thread that delivers an event, so every first "add" precedes "synced".
     Executor direct = Runnable::run;
-    try (KubernetesClient client = new KubernetesClientBuilder().withTaskExecutor(direct).build()) {
-      if (args.length == 1 && args[0].equals("--inform")) {
-        inform(client);
-      } else if (args.length == 2 && args[0].equals("--lock")) {
-        String[] lock = args[1].split("/", 2);
-        elect(client, lock[0], lock[1]);
-      } else {
-        throw new IllegalArgumentException("give --inform, or --lock NAMESPACE/NAME");
+    KubernetesClientBuilder builder =
+        new KubernetesClientBuilder()
+            .withTaskExecutor(direct)
+            .withHttpClientBuilderConsumer(http -> http.addOrReplaceInterceptor("report", new WatchReporter()));
+    try (KubernetesClient client = builder.build()) {
+      SharedIndexInformer<ConfigMap> informer = client.configMaps().inAnyNamespace().inform(new ChangeReporter());
+      emit("synced", "");
+      for (String argument : args) {
+        Matcher lock = Pattern.compile("--lock=(.+)/(.+)").matcher(argument);
+        if (!lock.matches()) {
+          throw new IllegalArgumentException(argument + ": the only flag is --lock=NAMESPACE/NAME");
+        }
+        elect(client, lock.group(1), lock.group(2));
       }
+      informer.stopped().toCompletableFuture().join();
     }
-  }
-
-  private static void inform(KubernetesClient client) {
-    SharedIndexInformer<ConfigMap> informer = client.configMaps().inAnyNamespace().inform(new Reporter());
-    emit("synced", "");
-    informer.stopped().toCompletableFuture().join();
   }
 
   private static void elect(KubernetesClient client, String namespace, String name) {
@@ -60,7 +68,17 @@ final class Operator {
     System.out.println("{\"event\":\"" + event + "\",\"object\":\"" + object + "\"}");
   }
 
-  private static final class Reporter implements ResourceEventHandler<ConfigMap> {
+  /** fabric8 falls back to plain HTTP without a word, so the tests need to hear how a watch was answered. */
+  private static final class WatchReporter implements Interceptor {
+    @Override
+    public void after(HttpRequest request, HttpResponse<?> response, AsyncBody.Consumer<List<ByteBuffer>> body) {
+      if (request.uri().toString().contains("watch=true")) {
+        System.out.println("{\"event\":\"watch\",\"status\":" + response.code() + "}");
+      }
+    }
+  }
+
+  private static final class ChangeReporter implements ResourceEventHandler<ConfigMap> {
     @Override
     public void onAdd(ConfigMap configMap) {
       emit("add", Cache.metaNamespaceKeyFunc(configMap));

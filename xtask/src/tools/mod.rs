@@ -1,7 +1,7 @@
 //! Finds the programs that tests and the demo run, and installs the missing ones.
 
 mod envtest;
-mod packages;
+pub mod packages;
 pub mod system;
 mod tool;
 mod version;
@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 
 use self::tool::{Installer, Tool};
-use self::version::Version;
+pub use self::version::Version;
 use crate::paths;
 
 /// What is installed when the machine has no Kubernetes of this minor version or later.

@@ -1,5 +1,6 @@
 //! Unpacks conda-forge's Kubernetes and Debian's etcd into the cache. Neither touches the system.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -16,9 +17,14 @@ const ETCD_SUITE: &str = "trixie";
 /// Makes the environment `prefix`, with kube-apiserver and kubectl in its `bin`.
 pub fn conda_kubernetes(version: Version, prefix: &Path) -> Result<()> {
     progress::step("Installing", format!("Kubernetes {version} from conda-forge"));
+    conda(&["server", "client"].map(|part| format!("kubernetes-{part}={version}")), prefix)
+}
+
+/// Makes the environment `prefix` of these conda-forge packages.
+pub fn conda(packages: &[impl AsRef<OsStr>], prefix: &Path) -> Result<()> {
     let mut micromamba = Command::new("micromamba");
     micromamba.args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"]).arg(prefix);
-    micromamba.args(["server", "client"].map(|part| format!("kubernetes-{part}={version}"))).read().map(drop)
+    micromamba.args(packages).read().map(drop)
 }
 
 /// Puts etcd in `bin`, from the Debian mirror that apt already uses, with a source list and state of our own.

@@ -1,0 +1,14 @@
+use ctrlmesh_tests::operator::Library;
+use ctrlmesh_tests::{Backend, Result, on_each_backend};
+
+use super::shards::informer_sees_only_its_shard;
+
+on_each_backend!(a_watcher_pages_and_watches, a_watcher_streams_its_list);
+
+async fn a_watcher_pages_and_watches(backend: Backend) -> Result<()> {
+    informer_sees_only_its_shard(backend, Library::KubeRs).await.map(drop)
+}
+
+async fn a_watcher_streams_its_list(backend: Backend) -> Result<()> {
+    informer_sees_only_its_shard(backend, Library::KubeRsStreaming).await.map(drop)
+}

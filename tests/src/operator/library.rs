@@ -1,0 +1,63 @@
+//! How to run the program of each client library, once `cargo xtask` has built it.
+
+use tokio::process::Command;
+
+use crate::pod::Pod;
+use crate::sandbox::{CACHE, CHECKOUT};
+
+/// A client library, and how it fills its cache. Its program follows the ConfigMaps of every namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    /// client-go with protobuf, listing and then watching. It also takes, in any combination:
+    /// `--selector=LABELS` or `--inform=false`; `--lock=NAMESPACE/NAME` with `--lease-duration=15s`; and, to patch an existing
+    /// ConfigMap in a loop, `--write=NAMESPACE/NAME` with `--write-interval=50ms`.
+    ClientGo,
+    /// The same, with streaming lists.
+    ClientGoStreaming,
+    /// A kube-rs watcher that lists in small pages.
+    KubeRs,
+    /// A kube-rs watcher with streaming lists.
+    KubeRsStreaming,
+    /// The official Python client. Only `cargo xtask e2e clients` provides it.
+    Python,
+    /// The official Node client, likewise.
+    Node,
+    /// fabric8 for Java, likewise. It also takes `--lock=NAMESPACE/NAME`.
+    Fabric8,
+}
+
+impl Library {
+    /// Its program in the operator's container of `pod`, for [`Operator::start`](super::Operator::start).
+    pub fn command(self, pod: &Pod) -> Command {
+        match self {
+            Self::ClientGo | Self::ClientGoStreaming => {
+                let mut command = pod.command("client-go");
+                command.env("KUBE_FEATURE_WatchListClient", (self == Self::ClientGoStreaming).to_string());
+                command
+            }
+            Self::KubeRs | Self::KubeRsStreaming => {
+                let mut command = pod.command("kube-rs-client");
+                command.args((self == Self::KubeRsStreaming).then_some("--streaming-lists"));
+                command
+            }
+            Self::Python => interpreted(
+                pod,
+                "python/bin/python",
+                &[format!("{CHECKOUT}/tests/clients/python/informer.py")],
+            ),
+            Self::Node => interpreted(pod, "node/runtime", &[format!("{CACHE}/clients/node/informer.js")]),
+            Self::Fabric8 => {
+                let class_path =
+                    format!("--class-path={CACHE}/clients/java/classes:{CACHE}/clients/java/lib/*");
+                interpreted(pod, "java/runtime", &[class_path, "Operator".to_owned()])
+            }
+        }
+    }
+}
+
+fn interpreted(pod: &Pod, interpreter: &str, arguments: &[String]) -> Command {
+    // As root, because version managers keep interpreters in a home directory that other users cannot enter.
+    let mut command = pod.command_as(0, format!("{CACHE}/clients/{interpreter}"));
+    command.args(arguments);
+    command
+}

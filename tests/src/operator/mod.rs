@@ -1,0 +1,87 @@
+//! Programs on stock client libraries that play an operator in a pod. Their sources are in `tests/clients`.
+//!
+//! ```no_run
+//! # async fn example(pod: ctrlmesh_tests::Pod) -> anyhow::Result<()> {
+//! use ctrlmesh_tests::operator::{Kind, Library, Operator};
+//!
+//! let operator = Operator::start(Library::ClientGo.command(&pod).arg("--lock=default/lock"))?;
+//! operator.wait_for(Kind::Leading).await?;
+//! assert_eq!(operator.count(Kind::Lost), 0);
+//! # Ok(()) }
+//! ```
+
+mod event;
+mod library;
+
+use std::process::ExitStatus;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use tokio::process::Command;
+
+pub use self::event::{Event, Kind};
+pub use self::library::Library;
+use crate::process::Daemon;
+use crate::sandbox;
+
+/// A running client program. Dropping it kills it, and prints the end of its output for a test that failed.
+pub struct Operator(Daemon);
+
+impl Operator {
+    /// Starts a command from [`Library::command`].
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let daemon = Daemon::new("operator", &sandbox::scratch("client")?);
+        daemon.spawn(command)?;
+        Ok(Self(daemon))
+    }
+
+    /// All that it has reported so far.
+    pub fn events(&self) -> Vec<Event> {
+        // The other lines are the library's own log.
+        self.0.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// How many events of this kind it has reported.
+    pub fn count(&self, kind: Kind) -> usize {
+        self.events().iter().filter(|event| event.kind == kind).count()
+    }
+
+    /// How often the Go informer has been given a whole list, streamed or not. All but the first are relists.
+    pub fn lists(&self) -> usize {
+        let is_list = |event: &&Event| matches!(event.kind, Kind::List | Kind::StreamingList);
+        self.events().iter().filter(is_list).filter(|event| event.status == 200).count()
+    }
+
+    /// Waits for an event of this kind, and returns the first.
+    pub async fn wait_for(&self, kind: Kind) -> Result<Event> {
+        self.until(&format!("{kind:?}"), |events| events.iter().find(|event| event.kind == kind).cloned())
+            .await
+    }
+
+    /// Waits for an event of this kind about `object`.
+    pub async fn wait_for_object(&self, kind: Kind, object: &str) -> Result<()> {
+        let matches = |event: &Event| event.kind == kind && event.object == object;
+        self.until(&format!("{kind:?} {object}"), |events| events.iter().any(matches).then_some(())).await
+    }
+
+    /// Waits until `find` finds something among its events. Gives up at once if the program ends first.
+    pub async fn until<T>(&self, what: &str, find: impl Fn(&[Event]) -> Option<T>) -> Result<T> {
+        let found = || find(&self.events()).context("it has not");
+        let waited =
+            self.0.until(&format!("the operator reports {what}"), || async { found().map(drop) }).await;
+        // It may have said so with its last breath.
+        found().or_else(|error| waited.and(Err(error)))
+    }
+
+    /// Sends SIGTERM, on which the Go program releases its lock, and waits for it to end.
+    pub async fn stop(&self) -> Result<ExitStatus> {
+        self.0.signal(Signal::SIGTERM)?;
+        self.0.wait().await
+    }
+}
+
+impl Drop for Operator {
+    fn drop(&mut self) {
+        eprintln!("{}", self.0.log_tail(30));
+    }
+}
