@@ -10,7 +10,7 @@ use crate::command::{Run, cargo};
 
 /// The executables of one `cargo build`.
 pub struct Build {
-    /// Every binary of the workspace.
+    /// The binaries.
     pub programs: Vec<PathBuf>,
     tests: Vec<(String, PathBuf)>,
 }
@@ -18,8 +18,13 @@ pub struct Build {
 impl Build {
     /// Builds every binary, with more arguments for Cargo: `--release`, or `--test NAME`.
     pub fn run(arguments: &[&str]) -> Result<Self> {
+        Self::only(&[&["--bins"], arguments].concat())
+    }
+
+    /// Builds only the targets that `arguments` name, and the binaries of a package whose test or bench is named.
+    pub fn only(arguments: &[&str]) -> Result<Self> {
         let mut cargo = cargo();
-        cargo.args(["build", "--workspace", "--bins", "--message-format=json-render-diagnostics"]);
+        cargo.args(["build", "--workspace", "--message-format=json-render-diagnostics"]);
         let messages = cargo.args(arguments).stderr(Stdio::inherit()).read()?;
         let mut build = Self { programs: Vec::new(), tests: Vec::new() };
         for message in messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {

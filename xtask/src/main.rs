@@ -1,5 +1,6 @@
 //! Development tasks. People and CI run the same commands: `cargo xtask --help`.
 
+mod bench;
 mod build;
 mod clients;
 mod command;
@@ -25,6 +26,8 @@ enum Task {
     Test,
     /// Run end-to-end tests, or a long scenario, by name
     E2e(e2e::Options),
+    /// Measure the release agent's memory and CPU
+    Bench(bench::Options),
     #[command(hide = true)]
     Sandbox(sandbox::Stage),
 }
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
         Task::Demo(options) => demo::run(&options),
         Task::Test => test::run(),
         Task::E2e(options) => e2e::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Sandbox(stage) => stage.run(),
     };
     match outcome {
