@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 mod crds;
+mod explain;
 mod files;
 mod output;
 mod rbac;
@@ -33,6 +34,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Check(check::Check),
+    Explain(explain::Explain),
     Rbac(rbac::Rbac),
     Crds(crds::Crds),
     Completions(completions::Completions),
@@ -41,6 +43,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Check(command) => command.run(),
+        Command::Explain(command) => command.run(),
         Command::Rbac(command) => command.run(),
         Command::Crds(command) => command.run(),
         Command::Completions(command) => command.run(),

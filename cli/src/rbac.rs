@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use ctrlmesh_api::guard::Guards;
 use ctrlmesh_api::lock::Lock;
 use ctrlmesh_api::policy::Resources;
 use serde_json::{Value, json};
@@ -17,8 +18,8 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Print the Role that the shards' renamed leader locks need
 ///
-/// Each shard elects its leader under a lock of its own, LOCK---SHARD. An operator whose Role grants its lock by
-/// resourceNames needs the new names granted too.
+/// Each shard elects its leader under a lock of its own, LOCK---SHARD, and a shadow under LOCK---dryrun. An
+/// operator whose Role grants its lock by resourceNames needs the new names granted too.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -80,10 +81,20 @@ impl Rbac {
 
 fn renamed_locks(resources: &Resources) -> BTreeMap<Operator, BTreeSet<String>> {
     let mut locks = BTreeMap::<_, BTreeSet<_>>::new();
-    for shard in resources.planned_shards() {
+    let mut add = |namespace: &Option<String>, Lock { name, renamed }| {
+        locks.entry((namespace.clone(), name)).or_default().insert(renamed);
+    };
+    let shards = resources.planned_shards();
+    for shard in &shards {
         if let (Some(lock), Some(name)) = (shard.spec.lock(), &shard.metadata.name) {
-            let Lock { name, renamed } = Lock::new(lock, name);
-            locks.entry((shard.metadata.namespace.clone(), name)).or_default().insert(renamed);
+            add(&shard.metadata.namespace, Lock::new(lock, name));
+        }
+    }
+    for breaker in &resources.breakers {
+        let (guards, namespace) = (Guards::compile([breaker]), &breaker.metadata.namespace);
+        let beside = shards.iter().filter(|it| it.metadata.namespace == *namespace).map(|it| it.spec.lock());
+        for lock in beside.chain([None]).filter_map(|shard_lock| guards.shadow_lock(shard_lock)) {
+            add(namespace, lock);
         }
     }
     locks

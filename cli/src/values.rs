@@ -1,8 +1,9 @@
 //! Parsers for the values of flags.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use ctrlmesh_api::policy::parse_labels;
 use ctrlmesh_api::resource::names::is_namespace;
-use ctrlmesh_api::selector::is_dns_subdomain;
+use ctrlmesh_api::selector::{Labels, is_dns_subdomain};
 
 pub fn namespace(text: &str) -> Result<String> {
     ensure!(is_namespace(text), "a namespace's name has only lower-case letters, digits and '-'");
@@ -15,4 +16,9 @@ pub fn account(text: &str) -> Result<(Option<String>, String)> {
         text.split_once(':').map_or((None, text), |(namespace, name)| (Some(namespace), name));
     ensure!(is_dns_subdomain(name) && namespace.is_none_or(is_namespace), "write NAME or NAMESPACE:NAME");
     Ok((namespace.map(str::to_owned), name.to_owned()))
+}
+
+/// Labels, as `KEY=VALUE,KEY=VALUE`.
+pub fn labels(text: &str) -> Result<Labels> {
+    parse_labels(&text.replace(',', "\n")).map_err(|_| anyhow!("write labels like app=db,tier=gold"))
 }

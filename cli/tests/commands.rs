@@ -120,6 +120,7 @@ fn rbac_grants_each_renamed_lock() {
 
     let names = |file| json_of(&format!("rbac {file}"), "")["items"][0]["rules"][0]["resourceNames"].clone();
     assert_eq!(names("root.yaml")[3], "cache-operator---cache-3-normal");
+    assert_eq!(names("shadow.yaml"), json!(["queue-operator---dryrun"]));
     let (code, text) = run("rbac breaker.yaml", "");
     assert!(code == 1 && text.contains("no lock is renamed"), "{text}");
 }
@@ -127,9 +128,36 @@ fn rbac_grants_each_renamed_lock() {
 #[test]
 fn every_command_has_examples_and_completions() {
     let script = run("completions bash", "").1;
-    for name in ["check", "rbac", "crds", "completions"] {
+    for name in ["check", "explain", "rbac", "crds", "completions"] {
         let help = run(&format!("{name} --help"), "").1;
         assert!(help.split_once("Examples:").unwrap().1.contains(&format!("ctrlmesh {name}")), "{help}");
         assert!(script.contains(&format!("ctrlmesh,{name})")), "{name}");
+    }
+}
+
+#[test]
+fn explain_gives_the_owner_and_the_rule() {
+    let (code, text) = run("explain -f shard.yaml -f breaker.yaml delete pods -n shop", "");
+    assert_eq!(code, 0);
+    let documented = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cli.md")).unwrap();
+    assert!(documented.contains(&format!("delete pods -n shop\n{text}```")), "{text}");
+
+    let answer = json_of(
+        "explain -f - DELETE Pod/web -n shop --pod-labels app=queue-operator",
+        &example("breaker.yaml"),
+    );
+    assert_eq!(answer["request"], r#"delete pods "web" in namespace "shop""#);
+    assert_eq!(answer["guards"][0]["rules"][0]["rule"], "pod-deletes");
+}
+
+#[test]
+fn explain_refuses_a_broken_policy_or_question() {
+    for (line, stdin, expected) in [
+        ("explain -f - get pods -n a", BAD, "spec.write: unknown field"),
+        ("explain -f root.yaml remove pods -n a", "", "not a Kubernetes verb"),
+        ("explain -f root.yaml get pods -n a --pod-labels app", "", "app=db"),
+    ] {
+        let (code, text) = run(line, stdin);
+        assert!(code != 0 && text.contains(expected), "{text}");
     }
 }

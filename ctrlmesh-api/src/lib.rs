@@ -6,6 +6,7 @@
 pub mod body;
 pub mod check;
 pub mod encoding;
+pub mod explain;
 pub mod filter;
 pub mod guard;
 pub mod installation;

@@ -45,6 +45,16 @@ const GROUPS: &[(&str, &str)] = &[
     ),
 ];
 
+/// The built-in resources whose objects are in no namespace.
+const CLUSTER_SCOPED: &str = "apiservices certificatesigningrequests clusterrolebindings clusterroles \
+    clustertrustbundles componentstatuses csidrivers csinodes customresourcedefinitions deviceclasses \
+    devicetaintrules flowschemas ingressclasses ipaddresses mutatingadmissionpolicies \
+    mutatingadmissionpolicybindings mutatingwebhookconfigurations namespaces nodes persistentvolumes \
+    podsecuritypolicies priorityclasses prioritylevelconfigurations resourceslices runtimeclasses \
+    selfsubjectaccessreviews selfsubjectreviews selfsubjectrulesreviews servicecidrs storageclasses \
+    subjectaccessreviews tokenreviews validatingadmissionpolicies validatingadmissionpolicybindings \
+    validatingwebhookconfigurations volumeattachments volumeattributesclasses";
+
 /// Every subresource of a built-in resource.
 pub const SUBRESOURCES: &[&str] = &[
     "approval",
@@ -72,6 +82,10 @@ pub struct Builtin {
 }
 
 impl Builtin {
+    pub fn is_namespaced(&self) -> bool {
+        !CLUSTER_SCOPED.split(' ').any(|it| it == self.plural)
+    }
+
     /// Whether kubectl would take the lower-case `name` for this resource.
     pub fn answers_to(&self, name: &str) -> bool {
         self.plural == name || self.plural == plural(name) || self.short_names.split('=').any(|it| it == name)

@@ -3,7 +3,7 @@
 //! Requests are matched by exact names, so a rule on `Pods` or `apps/v1` would never fire. Each
 //! spelling is either turned into the name that requests carry, or reported.
 
-mod builtin;
+pub(crate) mod builtin;
 #[cfg(test)]
 mod tests;
 

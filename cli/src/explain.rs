@@ -1,0 +1,130 @@
+//! `ctrlmesh explain`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Error, Result, bail};
+use clap::{Args, ValueHint};
+use ctrlmesh_api::explain::{Answer, ForPods, InShard, Question, Share, explain};
+use ctrlmesh_api::policy::{Pod, Resources};
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_api::selector::Labels;
+
+use crate::output::{self, DOUBTFUL, Format, GOOD, STRONG};
+use crate::{files, values};
+
+/// Show which shard owns a request, and which rule applies to it and why
+///
+/// This reads only the files: it needs no cluster, and does not know how full a bucket is.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ctrlmesh explain -f policy.yaml delete pods -n shop
+  ctrlmesh explain -f policies/ patch deploy/status web -n shop
+  ctrlmesh explain -f policy.yaml list caches.example.com --pod db-0 --pod-labels app=db")]
+pub struct Explain {
+    /// A policy file, or a folder of them; - is standard input. May be repeated
+    #[arg(short, long, required = true, value_name = "FILE", value_hint = ValueHint::AnyPath)]
+    filename: Vec<PathBuf>,
+    /// get, list, watch, create, update, patch, delete or deletecollection
+    verb: String,
+    /// As for kubectl: pods, pods/status or deploy/web; a custom resource as PLURAL.GROUP
+    resource: String,
+    /// The object's name
+    name: Option<String>,
+    /// The object's namespace [default: all for a list or watch, else none]
+    #[arg(short, long, value_parser = values::namespace)]
+    namespace: Option<String>,
+    /// Answer for the operator's pod of this name, and not for every pod that the policy selects
+    #[arg(long, value_name = "NAME")]
+    pod: Option<String>,
+    /// Answer for a pod with these labels
+    #[arg(long, value_name = "KEY=VALUE,...", value_parser = values::labels)]
+    pod_labels: Option<Labels>,
+    /// Answer for a pod of this namespace [default: the policy's]
+    #[arg(long, value_name = "NAMESPACE", value_parser = values::namespace)]
+    pod_namespace: Option<String>,
+    /// Output format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+impl Explain {
+    pub fn run(self) -> Result<ExitCode> {
+        let question =
+            Question::parse(&self.verb, &self.resource, self.name.as_deref(), self.namespace.as_deref());
+        let question = question.map_err(Error::msg)?;
+        let resources = files::resources(&self.filename)?;
+        let answer = explain(&resources, &question, self.pod(&resources)?.as_ref())?;
+        match self.output {
+            Format::Json => output::print_json(&answer)?,
+            Format::Text => output::print(&render(&answer))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn pod(&self, resources: &Resources) -> Result<Option<Pod>> {
+        if self.pod.is_none() && self.pod_labels.is_none() && self.pod_namespace.is_none() {
+            return Ok(None);
+        }
+        let namespace = match (&self.pod_namespace, Vec::from_iter(resources.namespaces()).as_slice()) {
+            (Some(given), _) => given.clone(),
+            (None, []) => String::new(),
+            (None, [only]) => (*only).to_owned(),
+            (None, several) => {
+                bail!("the policy is for {}; pick one with --pod-namespace", several.join(", "))
+            }
+        };
+        let mut labels = self.pod_labels.clone().unwrap_or_default();
+        if let Some(name) = &self.pod {
+            labels.entry(keys::POD_NAME.to_owned()).or_insert_with(|| name.clone());
+        }
+        Ok(Some(Pod { name: self.pod.clone().unwrap_or_default(), namespace, labels }))
+    }
+}
+
+fn render(answer: &Answer) -> String {
+    let mut lines = vec![format!("{STRONG}{}{STRONG:#}", answer.request)];
+    lines.extend(answer.notes.iter().map(|note| format!("  {note}")));
+
+    lines.push(format!("\n{STRONG}Shards{STRONG:#}"));
+    let held = answer.shards.iter().filter(|it| it.holds != Share::None).count();
+    if answer.shards.is_empty() {
+        lines.push("  the policy has none".to_owned());
+    } else if held == 0 {
+        lines.push(format!("  {DOUBTFUL}no shard owns it{DOUBTFUL:#}"));
+    }
+    lines.extend(answer.shards.iter().map(|it| shard(it, held == 1)));
+
+    if answer.guards.is_empty() {
+        lines.push(format!("\n{STRONG}Rules{STRONG:#}\n  no CircuitBreaker rule applies"));
+    }
+    lines.extend(answer.guards.iter().flat_map(guards));
+    lines.join("\n") + "\n"
+}
+
+fn shard(InShard { holds, name, pods, effect }: &InShard, is_alone: bool) -> String {
+    let verdict = match holds {
+        Share::All if is_alone => "owns it",
+        Share::All => "sees it",
+        Share::Some => "sees a part",
+        Share::None => return format!("  {name} does not see it: {effect}"),
+    };
+    let pods = if pods.is_empty() { "every pod" } else { pods };
+    format!("  {GOOD}{name} {verdict}{GOOD:#}: {effect}\n    pods: {pods}")
+}
+
+fn guards(ForPods { pods, explanation }: &ForPods) -> Vec<String> {
+    let mut lines = vec![format!("\n{STRONG}Rules for {pods}{STRONG:#}")];
+    lines.extend(explanation.notes.iter().map(|note| format!("  {note}")));
+    for it in &explanation.rules {
+        let rule = format!("{}/{}", it.breaker, it.rule);
+        lines.push(if it.applies {
+            format!("  {GOOD}{rule} applies{GOOD:#}: it {}", it.effect)
+        } else {
+            format!("  {rule} does not apply")
+        });
+        lines.push(format!("    why: {}", it.why));
+    }
+    lines
+}

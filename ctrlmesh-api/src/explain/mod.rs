@@ -1,0 +1,183 @@
+//! What a policy makes of one request, for `ctrlmesh explain`.
+//!
+//! The answers come from the same compiled shards and guards that the agent asks.
+
+mod question;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+pub use question::Question;
+use serde::Serialize;
+
+use crate::guard::Explanation;
+use crate::policy::{Assignment, Pod, Policy, Resources};
+use crate::problem::Problems;
+use crate::request::Verb;
+use crate::resource::ShardingConfig;
+use crate::selector::{LabelSelector, Operator};
+use crate::shard::{Scope, Shard};
+
+const PASSES: &str = "sharding lets it pass";
+
+/// What becomes of a request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Answer {
+    /// The request, as it was understood.
+    pub request: String,
+    /// What concerns the pod that was asked about, if one was.
+    pub notes: Vec<String>,
+    /// Every shard, those that hold the objects first.
+    pub shards: Vec<InShard>,
+    /// What the CircuitBreakers do, for each set of pods in which they do something.
+    pub guards: Vec<ForPods>,
+}
+
+/// What becomes of the request in one shard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct InShard {
+    /// How many of the objects are in it.
+    pub holds: Share,
+    /// The ShardingConfig's name.
+    pub name: String,
+    /// The pods that hold it, as a label selector.
+    pub pods: String,
+    /// What happens when one of them makes the request.
+    pub effect: String,
+}
+
+/// How many of the objects that a request can be about are in a shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Share {
+    /// Every one.
+    All,
+    /// It depends on the object.
+    Some,
+    /// Not one.
+    None,
+}
+
+/// What the CircuitBreakers of some pods make of the request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ForPods {
+    /// Which pods.
+    pub pods: String,
+    /// What happens there.
+    #[serde(flatten)]
+    pub explanation: Explanation,
+}
+
+/// Explains `question` under valid `resources`: for `pod`, or else for all the pods that they select.
+pub fn explain(resources: &Resources, question: &Question, pod: Option<&Pod>) -> Result<Answer, Problems> {
+    let mut answer =
+        Answer { request: question.request.to_string(), notes: vec![], shards: vec![], guards: vec![] };
+    let concerns_pod =
+        |it: &ShardingConfig| pod.is_none_or(|pod| it.namespace().is_none_or(|it| it == pod.namespace));
+    for shard in resources.planned_shards().into_iter().filter(concerns_pod) {
+        let home = shard.namespace().or(pod.map(|pod| pod.namespace.clone())).unwrap_or_default();
+        answer.shards.push(in_shard(&shard, &home, question));
+    }
+    answer.shards.sort_by_key(|it| it.holds);
+
+    let audiences =
+        pod.map_or_else(|| audiences(resources), |pod| [("this pod".to_owned(), pod.clone())].into());
+    for (pods, example) in audiences {
+        let policy = Policy::compile(resources, &example)?;
+        let lock = match &policy.assignment {
+            Assignment::Shard { spec, .. } => spec.lock(),
+            _ => None,
+        };
+        let explanation = policy.guards.explain(&question.request, lock);
+        if !(explanation.rules.is_empty() && explanation.notes.is_empty()) {
+            answer.guards.push(ForPods { pods, explanation });
+        }
+        if pod.is_some() {
+            answer.notes = notes(resources, &example, &policy.assignment);
+        }
+    }
+    Ok(answer)
+}
+
+fn notes(resources: &Resources, pod: &Pod, assignment: &Assignment) -> Vec<String> {
+    let shard = match assignment {
+        Assignment::Unsharded => "this pod is not sharded, so it sees everything".to_owned(),
+        Assignment::Shard { name, .. } => format!("this pod holds the shard {name}"),
+        Assignment::Undecided(reason) => format!("every request of this pod is refused: {reason}"),
+    };
+    let idle = resources.breakers.iter().filter(|it| !resources.breakers_for(pod).any(|used| used == *it));
+    let idle = idle.map(|it| {
+        let why = if it.is_disabled() { "is switched off" } else { "does not select this pod" };
+        format!("CircuitBreaker {} {why}", it.name_any())
+    });
+    [shard].into_iter().chain(idle).collect()
+}
+
+fn in_shard(config: &ShardingConfig, home: &str, Question { request, scope }: &Question) -> InShard {
+    let shard = Shard::new(&config.name_any(), &config.spec, home);
+    let mut view = shard.view(request);
+    view.set_scope(*scope);
+    let is_pinned = !request.namespace.is_empty() || (*scope == Scope::Cluster && !request.name.is_empty());
+    let by_key = match (view.has_foreign_objects(), is_pinned) {
+        (false, _) => Share::All,
+        (true, false) => Share::Some,
+        (true, true) if view.sees(&request.namespace, &request.name) => Share::All,
+        (true, true) => Share::None,
+    };
+    let labels = view.label_selector().filter(|_| by_key != Share::None);
+    let holds = if labels.is_some() { Share::Some } else { by_key };
+
+    let lock = shard.lock().filter(|lock| request.can_hold_lock() && lock.name == request.name);
+    let mut effect = match (request.verb, holds) {
+        _ if let Some(lock) = lock => format!("this is the leader lock, which is renamed {}", lock.renamed),
+        (_, Share::All) => PASSES.to_owned(),
+        (Verb::List | Verb::Watch, Share::None) => "the reply has no objects".to_owned(),
+        (Verb::List | Verb::Watch, _) => "the reply has only the shard's objects".to_owned(),
+        (Verb::DeleteCollection, Share::None) => "it is refused".to_owned(),
+        (Verb::DeleteCollection, _) => "only the shard's objects are deleted".to_owned(),
+        _ if !request.is_write() => {
+            "a get is never filtered, but a cache has only the shard's objects".to_owned()
+        }
+        // An object's labels are not known when it is written, and any Lease may be a lock.
+        _ if by_key == Share::All || request.is_lease() => PASSES.to_owned(),
+        _ if shard.fences_writes() => "a write outside the shard is refused (fenceWrites)".to_owned(),
+        _ => "a write outside the shard passes, and is counted".to_owned(),
+    };
+    if let Some(labels) = labels {
+        effect += &format!("; the shard has the objects labelled {labels}");
+    }
+    InShard { holds, name: config.name_any(), pods: describe(config.spec.selector.as_ref()), effect }
+}
+
+/// One pod for each selector that the CircuitBreakers have, by a description of the pods that it stands for.
+fn audiences(resources: &Resources) -> BTreeMap<String, Pod> {
+    let several = resources.namespaces().len() > 1;
+    let enabled = resources.breakers.iter().filter(|it| !it.is_disabled());
+    let audiences = enabled.map(|breaker| {
+        let requirements = breaker.spec.selector.iter().flat_map(LabelSelector::requirements);
+        let needed = requirements.filter(|it| matches!(it.operator, Operator::In | Operator::Exists));
+        let labels = needed.map(|it| (it.key, it.values.into_iter().next().unwrap_or_default())).collect();
+        let only_namespace = resources.namespaces().first().filter(|_| !several).map(|it| (*it).to_owned());
+        let namespace = breaker.namespace().or(only_namespace).unwrap_or_default();
+        let mut pods = match describe(breaker.spec.selector.as_ref()) {
+            selector if selector.is_empty() => "every pod".to_owned(),
+            selector => format!("pods with {selector}"),
+        };
+        if several && !namespace.is_empty() {
+            pods += &format!(" in namespace {namespace}");
+        }
+        (pods, Pod { name: String::new(), namespace, labels })
+    });
+    audiences.collect()
+}
+
+fn describe(selector: Option<&LabelSelector>) -> String {
+    let terms =
+        selector.into_iter().flat_map(LabelSelector::requirements).map(|it| match it.values.first() {
+            Some(only) if it.operator == Operator::In && it.values.len() == 1 => format!("{}={only}", it.key),
+            _ => it.to_string(),
+        });
+    terms.collect::<Vec<_>>().join(",")
+}
