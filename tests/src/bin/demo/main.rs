@@ -65,7 +65,7 @@ async fn story(admin: &Client, operators: &[Operator; 2]) -> Result<()> {
 }
 
 async fn sees_only_its_shard(Operator { pod, namespaces, .. }: &Operator) -> Result<()> {
-    for script in ["kubectl get namespaces", "kubectl get deployments --all-namespaces"] {
+    for script in ["kubectl get namespaces", "kubectl get configmaps --all-namespaces"] {
         let table = prompt(pod, script).await?;
         quote(&table);
         ensure!(first_column(&table) == namespaces, "{} should see just {namespaces:?}", pod.name());
@@ -74,10 +74,12 @@ async fn sees_only_its_shard(Operator { pod, namespaces, .. }: &Operator) -> Res
 }
 
 async fn takes_the_lock(pod: &Pod) -> Result<()> {
-    let table = prompt(pod, &format!("kubectl create -f lease.json && kubectl get lease {LOCK}")).await?;
+    quote(&prompt(pod, "kubectl create -f lease.json").await?);
+    let columns = "NAME:.metadata.name,HOLDER:.spec.holderIdentity";
+    let table = prompt(pod, &format!("kubectl get lease {LOCK} -o custom-columns={columns}")).await?;
     quote(&table);
-    let row: Vec<_> = table.lines().last().unwrap_or_default().split_whitespace().take(2).collect();
-    ensure!(row.get(1) == Some(&pod.name()), "{} should hold {LOCK}", pod.name());
+    let row: Vec<_> = table.lines().last().unwrap_or_default().split_whitespace().collect();
+    ensure!(row == [LOCK, pod.name()], "{} should hold {LOCK}", pod.name());
     Ok(())
 }
 

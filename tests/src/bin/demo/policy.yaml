@@ -8,7 +8,7 @@ spec:
   controller: {leaderElectionName: operator-lock}
   limits:
     - relateResources:
-        - {apiGroups: ["*"], resources: [namespaces, deployments, pods]}
+        - {apiGroups: ["*"], resources: [namespaces, configmaps, pods]}
       selector:
         matchExpressions:
           - {key: ctrlmesh.kusionstack.io/namespace, operator: In, values: [shop-east, shop-west]}
@@ -22,7 +22,7 @@ spec:
   controller: {leaderElectionName: operator-lock}
   limits:
     - relateResources:
-        - {apiGroups: ["*"], resources: [namespaces, deployments, pods]}
+        - {apiGroups: ["*"], resources: [namespaces, configmaps, pods]}
       selector:
         matchExpressions:
           - {key: ctrlmesh.kusionstack.io/namespace, operator: In, values: [bank-north, bank-south]}

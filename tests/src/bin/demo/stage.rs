@@ -36,16 +36,15 @@ pub async fn cluster() -> Result<Cluster> {
     let version = version.as_str().context("the apiserver reports no version")?;
     note(format!("etcd and kube-apiserver {version} were ready in {:.1?}.", start.elapsed()));
 
-    let labels = json!({"app": "web"});
-    let spec = json!({"containers": [{"name": "web", "image": "example.com/web"}]});
     for namespace in [SHOPS, BANKS].concat() {
         cluster.ensure_namespace(namespace).await?;
-        let deployment = json!({
-            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": namespace, "name": "web"},
-            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}},
-        });
-        admin.create(deployment).await?;
+        let (metadata, data) =
+            (json!({"namespace": namespace, "name": "settings"}), json!({"site": namespace}));
+        admin
+            .create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
+            .await?;
     }
+    let spec = json!({"containers": [{"name": "web", "image": "example.com/web"}]});
     for number in 1..=VICTIM_PODS {
         let metadata = json!({"namespace": VICTIM, "name": format!("web-{number:02}")});
         admin.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
@@ -78,10 +77,7 @@ async fn pod(cluster: &Cluster, name: &str, backend: Backend) -> Result<Pod> {
     let installed: Installation =
         serde_json::from_slice(&fs::read(pod.state_dir().join(INSTALLATION_FILE))?)?;
     let address = installed.apiserver.first().context("nothing is redirected")?.address;
-    note(format!(
-        "Pod {name} is ready; {} sends its connections to {address} through its agent.",
-        installed.backend
-    ));
+    note(format!("Pod {name} is ready: {} redirects {address} to its agent.", installed.backend));
     ensure!(installed.backend.to_string().starts_with(backend.flag()), "it should use {}", backend.flag());
     Ok(pod)
 }
