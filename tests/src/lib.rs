@@ -18,11 +18,14 @@
 //!
 //! All of it runs inside the [`sandbox`] that `cargo xtask e2e NAME` makes. The test process plays the node: it is
 //! at [`NODE`], and routes between pods and clusters, each of which has a network namespace of its own.
+//!
+//! Scenarios that need a kubelet, images and controllers run on a [`Node`] instead.
 
 mod client;
 mod cluster;
 mod mock;
 mod network;
+mod node;
 pub mod operator;
 mod pod;
 mod process;
@@ -34,6 +37,7 @@ pub use client::{Client, Protocol, Reply, Request, Stream};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use mock::MockServer;
 pub use network::{Addresses, NODE};
+pub use node::Node;
 pub use pod::{Agent, Backend, OPERATOR_UID, Pod, PodBuilder};
 pub use process::{Output, Run};
 pub use serde_json::{Value, json};

@@ -36,7 +36,7 @@ const BLACK_HOLE_METRIC: u32 = 1;
 
 impl Addresses {
     /// Each `range` has room for 4096 subnets.
-    const fn numbered(range: u8, subnet: u16, host: u8) -> Self {
+    pub(crate) const fn numbered(range: u8, subnet: u16, host: u8) -> Self {
         let [high, low] = subnet.to_be_bytes();
         Self {
             v4: Ipv4Addr::new(10, range + high, low, host),

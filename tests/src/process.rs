@@ -4,13 +4,15 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::Command;
+use tokio::time::timeout;
 
-use crate::wait::{eventually, within};
+use crate::wait::{PATIENCE, eventually};
 
 /// What a finished process left.
 #[derive(Debug)]
@@ -23,28 +25,39 @@ pub struct Output {
     pub stderr: String,
 }
 
-/// Runs a command to its end, or for [`PATIENCE`](crate::PATIENCE).
+/// Runs a command to its end, or for [`PATIENCE`].
 pub trait Run {
     /// Returns its output, however it ended.
     fn outcome(&mut self) -> impl Future<Output = Result<Output>> + Send;
     /// Returns its standard output; fails with its standard error unless it succeeded.
     fn run(&mut self) -> impl Future<Output = Result<String>> + Send;
+    /// As [`Self::run`], for a command that may need longer.
+    fn run_for(&mut self, patience: Duration) -> impl Future<Output = Result<String>> + Send;
 }
 
 impl Run for Command {
     async fn outcome(&mut self) -> Result<Output> {
-        let line = command_line(self);
-        let output = within(&line, self.kill_on_drop(true).output()).await?;
-        let output = output.with_context(|| format!("cannot run {line}"))?;
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ok(Output { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) })
+        finish(self, PATIENCE).await
     }
 
     async fn run(&mut self) -> Result<String> {
-        let Output { status, stdout, stderr } = self.outcome().await?;
+        self.run_for(PATIENCE).await
+    }
+
+    async fn run_for(&mut self, patience: Duration) -> Result<String> {
+        let Output { status, stdout, stderr } = finish(self, patience).await?;
         ensure!(status.success(), "{} failed ({status}):\n{stdout}{stderr}", command_line(self));
         Ok(stdout)
     }
+}
+
+async fn finish(command: &mut Command, patience: Duration) -> Result<Output> {
+    let line = command_line(command);
+    let output = timeout(patience, command.kill_on_drop(true).output()).await;
+    let output = output.with_context(|| format!("waited {patience:?} in vain for {line}"))?;
+    let output = output.with_context(|| format!("cannot run {line}"))?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ok(Output { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) })
 }
 
 /// The command as its author sees it, without the `pod-exec ... --` in front.

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use crate::build::Build;
 use crate::command::Run;
 use crate::sandbox::Sandbox;
-use crate::{clients, paths, progress};
+use crate::{clients, needs, paths, progress};
 
 /// The test target that CI runs.
 pub const TESTS: &str = "e2e";
@@ -47,6 +47,9 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
     let count = list(executable, filter)?.len();
     ensure!(count > 0, "no test matches {filter:?}; `cargo xtask e2e` lists the names");
     let mut sandbox = Sandbox::new(&build)?;
+    if target == SCENARIOS {
+        needs::provide(filter, &mut sandbox)?;
+    }
     if env::var_os("RUST_TEST_THREADS").is_none() {
         sandbox.env("RUST_TEST_THREADS", threads().to_string());
     }

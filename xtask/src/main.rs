@@ -6,6 +6,7 @@ mod clients;
 mod command;
 mod demo;
 mod e2e;
+mod needs;
 mod paths;
 mod progress;
 mod sandbox;

@@ -8,13 +8,23 @@ use rcgen::KeyPair;
 use tokio::process::Command;
 
 use super::authority::Authority;
-use crate::network::Host;
+use crate::network::{Addresses, Host};
 use crate::process::{Daemon, Run};
 use crate::sandbox;
 
 pub(super) const PORT: u16 = 443;
 /// No secret: nothing outside the sandbox can reach the apiserver.
 pub(super) const ADMIN_TOKEN: &str = "admin-token";
+
+/// The first address of each Service range.
+const KUBERNETES_SERVICE: Addresses = Addresses::numbered(64, 0, 1);
+
+const WITH_NODE: &[&str] = &["--allow-privileged", "--kubelet-preferred-address-types=InternalIP"];
+const WITHOUT_NODE: &[&str] = &[
+    "--endpoint-reconciler-type=none",
+    // No controller manager makes the default account that this plugin demands of every Pod.
+    "--disable-admission-plugins=ServiceAccount",
+];
 
 const AUDIT_POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
@@ -26,18 +36,19 @@ rules:
 ";
 
 /// Each control plane has a network namespace to itself, so all can use the usual ports.
-pub(super) struct ControlPlane {
+pub(crate) struct ControlPlane {
     pub host: Host,
     pub apiserver: Daemon,
     pub etcd: Daemon,
     pub dir: PathBuf,
     pub minor_version: u32,
     extra_flags: Vec<String>,
+    for_node: bool,
 }
 
 impl ControlPlane {
     /// Prepares everything and starts etcd.
-    pub async fn create(extra_flags: Vec<String>) -> Result<Self> {
+    pub async fn create(extra_flags: Vec<String>, for_node: bool) -> Result<Self> {
         let dir = sandbox::scratch("cluster")?;
         let host = Host::create().await?;
         host.expose_service().await?;
@@ -47,7 +58,8 @@ impl ControlPlane {
         fs::write(dir.join("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
         fs::write(dir.join("audit-policy.yaml"), AUDIT_POLICY)?;
         let (apiserver, etcd) = (Daemon::new("kube-apiserver", &dir), Daemon::new("etcd", &dir));
-        let this = Self { host, apiserver, etcd, dir, minor_version: minor_version().await?, extra_flags };
+        let this =
+            Self { host, apiserver, etcd, dir, minor_version: minor_version().await?, extra_flags, for_node };
         this.etcd.spawn(this.command("etcd").args([
             "--data-dir=etcd",
             "--listen-client-urls=http://127.0.0.1:2379",
@@ -60,9 +72,10 @@ impl ControlPlane {
         Ok(this)
     }
 
-    pub fn spawn_apiserver(&self, authority: &Authority) -> Result<()> {
-        let (certificate, key) =
-            authority.issue(&[self.host.service().both(), self.host.addresses().both()].concat())?;
+    pub(super) fn spawn_apiserver(&self, authority: &Authority) -> Result<()> {
+        let (certificate, key) = authority.issue(
+            &[self.host.service().both(), self.host.addresses().both(), KUBERNETES_SERVICE.both()].concat(),
+        )?;
         fs::write(self.dir.join("tls.crt"), certificate.pem())?;
         fs::write(self.dir.join("tls.key"), key.serialize_pem())?;
         let mut command = self.command("kube-apiserver");
@@ -79,13 +92,11 @@ impl ControlPlane {
             "--service-account-key-file=signer.pub",
             "--service-account-signing-key-file=signer.key",
             "--service-cluster-ip-range=10.64.0.0/16,fd00:40::/112",
-            "--endpoint-reconciler-type=none",
-            // No controller manager makes the default account that this plugin demands of every Pod.
-            "--disable-admission-plugins=ServiceAccount",
             "--audit-policy-file=audit-policy.yaml",
             "--audit-log-path=audit.log",
             "--audit-log-maxsize=4096",
         ]);
+        command.args(if self.for_node { WITH_NODE } else { WITHOUT_NODE });
         if self.minor_version >= 32 {
             command.arg("--feature-gates=CBORServingAndStorage=true");
         }

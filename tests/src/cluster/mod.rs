@@ -42,6 +42,7 @@ struct State {
 pub struct ClusterBuilder {
     flags: Vec<String>,
     shared: bool,
+    for_node: bool,
 }
 
 impl ClusterBuilder {
@@ -51,9 +52,14 @@ impl ClusterBuilder {
         self
     }
 
+    /// Leaves on what a real node and its controllers need.
+    pub(crate) fn for_node(self) -> Self {
+        Self { for_node: true, ..self }
+    }
+
     /// Starts it and waits until it is ready.
     pub async fn start(self) -> Result<Cluster> {
-        let control_plane = ControlPlane::create(self.flags).await?;
+        let control_plane = ControlPlane::create(self.flags, self.for_node).await?;
         let trust = Mutex::new(new_trust(&control_plane)?);
         let cluster = Cluster(Arc::new(State { control_plane, trust, shared: self.shared }));
         cluster.start_apiserver().await?;
@@ -190,7 +196,18 @@ impl Cluster {
         self.private()?.host.set_black_hole(false).await
     }
 
-    fn private(&self) -> Result<&ControlPlane> {
+    /// The kubeconfig of [`Self::admin`].
+    pub(crate) fn admin_kubeconfig(&self, ca_file: &std::path::Path) -> Value {
+        let server = format!("https://{}:{PORT}", self.0.control_plane.host.addresses().v4);
+        json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority": ca_file}}],
+            "users": [{"name": "admin", "user": {"token": ADMIN_TOKEN}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+        })
+    }
+
+    pub(crate) fn private(&self) -> Result<&ControlPlane> {
         ensure!(!self.0.shared, "other tests use the shared cluster; disturb one from Cluster::start()");
         Ok(&self.0.control_plane)
     }

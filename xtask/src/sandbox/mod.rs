@@ -47,6 +47,11 @@ impl Sandbox {
         Ok(sandbox)
     }
 
+    /// Puts more programs on the command's `PATH`.
+    pub fn programs(&mut self, programs: Vec<PathBuf>) {
+        self.programs.extend(programs);
+    }
+
     /// Sets a variable for the command.
     pub fn env(&mut self, name: &str, value: impl Into<OsString>) -> &mut Self {
         self.environment.push((name.into(), value.into()));

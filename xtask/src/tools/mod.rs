@@ -1,6 +1,7 @@
 //! Finds the programs that tests and the demo run, and installs the missing ones.
 
 mod envtest;
+pub mod node;
 pub mod packages;
 pub mod system;
 mod tool;
@@ -25,6 +26,11 @@ const OLDEST_ETCD: Version = Version(3, 5, 0);
 ///
 /// `CTRLMESH_KUBERNETES=1.21.2` asks for that minor version, and installs that release if there is none.
 pub fn control_plane() -> Result<Vec<PathBuf>> {
+    control_plane_and(&[])
+}
+
+/// As [`control_plane`], followed by other `components` of the same Kubernetes.
+fn control_plane_and(components: &[&'static str]) -> Result<Vec<PathBuf>> {
     let chosen = env::var("CTRLMESH_KUBERNETES").ok().filter(|text| !text.is_empty()).map(|text| {
         Version::find(&text)
             .with_context(|| format!("CTRLMESH_KUBERNETES is {text:?}; write it like {KUBERNETES}"))
@@ -62,5 +68,16 @@ pub fn control_plane() -> Result<Vec<PathBuf>> {
         })
     };
     let etcd_installers: &[Installer] = &[&from_debian, &from_envtest];
-    Ok(vec![obtain(apiserver, kubernetes)?, obtain(kubectl, kubernetes)?, obtain(etcd, etcd_installers)?])
+    let mut programs =
+        vec![obtain(apiserver, kubernetes)?, obtain(kubectl, kubernetes)?, obtain(etcd, etcd_installers)?];
+    for &name in components {
+        let tool = Tool { name, version_arguments: &["--version"], oldest, exact };
+        programs.push(tool.obtain(&dirs, &[&from_conda]).map_err(|obstacles| {
+            anyhow!(
+                "cannot get {tool}:\n  {}\nPut it on PATH, or micromamba, which installs it",
+                obstacles.join("\n  ")
+            )
+        })?);
+    }
+    Ok(programs)
 }

@@ -27,16 +27,23 @@ pub fn conda(packages: &[impl AsRef<OsStr>], prefix: &Path) -> Result<()> {
     micromamba.args(packages).read().map(drop)
 }
 
-/// Puts etcd in `bin`, from the Debian mirror that apt already uses, with a source list and state of our own.
+/// Puts etcd in `bin`.
 pub fn debian_etcd(bin: &Path) -> Result<()> {
+    debian(ETCD_SUITE, &[("etcd-server", &["usr/bin/etcd"])], bin)
+}
+
+/// Puts some files of each package in `bin`, from the Debian mirror that apt already uses, with a source list and
+/// state of our own.
+pub fn debian(suite: &str, packages: &[(&str, &[&str])], bin: &Path) -> Result<()> {
     let mirror = debian_mirror()?;
-    progress::step("Installing", format!("etcd from Debian {ETCD_SUITE}"));
+    let names: Vec<_> = packages.iter().map(|(name, _)| *name).collect();
+    progress::step("Installing", format!("{} from Debian {suite}", names.join(", ")));
     fs::create_dir_all(bin)?;
     let work = tempfile::tempdir_in(bin)?;
     let work = work.path();
     fs::create_dir_all(work.join("lists/partial"))?;
     let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
-    fs::write(work.join("sources.list"), format!("deb [signed-by={keyring}] {mirror} {ETCD_SUITE} main\n"))?;
+    fs::write(work.join("sources.list"), format!("deb [signed-by={keyring}] {mirror} {suite} main\n"))?;
     let apt = |arguments: &[&str]| {
         let mut apt = Command::new("apt-get");
         for (option, name) in [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", ".")]
@@ -51,12 +58,17 @@ pub fn debian_etcd(bin: &Path) -> Result<()> {
         apt.current_dir(work).args(arguments).read()
     };
     apt(&["update"])?;
-    apt(&["download", "etcd-server"])?;
-    let mut files = fs::read_dir(work)?.flatten().map(|file| file.path());
-    let package =
-        files.find(|path| path.extension().is_some_and(|it| it == "deb")).context("apt fetched nothing")?;
-    Command::new("dpkg").arg("--extract").arg(package).arg(work.join("files")).read()?;
-    Ok(fs::rename(work.join("files/usr/bin/etcd"), bin.join("etcd"))?)
+    apt(&[&["download"], names.as_slice()].concat())?;
+    for package in fs::read_dir(work)?.flatten().map(|file| file.path()) {
+        if package.extension().is_some_and(|it| it == "deb") {
+            Command::new("dpkg").arg("--extract").arg(package).arg(work.join("files")).read()?;
+        }
+    }
+    for file in packages.iter().flat_map(|(_, files)| *files).map(|file| work.join("files").join(file)) {
+        let name = file.file_name().context("a file has no name")?;
+        fs::rename(&file, bin.join(name)).with_context(|| format!("no package has {}", file.display()))?;
+    }
+    Ok(())
 }
 
 fn debian_mirror() -> Result<String> {

@@ -1,0 +1,34 @@
+//! What a scenario needs from outside the sandbox, which has no network to fetch or build with.
+//!
+//! A scenario says so in one line of its module's comment. Each image that it names is built, and is on every node:
+//!
+//! ```text
+//! //! Needs: node, ctrlmesh:dev, widget-operator:v1, widget-operator:v2
+//! ```
+
+use std::fs;
+
+use anyhow::{Result, bail};
+
+use crate::sandbox::Sandbox;
+use crate::{e2e, paths, tools};
+
+/// Gives `sandbox` what the scenario of `test`, a test's path, needs.
+pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
+    let module = test.split("::").next().unwrap_or_default();
+    let module = paths::workspace().join("tests").join(e2e::SCENARIOS).join(module);
+    let source = fs::read_to_string(module.with_extension("rs"))
+        .or_else(|_| fs::read_to_string(module.join("mod.rs")))?;
+    for need in declared(&source) {
+        match need {
+            "node" => sandbox.programs(tools::node::programs()?),
+            other => bail!("{} needs {other:?}, which is nothing that xtask provides", module.display()),
+        }
+    }
+    Ok(())
+}
+
+fn declared(source: &str) -> impl Iterator<Item = &str> {
+    let lists = source.lines().filter_map(|line| line.strip_prefix("//! Needs:"));
+    lists.flat_map(|list| list.split(',')).map(str::trim)
+}

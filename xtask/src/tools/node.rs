@@ -1,0 +1,84 @@
+//! The programs of a real node, and those that its scenarios type.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::{Version, control_plane_and, packages, system};
+use crate::command::Run;
+use crate::{paths, progress};
+
+const COMPONENTS: [&str; 4] = ["kubelet", "kube-proxy", "kube-controller-manager", "kube-scheduler"];
+
+/// Its containerd still speaks the CRI of Kubernetes 1.21, and its programs run on any recent glibc.
+const SUITE: &str = "bookworm";
+const CONTAINERD: [&str; 3] = ["usr/bin/containerd", "usr/bin/containerd-shim-runc-v2", "usr/bin/ctr"];
+const RUNC: [&str; 1] = ["usr/sbin/runc"];
+const CNI: [&str; 3] = ["usr/lib/cni/bridge", "usr/lib/cni/host-local", "usr/lib/cni/loopback"];
+const BUSYBOX: [&str; 1] = ["bin/busybox"];
+
+/// Where systems keep CNI plugins. They are not on `PATH`, whose `bridge` is another program.
+const CNI_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
+
+/// The paths of all that a node needs besides the control plane. What the machine lacks is installed in the cache.
+pub fn programs() -> Result<Vec<PathBuf>> {
+    for (program, package) in [("nft", "nftables"), ("jq", "jq"), ("unshare", "util-linux")] {
+        system::require(program, package)?;
+    }
+    let mut programs = control_plane_and(&COMPONENTS)?;
+    programs.retain(|path| COMPONENTS.iter().any(|name| path.ends_with(name)));
+
+    let cache = paths::cache()?;
+    let turn = File::create(cache.join("node.lock"))?;
+    turn.lock()?;
+    programs.extend(container_runtime(&cache.join(format!("node-{SUITE}")))?);
+    programs.push(helm(&cache.join("helm"))?);
+    Ok(programs)
+}
+
+fn container_runtime(unpacked: &Path) -> Result<Vec<PathBuf>> {
+    let (path, cni_dirs) = (system::search_path(), CNI_DIRS.map(PathBuf::from));
+    let wanted: [(&str, &[&str], _); 4] = [
+        ("containerd", &CONTAINERD, together(&path, &CONTAINERD).filter(|found| is_containerd_1(&found[0]))),
+        ("runc", &RUNC, together(&path, &RUNC)),
+        ("containernetworking-plugins", &CNI, together(&cni_dirs, &CNI)),
+        // It is all that the pause image holds, so it must be static, which the machine's own need not be.
+        ("busybox-static", &BUSYBOX, None),
+    ];
+    let cached = |files| together(&[unpacked.to_owned()], files);
+    let missing = wanted.iter().filter(|(_, files, found)| found.is_none() && cached(files).is_none());
+    let missing: Vec<_> = missing.map(|(package, files, _)| (*package, *files)).collect();
+    if !missing.is_empty() {
+        packages::debian(SUITE, &missing, unpacked)?;
+    }
+    let mut programs = Vec::new();
+    for (package, files, found) in wanted {
+        programs.extend(found.or_else(|| cached(files)).with_context(|| format!("cannot get {package}"))?);
+    }
+    Ok(programs)
+}
+
+/// The namesakes of `files` in the first of `dirs` that has them all.
+fn together(dirs: &[PathBuf], files: &[&str]) -> Option<Vec<PathBuf>> {
+    dirs.iter().find_map(|dir| {
+        let find = |file| Some(dir.join(Path::new(file).file_name()?)).filter(|path| path.is_file());
+        files.iter().map(find).collect()
+    })
+}
+
+/// 1.6 is the first that a recent kubelet can use, and 2.0 the first that an old one cannot.
+fn is_containerd_1(program: &Path) -> bool {
+    let version = Command::new(program).arg("--version").read().ok().and_then(|text| Version::find(&text));
+    version.is_some_and(|version| (Version(1, 6, 0)..Version(2, 0, 0)).contains(&version))
+}
+
+fn helm(prefix: &Path) -> Result<PathBuf> {
+    let helm = system::find("helm").unwrap_or_else(|| prefix.join("bin/helm"));
+    if !helm.exists() {
+        progress::step("Installing", "Helm from conda-forge");
+        packages::conda(&["kubernetes-helm"], prefix).context("cannot get helm; put it on PATH")?;
+    }
+    Ok(helm)
+}
