@@ -2,8 +2,20 @@
 //!
 //! They are one binary so that they link once and share one cluster.
 
+mod bounded;
+mod classifier;
 mod crds;
 mod example_operator;
+mod fail_closed;
 mod harness;
+mod identity;
 mod install;
+mod leader_lock;
+mod lifecycle;
+mod outages;
+mod policy_reload;
+mod sessions;
+mod sharding;
 mod stock_clients;
+mod transparency;
+mod watches;

@@ -1,4 +1,5 @@
 //! Scenarios that take too long, or need too many tools, for CI. `cargo xtask e2e NAME` runs the module NAME.
 
 mod clients;
+mod long_silence;
 mod node;

@@ -23,6 +23,8 @@
 
 mod client;
 mod cluster;
+mod echo_kubelet;
+pub mod manifest;
 mod mock;
 mod network;
 mod node;
@@ -35,6 +37,7 @@ mod wait;
 pub use anyhow::Result;
 pub use client::{Client, Protocol, Reply, Request, Stream};
 pub use cluster::{Cluster, ClusterBuilder};
+pub use echo_kubelet::EchoKubelet;
 pub use mock::MockServer;
 pub use network::{Addresses, NODE};
 pub use node::Node;
