@@ -30,7 +30,6 @@ static DIALLED: SkStorage<Destination> = SkStorage::new();
 
 const ALLOW: i32 = 1;
 const IPPROTO_TCP: u32 = 6;
-const IPPROTO_MPTCP: u32 = 262;
 const MAPPED_PREFIX: u32 = 0xffff_u32.to_be();
 const LOOPBACK_V4: u32 = 0x7f00_0001_u32.to_be();
 const LOOPBACK_V6: [u32; 4] = [0, 0, 0, 1_u32.to_be()];
@@ -96,7 +95,7 @@ fn getpeername6(ctx: SockAddrContext) -> i32 {
 /// If this connection is routed, rewrites its port and returns true; the caller rewrites the address.
 #[inline(always)]
 fn divert(ctx: &SockAddrContext, ip: [u32; 4]) -> bool {
-    if !matches!(get!(ctx, protocol), IPPROTO_TCP | IPPROTO_MPTCP) {
+    if get!(ctx, protocol) != IPPROTO_TCP {
         return false;
     }
     // SAFETY: the helper takes the program's own context.

@@ -6,6 +6,7 @@ mod clients;
 mod command;
 mod demo;
 mod e2e;
+mod ebpf;
 mod needs;
 mod paths;
 mod progress;
@@ -21,6 +22,12 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Rebuild the committed eBPF object from its source
+    BuildEbpf {
+        /// Change nothing; fail if the object does not match its source
+        #[arg(long)]
+        check: bool,
+    },
     /// Show sharding, leader locks and a breaker on a real apiserver
     Demo(demo::Options),
     /// Run every check and test, as CI does
@@ -36,6 +43,8 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(options) => demo::run(&options),
+        Task::BuildEbpf { check: false } => ebpf::build(),
+        Task::BuildEbpf { check: true } => ebpf::check(),
         Task::Test => test::run(),
         Task::E2e(options) => e2e::run(&options),
         Task::Bench(options) => bench::run(&options),
