@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::command::{Run, as_root, cargo};
 use crate::tools::system;
-use crate::{clients, e2e, paths, progress};
+use crate::{clients, e2e, ebpf, paths, progress};
 
 type Check = fn() -> Result<()>;
 
@@ -19,6 +19,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("the Python client with ruff and mypy", clients::python::lint),
     ("the Java client with javac", clients::java::prepare),
     ("the Rust code with clippy", clippy),
+    ("the kernel programs", ebpf::check),
     ("the Go code with gofmt and go vet", clients::go::lint),
 ];
 

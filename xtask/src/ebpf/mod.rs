@@ -29,7 +29,6 @@ pub fn build() -> Result<()> {
 /// Fails unless the committed object was built from the committed source, which must also pass
 /// rustfmt and clippy.
 pub fn check() -> Result<()> {
-    progress::step("Checking", format!("ctrlmesh-ebpf/{OBJECT} against its source"));
     command::cargo().current_dir(directory()).args(["fmt", "--check"]).run()?;
     let record = String::from_utf8(read(RECORD)?)?;
     let (built_with, recorded) = record.trim().split_once('\n').unwrap_or_default();
