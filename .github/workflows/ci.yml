@@ -27,13 +27,19 @@ jobs:
           persist-credentials: false
       - name: Install Rust
         run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt,rust-src
+      # xtask uses it for whatever the runner lacks, or has too old.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - uses: actions/cache@v4
         with:
           path: |
             ~/.cache/ctrlmesh
+            ~/.cache/go-build
             ~/.cargo/registry
+            ~/go/pkg/mod
             target
-          key: ${{ runner.os }}-${{ env.RUSTUP_TOOLCHAIN }}-${{ hashFiles('**/Cargo.lock', 'xtask/src/**') }}
+          key: ${{ runner.os }}-${{ env.RUSTUP_TOOLCHAIN }}-${{ hashFiles('**/Cargo.lock', '**/go.sum', 'xtask/src/**') }}
           restore-keys: ${{ runner.os }}-${{ env.RUSTUP_TOOLCHAIN }}-
       - name: Check and test
         run: .ci/run

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::Version;
+use super::{Version, system};
 use crate::command::Run;
 use crate::progress;
 
@@ -22,7 +22,7 @@ pub fn conda_kubernetes(version: Version, prefix: &Path) -> Result<()> {
 
 /// Makes the environment `prefix` of these conda-forge packages.
 pub fn conda(packages: &[impl AsRef<OsStr>], prefix: &Path) -> Result<()> {
-    let mut micromamba = Command::new("micromamba");
+    let mut micromamba = Command::new(system::find("micromamba").context("micromamba is not on PATH")?);
     micromamba.args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"]).arg(prefix);
     micromamba.args(packages).read().map(drop)
 }
@@ -74,7 +74,8 @@ pub fn debian(suite: &str, packages: &[(&str, &[&str])], bin: &Path) -> Result<(
 fn debian_mirror() -> Result<String> {
     // Without --no-release-info, apt lists nothing until the system's own first update.
     let arguments = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
-    let mirrors = Command::new("apt-get").args(arguments).read()?;
+    let mirrors =
+        Command::new(system::find("apt-get").context("this system has no apt")?).args(arguments).read()?;
     let is_debian = |uri: &&str| uri.ends_with("/debian/") || uri.ends_with("/debian.list/");
     Ok(mirrors.lines().find(is_debian).context("apt uses no Debian mirror")?.to_owned())
 }
