@@ -1,17 +1,18 @@
 //! Warns of rules that others keep from doing their job.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::ResourceExt;
 
 use super::{Guards, Rule};
-use crate::problem::{Field, Problems};
+use crate::problem::Problems;
 use crate::request::{RequestInfo, Verb};
 use crate::resource::names::{self, ANY};
 use crate::resource::{CircuitBreaker, TriggerPolicy, title};
 use crate::rule::Pattern;
 
-/// A rule that loses this many of its sample requests has far too many values for more to be worth trying.
+/// Keeps a pattern with long lists from making validation slow.
 const MAX_SAMPLES: usize = 4096;
 
 /// Judges each rule beside those that surely apply to the same pods.
@@ -24,34 +25,30 @@ pub(super) fn warn(breakers: &[CircuitBreaker], problems: &mut Problems) {
         let together =
             enabled().filter(|it| is_beside(it) && (selects_alike(it) || it.spec.selector.is_none()));
         let guards = Guards::compile(together);
+        let overrides = guards.accidental_overrides();
         for breaker in pending.extract_if(.., |it| is_beside(&&**it) && selects_alike(&&**it)) {
             let (name, mut object) = (breaker.name_any(), problems.on(title(breaker)));
             for (index, rule) in guards.rules.iter().filter(|rule| rule.breaker == name).enumerate() {
-                guards.judge(rule, &mut object.item("spec.rateLimitings", index));
+                let at = &mut object.item("spec.rateLimitings", index);
+                if let Some(other) = guards.always_beaten_by(rule) {
+                    at.warn(format!(
+                        "is shadowed: all that it matches is decided by others, such as {other}"
+                    ));
+                } else if let Some(warning) = overrides.get(&rule.id) {
+                    at.warn(warning);
+                }
             }
         }
     }
 }
 
 impl Guards {
-    fn judge(&self, rule: &Arc<Rule>, at: &mut Field<'_>) {
-        let mut beaten_by = None;
-        let mut requests = rule.patterns.iter().flat_map(samples).take(MAX_SAMPLES);
-        let always_beaten = requests.all(|request| {
-            beaten_by = self.beater(rule, &request);
-            beaten_by.is_some()
-        });
-        if let Some(other) = beaten_by.filter(|_| always_beaten) {
-            return at.warn(format!(
-                "is shadowed: every request that it matches is decided by another, such as {other}"
-            ));
-        }
-        if let Some((other, request)) = self.accidental_override(rule) {
-            at.warn(format!(
-                "is shadowed for {request}: {other} is more specific there, though it names no verb; \
-                 list that rule's verbs, or name the same resources here"
-            ));
-        }
+    /// A rule that decides in the place of `rule`, if `rule` decides nothing.
+    fn always_beaten_by(&self, rule: &Rule) -> Option<&Arc<Rule>> {
+        let mut requests = rule.patterns.iter().flat_map(samples);
+        let last =
+            requests.by_ref().take(MAX_SAMPLES).try_fold(None, |_, it| self.beater(rule, &it).map(Some))?;
+        last.filter(|_| requests.next().is_none())
     }
 
     /// The rule that leaves `rule` no say in `request`.
@@ -70,22 +67,32 @@ impl Guards {
     }
 
     /// A general rate limit on some resources lifts a limit on, say, all deletes for them. Few mean that.
-    fn accidental_override(&self, rule: &Rule) -> Option<(&Arc<Rule>, RequestInfo)> {
-        let verbs: Vec<Verb> = rule.patterns.iter().flat_map(|it| &it.verbs).flatten().copied().collect();
-        if rule.audit || rule.trigger == TriggerPolicy::ForceClosed || verbs.is_empty() {
-            return None;
+    /// Gives the warning for each rule that is lifted so.
+    fn accidental_overrides(&self) -> HashMap<u64, String> {
+        let mut warnings = HashMap::new();
+        let is_limit = |rule: &Rule| !rule.audit && rule.trigger != TriggerPolicy::ForceClosed;
+        let general = self.rules.iter().filter(|it| it.has_bucket() && !it.audit).flat_map(|it| &it.patterns);
+        for pattern in general.filter(|it| it.verbs.contains(&None)) {
+            for request in samples(pattern).take(MAX_SAMPLES) {
+                let applying = self.applying(&request);
+                let Some(winner) = applying.iter().find(|it| it.pattern == pattern) else { continue };
+                let lifted = self.matching(&request).into_iter().filter(|it| {
+                    is_limit(it.rule)
+                        && !it.pattern.verbs.contains(&None)
+                        && applying.iter().all(|other| other.rule.id != it.rule.id)
+                });
+                for lifted in lifted {
+                    warnings.entry(lifted.rule.id).or_insert_with(|| {
+                        format!(
+                            "is shadowed for {request}: {} is more specific there, though it names no verb; \
+                             list that rule's verbs, or name the same resources here",
+                            winner.rule
+                        )
+                    });
+                }
+            }
         }
-        let general = self.rules.iter().filter(|it| it.has_bucket() && !it.audit && it.id != rule.id);
-        general.into_iter().find_map(|other| {
-            let patterns = other.patterns.iter().filter(|it| it.verbs.contains(&None));
-            let mut requests =
-                patterns.flat_map(samples).take(MAX_SAMPLES).filter(|it| verbs.contains(&it.verb));
-            let lost = |request: &RequestInfo| {
-                rule.patterns.iter().any(|it| it.matches(request))
-                    && self.beater(rule, request).is_some_and(|it| it.id == other.id)
-            };
-            requests.find(lost).map(|request| (other, request))
-        })
+        warnings
     }
 }
 
@@ -95,8 +102,8 @@ fn samples(pattern: &Pattern) -> impl Iterator<Item = RequestInfo> {
         Verb::NAMED.into_iter().filter(|verb| pattern.verbs.iter().any(|it| it.is_none_or(|it| it == *verb)));
     pattern.targets.iter().flat_map(move |target| {
         let verbs = verbs.clone();
-        let group =
-            names::only_group_of(&target.resource).filter(|_| target.group == ANY).unwrap_or(&target.group);
+        let known = (target.group == ANY).then(|| names::only_group_of(&target.resource)).flatten();
+        let group = known.unwrap_or(&target.group);
         let places = pattern
             .namespaces
             .iter()
