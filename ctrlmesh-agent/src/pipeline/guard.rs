@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use ctrlmesh_api::guard::dry_run::{is_proxied, is_readable};
-use ctrlmesh_api::guard::{Bill, may_write};
+use ctrlmesh_api::guard::{Bill, may_write, pin};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{RequestInfo, Verb};
+use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::call::Call;
 use super::collection::{Page, Pages};
@@ -103,14 +104,13 @@ async fn add_objects(
     }
     pod.policy.breakers.check_open(bill, request)?;
     match count(pod, policy, call, request, bill).await {
-        // The apiserver then lists what to delete as of the count, so what was made since is left alone.
-        // A `continue` token has a version of its own, and allows no other.
-        Ok(Some(version)) if rules.iter().any(|rule| !rule.audit) => call.edit_query(|query| {
-            if query.first("continue").is_none_or(|token| token.is_empty()) {
-                query.set("resourceVersion", &version);
-                query.set("resourceVersionMatch", "Exact");
+        Ok(Some(version)) if rules.iter().any(|rule| !rule.audit) => {
+            let options = call.edit_query(|query| pin(query, &version))?;
+            if call.body().await?.is_empty() {
+                call.head.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+                call.set_body(options);
             }
-        })?,
+        }
         Ok(_) => {}
         Err(why) => rules.into_iter().for_each(|rule| bill.mark_uncounted(rule, &why)),
     }

@@ -16,6 +16,7 @@ mod index;
 mod ledger;
 mod objects;
 mod overlap;
+mod pin;
 mod snapshot;
 mod store;
 #[cfg(test)]
@@ -34,6 +35,7 @@ pub use compile::validate;
 pub use explain::{Explanation, RuleMatch};
 pub use ledger::{Ledger, Verdict};
 pub use objects::TRACKED_OBJECTS;
+pub use pin::pin;
 pub use snapshot::{HotObject, RuleSnapshot};
 pub use store::{Boot, Damage, Layout, Record};
 pub use trip::{Cause, Trip};
