@@ -4,6 +4,7 @@
 
 mod bounded;
 mod classifier;
+mod breakers;
 mod crds;
 mod example_operator;
 mod fail_closed;
