@@ -107,7 +107,7 @@ fn divert(ctx: &SockAddrContext, ip: [u32; 4]) -> bool {
     let _ = unsafe { DIALLED.delete((*ctx.sock_addr).__bindgen_anon_1.sk) };
 
     // SAFETY: the loader fills the map before it attaches the programs, and never changes it.
-    let Some(route) = (unsafe { ROUTES.get(&destination) }) else { return false };
+    let Some(route) = (unsafe { ROUTES.get(destination) }) else { return false };
     if ctx.uid() == route.exempt_uid {
         return false;
     }
