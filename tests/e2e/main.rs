@@ -3,8 +3,8 @@
 //! They are one binary so that they link once and share one cluster.
 
 mod bounded;
-mod classifier;
 mod breakers;
+mod classifier;
 mod crds;
 mod example_operator;
 mod fail_closed;

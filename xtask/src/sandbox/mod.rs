@@ -37,7 +37,11 @@ impl Sandbox {
     /// One that has the binaries of `build` on its `PATH`, and etcd, kube-apiserver, kubectl and iptables, which
     /// are installed if need be.
     pub fn new(build: &Build) -> Result<Self> {
-        tools::system::require("iptables", "iptables")?;
+        for (program, package) in
+            [("iptables", "iptables"), ("ip", "iproute2"), ("setpriv", "util-linux"), ("openssl", "openssl")]
+        {
+            tools::system::require(program, package)?;
+        }
         let programs = [build.programs.clone(), tools::control_plane()?].concat();
         let inherited =
             |name: &OsStr| INHERITED.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
