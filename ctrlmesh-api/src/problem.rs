@@ -30,7 +30,11 @@ pub struct Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for place in [&self.object, &self.field].into_iter().filter(|place| !place.is_empty()) {
-            write!(f, "{place}: ")?;
+            // These come from the file, and must not break a log line or drive a terminal.
+            for c in place.chars() {
+                if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") }?;
+            }
+            f.write_str(": ")?;
         }
         f.write_str(&self.message)
     }

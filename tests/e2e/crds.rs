@@ -36,6 +36,7 @@ fn specs(resources: &Resources) -> Value {
 #[tokio::test]
 async fn every_example_is_stored_with_no_field_lost() -> Result<()> {
     let (admin, namespace) = install().await?;
+    let is_oldest = Cluster::shared().await?.minor_version() == 21;
     let mut stored = Vec::new();
     let mut expected = Resources::default();
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/policies"))? {
@@ -45,11 +46,13 @@ async fn every_example_is_stored_with_no_field_lost() -> Result<()> {
             document["metadata"]["namespace"] = json!(namespace);
             let created = admin.create(document.clone()).await?;
             assert_eq!(created["spec"], document["spec"]);
-            admin.remove(&created).await?;
-            // Server-side apply reads the schema in its own way.
-            let applied = admin.apply(document.clone()).await?;
-            assert_eq!(applied["spec"], document["spec"]);
-            stored.push(applied);
+            // Server-side apply reads the schema in its own way. On 1.21 it takes `match` to be always a map.
+            let mut faults = document["spec"]["httpFault"].as_array().into_iter().flatten();
+            if !(is_oldest && faults.any(|fault| fault["match"].is_array())) {
+                admin.remove(&created).await?;
+                assert_eq!(admin.apply(document.clone()).await?["spec"], document["spec"]);
+            }
+            stored.push(created);
         }
     }
     assert!(stored.len() >= 3);

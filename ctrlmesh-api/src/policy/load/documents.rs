@@ -35,12 +35,40 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Value>, String> {
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(&separate_json(&text), options).map_err(|error| {
-        match error.budget_breach() {
-            Some(_) => "the file is over 4 MiB with its aliases expanded, or nested too deeply".to_owned(),
-            None => format!("not valid YAML or JSON: {}", error.render_with_formatter(&UserMessageFormatter)),
+    let yaml = separate_json(&text);
+    serde_saphyr::from_multiple_with_options(&yaml, options).map_err(|error| {
+        if error.budget_breach().is_some() {
+            return "the file is over 4 MiB with its aliases expanded, or nested too deeply".to_owned();
         }
+        let what = error.render_with_formatter(&UserMessageFormatter);
+        let line = error.location().and_then(|it| usize::try_from(it.line()).ok()).unwrap_or_default();
+        let fix = likely_fix(&yaml, line, &what).map(|fix| format!("; {fix}")).unwrap_or_default();
+        format!("not valid YAML or JSON: {what}{fix}")
     })
+}
+
+/// The usual causes of a syntax error. The line is never quoted: it could be a Secret's.
+fn likely_fix(text: &str, line: usize, what: &str) -> Option<&'static str> {
+    // A parser often stumbles one line after the cause.
+    let near = text.lines().take(line).skip(line.saturating_sub(2)).collect::<Vec<_>>().join("\n");
+    Some(match near {
+        _ if what.contains("duplicate") => "remove one, or put \"---\" between two resources",
+        near if near.contains(is_odd_space) => ODD_SPACE,
+        near if near.contains("```") => "remove the Markdown fence",
+        near if near.contains("{{") => "render the template first",
+        near if near.trim_start().starts_with("//") || near.contains("\n//") => "start a comment with #",
+        _ if what.contains("tab") => "indent with spaces",
+        near if what.contains("alias") && near.contains('*') => "put a * in quotes",
+        _ => return None,
+    })
+}
+
+pub(super) const ODD_SPACE: &str =
+    "there is a non-breaking or invisible space here; retype it as a plain one";
+
+/// What a copy from a web page leaves where a space seems to be.
+pub(super) fn is_odd_space(c: char) -> bool {
+    !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
 }
 
 /// UTF-8, or UTF-16 as Windows PowerShell writes it.

@@ -9,6 +9,7 @@ use kube::core::ObjectMeta;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
+use super::documents::{ODD_SPACE, is_odd_space};
 use crate::problem::Field;
 use crate::resource::{GoDuration, Percent};
 use crate::spelling::closest;
@@ -87,7 +88,7 @@ fn object(fields: &mut Map<String, Value>, schema: &Value, at: &mut Field<'_>) -
         let meant = synonym.map(|(_, right)| *right).or_else(|| closest(name, names.iter().copied()));
         at.error(format!(
             "unknown field; {}",
-            meant.map_or_else(|| placement(name, known, &names), did_you_mean)
+            meant.map_or_else(|| advice(name, known, &names), did_you_mean)
         ));
         misspelt.extend(meant);
         fits = false;
@@ -101,8 +102,14 @@ fn object(fields: &mut Map<String, Value>, schema: &Value, at: &mut Field<'_>) -
     fits
 }
 
-/// Where an unknown field belongs, if it is only indented too little; else what belongs here.
-fn placement(name: &str, known: &Map<String, Value>, names: &[&str]) -> String {
+/// What to do about an unknown field that is no misspelling.
+fn advice(name: &str, known: &Map<String, Value>, names: &[&str]) -> String {
+    if name.contains(is_odd_space) {
+        return ODD_SPACE.to_owned();
+    }
+    if name.split_once(':').is_some_and(|(field, _)| names.contains(&field)) {
+        return "put a space after the colon".to_owned();
+    }
     let holds =
         |schema: &Value| [schema, &schema["items"]].iter().any(|it| it["properties"].get(name).is_some());
     match known.iter().find(|(_, schema)| holds(schema)) {

@@ -187,6 +187,24 @@ fn a_damaged_file_is_rejected() {
 }
 
 #[test]
+fn a_slip_in_typing_or_pasting_is_named() {
+    let good = resource("CircuitBreaker", "\n  selector: {matchLabels: {app: db}}\n  writes: Paused");
+    for (from, to, expected) in [
+        ("db", "*", "put a * in quotes"),
+        ("db", "{{ .Values.app }}", "render the template"),
+        ("apiVersion: ", "apiVersion:\u{a0}", "non-breaking"),
+        ("  writes", "\u{a0}\u{a0}writes", "non-breaking"),
+        ("apiVersion", "```yaml\napiVersion", "Markdown fence"),
+        ("apiVersion", "// ours\napiVersion", "start a comment with #"),
+        ("  selector", "\tselector", "indent with spaces"),
+        ("matchLabels: {app: db}", "matchLabels:app", "space after the colon"),
+        ("writes", r#""\e[2J\n""#, r"spec.\u{1b}[2J\n: unknown field"),
+    ] {
+        assert_error(good.replace(from, to), expected);
+    }
+}
+
+#[test]
 fn the_limit_counts_what_aliases_expand_to() {
     let copies =
         |count| format!("kind: A\na: &a {}\nb: [{}]\n", "x".repeat(1 << 16), vec!["*a"; count].join(","));
