@@ -7,6 +7,7 @@ mod command;
 mod demo;
 mod e2e;
 mod ebpf;
+mod image;
 mod needs;
 mod paths;
 mod progress;
@@ -36,6 +37,8 @@ enum Task {
     E2e(e2e::Options),
     /// Measure the release agent's memory and CPU
     Bench(bench::Options),
+    /// Build an image from its Dockerfile, and print the path of its archive
+    Image(image::Options),
     #[command(hide = true)]
     Sandbox(sandbox::Stage),
 }
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Task::Test => test::run(),
         Task::E2e(options) => e2e::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Image(options) => image::run(&options),
         Task::Sandbox(stage) => stage.run(),
     };
     match outcome {

@@ -6,10 +6,12 @@
 //! //! Needs: node, ctrlmesh:dev, widget-operator:v1, widget-operator:v2
 //! ```
 
-use std::fs;
+use std::{env, fs};
 
 use anyhow::{Result, bail};
+use clap::ValueEnum;
 
+use crate::image::{self, Arch, Image};
 use crate::sandbox::Sandbox;
 use crate::{e2e, paths, tools};
 
@@ -19,11 +21,19 @@ pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
     let module = paths::workspace().join("tests").join(e2e::SCENARIOS).join(module);
     let source = fs::read_to_string(module.with_extension("rs"))
         .or_else(|_| fs::read_to_string(module.join("mod.rs")))?;
+    let mut archives = Vec::new();
     for need in declared(&source) {
-        match need {
-            "node" => sandbox.programs(tools::node::programs()?),
-            other => bail!("{} needs {other:?}, which is nothing that xtask provides", module.display()),
+        match (need, Image::from_str(need, false)) {
+            ("node", _) => sandbox.programs(tools::node::programs()?),
+            (_, Ok(image)) => archives.push(image::build(image, Arch::NATIVE)?),
+            _ => bail!(
+                "{} needs {need:?}; xtask has `node`, and the images of `cargo xtask image`",
+                module.display()
+            ),
         }
+    }
+    if !archives.is_empty() {
+        sandbox.env("CTRLMESH_IMAGES", env::join_paths(archives)?);
     }
     Ok(())
 }

@@ -41,6 +41,11 @@ pub fn build() -> Result<Vec<PathBuf>> {
     programs.into_iter().map(build).collect()
 }
 
+/// What `go env` says of `name`.
+pub fn setting(name: &str) -> Result<String> {
+    GO.obtain()?.command("go", &paths::workspace())?.args(["env", name]).read()
+}
+
 pub fn lint() -> Result<()> {
     let toolchain = GO.obtain()?;
     let unformatted =

@@ -1,6 +1,6 @@
 //! `cargo xtask build-ebpf`: compiles the kernel programs into the object that `ctrlmesh-init` embeds.
 
-mod toolchain;
+pub mod toolchain;
 
 use std::fs;
 use std::path::PathBuf;

@@ -96,7 +96,8 @@ fn registries(directory: &Path) -> Result<Vec<PathBuf>> {
     entries.map(|entry| Ok(entry?.path())).collect()
 }
 
-fn library(sysroot: &Path) -> Result<PathBuf> {
+/// The source of the standard library, installed if need be.
+pub fn library(sysroot: &Path) -> Result<PathBuf> {
     let release = rustc_fact("release")?;
     let prefix = paths::cache()?.join(format!("rust-src-{release}"));
     let installed = || [sysroot, &prefix].map(|root| root.join(LIBRARY)).into_iter().find(|it| it.is_dir());

@@ -35,15 +35,14 @@ pub fn debian_etcd(bin: &Path) -> Result<()> {
 /// Puts some files of each package in `bin`, from the Debian mirror that apt already uses, with a source list and
 /// state of our own.
 pub fn debian(suite: &str, packages: &[(&str, &[&str])], bin: &Path) -> Result<()> {
-    let mirror = debian_mirror()?;
+    let source = debian_source(suite)?;
     let names: Vec<_> = packages.iter().map(|(name, _)| *name).collect();
     progress::step("Installing", format!("{} from Debian {suite}", names.join(", ")));
     fs::create_dir_all(bin)?;
     let work = tempfile::tempdir_in(bin)?;
     let work = work.path();
     fs::create_dir_all(work.join("lists/partial"))?;
-    let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
-    fs::write(work.join("sources.list"), format!("deb [signed-by={keyring}] {mirror} {suite} main\n"))?;
+    fs::write(work.join("sources.list"), source)?;
     let apt = |arguments: &[&str]| {
         let mut apt = Command::new("apt-get");
         for (option, name) in [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", ".")]
@@ -69,6 +68,12 @@ pub fn debian(suite: &str, packages: &[(&str, &[&str])], bin: &Path) -> Result<(
         fs::rename(&file, bin.join(name)).with_context(|| format!("no package has {}", file.display()))?;
     }
     Ok(())
+}
+
+/// A line of `sources.list` for `suite`.
+pub fn debian_source(suite: &str) -> Result<String> {
+    let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
+    Ok(format!("deb [signed-by={keyring}] {} {suite} main\n", debian_mirror()?))
 }
 
 fn debian_mirror() -> Result<String> {

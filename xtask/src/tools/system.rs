@@ -25,7 +25,8 @@ pub fn find(program: &str) -> Option<PathBuf> {
     candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
 }
 
-/// Finds `program`. If it is missing, installs `package` by apt, or else says how to install it.
+/// Finds `program`. If it is missing, installs `package` (or several, with spaces between) by apt,
+/// or else says how to install it.
 pub fn require(program: &str, package: &str) -> Result<PathBuf> {
     if let Some(path) = find(program) {
         return Ok(path);
@@ -47,5 +48,5 @@ fn apt_install(package: &str) -> Result<()> {
     };
     // One unreachable source fails the update, yet need not be the one that has our package.
     let _ = apt(&["update"]);
-    apt(&["install", "--yes", "--no-install-recommends", package])
+    apt(&[vec!["install", "--yes", "--no-install-recommends"], package.split(' ').collect()].concat())
 }
