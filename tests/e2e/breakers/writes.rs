@@ -37,11 +37,9 @@ type Write = (&'static str, String, &'static str, Vec<u8>);
 
 /// Every verb and patch type, on the objects that [`populate`] makes.
 fn every_write(namespace: &str) -> Vec<Write> {
-    let (core, text) =
-        (format!("/api/v1/namespaces/{namespace}"), |value: Value| value.to_string().into_bytes());
+    let core = format!("/api/v1/namespaces/{namespace}");
     let (maps, widgets) =
         (format!("{core}/configmaps"), format!("/apis/{GROUP}/v1/namespaces/{namespace}/widgets"));
-    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
     let (map, data) = (format!("{maps}/old"), json!({"data": {"a": "b"}}));
     let mut changed = config_map(namespace, "old");
     changed["data"] = data["data"].clone();
@@ -51,7 +49,7 @@ fn every_write(namespace: &str) -> Vec<Write> {
     let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "old"}, "target": {"name": "node"}});
     let evict_in_protobuf =
         envelope("policy/v1", "Eviction", [field(1, field(1, "old")), field(2, "")].concat());
-    let mut writes: Vec<Write> = vec![
+    let writes: Vec<Write> = vec![
         ("POST", maps.clone(), JSON, text(config_map(namespace, "new"))),
         ("POST", maps.clone(), PROTOBUF, in_protobuf("new")),
         ("POST", format!("{maps}?dryRun=All;"), JSON, text(config_map(namespace, "new"))),
@@ -84,6 +82,24 @@ fn every_write(namespace: &str) -> Vec<Write> {
         ("POST", widgets.clone(), JSON, text(widget(namespace, "new"))),
         ("PATCH", format!("{widgets}/old"), "application/merge-patch+json", text(data)),
     ];
+    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
+    let targets = [
+        map,
+        maps,
+        format!("{widgets}/old"),
+        widgets,
+        format!("{core}/pods/old"),
+        core,
+        format!("{leases}/old"),
+    ];
+    writes.into_iter().chain(targets.into_iter().flat_map(every_delete)).collect()
+}
+
+fn text(value: Value) -> Vec<u8> {
+    value.to_string().into_bytes()
+}
+
+fn every_delete(path: String) -> Vec<Write> {
     let options = [
         (JSON, Vec::new()),
         (JSON, text(json!({"propagationPolicy": "Foreground"}))),
@@ -93,21 +109,12 @@ fn every_write(namespace: &str) -> Vec<Write> {
         (PROTOBUF, envelope("v1", "DeleteOptions", Vec::new())),
         (PROTOBUF, envelope("v1", "DeleteOptions", field(4, "Background"))),
     ];
-    for path in [
-        map,
-        maps,
-        format!("{widgets}/old"),
-        widgets,
-        format!("{core}/pods/old"),
-        core,
-        format!("{leases}/old"),
-    ] {
-        for (content_type, body) in &options {
-            writes.push(("DELETE", path.clone(), content_type, body.clone()));
-        }
-        writes.push(("DELETE", format!("{path}?dryRun=All"), JSON, b"{}".to_vec()));
-    }
-    writes
+    let trap = ("DELETE", format!("{path}?dryRun=All"), JSON, b"{}".to_vec());
+    options
+        .into_iter()
+        .map(|(content_type, body)| ("DELETE", path.clone(), content_type, body))
+        .chain([trap])
+        .collect()
 }
 
 fn widget(namespace: &str, name: &str) -> Value {
