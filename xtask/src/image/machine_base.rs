@@ -87,6 +87,8 @@ impl Base {
             let features = if profile == "dev" { &["--workspace"][..] } else { &[] };
             cargo().args(["build", "--bins", "--locked", "--profile", profile]).args(features).run()?;
             self.flags.push(format!("--build-arg=CARGO_FLAGS={}", features.join(" ")));
+            // Cargo remembers a file that a crate includes from outside its directory by its absolute path.
+            self.flags.push(format!("--volume={0}:{0}:ro", paths::workspace().display()));
             self.overlay(&target);
         } else {
             target.push("cross");
