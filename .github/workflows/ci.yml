@@ -31,6 +31,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
+      - name: Install what a node needs besides Docker's containerd and runc
+        run: sudo apt-get update && sudo apt-get install --yes busybox-static containernetworking-plugins
       - uses: actions/cache@v4
         with:
           path: |

@@ -1,5 +1,6 @@
 //! The programs of a real node, and those that its scenarios type.
 
+use std::env;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -41,17 +42,19 @@ pub fn programs() -> Result<Vec<PathBuf>> {
 fn container_runtime(unpacked: &Path) -> Result<Vec<PathBuf>> {
     let (path, cni_dirs) = (system::search_path(), CNI_DIRS.map(PathBuf::from));
     let wanted: [(&str, &[&str], _); 4] = [
-        ("containerd", &CONTAINERD, together(&path, &CONTAINERD).filter(|found| is_containerd_1(&found[0]))),
+        ("containerd", &CONTAINERD, together(&path, &CONTAINERD).filter(|found| suits_kubelet(&found[0]))),
         ("runc", &RUNC, together(&path, &RUNC)),
         ("containernetworking-plugins", &CNI, together(&cni_dirs, &CNI)),
-        // It is all that the pause image holds, so it must be static, which the machine's own need not be.
-        ("busybox-static", &BUSYBOX, None),
+        ("busybox-static", &BUSYBOX, together(&path, &BUSYBOX).filter(|found| is_static(&found[0]))),
     ];
     let cached = |files| together(&[unpacked.to_owned()], files);
     let missing = wanted.iter().filter(|(_, files, found)| found.is_none() && cached(files).is_none());
     let missing: Vec<_> = missing.map(|(package, files, _)| (*package, *files)).collect();
     if !missing.is_empty() {
-        packages::debian(SUITE, &missing, unpacked)?;
+        packages::debian(SUITE, &missing, unpacked).with_context(|| {
+            let names: Vec<_> = missing.iter().map(|(package, _)| *package).collect();
+            format!("install your system's packages for {}", names.join(", "))
+        })?;
     }
     let mut programs = Vec::new();
     for (package, files, found) in wanted {
@@ -68,10 +71,16 @@ fn together(dirs: &[PathBuf], files: &[&str]) -> Option<Vec<PathBuf>> {
     })
 }
 
-/// 1.6 is the first that a recent kubelet can use, and 2.0 the first that an old one cannot.
-fn is_containerd_1(program: &Path) -> bool {
-    let version = Command::new(program).arg("--version").read().ok().and_then(|text| Version::find(&text));
-    version.is_some_and(|version| (Version(1, 6, 0)..Version(2, 0, 0)).contains(&version))
+/// 1.6 is the first containerd that a recent kubelet can use, and 2.0 the first that an old one cannot.
+fn suits_kubelet(containerd: &Path) -> bool {
+    let may_be_old = env::var_os("CTRLMESH_KUBERNETES").is_some_and(|version| !version.is_empty());
+    let version = Command::new(containerd).arg("--version").read().ok().and_then(|text| Version::find(&text));
+    version.is_some_and(|version| version >= Version(1, 6, 0) && !(may_be_old && version.0 >= 2))
+}
+
+/// busybox is all that the pause image holds.
+fn is_static(program: &Path) -> bool {
+    Command::new("ldd").arg(program).output().is_ok_and(|listing| !listing.status.success())
 }
 
 fn helm(prefix: &Path) -> Result<PathBuf> {
