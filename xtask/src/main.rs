@@ -9,6 +9,7 @@ mod e2e;
 mod ebpf;
 mod image;
 mod needs;
+mod package;
 mod paths;
 mod progress;
 mod sandbox;
@@ -39,6 +40,10 @@ enum Task {
     Bench(bench::Options),
     /// Build an image from its Dockerfile, and print the path of its archive
     Image(image::Options),
+    /// Pack the image's binaries for a release, and run them outside the checkout
+    Package(package::Options),
+    /// Check that the last commit installs with `cargo install --git`, and runs
+    CheckInstall,
     #[command(hide = true)]
     Sandbox(sandbox::Stage),
 }
@@ -52,6 +57,8 @@ fn main() -> ExitCode {
         Task::E2e(options) => e2e::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Image(options) => image::run(&options),
+        Task::Package(options) => package::run(&options),
+        Task::CheckInstall => package::check_install(),
         Task::Sandbox(stage) => stage.run(),
     };
     match outcome {
