@@ -41,7 +41,8 @@ async fn with_no_agent_connections_fail(backend: Backend) -> Result<()> {
     pod.connect(cluster.address()).await?;
     Init::install(&pod).succeeds().await?;
 
-    assert_eq!(pod.connect(cluster.address()).await.unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    let failure = pod.connect(cluster.address()).await.err().map(|error| error.kind());
+    assert_eq!(failure, Some(ErrorKind::ConnectionRefused));
     Ok(())
 }
 
