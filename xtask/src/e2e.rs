@@ -44,7 +44,12 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
     let mut build = Build::run(&["--test", target])?;
     build.programs.extend(clients::go::build()?);
     let executable = build.test(target)?;
-    let count = list(executable, filter)?.len();
+    let mut tests = list(executable, filter)?;
+    if target == SCENARIOS {
+        // Only this scenario's needs are met, and its name may be part of another's.
+        tests.retain(|test| test.split("::").next() == filter.split("::").next());
+    }
+    let count = tests.len();
     ensure!(count > 0, "no test matches {filter:?}; `cargo xtask e2e` lists the names");
     let mut sandbox = Sandbox::new(&build)?;
     if target == SCENARIOS {
@@ -54,7 +59,7 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
         sandbox.env("RUST_TEST_THREADS", threads().to_string());
     }
     progress::step("Running", format!("{count} of tests/{target} in private namespaces"));
-    sandbox.run(Command::new(executable).arg(filter).args(runner_arguments))
+    sandbox.run(Command::new(executable).arg("--exact").args(tests).args(runner_arguments))
 }
 
 /// Tests mostly wait, so more of them than cores can run; but each may start an apiserver, which takes memory.
