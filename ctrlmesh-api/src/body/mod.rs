@@ -156,3 +156,6 @@ fn replace<S: Syntax>(doc: &[u8], places: &[usize], from: &str, to: &str) -> wir
         out
     }))
 }
+
+#[cfg(test)]
+mod tests;
