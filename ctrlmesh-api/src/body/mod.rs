@@ -124,10 +124,7 @@ fn last_name<S: Syntax>(doc: &[u8]) -> wire::Result<Option<String>> {
 }
 
 fn rename_object<S: Syntax>(doc: &[u8], from: &str, to: &str) -> wire::Result<Option<Vec<u8>>> {
-    if last_name::<S>(doc)?.as_deref() != Some(from) {
-        return Ok(None);
-    }
-    replace::<S>(doc, &find_all::<S>(doc, 0, NAME)?, from, to)
+    replace::<S>(doc, find_all::<S>(doc, 0, NAME)?.pop().as_slice(), from, to)
 }
 
 /// Where the operations of a JSON patch give a value for `metadata.name`.

@@ -26,6 +26,7 @@ fn renames() -> Vec<(Encoding, Vec<u8>, Vec<u8>)> {
         json(Json, r#"{"metadata":{"name":"x","name":"@"},"metadata":null}"#),
         json(Yaml, r#"{"metadata": {"name": "@"}}"#),
         (Json, br#"{"metadata":{"name":"l\u006fck"}}"#.into(), br#"{"metadata":{"name":"lock---a"}}"#.into()),
+        (Protobuf, lease(b"\x0a\x01x\x0a\x04lock"), lease(b"\x0a\x01x\x0a\x08lock---a")),
         (Protobuf, lease(b"\x0a\x04lock\x1a\x04lock"), lease(b"\x0a\x08lock---a\x1a\x04lock")),
         (
             Cbor,

@@ -96,18 +96,21 @@ pub fn peek<'a>(message: &'a [u8], path: &[u64]) -> Option<&'a [u8]> {
     })
 }
 
-/// `message` with every payload at `path` passed through `edit`, and the lengths around it put right.
+/// `message` with the payload that [`get`] finds passed through `edit`, and the lengths around it put right.
 pub fn rewrite(message: &[u8], path: &[u64], edit: &impl Fn(&[u8]) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     let Some((&number, deeper)) = path.split_first() else { return edit(message) };
-    let mut out = Vec::with_capacity(message.len());
+    let (mut target, mut at) = (None, 0);
     for field in fields(message) {
-        let field = field?;
-        if field.header.number == number && field.header.delimited {
-            write_field(number, &rewrite(field.payload, deeper, edit)?, &mut out);
-        } else {
-            out.extend_from_slice(field.bytes);
+        let Field { header, payload, bytes } = field?;
+        if header.number == number && header.delimited && get(payload, deeper)?.is_some() {
+            target = Some((at..at + bytes.len(), payload));
         }
+        at += bytes.len();
     }
+    let Some((range, payload)) = target else { return Ok(message.into()) };
+    let mut out = message[..range.start].to_vec();
+    write_field(number, &rewrite(payload, deeper, edit)?, &mut out);
+    out.extend_from_slice(&message[range.end..]);
     Ok(out)
 }
 

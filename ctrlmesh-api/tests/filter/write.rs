@@ -95,9 +95,9 @@ impl Style {
 
 /// Block style with sorted keys and arrays that are not indented, as the apiserver writes.
 pub fn yaml(value: &Value) -> String {
-    let indented = |value| yaml(value).trim_end_matches('\n').replace('\n', "\n  ") + "\n";
-    let member = |(key, value): (&String, _)| match (yaml_word(key), value) {
-        (key, &Value::Object(ref map)) if !map.is_empty() => format!("{key}:\n  {}", indented(value)),
+    let indented = |value: &Value| yaml(value).trim_end_matches('\n').replace('\n', "\n  ") + "\n";
+    let member = |(key, value): (&String, &Value)| match (yaml_word(key), value) {
+        (key, Value::Object(map)) if !map.is_empty() => format!("{key}:\n  {}", indented(value)),
         (key, Value::Array(values)) if !values.is_empty() => format!("{key}:\n{}", yaml(value)),
         (key, _) => format!("{key}: {}", indented(value)),
     };
