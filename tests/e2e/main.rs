@@ -13,6 +13,7 @@ mod identity;
 mod install;
 mod leader_lock;
 mod lifecycle;
+mod list_forms;
 mod outages;
 mod policy_reload;
 mod sessions;
