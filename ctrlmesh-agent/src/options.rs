@@ -38,8 +38,9 @@ pub struct Sidecar {
     #[arg(long, default_value = SERVICE_ACCOUNT_DIR, value_name = "DIR")]
     pub service_account_dir: PathBuf,
     /// A file of ShardingConfig, CircuitBreaker and FaultInjection documents. Edits apply within 2 s.
+    /// Without it, the agent watches those resources in its namespace, which needs ctrlmesh-manager.
     #[arg(long, value_name = "FILE")]
-    pub policy: PathBuf,
+    pub policy: Option<PathBuf>,
     /// The pod's labels, as the downward API writes them.
     #[arg(long, default_value = POD_LABELS_FILE, value_name = "FILE")]
     pub pod_labels: PathBuf,
@@ -49,6 +50,9 @@ pub struct Sidecar {
     /// The pod's namespace [default: the service account's].
     #[arg(long, env = "POD_NAMESPACE", value_name = "NAME")]
     pub pod_namespace: Option<String>,
+    /// The pod's UID, which names its Lease. Needed without --policy.
+    #[arg(long, env = "POD_UID", value_name = "UID")]
+    pub pod_uid: Option<String>,
     /// How long requests in flight may take to finish after SIGTERM.
     #[arg(long, default_value_t = 20, value_name = "SECONDS")]
     pub drain_seconds: u32,

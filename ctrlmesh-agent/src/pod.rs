@@ -1,6 +1,9 @@
 //! One meshed pod: all that its requests are served with.
 
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ctrlmesh_api::report::Leadership;
 
 use crate::drain::Drain;
 use crate::pipeline::{Scopes, Unaggregated};
@@ -15,6 +18,7 @@ pub struct Pod {
     pub scopes: Scopes,
     pub unaggregated: Unaggregated,
     pub drain: Drain,
+    leadership: Mutex<Leadership>,
 }
 
 impl Pod {
@@ -32,7 +36,13 @@ impl Pod {
             scopes: Scopes::default(),
             unaggregated: Unaggregated::default(),
             drain: Drain::default(),
+            leadership: Mutex::default(),
             state,
         })
+    }
+
+    /// What the operator has done with its renamed lock.
+    pub fn leadership(&self) -> MutexGuard<'_, Leadership> {
+        self.leadership.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

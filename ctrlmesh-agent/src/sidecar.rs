@@ -4,14 +4,14 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use ctrlmesh_api::installation::AGENT_UID;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::options::Sidecar;
 use crate::pod::Pod;
-use crate::policy::file;
+use crate::policy::{cluster, file};
 use crate::state::StateDir;
 use crate::{admin, inbound};
 
@@ -25,6 +25,15 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
     // The ports come before any write to the state directory, so a second agent cannot disturb the first.
     let proxy = inbound::Proxy::bind(&pod.state)?;
     let admin = admin::bind()?;
+    let cluster = match (&options.policy, options.pod_uid.as_deref()) {
+        (Some(_), _) => None,
+        (None, None | Some("")) => {
+            bail!("give --policy FILE, or set POD_UID to take the policy from the cluster")
+        }
+        (None, Some(uid)) => {
+            Some(cluster::Source::start(&pod, uid, options.service_account_dir.join("token"))?)
+        }
+    };
     let files = file::Source::start(&pod.policy, options.policy, options.pod_labels)?;
 
     let uid = nix::unistd::geteuid().as_raw();
@@ -45,6 +54,9 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
 
     info!("stopping");
     let cut = pod.drain.finish(Duration::from_secs(options.drain_seconds.into())).await;
+    if let Some(cluster) = cluster {
+        cluster.stop().await;
+    }
     info!(connections_cut = cut, "stopped");
     Ok(())
 }

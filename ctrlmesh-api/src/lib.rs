@@ -11,6 +11,7 @@ pub mod filter;
 pub mod guard;
 pub mod installation;
 pub mod lock;
+pub mod manage;
 pub mod plan;
 pub mod policy;
 pub mod problem;

@@ -5,18 +5,13 @@ use std::fs;
 use anyhow::{Context, ensure};
 use ctrlmesh_api::policy::{self, Resources};
 use ctrlmesh_api::resource::{self, API_VERSION};
-use ctrlmesh_tests::{Client, Cluster, Result, Value, eventually, json};
+use ctrlmesh_tests::{Client, Cluster, Result, Value, json};
 
 /// Installs the CRDs, and returns an administrator's client and a new namespace.
 async fn install() -> Result<(Client, String)> {
     let cluster = Cluster::shared().await?;
-    let admin = cluster.admin();
-    for definition in resource::definitions() {
-        let path = format!("/apis/{API_VERSION}/{}", definition.spec.names.plural);
-        admin.apply(json!(definition)).await?;
-        eventually("the resource is served", || admin.read(&path)).await?;
-    }
-    Ok((admin, cluster.namespace("crds").await?))
+    cluster.install_crds().await?;
+    Ok((cluster.admin(), cluster.namespace("crds").await?))
 }
 
 fn collection(namespace: &str, kind: &str) -> String {

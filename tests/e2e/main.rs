@@ -14,6 +14,7 @@ mod install;
 mod leader_lock;
 mod lifecycle;
 mod list_forms;
+mod manager;
 mod outages;
 mod policy_reload;
 mod sessions;

@@ -24,6 +24,7 @@
 mod client;
 mod cluster;
 mod echo_kubelet;
+mod manager;
 pub mod manifest;
 mod mock;
 mod network;
@@ -38,6 +39,7 @@ pub use anyhow::Result;
 pub use client::{Client, Protocol, Reply, Request, Stream};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use echo_kubelet::EchoKubelet;
+pub use manager::Manager;
 pub use mock::MockServer;
 pub use network::{Addresses, NODE};
 pub use node::Node;

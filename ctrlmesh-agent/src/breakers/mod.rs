@@ -4,11 +4,14 @@ mod clock;
 mod file;
 mod log;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ctrlmesh_api::guard::{Bill, Guards, Ledger, Time};
+use ctrlmesh_api::guard::{Bill, Cause, Guards, Ledger, Time};
 use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::report::RuleState;
 use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_api::resource::CircuitBreaker;
+use tokio::sync::Notify;
 
 use self::clock::Clock;
 use self::file::StateFile;
@@ -23,19 +26,23 @@ struct Inner {
     clock: Clock,
     file: StateFile,
     log: TripLog,
+    opened: Arc<Notify>,
 }
 
 impl Breakers {
     /// Takes up where the last agent left off. Writes nothing until there is a policy.
-    pub fn open(state: StateDir) -> Self {
+    /// `opened` is told whenever a breaker opens.
+    pub fn open(state: StateDir, opened: Arc<Notify>) -> Self {
         let (file, ledger, boot) = StateFile::open(state);
-        Self(Mutex::new(Inner { ledger, clock: Clock::resume(boot), file, log: TripLog::default() }))
+        Self(Mutex::new(Inner { ledger, clock: Clock::resume(boot), file, log: TripLog::default(), opened }))
     }
 
     /// Carries the state over to a new policy. No request may be decided by `guards` before this.
-    pub fn adopt(&self, guards: &Guards) {
-        let Inner { ledger, clock, file, log } = &mut *self.lock();
+    /// What the status of `resources` says is open for `shard` opens here too.
+    pub fn adopt(&self, guards: &Guards, resources: &[CircuitBreaker], shard: Option<&str>) {
+        let Inner { ledger, clock, file, log, .. } = &mut *self.lock();
         ledger.adopt(guards, clock.now());
+        ledger.open_shared(resources, shard, clock.now());
         file.save(ledger, clock.boot());
         *log = TripLog::default();
     }
@@ -54,6 +61,12 @@ impl Breakers {
         if inner.ledger.is_blocked(bill, now) { inner.charge(bill, request, now) } else { Ok(()) }
     }
 
+    /// The state of each rule of `resources`.
+    pub fn states(&self, resources: &[CircuitBreaker]) -> Vec<RuleState> {
+        let inner = self.lock();
+        inner.ledger.states(resources, inner.clock.now())
+    }
+
     fn lock(&self) -> MutexGuard<'_, Inner> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -64,6 +77,9 @@ impl Inner {
         let verdict = self.ledger.charge(bill, now);
         let recorded = self.file.record(&verdict.records, &self.ledger, self.clock.boot());
         verdict.trips.iter().for_each(|trip| self.log.note(trip, request, now));
+        if verdict.trips.iter().any(|trip| matches!(trip.cause, Cause::Opened { .. })) {
+            self.opened.notify_one();
+        }
         match verdict.refusal() {
             Some(trip) => Err(Refusal::Breaker(Box::new(trip.clone()))),
             None if recorded || !bill.is_enforced() => Ok(()),

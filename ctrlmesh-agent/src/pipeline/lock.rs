@@ -1,5 +1,7 @@
 //! Renames the leader lock on the way to the apiserver, and names it back on the way out.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use ctrlmesh_api::body::rename;
 use ctrlmesh_api::encoding::Encoding;
@@ -39,6 +41,7 @@ pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, lock: &Lock
     } else {
         forward::exchange(pod, call).await?
     };
+    pod.leadership().observe(lock, request, reply.status().as_u16(), Instant::now());
     match reply.status() {
         StatusCode::FORBIDDEN => Err(forbidden(&forward::whole(reply).await?, request, lock)),
         status if status.is_success() && !is_collection && !call.is_head() => {

@@ -20,14 +20,15 @@ use super::Store;
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 pub struct Source {
-    policy: Followed,
+    policy: Option<Followed>,
     labels: Followed,
 }
 
 impl Source {
     /// Applies the policy file or, if that is broken, the last good policy. With neither, it fails.
-    pub fn start(store: &Store, policy: PathBuf, labels: PathBuf) -> anyhow::Result<Self> {
-        let source = Self { policy: Followed::new(policy), labels: Followed::new(labels) };
+    /// With no `policy`, only the labels are followed.
+    pub fn start(store: &Store, policy: Option<PathBuf>, labels: PathBuf) -> anyhow::Result<Self> {
+        let source = Self { policy: policy.map(Followed::new), labels: Followed::new(labels) };
         store.relabel(read_labels(&source.labels.path)?)?;
         if let Err(error) = source.apply_policy(store) {
             let Some(last_good) = store.last_good()? else { return Err(error) };
@@ -47,7 +48,7 @@ impl Source {
             {
                 error!(error = format!("{error:#}"), "the pod's new labels are ignored");
             }
-            if self.policy.has_changed()
+            if self.policy.as_mut().is_some_and(Followed::has_changed)
                 && let Err(error) = self.apply_policy(store)
             {
                 reject(&error);
@@ -56,7 +57,7 @@ impl Source {
     }
 
     fn apply_policy(&self, store: &Store) -> anyhow::Result<()> {
-        let path = &self.policy.path;
+        let Some(Followed { path, .. }) = &self.policy else { return Ok(()) };
         let documents = read(path).with_context(|| format!("cannot read --policy {}", path.display()))?;
         store.apply(&documents).with_context(|| path.display().to_string())
     }

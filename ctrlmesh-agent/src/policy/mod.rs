@@ -1,5 +1,6 @@
 //! The policy in force for a pod: the last good one, with the shard that the pod started with.
 
+pub mod cluster;
 pub mod file;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,10 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Context;
 use ctrlmesh_api::guard::Guards;
 use ctrlmesh_api::lock::Lock;
-use ctrlmesh_api::policy::{self, Assignment, Pod, Policy, Resources};
+use ctrlmesh_api::policy::{self, Assignment, Obstacles, Pod, Policy, Resources};
 use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::report::Report;
 use ctrlmesh_api::selector::Labels;
 use ctrlmesh_api::shard::{Held, Shard};
+use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
 use crate::breakers::Breakers;
@@ -44,6 +47,8 @@ impl InForce {
 
 pub struct Store {
     pub breakers: Breakers,
+    /// Told of each new policy, and of each breaker that opens.
+    pub news: Arc<Notify>,
     state: StateDir,
     inner: Mutex<Inner>,
 }
@@ -51,7 +56,9 @@ pub struct Store {
 struct Inner {
     pod: Pod,
     resources: Option<Resources>,
+    obstacles: Obstacles,
     held: Option<Held>,
+    drift: Option<String>,
     /// Or why there is none.
     in_force: Result<Arc<InForce>, String>,
 }
@@ -65,8 +72,21 @@ impl Store {
                     state.path().join(SHARD_FILE).display()
                 )
             })?;
-        let inner = Inner { pod, resources: None, held, in_force: Err("it has no policy yet".to_owned()) };
-        Ok(Self { breakers: Breakers::open(state.clone()), state, inner: Mutex::new(inner) })
+        let inner = Inner {
+            pod,
+            resources: None,
+            obstacles: Obstacles::default(),
+            held,
+            drift: None,
+            in_force: Err("it has no policy yet".to_owned()),
+        };
+        let news = Arc::new(Notify::new());
+        Ok(Self {
+            breakers: Breakers::open(state.clone(), news.clone()),
+            news,
+            state,
+            inner: Mutex::new(inner),
+        })
     }
 
     pub fn current(&self) -> Result<Arc<InForce>, Refusal> {
@@ -78,13 +98,47 @@ impl Store {
         let resources = policy::load(documents)?;
         let mut inner = self.lock();
         let policy = Policy::compile(&resources, &inner.pod)?;
-        self.hold_shard(&mut inner, &policy.assignment)?;
+        let policy = self.hold_shard(&mut inner, policy)?;
         if let Err(error) = self.state.write(LAST_GOOD_FILE, documents) {
             error!(error = format!("{error:#}"), "this policy applies, but a restart will not remember it");
         }
         inner.resources = Some(resources);
         inner.enforce(policy, &self.breakers);
         Ok(())
+    }
+
+    /// Puts a cluster's `resources` in force. A pod that has yet to start does so only past `obstacles`.
+    pub fn apply_resources(&self, resources: Resources, obstacles: Obstacles) -> anyhow::Result<()> {
+        let mut inner = self.lock();
+        let policy = Policy::compile(&resources, &inner.pod)?;
+        inner.obstacles = obstacles;
+        let policy = self.hold_shard(&mut inner, policy)?;
+        inner.resources = Some(resources);
+        inner.enforce(policy, &self.breakers);
+        self.news.notify_one();
+        Ok(())
+    }
+
+    /// Whether the pod has taken its shard, or none, under this process or an earlier one.
+    pub fn has_started(&self) -> bool {
+        self.lock().held.is_some()
+    }
+
+    /// The pod, with its present labels.
+    pub fn pod(&self) -> Pod {
+        self.lock().pod.clone()
+    }
+
+    /// The part of the agent's report that is known here.
+    pub fn report(&self) -> Report {
+        let inner = self.lock();
+        Report {
+            not_ready: inner.in_force.as_ref().err().cloned(),
+            shard: inner.held.as_ref().and_then(Held::name).map(str::to_owned),
+            drift: inner.drift.clone(),
+            breakers: self.breakers.states(inner.resources.as_ref().map_or(&[], |it| &it.breakers)),
+            ..Report::default()
+        }
     }
 
     /// The documents that were last applied, by this process or an earlier one.
@@ -101,20 +155,25 @@ impl Store {
         inner.pod.labels = labels;
         if let Some(resources) = &inner.resources {
             let policy = Policy::compile(resources, &inner.pod)?;
-            self.hold_shard(&mut inner, &policy.assignment)?;
+            let policy = self.hold_shard(&mut inner, policy)?;
             inner.enforce(policy, &self.breakers);
         }
         Ok(())
     }
 
     /// Records the shard before any request is served under it.
-    fn hold_shard(&self, inner: &mut Inner, assignment: &Assignment) -> anyhow::Result<()> {
-        let held = Held::follow(inner.held.as_ref(), assignment);
+    fn hold_shard(&self, inner: &mut Inner, mut policy: Policy) -> anyhow::Result<Policy> {
+        if inner.held.is_none()
+            && let Some(reason) = inner.obstacles.against(&inner.pod, &policy.assignment)
+        {
+            policy.assignment = Assignment::Undecided(reason.to_owned());
+        }
+        let held = Held::follow(inner.held.as_ref(), &policy.assignment);
         if let Some(changed) = held.as_ref().filter(|_| held != inner.held) {
             self.state.write(SHARD_FILE, &changed.encode()?)?;
         }
         inner.held = held;
-        Ok(())
+        Ok(policy)
     }
 
     fn lock(&self) -> MutexGuard<'_, Inner> {
@@ -128,10 +187,15 @@ impl Inner {
             warn!(%warning, "policy warning");
         }
         if let Some(held) = &self.held {
-            if let Some(drift) = held.drift(&policy.assignment) {
+            self.drift = held.drift(&policy.assignment);
+            if let Some(drift) = &self.drift {
                 warn!(drift, "this pod keeps the shard that it started with; replace the pod to change it");
             }
-            breakers.adopt(&policy.guards);
+            breakers.adopt(
+                &policy.guards,
+                self.resources.as_ref().map_or(&[], |it| &it.breakers),
+                held.name(),
+            );
             self.in_force = Ok(Arc::new(InForce::new(held.shard(&self.pod.namespace), policy.guards)));
         } else if let Assignment::Undecided(reason) = &policy.assignment {
             warn!(reason, "not ready: requests are refused");

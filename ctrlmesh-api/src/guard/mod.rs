@@ -17,6 +17,7 @@ mod ledger;
 mod objects;
 mod overlap;
 mod pin;
+mod shared;
 mod snapshot;
 mod store;
 #[cfg(test)]

@@ -1,11 +1,13 @@
-//! Divides a StatefulSet's pods, and the cluster's namespaces, among the children of a root.
+//! Divides a workload's pods, and the cluster's namespaces, among the children of a root.
 
+mod target;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
 use kube::ResourceExt;
+pub use target::{Target, targets};
 
 use crate::resource::{Auto, Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, ShardingConfigSpec, keys};
 use crate::selector::{Operator, Requirement};
@@ -38,16 +40,29 @@ pub fn children(config: &ShardingConfig) -> Vec<ShardingConfig> {
 
     let mut children = Vec::new();
     if let Some(canary) = canary {
-        children.push(child(config, root, "0-canary", 0..first, &[share(canary, Operator::In)]));
+        children.push(child(config, root, 0, 0..first, &[share(canary, Operator::In)]));
     }
     for index in 0..sharding_size {
         let hashes = Requirement::new(keys::SHARD_HASH, Operator::In, block(index, sharding_size));
         let share: Vec<_> = canary.map(|it| share(it, Operator::NotIn)).into_iter().chain([hashes]).collect();
         let start = first + index * every_shard_replicas;
-        let name = format!("{}-normal", index + 1);
-        children.push(child(config, root, &name, start..start + every_shard_replicas, &share));
+        children.push(child(config, root, index + 1, start..start + every_shard_replicas, &share));
     }
     children
+}
+
+/// The name of each child of a valid `root` and its number of pods, in the order of [`children`].
+pub fn sizes(root: &Root) -> Vec<(String, u32)> {
+    let Some(auto) = root.auto.as_ref().filter(|_| is_bounded(root)) else { return Vec::new() };
+    let canary = root.canary.iter().filter(|it| takes_part(it)).map(|it| (child_name(root, 0), it.replicas));
+    canary
+        .chain((1..=auto.sharding_size).map(|number| (child_name(root, number), auto.every_shard_replicas)))
+        .collect()
+}
+
+/// The canary is number 0.
+fn child_name(root: &Root, number: u32) -> String {
+    format!("{}-{number}-{}", root.prefix, if number == 0 { "canary" } else { "normal" })
 }
 
 /// Whether the counts are ones that a plan can be made for.
@@ -84,13 +99,18 @@ fn block(index: u32, count: u32) -> Range<u32> {
 fn child(
     config: &ShardingConfig,
     root: &Root,
-    suffix: &str,
+    number: u32,
     ordinals: Range<u32>,
     share: &[Requirement],
 ) -> ShardingConfig {
-    let pods = ordinals.map(|ordinal| format!("{}-{ordinal}", root.target_stateful_set));
+    let name = child_name(root, number);
     let mut selector = config.spec.selector.clone().unwrap_or_default();
-    selector.match_expressions.push(Requirement::new(keys::POD_NAME, Operator::In, pods));
+    selector.match_expressions.push(match root.target() {
+        Target::StatefulSet(set) => {
+            Requirement::new(keys::POD_NAME, Operator::In, ordinals.map(|it| format!("{set}-{it}")))
+        }
+        Target::Deployment(_) => Requirement::new(keys::SLOT, Operator::In, [&name]),
+    });
 
     let mut limits = root.resource_selector.clone();
     if limits.is_empty() {
@@ -102,7 +122,7 @@ fn child(
     }
 
     let spec = ShardingConfigSpec { selector: Some(selector), limits, root: None, ..config.spec.clone() };
-    let mut child = ShardingConfig::new(&format!("{}-{suffix}", root.prefix), spec);
+    let mut child = ShardingConfig::new(&name, spec);
     child.metadata.namespace = config.namespace();
     child.labels_mut().insert(keys::AUTO_SHARDING_ROOT.to_owned(), config.name_any());
     child

@@ -3,8 +3,8 @@
 use kube::ResourceExt;
 
 use super::{Pod, Resources};
-use crate::plan;
-use crate::resource::{ShardingConfig, ShardingConfigSpec, keys};
+use crate::plan::{self, Target};
+use crate::resource::{Root, ShardingConfig, ShardingConfigSpec, keys};
 
 /// A pod's place among the shards.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,10 +24,9 @@ pub enum Assignment {
 }
 
 impl Assignment {
-    pub(super) fn decide(resources: &Resources, pod: &Pod) -> Self {
+    pub(crate) fn decide(resources: &Resources, pod: &Pod) -> Self {
         let mut selecting = resources.planned_shards();
-        selecting
-            .retain(|it| pod.is_in(it.metadata.namespace.as_deref()) && pod.meets(it.spec.selector.as_ref()));
+        selecting.retain(|shard| selects(shard, pod, resources));
         if let [first, second, ..] = selecting.as_slice() {
             return Self::Undecided(format!(
                 "pod {:?} is selected by both ShardingConfig/{} and ShardingConfig/{}; narrow one's spec.selector",
@@ -37,16 +36,10 @@ impl Assignment {
             ));
         }
         let shard = selecting.pop();
-        let mut roots = resources.shards.iter().filter(|root| targets(root, pod));
+        let mut roots = resources.shards.iter().filter(|root| plan::targets(root, pod));
         match (roots.next(), shard) {
             (Some(root), shard) if !shard.as_ref().is_some_and(|it| is_child(it, resources)) => {
-                Self::Undecided(format!(
-                    "the root ShardingConfig/{} targets the StatefulSet of pod {:?}, but none of its children \
-                     selects the pod; check the number of replicas, spec.selector and the pod's label {}",
-                    root.name_any(),
-                    pod.name,
-                    keys::POD_NAME
-                ))
+                Self::Undecided(unplaced(root, pod))
             }
             (_, Some(shard)) => Self::Shard { name: shard.name_any(), spec: shard.spec },
             (_, None) => Self::Unsharded,
@@ -54,10 +47,34 @@ impl Assignment {
     }
 }
 
-fn targets(config: &ShardingConfig, pod: &Pod) -> bool {
-    let workload = plan::stateful_set_of(pod.labels.get(keys::POD_NAME).unwrap_or(&pod.name));
-    pod.is_in(config.metadata.namespace.as_deref())
-        && plan::active_root(config).is_some_and(|root| workload == Some(&root.target_stateful_set))
+/// Whether `shard` selects `pod`, whose slot counts as one of its labels.
+fn selects(shard: &ShardingConfig, pod: &Pod, resources: &Resources) -> bool {
+    if !pod.is_in(shard.metadata.namespace.as_deref()) {
+        return false;
+    }
+    let mut slots =
+        resources.shards.iter().filter(|root| plan::targets(root, pod)).flat_map(ShardingConfig::slots);
+    let Some(slot) = slots.find(|slot| slot.pod_name == pod.name) else {
+        return pod.meets(shard.spec.selector.as_ref());
+    };
+    let mut pod = pod.clone();
+    pod.labels.insert(keys::SLOT.to_owned(), slot.shard.clone());
+    pod.meets(shard.spec.selector.as_ref())
+}
+
+fn unplaced(config: &ShardingConfig, pod: &Pod) -> String {
+    let (root, pod) = (config.name_any(), &pod.name);
+    match config.spec.root.as_ref().map(Root::target) {
+        Some(Target::Deployment(_)) => format!(
+            "the root ShardingConfig/{root} targets the Deployment of pod {pod:?}, but the pod has no slot yet; \
+             ctrlmesh-manager gives it one when one is free: check the number of replicas and spec.selector"
+        ),
+        _ => format!(
+            "the root ShardingConfig/{root} targets the StatefulSet of pod {pod:?}, but none of its children \
+             selects the pod; check the number of replicas, spec.selector and the pod's label {}",
+            keys::POD_NAME
+        ),
+    }
 }
 
 /// A child that someone copied into a file may have lost its label, but not its name.

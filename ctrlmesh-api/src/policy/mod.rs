@@ -5,6 +5,8 @@
 
 mod assignment;
 mod load;
+mod mirror;
+mod observed;
 mod pod;
 mod resources;
 #[cfg(test)]
@@ -13,6 +15,8 @@ mod validate;
 
 pub use assignment::Assignment;
 pub use load::{MAX_FILE_BYTES, load};
+pub use mirror::{Change, Mirror, Obstacles, Shelf};
+pub use observed::{Kind, Observed};
 pub use pod::{BadLabels, Pod, parse_labels};
 pub use resources::Resources;
 

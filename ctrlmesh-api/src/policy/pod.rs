@@ -15,12 +15,12 @@ pub struct Pod {
 
 impl Pod {
     /// Whether a resource with this namespace belongs to the pod's. One with none does.
-    pub(super) fn is_in(&self, namespace: Option<&str>) -> bool {
+    pub(crate) fn is_in(&self, namespace: Option<&str>) -> bool {
         namespace.is_none_or(|namespace| namespace == self.namespace)
     }
 
     /// Whether `selector` matches the pod. No selector matches every pod.
-    pub(super) fn meets(&self, selector: Option<&LabelSelector>) -> bool {
+    pub(crate) fn meets(&self, selector: Option<&LabelSelector>) -> bool {
         selector.is_none_or(|selector| selector.matches(&self.labels))
     }
 }

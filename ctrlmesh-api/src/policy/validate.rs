@@ -117,7 +117,7 @@ fn root(config: &ShardingConfig, root: &Root, spec: &mut Field<'_>) {
         at.error(format!("a root's name labels its children, so keep it to {MAX_LABEL_VALUE} characters"));
     }
     check_name(&root.prefix, &mut at.child("prefix"));
-    check_name(&root.target_stateful_set, &mut at.child("targetStatefulSet"));
+    target(root, at);
     for (index, it) in root.resource_selector.iter().enumerate() {
         limit(it, &mut at.item("resourceSelector", index));
     }
@@ -128,6 +128,21 @@ fn root(config: &ShardingConfig, root: &Root, spec: &mut Field<'_>) {
         at.child("auto").error("is required; for one shard, write {shardingSize: 1, everyShardReplicas: 1}");
     } else if root.auto.is_some() && !plan::is_bounded(root) {
         at.error(format!("use 1 to {HASHES} shards, of 1 to {MAX_REPLICAS} replicas each"));
+    }
+}
+
+fn target(root: &Root, at: &mut Field<'_>) {
+    match (root.target_stateful_set.as_str(), root.target_deployment.as_str()) {
+        ("", "") => at.child("targetStatefulSet").error("is required, or else targetDeployment"),
+        (name, "") => check_name(name, &mut at.child("targetStatefulSet")),
+        ("", name) => {
+            check_name(name, &mut at.child("targetDeployment"));
+            let longest = MAX_LABEL_VALUE - "-32-normal".len();
+            if root.prefix.len() > longest {
+                at.child("prefix").error(format!("with targetDeployment, keep it to {longest} characters"));
+            }
+        }
+        _ => at.error("give targetStatefulSet or targetDeployment, not both"),
     }
 }
 

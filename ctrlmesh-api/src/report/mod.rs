@@ -4,6 +4,7 @@
 //! writes [`Orders`] there. The agent renews that Lease and writes its [`Report`]. To read the reports, list
 //! the Leases that have the label [`keys::POD_UID`] and give each to [`AgentLease::read`].
 
+mod leadership;
 mod lease;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::hash::Hasher;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Resource;
 use kube::core::object::HasSpec;
+pub use leadership::Leadership;
 pub use lease::{AgentLease, LEASE_DURATION, RENEW_INTERVAL, lease_name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,6 +26,9 @@ use crate::resource::keys;
 
 /// The format of reports and orders. A new optional field does not change it.
 pub const VERSION: u32 = 1;
+
+/// How many of a pod's locks count. A report is the pod's own word, and each lock costs the manager work.
+pub const MOST_LOCKS: usize = 8;
 
 /// The state of one pod's agent. It holds no counter, so it changes only when something has happened.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

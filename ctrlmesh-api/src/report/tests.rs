@@ -47,3 +47,16 @@ fn every_pod_has_a_valid_lease_name() {
     let longest = lease_name(&format!("{}a", "a.".repeat(126)), uid);
     assert!(longest.len() <= 253 && !longest.contains(".-"), "{longest}");
 }
+
+#[test]
+fn a_leader_is_one_that_keeps_writing_its_lock() {
+    let (mut leadership, start) = (Leadership::default(), std::time::Instant::now());
+    let mut leads_after = |method: &str, code| {
+        let request = crate::request::request(&format!("{method} /api/v1/namespaces/n/configmaps/lock"));
+        leadership.observe(&crate::lock::Lock::new("lock", "a"), &request, code, start);
+        (leadership.leads(start), leadership.leads(start + std::time::Duration::from_secs(60)))
+    };
+    assert_eq!([leads_after("GET", 200), leads_after("PUT", 409)], [(false, false); 2]);
+    assert_eq!([leads_after("PUT", 200), leads_after("GET", 200)], [(true, false); 2]);
+    assert_eq!([(); 3].map(|()| leads_after("GET", 200).0), [true, true, false]);
+}

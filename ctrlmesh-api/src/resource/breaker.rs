@@ -6,7 +6,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CircuitBreakerStatus, GoDuration, ResourceRule, is_default, keys};
+use super::{CircuitBreakerStatus, GoDuration, OpenBreaker, ResourceRule, is_default, keys};
 use crate::selector::LabelSelector;
 
 /// Rate limits, breakers and a switch for all writes.
@@ -46,6 +46,17 @@ impl CircuitBreaker {
     /// Whether its label switches it off.
     pub fn is_disabled(&self) -> bool {
         self.labels().contains_key(keys::DISABLE_BREAKER)
+    }
+
+    /// The open breakers that its status records.
+    pub fn open(&self) -> &[OpenBreaker] {
+        self.status.as_ref().map_or(&[], |status| &status.open)
+    }
+
+    /// Those of them that a pod of `shard` must keep open too. A reset counts at once, manager or not.
+    pub fn open_for<'a>(&'a self, shard: Option<&'a str>) -> impl Iterator<Item = &'a OpenBreaker> {
+        let reset = self.annotations().get(keys::RESET);
+        self.open().iter().filter(move |open| open.holds_for(shard) && !open.is_reset_by(reset))
     }
 }
 

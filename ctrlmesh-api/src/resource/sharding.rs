@@ -5,7 +5,7 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ShardingConfigStatus, is_default};
+use super::{ShardingConfigStatus, Slot, is_default};
 use crate::selector::LabelSelector;
 
 /// The most pods that one shard of a root may have.
@@ -19,7 +19,13 @@ pub const MAX_REPLICAS: u32 = 1000;
 #[kube(doc = "Limits what an operator's pods see to one shard of the cluster.")]
 #[kube(printcolumn(name = "Lock", type_ = "string", json_path = ".spec.controller.leaderElectionName"))]
 #[kube(printcolumn(name = "StatefulSet", type_ = "string", json_path = ".spec.root.targetStatefulSet"))]
+#[kube(printcolumn(name = "Deployment", type_ = "string", json_path = ".spec.root.targetDeployment"))]
 #[kube(printcolumn(name = "Shards", type_ = "integer", json_path = ".spec.root.auto.shardingSize"))]
+#[kube(printcolumn(
+    name = "InSync",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="InSync")].status"#
+))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase", default)]
 pub struct ShardingConfigSpec {
@@ -44,6 +50,13 @@ pub struct ShardingConfigSpec {
     /// Makes this a root: it selects no pod itself, and yields a ShardingConfig for each shard.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<Root>,
+}
+
+impl ShardingConfig {
+    /// The slots that its status records, if it is a root that targets a Deployment.
+    pub fn slots(&self) -> &[Slot] {
+        self.status.as_ref().and_then(|status| status.root.as_ref()).map_or(&[], |root| &root.slots)
+    }
 }
 
 impl ShardingConfigSpec {
@@ -127,7 +140,7 @@ pub struct Webhook {
     pub port: u16,
 }
 
-/// A plan that divides a StatefulSet's pods, and the cluster's namespaces, into shards.
+/// A plan that divides a workload's pods, and the cluster's namespaces, into shards.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Root {
@@ -137,7 +150,11 @@ pub struct Root {
     /// Children are named PREFIX-0-canary, PREFIX-1-normal, PREFIX-2-normal and so on.
     pub prefix: String,
     /// The StatefulSet whose pods are given to the shards, in the order of their ordinals.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub target_stateful_set: String,
+    /// Instead of targetStatefulSet: the Deployment whose pods are given to the shards. Needs ctrlmesh-manager.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub target_deployment: String,
     /// The limits of each child, before its share of the namespaces is added to each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resource_selector: Vec<Limit>,

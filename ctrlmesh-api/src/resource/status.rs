@@ -1,13 +1,24 @@
 //! What the resources report back.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What has been made of a ShardingConfig.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct ShardingConfigStatus {
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Valid, InSync and LockRequested; on a root also Planned and ReplicasFit. Each is True when all is well.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The pods that keep an older shard than a new pod would get.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outdated_pods: Vec<String>,
     /// Set on a root.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<RootStatus>,
@@ -20,10 +31,75 @@ pub struct RootStatus {
     /// The names of its children.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub child_sharding_configs: Vec<String>,
+    /// With targetDeployment: the shard of each pod.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<Slot>,
+}
+
+/// A pod's place in a shard.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Slot {
+    /// The child's name.
+    pub shard: String,
+    /// The pod's name.
+    pub pod_name: String,
+    /// The pod's UID.
+    #[serde(rename = "podUID")]
+    pub pod_uid: String,
 }
 
 /// The status of a CircuitBreaker.
-pub type CircuitBreakerStatus = Delivery<BreakerTarget>;
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CircuitBreakerStatus {
+    /// Which pods hold it.
+    #[serde(flatten)]
+    pub delivery: Delivery<BreakerTarget>,
+    /// The breakers that are open. Each holds for every pod of its shard, new ones included.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open: Vec<OpenBreaker>,
+}
+
+/// A rule whose bucket has run out in some pod.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenBreaker {
+    /// The rule's name.
+    pub rule: String,
+    /// The shard that it is open for. With none, it is open for every selected pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
+    /// The pod that first reported it, which may have gone since.
+    pub pod_name: String,
+    /// When it opened. A sleeping window counts from here.
+    pub since: MicroTime,
+    /// The value that the reset annotation had then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reset: Option<String>,
+}
+
+impl OpenBreaker {
+    /// Whether it is open for the pods of `shard`.
+    pub fn holds_for(&self, shard: Option<&str>) -> bool {
+        self.shard.is_none() || self.shard.as_deref() == shard
+    }
+
+    /// Whether the reset annotation, which now has the value `reset`, has closed it. Removing it does not.
+    pub fn is_reset_by(&self, reset: Option<&String>) -> bool {
+        reset.is_some() && reset != self.reset.as_ref()
+    }
+}
+
+impl fmt::Display for OpenBreaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rule {} opened in pod {}, and refuses its requests ", self.rule, self.pod_name)?;
+        match &self.shard {
+            Some(shard) => write!(f, "in every pod of the shard {shard}"),
+            None => f.write_str("in every selected pod"),
+        }
+    }
+}
+
 /// The status of a FaultInjection.
 pub type FaultInjectionStatus = Delivery<TargetStatus>;
 
@@ -43,6 +119,9 @@ pub struct Delivery<T: Default> {
     /// One entry for each selected pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub target_status: Vec<T>,
+    /// Valid and InSync. Each is True when all is well.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
 }
 
 /// What one pod holds.

@@ -25,7 +25,11 @@ impl Agent<'_> {
         let pod = self.0;
         let mut command = pod.container("agent", Some(AGENT_UID)).command("ctrlmesh-agent");
         command.args(["sidecar", "--service-account-dir", SERVICE_ACCOUNT_DIR]);
-        command.arg("--state-dir").arg(pod.state_dir()).arg("--policy").arg(pod.policy_file());
+        command.arg("--state-dir").arg(pod.state_dir());
+        match pod.uid() {
+            Some(uid) => command.args(["--pod-uid", uid]),
+            None => command.arg("--policy").arg(pod.policy_file()),
+        };
         command.arg("--pod-labels").arg(pod.labels_file()).args(&pod.spec.agent_flags);
         command
     }

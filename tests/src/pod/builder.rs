@@ -5,6 +5,7 @@ use std::fs;
 use std::net::SocketAddr;
 
 use anyhow::Result;
+use ctrlmesh_api::resource::keys;
 use serde_json::{Value, json};
 
 use super::cgroup::Cgroup;
@@ -49,6 +50,7 @@ pub struct PodBuilder {
     pub(super) quiet: bool,
     labels: BTreeMap<String, String>,
     policy: String,
+    owner: Option<Value>,
     rules: Value,
 }
 
@@ -65,6 +67,7 @@ impl PodBuilder {
             quiet: false,
             labels: BTreeMap::from([("app".into(), "operator".into())]),
             policy: String::new(),
+            owner: None,
             rules: json!([
                 {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
                 {"nonResourceURLs": ["*"], "verbs": ["*"]},
@@ -91,6 +94,14 @@ impl PodBuilder {
     /// The text of its policy file. The default is an empty file.
     pub fn policy(self, policy: impl Into<String>) -> Self {
         Self { policy: policy.into(), ..self }
+    }
+
+    /// Gives it a Pod object, as injection leaves it, whose controller is the `apps/v1` object `kind`/`name`.
+    /// Its agent then takes its policy from the cluster, which needs a [`Manager`](crate::Manager).
+    pub fn managed(self, kind: &str, name: &str) -> Self {
+        let owner =
+            json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true});
+        Self { owner: Some(owner), ..self }.label(keys::INJECTED, "sidecar")
     }
 
     /// All that its service account may do, as the `rules` of a ClusterRole. The default is everything.
@@ -145,10 +156,24 @@ impl PodBuilder {
         let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
         volume::project(&dir.join("podinfo"), &[("labels", labels.join("\n").as_bytes())])?;
         let (host, cgroup, agent) = (Host::create().await?, Cgroup::create()?, Daemon::new("agent", &dir));
-        let pod = Pod { spec: self, dir, agent, cgroup, host };
+        let uid = self.create_object().await?;
+        let pod = Pod { spec: self, uid, dir, agent, cgroup, host };
         fs::create_dir(pod.dir.join("policy"))?;
         fs::write(pod.policy_file(), &pod.spec.policy)?;
         pod.rotate_token().await?;
         Ok(pod)
+    }
+
+    async fn create_object(&self) -> Result<Option<String>> {
+        let Self { name, namespace, labels, owner: Some(owner), .. } = self else { return Ok(None) };
+        let object = json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {"name": name, "namespace": namespace, "labels": labels, "ownerReferences": [owner]},
+            "spec": {"serviceAccountName": name, "containers": [{"name": "operator", "image": "operator"}]},
+        });
+        // Admission hears of a new service account a little late.
+        let admin = self.cluster.admin();
+        let created = crate::eventually("the Pod is admitted", || admin.create(object.clone())).await?;
+        Ok(created["metadata"]["uid"].as_str().map(str::to_owned))
     }
 }

@@ -30,11 +30,12 @@ pub const OPERATOR_UID: u32 = 65532;
 /// Where every Kubernetes client looks for its token and CA.
 const STOCK_SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/// Comes from [`Cluster::pod`](crate::Cluster::pod). It has a service account, but no Pod object.
+/// Comes from [`Cluster::pod`](crate::Cluster::pod). It has a service account, and if [`PodBuilder::managed`] a Pod object.
 ///
 /// Dropping it kills its processes and prints the agent's log, which the test runner shows if the test failed.
 pub struct Pod {
     spec: PodBuilder,
+    uid: Option<String>,
     dir: PathBuf,
     agent: Daemon,
     cgroup: Cgroup,
@@ -131,6 +132,11 @@ impl Pod {
     /// Its name, and that of its service account.
     pub fn name(&self) -> &str {
         &self.spec.name
+    }
+
+    /// The UID of its Pod object, if it has one.
+    pub fn uid(&self) -> Option<&str> {
+        self.uid.as_deref()
     }
 
     /// Its namespace.

@@ -116,7 +116,7 @@ fn a_mistake_is_reported_with_its_path_and_fix() {
         (shard("{fenceWrites: 'true'}"), "must be true or false"),
         (shard("{limits: {selector: {}}}"), "spec.limits: must be a list"),
         (shard("{root: {prefix: a, targetStatefulset: b}}"), r#"did you mean "targetStatefulSet"?"#),
-        (shard("{root: {prefix: a}}"), "spec.root.targetStatefulSet: is required"),
+        (shard("{root: {targetStatefulSet: a}}"), "spec.root.prefix: is required"),
         (shard(""), "spec: is required"),
         (
             rule("triggerPolicy: ForceOpen"),

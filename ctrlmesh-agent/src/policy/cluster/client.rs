@@ -1,0 +1,115 @@
+//! The agent's own requests. The pod's token is read here and nowhere else, and no caller's request comes here.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytes::Bytes;
+use ctrlmesh_api::encoding::Encoding;
+use ctrlmesh_api::refusal::status_message;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderValue, Method, Request};
+use http_body_util::{BodyExt, Limited};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use crate::body::{Body, Payload};
+use crate::pod::Pod;
+
+/// The most that a reply, or one event of a watch, may hold.
+pub const MAX_BYTES: usize = 32 << 20;
+const TIMEOUT: Duration = Duration::from_secs(15);
+const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
+
+pub struct Client {
+    pod: Arc<Pod>,
+    token: PathBuf,
+}
+
+impl Client {
+    pub fn new(pod: Arc<Pod>, token: PathBuf) -> Self {
+        Self { pod, token }
+    }
+
+    /// Gets `target` or, given a merge `patch`, patches it.
+    pub async fn fetch<T: DeserializeOwned>(&self, target: &str, patch: Option<&Value>) -> Result<T> {
+        Ok(serde_json::from_slice(&whole(self.open(target, patch).await?).await?)?)
+    }
+
+    /// The body of a successful reply.
+    pub async fn open(&self, target: &str, patch: Option<&Value>) -> Result<Body> {
+        let mut head = Request::get(format!("https://kubernetes.default.svc{target}"))
+            .header(AUTHORIZATION, self.authorization()?)
+            .header(ACCEPT, "application/json")
+            .header(USER_AGENT, concat!("ctrlmesh-agent/", env!("CARGO_PKG_VERSION")));
+        if patch.is_some() {
+            head = head.method(Method::PATCH).header(CONTENT_TYPE, "application/merge-patch+json");
+        }
+        let (head, mut payload) =
+            (head.body(())?, Payload::Whole(patch.map(Value::to_string).unwrap_or_default().into()));
+        let reply = timeout(TIMEOUT, self.pod.upstream.send(&head, &mut payload)).await;
+        let reply = reply.context("the apiserver did not answer")?.map_err(|refusal| anyhow!("{refusal}"))?;
+        let (status, body) = (reply.status(), reply.into_body());
+        if !status.is_success() {
+            bail!("{status}: {}", status_message(Encoding::Json, &whole(body).await?).unwrap_or_default());
+        }
+        Ok(body)
+    }
+
+    /// Read for each request, because kubelet rotates it.
+    fn authorization(&self) -> Result<HeaderValue> {
+        let token = std::fs::read_to_string(&self.token)
+            .with_context(|| format!("cannot read {}", self.token.display()))?;
+        let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+            .with_context(|| format!("{} does not hold a token", self.token.display()))?;
+        value.set_sensitive(true);
+        Ok(value)
+    }
+}
+
+async fn whole(body: Body) -> Result<Bytes> {
+    let content =
+        timeout(TIMEOUT, Limited::new(body, MAX_BYTES).collect()).await.context("the reply stalled")?;
+    Ok(content.map_err(|error| anyhow!(error))?.to_bytes())
+}
+
+/// Paces the tries at one task, and logs a failure once however long it lasts.
+pub struct Retry {
+    task: String,
+    wait: Duration,
+    logged: Option<String>,
+}
+
+impl Retry {
+    pub fn new(task: String) -> Self {
+        Self { task, wait: SHORTEST_WAIT, logged: None }
+    }
+
+    pub fn succeeded(&mut self) {
+        self.wait = SHORTEST_WAIT;
+        if self.logged.take().is_some() {
+            info!(task = self.task, "the agent's own requests succeed again");
+        }
+    }
+
+    pub async fn failed(&mut self, error: &anyhow::Error) {
+        let error = format!("{error:#}");
+        // A new pod is forbidden for a moment, until the manager has seen it.
+        if self.wait >= Duration::from_secs(1) && self.logged.as_ref() != Some(&error) {
+            warn!(
+                task = self.task,
+                error, "the agent's own request fails; if it is forbidden, check ctrlmesh-manager"
+            );
+            self.logged = Some(error);
+        }
+        // Agents that lost the apiserver together should not return together.
+        let jitter = (RandomState::new().hash_one(&self.task) % 256) as f64 / 512.0;
+        tokio::time::sleep(self.wait.mul_f64(1.0 - jitter)).await;
+        self.wait = LONGEST_WAIT.min(self.wait * 2);
+    }
+}

@@ -1,0 +1,170 @@
+//! Policy from the cluster: [`watch`]es the three resources in the pod's namespace, and reports through its
+//! [`lease`].
+//!
+//! Whatever becomes of the apiserver or the manager, what was last in force stays so, also after a restart.
+
+mod client;
+mod lease;
+mod watch;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ctrlmesh_api::installation::Backend;
+use ctrlmesh_api::policy::{Change, Kind, Mirror};
+use ctrlmesh_api::report::{Orders, Report, lease_name};
+use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
+use ctrlmesh_api::shard::Shard;
+use tokio::task::JoinSet;
+use tracing::error;
+
+use self::client::Client;
+use crate::pod::Pod;
+
+/// In the state directory: the [`Mirror`] that is in force.
+const MIRROR_FILE: &str = "resources.json";
+const KINDS: usize = 3;
+
+/// Follows the cluster for one pod, until it is dropped.
+pub struct Source {
+    link: Arc<Link>,
+    tasks: JoinSet<()>,
+}
+
+/// What the watches and the reporter share.
+struct Link {
+    pod: Arc<Pod>,
+    client: Client,
+    namespace: String,
+    lease: String,
+    backend: Backend,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    latest: Mirror,
+    orders: Option<Orders>,
+    /// The kinds that this process has listed.
+    listed: BTreeSet<String>,
+    /// What the store was last given.
+    applied: Option<(Mirror, Option<Orders>)>,
+}
+
+impl Source {
+    /// `token` is the file that holds the pod's token.
+    pub fn start(pod: &Arc<Pod>, uid: &str, token: PathBuf) -> anyhow::Result<Self> {
+        let identity = pod.policy.pod();
+        let stored = pod.state.read(MIRROR_FILE)?.and_then(|stored| Mirror::decode(&stored));
+        // A pod that has yet to take its shard must take it from what is true now.
+        let resumes = stored.is_some() && pod.policy.has_started();
+        let link = Arc::new(Link {
+            pod: pod.clone(),
+            client: Client::new(pod.clone(), token),
+            lease: lease_name(&identity.name, uid),
+            namespace: identity.namespace,
+            backend: pod.state.installation()?.backend,
+            state: Mutex::new(State { latest: stored.unwrap_or_default(), ..State::default() }),
+        });
+        if resumes {
+            link.enforce(&mut link.state());
+        }
+        let mut tasks = JoinSet::new();
+        tasks.spawn(watch::follow::<ShardingConfig>(link.clone()));
+        tasks.spawn(watch::follow::<CircuitBreaker>(link.clone()));
+        tasks.spawn(watch::follow::<FaultInjection>(link.clone()));
+        tasks.spawn(lease::keep(link.clone()));
+        Ok(Self { link, tasks })
+    }
+
+    /// Tells the manager that no more requests are served, so that the pod's slot is free at once.
+    pub async fn stop(mut self) {
+        self.tasks.shutdown().await;
+        lease::sign_off(&self.link).await;
+    }
+}
+
+impl Link {
+    fn take_change<R: Kind>(&self, change: Change) {
+        let mut state = self.state();
+        if matches!(change, Change::Listed(_)) {
+            state.listed.insert(R::kind(&()).into_owned());
+        }
+        state.latest.apply::<R>(change);
+        self.settle(&mut state);
+    }
+
+    /// Also the occasion to try again what could not be applied.
+    fn take_orders(&self, orders: Option<Orders>) {
+        let mut state = self.state();
+        // Orders say only how a pod may start.
+        if !self.pod.policy.has_started() {
+            state.orders = orders;
+        }
+        self.settle(&mut state);
+    }
+
+    fn settle(&self, state: &mut State) {
+        let is_due = match &state.applied {
+            Some((mirror, orders)) => (mirror, orders) != (&state.latest, &state.orders),
+            None => state.listed.len() == KINDS,
+        };
+        if is_due {
+            self.enforce(state);
+        }
+    }
+
+    fn enforce(&self, state: &mut State) {
+        let State { latest, orders, applied, .. } = state;
+        let stored = serde_json::to_vec(latest)
+            .map_err(Into::into)
+            .and_then(|it| self.pod.state.write(MIRROR_FILE, &it));
+        if let Err(error) = stored {
+            error!(error = format!("{error:#}"), "a restart will not remember this policy");
+        }
+        if let Err(error) =
+            self.pod.policy.apply_resources(latest.resources(), latest.obstacles(orders.as_ref()))
+        {
+            return error!(
+                error = format!("{error:#}"),
+                in_force = "the last good policy",
+                "policy rejected"
+            );
+        }
+        let pod = self.pod.policy.pod();
+        let known = applied.as_ref().map(|(mirror, _)| mirror.held(&pod, None)).unwrap_or_default();
+        for error in
+            latest.held(&pod, None).into_iter().filter(|it| !known.contains(it)).filter_map(|it| it.error)
+        {
+            error!(error, in_force = "its last good version, if there was one", "resource rejected");
+        }
+        *applied = Some((latest.clone(), orders.clone()));
+    }
+
+    fn report(&self) -> Report {
+        let mut report = self.pod.policy.report();
+        if let Some((mirror, _)) = &self.state().applied {
+            report.resources = mirror.held(&self.pod.policy.pod(), report.shard.as_deref());
+        }
+        let in_force = self.pod.policy.current();
+        let leadership = self.pod.leadership();
+        let mut locks = leadership.locks();
+        // A shadow's lock is no longer needed once its dry run is over.
+        if let Ok(policy) = in_force {
+            let renamed = [policy.shadow_lock.as_ref(), policy.shard.as_ref().and_then(Shard::lock)];
+            locks.retain(|used| renamed.iter().flatten().any(|lock| lock.renamed == used.renamed));
+        }
+        Report {
+            agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+            backend: Some(self.backend),
+            locks,
+            leader: leadership.leads(std::time::Instant::now()),
+            ..report
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,54 @@
+//! Open breakers, as they pass from one pod of a shard to the others.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::breaker::State;
+use super::{Ledger, Time};
+use crate::report::RuleState;
+use crate::resource::{BreakerState, CircuitBreaker, TriggerPolicy, keys};
+
+impl Ledger {
+    /// Opens what the status of `breakers` has on record for `shard`, from the moment that it opened there.
+    /// The state file must be written whole afterwards.
+    pub fn open_shared(&mut self, breakers: &[CircuitBreaker], shard: Option<&str>, now: Time) {
+        for account in self.accounts.values_mut() {
+            let enforced =
+                account.in_force().filter(|rule| rule.trigger == TriggerPolicy::Normal && !rule.audit);
+            let Some(rule) = enforced.cloned() else { continue };
+            let open =
+                breakers.iter().filter(|it| it.name_any() == rule.breaker).flat_map(|it| it.open_for(shard));
+            let moments = open
+                .filter(|open| open.rule == rule.name)
+                .map(|open| open.since.0.as_duration().unsigned_abs());
+            if let Some(since) = moments.max().filter(|since| Some(*since) > account.breaker.open_since()) {
+                account.breaker.state = State::Open { since };
+                account.breaker.advance(&rule, now);
+            }
+        }
+    }
+
+    /// Every rule in force, for the agent's report. `breakers` are the resources that they came from.
+    pub fn states(&self, breakers: &[CircuitBreaker], now: Time) -> Vec<RuleState> {
+        let states = self.accounts.values().filter_map(|account| {
+            let (rule, mut breaker) = (account.in_force()?, account.breaker);
+            breaker.advance(rule, now);
+            let since = breaker.open_since();
+            let is_open = since.is_some() || rule.trigger == TriggerPolicy::ForceOpened;
+            let resource = breakers.iter().find(|it| it.name_any() == rule.breaker)?;
+            Some(RuleState {
+                breaker: rule.breaker.clone(),
+                rule: rule.name.clone(),
+                state: if is_open { BreakerState::Opened } else { BreakerState::Closed },
+                opened_at: since
+                    .and_then(|since| Timestamp::UNIX_EPOCH.checked_add(since).ok())
+                    .map(MicroTime),
+                reset: resource.annotations().get(keys::RESET).cloned(),
+            })
+        });
+        let mut states: Vec<_> = states.collect();
+        states.sort_by(|a, b| (&a.breaker, &a.rule).cmp(&(&b.breaker, &b.rule)));
+        states
+    }
+}

@@ -1,0 +1,100 @@
+//! What the manager makes of a namespace.
+//!
+//! Every decision is a function of one [`Namespace`], and the manager remembers nothing else. So any replica
+//! can take over at any point.
+
+mod access;
+mod children;
+mod conditions;
+mod delivery;
+mod leases;
+mod open;
+mod pod;
+mod shard_status;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+pub use access::{Account, Grant, LOCK_VERBS};
+pub use children::ChildChanges;
+use k8s_openapi::jiff::Timestamp;
+pub use open::newly_opened;
+pub use pod::{MeshedPod, Phase};
+
+use crate::policy::{Assignment, Observed, Resources};
+use crate::report::{AgentLease, Report};
+use crate::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
+
+/// The label, and its value, on the Leases, Roles and RoleBindings that the manager makes.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ctrlmesh-manager");
+
+/// All that is known of one namespace at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Namespace {
+    /// Its name.
+    pub name: String,
+    /// The moment.
+    pub now: Timestamp,
+    /// Its meshed pods.
+    pub pods: Vec<MeshedPod>,
+    /// Its agents' Leases, by pod UID.
+    pub leases: BTreeMap<String, AgentLease>,
+    /// Its ShardingConfigs.
+    pub shards: Vec<Observed<ShardingConfig>>,
+    /// Its CircuitBreakers.
+    pub breakers: Vec<Observed<CircuitBreaker>>,
+    /// Its FaultInjections.
+    pub faults: Vec<Observed<FaultInjection>>,
+    /// What each root targets, by the root's name, if that exists.
+    pub workloads: BTreeMap<String, Workload>,
+}
+
+/// A StatefulSet or Deployment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Workload {
+    /// How many pods it should have.
+    pub replicas: u32,
+    /// The revision of each of a Deployment's ReplicaSets, by name. A higher one is more recent.
+    pub revisions: BTreeMap<String, u64>,
+}
+
+impl Namespace {
+    /// The pods that run or may yet.
+    fn active_pods(&self) -> impl Iterator<Item = &MeshedPod> {
+        self.pods.iter().filter(|pod| pod.phase != Phase::Ended)
+    }
+
+    fn report(&self, pod: &MeshedPod) -> Option<&Report> {
+        self.leases.get(&pod.uid)?.report.as_ref()
+    }
+
+    /// Whether the pod of a Lease may still be acting. A pod that was deleted by force may.
+    fn may_run(&self, lease: &AgentLease) -> bool {
+        match self.pods.iter().find(|pod| pod.uid == lease.pod_uid) {
+            Some(pod) => pod.phase != Phase::Ended,
+            None => lease.report.is_some() && lease.is_live(self.now),
+        }
+    }
+
+    /// What each active pod would get if it started now.
+    fn assignments(&self) -> impl Iterator<Item = (&MeshedPod, Assignment)> {
+        let shards = self.shards.iter().filter_map(Observed::valid).cloned().collect();
+        let resources = Resources { shards, ..Resources::default() };
+        self.active_pods().map(move |pod| (pod, Assignment::decide(&resources, &pod.identity)))
+    }
+
+    /// Why there is no word from a pod's agent, or else its report.
+    fn fresh_report(&self, pod: &MeshedPod) -> Result<&Report, &'static str> {
+        match self
+            .leases
+            .get(&pod.uid)
+            .and_then(|lease| Some((lease.report.as_ref()?, lease.is_live(self.now))))
+        {
+            Some((report, true)) => Ok(report),
+            Some((_, false)) => Err("its agent has stopped reporting"),
+            None => Err("its agent has not reported yet"),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The status of a ShardingConfig: who holds it, and what does not fit.
+
+use kube::ResourceExt;
+
+use super::conditions::{Conditions, Fault, among};
+use super::{MeshedPod, Namespace};
+use crate::plan;
+use crate::policy::{Assignment, Observed};
+use crate::resource::{Root, RootStatus, ShardingConfig, ShardingConfigStatus};
+
+impl Namespace {
+    /// What each ShardingConfig's status should be. It equals the present one unless something has happened.
+    pub fn shard_statuses(&self) -> Vec<(&ShardingConfig, ShardingConfigStatus)> {
+        let assignments: Vec<_> = self.assignments().collect();
+        self.shards.iter().map(|it| (&it.resource, self.shard_status(it, &assignments))).collect()
+    }
+
+    fn shard_status(
+        &self,
+        observed: &Observed<ShardingConfig>,
+        assignments: &[(&MeshedPod, Assignment)],
+    ) -> ShardingConfigStatus {
+        let config = &observed.resource;
+        let previous = config.status.clone().unwrap_or_default();
+        let mut conditions = Conditions::of(observed, &previous.conditions, self.now);
+        let mut status =
+            ShardingConfigStatus { observed_generation: config.metadata.generation, ..Default::default() };
+
+        if observed.error.is_some() {
+            status.root = previous.root.clone();
+        } else if config.spec.root.is_none() {
+            let name = config.name_any();
+            let pods = assignments.iter().filter(|(pod, assignment)| {
+                matches!(assignment, Assignment::Shard { name: assigned, .. } if *assigned == name)
+                    || pod.identity.meets(config.spec.selector.as_ref())
+                    || self.report(pod).is_some_and(|report| report.shard.as_ref() == Some(&name))
+            });
+            status.outdated_pods =
+                self.judge_pods(config, &pods.map(|(pod, _)| *pod).collect::<Vec<_>>(), &mut conditions);
+        } else if let Some(root) = plan::active_root(config) {
+            let (children, taken) = self.yielded(config);
+            let conflict = format!(
+                "the names {} are taken by other ShardingConfigs; change spec.root.prefix",
+                taken.join(", ")
+            );
+            conditions.set("Planned", (!taken.is_empty()).then_some(("NameTaken", conflict)));
+            conditions.set("ReplicasFit", self.misfit(config, root));
+            status.outdated_pods =
+                self.judge_pods(config, &self.targeted(config).collect::<Vec<_>>(), &mut conditions);
+            let child_sharding_configs = children.iter().map(ResourceExt::name_any).collect();
+            status.root = Some(RootStatus { child_sharding_configs, slots: self.slots(config) });
+        } else {
+            conditions.set("Planned", Some(("Disabled", "spec.root.disable is set".to_owned())));
+        }
+        ShardingConfigStatus { conditions: conditions.list, ..status }
+    }
+
+    /// Sets the conditions that depend on `pods`, and names those that hold an older shard.
+    fn judge_pods(
+        &self,
+        config: &ShardingConfig,
+        pods: &[&MeshedPod],
+        conditions: &mut Conditions<'_>,
+    ) -> Vec<String> {
+        let reports = || pods.iter().filter_map(|pod| Some((pod.name(), self.report(pod)?)));
+        let outdated = || reports().filter_map(|(pod, report)| Some((pod, report.drift.as_deref()?)));
+        let unready = pods.iter().filter_map(|pod| {
+            Some((
+                pod.name(),
+                self.fresh_report(pod).map_or_else(Some, |report| report.not_ready.as_deref())?,
+            ))
+        });
+        let older = among("OlderShard", outdated()).map(|(reason, pods)| {
+            (reason, format!("replace the pods that keep the shard they started with: {pods}"))
+        });
+        let none =
+            pods.is_empty().then(|| ("NoPods", "it selects no meshed pod in its namespace".to_owned()));
+        conditions.set("InSync", none.or(older).or_else(|| among("PodsNotReady", unready)));
+
+        let holders: Vec<_> = reports().filter(|(_, report)| report.shard.is_some()).collect();
+        if let Some(lock) = config.spec.lock().filter(|_| !holders.is_empty()) {
+            let is_asked = holders.iter().flat_map(|(_, report)| &report.locks).any(|it| it.name == lock);
+            let never = format!(
+                "no pod has asked for the lock {lock:?} so far; if the operator calls its lock something else, all \
+                 shards share one leader: correct spec.controller.leaderElectionName"
+            );
+            conditions.set("LockRequested", (!is_asked).then_some(("NeverRequested", never)));
+        }
+        outdated().map(|(pod, _)| pod.to_owned()).collect()
+    }
+
+    fn misfit(&self, config: &ShardingConfig, root: &Root) -> Option<Fault> {
+        let target = root.target();
+        let Some(workload) = self.workloads.get(&config.name_any()) else {
+            return Some(("WorkloadNotFound", format!("{target} does not exist")));
+        };
+        let planned: u32 = plan::sizes(root).iter().map(|(_, size)| size).sum();
+        let (reason, effect) = match workload.replicas.cmp(&planned) {
+            std::cmp::Ordering::Equal => return None,
+            std::cmp::Ordering::Less => ("TooFewReplicas", "a shard with no pod is not reconciled"),
+            std::cmp::Ordering::Greater => ("TooManyReplicas", "the others get no shard and are never ready"),
+        };
+        Some((
+            reason,
+            format!("{target} has {} replicas and the plan is for {planned}; {effect}", workload.replicas),
+        ))
+    }
+}

@@ -1,0 +1,118 @@
+//! Gives a Deployment's pods, which have no ordinals, their places in the shards.
+//!
+//! With leader election, a shard has its number of slots for each revision: a surge pod joins as a follower,
+//! and when the update ends every shard is full again. Without it, nothing would keep two pods of a shard
+//! apart, so a slot is refilled only once its holder has gone.
+
+use std::cmp::Reverse;
+
+use kube::ResourceExt;
+
+use super::{MeshedPod, Namespace};
+use crate::plan::{self, Target};
+use crate::resource::{ShardingConfig, Slot};
+
+impl Namespace {
+    /// The slots of a root, as they should be now.
+    pub(super) fn slots(&self, root: &ShardingConfig) -> Vec<Slot> {
+        let Some(plan) = plan::active_root(root).filter(|it| matches!(it.target(), Target::Deployment(_)))
+        else {
+            return Vec::new();
+        };
+        let sizes = plan::sizes(plan);
+        let mut slots = self.occupied(root);
+        slots.retain(|slot| sizes.iter().any(|(shard, _)| *shard == slot.shard));
+
+        for pod in self.waiting(root, &slots) {
+            let vacancies = sizes.iter().filter_map(|(shard, size)| {
+                let holders = slots.iter().filter(|slot| slot.shard == *shard);
+                let staying: Vec<_> = holders.clone().filter_map(|slot| self.staying(slot)).collect();
+                let rivals = match root.spec.lock() {
+                    Some(_) => staying.iter().filter(|other| other.owner == pod.owner).count(),
+                    None => holders.count(),
+                };
+                (rivals < *size as usize).then_some(((!staying.is_empty(), rivals, staying.len()), shard))
+            });
+            if let Some((_, shard)) = vacancies.min_by_key(|(need, _)| *need) {
+                slots.push(slot(shard, pod));
+            }
+        }
+        slots.sort();
+        slots
+    }
+
+    /// The pod to delete so that an update of an operator with no leader election can go on.
+    ///
+    /// Its surge pod waits for a slot, and its Deployment for the surge pod. One goes at a time, and only while
+    /// the updated pods are ready, so a broken revision stops where the Deployment would have stopped it.
+    pub fn pod_to_retire(&self, root: &ShardingConfig) -> Option<&MeshedPod> {
+        let slots = self.slots(root);
+        let successor =
+            self.waiting(root, &slots).into_iter().next().filter(|_| root.spec.lock().is_none())?;
+        self.fresh_report(successor).ok()?;
+        let newest = self.revision(root, successor)?;
+
+        let holders: Vec<_> = slots.iter().map(|slot| self.staying(slot)).collect::<Option<_>>()?;
+        let holders: Vec<_> =
+            holders.into_iter().map(|it| Some((self.revision(root, it)?, it))).collect::<Option<_>>()?;
+        if holders.iter().any(|(revision, pod)| *revision >= newest && !pod.is_ready) {
+            return None;
+        }
+        let mut older = holders.into_iter().filter(|(revision, _)| *revision < newest).map(|(_, pod)| pod);
+        older.clone().find(|pod| !pod.is_ready).or_else(|| older.next())
+    }
+
+    /// The pods that `root` divides among its children.
+    pub fn targeted<'a>(&'a self, root: &'a ShardingConfig) -> impl Iterator<Item = &'a MeshedPod> {
+        self.active_pods().filter(|pod| plan::targets(root, &pod.identity))
+    }
+
+    /// The slots on record whose pods may still run. What an agent says that it holds overrules the record.
+    fn occupied(&self, root: &ShardingConfig) -> Vec<Slot> {
+        let recorded = root.slots();
+        let mut slots = Vec::new();
+        for pod in self.targeted(root) {
+            let on_record = || recorded.iter().find(|slot| slot.pod_uid == pod.uid).map(|slot| &slot.shard);
+            let shard = self.started(pod).unwrap_or_else(on_record);
+            slots.extend(shard.map(|shard| slot(shard, pod)));
+        }
+        let lingering = recorded.iter().filter(|slot| {
+            self.pods.iter().all(|pod| pod.uid != slot.pod_uid)
+                && self.leases.get(&slot.pod_uid).is_some_and(|lease| self.may_run(lease))
+        });
+        slots.extend(lingering.cloned());
+        slots
+    }
+
+    /// The shard, or none, that a pod has started with and will keep.
+    fn started(&self, pod: &MeshedPod) -> Option<Option<&String>> {
+        let report = self.report(pod).filter(|report| report.shard.is_some() || report.not_ready.is_none());
+        report.map(|report| report.shard.as_ref())
+    }
+
+    /// The pods that could take a slot: the latest revision first, then the one that has waited longest.
+    fn waiting<'a>(&'a self, root: &'a ShardingConfig, slots: &[Slot]) -> Vec<&'a MeshedPod> {
+        let mut pods: Vec<_> = self.targeted(root).collect();
+        pods.retain(|pod| {
+            !pod.is_terminating
+                && self.started(pod).is_none()
+                && pod.identity.meets(root.spec.selector.as_ref())
+                && slots.iter().all(|slot| slot.pod_uid != pod.uid)
+        });
+        pods.sort_by_key(|pod| (Reverse(self.revision(root, pod)), pod.created));
+        pods
+    }
+
+    /// A slot's holder, unless it is on its way out.
+    fn staying(&self, slot: &Slot) -> Option<&MeshedPod> {
+        self.active_pods().find(|pod| pod.uid == slot.pod_uid && !pod.is_terminating)
+    }
+
+    fn revision(&self, root: &ShardingConfig, pod: &MeshedPod) -> Option<u64> {
+        self.workloads.get(&root.name_any())?.revisions.get(pod.replica_set()?).copied()
+    }
+}
+
+fn slot(shard: &str, pod: &MeshedPod) -> Slot {
+    Slot { shard: shard.to_owned(), pod_name: pod.name().to_owned(), pod_uid: pod.uid.clone() }
+}

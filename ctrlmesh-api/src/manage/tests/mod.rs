@@ -1,0 +1,104 @@
+mod rolling_update;
+mod status;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::policy::{Kind, Pod};
+use crate::report::{LEASE_DURATION, LockResource, LockUse};
+use crate::resource::keys;
+
+fn observed<R: Kind>(name: &str, spec: Value) -> Observed<R> {
+    let metadata = json!({"name": name, "namespace": "ns", "uid": name, "generation": 1});
+    Observed::read(&json!({"metadata": metadata, "spec": spec}))
+}
+
+/// A pod of the Deployment `db`.
+fn pod(revision: u64, serial: usize) -> MeshedPod {
+    let name = format!("db-v{revision}-{serial:05}");
+    let labels = [(keys::POD_TEMPLATE_HASH.to_owned(), format!("v{revision}"))].into();
+    MeshedPod {
+        uid: name.clone(),
+        identity: Pod { name, namespace: "ns".into(), labels },
+        service_account: "db".into(),
+        owner: Some(("ReplicaSet".into(), format!("db-v{revision}"))),
+        ..MeshedPod::default()
+    }
+}
+
+fn holding(shard: &str) -> Report {
+    Report { shard: Some(shard.into()), ..Report::default() }
+}
+
+impl Namespace {
+    fn of(pods: &[MeshedPod]) -> Self {
+        Self { name: "ns".into(), pods: pods.to_vec(), ..Self::default() }
+    }
+
+    fn hear(&mut self, pod: &MeshedPod, report: Option<Report>) {
+        let lease = AgentLease {
+            name: pod.uid.clone(),
+            pod: pod.name().into(),
+            pod_uid: pod.uid.clone(),
+            workload: pod.workload(),
+            renewed: self.now,
+            report,
+            orders: None,
+        };
+        self.leases.insert(pod.uid.clone(), lease);
+    }
+
+    fn may_start_unsharded(&self, pod: &MeshedPod) -> bool {
+        let lease = self.leases_to_write().into_iter().find_map(|mut lease| {
+            lease.metadata.creation_timestamp = Some(conditions::whole_seconds(self.now));
+            AgentLease::read(&lease).filter(|lease| lease.pod_uid == pod.uid)
+        });
+        lease.unwrap().orders.unwrap().not_unsharded.is_none()
+    }
+}
+
+#[test]
+fn a_sibling_that_was_deleted_by_force_holds_its_shard_until_its_lease_lapses() {
+    let (gone, new) = (pod(1, 0), pod(2, 1));
+    let mut namespace = Namespace::of(std::slice::from_ref(&new));
+    namespace.hear(&gone, Some(holding("db-1-normal")));
+    assert!(!namespace.may_start_unsharded(&new) && namespace.spent_leases().count() == 0);
+    namespace.now += LEASE_DURATION;
+    assert!(namespace.may_start_unsharded(&new) && namespace.spent_leases().count() == 1);
+}
+
+#[test]
+fn a_running_sibling_is_given_time_to_report_but_not_for_ever() {
+    let (running, new) = (MeshedPod { phase: Phase::Running, ..pod(1, 0) }, pod(2, 1));
+    let mut namespace = Namespace::of(&[running.clone(), new.clone()]);
+    assert!(!namespace.may_start_unsharded(&new));
+    namespace.hear(&running, None);
+    assert!(!namespace.may_start_unsharded(&new));
+    namespace.now += LEASE_DURATION;
+    assert!(namespace.may_start_unsharded(&new));
+}
+
+#[test]
+fn a_shard_written_by_hand_holds_no_sibling_back() {
+    let pods = [pod(1, 0), pod(1, 1)];
+    let mut namespace = Namespace::of(&pods);
+    namespace.shards.push(observed("shops", json!({"selector": {"matchLabels": {"role": "shops"}}})));
+    namespace.hear(&pods[0], Some(holding("shops")));
+    assert!(namespace.may_start_unsharded(&pods[1]));
+}
+
+#[test]
+fn a_report_gets_no_grant_on_what_is_not_a_renamed_lock() {
+    let lock = |name: &str, renamed: &str| LockUse {
+        namespace: "locks".into(),
+        resource: LockResource::ConfigMaps,
+        name: name.into(),
+        renamed: renamed.into(),
+    };
+    let locks = vec![lock("mine", "mine---a"), lock("mine", "mine-too"), lock("mine", ""), lock("", "---a")];
+    let mut namespace = Namespace::of(&[pod(1, 0)]);
+    namespace.hear(&pod(1, 0), Some(Report { locks: locks.clone(), ..Report::default() }));
+    let account = namespace.accounts().remove(0);
+    assert_eq!(account.locks, [locks[0].clone()].into());
+    assert_eq!(account.lock_grants(&[(&locks[0], vec!["get", "patch"])]), []);
+}

@@ -1,0 +1,57 @@
+use serde_json::json;
+
+use super::*;
+
+fn object(name: &str, generation: i64, spec: Value) -> Value {
+    json!({"metadata": {"name": name, "namespace": "ns", "generation": generation}, "spec": spec})
+}
+
+fn generations(mirror: &Mirror) -> Vec<(Option<i64>, bool)> {
+    mirror.held(&Pod::default(), None).iter().map(|it| (it.generation, it.error.is_some())).collect()
+}
+
+#[test]
+fn a_list_keeps_the_last_good_version_across_a_restart_and_drops_what_has_gone() {
+    let mut mirror = Mirror::default();
+    let paused = |name| object(name, 1, json!({"writes": "Paused"}));
+    mirror.apply::<CircuitBreaker>(Change::Listed(vec![paused("a"), paused("gone")]));
+    let mut mirror = Mirror::decode(&serde_json::to_vec(&mirror).unwrap()).unwrap();
+
+    let broken = |name| object(name, 2, json!({"writes": "Sometimes"}));
+    mirror.apply::<CircuitBreaker>(Change::Listed(vec![broken("a"), broken("b"), paused("c")]));
+    assert_eq!(generations(&mirror), [(Some(1), true), (None, true), (Some(1), false)]);
+    assert_eq!(mirror.resources().titles().collect::<Vec<_>>(), ["CircuitBreaker/a", "CircuitBreaker/c"]);
+}
+
+#[test]
+fn of_two_resources_that_clash_the_later_is_rejected() {
+    let mut mirror = Mirror::default();
+    let shard = json!({"selector": {}, "controller": {"leaderElectionName": "lock"}});
+    mirror.apply::<ShardingConfig>(Change::Applied(object("dryrun", 1, shard)));
+    mirror.apply::<CircuitBreaker>(Change::Applied(object("shadow", 1, json!({"writes": "DryRun"}))));
+    assert_eq!(generations(&mirror), [(None, true)]);
+    assert!(!mirror.resources().validate().has_errors());
+}
+
+#[test]
+fn what_the_manager_folds_into_a_status_is_no_new_policy() {
+    let (mut mirror, mut breaker) = (Mirror::default(), object("a", 1, json!({})));
+    mirror.apply::<CircuitBreaker>(Change::Applied(breaker.clone()));
+    let before = mirror.clone();
+    breaker["metadata"]["resourceVersion"] = json!("2");
+    breaker["status"] = json!({"targetStatus": [{"podName": "db-0"}]});
+    mirror.apply::<CircuitBreaker>(Change::Applied(breaker));
+    assert_eq!(mirror, before);
+}
+
+#[test]
+fn a_pod_starts_unsharded_only_on_the_managers_word_and_past_no_broken_root() {
+    let mut mirror = Mirror::default();
+    let is_held = |mirror: &Mirror, orders| {
+        mirror.obstacles(orders).against(&Pod::default(), &Assignment::Unsharded).is_some()
+    };
+    let clearance = Orders::default();
+    assert!(is_held(&mirror, None) && !is_held(&mirror, Some(&clearance)));
+    mirror.apply::<ShardingConfig>(Change::Applied(object("root", 1, json!({"root": {"prefix": "db"}}))));
+    assert!(is_held(&mirror, Some(&clearance)));
+}

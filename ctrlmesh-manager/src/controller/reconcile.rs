@@ -1,0 +1,160 @@
+//! One pass over one namespace. A step that fails does not hold up those that do not depend on it.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use ctrlmesh_api::manage::{MeshedPod, Namespace, Workload, newly_opened};
+use ctrlmesh_api::plan::{self, Target};
+use ctrlmesh_api::policy::Observed;
+use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig};
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::ObjectMeta;
+use kube::runtime::events::{Event, EventType, Recorder};
+use kube::{Api, Client, ResourceExt};
+use tracing::warn;
+
+use super::grants::Grants;
+use super::world::World;
+use super::write::{MANAGER, Object, Writer, explain};
+
+const REVISION: &str = "deployment.kubernetes.io/revision";
+
+pub struct Reconciler<'a> {
+    world: &'a World,
+    writer: Writer,
+    grants: Grants,
+}
+
+impl<'a> Reconciler<'a> {
+    pub fn new(client: Client, world: &'a World) -> Self {
+        Self { world, writer: Writer(client), grants: Grants::default() }
+    }
+
+    /// Returns what went wrong.
+    pub async fn reconcile(&self, name: &str) -> Vec<anyhow::Error> {
+        let mut namespace = self.world.namespace(name);
+        let mut results = Vec::new();
+        for observed in &namespace.breakers {
+            results.push(self.breaker(&namespace, observed).await);
+        }
+        if results.iter().all(Result::is_ok) {
+            for lease in namespace.spent_leases() {
+                results.push(
+                    self.writer.delete(&Lease { metadata: named(name, &lease.name), spec: None }).await,
+                );
+            }
+        }
+        for mut lease in namespace.leases_to_write() {
+            lease.metadata.namespace = Some(name.to_owned());
+            results.push(self.writer.apply(&lease).await);
+        }
+        results.extend(self.grants.reconcile(&self.writer, self.world, &namespace).await);
+
+        let children = namespace.child_changes();
+        for child in &children.remove {
+            results.push(self.writer.delete(child).await);
+        }
+        for child in &children.write {
+            results.push(self.writer.put(child).await);
+        }
+        match self.read_workloads(&mut namespace).await {
+            Ok(()) => results.extend(self.shard_statuses(&namespace).await),
+            Err(error) => results.push(Err(error)),
+        }
+        for observed in &namespace.faults {
+            let status = namespace.fault_status(observed);
+            if observed.resource.status.as_ref() != Some(&status) {
+                results.push(self.writer.status(&observed.resource, &status).await);
+            }
+        }
+        results.into_iter().filter_map(Result::err).collect()
+    }
+
+    async fn breaker(&self, namespace: &Namespace, observed: &Observed<CircuitBreaker>) -> Result<()> {
+        let (breaker, status) = (&observed.resource, namespace.breaker_status(observed));
+        if breaker.status.as_ref() == Some(&status) {
+            return Ok(());
+        }
+        // Only one write can succeed from this version, so each opening gets one Event.
+        self.writer.status(breaker, &status).await?;
+        for open in newly_opened(breaker, &status.open) {
+            self.announce(breaker, EventType::Warning, "BreakerOpened", open.to_string()).await;
+        }
+        Ok(())
+    }
+
+    async fn shard_statuses(&self, namespace: &Namespace) -> Vec<Result<()>> {
+        let mut results = Vec::new();
+        for (config, status) in namespace.shard_statuses() {
+            if config.status.as_ref() != Some(&status) {
+                results.push(self.writer.status(config, &status).await);
+            } else if let Some(pod) = namespace.pod_to_retire(config) {
+                results.push(self.retire(config, pod).await);
+            }
+        }
+        results
+    }
+
+    async fn retire(&self, root: &ShardingConfig, pod: &MeshedPod) -> Result<()> {
+        let metadata =
+            ObjectMeta { uid: Some(pod.uid.clone()), ..named(&pod.identity.namespace, pod.name()) };
+        self.writer.delete(&Pod { metadata, ..Pod::default() }).await?;
+        let note = format!("deleted pod {}, so that a pod of a later revision can have its slot", pod.name());
+        self.announce(root, EventType::Normal, "PodRetired", note).await;
+        Ok(())
+    }
+
+    async fn announce(&self, about: &impl Object, type_: EventType, reason: &str, note: String) {
+        let event = Event {
+            type_,
+            reason: reason.to_owned(),
+            note: Some(note),
+            action: "Reconcile".to_owned(),
+            secondary: None,
+        };
+        // A recorder that lived on would count this as a repeat of the last Event, and drop its note.
+        let recorder = Recorder::new(self.writer.0.clone(), MANAGER.into());
+        if let Err(error) = recorder.publish(&event, &about.object_ref(&())).await {
+            warn!(error = %explain(error), reason, note = event.note, "cannot record an Event");
+        }
+    }
+
+    /// Workloads carry no label of ours, so to watch them would be to watch all of the cluster's.
+    async fn read_workloads(&self, namespace: &mut Namespace) -> Result<()> {
+        for config in namespace.shards.iter().filter_map(Observed::valid) {
+            let Some(target) = plan::active_root(config).map(|root| root.target()) else { continue };
+            let home = &namespace.name;
+            let replicas = match target {
+                Target::StatefulSet(name) => {
+                    self.get::<StatefulSet>(home, name).await?.map(|it| it.spec?.replicas)
+                }
+                Target::Deployment(name) => {
+                    self.get::<Deployment>(home, name).await?.map(|it| it.spec?.replicas)
+                }
+            };
+            let Some(replicas) = replicas else { continue };
+            let mut workload =
+                Workload { replicas: replicas.unwrap_or(1).unsigned_abs(), ..Workload::default() };
+            let sets: BTreeSet<_> = namespace.targeted(config).filter_map(MeshedPod::replica_set).collect();
+            // Revisions matter only to tell pods of several apart.
+            for &name in sets.iter().filter(|_| sets.len() > 1) {
+                let set = self.get::<ReplicaSet>(home, name).await?;
+                let revision = set.and_then(|set| set.annotations().get(REVISION)?.parse().ok());
+                workload.revisions.extend(revision.map(|revision| (name.to_owned(), revision)));
+            }
+            namespace.workloads.insert(config.name_any(), workload);
+        }
+        Ok(())
+    }
+
+    async fn get<K: Object>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+        let found = Api::<K>::namespaced(self.writer.0.clone(), namespace).get_opt(name).await;
+        found.map_err(explain).with_context(|| format!("cannot read {} {name}", K::kind(&())))
+    }
+}
+
+fn named(namespace: &str, name: &str) -> ObjectMeta {
+    ObjectMeta { namespace: Some(namespace.to_owned()), name: Some(name.to_owned()), ..ObjectMeta::default() }
+}

@@ -1,0 +1,37 @@
+# The rules of the ClusterRole that ctrlmesh-manager's controllers need. The tests run it under just these.
+- apiGroups: [ctrlmesh.kusionstack.io]
+  resources: [shardingconfigs, circuitbreakers, faultinjections]
+  verbs: [list, watch]
+- apiGroups: [ctrlmesh.kusionstack.io]
+  resources: [shardingconfigs/status, circuitbreakers/status, faultinjections/status]
+  verbs: [patch]
+# A root's children.
+- apiGroups: [ctrlmesh.kusionstack.io]
+  resources: [shardingconfigs]
+  verbs: [create, update, delete]
+# It deletes a pod only to free a slot in the update of a Deployment that has no leader election.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch, delete]
+# Whether a workload's size fits its root, and which of its pods are the newer.
+- apiGroups: [apps]
+  resources: [statefulsets, deployments, replicasets]
+  verbs: [get]
+# The agents' Leases, and its own election.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, list, watch, create, update, patch, delete]
+# Grants to agents. It has neither escalate nor bind, so it can grant only what is listed here.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, rolebindings]
+  verbs: [list, watch, create, patch, delete]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+# Never used, only granted: the renamed lock of an operator that keeps its lock in one of these.
+- apiGroups: [""]
+  resources: [configmaps, endpoints]
+  verbs: [get, update, patch]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
