@@ -152,7 +152,7 @@ impl Recipe {
     }
 
     /// The flags that every builder understands.
-    fn flags(&self) -> [String; 3] {
+    fn flags(&self) -> [String; 4] {
         let argument = match self.source {
             Source::Ctrlmesh { profile } => format!("PROFILE={profile}"),
             Source::Operator { version } => format!("VERSION={version}"),
@@ -161,6 +161,8 @@ impl Recipe {
             format!("--tag={}", self.qualified_tag()),
             format!("--platform=linux/{}", self.arch.name()),
             format!("--build-arg={argument}"),
+            // Older buildah and podman leave it empty, which means the target's.
+            format!("--build-arg=BUILDPLATFORM=linux/{}", Arch::NATIVE.name()),
         ]
     }
 
