@@ -7,6 +7,8 @@ mod explain;
 mod files;
 mod output;
 mod rbac;
+mod table;
+mod top;
 mod values;
 
 use std::process::ExitCode;
@@ -35,6 +37,7 @@ struct Cli {
 enum Command {
     Check(check::Check),
     Explain(explain::Explain),
+    Top(top::Top),
     Rbac(rbac::Rbac),
     Crds(crds::Crds),
     Completions(completions::Completions),
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Check(command) => command.run(),
         Command::Explain(command) => command.run(),
+        Command::Top(command) => command.run(),
         Command::Rbac(command) => command.run(),
         Command::Crds(command) => command.run(),
         Command::Completions(command) => command.run(),

@@ -9,6 +9,7 @@ mod breakers;
 mod drain;
 mod inbound;
 mod logging;
+mod metrics;
 mod options;
 mod pipeline;
 mod pod;
@@ -26,7 +27,7 @@ use crate::options::{Mode, Options};
 
 fn main() -> ExitCode {
     let options = Options::from_command_line();
-    logging::init(options.log_level, options.log_format);
+    logging::init(options.log_level, options.log_format, options.access_log);
     match run(options.mode) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

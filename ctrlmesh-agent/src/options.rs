@@ -21,6 +21,9 @@ pub struct Options {
     /// How to write the log, which goes to standard error.
     #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
     pub log_format: Format,
+    /// Also log every request: what it was about, its code and its outcome. Never its query or body.
+    #[arg(long, global = true)]
+    pub access_log: bool,
 }
 
 #[derive(Debug, Subcommand)]

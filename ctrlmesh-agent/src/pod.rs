@@ -5,7 +5,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ctrlmesh_api::report::Leadership;
 
+use ctrlmesh_api::activity::Activity;
+use ctrlmesh_api::installation::Backend;
+
 use crate::drain::Drain;
+use crate::metrics::Metrics;
 use crate::pipeline::{Scopes, Unaggregated};
 use crate::policy::Store;
 use crate::state::StateDir;
@@ -13,6 +17,8 @@ use crate::upstream::{Dialer, Upstream};
 
 pub struct Pod {
     pub state: StateDir,
+    pub backend: Backend,
+    pub metrics: Metrics,
     pub policy: Store,
     pub upstream: Upstream,
     pub scopes: Scopes,
@@ -22,6 +28,18 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// What it has done so far, with the `hottest` objects of each rule.
+    pub fn activity(&self, hottest: usize) -> Activity {
+        let (pod, policy) = (self.policy.pod(), self.policy.current().ok());
+        Activity {
+            namespace: pod.namespace,
+            pod: pod.name,
+            shard: policy.and_then(|policy| Some(policy.shard.as_ref()?.name().to_owned())),
+            rules: self.policy.breakers.snapshot(hottest),
+            ..self.metrics.activity()
+        }
+    }
+
     /// Opens the pod that `ctrlmesh-init` prepared in `state`. It refuses requests until it is given a policy.
     pub fn open(
         identity: ctrlmesh_api::policy::Pod,
@@ -32,6 +50,8 @@ impl Pod {
         let dialer = Dialer::new(&installation.apiserver, cluster_ca)?;
         Ok(Self {
             policy: Store::open(identity, state.clone())?,
+            backend: installation.backend,
+            metrics: Metrics::new(),
             upstream: Upstream::new(dialer),
             scopes: Scopes::default(),
             unaggregated: Unaggregated::default(),

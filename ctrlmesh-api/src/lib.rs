@@ -3,10 +3,12 @@
 //! Nothing here does I/O or reads a clock: bytes and time are arguments. The binaries are thin
 //! around this crate, so what they would do can be tested without a cluster.
 
+pub mod activity;
 pub mod body;
 pub mod check;
 pub mod encoding;
 pub mod explain;
+pub mod fault;
 pub mod filter;
 pub mod guard;
 pub mod installation;

@@ -9,7 +9,7 @@ use crate::wire::protobuf;
 
 /// A request that the apiserver did not, or not wholly, answer.
 ///
-/// None is a 404 of our own making: an operator would clean up after the object.
+/// None is a 404, unless a fault asks for one: an operator would clean up after the object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     /// The agent cannot tell yet what this pod may see.
@@ -39,6 +39,14 @@ pub enum Refusal {
         breaker: String,
         /// Why it cannot be a dry run.
         why: String,
+    },
+    /// A FaultInjection aborts it.
+    #[error("failure injected by {fault}")]
+    Fault {
+        /// The resource, and the entry in it.
+        fault: String,
+        /// The status code to answer with.
+        code: u16,
     },
     /// The agent must read the request, and cannot.
     #[error("{0}")]
@@ -84,6 +92,8 @@ impl Refusal {
             Self::OutsideShard(_) | Self::LockForbidden { .. } => (403, None),
             Self::Breaker(trip) => (trip.rule.code, trip.retry_after()),
             Self::Paused(_) | Self::NoDryRun { .. } => (429, None),
+            // The apiserver's own 429 always says when to try again.
+            Self::Fault { code, .. } => (*code, (*code == 429).then_some(1)),
             Self::BadRequest(_) => (400, None),
             Self::BodyTooLarge => (413, None),
         };
@@ -98,7 +108,7 @@ impl Refusal {
         }
         let status = json!({
             "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-            "message": message, "reason": reason(code), "details": details, "code": code,
+            "message": message, "reason": reason(code, request), "details": details, "code": code,
         });
         Answer { code, retry_after, status }
     }
@@ -111,6 +121,7 @@ impl Refusal {
             Self::LockForbidden { .. } => "lock_forbidden",
             Self::Breaker(_) => "breaker",
             Self::Paused(_) => "paused",
+            Self::Fault { .. } => "fault",
             Self::NoDryRun { .. } => "no_dry_run",
             Self::BadRequest(_) | Self::BodyTooLarge => "bad_request",
             Self::Unreachable(_) | Self::Unprocessed | Self::Interrupted(_) => "upstream_error",
@@ -130,13 +141,25 @@ pub fn status_message(encoding: Encoding, status: &[u8]) -> Option<String> {
 }
 
 /// The `StatusReason` that the apiserver gives with `code`.
-fn reason(code: u16) -> &'static str {
+fn reason(code: u16, request: Option<&RequestInfo>) -> &'static str {
     match code {
         400 => "BadRequest",
+        401 => "Unauthorized",
         403 => "Forbidden",
+        404 => "NotFound",
+        405 => "MethodNotAllowed",
+        406 => "NotAcceptable",
+        409 if request.is_some_and(|it| it.verb == Verb::Create && it.subresource.is_empty()) => {
+            "AlreadyExists"
+        }
+        409 => "Conflict",
+        410 => "Expired",
         413 => "RequestEntityTooLarge",
+        415 => "UnsupportedMediaType",
+        422 => "Invalid",
         429 => "TooManyRequests",
         503 => "ServiceUnavailable",
+        504 => "Timeout",
         500.. => "InternalError",
         _ => "",
     }

@@ -47,6 +47,12 @@ impl Breakers {
         *log = TripLog::default();
     }
 
+    /// Each rule as it is now, with at most `hottest` objects.
+    pub fn snapshot(&self, hottest: usize) -> Vec<ctrlmesh_api::guard::RuleSnapshot> {
+        let inner = self.lock();
+        inner.ledger.snapshot(inner.clock.now(), hottest)
+    }
+
     /// Pays for `request`. Once this has returned, a restart will find the tokens spent.
     pub fn charge(&self, bill: &Bill, request: &RequestInfo) -> Result<(), Refusal> {
         let mut inner = self.lock();

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use ctrlmesh_api::encoding::Encoding;
+use ctrlmesh_api::fault::WatchEnd;
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{Query, RequestInfo, Verb};
 use http::header::{self, HeaderName};
@@ -20,6 +21,9 @@ pub struct Call {
     pub payload: Payload,
     /// The caller's connection, if it asked to switch protocols.
     pub upgrade: Option<OnUpgrade>,
+    /// How a fault ends it, if it is a watch.
+    pub watch_end: Option<WatchEnd>,
+    pub is_forced_dry_run: bool,
 }
 
 impl Call {
@@ -45,7 +49,11 @@ impl Call {
         } else {
             Payload::Streaming(incoming)
         };
-        Self { head: Request::from_parts(head, ()), payload, upgrade }
+        Self { upgrade, ..Self::of(Request::from_parts(head, ()), payload) }
+    }
+
+    fn of(head: Request<()>, payload: Payload) -> Self {
+        Self { head, payload, upgrade: None, watch_end: None, is_forced_dry_run: false }
     }
 
     /// A GET for JSON that the agent needs in order to serve this call. It is made as the caller.
@@ -62,14 +70,14 @@ impl Call {
             head.headers_mut().append(name, value.clone());
         }
         head.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(accept));
-        let mut call = Self { head, payload: Payload::Whole(Bytes::new()), upgrade: None };
+        let mut call = Self::of(head, Payload::Whole(Bytes::new()));
         call.set_target(path, query)?;
         Ok(call)
     }
 
     /// The same call again, body and all.
     pub async fn duplicate(&mut self) -> Result<Self, Refusal> {
-        Ok(Self { payload: Payload::Whole(self.body().await?), head: self.head.clone(), upgrade: None })
+        Ok(Self::of(self.head.clone(), Payload::Whole(self.body().await?)))
     }
 
     pub fn classify(&self) -> Option<RequestInfo> {

@@ -85,7 +85,7 @@ impl Pages {
             }
             Verdict::Drop
         });
-        let reply = filter::send(pod, &mut call, &self.list, note).await?;
+        let reply = filter::send(pod, &mut call, &self.list, || note).await?;
         if !reply.status().is_success() {
             return Ok(Page::Failed(reply));
         }

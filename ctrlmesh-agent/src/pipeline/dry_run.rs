@@ -40,6 +40,7 @@ pub async fn force(
             call.set_body(body::dry_run::set(encoding, &options).map_err(unreadable)?);
         }
     }
+    call.is_forced_dry_run = true;
     call.edit_query(|query| query.set("dryRun", "All"))
 }
 

@@ -7,12 +7,12 @@ use bytes::Bytes;
 use ctrlmesh_api::filter::{Filter, FilterError, Judge, Shape, negotiate};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{RequestInfo, Verb};
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 use http_body::Frame;
 use tracing::warn;
 
 use super::call::{Call, header_text};
-use super::{Outcome, forward, spool, tunnel, watch};
+use super::{Outcome, forward, spool, watch};
 use crate::body::Body;
 use crate::pod::Pod;
 
@@ -27,8 +27,14 @@ pub fn unfilterable(error: FilterError) -> Refusal {
     Refusal::Unfilterable(error.to_string())
 }
 
-/// Of the objects in the reply, the caller gets those that `judge` keeps.
-pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, judge: Judge) -> Outcome {
+/// Of the objects in the reply, the caller gets those that are kept by the judge, which is made once
+/// the apiserver has accepted the request.
+pub async fn send(
+    pod: &Pod,
+    call: &mut Call,
+    request: &RequestInfo,
+    judge: impl FnOnce() -> Judge,
+) -> Outcome {
     let accept = call.header(header::ACCEPT).map(str::to_owned);
     let negotiated = call.edit_query(|query| negotiate(accept.as_deref(), query))?;
     let narrowed = HeaderValue::try_from(&negotiated.accept);
@@ -53,17 +59,12 @@ pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, judge: Judg
         return Err(Refusal::Unfilterable("it is compressed, which was not asked for".to_owned()));
     }
     let content_type = header_text(reply.headers(), header::CONTENT_TYPE);
-    let filter = Filter::new(shape, content_type, &negotiated, judge).map_err(unfilterable)?;
+    let filter = Filter::new(shape, content_type, &negotiated, judge()).map_err(unfilterable)?;
     match shape {
-        Shape::WebSocket => tunnel::open(pod, call, &mut reply, Some(filter)).map(|()| reply),
-        Shape::Watch => Ok(watch::relay(pod, stream(reply, filter))),
+        Shape::Watch | Shape::WebSocket => watch::relay(pod, call, request, reply, Some(filter)),
         Shape::List if filter.holds() => Box::pin(spool::hold(pod, reply, filter)).await,
-        Shape::List => Ok(stream(reply, filter)),
+        Shape::List => Ok(reply.map(|source| Body::new(Filtered::new(source, filter)))),
     }
-}
-
-fn stream(reply: Response<Body>, filter: Filter) -> Response<Body> {
-    reply.map(|source| Body::new(Filtered::new(source, filter)))
 }
 
 /// What the filter keeps of a body.

@@ -1,7 +1,7 @@
 //! Sends a call on, and hands back the reply as it comes.
 
 use bytes::Bytes;
-use ctrlmesh_api::filter::{FilterError, MAX_OBJECT_BYTES};
+use ctrlmesh_api::filter::{FilterError, MAX_OBJECT_BYTES, Verdict};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{RequestInfo, Verb};
 use http::{Response, StatusCode, Version};
@@ -9,7 +9,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 
 use super::call::{Call, strip_hop_by_hop};
-use super::{Outcome, tunnel, watch};
+use super::{Outcome, filter, tunnel, watch};
 use crate::body::{Body, Payload};
 use crate::pod::Pod;
 
@@ -18,8 +18,15 @@ const REPLAYABLE_BYTES: u64 = 64 << 10;
 
 /// Sends a request for a resource, whose reply needs no edit.
 pub async fn send_resource(pod: &Pod, call: &mut Call, request: &RequestInfo) -> Outcome {
-    let reply = send(pod, call).await?;
-    Ok(if request.verb == Verb::Watch { watch::relay(pod, reply) } else { reply })
+    if request.verb != Verb::Watch {
+        return send(pod, call).await;
+    }
+    if call.watch_end.is_some() {
+        // The filter passes on whole events only, so that the fault's own can follow any of them.
+        return Box::pin(filter::send(pod, call, request, || Box::new(|_| Verdict::Keep))).await;
+    }
+    let reply = exchange(pod, call).await?;
+    watch::relay(pod, call, request, reply, None)
 }
 
 /// Sends any request. If the apiserver switches protocols, the two connections are joined.

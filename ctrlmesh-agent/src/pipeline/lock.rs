@@ -37,7 +37,7 @@ pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, lock: &Lock
     redirect(call, request, lock).await?;
     let is_collection = matches!(request.verb, Verb::List | Verb::Watch);
     let reply = if is_collection {
-        filter::send(pod, call, request, name_back(lock.clone())).await?
+        filter::send(pod, call, request, || name_back(lock.clone())).await?
     } else {
         forward::exchange(pod, call).await?
     };

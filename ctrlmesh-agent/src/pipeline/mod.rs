@@ -6,10 +6,12 @@ mod call;
 mod collection;
 mod discovery;
 mod dry_run;
+mod fault;
 mod filter;
 mod forward;
 mod guard;
 mod lock;
+mod observe;
 mod respond;
 mod shard;
 mod spool;
@@ -26,8 +28,10 @@ use tracing::debug;
 use self::call::Call;
 pub use self::discovery::Scopes;
 pub use self::dry_run::Unaggregated;
+use self::observe::Observation;
 use crate::body::Body;
 use crate::pod::Pod;
+use crate::policy::InForce;
 
 type Outcome = Result<Response<Body>, Refusal>;
 
@@ -35,15 +39,32 @@ type Outcome = Result<Response<Body>, Refusal>;
 pub async fn handle(pod: &Pod, request: Request<Incoming>) -> Response<Body> {
     let mut call = Call::new(request);
     let request = call.classify();
-    decide(pod, &mut call, request.as_ref()).await.unwrap_or_else(|refusal| {
-        debug!(request = request.as_ref().map(ToString::to_string), %refusal, "refused");
-        respond::refuse(&refusal, request.as_ref())
-    })
+    let observation = Observation::start(pod, &call, request.as_ref());
+    match decide(pod, &mut call, request.as_ref()).await {
+        Ok(reply) => {
+            observation.forwarded(reply.status(), &call);
+            reply
+        }
+        Err(refusal) => {
+            debug!(request = request.as_ref().map(ToString::to_string), %refusal, "refused");
+            let reply = respond::refuse(&refusal, request.as_ref());
+            observation.refused(reply.status(), refusal.outcome());
+            reply
+        }
+    }
 }
 
 async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Outcome {
+    let failure = fault::inject(&*pod.policy.current()?, call, request).await?;
+    // Taken anew, so that a pause also stops the writes that a fault was holding back.
     let policy = pod.policy.current()?;
     guard::admit(pod, &policy, call, request).await?;
+    let outcome = send(pod, &policy, call, request).await;
+    fault::after_commit(outcome, failure).await
+}
+
+/// Sends the call as what it is: about no resource, about the leader lock, or about a part of the shard.
+async fn send(pod: &Pod, policy: &InForce, call: &mut Call, request: Option<&RequestInfo>) -> Outcome {
     let Some(request) = request else { return forward::send(pod, call).await };
     let shard = policy.shard.as_ref();
 

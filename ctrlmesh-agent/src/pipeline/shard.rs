@@ -1,14 +1,16 @@
 //! Keeps a request inside the pod's shard.
 
+use std::sync::Arc;
+
 use ctrlmesh_api::filter::{Judge, Verdict};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{RequestInfo, Verb, field_selector};
 use ctrlmesh_api::shard::{Scope, Shard, View};
-use tracing::debug;
 
 use super::call::Call;
 use super::collection::{Page, Pages};
 use super::{Outcome, discovery, filter, forward, respond};
+use crate::metrics::Traffic;
 use crate::pod::Pod;
 
 pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Shard) -> Outcome {
@@ -16,7 +18,7 @@ pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Sha
         Verb::List | Verb::Watch => {
             let view = narrow(pod, call, request, shard).await?;
             if view.has_foreign_objects() {
-                return filter::send(pod, call, request, judge(view)).await;
+                return filter::send(pod, call, request, || judge(view, pod.metrics.traffic(request))).await;
             }
         }
         Verb::DeleteCollection => {
@@ -28,7 +30,7 @@ pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Sha
             }
         }
         // A Lease may be a leader lock whose name we were not told.
-        _ if request.is_write() && !request.is_lease() => fence(call, request, shard).await?,
+        _ if request.is_write() && !request.is_lease() => fence(pod, call, request, shard).await?,
         _ => {}
     }
     forward::send_resource(pod, call, request).await
@@ -57,13 +59,15 @@ pub async fn narrow(
     Ok(view)
 }
 
-fn judge(view: View) -> Judge {
-    Box::new(
-        move |object| if view.sees(object.namespace, object.name) { Verdict::Keep } else { Verdict::Drop },
-    )
+fn judge(view: View, traffic: Arc<Traffic>) -> Judge {
+    Box::new(move |object| {
+        let is_kept = view.sees(object.namespace, object.name);
+        traffic.count_object(is_kept);
+        if is_kept { Verdict::Keep } else { Verdict::Drop }
+    })
 }
 
-async fn fence(call: &mut Call, request: &RequestInfo, shard: &Shard) -> Result<(), Refusal> {
+async fn fence(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Shard) -> Result<(), Refusal> {
     let view = shard.view(request);
     let is_outside = if view.is_keyed_by_name() {
         call.object_name(request).await?.is_some_and(|name| !view.sees("", &name))
@@ -71,12 +75,13 @@ async fn fence(call: &mut Call, request: &RequestInfo, shard: &Shard) -> Result<
         !view.sees(&request.namespace, &request.name)
     };
     if is_outside {
-        if shard.fences_writes() {
-            return Err(Refusal::OutsideShard(shard.name().to_owned()));
-        }
-        debug!(%request, "a write outside the shard passes");
+        pod.metrics.count_write_outside_shard(request);
     }
-    Ok(())
+    if is_outside && shard.fences_writes() {
+        Err(Refusal::OutsideShard(shard.name().to_owned()))
+    } else {
+        Ok(())
+    }
 }
 
 /// No selector picks out the cluster-scoped objects of a shard. So they are listed, and the caller's

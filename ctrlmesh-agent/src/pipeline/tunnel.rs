@@ -5,7 +5,7 @@ use std::pin::pin;
 
 use ctrlmesh_api::filter::Filter;
 use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::Verb;
+use futures_util::future::BoxFuture;
 use http::Response;
 use hyper_util::rt::TokioIo;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -13,56 +13,63 @@ use tracing::debug;
 
 use super::call::Call;
 use super::filter::unfilterable;
+use super::watch::LastWords;
 use crate::body::Body;
 use crate::pod::Pod;
 
-/// Runs the tunnel from when `reply`, a 101, has reached the caller. `filter` applies to what the apiserver sends.
+/// What makes a tunnel a watch.
+pub struct Watch {
+    /// For what the apiserver sends.
+    pub filter: Option<Filter>,
+    pub ending: BoxFuture<'static, LastWords>,
+}
+
+/// Runs the tunnel from when `reply`, a 101, has reached the caller.
 pub fn open(
     pod: &Pod,
     call: &mut Call,
     reply: &mut Response<Body>,
-    filter: Option<Filter>,
+    watch: Option<Watch>,
 ) -> Result<(), Refusal> {
     let unasked = || Refusal::Interrupted("it switched protocols unasked".to_owned());
     let (caller, apiserver) = (call.upgrade.take().ok_or_else(unasked)?, hyper::upgrade::on(reply));
     let join = async move {
         let (mut caller, mut apiserver) = (TokioIo::new(caller.await?), TokioIo::new(apiserver.await?));
-        match filter {
-            Some(filter) => filtered(caller, apiserver, filter).await,
+        match watch {
+            Some(watch) => relay_watch(caller, apiserver, watch).await,
             None => Ok(io::copy_bidirectional(&mut caller, &mut apiserver).await.map(drop)?),
         }
     };
-    // A session may finish within the drain's deadline. A watch never would, and its client resumes it.
-    let is_watch = call.classify().is_some_and(|request| request.verb == Verb::Watch);
-    let draining = pod.drain.begun();
     pod.drain.spawn(async move {
-        tokio::select! {
-            ended = join => debug!(error = ended.err().map(|error| error.to_string()), "a tunnel closed"),
-            () = draining, if is_watch => {}
+        if let Err(error) = join.await {
+            debug!(%error, "a tunnel broke");
         }
     });
     Ok(())
 }
 
-async fn filtered(
+async fn relay_watch(
     caller: impl AsyncRead + AsyncWrite,
     apiserver: impl AsyncRead + AsyncWrite,
-    mut filter: Filter,
+    Watch { mut filter, mut ending }: Watch,
 ) -> anyhow::Result<()> {
     let (mut from_caller, mut to_caller) = io::split(caller);
     let (mut from_apiserver, mut to_apiserver) = io::split(apiserver);
     let mut down = pin!(async {
         let mut chunk = vec![0; 8 << 10];
         loop {
-            let length = from_apiserver.read(&mut chunk).await?;
+            let length = tokio::select! {
+                length = from_apiserver.read(&mut chunk) => length?,
+                words = &mut ending => to_caller.write_all(&words?).await.map(|()| 0)?,
+            };
             if length == 0 {
                 return Ok(to_caller.shutdown().await?);
             }
             let mut kept = Vec::new();
-            let pushed = filter.push(&chunk[..length], &mut kept);
-            to_caller.write_all(&kept).await?;
+            let pushed = filter.as_mut().map(|filter| filter.push(&chunk[..length], &mut kept));
+            to_caller.write_all(if pushed.is_some() { &kept } else { &chunk[..length] }).await?;
             to_caller.flush().await?;
-            pushed.map_err(unfilterable)?;
+            pushed.transpose().map_err(unfilterable)?;
         }
     });
     tokio::select! {

@@ -1,31 +1,103 @@
-//! Ends a watch cleanly when the apiserver goes away or the agent stops.
+//! How a watch ends, when it is not the apiserver that ends it.
 //!
-//! Without the agent, a client would see its connection close, and resume from the last version that
-//! it saw. A reset stream would make it relist.
+//! If the apiserver goes away or the agent stops, it ends cleanly. Without the agent, a client would see
+//! its connection close, and resume from the last version that it saw. A reset stream would make it relist.
 
+use std::future::pending;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use ctrlmesh_api::encoding::Encoding;
+use ctrlmesh_api::fault::{WatchEnd, expired_event};
+use ctrlmesh_api::filter::{Filter, Shape};
 use ctrlmesh_api::refusal::Refusal;
-use http::{Response, StatusCode};
+use ctrlmesh_api::request::RequestInfo;
+use futures_util::future::BoxFuture;
+use http::{Response, StatusCode, header};
 use http_body::Frame;
-use tokio_util::sync::WaitForCancellationFutureOwned;
 use tracing::debug;
 
-use crate::body::Body;
+use super::call::{Call, header_text};
+use super::filter::Filtered;
+use super::{Outcome, tunnel};
+use crate::body::{self, Body};
 use crate::pod::Pod;
 
-pub fn relay(pod: &Pod, reply: Response<Body>) -> Response<Body> {
-    if reply.status() != StatusCode::OK {
-        return reply;
+/// A watch's last bytes, or the error that cuts it off.
+pub type LastWords = Result<Bytes, Refusal>;
+
+/// Resolves when the watch that `reply` starts must end. Until it is dropped, the watch counts as open.
+fn ending(
+    pod: &Pod,
+    call: &Call,
+    request: &RequestInfo,
+    reply: &Response<Body>,
+) -> BoxFuture<'static, LastWords> {
+    let (open, draining) = (pod.metrics.traffic(request).open_watch(), pod.drain.begun());
+    let fault = call.watch_end.map(|WatchEnd { after, expires }| {
+        let cut = Refusal::Interrupted("a FaultInjection cut the watch".to_owned());
+        let words = if expires { Ok(expiry(call, reply)) } else { Err(cut) };
+        Box::pin(async move {
+            tokio::time::sleep(after).await;
+            words
+        })
+    });
+    Box::pin(async move {
+        let _open = open;
+        let fault = async {
+            match fault {
+                Some(fault) => fault.await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            () = draining => Ok(Bytes::new()),
+            words = fault => words,
+        }
+    })
+}
+
+fn expiry(call: &Call, reply: &Response<Body>) -> Bytes {
+    // A 101 has no Content-Type, so there the apiserver's choice is taken to be the caller's first.
+    let (shape, media_type) = match reply.status() {
+        StatusCode::SWITCHING_PROTOCOLS => {
+            (Shape::WebSocket, call.header(header::ACCEPT).and_then(|it| it.split(',').next()))
+        }
+        _ => (Shape::Watch, header_text(reply.headers(), header::CONTENT_TYPE)),
+    };
+    expired_event(media_type.and_then(Encoding::of_content_type).unwrap_or(Encoding::Json), shape).into()
+}
+
+/// Passes on the watch that `reply` starts, over HTTP or a WebSocket.
+pub fn relay(
+    pod: &Pod,
+    call: &mut Call,
+    request: &RequestInfo,
+    mut reply: Response<Body>,
+    filter: Option<Filter>,
+) -> Outcome {
+    let is_upgrade = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if !is_upgrade && !reply.status().is_success() {
+        return Ok(reply);
     }
-    reply.map(|events| Body::new(Watch { events, draining: Box::pin(pod.drain.begun()) }))
+    let ending = ending(pod, call, request, &reply);
+    if is_upgrade {
+        return tunnel::open(pod, call, &mut reply, Some(tunnel::Watch { filter, ending })).map(|()| reply);
+    }
+    Ok(reply.map(|events| {
+        let events = match filter {
+            Some(filter) => Body::new(Filtered::new(events, filter)),
+            None => events,
+        };
+        Body::new(Watch { events, ending: Some(ending) })
+    }))
 }
 
 struct Watch {
     events: Body,
-    draining: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// `None` once it has resolved.
+    ending: Option<BoxFuture<'static, LastWords>>,
 }
 
 impl http_body::Body for Watch {
@@ -36,14 +108,19 @@ impl http_body::Body for Watch {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
-        match Pin::new(&mut self.events).poll_frame(cx) {
-            // Only in a pause, which is as a rule between two events.
-            Poll::Pending => self.draining.as_mut().poll(cx).map(|()| None),
-            Poll::Ready(Some(Err(Refusal::Interrupted(cause)))) => {
+        let Self { events, ending } = &mut *self;
+        match (Pin::new(&mut *events).poll_frame(cx), ending.as_mut()) {
+            // Only in a pause, which is as a rule between two events, and always so behind the filter.
+            (Poll::Pending, Some(end)) => {
+                let words = ready!(end.as_mut().poll(cx));
+                (*events, *ending) = (body::full(Bytes::new()), None);
+                Poll::Ready(words.map(|words| (!words.is_empty()).then(|| Frame::data(words))).transpose())
+            }
+            (Poll::Ready(Some(Err(Refusal::Interrupted(cause)))), _) => {
                 debug!(cause, "the apiserver broke off a watch");
                 Poll::Ready(None)
             }
-            ready => ready,
+            (polled, _) => polled,
         }
     }
 }

@@ -58,8 +58,10 @@ impl Source {
 
     fn apply_policy(&self, store: &Store) -> anyhow::Result<()> {
         let Some(Followed { path, .. }) = &self.policy else { return Ok(()) };
-        let documents = read(path).with_context(|| format!("cannot read --policy {}", path.display()))?;
-        store.apply(&documents).with_context(|| path.display().to_string())
+        let documents = read(path).with_context(|| format!("cannot read --policy {}", path.display()));
+        let applied = documents.and_then(|it| store.apply(&it).with_context(|| path.display().to_string()));
+        store.note_edit(applied.is_err(), applied.is_err().into());
+        applied
     }
 }
 

@@ -4,8 +4,10 @@ pub mod cluster;
 pub mod file;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use anyhow::Context;
+use ctrlmesh_api::fault::Faults;
 use ctrlmesh_api::guard::Guards;
 use ctrlmesh_api::lock::Lock;
 use ctrlmesh_api::policy::{self, Assignment, Obstacles, Pod, Policy, Resources};
@@ -28,13 +30,14 @@ const SHARD_FILE: &str = "shard.json";
 pub struct InForce {
     pub shard: Option<Shard>,
     pub guards: Guards,
+    pub faults: Faults,
     /// The lock that the pod leads under while its writes are dry runs.
     pub shadow_lock: Option<Lock>,
 }
 
 impl InForce {
-    fn new(shard: Option<Shard>, guards: Guards) -> Self {
-        let mut in_force = Self { shard, guards, shadow_lock: None };
+    fn new(shard: Option<Shard>, guards: Guards, faults: Faults) -> Self {
+        let mut in_force = Self { shard, guards, faults, shadow_lock: None };
         in_force.shadow_lock = in_force.guards.shadow_lock(in_force.shard_lock());
         in_force
     }
@@ -43,6 +46,15 @@ impl InForce {
     pub fn shard_lock(&self) -> Option<&str> {
         self.shard.as_ref()?.lock().map(|lock| lock.name.as_str())
     }
+}
+
+/// How the policy's edits have fared.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    pub applied: Option<Instant>,
+    /// Whether what is in force is older than the latest edit.
+    pub is_rejected: bool,
+    pub rejections: u64,
 }
 
 pub struct Store {
@@ -59,6 +71,7 @@ struct Inner {
     obstacles: Obstacles,
     held: Option<Held>,
     drift: Option<String>,
+    health: Health,
     /// Or why there is none.
     in_force: Result<Arc<InForce>, String>,
 }
@@ -78,6 +91,7 @@ impl Store {
             obstacles: Obstacles::default(),
             held,
             drift: None,
+            health: Health::default(),
             in_force: Err("it has no policy yet".to_owned()),
         };
         let news = Arc::new(Notify::new());
@@ -122,6 +136,17 @@ impl Store {
     /// Whether the pod has taken its shard, or none, under this process or an earlier one.
     pub fn has_started(&self) -> bool {
         self.lock().held.is_some()
+    }
+
+    pub fn health(&self) -> Health {
+        self.lock().health
+    }
+
+    /// Notes whether the latest policy has an error, and how many errors are new with it.
+    pub fn note_edit(&self, is_rejected: bool, new_errors: usize) {
+        let health = &mut self.lock().health;
+        health.is_rejected = is_rejected;
+        health.rejections += new_errors as u64;
     }
 
     /// The pod, with its present labels.
@@ -196,11 +221,13 @@ impl Inner {
                 self.resources.as_ref().map_or(&[], |it| &it.breakers),
                 held.name(),
             );
-            self.in_force = Ok(Arc::new(InForce::new(held.shard(&self.pod.namespace), policy.guards)));
+            self.in_force =
+                Ok(Arc::new(InForce::new(held.shard(&self.pod.namespace), policy.guards, policy.faults)));
         } else if let Assignment::Undecided(reason) = &policy.assignment {
             warn!(reason, "not ready: requests are refused");
             self.in_force = Err(reason.clone());
         }
+        self.health.applied = Some(Instant::now());
         info!(shard = self.held.as_ref().and_then(Held::name), "policy applied");
     }
 }

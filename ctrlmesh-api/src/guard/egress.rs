@@ -3,7 +3,7 @@
 use crate::problem::Field;
 use crate::resource::{CircuitBreakerSpec, ContentType, RestRule, TrafficInterceptRule};
 
-const IDLE: &str = "has no effect: this release intercepts only traffic to the apiserver";
+pub const IDLE: &str = "has no effect: this release intercepts only traffic to the apiserver";
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
 
 pub(super) fn validate(spec: &CircuitBreakerSpec, at: &mut Field<'_>) {
@@ -39,17 +39,20 @@ fn intercept_rule(rule: &TrafficInterceptRule, at: &mut Field<'_>) {
     }
     let regexps = rule.contents.iter().enumerate().filter(|_| rule.content_type == Some(ContentType::Regexp));
     for (index, text) in regexps {
-        if let Err(error) = regex_syntax::ast::parse::Parser::new().parse(text) {
-            at.item("contents", index)
-                .error(format!("{text:?} is not a regular expression: {}", error.kind()));
-        }
+        check_regex(text, &mut at.item("contents", index));
     }
     for (index, method) in rule.methods.iter().enumerate() {
         check_method(method, &mut at.item("methods", index));
     }
 }
 
-fn check_method(method: &str, at: &mut Field<'_>) {
+pub fn check_regex(text: &str, at: &mut Field<'_>) {
+    if let Err(error) = regex_syntax::ast::parse::Parser::new().parse(text) {
+        at.error(format!("{text:?} is not a regular expression: {}", error.kind()));
+    }
+}
+
+pub fn check_method(method: &str, at: &mut Field<'_>) {
     if !matches!(method, "" | "*") && !METHODS.iter().any(|known| known.eq_ignore_ascii_case(method)) {
         at.warn(format!(
             "{method:?} is not a standard HTTP method; use one of {}, or \"*\"",

@@ -10,7 +10,7 @@ mod breaker;
 mod bucket;
 mod compile;
 pub mod dry_run;
-mod egress;
+pub(crate) mod egress;
 mod explain;
 mod index;
 mod ledger;

@@ -20,6 +20,7 @@ pub use observed::{Kind, Observed};
 pub use pod::{BadLabels, Pod, parse_labels};
 pub use resources::Resources;
 
+use crate::fault::Faults;
 use crate::guard::Guards;
 use crate::problem::{Problem, Problems};
 
@@ -30,6 +31,8 @@ pub struct Policy {
     pub assignment: Assignment,
     /// Its CircuitBreakers.
     pub guards: Guards,
+    /// Its FaultInjections.
+    pub faults: Faults,
     /// What is probably a mistake in the resources.
     pub warnings: Vec<Problem>,
 }
@@ -46,6 +49,7 @@ impl Policy {
         Ok(Self {
             assignment: Assignment::decide(&resources, pod),
             guards: Guards::compile(resources.breakers_for(pod)),
+            faults: Faults::compile(resources.faults_for(pod)),
             warnings: problems.0,
         })
     }

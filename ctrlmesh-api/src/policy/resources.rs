@@ -41,6 +41,9 @@ impl Resources {
             validate::sharding_config(shard, &mut problems.on(title(shard)));
         }
         guard::validate(self, &mut problems);
+        for faults in &self.faults {
+            crate::fault::validate(faults, &mut problems.on(title(faults)));
+        }
         problems
     }
 

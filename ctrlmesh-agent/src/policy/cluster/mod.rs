@@ -126,6 +126,7 @@ impl Link {
         if let Err(error) =
             self.pod.policy.apply_resources(latest.resources(), latest.obstacles(orders.as_ref()))
         {
+            self.pod.policy.note_edit(true, 1);
             return error!(
                 error = format!("{error:#}"),
                 in_force = "the last good policy",
@@ -134,9 +135,11 @@ impl Link {
         }
         let pod = self.pod.policy.pod();
         let known = applied.as_ref().map(|(mirror, _)| mirror.held(&pod, None)).unwrap_or_default();
-        for error in
-            latest.held(&pod, None).into_iter().filter(|it| !known.contains(it)).filter_map(|it| it.error)
-        {
+        let held = latest.held(&pod, None);
+        let errors: Vec<_> =
+            held.iter().filter(|it| !known.contains(it)).filter_map(|it| it.error.as_ref()).collect();
+        self.pod.policy.note_edit(held.iter().any(|it| it.error.is_some()), errors.len());
+        for error in errors {
             error!(error, in_force = "its last good version, if there was one", "resource rejected");
         }
         *applied = Some((latest.clone(), orders.clone()));

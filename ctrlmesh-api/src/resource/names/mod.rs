@@ -70,6 +70,11 @@ pub fn is_namespace(name: &str) -> bool {
     name.len() <= 63 && !name.contains('.') && is_dns_subdomain(name)
 }
 
+/// Whether Kubernetes itself has this resource in this group.
+pub fn is_builtin_resource(group: &str, resource: &str) -> bool {
+    builtin::resources().any(|it| it.group == group && it.plural == resource)
+}
+
 /// Reports a name that no namespace can have.
 pub fn check_namespace(name: &str, at: &mut Field<'_>) {
     if !is_namespace(name) {

@@ -1,0 +1,152 @@
+//! One screen of `ctrlmesh top`.
+
+use std::collections::BTreeMap;
+
+use anstyle::Style;
+use ctrlmesh_api::activity::Activity;
+use ctrlmesh_api::guard::RuleSnapshot;
+use ctrlmesh_api::resource::{BreakerState, Enforcement};
+
+use crate::output::{BAD, DOUBTFUL, STRONG, count};
+use crate::table::Table;
+
+const BUSIEST: usize = 12;
+const HOTTEST: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    all: u64,
+    refused: u64,
+    failed: u64,
+}
+
+/// Rates are since `before`, or else since the agent started.
+pub fn render(now: &Activity, before: Option<&Activity>) -> String {
+    let shard = now.shard.as_ref().map_or("not sharded".to_owned(), |shard| format!("shard {shard}"));
+    let watches = now.resources.iter().map(|it| it.open_watches).sum::<u64>();
+    let (kept, dropped) = now.resources.iter().fold((0, 0), |sum, it| (sum.0 + it.kept, sum.1 + it.dropped));
+    let title = format!(
+        "{STRONG}{}/{}{STRONG:#}  {shard}, open watches: {watches}, {} kept and {dropped} dropped\n",
+        now.namespace,
+        now.pod,
+        count(kept as usize, "object"),
+    );
+    // A restarted agent counts from zero.
+    let before = before.filter(|before| before.uptime_seconds < now.uptime_seconds);
+    let sections = [title, requests(now, before), rules(&now.rules), hottest(&now.rules)];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn tallies(activity: &Activity) -> BTreeMap<(&str, String), Tally> {
+    let mut tallies = BTreeMap::<_, Tally>::new();
+    for it in &activity.requests {
+        let resource = match (it.resource.as_str(), it.group.as_str()) {
+            ("", _) => "(non-resource)".to_owned(),
+            (resource, "") => resource.to_owned(),
+            (resource, group) => format!("{resource}.{group}"),
+        };
+        let tally = tallies.entry((it.verb.as_str(), resource)).or_default();
+        tally.all += it.count;
+        match it.are_refused() {
+            true => tally.refused += it.count,
+            false if it.code >= 400 => tally.failed += it.count,
+            false => {}
+        }
+    }
+    tallies
+}
+
+fn requests(now: &Activity, before: Option<&Activity>) -> String {
+    let earlier = before.map(tallies).unwrap_or_default();
+    let seconds = now.uptime_seconds - before.map_or(0.0, |before| before.uptime_seconds);
+    let recent =
+        |key, tally: Tally| tally.all.saturating_sub(earlier.get(&key).map_or(0, |it: &Tally| it.all));
+    let mut rows: Vec<_> =
+        tallies(now).into_iter().map(|(key, tally)| (recent(key.clone(), tally), key, tally)).collect();
+    rows.sort_by_key(|(recent, _, tally)| std::cmp::Reverse((*recent, tally.all)));
+
+    let mut table = Table::new(["VERB", "RESOURCE", "PER-SECOND", "TOTAL", "REFUSED", "FAILED"]);
+    for (recent, (verb, resource), tally) in rows.into_iter().take(BUSIEST) {
+        let [all, refused, failed] = [tally.all, tally.refused, tally.failed].map(|it| it.to_string());
+        let style = if tally.refused > 0 { DOUBTFUL } else { Style::new() };
+        table.row(
+            style,
+            [verb.to_owned(), resource, format!("{:.1}", recent as f64 / seconds), all, refused, failed],
+        );
+    }
+    table.to_string()
+}
+
+fn state(rule: &RuleSnapshot, state: BreakerState) -> (Style, String) {
+    match (state == BreakerState::Opened, rule.enforcement == Enforcement::Audit) {
+        (true, false) => (BAD, "open".to_owned()),
+        (true, true) => (DOUBTFUL, "open (audit)".to_owned()),
+        (false, false) => (Style::new(), "closed".to_owned()),
+        (false, true) => (Style::new(), "closed (audit)".to_owned()),
+    }
+}
+
+fn rules(rules: &[RuleSnapshot]) -> String {
+    let mut table = Table::new(["RULE", "STATE", "TOKENS", "ALLOWED", "REFUSED"]);
+    for rule in rules {
+        let (style, state) = state(rule, rule.state);
+        let tokens = rule.tokens.map_or("-".to_owned(), |tokens| format!("{tokens}/{}", rule.burst));
+        let name = format!("{}/{}", rule.breaker, rule.rule);
+        table.row(style, [name, state, tokens, rule.allowed.to_string(), rule.refused.to_string()]);
+    }
+    if rules.is_empty() { String::new() } else { table.to_string() }
+}
+
+fn hottest(rules: &[RuleSnapshot]) -> String {
+    let mut objects: Vec<_> =
+        rules.iter().flat_map(|rule| rule.hottest.iter().map(move |it| (rule, it))).collect();
+    if objects.is_empty() {
+        return "No object is tracked. A rule with perObject: true and enforcement: Audit finds the hottest.\n".to_owned();
+    }
+    objects.sort_by(|(_, a), (_, b)| b.per_minute.total_cmp(&a.per_minute));
+    let mut table = Table::new(["OBJECT", "PER-MINUTE", "TOTAL", "REFUSED", "STATE", "RULE"]);
+    for (rule, it) in objects.into_iter().take(HOTTEST) {
+        let (style, state) = state(rule, it.state);
+        let (rate, name) = (format!("{:.0}", it.per_minute), format!("{}/{}", rule.breaker, rule.rule));
+        table.row(
+            style,
+            [it.object.clone(), rate, it.requests.to_string(), it.refused.to_string(), state, name],
+        );
+    }
+    table.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn activity(uptime: u32, gets: u64, deletes: u64) -> Activity {
+        let requests = [("get", 200, "forwarded", gets), ("delete", 429, "breaker", deletes)].map(
+            |(verb, code, outcome, count)| json!({"verb": verb, "group": "apps", "resource": "deployments", "code": code, "outcome": outcome, "count": count}),
+        );
+        serde_json::from_value(json!({"uptimeSeconds": uptime, "requests": requests})).unwrap()
+    }
+
+    fn rows(screen: &str) -> Vec<String> {
+        let plain = anstream::adapter::strip_str(screen).to_string();
+        let rows = plain.lines().filter(|line| line.contains("deployments"));
+        rows.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    }
+
+    #[test]
+    fn the_busiest_of_the_last_interval_comes_first() {
+        let screen = render(&activity(12, 102, 20), Some(&activity(10, 100, 0)));
+        assert_eq!(
+            rows(&screen),
+            ["delete deployments.apps 10.0 20 20 0", "get deployments.apps 1.0 102 0 0"]
+        );
+    }
+
+    #[test]
+    fn a_restart_of_the_agent_starts_the_rates_again() {
+        let screen = render(&activity(2, 4, 0), Some(&activity(10, 100, 0)));
+        assert_eq!(rows(&screen)[0], "get deployments.apps 2.0 4 0 0");
+    }
+}

@@ -1,0 +1,235 @@
+//! The metrics' names and help, and their text for Prometheus.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ctrlmesh_api::activity::{Activity, ResourceTraffic};
+use ctrlmesh_api::guard::RuleSnapshot;
+use ctrlmesh_api::request::Verb;
+use ctrlmesh_api::resource::BreakerState;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+
+use super::{BUCKETS, Histogram};
+use crate::pod::Pod;
+use crate::policy::Health;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+type Samples = Vec<(Labels, f64)>;
+
+/// One pod's figures at one moment.
+#[derive(Debug)]
+struct Reading {
+    /// What tells this pod's series from another's, where an agent serves several.
+    labels: Labels,
+    activity: Activity,
+    latency: BTreeMap<Verb, Histogram>,
+    health: Health,
+    is_ready: bool,
+    backend: String,
+}
+
+struct Family {
+    /// Without `ctrlmesh_`, and without a counter's `_total`.
+    name: &'static str,
+    kind: MetricType,
+    help: &'static str,
+    read: fn(&Reading) -> Samples,
+}
+
+const FAMILIES: &[Family] = &[
+    Family {
+        name: "agent_info",
+        kind: Gauge,
+        help: "Always 1. The labels give the agent's version and backend, and the pod's shard.",
+        read: |it| {
+            let shard = it.activity.shard.as_deref().unwrap_or_default();
+            vec![(
+                labels([("version", env!("CARGO_PKG_VERSION")), ("backend", &it.backend), ("shard", shard)]),
+                1.0,
+            )]
+        },
+    },
+    Family {
+        name: "ready",
+        kind: Gauge,
+        help: "1 if the pod has a policy and its shard is decided. At 0, its requests are refused.",
+        read: |it| vec![(Vec::new(), u8::from(it.is_ready).into())],
+    },
+    Family {
+        name: "requests",
+        kind: Counter,
+        help: "Requests, by the code that the caller got and by who answered.",
+        read: |it| {
+            let samples = it.activity.requests.iter().map(|it| {
+                let (verb, code) = (("verb", it.verb.as_str()), it.code.to_string());
+                let all = [
+                    verb,
+                    ("group", &it.group),
+                    ("resource", &it.resource),
+                    ("code", &code),
+                    ("outcome", &it.outcome),
+                ];
+                (labels(all), it.count as f64)
+            });
+            samples.collect()
+        },
+    },
+    Family {
+        name: "open_watches",
+        kind: Gauge,
+        help: "Watches that are open.",
+        read: |it| by_resource(it, None, |traffic| traffic.open_watches),
+    },
+    Family {
+        name: "filtered_objects",
+        kind: Counter,
+        help: "List items and watch events that the shard's filter kept or dropped.",
+        read: |it| {
+            [by_resource(it, Some("kept"), |it| it.kept), by_resource(it, Some("dropped"), |it| it.dropped)]
+                .concat()
+        },
+    },
+    Family {
+        name: "writes_outside_shard",
+        kind: Counter,
+        help: "Writes to objects outside the shard, whether they passed or were fenced.",
+        read: |it| by_resource(it, None, |traffic| traffic.writes_outside_shard),
+    },
+    Family {
+        name: "rule_tokens",
+        kind: Gauge,
+        help: "Whole tokens in a rule's bucket. Forced and per-object rules have none.",
+        read: |it| by_rule(it, |rule| rule.tokens.map(Into::into)),
+    },
+    Family {
+        name: "rule_burst",
+        kind: Gauge,
+        help: "The size of a rule's bucket.",
+        read: |it| by_rule(it, |rule| Some(rule.burst.into())),
+    },
+    Family {
+        name: "rule_open",
+        kind: Gauge,
+        help: "1 while a rule's breaker is open.",
+        read: |it| by_rule(it, |rule| Some((rule.state == BreakerState::Opened).into())),
+    },
+    Family {
+        name: "rule_open_objects",
+        kind: Gauge,
+        help: "Objects whose own breaker is open under a per-object rule.",
+        read: |it| by_rule(it, |rule| Some(rule.open_objects as u64)),
+    },
+    Family {
+        name: "rule_allowed",
+        kind: Counter,
+        help: "Requests that a rule let pass.",
+        read: |it| by_rule(it, |rule| Some(rule.allowed)),
+    },
+    Family {
+        name: "rule_refused",
+        kind: Counter,
+        help: "Requests that a rule refused, or under Audit would have.",
+        read: |it| by_rule(it, |rule| Some(rule.refused)),
+    },
+    Family {
+        name: "policy_age_seconds",
+        kind: Gauge,
+        help: "Time since the policy in force was applied.",
+        read: |it| it.health.applied.iter().map(|at| (Vec::new(), at.elapsed().as_secs_f64())).collect(),
+    },
+    Family {
+        name: "policy_rejected",
+        kind: Gauge,
+        help: "1 while the latest policy has an error, so that an older one is in force.",
+        read: |it| vec![(Vec::new(), u8::from(it.health.is_rejected).into())],
+    },
+    Family {
+        name: "policy_errors",
+        kind: Counter,
+        help: "Policy edits that were rejected.",
+        read: |it| vec![(Vec::new(), it.health.rejections as f64)],
+    },
+];
+
+/// The text of `/metrics` for `pods`, each with the labels that name it.
+pub fn render<'a>(pods: impl IntoIterator<Item = (Labels, &'a Pod)>) -> Result<String, fmt::Error> {
+    let readings = pods.into_iter().map(|(labels, pod)| Reading {
+        labels,
+        activity: pod.activity(0),
+        latency: pod.metrics.lock().latency.clone(),
+        health: pod.policy.health(),
+        is_ready: pod.policy.current().is_ok(),
+        backend: pod.backend.to_string(),
+    });
+    let mut registry = Registry::with_prefix("ctrlmesh");
+    registry.register_collector(Box::new(Scrape(readings.collect())));
+    let mut out = String::new();
+    text::encode(&mut out, &registry).map(|()| out)
+}
+
+#[derive(Debug)]
+struct Scrape(Vec<Reading>);
+
+impl Collector for Scrape {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        for Family { name, kind, help, read } in FAMILIES {
+            let mut family = out.encode_descriptor(name, help, None, *kind)?;
+            for pod in &self.0 {
+                for (own, value) in read(pod) {
+                    let labels = [pod.labels.clone(), own].concat();
+                    let mut sample = family.encode_family(&labels)?;
+                    match kind {
+                        Counter => sample.encode_counter::<NoLabelSet, _, u64>(&(value as u64), None)?,
+                        _ if value.fract() == 0.0 => sample.encode_gauge(&(value as i64))?,
+                        _ => sample.encode_gauge(&value)?,
+                    }
+                }
+            }
+        }
+        let help = "Time from a request's arrival to its reply's headers, injected delays included.";
+        let mut family =
+            out.encode_descriptor("request_duration_seconds", help, None, MetricType::Histogram)?;
+        for pod in &self.0 {
+            for (verb, Histogram { counts, seconds }) in &pod.latency {
+                let buckets: Vec<_> = BUCKETS.into_iter().chain([f64::MAX]).zip(*counts).collect();
+                let labels = [pod.labels.clone(), labels([("verb", verb.as_str())])].concat();
+                family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(
+                    *seconds,
+                    counts.iter().sum(),
+                    &buckets,
+                    None,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
+}
+
+fn by_resource(reading: &Reading, verdict: Option<&str>, value: fn(&ResourceTraffic) -> u64) -> Samples {
+    let samples = reading.activity.resources.iter().map(|it| {
+        let mut labels = labels([("group", &it.group), ("resource", &it.resource)]);
+        labels.extend(verdict.map(|verdict| ("verdict", verdict.to_owned())));
+        (labels, value(it) as f64)
+    });
+    samples.collect()
+}
+
+fn by_rule(reading: &Reading, value: fn(&RuleSnapshot) -> Option<u64>) -> Samples {
+    let samples = reading.activity.rules.iter().filter_map(|it| {
+        let enforcement = format!("{:?}", it.enforcement);
+        Some((
+            labels([("breaker", &it.breaker), ("rule", &it.rule), ("enforcement", &enforcement)]),
+            value(it)? as f64,
+        ))
+    });
+    samples.collect()
+}

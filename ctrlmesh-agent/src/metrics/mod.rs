@@ -1,0 +1,152 @@
+//! Counts a pod's requests. No label grows with objects, namespaces or junk URLs.
+
+mod expose;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ctrlmesh_api::activity::{Activity, Requests, ResourceTraffic};
+use ctrlmesh_api::request::{RequestInfo, Verb};
+use ctrlmesh_api::resource::names::is_builtin_resource;
+
+pub use self::expose::{CONTENT_TYPE, render};
+
+/// Even resources that exist get a label of their own only up to this many.
+const MAX_RESOURCES: usize = 500;
+/// The upper bounds of the latency histogram, in seconds.
+const BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+
+pub struct Metrics {
+    started: Instant,
+    tables: Mutex<Tables>,
+}
+
+#[derive(Default)]
+struct Tables {
+    /// By group and resource.
+    resources: BTreeMap<(String, String), Resource>,
+    latency: BTreeMap<Verb, Histogram>,
+}
+
+#[derive(Default)]
+struct Resource {
+    /// By verb, code and outcome.
+    requests: BTreeMap<(Verb, u16, &'static str), u64>,
+    traffic: Arc<Traffic>,
+}
+
+/// The counts that a stream adds to for as long as it runs.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    open_watches: AtomicU64,
+    kept: AtomicU64,
+    dropped: AtomicU64,
+    writes_outside_shard: AtomicU64,
+}
+
+/// Counts as an open watch until it is dropped.
+pub struct OpenWatch(Arc<Traffic>);
+
+#[derive(Clone, Debug, Default)]
+struct Histogram {
+    /// The last is for all that is slower than the last of [`BUCKETS`].
+    counts: [u64; BUCKETS.len() + 1],
+    seconds: f64,
+}
+
+/// A request that has had its answer.
+pub struct Answered<'a> {
+    pub request: Option<&'a RequestInfo>,
+    pub verb: Verb,
+    pub code: u16,
+    pub outcome: &'static str,
+    /// Whether the apiserver has shown that there is such a resource.
+    pub exists: bool,
+    pub took: Duration,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        Self { started: Instant::now(), tables: Mutex::default() }
+    }
+
+    pub fn record(&self, answered: &Answered<'_>) {
+        let mut tables = self.lock();
+        let requests = &mut tables.resource(answered.request, answered.exists).requests;
+        *requests.entry((answered.verb, answered.code, answered.outcome)).or_default() += 1;
+
+        let (histogram, seconds) =
+            (tables.latency.entry(answered.verb).or_default(), answered.took.as_secs_f64());
+        histogram.counts[BUCKETS.partition_point(|bound| *bound < seconds)] += 1;
+        histogram.seconds += seconds;
+    }
+
+    /// The counts of a resource that the apiserver has answered for.
+    pub fn traffic(&self, request: &RequestInfo) -> Arc<Traffic> {
+        self.lock().resource(Some(request), true).traffic.clone()
+    }
+
+    pub fn count_write_outside_shard(&self, request: &RequestInfo) {
+        self.lock().resource(Some(request), false).traffic.writes_outside_shard.fetch_add(1, Relaxed);
+    }
+
+    /// The counts so far. Who the pod is, and its rules, are left for the caller to fill in.
+    pub fn activity(&self) -> Activity {
+        let mut activity =
+            Activity { uptime_seconds: self.started.elapsed().as_secs_f64(), ..Activity::default() };
+        for ((group, resource), Resource { requests, traffic }) in &self.lock().resources {
+            activity.requests.extend(requests.iter().map(|(&(verb, code, outcome), &count)| Requests {
+                verb: verb.to_string(),
+                group: group.clone(),
+                resource: resource.clone(),
+                code,
+                outcome: outcome.to_owned(),
+                count,
+            }));
+            activity.resources.extend((!resource.is_empty()).then(|| ResourceTraffic {
+                group: group.clone(),
+                resource: resource.clone(),
+                open_watches: traffic.open_watches.load(Relaxed),
+                kept: traffic.kept.load(Relaxed),
+                dropped: traffic.dropped.load(Relaxed),
+                writes_outside_shard: traffic.writes_outside_shard.load(Relaxed),
+            }));
+        }
+        activity
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Tables> {
+        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Tables {
+    /// A URL can name anything, so a resource is counted as `other` until it is known to exist.
+    fn resource(&mut self, request: Option<&RequestInfo>, exists: bool) -> &mut Resource {
+        let key = request.map(|it| (it.group.clone(), it.resource.clone())).unwrap_or_default();
+        let has_label = request.is_none()
+            || self.resources.contains_key(&key)
+            || is_builtin_resource(&key.0, &key.1)
+            || (exists && self.resources.len() < MAX_RESOURCES);
+        self.resources.entry(if has_label { key } else { (String::new(), "other".to_owned()) }).or_default()
+    }
+}
+
+impl Traffic {
+    pub fn count_object(&self, is_kept: bool) {
+        if is_kept { &self.kept } else { &self.dropped }.fetch_add(1, Relaxed);
+    }
+
+    pub fn open_watch(self: Arc<Self>) -> OpenWatch {
+        self.open_watches.fetch_add(1, Relaxed);
+        OpenWatch(self)
+    }
+}
+
+impl Drop for OpenWatch {
+    fn drop(&mut self) {
+        self.0.open_watches.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,51 @@
+//! Applies the pod's FaultInjections.
+
+use std::borrow::Cow;
+
+use ctrlmesh_api::fault::Abort;
+use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::request::RequestInfo;
+use http_body_util::BodyExt;
+use k8s_openapi::jiff::Timestamp;
+
+use super::Outcome;
+use super::call::Call;
+use crate::policy::InForce;
+
+/// Delays or refuses the call. Returns the failure, if any, that must wait for [`after_commit`].
+pub async fn inject(
+    policy: &InForce,
+    call: &mut Call,
+    request: Option<&RequestInfo>,
+) -> Result<Option<Refusal>, Refusal> {
+    let Some(request) = request.filter(|request| policy.faults.may_strike(request)) else { return Ok(None) };
+    let mut named = Cow::Borrowed(request);
+    if (policy.faults.needs_name(request) || policy.guards.may_be_exempt_lock(request, policy.shard_lock()))
+        && let Some(name) = call.object_name(request).await?
+    {
+        named.to_mut().name = name;
+    }
+    if policy.guards.is_exempt_lock(&named, policy.shard_lock()) {
+        return Ok(None);
+    }
+
+    let strike = policy.faults.strike(&named, Timestamp::now(), fastrand::f64);
+    if !strike.delay.is_zero() {
+        tokio::time::sleep(strike.delay).await;
+    }
+    call.watch_end = strike.watch_end;
+    match strike.abort {
+        Some(Abort { refusal, after_commit: false }) => Err(refusal),
+        abort => Ok(abort.map(|abort| abort.refusal)),
+    }
+}
+
+/// Reports `failure` for a write that was applied. One that was not keeps its real answer.
+pub async fn after_commit(outcome: Outcome, failure: Option<Refusal>) -> Outcome {
+    let reply = outcome?;
+    let Some(failure) = failure.filter(|_| reply.status().is_success()) else { return Ok(reply) };
+    // Hanging up early could cancel what is left of the write.
+    let mut body = reply.into_body();
+    while body.frame().await.transpose()?.is_some() {}
+    Err(failure)
+}

@@ -1,0 +1,72 @@
+//! Counts and logs each request once, however it ends.
+
+use std::time::Instant;
+
+use ctrlmesh_api::activity::{CANCELLED, DRY_RUN, FORWARDED};
+use ctrlmesh_api::request::{RequestInfo, Verb};
+use http::{Method, StatusCode};
+use tracing::info;
+
+use super::call::Call;
+use crate::logging::ACCESS;
+use crate::metrics::Answered;
+use crate::pod::Pod;
+
+/// No caller sees it. nginx set the custom.
+const CLIENT_CLOSED: u16 = 499;
+
+/// Records when it is dropped, so that a request whose caller hangs up is not missed.
+pub struct Observation<'a> {
+    pod: &'a Pod,
+    started: Instant,
+    answered: Answered<'a>,
+}
+
+impl<'a> Observation<'a> {
+    pub fn start(pod: &'a Pod, call: &Call, request: Option<&'a RequestInfo>) -> Self {
+        let is_read = matches!(*call.head.method(), Method::GET | Method::HEAD);
+        let verb = request.map_or(if is_read { Verb::Get } else { Verb::Other }, |request| request.verb);
+        let answered = Answered {
+            request,
+            verb,
+            code: CLIENT_CLOSED,
+            outcome: CANCELLED,
+            exists: false,
+            took: Default::default(),
+        };
+        Self { pod, started: Instant::now(), answered }
+    }
+
+    pub fn forwarded(mut self, status: StatusCode, call: &Call) {
+        self.answered.code = status.as_u16();
+        self.answered.outcome = if call.is_forced_dry_run { DRY_RUN } else { FORWARDED };
+        self.answered.exists = status.is_success();
+    }
+
+    pub fn refused(mut self, status: StatusCode, outcome: &'static str) {
+        (self.answered.code, self.answered.outcome) = (status.as_u16(), outcome);
+    }
+}
+
+impl Drop for Observation<'_> {
+    fn drop(&mut self) {
+        self.answered.took = self.started.elapsed();
+        self.pod.metrics.record(&self.answered);
+
+        let Answered { request, verb, code, outcome, took, .. } = self.answered;
+        let part = |of: fn(&RequestInfo) -> &String| request.map(of).filter(|part| !part.is_empty());
+        info!(
+            target: ACCESS,
+            verb = verb.as_str(),
+            group = part(|it| &it.group),
+            resource = part(|it| &it.resource),
+            subresource = part(|it| &it.subresource),
+            namespace = part(|it| &it.namespace),
+            name = part(|it| &it.name),
+            code,
+            outcome,
+            seconds = took.as_secs_f64(),
+            "request"
+        );
+    }
+}

@@ -1,0 +1,53 @@
+# Prometheus alerting rules for ctrlmesh agents. They expect the scrape to add `namespace` and `pod` labels.
+# For the Prometheus Operator, put `groups` under the `spec` of a PrometheusRule.
+groups:
+  - name: ctrlmesh
+    rules:
+      - alert: CtrlmeshBreakerOpen
+        expr: ctrlmesh_rule_open{enforcement="Enforce"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Rule {{ $labels.rule }} of CircuitBreaker {{ $labels.breaker }} has stopped {{ $labels.namespace }}/{{ $labels.pod }}.
+          description: Find out why the operator went past the limit before you reset the breaker.
+      - alert: CtrlmeshObjectCutOff
+        expr: ctrlmesh_rule_open_objects{enforcement="Enforce"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} objects are no longer reconciled by {{ $labels.namespace }}/{{ $labels.pod }}."
+          description: "`ctrlmesh top` names them."
+      - alert: CtrlmeshThrottling
+        expr: rate(ctrlmesh_rule_refused_total{enforcement="Enforce"}[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Rule {{ $labels.rule }} keeps refusing {{ $labels.namespace }}/{{ $labels.pod }}.
+          description: Either the operator is in a loop, or the limit is too low for its normal work.
+      - alert: CtrlmeshNotReady
+        expr: ctrlmesh_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Every request of {{ $labels.namespace }}/{{ $labels.pod }} is refused.
+          description: The agent's /readyz gives the reason.
+      - alert: CtrlmeshPolicyRejected
+        expr: ctrlmesh_policy_rejected == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} runs on an older policy, because the latest has an error."
+          description: "`ctrlmesh check` lists the errors."
+      - alert: CtrlmeshUpstreamErrors
+        expr: sum by (namespace, pod, outcome) (rate(ctrlmesh_requests_total{outcome=~"upstream_error|unfilterable|lock_forbidden"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests of {{ $labels.namespace }}/{{ $labels.pod }} keep ending as {{ $labels.outcome }}.
+          description: The agent's log gives the cause.
+      - alert: CtrlmeshWritesOutsideShard
+        expr: rate(ctrlmesh_writes_outside_shard_total{resource!="events"}[5m]) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} writes {{ $labels.resource }} that it cannot see."
+          description: List them under `shared`, or leave the resource unsharded.
