@@ -30,10 +30,15 @@ impl Files {
 
 /// Judges the files together.
 pub fn review(paths: &[PathBuf]) -> Review {
-    Review::of(paths.iter().flat_map(|path| expand(path)).map(|path| {
+    Review::of(contents(paths))
+}
+
+/// Each file's name, and what it holds or why it cannot be read.
+pub fn contents(paths: &[PathBuf]) -> impl Iterator<Item = (String, Result<Vec<u8>, String>)> {
+    paths.iter().flat_map(|path| expand(path)).map(|path| {
         let name = if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() };
         (name, read(&path).map_err(|error| format!("cannot be read: {error}")))
-    }))
+    })
 }
 
 /// The resources in files that have no errors.

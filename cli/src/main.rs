@@ -5,6 +5,7 @@ mod completions;
 mod crds;
 mod explain;
 mod files;
+mod inject;
 mod output;
 mod rbac;
 mod table;
@@ -38,6 +39,7 @@ enum Command {
     Check(check::Check),
     Explain(explain::Explain),
     Top(top::Top),
+    Inject(inject::Inject),
     Rbac(rbac::Rbac),
     Crds(crds::Crds),
     Completions(completions::Completions),
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
         Command::Check(command) => command.run(),
         Command::Explain(command) => command.run(),
         Command::Top(command) => command.run(),
+        Command::Inject(command) => command.run(),
         Command::Rbac(command) => command.run(),
         Command::Crds(command) => command.run(),
         Command::Completions(command) => command.run(),

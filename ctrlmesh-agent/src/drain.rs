@@ -1,7 +1,9 @@
 //! Graceful stop: work runs under a [`Drain`], which tells it to finish and waits for it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -10,12 +12,26 @@ use tracing::Instrument;
 pub struct Drain {
     begun: CancellationToken,
     tasks: TaskTracker,
+    spawned: Arc<Notify>,
 }
 
 impl Drain {
     /// Runs work that [`Self::finish`] waits for.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(work.in_current_span());
+        self.spawned.notify_waiters();
+    }
+
+    /// Resolves once there has been no work for `period`.
+    pub async fn idle_for(&self, period: Duration) {
+        // Closing only lets `wait` return; work can still be spawned.
+        self.tasks.close();
+        loop {
+            self.tasks.wait().await;
+            if tokio::time::timeout(period, self.spawned.notified()).await.is_err() {
+                return;
+            }
+        }
     }
 
     /// Resolves once work should finish.

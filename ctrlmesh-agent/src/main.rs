@@ -18,6 +18,7 @@ mod sidecar;
 mod state;
 mod tls;
 mod upstream;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -43,5 +44,6 @@ fn run(mode: Mode) -> anyhow::Result<()> {
     let runtime = runtime.context("cannot start the runtime")?;
     match mode {
         Mode::Sidecar(options) => runtime.block_on(sidecar::run(options)),
+        Mode::Wait => runtime.block_on(wait::until_ready()),
     }
 }

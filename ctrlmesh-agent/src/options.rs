@@ -30,6 +30,8 @@ pub struct Options {
 pub enum Mode {
     /// Serve the pod that this process runs in.
     Sidecar(Sidecar),
+    /// Wait until the pod's agent is ready. As a postStart hook, this holds the containers that follow.
+    Wait,
 }
 
 #[derive(Debug, Args)]
@@ -59,6 +61,10 @@ pub struct Sidecar {
     /// How long requests in flight may take to finish after SIGTERM.
     #[arg(long, default_value_t = 20, value_name = "SECONDS")]
     pub drain_seconds: u32,
+    /// After SIGTERM, keep serving until no client has been connected for this long. For a pod whose
+    /// containers are all signalled at once, as before Kubernetes 1.29.
+    #[arg(long, value_name = "SECONDS")]
+    pub linger_seconds: Option<u32>,
 }
 
 impl Options {

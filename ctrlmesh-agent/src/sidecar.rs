@@ -46,9 +46,18 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
     proxy.serve(&pod);
     tokio::spawn(admin::serve(admin, pod.clone()));
     info!(version = env!("CARGO_PKG_VERSION"), "serving");
+    let told_to_stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => return,
+        }
+        if let Some(seconds) = options.linger_seconds {
+            info!("lingering until the other containers have gone");
+            pod.drain.idle_for(Duration::from_secs(seconds.into())).await;
+        }
+    };
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = told_to_stop => {}
         never = files.follow(&pod.policy) => match never {},
     }
 

@@ -4,6 +4,7 @@
 //! around this crate, so what they would do can be tested without a cluster.
 
 pub mod activity;
+pub mod admission;
 pub mod body;
 pub mod check;
 pub mod encoding;
@@ -11,6 +12,7 @@ pub mod explain;
 pub mod fault;
 pub mod filter;
 pub mod guard;
+pub mod inject;
 pub mod installation;
 pub mod lock;
 pub mod manage;

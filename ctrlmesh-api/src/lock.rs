@@ -32,7 +32,7 @@ impl Lock {
             query.set("fieldSelector", &renamed);
         }
         let by_path = RequestInfo::classify("PUT", path, &Query::default());
-        if !by_path.is_some_and(|request| request.name == self.name) {
+        if by_path.is_none_or(|request| request.name != self.name) {
             return path.to_owned();
         }
         let decoded = percent_decode_str(path).decode_utf8_lossy();

@@ -11,7 +11,7 @@ use http::{Response, StatusCode};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 /// What this replica is still waiting for.
 #[derive(Default)]
@@ -60,13 +60,19 @@ pub async fn bind(port: u16) -> anyhow::Result<TcpListener> {
     TcpListener::bind(addresses.as_slice()).await.with_context(|| format!("cannot listen on port {port}"))
 }
 
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            // Out of descriptors, most likely: trying again at once would spin.
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
 pub async fn serve(listener: TcpListener, readiness: Arc<Readiness>) {
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely: trying again at once would spin.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let stream = accept(&listener).await;
         let readiness = readiness.clone();
         let service = service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(readiness.answer(request.uri().path())))

@@ -7,9 +7,11 @@ mod controller;
 mod election;
 mod health;
 mod options;
+mod webhook;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::Parser;
@@ -20,6 +22,9 @@ use tracing::info;
 use crate::election::Election;
 use crate::health::Readiness;
 use crate::options::Options;
+
+/// How long webhooks are still served after SIGTERM, while the Service stops sending calls here.
+const LINGER: Duration = Duration::from_secs(5);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -51,6 +56,9 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let readiness = Arc::new(Readiness::default());
     let mut election = Election::new(&client, &options.namespace, readiness.gate("the apiserver"));
     let admin = health::bind(options.admin_port).await?;
+    if !options.no_webhooks {
+        webhook::start(&client, &options, readiness.gate("the webhooks' certificate")).await?;
+    }
     tokio::spawn(health::serve(admin, readiness));
 
     info!(version = env!("CARGO_PKG_VERSION"), webhooks = !options.no_webhooks, "started");
@@ -60,6 +68,9 @@ async fn run(options: Options) -> anyhow::Result<()> {
         never = election.run(|| controller::run(client.clone())) => match never {},
     }
     election.resign().await;
+    if !options.no_webhooks {
+        tokio::time::sleep(LINGER).await;
+    }
     info!("stopped");
     Ok(())
 }

@@ -1,10 +1,16 @@
 //! The command line.
 
+use std::path::PathBuf;
+
 use clap::{Parser, ValueEnum};
+use ctrlmesh_api::inject::Settings;
 use ctrlmesh_api::installation::ADMIN_PORT;
+use ctrlmesh_api::resource::GoDuration;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use crate::webhook::MAX_PERIOD;
 
 /// Injects ctrlmesh into pods, plans shards and keeps status, in all namespaces.
 ///
@@ -18,6 +24,18 @@ pub struct Options {
     /// Run only the controllers: inject no pod and validate no resource
     #[arg(long)]
     pub no_webhooks: bool,
+    /// How pods are injected: the chart's `injection` values, with `image`, as JSON
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Settings>(text))]
+    pub injection: Settings,
+    /// Where to serve the webhooks
+    #[arg(long, value_name = "PORT", default_value_t = 9443)]
+    pub webhook_port: u16,
+    /// Serve tls.crt and tls.key from here, as cert-manager provides them, and make no certificate
+    #[arg(long, value_name = "DIR")]
+    pub certificate_dir: Option<PathBuf>,
+    /// How often to replace the certificate that the manager makes itself
+    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = renewal)]
+    pub certificate_renewal: GoDuration,
     /// Where to serve /readyz and /healthz
     #[arg(long, value_name = "PORT", default_value_t = ADMIN_PORT)]
     pub admin_port: u16,
@@ -50,6 +68,13 @@ impl Options {
             .with_subscriber(tracing_subscriber::registry())
             .init();
     }
+}
+
+fn renewal(text: &str) -> Result<GoDuration, String> {
+    let period = text.parse::<GoDuration>().map_err(|error| error.to_string())?;
+    // A shorter one could pass before a replica has looked at the Secret again.
+    let is_in_range = period.get().as_secs() >= 15 && period.get() <= MAX_PERIOD;
+    if is_in_range { Ok(period) } else { Err(format!("use 15s to {}h", MAX_PERIOD.as_secs() / 3600)) }
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {

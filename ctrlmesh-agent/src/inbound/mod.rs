@@ -64,7 +64,7 @@ impl Proxy {
     /// Serves until the pod drains.
     pub fn serve(self, pod: &Arc<Pod>) {
         for listener in self.listeners {
-            pod.drain.spawn(accept_all(listener, self.tls.clone(), pod.clone()));
+            tokio::spawn(accept_all(listener, self.tls.clone(), pod.clone()));
         }
     }
 }

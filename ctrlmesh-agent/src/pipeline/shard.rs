@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ctrlmesh_api::filter::{Judge, Verdict};
+use ctrlmesh_api::guard::dry_run::is_readable;
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{RequestInfo, Verb, field_selector};
 use ctrlmesh_api::shard::{Scope, Shard, View};
@@ -43,6 +44,10 @@ pub async fn narrow(
     request: &RequestInfo,
     shard: &Shard,
 ) -> Result<View, Refusal> {
+    // It would ignore all of them, and so both our selector and the name that spares a list from `*`.
+    if !is_readable(&call.query()) {
+        return Err(Refusal::BadRequest("the query has too many parameters for the apiserver".to_owned()));
+    }
     let mut view = shard.view(request);
     let deletes_blindly =
         request.verb == Verb::DeleteCollection && view.scope().is_none() && view.has_foreign_objects();

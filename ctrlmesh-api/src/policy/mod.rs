@@ -14,7 +14,7 @@ mod tests;
 mod validate;
 
 pub use assignment::Assignment;
-pub use load::{MAX_FILE_BYTES, load};
+pub use load::{MAX_FILE_BYTES, load, objects};
 pub use mirror::{Change, Mirror, Obstacles, Shelf};
 pub use observed::{Kind, Observed};
 pub use pod::{BadLabels, Pod, parse_labels};

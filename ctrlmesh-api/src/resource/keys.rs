@@ -37,3 +37,20 @@ pub const GRANTED_TO: &str = "ctrlmesh.kusionstack.io/granted-to";
 pub const WORKLOAD: &str = "ctrlmesh.kusionstack.io/workload";
 /// The label in which Kubernetes gives each pod of a Deployment the hash of its template.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
+
+/// The pod label that asks for injection. As a namespace's label, it lets pods there ask by annotation.
+pub const ENABLE_PROXY: &str = "ctrlmesh.kusionstack.io/enable-proxy";
+/// The pod label that asks for the iptables backend.
+pub const ENABLE_IPTABLES: &str = "ctrlmesh.kusionstack.io/enable-iptables";
+/// The pod annotation that chooses the backend.
+pub const BACKEND: &str = "ctrlmesh.kusionstack.io/backend";
+/// The pod annotation that sizes the injected containers, as JSON.
+pub const PROXY_RESOURCE: &str = "ctrlmesh.kusionstack.io/proxy-resource";
+/// The pod annotation that sets the agent's log level.
+pub const LOG_LEVEL: &str = "ctrlmesh.kusionstack.io/log-level";
+/// The pod annotation that turns on the agent's access log.
+pub const ACCESS_LOG: &str = "ctrlmesh.kusionstack.io/access-log";
+/// The pod annotation that keeps the cluster's CA in its `ca.crt`.
+pub const KEEP_CLUSTER_CA: &str = "ctrlmesh.kusionstack.io/keep-cluster-ca";
+/// The pod annotation that names a ConfigMap to take its policy from.
+pub const POLICY_CONFIG_MAP: &str = "ctrlmesh.kusionstack.io/policy-config-map";

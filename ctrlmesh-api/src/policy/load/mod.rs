@@ -37,6 +37,18 @@ pub fn load(bytes: &[u8]) -> Result<Resources, Problems> {
     if problems.has_errors() { Err(problems) } else { Ok(resources) }
 }
 
+/// Every object in a manifest, of whatever kind, with its lists unpacked.
+pub fn objects(bytes: &[u8]) -> Result<Vec<Value>, String> {
+    let unpack = |mut document: Value| {
+        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+        match document.get_mut("items").filter(|_| is_list).map(Value::take) {
+            Some(Value::Array(items)) => items,
+            _ => vec![document],
+        }
+    };
+    Ok(documents::parse(bytes)?.into_iter().flat_map(unpack).filter(|it| !it.is_null()).collect())
+}
+
 #[derive(Default)]
 struct Loader {
     resources: Resources,

@@ -1,0 +1,99 @@
+//! The two containers that are added.
+
+use serde_json::{Value, json};
+
+use super::settings::BackendChoice;
+use super::volumes::{self, mount};
+use super::{AGENT_CONTAINER, INIT_CONTAINER, Settings};
+use crate::installation::{ADMIN_PORT, AGENT_UID, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
+
+/// How long the agent waits after SIGTERM for the last connection, where nothing stops it last.
+const LINGER_SECONDS: u32 = 10;
+
+/// `account` is the mount of the operator's own service-account volume, if it has one.
+pub fn init(settings: &Settings, account: Option<Value>) -> Value {
+    let mut command =
+        vec![json!("ctrlmesh-init"), json!("install"), json!("--backend"), json!(settings.backend)];
+    command.extend(settings.keep_cluster_ca.then(|| json!("--keep-cluster-ca")));
+
+    let account = account.unwrap_or_else(|| mount(volumes::TOKEN, SERVICE_ACCOUNT_DIR, true));
+    let mut mounts =
+        vec![account, mount(volumes::STATE, STATE_DIR, false), mount(volumes::TRUST, TRUST_DIR, false)];
+    // The first two hand the state directory over to the agent.
+    let mut capabilities = vec!["CHOWN", "DAC_OVERRIDE", "NET_ADMIN"];
+    if settings.backend != BackendChoice::Iptables {
+        capabilities.push("BPF");
+        mounts.push(mount(volumes::CGROUP, volumes::CGROUP_DIR, true));
+    }
+    if settings.backend != BackendChoice::Ebpf {
+        capabilities.push("NET_RAW");
+    }
+
+    let mut container = container(INIT_CONTAINER, settings, 0);
+    container["command"] = command.into();
+    container["env"] = json!([from_field("NODE_IP", "status.hostIP")]);
+    container["volumeMounts"] = mounts.into();
+    container["securityContext"]["capabilities"]["add"] = capabilities.into();
+    container
+}
+
+pub fn agent(settings: &Settings) -> Value {
+    let mut command =
+        vec![json!("ctrlmesh-agent"), json!("sidecar"), json!("--log-level"), json!(settings.log_level)];
+    command.extend(settings.access_log.then(|| json!("--access-log")));
+    let mut mounts = vec![
+        mount(volumes::TOKEN, SERVICE_ACCOUNT_DIR, true),
+        mount(volumes::STATE, STATE_DIR, false),
+        mount(volumes::POD, volumes::POD_DIR, true),
+    ];
+    if settings.policy_config_map.is_some() {
+        command.push(json!(format!("--policy={}/{}", volumes::POLICY_DIR, volumes::POLICY_KEY)));
+        mounts.push(mount(volumes::POLICY, volumes::POLICY_DIR, true));
+    }
+
+    let mut container = container(AGENT_CONTAINER, settings, AGENT_UID);
+    let ready = json!({"path": "/readyz", "port": ADMIN_PORT});
+    if settings.is_native() {
+        container["restartPolicy"] = json!("Always");
+        // This is what holds the next container. A restart would not help an agent that waits for its shard.
+        container["startupProbe"] = json!({"httpGet": ready, "periodSeconds": 1, "failureThreshold": 86_400});
+    } else {
+        // kubelet starts the next container when this hook returns, and signals all of them at once at the end.
+        container["lifecycle"] = json!({"postStart": {"exec": {"command": ["ctrlmesh-agent", "wait"]}}});
+        command.push(json!(format!("--linger-seconds={LINGER_SECONDS}")));
+    }
+    container["command"] = command.into();
+    container["env"] = json!([
+        from_field("POD_NAME", "metadata.name"),
+        from_field("POD_NAMESPACE", "metadata.namespace"),
+        from_field("POD_UID", "metadata.uid"),
+    ]);
+    container["ports"] = json!([{"name": "ctrlmesh-admin", "containerPort": ADMIN_PORT}]);
+    container["readinessProbe"] = json!({"httpGet": ready, "periodSeconds": 5, "timeoutSeconds": 5});
+    container["volumeMounts"] = mounts.into();
+    container
+}
+
+/// Its security context is complete, so that the pod's own `runAsUser` and `runAsNonRoot` do not reach it.
+fn container(name: &str, settings: &Settings, uid: u32) -> Value {
+    json!({
+        "name": name,
+        "image": settings.image,
+        "imagePullPolicy": settings.image_pull_policy,
+        "resources": settings.resources,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "runAsUser": uid,
+            "runAsGroup": uid,
+            "runAsNonRoot": uid != 0,
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "seccompProfile": {"type": "RuntimeDefault"},
+            "capabilities": {"drop": ["ALL"]},
+        },
+    })
+}
+
+fn from_field(variable: &str, field: &str) -> Value {
+    json!({"name": variable, "valueFrom": {"fieldRef": {"fieldPath": field}}})
+}

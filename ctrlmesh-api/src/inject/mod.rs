@@ -1,0 +1,144 @@
+//! Injection: what is added to a pod so that it is meshed.
+//!
+//! A pod is handled as plain JSON and only ever added to, so fields that are newer than this release survive.
+//! Each addition is made only if it is missing. So injecting twice changes nothing, and a container that
+//! another webhook has added since is still taken in.
+
+mod containers;
+mod patch;
+mod settings;
+mod suitability;
+#[cfg(test)]
+mod tests;
+mod volumes;
+
+use serde_json::{Value, json};
+pub use settings::{BackendChoice, LogLevel, Settings};
+
+use self::patch::{Patch, items};
+use crate::resource::keys;
+
+/// The name of the container that redirects the pod.
+pub const INIT_CONTAINER: &str = "ctrlmesh-init";
+/// The name of the agent's container.
+pub const AGENT_CONTAINER: &str = "ctrlmesh-proxy";
+
+const INIT_CONTAINERS: &str = "/spec/initContainers";
+const CONTAINERS: &str = "/spec/containers";
+
+/// What is being injected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// A pod in admission. Kubernetes has already given it its token, if it is to have one.
+    Admission,
+    /// A manifest, or a workload's template.
+    Manifest,
+}
+
+/// A pod that cannot be meshed, and why.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsuitable(String);
+
+/// A pod with ctrlmesh in it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Injected {
+    /// The pod.
+    pub pod: Value,
+    /// The JSON patch that leads to it. Every operation is an `add`.
+    pub patch: Vec<Value>,
+    /// What will probably not work as its author expects.
+    pub warnings: Vec<String>,
+}
+
+/// Whether a pod asks to be meshed: by its label or, if it has none, by its annotation.
+pub fn is_requested(pod: &Value) -> bool {
+    let [label, annotation] = ["labels", "annotations"].map(|map| &pod["metadata"][map][keys::ENABLE_PROXY]);
+    label == "true" || (label.is_null() && annotation == "true")
+}
+
+/// Whether a cluster of this version runs an init container with `restartPolicy: Always` as a sidecar.
+pub fn has_native_sidecars(major: u32, minor: u32) -> bool {
+    (major, minor) >= (1, 29)
+}
+
+/// Meshes `pod`, or a pod template. Its annotations override `defaults`.
+pub fn inject(pod: Value, defaults: &Settings, stage: Stage) -> Result<Injected, Unsuitable> {
+    let mut settings = defaults.for_pod(&pod)?;
+    // A pod that was injected as a manifest keeps the layout that it was given then.
+    if let Some(list) =
+        [INIT_CONTAINERS, CONTAINERS].into_iter().find(|it| position(&pod, it, AGENT_CONTAINER).is_some())
+    {
+        settings.native_sidecar = Some(list == INIT_CONTAINERS);
+    }
+    suitability::check(&pod, &settings)?;
+
+    let mut patch = Patch::new(pod);
+    if position(&patch.document, INIT_CONTAINERS, INIT_CONTAINER).is_none() {
+        add_containers(&mut patch, &settings);
+    }
+    let mut warnings = Vec::new();
+    volumes::mount_trust(&mut patch, stage, &mut warnings);
+    if settings.policy_config_map.is_none() {
+        patch.default(&["metadata", "labels", keys::INJECTED], json!("sidecar"));
+    }
+    Ok(Injected { pod: patch.document, patch: patch.operations, warnings })
+}
+
+fn add_containers(patch: &mut Patch, settings: &Settings) {
+    let init = containers::init(settings, volumes::real_account(&patch.document));
+    let agent = containers::agent(settings);
+    if settings.is_native() {
+        // First, so that the pod's own init containers are meshed too.
+        patch.insert(INIT_CONTAINERS, 0, init);
+        patch.insert(INIT_CONTAINERS, 1, agent);
+    } else {
+        // Last, since until the agent runs nothing that is redirected can reach the apiserver.
+        patch.push(INIT_CONTAINERS, init);
+        let first = patch.document["spec"]["containers"][0]["name"].clone();
+        patch.default(&["metadata", "annotations", "kubectl.kubernetes.io/default-container"], first);
+        patch.insert(CONTAINERS, 0, agent);
+    }
+    for volume in volumes::of(settings) {
+        patch.push("/spec/volumes", volume);
+    }
+    for name in &settings.image_pull_secrets {
+        if position(&patch.document, "/spec/imagePullSecrets", name).is_none() {
+            patch.push("/spec/imagePullSecrets", json!({"name": name}));
+        }
+    }
+}
+
+/// The index of the entry called `name` in one of the pod's lists.
+fn position(pod: &Value, list: &str, name: &str) -> Option<usize> {
+    items(pod, list).iter().position(|entry| entry["name"] == name)
+}
+
+/// The pod's own containers, each with its JSON pointer.
+fn own_containers(pod: &Value) -> impl Iterator<Item = (String, &Value)> {
+    let of = move |list| {
+        items(pod, list).iter().enumerate().map(move |(index, it)| (format!("{list}/{index}"), it))
+    };
+    let is_ours =
+        |container: &Value| container["name"] == INIT_CONTAINER || container["name"] == AGENT_CONTAINER;
+    of(CONTAINERS).chain(of(INIT_CONTAINERS)).filter(move |(_, container)| !is_ours(container))
+}
+
+/// The JSON pointer to the pod, or the pod template, in an object of one of Kubernetes' own kinds.
+pub fn pod_in(object: &Value) -> Option<&'static str> {
+    let group = object["apiVersion"].as_str()?.rsplit_once('/').map_or("", |(group, _)| group);
+    match (group, object["kind"].as_str()?) {
+        ("", "Pod") => Some(""),
+        ("", "ReplicationController") | ("batch", "Job") => Some("/spec/template"),
+        ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") => Some("/spec/template"),
+        ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template"),
+        _ => None,
+    }
+}
+
+/// `pod` with the annotation `key`, unless it has that already.
+pub fn annotated(pod: Value, key: &str, value: &str) -> Value {
+    let mut patch = Patch::new(pod);
+    patch.default(&["metadata", "annotations", key], json!(value));
+    patch.document
+}

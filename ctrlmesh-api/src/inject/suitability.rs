@@ -1,0 +1,68 @@
+//! Pods that could not work if they were meshed. Each is refused: admitted as it is, it would act on every shard.
+
+use serde_json::Value;
+
+use super::patch::items;
+use super::{
+    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, Settings, Unsuitable, own_containers,
+    position, volumes,
+};
+use crate::installation::{ADMIN_PORT, AGENT_UID, PROXY_PORT};
+
+pub fn check(pod: &Value, settings: &Settings) -> Result<(), Unsuitable> {
+    let of_container = |(_, container): (String, &Value)| {
+        Some(format!("container {} {}", container["name"], container_obstacle(pod, container)?))
+    };
+    match pod_obstacle(pod, settings)
+        .map(str::to_owned)
+        .or_else(|| own_containers(pod).find_map(of_container))
+    {
+        Some(obstacle) => Err(Unsuitable(obstacle)),
+        None => Ok(()),
+    }
+}
+
+fn pod_obstacle(pod: &Value, settings: &Settings) -> Option<&'static str> {
+    let spec = &pod["spec"];
+    let has = |name| [INIT_CONTAINERS, CONTAINERS].iter().any(|list| position(pod, list, name).is_some());
+    let runs_to_completion = spec["restartPolicy"] == "Never" || spec["restartPolicy"] == "OnFailure";
+    Some(if items(pod, CONTAINERS).is_empty() {
+        "it has no containers"
+    } else if spec["hostNetwork"] == true {
+        "it has hostNetwork: true, so the whole node's traffic would be redirected; give it a network of its own"
+    } else if spec["hostUsers"] == false {
+        "it has hostUsers: false, and in a user namespace the agent cannot be told from the operator; remove that field"
+    } else if spec["os"]["name"] == "windows" {
+        "it runs on Windows, and ctrlmesh needs Linux"
+    } else if runs_to_completion && !settings.is_native() {
+        "it runs to completion, as a Job does, and without the native sidecars of Kubernetes 1.29 the agent would keep it running"
+    } else if has(INIT_CONTAINER) != has(AGENT_CONTAINER) {
+        "it has only one of the containers ctrlmesh-init and ctrlmesh-proxy; rename or remove that one"
+    } else {
+        return None;
+    })
+}
+
+fn container_obstacle(pod: &Value, container: &Value) -> Option<String> {
+    let uid = container["securityContext"]["runAsUser"]
+        .as_u64()
+        .or(pod["spec"]["securityContext"]["runAsUser"].as_u64());
+    if uid == Some(AGENT_UID.into()) {
+        return Some(format!(
+            "runs as uid {AGENT_UID}, the agent's, which is not redirected; choose another runAsUser"
+        ));
+    }
+    let tcp_ports = items(container, "/ports")
+        .iter()
+        .filter(|port| port["protocol"].as_str().is_none_or(|it| it == "TCP"));
+    if let Some(port) =
+        tcp_ports.map(|port| &port["containerPort"]).find(|it| **it == PROXY_PORT || **it == ADMIN_PORT)
+    {
+        return Some(format!("has port {port}, which the agent needs; move it"));
+    }
+    let path = items(container, "/volumeMounts").iter().find(|mount| volumes::is_within_account(mount))?;
+    Some(format!(
+        "mounts {} by itself; mount one volume at the whole service-account directory",
+        path["mountPath"]
+    ))
+}

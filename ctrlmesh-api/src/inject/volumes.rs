@@ -1,0 +1,100 @@
+//! The volumes that are added, and how the pod's own containers come to trust the agent.
+
+use serde_json::{Value, json};
+
+use super::patch::{Patch, items};
+use super::settings::BackendChoice;
+use super::{INIT_CONTAINER, INIT_CONTAINERS, Settings, Stage, own_containers, position};
+use crate::installation::SERVICE_ACCOUNT_DIR;
+
+pub const STATE: &str = "ctrlmesh-state";
+pub const TRUST: &str = "ctrlmesh-trust";
+pub const TOKEN: &str = "ctrlmesh-token";
+pub const POD: &str = "ctrlmesh-pod";
+pub const CGROUP: &str = "ctrlmesh-cgroup";
+pub const POLICY: &str = "ctrlmesh-policy";
+
+pub const POD_DIR: &str = "/etc/ctrlmesh/pod";
+pub const CGROUP_DIR: &str = "/run/ctrlmesh/cgroup";
+pub const POLICY_DIR: &str = "/etc/ctrlmesh/policy";
+pub const POLICY_KEY: &str = "policy.yaml";
+
+/// Where every Kubernetes client looks for its token and CA.
+const USUAL_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+pub fn of(settings: &Settings) -> Vec<Value> {
+    let field = |path: &str| json!({"items": [{"path": path, "fieldRef": {"fieldPath": format!("metadata.{path}")}}]});
+    let mut volumes = vec![
+        // On disk: a protobuf list is held here while it is filtered.
+        json!({"name": STATE, "emptyDir": {}}),
+        json!({"name": TRUST, "emptyDir": {}}),
+        json!({"name": POD, "downwardAPI": field("labels")}),
+        // The agent's own, since the operator's may be missing, for another audience, or unreadable to its uid.
+        json!({"name": TOKEN, "projected": {"sources": [
+            {"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}},
+            {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+            {"downwardAPI": field("namespace")},
+        ]}}),
+    ];
+    if settings.backend != BackendChoice::Iptables {
+        volumes.push(json!({"name": CGROUP, "hostPath": {"path": "/sys/fs/cgroup", "type": "Directory"}}));
+    }
+    volumes.extend(
+        settings.policy_config_map.iter().map(|name| json!({"name": POLICY, "configMap": {"name": name}})),
+    );
+    volumes
+}
+
+pub fn mount(volume: &str, path: &str, read_only: bool) -> Value {
+    json!({"name": volume, "mountPath": path, "readOnly": read_only})
+}
+
+/// The first service-account volume that the pod's containers have, as a mount at ctrlmesh's path for it.
+pub fn real_account(pod: &Value) -> Option<Value> {
+    let mut mounts = own_containers(pod).flat_map(|(_, container)| items(container, "/volumeMounts"));
+    let mut mount = mounts.find(|mount| below_usual_dir(mount) == Some(""))?.clone();
+    mount["mountPath"] = SERVICE_ACCOUNT_DIR.into();
+    Some(mount)
+}
+
+/// Whether `mount` puts a single file into the service-account directory.
+pub fn is_within_account(mount: &Value) -> bool {
+    below_usual_dir(mount).is_some_and(|rest| rest.starts_with('/'))
+}
+
+fn below_usual_dir(mount: &Value) -> Option<&str> {
+    // /var/run is a link to /run.
+    let path = mount["mountPath"].as_str()?.trim_end_matches('/');
+    path.strip_prefix("/var").unwrap_or(path).strip_prefix(USUAL_DIR.trim_start_matches("/var"))
+}
+
+/// Moves each container's service-account volume aside, and puts the trust directory in its place.
+/// A container that is not to have a token gets none.
+pub fn mount_trust(patch: &mut Patch, stage: Stage, warnings: &mut Vec<String>) {
+    let pod = patch.document.clone();
+    let token_is_to_come = stage == Stage::Manifest && pod["spec"]["automountServiceAccountToken"] != false;
+    // Those that run before ctrlmesh-init are not redirected, and would find the trust directory empty.
+    let unmeshed = 0..position(&pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();
+    let unmeshed: Vec<_> = unmeshed.map(|index| format!("{INIT_CONTAINERS}/{index}")).collect();
+
+    let mut any_has_token = false;
+    for (pointer, container) in own_containers(&pod).filter(|(pointer, _)| !unmeshed.contains(pointer)) {
+        let (list, mounts) = (format!("{pointer}/volumeMounts"), items(container, "/volumeMounts"));
+        let usual = mounts.iter().enumerate().find(|(_, mount)| below_usual_dir(mount) == Some(""));
+        any_has_token |= usual.is_some() || token_is_to_come;
+        match usual {
+            Some((_, mount)) if mount["name"] == TRUST => continue,
+            Some((index, _)) => {
+                patch.set(&format!("{list}/{index}"), "mountPath", SERVICE_ACCOUNT_DIR.into())
+            }
+            None if token_is_to_come => patch.push(&list, mount(TOKEN, SERVICE_ACCOUNT_DIR, true)),
+            None => continue,
+        }
+        patch.push(&list, mount(TRUST, USUAL_DIR, true));
+    }
+    if !any_has_token {
+        warnings.push(format!(
+            "no container has a token at {USUAL_DIR}; a client with a CA of its own will not trust ctrlmesh"
+        ));
+    }
+}

@@ -1,0 +1,1113 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: shardingconfigs.ctrlmesh.kusionstack.io
+spec:
+  group: ctrlmesh.kusionstack.io
+  names:
+    categories:
+    - ctrlmesh
+    kind: ShardingConfig
+    plural: shardingconfigs
+    shortNames:
+    - shard
+    singular: shardingconfig
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.controller.leaderElectionName
+      name: Lock
+      type: string
+    - jsonPath: .spec.root.targetStatefulSet
+      name: StatefulSet
+      type: string
+    - jsonPath: .spec.root.auto.shardingSize
+      name: Shards
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Limits what an operator's pods see to one shard of the cluster.
+        properties:
+          spec:
+            description: One shard, or with `root` a plan that yields several.
+            properties:
+              controller:
+                description: The operator's leader election.
+                nullable: true
+                properties:
+                  leaderElectionName:
+                    description: "The name of the operator's leader lock. Each shard gets its own: the name, \"---\", and the shard's name."
+                    nullable: true
+                    type: string
+                type: object
+              fenceWrites:
+                description: >-
+                  Refuse writes to objects outside the shard. Otherwise they pass, and are
+                  counted.
+                type: boolean
+              limits:
+                description: What the shard sees. An object must meet every limit that matches its resource.
+                items:
+                  description: A condition that objects of some resources must meet to be in the shard.
+                  properties:
+                    objectSelector:
+                      description: "Always rejected: the field is called selector."
+                      enum:
+                      - "none: rename objectSelector to selector"
+                      x-kubernetes-preserve-unknown-fields: true
+                    relateResources:
+                      description: The resources that are limited. With none, all are.
+                      items:
+                        description: Resources, named as in RBAC. An empty list matches everything.
+                        properties:
+                          apiGroups:
+                            description: "API groups: \"\" is the core group, and \"*\" is any."
+                            items:
+                              type: string
+                            type: array
+                          resources:
+                            description: Plural resource names, or "*".
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      type: array
+                    selector:
+                      description: |-
+                        The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash and
+                        /control are computed from an object's namespace; any other key is one of its labels.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            description: A condition on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: How the label relates to `values`.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: Required for In and NotIn; must be empty for Exists and DoesNotExist.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              root:
+                description: "Makes this a root: it selects no pod itself, and yields a ShardingConfig for each shard."
+                nullable: true
+                properties:
+                  auto:
+                    description: The shards that divide the other namespaces by hash.
+                    nullable: true
+                    properties:
+                      everyShardReplicas:
+                        description: How many pods hold each.
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                      shardingSize:
+                        description: How many shards there are, besides the canary.
+                        format: int32
+                        maximum: 32.0
+                        minimum: 1.0
+                        type: integer
+                    required:
+                    - everyShardReplicas
+                    - shardingSize
+                    type: object
+                  canary:
+                    description: A shard for chosen namespaces, held by the first pods.
+                    nullable: true
+                    properties:
+                      inNamespaces:
+                        description: Its namespaces, by name.
+                        items:
+                          type: string
+                        type: array
+                      inShardHash:
+                        description: "Its namespaces, by hash: \"0\" to \"31\"."
+                        items:
+                          type: string
+                        type: array
+                      replicas:
+                        description: How many pods hold it. With 0, its namespaces stay with the other shards.
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - replicas
+                    type: object
+                  disable:
+                    description: Yield no children.
+                    type: boolean
+                  prefix:
+                    description: Children are named PREFIX-0-canary, PREFIX-1-normal, PREFIX-2-normal and so on.
+                    type: string
+                  resourceSelector:
+                    description: The limits of each child, before its share of the namespaces is added to each.
+                    items:
+                      description: A condition that objects of some resources must meet to be in the shard.
+                      properties:
+                        objectSelector:
+                          description: "Always rejected: the field is called selector."
+                          enum:
+                          - "none: rename objectSelector to selector"
+                          x-kubernetes-preserve-unknown-fields: true
+                        relateResources:
+                          description: The resources that are limited. With none, all are.
+                          items:
+                            description: Resources, named as in RBAC. An empty list matches everything.
+                            properties:
+                              apiGroups:
+                                description: "API groups: \"\" is the core group, and \"*\" is any."
+                                items:
+                                  type: string
+                                type: array
+                              resources:
+                                description: Plural resource names, or "*".
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        selector:
+                          description: |-
+                            The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash and
+                            /control are computed from an object's namespace; any other key is one of its labels.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                description: A condition on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: How the label relates to `values`.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: Required for In and NotIn; must be empty for Exists and DoesNotExist.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must have exactly these values.
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                  targetStatefulSet:
+                    description: >-
+                      The StatefulSet whose pods are given to the shards, in the order of their
+                      ordinals.
+                    type: string
+                required:
+                - prefix
+                - targetStatefulSet
+                type: object
+              selector:
+                description: >-
+                  The pods of this namespace that hold the shard. On a root, it narrows the
+                  selector of each child.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      description: A condition on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: Required for In and NotIn; must be empty for Exists and DoesNotExist.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+              shared:
+                description: Objects that every shard sees, whatever the limits say.
+                items:
+                  description: Objects that every shard sees. An empty list matches everything.
+                  properties:
+                    apiGroups:
+                      description: "API groups: \"\" is the core group, and \"*\" is any."
+                      items:
+                        type: string
+                      type: array
+                    namespaces:
+                      description: Namespaces, or "*".
+                      items:
+                        type: string
+                      type: array
+                    resources:
+                      description: Plural resource names, or "*".
+                      items:
+                        type: string
+                      type: array
+                  type: object
+                type: array
+              webhook:
+                description: The operator's admission webhook.
+                nullable: true
+                properties:
+                  certDir:
+                    description: The directory that holds its certificate.
+                    type: string
+                  port:
+                    description: The port that it listens on.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - certDir
+                - port
+                type: object
+            type: object
+          status:
+            description: What has been made of a ShardingConfig.
+            nullable: true
+            properties:
+              root:
+                description: Set on a root.
+                nullable: true
+                properties:
+                  childShardingConfigs:
+                    description: The names of its children.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+        required:
+        - spec
+        title: ShardingConfig
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: circuitbreakers.ctrlmesh.kusionstack.io
+spec:
+  group: ctrlmesh.kusionstack.io
+  names:
+    categories:
+    - ctrlmesh
+    kind: CircuitBreaker
+    plural: circuitbreakers
+    shortNames:
+    - cbk
+    singular: circuitbreaker
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.writes
+      name: Writes
+      type: string
+    - jsonPath: .status.targetStatus[*].limitingSnapshots[?(@.state=="Opened")].name
+      name: Open
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Limits the rate of an operator's requests, and stops it when it runs away.
+        properties:
+          spec:
+            description: Rate limits, breakers and a switch for all writes.
+            properties:
+              leaderElectionName:
+                description: |-
+                  The name of the operator's leader lock, if no ShardingConfig gives it. No rule applies to the lock,
+                  and under DryRun "---dryrun" is added to its name.
+                nullable: true
+                type: string
+              rateLimitings:
+                description: >-
+                  The rules. Of those that match a request, only the ones with the most specific
+                  pattern apply.
+                items:
+                  description: "A rule: some requests, and the rate at which they may pass."
+                  properties:
+                    bucket:
+                      description: The rate. Each request takes a token. ForceOpened and ForceClosed need none.
+                      nullable: true
+                      properties:
+                        burst:
+                          description: How many tokens it starts with, and holds at most.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          type: integer
+                        interval:
+                          description: A duration, such as 500ms or 1h30m.
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        limit:
+                          description: How many tokens it gains every interval, evenly.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - burst
+                      - interval
+                      - limit
+                      type: object
+                    enforcement:
+                      description: >-
+                        Audit counts and logs what the rule would refuse, and lets it pass. The default
+                        is Enforce.
+                      enum:
+                      - Enforce
+                      - Audit
+                      type: string
+                    name:
+                      description: Names the rule in refusals, metrics and status. Unique within the resource.
+                      type: string
+                    perObject:
+                      description: >-
+                        Give each object a bucket of its own, so that one hot loop does not stop the
+                        others.
+                      type: boolean
+                    properties:
+                      additionalProperties:
+                        type: string
+                      description: Further settings. statusCode replaces 429 as the code of a refusal.
+                      type: object
+                    recoverPolicy:
+                      description: How an open breaker closes again. The default is Manual.
+                      nullable: true
+                      properties:
+                        sleepingWindowSize:
+                          description: How long the breaker stays open, such as 15m.
+                          nullable: true
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        type:
+                          description: |-
+                            Manual waits for a new value in the annotation ctrlmesh.kusionstack.io/reset.
+                            SleepingWindow waits for sleepingWindowSize.
+                          enum:
+                          - Manual
+                          - SleepingWindow
+                          type: string
+                      required:
+                      - type
+                      type: object
+                    resourceRules:
+                      description: The requests to the apiserver that the rule covers.
+                      items:
+                        description: >-
+                          Requests to the apiserver. A request must match every list; an empty list
+                          matches everything.
+                        properties:
+                          apiGroups:
+                            description: "API groups, as in RBAC: \"\" is the core group, and \"*\" is any."
+                            items:
+                              type: string
+                            type: array
+                          names:
+                            description: Names of objects, or "*".
+                            items:
+                              type: string
+                            type: array
+                          namespaces:
+                            description: Namespaces, or "*".
+                            items:
+                              type: string
+                            type: array
+                          resources:
+                            description: >-
+                              Plural resource names, or "*". "pods" covers its subresources; "pods/status"
+                              and "*/status" name one.
+                            items:
+                              type: string
+                            type: array
+                          verbs:
+                            description: >-
+                              Any of get, list, watch, create, update, patch, delete and deletecollection, or
+                              "*".
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      type: array
+                    restRules:
+                      description: The requests to other hosts that the rule covers.
+                      items:
+                        description: Requests to a host outside the cluster.
+                        properties:
+                          method:
+                            description: The HTTP method. With none, any.
+                            type: string
+                          url:
+                            description: The URL. It may end in "/*".
+                            type: string
+                        required:
+                        - url
+                        type: object
+                      type: array
+                    triggerPolicy:
+                      description: What a rule does.
+                      enum:
+                      - Normal
+                      - LimiterOnly
+                      - ForceOpened
+                      - ForceClosed
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              selector:
+                description: The pods of this namespace that it applies to. With none, every meshed pod.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      description: A condition on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: Required for In and NotIn; must be empty for Exists and DoesNotExist.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+              trafficInterceptRules:
+                description: Hosts outside the cluster that may or may not be called.
+                items:
+                  description: Hosts outside the cluster that may or may not be called.
+                  properties:
+                    contentType:
+                      description: How hosts are listed.
+                      enum:
+                      - Normal
+                      - Regexp
+                      nullable: true
+                      type: string
+                    contents:
+                      description: The hosts.
+                      items:
+                        type: string
+                      type: array
+                    interceptType:
+                      description: >-
+                        Blacklist refuses what matches. Once any Whitelist exists, what matches no rule
+                        is refused.
+                      enum:
+                      - Whitelist
+                      - Blacklist
+                      type: string
+                    methods:
+                      description: The HTTP methods. With none, any.
+                      items:
+                        type: string
+                      type: array
+                    name:
+                      description: Names the rule in refusals.
+                      type: string
+                  required:
+                  - interceptType
+                  - name
+                  type: object
+                type: array
+              writes:
+                description: >-
+                  Paused refuses every write. DryRun sends each as a server-side dry run. The
+                  default is Allowed.
+                enum:
+                - Allowed
+                - Paused
+                - DryRun
+                type: string
+            type: object
+          status:
+            description: Which pods hold the resource.
+            nullable: true
+            properties:
+              currentSpecHash:
+                description: A hash of the spec, to compare with each pod's configHash.
+                nullable: true
+                type: string
+              lastUpdatedTime:
+                description: When this status last changed.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              targetStatus:
+                description: One entry for each selected pod.
+                items:
+                  description: What one pod holds, and the state of its breakers.
+                  properties:
+                    configHash:
+                      description: A hash of the spec that the pod enforces.
+                      nullable: true
+                      type: string
+                    limitingSnapshots:
+                      description: One entry for each rule.
+                      items:
+                        description: The state of one rule's breaker in one pod.
+                        properties:
+                          lastTransitionTime:
+                            description: When the state last changed.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          name:
+                            description: The rule's name.
+                            type: string
+                          state:
+                            description: Opened refuses the rule's requests; Closed lets them pass.
+                            enum:
+                            - Opened
+                            - Closed
+                            type: string
+                        required:
+                        - name
+                        - state
+                        type: object
+                      type: array
+                    message:
+                      description: Why the pod is not up to date, if it is not.
+                      nullable: true
+                      type: string
+                    podIP:
+                      description: The pod's address.
+                      nullable: true
+                      type: string
+                    podName:
+                      description: The pod's name.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: CircuitBreaker
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: faultinjections.ctrlmesh.kusionstack.io
+spec:
+  group: ctrlmesh.kusionstack.io
+  names:
+    categories:
+    - ctrlmesh
+    kind: FaultInjection
+    plural: faultinjections
+    shortNames:
+    - fj
+    singular: faultinjection
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.disabled
+      name: Disabled
+      type: boolean
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Delays or fails some of an operator's requests, to rehearse failure.
+        properties:
+          spec:
+            description: Delays and failures to inject.
+            properties:
+              disabled:
+                description: Inject nothing.
+                type: boolean
+              httpFault:
+                description: The faults. Delays add up, and the first abort wins.
+                items:
+                  description: A fault, and the requests that it strikes.
+                  properties:
+                    abort:
+                      description: Fails requests.
+                      nullable: true
+                      properties:
+                        afterCommit:
+                          description: Let a write take effect first, and then report that it failed.
+                          type: boolean
+                        httpStatus:
+                          description: The status code to answer with.
+                          format: int32
+                          maximum: 599.0
+                          minimum: 200.0
+                          type: integer
+                        percent:
+                          description: The share of matching requests, from 0 to 100. The default is 100.
+                          maximum: 100.0
+                          minimum: 0.0
+                          not:
+                            maxLength: 0
+                            maximum: 0.0
+                            minLength: 1
+                            minimum: 1.0
+                          pattern: ^0*(100(\.0*)?|[0-9]{1,2}(\.[0-9]*)?|\.[0-9]+)$
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - httpStatus
+                      type: object
+                    delay:
+                      description: Holds requests back.
+                      nullable: true
+                      properties:
+                        fixedDelay:
+                          description: For how long, such as 2s.
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        percent:
+                          description: The share of matching requests, from 0 to 100. The default is 100.
+                          maximum: 100.0
+                          minimum: 0.0
+                          not:
+                            maxLength: 0
+                            maximum: 0.0
+                            minLength: 1
+                            minimum: 1.0
+                          pattern: ^0*(100(\.0*)?|[0-9]{1,2}(\.[0-9]*)?|\.[0-9]+)$
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - fixedDelay
+                      type: object
+                    effectiveTime:
+                      description: When the fault is active. With none, always.
+                      nullable: true
+                      properties:
+                        daysOfMonth:
+                          description: Days of the month, from 1 to 31.
+                          items:
+                            format: int32
+                            maximum: 31.0
+                            minimum: 1.0
+                            type: integer
+                          type: array
+                        daysOfWeek:
+                          description: Days of the week, from 0 (Sunday) to 6.
+                          items:
+                            format: int32
+                            maximum: 6.0
+                            minimum: 0.0
+                            type: integer
+                          type: array
+                        endTime:
+                          description: >-
+                            The time of day at which it ends. If that is before startTime, the window spans
+                            midnight.
+                          nullable: true
+                          type: string
+                        months:
+                          description: Months, from 1 to 12.
+                          items:
+                            format: int32
+                            maximum: 12.0
+                            minimum: 1.0
+                            type: integer
+                          type: array
+                        startTime:
+                          description: The time of day at which it starts, as HH:MM:SS.
+                          nullable: true
+                          type: string
+                      type: object
+                    match:
+                      description: "The requests: either {resources, httpMatch}, or a list of {method, url}."
+                      items:
+                        description: Requests to another host, by URL.
+                        properties:
+                          method:
+                            description: The HTTP method. With none, any.
+                            nullable: true
+                            type: string
+                          url:
+                            description: The URL, in which "*" stands for any text.
+                            type: string
+                        required:
+                        - url
+                        type: object
+                      not:
+                        maxItems: 0
+                        maxProperties: 0
+                        minItems: 1
+                        minProperties: 1
+                      properties:
+                        httpMatch:
+                          description: Requests to other hosts.
+                          items:
+                            description: Requests to another host. Every part that is given must match.
+                            properties:
+                              headers:
+                                description: Headers that the request must have.
+                                items:
+                                  description: A header that a request must have.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    value:
+                                      description: Its value. With none, any.
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                type: array
+                              host:
+                                description: The host.
+                                nullable: true
+                                properties:
+                                  exact:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                  regex:
+                                    description: A regular expression that it matches.
+                                    nullable: true
+                                    type: string
+                                type: object
+                              method:
+                                description: The HTTP method.
+                                nullable: true
+                                type: string
+                              path:
+                                description: The path.
+                                nullable: true
+                                properties:
+                                  exact:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                  regex:
+                                    description: A regular expression that it matches.
+                                    nullable: true
+                                    type: string
+                                type: object
+                            type: object
+                          type: array
+                        relatedResources:
+                          description: Another spelling of resources.
+                          items:
+                            description: >-
+                              Requests to the apiserver. A request must match every list; an empty list
+                              matches everything.
+                            properties:
+                              apiGroups:
+                                description: "API groups, as in RBAC: \"\" is the core group, and \"*\" is any."
+                                items:
+                                  type: string
+                                type: array
+                              names:
+                                description: Names of objects, or "*".
+                                items:
+                                  type: string
+                                type: array
+                              namespaces:
+                                description: Namespaces, or "*".
+                                items:
+                                  type: string
+                                type: array
+                              resources:
+                                description: >-
+                                  Plural resource names, or "*". "pods" covers its subresources; "pods/status"
+                                  and "*/status" name one.
+                                items:
+                                  type: string
+                                type: array
+                              verbs:
+                                description: >-
+                                  Any of get, list, watch, create, update, patch, delete and deletecollection, or
+                                  "*".
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        resources:
+                          description: Requests to the apiserver.
+                          items:
+                            description: >-
+                              Requests to the apiserver. A request must match every list; an empty list
+                              matches everything.
+                            properties:
+                              apiGroups:
+                                description: "API groups, as in RBAC: \"\" is the core group, and \"*\" is any."
+                                items:
+                                  type: string
+                                type: array
+                              names:
+                                description: Names of objects, or "*".
+                                items:
+                                  type: string
+                                type: array
+                              namespaces:
+                                description: Namespaces, or "*".
+                                items:
+                                  type: string
+                                type: array
+                              resources:
+                                description: >-
+                                  Plural resource names, or "*". "pods" covers its subresources; "pods/status"
+                                  and "*/status" name one.
+                                items:
+                                  type: string
+                                type: array
+                              verbs:
+                                description: >-
+                                  Any of get, list, watch, create, update, patch, delete and deletecollection, or
+                                  "*".
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                      x-kubernetes-preserve-unknown-fields: true
+                    name:
+                      description: Names the fault in errors and metrics.
+                      nullable: true
+                      type: string
+                    resourceRules:
+                      description: Another spelling of match.resources.
+                      items:
+                        description: >-
+                          Requests to the apiserver. A request must match every list; an empty list
+                          matches everything.
+                        properties:
+                          apiGroups:
+                            description: "API groups, as in RBAC: \"\" is the core group, and \"*\" is any."
+                            items:
+                              type: string
+                            type: array
+                          names:
+                            description: Names of objects, or "*".
+                            items:
+                              type: string
+                            type: array
+                          namespaces:
+                            description: Namespaces, or "*".
+                            items:
+                              type: string
+                            type: array
+                          resources:
+                            description: >-
+                              Plural resource names, or "*". "pods" covers its subresources; "pods/status"
+                              and "*/status" name one.
+                            items:
+                              type: string
+                            type: array
+                          verbs:
+                            description: >-
+                              Any of get, list, watch, create, update, patch, delete and deletecollection, or
+                              "*".
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      type: array
+                    watch:
+                      description: Ends watches early.
+                      nullable: true
+                      properties:
+                        dropAfter:
+                          description: Cut each watch off after this long, as a lost connection would.
+                          nullable: true
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        expireAfter:
+                          description: >-
+                            End each watch with 410 Gone after this long, so that the client must list
+                            again.
+                          nullable: true
+                          pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                      type: object
+                  type: object
+                type: array
+              selector:
+                description: The pods of this namespace that it applies to. With none, every meshed pod.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      description: A condition on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: Required for In and NotIn; must be empty for Exists and DoesNotExist.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+            type: object
+          status:
+            description: Which pods hold the resource.
+            nullable: true
+            properties:
+              currentSpecHash:
+                description: A hash of the spec, to compare with each pod's configHash.
+                nullable: true
+                type: string
+              lastUpdatedTime:
+                description: When this status last changed.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              targetStatus:
+                description: One entry for each selected pod.
+                items:
+                  description: What one pod holds.
+                  properties:
+                    configHash:
+                      description: A hash of the spec that the pod enforces.
+                      nullable: true
+                      type: string
+                    message:
+                      description: Why the pod is not up to date, if it is not.
+                      nullable: true
+                      type: string
+                    podIP:
+                      description: The pod's address.
+                      nullable: true
+                      type: string
+                    podName:
+                      description: The pod's name.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: FaultInjection
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,104 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ctrlmesh-manager
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "ctrlmesh.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.manager.replicas }}
+  selector:
+    matchLabels: {{- include "ctrlmesh.selector" . | nindent 6 }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels: {{- include "ctrlmesh.selector" . | nindent 8 }}
+      {{- with .Values.manager.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: ctrlmesh-manager
+      {{- with .Values.manager.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .Values.manager.nodeSelector | toYaml | nindent 8 }}
+      {{- with .Values.manager.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ . }}
+        {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "ctrlmesh.selector" . | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: manager
+          image: {{ include "ctrlmesh.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command:
+            - ctrlmesh-manager
+            - --namespace={{ .Release.Namespace }}
+            - --log-level={{ .Values.manager.logLevel }}
+            - {{ print "--injection=" (include "ctrlmesh.injection" .) | quote }}
+            {{- if .Values.certificate.certManager.enabled }}
+            - --certificate-dir=/etc/ctrlmesh/certificate
+            {{- else }}
+            - --certificate-renewal={{ .Values.certificate.renewal }}
+            {{- end }}
+          ports:
+            - {name: webhooks, containerPort: 9443}
+            - {name: admin, containerPort: 5441}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{- toYaml .Values.manager.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      {{- if .Values.certificate.certManager.enabled }}
+          volumeMounts:
+            - {name: certificate, mountPath: /etc/ctrlmesh/certificate, readOnly: true}
+      volumes:
+        - name: certificate
+          secret: {secretName: ctrlmesh-manager-tls}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: ctrlmesh-manager
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "ctrlmesh.labels" . | nindent 4 }}
+spec:
+  selector: {{- include "ctrlmesh.selector" . | nindent 4 }}
+  ports:
+    - {name: webhooks, port: 443, targetPort: webhooks}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: ctrlmesh-manager
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "ctrlmesh.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "ctrlmesh.selector" . | nindent 6 }}
