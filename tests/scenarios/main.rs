@@ -1,6 +1,9 @@
 //! Scenarios that take too long, or need too many tools, for CI. `cargo xtask e2e NAME` runs the module NAME.
 
 mod clients;
+mod getting_started;
 mod image;
+mod injection;
 mod long_silence;
+mod manager_upgrade;
 mod node;

@@ -1,5 +1,6 @@
 //! A real node: kubelet, containerd, runc, CNI, kube-proxy, the controller manager and the scheduler.
 
+mod chart;
 mod diagnosis;
 mod machine;
 mod runtime;

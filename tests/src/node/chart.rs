@@ -1,0 +1,68 @@
+//! ctrlmesh on the node, and pods to try it with.
+
+use std::fs;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::Node;
+
+/// Where the node has kubectl and busybox, for [`Node::client_pod`] to mount.
+const TOOLS: &str = "/var/lib/test-tools";
+
+impl Node {
+    /// The manager's namespace.
+    pub const SYSTEM: &str = "ctrlmesh-system";
+
+    /// Installs or upgrades the chart with the image `ctrlmesh:dev`, and waits for it. Each setting is a `--set`.
+    pub async fn install_chart(&self, settings: &[&str]) -> Result<()> {
+        let mut arguments = vec!["upgrade", "--install", "ctrlmesh", "deploy/helm/ctrlmesh", "--wait"];
+        arguments.extend(["--namespace", Self::SYSTEM, "--create-namespace", "--set", "image.tag=dev"]);
+        arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
+        self.helm(&arguments).await.map(drop)
+    }
+
+    /// Makes the namespace `name`, whose default account is an administrator, and readies [`Self::client_pod`].
+    pub async fn client_namespace(&self, name: &str) -> Result<()> {
+        let tools = self.host_path(TOOLS);
+        fs::create_dir_all(&tools)?;
+        let found = self.shell("command -v kubectl busybox").await?;
+        for (name, path) in ["kubectl", "busybox"].into_iter().zip(found.lines()) {
+            fs::copy(path, tools.join(name))?;
+        }
+        self.shell(&format!(
+            "kubectl create namespace {name}
+             kubectl create clusterrolebinding {name} --clusterrole=cluster-admin --serviceaccount={name}:default
+             until kubectl get -n {name} serviceaccount/default configmap/kube-root-ca.crt; do sleep 0.2; done"
+        ))
+        .await
+        .map(drop)
+    }
+
+    /// A pod that asks to be meshed, and runs [`Self::client_container`].
+    pub fn client_pod(namespace: &str, name: &str, script: &str) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"namespace": namespace, "name": name, "labels": {"ctrlmesh.kusionstack.io/enable-proxy": "true"}},
+            "spec": {
+                "containers": [Self::client_container("main", script)],
+                "volumes": [{"name": "tools", "hostPath": {"path": TOOLS}}],
+            },
+        })
+    }
+
+    /// A container that runs a shell script with stock kubectl. `stay` waits there for SIGTERM.
+    pub fn client_container(name: &str, script: &str) -> Value {
+        let script = format!("trap exit TERM; stay() {{ busybox sleep 86400 & wait; }}; {script}");
+        json!({
+            "name": name,
+            // For its C library, which kubectl may need.
+            "image": "ctrlmesh:dev",
+            "command": ["/tools/busybox", "sh", "-ec", script],
+            "env": [{"name": "PATH", "value": "/tools"}],
+            "securityContext": {"runAsUser": 1000},
+            "volumeMounts": [{"name": "tools", "mountPath": "/tools"}],
+        })
+    }
+}
