@@ -2,6 +2,7 @@
 
 use std::io;
 
+use anyhow::Context;
 use bytes::Bytes;
 use ctrlmesh_tests::manifest::{PROTOBUF, file, protobuf_envelope, protobuf_field, shard};
 use ctrlmesh_tests::{Backend, Cluster, MockServer, Pod, Protocol, Result, on_each_backend};
@@ -20,7 +21,7 @@ async fn with_the_agent_gone_nothing_passes(backend: Backend) -> Result<()> {
     let pod = Cluster::shared().await?.pod(backend).start().await?;
     let client = pod.client()?;
     pod.agent().kill();
-    let error = client.read("/version").await.unwrap_err();
+    let error = client.read("/version").await.err().context("it passed")?;
     assert!(format!("{error:#}").contains("Connection refused"), "{error:#}");
 
     // This client loaded ca.crt before the restart.

@@ -2,10 +2,9 @@
 
 use std::fs;
 
-use anyhow::ensure;
 use bytes::Bytes;
 use ctrlmesh_tests::manifest::{config_map, shard};
-use ctrlmesh_tests::{Backend, Cluster, Output, Protocol, Result, Run, eventually};
+use ctrlmesh_tests::{Backend, Cluster, Output, Protocol, Result, Run, until};
 use futures_util::{StreamExt, stream};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
@@ -65,8 +64,7 @@ async fn sigterm_ends_watches_and_lets_a_write_finish() -> Result<()> {
         for watch in &mut watches {
             assert_eq!(watch.event().await?, None);
         }
-        eventually("it is not ready", || async { Ok(ensure!(pod.admin("/readyz").await?.status == 503)) })
-            .await?;
+        until("it is not ready", || async { Ok(pod.admin("/readyz").await?.status == 503) }).await?;
         release.send(()).map_err(|()| anyhow::anyhow!("the write was given up"))
     };
     assert_eq!(tokio::try_join!(biased; write, stop)?.0.status, 201);

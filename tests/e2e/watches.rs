@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 use ctrlmesh_tests::manifest::{config_map, shard};
-use ctrlmesh_tests::{Backend, Cluster, Pod, Protocol, Result, eventually, json, on_each_backend};
+use ctrlmesh_tests::{Backend, Cluster, Pod, Protocol, Result, eventually, json, on_each_backend, until};
 use futures_util::future::try_join_all;
 
 on_each_backend!(one_small_event_arrives_at_once, six_hundred_watches_leave_room_for_a_lease);
@@ -73,7 +73,7 @@ async fn hanging_up_cancels_the_watch_at_the_apiserver() -> Result<()> {
             };
             assert!(!has_ended()?);
             drop(watch);
-            eventually("the apiserver ends the watch", || async { Ok(ensure!(has_ended()?)) }).await?;
+            until("the apiserver ends the watch", || async { has_ended() }).await?;
         }
     }
     Ok(())
@@ -87,9 +87,9 @@ async fn gone_passes_unchanged_as_a_status_and_as_an_event() -> Result<()> {
 
     // Events have no watch cache, so etcd's compaction is all that it takes.
     let list = "/api/v1/events?resourceVersion=2&resourceVersionMatch=Exact";
-    eventually("version 2 is compacted", || async {
+    until("version 2 is compacted", || async {
         cluster.admin().apply(config_map(&own, "churn")).await?;
-        Ok(ensure!(direct.get(list).send().await?.status == 410))
+        Ok(direct.get(list).send().await?.status == 410)
     })
     .await?;
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use ctrlmesh_tests::{Node, Result, Value, eventually, json};
+use ctrlmesh_tests::{Node, Result, Value, eventually, json, until};
 
 const GUIDE: &str = include_str!("../../docs/getting-started.md");
 const NAMESPACE: &str = "widget-system";
@@ -177,8 +177,8 @@ async fn replace_the_leader(node: &Node, shard: &str) -> Result<String> {
 
 async fn enforced_within_two_seconds(node: &Node, pod: &str) -> Result<()> {
     let applied = Instant::now();
-    let has_rule = || async { Ok(ensure!(metrics(node, pod).await?.contains("rule=\"statuses\""))) };
-    eventually("the agent has the rule", has_rule).await?;
+    let has_rule = || async { Ok(metrics(node, pod).await?.contains("rule=\"statuses\"")) };
+    until("the agent has the rule", has_rule).await?;
     println!("enforced within {:.0?}", applied.elapsed());
     ensure!(applied.elapsed() < Duration::from_secs(2), "it took {:?}", applied.elapsed());
     Ok(())
@@ -200,9 +200,8 @@ async fn an_open_breaker_stops_the_successor(node: &Node, shard: &str) -> Result
     assert_eq!(before.values().filter(|it| it["status"]["observedGeneration"] == 2).count(), 5);
 
     let successor = replace_the_leader(node, shard).await?;
-    let is_refused =
-        || async { Ok(ensure!(metrics(node, &successor).await?.contains("outcome=\"breaker\""))) };
-    eventually("the successor is refused", is_refused).await?;
+    let is_refused = || async { Ok(metrics(node, &successor).await?.contains("outcome=\"breaker\"")) };
+    until("the successor is refused", is_refused).await?;
     assert_eq!(of_shard().await?, before);
     assert!(node.kubectl(&["get", "events", "-n", NAMESPACE]).await?.contains("BreakerOpened"));
     Ok(())

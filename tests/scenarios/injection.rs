@@ -4,7 +4,7 @@
 
 use anyhow::{Context, ensure};
 use ctrlmesh_tests::manifest::{limit, resource};
-use ctrlmesh_tests::{Node, Result, Value, eventually, json};
+use ctrlmesh_tests::{Node, Result, Value, eventually, json, until};
 
 const APPS: &str = "apps";
 const ENABLE: &str = "ctrlmesh.kusionstack.io/enable-proxy";
@@ -167,10 +167,9 @@ fn annotated(name: &str) -> Value {
 async fn a_pod_can_ask_by_annotation(node: &Node) -> Result<()> {
     assert!(!admit(node, &annotated("early")).await?.to_string().contains("ctrlmesh-proxy"));
     node.kubectl(&["label", "namespace", APPS, &format!("{ENABLE}=true")]).await?;
-    let is_injected = || async {
-        Ok(ensure!(admit(node, &annotated("probe")).await?.to_string().contains("ctrlmesh-proxy")))
-    };
-    eventually("the apiserver knows the namespace's label", is_injected).await?;
+    let is_injected =
+        || async { Ok(admit(node, &annotated("probe")).await?.to_string().contains("ctrlmesh-proxy")) };
+    until("the apiserver knows the namespace's label", is_injected).await?;
     runs_sharded(node, annotated("annotated")).await.map(drop)
 }
 
@@ -242,10 +241,7 @@ async fn while_the_injector_is_down(node: &Node) -> Result<()> {
     if node.cluster().minor_version() < 28 {
         node.kubectl(&["label", "namespace", APPS, &format!("{ENABLE}-")]).await?;
     }
-    eventually("other pods are admitted", || async {
-        Ok(ensure!(admit(node, &plain).await?["kind"] == "Pod"))
-    })
-    .await?;
+    until("other pods are admitted", || async { Ok(admit(node, &plain).await?["kind"] == "Pod") }).await?;
 
     let layout = if has_native_sidecars(node) { "" } else { "--no-native-sidecar" };
     let script = format!(

@@ -46,7 +46,7 @@ pub use node::Node;
 pub use pod::{Agent, Backend, OPERATOR_UID, Pod, PodBuilder};
 pub use process::{Output, Run};
 pub use serde_json::{Value, json};
-pub use wait::{PATIENCE, eventually, within};
+pub use wait::{PATIENCE, eventually, until, within};
 
 /// Makes the tests `NAME::ebpf` and `NAME::iptables` of each `async fn NAME(backend: Backend) -> Result<()>`.
 #[macro_export]

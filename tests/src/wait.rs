@@ -34,6 +34,11 @@ where
     Err(last_error.context(format!("waited {PATIENCE:?} in vain until {what}")))
 }
 
+/// As [`eventually`], for a condition that is true or not.
+pub async fn until<F: Future<Output = Result<bool>>>(what: &str, condition: impl Fn() -> F) -> Result<()> {
+    eventually(what, || async { condition().await?.then_some(()).context("it is not so") }).await
+}
+
 /// Awaits `future`, but fails with `what` rather than hang.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> Result<T> {
     timeout(PATIENCE, future).await.with_context(|| format!("waited {PATIENCE:?} in vain for {what}"))

@@ -35,7 +35,9 @@ pub fn run() -> Result<()> {
     as_root("true")?.run()?;
     cargo().args(["test", "--workspace", "--lib", "--bins"]).args(integration_tests()?).run()?;
     progress::step("Testing", "end to end");
-    e2e::run_matching(e2e::TESTS, "", &[])
+    e2e::run_matching(e2e::TESTS, "", &[])?;
+    progress::step("Testing", "the getting-started guide, on a real node");
+    e2e::run_matching(e2e::SCENARIOS, "getting_started", &[])
 }
 
 fn rustfmt() -> Result<()> {

@@ -83,7 +83,7 @@ fn the_patch_leads_to_the_same_pod() {
 fn injecting_again_only_takes_in_new_containers() {
     for settings in [Settings::default(), before_native_sidecars()] {
         let mut once = inject(pod(), &settings, Stage::Manifest).unwrap().pod;
-        assert_eq!(admitted(once.clone()).patch, [json!(0); 0]);
+        assert_eq!(admitted(once.clone()).patch, Vec::<Value>::new());
 
         let late = json!({"name": "late", "volumeMounts": [{"name": "t", "mountPath": format!("{USUAL}/")}]});
         once["spec"]["containers"].as_array_mut().unwrap().insert(1, late.clone());
