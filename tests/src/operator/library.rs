@@ -5,6 +5,14 @@ use tokio::process::Command;
 use crate::pod::Pod;
 use crate::sandbox::{CACHE, CHECKOUT};
 
+/// For a loaded machine: a cheaper start, and longer than fabric8's 10 s for a first request, which loads classes.
+const JAVA_OPTIONS: [&str; 4] = [
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-Dkubernetes.connection.timeout=90000",
+    "-Dkubernetes.request.timeout=90000",
+];
+
 /// A client library, and how it fills its cache. Its program follows the ConfigMaps of every namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Library {
@@ -49,7 +57,9 @@ impl Library {
             Self::Fabric8 => {
                 let class_path =
                     format!("--class-path={CACHE}/clients/java/classes:{CACHE}/clients/java/lib/*");
-                interpreted(pod, "java/runtime", &[class_path, "Operator".to_owned()])
+                let mut command = interpreted(pod, "java/runtime", &[class_path]);
+                command.args(JAVA_OPTIONS).arg("Operator");
+                command
             }
         }
     }
