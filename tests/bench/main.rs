@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread::available_parallelism;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
 const MIB: f64 = (1 << 20) as f64;
@@ -21,7 +21,7 @@ const MIB: f64 = (1 << 20) as f64;
 struct Options {
     /// The measures to take [default: all]
     measures: Vec<Measure>,
-    /// An empty directory on a disk, for the agent's state
+    /// An empty directory on a disk, for the agents' state. It is removed at the end
     #[arg(long, hide = true)]
     disk: PathBuf,
 }
@@ -38,7 +38,10 @@ enum Measure {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match run(&Options::parse()).await {
+    let options = Options::parse();
+    let outcome = run(&options).await;
+    // The agent's uid owns what is in there, so the user who runs xtask could not remove it.
+    match outcome.and(fs::remove_dir_all(&options.disk).context("cannot remove the agents' state")) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
