@@ -79,6 +79,9 @@ impl Inject {
         };
         let injected = inject::inject(annotated, settings, Stage::Manifest)?;
         injected.warnings.iter().for_each(|warning| output::warn(&format!("{title}: {warning}")));
+        if injected.patch.is_empty() {
+            output::warn(&format!("{title} is injected already, and is left as it is"));
+        }
         *pod = injected.pod;
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::problem::Field;
+use crate::problem::{Field, Problems};
 
 /// An object's labels.
 pub type Labels = BTreeMap<String, String>;
@@ -59,6 +59,13 @@ impl LabelSelector {
     /// Whether `labels` meet every condition.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.requirements().all(|it| it.holds(labels.get(&it.key).map(String::as_str)))
+    }
+
+    /// Whether [`Self::validate`] has nothing to report.
+    pub fn is_valid(&self) -> bool {
+        let mut problems = Problems::default();
+        self.validate(&mut problems.on(""));
+        !problems.has_errors()
     }
 
     /// Reports what the apiserver would reject in a selector.
@@ -152,7 +159,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::problem::Problems;
 
     fn selector(value: serde_json::Value) -> LabelSelector {
         serde_json::from_value(value).unwrap()

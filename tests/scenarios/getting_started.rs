@@ -119,12 +119,17 @@ fn shard_of(namespace: &str) -> &'static str {
     }
 }
 
-async fn leader(node: &Node, shard: &str) -> Result<String> {
+/// The pod's name and `_`, and then what tells one run of the operator from the next.
+async fn holder(node: &Node, shard: &str) -> Result<String> {
     let path =
         format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/widget-operator-lock---{shard}");
     let lock = node.admin().read(path).await?;
-    let holder = lock["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split_once('_'));
-    Ok(holder.with_context(|| format!("{shard} has no leader"))?.0.to_owned())
+    let holder = lock["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty());
+    Ok(holder.with_context(|| format!("{shard} has no leader"))?.to_owned())
+}
+
+async fn leader(node: &Node, shard: &str) -> Result<String> {
+    Ok(holder(node, shard).await?.split('_').take(1).collect())
 }
 
 async fn metrics(node: &Node, pod: &str) -> Result<String> {
@@ -157,21 +162,16 @@ async fn each_widget_is_reconciled_by_its_shards_leader(node: &Node) -> Result<(
     Ok(())
 }
 
-/// Kills the leader, and returns the one that follows it: a pod that already held the shard.
+/// Kills the leader, which has no chance to release its lock, and returns the next.
 async fn replace_the_leader(node: &Node, shard: &str) -> Result<String> {
-    let old = leader(node, shard).await?;
-    // Deleted, it releases its lock on SIGTERM, through an agent that must outlive it.
+    let (old, held_by) = (leader(node, shard).await?, holder(node, shard).await?);
+    node.kill_container(NAMESPACE, &old, "operator").await?;
     node.kubectl(&["delete", "pod", "-n", NAMESPACE, &old]).await?;
-    let new = eventually("another pod leads", || async {
-        let new = leader(node, shard).await?;
-        ensure!(
-            metrics(node, &new).await?.contains(&format!("shard=\"{shard}\"")),
-            "{new} is of another shard"
-        );
-        Ok(new)
-    })
-    .await?;
+    until("the lock changes hands", || async { Ok(holder(node, shard).await? != held_by) }).await?;
     node.ready_pods(NAMESPACE, "app=widget-operator", 5).await?;
+
+    let new = leader(node, shard).await?;
+    ensure!(metrics(node, &new).await?.contains(&format!("shard=\"{shard}\"")), "{new} is of another shard");
     Ok(new)
 }
 

@@ -76,6 +76,11 @@ pub fn inject(pod: Value, defaults: &Settings, stage: Stage) -> Result<Injected,
     let mut patch = Patch::new(pod);
     if position(&patch.document, INIT_CONTAINERS, INIT_CONTAINER).is_none() {
         add_containers(&mut patch, &settings);
+    } else if position(&patch.document, "/spec/volumes", volumes::POLICY).is_some()
+        != settings.policy_config_map.is_some()
+    {
+        let reason = "it was injected with another source of policy; inject the original manifest instead";
+        return Err(Unsuitable(reason.to_owned()));
     }
     let mut warnings = Vec::new();
     volumes::mount_trust(&mut patch, stage, &mut warnings);

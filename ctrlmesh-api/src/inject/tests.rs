@@ -178,3 +178,16 @@ fn the_label_outranks_the_annotation() {
         assert_eq!(is_requested(&pod), requested);
     }
 }
+
+#[test]
+fn what_cannot_take_effect_is_said() {
+    let sidecar = with(pod(), &["spec", "initContainers", "0", "restartPolicy"], json!("Always"));
+    assert!(
+        inject(sidecar, &before_native_sidecars(), Stage::Admission).unwrap().warnings[0].contains("migrate")
+    );
+
+    let late = annotated(admitted(pod()).pod, keys::POLICY_CONFIG_MAP, "rules");
+    assert!(
+        inject(late, &Settings::default(), Stage::Manifest).unwrap_err().to_string().contains("original")
+    );
+}

@@ -77,6 +77,14 @@ pub fn mount_trust(patch: &mut Patch, stage: Stage, warnings: &mut Vec<String>) 
     let unmeshed = 0..position(&pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();
     let unmeshed: Vec<_> = unmeshed.map(|index| format!("{INIT_CONTAINERS}/{index}")).collect();
 
+    for container in
+        unmeshed.iter().filter_map(|it| pod.pointer(it)).filter(|it| it["restartPolicy"] == "Always")
+    {
+        warnings.push(format!(
+            "sidecar {} starts before ctrlmesh, and then cannot reach the apiserver",
+            container["name"]
+        ));
+    }
     let mut any_has_token = false;
     for (pointer, container) in own_containers(&pod).filter(|(pointer, _)| !unmeshed.contains(pointer)) {
         let (list, mounts) = (format!("{pointer}/volumeMounts"), items(container, "/volumeMounts"));

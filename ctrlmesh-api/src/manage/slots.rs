@@ -41,11 +41,33 @@ impl Namespace {
         slots
     }
 
-    /// The pod to delete so that an update of an operator with no leader election can go on.
+    /// A pod to delete, because it will keep its shard for as long as it runs and its place is needed.
+    pub fn pod_to_retire(&self, root: &ShardingConfig) -> Option<&MeshedPod> {
+        self.blocking_an_update(root).or_else(|| self.surplus(root))
+    }
+
+    /// A pod of a shard that has too many, while another has too few. A Deployment that is scaled down knows
+    /// nothing of shards, and may keep the wrong pods. The one that replaces this goes where it is needed.
+    fn surplus(&self, root: &ShardingConfig) -> Option<&MeshedPod> {
+        let slots = self.slots(root);
+        let holders: Vec<_> =
+            slots.iter().map(|slot| Some((&slot.shard, self.staying(slot)?))).collect::<Option<_>>()?;
+        let owner = &holders.first()?.1.owner;
+        let is_settled =
+            self.targeted(root).all(|pod| pod.owner == *owner && pod.is_ready && !pod.is_terminating);
+        let sizes = plan::sizes(plan::active_root(root).filter(|_| is_settled)?);
+        let held = |shard: &String| holders.iter().filter(|(it, _)| *it == shard).count();
+        sizes.iter().find(|(shard, size)| held(shard) < *size as usize)?;
+        let (crowded, _) = sizes.iter().find(|(shard, size)| held(shard) > *size as usize)?;
+        let crowd = holders.iter().filter(|(shard, _)| *shard == crowded).map(|(_, pod)| *pod);
+        crowd.max_by_key(|pod| (!self.report(pod).is_some_and(|report| report.leader), pod.created))
+    }
+
+    /// The pod that holds up an update of an operator with no leader election.
     ///
     /// Its surge pod waits for a slot, and its Deployment for the surge pod. One goes at a time, and only while
     /// the updated pods are ready, so a broken revision stops where the Deployment would have stopped it.
-    pub fn pod_to_retire(&self, root: &ShardingConfig) -> Option<&MeshedPod> {
+    fn blocking_an_update(&self, root: &ShardingConfig) -> Option<&MeshedPod> {
         let slots = self.slots(root);
         let successor =
             self.waiting(root, &slots).into_iter().next().filter(|_| root.spec.lock().is_none())?;

@@ -36,8 +36,19 @@ impl Assignment {
             ));
         }
         let shard = selecting.pop();
-        let mut roots = resources.shards.iter().filter(|root| plan::targets(root, pod));
-        match (roots.next(), shard) {
+        let mut roots: Vec<_> = resources.shards.iter().filter(|root| plan::targets(root, pod)).collect();
+        let targeting = roots.first().copied();
+        roots.retain(|root| pod.meets(root.spec.selector.as_ref()));
+        // Each would give out a full set of slots, and so give every namespace a second owner.
+        if let [first, second, ..] = roots.as_slice() {
+            return Self::Undecided(format!(
+                "the roots ShardingConfig/{} and ShardingConfig/{} both target the workload of pod {:?}; remove one",
+                first.name_any(),
+                second.name_any(),
+                pod.name
+            ));
+        }
+        match (targeting, shard) {
             (Some(root), shard) if !shard.as_ref().is_some_and(|it| is_child(it, resources)) => {
                 Self::Undecided(unplaced(root, pod))
             }

@@ -140,3 +140,20 @@ fn labels_are_read_as_kubelet_writes_them() {
         assert_eq!(parse_labels(&format!("a=\"b\"\n{text}")), Err(BadLabels { line: 2 }), "{text}");
     }
 }
+
+#[test]
+fn two_roots_on_one_deployment_place_no_pod() {
+    let root = |name: &str| {
+        let plan = json!({"prefix": name, "targetDeployment": "db", "auto": {"shardingSize": 1, "everyShardReplicas": 1}});
+        one("ShardingConfig", json!({"name": name}), json!({"root": plan}))
+    };
+    let mut resources = root("a");
+    resources.append(root("b"));
+    let mut pod = pod("db-5d9c7b8f6-x2x4z");
+    pod.labels = [(keys::POD_TEMPLATE_HASH.to_owned(), "5d9c7b8f6".to_owned())].into();
+    let assignment = Policy::compile(&resources, &pod).unwrap().assignment;
+    assert!(
+        matches!(&assignment, Assignment::Undecided(why) if why.contains("both target")),
+        "{assignment:?}"
+    );
+}

@@ -101,7 +101,8 @@ impl<'a> Reconciler<'a> {
         let metadata =
             ObjectMeta { uid: Some(pod.uid.clone()), ..named(&pod.identity.namespace, pod.name()) };
         self.writer.delete(&Pod { metadata, ..Pod::default() }).await?;
-        let note = format!("deleted pod {}, so that a pod of a later revision can have its slot", pod.name());
+        let note =
+            format!("deleted pod {}, so that a new pod can take the slot where one is needed", pod.name());
         self.announce(root, EventType::Normal, "PodRetired", note).await;
         Ok(())
     }

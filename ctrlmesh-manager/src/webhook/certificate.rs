@@ -94,7 +94,7 @@ async fn maintain(client: &Client, namespace: &str, schedule: &Schedule) -> anyh
         .await
         .with_context(|| format!("cannot read Secret {SECRET}, which the chart makes"))?;
     let now = Timestamp::now();
-    let usable = Keyring::read_from(&secret).filter(|it| schedule.is_usable(it, now));
+    let usable = Keyring::read_from(&secret).filter(|it| it.is_usable(now));
     let mut save = async |keyring: Keyring| {
         keyring.write_to(&mut secret);
         let saved = secrets.replace(SECRET, &PostParams::default(), &secret).await;

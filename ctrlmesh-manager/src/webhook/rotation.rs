@@ -42,11 +42,6 @@ impl Schedule {
         Ok(Keyring { previous: String::new(), current: self.mint(now)?, next: self.mint(now)?, since: now })
     }
 
-    /// False if no replica has run for so long that even the next certificate is near its end.
-    pub fn is_usable(&self, keyring: &Keyring, now: Timestamp) -> bool {
-        keyring.age(now) < self.period.saturating_mul(2).saturating_add(SKEW)
-    }
-
     pub fn is_due(&self, keyring: &Keyring, now: Timestamp) -> bool {
         keyring.age(now) >= self.period
     }
@@ -75,6 +70,11 @@ impl Schedule {
 pub const MAX_PERIOD: Duration = Duration::from_secs(180 * 24 * 3600);
 
 impl Keyring {
+    /// False if no replica has run for so long that its certificates are near their end.
+    pub fn is_usable(&self, now: Timestamp) -> bool {
+        self.age(now) < 2 * MAX_PERIOD
+    }
+
     /// The certificates that an apiserver must trust.
     pub fn bundle(&self) -> String {
         format!("{}{}{}", self.previous, self.current.certificate, self.next.certificate)
@@ -121,7 +121,7 @@ mod tests {
         for _ in 0..3 {
             assert!(!schedule.is_due(&keyring, now));
             now += schedule.period;
-            assert!(schedule.is_due(&keyring, now) && schedule.is_usable(&keyring, now));
+            assert!(schedule.is_due(&keyring, now) && keyring.is_usable(now));
 
             let mut secret = Secret::default();
             schedule.advance(keyring.clone(), now).unwrap().write_to(&mut secret);
@@ -131,6 +131,7 @@ mod tests {
             assert!(advanced.bundle().contains(&keyring.current.certificate));
             keyring = advanced;
         }
-        assert!(!schedule.is_usable(&keyring, now + 2 * SKEW));
+        assert!(keyring.is_usable(now + 100 * schedule.period), "a shorter period must not discard it");
+        assert!(!keyring.is_usable(now + 2 * MAX_PERIOD));
     }
 }

@@ -102,3 +102,20 @@ fn a_report_gets_no_grant_on_what_is_not_a_renamed_lock() {
     assert_eq!(account.locks, [locks[0].clone()].into());
     assert_eq!(account.lock_grants(&[(&locks[0], vec!["get", "patch"])]), []);
 }
+
+#[test]
+fn a_deployment_that_shrank_to_the_wrong_pods_gives_up_a_follower() {
+    let pods = [0, 1].map(|serial| MeshedPod { is_ready: true, ..pod(1, serial) });
+    let plan = json!({"prefix": "db", "targetDeployment": "db", "auto": {"shardingSize": 2, "everyShardReplicas": 1}});
+    let mut namespace = Namespace::of(&pods);
+    namespace
+        .shards
+        .push(observed("root", json!({"controller": {"leaderElectionName": "lock"}, "root": plan})));
+    let retired = |it: &Namespace| it.pod_to_retire(&it.shards[0].resource).map(|pod| pod.uid.clone());
+
+    namespace.hear(&pods[0], Some(holding("db-1-normal")));
+    namespace.hear(&pods[1], Some(Report { leader: true, ..holding("db-1-normal") }));
+    assert_eq!(retired(&namespace), Some(pods[0].uid.clone()));
+    namespace.hear(&pods[0], Some(holding("db-2-normal")));
+    assert_eq!(retired(&namespace), None);
+}

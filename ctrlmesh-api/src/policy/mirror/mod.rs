@@ -71,7 +71,9 @@ impl<R: Kind> Shelf<R> {
             let is_off = observed.resource.labels().contains_key(keys::DISABLE_BREAKER);
             let reason =
                 format!("it has no valid version of {}", observed.error.as_ref().filter(|_| !is_off)?);
-            Some(Obstacle { selector: observed.resource.selector().cloned(), only_unsharded, reason })
+            // If the selector is what is broken, any pod may have been meant.
+            let selector = observed.resource.selector().filter(|it| it.is_valid()).cloned();
+            Some(Obstacle { selector, only_unsharded, reason })
         })
     }
 

@@ -55,3 +55,13 @@ fn a_pod_starts_unsharded_only_on_the_managers_word_and_past_no_broken_root() {
     mirror.apply::<ShardingConfig>(Change::Applied(object("root", 1, json!({"root": {"prefix": "db"}}))));
     assert!(is_held(&mirror, Some(&clearance)));
 }
+
+#[test]
+fn a_shard_whose_selector_is_broken_may_be_for_any_pod() {
+    let mut mirror = Mirror::default();
+    let spec = json!({"selector": {"matchExpressions": [{"key": "app", "operator": "In", "values": []}]}});
+    mirror.apply::<ShardingConfig>(Change::Applied(object("shops", 1, spec)));
+    assert!(
+        mirror.obstacles(Some(&Orders::default())).against(&Pod::default(), &Assignment::Unsharded).is_some()
+    );
+}

@@ -9,7 +9,7 @@
 - apiGroups: [ctrlmesh.kusionstack.io]
   resources: [shardingconfigs]
   verbs: [create, update, delete]
-# It deletes a pod only to free a slot in the update of a Deployment that has no leader election.
+# It deletes a pod only to free or move a slot of a root's Deployment.
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, delete]

@@ -21,9 +21,15 @@ spec:
     - jsonPath: .spec.root.targetStatefulSet
       name: StatefulSet
       type: string
+    - jsonPath: .spec.root.targetDeployment
+      name: Deployment
+      type: string
     - jsonPath: .spec.root.auto.shardingSize
       name: Shards
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="InSync")].status
+      name: InSync
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -236,6 +242,9 @@ spec:
                           type: object
                       type: object
                     type: array
+                  targetDeployment:
+                    description: "Instead of targetStatefulSet: the Deployment whose pods are given to the shards. Needs ctrlmesh-manager."
+                    type: string
                   targetStatefulSet:
                     description: >-
                       The StatefulSet whose pods are given to the shards, in the order of their
@@ -243,7 +252,6 @@ spec:
                     type: string
                 required:
                 - prefix
-                - targetStatefulSet
                 type: object
               selector:
                 description: >-
@@ -327,6 +335,66 @@ spec:
             description: What has been made of a ShardingConfig.
             nullable: true
             properties:
+              conditions:
+                description: >-
+                  Valid, InSync and LockRequested; on a root also Planned and ReplicasFit. Each
+                  is True when all is well.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              outdatedPods:
+                description: The pods that keep an older shard than a new pod would get.
+                items:
+                  type: string
+                type: array
               root:
                 description: Set on a root.
                 nullable: true
@@ -335,6 +403,26 @@ spec:
                     description: The names of its children.
                     items:
                       type: string
+                    type: array
+                  slots:
+                    description: "With targetDeployment: the shard of each pod."
+                    items:
+                      description: A pod's place in a shard.
+                      properties:
+                        podName:
+                          description: The pod's name.
+                          type: string
+                        podUID:
+                          description: The pod's UID.
+                          type: string
+                        shard:
+                          description: The child's name.
+                          type: string
+                      required:
+                      - podName
+                      - podUID
+                      - shard
+                      type: object
                     type: array
                 type: object
             type: object
@@ -611,9 +699,57 @@ spec:
                 type: string
             type: object
           status:
-            description: Which pods hold the resource.
+            description: The status of a CircuitBreaker.
             nullable: true
             properties:
+              conditions:
+                description: Valid and InSync. Each is True when all is well.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
               currentSpecHash:
                 description: A hash of the spec, to compare with each pod's configHash.
                 nullable: true
@@ -628,6 +764,37 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              open:
+                description: >-
+                  The breakers that are open. Each holds for every pod of its shard, new ones
+                  included.
+                items:
+                  description: A rule whose bucket has run out in some pod.
+                  properties:
+                    podName:
+                      description: The pod that first reported it, which may have gone since.
+                      type: string
+                    reset:
+                      description: The value that the reset annotation had then.
+                      nullable: true
+                      type: string
+                    rule:
+                      description: The rule's name.
+                      type: string
+                    shard:
+                      description: The shard that it is open for. With none, it is open for every selected pod.
+                      nullable: true
+                      type: string
+                    since:
+                      description: When it opened. A sleeping window counts from here.
+                      format: date-time
+                      type: string
+                  required:
+                  - podName
+                  - rule
+                  - since
+                  type: object
+                type: array
               targetStatus:
                 description: One entry for each selected pod.
                 items:
@@ -1065,6 +1232,54 @@ spec:
             description: Which pods hold the resource.
             nullable: true
             properties:
+              conditions:
+                description: Valid and InSync. Each is True when all is well.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
               currentSpecHash:
                 description: A hash of the spec, to compare with each pod's configHash.
                 nullable: true
