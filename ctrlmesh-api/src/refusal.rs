@@ -9,7 +9,7 @@ use crate::wire::protobuf;
 
 /// A request that the apiserver did not, or not wholly, answer.
 ///
-/// None is a 404, unless a fault asks for one: an operator would clean up after the object.
+/// None is a 404, unless the apiserver said so or a fault asks for one: an operator would clean up after the object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     /// The agent cannot tell yet what this pod may see.
@@ -39,6 +39,14 @@ pub enum Refusal {
         breaker: String,
         /// Why it cannot be a dry run.
         why: String,
+    },
+    /// The apiserver refused a request that the agent had to make first, as it would have refused this one.
+    #[error("{said}")]
+    Relayed {
+        /// The apiserver's status code.
+        code: u16,
+        /// Its message.
+        said: String,
     },
     /// A FaultInjection aborts it.
     #[error("failure injected by {fault}")]
@@ -88,12 +96,17 @@ impl Refusal {
             Self::NotReady(_) | Self::Unprocessed => (429, Some(1)),
             Self::Unreachable(_) | Self::Interrupted(_) if is_watch => (429, Some(1)),
             Self::Unreachable(_) => (503, None),
+            // client-go sends a read again by itself when its own connection is reset.
+            Self::Interrupted(_) if request.is_none_or(|it| matches!(it.verb, Verb::Get | Verb::List)) => {
+                (502, Some(1))
+            }
             Self::Interrupted(_) | Self::Unfilterable(_) => (502, None),
             Self::OutsideShard(_) | Self::LockForbidden { .. } => (403, None),
             Self::Breaker(trip) => (trip.rule.code, trip.retry_after()),
             Self::Paused(_) | Self::NoDryRun { .. } => (429, None),
             // The apiserver's own 429 always says when to try again.
             Self::Fault { code, .. } => (*code, (*code == 429).then_some(1)),
+            Self::Relayed { code, .. } => (*code, None),
             Self::BadRequest(_) => (400, None),
             Self::BodyTooLarge => (413, None),
         };
@@ -122,6 +135,7 @@ impl Refusal {
             Self::Breaker(_) => "breaker",
             Self::Paused(_) => "paused",
             Self::Fault { .. } => "fault",
+            Self::Relayed { .. } => crate::activity::FORWARDED,
             Self::NoDryRun { .. } => "no_dry_run",
             Self::BadRequest(_) | Self::BodyTooLarge => "bad_request",
             Self::Unreachable(_) | Self::Unprocessed | Self::Interrupted(_) => "upstream_error",
@@ -183,6 +197,8 @@ mod tests {
     fn a_write_that_may_have_been_applied_invites_no_retry() {
         let answer = Refusal::Interrupted("reset".into()).answer(Some(&request("POST /api/v1/namespaces")));
         assert_eq!((answer.code, answer.retry_after), (502, None));
+        let read = Refusal::Interrupted("reset".into()).answer(Some(&request("GET /api/v1/namespaces")));
+        assert_eq!((read.code, read.retry_after), (502, Some(1)));
     }
 
     #[test]

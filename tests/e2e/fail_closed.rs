@@ -109,6 +109,9 @@ async fn a_reply_that_cannot_be_filtered_is_withheld(backend: Backend) -> Result
     ] {
         let (pod, _mock) = answered_with(backend, header, body, End::Cleanly).await?;
         assert_fails(&pod, path).await?;
+        if header.1 == "gzip" {
+            assert!(pod.client()?.get(path).send().await?.text().contains("compressed"));
+        }
         // The mock does answer: a get is never filtered.
         assert_eq!(pod.client()?.get("/api/v1/namespaces/other/pods/x").send().await?.text(), body);
     }

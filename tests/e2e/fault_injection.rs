@@ -115,7 +115,7 @@ async fn a_watch_is_cut_or_expires() -> Result<()> {
         let mut json = client.get(&path).stream().await?;
         let mut protobuf = client.get(&path).header("accept", PROTOBUF).stream().await?;
 
-        assert!(cut.event().await.is_err());
+        assert_eq!(cut.event().await?, None);
         assert_eq!(json.event().await?.context("it ended")?["type"], "ADDED");
         let expiry = json.event().await?.context("it ended")?;
         assert_eq!((&expiry["type"], &expiry["object"]["code"]), (&json!("ERROR"), &json!(410)));

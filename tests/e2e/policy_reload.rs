@@ -48,6 +48,7 @@ async fn a_broken_edit_leaves_the_last_good_policy(backend: Backend) -> Result<(
     pod.agent().restart().await?;
     assert!(is_fenced(&pod).await?);
 
+    assert!(pod.set_bad_policy("").await?.to_string().contains("emptied"));
     assert!(!pod.agent().verdict_on(|| Ok(fs::remove_file(pod.policy_file())?)).await?);
     pod.agent().restart().await?;
     assert!(is_fenced(&pod).await?);
@@ -61,9 +62,11 @@ async fn a_broken_edit_leaves_the_last_good_policy(backend: Backend) -> Result<(
 async fn a_running_pod_keeps_its_shard(backend: Backend) -> Result<()> {
     let cluster = Cluster::shared().await?;
     let sharded = cluster.pod(backend).policy(shard("a", &["default"]).to_string()).start().await?;
-    for edit in
-        [shard("a", &["kube-system"]).to_string(), shard("b", &["kube-system"]).to_string(), String::new()]
-    {
+    for edit in [
+        shard("a", &["kube-system"]).to_string(),
+        shard("b", &["kube-system"]).to_string(),
+        "# none".to_owned(),
+    ] {
         sharded.set_policy(edit).await?;
         assert_eq!(visible(&sharded).await?, ["default"]);
     }

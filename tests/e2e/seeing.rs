@@ -67,7 +67,7 @@ async fn metrics_count_what_happened() -> Result<()> {
     shows(&pod, &expected).await?;
 
     drop(watch);
-    pod.set_policy("").await?;
+    pod.set_policy("# none").await?;
     shows(&pod, &[r#"ctrlmesh_open_watches{group="",resource="services"} 0"#, "ctrlmesh_policy_rejected 0"])
         .await
 }

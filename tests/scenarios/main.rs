@@ -1,6 +1,7 @@
 //! Scenarios that take too long, or need too many tools, for CI. `cargo xtask e2e NAME` runs the module NAME.
 
 mod clients;
+mod deadlines;
 mod getting_started;
 mod image;
 mod injection;

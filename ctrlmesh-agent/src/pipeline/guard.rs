@@ -2,15 +2,16 @@
 
 use std::borrow::Cow;
 
+use ctrlmesh_api::encoding::Encoding;
 use ctrlmesh_api::guard::dry_run::{is_proxied, is_readable};
 use ctrlmesh_api::guard::{Bill, may_write, pin};
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::refusal::{Refusal, status_message};
 use ctrlmesh_api::request::{RequestInfo, Verb};
 use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::call::Call;
 use super::collection::{Page, Pages};
-use super::{dry_run, lock, shard};
+use super::{dry_run, forward, lock, shard};
 use crate::pod::Pod;
 use crate::policy::InForce;
 
@@ -46,7 +47,14 @@ pub async fn admit(
     if request.verb == Verb::DeleteCollection {
         Box::pin(add_objects(pod, policy, call, &request, &mut bill)).await?;
     }
-    if bill.is_empty() { Ok(()) } else { pod.policy.breakers.charge(&bill, &request) }
+    if bill.is_empty() {
+        return Ok(());
+    }
+    // What cannot be sent costs nothing. Otherwise an operator's retries would open its breakers in every outage.
+    if let Err(unreachable) = pod.upstream.reach().await {
+        return pod.policy.breakers.check_open(&bill, &request).and(Err(unreachable));
+    }
+    pod.policy.breakers.charge(&bill, &request)
 }
 
 struct Subject<'a> {
@@ -112,7 +120,17 @@ async fn add_objects(
             }
         }
         Ok(_) => {}
-        Err(why) => rules.into_iter().for_each(|rule| bill.mark_uncounted(rule, &why)),
+        // These would have met the delete too, and a caller must be able to tell them from a limit.
+        Err(failure @ (Refusal::Relayed { code: 400 | 401 | 404, .. } | Refusal::Unreachable(_)))
+            if rules.iter().any(|rule| !rule.audit) =>
+        {
+            return Err(failure);
+        }
+        Err(Refusal::Relayed { code, .. }) => {
+            let why = format!("listing them as the caller gave {code}");
+            rules.into_iter().for_each(|rule| bill.mark_uncounted(rule, &why));
+        }
+        Err(why) => rules.into_iter().for_each(|rule| bill.mark_uncounted(rule, &why.to_string())),
     }
     Ok(())
 }
@@ -124,27 +142,30 @@ async fn count(
     call: &mut Call,
     request: &RequestInfo,
     bill: &mut Bill,
-) -> Result<Option<String>, String> {
+) -> Result<Option<String>, Refusal> {
     if !is_readable(&call.query()) {
-        return Err("the query has too many parameters".to_owned());
+        return Err(Refusal::BadRequest("the query has too many parameters".to_owned()));
     }
-    let failed = |refusal: Refusal| refusal.to_string();
-    let mut narrowed = call.duplicate().await.map_err(failed)?;
+    let mut narrowed = call.duplicate().await?;
     let view = match &policy.shard {
-        Some(shard) => Some(shard::narrow(pod, &mut narrowed, request, shard).await.map_err(failed)?),
+        Some(shard) => Some(shard::narrow(pod, &mut narrowed, request, shard).await?),
         None => None,
     };
-    let mut pages = Pages::new(&narrowed, request, view).map_err(failed)?;
+    let mut pages = Pages::new(&narrowed, request, view)?;
     let mut object = request.clone();
     while !bill.is_unpayable() {
-        match pages.next(pod).await.map_err(failed)? {
+        match pages.next(pod).await? {
             Page::Objects { objects, .. } => {
                 for (namespace, name) in objects {
                     (object.namespace, object.name) = (namespace, name);
                     policy.guards.add_object(bill, &object);
                 }
             }
-            Page::Failed(reply) => return Err(format!("listing them as the caller gave {}", reply.status())),
+            Page::Failed(reply) => {
+                let reply = forward::whole(reply).await?;
+                let said = status_message(Encoding::Json, reply.body()).unwrap_or_default();
+                return Err(Refusal::Relayed { code: reply.status().as_u16(), said });
+            }
             Page::End => return Ok(pages.version().map(str::to_owned)),
         }
     }

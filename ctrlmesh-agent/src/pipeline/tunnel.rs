@@ -3,6 +3,7 @@
 
 use std::pin::pin;
 
+use bytes::Bytes;
 use ctrlmesh_api::filter::Filter;
 use ctrlmesh_api::refusal::Refusal;
 use futures_util::future::BoxFuture;
@@ -13,7 +14,6 @@ use tracing::debug;
 
 use super::call::Call;
 use super::filter::unfilterable;
-use super::watch::LastWords;
 use crate::body::Body;
 use crate::pod::Pod;
 
@@ -21,7 +21,8 @@ use crate::pod::Pod;
 pub struct Watch {
     /// For what the apiserver sends.
     pub filter: Option<Filter>,
-    pub ending: BoxFuture<'static, LastWords>,
+    /// Gives its last bytes, when it must end.
+    pub ending: BoxFuture<'static, Bytes>,
 }
 
 /// Runs the tunnel from when `reply`, a 101, has reached the caller.
@@ -60,7 +61,7 @@ async fn relay_watch(
         loop {
             let length = tokio::select! {
                 length = from_apiserver.read(&mut chunk) => length?,
-                words = &mut ending => to_caller.write_all(&words?).await.map(|()| 0)?,
+                words = &mut ending => to_caller.write_all(&words).await.map(|()| 0)?,
             };
             if length == 0 {
                 return Ok(to_caller.shutdown().await?);

@@ -24,20 +24,16 @@ use super::{Outcome, tunnel};
 use crate::body::{self, Body};
 use crate::pod::Pod;
 
-/// A watch's last bytes, or the error that cuts it off.
-pub type LastWords = Result<Bytes, Refusal>;
-
-/// Resolves when the watch that `reply` starts must end. Until it is dropped, the watch counts as open.
+/// Gives the last bytes of the watch that `reply` starts, when it must end. Until it is dropped, the watch counts as open.
 fn ending(
     pod: &Pod,
     call: &Call,
     request: &RequestInfo,
     reply: &Response<Body>,
-) -> BoxFuture<'static, LastWords> {
+) -> BoxFuture<'static, Bytes> {
     let (open, draining) = (pod.metrics.traffic(request).open_watch(), pod.drain.begun());
     let fault = call.watch_end.map(|WatchEnd { after, expires }| {
-        let cut = Refusal::Interrupted("a FaultInjection cut the watch".to_owned());
-        let words = if expires { Ok(expiry(call, reply)) } else { Err(cut) };
+        let words = if expires { expiry(call, reply) } else { Bytes::new() };
         Box::pin(async move {
             tokio::time::sleep(after).await;
             words
@@ -52,7 +48,7 @@ fn ending(
             }
         };
         tokio::select! {
-            () = draining => Ok(Bytes::new()),
+            () = draining => Bytes::new(),
             words = fault => words,
         }
     })
@@ -97,7 +93,7 @@ pub fn relay(
 struct Watch {
     events: Body,
     /// `None` once it has resolved.
-    ending: Option<BoxFuture<'static, LastWords>>,
+    ending: Option<BoxFuture<'static, Bytes>>,
 }
 
 impl http_body::Body for Watch {
@@ -114,7 +110,7 @@ impl http_body::Body for Watch {
             (Poll::Pending, Some(end)) => {
                 let words = ready!(end.as_mut().poll(cx));
                 (*events, *ending) = (body::full(Bytes::new()), None);
-                Poll::Ready(words.map(|words| (!words.is_empty()).then(|| Frame::data(words))).transpose())
+                Poll::Ready((!words.is_empty()).then(|| Ok(Frame::data(words))))
             }
             (Poll::Ready(Some(Err(Refusal::Interrupted(cause)))), _) => {
                 debug!(cause, "the apiserver broke off a watch");

@@ -6,7 +6,7 @@ pub mod file;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use ctrlmesh_api::fault::Faults;
 use ctrlmesh_api::guard::Guards;
 use ctrlmesh_api::lock::Lock;
@@ -110,6 +110,10 @@ impl Store {
     /// Puts `documents` in force, and keeps them for the next start. On an error nothing changes.
     pub fn apply(&self, documents: &[u8]) -> anyhow::Result<()> {
         let resources = policy::load(documents)?;
+        // What a command that failed leaves behind when its output is redirected.
+        if documents.is_empty() && self.last_good()?.is_some_and(|last| !last.is_empty()) {
+            bail!("the file has been emptied; to lift the whole policy, leave a comment in it");
+        }
         let mut inner = self.lock();
         let policy = Policy::compile(&resources, &inner.pod)?;
         let policy = self.hold_shard(&mut inner, policy)?;

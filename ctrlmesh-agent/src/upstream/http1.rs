@@ -27,7 +27,7 @@ impl Pool {
         idle.pop()
     }
 
-    async fn take_back(self: Arc<Self>, mut connection: Connection) {
+    pub async fn take_back(self: Arc<Self>, mut connection: Connection) {
         if connection.0.ready().await.is_ok() {
             let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
             if idle.len() < MAX_IDLE {

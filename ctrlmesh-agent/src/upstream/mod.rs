@@ -67,11 +67,23 @@ impl Upstream {
         Err(Refusal::Unprocessed)
     }
 
+    /// Fails unless there is a connection to send a request on, having made one if need be.
+    pub async fn reach(&self) -> Result<(), Refusal> {
+        if let Channel::Http1(connection) = self.shared().await.map_err(Refusal::Unreachable)? {
+            self.http1.clone().take_back(connection).await;
+        }
+        Ok(())
+    }
+
     async fn channel(&self, head: &Request<()>) -> Result<Channel, String> {
         // Dialling is rare and its future is large: boxed, it takes no room in every request's.
         if head.headers().contains_key(UPGRADE) {
             return Box::pin(self.dial(Offer::Http1)).await;
         }
+        self.shared().await
+    }
+
+    async fn shared(&self) -> Result<Channel, String> {
         match self.pooled() {
             Some(channel) => Ok(channel),
             None => Box::pin(self.grow()).await,

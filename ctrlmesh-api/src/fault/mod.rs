@@ -113,7 +113,7 @@ impl Faults {
             {
                 strike.abort = Some(Abort {
                     refusal: Refusal::Fault { fault: title.clone(), code: abort.http_status },
-                    after_commit: abort.after_commit && request.is_write(),
+                    after_commit: abort.after_commit && request.is_write() && !request.is_session(),
                 });
             }
             if let Some(watch) = spec.watch.as_ref().filter(|_| request.verb == Verb::Watch) {

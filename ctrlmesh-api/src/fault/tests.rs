@@ -144,3 +144,13 @@ fn the_expiry_event_is_a_whole_error_event_in_every_framing() {
         }
     }
 }
+
+#[test]
+fn only_what_commits_is_aborted_after_it() {
+    let faults = json!([{"abort": {"httpStatus": 500, "afterCommit": true}, "resourceRules": [{}]}]);
+    for (line, waits) in
+        [(DELETE, true), ("GET /api/v1/pods", false), ("POST /api/v1/namespaces/a/pods/b/exec", false)]
+    {
+        assert_eq!(strike(faults.clone(), line, NOON, 0.0).abort.unwrap().after_commit, waits, "{line}");
+    }
+}

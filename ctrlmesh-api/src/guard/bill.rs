@@ -93,8 +93,9 @@ impl Guards {
     pub(super) fn applying(&self, request: &RequestInfo) -> Vec<Match<'_>> {
         let matching = self.matching(request);
         let mut applying = closest(&matching);
-        // A rule on creating pods matches an eviction by accident, and must not lift the limit on deletes.
-        if is_eviction(request) {
+        // A rule on creating pods matches an eviction by accident, and one on deletecollection counts only calls.
+        // Neither may lift the limit on deletes.
+        if is_eviction(request) || request.verb == Verb::DeleteCollection {
             let meant = |it: &Match<'_>| it.pattern.covers_deletes() || it.specificity.subresource;
             applying.extend(closest(&matching.into_iter().filter(meant).collect::<Vec<_>>()));
         }

@@ -134,3 +134,17 @@ async fn a_shard_of_cluster_scoped_objects_pays_for_its_own() -> Result<()> {
     assert_eq!(admin.get(&racks).send().await?.names()?, ["b", "d"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_apiservers_own_objection_is_not_taken_for_a_limit() -> Result<()> {
+    let pod = Cluster::shared().await?.pod(Backend::Auto);
+    let rule = budget("delete", 5, json!({"resourceRules": [{"verbs": ["delete"]}]}));
+    let scene = Scene::around(pod.policy(policy(&[rule])).start().await?, 1).await?;
+    for (path, status) in [
+        ("/apis/absent.example.com/v1/things".to_owned(), 404),
+        (format!("{}?labelSelector=!!", scene.maps), 400),
+    ] {
+        assert_eq!(scene.client.delete(path).send().await?.status, status);
+    }
+    Ok(())
+}

@@ -40,6 +40,13 @@ fn only_a_rule_that_means_evictions_takes_them_from_a_delete_rule() {
 }
 
 #[test]
+fn a_closer_rule_on_deletecollection_does_not_lift_the_limit_on_objects() {
+    let rules =
+        [on("objects", "verbs: [delete]"), on("calls", "verbs: [deletecollection], resources: [pods]")];
+    assert_eq!(applying(&rules, "DELETE /api/v1/namespaces/a/pods"), ["calls", "objects"]);
+}
+
+#[test]
 fn an_explanation_says_why_a_rule_lost() {
     let guards = compile(&breaker("name: cb", &[&on("all", ""), &on("deletes", "verbs: [delete]")]));
     let rules = guards.explain(&request(DELETE), None).rules;
