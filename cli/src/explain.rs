@@ -13,7 +13,7 @@ use ctrlmesh_api::selector::Labels;
 use crate::output::{self, DOUBTFUL, Format, GOOD, STRONG};
 use crate::{files, values};
 
-/// Show which shard owns a request, and which rule applies to it and why
+/// Show which shard owns a request, which rule applies to it and why, and which faults strike it
 ///
 /// This reads only the files: it needs no cluster, and does not know how full a bucket is.
 #[derive(Args)]
@@ -114,9 +114,12 @@ fn shard(InShard { holds, name, pods, effect }: &InShard, is_alone: bool) -> Str
     format!("  {GOOD}{name} {verdict}{GOOD:#}: {effect}\n    pods: {pods}")
 }
 
-fn guards(ForPods { pods, explanation }: &ForPods) -> Vec<String> {
+fn guards(ForPods { pods, explanation, faults }: &ForPods) -> Vec<String> {
     let mut lines = vec![format!("\n{STRONG}Rules for {pods}{STRONG:#}")];
     lines.extend(explanation.notes.iter().map(|note| format!("  {note}")));
+    lines.extend(
+        faults.iter().map(|it| format!("  {DOUBTFUL}{} strikes{DOUBTFUL:#}: it {}", it.fault, it.effect)),
+    );
     for it in &explanation.rules {
         let rule = format!("{}/{}", it.breaker, it.rule);
         lines.push(if it.applies {

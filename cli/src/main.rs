@@ -1,15 +1,23 @@
 //! `ctrlmesh`: what a person types. Each subcommand has a module of its own.
 
+mod breaker;
 mod check;
+mod cluster;
 mod completions;
 mod crds;
+mod doctor;
 mod explain;
 mod files;
 mod inject;
 mod output;
+mod pause;
 mod rbac;
+mod reference;
+mod shards;
+mod status;
 mod table;
 mod top;
+mod uptake;
 mod values;
 
 use std::process::ExitCode;
@@ -21,10 +29,13 @@ use clap::{Parser, Subcommand};
 #[command(
     name = "ctrlmesh",
     version,
+    args_override_self = true,
     after_help = "\
 Examples:
   ctrlmesh check policy.yaml
   ctrlmesh explain -f policy.yaml delete pods -n shop
+  ctrlmesh status -n operators
+  ctrlmesh doctor -n operators
   ctrlmesh crds | kubectl apply -f -
 
 `ctrlmesh COMMAND --help` has more for each command."
@@ -38,18 +49,32 @@ struct Cli {
 enum Command {
     Check(check::Check),
     Explain(explain::Explain),
+    Status(status::Status),
+    Shards(shards::Shards),
+    Doctor(doctor::Doctor),
     Top(top::Top),
+    Pause(pause::Pause),
+    Resume(pause::Resume),
+    Breaker(breaker::Breaker),
     Inject(inject::Inject),
     Rbac(rbac::Rbac),
     Crds(crds::Crds),
+    Reference(reference::Reference),
     Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let outcome = match Cli::parse_from(cluster::flags_last(std::env::args_os().collect())).command {
         Command::Check(command) => command.run(),
         Command::Explain(command) => command.run(),
-        Command::Top(command) => command.run(),
+        Command::Status(command) => cluster::block_on(command.run()),
+        Command::Shards(command) => cluster::block_on(command.run()),
+        Command::Doctor(command) => cluster::block_on(command.run()),
+        Command::Top(command) => cluster::block_on(command.run()),
+        Command::Pause(command) => cluster::block_on(command.run()),
+        Command::Resume(command) => cluster::block_on(command.run()),
+        Command::Breaker(command) => cluster::block_on(command.run()),
+        Command::Reference(command) => command.run(),
         Command::Inject(command) => command.run(),
         Command::Rbac(command) => command.run(),
         Command::Crds(command) => command.run(),

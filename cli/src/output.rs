@@ -66,3 +66,13 @@ pub fn warn(text: &str) {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// Text that others chose, made unable to drive a terminal.
+pub fn tame(text: &str) -> String {
+    text.replace(char::is_control, "?")
+}
+
+/// Where a command looked.
+pub fn place(namespace: Option<&str>) -> String {
+    namespace.map_or("all namespaces".to_owned(), |name| format!("namespace {name}"))
+}

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anstyle::Style;
 
-use crate::output::STRONG;
+use crate::output::{STRONG, tame};
 
 pub struct Table<const COLUMNS: usize>(Vec<(Style, [String; COLUMNS])>);
 
@@ -15,7 +15,7 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
 
     /// Control characters are replaced, since cells hold names that others chose.
     pub fn row(&mut self, style: Style, cells: [String; COLUMNS]) {
-        self.0.push((style, cells.map(|cell| cell.replace(char::is_control, "?"))));
+        self.0.push((style, cells.map(|cell| tame(&cell))));
     }
 }
 

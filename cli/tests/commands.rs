@@ -128,7 +128,21 @@ fn rbac_grants_each_renamed_lock() {
 #[test]
 fn every_command_has_examples_and_completions() {
     let script = run("completions bash", "").1;
-    for name in ["check", "explain", "rbac", "crds", "completions"] {
+    for name in [
+        "check",
+        "explain",
+        "status",
+        "shards",
+        "doctor",
+        "top",
+        "pause",
+        "resume",
+        "breaker",
+        "reference",
+        "rbac",
+        "crds",
+        "completions",
+    ] {
         let help = run(&format!("{name} --help"), "").1;
         assert!(help.split_once("Examples:").unwrap().1.contains(&format!("ctrlmesh {name}")), "{help}");
         assert!(script.contains(&format!("ctrlmesh,{name})")), "{name}");
@@ -159,5 +173,34 @@ fn explain_refuses_a_broken_policy_or_question() {
     ] {
         let (code, text) = run(line, stdin);
         assert!(code != 0 && text.contains(expected), "{text}");
+    }
+}
+
+#[test]
+fn the_reference_is_not_stale() {
+    let committed = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference.md")).unwrap();
+    assert!(
+        run("reference", "") == (0, committed),
+        "run `cargo run --bin ctrlmesh -- reference > docs/reference.md`"
+    );
+}
+
+#[test]
+fn a_pause_needs_exactly_one_clear_target() {
+    for line in [
+        "pause",
+        "pause db",
+        "pause pod/db",
+        "pause deploy/",
+        "pause deploy/db --all",
+        "pause --selector=",
+        "pause --all -A",
+    ] {
+        assert_eq!(run(&format!("{line} --kubeconfig absent"), "").0, 2, "{line}");
+    }
+    for target in ["deploy/db", "Deployments.apps/db", "statefulset.apps/db", "sts/db", "cbk/x", "--all"] {
+        assert!(
+            run(&format!("pause {target} --kubeconfig absent"), "").1.contains("cannot read the kubeconfig")
+        );
     }
 }

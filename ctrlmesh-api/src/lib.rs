@@ -13,6 +13,7 @@ pub mod fault;
 pub mod filter;
 pub mod guard;
 pub mod inject;
+pub mod inspect;
 pub mod installation;
 pub mod lock;
 pub mod manage;

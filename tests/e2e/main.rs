@@ -5,6 +5,7 @@
 mod bounded;
 mod breakers;
 mod classifier;
+mod cli_cluster;
 mod crds;
 mod example_operator;
 mod fail_closed;

@@ -1,38 +1,38 @@
 //! `ctrlmesh top`: fetches an agent's activity again and again.
 
+mod source;
 mod view;
 
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use ctrlmesh_api::activity::{self, Activity};
 use ctrlmesh_api::installation::ADMIN_PORT;
 use ctrlmesh_api::resource::GoDuration;
-use http_body_util::BodyExt;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 
+use self::source::Source;
+use crate::cluster::Connection;
 use crate::output::{self, Format};
 
-const PATIENCE: Duration = Duration::from_secs(10);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 /// Show an agent's requests, refusals and hottest objects, live
 #[derive(Args)]
 #[command(after_help = "\
-The agent names objects only to callers on its pod's loopback.
+The agent names objects only to callers on its pod's loopback, so this needs the right to port-forward.
 
 Examples:
+  ctrlmesh top db-operator-0 -n operators
   kubectl exec -it db-operator-0 -c ctrlmesh-proxy -- ctrlmesh top
-  ctrlmesh top --once -o json")]
+  ctrlmesh top db-operator-0 --once -o json")]
 pub struct Top {
-    /// The agent's admin port
-    #[arg(long, value_name = "ADDRESS", default_value_t = (Ipv4Addr::LOCALHOST, ADMIN_PORT).into())]
+    /// The pod [default: the one that this runs in]
+    #[arg(value_parser = source::pod)]
+    pod: Option<String>,
+    /// Without POD: the agent's admin port
+    #[arg(long, conflicts_with = "pod", value_name = "ADDRESS", default_value_t = (Ipv4Addr::LOCALHOST, ADMIN_PORT).into())]
     agent: SocketAddr,
     /// The time between updates, over which rates are taken
     #[arg(long, value_name = "DURATION", default_value = "2s")]
@@ -43,17 +43,23 @@ pub struct Top {
     /// Output format; json implies --once
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 impl Top {
-    pub fn run(self) -> Result<ExitCode> {
+    pub async fn run(self) -> Result<ExitCode> {
         ensure!(!self.interval.get().is_zero(), "--interval must be more than 0");
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.show())?;
+        let source = match &self.pod {
+            Some(pod) => Source::pod(&self.connection, pod).await?,
+            None => Source::Address(self.agent),
+        };
+        self.show(&source).await?;
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn show(&self) -> Result<()> {
-        let mut now = self.read().await?;
+    async fn show(&self, source: &Source) -> Result<()> {
+        let mut now = source.read().await?;
         if self.output == Format::Json {
             return output::print_json(&now);
         }
@@ -66,31 +72,7 @@ impl Top {
             std::io::Write::write_all(&mut std::io::stdout(), CLEAR_SCREEN.as_bytes())?;
             output::print(&view::render(&now, before.as_ref()))?;
             tokio::time::sleep(self.interval.get()).await;
-            before = Some(std::mem::replace(&mut now, self.read().await?));
+            before = Some(std::mem::replace(&mut now, source.read().await?));
         }
     }
-
-    async fn read(&self) -> Result<Activity> {
-        let read = async { fetch(TcpStream::connect(self.agent).await?).await };
-        let read = tokio::time::timeout(PATIENCE, read).await.context("it does not answer").flatten();
-        read.with_context(|| {
-            format!("cannot read an agent's activity at {}; run this in its pod", self.agent)
-        })
-    }
-}
-
-/// Asks over a connection to the admin port.
-async fn fetch(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Activity> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let request = hyper::Request::get(activity::PATH).header("host", "localhost").body(String::new())?;
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = body.collect().await?.to_bytes();
-    ensure!(
-        head.status.is_success(),
-        "it answered {}: {}",
-        head.status,
-        String::from_utf8_lossy(&body).trim()
-    );
-    serde_json::from_slice(&body).context("the answer is not an agent's")
 }

@@ -67,7 +67,7 @@ fn holds_no_hash(limit: &Limit) -> bool {
 }
 
 /// The resources that a valid limit covers.
-pub(super) fn targets(limit: &Limit) -> Vec<Target> {
+pub(crate) fn targets(limit: &Limit) -> Vec<Target> {
     let mut reported_already = Problems::default();
     let at = &mut reported_already.on("");
     if limit.relate_resources.is_empty() {

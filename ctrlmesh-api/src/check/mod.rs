@@ -10,6 +10,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+pub(crate) use advice::targets;
 use serde::Serialize;
 
 use crate::policy::{self, Resources};

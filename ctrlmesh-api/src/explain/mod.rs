@@ -12,6 +12,7 @@ use kube::ResourceExt;
 pub use question::Question;
 use serde::Serialize;
 
+use crate::fault::Threat;
 use crate::guard::Explanation;
 use crate::policy::{Assignment, Pod, Policy, Resources};
 use crate::problem::Problems;
@@ -31,7 +32,7 @@ pub struct Answer {
     pub notes: Vec<String>,
     /// Every shard, those that hold the objects first.
     pub shards: Vec<InShard>,
-    /// What the CircuitBreakers do, for each set of pods in which they do something.
+    /// What the CircuitBreakers and FaultInjections do, for each set of pods in which they do something.
     pub guards: Vec<ForPods>,
 }
 
@@ -60,7 +61,7 @@ pub enum Share {
     None,
 }
 
-/// What the CircuitBreakers of some pods make of the request.
+/// What the CircuitBreakers and FaultInjections of some pods make of the request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ForPods {
     /// Which pods.
@@ -68,6 +69,8 @@ pub struct ForPods {
     /// What happens there.
     #[serde(flatten)]
     pub explanation: Explanation,
+    /// The faults that would strike the request there, ahead of any rule.
+    pub faults: Vec<Threat>,
 }
 
 /// Explains `question` under valid `resources`: for `pod`, or else for all the pods that they select.
@@ -91,8 +94,10 @@ pub fn explain(resources: &Resources, question: &Question, pod: Option<&Pod>) ->
             _ => None,
         };
         let explanation = policy.guards.explain(&question.request, lock);
-        if !(explanation.rules.is_empty() && explanation.notes.is_empty()) {
-            answer.guards.push(ForPods { pods, explanation });
+        let is_exempt = policy.guards.is_exempt_lock(&question.request, lock);
+        let faults = if is_exempt { Vec::new() } else { policy.faults.threats(&question.request) };
+        if !(explanation.rules.is_empty() && explanation.notes.is_empty() && faults.is_empty()) {
+            answer.guards.push(ForPods { pods, explanation, faults });
         }
         if pod.is_some() {
             answer.notes = notes(resources, &example, &policy.assignment);
@@ -151,17 +156,23 @@ fn in_shard(config: &ShardingConfig, home: &str, Question { request, scope }: &Q
     InShard { holds, name: config.name_any(), pods: describe(config.spec.selector.as_ref()), effect }
 }
 
-/// One pod for each selector that the CircuitBreakers have, by a description of the pods that it stands for.
+/// One pod for each selector that the guards and faults have, by a description of the pods that it stands for.
 fn audiences(resources: &Resources) -> BTreeMap<String, Pod> {
     let several = resources.namespaces().len() > 1;
-    let enabled = resources.breakers.iter().filter(|it| !it.is_disabled());
-    let audiences = enabled.map(|breaker| {
-        let requirements = breaker.spec.selector.iter().flat_map(LabelSelector::requirements);
+    let breakers = resources
+        .breakers
+        .iter()
+        .filter(|it| !it.is_disabled())
+        .map(|it| (it.namespace(), &it.spec.selector));
+    let faults =
+        resources.faults.iter().filter(|it| !it.is_disabled()).map(|it| (it.namespace(), &it.spec.selector));
+    let audiences = breakers.chain(faults).map(|(namespace, selector)| {
+        let requirements = selector.iter().flat_map(LabelSelector::requirements);
         let needed = requirements.filter(|it| matches!(it.operator, Operator::In | Operator::Exists));
         let labels = needed.map(|it| (it.key, it.values.into_iter().next().unwrap_or_default())).collect();
         let only_namespace = resources.namespaces().first().filter(|_| !several).map(|it| (*it).to_owned());
-        let namespace = breaker.namespace().or(only_namespace).unwrap_or_default();
-        let mut pods = match describe(breaker.spec.selector.as_ref()) {
+        let namespace = namespace.or(only_namespace).unwrap_or_default();
+        let mut pods = match describe(selector.as_ref()) {
             selector if selector.is_empty() => "every pod".to_owned(),
             selector => format!("pods with {selector}"),
         };

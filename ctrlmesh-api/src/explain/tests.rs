@@ -100,3 +100,27 @@ fn one_pod_is_told_its_shard_and_what_passes_it_by() {
     );
     assert_eq!(answer.guards, []);
 }
+
+#[test]
+fn the_faults_that_would_strike_are_named() {
+    let policy = "apiVersion: ctrlmesh.kusionstack.io/v1alpha1\nkind: FaultInjection\nmetadata: {name: flaky}\n\
+        spec: {selector: {matchLabels: {app: db}}, httpFault: [\
+        {resourceRules: [{verbs: [update]}], abort: {httpStatus: 500, percent: 25, afterCommit: true}},\
+        {resourceRules: [{resources: [pods]}], name: lost, watch: {dropAfter: 5s}}]}";
+    let threats = |line| -> Vec<_> {
+        let guards = ask(policy, line, None).guards;
+        let all = guards.iter().flat_map(|it| it.faults.iter().map(move |threat| (&it.pods, threat)));
+        all.map(|(pods, it)| format!("{pods}: {}: {}", it.fault, it.effect)).collect()
+    };
+    assert_eq!(
+        threats("update pods -n a"),
+        [
+            "pods with app=db: FaultInjection flaky, httpFault[0]: fails 25% with 500 after the write is applied"
+        ]
+    );
+    assert_eq!(
+        threats("watch pods"),
+        ["pods with app=db: FaultInjection flaky, lost: cuts the watch off after 5s"]
+    );
+    assert!(threats("get pods -n a").is_empty() && threats("update leases -n a").is_empty());
+}

@@ -1,6 +1,7 @@
 //! FaultInjections: which delays and failures strike a request.
 
 mod expiry;
+mod explain;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -9,6 +10,7 @@ mod window;
 use std::time::Duration;
 
 pub use expiry::expired_event;
+pub use explain::Threat;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 pub use validate::validate;

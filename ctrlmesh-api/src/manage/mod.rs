@@ -62,11 +62,11 @@ pub struct Workload {
 
 impl Namespace {
     /// The pods that run or may yet.
-    fn active_pods(&self) -> impl Iterator<Item = &MeshedPod> {
+    pub(crate) fn active_pods(&self) -> impl Iterator<Item = &MeshedPod> {
         self.pods.iter().filter(|pod| pod.phase != Phase::Ended)
     }
 
-    fn report(&self, pod: &MeshedPod) -> Option<&Report> {
+    pub(crate) fn report(&self, pod: &MeshedPod) -> Option<&Report> {
         self.leases.get(&pod.uid)?.report.as_ref()
     }
 
@@ -79,14 +79,14 @@ impl Namespace {
     }
 
     /// What each active pod would get if it started now.
-    fn assignments(&self) -> impl Iterator<Item = (&MeshedPod, Assignment)> {
+    pub(crate) fn assignments(&self) -> impl Iterator<Item = (&MeshedPod, Assignment)> {
         let shards = self.shards.iter().filter_map(Observed::valid).cloned().collect();
         let resources = Resources { shards, ..Resources::default() };
         self.active_pods().map(move |pod| (pod, Assignment::decide(&resources, &pod.identity)))
     }
 
     /// Why there is no word from a pod's agent, or else its report.
-    fn fresh_report(&self, pod: &MeshedPod) -> Result<&Report, &'static str> {
+    pub(crate) fn fresh_report(&self, pod: &MeshedPod) -> Result<&Report, &'static str> {
         match self
             .leases
             .get(&pod.uid)

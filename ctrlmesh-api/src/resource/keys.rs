@@ -20,6 +20,8 @@ pub const DISABLE_BREAKER: &str = "circuitbreaker.ctrlmesh.kusionstack.io/disabl
 pub const DISABLE_FAULTS: &str = "faultinjection.ctrlmesh.kusionstack.io/disable";
 /// The annotation whose every new value closes a CircuitBreaker's breakers.
 pub const RESET: &str = "ctrlmesh.kusionstack.io/reset";
+/// The label on a CircuitBreaker that `ctrlmesh pause` made, and that `ctrlmesh resume` may delete.
+pub const PAUSE: &str = "ctrlmesh.kusionstack.io/pause";
 
 /// The label that injection gives a meshed pod. Its value is the mode: `sidecar` or `node`.
 pub const INJECTED: &str = "ctrlmesh.kusionstack.io/injected";

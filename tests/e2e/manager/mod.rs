@@ -13,18 +13,18 @@ use ctrlmesh_api::resource::{API_VERSION, keys};
 use ctrlmesh_tests::{Backend, Client, Cluster, Manager, Pod, PodBuilder, Result, Value, eventually, json};
 use tokio::sync::OnceCell;
 
-const LOCK: &str = "db-lock";
+pub const LOCK: &str = "db-lock";
 
 /// An operator's namespace, on a cluster that has a manager.
-struct Site {
-    cluster: Cluster,
-    admin: Client,
-    namespace: String,
+pub struct Site {
+    pub cluster: Cluster,
+    pub admin: Client,
+    pub namespace: String,
 }
 
 impl Site {
     /// On the cluster and manager that these tests share.
-    async fn new() -> Result<Self> {
+    pub async fn new() -> Result<Self> {
         static MANAGED: OnceCell<(Cluster, Manager)> = OnceCell::const_new();
         let start = || async {
             let cluster = Cluster::start().await?;
@@ -33,7 +33,7 @@ impl Site {
         Self::on(&MANAGED.get_or_try_init(start).await?.0).await
     }
 
-    async fn on(cluster: &Cluster) -> Result<Self> {
+    pub async fn on(cluster: &Cluster) -> Result<Self> {
         Ok(Self {
             cluster: cluster.clone(),
             admin: cluster.admin(),
@@ -42,22 +42,22 @@ impl Site {
     }
 
     /// A pod whose account may use ConfigMaps and nothing else: all that its agent may do comes from the manager.
-    fn pod(&self, name: &str) -> PodBuilder {
+    pub fn pod(&self, name: &str) -> PodBuilder {
         let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["*"]}]);
         self.cluster.pod(Backend::Auto).namespace(&self.namespace).name(name).rbac(rules)
     }
 
     /// A pod of the StatefulSet `db`.
-    fn replica(&self, ordinal: u32) -> PodBuilder {
+    pub fn replica(&self, ordinal: u32) -> PodBuilder {
         let name = format!("db-{ordinal}");
         self.pod(&name).label(keys::POD_NAME, &name).managed("StatefulSet", "db")
     }
 
-    fn path(&self, kind: &str, name: &str) -> String {
+    pub fn path(&self, kind: &str, name: &str) -> String {
         format!("/apis/{API_VERSION}/namespaces/{}/{}s/{name}", self.namespace, kind.to_lowercase())
     }
 
-    async fn apply(&self, kind: &str, name: &str, spec: Value) -> Result<Value> {
+    pub async fn apply(&self, kind: &str, name: &str, spec: Value) -> Result<Value> {
         let metadata = json!({"namespace": self.namespace, "name": name});
         self.admin
             .apply(json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}))
@@ -65,7 +65,7 @@ impl Site {
     }
 
     /// The root `root` for the StatefulSet `db`.
-    async fn shard(&self, shards: u32, replicas: u32) -> Result<Value> {
+    pub async fn shard(&self, shards: u32, replicas: u32) -> Result<Value> {
         let auto = json!({"shardingSize": shards, "everyShardReplicas": replicas});
         let root = json!({"prefix": "db", "targetStatefulSet": "db", "auto": auto});
         self.apply(
@@ -77,7 +77,7 @@ impl Site {
     }
 
     /// A CircuitBreaker with the rule `creates` on ConfigMaps, to which `settings` are added.
-    async fn limit(&self, name: &str, mut settings: Value) -> Result<Value> {
+    pub async fn limit(&self, name: &str, mut settings: Value) -> Result<Value> {
         settings["name"] = json!("creates");
         settings["resourceRules"] =
             json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]}]);
@@ -85,7 +85,7 @@ impl Site {
     }
 
     /// The workload object alone: nothing makes pods from it.
-    async fn workload(&self, kind: &str, name: &str, replicas: u32, annotations: Value) -> Result<Value> {
+    pub async fn workload(&self, kind: &str, name: &str, replicas: u32, annotations: Value) -> Result<Value> {
         let labels = json!({"app": "operator"});
         let template =
             json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
@@ -112,7 +112,7 @@ impl Site {
     }
 
     /// Waits until a resource's condition has this reason for its present generation, and returns the resource.
-    async fn condition(&self, kind: &str, name: &str, condition: &str, reason: &str) -> Result<Value> {
+    pub async fn condition(&self, kind: &str, name: &str, condition: &str, reason: &str) -> Result<Value> {
         self.until(&self.path(kind, name), |object| {
             let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
             object["status"]["observedGeneration"] == object["metadata"]["generation"]
@@ -147,14 +147,14 @@ impl Site {
     }
 
     /// As kubelet ends a pod: the agent stops, then the object goes.
-    async fn delete(&self, pod: &Pod) -> Result<()> {
+    pub async fn delete(&self, pod: &Pod) -> Result<()> {
         pod.agent().stop().await?;
         self.admin.delete(self.pod_path(pod)).send().await?.success().map(drop)
     }
 }
 
 /// The status code that the pod gets for creating a ConfigMap.
-async fn write(pod: &Pod) -> Result<u16> {
+pub async fn write(pod: &Pod) -> Result<u16> {
     let request = pod.client()?.post(format!("/api/v1/namespaces/{}/configmaps", pod.namespace()));
     Ok(request.json(&json!({"metadata": {"generateName": "made-"}})).send().await?.status.as_u16())
 }

@@ -1,0 +1,73 @@
+//! What the manager would know of some namespaces.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use ctrlmesh_api::manage::{MeshedPod, Namespace};
+use ctrlmesh_api::policy::{Kind, Observed};
+use ctrlmesh_api::report::AgentLease;
+use ctrlmesh_api::resource::keys;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::{api, code, labelled, list};
+
+/// The one `namespace`, or else each that has a meshed pod or a resource. Their workloads are left out.
+pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Namespace>> {
+    let (pods, leases) = (api::<Pod>(client, namespace), api::<Lease>(client, namespace));
+    let (pods, leases, shards, breakers, faults) = tokio::try_join!(
+        list(&pods, labelled(keys::INJECTED)),
+        list(&leases, labelled(keys::POD_UID)),
+        resources(client, namespace),
+        resources(client, namespace),
+        resources(client, namespace),
+    )?;
+    let mut found = Found { now: Timestamp::now(), by_name: BTreeMap::new() };
+    if let Some(name) = namespace {
+        found.entry(Some(name.to_owned()));
+    }
+    pods.iter().for_each(|it| found.entry(it.namespace()).pods.push(MeshedPod::read(it)));
+    for lease in leases {
+        found
+            .entry(lease.namespace())
+            .leases
+            .extend(AgentLease::read(&lease).map(|it| (it.pod_uid.clone(), it)));
+    }
+    shards.into_iter().for_each(|(home, it)| found.entry(home).shards.push(it));
+    breakers.into_iter().for_each(|(home, it)| found.entry(home).breakers.push(it));
+    faults.into_iter().for_each(|(home, it)| found.entry(home).faults.push(it));
+    Ok(found.by_name.into_values().collect())
+}
+
+struct Found {
+    now: Timestamp,
+    by_name: BTreeMap<String, Namespace>,
+}
+
+impl Found {
+    fn entry(&mut self, name: Option<String>) -> &mut Namespace {
+        let new = |name: &String| Namespace { name: name.clone(), now: self.now, ..Namespace::default() };
+        self.by_name.entry(name.unwrap_or_default()).or_insert_with_key(new)
+    }
+}
+
+/// Each with its namespace. They are listed untyped, since one that does not parse would fail a typed list.
+async fn resources<R: Kind>(
+    client: &Client,
+    namespace: Option<&str>,
+) -> Result<Vec<(Option<String>, Observed<R>)>> {
+    let kind = ApiResource::erase::<R>(&());
+    let api: Api<DynamicObject> = match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind),
+        None => Api::all_with(client.clone(), &kind),
+    };
+    match list(&api, ListParams::default()).await {
+        // With no CRD there are none. `doctor` says so.
+        Err(error) if code(&error) == Some(404) => Ok(Vec::new()),
+        listed => Ok(listed?.iter().map(|it| (it.namespace(), Observed::read(&json!(it)))).collect()),
+    }
+}

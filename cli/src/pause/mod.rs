@@ -1,0 +1,190 @@
+//! `ctrlmesh pause` and `ctrlmesh resume`.
+
+mod target;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use ctrlmesh_api::inspect::{Awaited, Subject, is_pause};
+use ctrlmesh_api::manage::{MeshedPod, Phase};
+use ctrlmesh_api::resource::{CircuitBreaker, Writes, keys};
+use ctrlmesh_api::selector::LabelSelector;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use self::target::{BREAKER, Target};
+use crate::cluster::{self, Connection};
+use crate::uptake::{Outcome, Patience};
+use crate::{breaker, values};
+
+/// Refuse an operator's writes, while it keeps its caches and its leadership
+///
+/// This adds a CircuitBreaker of its own and changes no other. It returns once every agent has confirmed.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ctrlmesh pause deployment/db-operator -n operators
+  ctrlmesh pause -l app=db-operator,track=canary
+  ctrlmesh pause circuitbreaker/guardrails")]
+pub struct Pause {
+    #[command(flatten)]
+    target: Target,
+    /// The operator's leader lock, if that is a ConfigMap or Endpoints object which no resource names
+    #[arg(long, value_name = "NAME", value_parser = values::name)]
+    leader_election_name: Option<String>,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// Lift a pause
+///
+/// Name the pods as you did for `pause`. A dry run, and any other pause, stays in force.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ctrlmesh resume deployment/db-operator -n operators
+  ctrlmesh resume circuitbreaker/guardrails")]
+pub struct Resume {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Pause {
+    pub async fn run(self) -> Result<ExitCode> {
+        let ((client, namespace), subject) = (self.connection.connect().await?, self.target.subject());
+        let selector = target::selector(&client, &namespace, &subject).await?;
+        let (meshed, mut others) = pods(&client, &namespace, selector.as_ref()).await?;
+        // A workload or a CircuitBreaker is known to exist, so it may be paused ahead of its pods.
+        let may_be_empty = others.is_empty() && matches!(subject, Subject::Object { .. });
+        ensure!(
+            !meshed.is_empty() || may_be_empty,
+            "nothing was paused: that selects no meshed pod in namespace {namespace}; \
+             `ctrlmesh doctor -n {namespace}` looks for the cause"
+        );
+        if selector.is_none() {
+            others.clear();
+        }
+        let pause = subject.pause(selector, self.leader_election_name);
+        let (pause, done) = put(&Api::namespaced(client.clone(), &namespace), pause).await?;
+
+        let mut outcome = self.patience.wait(&client, &pause, done, Awaited::Spec).await?;
+        let unreached = |pod| format!("pod {pod} has no agent that follows the cluster's policy");
+        outcome.obstacles.extend(others.iter().map(unreached));
+        outcome.notes.push(format!("`ctrlmesh resume cbk/{} -n {namespace}` lifts it", pause.name_any()));
+        self.patience.conclude(&pause, "paused", &outcome)
+    }
+}
+
+/// The names of the selected pods that run or may yet: those that a CircuitBreaker reaches, and the others.
+async fn pods(
+    client: &Client,
+    namespace: &str,
+    selector: Option<&LabelSelector>,
+) -> Result<(Vec<String>, Vec<String>)> {
+    let terms: Vec<_> =
+        selector.into_iter().flat_map(LabelSelector::requirements).map(|it| it.to_string()).collect();
+    let api = Api::<Pod>::namespaced(client.clone(), namespace);
+    let pods = cluster::list(&api, cluster::labelled(&terms.join(","))).await?;
+    let active = pods.iter().filter(|pod| MeshedPod::read(pod).phase != Phase::Ended);
+    let (meshed, others): (Vec<_>, Vec<_>) =
+        active.partition(|pod| pod.labels().contains_key(keys::INJECTED));
+    Ok([meshed, others].map(|pods| pods.into_iter().map(ResourceExt::name_any).collect()).into())
+}
+
+/// Creates `pause`, or brings an earlier one up to date. Says which.
+async fn put(api: &Api<CircuitBreaker>, mut pause: CircuitBreaker) -> Result<(CircuitBreaker, &'static str)> {
+    let (name, options) = (pause.name_any(), PostParams::default());
+    let (written, done) = match breaker::find(api, &name).await? {
+        None => (api.create(&options, &pause).await, "created"),
+        Some(earlier) if !is_pause(&earlier) => {
+            bail!(
+                "nothing was paused: CircuitBreaker/{name} exists and is more than a pause; name the pods with -l"
+            )
+        }
+        Some(earlier) => {
+            pause.spec.leader_election_name =
+                pause.spec.leader_election_name.or(earlier.spec.leader_election_name.clone());
+            if earlier.spec == pause.spec && !earlier.is_disabled() {
+                return Ok((earlier, "exists already"));
+            }
+            pause.metadata.resource_version = earlier.resource_version();
+            (api.replace(&name, &options, &pause).await, "updated")
+        }
+    };
+    let written = written.map_err(cluster::plain);
+    Ok((written.with_context(|| format!("nothing was paused: cannot write CircuitBreaker/{name}"))?, done))
+}
+
+impl Resume {
+    pub async fn run(self) -> Result<ExitCode> {
+        let ((client, namespace), subject) = (self.connection.connect().await?, self.target.subject());
+        let api = Api::namespaced(client.clone(), &namespace);
+        let pause = match (breaker::find(&api, &subject.pause_name()).await?.filter(is_pause), &subject) {
+            (None, Subject::Object { kind: BREAKER, name }) => Some(breaker::get(&api, name).await?)
+                .filter(|it| it.spec.writes == Writes::Paused || is_pause(it)),
+            (pause, _) => pause,
+        };
+        let Some(pause) = pause else {
+            return nothing_to_lift(&client, &namespace, &subject, &self.patience).await;
+        };
+        let (lifted, done, awaited) = lift(&api, pause).await?;
+
+        let mut outcome = self.patience.wait(&client, &lifted, done, awaited).await?;
+        outcome.add_what_remains(lifted.spec.selector.as_ref());
+        self.patience.conclude(&lifted, "resumed", &outcome)
+    }
+}
+
+/// Deletes one that `pause` made, and allows writes in any other.
+async fn lift(
+    api: &Api<CircuitBreaker>,
+    pause: CircuitBreaker,
+) -> Result<(CircuitBreaker, &'static str, Awaited)> {
+    let (name, resource_version) = (pause.name_any(), pause.resource_version());
+    if is_pause(&pause) {
+        let preconditions = Some(Preconditions { uid: pause.uid(), resource_version: None });
+        let deleted = api.delete(&name, &DeleteParams { preconditions, ..DeleteParams::default() }).await;
+        deleted.map_err(cluster::plain).with_context(|| format!("cannot delete CircuitBreaker/{name}"))?;
+        return Ok((pause, "deleted", Awaited::Removal));
+    }
+    // Only in the version that was read, so that a `DryRun` set meanwhile is not lost.
+    let change =
+        json!({"metadata": {"resourceVersion": resource_version}, "spec": {"writes": Writes::Allowed}});
+    let awaited = if pause.is_disabled() { Awaited::Removal } else { Awaited::Spec };
+    Ok((breaker::patch(api, &name, change).await?, "set to writes: Allowed", awaited))
+}
+
+/// Resuming twice is no failure, unless something else still pauses the pods.
+async fn nothing_to_lift(
+    client: &Client,
+    namespace: &str,
+    subject: &Subject,
+    patience: &Patience,
+) -> Result<ExitCode> {
+    let mut pause = subject.pause(target::selector(client, namespace, subject).await?, None);
+    pause.metadata.namespace = Some(namespace.to_owned());
+    let mut outcome = patience.wait(client, &pause, "does not exist", Awaited::Removal).await?;
+    outcome.add_what_remains(pause.spec.selector.as_ref());
+    patience.conclude(&pause, "resumed", &outcome)
+}
+
+impl Outcome {
+    fn add_what_remains(&mut self, selector: Option<&LabelSelector>) {
+        let namespace = &self.mesh.name;
+        self.obstacles.extend(self.mesh.breakers_with(Writes::Paused, selector).iter().map(|name| {
+            format!("CircuitBreaker/{name} still pauses writes; `ctrlmesh resume cbk/{name} -n {namespace}` lifts that")
+        }));
+        let dry_runs = self.mesh.breakers_with(Writes::DryRun, selector);
+        self.notes
+            .extend(dry_runs.iter().map(|name| format!("CircuitBreaker/{name} still makes writes dry runs")));
+    }
+}

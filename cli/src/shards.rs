@@ -1,0 +1,166 @@
+//! `ctrlmesh shards`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anstyle::Style;
+use anyhow::{Result, bail, ensure};
+use clap::{Args, ValueHint};
+use ctrlmesh_api::inspect::{Division, Move, PodStatus, Portion, divisions, moves};
+use ctrlmesh_api::manage::Namespace;
+use ctrlmesh_api::policy::Resources;
+use k8s_openapi::api::core::v1 as core;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use crate::cluster::{self, Reach};
+use crate::files;
+use crate::output::{self, BAD, DOUBTFUL, Format, STRONG, count};
+use crate::table::Table;
+
+const BAR: usize = 20;
+/// How many names stand for a longer list.
+const SAMPLE: usize = 3;
+
+/// Show which shard owns which of the cluster's namespaces, or what an edit would move
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ctrlmesh shards -n operators
+  ctrlmesh shards -A --wide
+  ctrlmesh shards -f root.yaml")]
+pub struct Shards {
+    /// Preview this policy file or folder, and apply nothing; - is standard input. May be repeated
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::AnyPath)]
+    filename: Vec<PathBuf>,
+    /// Name every namespace, and not just the first few
+    #[arg(short, long)]
+    wide: bool,
+    /// Output format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+impl Shards {
+    pub async fn run(self) -> Result<ExitCode> {
+        let (client, namespace) = self.reach.connect().await?;
+        let edit = self.edit(namespace.as_deref())?;
+        let meshes = read(&client, namespace.as_deref(), edit.as_ref()).await?;
+        let names = cluster::list(&Api::<core::Namespace>::all(client), ListParams::default()).await?;
+        let names: Vec<_> = names.iter().map(ResourceExt::name_any).collect();
+
+        let shards = meshes.iter().flat_map(|mesh| mesh.resources().shards).collect();
+        let present = Resources { shards, ..Resources::default() };
+        let before = divisions(&present, &names);
+        let after = edit.map(|edit| divisions(&present.edited(edit), &names));
+        let moves = after.as_ref().map(|after| moves(&before, after, &names));
+        let shown = after.unwrap_or(before);
+        let invalid: Vec<_> =
+            meshes.iter().flat_map(|it| &it.shards).filter_map(|it| it.error.as_ref()).collect();
+        if self.output == Format::Json {
+            output::print_json(&json!({"operators": shown, "moves": moves, "invalid": invalid}))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let pods: Vec<_> = meshes.iter().flat_map(Namespace::pod_statuses).collect();
+        let mut sections: Vec<_> = shown.iter().map(|it| self.division(it, &pods)).collect();
+        if sections.is_empty() {
+            sections.push(format!("No shard in {}.\n", output::place(namespace.as_deref())));
+        }
+        sections.extend(
+            invalid.iter().map(|it| format!("{DOUBTFUL}left out:{DOUBTFUL:#} {}\n", output::tame(it))),
+        );
+        sections.extend(moves.map(|moves| self.moves(&moves, names.len())));
+        output::print(&sections.join("\n"))?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// The ShardingConfigs of the files, each in the namespace to which kubectl would apply it.
+    fn edit(&self, namespace: Option<&str>) -> Result<Option<Resources>> {
+        if self.filename.is_empty() {
+            return Ok(None);
+        }
+        let shards = files::resources(&self.filename)?.shards;
+        ensure!(!shards.is_empty(), "there is no ShardingConfig to preview in that");
+        let edit = Resources { shards, ..Resources::default() }
+            .with_default_namespace(namespace.unwrap_or_default());
+        let asked = self.reach.connection.namespace.as_ref().filter(|_| namespace.is_some());
+        for shard in &edit.shards {
+            match (shard.name_any(), shard.namespace(), asked) {
+                (name, None, _) => bail!("ShardingConfig/{name} names no namespace; use -n in place of -A"),
+                (name, Some(own), Some(asked)) if own != *asked => {
+                    bail!("ShardingConfig/{name} is for namespace {own}, not {asked}; leave out -n")
+                }
+                _ => {}
+            }
+        }
+        Ok(Some(edit))
+    }
+
+    fn division(&self, division: &Division, pods: &[PodStatus]) -> String {
+        let Division { namespace, operator, shards, unowned, contested } = division;
+        let size = |shard: &Portion| shard.owns.len() + shard.partly.len();
+        let largest = shards.iter().map(size).max().unwrap_or(0).max(1);
+        let mut table = Table::new(["SHARD", "PODS", "COUNT", "BALANCE", "NAMESPACES"]);
+        for shard in shards {
+            let holders =
+                pods.iter().filter(|it| it.namespace == *namespace && it.shard.as_ref() == Some(&shard.name));
+            let holders = holders.count();
+            let partly = shard.partly.iter().map(|it| format!("{it} (partly)"));
+            let names = self.sample(&shard.owns.iter().cloned().chain(partly).collect::<Vec<_>>());
+            let bar = "█".repeat((size(shard) * BAR).div_ceil(largest));
+            let style = if holders == 0 { DOUBTFUL } else { Style::new() };
+            table.row(style, [shard.name.clone(), holders.to_string(), size(shard).to_string(), bar, names]);
+        }
+        let separator = if operator.is_empty() { "" } else { ", " };
+        let mut text =
+            format!("{STRONG}namespace {namespace}{separator}{}{STRONG:#}\n{table}", output::tame(operator));
+        for (style, what, names) in
+            [(DOUBTFUL, "in no shard", unowned), (BAD, "in several shards", contested)]
+        {
+            if !names.is_empty() {
+                text += &format!(
+                    "{style}{} {what}:{style:#} {}\n",
+                    count(names.len(), "namespace"),
+                    self.sample(names)
+                );
+            }
+        }
+        text
+    }
+
+    fn moves(&self, moves: &[Move], total: usize) -> String {
+        let mut table = Table::new(["FROM", "TO", "COUNT", "NAMESPACES"]);
+        for Move { from, to, namespaces } in moves {
+            let [from, to] = [from, to].map(|it| if it.is_empty() { "-".to_owned() } else { it.join(", ") });
+            table.row(Style::new(), [from, to, namespaces.len().to_string(), self.sample(namespaces)]);
+        }
+        let moved: usize = moves.iter().map(|it| it.namespaces.len()).sum();
+        let table = if moved == 0 { String::new() } else { table.to_string() };
+        format!(
+            "{STRONG}{moved} of {} would move.{STRONG:#} Nothing was applied.\n{table}",
+            count(total, "namespace")
+        )
+    }
+
+    fn sample(&self, names: &[String]) -> String {
+        match names.split_at_checked(SAMPLE).filter(|(_, rest)| !self.wide && !rest.is_empty()) {
+            Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
+            None => names.join(", "),
+        }
+    }
+}
+
+/// A preview is of the namespaces that its files are for.
+async fn read(client: &Client, namespace: Option<&str>, edit: Option<&Resources>) -> Result<Vec<Namespace>> {
+    let Some(edit) = edit.filter(|_| namespace.is_some()) else {
+        return cluster::meshes(client, namespace).await;
+    };
+    let mut meshes = Vec::new();
+    for home in edit.namespaces() {
+        meshes.extend(cluster::meshes(client, Some(home)).await?);
+    }
+    Ok(meshes)
+}

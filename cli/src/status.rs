@@ -1,0 +1,84 @@
+//! `ctrlmesh status`.
+
+use std::process::ExitCode;
+
+use anstyle::Style;
+use anyhow::Result;
+use clap::Args;
+use ctrlmesh_api::inspect::{PodStatus, PolicyState};
+use ctrlmesh_api::manage::Namespace;
+use ctrlmesh_api::resource::Writes;
+use serde_json::json;
+
+use crate::cluster::{self, Reach};
+use crate::output::{self, BAD, DOUBTFUL, Format, tame};
+use crate::table::Table;
+
+/// Show each meshed pod's shard, leadership, backend, policy and breakers
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ctrlmesh status -n operators
+  ctrlmesh status -A -o json")]
+pub struct Status {
+    /// Output format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+impl Status {
+    pub async fn run(self) -> Result<ExitCode> {
+        let (client, namespace) = self.reach.connect().await?;
+        let meshes = cluster::meshes(&client, namespace.as_deref()).await?;
+        let pods: Vec<_> = meshes.iter().flat_map(Namespace::pod_statuses).collect();
+        match self.output {
+            Format::Json => output::print_json(&json!({"pods": pods}))?,
+            Format::Text if pods.is_empty() => {
+                let place = output::place(namespace.as_deref());
+                output::print(&format!(
+                    "No meshed pod in {place}. `ctrlmesh doctor` looks for the cause.\n"
+                ))?;
+            }
+            Format::Text => output::print(&render(&pods, namespace.is_none()))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn render(pods: &[PodStatus], with_namespaces: bool) -> String {
+    let mut table = Table::new(["POD", "SHARD", "LEADER", "BACKEND", "POLICY", "WRITES", "BREAKERS"]);
+    let mut reasons = String::new();
+    for it in pods {
+        let name = if with_namespaces { format!("{}/{}", it.namespace, it.pod) } else { it.pod.clone() };
+        if let Some(reason) = &it.reason {
+            reasons += &format!("\n{name}: {}", tame(reason));
+        }
+        let cell = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+        let breakers = match it.open.is_empty() {
+            true => (it.rules > 0).then(|| format!("{} closed", it.rules)),
+            false => Some(format!("open: {}", it.open.join(", "))),
+        };
+        let cells = [
+            Some(name),
+            it.shard.clone(),
+            it.leader.map(|leads| if leads { "yes" } else { "no" }.to_owned()),
+            it.backend.map(|backend| backend.to_string()),
+            Some(format!("{:?}", it.policy)),
+            it.writes.map(|writes| format!("{writes:?}")),
+            breakers,
+        ];
+        table.row(style(it), cells.map(cell));
+    }
+    format!("{table}{reasons}{}", if reasons.is_empty() { "" } else { "\n" })
+}
+
+fn style(pod: &PodStatus) -> Style {
+    match (pod.policy, pod.writes) {
+        (PolicyState::NotReady | PolicyState::NoReport, _) => BAD,
+        _ if !pod.open.is_empty() => BAD,
+        (PolicyState::InSync, Some(Writes::Allowed)) => Style::new(),
+        _ => DOUBTFUL,
+    }
+}

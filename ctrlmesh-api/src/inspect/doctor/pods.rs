@@ -1,0 +1,145 @@
+//! Meshed pods that do not enforce what they should.
+
+use kube::ResourceExt;
+
+use super::injection::failure;
+use super::policy::idle_shards;
+use super::{Cause, Finding, Site, Survey};
+use crate::inject::AGENT_CONTAINER;
+use crate::inspect::{PodStatus, PolicyState};
+use crate::manage::{MeshedPod, Namespace, Phase};
+use crate::plan;
+use crate::policy::{Assignment, Kind, Pod, Resources};
+use crate::report::LEASE_DURATION;
+use crate::resource::{Writes, title};
+
+pub(super) fn examine(site: &Site, survey: &Survey) -> Vec<Finding> {
+    let (mesh, resources) = (&site.mesh, site.mesh.resources());
+    let mut findings = Vec::new();
+    for (pod, assignment) in mesh.assignments().filter(|(pod, _)| !pod.is_terminating) {
+        let status = mesh.pod_status(pod, &resources);
+        let has_failed = site.pods.iter().any(|it| it.name_any() == pod.name() && failure(it).is_some());
+        let is_explained = match status.policy {
+            PolicyState::NoReport => has_failed,
+            PolicyState::NotReady => matches!(assignment, Assignment::Undecided(_)),
+            PolicyState::Rejected => super::policy::invalid(mesh).next().is_some(),
+            _ => false,
+        };
+        let misplaced = misplaced(pod, &assignment, mesh, survey);
+        let placement = match &assignment {
+            Assignment::Undecided(why) => {
+                let fix = "make exactly one ShardingConfig select it; `ctrlmesh shards` lists them";
+                Some(Cause::ShardUnclear.on("", why, fix))
+            }
+            Assignment::Unsharded if misplaced.is_none() => unsharded(&pod.identity, mesh, &resources),
+            _ => None,
+        };
+        let state = out_of_sync(pod, &status, mesh).filter(|_| !is_explained);
+        let found = [misplaced, placement, state, stopped_writes(&status)].into_iter().flatten();
+        findings.extend(found.map(|it| Finding { object: format!("Pod/{}", pod.name()), ..it }));
+    }
+    findings.extend(site.forbidden_locks.iter().map(|(account, lock)| {
+        let (resource, name, home) = (lock.resource.plural(), &lock.renamed, &lock.namespace);
+        Cause::LockForbidden.on(
+            format!("ServiceAccount/{account}"),
+            format!("it may not update {resource}/{name} in namespace {home}, so its shard elects no leader"),
+            format!(
+                "let it update {resource}/{}, and ctrlmesh-manager grants the rest; or apply what `ctrlmesh rbac` prints",
+                lock.name
+            ),
+        )
+    }));
+    findings
+}
+
+/// A resource that selects no pod where it is, and that would select this one if it were here.
+fn misplaced(pod: &MeshedPod, assignment: &Assignment, home: &Namespace, survey: &Survey) -> Option<Finding> {
+    fn stray<R: Kind>(all: &[R], pod: &Pod, other: &Namespace) -> Option<String> {
+        let mut narrow =
+            all.iter().filter(|it| it.selector().is_some_and(|it| it.requirements().next().is_some()));
+        let is_idle = |it: &R| !other.pods.iter().any(|pod| pod.identity.meets(it.selector()));
+        narrow.find(|it| pod.meets(it.selector()) && is_idle(it)).map(title)
+    }
+    let others = survey.sites.iter().map(|it| &it.mesh).chain(&survey.others);
+    others.filter(|it| it.name != home.name).find_map(|other| {
+        let (resources, moved) =
+            (other.resources(), Pod { namespace: other.name.clone(), ..pod.identity.clone() });
+        let idle = if *assignment == Assignment::Unsharded { idle_shards(other) } else { Vec::new() };
+        let shard = idle.into_iter().find(|it| match it.spec.root {
+            Some(_) => plan::targets(it, &moved),
+            None => moved.meets(it.selector()),
+        });
+        let stray = (shard.map(title))
+            .or_else(|| stray(&resources.breakers, &moved, other))
+            .or_else(|| stray(&resources.faults, &moved, other))?;
+        let message =
+            format!("{stray} would select it, but is in namespace {}, where it selects no pod", other.name);
+        Some(Cause::PolicyElsewhere.on(
+            "",
+            message,
+            format!("apply that in the pod's namespace, {}", home.name),
+        ))
+    })
+}
+
+/// An operator may be meshed for its guards alone.
+fn unsharded(pod: &Pod, mesh: &Namespace, resources: &Resources) -> Option<Finding> {
+    let is_guarded =
+        resources.breakers_for(pod).next().is_some() || resources.faults_for(pod).next().is_some();
+    let fix = match mesh.shards.is_empty() {
+        true if is_guarded => return None,
+        true => format!("apply a ShardingConfig in namespace {}, then replace the pod", mesh.name),
+        false => format!(
+            "compare spec.selector, or a root's target, with `kubectl -n {} get pod {} --show-labels`",
+            mesh.name, pod.name
+        ),
+    };
+    let finding = Cause::Unsharded.on("", "no ShardingConfig selects it, so it sees everything", fix);
+    Some(finding.error_if(!is_guarded || !idle_shards(mesh).is_empty()))
+}
+
+fn out_of_sync(pod: &MeshedPod, status: &PodStatus, mesh: &Namespace) -> Option<Finding> {
+    let (why, namespace, name) = (status.reason.as_ref()?, &mesh.name, pod.name());
+    let log = format!("`kubectl -n {namespace} logs {name} -c {AGENT_CONTAINER}`");
+    Some(match status.policy {
+        PolicyState::InSync => return None,
+        PolicyState::NoReport => {
+            let is_new = mesh.now.duration_since(pod.created).as_secs_f64() < LEASE_DURATION.as_secs_f64();
+            let is_starting = is_new && pod.phase == Phase::Pending && mesh.report(pod).is_none();
+            let fix = format!("check that the pod and ctrlmesh-manager run, then read {log}");
+            Cause::NoReport.on("", why, fix).error_if(!is_starting)
+        }
+        PolicyState::NotReady => Cause::NotReady.on(
+            "",
+            format!("its requests are refused: {why}"),
+            format!("remove that cause; {log} has more"),
+        ),
+        PolicyState::OlderShard => Cause::OlderShard.on(
+            "",
+            format!("it keeps the shard that it started with: {why}"),
+            format!("kubectl -n {namespace} delete pod {name}"),
+        ),
+        PolicyState::Rejected => {
+            Cause::InvalidPolicy.on("", format!("its agent has rejected {why}"), "correct that field")
+        }
+        PolicyState::Behind => {
+            Cause::PolicyBehind.on("", why, format!("if this lasts, read {log}")).warning()
+        }
+    })
+}
+
+fn stopped_writes(status: &PodStatus) -> Option<Finding> {
+    let finding = match (status.writes, status.open.first()) {
+        (Some(Writes::Paused), _) => {
+            Cause::WritesStopped.on("", "its writes are paused", "`ctrlmesh resume`, once that is safe")
+        }
+        (_, Some(rule)) => {
+            let breaker = rule.split('/').next().unwrap_or_default();
+            let fix =
+                format!("`ctrlmesh breaker reset {breaker} -n {}`, once that is safe", status.namespace);
+            Cause::WritesStopped.on("", format!("the breaker {rule} is open"), fix)
+        }
+        _ => return None,
+    };
+    Some(finding.warning())
+}

@@ -1,0 +1,144 @@
+//! One line about each meshed pod.
+
+use kube::ResourceExt;
+use serde::Serialize;
+
+use crate::installation::Backend;
+use crate::manage::{MeshedPod, Namespace};
+use crate::policy::{Kind, Observed, Resources};
+use crate::report::Report;
+use crate::resource::{BreakerState, CircuitBreaker, Writes, title};
+
+/// What a pod's agent says of itself. Of a silent one nothing is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodStatus {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// Its name.
+    pub pod: String,
+    /// The shard that it holds.
+    pub shard: Option<String>,
+    /// Whether it leads. That is known only of a lock that the agent renames.
+    pub leader: Option<bool>,
+    /// What redirects it.
+    pub backend: Option<Backend>,
+    /// How what it enforces compares with the cluster's resources.
+    pub policy: PolicyState,
+    /// Why that is not `InSync`.
+    pub reason: Option<String>,
+    /// What becomes of its writes. Not known while it holds an older CircuitBreaker than the cluster's.
+    pub writes: Option<Writes>,
+    /// How many rules apply to it.
+    pub rules: usize,
+    /// Those that are open, as `breaker/rule`.
+    pub open: Vec<String>,
+}
+
+/// How what a pod enforces compares with the cluster's resources.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum PolicyState {
+    /// It is the same.
+    InSync,
+    /// The agent has yet to take up an edit.
+    Behind,
+    /// The agent has refused an edit.
+    Rejected,
+    /// The pod keeps the shard that it started with.
+    OlderShard,
+    /// All its requests are refused.
+    NotReady,
+    /// There is no recent word from its agent.
+    #[default]
+    NoReport,
+}
+
+impl Namespace {
+    /// The pods that run or may yet.
+    pub fn pod_statuses(&self) -> Vec<PodStatus> {
+        let resources = self.resources();
+        self.active_pods().map(|pod| self.pod_status(pod, &resources)).collect()
+    }
+
+    pub(super) fn pod_status(&self, pod: &MeshedPod, resources: &Resources) -> PodStatus {
+        let (namespace, name) = (self.name.clone(), pod.name().to_owned());
+        let report = match self.fresh_report(pod) {
+            Ok(report) => report,
+            Err(silence) => {
+                return PodStatus {
+                    namespace,
+                    pod: name,
+                    reason: Some(silence.to_owned()),
+                    ..Default::default()
+                };
+            }
+        };
+        let (policy, reason) = self.disagreement(pod, report, resources).unzip();
+        let open = report.breakers.iter().filter(|it| it.state == BreakerState::Opened);
+        PodStatus {
+            namespace,
+            pod: name,
+            shard: report.shard.clone(),
+            leader: (!report.locks.is_empty()).then_some(report.leader),
+            backend: report.backend,
+            policy: policy.unwrap_or(PolicyState::InSync),
+            reason,
+            writes: writes(report, resources),
+            rules: report.breakers.len(),
+            open: open.map(|it| format!("{}/{}", it.breaker, it.rule)).collect(),
+        }
+    }
+
+    fn disagreement(
+        &self,
+        pod: &MeshedPod,
+        report: &Report,
+        resources: &Resources,
+    ) -> Option<(PolicyState, String)> {
+        let rejected = || {
+            (rejection(&self.shards, pod, report))
+                .or_else(|| rejection(&self.breakers, pod, report))
+                .or_else(|| rejection(&self.faults, pod, report))
+        };
+        (report.not_ready.clone().map(|why| (PolicyState::NotReady, why)))
+            .or_else(|| Some((PolicyState::OlderShard, report.drift.clone()?)))
+            .or_else(|| Some((PolicyState::Rejected, rejected()?)))
+            .or_else(|| Some((PolicyState::Behind, lag(pod, report, resources)?)))
+    }
+}
+
+/// An agent reports every resource that it has rejected, also those that are for other pods.
+fn rejection<R: Kind>(all: &[Observed<R>], pod: &MeshedPod, report: &Report) -> Option<String> {
+    let mut concerning = all.iter().map(|it| &it.resource).filter(|it| pod.identity.meets(it.selector()));
+    concerning.find_map(|it| report.held(it)?.error.clone())
+}
+
+fn lag(pod: &MeshedPod, report: &Report, resources: &Resources) -> Option<String> {
+    fn version(resource: &impl Kind, report: &Report) -> (String, bool) {
+        (title(resource), report.is_current(resource))
+    }
+    let shard = resources.shards.iter().filter(|it| it.metadata.name == report.shard);
+    let due: Vec<_> = (shard.map(|it| version(it, report)))
+        .chain(resources.breakers_for(&pod.identity).map(|it| version(it, report)))
+        .chain(resources.faults_for(&pod.identity).map(|it| version(it, report)))
+        .collect();
+    if let Some((missing, _)) = due.iter().find(|(_, is_current)| !is_current) {
+        return Some(format!("its agent does not have the latest {missing} yet"));
+    }
+    let held = report.resources.iter().filter(|it| it.error.is_none());
+    let spent =
+        held.map(|it| format!("{}/{}", it.kind, it.name)).find(|it| due.iter().all(|due| due.0 != *it));
+    spent.map(|spent| format!("its agent still enforces {spent}"))
+}
+
+fn writes(report: &Report, resources: &Resources) -> Option<Writes> {
+    let held = report.resources.iter().filter(|it| it.kind == "CircuitBreaker" && it.generation.is_some());
+    let in_force = held.map(|held| {
+        let is_it = |it: &&CircuitBreaker| it.name_any() == held.name && report.is_current(*it);
+        resources.breakers.iter().find(is_it).map(|it| it.spec.writes)
+    });
+    let modes: Vec<_> = in_force.collect();
+    let strictest =
+        [Some(Writes::Paused), None, Some(Writes::DryRun)].into_iter().find(|it| modes.contains(it));
+    strictest.unwrap_or(Some(Writes::Allowed))
+}

@@ -1,0 +1,75 @@
+//! `status`, `shards` and `breaker reset`.
+
+use ctrlmesh_api::resource::API_VERSION;
+
+use super::*;
+
+#[tokio::test]
+async fn status_follows_a_breaker_from_its_opening_to_its_reset() -> Result<()> {
+    let site = Site::new().await?;
+    let person = Person::admin(&site).await?;
+    site.shard(1, 2).await?;
+    site.limit("careful", json!({"bucket": {"burst": 1, "limit": 1, "interval": "24h"}})).await?;
+    let (leader, follower) =
+        tokio::try_join!(site.replica(0).rbac(lease_rules()).start(), site.replica(1).start())?;
+    assert_eq!(take_lock(&leader).await?, 201);
+    let table = "POD SHARD LEADER BACKEND POLICY WRITES BREAKERS\n\
+                 db-0 db-1-normal yes ebpf InSync Allowed 1 closed\n\
+                 db-1 db-1-normal - ebpf InSync Allowed 1 closed\n";
+    assert_eq!(person.until("status", table).await?, table);
+
+    assert_eq!((write(&leader).await?, write(&leader).await?), (201, 429));
+    person.until("status", "db-1 db-1-normal - ebpf InSync Allowed open: careful/creates").await?;
+    person.fails("breaker reset carful", "has no CircuitBreaker \"carful\"; it has careful").await?;
+    assert!(
+        person.run("breaker reset careful --timeout 80s").await?.ends_with("reset in 2 pods: db-0, db-1\n")
+    );
+    assert_eq!((write(&leader).await?, write(&follower).await?), (201, 201));
+
+    site.shard(2, 2).await?;
+    follower.agent().stop().await?;
+    person.until("status -A", &format!("{}/db-0 db-1-normal", site.namespace)).await?;
+    person.until("status", "OlderShard").await?;
+    person.until("status", "\ndb-1: its agent has stopped reporting").await?;
+    assert_eq!(person.json("status").await?["pods"][1]["policy"], "NoReport");
+    Ok(())
+}
+
+#[tokio::test]
+async fn shards_agrees_with_the_agent_and_a_preview_applies_nothing() -> Result<()> {
+    let site = Site::new().await?;
+    let person = Person::admin(&site).await?;
+    let mut root = site.shard(2, 1).await?;
+    let rules = json!([{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list"]}]);
+    let pod = site.replica(0).rbac(rules).start().await?;
+    person.until("shards", "db-1-normal 1 ").await?;
+    // Other tests make namespaces meanwhile.
+    eventually("both see the same namespaces", || async {
+        let seen = pod.client()?.get("/api/v1/namespaces").send().await?.names()?;
+        let division = person.json("shards").await?["operators"][0].take();
+        ensure!(!seen.is_empty() && division["shards"][0]["owns"] == json!(seen), "{seen:?} {division}");
+        ensure!(division["unowned"] == json!([]) && division["contested"] == json!([]), "{division}");
+        Ok(())
+    })
+    .await?;
+
+    let owner = |division: &Value| {
+        let mut shards = division["operators"][0]["shards"].as_array().into_iter().flatten();
+        let has_default =
+            |it: &&Value| it["owns"].as_array().is_some_and(|it| it.contains(&json!("default")));
+        shards.find(has_default).map(|it| it["name"].clone())
+    };
+    let before = owner(&person.json("shards").await?);
+    let mut spec = root["spec"].take();
+    spec["root"]["canary"] = json!({"replicas": 1, "inNamespaces": ["default"]});
+    let edit = json!({"apiVersion": API_VERSION, "kind": "ShardingConfig", "metadata": {"name": "root"}, "spec": spec});
+    let file = person.kubeconfig.with_file_name("edit.json");
+    fs::write(&file, edit.to_string())?;
+    let preview = format!("shards -f {}", file.display());
+    let moves = json!([{"from": [before], "to": ["db-0-canary"], "namespaces": ["default"]}]);
+    assert_eq!(person.json(&preview).await?["moves"], moves);
+    let text = person.run(&preview).await?;
+    assert!(text.contains("db-0-canary 0 1 █") && text.contains("\n1 of "), "{text}");
+    assert_eq!(owner(&person.json("shards").await?), before);
+    Ok(())
+}
