@@ -57,7 +57,6 @@ const QUERIES: &[&str] = &[
     "w%61tch=true",
     "watch=0&watch=1",
     "watch=1&watch=0",
-    "watch=1;a=b",
     "watch=%zz",
     "watch=%zz&watch=1",
     "watch=1&limit=many",
@@ -72,7 +71,6 @@ const QUERIES: &[&str] = &[
     "fieldSelector=metadata.namespace=x",
     "fieldSelector=spec.nodeName=a%5C,metadata.name%5C=x",
     "fieldSelector=&fieldSelector=metadata.name=x",
-    "fieldSelector=metadata.name=x;",
 ];
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Context;
-use ctrlmesh_tests::manifest::{config_map, resource, shard};
+use ctrlmesh_tests::manifest::{config_map, file, resource, shard};
 use ctrlmesh_tests::operator::{Kind, Library, Operator};
 use ctrlmesh_tests::{Backend, Cluster, Protocol, Result, eventually, json};
 use futures_util::future::try_join_all;
@@ -108,37 +108,31 @@ async fn goaway_never_applies_a_write_twice_or_loses_one() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_restart_costs_an_informer_no_more_lists_and_a_breaker_no_tokens() -> Result<()> {
+async fn across_a_restart_an_informer_resumes_and_a_breaker_loses_no_tokens() -> Result<()> {
     let cluster = Cluster::start().await?;
     let rule = json!({"name": "deletes", "bucket": {"burst": 1, "limit": 1, "interval": "1h"}, "resourceRules": [{"verbs": ["delete"]}]});
     let policy =
         [shard("a", &["default"]), resource("CircuitBreaker", "careful", json!({"rateLimitings": [rule]}))];
-    let meshed = cluster.pod(Backend::Auto).policy(ctrlmesh_tests::manifest::file(&policy)).start().await?;
-    let plain = cluster.pod(Backend::Auto).create().await?;
-    let informers = [&meshed, &plain].map(|pod| Operator::start(&mut Library::ClientGo.command(pod)));
-    let informers = informers.into_iter().collect::<Result<Vec<_>>>()?;
-    let all_see = async |name: &str| {
-        cluster.admin().create(config_map("default", name)).await?;
-        let object = format!("default/{name}");
-        try_join_all(informers.iter().map(|it| it.wait_for_object(Kind::Add, &object))).await
-    };
-    try_join_all(informers.iter().map(|it| it.wait_for(Kind::Synced))).await?;
-    all_see("before").await?;
+    let pod = cluster.pod(Backend::Auto).policy(file(&policy)).start().await?;
+    let informer = Operator::start(&mut Library::ClientGo.command(&pod))?;
+    informer.wait_for(Kind::Synced).await?;
+    cluster.admin().create(config_map("default", "before")).await?;
+    informer.wait_for_object(Kind::Add, "default/before").await?;
 
+    let earlier = informer.events().len();
     cluster.kill_apiserver()?;
-    let delete = || async { meshed.client()?.delete("/api/v1/namespaces/default/pods/none").send().await };
-    meshed.agent().logged("the apiserver cannot be reached").await?;
+    pod.agent().logged("the apiserver cannot be reached").await?;
+    let delete = || async { pod.client()?.delete("/api/v1/namespaces/default/pods/none").send().await };
     for _ in 0..3 {
         assert_eq!(delete().await?.status, 503);
     }
     cluster.start_apiserver().await?;
-    all_see("after").await?;
-    assert!(
-        informers[0].lists() <= informers[1].lists(),
-        "{} against {}",
-        informers[0].lists(),
-        informers[1].lists()
-    );
+    cluster.admin().create(config_map("default", "after")).await?;
+    informer.wait_for_object(Kind::Add, "default/after").await?;
+
+    // Whether it must list from there on is between it and the apiserver.
+    let first_answered = informer.events().into_iter().skip(earlier).find(|event| event.status != 429);
+    assert_eq!(first_answered.map(|event| event.kind), Some(Kind::Watch));
     assert_eq!((delete().await?.status.as_u16(), delete().await?.status.as_u16()), (404, 429));
     Ok(())
 }

@@ -124,6 +124,7 @@ async fn label_requirements_join_the_callers_selector(backend: Backend) -> Resul
     }
     assert_eq!(world.list(&client, ROLES).await?.len(), 2, "`*` leaves cluster-scoped objects alone");
     assert_eq!(client.get(format!("{}+%00", world.ours(MAPS))).send().await?.status, 400);
+    assert_eq!(client.get(format!("{};", world.ours(MAPS))).send().await?.status, 400);
     assert_eq!(client.get("/apis/nothing.example.com/v1/things").send().await?.status, 404);
 
     client.delete(maps_in(&world.west)).send().await?.success()?;
@@ -152,7 +153,7 @@ async fn foreign_writes_pass_unless_fenced(backend: Backend) -> Result<()> {
     assert_eq!(world.cluster.admin().get(maps_in(&world.west)).send().await?.names()?, ["passed", "west"]);
 
     let lease = json!({"namespace": world.west, "name": "unknown-lock"});
-    let review = json!({"spec": {"user": "someone", "resourceAttributes": {"namespace": world.west}}});
+    let review = json!({"metadata": {"namespace": world.west}, "spec": {"user": "someone", "resourceAttributes": {"namespace": world.west}}});
     let reviews =
         format!("/apis/authorization.k8s.io/v1/namespaces/{}/localsubjectaccessreviews", world.west);
     client.create(config_map(&world.east, "inside")).await?;

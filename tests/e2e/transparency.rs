@@ -52,19 +52,20 @@ fn stable_head(reply: &Reply) -> (u16, Vec<String>) {
 }
 
 async fn large_and_repeated_headers_pass(backend: Backend) -> Result<()> {
-    let pod = Cluster::shared().await?.pod(backend).start().await?;
+    let cluster = Cluster::shared().await?;
+    let pod = cluster.pod(backend).start().await?;
+    let groups: Vec<_> =
+        (0..300).map(|n| format!("group-{n}")).chain(["system:authenticated".into()]).collect();
     for protocol in Protocol::BOTH {
         let client = pod.client()?.protocol(protocol);
-        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let mut request = client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews").json(&review);
-        let groups: Vec<_> =
-            (0..300).map(|n| format!("group-{n}")).chain(["system:authenticated".into()]).collect();
-        for group in &groups {
-            request = request.header("impersonate-group", group);
-        }
+        let request = client
+            .get("/version")
+            .header("impersonate-user", "someone")
+            .header("x-padding", "x".repeat(1_000_000));
         let request =
-            request.header("impersonate-user", "someone").header("x-padding", "x".repeat(1_000_000));
-        assert_eq!(request.send().await?.success()?.json()?["status"]["userInfo"]["groups"], json!(groups));
+            groups.iter().fold(request, |request, group| request.header("impersonate-group", group));
+        let seen = cluster.audit_event(&request.send().await?.success()?.headers).await?;
+        assert_eq!(seen["impersonatedUser"]["groups"], json!(groups));
 
         let oversized = client.get("/version").header("x-padding", "x".repeat((1 << 20) + 5000));
         assert_eq!(oversized.send().await?.status, 431, "{protocol:?}");

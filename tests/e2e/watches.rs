@@ -66,8 +66,9 @@ async fn hanging_up_cancels_the_watch_at_the_apiserver() -> Result<()> {
     let (pod, own) = sharded(&cluster, Backend::Auto).await?;
     for protocol in Protocol::BOTH {
         for path in both_paths(&own) {
-            let watch = pod.client()?.protocol(protocol).get(format!("{path}?watch=1")).stream().await?;
-            let id = watch.headers["audit-id"].to_str()?.to_owned();
+            let id = ctrlmesh_tests::sandbox::unique("hang-up");
+            let watch =
+                pod.client()?.protocol(protocol).get(format!("{path}?watch=1&test={id}")).stream().await?;
             let has_ended = || {
                 Ok::<_, anyhow::Error>(cluster.audit(&id)?.iter().any(|it| it["stage"] == "ResponseComplete"))
             };

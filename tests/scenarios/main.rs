@@ -1,4 +1,4 @@
-//! Scenarios that take too long, or need too many tools, for CI. `cargo xtask e2e NAME` runs the module NAME.
+//! Scenarios that take long, or need a node or many tools. `cargo xtask e2e NAME` runs the module NAME.
 
 mod clients;
 mod deadlines;

@@ -1,4 +1,4 @@
-//! The real `ctrlmesh-manager`, without its webhooks, under the rules that the chart gives it.
+//! The real `ctrlmesh-manager`, under the rules that the chart gives it.
 
 use std::fs;
 use std::net::Ipv4Addr;
@@ -26,6 +26,7 @@ pub struct Manager {
     daemon: Daemon,
     kubeconfig: PathBuf,
     admin_port: u16,
+    flags: Vec<String>,
 }
 
 impl Cluster {
@@ -42,6 +43,11 @@ impl Cluster {
 
     /// Starts a replica of the manager, after the CRDs, and waits until it is ready.
     pub async fn manager(&self) -> Result<Manager> {
+        self.manager_with(&["--no-webhooks".to_owned()]).await
+    }
+
+    /// As [`Self::manager`], with these flags in place of `--no-webhooks`.
+    pub async fn manager_with(&self, flags: &[String]) -> Result<Manager> {
         static NEXT_PORT: AtomicU16 = AtomicU16::new(25441);
         self.install_crds().await?;
         self.ensure_namespace(NAMESPACE).await?;
@@ -60,7 +66,8 @@ impl Cluster {
         });
         fs::write(&kubeconfig, config.to_string())?;
         let admin_port = NEXT_PORT.fetch_add(1, Ordering::Relaxed);
-        let manager = Manager { daemon: Daemon::new("manager", &dir), kubeconfig, admin_port };
+        let manager =
+            Manager { daemon: Daemon::new("manager", &dir), kubeconfig, admin_port, flags: flags.to_vec() };
         manager.start().await?;
         Ok(manager)
     }
@@ -70,14 +77,8 @@ impl Manager {
     /// Starts it again after [`Self::stop`] or [`Self::kill`], and waits until it is ready.
     pub async fn start(&self) -> Result<()> {
         let mut command = Command::new("ctrlmesh-manager");
-        command.args([
-            "--namespace",
-            NAMESPACE,
-            "--no-webhooks",
-            "--admin-port",
-            &self.admin_port.to_string(),
-        ]);
-        self.daemon.spawn(command.env("KUBECONFIG", &self.kubeconfig))?;
+        command.args(["--namespace", NAMESPACE, "--admin-port", &self.admin_port.to_string()]);
+        self.daemon.spawn(command.args(&self.flags).env("KUBECONFIG", &self.kubeconfig))?;
         let admin = Client::plain(None, (Ipv4Addr::LOCALHOST, self.admin_port).into());
         self.daemon
             .until("the manager is ready", || async {

@@ -16,6 +16,8 @@ use crate::{clients, needs, paths, progress};
 pub const TESTS: &str = "e2e";
 /// The test target of the long scenarios, which only run by name.
 pub const SCENARIOS: &str = "scenarios";
+/// Parts of the names of the tests that need streaming lists or CBOR.
+const RECENT_FEATURES: [&str; 3] = ["streaming_list", "streams_its_list", "in_cbor"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -48,6 +50,12 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
     if target == SCENARIOS {
         // Only this scenario's needs are met, and its name may be part of another's.
         tests.retain(|test| test.split("::").next() == filter.split("::").next());
+    }
+    if crate::tools::is_older_kubernetes()? {
+        for test in tests.extract_if(.., |test| RECENT_FEATURES.iter().any(|feature| test.contains(feature)))
+        {
+            progress::step("Omitting", format!("{test}, whose feature an older Kubernetes lacks"));
+        }
     }
     let count = tests.len();
     ensure!(count > 0, "no test matches {filter:?}; `cargo xtask e2e` lists the names");

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use ctrlmesh_api::body;
 use ctrlmesh_api::guard::dry_run::{self, Support};
 use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, escape};
+use ctrlmesh_api::request::{AMBIGUOUS, Query, RequestInfo, escape};
 use http::StatusCode;
 
 use super::call::{Call, unreadable};
@@ -59,7 +59,7 @@ async fn obstacle(
 ) -> Result<Option<&'static str>, Refusal> {
     Ok(match (dry_run::support(request), request) {
         (Support::No(why), _) => Some(why),
-        _ if !dry_run::is_readable(&call.query()) => Some("the query has too many parameters"),
+        _ if !call.query().is_unambiguous() => Some(AMBIGUOUS),
         (Support::UnlessAggregated, Some(request)) if !is_unaggregated(pod, call, request).await? => {
             Some("the resource is not known to be built in or custom: an aggregated API may ignore a dry run")
         }

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::guard::dry_run::{is_proxied, is_readable};
+use ctrlmesh_api::guard::dry_run::is_proxied;
 use ctrlmesh_api::guard::{Bill, may_write, pin};
 use ctrlmesh_api::refusal::{Refusal, status_message};
-use ctrlmesh_api::request::{RequestInfo, Verb};
+use ctrlmesh_api::request::{AMBIGUOUS, RequestInfo, Verb};
 use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::call::Call;
@@ -143,8 +143,8 @@ async fn count(
     request: &RequestInfo,
     bill: &mut Bill,
 ) -> Result<Option<String>, Refusal> {
-    if !is_readable(&call.query()) {
-        return Err(Refusal::BadRequest("the query has too many parameters".to_owned()));
+    if !call.query().is_unambiguous() {
+        return Err(Refusal::BadRequest(AMBIGUOUS.to_owned()));
     }
     let mut narrowed = call.duplicate().await?;
     let view = match &policy.shard {

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use ctrlmesh_api::filter::{Judge, Verdict};
-use ctrlmesh_api::guard::dry_run::is_readable;
 use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{RequestInfo, Verb, field_selector};
+use ctrlmesh_api::request::{AMBIGUOUS, RequestInfo, Verb, field_selector};
 use ctrlmesh_api::shard::{Scope, Shard, View};
 
 use super::call::Call;
@@ -44,9 +43,9 @@ pub async fn narrow(
     request: &RequestInfo,
     shard: &Shard,
 ) -> Result<View, Refusal> {
-    // It would ignore all of them, and so both our selector and the name that spares a list from `*`.
-    if !is_readable(&call.query()) {
-        return Err(Refusal::BadRequest("the query has too many parameters for the apiserver".to_owned()));
+    // The apiserver might miss our selector, or the name that spares a list from `*`.
+    if !call.query().is_unambiguous() {
+        return Err(Refusal::BadRequest(AMBIGUOUS.to_owned()));
     }
     let mut view = shard.view(request);
     let deletes_blindly =

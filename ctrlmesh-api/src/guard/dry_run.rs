@@ -12,9 +12,6 @@ use crate::rule::is_eviction;
 const SUBRESOURCES: [&str; 9] =
     ["", "approval", "binding", "ephemeralcontainers", "eviction", "finalize", "resize", "scale", "status"];
 
-/// Go drops the whole of a query with over 10,000 parameters, and `dryRun` with it.
-const MAX_PARAMETERS: usize = 1000;
-
 /// The apiserver lists a custom resource's verbs in this order. Servers built on its library sort theirs.
 const CUSTOM_RESOURCE_VERBS: [&str; 8] =
     ["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"];
@@ -48,11 +45,6 @@ pub fn is_proxied(request: &RequestInfo) -> bool {
     request.subresource == "proxy"
 }
 
-/// Whether the apiserver is sure to read `query`.
-pub fn is_readable(query: &Query<'_>) -> bool {
-    query.as_str().split('&').count() <= MAX_PARAMETERS
-}
-
 /// Whether the request is a DELETE, which takes its options from its body alone if it has one.
 pub fn body_overrides_query(request: &RequestInfo) -> bool {
     matches!(request.verb, Verb::Delete | Verb::DeleteCollection)
@@ -70,8 +62,9 @@ pub fn is_asked_for(
     encoding: Option<Encoding>,
     body: &[u8],
 ) -> bool {
-    let in_query =
-        query.first("dryRun").is_some() && query.all("dryRun").all(|it| it == "All") && is_readable(query);
+    let in_query = query.first("dryRun").is_some()
+        && query.all("dryRun").all(|it| it == "All")
+        && query.is_unambiguous();
     let in_body = |options| encoding.is_some_and(|encoding| is_set(encoding, body, options));
     if body_overrides_query(request) && !body.is_empty() {
         return in_body(Options::Delete);

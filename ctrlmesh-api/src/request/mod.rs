@@ -9,7 +9,7 @@ mod query;
 use std::fmt;
 
 use percent_encoding::percent_decode_str;
-pub use query::{Query, escape};
+pub use query::{AMBIGUOUS, Query, escape};
 
 /// What a request does, as RBAC names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

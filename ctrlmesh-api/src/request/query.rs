@@ -6,6 +6,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+/// What to tell a caller whose query fails [`Query::is_unambiguous`].
+pub const AMBIGUOUS: &str = "the query has an unescaped semicolon, or too many parameters";
+
 /// The part of a request's target after the `?`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Query<'a>(Cow<'a, str>);
@@ -19,6 +22,12 @@ impl<'a> Query<'a> {
     /// The text to send.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Whether every apiserver reads it as this type does. Up to Kubernetes 1.22 a semicolon separates
+    /// parameters, and recent ones ignore the whole of a query that has over 10,000.
+    pub fn is_unambiguous(&self) -> bool {
+        !self.0.contains(';') && self.0.split('&').count() <= 1000
     }
 
     /// Every value of `key`, decoded.
@@ -107,6 +116,13 @@ mod tests {
         {
             assert!(!Query::new(off).flag("watch"), "{off}");
         }
+    }
+
+    #[test]
+    fn what_apiservers_disagree_on_is_ambiguous() {
+        assert!(Query::new("a=b%3Bc&d").is_unambiguous());
+        assert!(!Query::new("labelSelector=a;b").is_unambiguous());
+        assert!(!Query::new(&"a&".repeat(10_000)).is_unambiguous());
     }
 
     #[test]

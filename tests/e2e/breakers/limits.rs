@@ -112,7 +112,7 @@ async fn an_eviction_is_a_delete_unless_it_is_a_dry_run() -> Result<()> {
     let scene = Scene::start(policy(&[rule]), 0).await?;
     let pods = scene.maps.replace("configmaps", "pods");
     let evict = async |name: &str, options: Value| {
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});
+        let eviction = json!({"apiVersion": "policy/v1beta1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});
         scene.client.post(format!("{pods}/{name}/eviction")).json(&eviction).send().await
     };
     for name in ["a", "b"] {

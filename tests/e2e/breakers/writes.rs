@@ -45,14 +45,14 @@ fn every_write(namespace: &str) -> Vec<Write> {
     changed["data"] = data["data"].clone();
     let in_protobuf =
         |name| envelope("v1", "ConfigMap", [field(1, field(1, name)), field(2, field(1, "a"))].concat());
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "old"}, "deleteOptions": {}});
+    let eviction = json!({"apiVersion": "policy/v1beta1", "kind": "Eviction", "metadata": {"name": "old"}, "deleteOptions": {}});
     let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "old"}, "target": {"name": "node"}});
     let evict_in_protobuf =
-        envelope("policy/v1", "Eviction", [field(1, field(1, "old")), field(2, "")].concat());
+        envelope("policy/v1beta1", "Eviction", [field(1, field(1, "old")), field(2, "")].concat());
     let writes: Vec<Write> = vec![
         ("POST", maps.clone(), JSON, text(config_map(namespace, "new"))),
         ("POST", maps.clone(), PROTOBUF, in_protobuf("new")),
-        ("POST", format!("{maps}?dryRun=All;"), JSON, text(config_map(namespace, "new"))),
+        ("POST", format!("{maps}?dryRun=All%"), JSON, text(config_map(namespace, "new"))),
         ("PUT", map.clone(), JSON, text(changed.clone())),
         ("PUT", map.clone(), PROTOBUF, in_protobuf("old")),
         ("PATCH", map.clone(), "application/merge-patch+json", text(data.clone())),
@@ -204,6 +204,7 @@ async fn what_has_no_dry_run_is_refused() -> Result<()> {
             ("POST", format!("{core}/pods/a/portforward")),
             ("DELETE", format!("{core}/services/a/proxy/x?dryRun=All")),
             ("POST", format!("{core}/serviceaccounts/a/token")),
+            ("POST", format!("{core}/configmaps?dryRun=All;")),
             ("POST", "/version".to_owned()),
         ] {
             let message = refusal(&scene.client.request(method, &path).send().await?)?;
@@ -242,8 +243,8 @@ async fn aggregate(cluster: &Cluster) -> Result<(MockServer, Arc<AtomicUsize>)> 
 
 /// An aggregated API and CBOR both need a cluster of their own, so they share one.
 #[tokio::test]
-async fn an_aggregated_api_is_not_trusted_and_cbor_is_no_way_round() -> Result<()> {
-    let cluster = Cluster::builder().flag("--feature-gates=CBORServingAndStorage=true").start().await?;
+async fn an_aggregated_api_is_not_trusted() -> Result<()> {
+    let cluster = Cluster::start().await?;
     let (_server, applied) = aggregate(&cluster).await?;
     let things = "/apis/extra.example.com/v1/things?dryRun=All";
     for groups in [json!(["*"]), json!(["", "extra.example.com"])] {
@@ -253,17 +254,26 @@ async fn an_aggregated_api_is_not_trusted_and_cbor_is_no_way_round() -> Result<(
         assert!(refusal(&client.post(things).json(&json!({})).send().await?)?.contains("aggregated"));
         client.read(things).await?;
 
-        cluster.admin().create(config_map(pod.namespace(), "old")).await?;
-        let map = format!("/api/v1/namespaces/{}/configmaps/old", pod.namespace());
-        let options: &[u8] = b"\xd9\xd9\xf7\xa1\x52gracePeriodSeconds\x00";
-        client.delete(&map).body("application/cbor", options).send().await?.success()?;
-        client.read(&map).await?;
-
         pod.set_policy(writes("Paused")).await?;
         refusal(&client.post(things).json(&json!({})).send().await?)?;
     }
     assert_eq!(applied.load(Ordering::Relaxed), 0);
     cluster.admin().post(things).json(&json!({})).send().await?.success()?;
     assert_eq!(applied.load(Ordering::Relaxed), 1, "the server does apply a dry run");
+    Ok(())
+}
+
+#[tokio::test]
+async fn delete_options_in_cbor_are_no_way_round() -> Result<()> {
+    let scene = Scene::start(writes("DryRun"), 1).await?;
+    let options: &[u8] = b"\xd9\xd9\xf7\xa1\x52gracePeriodSeconds\x00";
+    scene
+        .client
+        .delete(format!("{}/c0", scene.maps))
+        .body("application/cbor", options)
+        .send()
+        .await?
+        .success()?;
+    assert_eq!(scene.left().await?.len(), 1);
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod breakers;
+mod certificate;
 mod children;
 mod downtime;
 mod policy;

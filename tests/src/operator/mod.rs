@@ -46,12 +46,6 @@ impl Operator {
         self.events().iter().filter(|event| event.kind == kind).count()
     }
 
-    /// How often the Go informer has been given a whole list, streamed or not. All but the first are relists.
-    pub fn lists(&self) -> usize {
-        let is_list = |event: &&Event| matches!(event.kind, Kind::List | Kind::StreamingList);
-        self.events().iter().filter(is_list).filter(|event| event.status == 200).count()
-    }
-
     /// Waits for an event of this kind, and returns the first.
     pub async fn wait_for(&self, kind: Kind) -> Result<Event> {
         self.until(&format!("{kind:?}"), |events| events.iter().find(|event| event.kind == kind).cloned())

@@ -29,13 +29,23 @@ pub fn control_plane() -> Result<Vec<PathBuf>> {
     control_plane_and(&[])
 }
 
-/// As [`control_plane`], followed by other `components` of the same Kubernetes.
-fn control_plane_and(components: &[&'static str]) -> Result<Vec<PathBuf>> {
+/// Whether `CTRLMESH_KUBERNETES` asks for a Kubernetes before the pinned one.
+pub fn is_older_kubernetes() -> Result<bool> {
+    Ok(chosen_kubernetes()?.is_some_and(|chosen| chosen.1 < KUBERNETES.1))
+}
+
+fn chosen_kubernetes() -> Result<Option<Version>> {
     let chosen = env::var("CTRLMESH_KUBERNETES").ok().filter(|text| !text.is_empty()).map(|text| {
         Version::find(&text)
             .with_context(|| format!("CTRLMESH_KUBERNETES is {text:?}; write it like {KUBERNETES}"))
     });
-    let (exact, release) = (chosen.is_some(), chosen.transpose()?.unwrap_or(KUBERNETES));
+    chosen.transpose()
+}
+
+/// As [`control_plane`], followed by other `components` of the same Kubernetes.
+fn control_plane_and(components: &[&'static str]) -> Result<Vec<PathBuf>> {
+    let chosen = chosen_kubernetes()?;
+    let (exact, release) = (chosen.is_some(), chosen.unwrap_or(KUBERNETES));
     let oldest = Version(release.0, release.1, 0);
     let etcd = Tool { name: "etcd", version_arguments: &["--version"], oldest: OLDEST_ETCD, exact: false };
     let apiserver = Tool { name: "kube-apiserver", version_arguments: &["--version"], oldest, exact };
