@@ -1,7 +1,6 @@
 # Pushing the tag vX.Y.Z publishes the image, the chart and the binaries of that version.
 #
-# They go to this repository's own packages and releases, unless the variables REGISTRY, REGISTRY_PATH and
-# REGISTRY_USER and the secret REGISTRY_PASSWORD name another registry.
+# They go to this repository's releases, and to the registry that the variable REGISTRY names.
 name: Release
 
 on:
@@ -55,7 +54,7 @@ jobs:
       contents: write
       packages: write
     env:
-      REGISTRY: ${{ vars.REGISTRY || 'ghcr.io' }}
+      REGISTRY: ${{ vars.REGISTRY }}
       REGISTRY_PATH: ${{ vars.REGISTRY_PATH || github.repository_owner }}
     steps:
       - uses: actions/checkout@v4
@@ -68,7 +67,7 @@ jobs:
       - name: Name the release
         run: |
           echo "VERSION=${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
-          echo "PREFIX=$REGISTRY/${REGISTRY_PATH,,}" >>"$GITHUB_ENV"
+          echo "PREFIX=${REGISTRY:?set the repository variable REGISTRY}/${REGISTRY_PATH,,}" >>"$GITHUB_ENV"
       - name: Pack the chart
         run: |
           yq --inplace '.image.repository = strenv(PREFIX) + "/ctrlmesh"' deploy/helm/ctrlmesh/values.yaml
@@ -78,7 +77,7 @@ jobs:
         env:
           REGISTRY_USER: ${{ vars.REGISTRY_USER || github.actor }}
           # GitHub's own token goes to no other registry.
-          REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD || (!vars.REGISTRY && github.token) || '' }}
+          REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD || (!vars.REGISTRY_USER && github.token) || '' }}
         run: |
           docker login "$REGISTRY" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"
           helm registry login "$REGISTRY" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"

@@ -1,5 +1,5 @@
 # docker build --build-arg VERSION=v2 --tag widget-operator:v2 examples/operator
-ARG BUILD_IMAGE=docker.io/library/golang:1.26
+ARG BUILD_IMAGE=golang:1.26
 ARG RUNTIME_IMAGE=scratch
 
 FROM ${BUILD_IMAGE} AS build

@@ -195,8 +195,17 @@ async fn a_job_completes(node: &Node) -> Result<()> {
 async fn a_last_request_gets_through(node: &Node) -> Result<()> {
     let script =
         format!("trap 'busybox sleep 2; kubectl create configmap released; exit' TERM; {LIST}; stay");
-    runs_sharded(node, Node::client_pod(APPS, "releasing", &script)).await?;
-    node.kubectl(&["delete", "pod", "-n", APPS, "releasing"]).await?;
+    let mut pod = Node::client_pod(APPS, "releasing", &script);
+    // Longer than the test's patience, so the agent must end by itself.
+    pod["spec"]["terminationGracePeriodSeconds"] = 600.into();
+    runs_sharded(node, pod).await?;
+    // On this node, the kubelet of 1.21 stops a deleted pod but leaves its object, meshed or not.
+    node.kubectl(&["delete", "pod", "-n", APPS, "releasing", "--wait=false"]).await?;
+    let pod = || node.admin().get("/api/v1/namespaces/apps/pods/releasing").send();
+    until("its containers have ended", || async {
+        Ok(!pod().await?.text().contains(r#""running":{"startedAt""#))
+    })
+    .await?;
     node.admin().read("/api/v1/namespaces/apps/configmaps/released").await.map(drop)
 }
 
@@ -230,9 +239,9 @@ async fn sessions_work(node: &Node) -> Result<()> {
 
 async fn while_the_injector_is_down(node: &Node) -> Result<()> {
     node.kubectl(&["scale", "-n", Node::SYSTEM, "deployment/ctrlmesh-manager", "--replicas=0"]).await?;
-    node.ready_pods(Node::SYSTEM, "app.kubernetes.io/name=ctrlmesh", 0).await?;
+    node.kubectl(&["delete", "pods", "-n", Node::SYSTEM, "--all", "--force", "--grace-period=0"]).await?;
     for pod in [lister("labelled"), annotated("by-annotation")] {
-        assert_eq!(admit(node, &pod).await?["kind"], "Status");
+        until("the pod is refused", || async { Ok(admit(node, &pod).await?["kind"] == "Status") }).await?;
     }
 
     let mut plain = lister("offline");

@@ -59,7 +59,8 @@ pub fn run(options: &Options) -> Result<()> {
         runner.command(&bin.join(PLUGIN)).arg("--version").read()?.ends_with(VERSION),
         "{PLUGIN} is broken"
     );
-    for iptables in ["iptables-nft", "iptables-legacy"] {
+    // iptables-nft opens a netfilter socket first of all, which qemu-user does not emulate.
+    for iptables in ["iptables-legacy"].into_iter().chain((arch == Arch::NATIVE).then_some("iptables-nft")) {
         runner.command(&root.join("usr/sbin").join(iptables)).arg("--version").read()?;
     }
     println!("{}", dist.join(archive).display());
