@@ -1,58 +1,71 @@
 //! The read-only port that kubelet and Prometheus call.
 
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ctrlmesh_api::activity;
-use ctrlmesh_api::installation::ADMIN_PORT;
+use ctrlmesh_api::installation::{AUTHORITY_FILE, AUTHORITY_PATH};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tracing::debug;
 
 use crate::body::{self, Body};
-use crate::inbound::listen;
+use crate::inbound::listen::{self, Listeners};
 use crate::metrics;
 use crate::pod::Pod;
 
 /// How many objects of each per-object rule are reported.
 const HOTTEST: usize = 20;
 
-pub fn bind() -> anyhow::Result<Vec<TcpListener>> {
-    listen::bind((Ipv4Addr::UNSPECIFIED, ADMIN_PORT).into(), (Ipv6Addr::UNSPECIFIED, ADMIN_PORT).into())
+/// Connections on one listener. More wait in its backlog.
+const MAX_CONNECTIONS: usize = 64;
+
+/// Answers for one pod until it is dropped, through a drain too.
+pub async fn serve_pod(listeners: Listeners, pod: Arc<Pod>) {
+    serve(listeners, move |path, peer| route(&pod, path, peer)).await;
 }
 
-/// Serves for as long as the process lives, through a drain too.
-pub async fn serve(listeners: Vec<TcpListener>, pod: Arc<Pod>) {
-    futures_util::future::join_all(listeners.iter().map(|listener| accept_all(listener, &pod))).await;
+/// Answers each GET with what `route` makes of its path and peer.
+pub async fn serve(
+    listeners: Listeners,
+    route: impl Fn(&str, SocketAddr) -> Response<Body> + Clone + Send + 'static,
+) {
+    futures_util::future::join_all(listeners.iter().map(|listener| accept_all(listener, route.clone())))
+        .await;
 }
 
-async fn accept_all(listener: &TcpListener, pod: &Arc<Pod>) {
-    loop {
-        let (stream, peer) = listen::accept(listener).await;
-        let pod = pod.clone();
+async fn accept_all(
+    listener: &TcpListener,
+    route: impl Fn(&str, SocketAddr) -> Response<Body> + Clone + Send + 'static,
+) {
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(place) = room.clone().acquire_owned().await {
+        let ((stream, peer), route) = (listen::accept(listener).await, route.clone());
+        let service = service_fn(move |request: Request<Incoming>| {
+            std::future::ready(Ok::<_, Infallible>(match *request.method() {
+                Method::GET | Method::HEAD => route(request.uri().path(), peer),
+                _ => text(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only"),
+            }))
+        });
+        let connection =
+            http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service);
         tokio::spawn(async move {
-            let service =
-                service_fn(|request| std::future::ready(Ok::<_, Infallible>(route(&pod, &request, peer))));
-            let mut server = http1::Builder::new();
-            if let Err(error) =
-                server.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service).await
-            {
+            if let Err(error) = connection.await {
                 debug!(%error, "an admin connection failed");
             }
+            drop(place);
         });
     }
 }
 
-fn route(pod: &Pod, request: &Request<Incoming>, peer: SocketAddr) -> Response<Body> {
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        return text(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only");
-    }
-    match request.uri().path() {
+fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<Body> {
+    match path {
         "/healthz" => text(StatusCode::OK, "ok"),
         // Readiness ignores the apiserver: an outage there must not take every operator out of its Services.
         "/readyz" => match pod.policy.current() {
@@ -65,11 +78,19 @@ fn route(pod: &Pod, request: &Request<Incoming>, peer: SocketAddr) -> Response<B
             typed("application/json", serde_json::to_string(&pod.activity(HOTTEST)).ok())
         }
         activity::PATH => text(StatusCode::FORBIDDEN, "this names objects, so it is served on loopback only"),
-        _ => text(StatusCode::NOT_FOUND, "try /readyz, /healthz or /metrics"),
+        AUTHORITY_PATH if peer.ip().is_loopback() => {
+            let authority = pod.state.read(AUTHORITY_FILE).ok().flatten();
+            typed("application/x-pem-file", authority.and_then(|pem| String::from_utf8(pem).ok()))
+        }
+        _ => not_found(),
     }
 }
 
-fn typed(content_type: &'static str, content: Option<String>) -> Response<Body> {
+pub fn not_found() -> Response<Body> {
+    text(StatusCode::NOT_FOUND, "try /readyz, /healthz or /metrics")
+}
+
+pub fn typed(content_type: &'static str, content: Option<String>) -> Response<Body> {
     let Some(content) = content else {
         return text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the reply");
     };
@@ -78,7 +99,7 @@ fn typed(content_type: &'static str, content: Option<String>) -> Response<Body> 
     response
 }
 
-fn text(status: StatusCode, line: &str) -> Response<Body> {
+pub fn text(status: StatusCode, line: &str) -> Response<Body> {
     let mut response = Response::new(body::full(format!("{line}\n")));
     *response.status_mut() = status;
     response

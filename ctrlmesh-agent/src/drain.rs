@@ -39,6 +39,10 @@ impl Drain {
         self.begun.clone().cancelled_owned()
     }
 
+    pub fn running(&self) -> usize {
+        self.tasks.len()
+    }
+
     pub fn has_begun(&self) -> bool {
         self.begun.is_cancelled()
     }

@@ -1,7 +1,7 @@
 //! The data path: terminates a pod's TLS, applies its policy, and forwards to the apiserver.
 //!
 //! [`inbound`] accepts connections, [`pipeline`] decides on each request, and [`upstream`] sends it
-//! on. They meet in a [`pod::Pod`], which [`sidecar`] puts together.
+//! on. They meet in a [`pod::Pod`], which [`sidecar`] puts together for one pod and [`node`] for many.
 
 mod admin;
 mod body;
@@ -10,11 +10,13 @@ mod drain;
 mod inbound;
 mod logging;
 mod metrics;
+mod node;
 mod options;
 mod pipeline;
 mod pod;
 mod policy;
 mod sidecar;
+mod socket;
 mod state;
 mod tls;
 mod upstream;
@@ -44,6 +46,7 @@ fn run(mode: Mode) -> anyhow::Result<()> {
     let runtime = runtime.context("cannot start the runtime")?;
     match mode {
         Mode::Sidecar(options) => runtime.block_on(sidecar::run(options)),
+        Mode::Node(options) => runtime.block_on(node::run(options)),
         Mode::Wait => runtime.block_on(wait::until_ready()),
     }
 }

@@ -1,10 +1,12 @@
 //! The command line.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand};
-use ctrlmesh_api::installation::{POD_LABELS_FILE, SERVICE_ACCOUNT_DIR, STATE_DIR};
+use ctrlmesh_api::installation::{ADMIN_PORT, POD_LABELS_FILE, SERVICE_ACCOUNT_DIR, STATE_DIR};
+use ctrlmesh_init::Apiserver;
 use tracing::Level;
 
 use crate::logging::Format;
@@ -30,6 +32,8 @@ pub struct Options {
 pub enum Mode {
     /// Serve the pod that this process runs in.
     Sidecar(Sidecar),
+    /// Serve every pod of this node that was injected for node mode.
+    Node(Node),
     /// Wait until the pod's agent is ready. As a postStart hook, this holds the containers that follow.
     Wait,
 }
@@ -65,6 +69,38 @@ pub struct Sidecar {
     /// containers are all signalled at once, as before Kubernetes 1.29.
     #[arg(long, value_name = "SECONDS")]
     pub linger_seconds: Option<u32>,
+}
+
+#[derive(Debug, Args)]
+pub struct Node {
+    /// The name of this node.
+    #[arg(long, env = "NODE_NAME", value_name = "NAME")]
+    pub node_name: String,
+    /// The node's address (status.hostIP). A network namespace that has it is never redirected.
+    #[arg(long, env = "NODE_IP", value_name = "IP", value_delimiter = ',')]
+    pub node_ip: Vec<IpAddr>,
+    /// A directory of the node, which keeps each pod's state from one agent to the next.
+    #[arg(long, default_value = STATE_DIR, value_name = "DIR")]
+    pub state_dir: PathBuf,
+    /// A mount of kubelet's pods directory; read-only is enough.
+    #[arg(long, default_value = "/var/lib/kubelet/pods", value_name = "DIR")]
+    pub kubelet_pods_dir: PathBuf,
+    /// A mount of the node's cgroup tree; read-only is enough.
+    #[arg(long, default_value = "/run/ctrlmesh/cgroup", value_name = "DIR")]
+    pub cgroup_root: PathBuf,
+    /// The agent's own service-account volume, with which it watches the node's pods.
+    #[arg(long, default_value = "/var/run/secrets/kubernetes.io/serviceaccount", value_name = "DIR")]
+    pub service_account_dir: PathBuf,
+    /// The apiserver as pods dial it, as IP:PORT or NAME:PORT; repeat it for each address of the same server
+    /// [default: $KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT].
+    #[arg(long, value_name = "ADDR")]
+    pub apiserver: Vec<Apiserver>,
+    /// Where to serve /readyz, /healthz, and /metrics for all pods.
+    #[arg(long, default_value_t = ADMIN_PORT, value_name = "PORT")]
+    pub admin_port: u16,
+    /// How long requests in flight may take to finish after SIGTERM, or after a newer agent has taken over.
+    #[arg(long, default_value_t = 20, value_name = "SECONDS")]
+    pub drain_seconds: u32,
 }
 
 impl Options {

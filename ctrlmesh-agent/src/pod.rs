@@ -1,7 +1,7 @@
 //! One meshed pod: all that its requests are served with.
 
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ctrlmesh_api::report::Leadership;
 
@@ -20,7 +20,7 @@ pub struct Pod {
     pub backend: Backend,
     pub metrics: Metrics,
     pub policy: Store,
-    pub upstream: Upstream,
+    pub upstream: Arc<Upstream>,
     pub scopes: Scopes,
     pub unaggregated: Unaggregated,
     pub drain: Drain,
@@ -52,7 +52,7 @@ impl Pod {
             policy: Store::open(identity, state.clone())?,
             backend: installation.backend,
             metrics: Metrics::new(),
-            upstream: Upstream::new(dialer),
+            upstream: Arc::new(Upstream::new(dialer)),
             scopes: Scopes::default(),
             unaggregated: Unaggregated::default(),
             drain: Drain::default(),

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use ctrlmesh_api::installation::AGENT_UID;
+use ctrlmesh_api::installation::{ADMIN_PORT, AGENT_UID, PROXY_PORT};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
+use crate::admin;
+use crate::inbound::{Proxy, listen};
 use crate::options::Sidecar;
 use crate::pod::Pod;
 use crate::policy::{cluster, file};
 use crate::state::StateDir;
-use crate::{admin, inbound};
 
 pub async fn run(options: Sidecar) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
@@ -23,8 +24,8 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
     let cluster_ca = options.service_account_dir.join("ca.crt");
     let pod = Arc::new(Pod::open(identity(&options)?, state, &cluster_ca)?);
     // The ports come before any write to the state directory, so a second agent cannot disturb the first.
-    let proxy = inbound::Proxy::bind(&pod.state)?;
-    let admin = admin::bind()?;
+    let proxy = Proxy::new(&pod.state, listen::on_loopback(PROXY_PORT)?)?;
+    let admin = listen::everywhere(ADMIN_PORT)?;
     let cluster = match (&options.policy, options.pod_uid.as_deref()) {
         (Some(_), _) => None,
         (None, None | Some("")) => {
@@ -44,7 +45,7 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
         );
     }
     proxy.serve(&pod);
-    tokio::spawn(admin::serve(admin, pod.clone()));
+    tokio::spawn(admin::serve_pod(admin, pod.clone()));
     info!(version = env!("CARGO_PKG_VERSION"), "serving");
     let told_to_stop = async {
         tokio::select! {

@@ -25,7 +25,11 @@ pub const POD_LABELS_FILE: &str = "/etc/ctrlmesh/pod/labels";
 pub const INSTALLATION_FILE: &str = "installation.json";
 /// In the state directory: the certificate that the agent serves, as PEM.
 pub const CERTIFICATE_FILE: &str = "tls.crt";
-/// In the state directory: that certificate's key, as PEM.
+/// In the state directory: the CA that signed that certificate, as PEM.
+pub const AUTHORITY_FILE: &str = "ca.crt";
+/// Where a pod's admin port serves that CA, for `ctrlmesh-init wait`.
+pub const AUTHORITY_PATH: &str = "/ca.crt";
+/// In the state directory: the served certificate's key, as PEM.
 pub const KEY_FILE: &str = "tls.key";
 
 /// The mechanism that redirects a pod's connections.

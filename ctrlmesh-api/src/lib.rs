@@ -17,6 +17,7 @@ pub mod inspect;
 pub mod installation;
 pub mod lock;
 pub mod manage;
+pub mod node;
 pub mod plan;
 pub mod policy;
 pub mod problem;

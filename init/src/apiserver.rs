@@ -29,6 +29,15 @@ impl Apiserver {
         Ok(Self { host: name, port })
     }
 
+    /// The one that kubelet names in every container's environment.
+    pub fn in_cluster() -> Result<Self> {
+        let variable = |name| {
+            std::env::var(name).ok().with_context(|| format!("{name} is not set; pass --apiserver HOST:PORT"))
+        };
+        Self::new(&variable("KUBERNETES_SERVICE_HOST")?, &variable("KUBERNETES_SERVICE_PORT")?)
+            .context("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not an address")
+    }
+
     fn addresses(&self) -> Result<Vec<SocketAddr>> {
         let Self { host, port } = self;
         if let Ok(ip) = host.parse() {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::installation::{CERTIFICATE_FILE, Endpoint, KEY_FILE};
+use ctrlmesh_api::installation::{AUTHORITY_FILE, CERTIFICATE_FILE, Endpoint, KEY_FILE};
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
     GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, SanType, date_time_ymd,
@@ -12,8 +12,6 @@ use rcgen::{
 
 use crate::state::StateDir;
 
-/// The CA's certificate, from which a rerun fills the trust directory.
-const AUTHORITY_FILE: &str = "ca.crt";
 const FILES: [&str; 3] = [KEY_FILE, CERTIFICATE_FILE, AUTHORITY_FILE];
 
 const SERVICE_NAMES: [&str; 4] =

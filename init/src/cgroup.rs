@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use ctrlmesh_api::node::pod_of_cgroup;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
 /// Where the pod's cgroup is.
@@ -13,6 +14,8 @@ pub enum PodCgroup {
     At(PathBuf),
     /// Above the calling process, in the first of these mounts of the cgroup tree that shows it.
     Under(Vec<PathBuf>),
+    /// This cgroup v2 directory, which the caller is not in. So it cannot probe the programs there.
+    Foreign(PathBuf),
 }
 
 impl Default for PodCgroup {
@@ -26,14 +29,20 @@ impl PodCgroup {
         match self {
             Self::At(path) => check(path),
             Self::Under(roots) => search(roots),
+            Self::Foreign(path) => open(path),
         }
     }
 }
 
-fn check(path: &Path) -> Result<PathBuf> {
+fn open(path: &Path) -> Result<PathBuf> {
     let shown = path.display();
     let path = path.canonicalize().with_context(|| format!("cannot open the cgroup {shown}"))?;
     ensure!(is_cgroup2(&path), "{shown} is not a cgroup v2 directory");
+    Ok(path)
+}
+
+fn check(path: &Path) -> Result<PathBuf> {
+    let (shown, path) = (path.display(), open(path)?);
     ensure!(
         own_cgroup(&path).is_some(),
         "this process is not in the cgroup {shown}, so it cannot probe from there; run it inside the pod"
@@ -90,13 +99,7 @@ fn own_cgroup(top: &Path) -> Option<PathBuf> {
 /// the parent. Never the top of the tree, where programs would outlive the pod.
 fn pod_above(container: &Path) -> Option<&Path> {
     let parent = container.parent()?;
-    let is_pod = |cgroup: &&Path| {
-        let name = cgroup.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        let uid = name.trim_end_matches(".slice").rsplit("pod").next().unwrap_or_default();
-        name.contains("pod")
-            && uid.len() >= 32
-            && uid.chars().all(|c| c.is_ascii_hexdigit() || "-_".contains(c))
-    };
+    let is_pod = |cgroup: &&Path| cgroup.file_name().and_then(|name| pod_of_cgroup(name.to_str()?)).is_some();
     container.ancestors().find(is_pod).or(Some(parent)).filter(|pod| !pod.as_os_str().is_empty())
 }
 

@@ -15,17 +15,19 @@ mod redirect;
 mod socket_table;
 mod state;
 mod trust;
+mod wait;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use ctrlmesh_api::installation::{Endpoint, INSTALLATION_FILE, Installation};
+use ctrlmesh_api::installation::{Backend, Endpoint, INSTALLATION_FILE, Installation};
 
-pub use crate::apiserver::Apiserver;
+pub use crate::apiserver::{Apiserver, resolve};
 pub use crate::cgroup::PodCgroup;
 pub use crate::redirect::BackendChoice;
 use crate::state::StateDir;
+pub use crate::wait::wait;
 
 /// Where a pod's files are.
 #[derive(Clone, Debug)]
@@ -66,17 +68,38 @@ pub fn install(options: &Options) -> Result<Installation> {
     trust::check(directories)?;
 
     let state = StateDir::create(&directories.state)?;
+    let (previous, authority) = certify(&state, &apiserver)?;
+    trust::publish(directories, &authority, options.keep_cluster_ca)?;
+    redirect::establish(&state, options.backend, &options.cgroup, previous, &apiserver)
+}
+
+/// The part of [`install`] that a node's agent does, from the pod's network but outside its `cgroup`.
+/// It touches none of the pod's volumes. [`wait`] does the rest, inside the pod.
+pub fn install_from_node(
+    backend: BackendChoice,
+    cgroup: &Path,
+    apiserver: &[Endpoint],
+    node_ips: &[IpAddr],
+    state_dir: &Path,
+) -> Result<Installation> {
+    network::ensure_pod_network(node_ips)?;
+    let state = StateDir::create(state_dir)?;
+    let (previous, _) = certify(&state, apiserver)?;
+    redirect::establish(&state, backend, &PodCgroup::Foreign(cgroup.to_owned()), previous, apiserver)
+}
+
+/// Returns the backend of an earlier install, and the pod's CA, which is minted if need be.
+fn certify(state: &StateDir, apiserver: &[Endpoint]) -> Result<(Option<Backend>, Vec<u8>)> {
     let previous: Option<Installation> = state.read(INSTALLATION_FILE, Installation::VERSION)?;
     if let Some(previous) = &previous {
-        ensure_same_hosts(&previous.apiserver, &apiserver)?;
+        ensure_same_hosts(&previous.apiserver, apiserver)?;
     }
     // With no record, no install has finished, so no client can have loaded an earlier CA.
-    let authority = match previous.as_ref().map(|_| certificate::stored(&state)).transpose()?.flatten() {
+    let authority = match previous.as_ref().map(|_| certificate::stored(state)).transpose()?.flatten() {
         Some(authority) => authority,
-        None => certificate::mint(&state, &apiserver)?,
+        None => certificate::mint(state, apiserver)?,
     };
-    trust::publish(directories, &authority, options.keep_cluster_ca)?;
-    redirect::establish(&state, options, previous.map(|previous| previous.backend), &apiserver)
+    Ok((previous.map(|previous| previous.backend), authority))
 }
 
 /// Returns what is installed, after proving with a connection that it still works.

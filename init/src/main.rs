@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
 use ctrlmesh_api::installation::{Installation, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
 use ctrlmesh_init::{Apiserver, BackendChoice, Directories, Options, PodCgroup};
+use nix::sys::signal::{SigSet, Signal};
 
 /// Prepares a pod for ctrlmesh: sends its apiserver connections to the agent, and makes its clients trust it
 #[derive(Parser)]
@@ -21,6 +22,17 @@ enum Command {
     Status(DirectoryFlags),
     /// Remove the redirect and the keys
     Uninstall(DirectoryFlags),
+    /// In node mode: wait until the node's agent intercepts this pod, and fill its trust directory
+    Wait(WaitFlags),
+}
+
+#[derive(Args)]
+struct WaitFlags {
+    /// Append the cluster's CA to ca.crt, for operators that use that file for other servers
+    #[arg(long)]
+    keep_cluster_ca: bool,
+    #[command(flatten)]
+    directories: DirectoryFlags,
 }
 
 #[derive(Args)]
@@ -76,20 +88,16 @@ impl InstallFlags {
                 (None, Some(root)) => PodCgroup::Under(vec![root]),
                 (None, None) => PodCgroup::default(),
             },
-            apiserver: if self.apiserver.is_empty() { vec![in_cluster_apiserver()?] } else { self.apiserver },
+            apiserver: if self.apiserver.is_empty() {
+                vec![Apiserver::in_cluster()?]
+            } else {
+                self.apiserver
+            },
             node_ips: self.node_ip,
             keep_cluster_ca: self.keep_cluster_ca,
             directories: self.directories.into(),
         })
     }
-}
-
-fn in_cluster_apiserver() -> Result<Apiserver> {
-    let variable = |name| {
-        std::env::var(name).ok().with_context(|| format!("{name} is not set; pass --apiserver HOST:PORT"))
-    };
-    Apiserver::new(&variable("KUBERNETES_SERVICE_HOST")?, &variable("KUBERNETES_SERVICE_PORT")?)
-        .context("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not an address")
 }
 
 fn main() -> ExitCode {
@@ -122,7 +130,20 @@ fn run(command: Command) -> Result<String> {
             Some(installation) => format!("removed the {} redirect", installation.backend),
             None => "nothing was installed".to_owned(),
         },
+        Command::Wait(flags) => {
+            exit_on_sigterm()?;
+            ctrlmesh_init::wait(Apiserver::in_cluster()?, &flags.directories.into(), flags.keep_cluster_ca)?;
+            "the node's agent serves this pod".to_owned()
+        }
     })
+}
+
+/// A container's first process ignores the signal by default, and a waiting pod would be slow to delete.
+fn exit_on_sigterm() -> Result<()> {
+    let signals = SigSet::from(Signal::SIGTERM);
+    signals.thread_block()?;
+    std::thread::spawn(move || signals.wait().map(|signal| std::process::exit(128 + signal as i32)));
+    Ok(())
 }
 
 fn describe(installation: &Installation) -> String {

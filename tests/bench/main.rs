@@ -1,6 +1,7 @@
 //! What `cargo xtask bench` runs in the sandbox, built for release. Each measure is a module.
 
 mod big_list;
+mod enrolment;
 mod idle;
 mod subject;
 mod wire;
@@ -34,6 +35,8 @@ enum Measure {
     BigList,
     /// The same for 1 GiB of Pods, captured from the apiserver and replayed
     BigListReplayed,
+    /// Node mode: the time to enrol a pod, the memory of an idle one, and what 1,000 leave behind
+    Enrolment,
 }
 
 #[tokio::main]
@@ -59,6 +62,7 @@ async fn run(options: &Options) -> Result<()> {
             Measure::Idle => idle::run(&options.disk).await?,
             Measure::BigList => big_list::from_apiserver(&options.disk).await?,
             Measure::BigListReplayed => big_list::replayed(&options.disk).await?,
+            Measure::Enrolment => enrolment::run(&options.disk).await?,
         }
     }
     Ok(())

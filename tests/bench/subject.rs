@@ -30,7 +30,7 @@ pub async fn start(cluster: &Cluster, apiserver: SocketAddr, disk: &Path) -> Res
     });
     let pod =
         cluster.pod(Backend::Auto).apiserver(apiserver).policy(policy.to_string()).quiet().create().await?;
-    move_state_to_disk(&pod, disk)?;
+    move_to_disk(&pod.state_dir(), disk)?;
     pod.install().await?;
     pod.agent().start().await?;
     Ok(pod)
@@ -50,7 +50,7 @@ pub fn cpu_time(pod: &Pod) -> Result<Duration> {
 }
 
 /// The sandbox keeps pods' volumes in memory, where what the agent spools would be memory that is not counted.
-fn move_state_to_disk(pod: &Pod, disk: &Path) -> Result<()> {
+pub fn move_to_disk(state_dir: &Path, disk: &Path) -> Result<()> {
     ensure!(
         statfs(disk)?.filesystem_type() != TMPFS_MAGIC,
         "{} is in memory; set CTRLMESH_CACHE to a directory on a disk",
@@ -59,6 +59,6 @@ fn move_state_to_disk(pod: &Pod, disk: &Path) -> Result<()> {
     let state = disk.join(sandbox::unique("state"));
     fs::create_dir(&state)?;
     fs::set_permissions(&state, fs::Permissions::from_mode(0o777))?;
-    mount(Some(&state), &pod.state_dir(), None::<&str>, MsFlags::MS_BIND, None::<&str>)
+    mount(Some(&state), state_dir, None::<&str>, MsFlags::MS_BIND, None::<&str>)
         .with_context(|| format!("cannot mount {} as the state directory", state.display()))
 }

@@ -21,6 +21,7 @@
 //!
 //! Scenarios that need a kubelet, images and controllers run on a [`Node`] instead.
 
+pub mod bpf;
 mod client;
 mod cluster;
 mod echo_kubelet;
@@ -43,7 +44,7 @@ pub use manager::Manager;
 pub use mock::MockServer;
 pub use network::{Addresses, NODE};
 pub use node::Node;
-pub use pod::{Agent, Backend, OPERATOR_UID, Pod, PodBuilder};
+pub use pod::{Agent, Backend, NodeAgent, OPERATOR_UID, Pod, PodBuilder};
 pub use process::{Output, Run};
 pub use serde_json::{Value, json};
 pub use wait::{PATIENCE, eventually, until, within};

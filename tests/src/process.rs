@@ -115,6 +115,13 @@ impl Daemon {
         }
     }
 
+    pub fn memory(&self, field: &str) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()?))?;
+        let size =
+            status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+        Ok(size.with_context(|| format!("no {field} in {status}"))?.trim().parse::<u64>()? * 1024)
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill(Pid::from_raw(self.pid()?.try_into()?), signal)?)
     }

@@ -10,7 +10,7 @@ use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Any of idle, big-list and big-list-replayed [default: all]
+    /// Any of idle, big-list, big-list-replayed and enrolment [default: all]
     measures: Vec<String>,
 }
 

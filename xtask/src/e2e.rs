@@ -19,6 +19,28 @@ pub const SCENARIOS: &str = "scenarios";
 /// Parts of the names of the tests that need streaming lists or CBOR.
 const RECENT_FEATURES: [&str; 3] = ["streaming_list", "streams_its_list", "in_cbor"];
 
+/// The name under which [`DATA_PATH`] runs with a node's agent in place of each sidecar.
+const NODE_DATA_PATH: &str = "node_data_path";
+/// The modules of [`TESTS`] that hold for both modes.
+const DATA_PATH: [&str; 16] = [
+    "bounded",
+    "breakers",
+    "classifier",
+    "fail_closed",
+    "fault_injection",
+    "identity",
+    "leader_lock",
+    "list_forms",
+    "outages",
+    "policy_reload",
+    "seeing",
+    "sessions",
+    "sharding",
+    "stock_clients",
+    "transparency",
+    "watches",
+];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// A scenario, or any part of a test's path; without it, the names are listed
@@ -46,7 +68,9 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
     let mut build = Build::run(&["--test", target])?;
     build.programs.extend(clients::go::build()?);
     let executable = build.test(target)?;
-    let mut tests = list(executable, filter)?;
+    let in_node_mode = filter == NODE_DATA_PATH;
+    let mut tests = list(executable, if in_node_mode { "" } else { filter })?;
+    tests.retain(|test| !in_node_mode || test.split("::").next().is_some_and(|it| DATA_PATH.contains(&it)));
     if target == SCENARIOS {
         // Only this scenario's needs are met, and its name may be part of another's.
         tests.retain(|test| test.split("::").next() == filter.split("::").next());
@@ -62,6 +86,9 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
     let mut sandbox = Sandbox::new(&build)?;
     if target == SCENARIOS {
         needs::provide(filter, &mut sandbox)?;
+    }
+    if in_node_mode {
+        sandbox.env("CTRLMESH_MODE", "node");
     }
     if env::var_os("RUST_TEST_THREADS").is_none() {
         sandbox.env("RUST_TEST_THREADS", threads().to_string());
@@ -83,6 +110,7 @@ fn print_names() -> Result<()> {
         println!("{heading}:");
         modules.iter().for_each(|module| println!("  {}", module.replace('_', "-")));
     }
+    println!("  {}", NODE_DATA_PATH.replace('_', "-"));
     Ok(())
 }
 

@@ -27,6 +27,7 @@ struct Inner {
     file: StateFile,
     log: TripLog,
     opened: Arc<Notify>,
+    is_retired: bool,
 }
 
 impl Breakers {
@@ -34,7 +35,14 @@ impl Breakers {
     /// `opened` is told whenever a breaker opens.
     pub fn open(state: StateDir, opened: Arc<Notify>) -> Self {
         let (file, ledger, boot) = StateFile::open(state);
-        Self(Mutex::new(Inner { ledger, clock: Clock::resume(boot), file, log: TripLog::default(), opened }))
+        Self(Mutex::new(Inner {
+            ledger,
+            clock: Clock::resume(boot),
+            file,
+            log: TripLog::default(),
+            opened,
+            is_retired: false,
+        }))
     }
 
     /// Carries the state over to a new policy. No request may be decided by `guards` before this.
@@ -45,6 +53,11 @@ impl Breakers {
         ledger.open_shared(resources, shard, clock.now());
         file.save(ledger, clock.boot());
         *log = TripLog::default();
+    }
+
+    /// Charges nothing from now on, so that another agent can have the file.
+    pub fn retire(&self) {
+        self.lock().is_retired = true;
     }
 
     /// Each rule as it is now, with at most `hottest` objects.
@@ -80,6 +93,10 @@ impl Breakers {
 
 impl Inner {
     fn charge(&mut self, bill: &Bill, request: &RequestInfo, now: Time) -> Result<(), Refusal> {
+        if self.is_retired {
+            let refusal = || Refusal::NotReady("a newer agent has taken over; connect again".to_owned());
+            return if bill.is_enforced() { Err(refusal()) } else { Ok(()) };
+        }
         let verdict = self.ledger.charge(bill, now);
         let recorded = self.file.record(&verdict.records, &self.ledger, self.clock.boot());
         verdict.trips.iter().for_each(|trip| self.log.note(trip, request, now));

@@ -1,19 +1,30 @@
 //! Listening sockets.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::warn;
 
+/// One port's sockets. They close with the last clone.
+pub type Listeners = Vec<Arc<TcpListener>>;
+
+pub fn on_loopback(port: u16) -> anyhow::Result<Listeners> {
+    bind((Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into())
+}
+
+pub fn everywhere(port: u16) -> anyhow::Result<Listeners> {
+    bind((Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into())
+}
+
 /// Listens on an IPv4 address and, unless the pod has no IPv6, on an IPv6 one.
-pub fn bind(v4: SocketAddr, v6: SocketAddr) -> anyhow::Result<Vec<TcpListener>> {
+fn bind(v4: SocketAddr, v6: SocketAddr) -> anyhow::Result<Listeners> {
     let mut listeners = Vec::new();
     for address in [v4, v6] {
         match bind_one(address) {
-            Ok(listener) => listeners.push(listener),
+            Ok(listener) => listeners.push(Arc::new(listener)),
             Err(error) if address.is_ipv6() && lacks_ipv6(&error) => {}
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => anyhow::bail!(
                 "cannot listen on {address}: the port is in use; stop the other agent, or move the program that has it"
@@ -25,7 +36,7 @@ pub fn bind(v4: SocketAddr, v6: SocketAddr) -> anyhow::Result<Vec<TcpListener>> 
 }
 
 fn bind_one(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let socket = crate::socket::open(address)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
     }

@@ -3,13 +3,12 @@
 pub mod listen;
 
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use ctrlmesh_api::installation::{CERTIFICATE_FILE, KEY_FILE, PROXY_PORT};
+use ctrlmesh_api::installation::{CERTIFICATE_FILE, KEY_FILE};
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use hyper::body::Incoming;
@@ -20,10 +19,12 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
+use self::listen::Listeners;
 use crate::body::{Body, describe};
 use crate::drain::Drain;
 use crate::pipeline;
@@ -38,26 +39,28 @@ pub const MAX_HEADERS: usize = 16_384;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an HTTP/1.1 connection may wait for its next request: as long as at the apiserver.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+/// How long a drain waits for a new connection's first request. Clients do not retry that one.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
+/// Connections and tunnels of one pod, so that it cannot take all of a node's descriptors. More wait in the backlog.
+const MAX_CONNECTIONS: usize = 4096;
 const MAX_STREAMS: u32 = 1000;
 /// What one stream can hold in either direction. The round trip is over loopback, so little is needed.
 const STREAM_BUFFER: u32 = 64 << 10;
 
 /// The proxy port, bound but not yet served.
 pub struct Proxy {
-    listeners: Vec<TcpListener>,
+    listeners: Listeners,
     tls: TlsAcceptor,
 }
 
 impl Proxy {
-    pub fn bind(state: &StateDir) -> anyhow::Result<Self> {
+    pub fn new(state: &StateDir, listeners: Listeners) -> anyhow::Result<Self> {
         let tls = tls_config(state).with_context(|| {
             format!(
                 "the certificate in {} is unusable; run `ctrlmesh-init install` again",
                 state.path().display()
             )
         })?;
-        let listeners =
-            listen::bind((Ipv4Addr::LOCALHOST, PROXY_PORT).into(), (Ipv6Addr::LOCALHOST, PROXY_PORT).into())?;
         Ok(Self { listeners, tls: TlsAcceptor::from(Arc::new(tls)) })
     }
 
@@ -81,11 +84,13 @@ fn tls_config(state: &StateDir) -> anyhow::Result<ServerConfig> {
     Ok(config)
 }
 
-async fn accept_all(listener: TcpListener, tls: TlsAcceptor, pod: Arc<Pod>) {
+async fn accept_all(listener: Arc<TcpListener>, tls: TlsAcceptor, pod: Arc<Pod>) {
     let mut draining = pin!(pod.drain.begun());
     loop {
+        let has_room = pod.drain.running() < MAX_CONNECTIONS;
         tokio::select! {
-            (stream, _) = listen::accept(&listener) => pod.drain.spawn(serve(stream, tls.clone(), pod.clone())),
+            () = sleep(Duration::from_millis(50)), if !has_room => {}
+            (stream, _) = listen::accept(&listener), if has_room => pod.drain.spawn(serve(stream, tls.clone(), pod.clone())),
             () = &mut draining => return,
         }
     }
@@ -102,20 +107,24 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, pod: Arc<Pod>) {
     };
     let speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     let (io, drain) = (TokioIo::new(stream), pod.drain.clone());
-    let service = Pipeline(pod);
+    let asked = Arc::new(Notify::new());
+    let service = Pipeline { pod, asked: asked.clone() };
     let served = if speaks_http2 {
         let connection = http2_server().serve_connection(io, service);
-        until_drained(connection, http2::Connection::graceful_shutdown, &drain).await
+        until_drained(connection, http2::Connection::graceful_shutdown, &drain, &asked).await
     } else {
         let connection = http1_server().serve_connection(io, service).with_upgrades();
-        until_drained(connection, http1::UpgradeableConnection::graceful_shutdown, &drain).await
+        until_drained(connection, http1::UpgradeableConnection::graceful_shutdown, &drain, &asked).await
     };
     if let Err(error) = served {
         debug!(error = describe(&error), "a client's connection failed");
     }
 }
 
-struct Pipeline(Arc<Pod>);
+struct Pipeline {
+    pod: Arc<Pod>,
+    asked: Arc<Notify>,
+}
 
 impl Service<Request<Incoming>> for Pipeline {
     type Response = Response<Body>;
@@ -124,7 +133,8 @@ impl Service<Request<Incoming>> for Pipeline {
     type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let pod = self.0.clone();
+        self.asked.notify_one();
+        let pod = self.pod.clone();
         Box::pin(async move { Ok(pipeline::handle(&pod, request).await) })
     }
 }
@@ -134,11 +144,20 @@ fn is_rejection(error: &std::io::Error) -> bool {
     matches!(cause, Some(rustls::Error::AlertReceived(_)))
 }
 
-async fn until_drained<C: Future>(connection: C, wind_down: fn(Pin<&mut C>), drain: &Drain) -> C::Output {
+async fn until_drained<C: Future>(
+    connection: C,
+    wind_down: fn(Pin<&mut C>),
+    drain: &Drain,
+    asked: &Notify,
+) -> C::Output {
+    let due = async {
+        drain.begun().await;
+        timeout(FIRST_REQUEST_TIMEOUT, asked.notified()).await
+    };
     let mut connection = pin!(connection);
     tokio::select! {
         ended = &mut connection => return ended,
-        () = drain.begun() => wind_down(connection.as_mut()),
+        _ = due => wind_down(connection.as_mut()),
     }
     connection.await
 }

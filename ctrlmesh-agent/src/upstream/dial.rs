@@ -12,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -95,7 +95,7 @@ async fn connect(
     name: ServerName<'static>,
     tls: &TlsConnector,
 ) -> anyhow::Result<Stream> {
-    let stream = TcpStream::connect(address).await?;
+    let stream = TcpSocket::from_std_stream(crate::socket::open(address)?.into()).connect(address).await?;
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
     Ok(tls.connect(name, stream).await?)

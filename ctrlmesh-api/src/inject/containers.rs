@@ -1,22 +1,24 @@
-//! The two containers that are added.
+//! The containers that are added.
 
 use serde_json::{Value, json};
 
 use super::settings::BackendChoice;
 use super::volumes::{self, mount};
-use super::{AGENT_CONTAINER, INIT_CONTAINER, Settings};
+use super::{AGENT_CONTAINER, BACKEND_VARIABLE, INIT_CONTAINER, Settings};
 use crate::installation::{ADMIN_PORT, AGENT_UID, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
 
 /// How long the agent waits after SIGTERM for the last connection, where nothing stops it last.
 const LINGER_SECONDS: u32 = 10;
 
-/// `account` is the mount of the operator's own service-account volume, if it has one.
-pub fn init(settings: &Settings, account: Option<Value>) -> Value {
+/// Any uid but the agent's, whose connections are not redirected.
+const WAITER_UID: u32 = 65534;
+
+/// `account` is the mount of the service-account volume that the operator uses.
+pub fn init(settings: &Settings, account: Value) -> Value {
     let mut command =
         vec![json!("ctrlmesh-init"), json!("install"), json!("--backend"), json!(settings.backend)];
     command.extend(settings.keep_cluster_ca.then(|| json!("--keep-cluster-ca")));
 
-    let account = account.unwrap_or_else(|| mount(volumes::TOKEN, SERVICE_ACCOUNT_DIR, true));
     let mut mounts =
         vec![account, mount(volumes::STATE, STATE_DIR, false), mount(volumes::TRUST, TRUST_DIR, false)];
     // The first two hand the state directory over to the agent.
@@ -34,6 +36,26 @@ pub fn init(settings: &Settings, account: Option<Value>) -> Value {
     container["env"] = json!([from_field("NODE_IP", "status.hostIP")]);
     container["volumeMounts"] = mounts.into();
     container["securityContext"]["capabilities"]["add"] = capabilities.into();
+    container
+}
+
+/// All that a pod runs of ctrlmesh in node mode.
+pub fn waiter(settings: &Settings, account: Value) -> Value {
+    let mut command = vec!["ctrlmesh-init", "wait"];
+    command.extend(settings.keep_cluster_ca.then_some("--keep-cluster-ca"));
+    let mut mounts = vec![account, mount(volumes::TRUST, TRUST_DIR, false)];
+    // These are for the node's agent, but kubelet fills only the volumes that a container mounts.
+    mounts.extend([
+        mount(volumes::TOKEN, volumes::TOKEN_DIR, true),
+        mount(volumes::POD, volumes::POD_DIR, true),
+    ]);
+    mounts
+        .extend(settings.policy_config_map.iter().map(|_| mount(volumes::POLICY, volumes::POLICY_DIR, true)));
+
+    let mut container = container(INIT_CONTAINER, settings, WAITER_UID);
+    container["command"] = command.into();
+    container["env"] = json!([{"name": BACKEND_VARIABLE, "value": settings.backend}]);
+    container["volumeMounts"] = mounts.into();
     container
 }
 

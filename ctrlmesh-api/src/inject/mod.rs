@@ -10,18 +10,22 @@ mod settings;
 mod suitability;
 #[cfg(test)]
 mod tests;
-mod volumes;
+pub(crate) mod volumes;
 
 use serde_json::{Value, json};
-pub use settings::{BackendChoice, LogLevel, Settings};
+pub use settings::{BackendChoice, LogLevel, Mode, Settings};
 
 use self::patch::{Patch, items};
+use crate::installation::SERVICE_ACCOUNT_DIR;
 use crate::resource::keys;
 
 /// The name of the container that redirects the pod.
 pub const INIT_CONTAINER: &str = "ctrlmesh-init";
 /// The name of the agent's container.
 pub const AGENT_CONTAINER: &str = "ctrlmesh-proxy";
+
+/// The variable of `ctrlmesh-init wait` in which the node's agent finds the pod's backend.
+pub(crate) const BACKEND_VARIABLE: &str = "CTRLMESH_BACKEND";
 
 const INIT_CONTAINERS: &str = "/spec/initContainers";
 const CONTAINERS: &str = "/spec/containers";
@@ -69,7 +73,9 @@ pub fn inject(pod: Value, defaults: &Settings, stage: Stage) -> Result<Injected,
     if let Some(list) =
         [INIT_CONTAINERS, CONTAINERS].into_iter().find(|it| position(&pod, it, AGENT_CONTAINER).is_some())
     {
-        settings.native_sidecar = Some(list == INIT_CONTAINERS);
+        (settings.mode, settings.native_sidecar) = (Mode::Sidecar, Some(list == INIT_CONTAINERS));
+    } else if waiter(&pod).is_some() {
+        settings.mode = Mode::Node;
     }
     suitability::check(&pod, &settings)?;
 
@@ -85,15 +91,18 @@ pub fn inject(pod: Value, defaults: &Settings, stage: Stage) -> Result<Injected,
     let mut warnings = Vec::new();
     volumes::mount_trust(&mut patch, stage, &mut warnings);
     if settings.policy_config_map.is_none() {
-        patch.default(&["metadata", "labels", keys::INJECTED], json!("sidecar"));
+        patch.default(&["metadata", "labels", keys::INJECTED], json!(settings.mode));
     }
     Ok(Injected { pod: patch.document, patch: patch.operations, warnings })
 }
 
 fn add_containers(patch: &mut Patch, settings: &Settings) {
-    let init = containers::init(settings, volumes::real_account(&patch.document));
-    let agent = containers::agent(settings);
-    if settings.is_native() {
+    let account = volumes::real_account(&patch.document)
+        .unwrap_or_else(|| volumes::mount(volumes::TOKEN, SERVICE_ACCOUNT_DIR, true));
+    let (init, agent) = (containers::init(settings, account.clone()), containers::agent(settings));
+    if settings.mode == Mode::Node {
+        patch.insert(INIT_CONTAINERS, 0, containers::waiter(settings, account));
+    } else if settings.is_native() {
         // First, so that the pod's own init containers are meshed too.
         patch.insert(INIT_CONTAINERS, 0, init);
         patch.insert(INIT_CONTAINERS, 1, agent);
@@ -112,6 +121,11 @@ fn add_containers(patch: &mut Patch, settings: &Settings) {
             patch.push("/spec/imagePullSecrets", json!({"name": name}));
         }
     }
+}
+
+/// The container that holds a pod until the node's agent serves it, if the pod is in node mode.
+pub fn waiter(pod: &Value) -> Option<&Value> {
+    items(pod, INIT_CONTAINERS).iter().find(|it| it["name"] == INIT_CONTAINER && it["command"][1] == "wait")
 }
 
 /// The index of the entry called `name` in one of the pod's lists.

@@ -14,6 +14,8 @@ use crate::resource::keys;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Settings {
+    /// Where the agent runs.
+    pub mode: Mode,
     /// The image of both containers.
     pub image: String,
     /// Their `imagePullPolicy`.
@@ -35,6 +37,16 @@ pub struct Settings {
     /// The ConfigMap whose `policy.yaml` takes the place of the cluster's resources. Only a pod can set it.
     #[serde(skip)]
     pub policy_config_map: Option<String>,
+}
+
+/// Where a pod's agent runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// In the pod.
+    Sidecar,
+    /// In a DaemonSet.
+    Node,
 }
 
 /// The value of `--backend`.
@@ -75,6 +87,7 @@ impl Default for Settings {
         let requests =
             [("cpu", "10m"), ("memory", "32Mi")].map(|(key, it)| (key.to_owned(), Quantity(it.to_owned())));
         Self {
+            mode: Mode::Sidecar,
             image: concat!("ctrlmesh:", env!("CARGO_PKG_VERSION")).to_owned(),
             image_pull_policy: "IfNotPresent".to_owned(),
             image_pull_secrets: Vec::new(),
@@ -98,6 +111,11 @@ impl Settings {
         let mut settings = self.clone();
         if pod["metadata"]["labels"][keys::ENABLE_IPTABLES] == "true" {
             settings.backend = BackendChoice::Iptables;
+        }
+        if let Some(mode) = pod["metadata"]["labels"][keys::MODE].as_str() {
+            settings.mode = serde_json::from_value(mode.into()).map_err(|error| {
+                Unsuitable(format!("the label {} cannot be {mode:?}: {error}", keys::MODE))
+            })?;
         }
         let as_json = |text: &str| serde_json::from_str(text);
         let as_text = |text: &str| Ok(Value::from(text));

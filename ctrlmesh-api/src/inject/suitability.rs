@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::patch::items;
 use super::{
-    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, Settings, Unsuitable, own_containers,
-    position, volumes,
+    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, Mode, Settings, Unsuitable, own_containers,
+    position, volumes, waiter,
 };
 use crate::installation::{ADMIN_PORT, AGENT_UID, PROXY_PORT};
 
@@ -34,9 +34,9 @@ fn pod_obstacle(pod: &Value, settings: &Settings) -> Option<&'static str> {
         "it has hostUsers: false, and in a user namespace the agent cannot be told from the operator; remove that field"
     } else if spec["os"]["name"] == "windows" {
         "it runs on Windows, and ctrlmesh needs Linux"
-    } else if runs_to_completion && !settings.is_native() {
+    } else if runs_to_completion && settings.mode == Mode::Sidecar && !settings.is_native() {
         "it runs to completion, as a Job does, and without the native sidecars of Kubernetes 1.29 the agent would keep it running"
-    } else if has(INIT_CONTAINER) != has(AGENT_CONTAINER) {
+    } else if (has(INIT_CONTAINER) && waiter(pod).is_none()) != has(AGENT_CONTAINER) {
         "it has only one of the containers ctrlmesh-init and ctrlmesh-proxy; rename or remove that one"
     } else {
         return None;

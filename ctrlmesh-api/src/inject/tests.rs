@@ -191,3 +191,34 @@ fn what_cannot_take_effect_is_said() {
         inject(late, &Settings::default(), Stage::Manifest).unwrap_err().to_string().contains("original")
     );
 }
+
+#[test]
+fn in_node_mode_a_pod_gets_one_container_and_no_privilege() {
+    let job = with(pod(), &["spec", "restartPolicy"], json!("Never"));
+    let settings = Settings { mode: Mode::Node, ..before_native_sidecars() };
+    let pod = inject(job, &settings, Stage::Admission).unwrap().pod;
+    assert_eq!(names(&pod, INIT_CONTAINERS), [INIT_CONTAINER, "migrate"]);
+    assert_eq!(names(&pod, CONTAINERS), ["operator", "tokenless"]);
+    assert_eq!(
+        mounts(&pod, "/spec/initContainers/1"),
+        [("kube-api-access-x", ASIDE), ("ctrlmesh-trust", USUAL)]
+    );
+    assert_eq!(pod["metadata"]["labels"][keys::INJECTED], "node");
+    let context = &waiter(&pod).unwrap()["securityContext"];
+    assert_eq!(
+        (&context["runAsNonRoot"], &context["capabilities"]),
+        (&json!(true), &json!({"drop": ["ALL"]}))
+    );
+    assert!(!pod.to_string().contains("hostPath"));
+    assert_eq!(admitted(pod).patch, [] as [Value; 0], "it keeps its mode in a cluster of sidecars");
+}
+
+#[test]
+fn a_label_chooses_the_mode() {
+    let labelled = |mode: &str| with(pod(), &["metadata", "labels", keys::MODE], json!(mode));
+    assert!(waiter(&admitted(labelled("node")).pod).is_some());
+    let on_nodes = Settings { mode: Mode::Node, ..Settings::default() };
+    assert_eq!(inject(labelled("sidecar"), &on_nodes, Stage::Admission), Ok(admitted(labelled("sidecar"))));
+    let refusal = inject(labelled("Node"), &on_nodes, Stage::Admission).unwrap_err().to_string();
+    assert!(refusal.contains("`sidecar` or `node`"), "{refusal}");
+}

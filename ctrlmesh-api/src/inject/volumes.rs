@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::patch::{Patch, items};
 use super::settings::BackendChoice;
-use super::{INIT_CONTAINER, INIT_CONTAINERS, Settings, Stage, own_containers, position};
+use super::{INIT_CONTAINER, INIT_CONTAINERS, Mode, Settings, Stage, own_containers, position};
 use crate::installation::SERVICE_ACCOUNT_DIR;
 
 pub const STATE: &str = "ctrlmesh-state";
@@ -15,6 +15,7 @@ pub const CGROUP: &str = "ctrlmesh-cgroup";
 pub const POLICY: &str = "ctrlmesh-policy";
 
 pub const POD_DIR: &str = "/etc/ctrlmesh/pod";
+pub const TOKEN_DIR: &str = "/etc/ctrlmesh/token";
 pub const CGROUP_DIR: &str = "/run/ctrlmesh/cgroup";
 pub const POLICY_DIR: &str = "/etc/ctrlmesh/policy";
 pub const POLICY_KEY: &str = "policy.yaml";
@@ -25,8 +26,6 @@ const USUAL_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 pub fn of(settings: &Settings) -> Vec<Value> {
     let field = |path: &str| json!({"items": [{"path": path, "fieldRef": {"fieldPath": format!("metadata.{path}")}}]});
     let mut volumes = vec![
-        // On disk: a protobuf list is held here while it is filtered.
-        json!({"name": STATE, "emptyDir": {}}),
         json!({"name": TRUST, "emptyDir": {}}),
         json!({"name": POD, "downwardAPI": field("labels")}),
         // The agent's own, since the operator's may be missing, for another audience, or unreadable to its uid.
@@ -36,7 +35,11 @@ pub fn of(settings: &Settings) -> Vec<Value> {
             {"downwardAPI": field("namespace")},
         ]}}),
     ];
-    if settings.backend != BackendChoice::Iptables {
+    if settings.mode == Mode::Sidecar {
+        // On disk: a protobuf list is held here while it is filtered.
+        volumes.insert(0, json!({"name": STATE, "emptyDir": {}}));
+    }
+    if settings.mode == Mode::Sidecar && settings.backend != BackendChoice::Iptables {
         volumes.push(json!({"name": CGROUP, "hostPath": {"path": "/sys/fs/cgroup", "type": "Directory"}}));
     }
     volumes.extend(

@@ -56,3 +56,5 @@ pub const ACCESS_LOG: &str = "ctrlmesh.kusionstack.io/access-log";
 pub const KEEP_CLUSTER_CA: &str = "ctrlmesh.kusionstack.io/keep-cluster-ca";
 /// The pod annotation that names a ConfigMap to take its policy from.
 pub const POLICY_CONFIG_MAP: &str = "ctrlmesh.kusionstack.io/policy-config-map";
+/// The pod label that chooses the mode, `sidecar` or `node`, against the cluster's.
+pub const MODE: &str = "ctrlmesh.kusionstack.io/mode";

@@ -11,7 +11,7 @@ use ctrlmesh_api::installation::{Backend, Endpoint, INSTALLATION_FILE, Installat
 
 use self::iptables::Iptables;
 use crate::state::StateDir;
-use crate::{Options, probe};
+use crate::{PodCgroup, probe};
 
 /// The destinations to redirect.
 type Addresses = BTreeSet<SocketAddr>;
@@ -41,11 +41,12 @@ impl BackendChoice {
 /// A `previous` backend that is still in place is the only one tried, so a pod never has two.
 pub fn establish(
     state: &StateDir,
-    options: &Options,
+    choice: BackendChoice,
+    cgroup: &PodCgroup,
     previous: Option<Backend>,
     apiserver: &[Endpoint],
 ) -> Result<Installation> {
-    let mut candidates = options.backend.candidates().to_vec();
+    let mut candidates = choice.candidates().to_vec();
     if let Some(previous) = previous
         && is_in_place(state, previous)?
     {
@@ -60,7 +61,7 @@ pub fn establish(
     for backend in candidates {
         let installation =
             Installation { version: Installation::VERSION, backend, apiserver: apiserver.to_vec() };
-        match apply(state, options, &installation) {
+        match apply(state, cgroup, &installation) {
             Ok(()) => {
                 for failure in failures {
                     tracing::warn!("fell back to {backend}: {failure}");
@@ -74,15 +75,18 @@ pub fn establish(
 }
 
 /// Each backend undoes its change unless `commit` succeeds.
-fn apply(state: &StateDir, options: &Options, installation: &Installation) -> Result<()> {
+fn apply(state: &StateDir, cgroup: &PodCgroup, installation: &Installation) -> Result<()> {
     let addresses = installation.apiserver.iter().map(|endpoint| endpoint.address).collect();
     let commit = || {
-        probe::confirm(&installation.apiserver)?;
+        // Programs act only on the sockets of their cgroup. `wait` has those, and holds the pod until they do.
+        if !matches!((installation.backend, cgroup), (Backend::Ebpf, PodCgroup::Foreign(_))) {
+            probe::confirm(&installation.apiserver)?;
+        }
         state.write(INSTALLATION_FILE, installation)
     };
     match Iptables::of(installation.backend, state) {
         Some(iptables) => iptables.apply(&addresses, commit),
-        None => ebpf::apply(state, &options.cgroup, addresses, commit),
+        None => ebpf::apply(state, cgroup, addresses, commit),
     }
 }
 

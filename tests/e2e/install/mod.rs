@@ -1,6 +1,5 @@
 //! `ctrlmesh-init`: redirection and trust, with no more privilege than an init container is given.
 
-mod bpf;
 mod discovery;
 mod fallback;
 mod init;
@@ -16,7 +15,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::ensure;
 use ctrlmesh_api::installation::PROXY_PORT;
-use ctrlmesh_tests::{Backend, Cluster, Pod, Result, Run, within};
+use ctrlmesh_tests::{Backend, Cluster, Pod, Result, Run, bpf, within};
 
 /// A pod before `install`, and its cluster.
 async fn plain_pod(backend: Backend) -> Result<(Cluster, Pod)> {

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use ctrlmesh_tests::{Backend, NODE, Pod, Result};
 use tokio::net::TcpListener;
 
-use super::bpf::{self, Sharing};
 use super::init::Init;
 use super::{Footprint, expect_redirected, plain_pod};
+use ctrlmesh_tests::bpf::{self, Sharing};
 
 /// A pod whose cgroup has a socket load balancer on it, with the Service address and its backend.
 struct Balanced {

@@ -4,12 +4,13 @@ use std::fs;
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, bail, ensure};
-use ctrlmesh_api::installation::{AGENT_UID, SERVICE_ACCOUNT_DIR};
+use ctrlmesh_api::installation::{AGENT_UID, AUTHORITY_PATH, SERVICE_ACCOUNT_DIR};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::process::Command;
 
 use super::{Pod, volume};
+use crate::process::Run;
 use crate::wait::eventually;
 
 const APPLIED: &str = "policy applied";
@@ -20,9 +21,14 @@ const REJECTED: &str = "policy rejected";
 pub struct Agent<'a>(pub(super) &'a Pod);
 
 impl Agent<'_> {
-    /// The `ctrlmesh-agent sidecar` command line, for a test that runs it itself.
+    /// Its command line, for a test that runs it itself.
     pub fn command(self) -> Command {
         let pod = self.0;
+        if let Some(node) = &pod.spec.node {
+            let mut command = node.command();
+            command.arg(format!("--apiserver={}", pod.spec.apiserver)).args(&pod.spec.agent_flags);
+            return command;
+        }
         let mut command = pod.container("agent", Some(AGENT_UID)).command("ctrlmesh-agent");
         command.args(["sidecar", "--service-account-dir", SERVICE_ACCOUNT_DIR]);
         command.arg("--state-dir").arg(pod.state_dir());
@@ -37,13 +43,25 @@ impl Agent<'_> {
     /// Starts it and waits until it is ready.
     pub async fn start(self) -> Result<()> {
         self.0.agent.spawn(&mut self.command())?;
-        self.until("/readyz").await
+        self.until("/readyz").await?;
+        if self.0.spec.node.is_some() {
+            self.0.wait_command().run().await?;
+        }
+        Ok(())
     }
 
     /// Starts it and waits only until it is alive, for an agent that should not become ready.
     pub async fn start_unready(self) -> Result<()> {
         self.0.agent.spawn(&mut self.command())?;
-        self.until("/healthz").await
+        self.until("/healthz").await?;
+        if self.0.spec.node.is_some() {
+            // `ctrlmesh-init wait` would hold the operator back, and the test is about one that runs.
+            fs::write(
+                self.0.trust_dir().join("ca.crt"),
+                self.0.admin(AUTHORITY_PATH).await?.success()?.body,
+            )?;
+        }
+        Ok(())
     }
 
     /// Kills it, as a crash would.
@@ -80,10 +98,7 @@ impl Agent<'_> {
 
     /// A size from its `/proc/PID/status`, in bytes: `VmRSS` is resident now, and `VmHWM` the peak of that.
     pub fn memory(self, field: &str) -> Result<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()?))?;
-        let size =
-            status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
-        Ok(size.with_context(|| format!("no {field} in {status}"))?.trim().parse::<u64>()? * 1024)
+        self.0.agent.memory(field)
     }
 
     /// All that it has written, across restarts.

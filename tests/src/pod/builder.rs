@@ -1,15 +1,17 @@
 //! Describes a pod, and brings it up as far as a test wants.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::{env, fs};
 
 use anyhow::Result;
+use ctrlmesh_api::inject::{self, Mode, Settings, Stage};
 use ctrlmesh_api::resource::keys;
 use serde_json::{Value, json};
 
 use super::cgroup::Cgroup;
-use super::{Pod, volume};
+use super::{NodeAgent, Pod, volume};
 use crate::cluster::Cluster;
 use crate::network::Host;
 use crate::process::Daemon;
@@ -48,6 +50,7 @@ pub struct PodBuilder {
     pub(super) init_flags: Vec<String>,
     pub(super) agent_flags: Vec<String>,
     pub(super) quiet: bool,
+    pub(super) node: Option<NodeAgent>,
     labels: BTreeMap<String, String>,
     policy: String,
     owner: Option<Value>,
@@ -65,6 +68,7 @@ impl PodBuilder {
             init_flags: Vec::new(),
             agent_flags: Vec::new(),
             quiet: false,
+            node: None,
             labels: BTreeMap::from([("app".into(), "operator".into())]),
             policy: String::new(),
             owner: None,
@@ -102,6 +106,13 @@ impl PodBuilder {
         let owner =
             json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true});
         Self { owner: Some(owner), ..self }.label(keys::INJECTED, "sidecar")
+    }
+
+    /// Puts it in node mode, on the node of `agent`. End with [`Self::create`], and then [`Pod::wait_command`].
+    ///
+    /// With `CTRLMESH_MODE=node`, every other pod gets a node to itself, whose agent is its [`Pod::agent`].
+    pub fn on(self, agent: &NodeAgent) -> Self {
+        Self { node: Some(agent.clone()), ..self }
     }
 
     /// All that its service account may do, as the `rules` of a ClusterRole. The default is everything.
@@ -146,7 +157,10 @@ impl PodBuilder {
     }
 
     /// Stops short of `install`: an ordinary pod, which talks straight to the apiserver.
-    pub async fn create(self) -> Result<Pod> {
+    pub async fn create(mut self) -> Result<Pod> {
+        if self.node.is_none() && env::var_os("CTRLMESH_MODE").is_some_and(|mode| mode == "node") {
+            self.node = Some(self.cluster.node_agent().await?);
+        }
         self.cluster.ensure_namespace(&self.namespace).await?;
         self.cluster.service_account(&self.namespace, &self.name, &self.rules).await?;
         let dir = sandbox::scratch("pod")?;
@@ -155,22 +169,43 @@ impl PodBuilder {
         }
         let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
         volume::project(&dir.join("podinfo"), &[("labels", labels.join("\n").as_bytes())])?;
-        let (host, cgroup, agent) = (Host::create().await?, Cgroup::create()?, Daemon::new("agent", &dir));
-        let uid = self.create_object().await?;
-        let pod = Pod { spec: self, uid, dir, agent, cgroup, host };
+        let (host, uid) = (Host::create().await?, self.create_object().await?);
+        let cgroup =
+            Cgroup::create(&uid.as_ref().map_or_else(|| sandbox::unique("pod"), |uid| format!("pod{uid}")))?;
+        let agent =
+            self.node.as_ref().map_or_else(|| Arc::new(Daemon::new("agent", &dir)), NodeAgent::daemon);
+        let pod = Pod { spec: self, uid, pause: Daemon::new("pause", &dir), dir, agent, cgroup, host };
         fs::create_dir(pod.dir.join("policy"))?;
         fs::write(pod.policy_file(), &pod.spec.policy)?;
         pod.rotate_token().await?;
+        pod.join_node()?;
         Ok(pod)
     }
 
     async fn create_object(&self) -> Result<Option<String>> {
-        let Self { name, namespace, labels, owner: Some(owner), .. } = self else { return Ok(None) };
-        let object = json!({
+        let Self { name, namespace, labels, owner, node, .. } = self;
+        if owner.is_none() && node.is_none() {
+            return Ok(None);
+        }
+        let mut object = json!({
             "apiVersion": "v1", "kind": "Pod",
-            "metadata": {"name": name, "namespace": namespace, "labels": labels, "ownerReferences": [owner]},
+            "metadata": {"name": name, "namespace": namespace, "labels": labels, "ownerReferences": owner.as_slice()},
             "spec": {"serviceAccountName": name, "containers": [{"name": "operator", "image": "operator"}]},
         });
+        if let Some(node) = node {
+            object["spec"]["nodeName"] = node.name().into();
+            object["metadata"]["labels"][keys::INJECTED] = "node".into();
+            object["metadata"]["annotations"] = json!({keys::BACKEND: self.backend.flag()});
+            if owner.is_none() {
+                object = inject::annotated(object, keys::POLICY_CONFIG_MAP, "policy");
+            }
+            object = inject::inject(
+                object,
+                &Settings { mode: Mode::Node, ..Settings::default() },
+                Stage::Manifest,
+            )?
+            .pod;
+        }
         // Admission hears of a new service account a little late.
         let admin = self.cluster.admin();
         let created = crate::eventually("the Pod is admitted", || admin.create(object.clone())).await?;

@@ -16,8 +16,8 @@ const CONTAINERS: [&str; 3] = ["init", "agent", "operator"];
 pub(super) struct Cgroup(PathBuf);
 
 impl Cgroup {
-    pub fn create() -> Result<Self> {
-        let path = Path::new(sandbox::CGROUP).join(sandbox::unique("pod"));
+    pub fn create(name: &str) -> Result<Self> {
+        let path = Path::new(sandbox::CGROUP).join(name);
         for container in CONTAINERS {
             fs::create_dir_all(path.join(container)).context("cannot create the pod's cgroup")?;
         }

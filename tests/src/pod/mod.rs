@@ -4,11 +4,13 @@ mod agent;
 mod builder;
 mod cgroup;
 mod container;
+mod node_agent;
 mod volume;
 
 use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fs, io};
 
 use anyhow::Result;
@@ -20,6 +22,7 @@ pub use self::agent::Agent;
 pub use self::builder::{Backend, PodBuilder};
 use self::cgroup::Cgroup;
 pub(crate) use self::container::Container;
+pub use self::node_agent::NodeAgent;
 use crate::client::{Client, Reply};
 use crate::network::{Addresses, Host};
 use crate::process::{Daemon, Run};
@@ -37,7 +40,9 @@ pub struct Pod {
     spec: PodBuilder,
     uid: Option<String>,
     dir: PathBuf,
-    agent: Daemon,
+    agent: Arc<Daemon>,
+    /// In node mode, the process that its agent finds it by.
+    pause: Daemon,
     cgroup: Cgroup,
     host: Host,
 }
@@ -84,8 +89,11 @@ impl Pod {
         self.operator().listen(address).await
     }
 
-    /// Runs `ctrlmesh-init install`, which must succeed.
+    /// Runs `ctrlmesh-init install`, which must succeed. In node mode that is left to the agent.
     pub async fn install(&self) -> Result<()> {
+        if self.spec.node.is_some() {
+            return Ok(());
+        }
         self.root_command("ctrlmesh-init").args(self.install_arguments()).run().await.map(drop)
     }
 
@@ -161,7 +169,10 @@ impl Pod {
 
     /// The `--state-dir`.
     pub fn state_dir(&self) -> PathBuf {
-        self.dir.join("state")
+        match (&self.spec.node, self.uid()) {
+            (Some(node), Some(uid)) => node.states().join(uid),
+            _ => self.dir.join("state"),
+        }
     }
 
     /// The `--trust-dir`.
@@ -223,10 +234,15 @@ impl Pod {
 
 impl Drop for Pod {
     fn drop(&mut self) {
-        self.agent.kill();
-        let log = self.agent.log_tail(60);
-        if !self.spec.quiet && !log.is_empty() {
-            eprintln!("pod {}/{}:\n{log}", self.namespace(), self.name());
+        if self.spec.node.is_none() {
+            self.agent.kill();
+        }
+        self.leave_node();
+        if !self.spec.quiet {
+            let log = self.agent.log_tail(60);
+            if !log.is_empty() {
+                eprintln!("pod {}/{}:\n{log}", self.namespace(), self.name());
+            }
         }
         // Only to give the memory back early: the sandbox takes whatever is left with it.
         let _ = fs::remove_dir_all(&self.dir);

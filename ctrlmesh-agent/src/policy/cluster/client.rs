@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::body::{Body, Payload};
-use crate::pod::Pod;
+use crate::upstream::Upstream;
 
 /// The most that a reply, or one event of a watch, may hold.
 pub const MAX_BYTES: usize = 32 << 20;
@@ -27,13 +27,13 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(4);
 
 pub struct Client {
-    pod: Arc<Pod>,
+    upstream: Arc<Upstream>,
     token: PathBuf,
 }
 
 impl Client {
-    pub fn new(pod: Arc<Pod>, token: PathBuf) -> Self {
-        Self { pod, token }
+    pub fn new(upstream: Arc<Upstream>, token: PathBuf) -> Self {
+        Self { upstream, token }
     }
 
     /// Gets `target` or, given a merge `patch`, patches it.
@@ -52,7 +52,7 @@ impl Client {
         }
         let (head, mut payload) =
             (head.body(())?, Payload::Whole(patch.map(Value::to_string).unwrap_or_default().into()));
-        let reply = timeout(TIMEOUT, self.pod.upstream.send(&head, &mut payload)).await;
+        let reply = timeout(TIMEOUT, self.upstream.send(&head, &mut payload)).await;
         let reply = reply.context("the apiserver did not answer")?.map_err(|refusal| anyhow!("{refusal}"))?;
         let (status, body) = (reply.status(), reply.into_body());
         if !status.is_success() {

@@ -3,9 +3,9 @@
 //!
 //! Whatever becomes of the apiserver or the manager, what was last in force stays so, also after a restart.
 
-mod client;
+pub mod client;
 mod lease;
-mod watch;
+pub mod watch;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -61,7 +61,7 @@ impl Source {
         let resumes = stored.is_some() && pod.policy.has_started();
         let link = Arc::new(Link {
             pod: pod.clone(),
-            client: Client::new(pod.clone(), token),
+            client: Client::new(pod.upstream.clone(), token),
             lease: lease_name(&identity.name, uid),
             namespace: identity.namespace,
             backend: pod.state.installation()?.backend,
@@ -71,9 +71,9 @@ impl Source {
             link.enforce(&mut link.state());
         }
         let mut tasks = JoinSet::new();
-        tasks.spawn(watch::follow::<ShardingConfig>(link.clone()));
-        tasks.spawn(watch::follow::<CircuitBreaker>(link.clone()));
-        tasks.spawn(watch::follow::<FaultInjection>(link.clone()));
+        tasks.spawn(link.clone().follow::<ShardingConfig>());
+        tasks.spawn(link.clone().follow::<CircuitBreaker>());
+        tasks.spawn(link.clone().follow::<FaultInjection>());
         tasks.spawn(lease::keep(link.clone()));
         Ok(Self { link, tasks })
     }
@@ -86,6 +86,11 @@ impl Source {
 }
 
 impl Link {
+    async fn follow<R: Kind>(self: Arc<Self>) {
+        let list = R::url_path(&(), Some(&self.namespace));
+        watch::follow(&self.client, &R::plural(&()), &list, |change| self.take_change::<R>(change)).await;
+    }
+
     fn take_change<R: Kind>(&self, change: Change) {
         let mut state = self.state();
         if matches!(change, Change::Listed(_)) {

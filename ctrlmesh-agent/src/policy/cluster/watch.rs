@@ -1,18 +1,16 @@
-//! Lists and watches one kind in the pod's namespace.
+//! Lists and watches one collection.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ctrlmesh_api::policy::{Change, Kind};
+use ctrlmesh_api::policy::Change;
 use ctrlmesh_api::request::escape;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::Link;
-use super::client::{MAX_BYTES, Retry};
+use super::client::{Client, MAX_BYTES, Retry};
 
 /// When the apiserver is to end a watch. One that lasts much longer has been cut off unnoticed.
 const WATCH_LENGTH: Duration = Duration::from_secs(300);
@@ -33,25 +31,32 @@ struct Event {
     object: Value,
 }
 
-pub async fn follow<R: Kind>(link: Arc<Link>) {
-    let mut retry = Retry::new(format!("watch {}", R::plural(&())));
+/// Tells `take` of each change to `list`, a path with perhaps a query, until it is dropped.
+pub async fn follow(client: &Client, resource: &str, list: &str, mut take: impl FnMut(Change)) {
+    let mut retry = Retry::new(format!("watch {resource}"));
     loop {
-        let Err(error) = list_and_watch::<R>(&link, &mut retry).await;
+        let Err(error) = list_and_watch(client, list, &mut take, &mut retry).await;
         retry.failed(&error).await;
     }
 }
 
-/// After any failure there is a new list. Lists of one namespace's policy are small, and always right.
-async fn list_and_watch<R: Kind>(link: &Link, retry: &mut Retry) -> Result<std::convert::Infallible> {
-    let path = R::url_path(&(), Some(&link.namespace));
-    let List { metadata, items } = link.client.fetch(&path, None).await?;
+/// After any failure there is a new list. Lists of one namespace's policy or one node's pods are small, and always right.
+async fn list_and_watch(
+    client: &Client,
+    list: &str,
+    take: &mut impl FnMut(Change),
+    retry: &mut Retry,
+) -> Result<std::convert::Infallible> {
+    let separator = if list.contains('?') { '&' } else { '?' };
+    let List { metadata, items } = client.fetch(list, None).await?;
     let mut version = version_of(&metadata)?;
-    link.take_change::<R>(Change::Listed(items));
+    take(Change::Listed(items));
     loop {
         let started = Instant::now();
         let options =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={}", WATCH_LENGTH.as_secs());
-        let mut body = link.client.open(&format!("{path}?{options}&resourceVersion={version}"), None).await?;
+        let mut body =
+            client.open(&format!("{list}{separator}{options}&resourceVersion={version}"), None).await?;
         let mut pending = Vec::new();
         let deadline = started + WATCH_LENGTH + OVERDUE;
         while let Some(frame) =
@@ -62,7 +67,7 @@ async fn list_and_watch<R: Kind>(link: &Link, retry: &mut Retry) -> Result<std::
                 pending.extend_from_slice(piece);
                 ensure!(pending.len() <= MAX_BYTES, "an event is too large");
                 if piece.ends_with(b"\n") {
-                    version = take_event::<R>(link, serde_json::from_slice(&std::mem::take(&mut pending))?)?;
+                    version = take_event(take, serde_json::from_slice(&std::mem::take(&mut pending))?)?;
                     retry.succeeded();
                 }
             }
@@ -73,11 +78,11 @@ async fn list_and_watch<R: Kind>(link: &Link, retry: &mut Retry) -> Result<std::
 }
 
 /// Returns the version to go on from.
-fn take_event<R: Kind>(link: &Link, Event { kind, object }: Event) -> Result<String> {
+fn take_event(take: &mut impl FnMut(Change), Event { kind, object }: Event) -> Result<String> {
     let version = version_of(&object["metadata"]);
     match kind.as_str() {
-        "ADDED" | "MODIFIED" => link.take_change::<R>(Change::Applied(object)),
-        "DELETED" => link.take_change::<R>(Change::Deleted(object)),
+        "ADDED" | "MODIFIED" => take(Change::Applied(object)),
+        "DELETED" => take(Change::Deleted(object)),
         "BOOKMARK" => {}
         _ => bail!("the watch has ended: {}", object["message"].as_str().unwrap_or(&kind)),
     }

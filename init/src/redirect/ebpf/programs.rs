@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::HashMap;
@@ -17,6 +18,13 @@ use crate::redirect::Addresses;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ctrlmesh-ebpf/programs.o");
 
+/// Each new loader parses the kernel's megabytes of type information, which these programs have no use for.
+static LOADER: LazyLock<Mutex<EbpfLoader<'static>>> = LazyLock::new(|| {
+    let mut loader = EbpfLoader::new();
+    loader.btf(None);
+    Mutex::new(loader)
+});
+
 /// The log's ring lives as long as the pod but is read only here, so it is kept small.
 const LOG_BYTES: u32 = 4096;
 
@@ -29,7 +37,9 @@ pub struct Programs {
 
 impl Programs {
     pub fn load(netns: u64, addresses: &Addresses) -> Result<Self> {
-        let mut object = EbpfLoader::new()
+        let mut object = LOADER
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
             .map_max_entries(ROUTES_MAP, addresses.len().try_into()?)
             .map_max_entries("AYA_LOGS", LOG_BYTES)
             .load(OBJECT)

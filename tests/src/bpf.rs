@@ -5,8 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use anyhow::bail;
-use ctrlmesh_tests::Result;
+use anyhow::{Result, bail};
 use nix::errno::Errno;
 use nix::libc;
 
@@ -22,7 +21,9 @@ const HOOKS: [u32; 4] = [CONNECT4, 11, 29, 30];
 /// How a program shares its hook with those of the cgroups below.
 #[derive(Clone, Copy)]
 pub enum Sharing {
+    /// They can have none.
     Exclusive = 0,
+    /// Theirs run too.
     Multi = 2,
 }
 

@@ -1,0 +1,146 @@
+//! Finds a pod's cgroup and network namespace from its UID, with no help from the container runtime.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use ctrlmesh_api::node::pod_of_cgroup;
+
+pub struct Finder {
+    /// The version 2 tree first, since only that takes eBPF programs.
+    trees: Vec<PathBuf>,
+    host_network: u64,
+}
+
+/// Where a pod's containers run.
+pub struct Sandbox {
+    pub cgroup: PathBuf,
+    pub network: File,
+    /// The namespace's inode. No other can have it while `network` is open.
+    pub network_id: u64,
+}
+
+impl Finder {
+    pub fn new(root: &Path) -> anyhow::Result<Self> {
+        let mut trees = vec![root.to_owned(), root.join("unified"), root.join("pids")];
+        trees.retain(|tree| tree.join("cgroup.procs").exists());
+        ensure!(!trees.is_empty(), "no cgroup tree is mounted at --cgroup-root {}", root.display());
+        let host_network = network_of(1)
+            .context("cannot see the node's network namespace; run with hostPID: true and CAP_SYS_PTRACE")?;
+        Ok(Self { trees, host_network })
+    }
+
+    /// The pod's sandbox and a process in it, once there is one.
+    pub fn find(&self, uid: &str) -> Option<(Sandbox, u32)> {
+        self.trees.iter().find_map(|tree| {
+            let cgroup = pod_cgroup(tree, uid)?;
+            let pid = self.oldest_process(&cgroup)?;
+            let network = File::open(format!("/proc/{pid}/ns/net")).ok()?;
+            let network_id = network.metadata().ok()?.ino();
+            // Meanwhile the process may have ended, and its number gone to a stranger.
+            let is_the_pods = network_id != self.host_network && processes(&cgroup).contains(&pid);
+            is_the_pods.then_some((Sandbox { cgroup, network, network_id }, pid))
+        })
+    }
+
+    /// Whether the pod has moved to another network namespace. `witness` is a process that was last seen in this one.
+    pub fn is_replaced(&self, sandbox: &Sandbox, witness: &mut u32) -> bool {
+        let is_inside = |pid: &u32| network_of(*pid) == Some(sandbox.network_id);
+        if is_inside(witness) {
+            return false;
+        }
+        if let Some(pid) = processes(&sandbox.cgroup).into_iter().find(is_inside) {
+            *witness = pid;
+            return false;
+        }
+        // CRI-O keeps a sandbox with no process in it, as between two containers.
+        self.oldest_process(&sandbox.cgroup).is_some()
+    }
+
+    /// A later one may have made a namespace of its own. The runtime's helpers, such as conmon, are in the host's.
+    fn oldest_process(&self, cgroup: &Path) -> Option<u32> {
+        let is_contained = |pid: &u32| network_of(*pid).is_some_and(|network| network != self.host_network);
+        let dated =
+            processes(cgroup).into_iter().filter(is_contained).filter_map(|pid| Some((started(pid)?, pid)));
+        dated.min().map(|(_, pid)| pid)
+    }
+}
+
+/// Never looks inside a pod or a service, where a cgroup's name is anyone's choice.
+fn pod_cgroup(tree: &Path, uid: &str) -> Option<PathBuf> {
+    let mut pending = VecDeque::from([tree.to_owned()]);
+    while let Some(parent) = pending.pop_front() {
+        for child in children(&parent) {
+            let name = child.file_name().unwrap_or_default().to_string_lossy();
+            match pod_of_cgroup(&name) {
+                Some(owner) if owner == uid => return Some(child),
+                None if !name.ends_with(".service") && !name.ends_with(".scope") => pending.push_back(child),
+                _ => {}
+            }
+        }
+    }
+    None
+}
+
+/// Those of `cgroup` and of all below it.
+fn processes(cgroup: &Path) -> Vec<u32> {
+    let (mut pending, mut pids) = (vec![cgroup.to_owned()], Vec::new());
+    while let Some(cgroup) = pending.pop() {
+        let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+        pids.extend(listed.lines().filter_map(|pid| pid.parse::<u32>().ok()));
+        pending.extend(children(&cgroup));
+    }
+    pids
+}
+
+/// Cgroups vanish at any moment, so what cannot be read is passed over.
+fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}
+
+fn network_of(pid: u32) -> Option<u64> {
+    fs::metadata(format!("/proc/{pid}/ns/net")).ok().map(|namespace| namespace.ino())
+}
+
+/// In clock ticks since boot.
+fn started(pid: u32) -> Option<u64> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UID: &str = "0b1c7f3e-52a4-4c1d-9e55-7d1f0a9b3c21";
+
+    #[test]
+    fn a_pod_and_its_processes_are_found_in_each_runtimes_layout() {
+        let slice = format!("pod{}.slice", UID.replace('-', "_"));
+        let systemd = format!("kubepods.slice/kubepods-burstable.slice/kubepods-burstable-{slice}");
+        for (pod, container) in [
+            (format!("kubepods/pod{UID}"), "9f2c"),
+            (format!("kubepods/besteffort/pod{UID}"), "crio-9f2c"),
+            (systemd.clone(), "cri-containerd-9f2c.scope"),
+            (systemd, "crio-9f2c.scope/container"),
+            (
+                format!("kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-{slice}"),
+                "cri-containerd-9f2c.scope",
+            ),
+        ] {
+            let tree = tempfile::tempdir().unwrap();
+            let namesake = format!("kubepods/pod{}/pod{UID}", UID.replace('0', "1"));
+            fs::create_dir_all(tree.path().join(namesake)).unwrap();
+            assert_eq!(pod_cgroup(tree.path(), UID), None);
+
+            let pod = tree.path().join(pod);
+            fs::create_dir_all(pod.join(container)).unwrap();
+            fs::write(pod.join(container).join("cgroup.procs"), "7\n8\n").unwrap();
+            assert_eq!(processes(&pod), [7, 8]);
+            assert_eq!(pod_cgroup(tree.path(), UID), Some(pod));
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The pod's side of node mode, which takes no privilege.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ctrlmesh_api::installation::{ADMIN_PORT, AUTHORITY_PATH, Endpoint};
+
+use crate::{Apiserver, Directories, probe, resolve, trust};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REPLY: u64 = 64 << 10;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// Returns once a connection to `apiserver` has arrived at the node's agent, and that has the pod's policy.
+/// Until then it logs each new reason to wait.
+///
+/// It fills the trust directory itself, so that the privileged agent never writes where a container can.
+pub fn wait(apiserver: Apiserver, directories: &Directories, keep_cluster_ca: bool) -> Result<()> {
+    let apiserver = resolve(&[apiserver])?;
+    trust::check(directories)?;
+    let (started, mut logged) = (Instant::now(), String::new());
+    loop {
+        let reason = match served(&apiserver) {
+            Ok(authority) => return trust::publish(directories, authority.as_bytes(), keep_cluster_ca),
+            Err(reason) => format!("{reason:#}"),
+        };
+        if reason != logged {
+            tracing::info!("waiting: {reason}");
+            logged = reason;
+        }
+        sleep((started.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+    }
+}
+
+/// The pod's CA, if all is ready.
+fn served(apiserver: &[Endpoint]) -> Result<String> {
+    ask("/readyz")?;
+    probe::confirm(apiserver)?;
+    ask(AUTHORITY_PATH)
+}
+
+fn ask(path: &str) -> Result<String> {
+    let reply = exchange(path).ok().context(
+        "the node's agent has not enrolled this pod; if that lasts, see whether the DaemonSet ctrlmesh-node \
+         has a ready pod on this node",
+    )?;
+    let (head, body) = reply.split_once("\r\n\r\n").context("the node's agent hung up")?;
+    ensure!(head.split(' ').nth(1) == Some("200"), "{}", body.trim());
+    Ok(body.to_owned())
+}
+
+fn exchange(path: &str) -> io::Result<String> {
+    let mut stream = TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, ADMIN_PORT).into(), TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    io::read_to_string(stream.take(MAX_REPLY))
+}

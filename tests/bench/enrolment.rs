@@ -1,0 +1,140 @@
+//! What a pod costs a node's agent: the time to enrol it, its memory while idle, and what it leaves behind.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use ctrlmesh_api::report::lease_name;
+use ctrlmesh_tests::manifest::shard;
+use ctrlmesh_tests::{Backend, Cluster, NodeAgent, Pod, bpf, eventually, json, within};
+use tokio::time::sleep;
+
+use crate::{MIB, subject};
+
+const AT_ONCE: usize = 200;
+const IN_ALL: usize = 1000;
+const NAMESPACE: &str = "operators";
+const MOST_P95: Duration = Duration::from_millis(100);
+const MOST_KIB: f64 = 200.0;
+/// The C library keeps some stacks and pages of threads that have ended.
+const MOST_LEFT_MIB: f64 = 2.0;
+/// The agent returns free memory every 5 s.
+const SETTLE: Duration = Duration::from_secs(6);
+
+struct Site {
+    cluster: Cluster,
+    node: NodeAgent,
+    pods: VecDeque<Pod>,
+    programs: Vec<u32>,
+}
+
+pub async fn run(disk: &Path) -> Result<()> {
+    let mut site = Site::start(disk).await?;
+    // The first pod pays for what is set up once.
+    site.add(Backend::Ebpf).await?;
+    let (descriptors, memory) = site.empty().await?;
+
+    let mut times = Vec::new();
+    for _ in 0..AT_ONCE {
+        times.push(site.add(Backend::Ebpf).await?);
+    }
+    sleep(SETTLE).await;
+    let each = (site.node.memory("RssAnon")? as f64 - memory) / 1024.0 / AT_ONCE as f64;
+    println!("Node mode, {AT_ONCE} pods with policy from the cluster");
+    let p95 = report("eBPF", times);
+    println!(
+        "  {each:.0} KiB and {} descriptors for each idle pod",
+        (site.node.handles()?.0 - descriptors) / AT_ONCE
+    );
+
+    site.empty().await?;
+    let mut times = Vec::new();
+    for number in AT_ONCE..IN_ALL {
+        let backend = if number % 8 == 0 { Backend::Iptables } else { Backend::Ebpf };
+        let took = site.add(backend).await?;
+        times.extend((backend == Backend::Iptables).then_some(took));
+        site.keep(20).await?;
+    }
+    report("iptables", times);
+    let (descriptors_left, memory_left) = site.empty().await?;
+    println!("  after {IN_ALL} pods: {descriptors_left} descriptors, from {descriptors}");
+    println!("  {:.1} MiB anonymous, from {:.1}", memory_left / MIB, memory / MIB);
+    println!("  none of {} eBPF programs is still loaded", site.programs.len());
+
+    ensure!(p95 < MOST_P95, "enrolment is slower than {MOST_P95:?}");
+    ensure!(each < MOST_KIB, "an idle pod takes more than {MOST_KIB} KiB");
+    ensure!(descriptors_left <= descriptors, "descriptors have leaked");
+    ensure!(memory_left - memory < MOST_LEFT_MIB * MIB, "memory has leaked");
+    Ok(())
+}
+
+/// Prints the median and the 95th percentile, and returns the latter.
+fn report(backend: &str, mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    let [median, p95] = [50, 95].map(|percent| times[times.len() * percent / 100]);
+    println!("  from a sandbox's start until it is served, on {backend}: {median:.0?} median, {p95:.0?} p95");
+    p95
+}
+
+impl Site {
+    async fn start(disk: &Path) -> Result<Self> {
+        let cluster = Cluster::start().await?;
+        cluster.install_crds().await?;
+        cluster.ensure_namespace(NAMESPACE).await?;
+        let mut config = shard("all", &["default"]);
+        config["metadata"]["namespace"] = NAMESPACE.into();
+        cluster.admin().create(config).await?;
+        let node = cluster.node_agent().await?;
+        fs::create_dir(node.states())?;
+        subject::move_to_disk(&node.states(), disk)?;
+        node.start().await?;
+        Ok(Self { cluster, node, pods: VecDeque::new(), programs: Vec::new() })
+    }
+
+    /// Returns how long the pod took to be redirected and listened for.
+    async fn add(&mut self, backend: Backend) -> Result<Duration> {
+        let pod = self.cluster.pod(backend).namespace(NAMESPACE).managed("StatefulSet", "db");
+        let pod = pod.on(&self.node).quiet().create().await?;
+        let started = Instant::now();
+        within("enrolment", async {
+            while !pod.admin("/healthz").await.is_ok_and(|reply| reply.status == 200) {
+                sleep(Duration::from_millis(3)).await;
+            }
+        })
+        .await?;
+        let took = started.elapsed();
+
+        // As the manager would, so that the agent reports.
+        let metadata =
+            json!({"namespace": NAMESPACE, "name": lease_name(pod.name(), pod.uid().unwrap_or_default())});
+        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
+        self.cluster.admin().create(lease).await?;
+        eventually("the pod is ready", || async { pod.admin("/readyz").await?.success() }).await?;
+        self.programs.extend(bpf::attached(pod.cgroup())?);
+        self.pods.push_back(pod);
+        Ok(took)
+    }
+
+    /// Deletes all but the newest `count` pods.
+    async fn keep(&mut self, count: usize) -> Result<()> {
+        for pod in self.pods.drain(..self.pods.len().saturating_sub(count)) {
+            pod.delete().await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes every pod, and returns the agent's descriptors and anonymous memory once they have gone.
+    async fn empty(&mut self) -> Result<(usize, f64)> {
+        self.keep(0).await?;
+        eventually("the pods' files and programs are freed", || async {
+            ensure!(fs::read_dir(self.node.states())?.count() == 0, "there is still state");
+            ensure!(!self.programs.iter().copied().any(bpf::is_loaded), "there are still programs");
+            Ok(())
+        })
+        .await?;
+        sleep(SETTLE).await;
+        Ok((self.node.handles()?.0, self.node.memory("RssAnon")? as f64))
+    }
+}

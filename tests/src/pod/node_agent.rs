@@ -1,0 +1,162 @@
+//! The real `ctrlmesh-agent node`, with stand-in pods for which the harness plays kubelet.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+use serde_json::json;
+use tokio::process::Command;
+
+use super::{Container, Pod, volume};
+use crate::client::{Client, Reply};
+use crate::cluster::Cluster;
+use crate::process::Daemon;
+use crate::sandbox;
+
+const WAITER_UID: u32 = 65534;
+
+/// Comes from [`Cluster::node_agent`]. Clones refer to the same process.
+#[derive(Clone)]
+pub struct NodeAgent {
+    cluster: Cluster,
+    name: String,
+    dir: PathBuf,
+    daemon: Arc<Daemon>,
+    admin_port: u16,
+}
+
+impl Cluster {
+    /// A new stand-in node, and its agent, which has not been started. See [`PodBuilder::on`](crate::PodBuilder::on).
+    pub async fn node_agent(&self) -> Result<NodeAgent> {
+        let (name, dir) = (sandbox::unique("node"), sandbox::scratch("node")?);
+        let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}]);
+        self.ensure_namespace("default").await?;
+        self.service_account("default", &name, &rules).await?;
+        let (token, ca) = (self.token("default", &name).await?, self.ca());
+        volume::project(&dir.join("account"), &[("token", token.as_bytes()), ("ca.crt", ca.as_bytes())])?;
+        fs::create_dir(dir.join("kubelet"))?;
+        NodeAgent::new(self.clone(), name, dir)
+    }
+}
+
+impl NodeAgent {
+    fn new(cluster: Cluster, name: String, dir: PathBuf) -> Result<Self> {
+        static NEXT_PORT: AtomicU16 = AtomicU16::new(26441);
+        let daemon = Arc::new(Daemon::new("agent", &sandbox::scratch("agent")?));
+        Ok(Self { cluster, name, dir, daemon, admin_port: NEXT_PORT.fetch_add(1, Ordering::Relaxed) })
+    }
+
+    /// Starts it, and waits until it is ready.
+    pub async fn start(&self) -> Result<()> {
+        self.daemon.spawn(&mut self.command())?;
+        let is_ready = || async { self.admin("/readyz").await?.success().map(drop) };
+        self.daemon.until("the node's agent is ready", is_ready).await
+    }
+
+    /// Starts another on the same node, as an upgrade does, and waits until that is ready.
+    pub async fn successor(&self) -> Result<Self> {
+        let next = Self::new(self.cluster.clone(), self.name.clone(), self.dir.clone())?;
+        next.start().await.map(|()| next)
+    }
+
+    /// Sends SIGTERM and waits for it to end.
+    pub async fn stop(&self) -> Result<ExitStatus> {
+        self.daemon.signal(Signal::SIGTERM)?;
+        self.daemon.wait().await
+    }
+
+    /// Kills it, as a crash would.
+    pub fn kill(&self) {
+        self.daemon.kill();
+    }
+
+    /// Gets `path` from its own admin port.
+    pub async fn admin(&self, path: &str) -> Result<Reply> {
+        Client::plain(None, (Ipv4Addr::LOCALHOST, self.admin_port).into()).get(path).send().await
+    }
+
+    /// How many descriptors it has open, and how many threads.
+    pub fn handles(&self) -> Result<(usize, usize)> {
+        let count = |list| anyhow::Ok(fs::read_dir(format!("/proc/{}/{list}", self.daemon.pid()?))?.count());
+        Ok((count("fd")?, count("task")?))
+    }
+
+    /// As [`Agent::memory`](crate::Agent::memory).
+    pub fn memory(&self, field: &str) -> Result<u64> {
+        self.daemon.memory(field)
+    }
+
+    /// Where it keeps a state directory for each pod.
+    pub fn states(&self) -> PathBuf {
+        self.dir.join("pods")
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn daemon(&self) -> Arc<Daemon> {
+        self.daemon.clone()
+    }
+
+    pub(super) fn command(&self) -> Command {
+        let (mut command, apiserver) = (Command::new("ctrlmesh-agent"), self.cluster.address());
+        command.env("KUBERNETES_SERVICE_HOST", apiserver.ip().to_string());
+        command.env("KUBERNETES_SERVICE_PORT", apiserver.port().to_string());
+        command.args(["node", "--node-name", &self.name, "--cgroup-root", sandbox::CGROUP]);
+        command.arg(format!("--admin-port={}", self.admin_port)).arg("--state-dir").arg(&self.dir);
+        command.arg("--kubelet-pods-dir").arg(self.dir.join("kubelet"));
+        command.arg("--service-account-dir").arg(self.dir.join("account"));
+        command
+    }
+}
+
+impl Pod {
+    /// `ctrlmesh-init wait`, as node mode's init container runs it.
+    pub fn wait_command(&self) -> Command {
+        let mut command =
+            Container { uid: Some(WAITER_UID), ..self.container("init", None) }.command("ctrlmesh-init");
+        command.args(["wait", "--trust-dir"]).arg(self.trust_dir()).args(&self.spec.init_flags);
+        command
+    }
+
+    /// Ends its processes, and then deletes its Pod object, as kubelet does.
+    pub async fn delete(self) -> Result<()> {
+        let path =
+            format!("/api/v1/namespaces/{}/pods/{}?gracePeriodSeconds=0", self.namespace(), self.name());
+        let admin = self.spec.cluster.admin();
+        drop(self);
+        admin.delete(path).send().await?.success().map(drop)
+    }
+
+    /// In node mode: shows its volumes where kubelet keeps them, and starts its sandbox.
+    pub(super) fn join_node(&self) -> Result<()> {
+        let Some(volumes) = self.kubelet_dir().map(|dir| dir.join("volumes")) else { return Ok(()) };
+        for (kind, name, source) in [
+            ("projected", "ctrlmesh-token", "serviceaccount"),
+            ("downward-api", "ctrlmesh-pod", "podinfo"),
+            ("configmap", "ctrlmesh-policy", "policy"),
+        ] {
+            let kind = volumes.join(format!("kubernetes.io~{kind}"));
+            fs::create_dir_all(&kind)?;
+            symlink(self.dir.join(source), kind.join(name))?;
+        }
+        self.pause.spawn(self.root_command("sleep").arg("infinity"))
+    }
+
+    pub(super) fn leave_node(&self) {
+        self.pause.kill();
+        // A test that waits for what follows from this fails if it did not work.
+        let _ = self.kubelet_dir().map(fs::remove_dir_all);
+    }
+
+    fn kubelet_dir(&self) -> Option<PathBuf> {
+        Some(self.spec.node.as_ref()?.dir.join("kubelet").join(self.uid()?))
+    }
+}
