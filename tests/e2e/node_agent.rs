@@ -7,7 +7,8 @@ use std::process::Stdio;
 use anyhow::{Context, ensure};
 use ctrlmesh_tests::manifest::{file, resource, shard};
 use ctrlmesh_tests::{
-    Backend, Cluster, NodeAgent, Pod, Protocol, Result, Run, bpf, eventually, json, on_each_backend, within,
+    Backend, Cluster, NodeAgent, Pod, Protocol, Result, Run, bpf, eventually, json, on_each_backend, until,
+    within,
 };
 use nix::sys::stat::Mode;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -139,7 +140,7 @@ async fn wait_says_what_it_is_waiting_for() -> Result<()> {
     pod.write_policy(file(&[shard("east", &["default"]), shard("west", &["kube-system"])]))?;
     says("ShardingConfig/west").await?;
     assert_eq!(fs::read_dir(pod.trust_dir())?.count(), 0);
-    pod.write_policy("")?;
+    pod.write_policy("# None.")?;
     assert!(within("wait to end", wait.wait()).await??.success());
     pod.kubectl(&["get", "--raw=/version"]).await.map(drop)
 }
@@ -154,7 +155,7 @@ async fn a_pod_that_went_while_no_agent_ran_leaves_nothing() -> Result<()> {
     gone.delete().await?;
     assert!(state.exists());
     node.start().await?;
-    eventually("its state is removed", || async { Ok(ensure!(!state.exists())) }).await?;
+    until("its state is removed", || async { Ok(!state.exists()) }).await?;
     assert!(stays.state_dir().exists());
     Ok(())
 }

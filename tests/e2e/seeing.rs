@@ -165,6 +165,7 @@ async fn top_names_the_hottest_object_on_loopback_only() -> Result<()> {
 
     let from_outside = format!("--agent={}:5441", pod.addresses().v4);
     let refused = pod.command("ctrlmesh").args(["top", &from_outside]).outcome().await?;
-    assert!(!refused.status.success() && refused.stderr.contains("loopback only"), "{}", refused.stderr);
+    let reason = if pod.has_sidecar() { "loopback only" } else { "refused" };
+    assert!(!refused.status.success() && refused.stderr.contains(reason), "{}", refused.stderr);
     Ok(())
 }

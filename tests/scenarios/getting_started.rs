@@ -15,12 +15,12 @@ const SHARDS: [&str; 3] = ["widgets-0-canary", "widgets-1-normal", "widgets-2-no
 
 #[tokio::test]
 async fn a_stateful_set_on_ebpf() -> Result<()> {
-    Node::run(async |node| follow_the_guide(node, "ebpf", "StatefulSet").await).await
+    Node::run(async |node| follow_the_guide(node, "sidecar", "ebpf", "StatefulSet").await).await
 }
 
 #[tokio::test]
 async fn a_deployment_on_iptables() -> Result<()> {
-    Node::run(async |node| follow_the_guide(node, "iptables", "Deployment").await).await
+    Node::run(async |node| follow_the_guide(node, "sidecar", "iptables", "Deployment").await).await
 }
 
 /// The guide's `sh` blocks, each under its heading.
@@ -30,8 +30,8 @@ struct Guide<'a> {
 }
 
 impl<'a> Guide<'a> {
-    fn new(node: &'a Node, backend: &str, workload: &str) -> Self {
-        let text = GUIDE.replace("backend=auto", &format!("backend={backend}"));
+    fn new(node: &'a Node, mode: &str, backend: &str, workload: &str) -> Self {
+        let text = GUIDE.replace("backend=auto", &format!("backend={backend} --set mode={mode}"));
         let text = text.replace("StatefulSet", workload).replace("statefulset", &workload.to_lowercase());
         let steps = text.split("\n## ").flat_map(|section| {
             let heading = section.lines().next().unwrap_or_default();
@@ -52,11 +52,15 @@ impl<'a> Guide<'a> {
     }
 }
 
-async fn follow_the_guide(node: &Node, backend: &str, workload: &str) -> Result<()> {
-    let mut guide = Guide::new(node, backend, workload);
+pub async fn follow_the_guide(node: &Node, mode: &str, backend: &str, workload: &str) -> Result<()> {
+    let mut guide = Guide::new(node, mode, backend, workload);
     let workload = format!("{}/widget-operator", workload.to_lowercase());
     guide.step("Install ctrlmesh").await?;
     guide.step("Install the operator").await?;
+    if mode == "node" {
+        node.kubectl(&["label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted"])
+            .await?;
+    }
     add_a_second_container(node, &workload).await?;
     guide.step("Shard it").await?;
     assert!(guide.step("Check the result").await?.contains(backend));
@@ -94,7 +98,10 @@ async fn follow_the_guide(node: &Node, backend: &str, workload: &str) -> Result<
 /// Its program takes no flags, and says what it was started with.
 async fn add_a_second_container(node: &Node, workload: &str) -> Result<()> {
     let script = r#"echo "$# arguments, $KUBERNETES_SERVICE_HOST"; trap exit TERM; sleep 86400 & wait"#;
-    let second = json!({"name": "second", "image": "busybox:test", "command": ["sh", "-c", script, "sh"]});
+    let second = json!({
+        "name": "second", "image": "busybox:test", "command": ["sh", "-c", script, "sh"],
+        "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+    });
     let patch = json!([{"op": "add", "path": "/spec/template/spec/containers/-", "value": second}]);
     node.kubectl(&["patch", "-n", NAMESPACE, workload, "--type=json", "-p", &patch.to_string()])
         .await
@@ -132,11 +139,6 @@ async fn leader(node: &Node, shard: &str) -> Result<String> {
     Ok(holder(node, shard).await?.split('_').take(1).collect())
 }
 
-async fn metrics(node: &Node, pod: &str) -> Result<String> {
-    let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{pod}:5441/proxy/metrics");
-    Ok(node.admin().get(path).send().await?.success()?.text())
-}
-
 /// And no other pod has ever written to it, as the audit log shows.
 async fn each_widget_is_reconciled_by_its_shards_leader(node: &Node) -> Result<()> {
     eventually("each Widget names its shard's leader", || async {
@@ -171,13 +173,16 @@ async fn replace_the_leader(node: &Node, shard: &str) -> Result<String> {
     node.ready_pods(NAMESPACE, "app=widget-operator", 5).await?;
 
     let new = leader(node, shard).await?;
-    ensure!(metrics(node, &new).await?.contains(&format!("shard=\"{shard}\"")), "{new} is of another shard");
+    ensure!(
+        node.metrics(NAMESPACE, &new).await?.contains(&format!("shard=\"{shard}\"")),
+        "{new} is of another shard"
+    );
     Ok(new)
 }
 
 async fn enforced_within_two_seconds(node: &Node, pod: &str) -> Result<()> {
     let applied = Instant::now();
-    let has_rule = || async { Ok(metrics(node, pod).await?.contains("rule=\"statuses\"")) };
+    let has_rule = || async { Ok(node.metrics(NAMESPACE, pod).await?.contains("rule=\"statuses\"")) };
     until("the agent has the rule", has_rule).await?;
     println!("enforced within {:.0?}", applied.elapsed());
     ensure!(applied.elapsed() < Duration::from_secs(2), "it took {:?}", applied.elapsed());
@@ -200,7 +205,8 @@ async fn an_open_breaker_stops_the_successor(node: &Node, shard: &str) -> Result
     assert_eq!(before.values().filter(|it| it["status"]["observedGeneration"] == 2).count(), 5);
 
     let successor = replace_the_leader(node, shard).await?;
-    let is_refused = || async { Ok(metrics(node, &successor).await?.contains("outcome=\"breaker\"")) };
+    let is_refused =
+        || async { Ok(node.metrics(NAMESPACE, &successor).await?.contains("outcome=\"breaker\"")) };
     until("the successor is refused", is_refused).await?;
     assert_eq!(of_shard().await?, before);
     assert!(node.kubectl(&["get", "events", "-n", NAMESPACE]).await?.contains("BreakerOpened"));

@@ -8,3 +8,5 @@ mod injection;
 mod long_silence;
 mod manager_upgrade;
 mod node;
+mod node_mode;
+mod node_upgrade;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use ctrlmesh_tests::{Node, Result, Value, eventually, json};
 
-const OPERATOR: &str = r#"
+pub const OPERATOR: &str = r#"
 kubectl apply -f examples/operator/deploy/crd.yaml -f examples/operator/deploy/rbac.yaml
 kubectl wait --for condition=Established crd/widgets.example.com
 kubectl apply -f - <<EOF
@@ -88,7 +88,7 @@ async fn create_pods(node: &Node, is_done: &Cell<bool>) -> Result<BTreeSet<Strin
     Ok(images)
 }
 
-async fn each_shard_reconciles(node: &Node, name: &str) -> Result<()> {
+pub async fn each_shard_reconciles(node: &Node, name: &str) -> Result<()> {
     // Their hashes are 5 and 25.
     for (namespace, pod) in [("default", "widget-operator-0"), ("kube-system", "widget-operator-1")] {
         let metadata = json!({"namespace": namespace, "name": name});

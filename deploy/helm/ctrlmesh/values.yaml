@@ -7,6 +7,9 @@ image:
   # Names of Secrets. Each must exist in this namespace, and in those of meshed pods.
   pullSecrets: []
 
+# Where meshed pods' agents run: sidecar or node. The pod label ctrlmesh.kusionstack.io/mode overrides it.
+mode: sidecar
+
 # What is added to meshed pods. A pod's annotations override these; a change reaches a pod when it is replaced.
 injection:
   # auto, ebpf or iptables.
@@ -27,6 +30,22 @@ manager:
   priorityClassName: ""
   nodeSelector: {}
   tolerations: []
+  podAnnotations: {}
+
+# The DaemonSet of node mode. It takes its logLevel and accessLog from `injection`.
+nodeAgent:
+  # Run it even with `mode: sidecar`: for pods that ask by label, or until the last of those in node mode has gone.
+  enabled: false
+  # kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # Where each node keeps its pods' keys, shards and breakers. Do not change it under running pods.
+  stateDir: /var/lib/ctrlmesh
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
   podAnnotations: {}
 
 # The webhooks' certificate.

@@ -121,7 +121,8 @@ async fn an_eviction_is_a_delete_unless_it_is_a_dry_run() -> Result<()> {
     evict("a", json!({})).await?.success()?;
     refusal(&evict("b", json!({})).await?)?;
     evict("b", json!({"dryRun": ["All"]})).await?.success()?;
-    assert_eq!(scene.admin.get(&pods).send().await?.names()?, ["b"]);
+    let others = format!("{pods}?fieldSelector=metadata.name!%3D{}", scene.pod.name());
+    assert_eq!(scene.admin.get(others).send().await?.names()?, ["b"]);
     Ok(())
 }
 

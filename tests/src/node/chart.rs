@@ -3,9 +3,10 @@
 use std::fs;
 
 use anyhow::Result;
+use ctrlmesh_api::inject;
 use serde_json::{Value, json};
 
-use super::Node;
+use super::{Node, pod_path};
 
 /// Where the node has kubectl and busybox, for [`Node::client_pod`] to mount.
 const TOOLS: &str = "/var/lib/test-tools";
@@ -13,6 +14,31 @@ const TOOLS: &str = "/var/lib/test-tools";
 impl Node {
     /// The manager's namespace.
     pub const SYSTEM: &str = "ctrlmesh-system";
+
+    /// Selects the pods of node mode's DaemonSet.
+    pub const AGENTS: &str = "app.kubernetes.io/component=node";
+
+    /// Waits until the DaemonSet has one pod, which is ready, and returns its name.
+    pub async fn agent(&self) -> Result<String> {
+        let pod = self.ready_pods(Self::SYSTEM, Self::AGENTS, 1).await?.remove(0);
+        Ok(pod["metadata"]["name"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// A meshed pod's metrics, from its sidecar or from the DaemonSet.
+    pub async fn metrics(&self, namespace: &str, pod: &str) -> Result<String> {
+        let scrape = async |namespace: &str, pod: &str| {
+            let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}:5441/proxy/metrics");
+            anyhow::Ok(self.admin().get(path).send().await?.success()?.text())
+        };
+        if inject::waiter(&self.admin().read(pod_path(namespace, pod)).await?).is_none() {
+            return scrape(namespace, pod).await;
+        }
+        let (all, own) = (
+            scrape(Self::SYSTEM, &self.agent().await?).await?,
+            format!(r#"namespace="{namespace}",pod="{pod}""#),
+        );
+        Ok(all.split_inclusive('\n').filter(|line| line.contains(&own)).collect())
+    }
 
     /// Installs or upgrades the chart with the image `ctrlmesh:dev`, and waits for it. Each setting is a `--set`.
     pub async fn install_chart(&self, settings: &[&str]) -> Result<()> {

@@ -44,7 +44,7 @@ impl Agent<'_> {
     pub async fn start(self) -> Result<()> {
         self.0.agent.spawn(&mut self.command())?;
         self.until("/readyz").await?;
-        if self.0.spec.node.is_some() {
+        if !self.0.has_sidecar() {
             self.0.wait_command().run().await?;
         }
         Ok(())
@@ -54,7 +54,7 @@ impl Agent<'_> {
     pub async fn start_unready(self) -> Result<()> {
         self.0.agent.spawn(&mut self.command())?;
         self.until("/healthz").await?;
-        if self.0.spec.node.is_some() {
+        if !self.0.has_sidecar() {
             // `ctrlmesh-init wait` would hold the operator back, and the test is about one that runs.
             fs::write(
                 self.0.trust_dir().join("ca.crt"),

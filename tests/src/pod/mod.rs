@@ -91,7 +91,7 @@ impl Pod {
 
     /// Runs `ctrlmesh-init install`, which must succeed. In node mode that is left to the agent.
     pub async fn install(&self) -> Result<()> {
-        if self.spec.node.is_some() {
+        if !self.has_sidecar() {
             return Ok(());
         }
         self.root_command("ctrlmesh-init").args(self.install_arguments()).run().await.map(drop)
@@ -145,6 +145,11 @@ impl Pod {
     /// The UID of its Pod object, if it has one.
     pub fn uid(&self) -> Option<&str> {
         self.uid.as_deref()
+    }
+
+    /// False in node mode.
+    pub fn has_sidecar(&self) -> bool {
+        self.spec.node.is_none()
     }
 
     /// Its namespace.
@@ -234,7 +239,7 @@ impl Pod {
 
 impl Drop for Pod {
     fn drop(&mut self) {
-        if self.spec.node.is_none() {
+        if self.has_sidecar() {
             self.agent.kill();
         }
         self.leave_node();

@@ -45,7 +45,9 @@ pub(super) fn has_file_policy(pod: &Pod) -> bool {
 }
 
 fn runs_agent(spec: &PodSpec) -> bool {
-    spec.init_containers.iter().flatten().chain(&spec.containers).any(|it| it.name == AGENT_CONTAINER)
+    // In node mode, a pod has only the first.
+    let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
+    containers.any(|it| it.name == INIT_CONTAINER || it.name == AGENT_CONTAINER)
 }
 
 fn asks(pairs: &Option<Labels>) -> bool {

@@ -5,13 +5,13 @@ use kube::ResourceExt;
 use super::injection::failure;
 use super::policy::idle_shards;
 use super::{Cause, Finding, Site, Survey};
-use crate::inject::AGENT_CONTAINER;
+use crate::inject::{AGENT_CONTAINER, INIT_CONTAINER};
 use crate::inspect::{PodStatus, PolicyState};
 use crate::manage::{MeshedPod, Namespace, Phase};
 use crate::plan;
 use crate::policy::{Assignment, Kind, Pod, Resources};
 use crate::report::LEASE_DURATION;
-use crate::resource::{Writes, title};
+use crate::resource::{Writes, keys, title};
 
 pub(super) fn examine(site: &Site, survey: &Survey) -> Vec<Finding> {
     let (mesh, resources) = (&site.mesh, site.mesh.resources());
@@ -100,7 +100,13 @@ fn unsharded(pod: &Pod, mesh: &Namespace, resources: &Resources) -> Option<Findi
 
 fn out_of_sync(pod: &MeshedPod, status: &PodStatus, mesh: &Namespace) -> Option<Finding> {
     let (why, namespace, name) = (status.reason.as_ref()?, &mesh.name, pod.name());
-    let log = format!("`kubectl -n {namespace} logs {name} -c {AGENT_CONTAINER}`");
+    let log = match pod.identity.labels.get(keys::INJECTED).map(String::as_str) {
+        Some("node") if pod.phase == Phase::Pending => {
+            format!("`kubectl -n {namespace} logs {name} -c {INIT_CONTAINER}`")
+        }
+        Some("node") => "the log of the DaemonSet ctrlmesh-node on the pod's node".to_owned(),
+        _ => format!("`kubectl -n {namespace} logs {name} -c {AGENT_CONTAINER}`"),
+    };
     Some(match status.policy {
         PolicyState::InSync => return None,
         PolicyState::NoReport => {

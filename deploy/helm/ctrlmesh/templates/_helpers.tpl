@@ -18,7 +18,35 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{- define "ctrlmesh.injection" -}}
 {{- $image := dict "image" (include "ctrlmesh.image" .) "imagePullPolicy" .Values.image.pullPolicy "imagePullSecrets" .Values.image.pullSecrets }}
-{{- merge $image .Values.injection | toJson }}
+{{- merge $image (dict "mode" .Values.mode) .Values.injection | toJson }}
+{{- end }}
+
+{{- /* Takes the values of one component, and the image's. */}}
+{{- define "ctrlmesh.placement" -}}
+nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .component.nodeSelector | toYaml | nindent 2 }}
+{{- with .component.priorityClassName }}
+priorityClassName: {{ . }}
+{{- end }}
+{{- with .component.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "ctrlmesh.probes" -}}
+readinessProbe:
+  httpGet: {path: /readyz, port: admin}
+  periodSeconds: 2
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: admin}
+  timeoutSeconds: 5
+  failureThreshold: 6
 {{- end }}
 
 {{- define "ctrlmesh.webhookMetadata" -}}

@@ -18,19 +18,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: ctrlmesh-manager
-      {{- with .Values.manager.priorityClassName }}
-      priorityClassName: {{ . }}
-      {{- end }}
-      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .Values.manager.nodeSelector | toYaml | nindent 8 }}
-      {{- with .Values.manager.tolerations }}
-      tolerations: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ . }}
-        {{- end }}
-      {{- end }}
+      {{- include "ctrlmesh.placement" (dict "component" .Values.manager "image" .Values.image) | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -59,14 +47,7 @@ spec:
           ports:
             - {name: webhooks, containerPort: 9443}
             - {name: admin, containerPort: 5441}
-          readinessProbe:
-            httpGet: {path: /readyz, port: admin}
-            periodSeconds: 2
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {path: /healthz, port: admin}
-            timeoutSeconds: 5
-            failureThreshold: 6
+          {{- include "ctrlmesh.probes" . | nindent 10 }}
           resources: {{- toYaml .Values.manager.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
