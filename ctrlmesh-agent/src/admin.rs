@@ -1,5 +1,6 @@
 //! The read-only port that kubelet and Prometheus call.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 use tracing::debug;
 
 use crate::body::{self, Body};
@@ -23,7 +24,7 @@ use crate::pod::Pod;
 /// How many objects of each per-object rule are reported.
 const HOTTEST: usize = 20;
 
-/// Connections on one listener. More wait in its backlog.
+/// Connections on one listener. One more ends the oldest, so that nobody can keep kubelet's probes out.
 const MAX_CONNECTIONS: usize = 64;
 
 /// Answers for one pod until it is dropped, through a drain too.
@@ -44,8 +45,8 @@ async fn accept_all(
     listener: &TcpListener,
     route: impl Fn(&str, SocketAddr) -> Response<Body> + Clone + Send + 'static,
 ) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
+    let mut open = VecDeque::<JoinHandle<()>>::new();
+    loop {
         let ((stream, peer), route) = (listen::accept(listener).await, route.clone());
         let service = service_fn(move |request: Request<Incoming>| {
             std::future::ready(Ok::<_, Infallible>(match *request.method() {
@@ -55,12 +56,17 @@ async fn accept_all(
         });
         let connection =
             http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move {
+        open.retain(|connection| !connection.is_finished());
+        if open.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+        }
+        open.push_back(tokio::spawn(async move {
             if let Err(error) = connection.await {
                 debug!(%error, "an admin connection failed");
             }
-            drop(place);
-        });
+        }));
     }
 }
 

@@ -73,3 +73,14 @@ async fn sigterm_ends_watches_and_lets_a_write_finish() -> Result<()> {
     assert_eq!(pod.agent().logged("stopped").await?["connections_cut"], 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn idle_connections_cannot_keep_a_probe_out() -> Result<()> {
+    let pod = Cluster::shared().await?.pod(Backend::Auto).start().await?;
+    let mut idle = Vec::new();
+    for _ in 0..100 {
+        idle.push(pod.connect(([127, 0, 0, 1], 5441).into()).await?);
+    }
+    // Sooner than the agent would give up on those that say nothing.
+    tokio::time::timeout(std::time::Duration::from_secs(25), pod.admin("/readyz")).await??.success().map(drop)
+}

@@ -123,6 +123,25 @@ async fn the_older_agent_takes_its_pods_back_if_the_newer_one_dies() -> Result<(
 }
 
 #[tokio::test]
+async fn a_newer_agent_leaves_a_pod_that_it_cannot_open_with_the_older() -> Result<()> {
+    let old = started_node().await?;
+    let pod = enrolled(&old, Backend::Auto, "").await?;
+    // As a release that cannot read what its predecessor stored.
+    fs::write(pod.state_dir().join("shard.json"), "{")?;
+    let stays_served = async {
+        for _ in 0..50 {
+            pod.client()?.read("/version").await?;
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ready = old.successor() => ready.and(Err(anyhow::anyhow!("the newer agent became ready"))),
+        served = stays_served => served,
+    }
+}
+
+#[tokio::test]
 async fn wait_says_what_it_is_waiting_for() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let node = cluster.node_agent().await?;

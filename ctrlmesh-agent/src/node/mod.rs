@@ -57,7 +57,8 @@ pub async fn run(options: options::Node) -> anyhow::Result<()> {
     let own_way = resolve(&[Apiserver::in_cluster()?])?;
     let dialer = Dialer::new(&own_way, &options.service_account_dir.join("ca.crt"))?;
     let client = Client::new(Arc::new(Upstream::new(dialer)), options.service_account_dir.join("token"));
-    let pods = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", escape(&options.node_name));
+    let pods = format!("spec.nodeName={},status.phase!=Succeeded,status.phase!=Failed", options.node_name);
+    let pods = format!("/api/v1/pods?fieldSelector={}", escape(&pods));
     let admin = listen::everywhere(options.admin_port)?;
     let roster = Arc::new(Roster::new(Node::open(options, own_way)?));
     let shown = roster.clone();

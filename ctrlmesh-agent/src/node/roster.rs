@@ -138,6 +138,14 @@ impl Seat {
         *lock(&self.pod) = Arc::downgrade(pod);
         self.is_settled.store(true, Relaxed);
     }
+
+    /// A pod that is broken, or has no process, must not hold up a rollout, unless the older agent still serves it.
+    fn goes_unserved(&self, node: &Node) {
+        let holder = || handover::holder(&node.states.join(&self.member.uid));
+        if !self.is_settled.load(Relaxed) && holder().is_none_or(|holder| holder > node.started) {
+            self.is_settled.store(true, Relaxed);
+        }
+    }
 }
 
 async fn attend(node: Arc<Node>, seat: Arc<Seat>) {
@@ -167,9 +175,7 @@ async fn attend(node: Arc<Node>, seat: Arc<Seat>) {
             error!(error, "cannot serve the pod");
         }
         logged = failure;
-        // One broken pod must not hold up a rollout, unless the older agent can serve it.
-        seat.is_settled
-            .fetch_or(handover::holder(&state).is_none_or(|holder| holder > node.started), Relaxed);
+        seat.goes_unserved(&node);
         ended.run_until_cancelled(node.stopping.run_until_cancelled(sleep(CHECK_INTERVAL))).await;
     }
     // The redirect goes with the pod's cgroup and namespace. Taken off sooner, it would let a last request out.
@@ -183,7 +189,7 @@ async fn await_sandbox(node: &Node, seat: &Seat) -> (Sandbox, u32) {
         if let Some(found) = node.finder.find(&seat.member.uid) {
             return found;
         }
-        seat.is_settled.store(true, Relaxed);
+        seat.goes_unserved(node);
         sleep((since.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
     }
 }

@@ -3,7 +3,7 @@
 //! So every socket that it makes is the pod's, and a connection can belong to no other pod. The kernel shares the
 //! processors out between pods, and when the thread ends, all of the pod's tasks and sockets end with it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -93,8 +93,14 @@ impl Worker {
 
     async fn serve(&self) -> Result<()> {
         let claimant = Claimant { started: self.node.started, network: self.sandbox.network_id };
+        // A trial, so that an older agent keeps a pod that this one cannot open. The breakers are read again
+        // once they are ours.
+        if handover::holder(&self.state()).is_some() {
+            Proxy::new(&self.open()?.state, Vec::new())?;
+        }
         let claim = Claim::take(&self.state(), claimant)?;
-        let (pod, files, cluster) = self.open(&self.state())?;
+        let pod = Arc::new(self.open()?);
+        let (files, cluster) = self.follow_policy(&pod)?;
         Proxy::new(&pod.state, claim.proxy.clone())?.serve(&pod);
         self.seat.serves(&pod);
         info!(backend = %pod.backend, "enrolled");
@@ -123,7 +129,8 @@ impl Worker {
         Ok(())
     }
 
-    fn open(&self, state: &Path) -> Result<(Arc<Pod>, file::Source, Option<cluster::Source>)> {
+    /// Writes nothing.
+    fn open(&self) -> Result<Pod> {
         let member = &self.seat.member;
         let volumes = member.volumes(&self.node.options.kubelet_pods_dir);
         let labels = file::read_labels(&volumes.labels).context("is --kubelet-pods-dir kubelet's?")?;
@@ -132,14 +139,18 @@ impl Worker {
             namespace: member.namespace.clone(),
             labels,
         };
-        let pod =
-            Arc::new(Pod::open(identity, StateDir::new(state.to_owned()), &volumes.account.join("ca.crt"))?);
+        Pod::open(identity, StateDir::new(self.state()), &volumes.account.join("ca.crt"))
+    }
+
+    fn follow_policy(&self, pod: &Arc<Pod>) -> Result<(file::Source, Option<cluster::Source>)> {
+        let member = &self.seat.member;
+        let volumes = member.volumes(&self.node.options.kubelet_pods_dir);
         let cluster = match volumes.policy {
             Some(_) => None,
-            None => Some(cluster::Source::start(&pod, &member.uid, volumes.account.join("token"))?),
+            None => Some(cluster::Source::start(pod, &member.uid, volumes.account.join("token"))?),
         };
         let files = file::Source::start(&pod.policy, volumes.policy, volumes.labels)?;
-        Ok((pod, files, cluster))
+        Ok((files, cluster))
     }
 
     fn state(&self) -> PathBuf {

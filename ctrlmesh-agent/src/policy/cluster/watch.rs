@@ -15,6 +15,8 @@ use super::client::{Client, MAX_BYTES, Retry};
 /// When the apiserver is to end a watch. One that lasts much longer has been cut off unnoticed.
 const WATCH_LENGTH: Duration = Duration::from_secs(300);
 const OVERDUE: Duration = Duration::from_secs(30);
+/// So many of the largest objects still fit in one reply.
+const PAGE_SIZE: usize = 20;
 /// Watches that end at once must not be restarted in a tight loop.
 const LEAST_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -48,8 +50,16 @@ async fn list_and_watch(
     retry: &mut Retry,
 ) -> Result<std::convert::Infallible> {
     let separator = if list.contains('?') { '&' } else { '?' };
-    let List { metadata, items } = client.fetch(list, None).await?;
-    let mut version = version_of(&metadata)?;
+    let (mut items, mut token) = (Vec::new(), String::new());
+    let mut version = loop {
+        let page: List =
+            client.fetch(&format!("{list}{separator}limit={PAGE_SIZE}&continue={token}"), None).await?;
+        items.extend(page.items);
+        token = escape(page.metadata["continue"].as_str().unwrap_or_default());
+        if token.is_empty() {
+            break version_of(&page.metadata)?;
+        }
+    };
     take(Change::Listed(items));
     loop {
         let started = Instant::now();
