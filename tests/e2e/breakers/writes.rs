@@ -165,9 +165,13 @@ async fn no_write_changes_anything() -> Result<()> {
             every_write(&namespace).into_iter().filter(|it| mode == "DryRun" || !it.1.contains("leases"))
         {
             let what = format!("{mode}: {method} {path} with {}", body.escape_ascii());
-            let reply = client.request(method, &path).body(content_type, body).send().await?;
+            let reply = client.request(method, &path).body(content_type, body.clone()).send().await?;
             if mode == "Paused" {
                 assert!(refusal(&reply)?.contains("writes: Paused"), "{what}");
+            } else if reply.status == 406 {
+                // Kubernetes 1.21 takes no protobuf options for a custom resource's deletecollection, from anyone.
+                let direct = admin.request(method, &path).body(content_type, body).send().await?;
+                assert_eq!(direct.status, 406, "{what}");
             } else {
                 assert!(reply.status.is_success(), "{what}: {reply:?}");
             }
