@@ -57,8 +57,12 @@ func run(log logr.Logger) error {
 		return fmt.Errorf("adding the readiness check: %w", err)
 	}
 	widgets := &reconciler{client: manager.GetClient(), pod: pod, echo: version == "v2"}
-	if err := ctrl.NewControllerManagedBy(manager).For(&Widget{}).Complete(widgets); err != nil {
+	controller := ctrl.NewControllerManagedBy(manager).For(&Widget{}).WithEventFilter(logDeletions(log))
+	if err := controller.Complete(widgets); err != nil {
 		return fmt.Errorf("creating the controller: %w", err)
+	}
+	if err := cacheSecrets(manager); err != nil {
+		return fmt.Errorf("caching Secrets: %w", err)
 	}
 	log.Info("starting", "version", version, "pod", pod)
 	return manager.Start(ctrl.SetupSignalHandler())
