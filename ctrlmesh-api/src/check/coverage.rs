@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::ResourceExt;
 
 use super::advice::{pod_names, targets};
-use crate::plan::{self, HASHES};
+use crate::plan::{self, BUCKETS, HASHES, Keys};
 use crate::policy::Resources;
 use crate::problem::Problems;
 use crate::resource::names::{ANY, Target};
@@ -18,7 +18,7 @@ use crate::selector::{LabelSelector, Labels, Requirement};
 /// Combinations of labels multiply, so only this many are tried.
 const MAX_LABEL_SETS: usize = 256;
 /// Stands for a value that no selector lists, and none can.
-const OTHER: &str = "(any other)";
+const OTHER: &str = Keys::UNLISTED;
 
 struct Shard {
     config: ShardingConfig,
@@ -159,11 +159,13 @@ fn samples<'a>(requirements: &[&'a Requirement]) -> impl Iterator<Item = Labels>
         label_sets = combinations.take(MAX_LABEL_SETS).collect();
     }
     let listed: BTreeSet<&str> = on(keys::NAMESPACE).flat_map(|it| &it.values).map(String::as_str).collect();
-    let listed = listed.into_iter().map(|name| (name, plan::shard_hash(name)));
-    listed.chain((0..HASHES).map(|hash| (OTHER, hash))).flat_map(move |(name, hash)| {
-        let computed =
-            [(keys::NAMESPACE, name), (keys::SHARD_HASH, &hash.to_string()), (keys::CONTROL, "true")]
-                .map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let hashes = if on(keys::SHARD_HASH).next().is_some() { HASHES } else { 1 };
+    let buckets = if on(keys::BUCKET).next().is_some() { BUCKETS } else { 1 };
+    let cases = Keys::cases(listed)
+        .filter(move |it| it.namespace != OTHER || (it.hash < hashes && it.bucket < buckets));
+    cases.flat_map(move |Keys { namespace, hash, bucket }| {
+        let values = [namespace.to_owned(), hash.to_string(), bucket.to_string(), "true".to_owned()];
+        let computed = keys::COMPUTED.map(str::to_owned).into_iter().zip(values);
         label_sets.clone().into_iter().map(move |labels| labels.into_iter().chain(computed.clone()).collect())
     })
 }
@@ -174,6 +176,10 @@ fn describe(resource: &Target, labels: &Labels, needs: &[Vec<&Requirement>]) -> 
     let value = |key| labels.get(key).map_or("", String::as_str);
     let what = if resource.resource == ANY { "objects" } else { &resource.resource };
     let place = match value(keys::NAMESPACE) {
+        OTHER if keys.contains(keys::BUCKET) && keys.contains(keys::SHARD_HASH) => {
+            format!(" in namespaces of hash {} and bucket {}", value(keys::SHARD_HASH), value(keys::BUCKET))
+        }
+        OTHER if keys.contains(keys::BUCKET) => format!(" in namespaces of bucket {}", value(keys::BUCKET)),
         OTHER if keys.contains(keys::SHARD_HASH) => {
             format!(" in namespaces of hash {}", value(keys::SHARD_HASH))
         }

@@ -1,24 +1,19 @@
 //! Divides a workload's pods, and the cluster's namespaces, among the children of a root.
 
+mod hash;
+mod strategy;
 mod target;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
+pub use hash::{BUCKETS, HASHES, Keys, bucket, shard_hash};
 use kube::ResourceExt;
 pub use target::{Target, targets};
 
 use crate::resource::{Auto, Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, ShardingConfigSpec, keys};
 use crate::selector::{Operator, Requirement};
-
-/// How many values [`shard_hash`] has.
-pub const HASHES: u32 = 32;
-
-/// The value of the key [`keys::SHARD_HASH`] for a namespace: the sum of its bytes, modulo 32.
-pub fn shard_hash(namespace: &str) -> u32 {
-    namespace.bytes().fold(0, |sum, byte| (sum + u32::from(byte)) % HASHES)
-}
 
 /// `config`'s plan, if it is a root that is neither disabled nor being deleted.
 pub fn active_root(config: &ShardingConfig) -> Option<&Root> {
@@ -34,7 +29,7 @@ pub fn stateful_set_of(pod: &str) -> Option<&str> {
 /// The ShardingConfigs that `config` yields, the canary first. Only a valid, active root yields any.
 pub fn children(config: &ShardingConfig) -> Vec<ShardingConfig> {
     let Some(root) = active_root(config).filter(|root| is_bounded(root)) else { return Vec::new() };
-    let Some(Auto { sharding_size, every_shard_replicas }) = root.auto else { return Vec::new() };
+    let Some(Auto { sharding_size, every_shard_replicas, strategy }) = root.auto else { return Vec::new() };
     let canary = root.canary.as_ref().filter(|canary| takes_part(canary));
     let first = canary.map_or(0, |canary| canary.replicas);
 
@@ -42,8 +37,7 @@ pub fn children(config: &ShardingConfig) -> Vec<ShardingConfig> {
     if let Some(canary) = canary {
         children.push(child(config, root, 0, 0..first, &[share(canary, Operator::In)]));
     }
-    for index in 0..sharding_size {
-        let hashes = Requirement::new(keys::SHARD_HASH, Operator::In, block(index, sharding_size));
+    for (index, hashes) in (0..).zip(strategy.shares(sharding_size)) {
         let share: Vec<_> = canary.map(|it| share(it, Operator::NotIn)).into_iter().chain([hashes]).collect();
         let start = first + index * every_shard_replicas;
         children.push(child(config, root, index + 1, start..start + every_shard_replicas, &share));
@@ -68,7 +62,8 @@ fn child_name(root: &Root, number: u32) -> String {
 /// Whether the counts are ones that a plan can be made for.
 pub(crate) fn is_bounded(root: &Root) -> bool {
     let fits = |auto: &Auto| {
-        (1..=HASHES).contains(&auto.sharding_size) && (1..=MAX_REPLICAS).contains(&auto.every_shard_replicas)
+        (1..=auto.strategy.max_shards()).contains(&auto.sharding_size)
+            && (1..=MAX_REPLICAS).contains(&auto.every_shard_replicas)
     };
     root.auto.as_ref().is_some_and(fits) && root.canary.as_ref().is_none_or(|it| it.replicas <= MAX_REPLICAS)
 }
@@ -83,16 +78,6 @@ fn share(canary: &Canary, operator: Operator) -> Requirement {
         Requirement::new(keys::SHARD_HASH, operator, &canary.in_shard_hash)
     } else {
         Requirement::new(keys::NAMESPACE, operator, &canary.in_namespaces)
-    }
-}
-
-/// The hashes of shard `index` of `count`: blocks of ceil(32 / count), or even ones if that left a shard none.
-fn block(index: u32, count: u32) -> Range<u32> {
-    let size = HASHES.div_ceil(count);
-    if size * (count - 1) < HASHES {
-        index * size..HASHES.min((index + 1) * size)
-    } else {
-        index * HASHES / count..(index + 1) * HASHES / count
     }
 }
 

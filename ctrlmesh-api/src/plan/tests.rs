@@ -1,6 +1,10 @@
 use serde_json::{Value, json};
 
+use super::strategy::{block, deal};
 use super::*;
+use crate::request::{Query, RequestInfo};
+use crate::resource::Strategy;
+use crate::shard::Shard;
 
 fn root(canary: Value, shards: u32) -> ShardingConfig {
     serde_json::from_value(json!({"metadata": {"name": "root", "namespace": "ops"}, "spec": {
@@ -93,4 +97,64 @@ fn a_disabled_or_impossible_root_yields_nothing() {
     {
         assert_eq!(children(&config), []);
     }
+}
+
+fn consistent(canary: Value, shards: u32) -> ShardingConfig {
+    let mut config = root(canary, shards);
+    config.spec.root.as_mut().unwrap().auto.as_mut().unwrap().strategy = Strategy::Consistent;
+    config
+}
+
+/// The one child that sees each of `team-1` to `team-1000`, as its agents would decide.
+fn owners(config: &ShardingConfig) -> Vec<usize> {
+    let list = RequestInfo::classify("GET", "/api/v1/pods", &Query::default()).unwrap();
+    let views: Vec<_> = children(config).iter().map(|it| Shard::new("", &it.spec, "").view(&list)).collect();
+    let owner = |namespace: String| {
+        let seeing: Vec<_> = (0..views.len()).filter(|&it| views[it].sees(&namespace, "x")).collect();
+        assert_eq!(seeing.len(), 1, "{namespace}");
+        seeing[0]
+    };
+    (1..=1000).map(|number| owner(format!("team-{number}"))).collect()
+}
+
+#[test]
+fn buckets_and_their_shards_never_change() {
+    // The first three are the low bytes of FNV's published test vectors.
+    assert_eq!(["", "a", "foobar"].map(bucket), [0xc5, 0x2c, 0x68]);
+    assert_eq!(["default", "kube-system", "team-a", "team-1"].map(bucket), [222, 94, 214, 102]);
+    let third: Vec<_> = (85..128).chain(214..256).collect();
+    assert_eq!(deal(3), [Vec::from_iter(0..85), Vec::from_iter(128..214), third]);
+}
+
+#[test]
+fn buckets_are_dealt_evenly_and_move_only_to_a_new_shard() {
+    let mut before = Vec::<Vec<u32>>::new();
+    for count in 1..=BUCKETS {
+        let shards = deal(count);
+        let even = (BUCKETS / count) as usize..=BUCKETS.div_ceil(count) as usize;
+        assert!(shards.iter().all(|it| even.contains(&it.len())), "{count}");
+        let mut all = shards.concat();
+        all.sort_unstable();
+        assert!(all.into_iter().eq(0..BUCKETS), "{count}");
+        assert!(before.iter().zip(&shards).all(|(old, new)| old.starts_with(new)), "{count}");
+        before = shards;
+    }
+}
+
+#[test]
+fn a_thousand_teams_are_spread_evenly_and_few_move_to_a_ninth_shard() {
+    let [eight, nine] = [8, 9].map(|count| owners(&consistent(Value::Null, count)));
+    let largest = (0..8).map(|shard| eight.iter().filter(|it| **it == shard).count()).max();
+    let moved: Vec<_> =
+        eight.iter().zip(&nine).filter(|(old, new)| old != new).map(|(_, new)| *new).collect();
+    assert_eq!(largest, Some(133), "the mean is 125");
+    assert_eq!(moved, [8; 115]);
+}
+
+#[test]
+fn consistent_shards_leave_a_canary_its_namespaces_and_can_be_many() {
+    let named = owners(&consistent(json!({"replicas": 1, "inNamespaces": ["team-2"]}), 100));
+    assert_eq!((named[1], named.iter().filter(|it| **it == 0).count()), (0, 1));
+    assert!(owners(&consistent(json!({"replicas": 1, "inShardHash": ["1"]}), 3)).contains(&0));
+    assert_eq!([256, 257].map(|count| children(&consistent(Value::Null, count)).len()), [256, 0]);
 }

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 
 use super::resources::Header;
-use crate::plan::{self, HASHES};
+use crate::plan::{self, BUCKETS, HASHES};
 use crate::problem::Field;
 use crate::resource::{Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, keys, names};
 use crate::selector::{Requirement, is_dns_subdomain};
@@ -46,7 +46,7 @@ pub(super) fn sharding_config(config: &ShardingConfig, at: &mut Field<'_>) {
         let at = &mut at.child("controller.leaderElectionName");
         check_name(lock, at);
         let shard =
-            spec.root.as_ref().map_or(config.name_any(), |root| format!("{}-{HASHES}-normal", root.prefix));
+            spec.root.as_ref().map_or(config.name_any(), |root| root.prefix.clone() + &longest_suffix(root));
         if lock.len() + "---".len() + shard.len() > MAX_NAME {
             at.error(format!("with the shard's name added it is over {MAX_NAME} characters; shorten either"));
         }
@@ -58,6 +58,11 @@ pub(super) fn sharding_config(config: &ShardingConfig, at: &mut Field<'_>) {
             .error("is required: name the pods that hold this shard, or write {} for every meshed pod"),
         None => {}
     }
+}
+
+/// The most that a child's name can add to the prefix, whatever the number of shards becomes.
+fn longest_suffix(root: &Root) -> String {
+    format!("-{}-normal", root.auto.as_ref().map_or(HASHES, |auto| auto.strategy.max_shards()))
 }
 
 fn check_name(name: &str, at: &mut Field<'_>) {
@@ -90,6 +95,7 @@ fn computed_key(Requirement { key, values, .. }: &Requirement, at: &mut Field<'_
     match key.as_str() {
         keys::NAMESPACE => values.iter().for_each(|name| names::check_namespace(name, at)),
         keys::SHARD_HASH => values.iter().for_each(|hash| check_hash(hash, at)),
+        keys::BUCKET => values.iter().for_each(|bucket| check_number(bucket, "bucket", BUCKETS, at)),
         keys::CONTROL if values.iter().any(|value| value != "true") => {
             at.warn(format!("{key} is \"true\" for every object"));
         }
@@ -103,8 +109,12 @@ fn computed_key(Requirement { key, values, .. }: &Requirement, at: &mut Field<'_
 }
 
 fn check_hash(text: &str, at: &mut Field<'_>) {
-    if !(0..HASHES).any(|hash| hash.to_string() == text) {
-        at.error(format!("{text:?} is not a shard hash; list each of \"0\" to \"31\" that you mean"));
+    check_number(text, "shard hash", HASHES, at);
+}
+
+fn check_number(text: &str, what: &str, count: u32, at: &mut Field<'_>) {
+    if !text.parse::<u32>().is_ok_and(|number| number < count && number.to_string() == text) {
+        at.error(format!("{text:?} is not a {what}; list each of \"0\" to \"{}\" that you mean", count - 1));
     }
 }
 
@@ -127,7 +137,7 @@ fn root(config: &ShardingConfig, root: &Root, spec: &mut Field<'_>) {
     if root.auto.is_none() && !root.disable {
         at.child("auto").error("is required; for one shard, write {shardingSize: 1, everyShardReplicas: 1}");
     } else if root.auto.is_some() && !plan::is_bounded(root) {
-        at.error(format!("use 1 to {HASHES} shards, of 1 to {MAX_REPLICAS} replicas each"));
+        at.error(format!("use 1 to {HASHES} shards, of 1 to {MAX_REPLICAS} replicas each; auto.strategy: Consistent allows {BUCKETS} shards"));
     }
 }
 
@@ -137,7 +147,7 @@ fn target(root: &Root, at: &mut Field<'_>) {
         (name, "") => check_name(name, &mut at.child("targetStatefulSet")),
         ("", name) => {
             check_name(name, &mut at.child("targetDeployment"));
-            let longest = MAX_LABEL_VALUE - "-32-normal".len();
+            let longest = MAX_LABEL_VALUE - longest_suffix(root).len();
             if root.prefix.len() > longest {
                 at.child("prefix").error(format!("with targetDeployment, keep it to {longest} characters"));
             }

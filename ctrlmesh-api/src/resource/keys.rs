@@ -4,10 +4,12 @@
 pub const NAMESPACE: &str = "ctrlmesh.kusionstack.io/namespace";
 /// Computed for every object: [`crate::plan::shard_hash`] of its namespace, in decimal.
 pub const SHARD_HASH: &str = "ctrlmesh.kusionstack.io/shard-hash";
+/// Computed for every object: [`crate::plan::bucket`] of its namespace, in decimal.
+pub const BUCKET: &str = "ctrlmesh.kusionstack.io/bucket";
 /// Computed for every object: always `"true"`.
 pub const CONTROL: &str = "ctrlmesh.kusionstack.io/control";
-/// The keys that the agent computes. No object carries them as labels.
-pub const COMPUTED: [&str; 3] = [NAMESPACE, SHARD_HASH, CONTROL];
+/// The keys that the agent computes. It never reads them from an object's labels.
+pub const COMPUTED: [&str; 4] = [NAMESPACE, SHARD_HASH, BUCKET, CONTROL];
 
 /// The label that names the root which a ShardingConfig was made from.
 pub const AUTO_SHARDING_ROOT: &str = "ctrlmesh.kusionstack.io/auto-sharding-root";

@@ -74,8 +74,8 @@ pub struct Limit {
     /// The resources that are limited. With none, all are.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub relate_resources: Vec<ResourceGroup>,
-    /// The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash and
-    /// /control are computed from an object's namespace; any other key is one of its labels.
+    /// The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash, /bucket
+    /// and /control are computed from an object's namespace; any other key is one of its labels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
 }
@@ -185,10 +185,24 @@ pub struct Canary {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Auto {
-    /// How many shards there are, besides the canary.
-    #[schemars(with = "i32", range(min = 1, max = crate::plan::HASHES))]
+    /// How many shards there are, besides the canary: up to 32, or 256 with the strategy Consistent.
+    #[schemars(with = "i32", range(min = 1, max = crate::plan::BUCKETS))]
     pub sharding_size: u32,
     /// How many pods hold each.
     #[schemars(with = "i32", range(min = 1, max = MAX_REPLICAS))]
     pub every_shard_replicas: u32,
+    /// How namespaces are divided. Modulo, the default, is controller-mesh's way. Consistent is even for any
+    /// number of shards, and moves the fewest namespaces when that number changes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub strategy: Strategy,
+}
+
+/// How a root divides namespaces among its shards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Strategy {
+    /// In blocks of the key shard-hash.
+    #[default]
+    Modulo,
+    /// By the key bucket. A new shard takes some from each of the others, and no other bucket moves.
+    Consistent,
 }

@@ -1,5 +1,6 @@
 //! What a shard sees of the cluster.
 
+mod buckets;
 mod held;
 #[cfg(test)]
 mod tests;
@@ -10,8 +11,9 @@ use std::sync::Arc;
 pub use held::{Held, HeldError};
 pub use view::View;
 
+use self::buckets::Buckets;
 use crate::lock::Lock;
-use crate::plan::HASHES;
+use crate::plan::{self, BUCKETS, HASHES};
 use crate::problem::Problems;
 use crate::request::{RequestInfo, Verb};
 use crate::resource::names::{self, ANY, Target};
@@ -48,8 +50,10 @@ struct Limit {
     targets: Vec<Target>,
     /// Requirements on the namespace key.
     on_namespace: Vec<Requirement>,
-    /// Bit `n` is set if an object with hash `n` meets the requirements on the other computed keys.
+    /// Bit `n` is set if an object with hash `n` meets the requirements on the hash and control keys.
     hashes: u32,
+    /// Those that meet the requirements on the bucket key.
+    buckets: Buckets,
     /// Requirements on real labels, which the apiserver evaluates.
     on_labels: Vec<Requirement>,
 }
@@ -116,6 +120,7 @@ impl Limit {
             },
             on_namespace: Vec::new(),
             hashes: u32::MAX,
+            buckets: Buckets::ALL,
             on_labels: Vec::new(),
         };
         for requirement in limit.selector.iter().flat_map(LabelSelector::requirements) {
@@ -124,6 +129,10 @@ impl Limit {
                 keys::SHARD_HASH => {
                     let allowed = (0..HASHES).filter(|hash| requirement.holds(Some(&hash.to_string())));
                     compiled.hashes &= allowed.fold(0, |bits, hash| bits | 1 << hash);
+                }
+                keys::BUCKET => {
+                    let allowed = (0..BUCKETS).filter(|bucket| requirement.holds(Some(&bucket.to_string())));
+                    compiled.buckets = compiled.buckets & allowed.collect();
                 }
                 keys::CONTROL if requirement.holds(Some("true")) => {}
                 keys::CONTROL => compiled.hashes = 0,
@@ -135,12 +144,13 @@ impl Limit {
 
     /// Whether an object whose computed keys come from `key` meets this limit.
     fn admits(&self, key: &str) -> bool {
-        self.hashes & (1 << crate::plan::shard_hash(key)) != 0
+        self.hashes & (1 << plan::shard_hash(key)) != 0
+            && (self.buckets == Buckets::ALL || self.buckets.contains(plan::bucket(key)))
             && self.on_namespace.iter().all(|requirement| requirement.holds(Some(key)))
     }
 
     fn has_computed_keys(&self) -> bool {
-        self.hashes != u32::MAX || !self.on_namespace.is_empty()
+        self.hashes != u32::MAX || self.buckets != Buckets::ALL || !self.on_namespace.is_empty()
     }
 }
 

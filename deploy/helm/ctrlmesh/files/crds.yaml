@@ -84,8 +84,8 @@ spec:
                       type: array
                     selector:
                       description: |-
-                        The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash and
-                        /control are computed from an object's namespace; any other key is one of its labels.
+                        The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash, /bucket
+                        and /control are computed from an object's namespace; any other key is one of its labels.
                       nullable: true
                       properties:
                         matchExpressions:
@@ -137,11 +137,19 @@ spec:
                         minimum: 1.0
                         type: integer
                       shardingSize:
-                        description: How many shards there are, besides the canary.
+                        description: 'How many shards there are, besides the canary: up to 32, or 256 with the strategy Consistent.'
                         format: int32
-                        maximum: 32.0
+                        maximum: 256.0
                         minimum: 1.0
                         type: integer
+                      strategy:
+                        description: |-
+                          How namespaces are divided. Modulo, the default, is controller-mesh's way. Consistent is even for any
+                          number of shards, and moves the fewest namespaces when that number changes.
+                        enum:
+                        - Modulo
+                        - Consistent
+                        type: string
                     required:
                     - everyShardReplicas
                     - shardingSize
@@ -204,8 +212,8 @@ spec:
                           type: array
                         selector:
                           description: |-
-                            The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash and
-                            /control are computed from an object's namespace; any other key is one of its labels.
+                            The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash, /bucket
+                            and /control are computed from an object's namespace; any other key is one of its labels.
                           nullable: true
                           properties:
                             matchExpressions:
