@@ -1,8 +1,7 @@
 //! The read-only port that kubelet and Prometheus call.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ctrlmesh_api::activity;
@@ -24,8 +23,10 @@ use crate::pod::Pod;
 /// How many objects of each per-object rule are reported.
 const HOTTEST: usize = 20;
 
-/// Connections on one listener. One more ends the oldest, so that nobody can keep kubelet's probes out.
+/// Connections on one listener. One more ends another, so that nobody can keep kubelet's probes out.
 const MAX_CONNECTIONS: usize = 64;
+/// Room for a scraper's token, or a browser's cookies.
+const MAX_HEADER_BYTES: usize = 32 << 10;
 
 /// Answers for one pod until it is dropped, through a drain too.
 pub async fn serve_pod(listeners: Listeners, pod: Arc<Pod>) {
@@ -45,7 +46,7 @@ async fn accept_all(
     listener: &TcpListener,
     route: impl Fn(&str, SocketAddr) -> Response<Body> + Clone + Send + 'static,
 ) {
-    let mut open = VecDeque::<JoinHandle<()>>::new();
+    let mut open = Vec::<(IpAddr, JoinHandle<()>)>::new();
     loop {
         let ((stream, peer), route) = (listen::accept(listener).await, route.clone());
         let service = service_fn(move |request: Request<Incoming>| {
@@ -54,20 +55,28 @@ async fn accept_all(
                 _ => text(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only"),
             }))
         });
-        let connection =
-            http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service);
-        open.retain(|connection| !connection.is_finished());
-        if open.len() >= MAX_CONNECTIONS
-            && let Some(oldest) = open.pop_front()
-        {
-            oldest.abort();
+        let mut server = http1::Builder::new();
+        server.timer(TokioTimer::new()).max_buf_size(MAX_HEADER_BYTES);
+        let connection = server.serve_connection(TokioIo::new(stream), service);
+        open.retain(|(_, connection)| !connection.is_finished());
+        if open.len() >= MAX_CONNECTIONS {
+            open.remove(oldest_of_the_greediest(&open)).1.abort();
         }
-        open.push_back(tokio::spawn(async move {
+        let connection = tokio::spawn(async move {
             if let Err(error) = connection.await {
                 debug!(%error, "an admin connection failed");
             }
-        }));
+        });
+        open.push((peer.ip(), connection));
+        // In a flood, each connection has its turn before the next is taken, and so has the proxy.
+        tokio::task::yield_now().await;
     }
+}
+
+/// The position of the first connection of the peer that has the most.
+fn oldest_of_the_greediest<T>(open: &[(IpAddr, T)]) -> usize {
+    let share = |position: &usize| open.iter().filter(|(peer, _)| *peer == open[*position].0).count();
+    (0..open.len()).rev().max_by_key(share).unwrap_or_default()
 }
 
 fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<Body> {

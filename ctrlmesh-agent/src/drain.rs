@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
+use tokio::task::AbortHandle;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -17,9 +18,10 @@ pub struct Drain {
 
 impl Drain {
     /// Runs work that [`Self::finish`] waits for.
-    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(work.in_current_span());
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+        let task = self.tasks.spawn(work.in_current_span());
         self.spawned.notify_waiters();
+        task.abort_handle()
     }
 
     /// Resolves once there has been no work for `period`.
@@ -37,10 +39,6 @@ impl Drain {
     /// Resolves once work should finish.
     pub fn begun(&self) -> WaitForCancellationFutureOwned {
         self.begun.clone().cancelled_owned()
-    }
-
-    pub fn running(&self) -> usize {
-        self.tasks.len()
     }
 
     pub fn has_begun(&self) -> bool {

@@ -6,6 +6,7 @@
 mod admin;
 mod body;
 mod breakers;
+mod descriptors;
 mod drain;
 mod inbound;
 mod logging;
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
 }
 
 fn run(mode: Mode) -> anyhow::Result<()> {
+    descriptors::raise_limit().context("cannot raise the limit on open files")?;
     // One thread outruns an apiserver, and spares every request the hand-offs between threads.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;

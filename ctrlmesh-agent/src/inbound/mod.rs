@@ -1,6 +1,8 @@
 //! The operator's side: accepts redirected connections, ends their TLS, and speaks HTTP/2 or HTTP/1.1.
 
+mod gate;
 pub mod listen;
+mod meter;
 
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
@@ -20,11 +22,13 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
+use self::gate::{Answering, Gate, Seat};
 use self::listen::Listeners;
+use self::meter::Metered;
 use crate::body::{Body, describe};
 use crate::drain::Drain;
 use crate::pipeline;
@@ -41,8 +45,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a drain waits for a new connection's first request. Clients do not retry that one.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
-/// Connections and tunnels of one pod, so that it cannot take all of a node's descriptors. More wait in the backlog.
-const MAX_CONNECTIONS: usize = 4096;
 const MAX_STREAMS: u32 = 1000;
 /// What one stream can hold in either direction. The round trip is over loopback, so little is needed.
 const STREAM_BUFFER: u32 = 64 << 10;
@@ -66,9 +68,11 @@ impl Proxy {
 
     /// Serves until the pod drains.
     pub fn serve(self, pod: &Arc<Pod>) {
+        let gate = Gate::new(crate::descriptors::limit());
         for listener in self.listeners {
-            tokio::spawn(accept_all(listener, self.tls.clone(), pod.clone()));
+            tokio::spawn(accept_all(listener, self.tls.clone(), gate.clone(), pod.clone()));
         }
+        tokio::spawn(gate.expire_silent());
     }
 }
 
@@ -84,19 +88,21 @@ fn tls_config(state: &StateDir) -> anyhow::Result<ServerConfig> {
     Ok(config)
 }
 
-async fn accept_all(listener: Arc<TcpListener>, tls: TlsAcceptor, pod: Arc<Pod>) {
+async fn accept_all(listener: Arc<TcpListener>, tls: TlsAcceptor, gate: Arc<Gate>, pod: Arc<Pod>) {
     let mut draining = pin!(pod.drain.begun());
     loop {
-        let has_room = pod.drain.running() < MAX_CONNECTIONS;
+        let next = async {
+            gate.room().await;
+            listen::accept(&listener).await
+        };
         tokio::select! {
-            () = sleep(Duration::from_millis(50)), if !has_room => {}
-            (stream, _) = listen::accept(&listener), if has_room => pod.drain.spawn(serve(stream, tls.clone(), pod.clone())),
+            (stream, _) = next => gate.admit(|seat| pod.drain.spawn(serve(stream, tls.clone(), seat, pod.clone()))),
             () = &mut draining => return,
         }
     }
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, pod: Arc<Pod>) {
+async fn serve(stream: TcpStream, tls: TlsAcceptor, seat: Arc<Seat>, pod: Arc<Pod>) {
     let stream = match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) if is_rejection(&error) => {
@@ -106,9 +112,9 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, pod: Arc<Pod>) {
         Err(_) => return debug!("TLS handshake timed out"),
     };
     let speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    let (io, drain) = (TokioIo::new(stream), pod.drain.clone());
+    let (io, drain) = (TokioIo::new(Metered::new(stream, seat.clone(), speaks_http2)), pod.drain.clone());
     let asked = Arc::new(Notify::new());
-    let service = Pipeline { pod, asked: asked.clone() };
+    let service = Pipeline { pod, seat, asked: asked.clone() };
     let served = if speaks_http2 {
         let connection = http2_server().serve_connection(io, service);
         until_drained(connection, http2::Connection::graceful_shutdown, &drain, &asked).await
@@ -123,19 +129,23 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, pod: Arc<Pod>) {
 
 struct Pipeline {
     pod: Arc<Pod>,
+    seat: Arc<Seat>,
     asked: Arc<Notify>,
 }
 
 impl Service<Request<Incoming>> for Pipeline {
-    type Response = Response<Body>;
+    type Response = Response<Answering<Body>>;
     type Error = Infallible;
     /// Boxed, so that a watch does not keep room for the whole pipeline while it streams.
-    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.asked.notify_one();
-        let pod = self.pod.clone();
-        Box::pin(async move { Ok(pipeline::handle(&pod, request).await) })
+        let (pod, in_progress) = (self.pod.clone(), self.seat.begin(request.version()));
+        Box::pin(async move {
+            let reply = pipeline::handle(&pod, request).await;
+            Ok(in_progress.through(reply))
+        })
     }
 }
 

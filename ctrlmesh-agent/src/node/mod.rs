@@ -52,7 +52,7 @@ struct Node {
 pub async fn run(options: options::Node) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
-    process::prepare().context("cannot raise the limit on open files")?;
+    process::prepare();
 
     let own_way = resolve(&[Apiserver::in_cluster()?])?;
     let dialer = Dialer::new(&own_way, &options.service_account_dir.join("ca.crt"))?;

@@ -1,0 +1,289 @@
+//! Bounds what a pod's connections can hold while they ask for nothing.
+//!
+//! A connection with no request in progress is *spare*: it is in its handshake, in a request's head, or between
+//! requests. When there are too many of those, or too many in all, new ones wait in the backlog, and those that stay
+//! spare are closed. A request pays for this with a few counts, and takes no lock.
+
+use std::collections::{HashMap, VecDeque};
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use http::{HeaderValue, Response, StatusCode, Version, header};
+use http_body::{Body, Frame, SizeHint};
+use tokio::task::AbortHandle;
+use tokio::time::sleep;
+use tracing::{debug, warn};
+
+/// Unless the limit on open files allows fewer. A tunnel counts twice, since it has one to the apiserver to itself.
+const MAX_CONNECTIONS: usize = 16_384;
+const MAX_SPARE: usize = 1024;
+/// How long a connection may stay spare while others wait.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long a new one may stay so otherwise: as long as an idle one at the apiserver.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// An unfinished head of up to this size is not counted against [`MAX_HEAD_BYTES`].
+const SMALL_HEAD_BYTES: usize = 16 << 10;
+/// What the larger ones may hold together. Past it, the connection with the oldest is closed.
+const MAX_HEAD_BYTES: usize = 16 << 20;
+
+pub struct Gate {
+    capacity: usize,
+    open: AtomicUsize,
+    spare: AtomicUsize,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    connections: HashMap<u64, Entry>,
+    next_id: u64,
+    /// The connections with a large unfinished head, oldest first, and its size.
+    heads: VecDeque<(u64, usize)>,
+    thinned: Option<Instant>,
+}
+
+struct Entry {
+    requests: Arc<Requests>,
+    task: Option<AbortHandle>,
+    /// Since when it is known to be spare, and how many requests it had made by then.
+    spare_since: Option<(Instant, usize)>,
+}
+
+#[derive(Default)]
+struct Requests {
+    begun: AtomicUsize,
+    in_progress: AtomicUsize,
+}
+
+impl Gate {
+    /// For a process that may have `descriptors` open.
+    pub fn new(descriptors: usize) -> Arc<Self> {
+        // The rest is for the apiserver's side, the admin port and files.
+        let for_callers = (descriptors - descriptors / 16).saturating_sub(192).max(descriptors / 4);
+        Arc::new(Self {
+            capacity: for_callers.min(MAX_CONNECTIONS),
+            open: AtomicUsize::new(0),
+            spare: AtomicUsize::new(0),
+            table: Mutex::default(),
+        })
+    }
+
+    /// Resolves when there is room for another connection, having made some if need be.
+    pub async fn room(&self) {
+        while self.is_crowded() {
+            self.thin_out(Instant::now());
+            sleep(RECHECK_INTERVAL).await;
+        }
+    }
+
+    /// Counts a new connection, which `spawn` serves in a task that the gate may end.
+    pub fn admit(self: &Arc<Self>, spawn: impl FnOnce(Arc<Seat>) -> AbortHandle) {
+        let (requests, mut table) = (Arc::<Requests>::default(), self.lock());
+        let id = table.next_id;
+        table.next_id += 1;
+        let entry = Entry { requests: requests.clone(), task: None, spare_since: Some((Instant::now(), 0)) };
+        table.connections.insert(id, entry);
+        // A runtime that is shutting down drops the seat at once, which takes the lock.
+        drop(table);
+        self.open.fetch_add(1, Relaxed);
+        self.spare.fetch_add(1, Relaxed);
+        let (head, is_tunnel) = Default::default();
+        let task = spawn(Arc::new(Seat { gate: self.clone(), id, requests, head, is_tunnel }));
+        self.lock().connections.entry(id).and_modify(|entry| entry.task = Some(task));
+    }
+
+    /// Closes the connections that never get as far as a request, for as long as it is polled.
+    pub async fn expire_silent(self: Arc<Self>) {
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            self.expire(Instant::now());
+        }
+    }
+
+    fn expire(&self, now: Instant) {
+        for entry in self.lock().connections.values_mut() {
+            if entry.requests.begun.load(Relaxed) == 0 && entry.spare_for(now) >= FIRST_REQUEST_TIMEOUT {
+                debug!("closing a connection that has made no request");
+                entry.close();
+            }
+        }
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.open.load(Relaxed) >= self.capacity || self.spare.load(Relaxed) >= MAX_SPARE
+    }
+
+    fn thin_out(&self, now: Instant) {
+        let mut table = self.lock();
+        if table.thinned.is_some_and(|last| now.duration_since(last) < GRACE) {
+            return;
+        }
+        table.thinned = Some(now);
+        let mut closed = 0;
+        for entry in table.connections.values_mut() {
+            if entry.spare_for(now) >= GRACE {
+                entry.close();
+                closed += 1;
+            }
+        }
+        let (open, spare) = (self.open.load(Relaxed), self.spare.load(Relaxed));
+        warn!(open, spare, closed, capacity = self.capacity, "too many connections: new ones must wait");
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Entry {
+    /// For how long it has been spare, at least. Requests read no clock, so this counts from an earlier call.
+    fn spare_for(&mut self, now: Instant) -> Duration {
+        let begun = self.requests.begun.load(Relaxed);
+        self.spare_since = match self.spare_since {
+            _ if self.requests.in_progress.load(Relaxed) > 0 => None,
+            Some((since, then)) if then == begun => Some((since, begun)),
+            _ => Some((now, begun)),
+        };
+        self.spare_since.map_or(Duration::ZERO, |(since, _)| now.duration_since(since))
+    }
+
+    fn close(&self) {
+        self.task.iter().for_each(AbortHandle::abort);
+    }
+}
+
+/// A connection's place at the gate, until the last reference to it is dropped.
+pub struct Seat {
+    gate: Arc<Gate>,
+    id: u64,
+    requests: Arc<Requests>,
+    /// How much has been read of a head that is not whole yet.
+    head: AtomicUsize,
+    is_tunnel: AtomicBool,
+}
+
+impl Seat {
+    /// Notes that a request has arrived.
+    pub fn begin(self: &Arc<Self>, version: Version) -> InProgress {
+        self.requests.begun.fetch_add(1, Relaxed);
+        if self.requests.in_progress.fetch_add(1, Relaxed) == 0 {
+            self.gate.spare.fetch_sub(1, Relaxed);
+        }
+        let mut is_last = false;
+        if version != Version::HTTP_2 {
+            // The connection would keep the buffer that this head has stretched.
+            is_last = self.head() > 4 * SMALL_HEAD_BYTES;
+            self.set_head(0);
+        }
+        InProgress { seat: self.clone(), is_last }
+    }
+
+    pub fn is_spare(&self) -> bool {
+        self.requests.in_progress.load(Relaxed) == 0
+    }
+
+    pub fn head(&self) -> usize {
+        self.head.load(Relaxed)
+    }
+
+    pub fn set_head(&self, bytes: usize) {
+        let earlier = self.head();
+        self.head.store(bytes, Relaxed);
+        if bytes.max(earlier) <= SMALL_HEAD_BYTES {
+            return;
+        }
+        let heads = &mut self.gate.lock().heads;
+        match (heads.iter().position(|(id, _)| *id == self.id), bytes > SMALL_HEAD_BYTES) {
+            (Some(position), true) => heads[position].1 = bytes,
+            (Some(position), false) => _ = heads.remove(position),
+            (None, true) => heads.push_back((self.id, bytes)),
+            (None, false) => {}
+        }
+    }
+
+    /// Whether it may read on. If not, a connection has been told to close, and must be given the time.
+    pub fn may_read(&self) -> bool {
+        if self.head() <= SMALL_HEAD_BYTES {
+            return true;
+        }
+        let table = self.gate.lock();
+        let is_within = table.heads.iter().map(|(_, bytes)| bytes).sum::<usize>() <= MAX_HEAD_BYTES;
+        if !is_within && let Some(oldest) = table.heads.front().and_then(|(id, _)| table.connections.get(id))
+        {
+            debug!("closing a connection with unfinished headers, to make room for others");
+            oldest.close();
+        }
+        is_within
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.set_head(0);
+        self.gate.open.fetch_sub(1 + usize::from(*self.is_tunnel.get_mut()), Relaxed);
+        self.gate.spare.fetch_sub(self.is_spare().into(), Relaxed);
+        self.gate.lock().connections.remove(&self.id);
+    }
+}
+
+/// A request that keeps its connection from being spare.
+pub struct InProgress {
+    seat: Arc<Seat>,
+    is_last: bool,
+}
+
+impl InProgress {
+    /// Makes it last for as long as `reply` does, or the tunnel that it opens.
+    pub fn through<B>(self, mut reply: Response<B>) -> Response<Answering<B>> {
+        let Seat { gate, requests, is_tunnel, .. } = &*self.seat;
+        if reply.status() == StatusCode::SWITCHING_PROTOCOLS && !is_tunnel.swap(true, Relaxed) {
+            requests.in_progress.fetch_add(1, Relaxed);
+            gate.open.fetch_add(1, Relaxed);
+        } else if self.is_last {
+            reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        reply.map(|body| Answering { body, _request: self })
+    }
+}
+
+impl Drop for InProgress {
+    fn drop(&mut self) {
+        if self.seat.requests.in_progress.fetch_sub(1, Relaxed) == 1 {
+            self.seat.gate.spare.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+/// The body of a reply to a request that is [`InProgress`].
+pub struct Answering<B> {
+    body: B,
+    _request: InProgress,
+}
+
+impl<B: Body + Unpin> Body for Answering<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests;
