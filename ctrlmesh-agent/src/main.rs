@@ -16,6 +16,7 @@ mod options;
 mod pipeline;
 mod pod;
 mod policy;
+mod relist;
 mod sidecar;
 mod socket;
 mod state;

@@ -22,6 +22,7 @@ pub mod plan;
 pub mod policy;
 pub mod problem;
 pub mod refusal;
+pub mod relist;
 pub mod report;
 pub mod request;
 pub mod resource;

@@ -18,6 +18,14 @@ pub enum Refusal {
     /// The write would reach outside the named ShardingConfig.
     #[error("it is outside this pod's shard, ShardingConfig {0}")]
     OutsideShard(String),
+    /// The write is to what the shard has just gained, and the operator's informers on these resources have yet to relist.
+    #[error("this pod's shard has just gained it, and the operator's caches may not show all of it yet{}", awaiting(.0))]
+    Relisting(Vec<String>),
+    /// The list would go on from what was read before a handover.
+    #[error(
+        "this pod's shard has changed since the list began; list again, with no version or continue token"
+    )]
+    Expired,
     /// The apiserver forbade a request for the leader lock under its new name.
     #[error("{said}. The leader lock is renamed; if RBAC is the cause, add this to the Role's rules: {rule}")]
     LockForbidden {
@@ -102,6 +110,9 @@ impl Refusal {
             }
             Self::Interrupted(_) | Self::Unfilterable(_) => (502, None),
             Self::OutsideShard(_) | Self::LockForbidden { .. } => (403, None),
+            // Some clients resend on a 429 or a 5xx by themselves, and this write was decided on from half a cache.
+            Self::Relisting(_) => (403, None),
+            Self::Expired => (410, None),
             Self::Breaker(trip) => (trip.rule.code, trip.retry_after()),
             Self::Paused(_) | Self::NoDryRun { .. } => (429, None),
             // The apiserver's own 429 always says when to try again.
@@ -131,6 +142,8 @@ impl Refusal {
         match self {
             Self::NotReady(_) => "not_ready",
             Self::OutsideShard(_) => "outside_shard",
+            Self::Relisting(_) => "relisting",
+            Self::Expired => "expired",
             Self::LockForbidden { .. } => "lock_forbidden",
             Self::Breaker(_) => "breaker",
             Self::Paused(_) => "paused",
@@ -142,6 +155,10 @@ impl Refusal {
             Self::Unfilterable(_) => "unfilterable",
         }
     }
+}
+
+fn awaiting(resources: &[String]) -> String {
+    if resources.is_empty() { String::new() } else { format!("; still to relist: {}", resources.join(", ")) }
 }
 
 /// The `message` of a `Status` that the apiserver sent as JSON or protobuf.

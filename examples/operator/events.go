@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/event"
+	managers "sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 )
 
@@ -29,6 +30,9 @@ func cacheSecrets(manager ctrl.Manager) error {
 	if err := corev1.AddToScheme(manager.GetScheme()); err != nil {
 		return err
 	}
-	_, err := manager.GetCache().GetInformer(context.Background(), &corev1.Secret{})
-	return err
+	// Like a controller's own, it starts once the pod leads.
+	return manager.Add(managers.RunnableFunc(func(ctx context.Context) error {
+		_, err := manager.GetCache().GetInformer(ctx, &corev1.Secret{})
+		return err
+	}))
 }

@@ -13,6 +13,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
+use super::relist::Reading;
 use crate::body::Payload;
 
 pub struct Call {
@@ -24,6 +25,7 @@ pub struct Call {
     /// How a fault ends it, if it is a watch.
     pub watch_end: Option<WatchEnd>,
     pub is_forced_dry_run: bool,
+    pub reading: Reading,
 }
 
 impl Call {
@@ -53,7 +55,14 @@ impl Call {
     }
 
     fn of(head: Request<()>, payload: Payload) -> Self {
-        Self { head, payload, upgrade: None, watch_end: None, is_forced_dry_run: false }
+        Self {
+            head,
+            payload,
+            upgrade: None,
+            watch_end: None,
+            is_forced_dry_run: false,
+            reading: Reading::default(),
+        }
     }
 
     /// A GET for JSON that the agent needs in order to serve this call. It is made as the caller.

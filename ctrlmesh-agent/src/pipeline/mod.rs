@@ -12,6 +12,7 @@ mod forward;
 mod guard;
 mod lock;
 mod observe;
+mod relist;
 mod respond;
 mod shard;
 mod spool;
@@ -55,11 +56,14 @@ pub async fn handle(pod: &Pod, request: Request<Incoming>) -> Response<Body> {
 }
 
 async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Outcome {
+    let visit = relist::notice(pod, call, request);
     let failure = fault::inject(&*pod.policy.current()?, call, request).await?;
     // Taken anew, so that a pause also stops the writes that a fault was holding back.
     let policy = pod.policy.current()?;
+    relist::admit(pod, &policy, call, request).await?;
     guard::admit(pod, &policy, call, request).await?;
-    let outcome = send(pod, &policy, call, request).await;
+    let reply = send(pod, &policy, call, request).await?;
+    let outcome = relist::conclude(pod, call, request, visit, reply);
     fault::after_commit(outcome, failure).await
 }
 

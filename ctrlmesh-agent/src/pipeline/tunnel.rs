@@ -1,6 +1,7 @@
 //! Joins the caller's connection to the apiserver's once they have switched protocols: exec, attach,
 //! port-forward, and watches over WebSocket.
 
+use std::future::poll_fn;
 use std::pin::pin;
 
 use bytes::Bytes;
@@ -14,6 +15,7 @@ use tracing::debug;
 
 use super::call::Call;
 use super::filter::unfilterable;
+use super::relist::Seat;
 use crate::body::Body;
 use crate::pod::Pod;
 
@@ -23,6 +25,7 @@ pub struct Watch {
     pub filter: Option<Filter>,
     /// Gives its last bytes, when it must end.
     pub ending: BoxFuture<'static, Bytes>,
+    pub seat: Seat,
 }
 
 /// Runs the tunnel from when `reply`, a 101, has reached the caller.
@@ -52,7 +55,7 @@ pub fn open(
 async fn relay_watch(
     caller: impl AsyncRead + AsyncWrite,
     apiserver: impl AsyncRead + AsyncWrite,
-    Watch { mut filter, mut ending }: Watch,
+    Watch { mut filter, mut ending, mut seat }: Watch,
 ) -> anyhow::Result<()> {
     let (mut from_caller, mut to_caller) = io::split(caller);
     let (mut from_apiserver, mut to_apiserver) = io::split(apiserver);
@@ -60,15 +63,19 @@ async fn relay_watch(
         let mut chunk = vec![0; 8 << 10];
         loop {
             let length = tokio::select! {
-                length = from_apiserver.read(&mut chunk) => length?,
+                biased;
+                words = poll_fn(|cx| seat.poll_end(cx)) => to_caller.write_all(&words).await.map(|()| 0)?,
                 words = &mut ending => to_caller.write_all(&words).await.map(|()| 0)?,
+                length = from_apiserver.read(&mut chunk) => length?,
             };
             if length == 0 {
                 return Ok(to_caller.shutdown().await?);
             }
             let mut kept = Vec::new();
             let pushed = filter.as_mut().map(|filter| filter.push(&chunk[..length], &mut kept));
-            to_caller.write_all(if pushed.is_some() { &kept } else { &chunk[..length] }).await?;
+            let passed = if pushed.is_some() { &kept } else { &chunk[..length] };
+            to_caller.write_all(passed).await?;
+            seat.pass(passed);
             to_caller.flush().await?;
             pushed.transpose().map_err(unfilterable)?;
         }

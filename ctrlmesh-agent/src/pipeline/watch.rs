@@ -20,6 +20,7 @@ use tracing::debug;
 
 use super::call::{Call, header_text};
 use super::filter::Filtered;
+use super::relist::Seat;
 use super::{Outcome, tunnel};
 use crate::body::{self, Body};
 use crate::pod::Pod;
@@ -33,7 +34,8 @@ fn ending(
 ) -> BoxFuture<'static, Bytes> {
     let (open, draining) = (pod.metrics.traffic(request).open_watch(), pod.drain.begun());
     let fault = call.watch_end.map(|WatchEnd { after, expires }| {
-        let words = if expires { expiry(call, reply) } else { Bytes::new() };
+        let (encoding, shape) = form(call, reply);
+        let words = if expires { expired_event(encoding, shape).into() } else { Bytes::new() };
         Box::pin(async move {
             tokio::time::sleep(after).await;
             words
@@ -54,7 +56,8 @@ fn ending(
     })
 }
 
-fn expiry(call: &Call, reply: &Response<Body>) -> Bytes {
+/// How the events of the watch that `reply` starts are written.
+pub fn form(call: &Call, reply: &Response<Body>) -> (Encoding, Shape) {
     // A 101 has no Content-Type, so there the apiserver's choice is taken to be the caller's first.
     let (shape, media_type) = match reply.status() {
         StatusCode::SWITCHING_PROTOCOLS => {
@@ -62,7 +65,7 @@ fn expiry(call: &Call, reply: &Response<Body>) -> Bytes {
         }
         _ => (Shape::Watch, header_text(reply.headers(), header::CONTENT_TYPE)),
     };
-    expired_event(media_type.and_then(Encoding::of_content_type).unwrap_or(Encoding::Json), shape).into()
+    (media_type.and_then(Encoding::of_content_type).unwrap_or(Encoding::Json), shape)
 }
 
 /// Passes on the watch that `reply` starts, over HTTP or a WebSocket.
@@ -78,15 +81,17 @@ pub fn relay(
         return Ok(reply);
     }
     let ending = ending(pod, call, request, &reply);
+    let seat = Seat::take(pod, call, request, &reply, filter.is_some());
     if is_upgrade {
-        return tunnel::open(pod, call, &mut reply, Some(tunnel::Watch { filter, ending })).map(|()| reply);
+        return tunnel::open(pod, call, &mut reply, Some(tunnel::Watch { filter, ending, seat }))
+            .map(|()| reply);
     }
     Ok(reply.map(|events| {
         let events = match filter {
             Some(filter) => Body::new(Filtered::new(events, filter)),
             None => events,
         };
-        Body::new(Watch { events, ending: Some(ending) })
+        Body::new(Watch { events, ending: Some(ending), seat })
     }))
 }
 
@@ -94,6 +99,14 @@ struct Watch {
     events: Body,
     /// `None` once it has resolved.
     ending: Option<BoxFuture<'static, Bytes>>,
+    seat: Seat,
+}
+
+impl Watch {
+    fn end(&mut self, words: Bytes) -> Option<Result<Frame<Bytes>, Refusal>> {
+        (self.events, self.ending) = (body::full(Bytes::new()), None);
+        (!words.is_empty()).then(|| Ok(Frame::data(words)))
+    }
 }
 
 impl http_body::Body for Watch {
@@ -104,13 +117,21 @@ impl http_body::Body for Watch {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
-        let Self { events, ending } = &mut *self;
+        let Self { events, ending, seat } = &mut *self;
+        if ending.is_some()
+            && let Poll::Ready(words) = seat.poll_end(cx)
+        {
+            return Poll::Ready(self.end(words));
+        }
         match (Pin::new(&mut *events).poll_frame(cx), ending.as_mut()) {
             // Only in a pause, which is as a rule between two events, and always so behind the filter.
             (Poll::Pending, Some(end)) => {
                 let words = ready!(end.as_mut().poll(cx));
-                (*events, *ending) = (body::full(Bytes::new()), None);
-                Poll::Ready((!words.is_empty()).then(|| Ok(Frame::data(words))))
+                Poll::Ready(self.end(words))
+            }
+            (Poll::Ready(Some(Ok(frame))), _) => {
+                seat.pass(frame.data_ref().map_or(&[], |data| data));
+                Poll::Ready(Some(Ok(frame)))
             }
             (Poll::Ready(Some(Err(Refusal::Interrupted(cause)))), _) => {
                 debug!(cause, "the apiserver broke off a watch");

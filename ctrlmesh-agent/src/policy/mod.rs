@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
 use crate::breakers::Breakers;
+use crate::relist::Relists;
 use crate::state::StateDir;
 
 /// In the state directory: the documents of the last policy that was applied, as they came.
@@ -59,6 +60,7 @@ pub struct Health {
 
 pub struct Store {
     pub breakers: Breakers,
+    pub relists: Arc<Relists>,
     /// Told of each new policy, and of each breaker that opens.
     pub news: Arc<Notify>,
     state: StateDir,
@@ -97,6 +99,7 @@ impl Store {
         let news = Arc::new(Notify::new());
         Ok(Self {
             breakers: Breakers::open(state.clone(), news.clone()),
+            relists: Relists::open(state.clone(), news.clone(), &inner.pod.namespace, inner.held.is_some())?,
             news,
             state,
             inner: Mutex::new(inner),

@@ -6,7 +6,7 @@ use std::pin::pin;
 
 use anyhow::Result;
 use clap::Parser;
-use futures_util::TryStreamExt;
+use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Config, ResourceExt};
@@ -31,7 +31,12 @@ async fn main() -> Result<()> {
     let mut events = pin!(watcher(config_maps, config));
     // A watcher does not tell an addition from an update.
     let mut known = HashSet::new();
-    while let Some(event) = events.try_next().await? {
+    while let Some(event) = events.next().await {
+        let event = match event {
+            // The watcher lists again by itself.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
+            event => event?,
+        };
         let (change, object) = match &event {
             Event::Init => continue,
             Event::InitDone => ("synced", String::new()),
