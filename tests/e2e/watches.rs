@@ -88,13 +88,16 @@ async fn gone_passes_unchanged_as_a_status_and_as_an_event() -> Result<()> {
 
     // Events have no watch cache, so etcd's compaction is all that it takes.
     let list = "/api/v1/events?resourceVersion=2&resourceVersionMatch=Exact";
-    until("version 2 is compacted", || async {
-        cluster.admin().apply(config_map(&own, "churn")).await?;
-        Ok(direct.get(list).send().await?.status == 410)
+    let watch = "/api/v1/events?watch=1&resourceVersion=2";
+    // A watch starts one version after the list, so it can still be served when the list is gone.
+    until("the watch's first version is compacted", || async {
+        cluster.admin().create(config_map(&own, &ctrlmesh_tests::sandbox::unique("churn"))).await?;
+        let reply = direct.get(format!("{watch}&timeoutSeconds=1")).send().await?;
+        Ok(reply.text().contains(r#""code":410"#))
     })
     .await?;
 
-    for path in [list, "/api/v1/events?watch=1&resourceVersion=2"] {
+    for path in [list, watch] {
         let (ours, theirs) = (meshed.get(path).send().await?, direct.get(path).send().await?);
         assert!(ours.text().contains(r#""code":410"#), "{ours:?}");
         assert_eq!((ours.status, ours.text()), (theirs.status, theirs.text()));
