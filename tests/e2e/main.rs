@@ -23,6 +23,7 @@ mod policy_reload;
 mod seeing;
 mod sessions;
 mod sharding;
+mod short_cut;
 mod stock_clients;
 mod transparency;
 mod watches;

@@ -22,7 +22,7 @@ const RECENT_FEATURES: [&str; 3] = ["streaming_list", "streams_its_list", "in_cb
 /// The name under which [`DATA_PATH`] runs with a node's agent in place of each sidecar.
 const NODE_DATA_PATH: &str = "node_data_path";
 /// The modules of [`TESTS`] that hold for both modes.
-const DATA_PATH: [&str; 16] = [
+const DATA_PATH: &[&str] = &[
     "bounded",
     "breakers",
     "classifier",
@@ -36,6 +36,7 @@ const DATA_PATH: [&str; 16] = [
     "seeing",
     "sessions",
     "sharding",
+    "short_cut",
     "stock_clients",
     "transparency",
     "watches",

@@ -1,5 +1,6 @@
 //! The operator's side: accepts redirected connections, ends their TLS, and speaks HTTP/2 or HTTP/1.1.
 
+mod batch;
 mod gate;
 pub mod listen;
 mod meter;
@@ -26,6 +27,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
+use self::batch::{BATCH_BYTES, Batch};
 use self::gate::{Answering, Gate, Seat};
 use self::listen::Listeners;
 use self::meter::Metered;
@@ -103,7 +105,7 @@ async fn accept_all(listener: Arc<TcpListener>, tls: TlsAcceptor, gate: Arc<Gate
 }
 
 async fn serve(stream: TcpStream, tls: TlsAcceptor, seat: Arc<Seat>, pod: Arc<Pod>) {
-    let stream = match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+    let mut stream = match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) if is_rejection(&error) => {
             return warn!(%error, "a client refused the agent's certificate: it must trust the trust directory's ca.crt");
@@ -112,14 +114,23 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, seat: Arc<Seat>, pod: Arc<Po
         Err(_) => return debug!("TLS handshake timed out"),
     };
     let speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    let (io, drain) = (TokioIo::new(Metered::new(stream, seat.clone(), speaks_http2)), pod.drain.clone());
+    // Room for a whole batch, so that it takes one write.
+    stream.get_mut().1.set_buffer_limit(Some(2 * BATCH_BYTES));
+    let (stream, drain) = (Metered::new(stream, seat.clone(), speaks_http2), pod.drain.clone());
     let asked = Arc::new(Notify::new());
     let service = Pipeline { pod, seat, asked: asked.clone() };
     let served = if speaks_http2 {
-        let connection = http2_server().serve_connection(io, service);
-        until_drained(connection, http2::Connection::graceful_shutdown, &drain, &asked).await
+        let batch = Batch::new(stream);
+        let connection = http2_server().serve_connection(TokioIo::new(batch.clone()), service);
+        match batch
+            .drive(until_drained(connection, http2::Connection::graceful_shutdown, &drain, &asked))
+            .await
+        {
+            Ok(served) => served,
+            Err(error) => return debug!(%error, "a client's connection failed"),
+        }
     } else {
-        let connection = http1_server().serve_connection(io, service).with_upgrades();
+        let connection = http1_server().serve_connection(TokioIo::new(stream), service).with_upgrades();
         until_drained(connection, http1::UpgradeableConnection::graceful_shutdown, &drain, &asked).await
     };
     if let Err(error) = served {

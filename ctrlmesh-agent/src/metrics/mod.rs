@@ -25,13 +25,15 @@ pub struct Metrics {
 
 #[derive(Default)]
 struct Tables {
-    /// By group and resource.
-    resources: BTreeMap<(String, String), Resource>,
+    /// In the order of their group and name. A map would want both copied for each look-up.
+    resources: Vec<Resource>,
     latency: BTreeMap<Verb, Histogram>,
 }
 
 #[derive(Default)]
 struct Resource {
+    group: String,
+    resource: String,
     /// By verb, code and outcome.
     requests: BTreeMap<(Verb, u16, &'static str), u64>,
     traffic: Arc<Traffic>,
@@ -96,7 +98,7 @@ impl Metrics {
     pub fn activity(&self) -> Activity {
         let mut activity =
             Activity { uptime_seconds: self.started.elapsed().as_secs_f64(), ..Activity::default() };
-        for ((group, resource), Resource { requests, traffic }) in &self.lock().resources {
+        for Resource { group, resource, requests, traffic } in &self.lock().resources {
             activity.requests.extend(requests.iter().map(|(&(verb, code, outcome), &count)| Requests {
                 verb: verb.to_string(),
                 group: group.clone(),
@@ -125,12 +127,28 @@ impl Metrics {
 impl Tables {
     /// A URL can name anything, so a resource is counted as `other` until it is known to exist.
     fn resource(&mut self, request: Option<&RequestInfo>, exists: bool) -> &mut Resource {
-        let key = request.map(|it| (it.group.clone(), it.resource.clone())).unwrap_or_default();
-        let has_label = request.is_none()
-            || self.resources.contains_key(&key)
-            || is_builtin_resource(&key.0, &key.1)
-            || (exists && self.resources.len() < MAX_RESOURCES);
-        self.resources.entry(if has_label { key } else { (String::new(), "other".to_owned()) }).or_default()
+        let (group, resource) = request.map_or(("", ""), |it| (&it.group, &it.resource));
+        let index = self.find(group, resource).unwrap_or_else(|_| {
+            let has_label = request.is_none()
+                || is_builtin_resource(group, resource)
+                || (exists && self.resources.len() < MAX_RESOURCES);
+            if has_label { self.add(group, resource) } else { self.add("", "other") }
+        });
+        &mut self.resources[index]
+    }
+
+    fn find(&self, group: &str, resource: &str) -> Result<usize, usize> {
+        self.resources
+            .binary_search_by(|it| (it.group.as_str(), it.resource.as_str()).cmp(&(group, resource)))
+    }
+
+    fn add(&mut self, group: &str, resource: &str) -> usize {
+        self.find(group, resource).unwrap_or_else(|index| {
+            let new =
+                Resource { group: group.to_owned(), resource: resource.to_owned(), ..Resource::default() };
+            self.resources.insert(index, new);
+            index
+        })
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Call {
     pub watch_end: Option<WatchEnd>,
     pub is_forced_dry_run: bool,
     pub reading: Reading,
+    /// Whether it is a get or a list that may be sent twice.
+    pub is_plain_read: bool,
 }
 
 impl Call {
@@ -62,6 +64,7 @@ impl Call {
             watch_end: None,
             is_forced_dry_run: false,
             reading: Reading::default(),
+            is_plain_read: false,
         }
     }
 
@@ -89,8 +92,14 @@ impl Call {
         Ok(Self::of(self.head.clone(), Payload::Whole(self.body().await?)))
     }
 
-    pub fn classify(&self) -> Option<RequestInfo> {
-        RequestInfo::classify(self.head.method().as_str(), self.path(), &self.query())
+    pub fn classify(&mut self) -> Option<RequestInfo> {
+        let request = RequestInfo::classify(self.head.method().as_str(), self.path(), &self.query())?;
+        self.is_plain_read = matches!(request.verb, Verb::Get | Verb::List)
+            && request.subresource.is_empty()
+            && self.head.method() == Method::GET
+            && self.upgrade.is_none()
+            && matches!(self.payload, Payload::Whole(_));
+        Some(request)
     }
 
     pub fn is_head(&self) -> bool {

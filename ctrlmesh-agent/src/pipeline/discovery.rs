@@ -1,25 +1,18 @@
 //! Learns whether a resource is namespaced, for the few requests whose fate depends on it.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
-
 use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, escape};
+use ctrlmesh_api::request::{RequestInfo, escape};
 use ctrlmesh_api::shard::Scope;
 use http::StatusCode;
 use serde::Deserialize;
 
 use super::call::Call;
 use super::forward;
+use super::recent::Recent;
 use crate::pod::Pod;
 
-/// A CRD can be deleted and made again with the other scope.
-const TRUSTED_FOR: Duration = Duration::from_secs(60);
-
-/// What discovery has said lately, by group and resource. Only resources that exist get an entry.
-#[derive(Default)]
-pub struct Scopes(Mutex<HashMap<(String, String), (Scope, Instant)>>);
+/// What discovery has said of the resources that exist. A CRD can be deleted and made again with the other scope.
+pub type Scopes = Recent<Scope, 60>;
 
 #[derive(Deserialize)]
 struct ResourceList {
@@ -32,27 +25,17 @@ struct Resource {
     namespaced: bool,
 }
 
-impl Scopes {
-    fn lock(&self) -> MutexGuard<'_, HashMap<(String, String), (Scope, Instant)>> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        known.retain(|_, (_, learnt)| learnt.elapsed() < TRUSTED_FOR);
-        known
-    }
-}
-
 /// Where the apiserver says that there is no such resource, or no such caller, the answer is the
 /// stricter `Namespaced`: the request itself then gets the apiserver's own error.
 pub async fn scope(pod: &Pod, call: &Call, request: &RequestInfo) -> Result<Scope, Refusal> {
-    let key = (request.group.clone(), request.resource.clone());
-    if let Some((scope, _)) = pod.scopes.lock().get(&key) {
-        return Ok(*scope);
+    if let Some(scope) = pod.scopes.get(request) {
+        return Ok(scope);
     }
     let path = match request.group.as_str() {
         "" => format!("/api/{}", escape(&request.version)),
         group => format!("/apis/{}/{}", escape(group), escape(&request.version)),
     };
-    let mut ask = call.aside(&path, &Query::default(), "application/json")?;
-    let reply = forward::whole(forward::exchange(pod, &mut ask).await?).await?;
+    let reply = forward::ask(pod, call, &path).await?;
     let unknown = |why: String| {
         Refusal::NotReady(format!("it must learn the resource's scope from {path}, which {why}"))
     };
@@ -67,6 +50,6 @@ pub async fn scope(pod: &Pod, call: &Call, request: &RequestInfo) -> Result<Scop
         return Ok(Scope::Namespaced);
     };
     let scope = if resource.namespaced { Scope::Namespaced } else { Scope::Cluster };
-    pod.scopes.lock().insert(key, (scope, Instant::now()));
+    pod.scopes.insert(request, scope);
     Ok(scope)
 }

@@ -1,26 +1,19 @@
 //! Makes a write a server-side dry run, and tells whether a caller's own is one.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
-
 use bytes::Bytes;
 use ctrlmesh_api::body;
 use ctrlmesh_api::guard::dry_run::{self, Support};
 use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{AMBIGUOUS, Query, RequestInfo, escape};
+use ctrlmesh_api::request::{AMBIGUOUS, RequestInfo, escape};
 use http::StatusCode;
 
 use super::call::{Call, unreadable};
 use super::forward;
+use super::recent::Recent;
 use crate::pod::Pod;
 
-/// Short, because an APIService can take a group over from a CRD.
-const TRUSTED_FOR: Duration = Duration::from_secs(5);
-
-/// When each resource was last seen to be served by the kube-apiserver itself.
-#[derive(Default)]
-pub struct Unaggregated(Mutex<HashMap<[String; 3], Instant>>);
+/// The resources that the kube-apiserver itself serves. An APIService can take a group over from a CRD at any time.
+pub type Unaggregated = Recent<(), 5>;
 
 /// Makes sure that the call changes nothing, or refuses it on behalf of the CircuitBreaker `breaker`.
 pub async fn force(
@@ -69,8 +62,7 @@ async fn obstacle(
 
 /// The APIService settles it, if the caller may read that. Otherwise discovery must show a custom resource.
 async fn is_unaggregated(pod: &Pod, call: &mut Call, request: &RequestInfo) -> Result<bool, Refusal> {
-    let key = [&request.group, &request.version, &request.resource].map(String::clone);
-    if pod.unaggregated.recent().contains_key(&key) {
+    if pod.unaggregated.get(request).is_some() {
         return Ok(true);
     }
     let (group, version) = (escape(&request.group), escape(&request.version));
@@ -82,21 +74,12 @@ async fn is_unaggregated(pod: &Pod, call: &mut Call, request: &RequestInfo) -> R
             .is_some_and(|discovery| dry_run::is_custom_resource(&discovery, &request.resource)),
     };
     if is_unaggregated {
-        pod.unaggregated.recent().insert(key, Instant::now());
+        pod.unaggregated.insert(request, ());
     }
     Ok(is_unaggregated)
 }
 
 async fn get(pod: &Pod, call: &mut Call, path: &str) -> Result<Option<Bytes>, Refusal> {
-    let mut ask = call.aside(path, &Query::default(), "application/json")?;
-    let reply = forward::whole(forward::exchange(pod, &mut ask).await?).await?;
+    let reply = forward::ask(pod, call, path).await?;
     Ok((reply.status() == StatusCode::OK).then(|| reply.into_body()))
-}
-
-impl Unaggregated {
-    fn recent(&self) -> MutexGuard<'_, HashMap<[String; 3], Instant>> {
-        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        seen.retain(|_, at| at.elapsed() < TRUSTED_FOR);
-        seen
-    }
 }

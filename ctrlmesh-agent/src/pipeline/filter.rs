@@ -12,11 +12,12 @@ use http_body::Frame;
 use tracing::warn;
 
 use super::call::{Call, header_text};
+use super::gather::Gathered;
 use super::{Outcome, forward, spool, watch};
 use crate::body::Body;
 use crate::pod::Pod;
 
-/// Output is gathered up to this, so that a list is not written a few objects at a time.
+/// The filter goes on through what has arrived until it has kept this much.
 const BATCH_BYTES: usize = 64 << 10;
 
 pub fn unfilterable(error: FilterError) -> Refusal {
@@ -63,7 +64,9 @@ pub async fn send(
     match shape {
         Shape::Watch | Shape::WebSocket => watch::relay(pod, call, request, reply, Some(filter)),
         Shape::List if filter.holds() => Box::pin(spool::hold(pod, reply, filter)).await,
-        Shape::List => Ok(reply.map(|source| Body::new(Filtered::new(source, filter)))),
+        Shape::List => {
+            Ok(reply.map(|source| Body::new(Gathered::new(Body::new(Filtered::new(source, filter))))))
+        }
     }
 }
 

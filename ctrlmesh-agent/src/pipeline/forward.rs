@@ -3,13 +3,13 @@
 use bytes::Bytes;
 use ctrlmesh_api::filter::{FilterError, MAX_OBJECT_BYTES, Verdict};
 use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{RequestInfo, Verb};
+use ctrlmesh_api::request::{Query, RequestInfo, Verb};
 use http::{Response, StatusCode, Version};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 
 use super::call::{Call, strip_hop_by_hop};
-use super::{Outcome, filter, tunnel, watch};
+use super::{Outcome, filter, gather, tunnel, watch};
 use crate::body::{Body, Payload};
 use crate::pod::Pod;
 
@@ -19,7 +19,11 @@ const REPLAYABLE_BYTES: u64 = 64 << 10;
 /// Sends a request for a resource, whose reply needs no edit.
 pub async fn send_resource(pod: &Pod, call: &mut Call, request: &RequestInfo) -> Outcome {
     if request.verb != Verb::Watch {
-        return send(pod, call).await;
+        let reply = send(pod, call).await?;
+        // The other subresources include logs and proxies, which may stream.
+        let is_one_document =
+            request.verb != Verb::Proxy && matches!(request.subresource.as_str(), "" | "status" | "scale");
+        return Ok(if is_one_document { gather::reply(reply).await } else { reply });
     }
     if call.watch_end.is_some() {
         // The filter passes on whole events only, so that the fault's own can follow any of them.
@@ -45,13 +49,22 @@ pub async fn exchange(pod: &Pod, call: &mut Call) -> Outcome {
     {
         call.body().await?;
     }
-    let mut reply = pod.upstream.send(&call.head, &mut call.payload).await?;
+    let read = if call.is_plain_read { pod.upstream.read(&call.head).await } else { None };
+    let mut reply = match read {
+        Some(reply) => reply,
+        None => pod.upstream.send(&call.head, &mut call.payload).await?,
+    };
     if reply.version() != Version::HTTP_2 {
         let is_upgrade = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
         strip_hop_by_hop(reply.headers_mut(), is_upgrade);
     }
     *reply.version_mut() = Version::HTTP_11;
     Ok(reply)
+}
+
+/// Gets `path` as JSON, as the caller of `call`.
+pub async fn ask(pod: &Pod, call: &Call, path: &str) -> Result<Response<Bytes>, Refusal> {
+    whole(exchange(pod, &mut call.aside(path, &Query::default(), "application/json")?).await?).await
 }
 
 /// Reads all of a reply that holds one object.

@@ -12,11 +12,13 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpSocket;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-pub type Stream = tokio_rustls::client::TlsStream<TcpStream>;
+use super::socket::Socket;
+
+pub type Stream = tokio_rustls::client::TlsStream<Socket>;
 
 /// For each step of making a connection. client-go allows its TLS handshake the same.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,11 +29,16 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(5))
     .with_retries(4);
 
+/// Keepalives stop while a request is unacknowledged. Only where nothing is uploaded can that not be a slow reader.
+const UNACKNOWLEDGED: Duration = Duration::from_secs(30);
+
 /// The protocols to offer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Offer {
     Either,
     Http1,
+    /// HTTP/1.1, for requests with no body.
+    Reads,
 }
 
 pub struct Dialer {
@@ -60,14 +67,14 @@ impl Dialer {
             .with_no_client_auth();
         config.alpn_protocols = match offer {
             Offer::Either => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
-            Offer::Http1 => vec![b"http/1.1".to_vec()],
+            Offer::Http1 | Offer::Reads => vec![b"http/1.1".to_vec()],
         };
         let tls = TlsConnector::from(Arc::new(config));
 
         let mut failure = None;
         let in_turn = self.endpoints.iter().enumerate().cycle().skip(self.preferred.load(Relaxed));
         for (index, (address, name)) in in_turn.take(self.endpoints.len()) {
-            let connected = timeout(TIMEOUT, connect(*address, name.clone(), &tls)).await;
+            let connected = timeout(TIMEOUT, connect(*address, name.clone(), &tls, offer)).await;
             match connected.unwrap_or_else(|_| Err(anyhow!("no answer within {TIMEOUT:?}"))) {
                 Ok(stream) => {
                     self.preferred.store(index, Relaxed);
@@ -94,9 +101,13 @@ async fn connect(
     address: SocketAddr,
     name: ServerName<'static>,
     tls: &TlsConnector,
+    offer: Offer,
 ) -> anyhow::Result<Stream> {
     let stream = TcpSocket::from_std_stream(crate::socket::open(address)?.into()).connect(address).await?;
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
-    Ok(tls.connect(name, stream).await?)
+    if offer == Offer::Reads {
+        SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?;
+    }
+    Ok(tls.connect(name, Socket::new(stream)).await?)
 }

@@ -49,16 +49,11 @@ impl Connection {
 
     pub(super) async fn send(
         mut self,
-        mut head: Request<()>,
+        head: Request<()>,
         payload: Payload,
         pool: &Arc<Pool>,
     ) -> Result<Response<Body>, Failure> {
-        if let Some(host) = head.uri().authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok())
-        {
-            head.headers_mut().insert(HOST, host);
-        }
-        *head.uri_mut() = head.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
-        let request = head.map(|()| match payload {
+        let request = in_origin_form(head).map(|()| match payload {
             Payload::Whole(content) => body::full(content),
             Payload::Streaming(incoming) => body::relayed(incoming),
         });
@@ -72,4 +67,13 @@ impl Connection {
         }
         Ok(reply.map(body::relayed))
     }
+}
+
+/// Moves the host from the URI into a header.
+pub fn in_origin_form(mut head: Request<()>) -> Request<()> {
+    if let Some(host) = head.uri().authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok()) {
+        head.headers_mut().insert(HOST, host);
+    }
+    *head.uri_mut() = head.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    head
 }

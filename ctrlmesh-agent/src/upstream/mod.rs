@@ -1,11 +1,13 @@
 //! The apiserver's side: verified connections, and which one a request is sent on.
 //!
-//! Requests share HTTP/2 connections. HTTP/1.1 is for upgrades, and for a load balancer that speaks
-//! nothing else. Nothing here knows a credential: a request carries its caller's.
+//! Requests share HTTP/2 connections. HTTP/1.1 is for upgrades, for a load balancer that speaks
+//! nothing else, and a short cut for [`reads`]. Nothing here knows a credential: a request carries its caller's.
 
 mod dial;
 mod http1;
 mod http2;
+mod reads;
+mod socket;
 
 use std::sync::Arc;
 
@@ -23,9 +25,10 @@ use crate::body::{Body, Payload};
 const ATTEMPTS: usize = 3;
 
 pub struct Upstream {
-    dialer: Dialer,
+    dialer: Arc<Dialer>,
     http2: Arc<http2::Pool>,
     http1: Arc<http1::Pool>,
+    reads: Arc<reads::Pool>,
     /// Held while dialling, so that a burst of requests opens one connection and not one each.
     last_failure: tokio::sync::Mutex<Option<(Instant, String)>>,
 }
@@ -45,7 +48,8 @@ enum Failure {
 
 impl Upstream {
     pub fn new(dialer: Dialer) -> Self {
-        Self { dialer, http2: Arc::default(), http1: Arc::default(), last_failure: Default::default() }
+        let (http2, http1, reads, last_failure) = Default::default();
+        Self { dialer: Arc::new(dialer), http2, http1, reads, last_failure }
     }
 
     /// Sends `head`, whose URI is absolute. Dropping the future or the reply cancels the request.
@@ -65,6 +69,11 @@ impl Upstream {
             }
         }
         Err(Refusal::Unprocessed)
+    }
+
+    /// Sends a GET that changes nothing and has an end, if there is a short cut for it just now.
+    pub async fn read(&self, head: &Request<()>) -> Option<Response<Body>> {
+        self.reads.send(head, &self.dialer).await
     }
 
     /// Fails unless there is a connection to send a request on, having made one if need be.

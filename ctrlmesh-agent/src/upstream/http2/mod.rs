@@ -29,7 +29,15 @@ const PING_INTERVAL: Duration = Duration::from_secs(20);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub struct Pool(Mutex<Vec<Connection>>);
+pub struct Pool(Mutex<Connections>);
+
+#[derive(Default)]
+struct Connections {
+    /// The oldest first.
+    all: Vec<Connection>,
+    /// The one that had room last. With 10,000 watches, a hundred before it are full.
+    next: usize,
+}
 
 struct Connection {
     sender: SendRequest<Bytes>,
@@ -44,11 +52,18 @@ pub struct Slot {
 }
 
 impl Pool {
-    /// A slot on the oldest connection that has room, so that the others can fall idle.
+    /// A slot on a connection that has room.
     pub fn slot(&self) -> Option<Slot> {
-        let mut connections = self.lock();
-        connections.retain_mut(Connection::takes_requests);
-        connections.iter().find(|connection| connection.has_room()).map(Connection::slot)
+        let Connections { all, next } = &mut *self.lock();
+        if let Some(connection) = all.get_mut(*next)
+            && connection.takes_requests()
+            && connection.has_room()
+        {
+            return Some(connection.slot());
+        }
+        all.retain_mut(Connection::takes_requests);
+        *next = all.iter().position(Connection::has_room).unwrap_or(all.len());
+        all.get(*next).map(Connection::slot)
     }
 
     /// Starts a connection, and returns its first slot.
@@ -82,20 +97,22 @@ impl Pool {
             }
         });
         let slot = connection.slot();
-        self.lock().push(connection);
+        self.lock().all.push(connection);
         Ok(slot)
     }
 
     /// Lets go of a connection with no streams, unless it is the first. It then closes itself.
     fn release_if_spare(&self, users: &Weak<()>) {
-        let mut connections = self.lock();
+        let Connections { all: connections, next } = &mut *self.lock();
+        // Requests go back to the oldest that has room, so that the others can fall idle.
+        *next = 0;
         let position = connections.iter().position(|it| Arc::as_ptr(&it.users) == users.as_ptr());
         if let Some(position) = position.filter(|&position| position > 0 && users.strong_count() == 1) {
             connections.remove(position);
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Connection>> {
+    fn lock(&self) -> MutexGuard<'_, Connections> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

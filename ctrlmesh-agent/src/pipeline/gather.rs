@@ -1,0 +1,138 @@
+//! Passes on a reply that is of use only as a whole in few, large pieces.
+//!
+//! The apiserver sends the head, each object of a list and the end one by one. Each would cost the agent a write,
+//! and the caller a wake-up.
+
+use std::future::poll_fn;
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use ctrlmesh_api::refusal::Refusal;
+use http::Response;
+use http_body::Frame;
+
+use crate::body::Body;
+
+const PIECE_BYTES: usize = 64 << 10;
+
+/// Returns when the first piece can go out with the head.
+pub async fn reply(reply: Response<Body>) -> Response<Body> {
+    let (head, source) = reply.into_parts();
+    let mut gathered = Gathered::new(source);
+    poll_fn(|cx| gathered.poll_fill(cx)).await;
+    Response::from_parts(head, Body::new(gathered))
+}
+
+pub struct Gathered {
+    source: Body,
+    /// A lone chunk is not copied.
+    first: Bytes,
+    joined: BytesMut,
+    after: After,
+}
+
+/// What follows the bytes that are held.
+enum After {
+    More,
+    Last(Result<Frame<Bytes>, Refusal>),
+    Nothing,
+}
+
+impl Gathered {
+    pub fn new(source: Body) -> Self {
+        Self { source, first: Bytes::new(), joined: BytesMut::new(), after: After::More }
+    }
+
+    fn held(&self) -> usize {
+        self.first.len() + self.joined.len()
+    }
+
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while matches!(self.after, After::More) && self.held() < PIECE_BYTES {
+            match ready!(http_body::Body::poll_frame(Pin::new(&mut self.source), cx)) {
+                Some(Ok(frame)) => match frame.into_data() {
+                    Ok(data) => self.hold(data),
+                    Err(trailers) => self.after = After::Last(Ok(trailers)),
+                },
+                Some(Err(error)) => self.after = After::Last(Err(error)),
+                None => self.after = After::Nothing,
+            }
+        }
+        Poll::Ready(())
+    }
+
+    fn hold(&mut self, data: Bytes) {
+        if self.held() == 0 {
+            self.first = data;
+        } else if !data.is_empty() {
+            self.joined.reserve(PIECE_BYTES + data.len() - self.joined.len());
+            self.joined.extend_from_slice(&mem::take(&mut self.first));
+            self.joined.extend_from_slice(&data);
+        }
+    }
+}
+
+impl http_body::Body for Gathered {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        ready!(self.poll_fill(cx));
+        Poll::Ready(if !self.first.is_empty() {
+            Some(Ok(Frame::data(mem::take(&mut self.first))))
+        } else if !self.joined.is_empty() {
+            Some(Ok(Frame::data(mem::take(&mut self.joined).freeze())))
+        } else if let After::Last(last) = mem::replace(&mut self.after, After::Nothing) {
+            Some(last)
+        } else {
+            None
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.held() == 0 && matches!(self.after, After::Nothing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+    use http_body::Body as _;
+    use http_body_util::{BodyExt, StreamBody};
+
+    use super::*;
+
+    fn gathered(chunks: Vec<Result<Bytes, Refusal>>) -> Gathered {
+        Gathered::new(Body::new(StreamBody::new(stream::iter(
+            chunks.into_iter().map(|it| it.map(Frame::data)),
+        ))))
+    }
+
+    #[tokio::test]
+    async fn small_chunks_leave_as_large_pieces_and_the_last_carries_the_end() -> Result<(), Refusal> {
+        let sent: Vec<u8> = (0..200_000).map(|it| (it % 251) as u8).collect();
+        let mut body = gathered(sent.chunks(9000).map(|it| Ok(Bytes::copy_from_slice(it))).collect());
+        let mut pieces = Vec::new();
+        while !body.is_end_stream() {
+            pieces
+                .push(body.frame().await.transpose()?.and_then(|it| it.into_data().ok()).unwrap_or_default());
+        }
+        assert_eq!(pieces.iter().map(Bytes::len).collect::<Vec<_>>(), [72_000, 72_000, 56_000]);
+        assert!(pieces.concat() == sent);
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_reply_that_breaks_off_never_looks_whole() {
+        let failure = Refusal::Interrupted("gone".to_owned());
+        let mut body = gathered(vec![Ok("a".into()), Ok("b".into()), Err(failure.clone())]);
+        assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), "ab");
+        assert!(!body.is_end_stream());
+        assert_eq!(body.frame().await.unwrap().unwrap_err(), failure);
+    }
+}
