@@ -2,7 +2,14 @@
 
 mod big_list;
 mod enrolment;
+mod figures;
 mod idle;
+mod objects;
+mod peers;
+mod policy;
+mod populate;
+mod replay;
+mod scaling;
 mod subject;
 mod wire;
 
@@ -22,16 +29,26 @@ const MIB: f64 = (1 << 20) as f64;
 struct Options {
     /// The measures to take [default: all]
     measures: Vec<Measure>,
+    /// How often `peers` repeats each load
+    #[arg(long, default_value_t = 7)]
+    rounds: usize,
     /// An empty directory on a disk, for the agents' state. It is removed at the end
     #[arg(long, hide = true)]
     disk: PathBuf,
+    /// The file to draw the comparison with the peers in
+    #[arg(long, hide = true)]
+    chart: PathBuf,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Measure {
-    /// Resident memory with a shard and nothing to do
+    /// CPU, latency and throughput beside HAProxy and nginx
+    Peers,
+    /// Resident memory with nothing to do, and for each of 10,000 idle watches
     Idle,
-    /// Peak memory and CPU while filtering a 1 GiB list from the apiserver
+    /// CPU with ten times the objects, namespaces or rules
+    Scaling,
+    /// Peak memory while filtering a 1 GiB list from the apiserver
     BigList,
     /// The same for 1 GiB of Pods, captured from the apiserver and replayed
     BigListReplayed,
@@ -56,16 +73,19 @@ async fn main() -> ExitCode {
 async fn run(options: &Options) -> Result<()> {
     println!("{}", machine()?);
     let chosen = if options.measures.is_empty() { Measure::value_variants() } else { &options.measures };
+    let mut bounds = figures::Bounds::default();
     for measure in chosen {
         println!();
         match measure {
-            Measure::Idle => idle::run(&options.disk).await?,
+            Measure::Peers => peers::run(&options.disk, &options.chart, options.rounds, &mut bounds).await?,
+            Measure::Idle => idle::run(&options.disk, &mut bounds).await?,
+            Measure::Scaling => scaling::run(&options.disk, &mut bounds).await?,
             Measure::BigList => big_list::from_apiserver(&options.disk).await?,
             Measure::BigListReplayed => big_list::replayed(&options.disk).await?,
             Measure::Enrolment => enrolment::run(&options.disk).await?,
         }
     }
-    Ok(())
+    bounds.verdict()
 }
 
 fn machine() -> Result<String> {

@@ -7,46 +7,47 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_tests::{Backend, Cluster, Pod, json, sandbox};
+use ctrlmesh_tests::{Backend, Cluster, Pod, sandbox};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
-/// The unit of the times in `/proc`, on every architecture that Kubernetes runs on.
-const TICK: Duration = Duration::from_millis(10);
+use crate::policy;
 
-/// Starts a pod that takes `apiserver` for the cluster's, in a shard of the lower 16 of the 32 hash values.
+/// The kernel adds to [`cpu_time`] when a task leaves its core, which is a little after its last reply.
+pub const ACCOUNTING_DELAY: Duration = Duration::from_millis(5);
+
+/// Starts a pod that takes `apiserver` for the cluster's, with half of the namespaces and the usual rules.
 pub async fn start(cluster: &Cluster, apiserver: SocketAddr, disk: &Path) -> Result<Pod> {
-    let hashes: Vec<_> = (0..16).map(|hash| hash.to_string()).collect();
-    let policy = json!({
-        "apiVersion": "ctrlmesh.kusionstack.io/v1alpha1",
-        "kind": "ShardingConfig",
-        "metadata": {"name": "lower-half"},
-        "spec": {
-            "selector": {"matchLabels": {"app": "operator"}},
-            "limits": [{"selector": {"matchExpressions": [
-                {"key": "ctrlmesh.kusionstack.io/shard-hash", "operator": "In", "values": hashes},
-            ]}}],
-        },
-    });
-    let pod =
-        cluster.pod(Backend::Auto).apiserver(apiserver).policy(policy.to_string()).quiet().create().await?;
+    start_under(policy::with_rules(&policy::lower_half(), policy::RULES), cluster, apiserver, disk).await
+}
+
+/// The same under any policy.
+pub async fn start_under(
+    policy: String,
+    cluster: &Cluster,
+    apiserver: SocketAddr,
+    disk: &Path,
+) -> Result<Pod> {
+    let pod = cluster.pod(Backend::Auto).apiserver(apiserver).policy(policy).quiet().create().await?;
     move_to_disk(&pod.state_dir(), disk)?;
     pod.install().await?;
     pod.agent().start().await?;
     Ok(pod)
 }
 
-/// Whether the pod's shard holds `namespace`. Worked out here, so that the check owes nothing to the agent's code.
-pub fn owns(namespace: &str) -> bool {
-    namespace.bytes().map(u32::from).sum::<u32>() % 32 < 16
+/// The user and system time of all that has run in the pod's agent container.
+pub fn cpu_time(pod: &Pod) -> Result<Duration> {
+    let stat = fs::read_to_string(pod.cgroup().join("agent/cpu.stat"))?;
+    let usage = stat.lines().find_map(|line| line.strip_prefix("usage_usec "));
+    Ok(Duration::from_micros(usage.with_context(|| format!("no usage in {stat}"))?.parse()?))
 }
 
-/// The user and system time that the pod's agent has used.
-pub fn cpu_time(pod: &Pod) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", pod.agent().pid()?))?;
-    let (_, after_name) = stat.rsplit_once(") ").with_context(|| format!("no name in {stat}"))?;
-    let ticks: Result<u32, _> = after_name.split(' ').skip(11).take(2).map(str::parse::<u32>).sum();
-    Ok(TICK * ticks?)
+/// Does `work`, and returns with its result the seconds of CPU that the pod's agent container used meanwhile.
+pub async fn cost<T>(pod: &Pod, work: impl Future<Output = Result<T>>) -> Result<(f64, T)> {
+    let before = cpu_time(pod)?;
+    let result = work.await?;
+    tokio::time::sleep(ACCOUNTING_DELAY).await;
+    Ok(((cpu_time(pod)? - before).as_secs_f64(), result))
 }
 
 /// The sandbox keeps pods' volumes in memory, where what the agent spools would be memory that is not counted.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Encoding {
     Json,
     Protobuf,
@@ -21,6 +21,7 @@ pub struct Identity {
     #[prost(string, tag = "3")]
     pub namespace: String,
     #[prost(string, tag = "5")]
+    #[serde(default)]
     pub uid: String,
 }
 

@@ -1,23 +1,36 @@
 //! `cargo xtask bench`: builds for release, and runs `tests/bench` in the sandbox.
 
+use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
 
 use crate::build::Build;
-use crate::paths;
 use crate::sandbox::Sandbox;
+use crate::{paths, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Any of idle, big-list, big-list-replayed and enrolment [default: all]
+    /// Any of peers, idle, scaling, big-list, big-list-replayed and enrolment [default: all]
     measures: Vec<String>,
+    /// For the benchmark itself, such as --rounds=3
+    #[arg(last = true)]
+    flags: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let build = Build::only(&["--release", "--bin=ctrlmesh-agent", "--bin=ctrlmesh-init", "--bench=bench"])?;
     // Unlike /tmp, the cache is almost always on a disk.
     let disk = tempfile::Builder::new().prefix("bench-").tempdir_in(paths::cache()?)?;
-    Sandbox::new(&build)?
-        .run(Command::new(build.test("bench")?).arg("--disk").arg(disk.path()).args(&options.measures))
+    let mut sandbox = Sandbox::new(&build)?;
+    let chart = paths::workspace().join("target/performance.svg");
+    if options.measures.is_empty() || options.measures.iter().any(|measure| measure == "peers") {
+        sandbox.programs(tools::peers::programs()?);
+        // Made here, it belongs to the user and not to the sandbox's root.
+        fs::create_dir_all(paths::workspace().join("target"))?;
+        fs::write(&chart, "")?;
+    }
+    let mut bench = Command::new(build.test("bench")?);
+    bench.arg("--disk").arg(disk.path()).arg("--chart").arg(chart);
+    sandbox.run(bench.args(&options.measures).args(&options.flags))
 }

@@ -212,5 +212,8 @@ impl Client {
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which a test network can do without")]
 pub(crate) fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Go's first choice.
+    provider.cipher_suites.sort_by_key(|it| it.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider.into()
 }

@@ -29,7 +29,7 @@ impl Agent<'_> {
             command.arg(format!("--apiserver={}", pod.spec.apiserver)).args(&pod.spec.agent_flags);
             return command;
         }
-        let mut command = pod.container("agent", Some(AGENT_UID)).command("ctrlmesh-agent");
+        let mut command = self.stand_in("ctrlmesh-agent");
         command.args(["sidecar", "--service-account-dir", SERVICE_ACCOUNT_DIR]);
         command.arg("--state-dir").arg(pod.state_dir());
         match pod.uid() {
@@ -38,6 +38,11 @@ impl Agent<'_> {
         };
         command.arg("--pod-labels").arg(pod.labels_file()).args(&pod.spec.agent_flags);
         command
+    }
+
+    /// Another program in its container and under its uid, which the redirect takes for the agent.
+    pub fn stand_in(self, program: &str) -> Command {
+        self.0.container("agent", Some(AGENT_UID)).command(program)
     }
 
     /// Starts it and waits until it is ready.

@@ -3,6 +3,7 @@
 mod envtest;
 pub mod node;
 pub mod packages;
+pub mod peers;
 pub mod system;
 mod tool;
 mod version;

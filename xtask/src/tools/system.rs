@@ -42,7 +42,8 @@ pub fn require(program: &str, package: &str) -> Result<PathBuf> {
     find(program).with_context(advice)
 }
 
-fn apt_install(package: &str) -> Result<()> {
+/// Installs `package`, or several with spaces between.
+pub fn apt_install(package: &str) -> Result<()> {
     let apt = |arguments: &[&str]| {
         as_root("env")?.args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]).args(arguments).read().map(drop)
     };

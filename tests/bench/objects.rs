@@ -28,6 +28,16 @@ pub fn config_map(namespace: &str, number: usize, dashboard: &str) -> Value {
     })
 }
 
+/// A ConfigMap that the apiserver serves as about 1 KB.
+pub fn settings(namespace: &str, name: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"namespace": namespace, "name": name},
+        "data": {"config.yaml": "upstream: backend.shop.svc:8443\n".repeat(18)},
+    })
+}
+
 /// A Deployment's Pod with a sidecar. The apiserver adds the defaults and `managedFields`.
 pub fn pod(namespace: &str, number: usize) -> Value {
     json!({
