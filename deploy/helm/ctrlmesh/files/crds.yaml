@@ -137,7 +137,7 @@ spec:
                         minimum: 1.0
                         type: integer
                       shardingSize:
-                        description: 'How many shards there are, besides the canary: up to 32, or 256 with the strategy Consistent.'
+                        description: "How many shards there are, besides the canary: up to 32, or 256 with the strategy Consistent."
                         format: int32
                         maximum: 256.0
                         minimum: 1.0
