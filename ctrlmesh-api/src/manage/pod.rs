@@ -28,6 +28,8 @@ pub struct MeshedPod {
     pub is_ready: bool,
     /// Whether it is being deleted.
     pub is_terminating: bool,
+    /// How often its own containers have been restarted.
+    pub restarts: u32,
 }
 
 /// How far a pod has come.
@@ -47,6 +49,8 @@ impl MeshedPod {
     pub fn read(pod: &core::Pod) -> Self {
         let status = pod.status.as_ref();
         let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
+        let lists = status.into_iter().flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
+        let containers = lists.flatten().flatten().filter(|it| !it.name.starts_with("ctrlmesh-"));
         let account = pod.spec.as_ref().and_then(|spec| spec.service_account_name.clone());
         let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
         Self {
@@ -67,6 +71,7 @@ impl MeshedPod {
             },
             is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
             is_terminating: pod.metadata.deletion_timestamp.is_some(),
+            restarts: containers.fold(0, |sum, it| sum.saturating_add(it.restart_count.unsigned_abs())),
         }
     }
 

@@ -26,6 +26,7 @@ impl Namespace {
         let mut status =
             ShardingConfigStatus { observed_generation: config.metadata.generation, ..Default::default() };
 
+        status.rollout = previous.rollout.clone();
         if observed.error.is_some() {
             status.root = previous.root.clone();
         } else if config.spec.root.is_none() {

@@ -6,6 +6,7 @@
 
 mod leadership;
 mod lease;
+mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -20,9 +21,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::installation::Backend;
-use crate::resource::BreakerState;
 #[cfg(doc)]
 use crate::resource::keys;
+use crate::resource::{BreakerState, Tally};
 
 /// The format of reports and orders. A new optional field does not change it.
 pub const VERSION: u32 = 1;
@@ -30,7 +31,7 @@ pub const VERSION: u32 = 1;
 /// How many of a pod's locks count. A report is the pod's own word, and each lock costs the manager work.
 pub const MOST_LOCKS: usize = 8;
 
-/// The state of one pod's agent. It holds no counter, so it changes only when something has happened.
+/// The state of one pod's agent. But for its tally, it changes only when something has happened.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Report {
@@ -61,6 +62,9 @@ pub struct Report {
     pub breakers: Vec<RuleState>,
     /// Whether the agent has stopped serving, and this is its last report.
     pub stopped: bool,
+    /// The pod's requests since the agent started. It goes with each renewal, and is no reason for one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Tally>,
 }
 
 /// The version of a resource that an agent has in force.
@@ -148,6 +152,11 @@ pub struct RuleState {
 }
 
 impl Report {
+    /// All of it that changes only when something has happened.
+    pub fn without_tally(&self) -> Self {
+        Self { tally: None, ..self.clone() }
+    }
+
     /// What the agent holds of `resource`, in any generation.
     pub fn held<R: Resource>(&self, resource: &R) -> Option<&HeldResource> {
         self.resources.iter().find(|held| Some(&held.uid) == resource.meta().uid.as_ref())

@@ -42,6 +42,15 @@ pub const WORKLOAD: &str = "ctrlmesh.kusionstack.io/workload";
 /// The label in which Kubernetes gives each pod of a Deployment the hash of its template.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 
+/// The label in which Kubernetes names the ControllerRevision that a pod of a StatefulSet was made from.
+pub const CONTROLLER_REVISION: &str = "controller-revision-hash";
+/// The label in which the injector says which revision it gave a pod, under a root that has a rollout.
+pub const REVISION: &str = "ctrlmesh.kusionstack.io/revision";
+/// The annotation on a root that holds the last `ctrlmesh rollout` command.
+pub const ROLLOUT: &str = "ctrlmesh.kusionstack.io/rollout";
+/// The label that names the root for whose rollout the manager made a ControllerRevision or a CircuitBreaker.
+pub const ROLLOUT_OF: &str = "ctrlmesh.kusionstack.io/rollout-of";
+
 /// The pod label that asks for injection. As a namespace's label, it lets pods there ask by annotation.
 pub const ENABLE_PROXY: &str = "ctrlmesh.kusionstack.io/enable-proxy";
 /// The pod label that asks for the iptables backend.

@@ -10,6 +10,7 @@ mod fault;
 pub mod keys;
 pub mod names;
 mod percent;
+mod rollout;
 mod sharding;
 mod status;
 
@@ -19,6 +20,7 @@ pub use fault::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, Resource};
 pub use percent::Percent;
+pub use rollout::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use sharding::*;

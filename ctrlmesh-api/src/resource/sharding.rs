@@ -5,7 +5,7 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ShardingConfigStatus, Slot, is_default};
+use super::{Rollout, ShardingConfigStatus, Slot, is_default};
 use crate::selector::LabelSelector;
 
 /// The most pods that one shard of a root may have.
@@ -26,6 +26,7 @@ pub const MAX_REPLICAS: u32 = 1000;
     type_ = "string",
     json_path = r#".status.conditions[?(@.type=="InSync")].status"#
 ))]
+#[kube(printcolumn(name = "Rollout", type_ = "string", json_path = ".status.rollout.phase"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase", default)]
 pub struct ShardingConfigSpec {
@@ -164,6 +165,9 @@ pub struct Root {
     /// The shards that divide the other namespaces by hash.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auto: Option<Auto>,
+    /// Takes a new revision of the workload to the canary first, then shard by shard. Needs ctrlmesh-manager.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
 }
 
 /// A shard for chosen namespaces. Give inNamespaces or inShardHash, not both.

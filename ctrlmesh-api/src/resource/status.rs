@@ -22,6 +22,9 @@ pub struct ShardingConfigStatus {
     /// Set on a root.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<RootStatus>,
+    /// Set on a root that has a rollout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<super::RolloutStatus>,
 }
 
 /// What a root has yielded.

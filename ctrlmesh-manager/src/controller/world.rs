@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use ctrlmesh_api::manage::{MANAGED_BY, MeshedPod, Namespace};
 use ctrlmesh_api::policy::{Kind, Observed};
-use ctrlmesh_api::report::AgentLease;
+use ctrlmesh_api::report::{AgentLease, Report};
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
@@ -41,7 +41,10 @@ impl World {
             api: Api::all(client.clone()),
             label_selector: keys::POD_UID.to_owned(),
             digest: |lease| Some((lease.namespace()?, AgentLease::read(lease)?)),
-            matters: |old, new| (&old.report, &old.orders) != (&new.report, &new.orders),
+            matters: |old, new| {
+                let [was, is] = [old, new].map(|it| it.report.as_ref().map(Report::without_tally));
+                (was, &old.orders) != (is, &new.orders)
+            },
         };
         tokio::select! {
             never = self.pods.follow(pods, queue) => never,

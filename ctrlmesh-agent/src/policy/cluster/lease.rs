@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ctrlmesh_api::report::{AgentLease, RENEW_INTERVAL, Report};
+use ctrlmesh_api::resource::Tally;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
@@ -41,7 +42,7 @@ async fn step(link: &Link, published: &mut Option<(Report, Instant)>) -> Result<
     }
     let (report, now) = (link.report(), Instant::now());
     if published.as_ref().is_none_or(|(last, at)| *last != report || now - *at >= RENEW_INTERVAL) {
-        exchange(link, Some(&AgentLease::renewal(&report, Timestamp::now()))).await?;
+        exchange(link, Some(&renewal(link, &report))).await?;
         *published = Some((report, now));
     }
     Ok(())
@@ -49,11 +50,16 @@ async fn step(link: &Link, published: &mut Option<(Report, Instant)>) -> Result<
 
 pub async fn sign_off(link: &Link) {
     let report = Report { stopped: true, leader: false, ..link.report() };
-    let renewal = AgentLease::renewal(&report, Timestamp::now());
+    let renewal = renewal(link, &report);
     let sent = timeout(SIGN_OFF_TIMEOUT, link.client.open(&path(link), Some(&renewal))).await;
     if !matches!(sent, Ok(Ok(_))) {
         warn!(lease = link.lease, "cannot report that the agent has stopped; its Lease will lapse");
     }
+}
+
+fn renewal(link: &Link, report: &Report) -> Value {
+    let tally = Some(Tally::of(&link.pod.metrics.activity()));
+    AgentLease::renewal(&Report { tally, ..report.clone() }, Timestamp::now())
 }
 
 async fn exchange(link: &Link, patch: Option<&Value>) -> Result<()> {

@@ -145,7 +145,9 @@ fn scalar(value: &mut Value, schema: &Value) -> Result<(), String> {
             Err(format!("unknown value {}; {fix}", describe(value)))
         }
         (Some("integer"), Value::Number(_)) => integer(value, schema),
-        (Some("string"), Value::String(_)) | (Some("boolean"), Value::Bool(_)) => Ok(()),
+        (Some("number"), Value::Number(_))
+        | (Some("string"), Value::String(_))
+        | (Some("boolean"), Value::Bool(_)) => Ok(()),
         (wanted, value) => Err(mismatch(wanted, value)),
     }
 }
@@ -170,6 +172,7 @@ fn mismatch(wanted: Option<&str>, value: &Value) -> String {
         (Some("string"), Value::Bool(_) | Value::Number(_)) => ("a string", "; put it in quotes"),
         (Some("string"), _) => ("a string", ""),
         (Some("integer"), _) => ("a whole number", "; write only digits, with no quotes or leading zero"),
+        (Some("number"), _) => ("a number", "; write it with no quotes or unit"),
         (Some("boolean"), _) => ("true or false", "; write it without quotes"),
         (Some("array"), _) => ("a list", "; put it in [ ], or start each entry with \"- \""),
         (_, Value::Array(_)) => ("a set of fields", "; remove the \"- \" or [ ]"),

@@ -30,6 +30,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="InSync")].status
       name: InSync
       type: string
+    - jsonPath: .status.rollout.phase
+      name: Rollout
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -250,6 +253,97 @@ spec:
                           type: object
                       type: object
                     type: array
+                  rollout:
+                    description: >-
+                      Takes a new revision of the workload to the canary first, then shard by shard.
+                      Needs ctrlmesh-manager.
+                    nullable: true
+                    properties:
+                      analysis:
+                        description: How each shard is judged before the next one is updated.
+                        properties:
+                          checkFailedTimes:
+                            description: >-
+                              The rollout fails when this many checks of one step have failed. The default is
+                              2.
+                            format: int32
+                            maximum: 10000.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          checkIntervalSeconds:
+                            description: The least time between two checks. The default is 30.
+                            format: int32
+                            maximum: 86400.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          checkPassedTimes:
+                            description: >-
+                              A shard passes when this many checks have, with no failure between them. The
+                              default is 4.
+                            format: int32
+                            maximum: 10000.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          metrics:
+                            description: "What is checked. With none: errorRate up to 0.05, deleteRate up to 3, and no openBreakers or restarts."
+                            items:
+                              description: A figure, and the range that it must stay in.
+                              properties:
+                                max:
+                                  description: The highest value that passes.
+                                  nullable: true
+                                  type: number
+                                min:
+                                  description: The lowest value that passes.
+                                  nullable: true
+                                  type: number
+                                name:
+                                  description: >-
+                                    errorRate, writeRate, deleteRate, openBreakers or restarts; with a query, any
+                                    other name.
+                                  type: string
+                                query:
+                                  description: >-
+                                    PromQL, for the manager's Prometheus. $namespace, $shard, $pods, $revision and
+                                    $interval are filled in.
+                                  nullable: true
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            type: array
+                          minWrites:
+                            description: No check passes until the canary has made this many writes. The default is 0.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      approval:
+                        description: Where to wait for `ctrlmesh rollout promote`. The default is Never.
+                        enum:
+                        - Never
+                        - AfterCanary
+                        - AfterEachShard
+                        type: string
+                      dryRunShared:
+                        description: >-
+                          Until the rollout is complete, the canary's writes to objects that every shard
+                          sees are dry runs.
+                        type: boolean
+                      progressDeadlineSeconds:
+                        description: >-
+                          How long a shard may go without passing a check before the rollout fails. The
+                          default is 600.
+                        format: int32
+                        maximum: 86400.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
                   targetDeployment:
                     description: "Instead of targetStatefulSet: the Deployment whose pods are given to the shards. Needs ctrlmesh-manager."
                     type: string
@@ -403,6 +497,223 @@ spec:
                 items:
                   type: string
                 type: array
+              rollout:
+                description: Set on a root that has a rollout.
+                nullable: true
+                properties:
+                  checks:
+                    description: The checks of the last of updatedShards.
+                    properties:
+                      failed:
+                        default: 0
+                        description: How many have failed.
+                        format: int32
+                        type: integer
+                      lastTime:
+                        description: When the last one was made, or else when the step began.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      passed:
+                        default: 0
+                        description: How many have passed since the last failure.
+                        format: int32
+                        type: integer
+                      readings:
+                        description: What the last one found.
+                        items:
+                          description: One metric in one check.
+                          properties:
+                            message:
+                              description: Its value and shard, or why it has none.
+                              type: string
+                            name:
+                              description: The metric's name.
+                              type: string
+                            result:
+                              description: What came of it.
+                              enum:
+                              - Passed
+                              - NoData
+                              - Failed
+                              type: string
+                          required:
+                          - message
+                          - name
+                          - result
+                          type: object
+                        type: array
+                      stalledSeconds:
+                        default: 0
+                        description: >-
+                          For how long none has passed. Time without a manager, or in a handover, is left
+                          out.
+                        format: int32
+                        type: integer
+                    type: object
+                  failure:
+                    description: Why newRevision was rolled back.
+                    nullable: true
+                    type: string
+                  message:
+                    description: What it waits for.
+                    type: string
+                  newRevision:
+                    description: The revision that is being rolled out, or that was rolled back.
+                    nullable: true
+                    type: string
+                  observedCommand:
+                    description: >-
+                      The last value of the annotation ctrlmesh.kusionstack.io/rollout that the
+                      manager has seen.
+                    nullable: true
+                    type: string
+                  phase:
+                    default: Stable
+                    description: What is going on.
+                    enum:
+                    - Stable
+                    - Pending
+                    - Updating
+                    - Analyzing
+                    - AwaitingApproval
+                    - RollingBack
+                    - RolledBack
+                    type: string
+                  promotedFully:
+                    description: "Set by `ctrlmesh rollout promote --full`: the remaining shards are updated with no analysis or approval."
+                    type: boolean
+                  since:
+                    description: When the phase began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  stableRevision:
+                    default: ""
+                    description: >-
+                      The approved revision of every shard that is not in updatedShards. A revision
+                      is a hash of a pod template.
+                    type: string
+                  startedAt:
+                    description: When the rollout of newRevision, or of the last revision, began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  traffic:
+                    description: What the built-in metrics are computed from.
+                    properties:
+                      counted:
+                        additionalProperties:
+                          description: Counts of requests. Those for Leases are left out.
+                          properties:
+                            deletes:
+                              default: 0
+                              description: Deletes.
+                              format: int64
+                              type: integer
+                            errors:
+                              default: 0
+                              description: Those that failed.
+                              format: int64
+                              type: integer
+                            millis:
+                              default: 0
+                              description: The time that they were counted over, in milliseconds.
+                              format: int64
+                              type: integer
+                            requests:
+                              default: 0
+                              description: All requests.
+                              format: int64
+                              type: integer
+                            writes:
+                              default: 0
+                              description: Writes, deletes included.
+                              format: int64
+                              type: integer
+                          type: object
+                        description: How much of each agent's own tally is in those, by its pod's UID.
+                        type: object
+                      stable:
+                        default:
+                          deletes: 0
+                          errors: 0
+                          millis: 0
+                          requests: 0
+                          writes: 0
+                        description: By the pods of the stable revision, in all shards together.
+                        properties:
+                          deletes:
+                            default: 0
+                            description: Deletes.
+                            format: int64
+                            type: integer
+                          errors:
+                            default: 0
+                            description: Those that failed.
+                            format: int64
+                            type: integer
+                          millis:
+                            default: 0
+                            description: The time that they were counted over, in milliseconds.
+                            format: int64
+                            type: integer
+                          requests:
+                            default: 0
+                            description: All requests.
+                            format: int64
+                            type: integer
+                          writes:
+                            default: 0
+                            description: Writes, deletes included.
+                            format: int64
+                            type: integer
+                        type: object
+                      updated:
+                        additionalProperties:
+                          description: Counts of requests. Those for Leases are left out.
+                          properties:
+                            deletes:
+                              default: 0
+                              description: Deletes.
+                              format: int64
+                              type: integer
+                            errors:
+                              default: 0
+                              description: Those that failed.
+                              format: int64
+                              type: integer
+                            millis:
+                              default: 0
+                              description: The time that they were counted over, in milliseconds.
+                              format: int64
+                              type: integer
+                            requests:
+                              default: 0
+                              description: All requests.
+                              format: int64
+                              type: integer
+                            writes:
+                              default: 0
+                              description: Writes, deletes included.
+                              format: int64
+                              type: integer
+                          type: object
+                        description: By the pods of the new revision, for each shard.
+                        type: object
+                    type: object
+                  updatedShards:
+                    description: >-
+                      The shards whose approved revision is newRevision, in the order in which they
+                      got it.
+                    items:
+                      type: string
+                    type: array
+                  workload:
+                    default: ""
+                    description: The workload, as Kind/name.
+                    type: string
+                type: object
               root:
                 description: Set on a root.
                 nullable: true
