@@ -13,6 +13,7 @@ mod output;
 mod pause;
 mod rbac;
 mod reference;
+mod rollout;
 mod shards;
 mod status;
 mod table;
@@ -56,6 +57,7 @@ enum Command {
     Pause(pause::Pause),
     Resume(pause::Resume),
     Breaker(breaker::Breaker),
+    Rollout(rollout::Rollout),
     Inject(inject::Inject),
     Rbac(rbac::Rbac),
     Crds(crds::Crds),
@@ -74,6 +76,7 @@ fn main() -> ExitCode {
         Command::Pause(command) => cluster::block_on(command.run()),
         Command::Resume(command) => cluster::block_on(command.run()),
         Command::Breaker(command) => cluster::block_on(command.run()),
+        Command::Rollout(command) => cluster::block_on(command.run()),
         Command::Reference(command) => command.run(),
         Command::Inject(command) => command.run(),
         Command::Rbac(command) => command.run(),

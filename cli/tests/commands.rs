@@ -40,7 +40,7 @@ fn the_examples_have_no_errors() {
     let report = json_of("check .", "");
     assert_eq!(
         (&report["errors"], report["resources"].as_array().unwrap().len()),
-        (&json!(0), 9),
+        (&json!(0), 10),
         "{report:#}"
     );
     assert_eq!(run("check root.yaml -f shard.yaml", ""), (0, "ok: 3 resources, 0 warnings\n".to_owned()));
@@ -138,6 +138,7 @@ fn every_command_has_examples_and_completions() {
         "pause",
         "resume",
         "breaker",
+        "rollout",
         "reference",
         "rbac",
         "crds",

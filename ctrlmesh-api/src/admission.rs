@@ -1,27 +1,40 @@
 //! The answers of the manager's two admission webhooks.
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse};
 use serde_json::{Value, json};
 
-use crate::inject::{self, Settings, Stage};
+use crate::inject::{self, Revision, Settings, Stage};
+use crate::manage::MeshedPod;
 use crate::policy;
 use crate::problem::Problem;
+use crate::resource::keys;
 
 /// A request whose object is kept as it came, with every field.
 pub type Request = AdmissionRequest<DynamicObject>;
 
-/// Meshes a pod that asks for it.
-pub fn inject(request: &Request, settings: &Settings) -> AdmissionResponse {
-    let (mut response, pod) = (AdmissionResponse::from(request), json!(request.object));
+/// The pod, if it asks to be meshed and has not been given a revision by an earlier call.
+pub fn awaiting_revision(request: &Request) -> Option<MeshedPod> {
+    let mut metadata = request.object.as_ref()?.metadata.clone();
+    metadata.namespace = request.namespace.clone();
+    let is_requested = inject::is_requested(&json!({"metadata": metadata}));
+    let pod = MeshedPod::read(&Pod { metadata, ..Pod::default() });
+    (is_requested && !pod.identity.labels.contains_key(keys::REVISION)).then_some(pod)
+}
+
+/// Meshes a pod that asks for it, having given it the `revision` that a rollout has approved.
+pub fn inject(request: &Request, settings: &Settings, revision: Option<&Revision>) -> AdmissionResponse {
+    let (mut response, mut pod) = (AdmissionResponse::from(request), json!(request.object));
     if !inject::is_requested(&pod) {
         return response;
     }
+    let revised = revision.map(|it| it.give(&mut pod)).unwrap_or_default();
     match inject::inject(pod, settings, Stage::Admission) {
         Ok(injected) => {
             response.warnings = Some(injected.warnings);
-            let patch =
-                serde_json::from_value(Value::from(injected.patch)).map_err(|error| error.to_string());
+            let patch = serde_json::from_value(Value::from([revised, injected.patch].concat()))
+                .map_err(|error| error.to_string());
             let patched =
                 patch.and_then(|patch| response.with_patch(patch).map_err(|error| error.to_string()));
             patched.unwrap_or_else(|error| AdmissionResponse::from(request).deny(error))

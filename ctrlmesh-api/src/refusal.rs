@@ -48,6 +48,9 @@ pub enum Refusal {
         /// Why it cannot be a dry run.
         why: String,
     },
+    /// It is a canary's write to an object that every shard sees, and cannot be a dry run, for this reason.
+    #[error("the root has rollout.dryRunShared, every shard sees this object, and {0}")]
+    NoSharedDryRun(String),
     /// The apiserver refused a request that the agent had to make first, as it would have refused this one.
     #[error("{said}")]
     Relayed {
@@ -114,7 +117,7 @@ impl Refusal {
             Self::Relisting(_) => (403, None),
             Self::Expired => (410, None),
             Self::Breaker(trip) => (trip.rule.code, trip.retry_after()),
-            Self::Paused(_) | Self::NoDryRun { .. } => (429, None),
+            Self::Paused(_) | Self::NoDryRun { .. } | Self::NoSharedDryRun(_) => (429, None),
             // The apiserver's own 429 always says when to try again.
             Self::Fault { code, .. } => (*code, (*code == 429).then_some(1)),
             Self::Relayed { code, .. } => (*code, None),
@@ -149,7 +152,7 @@ impl Refusal {
             Self::Paused(_) => "paused",
             Self::Fault { .. } => "fault",
             Self::Relayed { .. } => crate::activity::FORWARDED,
-            Self::NoDryRun { .. } => "no_dry_run",
+            Self::NoDryRun { .. } | Self::NoSharedDryRun(_) => "no_dry_run",
             Self::BadRequest(_) | Self::BodyTooLarge => "bad_request",
             Self::Unreachable(_) | Self::Unprocessed | Self::Interrupted(_) => "upstream_error",
             Self::Unfilterable(_) => "unfilterable",

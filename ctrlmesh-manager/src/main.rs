@@ -7,6 +7,7 @@ mod controller;
 mod election;
 mod health;
 mod options;
+mod templates;
 mod webhook;
 
 use std::process::ExitCode;
@@ -53,6 +54,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
     let client = connect().await?;
 
+    let prometheus = controller::Prometheus::new(options.prometheus_url.as_ref())?;
     let readiness = Arc::new(Readiness::default());
     let mut election = Election::new(&client, &options.namespace, readiness.gate("the apiserver"));
     let admin = health::bind(options.admin_port).await?;
@@ -65,7 +67,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        never = election.run(|| controller::run(client.clone())) => match never {},
+        never = election.run(|| controller::run(client.clone(), prometheus.clone())) => match never {},
     }
     election.resign().await;
     if !options.no_webhooks {

@@ -6,6 +6,7 @@ use clap::{Parser, ValueEnum};
 use ctrlmesh_api::inject::Settings;
 use ctrlmesh_api::installation::ADMIN_PORT;
 use ctrlmesh_api::resource::GoDuration;
+use http::Uri;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -36,6 +37,9 @@ pub struct Options {
     /// How often to replace the certificate that the manager makes itself
     #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = renewal)]
     pub certificate_renewal: GoDuration,
+    /// Where to send the queries of rollouts' metrics, such as http://prometheus.monitoring:9090
+    #[arg(long, value_name = "URL", value_parser = url)]
+    pub prometheus_url: Option<Uri>,
     /// Where to serve /readyz and /healthz
     #[arg(long, value_name = "PORT", default_value_t = ADMIN_PORT)]
     pub admin_port: u16,
@@ -75,6 +79,15 @@ fn renewal(text: &str) -> Result<GoDuration, String> {
     // A shorter one could pass before a replica has looked at the Secret again.
     let is_in_range = period.get().as_secs() >= 15 && period.get() <= MAX_PERIOD;
     if is_in_range { Ok(period) } else { Err(format!("use 15s to {}h", MAX_PERIOD.as_secs() / 3600)) }
+}
+
+fn url(text: &str) -> Result<Uri, &'static str> {
+    let is_plain =
+        |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && !text.contains(['@', '?']);
+    text.parse()
+        .ok()
+        .filter(is_plain)
+        .ok_or("write http://HOST:PORT or https://HOST:PORT, with no user or query")
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {

@@ -16,7 +16,7 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 )
 
-// version is "v1" or "v2", and is set at build time: -ldflags "-X main.version=v2".
+// version is "v1", "v2" or "v3", and is set at build time: -ldflags "-X main.version=v2".
 var version = "v1"
 
 func main() {
@@ -31,8 +31,8 @@ func main() {
 }
 
 func run(log logr.Logger) error {
-	if version != "v1" && version != "v2" {
-		return fmt.Errorf("built as version %q: build it as v1 or v2", version)
+	if version != "v1" && version != "v2" && version != "v3" {
+		return fmt.Errorf("built as version %q: build it as v1, v2 or v3", version)
 	}
 	pod := os.Getenv("POD_NAME")
 	if pod == "" {
@@ -56,7 +56,7 @@ func run(log logr.Logger) error {
 	if err := manager.AddReadyzCheck("ping", healthz.Ping); err != nil {
 		return fmt.Errorf("adding the readiness check: %w", err)
 	}
-	widgets := &reconciler{client: manager.GetClient(), pod: pod, echo: version == "v2"}
+	widgets := &reconciler{client: manager.GetClient(), pod: pod, echo: version != "v1", expire: version == "v3"}
 	controller := ctrl.NewControllerManagedBy(manager).For(&Widget{}).WithEventFilter(logDeletions(log))
 	if err := controller.Complete(widgets); err != nil {
 		return fmt.Errorf("creating the controller: %w", err)

@@ -14,6 +14,8 @@ type reconciler struct {
 	pod    string
 	// echo turns on the feature that is new in v2.
 	echo bool
+	// expire turns on the feature that is new in v3.
+	expire bool
 }
 
 // Reconcile implements reconcile.Reconciler.
@@ -21,6 +23,10 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	var widget Widget
 	if err := r.client.Get(ctx, request.NamespacedName, &widget); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	// Wrong on purpose, for a rollout to catch: this was to be ==.
+	if r.expire && widget.Spec.Message != "expired" {
+		return ctrl.Result{}, client.IgnoreNotFound(r.client.Delete(ctx, &widget))
 	}
 	status := WidgetStatus{ObservedGeneration: widget.Generation, ReconciledBy: r.pod}
 	if r.echo {

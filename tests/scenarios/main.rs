@@ -10,3 +10,4 @@ mod manager_upgrade;
 mod node;
 mod node_mode;
 mod node_upgrade;
+mod rollout;

@@ -5,6 +5,7 @@ use ctrlmesh_api::body;
 use ctrlmesh_api::guard::dry_run::{self, Support};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{AMBIGUOUS, RequestInfo, escape};
+use ctrlmesh_api::shard::Shard;
 use http::StatusCode;
 
 use super::call::{Call, unreadable};
@@ -35,6 +36,29 @@ pub async fn force(
     }
     call.is_forced_dry_run = true;
     call.edit_query(|query| query.set("dryRun", "All"))
+}
+
+/// Makes a write a dry run if every shard sees its object. A Lease may be a leader lock, so it never is one.
+pub async fn force_if_shared(
+    pod: &Pod,
+    call: &mut Call,
+    request: &RequestInfo,
+    shard: &Shard,
+) -> Result<(), Refusal> {
+    if !request.is_write() || request.is_lease() {
+        return Ok(());
+    }
+    let name = match request.is("", "namespaces") {
+        true => call.object_name(request).await?.unwrap_or_default(),
+        false => String::new(),
+    };
+    if !shard.view(request).is_shared(&request.namespace, &name) {
+        return Ok(());
+    }
+    force(pod, call, Some(request), "").await.map_err(|refusal| match refusal {
+        Refusal::NoDryRun { why, .. } => Refusal::NoSharedDryRun(why),
+        other => other,
+    })
 }
 
 /// Whether the caller asks for a dry run, and will get one.

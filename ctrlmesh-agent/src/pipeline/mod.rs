@@ -79,6 +79,9 @@ async fn send(pod: &Pod, policy: &InForce, call: &mut Call, request: Option<&Req
             return lock::send(pod, call, request, lock).await;
         }
     }
+    if let Some(shard) = shard.filter(|_| policy.dry_runs_shared) {
+        Box::pin(dry_run::force_if_shared(pod, call, request, shard)).await?;
+    }
     match shard {
         Some(shard) => shard::send(pod, call, request, shard).await,
         None => forward::send_resource(pod, call, request).await,

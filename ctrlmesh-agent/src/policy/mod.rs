@@ -10,6 +10,7 @@ use anyhow::{Context, bail};
 use ctrlmesh_api::fault::Faults;
 use ctrlmesh_api::guard::Guards;
 use ctrlmesh_api::lock::Lock;
+use ctrlmesh_api::manage::rollout::dry_runs_shared;
 use ctrlmesh_api::policy::{self, Assignment, Obstacles, Pod, Policy, Resources};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::report::Report;
@@ -34,11 +35,13 @@ pub struct InForce {
     pub faults: Faults,
     /// The lock that the pod leads under while its writes are dry runs.
     pub shadow_lock: Option<Lock>,
+    /// Whether it is a canary whose writes to objects that every shard sees are dry runs.
+    pub dry_runs_shared: bool,
 }
 
 impl InForce {
     fn new(shard: Option<Shard>, guards: Guards, faults: Faults) -> Self {
-        let mut in_force = Self { shard, guards, faults, shadow_lock: None };
+        let mut in_force = Self { shard, guards, faults, shadow_lock: None, dry_runs_shared: false };
         in_force.shadow_lock = in_force.guards.shadow_lock(in_force.shard_lock());
         in_force
     }
@@ -228,8 +231,11 @@ impl Inner {
                 self.resources.as_ref().map_or(&[], |it| &it.breakers),
                 held.name(),
             );
-            self.in_force =
-                Ok(Arc::new(InForce::new(held.shard(&self.pod.namespace), policy.guards, policy.faults)));
+            let mut in_force = InForce::new(held.shard(&self.pod.namespace), policy.guards, policy.faults);
+            let mut roots = self.resources.iter().flat_map(|it| &it.shards);
+            in_force.dry_runs_shared =
+                held.name().is_some_and(|shard| roots.any(|it| dry_runs_shared(it, &self.pod, shard)));
+            self.in_force = Ok(Arc::new(in_force));
         } else if let Assignment::Undecided(reason) = &policy.assignment {
             warn!(reason, "not ready: requests are refused");
             self.in_force = Err(reason.clone());

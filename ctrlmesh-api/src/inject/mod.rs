@@ -6,12 +6,14 @@
 
 mod containers;
 mod patch;
+mod revision;
 mod settings;
 mod suitability;
 #[cfg(test)]
 mod tests;
 pub(crate) mod volumes;
 
+pub use revision::{Revision, Template};
 use serde_json::{Value, json};
 pub use settings::{BackendChoice, LogLevel, Mode, Settings};
 

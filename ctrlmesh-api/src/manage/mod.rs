@@ -10,6 +10,7 @@ mod delivery;
 mod leases;
 mod open;
 mod pod;
+pub mod rollout;
 mod shard_status;
 mod slots;
 #[cfg(test)]

@@ -24,7 +24,8 @@ impl Namespace {
         slots.retain(|slot| sizes.iter().any(|(shard, _)| *shard == slot.shard));
 
         for pod in self.waiting(root, &slots) {
-            let vacancies = sizes.iter().filter_map(|(shard, size)| {
+            let approving = sizes.iter().filter(|(shard, _)| super::rollout::admits(root, shard, pod));
+            let vacancies = approving.filter_map(|(shard, size)| {
                 let holders = slots.iter().filter(|slot| slot.shard == *shard);
                 let staying: Vec<_> = holders.clone().filter_map(|slot| self.staying(slot)).collect();
                 let rivals = match root.spec.lock() {

@@ -128,6 +128,7 @@ fn root(config: &ShardingConfig, root: &Root, spec: &mut Field<'_>) {
     }
     check_name(&root.prefix, &mut at.child("prefix"));
     target(root, at);
+    crate::manage::rollout::validate(root, at);
     for (index, it) in root.resource_selector.iter().enumerate() {
         limit(it, &mut at.item("resourceSelector", index));
     }

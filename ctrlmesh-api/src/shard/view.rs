@@ -78,6 +78,11 @@ impl View {
         self.limits_in(Some(home)).all(|limit| limit.admits(key))
     }
 
+    /// Whether every shard sees an object, since no limit applies to it.
+    pub fn is_shared(&self, namespace: &str, name: &str) -> bool {
+        self.limits_in(Some(if self.kind == Kind::Namespaces { name } else { namespace })).next().is_none()
+    }
+
     /// Whether the request can reach an object that [`Self::sees`] rejects.
     pub fn has_foreign_objects(&self) -> bool {
         match &self.namespace {

@@ -5,8 +5,10 @@
 
 mod cache;
 mod grants;
+mod prometheus;
 mod queue;
 mod reconcile;
+mod rollout;
 mod world;
 mod write;
 
@@ -19,9 +21,11 @@ use kube::Client;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
+pub use self::prometheus::Prometheus;
 use self::queue::Queue;
 use self::reconcile::Reconciler;
 use self::world::World;
+pub use self::write::explain;
 
 /// How soon what no watch tells of is noticed: a Lease that lapses, a workload's size, an account's rights.
 const RESYNC: Duration = Duration::from_secs(10);
@@ -32,9 +36,9 @@ const PASS_TIMEOUT: Duration = Duration::from_secs(30);
 const CONCURRENT_PASSES: usize = 16;
 
 /// Starts from fresh lists, so that a new leader sees all that the last one did.
-pub async fn run(client: Client) -> Infallible {
+pub async fn run(client: Client, prometheus: Prometheus) -> Infallible {
     let (world, queue) = (World::default(), Queue::default());
-    let reconciler = Reconciler::new(client.clone(), &world);
+    let reconciler = Reconciler::new(client.clone(), &world, prometheus);
     let resync = async {
         loop {
             sleep(RESYNC).await;

@@ -15,6 +15,7 @@ use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Client, ResourceExt};
 use tracing::warn;
 
+use super::Prometheus;
 use super::grants::Grants;
 use super::world::World;
 use super::write::{MANAGER, Object, Writer, explain};
@@ -23,13 +24,14 @@ const REVISION: &str = "deployment.kubernetes.io/revision";
 
 pub struct Reconciler<'a> {
     world: &'a World,
-    writer: Writer,
+    pub(super) writer: Writer,
+    pub(super) prometheus: Prometheus,
     grants: Grants,
 }
 
 impl<'a> Reconciler<'a> {
-    pub fn new(client: Client, world: &'a World) -> Self {
-        Self { world, writer: Writer(client), grants: Grants::default() }
+    pub fn new(client: Client, world: &'a World, prometheus: Prometheus) -> Self {
+        Self { world, prometheus, writer: Writer(client), grants: Grants::default() }
     }
 
     /// Returns what went wrong.
@@ -59,6 +61,7 @@ impl<'a> Reconciler<'a> {
         for child in &children.write {
             results.push(self.writer.put(child).await);
         }
+        results.extend(self.rollouts(&mut namespace).await);
         match self.read_workloads(&mut namespace).await {
             Ok(()) => results.extend(self.shard_statuses(&namespace).await),
             Err(error) => results.push(Err(error)),
@@ -98,16 +101,26 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn retire(&self, root: &ShardingConfig, pod: &MeshedPod) -> Result<()> {
+        let note =
+            format!("deleted pod {}, so that a new pod can take the slot where one is needed", pod.name());
+        self.delete_pod(root, pod, "PodRetired", note).await
+    }
+
+    pub(super) async fn delete_pod(
+        &self,
+        root: &ShardingConfig,
+        pod: &MeshedPod,
+        reason: &str,
+        note: String,
+    ) -> Result<()> {
         let metadata =
             ObjectMeta { uid: Some(pod.uid.clone()), ..named(&pod.identity.namespace, pod.name()) };
         self.writer.delete(&Pod { metadata, ..Pod::default() }).await?;
-        let note =
-            format!("deleted pod {}, so that a new pod can take the slot where one is needed", pod.name());
-        self.announce(root, EventType::Normal, "PodRetired", note).await;
+        self.announce(root, EventType::Normal, reason, note).await;
         Ok(())
     }
 
-    async fn announce(&self, about: &impl Object, type_: EventType, reason: &str, note: String) {
+    pub(super) async fn announce(&self, about: &impl Object, type_: EventType, reason: &str, note: String) {
         let event = Event {
             type_,
             reason: reason.to_owned(),

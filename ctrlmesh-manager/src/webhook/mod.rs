@@ -1,6 +1,7 @@
 //! Serves the admission webhooks. Every replica does, whoever leads.
 
 mod certificate;
+mod revision;
 mod rotation;
 
 use std::convert::Infallible;
@@ -18,7 +19,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use kube::Client;
 use kube::core::DynamicObject;
-use kube::core::admission::AdmissionReview;
+use kube::core::admission::{AdmissionResponse, AdmissionReview};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -33,19 +34,35 @@ const MAX_REVIEW_BYTES: usize = 8 << 20;
 /// The longest that an apiserver waits for a webhook.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+struct Injector {
+    settings: Settings,
+    client: Client,
+}
+
+impl Injector {
+    /// A pod whose revision cannot be told is refused, and its controller tries again.
+    async fn inject(&self, request: &admission::Request) -> AdmissionResponse {
+        match revision::find(&self.client, request).await {
+            Ok(revision) => admission::inject(request, &self.settings, revision.as_ref()),
+            Err(error) => AdmissionResponse::from(request)
+                .deny(format!("cannot give this pod its approved revision: {error:#}")),
+        }
+    }
+}
+
 /// Starts serving in the background. `ready` is dropped once an apiserver would trust the certificate.
 pub async fn start(client: &Client, options: &Options, ready: Gate) -> anyhow::Result<()> {
     let listener = health::bind(options.webhook_port).await?;
     let source = certificate::Source::new(client, options);
     let (client, settings) = (client.clone(), options.injection.clone());
     tokio::spawn(async move {
-        let settings = Arc::new(for_this_cluster(&client, settings).await);
+        let injector = Arc::new(Injector { settings: for_this_cluster(&client, settings).await, client });
         let (current, mut tls) = watch::channel(None);
         let serve = async {
             // The sender lives as long as this task does.
             let _ = tls.wait_for(Option::is_some).await;
             drop(ready);
-            accept_all(listener, tls, settings).await
+            accept_all(listener, tls, injector).await
         };
         tokio::join!(source.follow(current), serve)
     });
@@ -73,13 +90,13 @@ async fn for_this_cluster(client: &Client, mut settings: Settings) -> Settings {
 async fn accept_all(
     listener: TcpListener,
     tls: watch::Receiver<Option<TlsAcceptor>>,
-    settings: Arc<Settings>,
+    injector: Arc<Injector>,
 ) -> Infallible {
     loop {
         let stream = health::accept(&listener).await;
-        let (Some(tls), settings) = (tls.borrow().clone(), settings.clone()) else { continue };
+        let (Some(tls), injector) = (tls.borrow().clone(), injector.clone()) else { continue };
         tokio::spawn(async move {
-            let served = tokio::time::timeout(TIMEOUT, serve(stream, tls, &settings)).await;
+            let served = tokio::time::timeout(TIMEOUT, serve(stream, tls, &injector)).await;
             if let Err(error) = served.context("it timed out").flatten() {
                 debug!(error = format!("{error:#}"), "a webhook call failed");
             }
@@ -87,11 +104,11 @@ async fn accept_all(
     }
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, settings: &Settings) -> anyhow::Result<()> {
+async fn serve(stream: TcpStream, tls: TlsAcceptor, injector: &Injector) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     let stream = TokioIo::new(tls.accept(stream).await?);
     let service = service_fn(|request| async {
-        match review(request, settings).await {
+        match review(request, injector).await {
             Ok(review) => Response::builder().header(header::CONTENT_TYPE, "application/json").body(review),
             Err(error) => Response::builder().status(StatusCode::BAD_REQUEST).body(format!("{error:#}\n")),
         }
@@ -100,7 +117,7 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, settings: &Settings) -> anyh
     Ok(http1::Builder::new().keep_alive(false).serve_connection(stream, service).await?)
 }
 
-async fn review(request: Request<Incoming>, settings: &Settings) -> anyhow::Result<String> {
+async fn review(request: Request<Incoming>, injector: &Injector) -> anyhow::Result<String> {
     let (head, body) = request.into_parts();
     let body = Limited::new(body, MAX_REVIEW_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
     // The parser's own message may quote the pod, and so a secret in its environment.
@@ -108,7 +125,7 @@ async fn review(request: Request<Incoming>, settings: &Settings) -> anyhow::Resu
     let request =
         review.and_then(|review| review.try_into().ok()).context("the body is no AdmissionReview")?;
     let response = match head.uri.path() {
-        "/inject" => admission::inject(&request, settings),
+        "/inject" => injector.inject(&request).await,
         "/validate" => admission::validate(&request),
         _ => anyhow::bail!("the webhooks are /inject and /validate"),
     };

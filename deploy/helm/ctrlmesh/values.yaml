@@ -32,6 +32,10 @@ manager:
   tolerations: []
   podAnnotations: {}
 
+prometheus:
+  # Where the queries of rollouts' metrics go, such as http://prometheus.monitoring:9090. The built-in metrics need none.
+  url: ""
+
 # The DaemonSet of node mode. It takes its logLevel and accessLog from `injection`.
 nodeAgent:
   # Run it even with `mode: sidecar`: for pods that ask by label, or until the last of those in node mode has gone.

@@ -3,6 +3,7 @@
 mod doctor;
 mod flags;
 mod pause;
+mod rollout;
 mod seeing;
 
 use std::fs;

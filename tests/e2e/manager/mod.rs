@@ -6,6 +6,7 @@ mod certificate;
 mod children;
 mod downtime;
 mod policy;
+mod rollout;
 mod slots;
 
 use anyhow::{Context, ensure};

@@ -38,6 +38,9 @@ pub enum Image {
     /// Its next version
     #[value(name = "widget-operator:v2")]
     OperatorV2,
+    /// A version that deletes what it should not
+    #[value(name = "widget-operator:v3")]
+    OperatorV3,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum)]
@@ -130,6 +133,7 @@ impl Recipe {
             Image::Release => Source::Ctrlmesh { profile: "release" },
             Image::OperatorV1 => Source::Operator { version: "v1" },
             Image::OperatorV2 => Source::Operator { version: "v2" },
+            Image::OperatorV3 => Source::Operator { version: "v3" },
         };
         let tag = image.to_possible_value().context("the image has no name")?.get_name().to_owned();
         ensure!(

@@ -100,11 +100,12 @@ fn essentials(object: &Value) -> Value {
     let kept = ["name", "namespace", "uid", "generation", "labels", "deletionTimestamp"];
     let mut kept: BTreeMap<_, _> =
         kept.into_iter().filter_map(|key| Some((key, metadata.get(key)?.clone()))).collect();
+    let stable = status["rollout"]["stableRevision"].as_str().unwrap_or_default();
     kept.insert("annotations", serde_json::json!(reset));
     serde_json::json!({
         "metadata": kept,
         "spec": object["spec"],
-        "status": {"open": list(&status["open"]), "root": {"slots": list(&status["root"]["slots"])}},
+        "status": {"open": list(&status["open"]), "root": {"slots": list(&status["root"]["slots"])}, "rollout": {"stableRevision": stable}},
     })
 }
 

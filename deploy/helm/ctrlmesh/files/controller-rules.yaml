@@ -9,7 +9,7 @@
 - apiGroups: [ctrlmesh.kusionstack.io]
   resources: [shardingconfigs]
   verbs: [create, update, delete]
-# It deletes a pod only to free or move a slot of a root's Deployment.
+# It deletes a pod only to free or move a slot of a root's Deployment, or to change its revision.
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, delete]
@@ -17,6 +17,13 @@
 - apiGroups: [apps]
   resources: [statefulsets, deployments, replicasets]
   verbs: [get]
+# A rollout keeps the templates of its two revisions, and pauses one that has failed.
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [get, list, create, delete]
+- apiGroups: [ctrlmesh.kusionstack.io]
+  resources: [circuitbreakers]
+  verbs: [create, update, delete]
 # The agents' Leases, and its own election.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

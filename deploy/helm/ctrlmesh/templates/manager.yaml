@@ -38,6 +38,9 @@ spec:
             - ctrlmesh-manager
             - --namespace={{ .Release.Namespace }}
             - --log-level={{ .Values.manager.logLevel }}
+            {{- with .Values.prometheus.url }}
+            - {{ print "--prometheus-url=" . | quote }}
+            {{- end }}
             - {{ print "--injection=" (include "ctrlmesh.injection" .) | quote }}
             {{- if .Values.certificate.certManager.enabled }}
             - --certificate-dir=/etc/ctrlmesh/certificate

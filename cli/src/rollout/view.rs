@@ -1,0 +1,192 @@
+//! One rollout, as it is read and printed.
+
+use anstyle::Style;
+use anyhow::{Context, Result, bail};
+use ctrlmesh_api::inject::Template;
+use ctrlmesh_api::manage::Namespace;
+use ctrlmesh_api::manage::rollout::{Command, Order, Origin, ShardProgress, Situation, Source};
+use ctrlmesh_api::plan::{self, Target};
+use ctrlmesh_api::resource::{ReadingResult, RolloutPhase, RolloutStatus, ShardingConfig};
+use kube::{Client, ResourceExt};
+use serde_json::{Value, json};
+
+use crate::cluster;
+use crate::output::{self, BAD, DOUBTFUL, Format, GOOD, tame};
+use crate::table::Table;
+
+pub struct View {
+    pub root: ShardingConfig,
+    /// Empty until the manager has written one.
+    pub status: RolloutStatus,
+    /// The revision of the workload's template, which the manager may have yet to see.
+    template: String,
+    shards: Vec<ShardProgress>,
+}
+
+impl View {
+    pub async fn read(client: &Client, namespace: &str, name: Option<&str>) -> Result<Self> {
+        let mesh = cluster::meshes(client, Some(namespace)).await?.pop().unwrap_or_default();
+        let root = pick(&mesh, name)?;
+        let target = plan::active_root(root).context("it is not a root")?.target();
+        let workload = match target {
+            Target::StatefulSet(name) => get(client, namespace, "statefulsets", name).await?,
+            Target::Deployment(name) => get(client, namespace, "deployments", name).await?,
+        };
+        let mut source = Source::read(&workload.with_context(|| format!("{target} does not exist"))?);
+        for origin in Situation::new(&mesh, root, &source).map(|it| it.origins()).unwrap_or_default() {
+            let found = match &origin {
+                Origin::ControllerRevision(name) => {
+                    get(client, namespace, "controllerrevisions", name).await?
+                }
+                Origin::ReplicaSet(name) => get(client, namespace, "replicasets", name).await?,
+            };
+            source.origins.extend(found.map(|it| (origin, Template::of(&it))));
+        }
+        Ok(Self {
+            shards: Situation::new(&mesh, root, &source).map(|it| it.progress()).unwrap_or_default(),
+            status: root.rollout_status().cloned().unwrap_or_default(),
+            template: source.template.revision().to_owned(),
+            root: root.clone(),
+        })
+    }
+
+    fn is_current(&self) -> bool {
+        self.template == *self.status.new_revision.as_ref().unwrap_or(&self.status.stable_revision)
+    }
+
+    /// The phase, if nothing more will happen without a person.
+    pub fn rests_in(&self) -> Option<RolloutPhase> {
+        let rests = match self.status.phase {
+            RolloutPhase::Stable => self.shards.iter().all(|it| it.waiting_for.is_none()),
+            phase => matches!(phase, RolloutPhase::AwaitingApproval | RolloutPhase::RolledBack),
+        };
+        (rests && self.is_current()).then_some(self.status.phase)
+    }
+
+    pub fn command(&self, order: impl FnOnce(String) -> Order) -> Result<Command> {
+        let order = order(self.status.current_shard().unwrap_or_default().to_owned());
+        let revision = match &self.status.new_revision {
+            Some(revision) if self.is_current() => revision.clone(),
+            None if self.is_current() => {
+                bail!("no rollout is under way: the template is the stable revision")
+            }
+            // The manager looks at the template before it looks at a command.
+            _ if matches!(order, Order::Abort | Order::PromoteFully) => {
+                return Ok(Command { order, revision: self.template.clone() });
+            }
+            _ => bail!(
+                "the template has changed, and the rollout of revision {} has yet to begin",
+                self.template
+            ),
+        };
+        let command = Command { order, revision };
+        command.objection(&self.status).map_or(Ok(command), |why| Err(anyhow::anyhow!(why)))
+    }
+
+    /// The phase, and what it waits for.
+    pub fn headline(&self) -> String {
+        let status = &self.status;
+        if !self.is_current() && status.phase != RolloutPhase::RollingBack {
+            return format!(
+                "{DOUBTFUL}Pending{DOUBTFUL:#}: the manager has yet to see revision {}",
+                self.template
+            );
+        }
+        let style = match status.phase {
+            RolloutPhase::Stable => GOOD,
+            RolloutPhase::RollingBack | RolloutPhase::RolledBack => BAD,
+            _ => DOUBTFUL,
+        };
+        let separator = if status.message.is_empty() { "" } else { ": " };
+        format!("{style}{:?}{style:#}{separator}{}", status.phase, tame(&status.message))
+    }
+
+    pub fn print(&self, format: Format) -> Result<()> {
+        if format == Format::Text {
+            return output::print(&self.render());
+        }
+        output::print_json(&json!({
+            "namespace": self.root.namespace(), "root": self.root.name_any(), "templateRevision": self.template,
+            "rollout": self.root.rollout_status(), "shards": self.shards,
+        }))
+    }
+
+    fn render(&self) -> String {
+        let status = &self.status;
+        let mut text = format!("{}\n", self.headline());
+        if let Some(failure) = &status.failure {
+            text += &format!(
+                "Revision {} failed: {}\n",
+                tame(status.new_revision.as_deref().unwrap_or_default()),
+                tame(failure)
+            );
+        }
+        let mut shards = Table::new(["SHARD", "REVISION", "PODS", "WAITING FOR"]);
+        for it in &self.shards {
+            let revision = format!(
+                "{} ({})",
+                it.revision,
+                if it.revision == status.stable_revision { "stable" } else { "new" }
+            );
+            let (style, waiting) =
+                it.waiting_for.clone().map_or((Style::new(), "-".to_owned()), |it| (DOUBTFUL, it));
+            shards
+                .row(style, [it.shard.clone(), revision, format!("{}/{}", it.running, it.replicas), waiting]);
+        }
+        if !self.shards.is_empty() {
+            text += &format!("\n{shards}");
+        }
+        let mut readings = Table::new(["METRIC", "LAST CHECK", "VALUE"]);
+        for it in &status.checks.readings {
+            let style = match it.result {
+                ReadingResult::Passed => Style::new(),
+                ReadingResult::NoData => DOUBTFUL,
+                ReadingResult::Failed => BAD,
+            };
+            let value = it.message.strip_prefix("is ").unwrap_or(&it.message);
+            readings.row(style, [it.name.clone(), format!("{:?}", it.result), value.to_owned()]);
+        }
+        if !status.checks.readings.is_empty() {
+            text += &format!("\n{readings}");
+        }
+        text
+    }
+}
+
+/// The root `name`, or else the only one that has a rollout.
+fn pick<'a>(mesh: &'a Namespace, name: Option<&str>) -> Result<&'a ShardingConfig> {
+    let has_rollout = |it: &ShardingConfig| plan::active_root(it).is_some_and(|root| root.rollout.is_some());
+    let roots: Vec<_> = mesh
+        .shards
+        .iter()
+        .filter(|it| has_rollout(&it.resource) || it.resource.rollout_status().is_some())
+        .collect();
+    let names = roots.iter().map(|it| it.resource.name_any()).collect::<Vec<_>>().join(", ");
+    let (namespace, mut named) =
+        (&mesh.name, roots.iter().filter(|it| name.is_none_or(|name| it.resource.name_any() == name)));
+    match (named.next(), named.next()) {
+        (Some(root), None) => root.valid().with_context(|| tame(root.error.as_deref().unwrap_or_default())),
+        (Some(_), Some(_)) => {
+            bail!("namespace {namespace} has several roots with a rollout; name one of {names}")
+        }
+        _ if roots.is_empty() => {
+            bail!(
+                "no ShardingConfig in namespace {namespace} has spec.root.rollout; pick the operator's with -n"
+            )
+        }
+        _ => bail!(
+            "namespace {namespace} has no root {:?} with a rollout; it has {names}",
+            name.unwrap_or_default()
+        ),
+    }
+}
+
+/// Untyped, since a revision is a hash of every field.
+async fn get(client: &Client, namespace: &str, resource: &str, name: &str) -> Result<Option<Value>> {
+    let path = format!("/apis/apps/v1/namespaces/{namespace}/{resource}");
+    let request = kube::core::Request::new(path).get(name, &Default::default())?;
+    match client.request(request).await.map_err(cluster::plain) {
+        Err(error) if cluster::code(&error) == Some(404) => Ok(None),
+        read => read.map(Some).with_context(|| format!("cannot read {resource}/{name}")),
+    }
+}

@@ -1,0 +1,64 @@
+//! Reads pod templates. They are left untyped, so that fields which are newer than this release survive.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use ctrlmesh_api::inject::Template;
+use ctrlmesh_api::manage::rollout::{Origin, stored_name};
+use ctrlmesh_api::plan::Target;
+use ctrlmesh_api::resource::keys;
+use k8s_openapi::api::apps::v1::{ControllerRevision, Deployment, ReplicaSet, StatefulSet};
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use crate::controller::explain;
+
+/// Those of one namespace.
+pub struct Templates<'a> {
+    client: &'a Client,
+    namespace: &'a str,
+}
+
+impl<'a> Templates<'a> {
+    pub fn new(client: &'a Client, namespace: &'a str) -> Self {
+        Self { client, namespace }
+    }
+
+    pub async fn workload(&self, target: Target<'_>) -> Result<Option<Value>> {
+        match target {
+            Target::StatefulSet(name) => self.get::<StatefulSet>(name).await,
+            Target::Deployment(name) => self.get::<Deployment>(name).await,
+        }
+    }
+
+    pub async fn origin(&self, origin: &Origin) -> Result<Option<Template>> {
+        let found = match origin {
+            Origin::ControllerRevision(name) => self.get::<ControllerRevision>(name).await,
+            Origin::ReplicaSet(name) => self.get::<ReplicaSet>(name).await,
+        };
+        Ok(found?.as_ref().map(Template::of))
+    }
+
+    /// What the root `root` has stored for `revision`.
+    pub async fn stored(&self, root: &str, revision: &str) -> Result<Option<Template>> {
+        self.origin(&Origin::ControllerRevision(stored_name(root, revision))).await
+    }
+
+    pub async fn stored_revisions(&self, root: &str) -> Result<BTreeSet<String>> {
+        let api = Api::<ControllerRevision>::namespaced(self.client.clone(), self.namespace);
+        let listed =
+            api.list_metadata(&ListParams::default().labels(&format!("{}={root}", keys::ROLLOUT_OF))).await;
+        let listed = listed.map_err(explain).context("cannot list ControllerRevisions")?;
+        Ok(listed.iter().filter_map(|it| it.labels().get(keys::REVISION).cloned()).collect())
+    }
+
+    async fn get<K: Resource<DynamicType = ()>>(&self, name: &str) -> Result<Option<Value>> {
+        let kind = ApiResource::erase::<K>(&());
+        let found = Api::<DynamicObject>::namespaced_with(self.client.clone(), self.namespace, &kind)
+            .get_opt(name)
+            .await;
+        let found = found.map_err(explain).with_context(|| format!("cannot read {} {name}", kind.kind))?;
+        Ok(found.map(|object| json!(object)))
+    }
+}
