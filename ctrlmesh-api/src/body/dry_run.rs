@@ -1,7 +1,5 @@
 //! Reads and sets `dryRun` in the `DeleteOptions` of a body.
 
-use serde_json::{Map, Value, json};
-
 use super::{BodyError, Document};
 use crate::encoding::Encoding;
 use crate::wire::cbor::Cbor;
@@ -43,15 +41,9 @@ pub fn is_set(encoding: Encoding, body: &[u8], options: Options) -> bool {
 
 /// The `DeleteOptions` in `body`, with `dryRun: [All]`. YAML comes back as JSON, which is YAML too.
 pub fn set(encoding: Encoding, body: &[u8]) -> Result<Vec<u8>, BodyError> {
-    let with_key = |mut options: Map<String, Value>| {
-        options.insert(KEY.to_owned(), json!([ALL]));
-        Value::Object(options).to_string().into_bytes()
-    };
     Ok(match Document::open(encoding, body)? {
-        Document::Empty => with_key(Map::new()),
-        Document::Json(text) => {
-            with_key(serde_json::from_slice(&text).map_err(|_| WireError::Expected("an object"))?)
-        }
+        Document::Empty => set_in_json(b"{}")?,
+        Document::Json(text) => set_in_json(&text)?,
         Document::Cbor => set_in_cbor(body)?,
         Document::Protobuf => set_in_protobuf(body)?,
     })
@@ -68,17 +60,28 @@ fn says_all<S: Syntax>(doc: &[u8], mut at: usize, keys: &[&str]) -> wire::Result
     Ok(!values.is_empty() && values.into_iter().all(|at| S::string(doc, at).is_ok_and(|it| it == ALL)))
 }
 
-fn set_in_cbor(body: &[u8]) -> wire::Result<Vec<u8>> {
-    // The self-described tag, a map of indefinite length, and its first entry.
-    let mut out = b"\xd9\xd9\xf7\xbf\x66dryRun\x81\x63All".to_vec();
-    for member in Cbor::members(body, 0)? {
+/// The bytes of each member but `dryRun`. They are copied, since a decoder would settle repeated keys and broken
+/// text in its own way, and not in the apiserver's.
+fn other_members<S: Syntax>(doc: &[u8]) -> wire::Result<Vec<&[u8]>> {
+    let mut others = Vec::new();
+    for member in S::members(doc, 0)? {
         let member = member?;
         if *member.key != *KEY.as_bytes() {
-            out.extend(body.get(member.start..Cbor::end(body, member.value)?).ok_or(WireError::Truncated)?);
+            others.push(doc.get(member.start..S::end(doc, member.value)?).ok_or(WireError::Truncated)?);
         }
     }
-    out.push(0xff);
-    Ok(out)
+    Ok(others)
+}
+
+fn set_in_json(text: &[u8]) -> wire::Result<Vec<u8>> {
+    let members = [vec![&br#"{"dryRun":["All"]"#[..]], other_members::<Json>(text)?].concat();
+    Ok([members.join(&b','), vec![b'}']].concat())
+}
+
+fn set_in_cbor(body: &[u8]) -> wire::Result<Vec<u8>> {
+    // The self-described tag, a map of indefinite length, and its first entry.
+    let start = b"\xd9\xd9\xf7\xbf\x66dryRun\x81\x63All";
+    Ok([&start[..], &other_members::<Cbor>(body)?.concat(), b"\xff"].concat())
 }
 
 /// Builds the envelope anew, since one for empty options may have no message to edit.
@@ -99,8 +102,9 @@ mod tests {
     #[test]
     fn setting_it_keeps_the_other_options() {
         let json = br#"{"dryRun":["All"],"gracePeriodSeconds":7}"#;
-        let cases: [(Encoding, &[u8], &[u8]); 7] = [
+        let cases: [(Encoding, &[u8], &[u8]); 8] = [
             (Json, br#"{"dryRun":["All"],"dryRun":null,"gracePeriodSeconds":7}"#, json),
+            (Json, b"{\"a\":\"\xff\", \"a\":-0}", b"{\"dryRun\":[\"All\"],\"a\":\"\xff\",\"a\":-0}"),
             (Json, b"null", br#"{"dryRun":["All"]}"#),
             (Yaml, b"dryRun: []\ngracePeriodSeconds: 7\n", json),
             (Protobuf, b"k8s\0\x0a\x00\x12\x02\x08\x07", b"k8s\0\x0a\x00\x12\x07\x08\x07\x2a\x03All"),

@@ -89,6 +89,11 @@ impl<'a> Document<'a> {
 
 /// Converts the first document, as the apiserver does: YAML 1.1, in which a repeated key wins.
 fn yaml_to_json(body: &[u8]) -> wire::Result<Vec<u8>> {
+    // To the apiserver these end a line, and to this parser they do not.
+    let is_break = |mark| memchr::memmem::find(body, str::as_bytes(mark)).is_some();
+    if ["\u{85}", "\u{2028}", "\u{2029}"].into_iter().any(is_break) {
+        return Err(WireError::Expected("YAML in which U+0085, U+2028 and U+2029 are escaped"));
+    }
     let options = serde_saphyr::options! {
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         legacy_octal_numbers: true,

@@ -103,8 +103,12 @@ fn a_malformed_body_is_an_error_that_does_not_quote_it() {
         (Json, br#"{"metadata":{"name":["secret"]}}"#),
         (Json, br#""secret""#),
         (Yaml, b"secret: [\n"),
+        // The apiserver reads a name here, after the comment.
+        (Yaml, "metadata: #\u{85}  name: secret\n".as_bytes()),
         (Protobuf, b"secret"),
         (Protobuf, b"k8s\0\x12\x7fsecret"),
+        // The apiserver takes field 2^32 + 1 for the name.
+        (Protobuf, &lease(b"\x0a\x01x\x8a\x80\x80\x80\x80\x01\x06secret")),
         (Cbor, b"\xa2\x46secret\x00"),
     ] {
         let error = name(encoding, body).unwrap_err().to_string();

@@ -49,6 +49,8 @@ fn varint(bytes: &[u8], at: usize) -> Result<(u64, usize)> {
 pub fn header(bytes: &[u8]) -> Result<(Header, usize)> {
     let (tag, at) = varint(bytes, 0)?;
     let (length, end) = match tag & 7 {
+        // Go would cut such a number short, and take this for another field.
+        _ if tag > u32::MAX.into() => return Err(WireError::Expected("a protobuf field")),
         0 => (0, varint(bytes, at)?.1),
         1 => (8, at),
         DELIMITED => varint(bytes, at)?,

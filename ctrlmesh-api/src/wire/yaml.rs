@@ -99,6 +99,10 @@ impl Syntax for Yaml {
 
     fn end(doc: &[u8], at: usize) -> Result<usize> {
         let (column, margin) = columns(doc, at);
+        // An array is not indented, so the next key of its map is in the same column.
+        if let Some(last) = Self::elements(doc, at)?.pop() {
+            return Ok(next_within(doc, last, column));
+        }
         let parent = if column > margin { margin } else { column.saturating_sub(1) };
         Ok(next_within(doc, at, parent))
     }
