@@ -8,6 +8,8 @@ use core::net::{IpAddr, SocketAddr};
 
 /// The name of the hash map from [`Destination`] to [`Route`].
 pub const ROUTES_MAP: &str = "ROUTES";
+/// The name of the hash map from a socket's cookie to that of its network namespace.
+pub const NAMESPACES_MAP: &str = "NAMESPACES";
 
 /// A TCP address as one network namespace dials it.
 #[repr(C)]

@@ -1,14 +1,15 @@
 //! The cgroup socket-address programs.
 //!
 //! `connect4` and `connect6` send a routed destination to a loopback port, and note on the socket
-//! where it was going. `getpeername4` and `getpeername6` answer from that note.
+//! where it was going. `getpeername4` and `getpeername6` answer from that note. `identify` serves the
+//! loader, on kernels that have no other way to tell it a network namespace's cookie.
 
 #![no_std]
 #![no_main]
 
 use aya_ebpf::bindings::bpf_sock_addr;
 use aya_ebpf::btf_maps::SkStorage;
-use aya_ebpf::helpers::generated::bpf_get_netns_cookie;
+use aya_ebpf::helpers::generated::{bpf_get_netns_cookie, bpf_get_socket_cookie};
 use aya_ebpf::macros::{btf_map, cgroup_sock_addr, map};
 use aya_ebpf::maps::HashMap;
 use aya_ebpf::{EbpfContext, programs::SockAddrContext};
@@ -27,6 +28,10 @@ static ROUTES: HashMap<Destination, Route> = HashMap::with_max_entries(1, 0);
 /// Where each redirected socket was going. An entry is freed with its socket.
 #[btf_map]
 static DIALLED: SkStorage<Destination> = SkStorage::new();
+
+/// The loader adds the socket that it asks about, and `identify` fills in the answer.
+#[map]
+static NAMESPACES: HashMap<u64, u64> = HashMap::with_max_entries(1, 0);
 
 const ALLOW: i32 = 1;
 const IPPROTO_TCP: u32 = 6;
@@ -88,6 +93,16 @@ fn getpeername6(ctx: SockAddrContext) -> i32 {
     if let Some(dialled) = dialled(&ctx) {
         set_ip6(&ctx, &dialled.ip);
         set!(ctx, dialled.port => user_port);
+    }
+    ALLOW
+}
+
+#[cgroup_sock_addr(connect4)]
+fn identify(ctx: SockAddrContext) -> i32 {
+    // SAFETY: the helper takes the program's own context.
+    if let Some(answer) = NAMESPACES.get_ptr_mut(unsafe { bpf_get_socket_cookie(ctx.as_ptr()) }) {
+        // SAFETY: likewise; and the loader never removes the entry.
+        unsafe { *answer = bpf_get_netns_cookie(ctx.as_ptr()) };
     }
     ALLOW
 }

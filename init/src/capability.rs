@@ -13,6 +13,7 @@ pub const DAC_OVERRIDE: Capability = Capability("DAC_OVERRIDE", 1);
 pub const NET_ADMIN: Capability = Capability("NET_ADMIN", 12);
 pub const NET_RAW: Capability = Capability("NET_RAW", 13);
 pub const SYS_ADMIN: Capability = Capability("SYS_ADMIN", 21);
+pub const SYS_RESOURCE: Capability = Capability("SYS_RESOURCE", 24);
 pub const BPF: Capability = Capability("BPF", 39);
 
 /// Fails, naming each one that is missing, unless the calling thread has all of `needed`.

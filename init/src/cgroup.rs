@@ -75,6 +75,11 @@ fn is_cgroup2(path: &Path) -> bool {
     statfs(path).is_ok_and(|filesystem| filesystem.filesystem_type() == CGROUP2_SUPER_MAGIC)
 }
 
+/// This process's cgroup, in the tree that `cgroup` is in.
+pub fn own_near(cgroup: &Path) -> Option<PathBuf> {
+    cgroup.ancestors().take_while(|it| is_cgroup2(it)).find_map(own_cgroup)
+}
+
 /// The cgroup at or below `top` that lists this process. `/proc/self/cgroup` cannot say, as a
 /// container's cgroup namespace cuts that path short; `cgroup.procs` gives the reader's own pids.
 fn own_cgroup(top: &Path) -> Option<PathBuf> {

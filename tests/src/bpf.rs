@@ -27,8 +27,11 @@ pub enum Sharing {
     Multi = 2,
 }
 
-/// The ids of the socket-address programs on `cgroup` itself.
+/// The ids of the socket-address programs on `cgroup` itself. Version 1 can have none.
 pub fn attached(cgroup: &Path) -> Result<Vec<u32>> {
+    if !crate::sandbox::has_cgroup2() {
+        return Ok(Vec::new());
+    }
     let (cgroup, mut all) = (File::open(cgroup)?, Vec::new());
     for hook in HOOKS {
         let mut ids = [0_u32; 64];

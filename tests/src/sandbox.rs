@@ -16,7 +16,7 @@ pub const BIN: &str = "/run/ctrlmesh-sandbox/bin";
 pub const CHECKOUT: &str = "/run/ctrlmesh-sandbox/checkout";
 /// The tool cache of `cargo xtask`, likewise.
 pub const CACHE: &str = "/run/ctrlmesh-sandbox/cache";
-/// The root of the sandbox's own cgroup2 subtree.
+/// The root of the sandbox's own cgroup2 subtree. In a guest that has only cgroup v1, it holds the hierarchies.
 pub const CGROUP: &str = "/sys/fs/cgroup";
 
 /// Fails outside the sandbox, where a test would change the host's network and cgroups.
@@ -26,6 +26,11 @@ pub fn require() -> Result<()> {
         "this test needs the sandbox: run `cargo xtask e2e NAME`, or `cargo xtask test` for all of them"
     );
     Ok(())
+}
+
+/// Whether the machine has cgroup v2. Only a guest of the `kernels` scenario may not.
+pub fn has_cgroup2() -> bool {
+    Path::new(CGROUP).join("cgroup.controllers").exists()
 }
 
 /// `prefix-N`, with an N that no other call in this process gets. No such name is the start of another.

@@ -21,7 +21,7 @@ type Addresses = BTreeSet<SocketAddr>;
 pub enum BackendChoice {
     /// eBPF, else iptables
     Auto,
-    /// cgroup programs; needs cgroup v2 and Linux 5.14
+    /// cgroup programs; needs cgroup v2 and Linux 5.10
     Ebpf,
     /// NAT rules, through nft or else legacy
     Iptables,

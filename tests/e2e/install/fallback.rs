@@ -1,6 +1,6 @@
 //! `auto` picks what works and says why. A named backend never falls back.
 
-use ctrlmesh_tests::{Backend, Result};
+use ctrlmesh_tests::{Backend, Result, sandbox};
 
 use super::init::Init;
 use super::{Footprint, expect_no_redirect, expect_redirected, plain_pod};
@@ -9,16 +9,34 @@ use super::{Footprint, expect_no_redirect, expect_redirected, plain_pod};
 const CGROUP_V1: &str = r#"mount -t tmpfs tmpfs /sys/fs/cgroup; mkdir /sys/fs/cgroup/memory; exec "$@""#;
 
 #[tokio::test]
-async fn ebpf_comes_first() -> Result<()> {
-    let (_, pod) = plain_pod(Backend::Auto).await?;
-    let output = Init::install(&pod).without_flag("--backend").succeeds().await?;
+async fn ebpf_comes_first_if_the_machine_has_cgroup_v2() -> Result<()> {
+    let (cluster, pod) = plain_pod(Backend::Auto).await?;
+    let output = Init::install(&pod).without_flag("--backend").without_flag("--cgroup").succeeds().await?;
 
-    assert!(
-        output.stdout.starts_with("ebpf redirects") && !output.stderr.contains("fell back"),
-        "{output:?}"
-    );
-    assert_eq!(Footprint::of(&pod).await?.rules, [""; 0]);
-    Ok(())
+    if sandbox::has_cgroup2() {
+        assert!(
+            output.stdout.starts_with("ebpf redirects") && !output.stderr.contains("fell back"),
+            "{output:?}"
+        );
+        assert_eq!(Footprint::of(&pod).await?.rules, [""; 0]);
+    } else {
+        assert!(output.stderr.contains("fell back to iptables-nft: [ebpf] no cgroup v2 tree"), "{output:?}");
+    }
+    expect_redirected(&pod, cluster.address()).await
+}
+
+#[tokio::test]
+async fn a_containers_memlock_limit_stops_ebpf_only_on_linux_5_10() -> Result<()> {
+    let (cluster, pod) = plain_pod(Backend::Ebpf).await?;
+    let install = || Init::install(&pod).through(r#"ulimit -l 4; exec "$@""#);
+
+    if std::fs::read_to_string("/proc/sys/kernel/osrelease")?.starts_with("5.10.") {
+        install().fails_with("or add SYS_RESOURCE").await?;
+        install().capability("sys_resource").succeeds().await?;
+    } else {
+        install().succeeds().await?;
+    }
+    expect_redirected(&pod, cluster.address()).await
 }
 
 #[tokio::test]

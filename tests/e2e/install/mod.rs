@@ -2,6 +2,7 @@
 
 mod discovery;
 mod fallback;
+mod from_node;
 mod init;
 mod library;
 mod redirection;

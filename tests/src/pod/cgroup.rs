@@ -17,7 +17,8 @@ pub(super) struct Cgroup(PathBuf);
 
 impl Cgroup {
     pub fn create(name: &str) -> Result<Self> {
-        let path = Path::new(sandbox::CGROUP).join(name);
+        let hierarchy = if sandbox::has_cgroup2() { "" } else { "pids" };
+        let path = Path::new(sandbox::CGROUP).join(hierarchy).join(name);
         for container in CONTAINERS {
             fs::create_dir_all(path.join(container)).context("cannot create the pod's cgroup")?;
         }

@@ -3,6 +3,7 @@
 //! Without `CAP_SYS_ADMIN` the kernel tells only the ids of a cgroup's programs. So the ids are
 //! written to the state directory before anything is attached, and a rerun recognises them there.
 
+mod netns;
 mod programs;
 mod syscall;
 
@@ -50,7 +51,8 @@ pub fn apply(
     commit: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     capability::require(&[BPF, NET_ADMIN])?;
-    let (cgroup, netns) = (cgroup.locate()?, syscall::netns_cookie()?);
+    let cgroup = cgroup.locate()?;
+    let netns = netns::cookie(&cgroup)?;
     let mut record = Record::load(state)?;
     for old in &record.attachments {
         if old.cgroup == cgroup && old.netns == netns && old.addresses == addresses && old.is_whole()? {
@@ -73,9 +75,8 @@ pub fn apply(
 }
 
 pub fn is_in_place(state: &StateDir) -> Result<bool> {
-    let netns = syscall::netns_cookie()?;
-    for attachment in Record::load(state)?.attachments {
-        if attachment.netns == netns && attachment.is_whole()? {
+    for attachment in Record::load(state)?.attachments.iter().rev() {
+        if attachment.is_whole()? && attachment.netns == netns::cookie(&attachment.cgroup)? {
             return Ok(true);
         }
     }

@@ -5,8 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::HashMap;
+use aya::maps::{HashMap, Map};
 use aya::programs::{CgroupSockAddr, Program, ProgramError};
+use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use ctrlmesh_api::installation::{AGENT_UID, PROXY_PORT};
@@ -14,6 +15,7 @@ use ctrlmesh_ebpf::{Destination, ROUTES_MAP, Route, port_field};
 use nix::errno::Errno;
 
 use super::syscall::{self, Hook};
+use crate::capability::{self, SYS_RESOURCE};
 use crate::redirect::Addresses;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ctrlmesh-ebpf/programs.o");
@@ -37,27 +39,15 @@ pub struct Programs {
 
 impl Programs {
     pub fn load(netns: u64, addresses: &Addresses) -> Result<Self> {
-        let mut object = LOADER
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .map_max_entries(ROUTES_MAP, addresses.len().try_into()?)
-            .map_max_entries("AYA_LOGS", LOG_BYTES)
-            .load(OBJECT)
-            .context("the kernel refused the eBPF maps")?;
-
-        let map = object.map_mut(ROUTES_MAP).context("the eBPF object has no routes")?;
-        let mut routes = HashMap::try_from(map)?;
+        let mut object = open(addresses.len().try_into()?)?;
+        let mut routes = HashMap::try_from(map(&mut object, ROUTES_MAP)?)?;
         let route = Route { port: port_field(PROXY_PORT), exempt_uid: AGENT_UID };
         for &address in addresses {
             routes.insert(Plain(Destination::new(netns, address)), Plain(route), 0)?;
         }
 
         for hook in Hook::ALL {
-            let program = object.program_mut(hook.name).with_context(|| missing(hook))?;
-            let loaded = <&mut CgroupSockAddr>::try_from(program)?.load();
-            loaded
-                .map_err(summarise)
-                .with_context(|| format!("the kernel refused the {} program", hook.name))?;
+            verify(&mut object, hook.name)?;
         }
         let log = EbpfLogger::init_with_logger(&mut object, KernelLog)?;
         Ok(Self { object, log, attached: Vec::new() })
@@ -70,14 +60,8 @@ impl Programs {
 
     pub fn attach(&mut self, cgroup: &File) -> Result<()> {
         for hook in Hook::ALL {
-            syscall::attach(cgroup, hook, self.handle(hook)?).map_err(|errno| {
-                let cause = match errno {
-                    Errno::EPERM => "this cgroup or one above it has an exclusive program there",
-                    Errno::E2BIG => "this cgroup has as many programs as the kernel allows",
-                    other => other.desc(),
-                };
-                anyhow!("cannot attach to {}: {cause}", hook.name)
-            })?;
+            syscall::attach(cgroup, hook, self.handle(hook)?)
+                .map_err(|errno| anyhow!("cannot attach to {}: {}", hook.name, why_not_attached(errno)))?;
             self.attached.push(hook);
         }
         Ok(())
@@ -98,7 +82,7 @@ impl Programs {
     }
 
     fn program(&self, hook: Hook) -> Result<&Program> {
-        self.object.program(hook.name).with_context(|| missing(hook))
+        self.object.program(hook.name).with_context(|| missing(hook.name))
     }
 
     fn handle(&self, hook: Hook) -> Result<BorrowedFd<'_>> {
@@ -106,8 +90,46 @@ impl Programs {
     }
 }
 
-fn missing(hook: Hook) -> String {
-    format!("the eBPF object has no {} program", hook.name)
+/// Makes the object's maps, with room for this many `routes`.
+pub fn open(routes: u32) -> Result<Ebpf> {
+    let mut loader = LOADER.lock().unwrap_or_else(PoisonError::into_inner);
+    let object =
+        loader.map_max_entries(ROUTES_MAP, routes).map_max_entries("AYA_LOGS", LOG_BYTES).load(OBJECT);
+    object.with_context(|| refused("the eBPF maps"))
+}
+
+pub fn map<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Map> {
+    object.map_mut(name).with_context(|| missing(name))
+}
+
+/// Hands one of the object's programs to the kernel.
+pub fn verify<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut CgroupSockAddr> {
+    let program: &mut CgroupSockAddr = object.program_mut(name).with_context(|| missing(name))?.try_into()?;
+    program.load().map_err(summarise).with_context(|| refused(&format!("the {name} program")))?;
+    Ok(program)
+}
+
+pub fn why_not_attached(errno: Errno) -> &'static str {
+    match errno {
+        Errno::EPERM => "this cgroup or one above it has an exclusive program there",
+        Errno::E2BIG => "this cgroup has as many programs as the kernel allows",
+        other => other.desc(),
+    }
+}
+
+/// aya lifts the limit on locked memory by itself, if it may.
+fn refused(what: &str) -> String {
+    let is_old = KernelVersion::current().is_ok_and(|version| version < KernelVersion::new(5, 11, 0));
+    let advice = if is_old && capability::require(&[SYS_RESOURCE]).is_err() {
+        " (Linux 5.10 counts eBPF against the memlock limit: raise that in the container runtime, or add SYS_RESOURCE)"
+    } else {
+        ""
+    };
+    format!("the kernel refused {what}{advice}")
+}
+
+fn missing(name: &str) -> String {
+    format!("the eBPF object has no {name}")
 }
 
 /// Cuts the verifier's trace of every instruction down to its verdict.

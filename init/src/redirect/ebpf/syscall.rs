@@ -7,9 +7,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::net::UnixDatagram;
 
-use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::libc;
 
@@ -111,14 +109,12 @@ unsafe fn bpf<T>(command: libc::c_int, request: &mut T) -> nix::Result<libc::c_l
     })
 }
 
-/// What `bpf_get_netns_cookie` returns for the calling thread's network namespace.
-pub fn netns_cookie() -> Result<u64> {
-    let socket = UnixDatagram::unbound()?;
+/// The value of `SO_COOKIE` or `SO_NETNS_COOKIE`.
+pub fn cookie(socket: &impl AsRawFd, option: libc::c_int) -> nix::Result<u64> {
     let (mut cookie, mut length) = (0_u64, size_of::<u64>() as libc::socklen_t);
-    let (level, option) = (libc::SOL_SOCKET, libc::SO_NETNS_COOKIE);
     // SAFETY: the kernel writes at most `length` bytes, which is the size of `cookie`.
-    let result =
-        unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, (&raw mut cookie).cast(), &mut length) };
-    Errno::result(result).context("cannot identify the network namespace, which takes Linux 5.14")?;
-    Ok(cookie)
+    let result = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, (&raw mut cookie).cast(), &mut length)
+    };
+    Errno::result(result).map(|_| cookie)
 }
