@@ -5,6 +5,7 @@ mod deadlines;
 mod getting_started;
 mod image;
 mod injection;
+mod kernels;
 mod long_silence;
 mod manager_upgrade;
 mod node;

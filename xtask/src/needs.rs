@@ -11,6 +11,7 @@ use std::{env, fs};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
+use crate::build::Build;
 use crate::image::{self, Arch, Image};
 use crate::sandbox::Sandbox;
 use crate::{e2e, paths, tools};
@@ -25,9 +26,10 @@ pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
     for need in declared(&source) {
         match (need, Image::from_str(need, false)) {
             ("node", _) => sandbox.programs(tools::node::programs()?),
+            ("guests", _) => provide_guests(sandbox)?,
             (_, Ok(image)) => archives.push(image::build(image, Arch::NATIVE)?),
             _ => bail!(
-                "{} needs {need:?}; xtask has `node`, and the images of `cargo xtask image`",
+                "{} needs {need:?}; xtask has `node`, `guests`, and the images of `cargo xtask image`",
                 module.display()
             ),
         }
@@ -35,6 +37,14 @@ pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
     if !archives.is_empty() {
         sandbox.env("CTRLMESH_IMAGES", env::join_paths(archives)?);
     }
+    Ok(())
+}
+
+/// Kernels to boot, and the end-to-end tests to run on them.
+fn provide_guests(sandbox: &mut Sandbox) -> Result<()> {
+    tools::kernels::install()?;
+    let tests = Build::run(&["--test", e2e::TESTS])?.test(e2e::TESTS)?.to_owned();
+    sandbox.env("CTRLMESH_GUEST_TESTS", tests.file_name().unwrap_or_default()).programs(vec![tests]);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod accounts;
 mod authority;
 mod control_plane;
+mod visit;
 
 use std::fs;
 use std::net::SocketAddr;
@@ -17,7 +18,7 @@ use tokio::sync::OnceCell;
 use self::authority::Authority;
 use self::control_plane::{ADMIN_TOKEN, ControlPlane, PORT};
 use crate::client::{Client, crypto};
-use crate::network::NODE;
+use crate::network::{Addresses, NODE};
 use crate::pod::{Backend, PodBuilder};
 use crate::sandbox::unique;
 use crate::wait::eventually;
@@ -30,11 +31,29 @@ use crate::wait::eventually;
 pub struct Cluster(Arc<State>);
 
 struct State {
-    control_plane: ControlPlane,
-    /// The CA of the moment, and an administrator who trusts it.
-    trust: Mutex<(Authority, Client)>,
+    /// None if it runs on another machine.
+    control_plane: Option<ControlPlane>,
+    service: Addresses,
+    minor_version: u32,
+    trust: Mutex<Trust>,
     shared: bool,
 }
+
+/// The CA of the moment, and an administrator who trusts it.
+struct Trust {
+    /// Its key stays with the control plane.
+    authority: Option<Authority>,
+    ca: String,
+    admin: Client,
+}
+
+impl Trust {
+    fn authority(&self) -> Result<&Authority> {
+        self.authority.as_ref().context(ELSEWHERE)
+    }
+}
+
+const ELSEWHERE: &str = "the control plane is outside this guest";
 
 /// Configures a private cluster.
 #[derive(Default)]
@@ -61,7 +80,10 @@ impl ClusterBuilder {
     pub async fn start(self) -> Result<Cluster> {
         let control_plane = ControlPlane::create(self.flags, self.for_node).await?;
         let trust = Mutex::new(new_trust(&control_plane)?);
-        let cluster = Cluster(Arc::new(State { control_plane, trust, shared: self.shared }));
+        let (service, minor_version) = (control_plane.host.service(), control_plane.minor_version);
+        let control_plane = Some(control_plane);
+        let cluster =
+            Cluster(Arc::new(State { control_plane, service, minor_version, trust, shared: self.shared }));
         cluster.start_apiserver().await?;
         Ok(cluster)
     }
@@ -72,7 +94,11 @@ impl Cluster {
     /// Other tests' objects are in it too, so use [`Self::namespace`] and [`unique`] names.
     pub async fn shared() -> Result<Self> {
         static SHARED: OnceCell<Cluster> = OnceCell::const_new();
-        SHARED.get_or_try_init(|| ClusterBuilder { shared: true, ..Self::builder() }.start()).await.cloned()
+        let start = async || match Self::visit()? {
+            Some(cluster) => Ok(cluster),
+            None => ClusterBuilder { shared: true, ..Self::builder() }.start().await,
+        };
+        SHARED.get_or_try_init(start).await.cloned()
     }
 
     /// A cluster of the test's own, to restart, cut off or list in full.
@@ -92,7 +118,7 @@ impl Cluster {
 
     /// A client that may do anything, and talks straight to the apiserver.
     pub fn admin(&self) -> Client {
-        self.trust().1.clone()
+        self.trust().admin.clone()
     }
 
     /// Creates a namespace with a [`unique`] name, and returns the name.
@@ -112,27 +138,27 @@ impl Cluster {
 
     /// The apiserver's IPv4 address as pods know it, like that of the `kubernetes` Service.
     pub fn address(&self) -> SocketAddr {
-        (self.0.control_plane.host.service().v4, PORT).into()
+        (self.0.service.v4, PORT).into()
     }
 
     /// Its IPv6 address.
     pub fn address_v6(&self) -> SocketAddr {
-        (self.0.control_plane.host.service().v6, PORT).into()
+        (self.0.service.v6, PORT).into()
     }
 
     /// The 34 of Kubernetes 1.34.
     pub fn minor_version(&self) -> u32 {
-        self.0.control_plane.minor_version
+        self.0.minor_version
     }
 
     /// The cluster's CA, as PEM.
     pub fn ca(&self) -> String {
-        self.trust().0.pem()
+        self.trust().ca.clone()
     }
 
     /// TLS for a server on [`NODE`], with a certificate from the cluster's CA, offering HTTP/2 and HTTP/1.1.
     pub fn server_tls(&self) -> Result<ServerConfig> {
-        let (certificate, key) = self.trust().0.issue(&NODE.both())?;
+        let (certificate, key) = self.trust().authority()?.issue(&NODE.both())?;
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let mut config = ServerConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
@@ -146,7 +172,7 @@ impl Cluster {
     /// The apiserver writes an event just after its reply, so look for it with [`eventually`].
     pub fn audit(&self, text: &str) -> Result<Vec<Value>> {
         let log =
-            fs::read(self.0.control_plane.dir.join("audit.log")).context("cannot read the audit log")?;
+            fs::read(self.control_plane()?.dir.join("audit.log")).context("cannot read the audit log")?;
         let log = String::from_utf8_lossy(&log);
         let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         whole_lines.filter(|line| line.contains(text)).map(|line| Ok(serde_json::from_str(line)?)).collect()
@@ -167,8 +193,8 @@ impl Cluster {
 
     /// Starts the apiserver after [`Self::kill_apiserver`], and waits until it is ready.
     pub async fn start_apiserver(&self) -> Result<()> {
-        let control_plane = &self.0.control_plane;
-        control_plane.spawn_apiserver(&self.trust().0)?;
+        let control_plane = self.control_plane()?;
+        control_plane.spawn_apiserver(self.trust().authority()?)?;
         let ready = || async { self.admin().get("/readyz").send().await?.success().map(drop) };
         let ready = control_plane.apiserver.until("the apiserver is ready", ready).await;
         ready.map_err(|error| anyhow::anyhow!("{error:#}{}", control_plane.etcd.log_tail(10)))
@@ -198,7 +224,8 @@ impl Cluster {
 
     /// The kubeconfig of [`Self::admin`].
     pub(crate) fn admin_kubeconfig(&self, ca_file: &std::path::Path) -> Value {
-        let server = format!("https://{}:{PORT}", self.0.control_plane.host.addresses().v4);
+        let addresses = self.0.control_plane.as_ref().map_or(self.0.service, |it| it.host.addresses());
+        let server = format!("https://{}:{PORT}", addresses.v4);
         json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
             "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority": ca_file}}],
@@ -209,17 +236,21 @@ impl Cluster {
 
     pub(crate) fn private(&self) -> Result<&ControlPlane> {
         ensure!(!self.0.shared, "other tests use the shared cluster; disturb one from Cluster::start()");
-        Ok(&self.0.control_plane)
+        self.control_plane()
     }
 
-    fn trust(&self) -> MutexGuard<'_, (Authority, Client)> {
+    fn control_plane(&self) -> Result<&ControlPlane> {
+        self.0.control_plane.as_ref().context(ELSEWHERE)
+    }
+
+    fn trust(&self) -> MutexGuard<'_, Trust> {
         self.0.trust.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn new_trust(control_plane: &ControlPlane) -> Result<(Authority, Client)> {
+fn new_trust(control_plane: &ControlPlane) -> Result<Trust> {
     let authority = Authority::new()?;
     let address = (control_plane.host.addresses().v4, PORT).into();
     let admin = Client::secure(None, address, &authority.pem(), ADMIN_TOKEN)?;
-    Ok((authority, admin))
+    Ok(Trust { ca: authority.pem(), authority: Some(authority), admin })
 }

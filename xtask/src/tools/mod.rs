@@ -1,6 +1,7 @@
 //! Finds the programs that tests and the demo run, and installs the missing ones.
 
 mod envtest;
+pub mod kernels;
 pub mod node;
 pub mod packages;
 pub mod peers;

@@ -1,11 +1,12 @@
-//! Unpacks conda-forge's Kubernetes and Debian's etcd into the cache. Neither touches the system.
+//! Unpacks packages of conda-forge and of Debian into the cache. Neither touches the system.
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 
 use super::{Version, system};
 use crate::command::Run;
@@ -32,42 +33,65 @@ pub fn debian_etcd(bin: &Path) -> Result<()> {
     debian(ETCD_SUITE, &[("etcd-server", &["usr/bin/etcd"])], bin)
 }
 
-/// Puts some files of each package in `bin`, from the Debian mirror that apt already uses, with a source list and
-/// state of our own.
+/// Puts some files of each package in `bin`.
 pub fn debian(suite: &str, packages: &[(&str, &[&str])], bin: &Path) -> Result<()> {
-    let source = debian_source(suite)?;
     let names: Vec<_> = packages.iter().map(|(name, _)| *name).collect();
     progress::step("Installing", format!("{} from Debian {suite}", names.join(", ")));
-    fs::create_dir_all(bin)?;
-    let work = tempfile::tempdir_in(bin)?;
-    let work = work.path();
-    fs::create_dir_all(work.join("lists/partial"))?;
-    fs::write(work.join("sources.list"), source)?;
-    let apt = |arguments: &[&str]| {
-        let mut apt = Command::new("apt-get");
+    let apt = Apt::new(suite, bin)?;
+    let unpacked = apt.unpack(&names)?;
+    for file in packages.iter().flat_map(|(_, files)| *files).map(|file| unpacked.join(file)) {
+        let name = file.file_name().context("a file has no name")?;
+        fs::rename(&file, bin.join(name)).with_context(|| format!("no package has {}", file.display()))?;
+    }
+    Ok(())
+}
+
+/// apt for one Debian release, on the mirror that it already uses, with a source list and state of our own.
+pub struct Apt(TempDir);
+
+impl Apt {
+    /// Its files are under `dir` until it is dropped.
+    pub fn new(suite: &str, dir: &Path) -> Result<Self> {
+        fs::create_dir_all(dir)?;
+        let apt = Self(tempfile::tempdir_in(dir)?);
+        fs::create_dir_all(apt.0.path().join("lists/partial"))?;
+        fs::write(apt.0.path().join("sources.list"), debian_source(suite)?)?;
+        apt.command("apt-get").arg("update").read().map(|_| apt)
+    }
+
+    /// The package that `metapackage` stands for.
+    pub fn resolve(&self, metapackage: &str) -> Result<String> {
+        let listing = self.command("apt-cache").args(["depends", metapackage]).env("LC_ALL", "C").read()?;
+        let name = listing.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
+        Ok(name.with_context(|| format!("{metapackage} depends on nothing"))?.to_owned())
+    }
+
+    /// Downloads `packages`, and gives the directory that has their files.
+    pub fn unpack(&self, packages: &[&str]) -> Result<PathBuf> {
+        self.command("apt-get").arg("download").args(packages).read()?;
+        let files = self.0.path().join("files");
+        for package in fs::read_dir(&self.0)?.flatten().map(|file| file.path()) {
+            if package.extension().is_some_and(|it| it == "deb") {
+                Command::new("dpkg").arg("--extract").arg(package).arg(&files).read()?;
+            }
+        }
+        Ok(files)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut apt = Command::new(program);
         for (option, name) in [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", ".")]
         {
-            apt.arg(format!("-oDir::{option}={}", work.join(name).display()));
+            apt.arg(format!("-oDir::{option}={}", self.0.path().join(name).display()));
         }
         apt.args([
             "-oDir::Etc::SourceParts=-",
             "-oDir::State::Status=/dev/null",
             "-oAcquire::Languages=none",
         ]);
-        apt.current_dir(work).args(arguments).read()
-    };
-    apt(&["update"])?;
-    apt(&[&["download"], names.as_slice()].concat())?;
-    for package in fs::read_dir(work)?.flatten().map(|file| file.path()) {
-        if package.extension().is_some_and(|it| it == "deb") {
-            Command::new("dpkg").arg("--extract").arg(package).arg(work.join("files")).read()?;
-        }
+        apt.current_dir(&self.0);
+        apt
     }
-    for file in packages.iter().flat_map(|(_, files)| *files).map(|file| work.join("files").join(file)) {
-        let name = file.file_name().context("a file has no name")?;
-        fs::rename(&file, bin.join(name)).with_context(|| format!("no package has {}", file.display()))?;
-    }
-    Ok(())
 }
 
 /// A line of `sources.list` for `suite`.
