@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -131,6 +132,41 @@ impl fmt::Display for Requirement {
     }
 }
 
+/// Reads a selector as kubectl takes it, but for an empty one, which is more likely an unset variable.
+impl FromStr for LabelSelector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut is_in_list = false;
+        let terms = text.split(|c| {
+            is_in_list = c == '(' || (is_in_list && c != ')');
+            c == ',' && !is_in_list
+        });
+        let match_expressions = terms.map(|term| requirement(term.trim())).collect::<Result<_, _>>()?;
+        let (selector, mut problems) = (Self { match_expressions, ..Self::default() }, Problems::default());
+        selector.validate(&mut problems.on(""));
+        problems.0.into_iter().next().map_or(Ok(selector), |problem| Err(problem.message))
+    }
+}
+
+fn requirement(term: &str) -> Result<Requirement, String> {
+    if let Some((head, values)) = term.strip_suffix(')').and_then(|it| it.split_once('(')) {
+        let (key, operator) = match Vec::from_iter(head.split_whitespace())[..] {
+            [key, "in"] => (key, Operator::In),
+            [key, "notin"] => (key, Operator::NotIn),
+            _ => return Err("write a list as KEY in (A,B) or KEY notin (A,B)".to_owned()),
+        };
+        return Ok(Requirement::new(key, operator, values.split(',').map(str::trim)));
+    }
+    let signs = [("!=", Operator::NotIn), ("==", Operator::In), ("=", Operator::In)];
+    let comparison = signs.into_iter().find_map(|(sign, operator)| Some((term.split_once(sign)?, operator)));
+    Ok(match (comparison, term.strip_prefix('!')) {
+        (Some(((key, value), operator)), _) => Requirement::new(key.trim(), operator, [value.trim()]),
+        (None, Some(key)) => Requirement::new(key.trim(), Operator::DoesNotExist, None::<&str>),
+        (None, None) => Requirement::new(term, Operator::Exists, None::<&str>),
+    })
+}
+
 fn is_label_key(key: &str) -> bool {
     match key.split_once('/') {
         Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_name(name),
@@ -200,5 +236,15 @@ mod tests {
         .validate(&mut problems.on("X/y"));
         let fields: Vec<_> = problems.errors().map(|problem| problem.field.as_str()).collect();
         assert_eq!(fields, ["matchLabels", "matchExpressions[0]", "matchExpressions[1].values"]);
+    }
+
+    #[test]
+    fn a_selector_is_read_as_kubectl_would() {
+        let read: LabelSelector = "a=1, b == 2,c!=3,d in (4, 5),e notin(6),f,!g".parse().unwrap();
+        let terms: Vec<_> = read.requirements().map(|it| it.to_string()).collect();
+        assert_eq!(terms, ["a in (1)", "b in (2)", "c notin (3)", "d in (4,5)", "e notin (6)", "f", "!g"]);
+        for bad in ["", "a=1,", "a=*", "a in (1", "a among (1)", "=1", "a b", "a>1"] {
+            assert!(bad.parse::<LabelSelector>().is_err(), "{bad}");
+        }
     }
 }

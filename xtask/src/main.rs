@@ -5,8 +5,10 @@ mod build;
 mod clients;
 mod command;
 mod demo;
+mod deny;
 mod e2e;
 mod ebpf;
+mod fuzz;
 mod image;
 mod needs;
 mod package;
@@ -34,8 +36,12 @@ enum Task {
     Demo(demo::Options),
     /// Run every check and test, as CI does
     Test,
+    /// Check the dependencies' licences, sources and duplicate versions
+    Deny,
     /// Run end-to-end tests, or a long scenario, by name
     E2e(e2e::Options),
+    /// Fuzz the parsers against reference decoders
+    Fuzz(fuzz::Options),
     /// Measure the release agent's memory and CPU
     Bench(bench::Options),
     /// Build an image from its Dockerfile, and print the path of its archive
@@ -54,7 +60,9 @@ fn main() -> ExitCode {
         Task::BuildEbpf { check: false } => ebpf::build(),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::Test => test::run(),
+        Task::Deny => deny::check(),
         Task::E2e(options) => e2e::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Image(options) => image::run(&options),
         Task::Package(options) => package::run(&options),

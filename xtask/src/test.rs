@@ -7,13 +7,14 @@ use serde_json::Value;
 
 use crate::command::{Run, as_root, cargo};
 use crate::tools::system;
-use crate::{clients, e2e, ebpf, paths, progress};
+use crate::{clients, deny, e2e, ebpf, paths, progress};
 
 type Check = fn() -> Result<()>;
 
 /// A new language's linter, or any other check, is one more line here.
 const CHECKS: &[(&str, Check)] = &[
     ("the format of the Rust code", rustfmt),
+    ("the dependencies' licences and versions", deny::check),
     ("the shell scripts", shellcheck),
     ("the Node client with tsc and oxlint", clients::node::lint),
     ("the Python client with ruff and mypy", clients::python::lint),

@@ -22,7 +22,7 @@ pub struct Target {
     #[arg(value_name = "KIND/NAME", value_parser = object)]
     object: Option<Subject>,
     /// The pods with these labels, as for kubectl
-    #[arg(short = 'l', long, value_parser = values::selector)]
+    #[arg(short = 'l', long)]
     selector: Option<LabelSelector>,
     /// Every meshed pod of the namespace
     #[arg(long)]

@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value, json};
 
-use crate::protobuf::{self, Object};
-use crate::write::Style;
-use crate::{CBOR, JSON, PROTOBUF, Reply, YAML, generate, maps, seeded, websocket};
+use crate::messages::{self, Object};
+use crate::write::{self, Style};
+use crate::{CBOR, JSON, PROTOBUF, Reply, YAML, generate, seeded, websocket};
 
 fn object(namespace: &str, name: &str, spec: &str) -> Value {
     json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec})
@@ -18,16 +18,16 @@ fn object(namespace: &str, name: &str, spec: &str) -> Value {
 /// Every form of a reply with these objects: a list in one part, or a watch with a part for each event.
 fn forms(objects: &[(&str, &str, &str)]) -> Vec<(Reply, Vec<Vec<u8>>)> {
     let values = Vec::from_iter(objects.iter().map(|(namespace, name, spec)| object(namespace, name, spec)));
-    let messages = objects.iter().map(|&(namespace, name, spec)| Object::new(namespace, name, spec.into()));
+    let encoded = objects.iter().map(|&(namespace, name, spec)| Object::new(namespace, name, spec.into()));
     let list =
         json!({"kind": "PodList", "metadata": {"remainingItemCount": 1, "continue": "x"}, "items": values});
     let mut forms = Vec::new();
     for content_type in [JSON, CBOR, YAML, PROTOBUF] {
-        let encode = |value: &Value| maps::encode(content_type, Style::default(), value);
+        let encode = |value: &Value| write::encode(content_type, Style::default(), value);
         let (list, events): (_, Vec<_>) = match content_type {
             PROTOBUF => (
-                protobuf::list(messages.clone().collect(), Some(1), false),
-                messages.clone().map(|it| protobuf::event("ADDED", &it)).collect(),
+                messages::list(encoded.clone().collect(), Some(1), false),
+                encoded.clone().map(|it| messages::event("ADDED", &it)).collect(),
             ),
             _ => (
                 encode(&list),
@@ -36,7 +36,7 @@ fn forms(objects: &[(&str, &str, &str)]) -> Vec<(Reply, Vec<Vec<u8>>)> {
         };
         forms.push((Reply::new(Shape::List, content_type), vec![list]));
         if content_type != YAML {
-            let frame = if content_type == PROTOBUF { protobuf::framed } else { <[u8]>::to_vec };
+            let frame = if content_type == PROTOBUF { messages::framed } else { <[u8]>::to_vec };
             forms.push((Reply::new(Shape::Watch, content_type), events.iter().map(|it| frame(it)).collect()));
             let frames = events.iter().map(|it| websocket::binary(it));
             forms.push((Reply::new(Shape::WebSocket, content_type), frames.collect()));
@@ -144,10 +144,10 @@ fn forms_with(spec: impl Fn(&str) -> Option<Vec<u8>>) -> impl Iterator<Item = (R
         let spec = spec(reply.content_type)?;
         let body = match (reply.shape, reply.content_type) {
             (Shape::WebSocket, _) => websocket::binary(&last_event),
-            (Shape::List, PROTOBUF) => protobuf::list(vec![Object::new("mine", "a", spec)], None, false),
+            (Shape::List, PROTOBUF) => messages::list(vec![Object::new("mine", "a", spec)], None, false),
             (_, PROTOBUF) => {
-                last_event = protobuf::event("ADDED", &Object::new("mine", "a", spec));
-                protobuf::framed(&last_event)
+                last_event = messages::event("ADDED", &Object::new("mine", "a", spec));
+                messages::framed(&last_event)
             }
             (_, content_type) => {
                 let old: &[u8] = match content_type {

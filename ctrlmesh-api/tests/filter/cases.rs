@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use ctrlmesh_api::filter::{Filter, FilterError, Negotiated, ObjectRef, Shape};
 
 use crate::bad_input::samples;
-use crate::{CBOR, JSON, PROTOBUF, Reply, YAML, judge, protobuf};
+use crate::{CBOR, JSON, PROTOBUF, Reply, YAML, judge, messages};
 
 #[test]
 fn an_event_is_written_whole_as_soon_as_it_is_here() {
@@ -64,7 +64,7 @@ fn an_unknown_type_is_refused() {
 
 #[test]
 fn a_protobuf_status_passes() {
-    let status = protobuf::envelope("v1", "Status", b"\x0a\x00\x12\x07Failure\x30\x9a\x03".into());
+    let status = messages::envelope("v1", "Status", b"\x0a\x00\x12\x07Failure\x30\x9a\x03".into());
     assert_eq!(Reply::new(Shape::List, PROTOBUF).run(&status, &[3]), Ok(status));
 }
 
@@ -96,4 +96,11 @@ fn yaml_strings_never_hide_or_fake_an_item() {
             assert_eq!(String::from_utf8(out).unwrap(), list(&mine.repeat(2)));
         }
     }
+}
+
+#[test]
+fn a_yaml_array_ends_before_the_next_key_of_its_map() {
+    let list = |count| format!("items: []\nkind: List\nmetadata:\n{count}  resourceVersion: \"9\"\n");
+    let body = list("  remainingItemCount:\n  - a: 1\n    b: 2\n  - 3\n");
+    assert_eq!(Reply::new(Shape::List, YAML).run(body.as_bytes(), &[7]), Ok(list("").into()));
 }

@@ -58,7 +58,7 @@ fn map(values: impl Strategy<Value = Value>) -> impl Strategy<Value = Value> {
     btree_map(key, values, 0..4).prop_map(Value::from_iter)
 }
 
-fn value() -> impl Strategy<Value = Value> {
+pub fn value() -> impl Strategy<Value = Value> {
     let scalar = prop_oneof![
         text().prop_map(Value::from),
         any::<i64>().prop_map(Value::from),

@@ -6,6 +6,16 @@ use ciborium::Value as Cbor;
 use proptest::prelude::*;
 use serde_json::{Map, Value};
 
+use crate::reply::{JSON, YAML};
+
+pub fn encode(content_type: &str, style: Style, value: &Value) -> Vec<u8> {
+    match content_type {
+        JSON => (style.json(value) + "\n").into(),
+        YAML => yaml(value).into(),
+        _ => style.cbor(value),
+    }
+}
+
 /// The choices that an encoding leaves open. A value's spelling depends on nothing around it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
@@ -94,7 +104,7 @@ impl Style {
 }
 
 /// Block style with sorted keys and arrays that are not indented, as the apiserver writes.
-pub fn yaml(value: &Value) -> String {
+fn yaml(value: &Value) -> String {
     let indented = |value: &Value| yaml(value).trim_end_matches('\n').replace('\n', "\n  ") + "\n";
     let member = |(key, value): (&String, &Value)| match (yaml_word(key), value) {
         (key, Value::Object(map)) if !map.is_empty() => format!("{key}:\n  {}", indented(value)),

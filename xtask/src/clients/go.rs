@@ -1,4 +1,4 @@
-//! The client-go program and the example operator.
+//! The client-go program, the example operator, and the fuzz targets' reference.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -22,6 +22,8 @@ const GO: Toolchain = Toolchain {
 
 const CLIENT: &str = "tests/clients/go";
 const OPERATOR: &str = "examples/operator";
+const REFERENCE: &str = "fuzz/reference";
+const MODULES: [&str; 3] = [CLIENT, OPERATOR, REFERENCE];
 
 /// Builds the programs that the end-to-end tests find on their `PATH`.
 pub fn build() -> Result<Vec<PathBuf>> {
@@ -32,13 +34,22 @@ pub fn build() -> Result<Vec<PathBuf>> {
         ("widget-operator-v1", OPERATOR, "-X main.version=v1"),
         ("widget-operator-v2", OPERATOR, "-X main.version=v2"),
     ];
-    let build = |(name, module, link_flags)| {
-        let program = paths::workspace().join("target/go").join(name);
-        let link_flags = format!("-ldflags=-s -w {link_flags}");
-        go(&toolchain, module, "build")?.arg(link_flags).arg("-o").arg(&program).read()?;
-        Ok(program)
-    };
-    programs.into_iter().map(build).collect()
+    programs
+        .into_iter()
+        .map(|(name, module, link_flags)| compile(&toolchain, name, module, link_flags))
+        .collect()
+}
+
+/// Builds the program that has Kubernetes' own decoders.
+pub fn reference() -> Result<PathBuf> {
+    compile(&GO.obtain()?, "reference", REFERENCE, "")
+}
+
+fn compile(toolchain: &Found, name: &str, module: &str, link_flags: &str) -> Result<PathBuf> {
+    let program = paths::workspace().join("target/go").join(name);
+    let link_flags = format!("-ldflags=-s -w {link_flags}");
+    go(toolchain, module, "build")?.arg(link_flags).arg("-o").arg(&program).read()?;
+    Ok(program)
 }
 
 /// What `go env` says of `name`.
@@ -48,11 +59,10 @@ pub fn setting(name: &str) -> Result<String> {
 
 pub fn lint() -> Result<()> {
     let toolchain = GO.obtain()?;
-    let unformatted =
-        toolchain.command("gofmt", &paths::workspace())?.args(["-l", CLIENT, OPERATOR]).read()?;
+    let unformatted = toolchain.command("gofmt", &paths::workspace())?.arg("-l").args(MODULES).read()?;
     ensure!(unformatted.is_empty(), "run `gofmt -w` on:\n{unformatted}");
     check_versions_agree()?;
-    [CLIENT, OPERATOR].into_iter().try_for_each(|module| go(&toolchain, module, "vet")?.arg("./...").run())
+    MODULES.into_iter().try_for_each(|module| go(&toolchain, module, "vet")?.arg("./...").run())
 }
 
 /// With the settings of the operator's Dockerfile, so that every build and `go vet` share compiled packages.

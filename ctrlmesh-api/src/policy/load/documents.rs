@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
+use serde_saphyr::{Error, NonFiniteFloatPolicy, UserMessageFormatter};
 
 use super::MAX_FILE_BYTES;
 
@@ -37,7 +37,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Value>, String> {
     };
     let yaml = separate_json(&text);
     serde_saphyr::from_multiple_with_options(&yaml, options).map_err(|error| {
-        if error.budget_breach().is_some() {
+        if is_over_budget(&error) {
             return "the file is over 4 MiB with its aliases expanded, or nested too deeply".to_owned();
         }
         let what = error.render_with_formatter(&UserMessageFormatter);
@@ -45,6 +45,13 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Value>, String> {
         let fix = likely_fix(&yaml, line, &what).map(|fix| format!("; {fix}")).unwrap_or_default();
         format!("not valid YAML or JSON: {what}{fix}")
     })
+}
+
+fn is_over_budget(error: &Error) -> bool {
+    match error {
+        Error::AliasError { error, .. } => is_over_budget(error),
+        other => matches!(other, Error::Budget { .. }),
+    }
 }
 
 /// The usual causes of a syntax error. The line is never quoted: it could be a Secret's.
