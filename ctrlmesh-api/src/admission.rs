@@ -33,14 +33,17 @@ pub fn inject(request: &Request, settings: &Settings, revision: Option<&Revision
     match inject::inject(pod, settings, Stage::Admission) {
         Ok(injected) => {
             response.warnings = Some(injected.warnings);
-            let patch = serde_json::from_value(Value::from([revised, injected.patch].concat()))
-                .map_err(|error| error.to_string());
-            let patched =
-                patch.and_then(|patch| response.with_patch(patch).map_err(|error| error.to_string()));
-            patched.unwrap_or_else(|error| AdmissionResponse::from(request).deny(error))
+            patched(request, response, Value::from([revised, injected.patch].concat()))
         }
         Err(reason) => response.deny(format!("this pod cannot be meshed: {reason}")),
     }
+}
+
+/// `response` with a JSON patch.
+pub(crate) fn patched(request: &Request, response: AdmissionResponse, patch: Value) -> AdmissionResponse {
+    let patch = serde_json::from_value(patch).map_err(|error| error.to_string());
+    let patched = patch.and_then(|patch| response.with_patch(patch).map_err(|error| error.to_string()));
+    patched.unwrap_or_else(|error| AdmissionResponse::from(request).deny(error))
 }
 
 /// Holds one of our resources to what `ctrlmesh check` would say of it alone.

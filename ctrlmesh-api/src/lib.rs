@@ -15,6 +15,7 @@ pub mod guard;
 pub mod inject;
 pub mod inspect;
 pub mod installation;
+pub mod label;
 pub mod lock;
 pub mod manage;
 pub mod node;

@@ -6,6 +6,7 @@
 mod controller;
 mod election;
 mod health;
+mod labeller;
 mod options;
 mod templates;
 mod webhook;
@@ -67,7 +68,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        never = election.run(|| controller::run(client.clone(), prometheus.clone())) => match never {},
+        never = election.run(|| controller::run(client.clone(), prometheus.clone(), &options.labelling)) => match never {},
     }
     election.resign().await;
     if !options.no_webhooks {

@@ -40,6 +40,8 @@ pub struct Options {
     /// Where to send the queries of rollouts' metrics, such as http://prometheus.monitoring:9090
     #[arg(long, value_name = "URL", value_parser = url)]
     pub prometheus_url: Option<Uri>,
+    #[command(flatten)]
+    pub labelling: crate::labeller::Settings,
     /// Where to serve /readyz and /healthz
     #[arg(long, value_name = "PORT", default_value_t = ADMIN_PORT)]
     pub admin_port: u16,

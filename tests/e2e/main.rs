@@ -17,6 +17,7 @@ mod leader_lock;
 mod lifecycle;
 mod list_forms;
 mod manager;
+mod narrowing;
 mod node_agent;
 mod outages;
 mod policy_reload;

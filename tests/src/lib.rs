@@ -25,6 +25,7 @@ pub mod bpf;
 mod client;
 mod cluster;
 mod echo_kubelet;
+mod labelling;
 mod manager;
 pub mod manifest;
 mod mock;

@@ -18,7 +18,7 @@ use crate::process::Daemon;
 use crate::sandbox::{self, CHECKOUT};
 use crate::wait::eventually;
 
-const NAMESPACE: &str = "ctrlmesh-system";
+pub(crate) const NAMESPACE: &str = "ctrlmesh-system";
 const RULES: &str = "deploy/helm/ctrlmesh/files/controller-rules.yaml";
 
 /// One replica. It serves every namespace, so keep it off [`Cluster::shared`].

@@ -11,7 +11,10 @@ pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
 }
 
 /// An entry of `limits` that confines `resources` to the objects whose namespace key is one of `keys`.
+///
+/// It has one more, which no test uses: given only one, the apiserver would do the filter's work.
 pub fn limit(resources: &[&str], keys: &[&str]) -> Value {
+    let keys = [keys, &["unused"]].concat();
     json!({
         "relateResources": [{"apiGroups": ["*"], "resources": resources}],
         "selector": {"matchExpressions": [{"key": "ctrlmesh.kusionstack.io/namespace", "operator": "In", "values": keys}]},

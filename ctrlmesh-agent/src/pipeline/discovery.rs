@@ -1,5 +1,6 @@
-//! Learns whether a resource is namespaced, for the few requests whose fate depends on it.
+//! Learns whether a resource is namespaced, and whether it is custom, for the few requests whose fate depends on it.
 
+use ctrlmesh_api::guard::dry_run::is_custom_resource;
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{RequestInfo, escape};
 use ctrlmesh_api::shard::Scope;
@@ -12,7 +13,13 @@ use super::recent::Recent;
 use crate::pod::Pod;
 
 /// What discovery has said of the resources that exist. A CRD can be deleted and made again with the other scope.
-pub type Scopes = Recent<Scope, 60>;
+pub type Scopes = Recent<Facts, 60>;
+
+#[derive(Clone, Copy)]
+pub struct Facts {
+    scope: Scope,
+    is_custom: bool,
+}
 
 #[derive(Deserialize)]
 struct ResourceList {
@@ -28,8 +35,16 @@ struct Resource {
 /// Where the apiserver says that there is no such resource, or no such caller, the answer is the
 /// stricter `Namespaced`: the request itself then gets the apiserver's own error.
 pub async fn scope(pod: &Pod, call: &Call, request: &RequestInfo) -> Result<Scope, Refusal> {
-    if let Some(scope) = pod.scopes.get(request) {
-        return Ok(scope);
+    Ok(facts(pod, call, request).await?.map_or(Scope::Namespaced, |it| it.scope))
+}
+
+pub async fn is_namespaced_custom(pod: &Pod, call: &Call, request: &RequestInfo) -> Result<bool, Refusal> {
+    Ok(facts(pod, call, request).await?.is_some_and(|it| it.is_custom && it.scope == Scope::Namespaced))
+}
+
+async fn facts(pod: &Pod, call: &Call, request: &RequestInfo) -> Result<Option<Facts>, Refusal> {
+    if let Some(facts) = pod.scopes.get(request) {
+        return Ok(Some(facts));
     }
     let path = match request.group.as_str() {
         "" => format!("/api/{}", escape(&request.version)),
@@ -43,13 +58,14 @@ pub async fn scope(pod: &Pod, call: &Call, request: &RequestInfo) -> Result<Scop
         StatusCode::OK => {
             serde_json::from_slice(reply.body()).map_err(|_| unknown("is no resource list".into()))?
         }
-        StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED => return Ok(Scope::Namespaced),
+        StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED => return Ok(None),
         status => return Err(unknown(format!("answered {status}"))),
     };
     let Some(resource) = list.resources.iter().find(|resource| resource.name == request.resource) else {
-        return Ok(Scope::Namespaced);
+        return Ok(None);
     };
     let scope = if resource.namespaced { Scope::Namespaced } else { Scope::Cluster };
-    pod.scopes.insert(request, scope);
-    Ok(scope)
+    let facts = Facts { scope, is_custom: is_custom_resource(reply.body(), &request.resource) };
+    pod.scopes.insert(request, facts);
+    Ok(Some(facts))
 }

@@ -17,6 +17,7 @@ mod recent;
 mod relist;
 mod respond;
 mod shard;
+mod source;
 mod spool;
 mod tunnel;
 mod watch;

@@ -12,7 +12,7 @@ use ctrlmesh_api::fault::expired_event;
 use ctrlmesh_api::filter::Shape;
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::relist::{Ended, InitialEvents, Key, Ruling, Ticket, make_consistent};
-use ctrlmesh_api::request::{Query, RequestInfo, Verb, escape, field_selector};
+use ctrlmesh_api::request::{Query, RequestInfo, Verb, field_selector};
 use http::{Response, StatusCode, header};
 use http_body_util::BodyExt;
 use tokio::sync::oneshot::{self, error::TryRecvError};
@@ -118,7 +118,7 @@ async fn learn_floor(pod: &Pod, call: &Call, request: &RequestInfo) -> Result<()
         // It may be allowed this object alone.
         query.set("fieldSelector", &field_selector::name_is(&request.name));
     }
-    let mut pages = Pages::new(&call.aside(&collection_path(request), &query, "*/*")?, request, None)?;
+    let mut pages = Pages::new(&call.aside(&request.collection_path(), &query, "*/*")?, request, None)?;
     let version = match pages.next(pod).await? {
         Page::Failed(reply)
             if reply.status() == StatusCode::TOO_MANY_REQUESTS || reply.status().is_server_error() =>
@@ -134,19 +134,6 @@ async fn learn_floor(pod: &Pod, call: &Call, request: &RequestInfo) -> Result<()
         pod.policy.relists.with(|ledger, _| ledger.learn_floor(request, version));
     }
     Ok(())
-}
-
-/// A watch's own path may be of the old `/watch/` form.
-fn collection_path(request: &RequestInfo) -> String {
-    let root = if request.group.is_empty() {
-        "/api".to_owned()
-    } else {
-        format!("/apis/{}", escape(&request.group))
-    };
-    let is_namespaced = !request.namespace.is_empty() && !request.is("", "namespaces");
-    let scope =
-        if is_namespaced { format!("/namespaces/{}", escape(&request.namespace)) } else { String::new() };
-    format!("{root}/{}{scope}/{}", escape(&request.version), escape(&request.resource))
 }
 
 /// Whether the shard changed while the apiserver was being asked. The reply would then show the old shard,

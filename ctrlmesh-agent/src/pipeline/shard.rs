@@ -9,7 +9,7 @@ use ctrlmesh_api::shard::{Scope, Shard, View};
 
 use super::call::Call;
 use super::collection::{Page, Pages};
-use super::{Outcome, discovery, filter, forward, respond};
+use super::{Outcome, discovery, filter, forward, respond, source};
 use crate::metrics::Traffic;
 use crate::pod::Pod;
 
@@ -18,6 +18,7 @@ pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Sha
         Verb::List | Verb::Watch => {
             let view = narrow(pod, call, request, shard).await?;
             if view.has_foreign_objects() {
+                source::narrow(pod, call, request, shard, &view).await?;
                 return filter::send(pod, call, request, || judge(view, pod.metrics.traffic(request))).await;
             }
         }

@@ -231,7 +231,8 @@ impl Inner {
                 self.resources.as_ref().map_or(&[], |it| &it.breakers),
                 held.name(),
             );
-            let mut in_force = InForce::new(held.shard(&self.pod.namespace), policy.guards, policy.faults);
+            let shard = held.shard(&self.pod.namespace).map(|it| it.relying_on(policy.labelled));
+            let mut in_force = InForce::new(shard, policy.guards, policy.faults);
             let mut roots = self.resources.iter().flat_map(|it| &it.shards);
             in_force.dry_runs_shared =
                 held.name().is_some_and(|shard| roots.any(|it| dry_runs_shared(it, &self.pod, shard)));

@@ -1,9 +1,11 @@
 //! Choices in one ShardingConfig that work, but that often hurt an operator.
 
+use std::collections::BTreeSet;
+
 use crate::plan;
 use crate::problem::{Field, Problems};
 use crate::resource::names::{self, ANY, Target};
-use crate::resource::{Limit, ShardingConfig, keys, title};
+use crate::resource::{FilterMode, Limit, ShardingConfig, ShardingConfigSpec, keys, title};
 use crate::selector::{LabelSelector, Operator};
 
 pub(super) fn give(config: &ShardingConfig, problems: &mut Problems) {
@@ -23,6 +25,9 @@ pub(super) fn give(config: &ShardingConfig, problems: &mut Problems) {
     }
     for (index, it) in limits.iter().enumerate() {
         limit(it, spec.root.is_some(), &mut object.item(path, index));
+    }
+    if spec.filter == FilterMode::Labels {
+        labels(spec, limits, &mut object.child("spec.filter"));
     }
 
     let children = plan::children(config);
@@ -55,6 +60,20 @@ fn limit(limit: &Limit, is_of_root: bool, at: &mut Field<'_>) {
             "keys on the label {key:?}, which can change: the operator takes a relabelled object for a deleted \
              one; prefer {}",
             keys::NAMESPACE
+        ));
+    }
+}
+
+fn labels(spec: &ShardingConfigSpec, limits: &[Limit], at: &mut Field<'_>) {
+    let labelled = spec.to_label();
+    if labelled.is_empty() {
+        return at
+            .warn("does nothing: only the namespaced resources that a limit names are labelled; name them");
+    }
+    let others: BTreeSet<_> = limits.iter().flat_map(targets).filter(|it| !labelled.contains(it)).collect();
+    for Target { resource, .. } in others {
+        at.warn(format!(
+            "the agent still filters {resource:?}: only named, namespaced resources are labelled"
         ));
     }
 }

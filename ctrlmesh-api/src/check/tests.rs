@@ -125,3 +125,24 @@ fn files_are_applied_in_turn() {
         &["f1: has no ShardingConfig", "f2: ShardingConfig/root: replaces the one in f0"],
     );
 }
+
+#[test]
+fn labels_are_only_for_named_namespaced_resources() {
+    let with = |resources: Value| {
+        let mut config = root(3, 1, json!({"replicas": 1, "inNamespaces": ["a"]}));
+        config["spec"]["filter"] = json!("Labels");
+        config["spec"]["root"]["auto"]["strategy"] = json!("Consistent");
+        config["spec"]["root"]["resourceSelector"][0]["relateResources"][0]["resources"] = resources;
+        [config]
+    };
+    assert_warnings(&with(json!(["pods"])), &[]);
+    assert_warnings(&with(json!(["pods", "nodes"])), &["spec.filter: the agent still filters \"nodes\""]);
+    assert_warnings(&with(json!(["nodes"])), &["spec.filter: does nothing"]);
+}
+
+#[test]
+fn a_bucket_that_no_shard_has_is_a_gap() {
+    let shards =
+        [shard("db-0", keys::BUCKET, "In", &["7"]), shard("db-1", keys::BUCKET, "NotIn", &["7", "200"])];
+    assert_warnings(&shards, &["none of them sees pods in namespaces of bucket 200"]);
+}

@@ -14,12 +14,13 @@ use serde::Serialize;
 
 use crate::fault::Threat;
 use crate::guard::Explanation;
+use crate::label::GroupResource;
 use crate::policy::{Assignment, Pod, Policy, Resources};
 use crate::problem::Problems;
 use crate::request::Verb;
 use crate::resource::ShardingConfig;
 use crate::selector::{LabelSelector, Operator};
-use crate::shard::{Scope, Shard};
+use crate::shard::{Scope, Shard, Source};
 
 const PASSES: &str = "sharding lets it pass";
 
@@ -152,6 +153,13 @@ fn in_shard(config: &ShardingConfig, home: &str, Question { request, scope }: &Q
     };
     if let Some(labels) = labels {
         effect += &format!("; the shard has the objects labelled {labels}");
+    }
+    let resource = GroupResource { group: request.group.clone(), plural: request.resource.clone() };
+    if matches!(request.verb, Verb::List | Verb::Watch)
+        && Source::suits_builtin(request) != Some(false)
+        && let Some(source) = view.source(config.spec.labels(&resource).then_some(0))
+    {
+        effect += &format!("; {}", source.describe());
     }
     InShard { holds, name: config.name_any(), pods: describe(config.spec.selector.as_ref()), effect }
 }

@@ -69,6 +69,8 @@ fn a_stranger_is_told_what_happens_to_it() {
         (ROOT, "delete pods -n shop", "passes, and is counted"),
         (SHARDS, "get pods -n shop", "never filtered"),
         (SHARDS, "watch pods -n shop", "no objects"),
+        (ROOT, "watch pods", "; the apiserver leaves out "),
+        (&ROOT.replace("\n  root:", "\n  filter: Labels\n  root:"), "watch sts", "once they are labelled"),
         (SHARDS, "update leases queue-operator -n operators", "renamed queue-operator---others"),
     ] {
         let effect = ask(policy, line, None).shards.pop().unwrap().effect;

@@ -16,7 +16,7 @@ pub(super) struct Conditions<'a> {
 }
 
 /// Why a condition is false: its reason and message.
-pub(super) type Fault = (&'static str, String);
+pub(crate) type Fault = (&'static str, String);
 
 impl<'a> Conditions<'a> {
     /// Starts with `Valid`, which every resource has.

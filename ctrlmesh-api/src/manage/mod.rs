@@ -20,10 +20,12 @@ use std::collections::BTreeMap;
 
 pub use access::{Account, Grant, LOCK_VERBS};
 pub use children::ChildChanges;
+pub(crate) use conditions::Fault;
 use k8s_openapi::jiff::Timestamp;
 pub use open::newly_opened;
 pub use pod::{MeshedPod, Phase};
 
+use crate::label::Labelling;
 use crate::policy::{Assignment, Observed, Resources};
 use crate::report::{AgentLease, Report};
 use crate::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
@@ -48,6 +50,8 @@ pub struct Namespace {
     pub breakers: Vec<Observed<CircuitBreaker>>,
     /// Its FaultInjections.
     pub faults: Vec<Observed<FaultInjection>>,
+    /// How the labelling of the whole cluster goes. `None` for anyone but the manager.
+    pub labelling: Option<Labelling>,
     /// What each root targets, by the root's name, if that exists.
     pub workloads: BTreeMap<String, Workload>,
 }

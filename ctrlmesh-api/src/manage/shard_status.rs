@@ -6,7 +6,7 @@ use super::conditions::{Conditions, Fault, among};
 use super::{MeshedPod, Namespace};
 use crate::plan;
 use crate::policy::{Assignment, Observed};
-use crate::resource::{Root, RootStatus, ShardingConfig, ShardingConfigStatus};
+use crate::resource::{FilterMode, Labelled, Root, RootStatus, ShardingConfig, ShardingConfigStatus};
 
 impl Namespace {
     /// What each ShardingConfig's status should be. It equals the present one unless something has happened.
@@ -53,7 +53,25 @@ impl Namespace {
         } else {
             conditions.set("Planned", Some(("Disabled", "spec.root.disable is set".to_owned())));
         }
+        if config.spec.filter == FilterMode::Labels {
+            status.labelled = self.judge_labels(config, &previous, &mut conditions);
+        }
         ShardingConfigStatus { conditions: conditions.list, ..status }
+    }
+
+    /// Sets the condition `Labelled`, and names the resources whose backfill is complete.
+    fn judge_labels(
+        &self,
+        config: &ShardingConfig,
+        previous: &ShardingConfigStatus,
+        conditions: &mut Conditions<'_>,
+    ) -> Vec<Labelled> {
+        let Some((labelled, fault)) = self.labelling.as_ref().and_then(|it| config.labelling(it)) else {
+            conditions.list.extend(previous.conditions.iter().find(|it| it.type_ == "Labelled").cloned());
+            return previous.labelled.clone();
+        };
+        conditions.set("Labelled", fault);
+        labelled
     }
 
     /// Sets the conditions that depend on `pods`, and names those that hold an older shard.

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use super::{Pod, Resources};
 use crate::plan::{self, Target};
-use crate::resource::{Root, ShardingConfig, ShardingConfigSpec, keys};
+use crate::resource::{FilterMode, Root, ShardingConfig, ShardingConfigSpec, keys};
 
 /// A pod's place among the shards.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,9 +52,19 @@ impl Assignment {
             (Some(root), shard) if !shard.as_ref().is_some_and(|it| is_child(it, resources)) => {
                 Self::Undecided(unplaced(root, pod))
             }
-            (_, Some(shard)) => Self::Shard { name: shard.name_any(), spec: shard.spec },
+            (_, Some(shard)) => Self::Shard {
+                name: shard.name_any(),
+                // Who filters changes nothing that the pod sees.
+                spec: ShardingConfigSpec { filter: FilterMode::default(), ..shard.spec },
+            },
             (_, None) => Self::Unsharded,
         }
+    }
+
+    /// The stored ShardingConfig of the shard, if it is one.
+    pub(super) fn config<'a>(&self, resources: &'a Resources) -> Option<&'a ShardingConfig> {
+        let Self::Shard { name, .. } = self else { return None };
+        resources.shards.iter().find(|it| it.metadata.name.as_ref() == Some(name))
     }
 }
 

@@ -22,13 +22,17 @@ pub use resources::Resources;
 
 use crate::fault::Faults;
 use crate::guard::Guards;
+use crate::label::GroupResource;
 use crate::problem::{Problem, Problems};
+use crate::resource::ShardingConfig;
 
 /// Everything that one pod must enforce.
 #[derive(Debug)]
 pub struct Policy {
     /// Its shard.
     pub assignment: Assignment,
+    /// The resources whose labels it may rely on, each from a `resourceVersion` on.
+    pub labelled: Vec<(GroupResource, u64)>,
     /// Its CircuitBreakers.
     pub guards: Guards,
     /// Its FaultInjections.
@@ -46,8 +50,10 @@ impl Policy {
             return Err(problems);
         }
         resources.warn_of_other_namespaces(pod, &mut problems);
+        let assignment = Assignment::decide(&resources, pod);
         Ok(Self {
-            assignment: Assignment::decide(&resources, pod),
+            labelled: assignment.config(&resources).map(ShardingConfig::labelled).unwrap_or_default(),
+            assignment,
             guards: Guards::compile(resources.breakers_for(pod)),
             faults: Faults::compile(resources.faults_for(pod)),
             warnings: problems.0,

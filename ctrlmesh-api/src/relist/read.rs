@@ -1,10 +1,6 @@
 //! Where in a collection's history a list or watch asks to begin.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use serde::Deserialize;
-
-use crate::request::{Query, RequestInfo, Verb};
+use crate::request::{Query, RequestInfo, Token, Verb};
 
 /// A `resourceVersion`. An aggregated API may have some that are no numbers, and cannot be compared.
 pub type Version = Option<u64>;
@@ -38,11 +34,7 @@ impl Start {
 
 /// The version of the list that a `continue` token belongs to, if the token is of the apiserver's own form.
 fn version_in(token: &str) -> Version {
-    #[derive(Deserialize)]
-    struct Token {
-        rv: i64,
-    }
-    let Token { rv } = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
+    let rv = Token::read(token)?.rv;
     // A negative one goes on with a list that has expired, of which it no longer says the version.
     Some(u64::try_from(rv).unwrap_or(0))
 }

@@ -4,10 +4,12 @@
 //! of odd paths and queries too. An end-to-end test holds it to the apiserver's audit log.
 
 pub mod field_selector;
+mod page;
 mod query;
 
 use std::fmt;
 
+pub(crate) use page::Token;
 use percent_encoding::percent_decode_str;
 pub use query::{AMBIGUOUS, Query, escape};
 
@@ -143,6 +145,16 @@ impl RequestInfo {
             _ => {}
         }
         self
+    }
+
+    /// The path that lists its resource, in its namespace if it has one. A watch's own may be of the old `/watch/` form.
+    pub fn collection_path(&self) -> String {
+        let root =
+            if self.group.is_empty() { "/api".to_owned() } else { format!("/apis/{}", escape(&self.group)) };
+        let is_namespaced = !self.namespace.is_empty() && !self.is("", "namespaces");
+        let scope =
+            if is_namespaced { format!("/namespaces/{}", escape(&self.namespace)) } else { String::new() };
+        format!("{root}/{}{scope}/{}", escape(&self.version), escape(&self.resource))
     }
 
     /// Whether this is about `resource` of `group`, or a subresource of it.

@@ -11,6 +11,8 @@ pub const CONTROL: &str = "ctrlmesh.kusionstack.io/control";
 /// The keys that the agent computes. It never reads them from an object's labels.
 pub const COMPUTED: [&str; 4] = [NAMESPACE, SHARD_HASH, BUCKET, CONTROL];
 
+/// The annotation on the labelling webhooks' configuration that holds the [`crate::label::Ledger`].
+pub const LEDGER: &str = "ctrlmesh.kusionstack.io/ledger";
 /// The label that names the root which a ShardingConfig was made from.
 pub const AUTO_SHARDING_ROOT: &str = "ctrlmesh.kusionstack.io/auto-sharding-root";
 /// The label in which Kubernetes gives each pod of a StatefulSet its own name.

@@ -48,6 +48,10 @@ pub struct ShardingConfigSpec {
     /// Refuse writes to objects outside the shard. Otherwise they pass, and are counted.
     #[serde(skip_serializing_if = "is_default")]
     pub fence_writes: bool,
+    /// Who leaves out other shards' objects. With Labels, ctrlmesh-manager labels the resources that the limits
+    /// name, and the apiserver filters them once it has. An edit applies at once, and changes nothing that pods see.
+    #[serde(skip_serializing_if = "is_default")]
+    pub filter: FilterMode,
     /// Makes this a root: it selects no pod itself, and yields a ShardingConfig for each shard.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<Root>,
@@ -65,6 +69,16 @@ impl ShardingConfigSpec {
     pub fn lock(&self) -> Option<&str> {
         self.controller.as_ref()?.leader_election_name.as_deref().filter(|name| !name.is_empty())
     }
+}
+
+/// Who leaves out other shards' objects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum FilterMode {
+    /// The agent. No object is written to.
+    #[default]
+    Agent,
+    /// The apiserver, by labels, with the agent behind it.
+    Labels,
 }
 
 /// A condition that objects of some resources must meet to be in the shard.

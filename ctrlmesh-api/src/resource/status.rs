@@ -19,12 +19,24 @@ pub struct ShardingConfigStatus {
     /// The pods that keep an older shard than a new pod would get.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outdated_pods: Vec<String>,
+    /// With the filter Labels: the resources whose backfill is complete, which the apiserver now filters.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labelled: Vec<Labelled>,
     /// Set on a root.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<RootStatus>,
     /// Set on a root that has a rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<super::RolloutStatus>,
+}
+
+/// A resource whose labels agents may rely on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Labelled {
+    /// Its plural and group, as in deployments.apps.
+    pub resource: String,
+    /// The resourceVersion from which on no object's labels are wrong.
+    pub since: String,
 }
 
 /// What a root has yielded.

@@ -2,6 +2,7 @@
 
 mod buckets;
 mod held;
+mod source;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -9,9 +10,11 @@ mod view;
 use std::sync::Arc;
 
 pub use held::{Held, HeldError};
+pub use source::{LABELLED_WATCH_SECONDS, Source};
 pub use view::View;
 
 use self::buckets::Buckets;
+use crate::label::GroupResource;
 use crate::lock::Lock;
 use crate::plan::{self, BUCKETS, HASHES};
 use crate::problem::Problems;
@@ -35,6 +38,7 @@ pub struct Shard {
     name: String,
     lock: Option<Lock>,
     fences_writes: bool,
+    labelled: Vec<(GroupResource, u64)>,
     rules: Arc<Rules>,
 }
 
@@ -82,6 +86,7 @@ impl Shard {
             name: name.to_owned(),
             lock: spec.lock().map(|lock| Lock::new(lock, name)),
             fences_writes: spec.fence_writes,
+            labelled: Vec::new(),
             rules: Arc::new(rules),
         }
     }
@@ -99,6 +104,16 @@ impl Shard {
     /// Whether writes outside the shard are refused.
     pub fn fences_writes(&self) -> bool {
         self.fences_writes
+    }
+
+    /// Lets it rely on the labels of these resources, each from a `resourceVersion` on.
+    pub fn relying_on(self, labelled: Vec<(GroupResource, u64)>) -> Self {
+        Self { labelled, ..self }
+    }
+
+    /// The version from which on it may rely on the labels of `request`'s resource.
+    pub fn labelled_since(&self, request: &RequestInfo) -> Option<u64> {
+        self.labelled.iter().find(|(it, _)| request.is(&it.group, &it.plural)).map(|(_, since)| *since)
     }
 
     /// The part of `request`'s resource that is in the shard.

@@ -103,6 +103,19 @@ impl View {
         (!terms.is_empty()).then(|| terms.join(","))
     }
 
+    /// The one namespace that the request is confined to, if any.
+    pub(super) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// The namespaces in which fewer limits may hold than elsewhere.
+    pub(super) fn exceptions(&self) -> impl Iterator<Item = &str> {
+        let shared = self.shared.iter().filter_map(|&index| self.rules.shared.get(index));
+        let own = Some(&self.rules.own_namespace).filter(|_| self.kind == Kind::Configuration);
+        let named = shared.flat_map(|it| &it.namespaces).chain(own).map(String::as_str);
+        named.filter(|namespace| !namespace.is_empty() && self.sees(namespace, ""))
+    }
+
     /// The namespace of every object that the request can reach, if they have the same; empty if they have none.
     fn home(&self) -> Option<&str> {
         let is_homeless = self.scope == Some(Scope::Cluster) && self.kind != Kind::Namespaces;
@@ -114,7 +127,7 @@ impl View {
     }
 
     /// The limits on objects in `home`, or with `None`, those that hold somewhere.
-    fn limits_in(&self, home: Option<&str>) -> impl Iterator<Item = &Limit> {
+    pub(super) fn limits_in(&self, home: Option<&str>) -> impl Iterator<Item = &Limit> {
         let shared = self.shared.iter().filter_map(|&index| self.rules.shared.get(index));
         let is_shared = shared.flat_map(|it| &it.namespaces).any(|it| it == ANY || Some(it.as_str()) == home);
         let escapes_wildcard = match home {

@@ -25,7 +25,8 @@ pub use self::prometheus::Prometheus;
 use self::queue::Queue;
 use self::reconcile::Reconciler;
 use self::world::World;
-pub use self::write::explain;
+pub use self::write::{MANAGER, explain, is_denied, post};
+use crate::labeller::{self, Labeller};
 
 /// How soon what no watch tells of is noticed: a Lease that lapses, a workload's size, an account's rights.
 const RESYNC: Duration = Duration::from_secs(10);
@@ -36,7 +37,7 @@ const PASS_TIMEOUT: Duration = Duration::from_secs(30);
 const CONCURRENT_PASSES: usize = 16;
 
 /// Starts from fresh lists, so that a new leader sees all that the last one did.
-pub async fn run(client: Client, prometheus: Prometheus) -> Infallible {
+pub async fn run(client: Client, prometheus: Prometheus, labelling: &labeller::Settings) -> Infallible {
     let (world, queue) = (World::default(), Queue::default());
     let reconciler = Reconciler::new(client.clone(), &world, prometheus);
     let resync = async {
@@ -45,7 +46,14 @@ pub async fn run(client: Client, prometheus: Prometheus) -> Infallible {
             world.namespaces().into_iter().for_each(|namespace| queue.push(namespace));
         }
     };
+    world.set_labelling(labelling.unknown(), &queue);
+    let label = async {
+        world.listed().await;
+        let labeller = Labeller::new(client.clone(), labelling);
+        labeller.run(|resource| world.wants_labels(resource), |it| world.set_labelling(it, &queue)).await
+    };
     tokio::select! {
+        never = label => never,
         never = world.follow(&client, &queue) => never,
         never = work(&world, &queue, &reconciler) => never,
         never = resync => never,

@@ -1,8 +1,10 @@
 //! What the manager watches: the three resources, meshed pods, and what it has made itself.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
+use ctrlmesh_api::label::{GroupResource, Labelling};
 use ctrlmesh_api::manage::{MANAGED_BY, MeshedPod, Namespace};
 use ctrlmesh_api::policy::{Kind, Observed};
 use ctrlmesh_api::report::{AgentLease, Report};
@@ -25,6 +27,7 @@ pub struct World {
     shards: Cache<Observed<ShardingConfig>>,
     breakers: Cache<Observed<CircuitBreaker>>,
     faults: Cache<Observed<FaultInjection>>,
+    labelling: RefCell<Labelling>,
     pub roles: Cache<Role>,
     pub bindings: Cache<RoleBinding>,
 }
@@ -76,6 +79,21 @@ impl World {
             .collect()
     }
 
+    /// Whether a ShardingConfig asks for labels on `resource`. One with a slip in it counts, so that none are removed.
+    pub fn wants_labels(&self, resource: &GroupResource) -> bool {
+        self.shards
+            .namespaces()
+            .iter()
+            .flat_map(|it| self.shards.of(it))
+            .any(|it| it.resource.spec.labels(resource))
+    }
+
+    pub fn set_labelling(&self, labelling: Labelling, queue: &Queue) {
+        if self.labelling.replace(labelling) != *self.labelling.borrow() {
+            self.shards.namespaces().into_iter().for_each(|namespace| queue.push(namespace));
+        }
+    }
+
     /// All but its workloads, which are not watched.
     pub fn namespace(&self, name: &str) -> Namespace {
         Namespace {
@@ -86,6 +104,7 @@ impl World {
             shards: self.shards.of(name),
             breakers: self.breakers.of(name),
             faults: self.faults.of(name),
+            labelling: Some(self.labelling.borrow().clone()),
             workloads: Default::default(),
         }
     }

@@ -105,6 +105,11 @@ pub fn is_race(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Refused(409, _)))
 }
 
+/// Whether a request failed for want of a right or an object, which trying again will not bring.
+pub fn is_denied(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Refused(403 | 404, _)))
+}
+
 pub fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => Refused(status.code, status.message.clone()).into(),

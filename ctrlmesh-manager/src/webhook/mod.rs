@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use ctrlmesh_api::admission;
 use ctrlmesh_api::inject::{Settings, has_native_sidecars};
+use ctrlmesh_api::label::{self, Goal};
 use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -127,7 +128,9 @@ async fn review(request: Request<Incoming>, injector: &Injector) -> anyhow::Resu
     let response = match head.uri.path() {
         "/inject" => injector.inject(&request).await,
         "/validate" => admission::validate(&request),
-        _ => anyhow::bail!("the webhooks are /inject and /validate"),
+        label::LABEL_PATH => label::admit(&request, Goal::Labelled),
+        label::UNLABEL_PATH => label::admit(&request, Goal::Unlabelled),
+        _ => anyhow::bail!("the webhooks are /inject, /validate, /label and /unlabel"),
     };
     Ok(serde_json::to_string(&response.into_review())?)
 }

@@ -52,6 +52,14 @@ nodeAgent:
     - operator: Exists
   podAnnotations: {}
 
+# For ShardingConfigs with `filter: Labels`. Needs Kubernetes 1.28.
+labelling:
+  # The resources that may be labelled, as in [pods, widgets.example.com]. The manager gets the right to
+  # list and patch all their objects.
+  resources: []
+  # How many existing objects are labelled in a second.
+  rate: 50
+
 # The webhooks' certificate.
 certificate:
   # How often the manager replaces the one that it makes itself.

@@ -106,16 +106,5 @@ fn object(version: &str, kind: &str, namespace: &str, index: usize, padding: usi
 }
 
 fn policy(namespace: &str) -> String {
-    let requirement =
-        json!({"key": "ctrlmesh.kusionstack.io/namespace", "operator": "In", "values": [namespace]});
-    json!({
-        "apiVersion": "ctrlmesh.kusionstack.io/v1alpha1",
-        "kind": "ShardingConfig",
-        "metadata": {"name": "forms"},
-        "spec": {
-            "selector": {"matchLabels": {"app": "operator"}},
-            "limits": [{"selector": {"matchExpressions": [requirement]}}],
-        },
-    })
-    .to_string()
+    ctrlmesh_tests::manifest::shard("forms", &[namespace]).to_string()
 }

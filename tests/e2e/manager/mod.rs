@@ -5,6 +5,7 @@ mod breakers;
 mod certificate;
 mod children;
 mod downtime;
+mod labels;
 mod policy;
 mod rollout;
 mod slots;

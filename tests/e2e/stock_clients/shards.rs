@@ -32,10 +32,7 @@ impl Shards {
             "spec": {
                 "selector": {"matchLabels": {"app": "operator"}},
                 "controller": {"leaderElectionName": LOCK},
-                "limits": [{
-                    "relateResources": [{"apiGroups": [""], "resources": ["configmaps"]}],
-                    "selector": {"matchLabels": {"ctrlmesh.kusionstack.io/namespace": shard}},
-                }],
+                "limits": [ctrlmesh_tests::manifest::limit(&["configmaps"], &[shard])],
             },
         });
         self.cluster.pod(self.backend).namespace(&self.home).policy(policy.to_string()).start().await

@@ -12,6 +12,19 @@ impl Client {
         self.get(path).send().await?.success()?.json()
     }
 
+    /// The names in the list at `path`, which must end in `?` or `&`, read in pages of `limit`.
+    pub async fn paged_names(&self, path: &str, limit: usize) -> Result<Vec<String>> {
+        let (mut names, mut token) = (Vec::new(), String::new());
+        loop {
+            let page = self.get(format!("{path}limit={limit}&continue={token}")).send().await?.success()?;
+            names.extend(page.names()?);
+            token = page.json()?["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
+            if token.is_empty() {
+                return Ok(names);
+            }
+        }
+    }
+
     /// Creates `object` where its `apiVersion`, `kind` and `metadata.namespace` say, and returns it as stored.
     pub async fn create(&self, object: Value) -> Result<Value> {
         self.post(collection(&object)?).json(&object).send().await?.success()?.json()

@@ -119,6 +119,15 @@ impl Pod {
         Client::plain(Some(self.operator()), (Ipv4Addr::LOCALHOST, ADMIN_PORT).into()).get(path).send().await
     }
 
+    /// How many objects of `resource` the agent's filter has kept, and how many it has dropped.
+    pub async fn filtered(&self, resource: &str) -> Result<[u64; 2]> {
+        let metrics = self.admin("/metrics").await?.success()?.text();
+        Ok(["kept", "dropped"].map(|verdict| {
+            let labels = format!("resource=\"{resource}\",verdict=\"{verdict}\"}} ");
+            metrics.lines().filter_map(|line| line.split_once(&labels)?.1.parse::<u64>().ok()).sum()
+        }))
+    }
+
     /// The token in the service-account volume.
     pub fn token(&self) -> Result<String> {
         Ok(fs::read_to_string(self.service_account_dir().join("token"))?)

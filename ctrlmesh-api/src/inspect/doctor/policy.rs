@@ -124,6 +124,10 @@ fn conditions(mesh: &Namespace) -> Vec<Finding> {
         let (cause, fix) = match it.type_.as_str() {
             "ReplicasFit" => (Cause::PlanUnmet, "make the workload's name and replicas agree with spec.root"),
             "Planned" => (Cause::PlanUnmet, "edit spec.root"),
+            "Labelled" if it.reason != "Backfilling" => (
+                Cause::PlanUnmet,
+                "see to that, or remove spec.filter; meanwhile the agents do the filtering",
+            ),
             "LockRequested" if is_held => {
                 (Cause::LockNeverRequested, "`kubectl get leases -A` shows what the operator calls its lock")
             }

@@ -105,7 +105,12 @@ fn essentials(object: &Value) -> Value {
     serde_json::json!({
         "metadata": kept,
         "spec": object["spec"],
-        "status": {"open": list(&status["open"]), "root": {"slots": list(&status["root"]["slots"])}, "rollout": {"stableRevision": stable}},
+        "status": {
+            "open": list(&status["open"]),
+            "labelled": list(&status["labelled"]),
+            "root": {"slots": list(&status["root"]["slots"])},
+            "rollout": {"stableRevision": stable},
+        },
     })
 }
 

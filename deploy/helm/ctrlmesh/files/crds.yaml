@@ -58,6 +58,14 @@ spec:
                   Refuse writes to objects outside the shard. Otherwise they pass, and are
                   counted.
                 type: boolean
+              filter:
+                description: |-
+                  Who leaves out other shards' objects. With Labels, ctrlmesh-manager labels the resources that the limits
+                  name, and the apiserver filters them once it has. An edit applies at once, and changes nothing that pods see.
+                enum:
+                - Agent
+                - Labels
+                type: string
               limits:
                 description: What the shard sees. An object must meet every limit that matches its resource.
                 items:
@@ -485,6 +493,22 @@ spec:
                   - reason
                   - status
                   - type
+                  type: object
+                type: array
+              labelled:
+                description: "With the filter Labels: the resources whose backfill is complete, which the apiserver now filters."
+                items:
+                  description: A resource whose labels agents may rely on.
+                  properties:
+                    resource:
+                      description: Its plural and group, as in deployments.apps.
+                      type: string
+                    since:
+                      description: The resourceVersion from which on no object's labels are wrong.
+                      type: string
+                  required:
+                  - resource
+                  - since
                   type: object
                 type: array
               observedGeneration:

@@ -42,6 +42,10 @@ spec:
             - {{ print "--prometheus-url=" . | quote }}
             {{- end }}
             - {{ print "--injection=" (include "ctrlmesh.injection" .) | quote }}
+            {{- with (.Values.labelling).resources }}
+            - --label-resources={{ join "," . }}
+            - --label-rate={{ $.Values.labelling.rate | default 50 }}
+            {{- end }}
             {{- if .Values.certificate.certManager.enabled }}
             - --certificate-dir=/etc/ctrlmesh/certificate
             {{- else }}
