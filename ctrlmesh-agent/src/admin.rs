@@ -1,6 +1,7 @@
 //! The read-only port that kubelet and Prometheus call.
 
 use std::convert::Infallible;
+use std::future::ready;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use tracing::debug;
 
 use crate::body::{self, Body};
 use crate::inbound::listen::{self, Listeners};
-use crate::metrics;
+use crate::metrics::{self, Reading};
 use crate::pod::Pod;
 
 /// How many objects of each per-object rule are reported.
@@ -30,30 +31,34 @@ const MAX_HEADER_BYTES: usize = 32 << 10;
 
 /// Answers for one pod until it is dropped, through a drain too.
 pub async fn serve_pod(listeners: Listeners, pod: Arc<Pod>) {
-    serve(listeners, move |path, peer| route(&pod, path, peer)).await;
+    serve(listeners, move |path, peer| ready(route(&pod, path, peer))).await;
 }
 
 /// Answers each GET with what `route` makes of its path and peer.
-pub async fn serve(
+pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
     listeners: Listeners,
-    route: impl Fn(&str, SocketAddr) -> Response<Body> + Clone + Send + 'static,
+    route: impl Fn(&str, SocketAddr) -> F + Clone + Send + 'static,
 ) {
     futures_util::future::join_all(listeners.iter().map(|listener| accept_all(listener, route.clone())))
         .await;
 }
 
-async fn accept_all(
+async fn accept_all<F: Future<Output = Response<Body>> + Send + 'static>(
     listener: &TcpListener,
-    route: impl Fn(&str, SocketAddr) -> Response<Body> + Clone + Send + 'static,
+    route: impl Fn(&str, SocketAddr) -> F + Clone + Send + 'static,
 ) {
     let mut open = Vec::<(IpAddr, JoinHandle<()>)>::new();
     loop {
         let ((stream, peer), route) = (listen::accept(listener).await, route.clone());
         let service = service_fn(move |request: Request<Incoming>| {
-            std::future::ready(Ok::<_, Infallible>(match *request.method() {
-                Method::GET | Method::HEAD => route(request.uri().path(), peer),
-                _ => text(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only"),
-            }))
+            let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+            let routed = is_read.then(|| route(request.uri().path(), peer));
+            async {
+                Ok::<_, Infallible>(match routed {
+                    Some(routed) => routed.await,
+                    None => text(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only"),
+                })
+            }
         });
         let mut server = http1::Builder::new();
         server.timer(TokioTimer::new()).max_buf_size(MAX_HEADER_BYTES);
@@ -88,7 +93,7 @@ fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<Body> {
             Ok(_) => text(StatusCode::OK, "ok"),
             Err(refusal) => text(StatusCode::SERVICE_UNAVAILABLE, &refusal.to_string()),
         },
-        "/metrics" => typed(metrics::CONTENT_TYPE, metrics::render([(Vec::new(), pod)]).ok()),
+        "/metrics" => typed(metrics::CONTENT_TYPE, metrics::render(vec![Reading::of(pod, Vec::new())]).ok()),
         activity::PATH if peer.ip().is_loopback() => {
             typed("application/json", serde_json::to_string(&pod.activity(HOTTEST)).ok())
         }

@@ -7,7 +7,6 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::TaskTracker;
-use tracing::Instrument;
 
 #[derive(Clone, Debug, Default)]
 pub struct Drain {
@@ -19,7 +18,7 @@ pub struct Drain {
 impl Drain {
     /// Runs work that [`Self::finish`] waits for.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
-        let task = self.tasks.spawn(work.in_current_span());
+        let task = self.tasks.spawn(work);
         self.spawned.notify_waiters();
         task.abort_handle()
     }
@@ -39,6 +38,10 @@ impl Drain {
     /// Resolves once work should finish.
     pub fn begun(&self) -> WaitForCancellationFutureOwned {
         self.begun.clone().cancelled_owned()
+    }
+
+    pub fn running(&self) -> usize {
+        self.tasks.len()
     }
 
     pub fn has_begun(&self) -> bool {

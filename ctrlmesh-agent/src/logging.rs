@@ -1,8 +1,15 @@
 //! The structured log. No header, query or body is ever a field of it.
 
-use tracing::Level;
+use std::cell::RefCell;
+use std::fmt;
+
+use serde_json::json;
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
 
 /// The target of the access log.
 pub const ACCESS: &str = "access";
@@ -22,8 +29,56 @@ pub fn init(level: Level, format: Format, access_log: bool) {
         Targets::new().with_target("ctrlmesh", level).with_target(ACCESS, access_log.then_some(Level::INFO));
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let log = match format {
-        Format::Json => log.json().flatten_event(true).with_span_list(false).boxed(),
-        Format::Text => log.boxed(),
+        Format::Json => log.json().flatten_event(true).map_event_format(|it| Attributed(it, format)).boxed(),
+        Format::Text => log.map_event_format(|it| Attributed(it, format)).boxed(),
     };
     tracing_subscriber::registry().with(log).with(ours).init();
+}
+
+thread_local! {
+    static POD: RefCell<Option<(String, String)>> = const { RefCell::new(None) };
+}
+
+/// Names a pod in each line that this thread logs during `work`.
+///
+/// A span would do the same. But the registry keeps a few bytes for ever for each span and thread that it has had at
+/// once, and those would keep a page each from being returned.
+pub fn about<T>(namespace: &str, pod: &str, work: impl FnOnce() -> T) -> T {
+    let outer = POD.replace(Some((namespace.to_owned(), pod.to_owned())));
+    let done = work();
+    POD.set(outer);
+    done
+}
+
+/// Adds to each line the pod that it is [`about`].
+struct Attributed<F>(F, Format);
+
+impl<S, N, F> FormatEvent<S, N> for Attributed<F>
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+    F: FormatEvent<S, N>,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let Ok(Some((namespace, pod))) = POD.try_with(|pod| pod.borrow().clone()) else {
+            return self.0.format_event(context, out, event);
+        };
+        let mut line = String::new();
+        self.0.format_event(context, Writer::new(&mut line), event)?;
+        match (self.1, line.strip_suffix("}\n")) {
+            (Format::Json, Some(open)) => {
+                writeln!(
+                    out,
+                    "{open},\"span\":{}}}",
+                    json!({"namespace": namespace, "pod": pod, "name": "pod"})
+                )
+            }
+            _ => writeln!(out, "{} pod={namespace}/{pod}", line.trim_end()),
+        }
+    }
 }

@@ -6,6 +6,7 @@
 mod admin;
 mod body;
 mod breakers;
+mod budget;
 mod descriptors;
 mod drain;
 mod inbound;

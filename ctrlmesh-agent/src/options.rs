@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, value_parser};
 use ctrlmesh_api::installation::{ADMIN_PORT, POD_LABELS_FILE, SERVICE_ACCOUNT_DIR, STATE_DIR};
 use ctrlmesh_init::Apiserver;
 use tracing::Level;
@@ -98,6 +98,15 @@ pub struct Node {
     /// Where to serve /readyz, /healthz, and /metrics for all pods.
     #[arg(long, default_value_t = ADMIN_PORT, value_name = "PORT")]
     pub admin_port: u16,
+    /// How many requests and watches one pod may have open.
+    #[arg(long, default_value_t = 16_384, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    pub pod_requests: u32,
+    /// How much of its replies one pod may leave unread.
+    #[arg(long, default_value_t = 128, value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
+    pub pod_unread_mib: u32,
+    /// How much of --state-dir one pod's filtered protobuf lists may take.
+    #[arg(long, default_value_t = 4096, value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
+    pub pod_spool_mib: u32,
     /// How long requests in flight may take to finish after SIGTERM, or after a newer agent has taken over.
     #[arg(long, default_value_t = 20, value_name = "SECONDS")]
     pub drain_seconds: u32,

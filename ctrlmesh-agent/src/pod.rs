@@ -8,6 +8,7 @@ use ctrlmesh_api::report::Leadership;
 use ctrlmesh_api::activity::Activity;
 use ctrlmesh_api::installation::Backend;
 
+use crate::budget::{Allowance, Budget};
 use crate::drain::Drain;
 use crate::metrics::Metrics;
 use crate::pipeline::{Scopes, Unaggregated};
@@ -24,6 +25,8 @@ pub struct Pod {
     pub scopes: Scopes,
     pub unaggregated: Unaggregated,
     pub drain: Drain,
+    /// Where it shares its agent with other pods.
+    pub budget: Option<Arc<Budget>>,
     leadership: Mutex<Leadership>,
 }
 
@@ -45,9 +48,12 @@ impl Pod {
         identity: ctrlmesh_api::policy::Pod,
         state: StateDir,
         cluster_ca: &Path,
+        allowance: Option<Allowance>,
     ) -> anyhow::Result<Self> {
         let installation = state.installation()?;
-        let dialer = Dialer::new(&installation.apiserver, cluster_ca)?;
+        let drain = Drain::default();
+        let budget = allowance.map(|allowance| Budget::new(allowance, drain.clone()));
+        let dialer = Dialer::new(&installation.apiserver, cluster_ca, budget.clone())?;
         Ok(Self {
             policy: Store::open(identity, state.clone())?,
             backend: installation.backend,
@@ -55,7 +61,8 @@ impl Pod {
             upstream: Arc::new(Upstream::new(dialer)),
             scopes: Scopes::default(),
             unaggregated: Unaggregated::default(),
-            drain: Drain::default(),
+            drain,
+            budget,
             leadership: Mutex::default(),
             state,
         })

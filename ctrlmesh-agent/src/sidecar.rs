@@ -22,7 +22,7 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
 
     let state = StateDir::new(options.state_dir.clone());
     let cluster_ca = options.service_account_dir.join("ca.crt");
-    let pod = Arc::new(Pod::open(identity(&options)?, state, &cluster_ca)?);
+    let pod = Arc::new(Pod::open(identity(&options)?, state, &cluster_ca, None)?);
     // The ports come before any write to the state directory, so a second agent cannot disturb the first.
     let proxy = Proxy::new(&pod.state, listen::on_loopback(PROXY_PORT)?)?;
     let admin = listen::everywhere(ADMIN_PORT)?;

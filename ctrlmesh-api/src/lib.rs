@@ -6,6 +6,7 @@
 pub mod activity;
 pub mod admission;
 pub mod body;
+pub mod budget;
 pub mod check;
 pub mod encoding;
 pub mod explain;

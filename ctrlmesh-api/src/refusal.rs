@@ -15,6 +15,9 @@ pub enum Refusal {
     /// The agent cannot tell yet what this pod may see.
     #[error("the agent is not ready: {0}")]
     NotReady(String),
+    /// The pod holds as much of its node's agent as one pod may.
+    #[error("this pod is over its budget: {0}")]
+    OverBudget(String),
     /// The write would reach outside the named ShardingConfig.
     #[error("it is outside this pod's shard, ShardingConfig {0}")]
     OutsideShard(String),
@@ -104,7 +107,7 @@ impl Refusal {
         // On a 5xx an informer relists; on a 429 it resumes its watch where it was.
         let is_watch = request.is_some_and(|request| request.verb == Verb::Watch);
         let (code, retry_after) = match self {
-            Self::NotReady(_) | Self::Unprocessed => (429, Some(1)),
+            Self::NotReady(_) | Self::OverBudget(_) | Self::Unprocessed => (429, Some(1)),
             Self::Unreachable(_) | Self::Interrupted(_) if is_watch => (429, Some(1)),
             Self::Unreachable(_) => (503, None),
             // client-go sends a read again by itself when its own connection is reset.
@@ -144,6 +147,7 @@ impl Refusal {
     pub fn outcome(&self) -> &'static str {
         match self {
             Self::NotReady(_) => "not_ready",
+            Self::OverBudget(_) => "over_budget",
             Self::OutsideShard(_) => "outside_shard",
             Self::Relisting(_) => "relisting",
             Self::Expired => "expired",

@@ -21,13 +21,13 @@ pub fn confirm(apiserver: &[Endpoint]) -> Result<()> {
         let loopback: IpAddr =
             if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
         let agent = SocketAddr::new(loopback, PROXY_PORT);
-        let _listener = stand_in_for(agent)?;
-        dial(*address, agent)?;
+        let listener = stand_in_for(agent)?;
+        dial(*address, agent, listener.as_ref())?;
         // Java reaches IPv4 servers through IPv6 sockets, wherever the kernel has those.
         if let IpAddr::V4(ip) = address.ip()
             && Socket::new(Domain::IPV6, Type::STREAM, None).is_ok()
         {
-            dial(SocketAddr::new(ip.to_ipv6_mapped().into(), address.port()), agent)?;
+            dial(SocketAddr::new(ip.to_ipv6_mapped().into(), address.port()), agent, listener.as_ref())?;
         }
     }
     Ok(())
@@ -56,12 +56,20 @@ fn stand_in_for(agent: SocketAddr) -> Result<Option<TcpListener>> {
     }
 }
 
-fn dial(target: SocketAddr, agent: SocketAddr) -> Result<()> {
+/// Whether a connection from `own` waits at `listener`. Reading the socket table takes the kernel 10 ms or more.
+fn has_arrived(listener: &TcpListener, own: Option<SocketAddr>) -> bool {
+    listener.set_nonblocking(true).is_ok() && listener.accept().is_ok_and(|(_, peer)| Some(peer) == own)
+}
+
+fn dial(target: SocketAddr, agent: SocketAddr, listener: Option<&TcpListener>) -> Result<()> {
     let mut attempts_left = ATTEMPTS;
     loop {
         let socket = open(target).with_context(|| format!("cannot open a socket to probe {target}"))?;
         let outcome = socket.connect_timeout(&target.into(), TIMEOUT);
         let own = socket.local_addr()?.as_socket().map(canonical);
+        if outcome.is_ok() && listener.is_some_and(|listener| has_arrived(listener, own)) {
+            return Ok(());
+        }
         let table = socket_table::read()?;
         if outcome.is_ok() && table.iter().any(|entry| entry.local == agent && Some(entry.remote) == own) {
             return Ok(());

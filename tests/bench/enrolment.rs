@@ -2,19 +2,25 @@
 
 use std::collections::VecDeque;
 use std::fs;
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ctrlmesh_api::report::lease_name;
+use ctrlmesh_api::installation::ADMIN_PORT;
+use ctrlmesh_api::report::{AgentLease, encode};
+use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::shard;
-use ctrlmesh_tests::{Backend, Cluster, NodeAgent, Pod, bpf, eventually, json, within};
+use ctrlmesh_tests::{Backend, Cluster, NodeAgent, PATIENCE, Pod, bpf, eventually, json, within};
 use tokio::time::sleep;
 
 use crate::{MIB, subject};
 
 const AT_ONCE: usize = 200;
 const IN_ALL: usize = 1000;
+/// Of those, how many get their sandbox late, as after a slow volume. The agent then polls at its slowest.
+const LATE: usize = 60;
+const LATE_BY: Duration = Duration::from_secs(6);
 const NAMESPACE: &str = "operators";
 const MOST_P95: Duration = Duration::from_millis(100);
 const MOST_KIB: f64 = 200.0;
@@ -43,27 +49,28 @@ pub async fn run(disk: &Path) -> Result<()> {
     sleep(SETTLE).await;
     let each = (site.node.memory("RssAnon")? as f64 - memory) / 1024.0 / AT_ONCE as f64;
     println!("Node mode, {AT_ONCE} pods with policy from the cluster");
-    let p95 = report("eBPF", times);
+    let on_ebpf = report("on eBPF", times);
     println!(
         "  {each:.0} KiB and {} descriptors for each idle pod",
         (site.node.handles()?.0 - descriptors) / AT_ONCE
     );
 
     site.empty().await?;
+    let late = report(&format!("on eBPF, {LATE_BY:?} after the pod's creation"), site.add_late().await?);
     let mut times = Vec::new();
-    for number in AT_ONCE..IN_ALL {
+    for number in AT_ONCE + LATE..IN_ALL {
         let backend = if number % 8 == 0 { Backend::Iptables } else { Backend::Ebpf };
         let took = site.add(backend).await?;
         times.extend((backend == Backend::Iptables).then_some(took));
         site.keep(20).await?;
     }
-    report("iptables", times);
+    let on_iptables = report("on iptables", times);
     let (descriptors_left, memory_left) = site.empty().await?;
     println!("  after {IN_ALL} pods: {descriptors_left} descriptors, from {descriptors}");
     println!("  {:.1} MiB anonymous, from {:.1}", memory_left / MIB, memory / MIB);
     println!("  none of {} eBPF programs is still loaded", site.programs.len());
 
-    ensure!(p95 < MOST_P95, "enrolment is slower than {MOST_P95:?}");
+    ensure!(on_ebpf.max(late).max(on_iptables) < MOST_P95, "enrolment is slower than {MOST_P95:?}");
     ensure!(each < MOST_KIB, "an idle pod takes more than {MOST_KIB} KiB");
     ensure!(descriptors_left <= descriptors, "descriptors have leaked");
     ensure!(memory_left - memory < MOST_LEFT_MIB * MIB, "memory has leaked");
@@ -71,11 +78,20 @@ pub async fn run(disk: &Path) -> Result<()> {
 }
 
 /// Prints the median and the 95th percentile, and returns the latter.
-fn report(backend: &str, mut times: Vec<Duration>) -> Duration {
+fn report(case: &str, mut times: Vec<Duration>) -> Duration {
     times.sort();
     let [median, p95] = [50, 95].map(|percent| times[times.len() * percent / 100]);
-    println!("  from a sandbox's start until it is served, on {backend}: {median:.0?} median, {p95:.0?} p95");
+    println!("  from a sandbox's start until it is served, {case}: {median:.0?} median, {p95:.0?} p95");
     p95
+}
+
+/// Starts no process: joining a cgroup would take longer than what is measured.
+fn probe(pod: &Pod) -> Result<()> {
+    let mut stream = pod.connect_to_loopback(ADMIN_PORT)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n")?;
+    ensure!(io::read_to_string(stream)?.split(' ').nth(1) == Some("200"), "it is not served");
+    Ok(())
 }
 
 impl Site {
@@ -95,21 +111,44 @@ impl Site {
 
     /// Returns how long the pod took to be redirected and listened for.
     async fn add(&mut self, backend: Backend) -> Result<Duration> {
+        let pod = self.schedule(backend).await?;
+        self.run(pod).await
+    }
+
+    async fn add_late(&mut self) -> Result<Vec<Duration>> {
+        let (mut pods, mut times) = (Vec::new(), Vec::new());
+        for _ in 0..LATE {
+            pods.push(self.schedule(Backend::Ebpf).await?);
+        }
+        sleep(LATE_BY).await;
+        for pod in pods {
+            times.push(self.run(pod).await?);
+        }
+        Ok(times)
+    }
+
+    async fn schedule(&self, backend: Backend) -> Result<Pod> {
         let pod = self.cluster.pod(backend).namespace(NAMESPACE).managed("StatefulSet", "db");
-        let pod = pod.on(&self.node).quiet().create().await?;
+        pod.on(&self.node).pending().quiet().create().await
+    }
+
+    async fn run(&mut self, pod: Pod) -> Result<Duration> {
+        pod.start_sandbox()?;
         let started = Instant::now();
         within("enrolment", async {
-            while !pod.admin("/healthz").await.is_ok_and(|reply| reply.status == 200) {
-                sleep(Duration::from_millis(3)).await;
+            while probe(&pod).is_err() {
+                sleep(Duration::from_millis(1)).await;
             }
         })
         .await?;
         let took = started.elapsed();
 
-        // As the manager would, so that the agent reports.
-        let metadata =
-            json!({"namespace": NAMESPACE, "name": lease_name(pod.name(), pod.uid().unwrap_or_default())});
-        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
+        // As the manager would, so that the agent has its shard and reports.
+        let mut lease = json!(AgentLease::blank(pod.name(), pod.uid().unwrap_or_default()));
+        let hold =
+            json!({"version": 1, "shard": {"name": "all", "spec": shard("all", &["default"])["spec"]}});
+        lease["metadata"]["namespace"] = NAMESPACE.into();
+        lease["metadata"]["annotations"] = json!({keys::ORDERS: encode(&json!({"serial": 1, "hold": hold}))});
         self.cluster.admin().create(lease).await?;
         eventually("the pod is ready", || async { pod.admin("/readyz").await?.success() }).await?;
         self.programs.extend(bpf::attached(pod.cgroup())?);

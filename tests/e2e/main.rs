@@ -19,6 +19,7 @@ mod list_forms;
 mod manager;
 mod narrowing;
 mod node_agent;
+mod node_budgets;
 mod outages;
 mod policy_reload;
 mod seeing;

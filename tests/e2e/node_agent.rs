@@ -2,16 +2,21 @@
 
 use std::cell::Cell;
 use std::fs;
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
+use ctrlmesh_api::installation::AGENT_UID;
+use ctrlmesh_api::report::{AgentLease, lease_name};
 use ctrlmesh_tests::manifest::{file, resource, shard};
 use ctrlmesh_tests::{
-    Backend, Cluster, NodeAgent, Pod, Protocol, Result, Run, bpf, eventually, json, on_each_backend, until,
-    within,
+    Backend, Cluster, NodeAgent, Pod, Protocol, Result, Run, Value, bpf, eventually, json, on_each_backend,
+    until, within,
 };
 use nix::sys::stat::Mode;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 on_each_backend!(
     each_pod_is_served_as_itself_and_then_freed,
@@ -45,6 +50,11 @@ async fn each_pod_is_served_as_itself_and_then_freed(backend: Backend) -> Result
         let labels = format!(r#"ctrlmesh_agent_info{{namespace="{}",pod="{}""#, pod.namespace(), pod.name());
         let info = metrics.lines().find(|line| line.starts_with(&labels)).context(metrics.clone())?;
         assert!(info.contains(backend.flag()) && info.contains(own), "{info}");
+        let log: Vec<Value> = node.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        assert!(
+            log.iter().any(|line| line["message"] == "enrolled" && line["span"]["pod"] == pod.name()),
+            "{log:?}"
+        );
         authorities.push(fs::read_to_string(pod.trust_dir().join("ca.crt"))?);
         pods.push(pod);
     }
@@ -114,12 +124,84 @@ async fn an_upgrade_refuses_no_connection_and_gives_no_token_back(backend: Backe
 }
 
 #[tokio::test]
-async fn the_older_agent_takes_its_pods_back_if_the_newer_one_dies() -> Result<()> {
-    let old = started_node().await?;
+async fn the_ports_stay_open_if_the_newer_agent_dies() -> Result<()> {
+    let old = Cluster::shared().await?.node_agent().await?.flag("--drain-seconds=600");
+    old.start().await?;
     let pod = enrolled(&old, Backend::Auto, "").await?;
-    old.successor().await?.kill();
     let client = pod.client()?;
-    eventually("the pod is served", || client.read("/version")).await.map(drop)
+    // So that the older agent is still draining.
+    let mut unfinished = client.protocol(Protocol::Http1).tls().await?;
+    unfinished.write_all(b"POST /api/v1/namespaces HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n").await?;
+    for _ in 0..2 {
+        old.successor().await?.kill();
+        client.read("/version").await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_ports_stay_open_if_the_newer_agent_dies_before_it_is_answered() -> Result<()> {
+    let node = started_node().await?;
+    let pod = enrolled(&node, Backend::Auto, "").await?;
+    let watch = pod.client()?.get(format!("{NAMESPACES}?watch=1")).stream().await?;
+
+    let network = fs::read(pod.state_dir().join("agent.lock"))?.split_off(24);
+    let mut newer = UnixStream::connect(pod.state_dir().join("agent.sock"))?;
+    newer.shutdown(Shutdown::Read)?;
+    newer.write_all(&[[1, u64::MAX].map(u64::to_be_bytes).as_flattened(), &network].concat())?;
+    watch.finish().await.context("the handover did not begin")?;
+    for _ in 0..20 {
+        pod.client()?.read("/version").await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_with_no_process_holds_up_no_upgrade() -> Result<()> {
+    let old = started_node().await?;
+    let [resting, ruined] =
+        [enrolled(&old, Backend::Auto, "").await?, enrolled(&old, Backend::Auto, "").await?];
+    // A sandbox that has been torn down cannot be taken over.
+    fs::write(ruined.state_dir().join("installation.json"), "{")?;
+    resting.vacate();
+    ruined.vacate();
+
+    let new = old.successor().await?;
+    assert!(new.admin("/metrics").await?.text().contains(&format!("pod=\"{}\"", resting.name())));
+    assert!(old.stop().await?.success());
+    resting.client()?.read("/version").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_pod_that_has_ended_signs_off_though_its_token_file_has_gone() -> Result<()> {
+    let (cluster, node) = (Cluster::shared().await?, started_node().await?);
+    let pod = cluster.pod(Backend::Auto).managed("StatefulSet", "db").on(&node).create().await?;
+    let (admin, namespace, uid) = (cluster.admin(), pod.namespace(), pod.uid().context("no UID")?);
+    let mut lease = json!(AgentLease::blank(pod.name(), uid));
+    lease["metadata"]["namespace"] = namespace.into();
+    admin.create(lease).await?;
+    let lease =
+        format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{}", lease_name(pod.name(), uid));
+    let has_stopped = || async {
+        let lease = AgentLease::read(&serde_json::from_value(admin.read(&lease).await?)?);
+        Ok(lease.and_then(|lease| lease.report).context("there is no report")?.stopped)
+    };
+    assert!(!eventually("it reports", has_stopped).await?);
+
+    fs::remove_file(pod.service_account_dir().join("token"))?;
+    let status = format!("/api/v1/namespaces/{namespace}/pods/{}/status", pod.name());
+    admin.merge(status, json!({"status": {"phase": "Succeeded"}})).await?;
+    until("it has signed off", has_stopped).await
+}
+
+#[tokio::test]
+async fn ebpf_exempts_no_uid() -> Result<()> {
+    let node = started_node().await?;
+    let pod = enrolled(&node, Backend::Ebpf, shard("a", &["default"]).to_string()).await?;
+    let names =
+        pod.command_as(AGENT_UID, "kubectl").args(["--cache-dir=", "get", "--raw", NAMESPACES]).run().await?;
+    assert!(names.contains("default") && !names.contains("kube-system"), "{names}");
+    Ok(())
 }
 
 #[tokio::test]
@@ -183,14 +265,20 @@ async fn a_pod_that_went_while_no_agent_ran_leaves_nothing() -> Result<()> {
 async fn a_pod_whose_thread_is_stuck_holds_up_no_other() -> Result<()> {
     let node = started_node().await?;
     let stuck = enrolled(&node, Backend::Auto, "").await?;
-    // Reading this never ends, which is the worst that a flood or a slow disk could do.
-    fs::remove_file(stuck.policy_file())?;
-    nix::unistd::mkfifo(&stuck.policy_file(), Mode::S_IRWXU)?;
-    let sender = tokio::net::unix::pipe::OpenOptions::new();
-    let _held =
-        eventually("its thread is reading", || async { Ok(sender.open_sender(stuck.policy_file())?) })
-            .await?;
+    // As on a disk that hangs: writing more than a pipe holds never ends, and that is done under the policy's lock.
+    let draft = stuck.state_dir().join("policy.last-good.new");
+    nix::unistd::mkfifo(&draft, Mode::S_IRWXU)?;
+    let mut pipe = tokio::net::unix::pipe::OpenOptions::new().read_write(true).open_receiver(draft)?;
+    stuck.write_policy("# More.\n".repeat(150_000))?;
+    within("its thread to write", pipe.read_u8()).await??;
 
-    enrolled(&node, Backend::Auto, "").await?.client()?.read("/version").await?;
-    node.admin("/metrics").await?.success().map(drop)
+    let other = enrolled(&node, Backend::Auto, "").await?;
+    other.client()?.read("/version").await?;
+    eventually("the metrics have the other pod alone", || async {
+        let metrics = node.admin("/metrics").await?.success()?.text();
+        let has = |pod: &Pod| metrics.contains(&format!("pod=\"{}\"", pod.name()));
+        ensure!(has(&other) && !has(&stuck), "{metrics}");
+        Ok(())
+    })
+    .await
 }

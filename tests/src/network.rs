@@ -80,6 +80,14 @@ impl Host {
         format!("/proc/{}/fd/{}", std::process::id(), self.namespace.as_raw_fd()).into()
     }
 
+    /// Does `work` on a thread in the namespace.
+    pub fn inside<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on_own_thread(|| {
+            setns(&self.namespace, CloneFlags::CLONE_NEWNET)?;
+            work()
+        })
+    }
+
     /// Second addresses, like those of a Service. They answer after [`Self::expose_service`].
     pub fn service(&self) -> Addresses {
         Addresses::numbered(96, self.number, 1)

@@ -21,6 +21,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::ServerSessionMemoryCache;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -87,6 +88,8 @@ fn tls_config(state: &StateDir) -> anyhow::Result<ServerConfig> {
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    // The default takes 30 KiB before the first connection.
+    config.session_storage = ServerSessionMemoryCache::new(14);
     Ok(config)
 }
 
@@ -94,7 +97,7 @@ async fn accept_all(listener: Arc<TcpListener>, tls: TlsAcceptor, gate: Arc<Gate
     let mut draining = pin!(pod.drain.begun());
     loop {
         let next = async {
-            gate.room().await;
+            gate.room(|| pod.budget.as_ref().is_none_or(|budget| budget.has_descriptor())).await;
             listen::accept(&listener).await
         };
         tokio::select! {

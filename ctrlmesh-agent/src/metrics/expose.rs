@@ -23,7 +23,7 @@ type Samples = Vec<(Labels, f64)>;
 
 /// One pod's figures at one moment.
 #[derive(Debug)]
-struct Reading {
+pub struct Reading {
     /// What tells this pod's series from another's, where an agent serves several.
     labels: Labels,
     activity: Activity,
@@ -156,18 +156,24 @@ const FAMILIES: &[Family] = &[
     },
 ];
 
-/// The text of `/metrics` for `pods`, each with the labels that name it.
-pub fn render<'a>(pods: impl IntoIterator<Item = (Labels, &'a Pod)>) -> Result<String, fmt::Error> {
-    let readings = pods.into_iter().map(|(labels, pod)| Reading {
-        labels,
-        activity: pod.activity(0),
-        latency: pod.metrics.lock().latency.clone(),
-        health: pod.policy.health(),
-        is_ready: pod.policy.current().is_ok(),
-        backend: pod.backend.to_string(),
-    });
+impl Reading {
+    /// Takes the pod's locks, which its thread may hold for as long as a disk takes.
+    pub fn of(pod: &Pod, labels: Labels) -> Self {
+        Self {
+            labels,
+            activity: pod.activity(0),
+            latency: pod.metrics.lock().latency.clone(),
+            health: pod.policy.health(),
+            is_ready: pod.policy.current().is_ok(),
+            backend: pod.backend.to_string(),
+        }
+    }
+}
+
+/// The text of `/metrics`.
+pub fn render(readings: Vec<Reading>) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix("ctrlmesh");
-    registry.register_collector(Box::new(Scrape(readings.collect())));
+    registry.register_collector(Box::new(Scrape(readings)));
     let mut out = String::new();
     text::encode(&mut out, &registry).map(|()| out)
 }

@@ -11,7 +11,7 @@ use ctrlmesh_api::activity::{Activity, Requests, ResourceTraffic};
 use ctrlmesh_api::request::{RequestInfo, Verb};
 use ctrlmesh_api::resource::names::is_builtin_resource;
 
-pub use self::expose::{CONTENT_TYPE, render};
+pub use self::expose::{CONTENT_TYPE, Reading, render};
 
 /// Even resources that exist get a label of their own only up to this many.
 const MAX_RESOURCES: usize = 500;

@@ -2,11 +2,12 @@
 //!
 //! Only the holder of the lock in the pod's state directory listens for the pod and charges its breakers. A newer
 //! agent asks on the Unix socket beside it, and is sent the open lock and the listening sockets themselves. So the
-//! lock is never free, and the ports never close.
+//! lock is never free, and the ports never close. The older agent keeps its copies of the sockets, so they stay open
+//! if the newer one dies, too.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, IoSlice, IoSliceMut, Write};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -15,13 +16,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ctrlmesh_api::installation::{ADMIN_PORT, PROXY_PORT};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use nix::unistd::gettid;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
 
+use super::sandbox::Thread;
 use crate::inbound::listen::{self, Listeners};
 
-/// Holds its holder's [`Claimant::started`], in 8 bytes, big-endian.
+/// Holds its holder's [`Claimant::started`], in 8 bytes, big-endian. Then come that again, and its [`Thread`]'s two
+/// numbers. A release that writes only the first leaves the others stale, which the repeat shows.
 const LOCK_FILE: &str = "agent.lock";
 const SOCKET_FILE: &str = "agent.sock";
 /// A request is this, then a [`Claimant`]'s two numbers, each in 8 bytes, big-endian. The answer is one byte, with the
@@ -37,6 +42,15 @@ pub struct Claimant {
     pub network: u64,
 }
 
+/// The agent that serves a pod.
+pub struct Holder {
+    pub started: u64,
+    pub thread: Option<Thread>,
+}
+
+/// A pod's listening sockets, while this agent accepts on none of them.
+pub type Ports = Vec<OwnedFd>;
+
 /// The right to serve a pod, and its ports.
 pub struct Claim {
     pub proxy: Listeners,
@@ -46,16 +60,20 @@ pub struct Claim {
     lock: File,
 }
 
-/// When the agent that serves the pod of `state` started, if one does.
-pub fn holder(state: &Path) -> Option<u64> {
-    let (lock, mut started) = (File::open(state.join(LOCK_FILE)).ok()?, [0; 8]);
+/// Who serves the pod of `state`, if anyone does.
+pub fn holder(state: &Path) -> Option<Holder> {
+    let (lock, mut record) = (File::open(state.join(LOCK_FILE)).ok()?, [[0; 8]; 4]);
     lock.try_lock_shared().err()?;
-    lock.read_exact_at(&mut started, 0).ok().map(|()| u64::from_be_bytes(started))
+    lock.read_at(record.as_flattened_mut(), 0).ok().filter(|&length| length >= 8)?;
+    let [started, repeat, id, network] = record.map(u64::from_be_bytes);
+    let thread = id.try_into().ok().filter(|_| repeat == started).map(|id| Thread { id, network });
+    Some(Holder { started, thread })
 }
 
 impl Claim {
-    /// Takes a pod that nobody serves, or blocks until an older agent has given it up.
-    pub fn take(state: &Path, holder: Claimant) -> Result<Self> {
+    /// Takes a pod that nobody serves, or blocks until an older agent has given it up. `kept` is what
+    /// [`Self::hand_to`] left.
+    pub fn take(state: &Path, holder: Claimant, kept: Ports) -> Result<Self> {
         let (path, socket) = (state.join(LOCK_FILE), state.join(SOCKET_FILE));
         let failed = || format!("cannot lock {}", path.display());
         let lock = File::options()
@@ -65,14 +83,18 @@ impl Claim {
             .mode(0o600)
             .open(&path)
             .with_context(failed)?;
-        let (lock, inherited) = match lock.try_lock() {
-            Ok(()) => (lock, Vec::new()),
+        let (lock, ports) = match lock.try_lock() {
+            Ok(()) => (lock, kept),
             Err(TryLockError::WouldBlock) => {
                 ask(&socket, holder).context("another agent has it, and did not hand it over")?
             }
             Err(TryLockError::Error(error)) => return Err(error).with_context(failed),
         };
-        lock.write_all_at(&holder.started.to_be_bytes(), 0).with_context(failed)?;
+        let record =
+            [holder.started, holder.started, gettid().as_raw().unsigned_abs().into(), holder.network];
+        lock.write_all_at(record.map(u64::to_be_bytes).as_flattened(), 0).with_context(failed)?;
+        let inherited = ports.into_iter().map(|port| TcpListener::from_std(port.into()).map(Arc::new));
+        let inherited: Listeners = inherited.collect::<Result<_, _>>()?;
         let on = |port| {
             let has_port =
                 |it: &&Arc<TcpListener>| it.local_addr().is_ok_and(|address| address.port() == port);
@@ -105,18 +127,31 @@ impl Claim {
         }
     }
 
-    pub fn hand_to(self, successor: &UnixStream) -> Result<()> {
-        let listeners = self.proxy.iter().chain(&self.admin).map(AsRawFd::as_raw_fd);
-        let descriptors: Vec<_> = [self.lock.as_raw_fd()].into_iter().chain(listeners).collect();
+    /// Whether or not `successor` lives to take the claim, the ports stay open for as long as the result is kept.
+    pub fn hand_to(self, successor: &UnixStream) -> Ports {
+        let listeners = || self.proxy.iter().chain(&self.admin).map(AsFd::as_fd);
+        let descriptors: Vec<_> =
+            [self.lock.as_fd()].into_iter().chain(listeners()).map(|it| it.as_raw_fd()).collect();
         let rights = [ControlMessage::ScmRights(&descriptors)];
-        sendmsg::<()>(successor.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)
-            .context("the newer agent went away during the handover")?;
-        Ok(())
+        match sendmsg::<()>(
+            successor.as_raw_fd(),
+            &[IoSlice::new(&[0])],
+            &rights,
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        ) {
+            Ok(_) => info!("handed over"),
+            Err(error) => warn!(%error, "the newer agent went away during the handover"),
+        }
+        listeners()
+            .map(|listener| listener.try_clone_to_owned())
+            .collect::<Result<_, _>>()
+            .unwrap_or_default()
     }
 }
 
 #[expect(unsafe_code, reason = "the kernel hands over bare descriptors")]
-fn ask(socket: &Path, claimant: Claimant) -> Result<(File, Listeners)> {
+fn ask(socket: &Path, claimant: Claimant) -> Result<(File, Ports)> {
     let mut stream = std::os::unix::net::UnixStream::connect(socket)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all([VERSION, claimant.started, claimant.network].map(u64::to_be_bytes).as_flattened())?;
@@ -133,6 +168,5 @@ fn ask(socket: &Path, claimant: Claimant) -> Result<(File, Listeners)> {
         descriptors.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }).collect();
     let mut descriptors = descriptors.into_iter();
     let lock = descriptors.next().context("it sent no lock")?.into();
-    let listeners = descriptors.map(|listener| TcpListener::from_std(listener.into()).map(Arc::new));
-    Ok((lock, listeners.collect::<Result<_, _>>()?))
+    Ok((lock, descriptors.collect()))
 }

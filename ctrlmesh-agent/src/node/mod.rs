@@ -1,10 +1,12 @@
 //! Node mode: one privileged process serves every meshed pod of its node.
 //!
-//! The main thread keeps the [`roster`] of pods and finds each one's [`sandbox`]. Each pod then gets a [`worker`]:
-//! a thread in the pod's network namespace, which does there what a sidecar would. In an upgrade, the workers of
-//! the old and the new agent agree on a [`handover`].
+//! The main thread keeps the [`roster`] of pods. Each has an [`attendant`] there, which finds its [`sandbox`] when the
+//! [`lookout`] says to look. The pod then gets a [`worker`]: a thread in its network namespace, which does there what a
+//! sidecar would. In an upgrade, the workers of the old and the new agent agree on a [`handover`].
 
+mod attendant;
 mod handover;
+mod lookout;
 mod process;
 mod roster;
 mod sandbox;
@@ -13,26 +15,30 @@ mod worker;
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use ctrlmesh_api::budget::Limits;
 use ctrlmesh_api::installation::Endpoint;
 use ctrlmesh_api::request::escape;
 use ctrlmesh_init::{Apiserver, resolve};
 use http::{Response, StatusCode};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tracing::info;
 
+use self::lookout::Lookout;
 use self::roster::Roster;
 use self::sandbox::Finder;
 use crate::body::Body;
+use crate::budget::Allowance;
 use crate::inbound::listen;
 use crate::policy::cluster::client::Client;
 use crate::policy::cluster::watch;
 use crate::upstream::{Dialer, Upstream};
-use crate::{admin, metrics, options};
+use crate::{admin, descriptors, metrics, options};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -44,25 +50,30 @@ struct Node {
     /// Has a state directory for each pod, named by its UID.
     states: PathBuf,
     finder: Finder,
+    lookout: Lookout,
+    allowance: Allowance,
     /// In milliseconds since 1970. Of two agents, the later one serves.
     started: u64,
     stopping: CancellationToken,
+    /// The attendants, and the workers' threads.
+    work: TaskTracker,
 }
 
 pub async fn run(options: options::Node) -> anyhow::Result<()> {
+    process::prepare();
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
-    process::prepare();
 
     let own_way = resolve(&[Apiserver::in_cluster()?])?;
-    let dialer = Dialer::new(&own_way, &options.service_account_dir.join("ca.crt"))?;
+    let dialer = Dialer::new(&own_way, &options.service_account_dir.join("ca.crt"), None)?;
     let client = Client::new(Arc::new(Upstream::new(dialer)), options.service_account_dir.join("token"));
     let pods = format!("spec.nodeName={},status.phase!=Succeeded,status.phase!=Failed", options.node_name);
     let pods = format!("/api/v1/pods?fieldSelector={}", escape(&pods));
     let admin = listen::everywhere(options.admin_port)?;
-    let roster = Arc::new(Roster::new(Node::open(options, own_way)?));
+    let node = Arc::new(Node::open(options, own_way)?);
+    let roster = Arc::new(Roster::new(node.clone()));
     let shown = roster.clone();
-    tokio::spawn(admin::serve(admin, move |path, _| route(&shown, path)));
+    tokio::spawn(admin::serve(admin, move |path, _| route(shown.clone(), path.to_owned())));
     info!(version = env!("CARGO_PKG_VERSION"), "serving");
 
     let tidy = async {
@@ -76,10 +87,14 @@ pub async fn run(options: options::Node) -> anyhow::Result<()> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         () = watch::follow(&client, "pods", &pods, |change| roster.take(change)) => {}
+        () = node.lookout.run() => {}
         () = tidy => {}
     }
     info!("stopping");
-    roster.stop().await;
+    // The pods' redirects stay, so they fail closed until the next agent.
+    node.stopping.cancel();
+    node.work.close();
+    node.work.wait().await;
     info!("stopped");
     Ok(())
 }
@@ -91,32 +106,37 @@ impl Node {
         created.with_context(|| format!("cannot create {}", states.display()))?;
         fs::read_dir(kubelet)
             .with_context(|| format!("cannot read --kubelet-pods-dir {}", kubelet.display()))?;
+        let limits = Limits {
+            requests: options.pod_requests.into(),
+            unread_bytes: u64::from(options.pod_unread_mib) << 20,
+            spooled_bytes: u64::from(options.pod_spool_mib) << 20,
+        };
         Ok(Self {
             apiserver: if options.apiserver.is_empty() { own_way } else { resolve(&options.apiserver)? },
             states,
             finder: Finder::new(&options.cgroup_root)?,
+            lookout: Lookout::new(),
+            allowance: Allowance { limits, descriptors: descriptors::limit() as u64 },
             started: SystemTime::UNIX_EPOCH.elapsed()?.as_millis().try_into()?,
             stopping: CancellationToken::new(),
+            work: TaskTracker::new(),
             options,
         })
     }
 }
 
-fn route(roster: &Roster, path: &str) -> Response<Body> {
-    match path {
+async fn route(roster: Arc<Roster>, path: String) -> Response<Body> {
+    match path.as_str() {
         "/healthz" => admin::text(StatusCode::OK, "ok"),
         "/readyz" => match roster.readiness() {
             Ok(()) => admin::text(StatusCode::OK, "ok"),
             Err(reason) => admin::text(StatusCode::SERVICE_UNAVAILABLE, &reason),
         },
-        "/metrics" => {
-            let pods = roster.served();
-            let labelled = pods.iter().map(|pod| {
-                let identity = pod.policy.pod();
-                (vec![("namespace", identity.namespace), ("pod", identity.name)], &**pod)
-            });
-            admin::typed(metrics::CONTENT_TYPE, metrics::render(labelled).ok())
-        }
+        "/metrics" => admin::typed(metrics::CONTENT_TYPE, metrics::render(roster.readings().await).ok()),
         _ => admin::not_found(),
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

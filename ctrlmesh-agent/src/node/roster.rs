@@ -1,57 +1,52 @@
 //! The node's meshed pods, each attended to from when it is scheduled until it has ended.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{fs, io};
 
 use ctrlmesh_api::node::Member;
 use ctrlmesh_api::policy::Change;
+use futures_util::future::join_all;
 use serde_json::Value;
-use tokio::time::sleep;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-use tracing::{Instrument, error, error_span, info, warn};
+use tracing::warn;
 
-use super::sandbox::Sandbox;
-use super::worker::Worker;
-use super::{Node, handover};
+use super::attendant::Attendant;
+use super::{Node, lock};
+use crate::logging;
+use crate::metrics::Reading;
 use crate::pod::Pod;
 
-/// A sandbox is looked for at a tenth of the time that it has been awaited, within these bounds.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// How soon a new sandbox is noticed, or the death of a newer agent.
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A pod whose thread takes longer is left out of a scrape. Prometheus gives all of them 10 s.
+const READING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Roster {
     node: Arc<Node>,
     /// By UID. `None` until the first list.
     seats: Mutex<Option<BTreeMap<String, Arc<Seat>>>>,
-    attendants: TaskTracker,
     has_been_ready: AtomicBool,
 }
 
 /// One pod's place on the roster.
 pub struct Seat {
     pub member: Member,
-    /// What its worker serves, while it does.
-    pod: Mutex<Weak<Pod>>,
+    /// Its state directory.
+    pub state: PathBuf,
+    /// Asks its worker, while that serves it. So the main thread never waits for a lock of a pod's.
+    scrapes: Mutex<Option<mpsc::Sender<oneshot::Sender<Reading>>>>,
     /// Whether an older agent could go without this pod being the worse for it.
     is_settled: AtomicBool,
-    gone: CancellationToken,
+    pub gone: CancellationToken,
 }
 
 impl Roster {
-    pub fn new(node: Node) -> Self {
-        Self {
-            node: Arc::new(node),
-            seats: Mutex::default(),
-            attendants: TaskTracker::new(),
-            has_been_ready: false.into(),
-        }
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { node, seats: Mutex::default(), has_been_ready: false.into() }
     }
 
     pub fn take(&self, change: Change) {
@@ -78,14 +73,14 @@ impl Roster {
     }
 
     fn seat(&self, member: Member) -> Arc<Seat> {
-        let span = error_span!("pod", namespace = member.namespace, pod = member.name);
         let seat = Arc::new(Seat {
+            state: self.node.states.join(&member.uid),
             member,
-            pod: Mutex::default(),
+            scrapes: Mutex::default(),
             is_settled: false.into(),
             gone: CancellationToken::new(),
         });
-        self.attendants.spawn(attend(self.node.clone(), seat.clone()).instrument(span));
+        self.node.work.spawn(Attendant { node: self.node.clone(), seat: seat.clone() }.run());
         seat
     }
 
@@ -94,9 +89,7 @@ impl Roster {
         if !self.has_been_ready.load(Relaxed) {
             let seats = lock(&self.seats);
             let mut seats = seats.as_ref().ok_or("the node's pods have not been listed yet")?.values();
-            if let Some(Seat { member, .. }) =
-                seats.find(|seat| !seat.is_settled.load(Relaxed)).map(Arc::as_ref)
-            {
+            if let Some(Seat { member, .. }) = seats.find(|seat| !seat.is_settled()).map(Arc::as_ref) {
                 return Err(format!("pod {}/{} has not been taken over yet", member.namespace, member.name));
             }
             self.has_been_ready.store(true, Relaxed);
@@ -104,10 +97,10 @@ impl Roster {
         Ok(())
     }
 
-    pub fn served(&self) -> Vec<Arc<Pod>> {
-        let seats = lock(&self.seats);
-        let pods = seats.iter().flat_map(BTreeMap::values).filter_map(|seat| lock(&seat.pod).upgrade());
-        pods.filter(|pod| !pod.drain.has_begun()).collect()
+    /// The metrics of the pods that this agent serves.
+    pub async fn readings(&self) -> Vec<Reading> {
+        let seats: Vec<_> = lock(&self.seats).iter().flat_map(BTreeMap::values).cloned().collect();
+        join_all(seats.iter().map(|seat| seat.reading())).await.into_iter().flatten().collect()
     }
 
     /// Removes the state of pods that went while no agent ran. kubelet must have let go of them too, since
@@ -124,91 +117,52 @@ impl Roster {
             }
         }
     }
-
-    /// Drains every pod. Their redirects stay, so they fail closed until the next agent.
-    pub async fn stop(&self) {
-        self.node.stopping.cancel();
-        self.attendants.close();
-        self.attendants.wait().await;
-    }
 }
 
 impl Seat {
-    pub fn serves(&self, pod: &Arc<Pod>) {
-        *lock(&self.pod) = Arc::downgrade(pod);
+    /// Does `work`, with the pod's name on what that logs.
+    pub fn logging<T>(&self, work: impl FnOnce() -> T) -> T {
+        logging::about(&self.member.namespace, &self.member.name, work)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.is_settled.load(Relaxed)
+    }
+
+    pub fn settle(&self) {
         self.is_settled.store(true, Relaxed);
     }
 
-    /// A pod that is broken, or has no process, must not hold up a rollout, unless the older agent still serves it.
-    fn goes_unserved(&self, node: &Node) {
-        let holder = || handover::holder(&node.states.join(&self.member.uid));
-        if !self.is_settled.load(Relaxed) && holder().is_none_or(|holder| holder > node.started) {
-            self.is_settled.store(true, Relaxed);
+    /// Settles the pod as served, and answers scrapes for it until this is dropped.
+    pub async fn answer_for(&self, pod: &Pod) {
+        let (sender, mut scrapes) = mpsc::channel(1);
+        *lock(&self.scrapes) = Some(sender);
+        self.settle();
+        while let Some(scrape) = scrapes.recv().await {
+            let Member { namespace, name, .. } = self.member.clone();
+            // The scrape may have gone on without it.
+            let _ = scrape.send(Reading::of(pod, vec![("namespace", namespace), ("pod", name)]));
         }
     }
-}
 
-async fn attend(node: Arc<Node>, seat: Arc<Seat>) {
-    let state = node.states.join(&seat.member.uid);
-    let mut logged = None;
-    loop {
-        let (sandbox, witness) = tokio::select! {
-            biased;
-            () = seat.gone.cancelled() => break,
-            () = node.stopping.cancelled() => return,
-            found = await_sandbox(&node, &seat) => found,
+    async fn reading(&self) -> Option<Reading> {
+        let (worker, (scrape, reading)) = (lock(&self.scrapes).clone()?, oneshot::channel());
+        let ask = async {
+            worker.send(scrape).await.ok()?;
+            reading.await.ok()
         };
-        let (sandbox, ended) = (Arc::new(sandbox), seat.gone.child_token());
-        let worker =
-            Worker { node: node.clone(), seat: seat.clone(), sandbox: sandbox.clone(), ended: ended.clone() };
-        let mut work = std::pin::pin!(worker.run());
-        let outcome = tokio::select! {
-            outcome = &mut work => outcome,
-            () = await_replacement(&node, &sandbox, witness) => {
-                info!("the pod has a new sandbox");
-                ended.cancel();
-                work.await
-            }
-        };
-        let failure = outcome.err().map(|error| format!("{error:#}"));
-        if let Some(error) = failure.as_ref().filter(|_| failure != logged && !ended.is_cancelled()) {
-            error!(error, "cannot serve the pod");
-        }
-        logged = failure;
-        seat.goes_unserved(&node);
-        ended.run_until_cancelled(node.stopping.run_until_cancelled(sleep(CHECK_INTERVAL))).await;
-    }
-    // The redirect goes with the pod's cgroup and namespace. Taken off sooner, it would let a last request out.
-    remove(&state);
-    info!("the pod has gone");
-}
-
-async fn await_sandbox(node: &Node, seat: &Seat) -> (Sandbox, u32) {
-    let since = Instant::now();
-    loop {
-        if let Some(found) = node.finder.find(&seat.member.uid) {
-            return found;
-        }
-        seat.goes_unserved(node);
-        sleep((since.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        timeout(READING_TIMEOUT, ask).await.unwrap_or_else(|_| {
+            self.logging(|| warn!("the pod's thread does not answer, so the metrics lack it"));
+            None
+        })
     }
 }
 
-async fn await_replacement(node: &Node, sandbox: &Sandbox, mut witness: u32) {
-    while !node.finder.is_replaced(sandbox, &mut witness) {
-        sleep(CHECK_INTERVAL).await;
-    }
-}
-
-fn remove(state: &Path) {
+pub fn remove(state: &Path) {
     match fs::remove_dir_all(state) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             warn!(%error, directory = %state.display(), "cannot remove a pod's state");
         }
         _ => {}
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

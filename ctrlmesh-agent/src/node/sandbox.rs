@@ -22,6 +22,13 @@ pub struct Sandbox {
     pub network_id: u64,
 }
 
+/// Another agent's thread, and the network namespace that it serves.
+#[derive(Clone, Copy)]
+pub struct Thread {
+    pub id: u32,
+    pub network: u64,
+}
+
 impl Finder {
     pub fn new(root: &Path) -> anyhow::Result<Self> {
         let mut trees = vec![root.to_owned(), root.join("unified"), root.join("pids")];
@@ -32,31 +39,49 @@ impl Finder {
         Ok(Self { trees, host_network })
     }
 
-    /// The pod's sandbox and a process in it, once there is one.
-    pub fn find(&self, uid: &str) -> Option<(Sandbox, u32)> {
+    /// The pod's sandbox, once it has a process. `reading` is told of each cgroup on the way there, before it is read.
+    pub fn find(&self, uid: &str, mut reading: impl FnMut(&Path)) -> Option<Sandbox> {
         self.trees.iter().find_map(|tree| {
-            let cgroup = pod_cgroup(tree, uid)?;
+            let cgroup = pod_cgroup(tree, uid, &mut reading)?;
             let pid = self.oldest_process(&cgroup)?;
-            let network = File::open(format!("/proc/{pid}/ns/net")).ok()?;
-            let network_id = network.metadata().ok()?.ino();
             // Meanwhile the process may have ended, and its number gone to a stranger.
-            let is_the_pods = network_id != self.host_network && processes(&cgroup).contains(&pid);
-            is_the_pods.then_some((Sandbox { cgroup, network, network_id }, pid))
+            self.open(cgroup, pid).filter(|sandbox| processes(&sandbox.cgroup).contains(&pid))
         })
     }
 
+    /// The sandbox in which an older agent's `thread` serves the pod. There may be no other way in, since CRI-O keeps
+    /// a sandbox with no process in it, as between two containers.
+    pub fn inherit(&self, uid: &str, thread: Thread) -> Option<Sandbox> {
+        self.open(self.cgroup(uid)?, thread.id).filter(|sandbox| sandbox.network_id == thread.network)
+    }
+
+    /// Whether it is certain that none of the pod's containers runs. An agent that cannot see them does not know.
+    pub fn is_vacant(&self, uid: &str) -> bool {
+        let is_helper = |pid| network_of(pid) == Some(self.host_network);
+        self.cgroup(uid).is_some_and(|cgroup| processes(&cgroup).into_iter().all(is_helper))
+    }
+
     /// Whether the pod has moved to another network namespace. `witness` is a process that was last seen in this one.
-    pub fn is_replaced(&self, sandbox: &Sandbox, witness: &mut u32) -> bool {
+    pub fn is_replaced(&self, sandbox: &Sandbox, witness: &mut Option<u32>) -> bool {
         let is_inside = |pid: &u32| network_of(*pid) == Some(sandbox.network_id);
-        if is_inside(witness) {
-            return false;
-        }
-        if let Some(pid) = processes(&sandbox.cgroup).into_iter().find(is_inside) {
-            *witness = pid;
-            return false;
-        }
-        // CRI-O keeps a sandbox with no process in it, as between two containers.
-        self.oldest_process(&sandbox.cgroup).is_some()
+        *witness =
+            witness.filter(is_inside).or_else(|| processes(&sandbox.cgroup).into_iter().find(is_inside));
+        // With no process, there is no telling. And one may have entered since the look above.
+        witness.is_none()
+            && self
+                .oldest_process(&sandbox.cgroup)
+                .and_then(network_of)
+                .is_some_and(|it| it != sandbox.network_id)
+    }
+
+    fn cgroup(&self, uid: &str) -> Option<PathBuf> {
+        self.trees.iter().find_map(|tree| pod_cgroup(tree, uid, |_| {}))
+    }
+
+    fn open(&self, cgroup: PathBuf, pid: u32) -> Option<Sandbox> {
+        let network = File::open(format!("/proc/{pid}/ns/net")).ok()?;
+        let network_id = network.metadata().ok()?.ino();
+        (network_id != self.host_network).then_some(Sandbox { cgroup, network, network_id })
     }
 
     /// A later one may have made a namespace of its own. The runtime's helpers, such as conmon, are in the host's.
@@ -69,13 +94,17 @@ impl Finder {
 }
 
 /// Never looks inside a pod or a service, where a cgroup's name is anyone's choice.
-fn pod_cgroup(tree: &Path, uid: &str) -> Option<PathBuf> {
+fn pod_cgroup(tree: &Path, uid: &str, mut reading: impl FnMut(&Path)) -> Option<PathBuf> {
     let mut pending = VecDeque::from([tree.to_owned()]);
     while let Some(parent) = pending.pop_front() {
+        reading(&parent);
         for child in children(&parent) {
             let name = child.file_name().unwrap_or_default().to_string_lossy();
             match pod_of_cgroup(&name) {
-                Some(owner) if owner == uid => return Some(child),
+                Some(owner) if owner == uid => {
+                    reading(&child);
+                    return Some(child);
+                }
                 None if !name.ends_with(".service") && !name.ends_with(".scope") => pending.push_back(child),
                 _ => {}
             }
@@ -134,13 +163,13 @@ mod tests {
             let tree = tempfile::tempdir().unwrap();
             let namesake = format!("kubepods/pod{}/pod{UID}", UID.replace('0', "1"));
             fs::create_dir_all(tree.path().join(namesake)).unwrap();
-            assert_eq!(pod_cgroup(tree.path(), UID), None);
+            assert_eq!(pod_cgroup(tree.path(), UID, |_| {}), None);
 
             let pod = tree.path().join(pod);
             fs::create_dir_all(pod.join(container)).unwrap();
             fs::write(pod.join(container).join("cgroup.procs"), "7\n8\n").unwrap();
             assert_eq!(processes(&pod), [7, 8]);
-            assert_eq!(pod_cgroup(tree.path(), UID), Some(pod));
+            assert_eq!(pod_cgroup(tree.path(), UID, |_| {}), Some(pod));
         }
     }
 }

@@ -3,7 +3,7 @@
 //! So every socket that it makes is the pod's, and a connection can belong to no other pod. The kernel shares the
 //! processors out between pods, and when the thread ends, all of the pod's tasks and sockets end with it.
 
-use std::path::PathBuf;
+use std::future::ready;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -14,15 +14,16 @@ use ctrlmesh_api::installation::ADMIN_PORT;
 use ctrlmesh_init::BackendChoice;
 use http::StatusCode;
 use nix::sched::{CloneFlags, setns};
+use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{Span, info};
+use tracing::info;
 
-use super::Node;
-use super::handover::{self, Claim, Claimant};
+use super::handover::{self, Claim, Claimant, Ports};
 use super::roster::Seat;
 use super::sandbox::Sandbox;
+use super::{Node, process};
 use crate::admin;
 use crate::inbound::{Proxy, listen};
 use crate::pod::Pod;
@@ -31,6 +32,10 @@ use crate::state::StateDir;
 
 /// As much as a sidecar's main thread has. Only the pages that are used take memory.
 const STACK_BYTES: usize = 8 << 20;
+/// The runtime keeps room for this many.
+const IO_EVENTS: usize = 64;
+/// Those that write and read its spooled lists.
+const DISK_THREADS: usize = 2;
 /// How long requests in flight may still be charged in a handover. New connections wait for that in the backlog.
 const HANDOVER_GRACE: Duration = Duration::from_secs(1);
 /// How long a failure is shown to the pod before the next try.
@@ -44,28 +49,60 @@ pub struct Worker {
     pub ended: CancellationToken,
 }
 
+/// A pod that this worker accepts no more connections for.
+struct Retired {
+    pod: Arc<Pod>,
+    /// Its ports, if it was handed over.
+    kept: Ports,
+}
+
 impl Worker {
-    /// Serves the pod until its sandbox has ended, this agent stops, or a newer one has it.
-    pub async fn run(self) -> Result<()> {
-        let ((report, outcome), span) = (oneshot::channel(), Span::current());
+    /// Serves the pod until its sandbox has ended, this agent stops, or a newer one asks for it. Its thread then drains,
+    /// which nothing but the agent's exit waits for: the pod may have to be taken back meanwhile.
+    pub async fn run(self, kept: Ports) -> Result<Ports> {
+        let ((report, outcome), at_work) = (oneshot::channel(), self.node.work.token());
+        let work = move || {
+            self.seat.logging(|| self.work(kept, |outcome| drop(report.send(outcome))));
+            drop(at_work);
+        };
         let thread = thread::Builder::new().name("pod".to_owned()).stack_size(STACK_BYTES);
-        thread.spawn(move || report.send(span.in_scope(|| self.work()))).context("cannot start a thread")?;
+        thread.spawn(work).context("cannot start a thread")?;
         outcome.await.context("its thread panicked")?
     }
 
-    fn work(&self) -> Result<()> {
-        if handover::holder(&self.state()).is_some_and(|holder| holder > self.node.started) {
-            return Ok(());
+    fn work(&self, kept: Ports, report: impl FnOnce(Result<Ports>)) {
+        let runtime = match self.enter() {
+            Ok(runtime) => runtime,
+            Err(error) => return report(Err(error)),
+        };
+        // Before the claim, so that an older agent keeps a pod that this one cannot redirect.
+        match self.install().and_then(|()| runtime.block_on(Box::pin(self.serve(kept)))) {
+            Ok(Retired { pod, kept }) => {
+                report(Ok(kept));
+                let deadline = Duration::from_secs(self.node.options.drain_seconds.into());
+                if let Some(cut) =
+                    runtime.block_on(self.ended.run_until_cancelled(pod.drain.finish(deadline)))
+                {
+                    info!(connections_cut = cut, "drained");
+                }
+            }
+            Err(error) => {
+                runtime.block_on(Box::pin(self.ended.run_until_cancelled(explain(&error))));
+                report(Err(error));
+            }
         }
+    }
+
+    fn enter(&self) -> Result<Runtime> {
         setns(&self.sandbox.network, CloneFlags::CLONE_NEWNET)
             .context("cannot enter the pod's network namespace, which takes CAP_SYS_ADMIN")?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        // Before the claim, so that an older agent keeps a pod that this one cannot redirect.
-        let outcome = self.install().and_then(|()| runtime.block_on(self.serve()));
-        if let Err(error) = &outcome {
-            runtime.block_on(self.ended.run_until_cancelled(explain(error)));
-        }
-        outcome
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        Ok(runtime
+            .enable_io()
+            .enable_time()
+            .max_io_events_per_tick(IO_EVENTS)
+            .max_blocking_threads(DISK_THREADS)
+            .build()?)
     }
 
     /// On a thread of its own, which inherits the namespace and takes its deep stack away with it.
@@ -75,58 +112,59 @@ impl Worker {
             inject::BackendChoice::Ebpf => BackendChoice::Ebpf,
             inject::BackendChoice::Iptables => BackendChoice::Iptables,
         };
-        let (Node { apiserver, options, .. }, span) = (&*self.node, Span::current());
+        let Node { apiserver, options, .. } = &*self.node;
         let install = || {
-            let _entered = span.enter();
             ctrlmesh_init::install_from_node(
                 backend,
                 &self.sandbox.cgroup,
                 apiserver,
                 &options.node_ip,
-                &self.state(),
+                &self.seat.state,
             )
         };
-        thread::scope(|scope| scope.spawn(install).join())
-            .map_err(|_| anyhow!("the install panicked"))?
-            .map(drop)
+        thread::scope(|scope| {
+            let installing = thread::Builder::new()
+                .spawn_scoped(scope, || self.seat.logging(install))
+                .context("cannot start a thread")?;
+            installing.join().map_err(|_| anyhow!("the install panicked"))?.map(drop)
+        })
     }
 
-    async fn serve(&self) -> Result<()> {
+    async fn serve(&self, kept: Ports) -> Result<Retired> {
         let claimant = Claimant { started: self.node.started, network: self.sandbox.network_id };
         // A trial, so that an older agent keeps a pod that this one cannot open. The breakers are read again
         // once they are ours.
-        if handover::holder(&self.state()).is_some() {
+        if handover::holder(&self.seat.state).is_some() {
             Proxy::new(&self.open()?.state, Vec::new())?;
         }
-        let claim = Claim::take(&self.state(), claimant)?;
+        let claim = Claim::take(&self.seat.state, claimant, kept)?;
         let pod = Arc::new(self.open()?);
         let (files, cluster) = self.follow_policy(&pod)?;
         Proxy::new(&pod.state, claim.proxy.clone())?.serve(&pod);
-        self.seat.serves(&pod);
         info!(backend = %pod.backend, "enrolled");
 
         let successor = tokio::select! {
-            () = self.ended.cancelled() => return Ok(()),
+            () = self.ended.cancelled() => None,
             () = self.node.stopping.cancelled() => None,
             successor = claim.successor() => Some(successor),
             () = admin::serve_pod(claim.admin.clone(), pod.clone()) => None,
+            () = self.seat.answer_for(&pod) => None,
+            () = tidy() => None,
             never = files.follow(&pod.policy) => match never {},
         };
-        // With no last report: the operator lives on, and must keep its slot.
-        drop(cluster);
+        // Only a pod that has ended makes a last report. Otherwise the operator lives on, and must keep its slot.
+        if let Some(cluster) = cluster
+            && self.seat.gone.is_cancelled()
+            && pod.drain.finish(HANDOVER_GRACE).await == 0
+        {
+            Box::pin(cluster.stop()).await;
+        }
         if successor.is_some() {
             pod.drain.finish(HANDOVER_GRACE).await;
         }
         // From here on, another agent may have the pod's files.
         pod.policy.breakers.retire();
-        match successor {
-            Some(successor) => claim.hand_to(&successor).map(|()| info!("handed over"))?,
-            None => drop(claim),
-        }
-        let deadline = Duration::from_secs(self.node.options.drain_seconds.into());
-        let cut = self.ended.run_until_cancelled(pod.drain.finish(deadline)).await;
-        info!(connections_cut = cut, "drained");
-        Ok(())
+        Ok(Retired { kept: successor.map(|successor| claim.hand_to(&successor)).unwrap_or_default(), pod })
     }
 
     /// Writes nothing.
@@ -139,7 +177,8 @@ impl Worker {
             namespace: member.namespace.clone(),
             labels,
         };
-        Pod::open(identity, StateDir::new(self.state()), &volumes.account.join("ca.crt"))
+        let state = StateDir::new(self.seat.state.clone());
+        Pod::open(identity, state, &volumes.account.join("ca.crt"), Some(self.node.allowance))
     }
 
     fn follow_policy(&self, pod: &Arc<Pod>) -> Result<(file::Source, Option<cluster::Source>)> {
@@ -152,17 +191,23 @@ impl Worker {
         let files = file::Source::start(&pod.policy, volumes.policy, volumes.labels)?;
         Ok((files, cluster))
     }
+}
 
-    fn state(&self) -> PathBuf {
-        self.node.states.join(&self.seat.member.uid)
+async fn tidy() {
+    loop {
+        sleep(super::TIDY_INTERVAL).await;
+        process::give_stack_back();
     }
 }
 
-/// Tells `ctrlmesh-init wait` what it is waiting for, unless another agent has the port.
+/// Tells `ctrlmesh-init wait` what it is waiting for. If another agent has the port, that has the time to take the pod.
 async fn explain(error: &anyhow::Error) {
     let reason = format!("the node's agent cannot serve this pod: {error:#}");
-    if let Ok(listeners) = listen::on_loopback(ADMIN_PORT) {
-        let answer = move |_: &str, _| admin::text(StatusCode::SERVICE_UNAVAILABLE, &reason);
-        let _ = timeout(EXPLAIN_FOR, admin::serve(listeners, answer)).await;
+    match listen::on_loopback(ADMIN_PORT) {
+        Ok(listeners) => {
+            let answer = move |_: &str, _| ready(admin::text(StatusCode::SERVICE_UNAVAILABLE, &reason));
+            let _ = timeout(EXPLAIN_FOR, admin::serve(listeners, answer)).await;
+        }
+        Err(_) => sleep(EXPLAIN_FOR).await,
     }
 }

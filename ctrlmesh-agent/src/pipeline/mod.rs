@@ -59,6 +59,7 @@ pub async fn handle(pod: &Pod, request: Request<Incoming>) -> Response<Body> {
 }
 
 async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Outcome {
+    let ticket = pod.budget.as_ref().map(|budget| budget.admit(request)).transpose()?;
     let visit = relist::notice(pod, call, request);
     let failure = fault::inject(&*pod.policy.current()?, call, request).await?;
     // Taken anew, so that a pause also stops the writes that a fault was holding back.
@@ -67,7 +68,11 @@ async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Ou
     guard::admit(pod, &policy, call, request).await?;
     let reply = send(pod, &policy, call, request).await?;
     let outcome = relist::conclude(pod, call, request, visit, reply);
-    fault::after_commit(outcome, failure).await
+    let reply = fault::after_commit(outcome, failure).await?;
+    Ok(match ticket {
+        Some(ticket) => ticket.cover(reply),
+        None => reply,
+    })
 }
 
 /// Sends the call as what it is: about no resource, about the leader lock, or about a part of the shard.

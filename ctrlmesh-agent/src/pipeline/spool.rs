@@ -17,6 +17,7 @@ use tracing::warn;
 use super::Outcome;
 use super::filter::Filtered;
 use crate::body::{self, Body};
+use crate::budget::{Budget, Room};
 use crate::pod::Pod;
 
 const MEMORY_BYTES: usize = 2 << 20;
@@ -31,9 +32,10 @@ pub async fn hold(pod: &Pod, reply: Response<Body>, filter: Filter) -> Outcome {
     };
     let (mut head, source) = reply.into_parts();
     let mut items = Filtered::new(source, filter);
-    let mut spool = Spool::default();
+    let mut spool = Spool { room: pod.budget.as_ref().map(Budget::room), ..Spool::default() };
     while let Some(frame) = items.frame().await {
         if let Some(data) = frame?.data_ref() {
+            spool.make_room(data.len(), dir)?;
             spool.append(data, dir).await.map_err(unheld)?;
         }
     }
@@ -49,9 +51,18 @@ struct Spool {
     /// The later ones.
     memory: Vec<u8>,
     length: u64,
+    room: Option<Room>,
 }
 
 impl Spool {
+    fn make_room(&mut self, more: usize, dir: &Path) -> Result<(), Refusal> {
+        let length = self.length + more as u64;
+        match &mut self.room {
+            Some(room) if length > MEMORY_BYTES as u64 => room.grow_to(length, dir),
+            _ => Ok(()),
+        }
+    }
+
     async fn append(&mut self, data: &[u8], dir: &Path) -> io::Result<()> {
         self.length += data.len() as u64;
         if self.memory.len() + data.len() > MEMORY_BYTES {
@@ -79,6 +90,10 @@ impl Spool {
         file.flush().await?;
         file.rewind().await?;
         let chunks = ReaderStream::with_capacity(Cursor::new(prefix).chain(file), READ_BYTES);
-        Ok(body::relayed(StreamBody::new(chunks.map_ok(Frame::data))))
+        let frames = chunks.map_ok(move |chunk| {
+            let _lasts_as_long_as_the_file = &self.room;
+            Frame::data(chunk)
+        });
+        Ok(body::relayed(StreamBody::new(frames)))
     }
 }

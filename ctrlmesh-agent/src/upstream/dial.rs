@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use ctrlmesh_api::installation::Endpoint;
+use rustls::client::Resumption;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -17,6 +18,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::socket::Socket;
+use crate::budget::{Budget, NO_DESCRIPTOR};
 
 pub type Stream = tokio_rustls::client::TlsStream<Socket>;
 
@@ -46,25 +48,34 @@ pub struct Dialer {
     /// The endpoint that worked last, which is tried first.
     preferred: AtomicUsize,
     cluster_ca: PathBuf,
+    budget: Option<Arc<Budget>>,
 }
 
 impl Dialer {
-    pub fn new(endpoints: &[Endpoint], cluster_ca: &Path) -> anyhow::Result<Self> {
+    pub fn new(
+        endpoints: &[Endpoint],
+        cluster_ca: &Path,
+        budget: Option<Arc<Budget>>,
+    ) -> anyhow::Result<Self> {
         let named = |endpoint: &Endpoint| {
             let name = ServerName::try_from(endpoint.host.clone());
             Ok((endpoint.address, name.with_context(|| format!("{:?} is no host name", endpoint.host))?))
         };
         let endpoints = endpoints.iter().map(named).collect::<anyhow::Result<_>>()?;
-        let dialer = Self { endpoints, preferred: AtomicUsize::new(0), cluster_ca: cluster_ca.to_owned() };
+        let dialer =
+            Self { endpoints, preferred: AtomicUsize::new(0), cluster_ca: cluster_ca.to_owned(), budget };
         dialer.roots().context("--service-account-dir must be the pod's real service-account volume")?;
         Ok(dialer)
     }
 
     pub async fn dial(&self, offer: Offer) -> anyhow::Result<Stream> {
+        ensure!(self.budget.as_ref().is_none_or(|budget| budget.has_descriptor()), NO_DESCRIPTOR);
         let mut config = ClientConfig::builder_with_provider(crate::tls::provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(self.roots()?)
             .with_no_client_auth();
+        // The configuration serves one connection, so its cache of sessions would only take room.
+        config.resumption = Resumption::disabled();
         config.alpn_protocols = match offer {
             Offer::Either => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
             Offer::Http1 | Offer::Reads => vec![b"http/1.1".to_vec()],

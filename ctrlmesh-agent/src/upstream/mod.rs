@@ -19,6 +19,7 @@ use tracing::{info, warn};
 
 pub use self::dial::Dialer;
 use self::dial::Offer;
+pub use self::http2::STREAM_WINDOW;
 use crate::body::{Body, Payload};
 
 /// How often to send a request that the apiserver has said it did not process.

@@ -44,6 +44,8 @@ nodeAgent:
   kubeletDir: /var/lib/kubelet
   # Where each node keeps its pods' keys, shards and breakers. Do not change it under running pods.
   stateDir: /var/lib/ctrlmesh
+  # What one pod may hold: open requests and watches, replies that it has not read, and protobuf lists in stateDir.
+  perPod: {requests: 16384, unreadMiB: 128, spoolMiB: 4096}
   resources:
     requests: {cpu: 50m, memory: 64Mi}
   priorityClassName: system-node-critical

@@ -63,6 +63,7 @@ pub struct Client {
     roots: Option<Arc<RootCertStore>>,
     token: Option<String>,
     protocol: Protocol,
+    window: u32,
     connection: Option<Connection>,
 }
 
@@ -74,7 +75,15 @@ enum Connection {
 
 impl Client {
     pub(crate) fn plain(origin: Option<Container>, address: SocketAddr) -> Self {
-        Self { origin, address, roots: None, token: None, protocol: Protocol::Http1, connection: None }
+        Self {
+            origin,
+            address,
+            roots: None,
+            token: None,
+            protocol: Protocol::Http1,
+            window: 4 << 20,
+            connection: None,
+        }
     }
 
     pub(crate) fn secure(
@@ -89,6 +98,11 @@ impl Client {
     /// The same client, speaking `protocol`.
     pub fn protocol(&self, protocol: Protocol) -> Self {
         Self { protocol, connection: None, ..self.clone() }
+    }
+
+    /// The same client, taking only `bytes` of an HTTP/2 reply before they are read.
+    pub fn window(&self, bytes: u32) -> Self {
+        Self { window: bytes, connection: None, ..self.clone() }
     }
 
     /// The same client, dialling `address`.
@@ -185,7 +199,7 @@ impl Client {
         }
         // client-go's windows: a stream that nobody reads must not stall the others on our side.
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
-            .initial_stream_window_size(4 << 20)
+            .initial_stream_window_size(self.window)
             .initial_connection_window_size(1 << 30)
             .max_header_list_size(MAX_HEADERS)
             .handshake(io)

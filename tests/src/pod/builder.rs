@@ -50,6 +50,7 @@ pub struct PodBuilder {
     pub(super) init_flags: Vec<String>,
     pub(super) agent_flags: Vec<String>,
     pub(super) quiet: bool,
+    pub(super) is_pending: bool,
     pub(super) node: Option<NodeAgent>,
     labels: BTreeMap<String, String>,
     policy: String,
@@ -68,6 +69,7 @@ impl PodBuilder {
             init_flags: Vec::new(),
             agent_flags: Vec::new(),
             quiet: false,
+            is_pending: false,
             node: None,
             labels: BTreeMap::from([("app".into(), "operator".into())]),
             policy: String::new(),
@@ -113,6 +115,11 @@ impl PodBuilder {
     /// With `CTRLMESH_MODE=node`, every other pod gets a node to itself, whose agent is its [`Pod::agent`].
     pub fn on(self, agent: &NodeAgent) -> Self {
         Self { node: Some(agent.clone()), ..self }
+    }
+
+    /// In node mode, gives it no process until [`Pod::start_sandbox`].
+    pub fn pending(self) -> Self {
+        Self { is_pending: true, ..self }
     }
 
     /// All that its service account may do, as the `rules` of a ClusterRole. The default is everything.

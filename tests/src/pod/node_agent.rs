@@ -1,7 +1,7 @@
 //! The real `ctrlmesh-agent node`, with stand-in pods for which the harness plays kubelet.
 
 use std::fs;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -29,6 +29,8 @@ pub struct NodeAgent {
     dir: PathBuf,
     daemon: Arc<Daemon>,
     admin_port: u16,
+    flags: Vec<String>,
+    descriptors: Option<usize>,
 }
 
 impl Cluster {
@@ -49,7 +51,19 @@ impl NodeAgent {
     fn new(cluster: Cluster, name: String, dir: PathBuf) -> Result<Self> {
         static NEXT_PORT: AtomicU16 = AtomicU16::new(26441);
         let daemon = Arc::new(Daemon::new("agent", &sandbox::scratch("agent")?));
-        Ok(Self { cluster, name, dir, daemon, admin_port: NEXT_PORT.fetch_add(1, Ordering::Relaxed) })
+        let admin_port = NEXT_PORT.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { cluster, name, dir, daemon, admin_port, flags: Vec::new(), descriptors: None })
+    }
+
+    /// Adds an argument to `ctrlmesh-agent node`.
+    pub fn flag(mut self, flag: impl Into<String>) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// Limits how many descriptors it may have.
+    pub fn descriptors(self, most: usize) -> Self {
+        Self { descriptors: Some(most), ..self }
     }
 
     /// Starts it, and waits until it is ready.
@@ -81,6 +95,11 @@ impl NodeAgent {
         Client::plain(None, (Ipv4Addr::LOCALHOST, self.admin_port).into()).get(path).send().await
     }
 
+    /// All that it has logged.
+    pub fn log(&self) -> String {
+        self.daemon.log()
+    }
+
     /// How many descriptors it has open, and how many threads.
     pub fn handles(&self) -> Result<(usize, usize)> {
         let count = |list| anyhow::Ok(fs::read_dir(format!("/proc/{}/{list}", self.daemon.pid()?))?.count());
@@ -107,12 +126,16 @@ impl NodeAgent {
 
     pub(super) fn command(&self) -> Command {
         let (mut command, apiserver) = (Command::new("ctrlmesh-agent"), self.cluster.address());
+        if let Some(most) = self.descriptors {
+            command = Command::new("prlimit");
+            command.arg(format!("--nofile={most}")).arg("ctrlmesh-agent");
+        }
         command.env("KUBERNETES_SERVICE_HOST", apiserver.ip().to_string());
         command.env("KUBERNETES_SERVICE_PORT", apiserver.port().to_string());
         command.args(["node", "--node-name", &self.name, "--cgroup-root", sandbox::CGROUP]);
         command.arg(format!("--admin-port={}", self.admin_port)).arg("--state-dir").arg(&self.dir);
         command.arg("--kubelet-pods-dir").arg(self.dir.join("kubelet"));
-        command.arg("--service-account-dir").arg(self.dir.join("account"));
+        command.arg("--service-account-dir").arg(self.dir.join("account")).args(&self.flags);
         command
     }
 }
@@ -135,6 +158,21 @@ impl Pod {
         admin.delete(path).send().await?.success().map(drop)
     }
 
+    /// Starts the process that a node's agent finds it by.
+    pub fn start_sandbox(&self) -> Result<()> {
+        self.pause.spawn(self.root_command("sleep").arg("infinity"))
+    }
+
+    /// Leaves its network namespace with no process in it, as CRI-O does between two containers.
+    pub fn vacate(&self) {
+        self.pause.kill();
+    }
+
+    /// A connection to a port on its loopback address. Unlike [`Self::connect`], this starts no process.
+    pub fn connect_to_loopback(&self, port: u16) -> Result<TcpStream> {
+        self.host.inside(|| Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?))
+    }
+
     /// In node mode: shows its volumes where kubelet keeps them, and starts its sandbox.
     pub(super) fn join_node(&self) -> Result<()> {
         let Some(volumes) = self.kubelet_dir().map(|dir| dir.join("volumes")) else { return Ok(()) };
@@ -147,7 +185,7 @@ impl Pod {
             fs::create_dir_all(&kind)?;
             symlink(self.dir.join(source), kind.join(name))?;
         }
-        self.pause.spawn(self.root_command("sleep").arg("infinity"))
+        if self.spec.is_pending { Ok(()) } else { self.start_sandbox() }
     }
 
     pub(super) fn leave_node(&self) {

@@ -73,9 +73,10 @@ impl Gate {
         })
     }
 
-    /// Resolves when there is room for another connection, having made some if need be.
-    pub async fn room(&self) {
-        while self.is_crowded() {
+    /// Resolves when there is room for another connection, having made some if need be. A node may have no
+    /// descriptor to spare for this pod, however few it has.
+    pub async fn room(&self, has_descriptor: impl Fn() -> bool) {
+        while self.is_crowded() || !has_descriptor() {
             self.thin_out(Instant::now());
             sleep(RECHECK_INTERVAL).await;
         }

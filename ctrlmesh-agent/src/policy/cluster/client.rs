@@ -1,8 +1,9 @@
 //! The agent's own requests. The pod's token is read here and nowhere else, and no caller's request comes here.
 
 use std::hash::{BuildHasher, RandomState};
+use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -29,11 +30,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(4);
 pub struct Client {
     upstream: Arc<Upstream>,
     token: PathBuf,
+    /// kubelet removes the file as soon as the pod has ended, which is when a node's agent makes its last report.
+    last_read: Mutex<Option<HeaderValue>>,
 }
 
 impl Client {
     pub fn new(upstream: Arc<Upstream>, token: PathBuf) -> Self {
-        Self { upstream, token }
+        Self { upstream, token, last_read: Mutex::default() }
     }
 
     /// Gets `target` or, given a merge `patch`, patches it.
@@ -63,12 +66,15 @@ impl Client {
 
     /// Read for each request, because kubelet rotates it.
     fn authorization(&self) -> Result<HeaderValue> {
-        let token = std::fs::read_to_string(&self.token)
-            .with_context(|| format!("cannot read {}", self.token.display()))?;
+        let mut last_read = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
+        let token = match (std::fs::read_to_string(&self.token), &*last_read) {
+            (Err(error), Some(last)) if error.kind() == ErrorKind::NotFound => return Ok(last.clone()),
+            (token, _) => token.with_context(|| format!("cannot read {}", self.token.display()))?,
+        };
         let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
             .with_context(|| format!("{} does not hold a token", self.token.display()))?;
         value.set_sensitive(true);
-        Ok(value)
+        Ok(last_read.insert(value).clone())
     }
 }
 

@@ -20,7 +20,7 @@ use super::dial::{self, Stream};
 use crate::inbound::MAX_HEADER_BYTES;
 
 /// What a stream can hold that its caller has not read.
-const STREAM_WINDOW: u32 = 256 << 10;
+pub const STREAM_WINDOW: u32 = 256 << 10;
 /// The most streams on a connection, whatever the server allows.
 const MAX_STREAMS: u32 = 1000;
 const MAX_FRAME: u32 = 64 << 10;

@@ -25,9 +25,9 @@ pub struct Mirror {
     pub(super) faults: Shelf<FaultInjection>,
 }
 
-/// The resources of one kind, by name.
+/// The resources of one kind, by name. They are boxed, since the map has room for eleven from the first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shelf<R>(BTreeMap<String, Entry<R>>);
+pub struct Shelf<R>(BTreeMap<String, Box<Entry<R>>>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,7 +51,7 @@ pub enum Change {
 
 impl<R: Kind> Shelf<R> {
     /// Keeps the last good spec in place of one that has an error.
-    fn put(&mut self, mut observed: Observed<R>) -> Option<Entry<R>> {
+    fn put(&mut self, mut observed: Observed<R>) -> Option<Box<Entry<R>>> {
         let name = observed.resource.name_any();
         let mut is_usable = observed.error.is_none();
         if !is_usable && let Some(known) = self.0.get(&name).filter(|known| known.is_usable) {
@@ -59,7 +59,7 @@ impl<R: Kind> Shelf<R> {
             observed.resource.meta_mut().generation = known.observed.resource.meta().generation;
             is_usable = true;
         }
-        self.0.insert(name, Entry { observed, is_usable })
+        self.0.insert(name, Box::new(Entry { observed, is_usable }))
     }
 
     fn usable(&self) -> Vec<R> {
@@ -67,26 +67,30 @@ impl<R: Kind> Shelf<R> {
     }
 
     fn obstacles(&self, only_unsharded: bool) -> impl Iterator<Item = Obstacle> {
-        self.0.values().filter(|entry| !entry.is_usable).filter_map(move |Entry { observed, .. }| {
-            let is_off = observed.resource.labels().contains_key(keys::DISABLE_BREAKER);
-            let reason =
-                format!("it has no valid version of {}", observed.error.as_ref().filter(|_| !is_off)?);
-            // If the selector is what is broken, any pod may have been meant.
-            let selector = observed.resource.selector().filter(|it| it.is_valid()).cloned();
-            Some(Obstacle { selector, only_unsharded, reason })
-        })
+        self.0.values().filter(|entry| !entry.is_usable).map(Box::as_ref).filter_map(
+            move |Entry { observed, .. }| {
+                let is_off = observed.resource.labels().contains_key(keys::DISABLE_BREAKER);
+                let reason =
+                    format!("it has no valid version of {}", observed.error.as_ref().filter(|_| !is_off)?);
+                // If the selector is what is broken, any pod may have been meant.
+                let selector = observed.resource.selector().filter(|it| it.is_valid()).cloned();
+                Some(Obstacle { selector, only_unsharded, reason })
+            },
+        )
     }
 
     fn held(&self, applies: impl Fn(&R) -> bool) -> impl Iterator<Item = HeldResource> {
         let entries =
             self.0.values().filter(move |it| it.observed.error.is_some() || applies(&it.observed.resource));
-        entries.map(|Entry { observed: Observed { resource, error }, is_usable }| HeldResource {
-            kind: R::kind(&()).into_owned(),
-            name: resource.name_any(),
-            uid: resource.uid().unwrap_or_default(),
-            generation: resource.meta().generation.filter(|_| *is_usable),
-            hash: is_usable.then(|| spec_hash(resource)),
-            error: error.clone(),
+        entries.map(Box::as_ref).map(|Entry { observed: Observed { resource, error }, is_usable }| {
+            HeldResource {
+                kind: R::kind(&()).into_owned(),
+                name: resource.name_any(),
+                uid: resource.uid().unwrap_or_default(),
+                generation: resource.meta().generation.filter(|_| *is_usable),
+                hash: is_usable.then(|| spec_hash(resource)),
+                error: error.clone(),
+            }
         })
     }
 }

@@ -34,6 +34,10 @@ spec:
             - ctrlmesh-agent
             - node
             - --log-level={{ .Values.injection.logLevel }}
+            {{- /* Under --reuse-values, an earlier release's values have none of these. */}}
+            {{- range $name, $value := .Values.nodeAgent.perPod }}
+            - --pod-{{ $name | replace "MiB" "-mib" }}={{ int64 $value }}
+            {{- end }}
             {{- if .Values.injection.accessLog }}
             - --access-log
             {{- end }}

@@ -12,6 +12,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use ctrlmesh_api::installation::AGENT_UID;
 use serde::{Deserialize, Serialize};
 
 use self::programs::Programs;
@@ -51,6 +52,8 @@ pub fn apply(
     commit: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     capability::require(&[BPF, NET_ADMIN])?;
+    // A node's agent is outside the cgroup, so it needs no exemption. No process can have the last uid.
+    let exempt_uid = if matches!(cgroup, PodCgroup::Foreign(_)) { u32::MAX } else { AGENT_UID };
     let cgroup = cgroup.locate()?;
     let netns = netns::cookie(&cgroup)?;
     let mut record = Record::load(state)?;
@@ -61,7 +64,7 @@ pub fn apply(
     }
 
     let handle = File::open(&cgroup).with_context(|| format!("cannot open {}", cgroup.display()))?;
-    let mut programs = Programs::load(netns, &addresses)?;
+    let mut programs = Programs::load(netns, &addresses, exempt_uid)?;
     record.attachments.push(Attachment { cgroup, netns, addresses, programs: programs.ids()? });
     state.write(RECORD_FILE, &record)?;
     let result = programs.attach(&handle).and_then(|()| commit());

@@ -10,7 +10,7 @@ use aya::programs::{CgroupSockAddr, Program, ProgramError};
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use ctrlmesh_api::installation::{AGENT_UID, PROXY_PORT};
+use ctrlmesh_api::installation::PROXY_PORT;
 use ctrlmesh_ebpf::{Destination, ROUTES_MAP, Route, port_field};
 use nix::errno::Errno;
 
@@ -38,10 +38,10 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn load(netns: u64, addresses: &Addresses) -> Result<Self> {
+    pub fn load(netns: u64, addresses: &Addresses, exempt_uid: u32) -> Result<Self> {
         let mut object = open(addresses.len().try_into()?)?;
         let mut routes = HashMap::try_from(map(&mut object, ROUTES_MAP)?)?;
-        let route = Route { port: port_field(PROXY_PORT), exempt_uid: AGENT_UID };
+        let route = Route { port: port_field(PROXY_PORT), exempt_uid };
         for &address in addresses {
             routes.insert(Plain(Destination::new(netns, address)), Plain(route), 0)?;
         }

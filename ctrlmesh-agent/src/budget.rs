@@ -1,0 +1,194 @@
+//! Counts what a pod holds of a node's agent, against its [`Limits`]. A sidecar has its container's limits instead.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use ctrlmesh_api::budget::{Limits, affords_descriptor, is_election};
+use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::request::RequestInfo;
+use http::Response;
+use http_body::{Frame, SizeHint};
+use nix::sys::statvfs::statvfs;
+
+use crate::body::Body;
+use crate::drain::Drain;
+use crate::upstream::STREAM_WINDOW;
+
+/// What a node gives each of its pods.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub limits: Limits,
+    /// How many the whole process may have.
+    pub descriptors: u64,
+}
+
+pub struct Budget {
+    allowance: Allowance,
+    /// Runs the pod's connections.
+    drain: Drain,
+    requests: AtomicU64,
+    unread: AtomicU64,
+    spooled: AtomicU64,
+}
+
+impl Budget {
+    pub fn new(allowance: Allowance, drain: Drain) -> Arc<Self> {
+        Arc::new(Self { allowance, drain, requests: 0.into(), unread: 0.into(), spooled: 0.into() })
+    }
+
+    pub fn admit(self: &Arc<Self>, request: Option<&RequestInfo>) -> Result<Arc<Ticket>, Refusal> {
+        let is_election = request.is_some_and(is_election);
+        self.allowance.limits.admit(self.requests.load(Relaxed), self.unread.load(Relaxed), is_election)?;
+        self.requests.fetch_add(1, Relaxed);
+        Ok(Arc::new(Ticket { budget: self.clone(), unread: 0.into(), is_election }))
+    }
+
+    /// Whether the pod may have one more socket or file.
+    pub fn has_descriptor(&self) -> bool {
+        let load = self.drain.running() as u64 + self.requests.load(Relaxed);
+        let next = io::stderr().as_fd().try_clone_to_owned().map(|next| next.as_raw_fd().unsigned_abs());
+        next.is_ok_and(|next| affords_descriptor(next.into(), self.allowance.descriptors, load))
+    }
+
+    /// Room for a list that has yet to reach the disk.
+    pub fn room(self: &Arc<Self>) -> Room {
+        Room { budget: self.clone(), bytes: 0 }
+    }
+}
+
+/// One request in flight.
+pub struct Ticket {
+    budget: Arc<Budget>,
+    unread: AtomicU64,
+    is_election: bool,
+}
+
+impl Ticket {
+    /// Lasts until the last byte of `reply` has been sent, which can be long after its body has ended.
+    pub fn cover(self: Arc<Self>, reply: Response<Body>) -> Response<Body> {
+        reply.map(|body| Body::new(Metered { body, ticket: self, is_held_up: false }))
+    }
+
+    fn charge(self: &Arc<Self>, data: Bytes) -> Result<Bytes, Refusal> {
+        let Budget { allowance, unread, .. } = &*self.budget;
+        if !self.is_election {
+            allowance.limits.pass_on(unread.load(Relaxed), self.unread.load(Relaxed))?;
+        }
+        for count in [unread, &self.unread] {
+            count.fetch_add(data.len() as u64, Relaxed);
+        }
+        Ok(Bytes::from_owner(Unread { data, ticket: self.clone() }))
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.budget.requests.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A part of a reply, which the connection drops once it has written it.
+struct Unread {
+    data: Bytes,
+    ticket: Arc<Ticket>,
+}
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        for count in [&self.ticket.budget.unread, &self.ticket.unread] {
+            count.fetch_sub(self.data.len() as u64, Relaxed);
+        }
+    }
+}
+
+struct Metered {
+    body: Body,
+    ticket: Arc<Ticket>,
+    /// From when it gives data until it is asked for more, which is at once unless the caller has stopped reading.
+    /// Meanwhile the apiserver can fill the stream's window, so that counts as unread.
+    is_held_up: bool,
+}
+
+impl Metered {
+    fn set_held_up(&mut self, is_held_up: bool) {
+        match (std::mem::replace(&mut self.is_held_up, is_held_up), is_held_up) {
+            (false, true) => _ = self.ticket.budget.unread.fetch_add(STREAM_WINDOW.into(), Relaxed),
+            (true, false) => _ = self.ticket.budget.unread.fetch_sub(STREAM_WINDOW.into(), Relaxed),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Metered {
+    fn drop(&mut self) {
+        self.set_held_up(false);
+    }
+}
+
+impl http_body::Body for Metered {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        self.set_held_up(false);
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        Poll::Ready(frame.map(|frame| match frame?.into_data() {
+            Ok(data) => self.ticket.charge(data).inspect(|_| self.set_held_up(true)).map(Frame::data),
+            Err(trailers) => Ok(trailers),
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// What one list takes on disk.
+pub struct Room {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl Room {
+    /// Makes it `bytes` in all, for a file in `dir`.
+    pub fn grow_to(&mut self, bytes: u64, dir: &Path) -> Result<(), Refusal> {
+        if self.bytes == 0 && !self.budget.has_descriptor() {
+            return Err(Refusal::OverBudget(NO_DESCRIPTOR.to_owned()));
+        }
+        let (Budget { allowance, spooled, .. }, more) = (&*self.budget, bytes - self.bytes);
+        // If the disk cannot be asked, writing to it will say why.
+        let free =
+            statvfs(dir).map_or(u64::MAX, |it| it.blocks_available().saturating_mul(it.fragment_size()));
+        allowance.limits.spool(spooled.load(Relaxed) + more, free)?;
+        spooled.fetch_add(more, Relaxed);
+        self.bytes = bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.budget.spooled.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+pub const NO_DESCRIPTOR: &str = "the node's agent keeps its last descriptors for pods that have fewer open";
