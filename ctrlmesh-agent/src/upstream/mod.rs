@@ -1,6 +1,6 @@
 //! The apiserver's side: verified connections, and which one a request is sent on.
 //!
-//! Requests share HTTP/2 connections. HTTP/1.1 is for upgrades, for a load balancer that speaks
+//! Requests share HTTP/2 connections. HTTP/1.1 is for upgrades and the largest heads, for a load balancer that speaks
 //! nothing else, and a short cut for [`reads`]. Nothing here knows a credential: a request carries its caller's.
 
 mod dial;
@@ -87,7 +87,7 @@ impl Upstream {
 
     async fn channel(&self, head: &Request<()>) -> Result<Channel, String> {
         // Dialling is rare and its future is large: boxed, it takes no room in every request's.
-        if head.headers().contains_key(UPGRADE) {
+        if head.headers().contains_key(UPGRADE) || !http2::can_carry(head) {
             return Box::pin(self.dial(Offer::Http1)).await;
         }
         self.shared().await

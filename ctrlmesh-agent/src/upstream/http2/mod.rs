@@ -145,3 +145,14 @@ async fn supervise(mut pings: PingPong, pool: Weak<Pool>, users: Weak<()>) {
         }
     }
 }
+
+/// Whether `head` is within the apiserver's limit as HTTP/2 counts it, which is less than HTTP/1.1 allows. Past it,
+/// the apiserver may close the connection, with all the watches on it.
+pub fn can_carry(head: &http::Request<()>) -> bool {
+    const FIELD_OVERHEAD: usize = 32;
+    let (uri, fields) = (head.uri(), head.headers().iter());
+    let target = uri.path_and_query().map_or(0, |it| it.as_str().len());
+    let host = uri.authority().map_or(0, |it| it.as_str().len());
+    let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD);
+    head.method().as_str().len() + target + host + fields.sum::<usize>() <= 1 << 20
+}
