@@ -36,7 +36,12 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Value>, String> {
         with_snippet: false,
     };
     let yaml = separate_json(&text);
-    serde_saphyr::from_multiple_with_options(&yaml, options).map_err(|error| {
+    // A few lines of aliases would take hundreds of MiB before they reach the limit, so they are first only counted.
+    let counted = match yaml.contains('&') {
+        true => serde_saphyr::from_multiple_with_options::<IgnoredAny>(&yaml, options.clone()).map(drop),
+        false => Ok(()),
+    };
+    counted.and_then(|()| serde_saphyr::from_multiple_with_options(&yaml, options)).map_err(|error| {
         if is_over_budget(&error) {
             return "the file is over 4 MiB with its aliases expanded, or nested too deeply".to_owned();
         }
