@@ -61,7 +61,7 @@ async fn accept_all<F: Future<Output = Response<Body>> + Send + 'static>(
             }
         });
         let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).max_buf_size(MAX_HEADER_BYTES);
+        server.timer(TokioTimer::new()).max_buf_size(MAX_HEADER_BYTES).max_header_size(MAX_HEADER_BYTES);
         let connection = server.serve_connection(TokioIo::new(stream), service);
         open.retain(|(_, connection)| !connection.is_finished());
         if open.len() >= MAX_CONNECTIONS {

@@ -29,7 +29,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// An unfinished head of up to this size is not counted against [`MAX_HEAD_BYTES`].
 const SMALL_HEAD_BYTES: usize = 16 << 10;
 /// What the larger ones may hold together. Past it, the connection with the oldest is closed.
-const MAX_HEAD_BYTES: usize = 16 << 20;
+const MAX_HEAD_BYTES: usize = 8 << 20;
 
 pub struct Gate {
     capacity: usize,
