@@ -2,13 +2,17 @@
 
 mod clients;
 mod deadlines;
+mod faults;
+mod floods;
 mod getting_started;
 mod image;
 mod injection;
 mod kernels;
+mod large_policy;
 mod long_silence;
 mod manager_upgrade;
 mod node;
 mod node_mode;
 mod node_upgrade;
 mod rollout;
+mod soak;

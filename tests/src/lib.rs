@@ -25,6 +25,7 @@ pub mod bpf;
 mod client;
 mod cluster;
 mod echo_kubelet;
+pub mod flood;
 mod labelling;
 mod manager;
 pub mod manifest;
@@ -35,6 +36,7 @@ pub mod operator;
 mod pod;
 mod process;
 pub mod sandbox;
+pub mod trial;
 mod wait;
 
 pub use anyhow::Result;
@@ -49,6 +51,12 @@ pub use pod::{Agent, Backend, NodeAgent, OPERATOR_UID, Pod, PodBuilder};
 pub use process::{Output, Run};
 pub use serde_json::{Value, json};
 pub use wait::{PATIENCE, eventually, until, within};
+
+/// Tells how a long scenario is going. The test runner would hold `println!` back until the test has failed.
+pub fn progress(line: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
 
 /// Makes the tests `NAME::ebpf` and `NAME::iptables` of each `async fn NAME(backend: Backend) -> Result<()>`.
 #[macro_export]

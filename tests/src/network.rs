@@ -1,9 +1,9 @@
 //! The test network: a star of network namespaces around the sandbox's own, which routes between them.
 
 use std::fs::{self, File};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::thread;
 
@@ -12,6 +12,7 @@ use futures_util::TryStreamExt;
 use nix::sched::{CloneFlags, setns, unshare};
 use rtnetlink::packet_route::route::{RouteMessage, RouteType};
 use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::OnceCell;
 
 use crate::sandbox;
@@ -143,6 +144,15 @@ impl Host {
             netlink()
         })
     }
+}
+
+/// A connection from the network namespace at `network`.
+pub(crate) async fn connect_from(network: &Path, address: SocketAddr) -> Result<TcpStream> {
+    let socket = on_own_thread(|| {
+        setns(File::open(network)?, CloneFlags::CLONE_NEWNET)?;
+        Ok(if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?)
+    })?;
+    Ok(socket.connect(address).await?)
 }
 
 async fn set_up_node() -> Result<()> {

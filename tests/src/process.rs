@@ -1,6 +1,7 @@
 //! Child processes: those that run to an end, and those that serve until they are stopped.
 
 use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -143,6 +144,15 @@ impl Daemon {
 
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// The whole lines that it has written from `offset` on.
+    pub fn log_from(&self, offset: u64) -> Result<Vec<u8>> {
+        let (mut log, mut lines) = (File::open(&self.log)?, Vec::new());
+        log.seek(SeekFrom::Start(offset))?;
+        log.read_to_end(&mut lines)?;
+        lines.truncate(lines.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        Ok(lines)
     }
 
     pub fn log_tail(&self, lines: usize) -> String {

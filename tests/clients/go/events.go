@@ -4,16 +4,29 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // event is one line of output.
 type event struct {
-	Event       string `json:"event"`
-	Object      string `json:"object,omitempty"`
-	Status      int    `json:"status,omitempty"`
-	ContentType string `json:"contentType,omitempty"`
-	Message     string `json:"message,omitempty"`
+	Event       string            `json:"event"`
+	Object      string            `json:"object,omitempty"`
+	Status      int               `json:"status,omitempty"`
+	ContentType string            `json:"contentType,omitempty"`
+	Message     string            `json:"message,omitempty"`
+	Version     uint64            `json:"version,omitempty"`
+	Data        map[string]string `json:"data,omitempty"`
+	Write       string            `json:"write,omitempty"`
+}
+
+// describe makes an event that tells the ConfigMap's version and data too.
+func describe(what string, object *corev1.ConfigMap) event {
+	// The answer to a delete has no version.
+	version, _ := strconv.ParseUint(object.ResourceVersion, 10, 64)
+	return event{Event: what, Object: object.Namespace + "/" + object.Name, Version: version, Data: object.Data}
 }
 
 // emit prints the event in one write, so that lines from different goroutines do not mix.

@@ -29,10 +29,19 @@ func runInformer(ctx context.Context, client kubernetes.Interface, selector stri
 		}
 	}()
 	informer.RunWithContext(ctx)
+	if *contents {
+		for _, object := range informer.GetStore().List() {
+			emitChange("cached", object)
+		}
+	}
 	return nil
 }
 
 func emitChange(change string, object any) {
+	if known, ok := object.(*corev1.ConfigMap); ok && *contents {
+		emit(describe(change, known))
+		return
+	}
 	key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object)
 	if err != nil {
 		panic(err)

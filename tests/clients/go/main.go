@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 )
 
 var (
@@ -25,6 +27,11 @@ var (
 	leaseDuration = flag.Duration("lease-duration", 15*time.Second, "how long the lock lasts without renewal")
 	write         = flag.String("write", "", "patch the ConfigMap `namespace/name` in a loop")
 	writeInterval = flag.Duration("write-interval", 50*time.Millisecond, "the pause between writes")
+	churn         = flag.String("churn", "", "create, patch and delete ConfigMaps in these comma-separated `namespaces`")
+	seed          = flag.Uint64("seed", 0, "decides the choices of --churn")
+	contents      = flag.Bool("contents", false, "report each object's version and data, and the whole cache at the end")
+	useJSON       = flag.Bool("json", false, "speak JSON, not protobuf")
+	reloadToken   = flag.Bool("reload-token", false, "read the token again after a 401, and not only once a minute")
 )
 
 func main() {
@@ -36,8 +43,8 @@ func main() {
 }
 
 func run() error {
-	if !*inform && *lock == "" && *write == "" {
-		return errors.New("nothing to do: with --inform=false, give --lock or --write")
+	if !*inform && *lock == "" && *write == "" && *churn == "" {
+		return errors.New("nothing to do: with --inform=false, give --lock, --write or --churn")
 	}
 	client, err := connect()
 	if err != nil {
@@ -55,6 +62,9 @@ func run() error {
 	if *write != "" {
 		tasks.Go(func() error { return runWriter(ctx, client, *write, *writeInterval) })
 	}
+	if *churn != "" {
+		tasks.Go(func() error { return runChurn(ctx, client, strings.Split(*churn, ","), *selector) })
+	}
 	return tasks.Wait()
 }
 
@@ -65,6 +75,13 @@ func connect() (*kubernetes.Clientset, error) {
 	}
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	if *useJSON {
+		config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	}
+	if *reloadToken {
+		config.Wrap(transport.ResettableTokenSourceWrapTransport(transport.NewCachedFileTokenSource(config.BearerTokenFile)))
+		config.BearerToken, config.BearerTokenFile = "", ""
+	}
 	// As in controller-runtime: with no limiter in the client, any throttling that a test sees is the server's.
 	config.QPS = -1
 	config.Wrap(reportReads)

@@ -5,6 +5,7 @@ mod reply;
 mod request;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -58,6 +59,8 @@ impl Protocol {
 pub struct Client {
     /// Where sockets are made; the node, if none.
     origin: Option<Container>,
+    /// A network namespace to make them in instead.
+    network: Option<PathBuf>,
     address: SocketAddr,
     /// Without these it speaks plain HTTP.
     roots: Option<Arc<RootCertStore>>,
@@ -77,6 +80,7 @@ impl Client {
     pub(crate) fn plain(origin: Option<Container>, address: SocketAddr) -> Self {
         Self {
             origin,
+            network: None,
             address,
             roots: None,
             token: None,
@@ -93,6 +97,10 @@ impl Client {
         token: &str,
     ) -> Result<Self> {
         Ok(Self::plain(origin, address).trusting(ca)?.protocol(Protocol::Http2).token(Some(token)))
+    }
+
+    pub(crate) fn inside(self, network: PathBuf) -> Self {
+        Self { network: Some(network), ..self }
     }
 
     /// The same client, speaking `protocol`.
@@ -170,10 +178,12 @@ impl Client {
         self.request("DELETE", path)
     }
 
-    async fn dial(&self) -> Result<TcpStream> {
-        let socket = match &self.origin {
-            Some(container) => container.connect(self.address).await,
-            None => TcpStream::connect(self.address).await,
+    /// A bare TCP connection.
+    pub async fn dial(&self) -> Result<TcpStream> {
+        let socket = match (&self.network, &self.origin) {
+            (Some(network), _) => crate::network::connect_from(network, self.address).await,
+            (None, Some(container)) => container.connect(self.address).await.map_err(Into::into),
+            (None, None) => TcpStream::connect(self.address).await.map_err(Into::into),
         };
         let socket = socket.with_context(|| format!("cannot connect to {}", self.address))?;
         socket.set_nodelay(true)?;

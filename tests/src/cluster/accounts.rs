@@ -49,9 +49,15 @@ impl Cluster {
 
     /// A new token for a service account, as kubelet would request it.
     pub async fn token(&self, namespace: &str, account: &str) -> Result<String> {
+        self.bound_token(namespace, account, Value::Null).await
+    }
+
+    /// One that is valid only while `object`, a reference or null, exists.
+    pub(crate) async fn bound_token(&self, namespace: &str, account: &str, object: Value) -> Result<String> {
         let request =
             self.admin().post(format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"));
-        let reply = request.json(&json!({"spec": {"expirationSeconds": 7 * 24 * 3600}})).send().await?;
+        let spec = json!({"expirationSeconds": 7 * 24 * 3600, "boundObjectRef": object});
+        let reply = request.json(&json!({"spec": spec})).send().await?;
         Ok(reply.success()?.json()?["status"]["token"].as_str().context("no token in the reply")?.to_owned())
     }
 }

@@ -60,7 +60,12 @@ impl ControlPlane {
         let (apiserver, etcd) = (Daemon::new("kube-apiserver", &dir), Daemon::new("etcd", &dir));
         let this =
             Self { host, apiserver, etcd, dir, minor_version: minor_version().await?, extra_flags, for_node };
-        this.etcd.spawn(this.command("etcd").args([
+        this.spawn_etcd()?;
+        Ok(this)
+    }
+
+    pub(super) fn spawn_etcd(&self) -> Result<()> {
+        self.etcd.spawn(self.command("etcd").args([
             "--data-dir=etcd",
             "--listen-client-urls=http://127.0.0.1:2379",
             "--advertise-client-urls=http://127.0.0.1:2379",
@@ -68,8 +73,7 @@ impl ControlPlane {
             "--unsafe-no-fsync",
             "--quota-backend-bytes=8589934592",
             "--log-level=warn",
-        ]))?;
-        Ok(this)
+        ]))
     }
 
     pub(super) fn spawn_apiserver(&self, authority: &Authority) -> Result<()> {

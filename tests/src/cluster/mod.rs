@@ -3,6 +3,7 @@
 mod accounts;
 mod authority;
 mod control_plane;
+mod etcd;
 mod visit;
 
 use std::fs;

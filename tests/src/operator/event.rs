@@ -1,5 +1,7 @@
 //! The lines that client programs print.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 /// One thing that a client program saw.
@@ -21,6 +23,15 @@ pub struct Event {
     /// Why a write failed.
     #[serde(default)]
     pub message: String,
+    /// The ConfigMap's `resourceVersion`, under `--contents` or `--churn`.
+    #[serde(default)]
+    pub version: u64,
+    /// Its `data`, likewise.
+    #[serde(default)]
+    pub data: BTreeMap<String, String>,
+    /// Which write of `--churn` it is about.
+    #[serde(default)]
+    pub write: String,
 }
 
 /// What an [`Event`] is about.
@@ -53,4 +64,8 @@ pub enum Kind {
     Wrote,
     /// A write failed.
     WriteFailed,
+    /// A delete is about to be sent.
+    Deleting,
+    /// The object was in the cache when the program stopped.
+    Cached,
 }

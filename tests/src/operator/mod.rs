@@ -14,6 +14,7 @@ mod event;
 mod library;
 
 use std::process::ExitStatus;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
@@ -25,20 +26,31 @@ use crate::process::Daemon;
 use crate::sandbox;
 
 /// A running client program. Dropping it kills it, and prints the end of its output for a test that failed.
-pub struct Operator(Daemon);
+pub struct Operator(Daemon, AtomicU64);
 
 impl Operator {
     /// Starts a command from [`Library::command`].
     pub fn start(command: &mut Command) -> Result<Self> {
         let daemon = Daemon::new("operator", &sandbox::scratch("client")?);
         daemon.spawn(command)?;
-        Ok(Self(daemon))
+        Ok(Self(daemon, AtomicU64::new(0)))
     }
 
     /// All that it has reported so far.
     pub fn events(&self) -> Vec<Event> {
         // The other lines are the library's own log.
         self.0.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// What it has reported since the last call of this, for a program that reports much.
+    pub fn news(&self) -> Result<Vec<Event>> {
+        let Self(daemon, offset) = self;
+        let lines = daemon.log_from(offset.load(Relaxed))?;
+        offset.fetch_add(lines.len() as u64, Relaxed);
+        Ok(String::from_utf8_lossy(&lines)
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect())
     }
 
     /// How many events of this kind it has reported.

@@ -30,6 +30,10 @@ impl Agent<'_> {
             return command;
         }
         let mut command = self.stand_in("ctrlmesh-agent");
+        if !pod.spec.rlimits.is_empty() {
+            command = self.stand_in("prlimit");
+            command.args(&pod.spec.rlimits).arg("ctrlmesh-agent");
+        }
         command.args(["sidecar", "--service-account-dir", SERVICE_ACCOUNT_DIR]);
         command.arg("--state-dir").arg(pod.state_dir());
         match pod.uid() {
@@ -104,6 +108,11 @@ impl Agent<'_> {
     /// A size from its `/proc/PID/status`, in bytes: `VmRSS` is resident now, and `VmHWM` the peak of that.
     pub fn memory(self, field: &str) -> Result<u64> {
         self.0.agent.memory(field)
+    }
+
+    /// How many files and sockets it has open.
+    pub fn descriptors(self) -> Result<usize> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.pid()?))?.count())
     }
 
     /// All that it has written, across restarts.

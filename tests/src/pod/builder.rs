@@ -49,6 +49,7 @@ pub struct PodBuilder {
     pub(super) apiserver: SocketAddr,
     pub(super) init_flags: Vec<String>,
     pub(super) agent_flags: Vec<String>,
+    pub(super) rlimits: Vec<String>,
     pub(super) quiet: bool,
     pub(super) is_pending: bool,
     pub(super) node: Option<NodeAgent>,
@@ -68,6 +69,7 @@ impl PodBuilder {
             namespace: sandbox::unique("operators"),
             init_flags: Vec::new(),
             agent_flags: Vec::new(),
+            rlimits: Vec::new(),
             quiet: false,
             is_pending: false,
             node: None,
@@ -141,6 +143,12 @@ impl PodBuilder {
     /// Adds an argument to `ctrlmesh-agent sidecar`.
     pub fn agent_flag(mut self, flag: impl Into<String>) -> Self {
         self.agent_flags.push(flag.into());
+        self
+    }
+
+    /// Starts its sidecar under a resource limit, which is an argument of `prlimit`: `--nofile=1024`.
+    pub fn rlimit(mut self, limit: impl Into<String>) -> Self {
+        self.rlimits.push(limit.into());
         self
     }
 

@@ -15,6 +15,7 @@ use std::{env, fs, io};
 
 use anyhow::Result;
 use ctrlmesh_api::installation::{ADMIN_PORT, SERVICE_ACCOUNT_DIR};
+use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 
@@ -52,6 +53,12 @@ impl Pod {
     pub fn client(&self) -> Result<Client> {
         let ca = fs::read_to_string(self.operator_volume().join("ca.crt"))?;
         Client::secure(Some(self.operator()), self.spec.apiserver, &ca, &self.token()?)
+    }
+
+    /// As [`Self::client`], for thousands of connections: they cost no process each. They are made in the pod's
+    /// network but outside its cgroup, so only [`Backend::Iptables`] redirects them.
+    pub fn bulk_client(&self) -> Result<Client> {
+        Ok(self.client()?.inside(self.host.namespace_path()))
     }
 
     /// A client with the pod's token that goes straight to the cluster's apiserver, to compare with.
@@ -138,6 +145,18 @@ impl Pod {
         let token = self.spec.cluster.token(self.namespace(), self.name()).await?;
         self.set_credentials(&token, &self.spec.cluster.ca())?;
         Ok(token)
+    }
+
+    /// As [`Self::rotate_token`], with a token that deleting the returned Secret revokes.
+    pub async fn take_revocable_token(&self) -> Result<Value> {
+        let (cluster, name) = (&self.spec.cluster, crate::sandbox::unique("token"));
+        let metadata = json!({"namespace": self.namespace(), "name": name});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
+        let secret = cluster.admin().create(secret).await?;
+        let reference = json!({"apiVersion": "v1", "kind": "Secret", "name": name});
+        let token = cluster.bound_token(self.namespace(), self.name(), reference).await?;
+        self.set_credentials(&token, &cluster.ca())?;
+        Ok(secret)
     }
 
     /// Puts any token and CA into the service-account volume.

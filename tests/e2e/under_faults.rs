@@ -1,0 +1,62 @@
+//! One round of `cargo xtask e2e faults`, and proof that its audit fails when the agent misbehaves.
+//!
+//! The agent has no switch that breaks it. So these tests make the real filter misjudge, by giving it another shard
+//! than the audit expects, and make writes repeat by a FaultInjection.
+
+use std::fs;
+
+use ctrlmesh_tests::manifest::resource;
+use ctrlmesh_tests::trial::{Fault, Trial, Violation, policy};
+use ctrlmesh_tests::{Cluster, Result, Value, json};
+
+#[tokio::test]
+async fn no_informer_is_misled_and_no_write_is_repeated() -> Result<()> {
+    let seed = Fault::seed(Some(1))?;
+    let mut trial = Trial::ready_for_faults(seed).await?;
+    for fault in Fault::plan(seed, 1) {
+        trial.suffer(fault).await?;
+        trial.write(0).await?;
+        println!("after {fault:?}: {}", trial.audit());
+    }
+    trial.finish().await?.verdict()
+}
+
+fn injected(verb: &str, mut fault: Value) -> Value {
+    fault["name"] = verb.into();
+    fault["match"] = json!({"resources": [{"resources": ["configmaps"], "verbs": [verb]}]});
+    resource("FaultInjection", verb, json!({"httpFault": [fault]}))
+}
+
+#[tokio::test]
+async fn the_audit_catches_a_filter_that_keeps_too_much() -> Result<()> {
+    let leaky = |shard| policy(&[shard, 0], &[]);
+    let mut trial = Trial::start(&Cluster::shared().await?, 1, leaky).await?;
+    trial.until("a violation is found", |audit| audit.verdict().is_err()).await?;
+    assert_eq!(trial.finish().await?.violations(), [Violation::ForeignObject, Violation::WrongCache]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_audit_catches_a_filter_that_drops_too_much() -> Result<()> {
+    let mut trial = Trial::start(&Cluster::shared().await?, 1, |shard| policy(&[shard], &[])).await?;
+    let pod = trial.pod(0);
+    pod.agent().kill();
+    fs::remove_file(pod.state_dir().join("shard.json"))?;
+    // The relist turns what is dropped into deletions.
+    pod.write_policy(policy(&[1], &[injected("watch", json!({"watch": {"expireAfter": "100ms"}}))]))?;
+    pod.agent().start().await?;
+    trial.until("a deletion is false", |audit| audit.violations().contains(&Violation::FalseDeletion)).await
+}
+
+#[tokio::test]
+async fn the_audit_catches_a_write_that_is_sent_again() -> Result<()> {
+    for verb in ["create", "patch"] {
+        let invitation =
+            injected(verb, json!({"abort": {"httpStatus": 429, "afterCommit": true, "percent": 5}}));
+        let inviting = |shard| policy(&[shard], std::slice::from_ref(&invitation));
+        let mut trial = Trial::start(&Cluster::shared().await?, 1, inviting).await?;
+        trial.until("a violation is found", |audit| audit.verdict().is_err()).await?;
+        assert_eq!(trial.audit().violations(), [Violation::AppliedTwice], "{verb}");
+    }
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! What can happen to etcd behind the apiserver's back.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::Cluster;
+use crate::client::Client;
+use crate::wait::eventually;
+
+impl Cluster {
+    /// Kills etcd, starts it again, and waits until the apiserver has found it.
+    pub async fn restart_etcd(&self) -> Result<()> {
+        let control_plane = self.private()?;
+        control_plane.etcd.kill();
+        control_plane.spawn_etcd()?;
+        let ready = || async { self.admin().read("/api/v1/namespaces/default").await.map(drop) };
+        control_plane.etcd.until("the apiserver reads from etcd", ready).await
+    }
+
+    /// Makes etcd forget every revision but the latest.
+    pub async fn compact_etcd(&self) -> Result<()> {
+        let network = self.private()?.host.namespace_path();
+        let etcd = Client::plain(None, (Ipv4Addr::LOCALHOST, 2379).into()).inside(network);
+        let call = async |method: &str, request: Value| {
+            etcd.post(format!("/v3/{method}")).json(&request).send().await?.success()?.json()
+        };
+        // The apiserver compacts too, and a revision can be compacted only once.
+        eventually("etcd is compacted", || async {
+            let status = call("maintenance/status", json!({})).await?;
+            let revision = status["header"]["revision"].as_str().context("etcd tells no revision")?;
+            call("kv/compaction", json!({"revision": revision, "physical": true})).await.map(drop)
+        })
+        .await
+    }
+}
