@@ -59,7 +59,6 @@ impl Relists {
 
     /// Ends the watches that show other objects under `to`. No request may be decided by `to` before this,
     /// and none by `from` after it. On an error the pod must keep `from`.
-    #[expect(dead_code, reason = "nothing orders a switch yet")]
     pub fn switch(&self, from: &Held, to: &Held) -> anyhow::Result<()> {
         let mut ledger = self.lock();
         let watches = ledger.switch(from, to, Instant::now()).len();
@@ -69,7 +68,6 @@ impl Relists {
     }
 
     /// The resources whose informers have yet to relist.
-    #[expect(dead_code, reason = "nothing orders a switch yet")]
     pub fn awaited(&self) -> Vec<String> {
         self.with(|ledger, now| ledger.awaited(now))
     }

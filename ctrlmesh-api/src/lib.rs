@@ -13,6 +13,7 @@ pub mod explain;
 pub mod fault;
 pub mod filter;
 pub mod guard;
+pub mod handover;
 pub mod inject;
 pub mod inspect;
 pub mod installation;

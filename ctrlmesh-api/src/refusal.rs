@@ -29,6 +29,12 @@ pub enum Refusal {
         "this pod's shard has changed since the list began; list again, with no version or continue token"
     )]
     Expired,
+    /// A handover forbids the write, for this reason.
+    #[error("{0}")]
+    Fenced(&'static str),
+    /// It is a write, and the manager may have given its object to another pod.
+    #[error("the agent has not been able to renew its Lease, so another pod may own the object by now")]
+    LeaseLapsed,
     /// The apiserver forbade a request for the leader lock under its new name.
     #[error("{said}. The leader lock is renamed; if RBAC is the cause, add this to the Role's rules: {rule}")]
     LockForbidden {
@@ -107,7 +113,7 @@ impl Refusal {
         // On a 5xx an informer relists; on a 429 it resumes its watch where it was.
         let is_watch = request.is_some_and(|request| request.verb == Verb::Watch);
         let (code, retry_after) = match self {
-            Self::NotReady(_) | Self::OverBudget(_) | Self::Unprocessed => (429, Some(1)),
+            Self::NotReady(_) | Self::LeaseLapsed | Self::OverBudget(_) | Self::Unprocessed => (429, Some(1)),
             Self::Unreachable(_) | Self::Interrupted(_) if is_watch => (429, Some(1)),
             Self::Unreachable(_) => (503, None),
             // client-go sends a read again by itself when its own connection is reset.
@@ -115,10 +121,10 @@ impl Refusal {
                 (502, Some(1))
             }
             Self::Interrupted(_) | Self::Unfilterable(_) => (502, None),
-            Self::OutsideShard(_) | Self::LockForbidden { .. } => (403, None),
             // Some clients resend on a 429 or a 5xx by themselves, and this write was decided on from half a cache.
             Self::Relisting(_) => (403, None),
             Self::Expired => (410, None),
+            Self::OutsideShard(_) | Self::Fenced(_) | Self::LockForbidden { .. } => (403, None),
             Self::Breaker(trip) => (trip.rule.code, trip.retry_after()),
             Self::Paused(_) | Self::NoDryRun { .. } | Self::NoSharedDryRun(_) => (429, None),
             // The apiserver's own 429 always says when to try again.
@@ -151,6 +157,8 @@ impl Refusal {
             Self::OutsideShard(_) => "outside_shard",
             Self::Relisting(_) => "relisting",
             Self::Expired => "expired",
+            Self::Fenced(_) => "fenced",
+            Self::LeaseLapsed => "lease_lapsed",
             Self::LockForbidden { .. } => "lock_forbidden",
             Self::Breaker(_) => "breaker",
             Self::Paused(_) => "paused",

@@ -11,6 +11,7 @@ mod filter;
 mod forward;
 mod gather;
 mod guard;
+mod handover;
 mod lock;
 mod observe;
 mod recent;
@@ -21,6 +22,9 @@ mod source;
 mod spool;
 mod tunnel;
 mod watch;
+
+use std::pin::pin;
+use std::time::Instant;
 
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::RequestInfo;
@@ -64,9 +68,11 @@ async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Ou
     let failure = fault::inject(&*pod.policy.current()?, call, request).await?;
     // Taken anew, so that a pause also stops the writes that a fault was holding back.
     let policy = pod.policy.current()?;
+    // Before the breakers, so that an operator's retries of a fenced write cost it nothing.
+    let write = handover::admit(pod, &policy, call, request).await?;
     relist::admit(pod, &policy, call, request).await?;
     guard::admit(pod, &policy, call, request).await?;
-    let reply = send(pod, &policy, call, request).await?;
+    let reply = handover::escort(write, pin!(send(pod, &policy, call, request))).await?;
     let outcome = relist::conclude(pod, call, request, visit, reply);
     let reply = fault::after_commit(outcome, failure).await?;
     Ok(match ticket {
@@ -90,6 +96,13 @@ async fn send(pod: &Pod, policy: &InForce, call: &mut Call, request: Option<&Req
     }
     match shard {
         Some(shard) => shard::send(pod, call, request, shard).await,
-        None => forward::send_resource(pod, call, request).await,
+        None => {
+            let reply = forward::send_resource(pod, call, request).await?;
+            // A handover replaces leaders last, and nothing names an unsharded operator's lock.
+            if request.is_lease() && policy.shadow_lock.is_none() {
+                pod.leadership().observe_unnamed(request, reply.status().as_u16(), Instant::now());
+            }
+            Ok(reply)
+        }
     }
 }

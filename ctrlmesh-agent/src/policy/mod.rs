@@ -1,14 +1,16 @@
-//! The policy in force for a pod: the last good one, with the shard that the pod started with.
+//! The policy in force for a pod: the last good one, with the shard that the pod holds.
 
 pub mod cluster;
+mod custody;
 pub mod file;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, bail};
 use ctrlmesh_api::fault::Faults;
 use ctrlmesh_api::guard::Guards;
+use ctrlmesh_api::handover::{Atlas, Holding};
 use ctrlmesh_api::lock::Lock;
 use ctrlmesh_api::manage::rollout::dry_runs_shared;
 use ctrlmesh_api::policy::{self, Assignment, Obstacles, Pod, Policy, Resources};
@@ -19,6 +21,8 @@ use ctrlmesh_api::shard::{Held, Shard};
 use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
+pub use self::custody::Charge;
+use self::custody::Grant;
 use crate::breakers::Breakers;
 use crate::relist::Relists;
 use crate::state::StateDir;
@@ -66,6 +70,8 @@ pub struct Store {
     pub relists: Arc<Relists>,
     /// Told of each new policy, and of each breaker that opens.
     pub news: Arc<Notify>,
+    /// Set if the policy comes from the cluster.
+    charge: OnceLock<Charge>,
     state: StateDir,
     inner: Mutex<Inner>,
 }
@@ -74,6 +80,8 @@ struct Inner {
     pod: Pod,
     resources: Option<Resources>,
     obstacles: Obstacles,
+    /// `None` with a policy file, where the pod takes what the file gives it.
+    grant: Option<Grant>,
     held: Option<Held>,
     drift: Option<String>,
     health: Health,
@@ -94,6 +102,7 @@ impl Store {
             pod,
             resources: None,
             obstacles: Obstacles::default(),
+            grant: None,
             held,
             drift: None,
             health: Health::default(),
@@ -104,6 +113,7 @@ impl Store {
             breakers: Breakers::open(state.clone(), news.clone()),
             relists: Relists::open(state.clone(), news.clone(), &inner.pod.namespace, inner.held.is_some())?,
             news,
+            charge: OnceLock::new(),
             state,
             inner: Mutex::new(inner),
         })
@@ -188,9 +198,13 @@ impl Store {
             return Ok(());
         }
         inner.pod.labels = labels;
+        self.reconsider(&mut inner)
+    }
+
+    fn reconsider(&self, inner: &mut Inner) -> anyhow::Result<()> {
         if let Some(resources) = &inner.resources {
             let policy = Policy::compile(resources, &inner.pod)?;
-            let policy = self.hold_shard(&mut inner, policy)?;
+            let policy = self.hold_shard(inner, policy)?;
             inner.enforce(policy, &self.breakers);
         }
         Ok(())
@@ -199,9 +213,9 @@ impl Store {
     /// Records the shard before any request is served under it.
     fn hold_shard(&self, inner: &mut Inner, mut policy: Policy) -> anyhow::Result<Policy> {
         if inner.held.is_none()
-            && let Some(reason) = inner.obstacles.against(&inner.pod, &policy.assignment)
+            && let Some(reason) = self.start(inner, &policy.assignment)?
         {
-            policy.assignment = Assignment::Undecided(reason.to_owned());
+            policy.assignment = Assignment::Undecided(reason);
         }
         let held = Held::follow(inner.held.as_ref(), &policy.assignment);
         if let Some(changed) = held.as_ref().filter(|_| held != inner.held) {
@@ -222,9 +236,18 @@ impl Inner {
             warn!(%warning, "policy warning");
         }
         if let Some(held) = &self.held {
-            self.drift = held.drift(&policy.assignment);
-            if let Some(drift) = &self.drift {
-                warn!(drift, "this pod keeps the shard that it started with; replace the pod to change it");
+            let is_respelled = Holding::of(&policy.assignment)
+                .is_some_and(|it| Atlas::new(&self.pod.namespace).same(&it, &held.clone().into()));
+            self.drift = held.drift(&policy.assignment).filter(|_| !is_respelled);
+            match (&self.drift, &self.grant) {
+                (Some(drift), None) => {
+                    warn!(
+                        drift,
+                        "this pod keeps the shard that it started with; replace the pod to change it"
+                    )
+                }
+                (Some(drift), Some(_)) => info!(drift, "this pod keeps its shard until it is handed over"),
+                (None, _) => {}
             }
             breakers.adopt(
                 &policy.guards,

@@ -44,8 +44,10 @@ pub enum PolicyState {
     Behind,
     /// The agent has refused an edit.
     Rejected,
-    /// The pod keeps the shard that it started with.
+    /// The pod has yet to be handed over from the shard that it holds.
     OlderShard,
+    /// It has its shard, and a handover still keeps it from writing to some of that.
+    HandingOver,
     /// All its requests are refused.
     NotReady,
     /// There is no recent word from its agent.
@@ -101,9 +103,24 @@ impl Namespace {
                 .or_else(|| rejection(&self.faults, pod, report))
         };
         (report.not_ready.clone().map(|why| (PolicyState::NotReady, why)))
-            .or_else(|| Some((PolicyState::OlderShard, report.drift.clone()?)))
+            .or_else(|| self.unsettled(pod, report))
             .or_else(|| Some((PolicyState::Rejected, rejected()?)))
             .or_else(|| Some((PolicyState::Behind, lag(pod, report, resources)?)))
+    }
+
+    fn unsettled(&self, pod: &MeshedPod, report: &Report) -> Option<(PolicyState, String)> {
+        let is_fenced = self.leases.get(&pod.uid)?.orders.as_ref().is_some_and(|it| !it.fence.is_open());
+        let is_relisting = report.handover.as_ref().is_some_and(|it| !it.relisting.is_empty());
+        if report.drift.is_none() && !is_fenced && !is_relisting {
+            return None;
+        }
+        let board = self.board();
+        let awaited = board.parties.iter().find(|it| it.uid() == pod.uid).and_then(|it| board.awaited(it));
+        match (&report.drift, awaited) {
+            (Some(drift), Some(it)) => Some((PolicyState::OlderShard, format!("{drift}; {}", it.message))),
+            (Some(drift), None) => Some((PolicyState::OlderShard, drift.clone())),
+            (None, awaited) => Some((PolicyState::HandingOver, awaited?.message)),
+        }
     }
 }
 

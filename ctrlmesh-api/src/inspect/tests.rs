@@ -30,13 +30,10 @@ fn pod(more: Value) -> core::Pod {
 
 fn reporting(report: Report) -> Namespace {
     let lease = AgentLease {
-        name: String::new(),
         pod: "db-0".to_owned(),
         pod_uid: "1".to_owned(),
-        workload: None,
-        renewed: Default::default(),
         report: Some(report),
-        orders: None,
+        ..AgentLease::default()
     };
     let (pods, leases) = (vec![MeshedPod::read(&pod(json!({})))], [("1".to_owned(), lease)].into());
     Namespace { name: "ops".to_owned(), pods, leases, ..Namespace::default() }

@@ -68,6 +68,13 @@ impl Namespace {
                 renamed,
             }));
         }
+        // The agent of a pod that has ended must still be able to say that it has stopped.
+        for lease in self.leases.values().filter(|lease| !self.is_spent(lease)) {
+            let Some(name) = &lease.account else { continue };
+            let account = accounts.entry(name).or_default();
+            (account.namespace, account.name) = (self.name.clone(), name.clone());
+            account.leases.insert(lease_name(&lease.pod, &lease.pod_uid));
+        }
         accounts.into_values().collect()
     }
 }

@@ -7,8 +7,10 @@ mod access;
 mod children;
 mod conditions;
 mod delivery;
+mod handovers;
 mod leases;
 mod open;
+mod plan;
 mod pod;
 pub mod rollout;
 mod shard_status;
@@ -75,12 +77,12 @@ impl Namespace {
         self.leases.get(&pod.uid)?.report.as_ref()
     }
 
-    /// Whether the pod of a Lease may still be acting. A pod that was deleted by force may.
+    fn pod_of(&self, lease: &AgentLease) -> Option<&MeshedPod> {
+        self.pods.iter().find(|pod| pod.uid == lease.pod_uid)
+    }
+
     fn may_run(&self, lease: &AgentLease) -> bool {
-        match self.pods.iter().find(|pod| pod.uid == lease.pod_uid) {
-            Some(pod) => pod.phase != Phase::Ended,
-            None => lease.report.is_some() && lease.is_live(self.now),
-        }
+        lease.may_run(self.pod_of(lease), self.now)
     }
 
     /// What each active pod would get if it started now.

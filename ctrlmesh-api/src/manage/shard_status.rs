@@ -3,7 +3,9 @@
 use kube::ResourceExt;
 
 use super::conditions::{Conditions, Fault, among};
+use super::handovers::unsettled;
 use super::{MeshedPod, Namespace};
+use crate::handover::Board;
 use crate::plan;
 use crate::policy::{Assignment, Observed};
 use crate::resource::{FilterMode, Labelled, Root, RootStatus, ShardingConfig, ShardingConfigStatus};
@@ -12,13 +14,15 @@ impl Namespace {
     /// What each ShardingConfig's status should be. It equals the present one unless something has happened.
     pub fn shard_statuses(&self) -> Vec<(&ShardingConfig, ShardingConfigStatus)> {
         let assignments: Vec<_> = self.assignments().collect();
-        self.shards.iter().map(|it| (&it.resource, self.shard_status(it, &assignments))).collect()
+        let board = self.board();
+        self.shards.iter().map(|it| (&it.resource, self.shard_status(it, &assignments, &board))).collect()
     }
 
     fn shard_status(
         &self,
         observed: &Observed<ShardingConfig>,
         assignments: &[(&MeshedPod, Assignment)],
+        board: &Board<'_>,
     ) -> ShardingConfigStatus {
         let config = &observed.resource;
         let previous = config.status.clone().unwrap_or_default();
@@ -38,6 +42,8 @@ impl Namespace {
             });
             status.outdated_pods =
                 self.judge_pods(config, &pods.map(|(pod, _)| *pod).collect::<Vec<_>>(), &mut conditions);
+            status.waiting_for = self.awaited(board, config);
+            conditions.set("Settled", unsettled(board, &status.waiting_for, std::slice::from_ref(config)));
         } else if let Some(root) = plan::active_root(config) {
             let (children, taken) = self.yielded(config);
             let conflict = format!(
@@ -48,6 +54,8 @@ impl Namespace {
             conditions.set("ReplicasFit", self.misfit(config, root));
             status.outdated_pods =
                 self.judge_pods(config, &self.targeted(config).collect::<Vec<_>>(), &mut conditions);
+            status.waiting_for = self.awaited(board, config);
+            conditions.set("Settled", unsettled(board, &status.waiting_for, &children));
             let child_sharding_configs = children.iter().map(ResourceExt::name_any).collect();
             status.root = Some(RootStatus { child_sharding_configs, slots: self.slots(config) });
         } else {
@@ -89,9 +97,7 @@ impl Namespace {
                 self.fresh_report(pod).map_or_else(Some, |report| report.not_ready.as_deref())?,
             ))
         });
-        let older = among("OlderShard", outdated()).map(|(reason, pods)| {
-            (reason, format!("replace the pods that keep the shard they started with: {pods}"))
-        });
+        let older = among("OlderShard", outdated());
         let none =
             pods.is_empty().then(|| ("NoPods", "it selects no meshed pod in its namespace".to_owned()));
         conditions.set("InSync", none.or(older).or_else(|| among("PodsNotReady", unready)));

@@ -20,8 +20,7 @@ impl Namespace {
             return Vec::new();
         };
         let sizes = plan::sizes(plan);
-        let mut slots = self.occupied(root);
-        slots.retain(|slot| sizes.iter().any(|(shard, _)| *shard == slot.shard));
+        let mut slots = self.taken_slots(root);
 
         for pod in self.waiting(root, &slots) {
             let approving = sizes.iter().filter(|(shard, _)| super::rollout::admits(root, shard, pod));
@@ -39,6 +38,15 @@ impl Namespace {
             }
         }
         slots.sort();
+        slots
+    }
+
+    /// Those that no other manager could give out differently: they are on record, or their pods have started.
+    pub(super) fn taken_slots(&self, root: &ShardingConfig) -> Vec<Slot> {
+        let plan = plan::active_root(root).filter(|it| matches!(it.target(), Target::Deployment(_)));
+        let sizes = plan.map(plan::sizes).unwrap_or_default();
+        let mut slots = self.occupied(root);
+        slots.retain(|slot| sizes.iter().any(|(shard, _)| *shard == slot.shard));
         slots
     }
 

@@ -25,10 +25,15 @@ pub enum Assignment {
 
 impl Assignment {
     pub(crate) fn decide(resources: &Resources, pod: &Pod) -> Self {
+        Self::place(resources, pod).unwrap_or_else(Self::Undecided)
+    }
+
+    /// An error is for resources that contradict each other, and `Undecided` for a pod that its root has no place for.
+    pub(crate) fn place(resources: &Resources, pod: &Pod) -> Result<Self, String> {
         let mut selecting = resources.planned_shards();
         selecting.retain(|shard| selects(shard, pod, resources));
         if let [first, second, ..] = selecting.as_slice() {
-            return Self::Undecided(format!(
+            return Err(format!(
                 "pod {:?} is selected by both ShardingConfig/{} and ShardingConfig/{}; narrow one's spec.selector",
                 pod.name,
                 first.name_any(),
@@ -41,23 +46,28 @@ impl Assignment {
         roots.retain(|root| pod.meets(root.spec.selector.as_ref()));
         // Each would give out a full set of slots, and so give every namespace a second owner.
         if let [first, second, ..] = roots.as_slice() {
-            return Self::Undecided(format!(
+            return Err(format!(
                 "the roots ShardingConfig/{} and ShardingConfig/{} both target the workload of pod {:?}; remove one",
                 first.name_any(),
                 second.name_any(),
                 pod.name
             ));
         }
-        match (targeting, shard) {
+        Ok(match (targeting, shard) {
             (Some(root), shard) if !shard.as_ref().is_some_and(|it| is_child(it, resources)) => {
                 Self::Undecided(unplaced(root, pod))
             }
-            (_, Some(shard)) => Self::Shard {
-                name: shard.name_any(),
-                // Who filters changes nothing that the pod sees.
-                spec: ShardingConfigSpec { filter: FilterMode::default(), ..shard.spec },
-            },
+            (_, Some(shard)) => Self::to(shard),
             (_, None) => Self::Unsharded,
+        })
+    }
+
+    /// That of a pod which `shard` selects.
+    pub(crate) fn to(shard: ShardingConfig) -> Self {
+        Self::Shard {
+            name: shard.name_any(),
+            // Who filters changes nothing that the pod sees.
+            spec: ShardingConfigSpec { filter: FilterMode::default(), ..shard.spec },
         }
     }
 

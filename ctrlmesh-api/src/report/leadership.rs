@@ -34,6 +34,11 @@ impl Leadership {
             name,
             renamed,
         }));
+        self.observe_unnamed(request, code, now);
+    }
+
+    /// As [`Self::observe`], for a request that may be for the lock of an operator whose lock is not known.
+    pub fn observe_unnamed(&mut self, request: &RequestInfo, code: u16, now: Instant) {
         match (request.verb, code) {
             (Verb::Create | Verb::Update | Verb::Patch, 200..300) => {
                 (self.written, self.reads_since) = (Some(now), 0)

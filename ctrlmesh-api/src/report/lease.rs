@@ -12,6 +12,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{Orders, Report, decode, encode};
+use crate::handover::REQUEST_TIMEOUT;
+use crate::manage::{MeshedPod, Phase};
 use crate::resource::keys;
 
 /// How long after its last renewal an agent counts as running.
@@ -26,16 +28,20 @@ pub fn lease_name(pod: &str, uid: &str) -> String {
 }
 
 /// What a pod's Lease says.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AgentLease {
     /// The Lease's name.
     pub name: String,
+    /// Its `resourceVersion`.
+    pub version: String,
     /// The pod's name.
     pub pod: String,
     /// The pod's UID.
     pub pod_uid: String,
     /// What the pod is a replica of, as `Kind/name`.
     pub workload: Option<String>,
+    /// The pod's ServiceAccount.
+    pub account: Option<String>,
     /// When the agent last renewed it or, if it never has, when it was made.
     pub renewed: Timestamp,
     /// `None` until the agent has reported in a format that this release reads.
@@ -52,6 +58,8 @@ impl AgentLease {
         let annotation = |key| lease.annotations().get(key).map(String::as_str);
         Some(Self {
             name: lease.name_any(),
+            version: lease.resource_version().unwrap_or_default(),
+            account: annotation(keys::ACCOUNT).map(str::to_owned),
             pod: spec.holder_identity.clone()?,
             pod_uid: lease.labels().get(keys::POD_UID)?.clone(),
             workload: annotation(keys::WORKLOAD).map(str::to_owned),
@@ -67,6 +75,31 @@ impl AgentLease {
         silence < LEASE_DURATION && !self.report.as_ref().is_some_and(|report| report.stopped)
     }
 
+    /// Whether its `pod` may still be acting. One that was deleted by force may.
+    pub fn may_run(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
+        match pod {
+            Some(pod) => pod.phase != Phase::Ended,
+            None => self.report.is_some() && self.is_live(now),
+        }
+    }
+
+    /// Whether it may be deleted. It is the only record of what its `pod` held, so it outlasts that pod's writes.
+    pub fn is_spent(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
+        let progress = self.report.as_ref().and_then(|report| report.handover.as_ref());
+        !self.may_run(pod, now) && (progress.is_none_or(|it| it.held.is_none()) || self.is_quiet(now))
+    }
+
+    /// Whether no write can still be applied that the agent let through before it could read this version.
+    pub fn is_quiet(&self, now: Timestamp) -> bool {
+        let progress = self.report.as_ref().and_then(|report| report.handover.as_ref());
+        progress.is_some_and(|it| it.finished) || now >= self.quiet_from()
+    }
+
+    /// When that will be so, if the agent stays silent.
+    pub fn quiet_from(&self) -> Timestamp {
+        self.renewed.checked_add(LEASE_DURATION + REQUEST_TIMEOUT).unwrap_or(Timestamp::MAX)
+    }
+
     /// The Lease that the manager makes for a pod.
     pub fn blank(pod: &str, uid: &str) -> Lease {
         let spec = LeaseSpec {
@@ -80,10 +113,11 @@ impl AgentLease {
         lease
     }
 
-    /// The merge patch with which an agent renews its Lease and publishes `report`.
-    pub fn renewal(report: &Report, now: Timestamp) -> Value {
+    /// The merge patch with which an agent renews its Lease and publishes `report`. It fails unless the Lease
+    /// is still at `version`, so no renewal can pass over an order, or arrive after a later one.
+    pub fn renewal(version: &str, report: &Report, now: Timestamp) -> Value {
         json!({
-            "metadata": {"annotations": {keys::REPORT: encode(report)}},
+            "metadata": {"resourceVersion": version, "annotations": {keys::REPORT: encode(report)}},
             "spec": {"renewTime": MicroTime(now)},
         })
     }

@@ -20,6 +20,7 @@ pub use lease::{AgentLease, LEASE_DURATION, RENEW_INTERVAL, lease_name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::handover::{Fence, Holding, Progress};
 use crate::installation::Backend;
 #[cfg(doc)]
 use crate::resource::keys;
@@ -49,6 +50,9 @@ pub struct Report {
     /// How what a new pod would get differs from what this one holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<String>,
+    /// Its part in handovers. `None` from an agent of a release without them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Progress>,
     /// The resources that apply to the pod, and those that it has rejected.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<HeldResource>,
@@ -172,7 +176,24 @@ impl Report {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Orders {
-    /// Why the pod may not start unsharded yet. Only the manager sees what the pod's siblings hold.
+    /// Rises with each change to `hold`, `switch` or `fence`. It is 0 from a manager of a release without handovers.
+    pub serial: u64,
+    /// What the pod is to be granted next. It is nothing to the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Holding>,
+    /// What the pod may see. Without it, the pod does not start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Holding>,
+    /// Whether a pod that runs with another shard is to go over to `hold`. Otherwise it must write nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub switch: bool,
+    /// The writes that it must refuse.
+    #[serde(skip_serializing_if = "Fence::is_open")]
+    pub fence: Fence,
+    /// Why it does not have what it claims, or has no claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<String>,
+    /// Why the pod may not start unsharded yet. It is all that an agent of a release without handovers reads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_unsharded: Option<String>,
 }

@@ -29,7 +29,7 @@ fn a_new_field_is_passed_over_and_a_new_format_is_not_guessed_at() {
 fn a_lease_is_live_until_its_agent_stops_or_falls_silent() {
     let renewed = Timestamp::from_second(1000).unwrap();
     let lease = |stopped| {
-        let mut lease = AgentLease::renewal(&Report { stopped, ..Report::default() }, renewed);
+        let mut lease = AgentLease::renewal("1", &Report { stopped, ..Report::default() }, renewed);
         lease["metadata"]["labels"] = json!(AgentLease::blank("db-0", "uid").metadata.labels);
         lease["spec"]["holderIdentity"] = json!("db-0");
         AgentLease::read(&serde_json::from_value(lease).unwrap()).unwrap()

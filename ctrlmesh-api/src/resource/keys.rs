@@ -41,6 +41,8 @@ pub const ORDERS: &str = "ctrlmesh.kusionstack.io/orders";
 pub const GRANTED_TO: &str = "ctrlmesh.kusionstack.io/granted-to";
 /// The annotation on an agent's Lease that names its pod's workload, as `Kind/name`.
 pub const WORKLOAD: &str = "ctrlmesh.kusionstack.io/workload";
+/// The annotation on an agent's Lease that names its pod's ServiceAccount.
+pub const ACCOUNT: &str = "ctrlmesh.kusionstack.io/service-account";
 /// The label in which Kubernetes gives each pod of a Deployment the hash of its template.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 

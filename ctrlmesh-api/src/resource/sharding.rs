@@ -52,6 +52,9 @@ pub struct ShardingConfigSpec {
     /// name, and the apiserver filters them once it has. An edit applies at once, and changes nothing that pods see.
     #[serde(skip_serializing_if = "is_default")]
     pub filter: FilterMode,
+    /// How running pods take up an edit that changes their shard. Needs ctrlmesh-manager.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handover: Handover,
     /// Makes this a root: it selects no pod itself, and yields a ShardingConfig for each shard.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<Root>,
@@ -79,6 +82,16 @@ pub enum FilterMode {
     Agent,
     /// The apiserver, by labels, with the agent behind it.
     Labels,
+}
+
+/// Restart, the default, replaces the pods, and suits any operator. Live restarts nothing: the operator sees what
+/// it loses as deleted, so it must do no clean-up on a delete event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "the type's own description has them")]
+pub enum Handover {
+    #[default]
+    Restart,
+    Live,
 }
 
 /// A condition that objects of some resources must meet to be in the shard.

@@ -13,15 +13,18 @@ pub struct ShardingConfigStatus {
     /// The generation that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Valid, InSync and LockRequested; on a root also Planned and ReplicasFit. Each is True when all is well.
+    /// Valid, InSync, Settled and LockRequested; on a root also Planned and ReplicasFit. Each is True when all is well.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The pods that keep an older shard than a new pod would get.
+    /// The pods that still have an older shard than a new pod would get.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outdated_pods: Vec<String>,
     /// With the filter Labels: the resources whose backfill is complete, which the apiserver now filters.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub labelled: Vec<Labelled>,
+    /// The pods that a handover waits for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting_for: Vec<Awaited>,
     /// Set on a root.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<RootStatus>,
@@ -37,6 +40,33 @@ pub struct Labelled {
     pub resource: String,
     /// The resourceVersion from which on no object's labels are wrong.
     pub since: String,
+}
+
+/// A pod that has yet to do its part in a handover.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Awaited {
+    /// The pod's name. It may have been deleted, and still be running.
+    pub pod_name: String,
+    /// What it must do next.
+    pub step: Step,
+    /// Why it has not.
+    pub message: String,
+}
+
+/// A pod's part in a handover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Step {
+    /// End its writes to what it loses.
+    Fence,
+    /// Stop running.
+    Stop,
+    /// Start with its shard.
+    Start,
+    /// Take up its shard while it runs.
+    Switch,
+    /// List again what it watches.
+    Relist,
 }
 
 /// What a root has yielded.

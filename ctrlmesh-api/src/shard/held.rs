@@ -1,7 +1,7 @@
 //! The shard that a pod started with, and keeps.
 //!
 //! A running operator takes an object that leaves its cache for one that was deleted. So an edit to a
-//! ShardingConfig does not change what a running pod sees.
+//! ShardingConfig does not change what a running pod sees: only a [handover](crate::handover) does.
 
 use serde::{Deserialize, Serialize};
 
@@ -83,6 +83,11 @@ impl Held {
     /// The ShardingConfig's name, unless the pod is unsharded.
     pub fn name(&self) -> Option<&str> {
         self.shard.as_ref().map(|config| config.name.as_str())
+    }
+
+    /// The ShardingConfig's spec, unless the pod is unsharded.
+    pub(crate) fn spec(&self) -> Option<&ShardingConfigSpec> {
+        self.shard.as_ref().map(|config| &config.spec)
     }
 
     /// The compiled shard, unless the pod is unsharded.

@@ -3,6 +3,7 @@
 mod buckets;
 mod held;
 mod source;
+mod territory;
 #[cfg(test)]
 mod tests;
 mod view;

@@ -126,10 +126,14 @@ impl View {
         self.kind == Kind::Namespaces || self.limits.iter().any(|(_, how)| *how == Match::Named)
     }
 
+    pub(super) fn is_listed_as_shared(&self, home: Option<&str>) -> bool {
+        let shared = self.shared.iter().filter_map(|&index| self.rules.shared.get(index));
+        shared.flat_map(|it| &it.namespaces).any(|it| it == ANY || Some(it.as_str()) == home)
+    }
+
     /// The limits on objects in `home`, or with `None`, those that hold somewhere.
     pub(super) fn limits_in(&self, home: Option<&str>) -> impl Iterator<Item = &Limit> {
-        let shared = self.shared.iter().filter_map(|&index| self.rules.shared.get(index));
-        let is_shared = shared.flat_map(|it| &it.namespaces).any(|it| it == ANY || Some(it.as_str()) == home);
+        let is_shared = self.is_listed_as_shared(home);
         let escapes_wildcard = match home {
             Some("") => !self.limits_cluster_objects(),
             Some(namespace) => self.kind == Kind::Configuration && namespace == self.rules.own_namespace,

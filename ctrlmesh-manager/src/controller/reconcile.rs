@@ -43,14 +43,17 @@ impl<'a> Reconciler<'a> {
         }
         if results.iter().all(Result::is_ok) {
             for lease in namespace.spent_leases() {
-                results.push(
-                    self.writer.delete(&Lease { metadata: named(name, &lease.name), spec: None }).await,
-                );
+                let metadata =
+                    ObjectMeta { resource_version: Some(lease.version.clone()), ..named(name, &lease.name) };
+                results.push(self.writer.delete_unchanged(&Lease { metadata, spec: None }).await);
             }
         }
         for mut lease in namespace.leases_to_write() {
             lease.metadata.namespace = Some(name.to_owned());
-            results.push(self.writer.apply(&lease).await);
+            results.push(self.writer.merge(&lease).await);
+        }
+        for pod in namespace.pods_to_replace() {
+            results.push(self.replace(pod).await);
         }
         results.extend(self.grants.reconcile(&self.writer, self.world, &namespace).await);
 
@@ -100,6 +103,12 @@ impl<'a> Reconciler<'a> {
         results
     }
 
+    /// The Event is the pod's, since the ShardingConfig may be what has gone.
+    async fn replace(&self, pod: &MeshedPod) -> Result<()> {
+        let note = "deleted for a handover: its shard has changed, and its writes are fenced".to_owned();
+        self.delete_pod(&object_of(pod), pod, "PodReplaced", note).await
+    }
+
     async fn retire(&self, root: &ShardingConfig, pod: &MeshedPod) -> Result<()> {
         let note =
             format!("deleted pod {}, so that a new pod can take the slot where one is needed", pod.name());
@@ -108,15 +117,13 @@ impl<'a> Reconciler<'a> {
 
     pub(super) async fn delete_pod(
         &self,
-        root: &ShardingConfig,
+        about: &impl Object,
         pod: &MeshedPod,
         reason: &str,
         note: String,
     ) -> Result<()> {
-        let metadata =
-            ObjectMeta { uid: Some(pod.uid.clone()), ..named(&pod.identity.namespace, pod.name()) };
-        self.writer.delete(&Pod { metadata, ..Pod::default() }).await?;
-        self.announce(root, EventType::Normal, reason, note).await;
+        self.writer.delete(&object_of(pod)).await?;
+        self.announce(about, EventType::Normal, reason, note).await;
         Ok(())
     }
 
@@ -167,6 +174,11 @@ impl<'a> Reconciler<'a> {
         let found = Api::<K>::namespaced(self.writer.0.clone(), namespace).get_opt(name).await;
         found.map_err(explain).with_context(|| format!("cannot read {} {name}", K::kind(&())))
     }
+}
+
+fn object_of(pod: &MeshedPod) -> Pod {
+    let metadata = ObjectMeta { uid: Some(pod.uid.clone()), ..named(&pod.identity.namespace, pod.name()) };
+    Pod { metadata, ..Pod::default() }
 }
 
 fn named(namespace: &str, name: &str) -> ObjectMeta {

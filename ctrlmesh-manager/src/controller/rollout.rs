@@ -45,7 +45,9 @@ impl Reconciler<'_> {
         };
         let templates = Templates::new(&self.writer.0, &namespace.name);
         let Some(workload) = templates.workload(root.target()).await? else { return Ok(recorded) };
-        let source = self.complete(Source::read(&workload), &templates, namespace, config).await?;
+        let mut source = Source::read(&workload);
+        source.is_handing_over = namespace.is_handing_over(config);
+        let source = self.complete(source, &templates, namespace, config).await?;
         let situation = Situation::new(namespace, config, &source).context("the root has no rollout")?;
 
         let Advance { status, news } = situation.advance();

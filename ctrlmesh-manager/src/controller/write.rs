@@ -62,10 +62,32 @@ impl Writer {
         }
     }
 
+    /// As [`Self::put`], but it leaves the fields that `object` lacks.
+    pub async fn merge<K: Object>(&self, object: &K) -> Result<()> {
+        if object.resource_version().is_none() {
+            return self.put(object).await;
+        }
+        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+        outcome(
+            "write",
+            object,
+            self.api(object).patch(&object.name_any(), &params, &Patch::Merge(object)).await,
+        )
+    }
+
     /// Deletes this very object, and no successor of the same name.
     pub async fn delete<K: Object>(&self, object: &K) -> Result<()> {
-        let params = DeleteParams::default()
-            .preconditions(Preconditions { uid: object.uid(), resource_version: None });
+        self.delete_at(object, None).await
+    }
+
+    /// Deletes `object`, unless it has changed since it was read.
+    pub async fn delete_unchanged<K: Object>(&self, object: &K) -> Result<()> {
+        self.delete_at(object, object.resource_version()).await
+    }
+
+    async fn delete_at<K: Object>(&self, object: &K, resource_version: Option<String>) -> Result<()> {
+        let params =
+            DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version });
         let deleted = self.api(object).delete(&object.name_any(), &params).await;
         outcome("delete", object, deleted)
     }

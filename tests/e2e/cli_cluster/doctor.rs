@@ -88,6 +88,7 @@ async fn it_names_each_mistake_on_the_way_to_a_working_shard() -> Result<()> {
     mistakes_in_opting_in(&site, &person).await?;
 
     let unsharded = site.replica(0).start().await?;
+    site.disown(&unsharded).await?;
     person.finds(&["Unsharded"]).await?;
     elsewhere.apply("ShardingConfig", "one", shard("pods")).await?;
     person.finds(&["PolicyElsewhere"]).await?;

@@ -26,10 +26,12 @@ async fn status_follows_a_breaker_from_its_opening_to_its_reset() -> Result<()> 
     );
     assert_eq!((write(&leader).await?, write(&follower).await?), (201, 201));
 
+    tokio::try_join!(site.disown(&leader), site.disown(&follower))?;
     site.shard(2, 2).await?;
     follower.agent().stop().await?;
     person.until("status -A", &format!("{}/db-0 db-1-normal", site.namespace)).await?;
     person.until("status", "OlderShard").await?;
+    person.until("status", "has been edited; it has no controller to replace it").await?;
     person.until("status", "\ndb-1: its agent has stopped reporting").await?;
     assert_eq!(person.json("status").await?["pods"][1]["policy"], "NoReport");
     Ok(())

@@ -68,8 +68,9 @@ async fn status_names_a_misfit_an_unused_lock_and_pods_with_an_older_shard() -> 
     pod.client()?.get(format!("/api/v1/namespaces/{}/configmaps/{LOCK}", site.namespace)).send().await?;
     site.condition(KIND, "root", "LockRequested", "AsExpected").await?;
 
+    site.disown(&pod).await?;
     site.shard(2, 1).await?;
-    site.report(&extra, |report| report.shard.as_deref() == Some("db-2-normal")).await?;
+    site.held_back(&extra, "db-0 to stop").await?;
     site.condition(KIND, "root", "ReplicasFit", "AsExpected").await?;
     site.condition(KIND, "root", "InSync", "OlderShard").await?;
     site.until(&site.path(KIND, "root"), |it| it["status"]["outdatedPods"] == json!(["db-0"])).await.map(drop)
@@ -85,10 +86,11 @@ async fn no_pod_starts_unsharded_while_a_sibling_holds_a_shard() -> Result<()> {
     site.until_gone(&site.path(KIND, "db-2-normal")).await?;
 
     let newcomer = start_unready(site.replica(1)).await?;
-    site.held_back(&newcomer, "pod db-0 of StatefulSet/db still holds the shard db-1-normal").await?;
+    site.held_back(&newcomer, "it waits for pod db-0 to stop").await?;
     let stranger = site.pod("web-0").managed("StatefulSet", "web").start().await?;
-    assert_eq!((write(&holder).await?, write(&stranger).await?), (201, 201));
+    assert_eq!((write(&holder).await?, write(&stranger).await?), (403, 201));
 
-    site.delete(&holder).await?;
+    site.until_gone(&site.pod_path(&holder)).await?;
+    holder.agent().stop().await?;
     until_write_gets(&newcomer, 201).await
 }

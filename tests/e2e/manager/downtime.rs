@@ -26,9 +26,11 @@ async fn pods_carry_on_without_the_manager_and_without_the_apiserver() -> Result
     manager.kill();
     cluster.kill_apiserver()?;
     peer.agent().restart().await?;
-    let refusal =
-        peer.client()?.post("/api/v1/namespaces/default/configmaps").json(&json!({})).send().await?;
-    assert!(refusal.text().contains("rule creates of CircuitBreaker careful is open"), "{refusal:?}");
+    assert_eq!(write(&peer).await?, 503);
+    let metrics = peer.admin("/metrics").await?.text().to_string();
+    let is_open =
+        |line: &str| line.starts_with("ctrlmesh_rule_open{breaker=\"careful\"") && line.ends_with(" 1");
+    assert!(metrics.lines().any(is_open), "{metrics}");
 
     cluster.start_apiserver().await?;
     let reset = json!({"metadata": {"annotations": {keys::RESET: "1"}}});

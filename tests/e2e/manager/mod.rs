@@ -5,6 +5,7 @@ mod breakers;
 mod certificate;
 mod children;
 mod downtime;
+mod handover;
 mod labels;
 mod policy;
 mod rollout;
@@ -147,6 +148,11 @@ impl Site {
 
     fn pod_path(&self, pod: &Pod) -> String {
         format!("/api/v1/namespaces/{}/pods/{}", self.namespace, pod.name())
+    }
+
+    /// Takes a pod from its controller, so that a handover fences it and does not delete it.
+    pub async fn disown(&self, pod: &Pod) -> Result<()> {
+        self.admin.merge(self.pod_path(pod), json!({"metadata": {"ownerReferences": null}})).await.map(drop)
     }
 
     /// As kubelet ends a pod: the agent stops, then the object goes.

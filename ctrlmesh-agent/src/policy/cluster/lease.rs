@@ -1,15 +1,15 @@
 //! Renews the pod's Lease with the agent's report, and reads the manager's orders there.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ctrlmesh_api::report::{AgentLease, RENEW_INTERVAL, Report};
 use ctrlmesh_api::resource::Tally;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout};
-use tracing::warn;
+use tokio::time::{sleep, timeout};
+use tracing::{error, warn};
 
 use super::Link;
 use super::client::Retry;
@@ -18,56 +18,108 @@ use super::client::Retry;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between two writes, however fast the report changes.
 const LEAST_INTERVAL: Duration = Duration::from_millis(200);
+/// For so long after each step of a handover, the agent looks for the next at the least interval.
+const EAGERNESS: Duration = Duration::from_secs(20);
 const SIGN_OFF_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What the agent knows of its Lease. After a failure that is nothing: a renewal may have been applied or not.
+struct Known {
+    lease: AgentLease,
+    published: Option<(Report, Instant)>,
+    /// When its orders or its drift last changed.
+    stirred: Instant,
+}
 
 pub async fn keep(link: Arc<Link>) {
     let mut retry = Retry::new(format!("renew Lease {}", link.lease));
-    let mut published = None;
+    let mut known = None;
     loop {
-        match step(&link, &mut published).await {
-            Ok(()) => retry.succeeded(),
+        let now = match step(&link, known.take()).await {
+            Ok(now) => known.insert(now),
             Err(error) => {
                 retry.failed(&error).await;
                 continue;
             }
-        }
+        };
+        retry.succeeded();
         sleep(LEAST_INTERVAL).await;
-        let _ = timeout(POLL_INTERVAL - LEAST_INTERVAL, link.pod.policy.news.notified()).await;
+        if !now.expects_orders() || now.stirred.elapsed() > EAGERNESS {
+            let _ = timeout(POLL_INTERVAL - LEAST_INTERVAL, link.pod.policy.news.notified()).await;
+        }
     }
 }
 
-async fn step(link: &Link, published: &mut Option<(Report, Instant)>) -> Result<()> {
-    if published.is_none() || !link.pod.policy.has_started() {
-        exchange(link, None).await?;
-    }
+async fn step(link: &Link, known: Option<Known>) -> Result<Known> {
+    let mut known = match known {
+        Some(mut known) if known.expects_orders() => {
+            known.learn(exchange(link, None).await?);
+            known
+        }
+        Some(known) => known,
+        None => Known { lease: exchange(link, None).await?, published: None, stirred: Instant::now() },
+    };
     let (report, now) = (link.report(), Instant::now());
-    if published.as_ref().is_none_or(|(last, at)| *last != report || now - *at >= RENEW_INTERVAL) {
-        exchange(link, Some(&renewal(link, &report))).await?;
-        *published = Some((report, now));
+    if known.published.as_ref().is_none_or(|(last, at)| *last != report || now - *at >= RENEW_INTERVAL) {
+        let renewal = renewal(link, &known.lease.version, &report);
+        known.learn(exchange(link, Some(&renewal)).await?);
+        if let Some((charge, progress)) = link.pod.policy.charge().zip(report.handover.as_ref()) {
+            charge.renewed(progress, now);
+        }
+        known.published = Some((report, now));
     }
-    Ok(())
+    Ok(known)
+}
+
+impl Known {
+    fn learn(&mut self, lease: AgentLease) {
+        let drift = |lease: &AgentLease| lease.report.as_ref().and_then(|report| report.drift.clone());
+        if (&lease.orders, drift(&lease)) != (&self.lease.orders, drift(&self.lease)) {
+            self.stirred = Instant::now();
+        }
+        if lease.report.is_none() {
+            self.published = None;
+        }
+        self.lease = lease;
+    }
+
+    /// At other times new orders wait for the next renewal, which fails on them.
+    fn expects_orders(&self) -> bool {
+        let AgentLease { report: Some(report), orders: Some(orders), .. } = &self.lease else { return true };
+        report.not_ready.is_some() || report.drift.is_some() || !orders.fence.is_open()
+    }
 }
 
 pub async fn sign_off(link: &Link) {
-    let report = Report { stopped: true, leader: false, ..link.report() };
-    let renewal = renewal(link, &report);
-    let sent = timeout(SIGN_OFF_TIMEOUT, link.client.open(&path(link), Some(&renewal))).await;
-    if !matches!(sent, Ok(Ok(_))) {
+    if let Some(charge) = link.pod.policy.charge() {
+        charge.custody().close();
+    }
+    let attempt = async || {
+        let version = exchange(link, None).await?.version;
+        let report = Report { stopped: true, leader: false, ..link.report() };
+        link.client.open(&path(link), Some(&renewal(link, &version, &report))).await
+    };
+    // The manager may be writing its orders at this very moment.
+    let tries = async { attempt().await.is_ok() || attempt().await.is_ok() || attempt().await.is_ok() };
+    if timeout(SIGN_OFF_TIMEOUT, tries).await != Ok(true) {
         warn!(lease = link.lease, "cannot report that the agent has stopped; its Lease will lapse");
     }
 }
 
-fn renewal(link: &Link, report: &Report) -> Value {
+fn renewal(link: &Link, version: &str, report: &Report) -> Value {
     let tally = Some(Tally::of(&link.pod.metrics.activity()));
-    AgentLease::renewal(&Report { tally, ..report.clone() }, Timestamp::now())
+    AgentLease::renewal(version, &Report { tally, ..report.clone() }, Timestamp::now())
 }
 
-async fn exchange(link: &Link, patch: Option<&Value>) -> Result<()> {
-    if let Some(lease) = AgentLease::read(&link.client.fetch(&path(link), patch).await?) {
-        link.pod.leadership().recall(lease.report.into_iter().flat_map(|report| report.locks));
-        link.take_orders(lease.orders);
+/// Also the occasion to try again what could not be applied.
+async fn exchange(link: &Link, patch: Option<&Value>) -> Result<AgentLease> {
+    let lease = AgentLease::read(&link.client.fetch(&path(link), patch).await?);
+    let lease = lease.context("it is not a Lease that ctrlmesh-manager has made")?;
+    link.pod.leadership().recall(lease.report.iter().flat_map(|report| report.locks.iter().cloned()));
+    link.settle(&mut link.state());
+    if let Err(error) = link.pod.policy.obey(&lease) {
+        error!(error = format!("{error:#}"), "cannot take up the shard that the manager has granted");
     }
-    Ok(())
+    Ok(lease)
 }
 
 fn path(link: &Link) -> String {

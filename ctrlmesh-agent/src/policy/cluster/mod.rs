@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ctrlmesh_api::installation::Backend;
 use ctrlmesh_api::policy::{Change, Kind, Mirror};
-use ctrlmesh_api::report::{Orders, Report, lease_name};
+use ctrlmesh_api::report::{Report, lease_name};
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
 use ctrlmesh_api::shard::Shard;
 use tokio::task::JoinSet;
@@ -45,16 +45,16 @@ struct Link {
 #[derive(Default)]
 struct State {
     latest: Mirror,
-    orders: Option<Orders>,
     /// The kinds that this process has listed.
     listed: BTreeSet<String>,
     /// What the store was last given.
-    applied: Option<(Mirror, Option<Orders>)>,
+    applied: Option<Mirror>,
 }
 
 impl Source {
     /// `token` is the file that holds the pod's token.
     pub fn start(pod: &Arc<Pod>, uid: &str, token: PathBuf) -> anyhow::Result<Self> {
+        pod.policy.serve_manager()?;
         let identity = pod.policy.pod();
         let stored = pod.state.read(MIRROR_FILE)?.and_then(|stored| Mirror::decode(&stored));
         // A pod that has yet to take its shard must take it from what is true now.
@@ -100,19 +100,9 @@ impl Link {
         self.settle(&mut state);
     }
 
-    /// Also the occasion to try again what could not be applied.
-    fn take_orders(&self, orders: Option<Orders>) {
-        let mut state = self.state();
-        // Orders say only how a pod may start.
-        if !self.pod.policy.has_started() {
-            state.orders = orders;
-        }
-        self.settle(&mut state);
-    }
-
     fn settle(&self, state: &mut State) {
         let is_due = match &state.applied {
-            Some((mirror, orders)) => (mirror, orders) != (&state.latest, &state.orders),
+            Some(mirror) => *mirror != state.latest,
             None => state.listed.len() == KINDS,
         };
         if is_due {
@@ -121,16 +111,14 @@ impl Link {
     }
 
     fn enforce(&self, state: &mut State) {
-        let State { latest, orders, applied, .. } = state;
+        let State { latest, applied, .. } = state;
         let stored = serde_json::to_vec(latest)
             .map_err(Into::into)
             .and_then(|it| self.pod.state.write(MIRROR_FILE, &it));
         if let Err(error) = stored {
             error!(error = format!("{error:#}"), "a restart will not remember this policy");
         }
-        if let Err(error) =
-            self.pod.policy.apply_resources(latest.resources(), latest.obstacles(orders.as_ref()))
-        {
+        if let Err(error) = self.pod.policy.apply_resources(latest.resources(), latest.obstacles()) {
             self.pod.policy.note_edit(true, 1);
             return error!(
                 error = format!("{error:#}"),
@@ -139,7 +127,7 @@ impl Link {
             );
         }
         let pod = self.pod.policy.pod();
-        let known = applied.as_ref().map(|(mirror, _)| mirror.held(&pod, None)).unwrap_or_default();
+        let known = applied.as_ref().map(|mirror| mirror.held(&pod, None)).unwrap_or_default();
         let held = latest.held(&pod, None);
         let errors: Vec<_> =
             held.iter().filter(|it| !known.contains(it)).filter_map(|it| it.error.as_ref()).collect();
@@ -147,12 +135,12 @@ impl Link {
         for error in errors {
             error!(error, in_force = "its last good version, if there was one", "resource rejected");
         }
-        *applied = Some((latest.clone(), orders.clone()));
+        *applied = Some(latest.clone());
     }
 
     fn report(&self) -> Report {
         let mut report = self.pod.policy.report();
-        if let Some((mirror, _)) = &self.state().applied {
+        if let Some(mirror) = &self.state().applied {
             report.resources = mirror.held(&self.pod.policy.pod(), report.shard.as_deref());
         }
         let in_force = self.pod.policy.current();
@@ -166,6 +154,7 @@ impl Link {
         Report {
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
             backend: Some(self.backend),
+            handover: self.pod.policy.progress(),
             locks,
             leader: leadership.leads(std::time::Instant::now()),
             ..report

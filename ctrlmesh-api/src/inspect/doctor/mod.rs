@@ -68,6 +68,7 @@ pub enum Cause {
     Unsharded,
     ShardUnclear,
     OlderShard,
+    HandingOver,
     PolicyBehind,
     PolicyElsewhere,
     InvalidPolicy,

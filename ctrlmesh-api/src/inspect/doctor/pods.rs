@@ -122,9 +122,13 @@ fn out_of_sync(pod: &MeshedPod, status: &PodStatus, mesh: &Namespace) -> Option<
         ),
         PolicyState::OlderShard => Cause::OlderShard.on(
             "",
-            format!("it keeps the shard that it started with: {why}"),
-            format!("kubectl -n {namespace} delete pod {name}"),
+            format!("it has yet to be handed over: {why}"),
+            format!("if this lasts, remove that cause, or `kubectl -n {namespace} delete pod {name}`"),
         ),
+        PolicyState::HandingOver => {
+            let fix = "if this lasts, see status.waitingFor of its ShardingConfig";
+            Cause::HandingOver.on("", format!("a handover holds some of its writes: {why}"), fix).warning()
+        }
         PolicyState::Rejected => {
             Cause::InvalidPolicy.on("", format!("its agent has rejected {why}"), "correct that field")
         }

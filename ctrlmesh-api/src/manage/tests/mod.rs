@@ -1,3 +1,4 @@
+mod handovers;
 mod rolling_update;
 mod status;
 
@@ -36,55 +37,15 @@ impl Namespace {
     }
 
     fn hear(&mut self, pod: &MeshedPod, report: Option<Report>) {
-        let lease = AgentLease {
+        let lease = self.leases.entry(pod.uid.clone()).or_insert_with(|| AgentLease {
             name: pod.uid.clone(),
             pod: pod.name().into(),
             pod_uid: pod.uid.clone(),
             workload: pod.workload(),
-            renewed: self.now,
-            report,
-            orders: None,
-        };
-        self.leases.insert(pod.uid.clone(), lease);
-    }
-
-    fn may_start_unsharded(&self, pod: &MeshedPod) -> bool {
-        let lease = self.leases_to_write().into_iter().find_map(|mut lease| {
-            lease.metadata.creation_timestamp = Some(conditions::whole_seconds(self.now));
-            AgentLease::read(&lease).filter(|lease| lease.pod_uid == pod.uid)
+            ..AgentLease::default()
         });
-        lease.unwrap().orders.unwrap().not_unsharded.is_none()
+        (lease.renewed, lease.report) = (self.now, report);
     }
-}
-
-#[test]
-fn a_sibling_that_was_deleted_by_force_holds_its_shard_until_its_lease_lapses() {
-    let (gone, new) = (pod(1, 0), pod(2, 1));
-    let mut namespace = Namespace::of(std::slice::from_ref(&new));
-    namespace.hear(&gone, Some(holding("db-1-normal")));
-    assert!(!namespace.may_start_unsharded(&new) && namespace.spent_leases().count() == 0);
-    namespace.now += LEASE_DURATION;
-    assert!(namespace.may_start_unsharded(&new) && namespace.spent_leases().count() == 1);
-}
-
-#[test]
-fn a_running_sibling_is_given_time_to_report_but_not_for_ever() {
-    let (running, new) = (MeshedPod { phase: Phase::Running, ..pod(1, 0) }, pod(2, 1));
-    let mut namespace = Namespace::of(&[running.clone(), new.clone()]);
-    assert!(!namespace.may_start_unsharded(&new));
-    namespace.hear(&running, None);
-    assert!(!namespace.may_start_unsharded(&new));
-    namespace.now += LEASE_DURATION;
-    assert!(namespace.may_start_unsharded(&new));
-}
-
-#[test]
-fn a_shard_written_by_hand_holds_no_sibling_back() {
-    let pods = [pod(1, 0), pod(1, 1)];
-    let mut namespace = Namespace::of(&pods);
-    namespace.shards.push(observed("shops", json!({"selector": {"matchLabels": {"role": "shops"}}})));
-    namespace.hear(&pods[0], Some(holding("shops")));
-    assert!(namespace.may_start_unsharded(&pods[1]));
 }
 
 #[test]

@@ -9,8 +9,8 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Assignment, Kind, Observed, Pod, Resources};
-use crate::report::{HeldResource, Orders, spec_hash};
+use super::{Kind, Observed, Pod, Resources};
+use crate::report::{HeldResource, spec_hash};
 use crate::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys};
 use crate::selector::LabelSelector;
 
@@ -181,17 +181,9 @@ impl Mirror {
         shards.chain(breakers).chain(faults).collect()
     }
 
-    /// What keeps a pod from starting, given the manager's `orders`.
-    pub fn obstacles(&self, orders: Option<&Orders>) -> Obstacles {
-        let ordered = match orders {
-            Some(orders) => orders.not_unsharded.clone(),
-            None => Some(
-                "no ShardingConfig selects it, and ctrlmesh-manager has yet to confirm that it may run unsharded"
-                    .to_owned(),
-            ),
-        };
-        let ordered = ordered.map(|reason| Obstacle { selector: None, only_unsharded: true, reason });
-        Obstacles(self.breakers.obstacles(false).chain(self.shards.obstacles(true)).chain(ordered).collect())
+    /// What keeps a pod from starting, whatever the manager says.
+    pub fn obstacles(&self) -> Obstacles {
+        Obstacles(self.breakers.obstacles(false).chain(self.shards.obstacles(true)).collect())
     }
 }
 
@@ -207,9 +199,8 @@ struct Obstacle {
 }
 
 impl Obstacles {
-    /// Why `pod` must not start under `assignment`.
-    pub fn against(&self, pod: &Pod, assignment: &Assignment) -> Option<&str> {
-        let is_unsharded = *assignment == Assignment::Unsharded;
+    /// Why `pod` must not start with a shard, or without one.
+    pub fn against(&self, pod: &Pod, is_unsharded: bool) -> Option<&str> {
         let applies =
             |it: &&Obstacle| (is_unsharded || !it.only_unsharded) && pod.meets(it.selector.as_ref());
         self.0.iter().find(applies).map(|obstacle| obstacle.reason.as_str())

@@ -45,15 +45,13 @@ fn what_the_manager_folds_into_a_status_is_no_new_policy() {
 }
 
 #[test]
-fn a_pod_starts_unsharded_only_on_the_managers_word_and_past_no_broken_root() {
+fn a_pod_starts_unsharded_past_no_broken_root() {
     let mut mirror = Mirror::default();
-    let is_held = |mirror: &Mirror, orders| {
-        mirror.obstacles(orders).against(&Pod::default(), &Assignment::Unsharded).is_some()
-    };
-    let clearance = Orders::default();
-    assert!(is_held(&mirror, None) && !is_held(&mirror, Some(&clearance)));
+    let is_held =
+        |mirror: &Mirror, is_unsharded| mirror.obstacles().against(&Pod::default(), is_unsharded).is_some();
+    assert!(!is_held(&mirror, true));
     mirror.apply::<ShardingConfig>(Change::Applied(object("root", 1, json!({"root": {"prefix": "db"}}))));
-    assert!(is_held(&mirror, Some(&clearance)));
+    assert!(is_held(&mirror, true) && !is_held(&mirror, false));
 }
 
 #[test]
@@ -61,7 +59,5 @@ fn a_shard_whose_selector_is_broken_may_be_for_any_pod() {
     let mut mirror = Mirror::default();
     let spec = json!({"selector": {"matchExpressions": [{"key": "app", "operator": "In", "values": []}]}});
     mirror.apply::<ShardingConfig>(Change::Applied(object("shops", 1, spec)));
-    assert!(
-        mirror.obstacles(Some(&Orders::default())).against(&Pod::default(), &Assignment::Unsharded).is_some()
-    );
+    assert!(mirror.obstacles().against(&Pod::default(), true).is_some());
 }

@@ -9,7 +9,7 @@
 - apiGroups: [ctrlmesh.kusionstack.io]
   resources: [shardingconfigs]
   verbs: [create, update, delete]
-# It deletes a pod only to free or move a slot of a root's Deployment, or to change its revision.
+# It deletes a pod to hand its shard over, to free or move a slot of a root's Deployment, or to change its revision.
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, delete]

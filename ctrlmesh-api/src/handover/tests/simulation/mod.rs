@@ -1,0 +1,83 @@
+//! The real [`Board`] and [`Custody`] in a model of a cluster in which everything that can go wrong does.
+//!
+//! A run edits a root a few times while reports and orders are lost, late and repeated, watches stall, managers
+//! crash or linger, agents crash or are cut off, and pods are deleted by force. Then the faults end, and the
+//! pods must reach the plan. The checks know only what each pod really sees and writes.
+
+mod agent;
+mod cluster;
+mod manager;
+mod plans;
+
+use std::ops::Range;
+
+use self::cluster::{Cluster, Tally};
+use self::plans::Plans;
+
+const RUNS: u64 = 10_000;
+
+/// A part of the protocol that is left out on purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sabotage {
+    /// The agent confirms a fence, and lets writes through.
+    LeakyFence,
+    /// The agent confirms a fence while writes are in flight.
+    NoDrain,
+    /// The agent takes a write whose caller hung up to have ended.
+    NoDoubt,
+    /// The agent goes on writing when it cannot renew its Lease.
+    NoLapse,
+    /// The manager allows a silent pod's last writes no time.
+    NoRequestTimeout,
+    /// The manager takes a deleted pod to have stopped.
+    TrustedDeletion,
+}
+
+/// SplitMix64: the same runs on every machine, and quick without optimisation.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
+    }
+
+    fn percent(&mut self, chance: usize) -> bool {
+        self.below(100) < chance
+    }
+}
+
+/// Stops at the first run that goes wrong, and prints its course.
+fn simulate(seeds: Range<u64>, sabotage: Option<Sabotage>) -> Result<Tally, String> {
+    let (plans, mut tally) = (Plans::new(), Tally::default());
+    for seed in seeds {
+        if let Err(fault) = Cluster::run(&plans, seed, sabotage, false, &mut tally) {
+            let _ = Cluster::run(&plans, seed, sabotage, sabotage.is_none(), &mut tally);
+            return Err(format!("seed {seed}: {fault}"));
+        }
+    }
+    Ok(tally)
+}
+
+#[test]
+fn no_namespace_has_two_writers_in_10_000_runs() {
+    let halves = [0..RUNS / 2, RUNS / 2..RUNS].map(|seeds| std::thread::spawn(|| simulate(seeds, None)));
+    for half in halves {
+        let tally = half.join().unwrap().unwrap_or_else(|fault| panic!("{fault}"));
+        println!("{tally:?}");
+        assert!(tally.rarest() > RUNS / 20, "the runs hardly try some case: {tally:?}");
+    }
+}
+
+#[test]
+fn without_any_one_part_of_the_fence_there_are_two_writers() {
+    use Sabotage::*;
+    for sabotage in [LeakyFence, NoDrain, NoDoubt, NoLapse, NoRequestTimeout, TrustedDeletion] {
+        let fault =
+            simulate(0..RUNS, Some(sabotage)).map(drop).expect_err(&format!("{sabotage:?} went unnoticed"));
+        println!("{sabotage:?}: {fault}");
+        assert!(fault.contains("two writers"), "{sabotage:?}: {fault}");
+    }
+}

@@ -1,0 +1,44 @@
+//! The handovers of a namespace, by ShardingConfig.
+
+use kube::ResourceExt;
+
+use super::conditions::{Fault, among};
+use super::{MeshedPod, Namespace};
+use crate::handover::{Board, Holding, Party};
+use crate::plan;
+use crate::resource::{Awaited, ShardingConfig, Step};
+
+impl Namespace {
+    /// The pods to delete now, because their shard has changed.
+    pub fn pods_to_replace(&self) -> Vec<&MeshedPod> {
+        self.board().pods_to_replace()
+    }
+
+    /// Whether any pod of `config` still has an earlier shard, or is taking up a new one while it runs.
+    pub fn is_handing_over(&self, config: &ShardingConfig) -> bool {
+        self.awaited(&self.board(), config).iter().any(|it| it.step != Step::Start)
+    }
+
+    /// The pods that had a shard of `config` or are to get one, and have yet to do their part.
+    pub(super) fn awaited(&self, board: &Board<'_>, config: &ShardingConfig) -> Vec<Awaited> {
+        let workload = plan::active_root(config).map(|root| root.target().to_string());
+        let is_it =
+            |holding: Option<&Holding>| holding.and_then(Holding::name) == config.metadata.name.as_deref();
+        let concerns = |party: &&Party<'_>| {
+            is_it(party.held())
+                || is_it(party.next())
+                || workload.is_some() && party.workload == workload
+                || party.pod.is_some_and(|pod| plan::targets(config, &pod.identity))
+        };
+        board.parties.iter().filter(concerns).filter_map(|party| board.awaited(party)).collect()
+    }
+}
+
+/// Why `config`, which stands for `shards`, is not `Settled`.
+pub(super) fn unsettled(board: &Board<'_>, awaited: &[Awaited], shards: &[ShardingConfig]) -> Option<Fault> {
+    among("HandingOver", awaited.iter().map(|it| (it.pod_name.as_str(), it.message.as_str()))).or_else(|| {
+        let unowned: Vec<_> =
+            shards.iter().map(ResourceExt::name_any).filter(|it| !board.is_held(it)).collect();
+        (!unowned.is_empty()).then(|| ("NoOwner", format!("no pod holds {}", unowned.join(", "))))
+    })
+}

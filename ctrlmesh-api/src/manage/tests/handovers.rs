@@ -1,0 +1,316 @@
+//! From resources to orders and status, one story each. The simulation in `handover` has the races.
+
+use super::*;
+use crate::handover::{Fence, Progress, REQUEST_TIMEOUT};
+use crate::report::Orders;
+use crate::resource::Step;
+
+/// A pod of the StatefulSet `db`.
+fn replica(ordinal: u32, life: u32) -> MeshedPod {
+    let name = format!("db-{ordinal}");
+    MeshedPod {
+        uid: format!("{name}.{life}"),
+        identity: Pod {
+            labels: [(keys::POD_NAME.to_owned(), name.clone())].into(),
+            name,
+            namespace: "ns".into(),
+        },
+        owner: Some(("StatefulSet".into(), "db".into())),
+        ..MeshedPod::default()
+    }
+}
+
+fn root(shards: u32, each: u32) -> Value {
+    let auto = json!({"shardingSize": shards, "everyShardReplicas": each});
+    json!({"controller": {"leaderElectionName": "lock"}, "root": {"prefix": "db", "targetStatefulSet": "db", "auto": auto}})
+}
+
+fn live(mut spec: Value) -> Value {
+    spec["handover"] = json!("Live");
+    spec
+}
+
+/// A shard that is written by hand for one pod.
+fn by_hand(pod: &str, key: &str, values: &[&str]) -> Value {
+    let limit = json!({"selector": {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}});
+    json!({"selector": {"matchLabels": {keys::POD_NAME: pod}}, "limits": [limit]})
+}
+
+impl Namespace {
+    fn running(pods: &[MeshedPod], shards: &[(&str, Value)]) -> Self {
+        let mut namespace = Self::of(pods);
+        namespace.edit(shards);
+        namespace.settle(&[]);
+        assert!(namespace.pods.iter().all(|pod| namespace.may_write(&pod.uid)), "{:#?}", namespace.leases);
+        namespace
+    }
+
+    fn edit(&mut self, shards: &[(&str, Value)]) {
+        self.shards = shards.iter().map(|(name, spec)| observed(name, spec.clone())).collect();
+    }
+
+    /// The manager and all agents but the `silent` do what they can. No pod is deleted.
+    fn settle(&mut self, silent: &[&str]) {
+        for _ in 0..8 {
+            for (config, status) in self.clone().shard_statuses() {
+                let stored = self.shards.iter_mut().find(|it| it.resource.metadata == config.metadata);
+                stored.unwrap().resource.status = Some(status);
+            }
+            for mut lease in self.leases_to_write() {
+                lease.metadata.creation_timestamp = Some(conditions::whole_seconds(self.now));
+                let written = AgentLease::read(&lease).unwrap();
+                self.leases.entry(written.pod_uid.clone()).or_insert(written.clone()).orders =
+                    written.orders.clone();
+            }
+            for lease in self.leases.values_mut().filter(|it| !silent.contains(&it.pod_uid.as_str())) {
+                let (orders, report) = (lease.orders.clone().unwrap(), lease.report.get_or_insert_default());
+                let held =
+                    report.handover.take().and_then(|it| it.held).filter(|_| !orders.switch).or(orders.hold);
+                report.shard = held.as_ref().and_then(|it| it.name().map(str::to_owned));
+                report.not_ready = held.is_none().then(String::new);
+                report.handover =
+                    Some(Progress { serial: orders.serial, held, drained: true, ..Progress::default() });
+                lease.renewed = self.now;
+            }
+        }
+    }
+
+    fn orders_of(&self, uid: &str) -> Orders {
+        self.leases[uid].orders.clone().unwrap()
+    }
+
+    fn may_write(&self, uid: &str) -> bool {
+        self.orders_of(uid).hold.is_some() && self.orders_of(uid).fence.is_open()
+    }
+
+    fn doomed(&self) -> Vec<&str> {
+        self.pods_to_replace().into_iter().map(|pod| pod.uid.as_str()).collect()
+    }
+
+    fn waits_for(&self) -> Vec<(String, Step)> {
+        self.shard_statuses().remove(0).1.waiting_for.into_iter().map(|it| (it.pod_name, it.step)).collect()
+    }
+
+    fn end(&mut self, uid: &str) {
+        self.pods.retain(|pod| pod.uid != uid);
+        self.leases.remove(uid);
+    }
+
+    fn report_of(&mut self, uid: &str) -> &mut Report {
+        self.leases.get_mut(uid).unwrap().report.as_mut().unwrap()
+    }
+}
+
+#[test]
+fn followers_go_first_and_the_heir_starts_when_the_leader_has_stopped() {
+    let mut namespace = Namespace::running(&[replica(0, 0), replica(1, 0)], &[("root", root(1, 2))]);
+    namespace.report_of("db-0.0").leader = true;
+    namespace.edit(&[("root", root(2, 2))]);
+    namespace.pods.push(replica(2, 0));
+    assert!(namespace.doomed().is_empty(), "nothing is fenced yet");
+    assert!(namespace.is_handing_over(&namespace.shards[0].resource));
+
+    namespace.settle(&[]);
+    assert_eq!(namespace.doomed(), ["db-1.0"]);
+    namespace.pods[1].is_terminating = true;
+    assert!(namespace.doomed().is_empty(), "the follower could still take the lock");
+    namespace.end("db-1.0");
+    assert_eq!(namespace.doomed(), ["db-0.0"]);
+
+    namespace.pods.push(replica(1, 1));
+    namespace.settle(&[]);
+    assert!(namespace.may_write("db-1.1"), "its election keeps it and the old leader apart");
+    assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Stop), ("db-2".into(), Step::Start)]);
+    namespace.end("db-0.0");
+    namespace.settle(&[]);
+    assert!(namespace.may_write("db-2.0") && namespace.waits_for().is_empty());
+}
+
+#[test]
+fn a_silent_pod_is_fenced_once_its_lease_and_a_request_have_run_out_deleted_or_not() {
+    let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]);
+    namespace.edit(&[("root", root(2, 1))]);
+    namespace.pods = vec![replica(1, 0)];
+    for (passed, is_over) in
+        [(LEASE_DURATION, false), (REQUEST_TIMEOUT / 2, false), (REQUEST_TIMEOUT / 2, true)]
+    {
+        assert_eq!(namespace.waits_for()[1], ("db-0".into(), Step::Fence));
+        namespace.now += passed;
+        namespace.settle(&["db-0.0"]);
+        assert_eq!(namespace.spent_leases().count(), usize::from(is_over));
+        assert_eq!(namespace.may_write("db-1.0"), is_over);
+    }
+}
+
+#[test]
+fn a_shard_that_is_only_spelled_anew_is_not_touched() {
+    let with_canary = |namespaces: &[&str]| {
+        let mut spec = root(2, 1);
+        spec["root"]["canary"] = json!({"replicas": 1, "inNamespaces": namespaces});
+        [("root", spec)]
+    };
+    let mut namespace = Namespace::running(&[0, 1, 2].map(|it| replica(it, 0)), &with_canary(&["trial"]));
+    let before = namespace.orders_of("db-1.0");
+    // Its hash is 21, which is the second shard's.
+    namespace.edit(&with_canary(&["trial", "team-a"]));
+    namespace.settle(&[]);
+    assert_eq!((namespace.doomed(), namespace.orders_of("db-1.0")), (vec!["db-0.0", "db-2.0"], before));
+}
+
+#[test]
+fn the_first_root_and_its_removal_are_handovers_even_under_live() {
+    let mut namespace = Namespace::running(&[replica(0, 0), replica(1, 0)], &[]);
+    namespace.edit(&[("root", live(root(2, 1)))]);
+    namespace.settle(&[]);
+    assert_eq!(
+        (namespace.doomed(), namespace.orders_of("db-0.0").fence),
+        (vec!["db-0.0", "db-1.0"], Fence::Closed)
+    );
+
+    let mut namespace = Namespace::running(&[replica(0, 0), replica(1, 0)], &[("root", live(root(2, 1)))]);
+    namespace.edit(&[]);
+    namespace.end("db-0.0");
+    namespace.pods.extend([replica(0, 1), pod(1, 0)]);
+    namespace.settle(&[]);
+    assert_eq!(namespace.doomed(), ["db-1.0"]);
+    assert!(namespace.orders_of("db-0.1").not_unsharded.unwrap().contains("db-1 to stop"));
+    assert!(namespace.may_write(&pod(1, 0).uid), "it is of another workload");
+}
+
+#[test]
+fn a_change_that_is_taken_back_lifts_the_fence() {
+    let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]);
+    for (shards, doomed) in [(2, 1), (3, 1), (1, 0)] {
+        namespace.edit(&[("root", root(shards, 1))]);
+        namespace.settle(&[]);
+        assert_eq!((namespace.doomed().len(), namespace.may_write("db-0.0")), (doomed, doomed == 0));
+    }
+}
+
+#[test]
+fn under_live_the_old_owner_works_until_the_new_one_is_ready_to() {
+    let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", live(root(1, 1)))]);
+    namespace.edit(&[("root", live(root(2, 1)))]);
+    namespace.pods.push(replica(1, 0));
+    namespace.settle(&[]);
+    assert!(namespace.may_write("db-0.0") && !namespace.orders_of("db-0.0").switch);
+    assert_eq!(namespace.orders_of("db-1.0").fence, Fence::Standby);
+
+    namespace.report_of("db-1.0").leader = true;
+    namespace.settle(&["db-0.0"]);
+    assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Fence), ("db-1".into(), Step::Switch)]);
+    namespace.settle(&[]);
+    assert!(
+        namespace.may_write("db-1.0")
+            && namespace.orders_of("db-0.0").switch
+            && namespace.doomed().is_empty()
+    );
+    namespace.report_of("db-0.0").handover.as_mut().unwrap().relisting.push("pods".into());
+    assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Relist)]);
+}
+
+#[test]
+fn shards_written_by_hand_hand_over_across_workloads_and_may_overlap() {
+    let west = MeshedPod { owner: Some(("StatefulSet".into(), "west".into())), ..replica(1, 0) };
+    let shards = |east: &[&str], west: &[&str]| {
+        [("east", by_hand("db-0", keys::NAMESPACE, east)), ("west", by_hand("db-1", keys::NAMESPACE, west))]
+    };
+    let mut namespace =
+        Namespace::running(&[replica(0, 0), west.clone()], &shards(&["a", "b", "z"], &["c", "z"]));
+    namespace.edit(&shards(&["a", "z"], &["b", "c", "z"]));
+    namespace.settle(&["db-0.0"]);
+    assert!(namespace.doomed().is_empty(), "west serves c for as long as its successor would have to wait");
+    namespace.end("db-1.0");
+    namespace.pods.push(MeshedPod { uid: "db-1.1".into(), ..west });
+    namespace.settle(&[]);
+    assert_eq!((namespace.doomed(), namespace.may_write("db-1.1")), (vec!["db-0.0"], false));
+}
+
+#[test]
+fn a_change_in_labels_is_never_live() {
+    let mut namespace =
+        Namespace::running(&[replica(0, 0)], &[("gold", live(by_hand("db-0", "tier", &["a", "b"])))]);
+    namespace.edit(&[("gold", live(by_hand("db-0", "tier", &["a"])))]);
+    namespace.settle(&[]);
+    assert_eq!(namespace.doomed(), ["db-0.0"]);
+}
+
+#[test]
+fn broken_resources_move_no_pod() {
+    let (mut invalid, mut narrowed, mut second) = (root(1, 1), root(1, 1), root(1, 1));
+    invalid["root"]["auto"]["shardingSize"] = json!(0);
+    narrowed["selector"] = json!({"matchLabels": {"ap": "db"}});
+    second["root"]["prefix"] = json!("other");
+    let rival = by_hand("db-0", keys::NAMESPACE, &["a"]);
+    for broken in [
+        vec![("root", invalid)],
+        vec![("root", narrowed)],
+        vec![("root", root(1, 1)), ("second", second)],
+        vec![("root", root(1, 1)), ("rival", rival)],
+    ] {
+        let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]);
+        namespace.edit(&broken);
+        namespace.settle(&[]);
+        assert!(namespace.may_write("db-0.0") && namespace.doomed().is_empty(), "{broken:?}");
+    }
+}
+
+#[test]
+fn a_pod_with_no_controller_is_fenced_and_left_to_its_owner() {
+    let mut namespace =
+        Namespace::running(&[MeshedPod { owner: None, ..replica(0, 0) }], &[("root", root(1, 1))]);
+    namespace.edit(&[("root", root(2, 1))]);
+    namespace.settle(&[]);
+    assert!(!namespace.may_write("db-0.0") && namespace.doomed().is_empty());
+    assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Stop)]);
+}
+
+#[test]
+fn a_running_pod_whose_lease_was_deleted_is_heard_before_any_sibling_starts() {
+    let running = MeshedPod { phase: Phase::Running, ..replica(0, 0) };
+    let mut namespace = Namespace::running(&[running], &[("root", root(2, 1))]);
+    let report = namespace.leases.remove("db-0.0").unwrap().report;
+    namespace.pods.push(replica(1, 0));
+    namespace.settle(&["db-0.0"]);
+    assert!(namespace.orders_of("db-1.0").wait.unwrap().contains("db-0 to report"));
+    namespace.leases.get_mut("db-0.0").unwrap().report = report;
+    namespace.settle(&[]);
+    assert!(namespace.may_write("db-0.0") && namespace.may_write("db-1.0"));
+}
+
+#[test]
+fn an_agent_of_an_earlier_release_is_waited_for_and_not_deleted() {
+    let mut namespace = Namespace::of(&[replica(0, 0), replica(1, 0)]);
+    namespace.edit(&[("root", root(2, 1))]);
+    namespace.hear(&replica(0, 0), Some(Report { drift: Some("edited".into()), ..holding("db-1-normal") }));
+    namespace.settle(&["db-0.0"]);
+    assert!(!namespace.may_write("db-1.0") && namespace.doomed().is_empty());
+    assert_eq!(namespace.waits_for()[0], ("db-0".into(), Step::Stop));
+}
+
+#[test]
+fn a_pod_goes_on_writing_when_its_agent_is_upgraded_under_broken_resources() {
+    let report = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]).report_of("db-0.0").clone();
+    let mut namespace = Namespace::of(&[replica(0, 0)]);
+    namespace.edit(&[("root", root(0, 1))]);
+    for report in [holding("db-1-normal"), report] {
+        namespace.hear(&replica(0, 0), Some(report));
+        namespace.settle(&["db-0.0"]);
+    }
+    assert!(namespace.may_write("db-0.0"));
+}
+
+#[test]
+fn a_deployment_gives_up_the_pods_of_a_shard_that_has_gone() {
+    let spec = |shards| {
+        let mut spec = root(shards, 1);
+        spec["root"] = json!({"prefix": "db", "targetDeployment": "db", "auto": spec["root"]["auto"]});
+        [("root", live(spec))]
+    };
+    let mut namespace = Namespace::running(&[pod(1, 0), pod(1, 1)], &spec(2));
+    namespace.report_of(&pod(1, 0).uid).leader = true;
+    namespace.edit(&spec(1));
+    namespace.settle(&[]);
+    assert_eq!(namespace.doomed(), [pod(1, 1).uid]);
+    assert!(namespace.orders_of(&pod(1, 0).uid).switch);
+}
