@@ -14,5 +14,6 @@ mod manager_upgrade;
 mod node;
 mod node_mode;
 mod node_upgrade;
+mod reshard;
 mod rollout;
 mod soak;

@@ -8,6 +8,7 @@ mod downtime;
 mod handover;
 mod labels;
 mod policy;
+mod relist;
 mod rollout;
 mod slots;
 

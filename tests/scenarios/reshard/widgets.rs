@@ -1,0 +1,89 @@
+//! The operator's work: a Widget in each of many namespaces, whose specs keep changing.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Context;
+use ctrlmesh_tests::{Client, Node, Result, Value, eventually, json};
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+/// How often each Widget changes. An owner's last write can be this long before its fence, which adds to a gap.
+const PERIOD: Duration = Duration::from_millis(500);
+/// There is a namespace for each of these hashes: at least one for each pair of shards that it can move between.
+const HASHES: [u32; 12] = [0, 7, 10, 11, 13, 15, 16, 20, 21, 22, 27, 31];
+
+pub struct Widgets {
+    admin: Client,
+    pub namespaces: Vec<String>,
+    is_resting: Cell<bool>,
+}
+
+/// Worked out from the documented hash, and not by ctrlmesh.
+pub fn shard_of(namespace: &str, shards: u32) -> u32 {
+    hash(namespace) / 32_u32.div_ceil(shards) + 1
+}
+
+fn hash(namespace: &str) -> u32 {
+    namespace.bytes().map(u32::from).sum::<u32>() % 32
+}
+
+fn path(namespace: &str) -> String {
+    format!("/apis/example.com/v1/namespaces/{namespace}/widgets/sample")
+}
+
+impl Widgets {
+    pub async fn create(node: &Node) -> Result<Self> {
+        let admin = node.admin().connect().await?;
+        let names = ('a'..='z').flat_map(|last| ["a", "z"].map(|first| format!("team-{first}{last}")));
+        let named = |wanted| names.clone().find(|name| hash(name) == wanted).context("no name has that hash");
+        let namespaces = HASHES.into_iter().map(named).collect::<Result<Vec<_>>>()?;
+        for namespace in &namespaces {
+            node.cluster().ensure_namespace(namespace).await?;
+            let metadata = json!({"namespace": namespace, "name": "sample"});
+            admin.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})).await?;
+            let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata});
+            eventually("Widgets are served", || admin.create(widget.clone())).await?;
+        }
+        Ok(Self { admin, namespaces, is_resting: Cell::new(false) })
+    }
+
+    /// Returns only if a write fails.
+    pub async fn keep_writing(&self) -> Result<()> {
+        let mut turns = interval(PERIOD / HASHES.len() as u32);
+        turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        for (count, namespace) in self.namespaces.iter().cycle().enumerate() {
+            turns.tick().await;
+            if !self.is_resting.get() {
+                self.admin.merge(path(namespace), json!({"spec": {"message": count.to_string()}})).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets `time` pass with no writes, and then changes each Widget once.
+    pub async fn rest(&self, time: Duration) -> Result<()> {
+        self.is_resting.set(true);
+        sleep(time).await;
+        self.is_resting.set(false);
+        for namespace in &self.namespaces {
+            self.admin.merge(path(namespace), json!({"spec": {"message": "rested"}})).await?;
+        }
+        Ok(())
+    }
+
+    /// By namespace.
+    pub async fn read(&self) -> Result<BTreeMap<String, Value>> {
+        let list = self.admin.read("/apis/example.com/v1/widgets").await?;
+        let items = list["items"].as_array().context("no items")?.iter();
+        Ok(items
+            .filter_map(|it| Some((it["metadata"]["namespace"].as_str()?.to_owned(), it.clone())))
+            .collect())
+    }
+
+    /// Returns its namespace.
+    pub async fn delete_one(&self) -> Result<&str> {
+        self.admin.delete(path(&self.namespaces[0])).send().await?.success()?;
+        Ok(&self.namespaces[0])
+    }
+}
