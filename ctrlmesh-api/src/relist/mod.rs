@@ -260,12 +260,15 @@ impl<H> Ledger<H> {
 
     /// Whether a write to the object `name` must wait for the informers.
     pub fn refuses(&self, request: &RequestInfo, name: &str) -> bool {
-        self.change.as_ref().is_some_and(|Change { from, to: (_, to), .. }| {
-            to.view(request).sees(&request.namespace, name)
-                && from
-                    .iter()
-                    .any(|it| it.left.is_none() && !it.shard.view(request).sees(&request.namespace, name))
-        })
+        let Some(Change { from, to: (_, to), .. }) = &self.change else { return false };
+        let is_gained = |former: &Shard| match (request.verb, request.namespace.is_empty() && name.is_empty())
+        {
+            (Verb::DeleteCollection, true) => differ(former, to, request),
+            // A new cluster-scoped object with a generated name is nobody's yet.
+            (_, true) => false,
+            (_, false) => to.loses(former, request, name),
+        };
+        from.iter().any(|former| former.left.is_none() && is_gained(&former.shard))
     }
 
     /// The resources whose informers have yet to relist.

@@ -139,6 +139,14 @@ fn writes_to_what_was_gained_wait_for_the_last_informer() {
     agent.list(SECRETS, 9);
     assert!(!agent.may_write("gained") && agent.may_write("kept"));
     assert_eq!(agent.ledger.awaited(agent.now), ["secrets"]);
+    for (write, is_refused) in [
+        ("POST /apis/apps/v1/namespaces/gained/deployments", true),
+        ("POST /apis/apps/v1/namespaces/kept/deployments", false),
+        ("POST /apis/apps/v1/namespaces/home/deployments", false),
+        ("DELETE /api/v1/pods", true),
+    ] {
+        assert_eq!(agent.ledger.refuses(&request(write), ""), is_refused, "{write}");
+    }
 
     agent.watch(SECRETS, 9);
     agent.wait(SETTLING / 2);
