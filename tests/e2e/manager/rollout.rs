@@ -41,7 +41,9 @@ async fn a_revision_that_fails_in_the_canary_is_paused_and_reaches_no_other_pod(
     )?;
     assert!(!site.stores(&canary, &site.namespace).await?, "every shard sees its own namespace's ConfigMaps");
     assert!(site.stores(&canary, &trial).await? && site.stores(&stable, &site.namespace).await?);
+    site.rollout("Analyzing").await?;
     prometheus.value.send_replace("7");
+    site.rollout("RollingBack").await?;
 
     // With no kubelet the object goes at once, as by force, and its agent runs on.
     site.until_gone(&site.pod_path(&canary)).await?;
@@ -63,6 +65,7 @@ async fn a_revision_that_fails_in_the_canary_is_paused_and_reaches_no_other_pod(
     );
     assert_eq!((write(&stable).await?, site.admitted(&injector, 0).await?.as_str()), (201, "v1"));
 
+    // It is not over while a pod of the revision may run.
     site.rollout("RollingBack").await?;
     canary.agent().stop().await?;
     site.rollout("RolledBack").await?;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::approved::{Vacancies, place, slot_of};
 use super::{Origin, Situation};
+use crate::handover::followers_first;
 use crate::manage::MeshedPod;
 use crate::plan;
 use crate::resource::{RolloutPhase, RolloutStatus, keys};
@@ -170,7 +171,9 @@ impl<'a> Situation<'a> {
         }
         let idle = outdated.iter().copied().find(|pod| self.trouble(pod).is_some());
         let can_spare = self.shortage(crew, status).is_none();
-        idle.or_else(|| self.followers_first(outdated).first().copied().filter(|_| can_spare))
+        idle.or_else(|| {
+            followers_first(outdated, |pod| self.leads(pod)).first().copied().filter(|_| can_spare)
+        })
     }
 
     /// A Deployment's pod that was made for a slot which another has taken, while a slot of another revision is free.
@@ -199,17 +202,10 @@ impl<'a> Situation<'a> {
         }
         for crew in self.crews() {
             let own: Vec<_> = condemned.extract_if(.., |pod| crew.pods.contains(pod)).collect();
-            pods.extend(self.followers_first(own));
+            pods.extend(followers_first(own, |pod| self.leads(pod)));
         }
         pods.extend(condemned);
         pods.retain(|pod| !pod.is_terminating);
-        pods
-    }
-
-    fn followers_first(&self, mut pods: Vec<&'a MeshedPod>) -> Vec<&'a MeshedPod> {
-        if !pods.iter().all(|pod| self.leads(pod)) {
-            pods.retain(|pod| !self.leads(pod));
-        }
         pods
     }
 
