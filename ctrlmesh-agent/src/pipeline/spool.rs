@@ -1,17 +1,19 @@
 //! Holds a filtered list whose length must be sent before its items: in memory while it is small, then on disk.
 
-use std::io::{self, Cursor};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::mem;
 use std::path::Path;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use ctrlmesh_api::filter::Filter;
 use ctrlmesh_api::refusal::Refusal;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Response, header};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
-use tokio_util::io::ReaderStream;
+use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use super::Outcome;
@@ -21,7 +23,9 @@ use crate::budget::{Budget, Room};
 use crate::pod::Pod;
 
 const MEMORY_BYTES: usize = 2 << 20;
-const READ_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 512 << 10;
+/// Smaller pieces are joined before they are written.
+const WRITE_BYTES: usize = 32 << 10;
 
 /// Answers only when the whole list has passed the filter, so any failure can still be a `Status`.
 pub async fn hold(pod: &Pod, reply: Response<Body>, filter: Filter) -> Outcome {
@@ -34,22 +38,23 @@ pub async fn hold(pod: &Pod, reply: Response<Body>, filter: Filter) -> Outcome {
     let mut items = Filtered::new(source, filter);
     let mut spool = Spool { room: pod.budget.as_ref().map(Budget::room), ..Spool::default() };
     while let Some(frame) = items.frame().await {
-        if let Some(data) = frame?.data_ref() {
+        if let Ok(data) = frame?.into_data() {
             spool.make_room(data.len(), dir)?;
             spool.append(data, dir).await.map_err(unheld)?;
         }
     }
     let prefix = items.into_prefix();
     head.headers.insert(header::CONTENT_LENGTH, (prefix.len() as u64 + spool.length).into());
-    Ok(Response::from_parts(head, spool.replay(prefix).await.map_err(unheld)?))
+    Ok(Response::from_parts(head, spool.replay(prefix).map_err(unheld)?))
 }
 
 #[derive(Default)]
 struct Spool {
     /// The earlier bytes. The file has no name, so it is gone when it is closed, after a crash too.
-    file: Option<File>,
-    /// The later ones.
-    memory: Vec<u8>,
+    file: Option<Arc<File>>,
+    /// The later ones, in the pieces that they came in.
+    memory: Vec<Bytes>,
+    in_memory: usize,
     length: u64,
     room: Option<Room>,
 }
@@ -63,37 +68,40 @@ impl Spool {
         }
     }
 
-    async fn append(&mut self, data: &[u8], dir: &Path) -> io::Result<()> {
+    async fn append(&mut self, data: Bytes, dir: &Path) -> io::Result<()> {
         self.length += data.len() as u64;
-        if self.memory.len() + data.len() > MEMORY_BYTES {
-            let file = match &mut self.file {
-                Some(file) => file,
-                none => {
-                    let file = none.insert(File::from_std(tempfile::tempfile_in(dir)?));
-                    file.set_max_buf_size(READ_BYTES);
-                    file
-                }
-            };
-            file.write_all(&self.memory).await?;
-            self.memory.clear();
+        self.in_memory += data.len();
+        self.memory.push(data);
+        if self.in_memory <= MEMORY_BYTES {
+            return Ok(());
         }
-        self.memory.extend_from_slice(data);
-        Ok(())
+        let file = match &mut self.file {
+            Some(file) => file.clone(),
+            none => none.insert(Arc::new(tempfile::tempfile_in(dir)?)).clone(),
+        };
+        let pieces = mem::take(&mut self.memory);
+        self.in_memory = 0;
+        let write = move || {
+            let mut file = BufWriter::with_capacity(WRITE_BYTES, file);
+            pieces.iter().try_for_each(|piece| file.write_all(piece))?;
+            file.flush()
+        };
+        spawn_blocking(write).await?
     }
 
-    async fn replay(self, mut prefix: Vec<u8>) -> io::Result<Body> {
-        let Some(mut file) = self.file else {
-            prefix.extend(self.memory);
-            return Ok(body::full(prefix));
-        };
-        file.write_all(&self.memory).await?;
-        file.flush().await?;
-        file.rewind().await?;
-        let chunks = ReaderStream::with_capacity(Cursor::new(prefix).chain(file), READ_BYTES);
-        let frames = chunks.map_ok(move |chunk| {
-            let _lasts_as_long_as_the_file = &self.room;
-            Frame::data(chunk)
+    fn replay(mut self, prefix: Vec<u8>) -> io::Result<Body> {
+        self.file.iter_mut().try_for_each(Seek::rewind)?;
+        let from_disk = stream::try_unfold((self.file, self.room), |(file, room)| async move {
+            let Some(reader) = file.clone() else { return Ok(None) };
+            let read = move || {
+                let mut piece = Vec::with_capacity(READ_BYTES);
+                reader.take(READ_BYTES as u64).read_to_end(&mut piece).map(|_| Bytes::from(piece))
+            };
+            let piece = spawn_blocking(read).await??;
+            io::Result::Ok((!piece.is_empty()).then_some((piece, (file, room))))
         });
-        Ok(body::relayed(StreamBody::new(frames)))
+        let pieces =
+            stream::iter([Ok(prefix.into())]).chain(from_disk).chain(stream::iter(self.memory).map(Ok));
+        Ok(body::relayed(StreamBody::new(pieces.map_ok(Frame::data))))
     }
 }
