@@ -73,7 +73,9 @@ fn a_warning_does_not_fail_check() {
 #[test]
 fn a_closed_pipe_changes_no_exit_status() {
     for (line, code) in [("crds", 0), ("completions zsh", 0), ("check missing.yaml", 1)] {
-        let output = command(line).stdout(io::pipe().unwrap().1).stderr(Stdio::piped()).output().unwrap();
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        let output = command(line).stdout(writer).stderr(Stdio::piped()).output().unwrap();
         assert_eq!((output.status.code(), output.stderr), (Some(code), Vec::new()), "{line}");
     }
 }
