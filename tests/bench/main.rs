@@ -5,6 +5,7 @@ mod enrolment;
 mod figures;
 mod idle;
 mod objects;
+mod operator;
 mod peers;
 mod policy;
 mod populate;
@@ -32,6 +33,9 @@ struct Options {
     /// How often `peers` repeats each load
     #[arg(long, default_value_t = 7)]
     rounds: usize,
+    /// How many objects `operator` has to sync
+    #[arg(long, default_value_t = 50_000)]
+    objects: usize,
     /// An empty directory on a disk, for the agents' state. It is removed at the end
     #[arg(long, hide = true)]
     disk: PathBuf,
@@ -54,6 +58,8 @@ enum Measure {
     BigListReplayed,
     /// Node mode: the time to enrol a pod, the memory of an idle one, and what 1,000 leave behind
     Enrolment,
+    /// The example operator's memory and time to sync in 1 to 8 shards, and the apiserver's CPU for that
+    Operator,
 }
 
 #[tokio::main]
@@ -83,6 +89,7 @@ async fn run(options: &Options) -> Result<()> {
             Measure::BigList => big_list::from_apiserver(&options.disk).await?,
             Measure::BigListReplayed => big_list::replayed(&options.disk).await?,
             Measure::Enrolment => enrolment::run(&options.disk).await?,
+            Measure::Operator => operator::run(options.objects).await?,
         }
     }
     bounds.verdict()

@@ -7,11 +7,11 @@ use anyhow::Result;
 
 use crate::build::Build;
 use crate::sandbox::Sandbox;
-use crate::{paths, tools};
+use crate::{clients, paths, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Any of peers, idle, scaling, big-list, big-list-replayed and enrolment [default: all]
+    /// Any of peers, idle, scaling, big-list, big-list-replayed, enrolment and operator [default: all]
     measures: Vec<String>,
     /// For the benchmark itself, such as --rounds=3
     #[arg(last = true)]
@@ -19,12 +19,19 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let build = Build::only(&["--release", "--bin=ctrlmesh-agent", "--bin=ctrlmesh-init", "--bench=bench"])?;
+    let takes =
+        |name: &str| options.measures.is_empty() || options.measures.iter().any(|measure| measure == name);
+    let mut targets = vec!["--release", "--bin=ctrlmesh-agent", "--bin=ctrlmesh-init", "--bench=bench"];
+    targets.extend(takes("operator").then_some("--bin=ctrlmesh-manager"));
+    let mut build = Build::only(&targets)?;
+    if takes("operator") {
+        build.programs.extend(clients::go::build()?);
+    }
     // Unlike /tmp, the cache is almost always on a disk.
     let disk = tempfile::Builder::new().prefix("bench-").tempdir_in(paths::cache()?)?;
     let mut sandbox = Sandbox::new(&build)?;
     let chart = paths::workspace().join("target/performance.svg");
-    if options.measures.is_empty() || options.measures.iter().any(|measure| measure == "peers") {
+    if takes("peers") {
         sandbox.programs(tools::peers::programs()?);
         // Made here, it belongs to the user and not to the sandbox's root.
         fs::create_dir_all(paths::workspace().join("target"))?;

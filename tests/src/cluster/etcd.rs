@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
+use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use super::Cluster;
@@ -21,8 +22,7 @@ impl Cluster {
 
     /// Makes etcd forget every revision but the latest.
     pub async fn compact_etcd(&self) -> Result<()> {
-        let network = self.private()?.host.namespace_path();
-        let etcd = Client::plain(None, (Ipv4Addr::LOCALHOST, 2379).into()).inside(network);
+        let etcd = self.etcd()?;
         let call = async |method: &str, request: Value| {
             etcd.post(format!("/v3/{method}")).json(&request).send().await?.success()?.json()
         };
@@ -33,5 +33,27 @@ impl Cluster {
             call("kv/compaction", json!({"revision": revision, "physical": true})).await.map(drop)
         })
         .await
+    }
+
+    /// Writes custom resources straight into etcd, each under its key.
+    pub async fn put_in_etcd(&self, objects: impl Iterator<Item = (String, Value)>) -> Result<()> {
+        /// The most that etcd takes in one transaction.
+        const BATCH: usize = 128;
+        let etcd = self.etcd()?;
+        let mut puts = objects.map(|(key, object)| {
+            json!({"requestPut": {"key": ByteString(key.into()), "value": ByteString(object.to_string().into())}})
+        });
+        loop {
+            let batch: Vec<_> = puts.by_ref().take(BATCH).collect();
+            if batch.is_empty() {
+                return Ok(());
+            }
+            etcd.post("/v3/kv/txn").json(&json!({"success": batch})).send().await?.success()?;
+        }
+    }
+
+    fn etcd(&self) -> Result<Client> {
+        let network = self.private()?.host.namespace_path();
+        Ok(Client::plain(None, (Ipv4Addr::LOCALHOST, 2379).into()).inside(network))
     }
 }

@@ -9,6 +9,7 @@ mod visit;
 use std::fs;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustls::ServerConfig;
@@ -184,6 +185,16 @@ impl Cluster {
         let id = reply_headers.get("audit-id").context("the reply has no Audit-Id")?.to_str()?;
         let find = || async { self.audit(id)?.into_iter().next().context("no event has that id") };
         eventually(&format!("request {id} is audited"), find).await
+    }
+
+    /// The user and system time that the apiserver has used.
+    pub fn apiserver_cpu_time(&self) -> Result<Duration> {
+        /// The unit of the times in `/proc`, on every architecture that Kubernetes runs on.
+        const TICK: Duration = Duration::from_millis(10);
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.control_plane.apiserver.pid()?))?;
+        let (_, after_name) = stat.rsplit_once(") ").with_context(|| format!("no name in {stat}"))?;
+        let ticks: Result<u32, _> = after_name.split(' ').skip(11).take(2).map(str::parse::<u32>).sum();
+        Ok(TICK * ticks?)
     }
 
     /// Kills the apiserver; etcd keeps running.

@@ -79,6 +79,16 @@ impl Operator {
         found().or_else(|error| waited.and(Err(error)))
     }
 
+    /// All that it has written.
+    pub fn log(&self) -> String {
+        self.0.log()
+    }
+
+    /// A size from its `/proc/PID/status`, such as `VmHWM`, in bytes.
+    pub fn memory(&self, field: &str) -> Result<u64> {
+        self.0.memory(field)
+    }
+
     /// Sends SIGTERM, on which the Go program releases its lock, and waits for it to end.
     pub async fn stop(&self) -> Result<ExitStatus> {
         self.0.signal(Signal::SIGTERM)?;

@@ -1,0 +1,225 @@
+//! What sharding does for the example operator, and what it costs the apiserver.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use ctrlmesh_api::label;
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_tests::manifest::resource;
+use ctrlmesh_tests::operator::Operator;
+use ctrlmesh_tests::sandbox::CHECKOUT;
+use ctrlmesh_tests::{Backend, Client, Cluster, Pod, Value, eventually, json, until};
+
+use crate::MIB;
+use crate::figures::{Sample, rounded};
+
+const ROUNDS: usize = 3;
+const OBJECTS_A_NAMESPACE: usize = 50;
+/// In each round, one object in this many is updated.
+const UPDATE_ONE_IN: usize = 100;
+/// Every operator is told that this is its pod's name, and finds each Widget signed so: none has anything to write.
+const SIGNATURE: &str = "widget-operator";
+const WIDGETS: &str = "/apis/example.com/v1/widgets";
+/// What controller-runtime logs once its cache is full.
+const SYNCED: &str = "Starting workers";
+
+/// One way to run the operator, and its figures.
+#[derive(Default)]
+struct Layout {
+    /// `None` if it runs outside the mesh.
+    filter: Option<&'static str>,
+    pods: Vec<Pod>,
+    mib: Sample,
+    sync_seconds: Sample,
+    apiserver_seconds: Sample,
+    update_millis: Sample,
+    sent: u64,
+}
+
+pub async fn run(objects: usize) -> Result<()> {
+    ensure!(objects >= 8 * OBJECTS_A_NAMESPACE, "8 shards need {} objects or more", 8 * OBJECTS_A_NAMESPACE);
+    let cluster = Cluster::start().await?;
+    populate(&cluster, objects).await?;
+    let manager = cluster.labelling_manager(&["widgets.example.com"], &["list", "patch"], 50).await?;
+    let mut layouts =
+        vec![Layout { pods: vec![cluster.pod(Backend::Auto).create().await?], ..Layout::default() }];
+    for filter in ["Agent", "Labels"] {
+        for shards in [2, 4, 8] {
+            layouts.push(Layout::sharded(&cluster, filter, shards).await?);
+        }
+    }
+    for _ in 0..ROUNDS {
+        for layout in &mut layouts {
+            layout.measure(&cluster, objects).await?;
+        }
+    }
+    manager.kill();
+    std::mem::forget(manager);
+
+    println!("The example operator on {objects} Widgets in {} namespaces\n", namespaces(objects));
+    println!(
+        "| Shards | Filter | Largest operator, MiB | Slowest sync, s | Objects sent | Apiserver CPU to sync all, s | Apiserver CPU for an update, ms |"
+    );
+    println!("|---|---|---|---|---|---|---|");
+    for Layout { filter, pods, mib, sync_seconds, apiserver_seconds, update_millis, sent } in &layouts {
+        let (shards, filter, mib) = (pods.len(), filter.unwrap_or("No mesh"), rounded(mib.median()));
+        println!(
+            "| {shards} | {filter} | {mib} | {sync_seconds} | {sent} | {apiserver_seconds} | {update_millis} |"
+        );
+    }
+    println!(
+        "\nThe median of {ROUNDS} interleaved rounds, with the range. Memory is the peak up to the sync."
+    );
+    println!("Shards start one after another, so each has the cores to itself, as on a node of its own.");
+    Ok(())
+}
+
+impl Layout {
+    async fn sharded(cluster: &Cluster, filter: &'static str, shards: usize) -> Result<Self> {
+        let (admin, home) = (cluster.admin(), cluster.namespace("operators").await?);
+        let root = json!({
+            "prefix": "op", "targetStatefulSet": "op",
+            "auto": {"strategy": "Consistent", "shardingSize": shards, "everyShardReplicas": 1},
+            "resourceSelector": [{"relateResources": [{"resources": ["widgets.example.com"]}]}],
+        });
+        let spec = json!({"filter": filter, "controller": {"leaderElectionName": "widget-operator-lock"}, "root": root});
+        let mut config = resource("ShardingConfig", "root", spec);
+        config["metadata"]["namespace"] = json!(home);
+        admin.create(config).await?;
+
+        let all = format!("/apis/{}/namespaces/{home}/shardingconfigs", ctrlmesh_api::resource::API_VERSION);
+        until("the root and its children are ready", || async {
+            let configs = admin.read(&all).await?["items"].as_array().cloned().unwrap_or_default();
+            let is_ready = |it: &Value| it["status"]["labelled"].is_array() == (filter == "Labels");
+            Ok(configs.len() == shards + 1 && configs.iter().all(is_ready))
+        })
+        .await?;
+        let mut pods = Vec::new();
+        for name in (0..shards).map(|ordinal| format!("op-{ordinal}")) {
+            let pod = cluster.pod(Backend::Auto).namespace(&home).name(&name).label(keys::POD_NAME, &name);
+            pods.push(pod.managed("StatefulSet", "op").quiet().start().await?);
+        }
+        Ok(Self { filter: Some(filter), pods, ..Self::default() })
+    }
+
+    async fn measure(&mut self, cluster: &Cluster, objects: usize) -> Result<()> {
+        let (before, cpu) = (self.filtered().await?, cluster.apiserver_cpu_time()?);
+        let (mut operators, mut slowest, mut largest) = (Vec::new(), Duration::ZERO, 0);
+        for pod in &self.pods {
+            let (operator, took) = sync(pod).await?;
+            (slowest, largest) = (slowest.max(took), largest.max(operator.memory("VmHWM")?));
+            operators.push(operator);
+        }
+        self.apiserver_seconds.add((cluster.apiserver_cpu_time()? - cpu).as_secs_f64());
+        self.sync_seconds.add(slowest.as_secs_f64());
+        self.mib.add(largest as f64 / MIB);
+        self.sent = self.sent_since(before, objects).await?;
+
+        let (before, cpu) = (self.filtered().await?, cluster.apiserver_cpu_time()?);
+        let updates = update(&cluster.admin().connect().await?, objects).await?;
+        eventually("the updates have arrived", || self.sent_since(before, updates)).await?;
+        self.update_millis.add((cluster.apiserver_cpu_time()? - cpu).as_secs_f64() * 1e3 / updates as f64);
+
+        for operator in operators {
+            ensure!(operator.stop().await?.success(), "an operator did not stop cleanly");
+            ensure!(!operator.log().contains("reconciled"), "an operator wrote, which spoils the figures");
+            // To drop it would print its log.
+            std::mem::forget(operator);
+        }
+        Ok(())
+    }
+
+    /// What all its agents have kept, and dropped.
+    async fn filtered(&self) -> Result<[u64; 2]> {
+        let mut sum = [0, 0];
+        for pod in self.pods.iter().filter(|_| self.filter.is_some()) {
+            let [kept, dropped] = pod.filtered("widgets").await?;
+            sum = [sum[0] + kept, sum[1] + dropped];
+        }
+        Ok(sum)
+    }
+
+    /// How many objects the apiserver has sent for `count`. Fails unless the shards have kept that many in all.
+    async fn sent_since(&self, before: [u64; 2], count: usize) -> Result<u64> {
+        let ([kept, dropped], count) = (self.filtered().await?, count as u64);
+        let (kept, dropped) = (kept - before[0], dropped - before[1]);
+        let copies = if self.filter == Some("Agent") { self.pods.len() as u64 } else { 1 };
+        ensure!(
+            self.filter.is_none() || (kept, dropped) == (count, count * (copies - 1)),
+            "of {count} objects, {} shards kept {kept} and dropped {dropped}",
+            self.pods.len()
+        );
+        Ok(count + dropped)
+    }
+}
+
+/// Starts the operator, and says how long it takes to lead and to fill its cache.
+async fn sync(pod: &Pod) -> Result<(Operator, Duration)> {
+    let began = Instant::now();
+    let operator = Operator::start(pod.command("widget-operator-v1").env("POD_NAME", SIGNATURE))?;
+    while !operator.log().contains(SYNCED) {
+        ensure!(began.elapsed() < ctrlmesh_tests::PATIENCE, "the operator did not sync");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Ok((operator, began.elapsed()))
+}
+
+/// The apiserver makes one Widget, as it is after an operator and the backfill have been over it. Copies of that
+/// go straight into etcd, which takes seconds where the apiserver would take minutes.
+async fn populate(cluster: &Cluster, objects: usize) -> Result<()> {
+    let admin = cluster.admin().connect().await?;
+    let definition = std::fs::read(Path::new(CHECKOUT).join("examples/operator/deploy/crd.yaml"))?;
+    admin.create(serde_saphyr::from_slice(&definition)?).await?;
+    eventually("Widgets are served", || admin.read(format!("{WIDGETS}?resourceVersion=0"))).await?;
+    for number in 0..namespaces(objects) {
+        let metadata = json!({"name": place(number, objects).0});
+        admin.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
+    }
+    let (namespace, name) = place(0, objects);
+    let metadata = json!({"namespace": namespace, "name": name, "labels": label::of(&namespace)});
+    let spec = json!({"message": "hello ".repeat(100)});
+    admin
+        .create(json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata, "spec": spec}))
+        .await?;
+    let status = json!({"status": {"observedGeneration": 1, "reconciledBy": SIGNATURE}});
+    let mut original = admin.merge(path(0, objects) + "/status?fieldManager=operator", status).await?;
+    original["metadata"]["resourceVersion"] = json!("");
+
+    let copies = (1..objects).map(|number| {
+        let (mut widget, (namespace, name)) = (original.clone(), place(number, objects));
+        let key = format!("/registry/example.com/widgets/{namespace}/{name}");
+        let metadata = &mut widget["metadata"];
+        metadata["uid"] = json!(format!("00000000-0000-4000-8000-{number:012x}"));
+        metadata["labels"] = json!(label::of(&namespace));
+        (metadata["namespace"], metadata["name"]) = (json!(namespace), json!(name));
+        (key, widget)
+    });
+    cluster.put_in_etcd(copies).await?;
+    let last = path(objects - 1, objects) + "?resourceVersion=0";
+    eventually("the apiserver has cached them all", || admin.read(&last)).await.map(drop)
+}
+
+/// Changes an annotation of some Widgets, and returns of how many.
+async fn update(admin: &Client, objects: usize) -> Result<usize> {
+    let patch = json!({"metadata": {"annotations": {"touched": ctrlmesh_tests::sandbox::unique("round")}}});
+    let count = objects.div_ceil(UPDATE_ONE_IN);
+    for number in 0..count {
+        admin.merge(path(number, objects), patch.clone()).await?;
+    }
+    Ok(count)
+}
+
+fn namespaces(objects: usize) -> usize {
+    objects / OBJECTS_A_NAMESPACE
+}
+
+/// The namespace and name of an object.
+fn place(number: usize, objects: usize) -> (String, String) {
+    (format!("team-{}", number % namespaces(objects) + 1), format!("widget-{number}"))
+}
+
+fn path(number: usize, objects: usize) -> String {
+    let (namespace, name) = place(number, objects);
+    format!("/apis/example.com/v1/namespaces/{namespace}/widgets/{name}")
+}
