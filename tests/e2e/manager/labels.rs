@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use ctrlmesh_api::label;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_tests::{Cluster, Manager, Pod, Reply, Result, Stream, Value, eventually, json};
+use ctrlmesh_tests::{Cluster, Manager, Pod, Reply, Result, Stream, Value, eventually, json, until};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{LOCK, Site};
@@ -34,22 +34,12 @@ async fn the_apiserver_filters_once_all_is_labelled_and_no_object_leaves_its_sha
     let narrowed = scene.watch().await?;
     scene.the_webhooks_keep_labels_right().await?;
     scene.only_a_wrong_label_needs_the_manager().await?;
-    scene.another_division_relabels_nothing().await?;
-    scene.it_can_be_undone().await?;
+    scene.assert_nothing_went([early, narrowed], "later").await?;
 
-    scene.create(OWN, "last", json!({})).await?.success()?;
-    for mut watch in [early, narrowed] {
-        let mut seen = Vec::new();
-        while seen.last() != Some(&json!("last")) {
-            let event = watch.event().await?.context("the watch ended")?;
-            ensure!(event["type"] != "DELETED" && event["object"]["metadata"]["namespace"] == OWN, "{event}");
-            seen.push(event["object"]["metadata"]["name"].clone());
-        }
-        for name in ["bare", "copied", "new-copy", "meanwhile", "sibling"] {
-            ensure!(seen.contains(&json!(name)), "{name} is not in {seen:?}");
-        }
-    }
-    Ok(())
+    scene.a_handover_relabels_nothing().await?;
+    let narrowed = scene.watch().await?;
+    scene.it_can_be_undone().await?;
+    scene.assert_nothing_went([narrowed], "last").await
 }
 
 impl Scene {
@@ -140,15 +130,19 @@ impl Scene {
         Ok(())
     }
 
-    async fn another_division_relabels_nothing(&self) -> Result<()> {
+    async fn a_handover_relabels_nothing(&self) -> Result<()> {
         let before = self.site.admin.read(GADGETS).await?["items"].take();
-        let other = Site::on(&self.site.cluster).await?;
-        for (strategy, shards) in [("Modulo", 3), ("Consistent", 5)] {
-            root(&other, strategy, shards, "Labels").await?;
-            other.condition("ShardingConfig", "root", "Labelled", "AsExpected").await?;
-        }
+        let (client, all) = (self.pod.client()?, self.site.admin.get(GADGETS).send().await?.names()?);
+        root(&self.site, "Modulo", 1, "Labels").await?;
+        until("the only shard sees all", || async { Ok(client.get(GADGETS).send().await?.names()? == all) })
+            .await?;
+
+        root(&self.site, "Consistent", 2, "Labels").await?;
+        let own = ["bare", "copied", "first", "later", "meanwhile", "new-copy", "sibling"];
+        until("it sees its half", || async { Ok(client.get(GADGETS).send().await?.names()? == own) }).await?;
+        self.until_listed(&own, 0).await?;
         assert_eq!(self.site.admin.read(GADGETS).await?["items"], before);
-        other.admin.delete(other.path("ShardingConfig", "root")).send().await?.success().map(drop)
+        Ok(())
     }
 
     async fn it_can_be_undone(&self) -> Result<()> {
@@ -168,11 +162,11 @@ impl Scene {
         eventually("the agent no longer relies on labels", || async {
             let reply = self.pod.client()?.get(GADGETS).send().await?.success()?;
             let asked = self.site.cluster.audit_event(&reply.headers).await?["requestURI"].take();
-            ensure!(asked == GADGETS && reply.names()?.len() == 6, "{asked}: {reply:?}");
+            ensure!(asked == GADGETS && reply.names()?.len() == 7, "{asked}: {reply:?}");
             Ok(())
         })
         .await?;
-        self.assert_paced(began, 7).await?;
+        self.assert_paced(began, 8).await?;
 
         // Watches from before still select by labels, so a wrong one is still kept out.
         eventually("the webhook removes labels", || async {
@@ -198,6 +192,26 @@ impl Scene {
         let listed = times("list")?.into_iter().min().context("no list is audited")?;
         let least = SignedDuration::from_secs(count as i64) / RATE as i32;
         ensure!(last.duration_since(listed) >= least, "{count} writes from {listed} to {last}");
+        Ok(())
+    }
+
+    /// Up to the new object `end`, each watch has shown all the shard's objects, no other, and no deletion.
+    async fn assert_nothing_went(&self, watches: impl IntoIterator<Item = Stream>, end: &str) -> Result<()> {
+        self.create(OWN, end, json!(label::of(OWN))).await?.success()?;
+        for mut watch in watches {
+            let mut seen = Vec::new();
+            while seen.last() != Some(&json!(end)) {
+                let event = watch.event().await?.context("the watch ended")?;
+                ensure!(
+                    event["type"] != "DELETED" && event["object"]["metadata"]["namespace"] == OWN,
+                    "{event}"
+                );
+                seen.push(event["object"]["metadata"]["name"].clone());
+            }
+            for name in ["bare", "copied", "new-copy", "meanwhile", "sibling"] {
+                ensure!(seen.contains(&json!(name)), "{name} is not in {seen:?}");
+            }
+        }
         Ok(())
     }
 
@@ -251,7 +265,7 @@ async fn root(site: &Site, strategy: &str, shards: u32, filter: &str) -> Result<
         "auto": {"strategy": strategy, "shardingSize": shards, "everyShardReplicas": 1},
         "resourceSelector": [{"relateResources": [{"resources": RESOURCES}]}],
     });
-    let spec = json!({"controller": {"leaderElectionName": LOCK}, "filter": filter, "root": root});
+    let spec = json!({"controller": {"leaderElectionName": LOCK}, "filter": filter, "handover": "Live", "root": root});
     site.apply("ShardingConfig", "root", spec).await.map(drop)
 }
 
