@@ -66,6 +66,14 @@ spec:
                 - Agent
                 - Labels
                 type: string
+              handover:
+                description: >-
+                  How running pods take up an edit that changes their shard. Needs
+                  ctrlmesh-manager.
+                enum:
+                - Restart
+                - Live
+                type: string
               limits:
                 description: What the shard sees. An object must meet every limit that matches its resource.
                 items:
@@ -447,8 +455,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Valid, InSync and LockRequested; on a root also Planned and ReplicasFit. Each
-                  is True when all is well.
+                  Valid, InSync, Settled and LockRequested; on a root also Planned and
+                  ReplicasFit. Each is True when all is well.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -517,7 +525,7 @@ spec:
                 nullable: true
                 type: integer
               outdatedPods:
-                description: The pods that keep an older shard than a new pod would get.
+                description: The pods that still have an older shard than a new pod would get.
                 items:
                   type: string
                 type: array
@@ -768,6 +776,32 @@ spec:
                       type: object
                     type: array
                 type: object
+              waitingFor:
+                description: The pods that a handover waits for.
+                items:
+                  description: A pod that has yet to do its part in a handover.
+                  properties:
+                    message:
+                      description: Why it has not.
+                      type: string
+                    podName:
+                      description: The pod's name. It may have been deleted, and still be running.
+                      type: string
+                    step:
+                      description: What it must do next.
+                      enum:
+                      - Fence
+                      - Stop
+                      - Start
+                      - Switch
+                      - Relist
+                      type: string
+                  required:
+                  - message
+                  - podName
+                  - step
+                  type: object
+                type: array
             type: object
         required:
         - spec
