@@ -191,7 +191,7 @@ impl Cluster {
     pub fn apiserver_cpu_time(&self) -> Result<Duration> {
         /// The unit of the times in `/proc`, on every architecture that Kubernetes runs on.
         const TICK: Duration = Duration::from_millis(10);
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.control_plane.apiserver.pid()?))?;
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.private()?.apiserver.pid()?))?;
         let (_, after_name) = stat.rsplit_once(") ").with_context(|| format!("no name in {stat}"))?;
         let ticks: Result<u32, _> = after_name.split(' ').skip(11).take(2).map(str::parse::<u32>).sum();
         Ok(TICK * ticks?)
