@@ -95,7 +95,7 @@ pub fn open(routes: u32) -> Result<Ebpf> {
     let mut loader = LOADER.lock().unwrap_or_else(PoisonError::into_inner);
     let object =
         loader.map_max_entries(ROUTES_MAP, routes).map_max_entries("AYA_LOGS", LOG_BYTES).load(OBJECT);
-    object.with_context(|| refused("the eBPF maps"))
+    object.with_context(|| format!("the kernel refused the eBPF maps{}", memlock_advice()))
 }
 
 pub fn map<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Map> {
@@ -105,7 +105,7 @@ pub fn map<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Map> {
 /// Hands one of the object's programs to the kernel.
 pub fn verify<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut CgroupSockAddr> {
     let program: &mut CgroupSockAddr = object.program_mut(name).with_context(|| missing(name))?.try_into()?;
-    program.load().map_err(summarise).with_context(|| refused(&format!("the {name} program")))?;
+    program.load().map_err(summarise).with_context(|| format!("the kernel refused the {name} program"))?;
     Ok(program)
 }
 
@@ -118,14 +118,13 @@ pub fn why_not_attached(errno: Errno) -> &'static str {
 }
 
 /// aya lifts the limit on locked memory by itself, if it may.
-fn refused(what: &str) -> String {
+fn memlock_advice() -> &'static str {
     let is_old = KernelVersion::current().is_ok_and(|version| version < KernelVersion::new(5, 11, 0));
-    let advice = if is_old && capability::require(&[SYS_RESOURCE]).is_err() {
+    if is_old && capability::require(&[SYS_RESOURCE]).is_err() {
         " (Linux 5.10 counts eBPF against the memlock limit: raise that in the container runtime, or add SYS_RESOURCE)"
     } else {
         ""
-    };
-    format!("the kernel refused {what}{advice}")
+    }
 }
 
 fn missing(name: &str) -> String {
@@ -138,7 +137,8 @@ fn summarise(error: ProgramError) -> anyhow::Error {
     let trace = verifier_log.to_string();
     let is_statistics =
         |line: &&str| ["processed ", "verification time", "stack depth"].iter().any(|s| line.starts_with(s));
-    anyhow!("{io_error} {}", trace.lines().rfind(|line| !is_statistics(line)).unwrap_or_default())
+    let advice = if io_error.raw_os_error() == Some(Errno::EPERM as i32) { memlock_advice() } else { "" };
+    anyhow!("{io_error} {}{advice}", trace.lines().rfind(|line| !is_statistics(line)).unwrap_or_default())
 }
 
 /// Lets aya copy the shared map types, which cannot depend on aya themselves.
