@@ -1,7 +1,8 @@
 //! One round of `cargo xtask e2e faults`, and proof that its audit fails when the agent misbehaves.
 //!
 //! The agent has no switch that breaks it. So these tests make the real filter misjudge, by giving it another shard
-//! than the audit expects, and make writes repeat by a FaultInjection.
+//! than the audit expects, and make writes repeat by a FaultInjection. Their writers would crowd other tests' watches
+//! out of the shared cluster.
 
 use std::fs;
 
@@ -30,7 +31,7 @@ fn injected(verb: &str, mut fault: Value) -> Value {
 #[tokio::test]
 async fn the_audit_catches_a_filter_that_keeps_too_much() -> Result<()> {
     let leaky = |shard| policy(&[shard, 0], &[]);
-    let mut trial = Trial::start(&Cluster::shared().await?, 1, leaky).await?;
+    let mut trial = Trial::start(&Cluster::start().await?, 1, leaky).await?;
     trial.until("a violation is found", |audit| audit.verdict().is_err()).await?;
     assert_eq!(trial.finish().await?.violations(), [Violation::ForeignObject, Violation::WrongCache]);
     Ok(())
@@ -38,7 +39,7 @@ async fn the_audit_catches_a_filter_that_keeps_too_much() -> Result<()> {
 
 #[tokio::test]
 async fn the_audit_catches_a_filter_that_drops_too_much() -> Result<()> {
-    let mut trial = Trial::start(&Cluster::shared().await?, 1, |shard| policy(&[shard], &[])).await?;
+    let mut trial = Trial::start(&Cluster::start().await?, 1, |shard| policy(&[shard], &[])).await?;
     let pod = trial.pod(0);
     pod.agent().kill();
     fs::remove_file(pod.state_dir().join("shard.json"))?;
@@ -50,11 +51,12 @@ async fn the_audit_catches_a_filter_that_drops_too_much() -> Result<()> {
 
 #[tokio::test]
 async fn the_audit_catches_a_write_that_is_sent_again() -> Result<()> {
+    let cluster = Cluster::start().await?;
     for verb in ["create", "patch"] {
         let invitation =
             injected(verb, json!({"abort": {"httpStatus": 429, "afterCommit": true, "percent": 5}}));
         let inviting = |shard| policy(&[shard], std::slice::from_ref(&invitation));
-        let mut trial = Trial::start(&Cluster::shared().await?, 1, inviting).await?;
+        let mut trial = Trial::start(&cluster, 1, inviting).await?;
         trial.until("a violation is found", |audit| audit.verdict().is_err()).await?;
         assert_eq!(trial.audit().violations(), [Violation::AppliedTwice], "{verb}");
     }

@@ -31,6 +31,7 @@ const DATA_PATH: &[&str] = &[
     "identity",
     "leader_lock",
     "list_forms",
+    "narrowing",
     "outages",
     "policy_reload",
     "seeing",

@@ -16,7 +16,7 @@ const MIB: usize = 1 << 20;
 const JSON: &str = "application/json";
 /// Enough for all but the largest objects and policies.
 const SMALL_CAP: usize = 32;
-const LARGE_CAP: usize = 160;
+const LARGE_CAP: usize = 224;
 
 #[tokio::test]
 async fn headers_may_be_1_mib() -> Result<()> {
