@@ -35,6 +35,7 @@ async fn what_must_not_be_repeated_or_may_never_end_stays_on_http2() -> Result<(
         client.get(format!("{OBJECT}/log?follow=true")),
         client.get(format!("{OBJECT}/proxy/reset")),
         client.get("/api/v1/pods?watch=1"),
+        client.get("/apis/coordination.k8s.io/v1/namespaces/shop/leases/lock"),
         (0..40).fold(client.get(OBJECT), |request, _| request.header("impersonate-group", "many")),
     ];
     for request in requests {

@@ -96,6 +96,8 @@ impl Call {
         let request = RequestInfo::classify(self.head.method().as_str(), self.path(), &self.query())?;
         self.is_plain_read = matches!(request.verb, Verb::Get | Verb::List)
             && request.subresource.is_empty()
+            // Leadership should hang on one connection, and on one that is pinged.
+            && !request.is_lease()
             && self.head.method() == Method::GET
             && self.upgrade.is_none()
             && matches!(self.payload, Payload::Whole(_));

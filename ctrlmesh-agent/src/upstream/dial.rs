@@ -34,6 +34,9 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 /// Keepalives stop while a request is unacknowledged. Only where nothing is uploaded can that not be a slow reader.
 const UNACKNOWLEDGED: Duration = Duration::from_secs(30);
 
+/// A frozen apiserver's kernel still acknowledges. One that runs gives up on a read after 60 s, and says so.
+const UNANSWERED: Duration = Duration::from_secs(65);
+
 /// The protocols to offer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Offer {
@@ -120,5 +123,5 @@ async fn connect(
     if offer == Offer::Reads {
         SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?;
     }
-    Ok(tls.connect(name, Socket::new(stream)).await?)
+    Ok(tls.connect(name, Socket::new(stream, (offer == Offer::Reads).then_some(UNANSWERED))).await?)
 }

@@ -44,14 +44,50 @@ pub struct Socket {
     since_pause: usize,
     /// Runs while the kernel holds back anything under [`WAKE_BYTES`].
     pause: Option<Pin<Box<Sleep>>>,
+    silence: Option<Silence>,
+}
+
+/// Notices a whole period without traffic, at no cost for each read.
+struct Silence {
+    period: Duration,
+    end: Pin<Box<Sleep>>,
+    is_broken: bool,
+}
+
+impl Silence {
+    fn has_lasted(&mut self, cx: &mut Context<'_>) -> bool {
+        while self.end.as_mut().poll(cx).is_ready() {
+            if !std::mem::take(&mut self.is_broken) {
+                return true;
+            }
+            self.end.as_mut().reset(Instant::now() + self.period);
+        }
+        false
+    }
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { stream, ahead: BytesMut::new(), is_busy: false, since_request: 0, since_pause: 0, pause: None }
+    /// With `patience`, a read fails once nothing has passed either way for between one and two times as long.
+    pub fn new(stream: TcpStream, patience: Option<Duration>) -> Self {
+        let silence =
+            patience.map(|period| Silence { period, end: Box::pin(sleep(period)), is_broken: false });
+        Self {
+            stream,
+            ahead: BytesMut::new(),
+            is_busy: false,
+            since_request: 0,
+            since_pause: 0,
+            pause: None,
+            silence,
+        }
+    }
+
+    fn note_traffic(&mut self) {
+        self.silence.iter_mut().for_each(|silence| silence.is_broken = true);
     }
 
     fn note_read(&mut self, length: usize) {
+        self.note_traffic();
         self.is_busy = length >= BUSY_BYTES;
         self.since_request = self.since_request.saturating_add(length);
         self.since_pause = self.since_pause.saturating_add(length);
@@ -61,6 +97,7 @@ impl Socket {
     }
 
     fn note_write(&mut self, length: usize) -> io::Result<usize> {
+        self.note_traffic();
         if length >= REQUEST_BYTES {
             self.since_request = 0;
             self.wake_for_anything()?;
@@ -81,6 +118,9 @@ impl Socket {
         if self.pause.as_mut().is_some_and(|pause| pause.as_mut().poll(cx).is_ready()) {
             self.since_pause = 0;
             self.wake_for_anything()?;
+        }
+        if self.silence.as_mut().is_some_and(|silence| silence.has_lasted(cx)) {
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         Poll::Pending
     }
@@ -155,12 +195,12 @@ mod tests {
 
     use super::*;
 
-    async fn pair() -> io::Result<(TcpStream, Socket)> {
+    async fn pair(patience: Option<Duration>) -> io::Result<(TcpStream, Socket)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let ours = TcpStream::connect(listener.local_addr()?).await?;
         let (peer, _) = listener.accept().await?;
         peer.set_nodelay(true)?;
-        Ok((peer, Socket::new(ours)))
+        Ok((peer, Socket::new(ours, patience)))
     }
 
     /// Reads as rustls does, until nothing is left.
@@ -181,7 +221,7 @@ mod tests {
 
     #[tokio::test]
     async fn every_byte_arrives_however_short_the_tail_and_no_buffer_is_kept() -> io::Result<()> {
-        let ((mut peer, mut socket), mut dice) = (pair().await?, fastrand::Rng::with_seed(7));
+        let ((mut peer, mut socket), mut dice) = (pair(None).await?, fastrand::Rng::with_seed(7));
         let mut moderated = 0;
         for _ in 0..100 {
             let size = 1 << dice.u8(0..19);
@@ -197,7 +237,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_ends_the_wait_for_a_large_piece() -> io::Result<()> {
-        let (mut peer, mut socket) = pair().await?;
+        let (mut peer, mut socket) = pair(None).await?;
         while socket.pause.is_none() {
             pass(&mut peer, &mut socket, &[0; LONG_BYTES]).await?;
         }
@@ -205,6 +245,17 @@ mod tests {
         assert!(socket.pause.is_some());
         socket.write_all(&[0; REQUEST_BYTES]).await?;
         assert!(socket.pause.is_none());
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_peer_that_acknowledges_and_never_answers_is_given_up_on() -> io::Result<()> {
+        let patience = Duration::from_millis(50);
+        let (_peer, mut socket) = pair(Some(patience)).await?;
+        let asked = Instant::now();
+        socket.write_all(b"GET").await?;
+        assert_eq!(socket.read(&mut [0]).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert!(asked.elapsed() >= patience);
         Ok(())
     }
 }
