@@ -12,7 +12,8 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 impl Cluster {
     /// Creates a service account, grants it `rules` (those of a ClusterRole) and waits until they are in force.
     pub async fn service_account(&self, namespace: &str, name: &str, rules: &Value) -> Result<()> {
-        let admin = self.admin().connect().await?;
+        // A connection for each request: a lasting one would fail under `--goaway-chance`.
+        let admin = self.admin();
         let role = unique("account");
         // The authorizer hears of roles a little late. One more rule shows when it has, whatever the others say.
         let marker = format!("/{role}");
