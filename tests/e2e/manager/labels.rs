@@ -10,8 +10,9 @@ use super::{LOCK, Site};
 
 const RESOURCES: [&str; 2] = ["gadgets.example.com", "pods"];
 const GADGETS: &str = "/apis/example.com/v1/gadgets";
-/// Buckets 102 and 222: the first of two shards has the one, and the second the other.
-const OWN: &str = "team-1";
+/// Buckets 64, 102 and 222. The first of three shards has the first, and the first of two the second too.
+const OWN: &str = "team-3";
+const GAINED: &str = "team-1";
 const FOREIGN: &str = "default";
 const RATE: u32 = 5;
 /// More than the manager's page at that rate. They sort first, so that all its work is on a later page.
@@ -57,7 +58,7 @@ impl Scene {
         admin.create(gadget(OWN, "bare", Value::Null)).await?;
         admin.create(gadget(OWN, "copied", json!(label::of(FOREIGN)))).await?;
 
-        root(&site, "Consistent", 2, "Labels").await?;
+        root(&site, 3, "Labels").await?;
         let rules =
             json!([{"apiGroups": ["example.com"], "resources": ["gadgets"], "verbs": ["list", "watch"]}]);
         let pod = site.replica(0).rbac(rules).start().await?;
@@ -66,7 +67,7 @@ impl Scene {
 
     async fn the_switch_waits_for_the_backfill(&self) -> Result<()> {
         self.site.condition("ShardingConfig", "root", "Labelled", "CannotLabel").await?;
-        let names_it = |root: &Value| root["status"].to_string().contains("cannot write team-1/");
+        let names_it = |root: &Value| root["status"].to_string().contains(&format!("cannot write {OWN}/"));
         let root = self.site.until(&self.site.path("ShardingConfig", "root"), names_it).await?;
         assert!(!root["status"]["labelled"].to_string().contains("gadgets"), "{root}");
         assert_eq!(
@@ -131,18 +132,17 @@ impl Scene {
     }
 
     async fn a_handover_relabels_nothing(&self) -> Result<()> {
-        let before = self.site.admin.read(GADGETS).await?["items"].take();
-        let (client, all) = (self.pod.client()?, self.site.admin.get(GADGETS).send().await?.names()?);
-        root(&self.site, "Modulo", 1, "Labels").await?;
-        until("the only shard sees all", || async { Ok(client.get(GADGETS).send().await?.names()? == all) })
-            .await?;
+        let (admin, client) = (&self.site.admin, self.pod.client()?);
+        self.site.cluster.ensure_namespace(GAINED).await?;
+        let gained = admin.create(gadget(GAINED, "a-gain", json!(label::of(GAINED)))).await?;
+        let before = admin.read(GADGETS).await?["items"].take();
 
-        root(&self.site, "Consistent", 2, "Labels").await?;
-        let own = ["bare", "copied", "first", "later", "meanwhile", "new-copy", "sibling"];
-        until("it sees its half", || async { Ok(client.get(GADGETS).send().await?.names()? == own) }).await?;
-        self.until_listed(&own, 0).await?;
-        assert_eq!(self.site.admin.read(GADGETS).await?["items"], before);
-        Ok(())
+        root(&self.site, 2, "Labels").await?;
+        let all = ["a-gain", "bare", "copied", "first", "later", "meanwhile", "new-copy", "sibling"];
+        until("it sees its gain", || async { Ok(client.get(GADGETS).send().await?.names()? == all) }).await?;
+        self.until_listed(&all, 0).await?;
+        assert_eq!(admin.read(GADGETS).await?["items"], before);
+        admin.remove(&gained).await
     }
 
     async fn it_can_be_undone(&self) -> Result<()> {
@@ -152,7 +152,7 @@ impl Scene {
         );
         admin.delete(fillers).send().await?.success()?;
         let began = Timestamp::now();
-        root(&self.site, "Consistent", 2, "Agent").await?;
+        root(&self.site, 2, "Agent").await?;
         let labelled = format!("{GADGETS}?labelSelector={}", keys::BUCKET);
         self.site.until(&labelled, |list| list["items"] == json!([])).await?;
         self.site
@@ -259,10 +259,10 @@ impl Scene {
     }
 }
 
-async fn root(site: &Site, strategy: &str, shards: u32, filter: &str) -> Result<()> {
+async fn root(site: &Site, shards: u32, filter: &str) -> Result<()> {
     let root = json!({
         "prefix": "db", "targetStatefulSet": "db",
-        "auto": {"strategy": strategy, "shardingSize": shards, "everyShardReplicas": 1},
+        "auto": {"strategy": "Consistent", "shardingSize": shards, "everyShardReplicas": 1},
         "resourceSelector": [{"relateResources": [{"resources": RESOURCES}]}],
     });
     let spec = json!({"controller": {"leaderElectionName": LOCK}, "filter": filter, "handover": "Live", "root": root});
