@@ -7,6 +7,8 @@
 #![no_std]
 #![no_main]
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::bindings::bpf_sock_addr;
 use aya_ebpf::btf_maps::SkStorage;
 use aya_ebpf::helpers::generated::{bpf_get_netns_cookie, bpf_get_socket_cookie};
@@ -115,27 +117,45 @@ fn divert(ctx: &SockAddrContext, ip: [u32; 4]) -> bool {
     }
     // SAFETY: the helper takes the program's own context.
     let netns = unsafe { bpf_get_netns_cookie(ctx.as_ptr()) };
-    let mut destination = Destination { netns, ip, port: get!(ctx, user_port), padding: 0 };
+    let (port, mut place) = (get!(ctx, user_port), MaybeUninit::uninit());
+    let destination = destination(&mut place, netns, ip, port);
 
     // A socket whose first connect failed can be used again, for another address.
     // SAFETY: the pointer is the context's own socket. Having no entry is the usual case.
     let _ = unsafe { DIALLED.delete((*ctx.sock_addr).__bindgen_anon_1.sk) };
 
     // SAFETY: the loader fills the map before it attaches the programs, and never changes it.
-    let Some(route) = (unsafe { ROUTES.get(destination) }) else { return false };
+    let Some(route) = (unsafe { ROUTES.get(&*destination) }) else { return false };
     if ctx.uid() == route.exempt_uid {
         return false;
     }
     // SAFETY: the context is valid. Out of memory, the note is lost but the redirect still holds.
-    unsafe { DIALLED.get_or_insert_ptr_mut(ctx, Some(&mut destination)) };
+    unsafe { DIALLED.get_or_insert_ptr_mut(ctx, Some(destination)) };
     set!(ctx, route.port => user_port);
-    info!(
-        ctx,
-        "redirected port {} to {}",
-        u16::from_be(destination.port as u16),
-        u16::from_be(route.port as u16)
-    );
+    info!(ctx, "redirected port {} to {}", u16::from_be(port as u16), u16::from_be(route.port as u16));
     true
+}
+
+/// Fills `place` eight bytes at a time. Without `CAP_PERFMON`, the verifiers of Linux 5.10 and 6.1 reject a narrower
+/// write to the stack beside a known number.
+#[inline(always)]
+fn destination(
+    place: &mut MaybeUninit<Destination>,
+    netns: u64,
+    ip: [u32; 4],
+    port: u32,
+) -> &mut Destination {
+    let pair = |first: u32, second: u32| u64::from(first) | u64::from(second) << 32;
+    let words = place.as_mut_ptr().cast::<u64>();
+    // SAFETY: on this little-endian target, these four words are the whole of a `Destination`. The writes are
+    // volatile so that the optimiser does not split them again.
+    unsafe {
+        words.write_volatile(netns);
+        words.add(1).write_volatile(pair(ip[0], ip[1]));
+        words.add(2).write_volatile(pair(ip[2], ip[3]));
+        words.add(3).write_volatile(pair(port, 0));
+        place.assume_init_mut()
+    }
 }
 
 #[inline(always)]
