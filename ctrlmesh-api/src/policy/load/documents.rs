@@ -55,7 +55,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Value>, String> {
 fn is_over_budget(error: &Error) -> bool {
     match error {
         Error::AliasError { error, .. } => is_over_budget(error),
-        other => matches!(other, Error::Budget { .. }),
+        other => matches!(other, Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. }),
     }
 }
 
