@@ -32,7 +32,7 @@ pub struct Lookout {
 
 struct Watcher {
     stirred: Arc<Notify>,
-    /// The UID of the pod whose cgroup may appear here. `None` if this is that cgroup.
+    /// The UID of the pod whose cgroup may appear here. `None` if this is that cgroup, or its file.
     awaits: Option<String>,
 }
 
@@ -83,26 +83,30 @@ fn open() -> io::Result<(Inotify, AsyncFd<OwnedFd>)> {
 impl Watcher {
     fn minds(&self, event: &InotifyEvent) -> bool {
         let name = event.name.as_ref().and_then(|name| name.to_str()).unwrap_or_default();
-        match self.awaits {
-            Some(_) => pod_of_cgroup(name) == self.awaits,
-            None => event.mask.contains(AddWatchFlags::IN_CREATE) || name == "cgroup.events",
-        }
+        self.awaits.is_none() || pod_of_cgroup(name) == self.awaits
     }
 }
 
 impl Vigil<'_> {
     /// Call this before reading `cgroup`, which is the pod's or one that the pod's may appear in.
     pub fn watch(&mut self, cgroup: &Path) {
-        let Some((inotify, _)) = &self.lookout.inotify else { return };
         let is_own = cgroup.file_name().and_then(|name| pod_of_cgroup(name.to_str()?)).is_some();
-        let filling = if is_own { AddWatchFlags::IN_MODIFY } else { AddWatchFlags::empty() };
-        match inotify.add_watch(cgroup, AddWatchFlags::IN_CREATE | filling) {
+        self.add(cgroup, AddWatchFlags::IN_CREATE, is_own);
+        if is_own {
+            // The kernel tells a directory's watch of this file's changes only while the file is in its cache.
+            self.add(&cgroup.join("cgroup.events"), AddWatchFlags::IN_MODIFY, is_own);
+        }
+    }
+
+    fn add(&mut self, path: &Path, events: AddWatchFlags, is_own: bool) {
+        let Some((inotify, _)) = &self.lookout.inotify else { return };
+        match inotify.add_watch(path, events) {
             Ok(watch) if self.watches.insert(watch) => {
                 let (stirred, awaits) = (self.stirred.clone(), (!is_own).then(|| self.uid.to_owned()));
                 lock(&self.lookout.watches).entry(watch).or_default().push(Watcher { stirred, awaits });
             }
             Ok(_) => {}
-            Err(error) => debug!(%error, cgroup = %cgroup.display(), "cannot watch a cgroup"),
+            Err(error) => debug!(%error, path = %path.display(), "cannot watch a cgroup"),
         }
     }
 
