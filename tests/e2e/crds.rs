@@ -78,7 +78,7 @@ async fn a_cluster_and_a_file_reject_the_same_bad_values() -> Result<()> {
         ),
         (shard(json!({"selector": {"matchExpressions": [{"key": "a", "operator": "in"}]}})), "operator"),
         (root(0), "shardingSize"),
-        (root(33), "shardingSize"),
+        (root(257), "shardingSize"),
         (("CircuitBreaker", json!({"writes": "Off"})), "spec.writes"),
         (rule(json!({"triggerPolicy": "Normal"})), "name: Required"),
         (rule(json!({"name": "a", "triggerPolicy": "Open"})), "triggerPolicy"),
