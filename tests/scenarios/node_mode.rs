@@ -104,8 +104,10 @@ async fn a_new_sandbox_is_enrolled(node: &Node, name: &str) -> Result<()> {
     let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{name}");
     node.stop_sandbox(NAMESPACE, name).await?;
     node.until("it runs again", &path, |pod| {
-        let main = &pod["status"]["containerStatuses"][0];
-        main["restartCount"] == 1 && main["ready"] == true
+        let (wait, main) =
+            (&pod["status"]["initContainerStatuses"][0], &pod["status"]["containerStatuses"][0]);
+        // kubelet may also restart `main` in the sandbox that is stopping, so its count can be 2.
+        wait["restartCount"] == 1 && main["restartCount"] != 0 && main["ready"] == true
     })
     .await?;
     assert_eq!(list(node, name).await?, OWN);
