@@ -3,6 +3,8 @@
 //! `connect4` and `connect6` send a routed destination to a loopback port, and note on the socket
 //! where it was going. `getpeername4` and `getpeername6` answer from that note. `identify` serves the
 //! loader, on kernels that have no other way to tell it a network namespace's cookie.
+//!
+//! Each `connect` program has a twin that logs nothing, for a verifier that refuses aya-log's code.
 
 #![no_std]
 #![no_main]
@@ -61,21 +63,41 @@ macro_rules! set {
 
 #[cgroup_sock_addr(connect4)]
 fn connect4(ctx: SockAddrContext) -> i32 {
-    if divert(&ctx, [0, 0, MAPPED_PREFIX, get!(ctx, user_ip4)]) {
+    redirect4::<true>(&ctx)
+}
+
+#[cgroup_sock_addr(connect4)]
+fn connect4_quiet(ctx: SockAddrContext) -> i32 {
+    redirect4::<false>(&ctx)
+}
+
+#[cgroup_sock_addr(connect6)]
+fn connect6(ctx: SockAddrContext) -> i32 {
+    redirect6::<true>(&ctx)
+}
+
+#[cgroup_sock_addr(connect6)]
+fn connect6_quiet(ctx: SockAddrContext) -> i32 {
+    redirect6::<false>(&ctx)
+}
+
+#[inline(always)]
+fn redirect4<const LOGS: bool>(ctx: &SockAddrContext) -> i32 {
+    if divert::<LOGS>(ctx, [0, 0, MAPPED_PREFIX, get!(ctx, user_ip4)]) {
         set!(ctx, LOOPBACK_V4 => user_ip4);
     }
     ALLOW
 }
 
-#[cgroup_sock_addr(connect6)]
-fn connect6(ctx: SockAddrContext) -> i32 {
+#[inline(always)]
+fn redirect6<const LOGS: bool>(ctx: &SockAddrContext) -> i32 {
     let ip = [get!(ctx, user_ip6[0]), get!(ctx, user_ip6[1]), get!(ctx, user_ip6[2]), get!(ctx, user_ip6[3])];
-    if divert(&ctx, ip) {
+    if divert::<LOGS>(ctx, ip) {
         // A dual-stack socket that dials an IPv4 address stays on IPv4.
         if ip[0] == 0 && ip[1] == 0 && ip[2] == MAPPED_PREFIX {
             set!(ctx, LOOPBACK_V4 => user_ip6[3]);
         } else {
-            set_ip6(&ctx, &LOOPBACK_V6);
+            set_ip6(ctx, &LOOPBACK_V6);
         }
     }
     ALLOW
@@ -111,7 +133,7 @@ fn identify(ctx: SockAddrContext) -> i32 {
 
 /// If this connection is routed, rewrites its port and returns true; the caller rewrites the address.
 #[inline(always)]
-fn divert(ctx: &SockAddrContext, ip: [u32; 4]) -> bool {
+fn divert<const LOGS: bool>(ctx: &SockAddrContext, ip: [u32; 4]) -> bool {
     if get!(ctx, protocol) != IPPROTO_TCP {
         return false;
     }
@@ -132,7 +154,9 @@ fn divert(ctx: &SockAddrContext, ip: [u32; 4]) -> bool {
     // SAFETY: the context is valid. Out of memory, the note is lost but the redirect still holds.
     unsafe { DIALLED.get_or_insert_ptr_mut(ctx, Some(destination)) };
     set!(ctx, route.port => user_port);
-    info!(ctx, "redirected port {} to {}", u16::from_be(port as u16), u16::from_be(route.port as u16));
+    if LOGS {
+        info!(ctx, "redirected port {} to {}", u16::from_be(port as u16), u16::from_be(route.port as u16));
+    }
     true
 }
 

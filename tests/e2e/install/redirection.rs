@@ -125,7 +125,7 @@ async fn another_network_namespace_in_the_same_cgroup_is_untouched() -> Result<(
 #[tokio::test]
 async fn the_kernel_programs_log_the_probe() -> Result<()> {
     let (cluster, pod) = plain_pod(Backend::Ebpf).await?;
-    let log = Init::install(&pod).succeeds().await?.stderr;
+    let log = Init::install(&pod).capability("perfmon").succeeds().await?.stderr;
     assert!(log.contains(&format!("kernel: redirected port {} to 5443", cluster.address().port())), "{log}");
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Loads the embedded object for one network namespace.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -33,6 +34,8 @@ const LOG_BYTES: u32 = 4096;
 /// A loaded set of programs. Those that are not attached when this is dropped are unloaded.
 pub struct Programs {
     object: Ebpf,
+    /// The name of the program that the kernel took, by that of its hook.
+    loaded: BTreeMap<&'static str, String>,
     log: EbpfLogger<KernelLog>,
     attached: Vec<Hook>,
 }
@@ -46,11 +49,12 @@ impl Programs {
             routes.insert(Plain(Destination::new(netns, address)), Plain(route), 0)?;
         }
 
+        let mut loaded = BTreeMap::new();
         for hook in Hook::ALL {
-            verify(&mut object, hook.name)?;
+            loaded.insert(hook.name, verify_either(&mut object, hook.name)?);
         }
         let log = EbpfLogger::init_with_logger(&mut object, KernelLog)?;
-        Ok(Self { object, log, attached: Vec::new() })
+        Ok(Self { object, loaded, log, attached: Vec::new() })
     }
 
     /// The kernel's ids, in the order of [`Hook::ALL`].
@@ -82,7 +86,10 @@ impl Programs {
     }
 
     fn program(&self, hook: Hook) -> Result<&Program> {
-        self.object.program(hook.name).with_context(|| missing(hook.name))
+        self.loaded
+            .get(hook.name)
+            .and_then(|name| self.object.program(name))
+            .with_context(|| missing(hook.name))
     }
 
     fn handle(&self, hook: Hook) -> Result<BorrowedFd<'_>> {
@@ -107,6 +114,17 @@ pub fn verify<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut CgroupSock
     let program: &mut CgroupSockAddr = object.program_mut(name).with_context(|| missing(name))?.try_into()?;
     program.load().map_err(summarise).with_context(|| format!("the kernel refused the {name} program"))?;
     Ok(program)
+}
+
+/// Loads the program `name`, or else its twin that logs nothing, and says which. Without `CAP_PERFMON`, older
+/// verifiers refuse the code of aya-log.
+fn verify_either(object: &mut Ebpf, name: &str) -> Result<String> {
+    let quiet = format!("{name}_quiet");
+    match verify(object, name).map(drop) {
+        Ok(()) => Ok(name.to_owned()),
+        Err(_) if object.program(&quiet).is_some() => verify(object, &quiet).map(drop).map(|()| quiet),
+        Err(refusal) => Err(refusal),
+    }
 }
 
 pub fn why_not_attached(errno: Errno) -> &'static str {
