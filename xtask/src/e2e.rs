@@ -92,6 +92,8 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
     if in_node_mode {
         sandbox.env("CTRLMESH_MODE", "node");
     }
+    // Unoptimised, a long test's future is copied on the stack several times, and outgrows the usual 2 MiB.
+    sandbox.env("RUST_MIN_STACK", (16 << 20).to_string());
     if env::var_os("RUST_TEST_THREADS").is_none() {
         sandbox.env("RUST_TEST_THREADS", threads().to_string());
     }
