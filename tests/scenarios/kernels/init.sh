@@ -38,6 +38,8 @@ fi
 # QEMU's own network leads to the sandbox's, where the apiserver is. It knows only the guest's first addresses.
 echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
 echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_ra
+# Or masquerading would prefer a global address of another link to this one's site-local address.
+echo 1 >/proc/sys/net/ipv6/conf/eth0/use_oif_addrs_only
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
 ip address add fec0::15/64 dev eth0
