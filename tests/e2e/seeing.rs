@@ -25,7 +25,7 @@ async fn busy_pod() -> Result<Pod> {
         client.create(config_map(namespace, &own)).await?;
     }
     client.read(format!("/api/v1/configmaps?fieldSelector=metadata.namespace%3D{own}")).await?;
-    client.read(format!("/api/v1/namespaces/{foreign}/configmaps")).await?;
+    client.read(format!("/api/v1/configmaps?fieldSelector=metadata.namespace%3D{foreign}")).await?;
     for _ in 0..5 {
         client.merge(format!("/api/v1/namespaces/{own}/configmaps/{own}"), json!({})).await?;
         client.delete(format!("/api/v1/namespaces/{own}/pods/web-0")).send().await?;
