@@ -9,6 +9,7 @@ mod breakers;
 mod budget;
 mod descriptors;
 mod drain;
+mod heap;
 mod inbound;
 mod logging;
 mod metrics;
@@ -48,6 +49,7 @@ fn run(mode: Mode) -> anyhow::Result<()> {
     // One thread outruns an apiserver, and spares every request the hand-offs between threads.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;
+    runtime.spawn(heap::keep_trim());
     match mode {
         Mode::Sidecar(options) => runtime.block_on(sidecar::run(options)),
         Mode::Node(options) => runtime.block_on(node::run(options)),

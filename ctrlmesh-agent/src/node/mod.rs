@@ -80,7 +80,6 @@ pub async fn run(options: options::Node) -> anyhow::Result<()> {
         loop {
             tokio::time::sleep(TIDY_INTERVAL).await;
             roster.sweep();
-            process::give_memory_back();
         }
     };
     tokio::select! {

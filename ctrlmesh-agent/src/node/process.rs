@@ -53,12 +53,3 @@ pub fn give_stack_back() {
         }
     }
 }
-
-/// Returns free pages from the middle of the heap, which glibc would keep.
-pub fn give_memory_back() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes an integer, and locks the heap itself.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
