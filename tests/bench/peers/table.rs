@@ -60,13 +60,13 @@ impl Table {
         self.0[position].samples.iter_mut().zip(values).for_each(|((_, sample), value)| sample.add(value));
     }
 
-    /// Prints it as Markdown. The agent is past a bound where its median is worse than its rival's worst round.
+    /// Prints it as Markdown, and holds the agent's median to its best rival's.
     pub fn report(&self, server: &str, bounds: &mut Bounds) {
         let names = Kind::COMPARED.map(Kind::name).join(" | ");
         println!("| {server} | {names} | Of the best |\n|---|---|---|---|---|---|");
         for row in &self.0 {
             let (what, ours) = (format!("{server}, {}", row.title), row.of(Kind::Agent).median());
-            let rival = row.best_rival().inspect(|rival| bounds.at_most(&what, ours, rival.quantile(1.0)));
+            let rival = row.best_rival().inspect(|rival| bounds.at_most(&what, ours, rival.median()));
             let share =
                 rival.filter(|it| it.median() > 0.0).map(|it| format!("{}×", rounded(ours / it.median())));
             let cells = Kind::COMPARED.map(|kind| row.of(kind).to_string()).join(" | ");
