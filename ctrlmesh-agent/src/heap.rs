@@ -4,6 +4,17 @@ use std::time::Duration;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
+/// Call this before any thread starts. By default each that reads a spooled list gets a heap of its own, and keeps
+/// 1.5 MiB there that trimming does not reach.
+pub fn share_one() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code, reason = "only the C library has the setting")]
+    // SAFETY: it takes two integers, and no other thread is allocating yet.
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Returns free pages from the middle of the heap, where glibc would keep what the largest list has used. Never ends.
 pub async fn keep_trim() {
     loop {

@@ -33,6 +33,7 @@ use anyhow::Context;
 use crate::options::{Mode, Options};
 
 fn main() -> ExitCode {
+    heap::share_one();
     let options = Options::from_command_line();
     logging::init(options.log_level, options.log_format, options.access_log);
     match run(options.mode) {
