@@ -146,6 +146,7 @@ fn divert<const LOGS: bool>(ctx: &SockAddrContext, ip: [u32; 4]) -> bool {
     // SAFETY: the pointer is the context's own socket. Having no entry is the usual case.
     let _ = unsafe { DIALLED.delete((*ctx.sock_addr).__bindgen_anon_1.sk) };
 
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would be written in narrow pieces")]
     // SAFETY: the loader fills the map before it attaches the programs, and never changes it.
     let Some(route) = (unsafe { ROUTES.get(&*destination) }) else { return false };
     if ctx.uid() == route.exempt_uid {
