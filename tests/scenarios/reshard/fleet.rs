@@ -39,7 +39,7 @@ impl<'a> Fleet<'a> {
              kubectl create clusterrolebinding secrets --clusterrole=secrets --serviceaccount=widget-system:widget-operator",
         )
         .await?;
-        let this = Self { node, admin: node.admin().connect().await?, setup };
+        let this = Self { node, admin: node.admin(), setup };
         this.apply_root(shards).await?;
         let operator = json!({"name": "operator", "env": [{"name": "CACHE_SECRETS", "value": "1"}]});
         let template =

@@ -54,7 +54,10 @@ impl Widgets {
         turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
         for (count, namespace) in self.namespaces.iter().cycle().enumerate() {
             turns.tick().await;
-            if !self.is_resting.get() {
+            if self.is_resting.get() {
+                // The apiserver would close an idle connection.
+                self.admin.read(path(namespace)).await?;
+            } else {
                 self.admin.merge(path(namespace), json!({"spec": {"message": count.to_string()}})).await?;
             }
         }
