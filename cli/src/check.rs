@@ -14,7 +14,8 @@ use crate::output::{self, BAD, DOUBTFUL, Format, GOOD, STRONG, count};
 /// Find mistakes in policy files
 ///
 /// An error is something that an agent would reject. A warning is something that works, but probably not as
-/// you meant. The files are judged together, and only errors make the exit status 1.
+/// you meant. The files are judged together, and only errors make the exit status 1. Meshed workloads among them are
+/// held to the policy: a rule about traffic that their pods do not intercept is a warning.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -36,10 +37,11 @@ impl Check {
         let resources: Vec<_> = review.resources.titles().collect();
         match self.output {
             Format::Json => output::print_json(
-                &json!({"errors": errors, "warnings": warnings, "resources": resources, "problems": review.findings}),
+                &json!({"errors": errors, "warnings": warnings, "resources": resources, "problems": review.findings, "notes": review.notes}),
             )?,
             Format::Text => {
-                let lines: String = review.findings.iter().map(line).collect();
+                let notes = review.notes.iter().map(|note| format!("{note}\n"));
+                let lines: String = review.findings.iter().map(line).chain(notes).collect();
                 let verdict = match errors {
                     0 => format!("{GOOD}ok:{GOOD:#} {}", count(resources.len(), "resource")),
                     _ => format!("{BAD}rejected:{BAD:#} {}", count(errors, "error")),

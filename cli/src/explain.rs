@@ -5,7 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::{Error, Result, bail};
 use clap::{Args, ValueHint};
-use ctrlmesh_api::explain::{Answer, ForPods, InShard, Question, Share, explain};
+use ctrlmesh_api::cluster::HOME;
+use ctrlmesh_api::explain::{
+    Answer, ForPods, InShard, OutboundQuestion, Question, Share, explain, explain_outbound,
+};
 use ctrlmesh_api::policy::{Pod, Resources};
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_api::selector::Labels;
@@ -21,20 +24,25 @@ use crate::{files, values};
 Examples:
   ctrlmesh explain -f policy.yaml delete pods -n shop
   ctrlmesh explain -f policies/ patch deploy/status web -n shop
-  ctrlmesh explain -f policy.yaml list caches.example.com --pod db-0 --pod-labels app=db")]
+  ctrlmesh explain -f policy.yaml list caches.example.com --pod db-0 --pod-labels app=db
+  ctrlmesh explain -f policy.yaml delete pods -n shop --cluster east
+  ctrlmesh explain -f policy.yaml POST https://lb.example.com/pools/web/drain")]
 pub struct Explain {
     /// A policy file, or a folder of them; - is standard input. May be repeated
     #[arg(short, long, required = true, value_name = "FILE", value_hint = ValueHint::AnyPath)]
     filename: Vec<PathBuf>,
-    /// get, list, watch, create, update, patch, delete or deletecollection
+    /// get, list, watch, create, update, patch, delete or deletecollection; with a URL, an HTTP method
     verb: String,
-    /// As for kubectl: pods, pods/status or deploy/web; a custom resource as PLURAL.GROUP
+    /// As for kubectl: pods, pods/status or deploy/web; a custom resource as PLURAL.GROUP. Or the URL of an outside host
     resource: String,
     /// The object's name
     name: Option<String>,
     /// The object's namespace [default: all for a list or watch, else none]
     #[arg(short, long, value_parser = values::namespace)]
     namespace: Option<String>,
+    /// The cluster that the request is for, as the policy names it
+    #[arg(long, value_name = "NAME", default_value = HOME)]
+    cluster: String,
     /// Answer for the operator's pod of this name, and not for every pod that the policy selects
     #[arg(long, value_name = "NAME")]
     pod: Option<String>,
@@ -51,16 +59,30 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> Result<ExitCode> {
-        let question =
-            Question::parse(&self.verb, &self.resource, self.name.as_deref(), self.namespace.as_deref());
-        let question = question.map_err(Error::msg)?;
-        let resources = files::resources(&self.filename)?;
-        let answer = explain(&resources, &question, self.pod(&resources)?.as_ref())?;
+        let is_outbound = self.resource.contains("://");
+        let answer = if is_outbound { self.outbound() } else { self.request() }?;
         match self.output {
             Format::Json => output::print_json(&answer)?,
-            Format::Text => output::print(&render(&answer))?,
+            Format::Text => output::print(&render(&answer, is_outbound))?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn request(&self) -> Result<Answer> {
+        let question =
+            Question::parse(&self.verb, &self.resource, self.name.as_deref(), self.namespace.as_deref());
+        let question = question.and_then(|it| it.in_cluster(&self.cluster)).map_err(Error::msg)?;
+        let resources = files::resources(&self.filename)?;
+        Ok(explain(&resources, &question, self.pod(&resources)?.as_ref())?)
+    }
+
+    fn outbound(&self) -> Result<Answer> {
+        if self.name.is_some() || self.namespace.is_some() || self.cluster != HOME {
+            bail!("a call to a URL has no object, namespace or cluster; give only METHOD URL");
+        }
+        let question = OutboundQuestion::parse(&self.verb, &self.resource).map_err(Error::msg)?;
+        let resources = files::resources(&self.filename)?;
+        Ok(explain_outbound(&resources, &question, self.pod(&resources)?.as_ref())?)
     }
 
     fn pod(&self, resources: &Resources) -> Result<Option<Pod>> {
@@ -83,14 +105,14 @@ impl Explain {
     }
 }
 
-fn render(answer: &Answer) -> String {
+fn render(answer: &Answer, is_outbound: bool) -> String {
     let mut lines = vec![format!("{STRONG}{}{STRONG:#}", answer.request)];
     lines.extend(answer.notes.iter().map(|note| format!("  {note}")));
 
-    lines.push(format!("\n{STRONG}Shards{STRONG:#}"));
+    lines.extend((!is_outbound).then(|| format!("\n{STRONG}Shards{STRONG:#}")));
     let held = answer.shards.iter().filter(|it| it.holds != Share::None).count();
     if answer.shards.is_empty() {
-        lines.push("  the policy has none".to_owned());
+        lines.extend((!is_outbound).then(|| "  the policy has none".to_owned()));
     } else if held == 0 {
         lines.push(format!("  {DOUBTFUL}no shard owns it{DOUBTFUL:#}"));
     }

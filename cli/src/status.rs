@@ -1,11 +1,12 @@
 //! `ctrlmesh status`.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anstyle::Style;
 use anyhow::Result;
 use clap::Args;
-use ctrlmesh_api::inspect::{PodStatus, PolicyState};
+use ctrlmesh_api::inspect::{ClusterStatus, PodStatus, PolicyState};
 use ctrlmesh_api::manage::Namespace;
 use ctrlmesh_api::resource::Writes;
 use serde_json::json;
@@ -14,7 +15,7 @@ use crate::cluster::{self, Reach};
 use crate::output::{self, BAD, DOUBTFUL, Format, tame};
 use crate::table::Table;
 
-/// Show each meshed pod's shard, leadership, backend, policy and breakers
+/// Show each meshed pod's shard, leadership, backend, policy and breakers, and the clusters that it drives
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -52,7 +53,7 @@ fn render(pods: &[PodStatus], with_namespaces: bool) -> String {
     let mut reasons = String::new();
     for it in pods {
         let name = if with_namespaces { format!("{}/{}", it.namespace, it.pod) } else { it.pod.clone() };
-        if let Some(reason) = &it.reason {
+        for reason in it.reason.iter().chain(&it.shortfalls) {
             reasons += &format!("\n{name}: {}", tame(reason));
         }
         let cell = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
@@ -71,7 +72,32 @@ fn render(pods: &[PodStatus], with_namespaces: bool) -> String {
         ];
         table.row(style(it), cells.map(cell));
     }
-    format!("{table}{reasons}{}", if reasons.is_empty() { "" } else { "\n" })
+    format!("{table}{}{reasons}{}", clusters(pods), if reasons.is_empty() { "" } else { "\n" })
+}
+
+/// A line for each cluster, and another wherever pods disagree about it.
+fn clusters(pods: &[PodStatus]) -> String {
+    let mut views = BTreeMap::<_, Vec<(&PodStatus, &ClusterStatus)>>::new();
+    for pod in pods {
+        for it in &pod.clusters {
+            views.entry((&it.name, &pod.namespace, !it.reachable)).or_default().push((pod, it));
+        }
+    }
+    let mut table = Table::new(["CLUSTER", "REACHABLE", "VERSION", "DISTRIBUTION", "PODS"]);
+    let mut reasons = String::new();
+    for ((name, namespace, is_down), views) in &views {
+        let known = views.iter().find_map(|(_, it)| it.version.as_deref().zip(it.distribution));
+        let (version, distribution) = known.unwrap_or(("-", "-"));
+        let pods = format!("{} in {namespace}", views.len());
+        let cells = [name.as_str(), if *is_down { "no" } else { "yes" }, version, distribution, &pods]
+            .map(|it| tame(it).to_string());
+        table.row(if *is_down { BAD } else { Style::new() }, cells);
+        if let Some((pod, reason)) = views.iter().find_map(|(pod, it)| Some((&pod.pod, it.reason.as_ref()?)))
+        {
+            reasons += &format!("\n{pod} cannot reach {}: {}\n", tame(name), tame(reason));
+        }
+    }
+    if views.is_empty() { String::new() } else { format!("\n{table}{reasons}") }
 }
 
 fn style(pod: &PodStatus) -> Style {

@@ -207,3 +207,38 @@ fn a_pause_needs_exactly_one_clear_target() {
         );
     }
 }
+
+#[test]
+fn check_has_a_line_for_each_kind_of_traffic_and_holds_workloads_to_the_policy() {
+    for (example, expected) in [
+        ("webhook", "webhook: new pods of ShardingConfig/widgets"),
+        ("multi-cluster", "clusters: the policy names east, south, west"),
+        ("egress", "egress: 2 of the rules and faults"),
+    ] {
+        let (code, text) = run(&format!("check ../{example}"), "");
+        assert!(code == 0 && text.starts_with(expected) && text.ends_with(" 0 warnings\n"), "{text}");
+    }
+    let unopened =
+        example("../egress/egress.yaml").replace("egress-inspect: example.com", "egress-inspect: a.test");
+    let (_, text) = run("check -", &unopened);
+    assert!(text.contains("in Pod/caller, this needs a path") && text.ends_with(" 2 warnings\n"), "{text}");
+    let (code, text) =
+        run("check -", &example("../webhook/webhook.yaml").replace("certDir: /certs", "certDir: /x"));
+    assert!(code == 1 && text.contains("its pods would be refused"), "{text}");
+}
+
+#[test]
+fn explain_covers_webhooks_other_clusters_and_outside_hosts() {
+    for (line, expected) in [
+        ("webhook/webhook.yaml create widgets.example.com -n trial", "webhook"),
+        (
+            "multi-cluster/policy.yaml update widgets.example.com/status -n a --cluster east",
+            "members/updates",
+        ),
+        ("egress/egress.yaml PUT https://example.com/", "it is refused: no rule allows PUT"),
+        ("egress/egress.yaml GET https://example.com/broken", "503"),
+    ] {
+        let (code, text) = run(&format!("explain -f ../{line}"), "");
+        assert!(code == 0 && text.contains(expected), "{text}");
+    }
+}

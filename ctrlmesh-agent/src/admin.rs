@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ctrlmesh_api::activity;
-use ctrlmesh_api::installation::{AUTHORITY_FILE, AUTHORITY_PATH};
+use ctrlmesh_api::installation::{AUTHORITY_FILE, AUTHORITY_PATH, INTERCEPTS_PATH};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -101,6 +101,9 @@ fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<Body> {
         AUTHORITY_PATH if peer.ip().is_loopback() => {
             let authority = pod.state.read(AUTHORITY_FILE).ok().flatten();
             typed("application/x-pem-file", authority.and_then(|pem| String::from_utf8(pem).ok()))
+        }
+        INTERCEPTS_PATH if peer.ip().is_loopback() => {
+            typed("application/json", Some(pod.installation.intercepts.to_string()))
         }
         _ => not_found(),
     }

@@ -23,6 +23,16 @@ impl Drain {
         task.abort_handle()
     }
 
+    /// A part of this work, which can be told to finish before the rest.
+    pub fn part(&self) -> Self {
+        Self { begun: self.begun.child_token(), ..self.clone() }
+    }
+
+    /// Tells work to finish, and does not wait.
+    pub fn begin(&self) {
+        self.begun.cancel();
+    }
+
     /// Resolves once there has been no work for `period`.
     pub async fn idle_for(&self, period: Duration) {
         // Closing only lets `wait` return; work can still be spawned.
@@ -50,7 +60,7 @@ impl Drain {
 
     /// Tells all work to finish, and returns how many tasks had not by the deadline.
     pub async fn finish(&self, deadline: Duration) -> usize {
-        self.begun.cancel();
+        self.begin();
         self.tasks.close();
         tokio::time::timeout(deadline, self.tasks.wait()).await.map_or_else(|_| self.tasks.len(), |()| 0)
     }

@@ -2,13 +2,16 @@
 //!
 //! [`inbound`] accepts connections, [`pipeline`] decides on each request, and [`upstream`] sends it
 //! on. They meet in a [`pod::Pod`], which [`sidecar`] puts together for one pod and [`node`] for many.
+//! A pod that asks for it also has its [`webhook`], its other [`clusters`] and its [`egress`] brought there.
 
 mod admin;
 mod body;
 mod breakers;
 mod budget;
+mod clusters;
 mod descriptors;
 mod drain;
+mod egress;
 mod heap;
 mod inbound;
 mod logging;
@@ -19,12 +22,15 @@ mod pipeline;
 mod pod;
 mod policy;
 mod relist;
+mod shadow;
 mod sidecar;
 mod socket;
 mod state;
 mod tls;
 mod upstream;
 mod wait;
+mod watched;
+mod webhook;
 
 use std::process::ExitCode;
 
@@ -46,11 +52,13 @@ fn main() -> ExitCode {
 }
 
 fn run(mode: Mode) -> anyhow::Result<()> {
-    descriptors::raise_limit().context("cannot raise the limit on open files")?;
     // One thread outruns an apiserver, and spares every request the hand-offs between threads.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;
-    runtime.spawn(heap::keep_trim());
+    if !matches!(mode, Mode::Wait) {
+        descriptors::raise_limit().context("cannot raise the limit on open files")?;
+        runtime.spawn(heap::keep_trim());
+    }
     match mode {
         Mode::Sidecar(options) => runtime.block_on(sidecar::run(options)),
         Mode::Node(options) => runtime.block_on(node::run(options)),

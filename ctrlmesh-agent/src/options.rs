@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, value_parser};
 use ctrlmesh_api::installation::{ADMIN_PORT, POD_LABELS_FILE, SERVICE_ACCOUNT_DIR, STATE_DIR};
+use ctrlmesh_api::intercept::VOLUMES_DIR;
 use ctrlmesh_init::Apiserver;
 use tracing::Level;
 
@@ -53,6 +54,9 @@ pub struct Sidecar {
     /// The pod's labels, as the downward API writes them.
     #[arg(long, default_value = POD_LABELS_FILE, value_name = "FILE")]
     pub pod_labels: PathBuf,
+    /// The directory that has each volume which `ctrlmesh-init install --intercept` named.
+    #[arg(long, default_value = VOLUMES_DIR, value_name = "DIR")]
+    pub volumes_dir: PathBuf,
     /// The pod's name [default: the host name].
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     pub pod_name: Option<String>,
@@ -82,7 +86,7 @@ pub struct Node {
     /// A directory of the node, which keeps each pod's state from one agent to the next.
     #[arg(long, default_value = STATE_DIR, value_name = "DIR")]
     pub state_dir: PathBuf,
-    /// A mount of kubelet's pods directory; read-only is enough.
+    /// A mount of kubelet's pods directory. It is written to only for pods that name kubeconfigs or inspected hosts.
     #[arg(long, default_value = "/var/lib/kubelet/pods", value_name = "DIR")]
     pub kubelet_pods_dir: PathBuf,
     /// A mount of the node's cgroup tree; read-only is enough.

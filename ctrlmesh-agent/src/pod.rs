@@ -3,31 +3,51 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ctrlmesh_api::report::Leadership;
-
+use anyhow::Result;
 use ctrlmesh_api::activity::Activity;
-use ctrlmesh_api::installation::Backend;
+use ctrlmesh_api::installation::Installation;
+use ctrlmesh_api::report::Leadership;
+use ctrlmesh_init::Volumes;
+use rustls::sign::CertifiedKey;
+use tokio::task::JoinSet;
 
 use crate::budget::{Allowance, Budget};
+use crate::clusters::{self, Clusters};
 use crate::drain::Drain;
+use crate::inbound::listen::Doors;
 use crate::metrics::Metrics;
 use crate::pipeline::{Scopes, Unaggregated};
 use crate::policy::Store;
 use crate::state::StateDir;
-use crate::upstream::{Dialer, Upstream};
+use crate::upstream::{Dialer, PodNames, Resolver, Upstream};
+use crate::{egress, inbound, webhook};
 
 pub struct Pod {
     pub state: StateDir,
-    pub backend: Backend,
+    pub installation: Installation,
+    /// The certificate that the agent has for the pod's own apiserver.
+    pub identity: Arc<CertifiedKey>,
+    pub volumes: Volumes,
+    pub resolver: Arc<Resolver>,
     pub metrics: Metrics,
     pub policy: Store,
+    /// To its own apiserver.
     pub upstream: Arc<Upstream>,
+    pub clusters: Clusters,
     pub scopes: Scopes,
     pub unaggregated: Unaggregated,
     pub drain: Drain,
     /// Where it shares its agent with other pods.
     pub budget: Option<Arc<Budget>>,
     leadership: Mutex<Leadership>,
+}
+
+/// What a sidecar and a node's agent each find in their own way.
+pub struct Surroundings<'a> {
+    pub cluster_ca: &'a Path,
+    pub volumes: Volumes,
+    pub names: Option<PodNames>,
+    pub allowance: Option<Allowance>,
 }
 
 impl Pod {
@@ -43,29 +63,44 @@ impl Pod {
         }
     }
 
-    /// Opens the pod that `ctrlmesh-init` prepared in `state`. It refuses requests until it is given a policy.
+    /// Opens the pod that `ctrlmesh-init` prepared in `state`, and writes nothing. It refuses requests until it is
+    /// given a policy.
     pub fn open(
         identity: ctrlmesh_api::policy::Pod,
         state: StateDir,
-        cluster_ca: &Path,
-        allowance: Option<Allowance>,
-    ) -> anyhow::Result<Self> {
+        Surroundings { cluster_ca, volumes, names, allowance }: Surroundings<'_>,
+    ) -> Result<Self> {
         let installation = state.installation()?;
         let drain = Drain::default();
         let budget = allowance.map(|allowance| Budget::new(allowance, drain.clone()));
-        let dialer = Dialer::new(&installation.apiserver, cluster_ca, budget.clone())?;
+        let dialer = Dialer::home(&installation.apiserver, cluster_ca, budget.clone())?;
         Ok(Self {
-            policy: Store::open(identity, state.clone())?,
-            backend: installation.backend,
+            policy: Store::open(identity, state.clone(), installation.intercepts.clone())?,
+            identity: state.identity()?,
+            resolver: Arc::new(Resolver::new(names, &installation.apiserver)),
             metrics: Metrics::new(),
             upstream: Arc::new(Upstream::new(dialer)),
+            clusters: Clusters::new(&installation.intercepts),
             scopes: Scopes::default(),
             unaggregated: Unaggregated::default(),
+            leadership: Mutex::default(),
+            installation,
+            volumes,
             drain,
             budget,
-            leadership: Mutex::default(),
             state,
         })
+    }
+
+    /// Serves all of its traffic until it drains. By the time that this returns, the operator's files are in place.
+    /// They are kept up to date until the result is dropped.
+    pub fn serve(self: &Arc<Self>, doors: Doors) -> Result<JoinSet<()>> {
+        let mut followers = JoinSet::new();
+        clusters::follow(self, &mut followers)?;
+        egress::serve(self, doors.egress, &mut followers)?;
+        webhook::serve(self, doors.webhook, &mut followers)?;
+        inbound::serve_home(self, doors.proxy)?;
+        Ok(followers)
     }
 
     /// What the operator has done with its renamed lock.

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use ctrlmesh_api::installation::{ADMIN_PORT, AGENT_UID, PROXY_PORT};
+use ctrlmesh_api::installation::{ADMIN_PORT, AGENT_UID};
+use ctrlmesh_init::Volumes;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::admin;
-use crate::inbound::{Proxy, listen};
+use crate::inbound::listen::{self, Doors};
 use crate::options::Sidecar;
-use crate::pod::Pod;
+use crate::pod::{Pod, Surroundings};
 use crate::policy::{cluster, file};
 use crate::state::StateDir;
 
@@ -22,9 +23,11 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
 
     let state = StateDir::new(options.state_dir.clone());
     let cluster_ca = options.service_account_dir.join("ca.crt");
-    let pod = Arc::new(Pod::open(identity(&options)?, state, &cluster_ca, None)?);
+    let volumes = Volumes::below(&options.volumes_dir, &state.installation()?.intercepts);
+    let surroundings = Surroundings { cluster_ca: &cluster_ca, volumes, names: None, allowance: None };
+    let pod = Arc::new(Pod::open(identity(&options)?, state, surroundings)?);
     // The ports come before any write to the state directory, so a second agent cannot disturb the first.
-    let proxy = Proxy::new(&pod.state, listen::on_loopback(PROXY_PORT)?)?;
+    let doors = Doors::open(&pod.installation, &Vec::new())?;
     let admin = listen::everywhere(ADMIN_PORT)?;
     let cluster = match (&options.policy, options.pod_uid.as_deref()) {
         (Some(_), _) => None,
@@ -44,7 +47,7 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
             "only uid {AGENT_UID} is exempt from the redirect: this agent may reach itself, not the apiserver"
         );
     }
-    proxy.serve(&pod);
+    let _followers = pod.serve(doors)?;
     tokio::spawn(admin::serve_pod(admin, pod.clone()));
     info!(version = env!("CARGO_PKG_VERSION"), "serving");
     let told_to_stop = async {

@@ -4,9 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::installation::{AGENT_UID, INSTALLATION_FILE, Installation};
+use ctrlmesh_api::installation::{AGENT_UID, CERTIFICATE_FILE, INSTALLATION_FILE, Installation, KEY_FILE};
+use ctrlmesh_init::Credentials;
+use rustls::sign::CertifiedKey;
 
 #[derive(Clone, Debug)]
 pub struct StateDir(PathBuf);
@@ -49,6 +52,32 @@ impl StateDir {
                 .context(format!("cannot read {}; run the agent as uid {AGENT_UID}", path.display())),
             Err(error) => Err(error).context(format!("cannot read {}", path.display())),
         }
+    }
+
+    /// The certificate that `ctrlmesh-init` minted for the agent.
+    pub fn identity(&self) -> anyhow::Result<Arc<CertifiedKey>> {
+        let read = |name: &str| self.read(name)?.with_context(|| format!("{name} does not exist"));
+        let identity =
+            read(CERTIFICATE_FILE).and_then(|chain| crate::tls::identity(&chain, &read(KEY_FILE)?));
+        identity.with_context(|| {
+            format!("the certificate in {} is unusable; run `ctrlmesh-init install` again", self.0.display())
+        })
+    }
+
+    /// The credentials in the file `name`, which are minted for `hosts` if there is none. An operator loads a CA once,
+    /// so they must outlast this process.
+    pub fn credentials<'a>(
+        &self,
+        name: &str,
+        purpose: &str,
+        hosts: impl IntoIterator<Item = &'a str>,
+    ) -> anyhow::Result<Credentials> {
+        if let Some(stored) = self.read(name)? {
+            let damaged = || format!("{} is damaged; replace the pod", self.0.join(name).display());
+            return serde_json::from_slice(&stored).ok().with_context(damaged);
+        }
+        let credentials = Credentials::mint(purpose, hosts)?;
+        self.write(name, &serde_json::to_vec(&credentials)?).map(|()| credentials)
     }
 
     /// Replaces a file, so that a crash at any moment leaves the old content or the new.

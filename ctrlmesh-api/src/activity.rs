@@ -38,6 +38,9 @@ pub struct Activity {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Requests {
+    /// The cluster that it is for, unless that is the pod's own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cluster: String,
     /// The verb.
     pub verb: String,
     /// The API group.
@@ -63,6 +66,9 @@ impl Requests {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceTraffic {
+    /// The cluster that it is for, unless that is the pod's own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cluster: String,
     /// The API group.
     pub group: String,
     /// The resource, as in [`Requests`].

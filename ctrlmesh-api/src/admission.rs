@@ -9,18 +9,16 @@ use crate::inject::{self, Revision, Settings, Stage};
 use crate::manage::MeshedPod;
 use crate::policy;
 use crate::problem::Problem;
-use crate::resource::keys;
 
 /// A request whose object is kept as it came, with every field.
 pub type Request = AdmissionRequest<DynamicObject>;
 
-/// The pod, if it asks to be meshed and has not been given a revision by an earlier call.
-pub fn awaiting_revision(request: &Request) -> Option<MeshedPod> {
+/// The pod, if it asks to be meshed.
+pub fn requesting(request: &Request) -> Option<MeshedPod> {
     let mut metadata = request.object.as_ref()?.metadata.clone();
     metadata.namespace = request.namespace.clone();
     let is_requested = inject::is_requested(&json!({"metadata": metadata}));
-    let pod = MeshedPod::read(&Pod { metadata, ..Pod::default() });
-    (is_requested && !pod.identity.labels.contains_key(keys::REVISION)).then_some(pod)
+    is_requested.then(|| MeshedPod::read(&Pod { metadata, ..Pod::default() }))
 }
 
 /// Meshes a pod that asks for it, having given it the `revision` that a rollout has approved.

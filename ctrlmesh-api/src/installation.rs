@@ -5,12 +5,18 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::intercept::{Diversions, Intercepts};
+
 /// The agent's uid and gid. Its connections are the only ones that are not redirected.
 pub const AGENT_UID: u32 = 1359;
 /// Where redirected connections arrive, on `127.0.0.1` and `::1`.
 pub const PROXY_PORT: u16 = 5443;
 /// Where the agent serves `/readyz`, `/healthz` and `/metrics`.
 pub const ADMIN_PORT: u16 = 5441;
+/// Where the agent takes webhook calls under iptables. Under eBPF it has the operator's port, and the operator this.
+pub const WEBHOOK_PORT: u16 = 5445;
+/// Where connections to other clusters and outside services arrive, on `127.0.0.1` and `::1`.
+pub const EGRESS_PORT: u16 = 15002;
 
 /// The default state directory, which only the agent can read.
 pub const STATE_DIR: &str = "/var/lib/ctrlmesh";
@@ -29,6 +35,8 @@ pub const CERTIFICATE_FILE: &str = "tls.crt";
 pub const AUTHORITY_FILE: &str = "ca.crt";
 /// Where a pod's admin port serves that CA, for `ctrlmesh-init wait`.
 pub const AUTHORITY_PATH: &str = "/ca.crt";
+/// Where a pod's admin port serves its [`Intercepts`], so that `ctrlmesh-init wait` can tell that they are enforced.
+pub const INTERCEPTS_PATH: &str = "/intercepts";
 /// In the state directory: the served certificate's key, as PEM.
 pub const KEY_FILE: &str = "tls.key";
 
@@ -74,9 +82,35 @@ pub struct Installation {
     pub backend: Backend,
     /// The apiserver's addresses, in the order in which the agent tries them.
     pub apiserver: Vec<Endpoint>,
+    /// What else the pod has asked for.
+    #[serde(default, skip_serializing_if = "Intercepts::is_empty")]
+    pub intercepts: Intercepts,
+    /// What is redirected for that.
+    #[serde(default, skip_serializing_if = "Diversions::is_empty")]
+    pub diversions: Diversions,
 }
 
 impl Installation {
     /// The format that this release writes.
     pub const VERSION: u32 = 1;
+
+    /// The ports that the agent and the operator really listen on for webhook calls, if those are intercepted.
+    pub fn webhook_ports(&self) -> Option<WebhookPorts> {
+        let port = self.diversions.webhook?;
+        Some(match self.backend {
+            Backend::Ebpf => WebhookPorts { agent: port, operator: WEBHOOK_PORT },
+            Backend::IptablesNft | Backend::IptablesLegacy => {
+                WebhookPorts { agent: WEBHOOK_PORT, operator: port }
+            }
+        })
+    }
+}
+
+/// Who listens where in a pod whose webhook is intercepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WebhookPorts {
+    /// Where calls arrive.
+    pub agent: u16,
+    /// Where the agent passes them on to.
+    pub operator: u16,
 }

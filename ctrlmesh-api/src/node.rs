@@ -1,10 +1,12 @@
 //! Node mode: which of a node's pods its agent serves, and where kubelet keeps what belongs to them.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::inject::{self, BackendChoice, volumes};
+use crate::intercept::{Intercepts, SHADOW_VOLUME};
 
 /// A pod that waits for the node's agent, or is served by it. None of this can change while the pod lives.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +20,8 @@ pub struct Member {
     /// What is to redirect it.
     pub backend: BackendChoice,
     has_policy_file: bool,
+    /// What else it asks for, with the directory of each volume that this names; or why that cannot be had.
+    intercepts: Result<(Intercepts, BTreeMap<String, String>), String>,
 }
 
 /// The volumes that the agent reads. kubelet writes these kinds itself, and mounts them read-only whatever a pod
@@ -48,7 +52,26 @@ impl Member {
             name: metadata["name"].as_str()?.to_owned(),
             backend: backend.unwrap_or(BackendChoice::Auto),
             has_policy_file: named(&spec["volumes"], volumes::POLICY).is_some(),
+            intercepts: inject::intercepts(pod).and_then(|intercepts| {
+                let names =
+                    intercepts.volumes().into_iter().chain(intercepts.uses_shadow().then_some(SHADOW_VOLUME));
+                let dirs = names.map(|name| Ok((name.to_owned(), volumes::on_node(pod, name)?)));
+                dirs.collect::<Result<_, String>>().map(|dirs| (intercepts.clone(), dirs))
+            }),
         })
+    }
+
+    /// What else it asks to have intercepted, and where the volumes for that are, given the `pods` directory of
+    /// kubelet. Unlike [`Self::volumes`], a container may have put anything in these.
+    pub fn intercepts(&self, pods: &Path) -> Result<(Intercepts, BTreeMap<String, PathBuf>), String> {
+        let (intercepts, dirs) = self.intercepts.clone()?;
+        let volumes = pods.join(&self.uid).join("volumes");
+        Ok((intercepts, dirs.into_iter().map(|(name, dir)| (name, volumes.join(dir))).collect()))
+    }
+
+    /// Its `/etc/hosts`, as kubelet has written that.
+    pub fn hosts_file(&self, pods: &Path) -> PathBuf {
+        pods.join(&self.uid).join("etc-hosts")
     }
 
     /// Where its volumes are, given the `pods` directory of kubelet.

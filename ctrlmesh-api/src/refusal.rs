@@ -60,6 +60,24 @@ pub enum Refusal {
     /// It is a canary's write to an object that every shard sees, and cannot be a dry run, for this reason.
     #[error("the root has rollout.dryRunShared, every shard sees this object, and {0}")]
     NoSharedDryRun(String),
+    /// It is a call to an outside host that `trafficInterceptRules` do not allow, for this reason.
+    #[error("{0}")]
+    Denied(String),
+    /// It is a call to an outside host, from a pod whose writes are paused or dry runs.
+    #[error("{0}")]
+    EgressHeld(String),
+    /// It names another host than its connection is for.
+    #[error("this connection is for {0}")]
+    Misdirected(String),
+    /// An outside host gave no answer.
+    #[error("{0}")]
+    HostFailed(String),
+    /// The caller has presented a client certificate that the agent cannot present in its turn.
+    #[error("the client certificate is in none of the kubeconfigs that the pod names for {0}")]
+    UnknownCertificate(String),
+    /// It is a webhook call that no pod can answer, for this reason.
+    #[error("{0}")]
+    NoOwner(String),
     /// The apiserver refused a request that the agent had to make first, as it would have refused this one.
     #[error("{said}")]
     Relayed {
@@ -126,7 +144,14 @@ impl Refusal {
             Self::Expired => (410, None),
             Self::OutsideShard(_) | Self::Fenced(_) | Self::LockForbidden { .. } => (403, None),
             Self::Breaker(trip) => (trip.rule.code, trip.retry_after()),
-            Self::Paused(_) | Self::NoDryRun { .. } | Self::NoSharedDryRun(_) => (429, None),
+            Self::Paused(_) | Self::NoDryRun { .. } | Self::NoSharedDryRun(_) | Self::EgressHeld(_) => {
+                (429, None)
+            }
+            Self::Denied(_) => (403, None),
+            Self::Misdirected(_) => (421, None),
+            Self::HostFailed(_) => (502, None),
+            Self::UnknownCertificate(_) => (401, None),
+            Self::NoOwner(_) => (503, None),
             // The apiserver's own 429 always says when to try again.
             Self::Fault { code, .. } => (*code, (*code == 429).then_some(1)),
             Self::Relayed { code, .. } => (*code, None),
@@ -161,12 +186,17 @@ impl Refusal {
             Self::LeaseLapsed => "lease_lapsed",
             Self::LockForbidden { .. } => "lock_forbidden",
             Self::Breaker(_) => "breaker",
-            Self::Paused(_) => "paused",
+            Self::Paused(_) | Self::EgressHeld(_) => "paused",
+            Self::Denied(_) => "denied",
+            Self::UnknownCertificate(_) => "unknown_certificate",
+            Self::NoOwner(_) => "no_owner",
             Self::Fault { .. } => "fault",
             Self::Relayed { .. } => crate::activity::FORWARDED,
             Self::NoDryRun { .. } | Self::NoSharedDryRun(_) => "no_dry_run",
-            Self::BadRequest(_) | Self::BodyTooLarge => "bad_request",
-            Self::Unreachable(_) | Self::Unprocessed | Self::Interrupted(_) => "upstream_error",
+            Self::BadRequest(_) | Self::BodyTooLarge | Self::Misdirected(_) => "bad_request",
+            Self::Unreachable(_) | Self::Unprocessed | Self::Interrupted(_) | Self::HostFailed(_) => {
+                "upstream_error"
+            }
             Self::Unfilterable(_) => "unfilterable",
         }
     }

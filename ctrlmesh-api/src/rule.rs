@@ -16,6 +16,7 @@ pub struct Pattern {
     pub(crate) verbs: Vec<Option<Verb>>,
     pub(crate) namespaces: BTreeSet<String>,
     pub(crate) names: BTreeSet<String>,
+    pub(crate) clusters: BTreeSet<String>,
 }
 
 /// Which parts of a request a pattern names, where it could have said `*`. The greater is the closer match.
@@ -29,6 +30,7 @@ pub struct Specificity {
     namespace: bool,
     pub(crate) subresource: bool,
     name: bool,
+    cluster: bool,
 }
 
 impl Pattern {
@@ -39,6 +41,7 @@ impl Pattern {
             verbs: names::verbs(&rule.verbs, at),
             namespaces: names::namespaces(&rule.namespaces, at).into_iter().collect(),
             names: names::objects(&rule.names, at).into_iter().collect(),
+            clusters: names::clusters(&rule.clusters, at).into_iter().collect(),
         };
         let lists = [&rule.api_groups, &rule.resources, &rule.verbs, &rule.namespaces];
         if !rule.names.is_empty() && lists.iter().all(|list| list.is_empty()) {
@@ -80,6 +83,7 @@ impl Pattern {
             return None;
         }
         let namespace = names_it(&self.namespaces, &request.namespace)?;
+        let cluster = names_it(&self.clusters, request.cluster_name())?;
         let fit = |target: &Target| {
             let (group, resource) = (target.group == request.group, target.resource == request.resource);
             let subresource = !target.subresource.is_empty();
@@ -88,7 +92,16 @@ impl Pattern {
                 && (resource || (target.resource == ANY && !request.is_lease()))
                 && (!subresource || target.subresource == request.subresource);
             let named = [verb, resource, group, namespace].into_iter().map(u8::from).sum();
-            matches.then_some(Specificity { named, verb, resource, group, namespace, subresource, name })
+            matches.then_some(Specificity {
+                named,
+                verb,
+                resource,
+                group,
+                namespace,
+                subresource,
+                name,
+                cluster,
+            })
         };
         self.targets.iter().filter_map(fit).max()
     }
@@ -115,6 +128,7 @@ impl fmt::Display for Specificity {
             (self.namespace, "namespace"),
             (self.subresource, "subresource"),
             (self.name, "object"),
+            (self.cluster, "cluster"),
         ];
         let named: Vec<&str> = parts.into_iter().filter_map(|(named, part)| named.then_some(part)).collect();
         match named.as_slice() {

@@ -174,7 +174,7 @@ fn is_label_key(key: &str) -> bool {
     }
 }
 
-fn is_label_name(name: &str) -> bool {
+pub(crate) fn is_label_name(name: &str) -> bool {
     name.len() <= 63 && is_word(name, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 

@@ -49,6 +49,7 @@ func run(log logr.Logger) error {
 		LeaderElectionReleaseOnCancel: true,
 		HealthProbeBindAddress:        ":8081",
 		Metrics:                       metrics.Options{BindAddress: "0"},
+		WebhookServer:                 newWebhookServer(),
 	})
 	if err != nil {
 		return fmt.Errorf("creating the manager: %w", err)
@@ -63,6 +64,12 @@ func run(log logr.Logger) error {
 	}
 	if err := cacheSecrets(manager); err != nil {
 		return fmt.Errorf("caching Secrets: %w", err)
+	}
+	if err := serveWebhook(manager, pod); err != nil {
+		return fmt.Errorf("creating the webhook: %w", err)
+	}
+	if err := driveMembers(manager, *widgets); err != nil {
+		return fmt.Errorf("adding a member cluster: %w", err)
 	}
 	log.Info("starting", "version", version, "pod", pod)
 	return manager.Start(ctrl.SetupSignalHandler())

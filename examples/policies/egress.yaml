@@ -1,4 +1,4 @@
-# Rules for calls to hosts outside the cluster. They are checked and stored, but the agent intercepts only the apiserver.
+# Rules for calls to hosts outside the cluster. They hold in pods that opt in: see ../egress.
 apiVersion: ctrlmesh.kusionstack.io/v1alpha1
 kind: CircuitBreaker
 metadata: {name: outbound, namespace: operators}

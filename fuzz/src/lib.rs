@@ -7,6 +7,7 @@
 pub mod body;
 mod fields;
 pub mod files;
+pub mod intercept;
 mod kubernetes;
 mod maps;
 pub mod protobuf;

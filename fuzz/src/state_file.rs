@@ -69,7 +69,9 @@ fn read(file: &[u8]) -> Option<(Vec<u8>, Rules)> {
             }
             1 if [0, TRACKED_OBJECTS].contains(&std::mem::take(&mut count)) && slot[50..58] != [0; 8] => {
                 let reset = if slot[59] == 0 { &[] } else { &slot[60..68] };
-                let fields = [&breaker(slot)?, &slot[42..58], &[slot[58].min(1)], reset].concat();
+                let cluster = str::from_utf8(slot[69..SUM].get(..slot[68].into())?).ok()?.as_bytes();
+                let flags = [slot[58].min(1), slot[59].min(1)];
+                let fields = [&breaker(slot)?, &slot[42..58], &flags, reset, cluster].concat();
                 // Of an object that is there twice, the later level counts.
                 objects.sort_by_key(|(time, ..)| *time);
                 let objects = objects.drain(..).map(|(_, key, fields)| (key, fields)).collect();

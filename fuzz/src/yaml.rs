@@ -30,7 +30,9 @@ pub fn check(input: &[u8]) -> Option<()> {
     let is_word = |key: &String| key.len() < 100 && key.bytes().all(|byte| byte.is_ascii_alphabetic());
     expected.as_object()?.keys().all(is_word).then_some(())?;
     Reference::new(stream.reply.strip_objects).list(&mut expected)?;
-    for output in outputs {
+    // The filter gives up on a name or a kind that has one of these.
+    let may_fail = yaml.contains(['\u{85}', '\u{2028}', '\u{2029}']);
+    for output in outputs.into_iter().filter(|it| it.is_ok() || !may_fail) {
         assert_eq!(output.map(|it| read(&it)), Ok(Some(expected.clone())), "in:\n{yaml}");
     }
     Some(())

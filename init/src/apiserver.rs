@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
+use ctrlmesh_api::egress::host_name;
 use ctrlmesh_api::installation::{Endpoint, PROXY_PORT};
 
 /// An IP address or DNS name, with a port.
@@ -24,8 +25,8 @@ impl Apiserver {
             ensure!(!ip.is_unspecified() && !ip.is_multicast(), "{ip} is not the address of one server");
             return Ok(Self { host: ip.to_string(), port });
         }
-        let name = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
-        ensure!(is_dns_name(&name), "{host:?} is neither an IP address nor a DNS name");
+        let name =
+            host_name(host).with_context(|| format!("{host:?} is neither an IP address nor a DNS name"))?;
         Ok(Self { host: name, port })
     }
 
@@ -87,20 +88,8 @@ pub fn resolve(names: &[Apiserver]) -> Result<Vec<Endpoint>> {
     Ok(endpoints)
 }
 
-fn is_dns_name(name: &str) -> bool {
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-            && label.trim_matches('-') == label
-    };
-    // A numeric last label is a mistyped IP address, which resolvers would read in surprising ways.
-    let is_numeric =
-        name.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
-    name.len() <= 253 && name.split('.').all(is_label) && !is_numeric
-}
-
 /// A name can have addresses in a family that the pod lacks. Connecting a UDP socket sends nothing.
-fn is_routable(address: &SocketAddr) -> bool {
+pub(crate) fn is_routable(address: &SocketAddr) -> bool {
     let any: IpAddr =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     UdpSocket::bind((any, 0)).and_then(|socket| socket.connect(address)).is_ok()

@@ -1,21 +1,31 @@
 //! The pod's CA, and the certificate that the agent serves.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
+use ctrlmesh_api::cluster::SERVICE_NAMES;
 use ctrlmesh_api::installation::{AUTHORITY_FILE, CERTIFICATE_FILE, Endpoint, KEY_FILE};
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
     GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, SanType, date_time_ymd,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::state::StateDir;
 
 const FILES: [&str; 3] = [KEY_FILE, CERTIFICATE_FILE, AUTHORITY_FILE];
 
-const SERVICE_NAMES: [&str; 4] =
-    ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+/// A server's key and certificate, and the CA that signed that and can sign nothing else. Each is PEM.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    /// The server's key.
+    pub key: String,
+    /// Its certificate.
+    pub certificate: String,
+    /// The CA's certificate.
+    pub authority: String,
+}
 
 /// The CA's certificate as PEM, if it and the agent's certificate and key are all there.
 pub fn stored(state: &StateDir) -> Result<Option<Vec<u8>>> {
@@ -28,7 +38,10 @@ pub fn stored(state: &StateDir) -> Result<Option<Vec<u8>>> {
 /// Mints a CA, has it sign the agent's certificate, and returns the CA's certificate as PEM.
 /// The CA's key is never stored, so nothing else can ever be signed with it.
 pub fn mint(state: &StateDir, apiserver: &[Endpoint]) -> Result<Vec<u8>> {
-    let pems = generate(apiserver).context("cannot mint the pod's certificates")?;
+    let ips: Vec<_> = apiserver.iter().map(|endpoint| endpoint.address.ip().to_string()).collect();
+    let hosts = apiserver.iter().map(|endpoint| &endpoint.host).chain(&ips).map(String::as_str);
+    let Credentials { key, certificate, authority } = Credentials::mint("pod", hosts.chain(SERVICE_NAMES))?;
+    let pems = [key, certificate, authority];
     // The CA goes first and returns last, so that a crash cannot leave a mixed set that looks whole.
     state.remove(AUTHORITY_FILE)?;
     for (name, pem) in FILES.iter().zip(&pems) {
@@ -42,19 +55,33 @@ pub fn remove(state: &StateDir) -> Result<()> {
     FILES.iter().try_for_each(|name| state.remove(name))
 }
 
-/// The contents of [`FILES`].
-fn generate(apiserver: &[Endpoint]) -> Result<[String; 3], rcgen::Error> {
-    let ips: BTreeSet<IpAddr> = apiserver.iter().map(|endpoint| endpoint.address.ip()).collect();
-    let hosts = apiserver.iter().map(|endpoint| endpoint.host.as_str());
-    let names: BTreeSet<&str> =
-        hosts.filter(|host| host.parse::<IpAddr>().is_err()).chain(SERVICE_NAMES).collect();
+impl Credentials {
+    /// Mints them for `hosts`: addresses, names, and names that start with `*.`. `purpose` goes into the CA's name.
+    pub fn mint<'a>(purpose: &str, hosts: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let (ips, names): (BTreeSet<_>, _) =
+            hosts.into_iter().partition(|host| host.parse::<IpAddr>().is_ok());
+        let ips = ips.into_iter().filter_map(|ip| ip.parse().ok()).collect();
+        generate(purpose, &names, &ips).with_context(|| format!("cannot mint the {purpose} certificates"))
+    }
+}
 
-    let mut authority = params("ctrlmesh pod CA");
+fn generate(
+    purpose: &str,
+    names: &BTreeSet<&str>,
+    ips: &BTreeSet<IpAddr>,
+) -> Result<Credentials, rcgen::Error> {
+    let mut authority = params(&format!("ctrlmesh {purpose} CA"));
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let exactly = |ip: &IpAddr| CidrSubnet::from_addr_prefix(*ip, if ip.is_ipv4() { 32 } else { 128 });
-    let permitted_subtrees = (names.iter().map(|name| GeneralSubtree::DnsName((*name).to_owned())))
-        .chain(ips.iter().map(|ip| GeneralSubtree::IpAddress(exactly(ip))))
+    // A kind of name that has no constraint is not limited at all, so each gets one that no server can have.
+    let (no_name, no_ip) = (
+        names.is_empty().then_some(&"invalid"),
+        ips.is_empty().then_some(&IpAddr::V4(Ipv4Addr::UNSPECIFIED)),
+    );
+    let permitted_subtrees = (names.iter().chain(no_name))
+        .map(|name| GeneralSubtree::DnsName(name.trim_start_matches("*.").to_owned()))
+        .chain(ips.iter().chain(no_ip).map(|ip| GeneralSubtree::IpAddress(exactly(ip))))
         .collect();
     authority.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
 
@@ -69,7 +96,8 @@ fn generate(apiserver: &[Endpoint]) -> Result<[String; 3], rcgen::Error> {
 
     let (authority_key, server_key) = (KeyPair::generate()?, KeyPair::generate()?);
     let certificate = server.signed_by(&server_key, &Issuer::from_params(&authority, &authority_key))?;
-    Ok([server_key.serialize_pem(), certificate.pem(), authority.self_signed(&authority_key)?.pem()])
+    let authority = authority.self_signed(&authority_key)?.pem();
+    Ok(Credentials { key: server_key.serialize_pem(), certificate: certificate.pem(), authority })
 }
 
 /// The common name has a space in it, so that no verifier holds it to the DNS name constraints.

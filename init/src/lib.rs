@@ -10,11 +10,13 @@ mod certificate;
 mod cgroup;
 mod file;
 mod network;
+mod origin;
 mod probe;
 mod redirect;
 mod socket_table;
 mod state;
 mod trust;
+mod volumes;
 mod wait;
 
 use std::net::IpAddr;
@@ -22,11 +24,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ctrlmesh_api::installation::{Backend, Endpoint, INSTALLATION_FILE, Installation};
+use ctrlmesh_api::intercept::Intercepts;
 
 pub use crate::apiserver::{Apiserver, resolve};
+pub use crate::certificate::Credentials;
 pub use crate::cgroup::PodCgroup;
+pub use crate::origin::{dialled, expect_redirects};
 pub use crate::redirect::BackendChoice;
 use crate::state::StateDir;
+pub use crate::volumes::Volumes;
 pub use crate::wait::wait;
 
 /// Where a pod's files are.
@@ -55,6 +61,17 @@ pub struct Options {
     pub keep_cluster_ca: bool,
     /// Where the files are.
     pub directories: Directories,
+    /// What else to intercept.
+    pub extras: Extras,
+}
+
+/// What a pod asks to have intercepted besides its own apiserver, and where the files for that are.
+#[derive(Clone, Debug, Default)]
+pub struct Extras {
+    /// What it asks for.
+    pub intercepts: Intercepts,
+    /// The volumes that those name.
+    pub volumes: Volumes,
 }
 
 /// Redirects the pod and fills its trust directory. Succeeds only once a connection to each of the
@@ -70,7 +87,8 @@ pub fn install(options: &Options) -> Result<Installation> {
     let state = StateDir::create(&directories.state)?;
     let (previous, authority) = certify(&state, &apiserver)?;
     trust::publish(directories, &authority, options.keep_cluster_ca)?;
-    redirect::establish(&state, options.backend, &options.cgroup, previous, &apiserver)
+    let wanted = plan(apiserver, &options.extras, previous.as_ref())?;
+    redirect::establish(&state, options.backend, &options.cgroup, previous.map(|it| it.backend), &wanted)
 }
 
 /// The part of [`install`] that a node's agent does, from the pod's network but outside its `cgroup`.
@@ -81,15 +99,45 @@ pub fn install_from_node(
     apiserver: &[Endpoint],
     node_ips: &[IpAddr],
     state_dir: &Path,
+    extras: &Extras,
 ) -> Result<Installation> {
     network::ensure_pod_network(node_ips)?;
     let state = StateDir::create(state_dir)?;
     let (previous, _) = certify(&state, apiserver)?;
-    redirect::establish(&state, backend, &PodCgroup::Foreign(cgroup.to_owned()), previous, apiserver)
+    let (wanted, cgroup) =
+        (plan(apiserver.to_vec(), extras, previous.as_ref())?, PodCgroup::Foreign(cgroup.to_owned()));
+    redirect::establish(&state, backend, &cgroup, previous.map(|it| it.backend), &wanted)
 }
 
-/// Returns the backend of an earlier install, and the pod's CA, which is minted if need be.
-fn certify(state: &StateDir, apiserver: &[Endpoint]) -> Result<(Option<Backend>, Vec<u8>)> {
+/// What to install, with a backend yet to be chosen.
+fn plan(apiserver: Vec<Endpoint>, extras: &Extras, previous: Option<&Installation>) -> Result<Installation> {
+    let Extras { intercepts, volumes } = extras;
+    let previous = previous.filter(|it| it.intercepts == *intercepts);
+    let mut servers = Vec::new();
+    for file in &intercepts.kubeconfigs {
+        match volumes.kubeconfig(file, &apiserver) {
+            Ok(kubeconfig) => {
+                servers.extend(kubeconfig.entries.into_iter().filter(|it| !it.is_home).map(|it| it.server))
+            }
+            // The operator may be running, on what the file held before.
+            Err(error) if previous.is_some() => tracing::warn!("{error:#}"),
+            Err(error) => return Err(error),
+        }
+    }
+    let mut diversions = intercepts.diversions(&servers);
+    previous.inspect(|it| diversions.keep(&it.diversions));
+    let intercepts = intercepts.clone();
+    Ok(Installation {
+        version: Installation::VERSION,
+        backend: Backend::Ebpf,
+        apiserver,
+        intercepts,
+        diversions,
+    })
+}
+
+/// Returns the record of an earlier install, and the pod's CA, which is minted if need be.
+fn certify(state: &StateDir, apiserver: &[Endpoint]) -> Result<(Option<Installation>, Vec<u8>)> {
     let previous: Option<Installation> = state.read(INSTALLATION_FILE, Installation::VERSION)?;
     if let Some(previous) = &previous {
         ensure_same_hosts(&previous.apiserver, apiserver)?;
@@ -99,7 +147,7 @@ fn certify(state: &StateDir, apiserver: &[Endpoint]) -> Result<(Option<Backend>,
         Some(authority) => authority,
         None => certificate::mint(state, apiserver)?,
     };
-    Ok((previous.map(|previous| previous.backend), authority))
+    Ok((previous, authority))
 }
 
 /// Returns what is installed, after proving with a connection that it still works.
@@ -113,7 +161,7 @@ pub fn status(state_dir: &Path) -> Result<Installation> {
         "the {} redirect is missing from this network namespace; run `ctrlmesh-init install` again",
         installation.backend
     );
-    probe::confirm(&installation.apiserver)?;
+    probe::confirm_all(&installation)?;
     Ok(installation)
 }
 

@@ -8,8 +8,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
-use ctrlmesh_api::installation::{Installation, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
-use ctrlmesh_init::{Apiserver, BackendChoice, Directories, Options, PodCgroup};
+use ctrlmesh_api::installation::{
+    EGRESS_PORT, Installation, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR,
+};
+use ctrlmesh_api::intercept::{self, Intercepts};
+use ctrlmesh_init::{Apiserver, BackendChoice, Directories, Extras, Options, PodCgroup, Volumes};
 use nix::sys::signal::{SigSet, Signal};
 
 /// Prepares a pod for ctrlmesh: sends its apiserver connections to the agent, and makes its clients trust it
@@ -28,6 +31,9 @@ enum Command {
 
 #[derive(Args)]
 struct WaitFlags {
+    /// What else the pod intercepts (its webhook, other clusters, egress), as injection writes it
+    #[arg(long, value_name = "JSON", env = intercept::VARIABLE)]
+    intercept: Option<Intercepts>,
     /// Append the cluster's CA to ca.crt, for operators that use that file for other servers
     #[arg(long)]
     keep_cluster_ca: bool,
@@ -53,6 +59,12 @@ struct InstallFlags {
     /// The node's address (status.hostIP). A pod that has it is on the host network, and is refused
     #[arg(long, value_name = "IP", env = "NODE_IP", value_delimiter = ',')]
     node_ip: Vec<IpAddr>,
+    /// What else the pod intercepts (its webhook, other clusters, egress), as injection writes it
+    #[arg(long, value_name = "JSON", env = intercept::VARIABLE)]
+    intercept: Option<Intercepts>,
+    /// The directory that has each volume which --intercept names
+    #[arg(long, value_name = "DIR", default_value = intercept::VOLUMES_DIR)]
+    volumes_dir: PathBuf,
     /// Append the cluster's CA to ca.crt, for operators that use that file for other servers
     #[arg(long)]
     keep_cluster_ca: bool,
@@ -81,7 +93,9 @@ impl From<DirectoryFlags> for Directories {
 
 impl InstallFlags {
     fn into_options(self) -> Result<Options> {
+        let intercepts = self.intercept.unwrap_or_default();
         Ok(Options {
+            extras: Extras { volumes: Volumes::below(&self.volumes_dir, &intercepts), intercepts },
             backend: self.backend,
             cgroup: match (self.cgroup, self.cgroup_root) {
                 (Some(path), _) => PodCgroup::At(path),
@@ -132,7 +146,8 @@ fn run(command: Command) -> Result<String> {
         },
         Command::Wait(flags) => {
             exit_on_sigterm()?;
-            ctrlmesh_init::wait(Apiserver::in_cluster()?, &flags.directories.into(), flags.keep_cluster_ca)?;
+            let (directories, intercepts) = (flags.directories.into(), flags.intercept.unwrap_or_default());
+            ctrlmesh_init::wait(Apiserver::in_cluster()?, &directories, flags.keep_cluster_ca, &intercepts)?;
             "the node's agent serves this pod".to_owned()
         }
     })
@@ -148,7 +163,19 @@ fn exit_on_sigterm() -> Result<()> {
 
 fn describe(installation: &Installation) -> String {
     let addresses: Vec<_> = installation.apiserver.iter().map(|way| way.address.to_string()).collect();
-    format!("{} redirects {} to the agent's port {PROXY_PORT}", installation.backend, addresses.join(", "))
+    let mut line = format!(
+        "{} redirects {} to the agent's port {PROXY_PORT}",
+        installation.backend,
+        addresses.join(", ")
+    );
+    let diversions = &installation.diversions;
+    if diversions.has_outbound() {
+        let anywhere = diversions.ports.iter().map(|port| format!("*:{port}"));
+        let all: Vec<_> = diversions.addresses.iter().map(ToString::to_string).chain(anywhere).collect();
+        line += &format!("; {} to {EGRESS_PORT}", all.join(", "));
+    }
+    line.extend(diversions.webhook.map(|port| format!("; and calls to the webhook on port {port}")));
+    line
 }
 
 /// Prints a failure as one line, whatever iptables or the kernel's verifier put in it.

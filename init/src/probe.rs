@@ -1,13 +1,18 @@
-//! Proves, with real connections, that the apiserver's addresses lead to the agent's port.
+//! Proves, with real connections, that the redirected addresses lead to the agent's ports.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use ctrlmesh_api::installation::{AGENT_UID, Endpoint, PROXY_PORT};
+use anyhow::{Context, Result, bail, ensure};
+use ctrlmesh_api::installation::{
+    AGENT_UID, Backend, EGRESS_PORT, Endpoint, Installation, PROXY_PORT, WEBHOOK_PORT,
+};
+use ctrlmesh_api::intercept::Diversions;
 use socket2::{Domain, Socket, Type};
 
+use crate::apiserver::is_routable;
+use crate::origin;
 use crate::socket_table::{self, Entry, canonical};
 
 /// A redirected connection never leaves the kernel, so it is made at once.
@@ -17,18 +22,66 @@ const ATTEMPTS: usize = 3;
 
 /// Dials every endpoint, from every kind of socket that can reach it. Sends no data.
 pub fn confirm(apiserver: &[Endpoint]) -> Result<()> {
-    for Endpoint { address, .. } in apiserver {
-        let loopback: IpAddr =
-            if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
-        let agent = SocketAddr::new(loopback, PROXY_PORT);
-        let listener = stand_in_for(agent)?;
-        dial(*address, agent, listener.as_ref())?;
-        // Java reaches IPv4 servers through IPv6 sockets, wherever the kernel has those.
-        if let IpAddr::V4(ip) = address.ip()
-            && Socket::new(Domain::IPV6, Type::STREAM, None).is_ok()
-        {
-            dial(SocketAddr::new(ip.to_ipv6_mapped().into(), address.port()), agent, listener.as_ref())?;
+    apiserver.iter().try_for_each(|endpoint| reach(endpoint.address, PROXY_PORT))
+}
+
+/// The same for all that `installation` redirects.
+pub fn confirm_all(installation: &Installation) -> Result<()> {
+    confirm(&installation.apiserver)?;
+    confirm_diversions(&installation.diversions)?;
+    match installation.diversions.webhook {
+        // Under iptables that takes a connection from outside.
+        Some(port) if installation.backend == Backend::Ebpf => confirm_moved(port),
+        _ => Ok(()),
+    }
+}
+
+/// The same for the outbound connections among `diversions`.
+pub fn confirm_diversions(diversions: &Diversions) -> Result<()> {
+    // A cluster that the pod has no route to must not keep it from the others.
+    let exact = diversions.addresses.iter().copied().filter(is_routable);
+    exact
+        .chain(diversions.ports.iter().flat_map(|port| elsewhere(*port)))
+        .try_for_each(|it| reach(it, EGRESS_PORT))
+}
+
+/// `port` on an outside host, in each family that the pod has a route for. The addresses are reserved for
+/// documentation, so a probe that escapes reaches nobody.
+pub fn elsewhere(port: u16) -> impl Iterator<Item = SocketAddr> {
+    let hosts: [IpAddr; 2] =
+        [Ipv4Addr::new(192, 0, 2, 1).into(), Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1).into()];
+    hosts.into_iter().map(move |ip| SocketAddr::new(ip, port)).filter(is_routable)
+}
+
+fn confirm_moved(port: u16) -> Result<()> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    match socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()) {
+        // The operator is running.
+        Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(()),
+        bound => {
+            bound.with_context(|| format!("cannot probe the webhook's port {port}"))?;
+            let is_moved = socket.local_addr()?.as_socket().is_some_and(|it| it.port() == WEBHOOK_PORT);
+            is_moved
+                .then_some(())
+                .with_context(|| format!("a probe on the webhook's port {port} was not moved aside"))
         }
+    }
+}
+
+/// Proves that `address` leads to the agent's `port`.
+fn reach(address: SocketAddr, port: u16) -> Result<()> {
+    let loopback: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+    let agent = SocketAddr::new(loopback, port);
+    let listener = stand_in_for(agent)?;
+    listener.iter().try_for_each(origin::expect_redirects)?;
+    dial(address, agent, listener.as_ref())?;
+    // Java reaches IPv4 servers through IPv6 sockets, wherever the kernel has those.
+    if let IpAddr::V4(ip) = address.ip()
+        && Socket::new(Domain::IPV6, Type::STREAM, None).is_ok()
+    {
+        dial(SocketAddr::new(ip.to_ipv6_mapped().into(), address.port()), agent, listener.as_ref())?;
     }
     Ok(())
 }
@@ -56,9 +109,10 @@ fn stand_in_for(agent: SocketAddr) -> Result<Option<TcpListener>> {
     }
 }
 
-/// Whether a connection from `own` waits at `listener`. Reading the socket table takes the kernel 10 ms or more.
-fn has_arrived(listener: &TcpListener, own: Option<SocketAddr>) -> bool {
-    listener.set_nonblocking(true).is_ok() && listener.accept().is_ok_and(|(_, peer)| Some(peer) == own)
+/// The connection from `own`, if it waits at `listener`. Reading the socket table takes the kernel 10 ms or more.
+fn arrival(listener: &TcpListener, own: Option<SocketAddr>) -> Option<TcpStream> {
+    listener.set_nonblocking(true).ok()?;
+    listener.accept().ok().filter(|(_, peer)| Some(*peer) == own).map(|(stream, _)| stream)
 }
 
 fn dial(target: SocketAddr, agent: SocketAddr, listener: Option<&TcpListener>) -> Result<()> {
@@ -67,7 +121,13 @@ fn dial(target: SocketAddr, agent: SocketAddr, listener: Option<&TcpListener>) -
         let socket = open(target).with_context(|| format!("cannot open a socket to probe {target}"))?;
         let outcome = socket.connect_timeout(&target.into(), TIMEOUT);
         let own = socket.local_addr()?.as_socket().map(canonical);
-        if outcome.is_ok() && listener.is_some_and(|listener| has_arrived(listener, own)) {
+        if let Some(arrived) =
+            listener.filter(|_| outcome.is_ok()).and_then(|listener| arrival(listener, own))
+        {
+            ensure!(
+                agent.port() != EGRESS_PORT || origin::dialled(&arrived) == Some(canonical(target)),
+                "a probe connection to {target} was redirected, but does not say where it was going"
+            );
             return Ok(());
         }
         let table = socket_table::read()?;

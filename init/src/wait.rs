@@ -6,7 +6,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::installation::{ADMIN_PORT, AUTHORITY_PATH, Endpoint};
+use ctrlmesh_api::installation::{ADMIN_PORT, AUTHORITY_PATH, Endpoint, INTERCEPTS_PATH};
+use ctrlmesh_api::intercept::Intercepts;
 
 use crate::{Apiserver, Directories, probe, resolve, trust};
 
@@ -19,12 +20,17 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Until then it logs each new reason to wait.
 ///
 /// It fills the trust directory itself, so that the privileged agent never writes where a container can.
-pub fn wait(apiserver: Apiserver, directories: &Directories, keep_cluster_ca: bool) -> Result<()> {
+pub fn wait(
+    apiserver: Apiserver,
+    directories: &Directories,
+    keep_cluster_ca: bool,
+    intercepts: &Intercepts,
+) -> Result<()> {
     let apiserver = resolve(&[apiserver])?;
     trust::check(directories)?;
     let (started, mut logged) = (Instant::now(), String::new());
     loop {
-        let reason = match served(&apiserver) {
+        let reason = match served(&apiserver, intercepts) {
             Ok(authority) => return trust::publish(directories, authority.as_bytes(), keep_cluster_ca),
             Err(reason) => format!("{reason:#}"),
         };
@@ -37,9 +43,17 @@ pub fn wait(apiserver: Apiserver, directories: &Directories, keep_cluster_ca: bo
 }
 
 /// The pod's CA, if all is ready.
-fn served(apiserver: &[Endpoint]) -> Result<String> {
+fn served(apiserver: &[Endpoint], intercepts: &Intercepts) -> Result<String> {
     ask("/readyz")?;
     probe::confirm(apiserver)?;
+    if !intercepts.is_empty() {
+        let enforced = ask(INTERCEPTS_PATH).ok().and_then(|it| it.parse::<Intercepts>().ok());
+        ensure!(
+            enforced.as_ref() == Some(intercepts),
+            "the node's agent does not intercept this pod's webhook, clusters or egress; upgrade it"
+        );
+        probe::confirm_diversions(&intercepts.diversions([]))?;
+    }
     ask(AUTHORITY_PATH)
 }
 

@@ -21,6 +21,7 @@
 //!
 //! Scenarios that need a kubelet, images and controllers run on a [`Node`] instead.
 
+mod authority;
 pub mod bpf;
 mod client;
 mod cluster;
@@ -33,6 +34,7 @@ mod mock;
 mod network;
 mod node;
 pub mod operator;
+mod outside;
 mod pod;
 mod process;
 pub mod sandbox;
@@ -40,14 +42,17 @@ pub mod trial;
 mod wait;
 
 pub use anyhow::Result;
+pub use authority::{Authority, Identity};
 pub use client::{Client, Protocol, Reply, Request, Stream};
-pub use cluster::{Cluster, ClusterBuilder};
+pub use cluster::{Cluster, ClusterBuilder, GATEWAY};
+pub use ctrlmesh_api::inject::Mode;
 pub use echo_kubelet::EchoKubelet;
 pub use manager::Manager;
 pub use mock::MockServer;
 pub use network::{Addresses, NODE};
 pub use node::Node;
-pub use pod::{Agent, Backend, NodeAgent, OPERATOR_UID, Pod, PodBuilder};
+pub use outside::OutsideHost;
+pub use pod::{Agent, Backend, NodeAgent, OPERATOR_UID, Pod, PodBuilder, SECRETS};
 pub use process::{Output, Run};
 pub use serde_json::{Value, json};
 pub use wait::{PATIENCE, eventually, until, within};
@@ -74,4 +79,23 @@ macro_rules! on_each_backend {
             }
         }
     )+};
+}
+
+/// Makes a test for each mode and backend of each `async fn NAME(mode: Mode, backend: Backend) -> Result<()>`.
+#[macro_export]
+macro_rules! in_each_setup {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            $crate::in_each_setup!(@ $test, sidecar_ebpf, Sidecar, Ebpf);
+            $crate::in_each_setup!(@ $test, sidecar_iptables, Sidecar, Iptables);
+            $crate::in_each_setup!(@ $test, node_ebpf, Node, Ebpf);
+            $crate::in_each_setup!(@ $test, node_iptables, Node, Iptables);
+        }
+    )+};
+    (@ $test:ident, $name:ident, $mode:ident, $backend:ident) => {
+        #[tokio::test]
+        async fn $name() -> $crate::Result<()> {
+            super::$test($crate::Mode::$mode, $crate::Backend::$backend).await
+        }
+    };
 }

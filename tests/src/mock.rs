@@ -1,4 +1,4 @@
-//! A TLS server in the test process, for what a real apiserver or kubelet cannot be made to do.
+//! An HTTP server in the test process, for what a real apiserver or kubelet cannot be made to do.
 
 use std::error::Error;
 use std::net::SocketAddr;
@@ -11,20 +11,25 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use crate::network::NODE;
 
-/// Serves HTTP/2, and HTTP/1.1 with upgrades, on [`NODE`]. Dropping it closes its connections.
+/// Serves HTTP/2, and HTTP/1.1 with upgrades. Dropping it closes its connections.
 pub struct MockServer {
     address: SocketAddr,
     _task: JoinSet<()>,
 }
 
+trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+
 impl MockServer {
-    /// Answers every request with `handler`. An error from it, or from its body, cuts the reply off.
+    /// Answers every request with `handler`, on [`NODE`]. An error from it, or from its body, cuts the reply off.
     ///
     /// With [`Cluster::server_tls`](crate::Cluster::server_tls), an agent takes it for the apiserver; give its
     /// address to [`PodBuilder::apiserver`](crate::PodBuilder::apiserver).
@@ -34,9 +39,18 @@ impl MockServer {
         F: Future<Output = Result<Response<B>>> + Send + 'static,
         B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
     {
-        let listener = TcpListener::bind((NODE.v4, 0)).await?;
+        Self::on(TcpListener::bind((NODE.v4, 0)).await?, Some(tls), handler)
+    }
+
+    /// As [`Self::start`], on any listener, and in clear if there is no `tls`.
+    pub fn on<H, F, B>(listener: TcpListener, tls: Option<ServerConfig>, handler: H) -> Result<Self>
+    where
+        H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+        F: Future<Output = Result<Response<B>>> + Send + 'static,
+        B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    {
         let address = listener.local_addr()?;
-        let acceptor = TlsAcceptor::from(Arc::new(tls));
+        let acceptor = tls.map(|tls| TlsAcceptor::from(Arc::new(tls)));
         let mut task = JoinSet::new();
         task.spawn(async move {
             let mut connections = JoinSet::new();
@@ -44,15 +58,19 @@ impl MockServer {
                 let (acceptor, service) = (acceptor.clone(), service_fn(handler.clone()));
                 connections.spawn(async move {
                     socket.set_nodelay(true)?;
-                    let tls = acceptor.accept(socket).await?;
-                    if tls.get_ref().1.alpn_protocol() == Some(b"h2") {
-                        let server = http2::Builder::new(TokioExecutor::new());
-                        server.serve_connection(TokioIo::new(tls), service).await?;
+                    let (is_http2, io): (_, Box<dyn Io>) = if let Some(acceptor) = acceptor {
+                        let tls = acceptor.accept(socket).await?;
+                        (tls.get_ref().1.alpn_protocol() == Some(b"h2"), Box::new(tls))
                     } else {
-                        http1::Builder::new()
-                            .serve_connection(TokioIo::new(tls), service)
-                            .with_upgrades()
-                            .await?;
+                        let mut start = [0; 3];
+                        socket.peek(&mut start).await?;
+                        (&start == b"PRI", Box::new(socket))
+                    };
+                    let io = TokioIo::new(io);
+                    if is_http2 {
+                        http2::Builder::new(TokioExecutor::new()).serve_connection(io, service).await?;
+                    } else {
+                        http1::Builder::new().serve_connection(io, service).with_upgrades().await?;
                     }
                     anyhow::Ok(())
                 });

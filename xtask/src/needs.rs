@@ -26,10 +26,11 @@ pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
     for need in declared(&source) {
         match (need, Image::from_str(need, false)) {
             ("node", _) => sandbox.programs(tools::node::programs()?),
+            ("older-apiserver", _) => sandbox.programs(vec![tools::older_apiserver()?]),
             ("guests", _) => provide_guests(sandbox)?,
             (_, Ok(image)) => archives.push(image::build(image, Arch::NATIVE)?),
             _ => bail!(
-                "{} needs {need:?}; xtask has `node`, `guests`, and the images of `cargo xtask image`",
+                "{} needs {need:?}; xtask has `node`, `guests`, `older-apiserver`, and the images of `cargo xtask image`",
                 module.display()
             ),
         }
@@ -43,6 +44,8 @@ pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
 /// Kernels to boot, and the end-to-end tests to run on them.
 fn provide_guests(sandbox: &mut Sandbox) -> Result<()> {
     tools::kernels::install()?;
+    // Under emulation, debug builds outlast the tests' patience.
+    sandbox.programs(Build::only(&["--release", "--bin=ctrlmesh-agent", "--bin=ctrlmesh-init"])?.programs);
     let tests = Build::run(&["--test", e2e::TESTS])?.test(e2e::TESTS)?.to_owned();
     sandbox.env("CTRLMESH_GUEST_TESTS", tests.file_name().unwrap_or_default()).programs(vec![tests]);
     Ok(())

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anstyle::Style;
 use ctrlmesh_api::activity::Activity;
 use ctrlmesh_api::guard::RuleSnapshot;
+use ctrlmesh_api::inspect::rule_title;
 use ctrlmesh_api::resource::{BreakerState, Enforcement};
 
 use crate::output::{BAD, DOUBTFUL, STRONG, count};
@@ -45,6 +46,7 @@ fn tallies(activity: &Activity) -> BTreeMap<(&str, String), Tally> {
             (resource, "") => resource.to_owned(),
             (resource, group) => format!("{resource}.{group}"),
         };
+        let resource = if it.cluster.is_empty() { resource } else { format!("{resource}@{}", it.cluster) };
         let tally = tallies.entry((it.verb.as_str(), resource)).or_default();
         tally.all += it.count;
         match it.are_refused() {
@@ -91,7 +93,7 @@ fn rules(rules: &[RuleSnapshot]) -> String {
     for rule in rules {
         let (style, state) = state(rule, rule.state);
         let tokens = rule.tokens.map_or("-".to_owned(), |tokens| format!("{tokens}/{}", rule.burst));
-        let name = format!("{}/{}", rule.breaker, rule.rule);
+        let name = rule_title(&rule.breaker, &rule.rule, &rule.cluster);
         table.row(style, [name, state, tokens, rule.allowed.to_string(), rule.refused.to_string()]);
     }
     if rules.is_empty() { String::new() } else { table.to_string() }
@@ -107,7 +109,8 @@ fn hottest(rules: &[RuleSnapshot]) -> String {
     let mut table = Table::new(["OBJECT", "PER-MINUTE", "TOTAL", "REFUSED", "STATE", "RULE"]);
     for (rule, it) in objects.into_iter().take(HOTTEST) {
         let (style, state) = state(rule, it.state);
-        let (rate, name) = (format!("{:.0}", it.per_minute), format!("{}/{}", rule.breaker, rule.rule));
+        let (rate, name) =
+            (format!("{:.0}", it.per_minute), rule_title(&rule.breaker, &rule.rule, &rule.cluster));
         table.row(
             style,
             [it.object.clone(), rate, it.requests.to_string(), it.refused.to_string(), state, name],

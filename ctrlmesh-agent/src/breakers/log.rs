@@ -1,10 +1,10 @@
 //! Logs what rules refuse, without letting a runaway loop flood the log.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::time::Duration;
 
 use ctrlmesh_api::guard::{Cause, Time, Trip};
-use ctrlmesh_api::request::RequestInfo;
 use tracing::warn;
 
 const PERIOD: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ struct Quota {
 }
 
 impl TripLog {
-    pub fn note(&mut self, trip: &Trip, request: &RequestInfo, now: Time) {
+    pub fn note(&mut self, trip: &Trip, request: &dyn Display, now: Time) {
         let (breaker, rule) = (&trip.rule.breaker, &trip.rule.name);
         let quota = self.0.entry((breaker.clone(), rule.clone())).or_default();
         if now.saturating_sub(quota.since) >= PERIOD {

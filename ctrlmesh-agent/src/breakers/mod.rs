@@ -4,12 +4,12 @@ mod clock;
 mod file;
 mod log;
 
+use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ctrlmesh_api::guard::{Bill, Cause, Guards, Ledger, Time};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::report::RuleState;
-use ctrlmesh_api::request::RequestInfo;
 use ctrlmesh_api::resource::CircuitBreaker;
 use tokio::sync::Notify;
 
@@ -67,14 +67,14 @@ impl Breakers {
     }
 
     /// Pays for `request`. Once this has returned, a restart will find the tokens spent.
-    pub fn charge(&self, bill: &Bill, request: &RequestInfo) -> Result<(), Refusal> {
+    pub fn charge(&self, bill: &Bill, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         inner.charge(bill, request, now)
     }
 
     /// Refuses `request` if a breaker is open, and takes nothing otherwise.
-    pub fn check_open(&self, bill: &Bill, request: &RequestInfo) -> Result<(), Refusal> {
+    pub fn check_open(&self, bill: &Bill, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         if inner.ledger.is_blocked(bill, now) { inner.charge(bill, request, now) } else { Ok(()) }
@@ -92,12 +92,15 @@ impl Breakers {
 }
 
 impl Inner {
-    fn charge(&mut self, bill: &Bill, request: &RequestInfo, now: Time) -> Result<(), Refusal> {
+    fn charge(&mut self, bill: &Bill, request: &dyn Display, now: Time) -> Result<(), Refusal> {
         if self.is_retired {
             let refusal = || Refusal::NotReady("a newer agent has taken over; connect again".to_owned());
             return if bill.is_enforced() { Err(refusal()) } else { Ok(()) };
         }
         let verdict = self.ledger.charge(bill, now);
+        if verdict.has_grown {
+            self.file.save(&self.ledger, self.clock.boot());
+        }
         let recorded = self.file.record(&verdict.records, &self.ledger, self.clock.boot());
         verdict.trips.iter().for_each(|trip| self.log.note(trip, request, now));
         if verdict.trips.iter().any(|trip| matches!(trip.cause, Cause::Opened { .. })) {

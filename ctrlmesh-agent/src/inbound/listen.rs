@@ -5,11 +5,50 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ctrlmesh_api::installation::{EGRESS_PORT, Installation, PROXY_PORT};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::warn;
 
+pub const BACKLOG: i32 = 1024;
+
 /// One port's sockets. They close with the last clone.
 pub type Listeners = Vec<Arc<TcpListener>>;
+
+/// The ports on which a pod's traffic arrives. Those that it has no use for have no sockets.
+#[derive(Clone)]
+pub struct Doors {
+    pub proxy: Listeners,
+    pub egress: Listeners,
+    pub webhook: Listeners,
+}
+
+impl Doors {
+    /// Takes each port from the `inherited` sockets, or else binds it.
+    pub fn open(installation: &Installation, inherited: &Listeners) -> anyhow::Result<Self> {
+        let proxy = inherit(inherited, PROXY_PORT, on_loopback)?;
+        let egress =
+            installation.intercepts.uses_egress_port().then(|| inherit(inherited, EGRESS_PORT, on_loopback));
+        let egress = egress.transpose()?.unwrap_or_default();
+        egress.iter().try_for_each(ctrlmesh_init::expect_redirects)?;
+        let webhook = installation.webhook_ports().map(|ports| inherit(inherited, ports.agent, everywhere));
+        Ok(Self { proxy, egress, webhook: webhook.transpose()?.unwrap_or_default() })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<TcpListener>> {
+        self.proxy.iter().chain(&self.egress).chain(&self.webhook)
+    }
+}
+
+/// Those of the `inherited` sockets that have `port`, or else what `bind` makes of it.
+pub fn inherit(
+    inherited: &Listeners,
+    port: u16,
+    bind: fn(u16) -> anyhow::Result<Listeners>,
+) -> anyhow::Result<Listeners> {
+    let has_port = |it: &&Arc<TcpListener>| it.local_addr().is_ok_and(|address| address.port() == port);
+    let kept: Listeners = inherited.iter().filter(has_port).cloned().collect();
+    if kept.is_empty() { bind(port) } else { Ok(kept) }
+}
 
 pub fn on_loopback(port: u16) -> anyhow::Result<Listeners> {
     bind((Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into())
@@ -44,7 +83,7 @@ fn bind_one(address: SocketAddr) -> io::Result<TcpListener> {
     // Accepted sockets inherit this; without it a small watch event waits for the previous one's ACK.
     socket.set_tcp_nodelay(true)?;
     socket.bind(&address.into())?;
-    socket.listen(1024)?;
+    socket.listen(BACKLOG)?;
     TcpListener::from_std(socket.into())
 }
 

@@ -10,33 +10,30 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use ctrlmesh_api::installation::{CERTIFICATE_FILE, KEY_FILE};
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::{Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::Service;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::ServerSessionMemoryCache;
+use rustls::sign::SingleCertAndKey;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 use tracing::{debug, warn};
 
 use self::batch::{BATCH_BYTES, Batch};
-use self::gate::{Answering, Gate, Seat};
+pub use self::gate::Gate;
+use self::gate::{Answering, InProgress, Seat};
 use self::listen::Listeners;
 use self::meter::Metered;
 use crate::body::{Body, describe};
 use crate::drain::Drain;
-use crate::pipeline;
 use crate::pod::Pod;
-use crate::state::StateDir;
+use crate::{clusters, egress, pipeline, tls, webhook};
 
 /// The apiserver's limit of 1 MiB, with the slack that Go's server adds.
 pub const MAX_HEADER_BYTES: u32 = (1 << 20) + 4096;
@@ -52,98 +49,135 @@ const MAX_STREAMS: u32 = 1000;
 /// What one stream can hold in either direction. The round trip is over loopback, so little is needed.
 const STREAM_BUFFER: u32 = 64 << 10;
 
-/// The proxy port, bound but not yet served.
-pub struct Proxy {
+/// What a connection's requests are for, if that is not the pod's own apiserver.
+pub enum Front {
+    Cluster(clusters::Caller),
+    Egress(egress::Caller),
+    Webhook(webhook::Caller),
+}
+
+/// Serves the proxy port until the pod drains.
+pub fn serve_home(pod: &Arc<Pod>, listeners: Listeners) -> anyhow::Result<()> {
+    let tls = tls::acceptor(Arc::new(SingleCertAndKey::from(pod.identity.clone())), None)?;
+    let gate = Gate::start(crate::descriptors::limit());
+    accept(listeners, &gate, pod, &pod.drain, move |stream, connection| {
+        let tls = tls.clone();
+        async move { connection.serve_tls(stream, &tls, |_| None).await }
+    });
+    Ok(())
+}
+
+/// Has each connection to `listeners` served, in a task of its own, until `drain` begins.
+pub fn accept<F: Future<Output = ()> + Send + 'static>(
     listeners: Listeners,
-    tls: TlsAcceptor,
-}
-
-impl Proxy {
-    pub fn new(state: &StateDir, listeners: Listeners) -> anyhow::Result<Self> {
-        let tls = tls_config(state).with_context(|| {
-            format!(
-                "the certificate in {} is unusable; run `ctrlmesh-init install` again",
-                state.path().display()
-            )
-        })?;
-        Ok(Self { listeners, tls: TlsAcceptor::from(Arc::new(tls)) })
-    }
-
-    /// Serves until the pod drains.
-    pub fn serve(self, pod: &Arc<Pod>) {
-        let gate = Gate::new(crate::descriptors::limit());
-        for listener in self.listeners {
-            tokio::spawn(accept_all(listener, self.tls.clone(), gate.clone(), pod.clone()));
-        }
-        tokio::spawn(gate.expire_silent());
+    gate: &Arc<Gate>,
+    pod: &Arc<Pod>,
+    drain: &Drain,
+    serve: impl Fn(TcpStream, Connection) -> F + Clone + Send + 'static,
+) {
+    for listener in listeners {
+        tokio::spawn(accept_all(listener, gate.clone(), pod.clone(), drain.clone(), serve.clone()));
     }
 }
 
-fn tls_config(state: &StateDir) -> anyhow::Result<ServerConfig> {
-    let read = |name: &str| state.read(name)?.with_context(|| format!("{name} does not exist"));
-    let chain = CertificateDer::pem_slice_iter(&read(CERTIFICATE_FILE)?).collect::<Result<_, _>>()?;
-    let key = PrivateKeyDer::from_pem_slice(&read(KEY_FILE)?)?;
-    let mut config = ServerConfig::builder_with_provider(crate::tls::provider())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    // The default takes 30 KiB before the first connection.
-    config.session_storage = ServerSessionMemoryCache::new(14);
-    Ok(config)
-}
-
-async fn accept_all(listener: Arc<TcpListener>, tls: TlsAcceptor, gate: Arc<Gate>, pod: Arc<Pod>) {
-    let mut draining = pin!(pod.drain.begun());
+async fn accept_all<F: Future<Output = ()> + Send + 'static>(
+    listener: Arc<TcpListener>,
+    gate: Arc<Gate>,
+    pod: Arc<Pod>,
+    drain: Drain,
+    serve: impl Fn(TcpStream, Connection) -> F,
+) {
+    let mut draining = pin!(drain.begun());
     loop {
         let next = async {
             gate.room(|| pod.budget.as_ref().is_none_or(|budget| budget.has_descriptor())).await;
             listen::accept(&listener).await
         };
-        tokio::select! {
-            (stream, _) = next => gate.admit(|seat| pod.drain.spawn(serve(stream, tls.clone(), seat, pod.clone()))),
+        let (stream, _) = tokio::select! {
+            biased;
             () = &mut draining => return,
-        }
+            accepted = next => accepted,
+        };
+        gate.admit(|seat| {
+            drain.spawn(serve(stream, Connection { pod: pod.clone(), seat, drain: drain.clone() }))
+        });
     }
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, seat: Arc<Seat>, pod: Arc<Pod>) {
-    let mut stream = match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
-        Ok(Ok(stream)) => stream,
-        Ok(Err(error)) if is_rejection(&error) => {
-            return warn!(%error, "a client refused the agent's certificate: it must trust the trust directory's ca.crt");
+/// An accepted connection's place in its pod.
+pub struct Connection {
+    pub pod: Arc<Pod>,
+    seat: Arc<Seat>,
+    drain: Drain,
+}
+
+impl Connection {
+    /// Ends the TLS of `stream`, and serves its requests for the front that its handshake has shown.
+    pub async fn serve_tls(
+        self,
+        stream: TcpStream,
+        tls: &TlsAcceptor,
+        front: impl FnOnce(&rustls::ServerConnection) -> Option<Front>,
+    ) {
+        let mut stream = match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+            Ok(Ok(stream)) => stream,
+            Ok(Err(error)) if is_rejection(&error) => {
+                return warn!(%error, "a client refused the agent's certificate: it must trust the trust directory's ca.crt");
+            }
+            Ok(Err(error)) => return debug!(%error, "TLS handshake failed"),
+            Err(_) => return debug!("TLS handshake timed out"),
+        };
+        let session = stream.get_mut().1;
+        // Room for a whole batch, so that it takes one write.
+        session.set_buffer_limit(Some(2 * BATCH_BYTES));
+        let (speaks_http2, front) = (session.alpn_protocol() == Some(b"h2"), front(session));
+        self.serve(Either::Left(stream), speaks_http2, front).await;
+    }
+
+    /// Serves the requests that come in clear on `stream`.
+    pub async fn serve_plain(self, stream: TcpStream, speaks_http2: bool, front: Front) {
+        self.serve(Either::Right(stream), speaks_http2, Some(front)).await;
+    }
+
+    /// Counts the connection as at work until the result is dropped, although it makes no request.
+    pub fn occupy(&self) -> InProgress {
+        self.seat.begin(Version::HTTP_2)
+    }
+
+    /// One type for both kinds of stream, so that the program has hyper's server only once.
+    async fn serve(
+        self,
+        stream: Either<TlsStream<TcpStream>, TcpStream>,
+        speaks_http2: bool,
+        front: Option<Front>,
+    ) {
+        let Self { pod, seat, drain } = self;
+        let (stream, asked) = (Metered::new(stream, seat.clone(), speaks_http2), Arc::new(Notify::new()));
+        let service = Pipeline { pod, seat, front: front.map(Arc::new), asked: asked.clone() };
+        let served = if speaks_http2 {
+            let batch = Batch::new(stream);
+            let connection = http2_server().serve_connection(TokioIo::new(batch.clone()), service);
+            match batch
+                .drive(until_drained(connection, http2::Connection::graceful_shutdown, &drain, &asked))
+                .await
+            {
+                Ok(served) => served,
+                Err(error) => return debug!(%error, "a client's connection failed"),
+            }
+        } else {
+            let connection = http1_server().serve_connection(TokioIo::new(stream), service).with_upgrades();
+            until_drained(connection, http1::UpgradeableConnection::graceful_shutdown, &drain, &asked).await
+        };
+        if let Err(error) = served {
+            debug!(error = describe(&error), "a client's connection failed");
         }
-        Ok(Err(error)) => return debug!(%error, "TLS handshake failed"),
-        Err(_) => return debug!("TLS handshake timed out"),
-    };
-    let speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    // Room for a whole batch, so that it takes one write.
-    stream.get_mut().1.set_buffer_limit(Some(2 * BATCH_BYTES));
-    let (stream, drain) = (Metered::new(stream, seat.clone(), speaks_http2), pod.drain.clone());
-    let asked = Arc::new(Notify::new());
-    let service = Pipeline { pod, seat, asked: asked.clone() };
-    let served = if speaks_http2 {
-        let batch = Batch::new(stream);
-        let connection = http2_server().serve_connection(TokioIo::new(batch.clone()), service);
-        match batch
-            .drive(until_drained(connection, http2::Connection::graceful_shutdown, &drain, &asked))
-            .await
-        {
-            Ok(served) => served,
-            Err(error) => return debug!(%error, "a client's connection failed"),
-        }
-    } else {
-        let connection = http1_server().serve_connection(TokioIo::new(stream), service).with_upgrades();
-        until_drained(connection, http1::UpgradeableConnection::graceful_shutdown, &drain, &asked).await
-    };
-    if let Err(error) = served {
-        debug!(error = describe(&error), "a client's connection failed");
     }
 }
 
 struct Pipeline {
     pod: Arc<Pod>,
     seat: Arc<Seat>,
+    front: Option<Arc<Front>>,
     asked: Arc<Notify>,
 }
 
@@ -155,9 +189,21 @@ impl Service<Request<Incoming>> for Pipeline {
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.asked.notify_one();
-        let (pod, in_progress) = (self.pod.clone(), self.seat.begin(request.version()));
+        let (pod, front, in_progress) =
+            (self.pod.clone(), self.front.clone(), self.seat.begin(request.version()));
         Box::pin(async move {
-            let reply = pipeline::handle(&pod, request).await;
+            let reply = match front.as_deref() {
+                Some(Front::Egress(caller)) => {
+                    Box::pin(pipeline::outbound::handle(&pod, request, caller)).await
+                }
+                Some(Front::Webhook(caller)) => {
+                    Box::pin(pipeline::admission::handle(&pod, request, caller)).await
+                }
+                front => {
+                    let caller = if let Some(Front::Cluster(caller)) = front { Some(caller) } else { None };
+                    pipeline::handle(&pod, request, caller).await
+                }
+            };
             Ok(in_progress.through(reply))
         })
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use ctrlmesh_api::activity::{Activity, ResourceTraffic};
+use ctrlmesh_api::cluster::Sighting;
 use ctrlmesh_api::guard::RuleSnapshot;
 use ctrlmesh_api::request::Verb;
 use ctrlmesh_api::resource::BreakerState;
@@ -12,7 +13,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::{BUCKETS, Histogram};
+use super::{BUCKETS, Beyond, Histogram};
 use crate::pod::Pod;
 use crate::policy::Health;
 
@@ -28,6 +29,8 @@ pub struct Reading {
     labels: Labels,
     activity: Activity,
     latency: BTreeMap<Verb, Histogram>,
+    beyond: Beyond,
+    clusters: Vec<Sighting>,
     health: Health,
     is_ready: bool,
     backend: String,
@@ -74,7 +77,7 @@ const FAMILIES: &[Family] = &[
                     ("code", &code),
                     ("outcome", &it.outcome),
                 ];
-                (labels(all), it.count as f64)
+                (in_cluster(labels(all), &it.cluster), it.count as f64)
             });
             samples.collect()
         },
@@ -137,6 +140,55 @@ const FAMILIES: &[Family] = &[
         read: |it| by_rule(it, |rule| Some(rule.refused)),
     },
     Family {
+        name: "webhook_calls",
+        kind: Counter,
+        help: "Calls to the operator's webhook, by where they were answered.",
+        read: |it| {
+            it.beyond
+                .webhook_calls
+                .iter()
+                .map(|(outcome, count)| (labels([("outcome", outcome)]), *count as f64))
+                .collect()
+        },
+    },
+    Family {
+        name: "cluster_reachable",
+        kind: Gauge,
+        help: "1 if the last try to reach a cluster did.",
+        read: |it| {
+            it.clusters
+                .iter()
+                .map(|it| (labels([("cluster", &it.name)]), u8::from(it.unreachable.is_none()).into()))
+                .collect()
+        },
+    },
+    Family {
+        name: "cluster_info",
+        kind: Gauge,
+        help: "Always 1. The labels give a cluster's version and distribution.",
+        read: |it| {
+            let samples = it.clusters.iter().filter_map(|it| {
+                let (version, distribution) =
+                    (("version", it.version.as_deref()?), ("distribution", it.distribution()?));
+                Some((labels([("cluster", &it.name), version, distribution]), 1.0))
+            });
+            samples.collect()
+        },
+    },
+    Family {
+        name: "egress_calls",
+        kind: Counter,
+        help: "Requests to outside hosts or, where those cannot be seen, connections.",
+        read: |it| {
+            let samples = it.beyond.egress.iter().flat_map(|(host, counts)| {
+                counts.iter().map(move |((protocol, outcome), count)| {
+                    (labels([("host", host), ("protocol", protocol), ("outcome", outcome)]), *count as f64)
+                })
+            });
+            samples.collect()
+        },
+    },
+    Family {
         name: "policy_age_seconds",
         kind: Gauge,
         help: "Time since the policy in force was applied.",
@@ -159,13 +211,19 @@ const FAMILIES: &[Family] = &[
 impl Reading {
     /// Takes the pod's locks, which its thread may hold for as long as a disk takes.
     pub fn of(pod: &Pod, labels: Labels) -> Self {
+        let (latency, beyond) = {
+            let tables = pod.metrics.lock();
+            (tables.latency.clone(), tables.beyond.clone())
+        };
         Self {
             labels,
             activity: pod.activity(0),
-            latency: pod.metrics.lock().latency.clone(),
+            latency,
+            beyond,
+            clusters: pod.clusters.sightings.all(),
             health: pod.policy.health(),
             is_ready: pod.policy.current().is_ok(),
-            backend: pod.backend.to_string(),
+            backend: pod.installation.backend.to_string(),
         }
     }
 }
@@ -220,11 +278,17 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
 }
 
+/// The series of the pod's own cluster have no such label, so they are the same whether or not it has others.
+fn in_cluster(mut labels: Labels, cluster: &str) -> Labels {
+    labels.extend((!cluster.is_empty()).then(|| ("cluster", cluster.to_owned())));
+    labels
+}
+
 fn by_resource(reading: &Reading, verdict: Option<&str>, value: fn(&ResourceTraffic) -> u64) -> Samples {
     let samples = reading.activity.resources.iter().map(|it| {
         let mut labels = labels([("group", &it.group), ("resource", &it.resource)]);
         labels.extend(verdict.map(|verdict| ("verdict", verdict.to_owned())));
-        (labels, value(it) as f64)
+        (in_cluster(labels, &it.cluster), value(it) as f64)
     });
     samples.collect()
 }
@@ -233,7 +297,10 @@ fn by_rule(reading: &Reading, value: fn(&RuleSnapshot) -> Option<u64>) -> Sample
     let samples = reading.activity.rules.iter().filter_map(|it| {
         let enforcement = format!("{:?}", it.enforcement);
         Some((
-            labels([("breaker", &it.breaker), ("rule", &it.rule), ("enforcement", &enforcement)]),
+            in_cluster(
+                labels([("breaker", &it.breaker), ("rule", &it.rule), ("enforcement", &enforcement)]),
+                &it.cluster,
+            ),
             value(it)? as f64,
         ))
     });

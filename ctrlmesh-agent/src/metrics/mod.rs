@@ -8,13 +8,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ctrlmesh_api::activity::{Activity, Requests, ResourceTraffic};
+use ctrlmesh_api::egress::Outbound;
 use ctrlmesh_api::request::{RequestInfo, Verb};
 use ctrlmesh_api::resource::names::is_builtin_resource;
 
 pub use self::expose::{CONTENT_TYPE, Reading, render};
 
+/// The label of what has none of its own.
+const OTHER: &str = "other";
 /// Even resources that exist get a label of their own only up to this many.
 const MAX_RESOURCES: usize = 500;
+/// And outside hosts, up to this many.
+const MAX_HOSTS: usize = 200;
 /// The upper bounds of the latency histogram, in seconds.
 const BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
 
@@ -25,13 +30,24 @@ pub struct Metrics {
 
 #[derive(Default)]
 struct Tables {
-    /// In the order of their group and name. A map would want both copied for each look-up.
+    /// In the order of their group, name and cluster. A map would want those copied for each look-up.
     resources: Vec<Resource>,
     latency: BTreeMap<Verb, Histogram>,
+    beyond: Beyond,
+}
+
+/// The traffic that is for no apiserver.
+#[derive(Clone, Debug, Default)]
+struct Beyond {
+    /// By what became of them.
+    webhook_calls: BTreeMap<&'static str, u64>,
+    /// By host, and then by protocol and outcome.
+    egress: BTreeMap<String, BTreeMap<(&'static str, &'static str), u64>>,
 }
 
 #[derive(Default)]
 struct Resource {
+    cluster: String,
     group: String,
     resource: String,
     /// By verb, code and outcome.
@@ -94,12 +110,23 @@ impl Metrics {
         self.lock().resource(Some(request), false).traffic.writes_outside_shard.fetch_add(1, Relaxed);
     }
 
+    pub fn count_webhook_call(&self, outcome: &'static str) {
+        *self.lock().beyond.webhook_calls.entry(outcome).or_default() += 1;
+    }
+
+    pub fn count_outbound(&self, call: &Outbound<'_>, outcome: &'static str) {
+        let hosts = &mut self.lock().beyond.egress;
+        let host = if hosts.len() < MAX_HOSTS || hosts.contains_key(&call.host) { &call.host } else { OTHER };
+        *hosts.entry(host.to_owned()).or_default().entry((call.form.protocol(), outcome)).or_default() += 1;
+    }
+
     /// The counts so far. Who the pod is, and its rules, are left for the caller to fill in.
     pub fn activity(&self) -> Activity {
         let mut activity =
             Activity { uptime_seconds: self.started.elapsed().as_secs_f64(), ..Activity::default() };
-        for Resource { group, resource, requests, traffic } in &self.lock().resources {
+        for Resource { cluster, group, resource, requests, traffic } in &self.lock().resources {
             activity.requests.extend(requests.iter().map(|(&(verb, code, outcome), &count)| Requests {
+                cluster: cluster.clone(),
                 verb: verb.to_string(),
                 group: group.clone(),
                 resource: resource.clone(),
@@ -108,6 +135,7 @@ impl Metrics {
                 count,
             }));
             activity.resources.extend((!resource.is_empty()).then(|| ResourceTraffic {
+                cluster: cluster.clone(),
                 group: group.clone(),
                 resource: resource.clone(),
                 open_watches: traffic.open_watches.load(Relaxed),
@@ -125,28 +153,31 @@ impl Metrics {
 }
 
 impl Tables {
-    /// A URL can name anything, so a resource is counted as `other` until it is known to exist.
+    /// A URL can name anything, so a resource or a cluster is counted as `other` until it is known to exist.
     fn resource(&mut self, request: Option<&RequestInfo>, exists: bool) -> &mut Resource {
-        let (group, resource) = request.map_or(("", ""), |it| (&it.group, &it.resource));
-        let index = self.find(group, resource).unwrap_or_else(|_| {
-            let has_label = request.is_none()
-                || is_builtin_resource(group, resource)
-                || (exists && self.resources.len() < MAX_RESOURCES);
-            if has_label { self.add(group, resource) } else { self.add("", "other") }
+        let key @ [group, resource, cluster] =
+            request.map_or([""; 3], |it| [&it.group, &it.resource, &it.cluster]);
+        let index = self.find(key).unwrap_or_else(|_| {
+            let is_known = cluster.is_empty() || self.resources.iter().any(|it| it.cluster == cluster);
+            let has_room = self.resources.len() < MAX_RESOURCES;
+            let is_builtin =
+                is_builtin_resource(group, resource) && (cluster.is_empty() || is_known && has_room);
+            match request.is_none() || is_builtin || exists && has_room {
+                true => self.add(key),
+                false => self.add(["", OTHER, if is_known { cluster } else { OTHER }]),
+            }
         });
         &mut self.resources[index]
     }
 
-    fn find(&self, group: &str, resource: &str) -> Result<usize, usize> {
-        self.resources
-            .binary_search_by(|it| (it.group.as_str(), it.resource.as_str()).cmp(&(group, resource)))
+    fn find(&self, key: [&str; 3]) -> Result<usize, usize> {
+        self.resources.binary_search_by(|it| [it.group.as_str(), &it.resource, &it.cluster].cmp(&key))
     }
 
-    fn add(&mut self, group: &str, resource: &str) -> usize {
-        self.find(group, resource).unwrap_or_else(|index| {
-            let new =
-                Resource { group: group.to_owned(), resource: resource.to_owned(), ..Resource::default() };
-            self.resources.insert(index, new);
+    fn add(&mut self, key: [&str; 3]) -> usize {
+        self.find(key).unwrap_or_else(|index| {
+            let [group, resource, cluster] = key.map(str::to_owned);
+            self.resources.insert(index, Resource { cluster, group, resource, ..Resource::default() });
             index
         })
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::installation::{ADMIN_PORT, PROXY_PORT};
+use ctrlmesh_api::installation::{ADMIN_PORT, Installation};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use nix::unistd::gettid;
 use tokio::io::AsyncReadExt;
@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::sandbox::Thread;
-use crate::inbound::listen::{self, Listeners};
+use crate::inbound::listen::{self, Doors, Listeners};
 
 /// Holds its holder's [`Claimant::started`], in 8 bytes, big-endian. Then come that again, and its [`Thread`]'s two
 /// numbers. A release that writes only the first leaves the others stale, which the repeat shows.
@@ -53,7 +53,7 @@ pub type Ports = Vec<OwnedFd>;
 
 /// The right to serve a pod, and its ports.
 pub struct Claim {
-    pub proxy: Listeners,
+    pub doors: Doors,
     pub admin: Listeners,
     holder: Claimant,
     requests: UnixListener,
@@ -73,7 +73,7 @@ pub fn holder(state: &Path) -> Option<Holder> {
 impl Claim {
     /// Takes a pod that nobody serves, or blocks until an older agent has given it up. `kept` is what
     /// [`Self::hand_to`] left.
-    pub fn take(state: &Path, holder: Claimant, kept: Ports) -> Result<Self> {
+    pub fn take(state: &Path, holder: Claimant, kept: Ports, installation: &Installation) -> Result<Self> {
         let (path, socket) = (state.join(LOCK_FILE), state.join(SOCKET_FILE));
         let failed = || format!("cannot lock {}", path.display());
         let lock = File::options()
@@ -95,17 +95,18 @@ impl Claim {
         lock.write_all_at(record.map(u64::to_be_bytes).as_flattened(), 0).with_context(failed)?;
         let inherited = ports.into_iter().map(|port| TcpListener::from_std(port.into()).map(Arc::new));
         let inherited: Listeners = inherited.collect::<Result<_, _>>()?;
-        let on = |port| {
-            let has_port =
-                |it: &&Arc<TcpListener>| it.local_addr().is_ok_and(|address| address.port() == port);
-            let kept: Listeners = inherited.iter().filter(has_port).cloned().collect();
-            if kept.is_empty() { listen::on_loopback(port) } else { Ok(kept) }
-        };
         // An earlier holder's. If it is in the way, the bind says so.
         let _ = fs::remove_file(&socket);
         let requests =
             UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
-        Ok(Self { proxy: on(PROXY_PORT)?, admin: on(ADMIN_PORT)?, holder, requests, lock })
+        let doors = Doors::open(installation, &inherited)?;
+        Ok(Self {
+            doors,
+            admin: listen::inherit(&inherited, ADMIN_PORT, listen::on_loopback)?,
+            holder,
+            requests,
+            lock,
+        })
     }
 
     /// Resolves when a newer agent asks for the pod.
@@ -129,7 +130,7 @@ impl Claim {
 
     /// Whether or not `successor` lives to take the claim, the ports stay open for as long as the result is kept.
     pub fn hand_to(self, successor: &UnixStream) -> Ports {
-        let listeners = || self.proxy.iter().chain(&self.admin).map(AsFd::as_fd);
+        let listeners = || self.doors.all().chain(&self.admin).map(AsFd::as_fd);
         let descriptors: Vec<_> =
             [self.lock.as_fd()].into_iter().chain(listeners()).map(|it| it.as_raw_fd()).collect();
         let rights = [ControlMessage::ScmRights(&descriptors)];

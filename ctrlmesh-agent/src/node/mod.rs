@@ -65,7 +65,7 @@ pub async fn run(options: options::Node) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
 
     let own_way = resolve(&[Apiserver::in_cluster()?])?;
-    let dialer = Dialer::new(&own_way, &options.service_account_dir.join("ca.crt"), None)?;
+    let dialer = Dialer::home(&own_way, &options.service_account_dir.join("ca.crt"), None)?;
     let client = Client::new(Arc::new(Upstream::new(dialer)), options.service_account_dir.join("token"));
     let pods = format!("spec.nodeName={},status.phase!=Succeeded,status.phase!=Failed", options.node_name);
     let pods = format!("/api/v1/pods?fieldSelector={}", escape(&pods));

@@ -9,11 +9,9 @@ use std::ptr;
 
 use nix::libc;
 
-/// By default each thread has an arena to itself, which keeps the most that its pod has ever used, and a cache of
-/// freed blocks of up to 1 KiB. And the stacks of threads that have ended are kept.
+/// By default each thread has a cache of freed blocks of up to 1 KiB, and the stacks of threads that have ended are kept.
 #[cfg(target_env = "gnu")]
-const TUNABLES: &str =
-    "glibc.malloc.arena_max=1:glibc.malloc.tcache_max=256:glibc.pthread.stack_cache_size=0";
+const TUNABLES: &str = "glibc.malloc.tcache_max=256:glibc.pthread.stack_cache_size=0";
 
 /// Call this first. glibc reads its settings only as a program starts, so this starts the program again with them.
 pub fn prepare() {

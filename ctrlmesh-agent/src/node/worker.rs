@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use ctrlmesh_api::inject;
 use ctrlmesh_api::installation::ADMIN_PORT;
-use ctrlmesh_init::BackendChoice;
+use ctrlmesh_init::{BackendChoice, Extras, Volumes};
 use http::StatusCode;
 use nix::sched::{CloneFlags, setns};
 use tokio::runtime::Runtime;
@@ -25,10 +25,11 @@ use super::roster::Seat;
 use super::sandbox::Sandbox;
 use super::{Node, process};
 use crate::admin;
-use crate::inbound::{Proxy, listen};
-use crate::pod::Pod;
+use crate::inbound::listen;
+use crate::pod::{Pod, Surroundings};
 use crate::policy::{cluster, file};
 use crate::state::StateDir;
+use crate::upstream::PodNames;
 
 /// As much as a sidecar's main thread has. Only the pages that are used take memory.
 const STACK_BYTES: usize = 8 << 20;
@@ -113,6 +114,7 @@ impl Worker {
             inject::BackendChoice::Iptables => BackendChoice::Iptables,
         };
         let Node { apiserver, options, .. } = &*self.node;
+        let extras = self.extras()?;
         let install = || {
             ctrlmesh_init::install_from_node(
                 backend,
@@ -120,6 +122,7 @@ impl Worker {
                 apiserver,
                 &options.node_ip,
                 &self.seat.state,
+                &extras,
             )
         };
         thread::scope(|scope| {
@@ -135,13 +138,14 @@ impl Worker {
         // A trial, so that an older agent keeps a pod that this one cannot open. The breakers are read again
         // once they are ours.
         if handover::holder(&self.seat.state).is_some() {
-            Proxy::new(&self.open()?.state, Vec::new())?;
+            self.open()?;
         }
-        let claim = Claim::take(&self.seat.state, claimant, kept)?;
+        let installation = StateDir::new(self.seat.state.clone()).installation()?;
+        let claim = Claim::take(&self.seat.state, claimant, kept, &installation)?;
         let pod = Arc::new(self.open()?);
         let (files, cluster) = self.follow_policy(&pod)?;
-        Proxy::new(&pod.state, claim.proxy.clone())?.serve(&pod);
-        info!(backend = %pod.backend, "enrolled");
+        let followers = pod.serve(claim.doors.clone())?;
+        info!(backend = %installation.backend, "enrolled");
 
         let successor = tokio::select! {
             () = self.ended.cancelled() => None,
@@ -152,6 +156,7 @@ impl Worker {
             () = tidy() => None,
             never = files.follow(&pod.policy) => match never {},
         };
+        drop(followers);
         // Only a pod that has ended makes a last report. Otherwise the operator lives on, and must keep its slot.
         if let Some(cluster) = cluster
             && self.seat.gone.is_cancelled()
@@ -178,7 +183,21 @@ impl Worker {
             labels,
         };
         let state = StateDir::new(self.seat.state.clone());
-        Pod::open(identity, state, &volumes.account.join("ca.crt"), Some(self.node.allowance))
+        let hosts_file = member.hosts_file(&self.node.options.kubelet_pods_dir);
+        let surroundings = Surroundings {
+            cluster_ca: &volumes.account.join("ca.crt"),
+            volumes: self.extras()?.volumes,
+            names: Some(PodNames { hosts_file, namespace: member.namespace.clone() }),
+            allowance: Some(self.node.allowance),
+        };
+        Pod::open(identity, state, surroundings)
+    }
+
+    fn extras(&self) -> Result<Extras> {
+        let asked = self.seat.member.intercepts(&self.node.options.kubelet_pods_dir);
+        let (intercepts, volumes) =
+            asked.map_err(|why| anyhow!("cannot intercept what it asks for: {why}"))?;
+        Ok(Extras { intercepts, volumes: Volumes(volumes) })
     }
 
     fn follow_policy(&self, pod: &Arc<Pod>) -> Result<(file::Source, Option<cluster::Source>)> {

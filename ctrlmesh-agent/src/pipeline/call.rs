@@ -1,5 +1,8 @@
 //! A request on its way to the apiserver.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use bytes::Bytes;
 use ctrlmesh_api::encoding::Encoding;
 use ctrlmesh_api::fault::WatchEnd;
@@ -15,6 +18,9 @@ use hyper::upgrade::OnUpgrade;
 
 use super::relist::Reading;
 use crate::body::Payload;
+use crate::pod::Pod;
+use crate::policy::InForce;
+use crate::upstream::Upstream;
 
 pub struct Call {
     /// With an absolute URI, and without the headers that were meant for this hop.
@@ -28,6 +34,23 @@ pub struct Call {
     pub reading: Reading,
     /// Whether it is a get or a list that may be sent twice.
     pub is_plain_read: bool,
+    /// `None` in a pod that knows only its own apiserver.
+    pub route: Option<Arc<Route>>,
+}
+
+/// Where a call goes.
+pub struct Route {
+    pub upstream: Arc<Upstream>,
+    /// Empty for the pod's own, and for what is no cluster.
+    pub cluster: String,
+    /// A gateway's path. It is off the call's own until that is sent, so that every stage sees the inner request.
+    pub prefix: String,
+}
+
+impl Route {
+    pub fn to(upstream: Arc<Upstream>) -> Arc<Self> {
+        Arc::new(Self { upstream, cluster: String::new(), prefix: String::new() })
+    }
 }
 
 impl Call {
@@ -65,7 +88,22 @@ impl Call {
             is_forced_dry_run: false,
             reading: Reading::default(),
             is_plain_read: false,
+            route: None,
         }
+    }
+
+    pub fn upstream<'a>(&'a self, pod: &'a Pod) -> &'a Arc<Upstream> {
+        self.route.as_ref().map_or(&pod.upstream, |route| &route.upstream)
+    }
+
+    /// Its head with the gateway's prefix back on, if it has one.
+    pub fn outer_head(&self) -> Result<Option<Request<()>>, Refusal> {
+        let Some(route) = self.route.as_ref().filter(|route| !route.prefix.is_empty()) else {
+            return Ok(None);
+        };
+        let mut outer = Self::of(self.head.clone(), Payload::Whole(Bytes::new()));
+        outer.set_target(&format!("{}{}", route.prefix, self.path()), &self.query())?;
+        Ok(Some(outer.head))
     }
 
     /// A GET for JSON that the agent needs in order to serve this call. It is made as the caller.
@@ -82,18 +120,22 @@ impl Call {
             head.headers_mut().append(name, value.clone());
         }
         head.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(accept));
-        let mut call = Self::of(head, Payload::Whole(Bytes::new()));
+        let mut call = Self { route: self.route.clone(), ..Self::of(head, Payload::Whole(Bytes::new())) };
         call.set_target(path, query)?;
         Ok(call)
     }
 
     /// The same call again, body and all.
     pub async fn duplicate(&mut self) -> Result<Self, Refusal> {
-        Ok(Self::of(self.head.clone(), Payload::Whole(self.body().await?)))
+        let payload = Payload::Whole(self.body().await?);
+        Ok(Self { route: self.route.clone(), ..Self::of(self.head.clone(), payload) })
     }
 
     pub fn classify(&mut self) -> Option<RequestInfo> {
-        let request = RequestInfo::classify(self.head.method().as_str(), self.path(), &self.query())?;
+        let mut request = RequestInfo::classify(self.head.method().as_str(), self.path(), &self.query())?;
+        if let Some(route) = &self.route {
+            request.cluster.clone_from(&route.cluster);
+        }
         self.is_plain_read = matches!(request.verb, Verb::Get | Verb::List)
             && request.subresource.is_empty()
             // Leadership should hang on one connection, and on one that is pinged.
@@ -141,11 +183,13 @@ impl Call {
 
     /// The whole body, read if it has not been.
     pub async fn body(&mut self) -> Result<Bytes, Refusal> {
+        self.body_within(ctrlmesh_api::body::MAX_BYTES).await
+    }
+
+    pub async fn body_within(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         let content = match self.payload.lend() {
             Payload::Whole(content) => return Ok(content),
-            Payload::Streaming(incoming) => {
-                Limited::new(incoming, ctrlmesh_api::body::MAX_BYTES).collect().await
-            }
+            Payload::Streaming(incoming) => Limited::new(incoming, limit).collect().await,
         };
         let content = content.map_err(|error| match error.downcast::<LengthLimitError>() {
             Ok(_) => Refusal::BodyTooLarge,
@@ -174,6 +218,24 @@ impl Call {
         }
         let Some(encoding) = self.encoding() else { return Ok(None) };
         ctrlmesh_api::body::name(encoding, &self.body().await?).map_err(unreadable)
+    }
+
+    /// `request` with a create's name filled in, if that `matters`, or could show it to be about the leader lock.
+    /// `None` if it is: no rule, fault or fence applies to that.
+    pub async fn unless_lock<'a>(
+        &mut self,
+        request: &'a RequestInfo,
+        policy: &InForce,
+        matters: bool,
+    ) -> Result<Option<Cow<'a, RequestInfo>>, Refusal> {
+        let (guards, shard_lock, mut named) = (&policy.guards, policy.shard_lock(), Cow::Borrowed(request));
+        if request.verb == Verb::Create
+            && (matters || guards.may_be_exempt_lock(request, shard_lock))
+            && let Some(name) = self.object_name(request).await?
+        {
+            named.to_mut().name = name;
+        }
+        Ok((!guards.is_exempt_lock(&named, shard_lock)).then_some(named))
     }
 }
 

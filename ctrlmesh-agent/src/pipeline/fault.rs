@@ -1,8 +1,6 @@
 //! Applies the pod's FaultInjections.
 
-use std::borrow::Cow;
-
-use ctrlmesh_api::fault::Abort;
+use ctrlmesh_api::fault::{Abort, Strike};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::RequestInfo;
 use http_body_util::BodyExt;
@@ -19,21 +17,19 @@ pub async fn inject(
     request: Option<&RequestInfo>,
 ) -> Result<Option<Refusal>, Refusal> {
     let Some(request) = request.filter(|request| policy.faults.may_strike(request)) else { return Ok(None) };
-    let mut named = Cow::Borrowed(request);
-    if (policy.faults.needs_name(request) || policy.guards.may_be_exempt_lock(request, policy.shard_lock()))
-        && let Some(name) = call.object_name(request).await?
-    {
-        named.to_mut().name = name;
-    }
-    if policy.guards.is_exempt_lock(&named, policy.shard_lock()) {
+    let Some(named) = call.unless_lock(request, policy, policy.faults.needs_name(request)).await? else {
         return Ok(None);
-    }
-
+    };
     let strike = policy.faults.strike(&named, Timestamp::now(), fastrand::f64);
+    call.watch_end = strike.watch_end;
+    suffer(strike).await
+}
+
+/// Waits out the delay of `strike`, and then fails as it says: now, or by returning the failure for [`after_commit`].
+pub async fn suffer(strike: Strike) -> Result<Option<Refusal>, Refusal> {
     if !strike.delay.is_zero() {
         tokio::time::sleep(strike.delay).await;
     }
-    call.watch_end = strike.watch_end;
     match strike.abort {
         Some(Abort { refusal, after_commit: false }) => Err(refusal),
         abort => Ok(abort.map(|abort| abort.refusal)),

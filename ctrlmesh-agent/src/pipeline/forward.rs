@@ -49,10 +49,13 @@ pub async fn exchange(pod: &Pod, call: &mut Call) -> Outcome {
     {
         call.body().await?;
     }
-    let read = if call.is_plain_read { pod.upstream.read(&call.head).await } else { None };
+    let (outer, Call { head, payload, route, is_plain_read, .. }) = (call.outer_head()?.map(Box::new), call);
+    let (head, upstream) =
+        (outer.as_deref().unwrap_or(head), route.as_ref().map_or(&pod.upstream, |it| &it.upstream));
+    let read = if *is_plain_read { upstream.read(head).await } else { None };
     let mut reply = match read {
         Some(reply) => reply,
-        None => pod.upstream.send(&call.head, &mut call.payload).await?,
+        None => upstream.send(head, payload).await?,
     };
     if reply.version() != Version::HTTP_2 {
         let is_upgrade = reply.status() == StatusCode::SWITCHING_PROTOCOLS;

@@ -16,6 +16,7 @@ use http_body::Frame;
 use crate::body::Body;
 
 const PIECE_BYTES: usize = 64 << 10;
+const SHORT_BYTES: usize = 8 << 10;
 
 /// Returns when the first piece can go out with the head.
 pub async fn reply(reply: Response<Body>) -> Response<Body> {
@@ -67,7 +68,11 @@ impl Gathered {
         if self.held() == 0 {
             self.first = data;
         } else if !data.is_empty() {
-            self.joined.reserve(PIECE_BYTES + data.len() - self.joined.len());
+            // Most replies of several chunks are long. One that stays short is copied once more, and takes little room.
+            let wanted = self.held() + data.len();
+            self.joined.reserve(
+                if wanted < SHORT_BYTES { wanted } else { PIECE_BYTES + data.len() } - self.joined.len(),
+            );
             self.joined.extend_from_slice(&mem::take(&mut self.first));
             self.joined.extend_from_slice(&data);
         }

@@ -1,6 +1,7 @@
 //! Applies the pod's CircuitBreakers: `spec.writes`, and then the rules.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use ctrlmesh_api::encoding::Encoding;
 use ctrlmesh_api::guard::dry_run::is_proxied;
@@ -50,11 +51,22 @@ pub async fn admit(
     if bill.is_empty() {
         return Ok(());
     }
-    // What cannot be sent costs nothing. Otherwise an operator's retries would open its breakers in every outage.
-    if let Err(unreachable) = pod.upstream.reach().await {
-        return pod.policy.breakers.check_open(&bill, &request).and(Err(unreachable));
+    let reached = call.upstream(pod).reach().await;
+    charge(pod, &bill, &request, reached)
+}
+
+/// Pays `bill`, unless its server was not `reached`. What cannot be sent costs nothing: otherwise an operator's retries
+/// would open its breakers in every outage.
+pub fn charge<T>(
+    pod: &Pod,
+    bill: &Bill,
+    request: &dyn Display,
+    reached: Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    match reached {
+        Ok(reached) => pod.policy.breakers.charge(bill, request).map(|()| reached),
+        Err(unreachable) => pod.policy.breakers.check_open(bill, request).and(Err(unreachable)),
     }
-    pod.policy.breakers.charge(&bill, &request)
 }
 
 struct Subject<'a> {
@@ -70,17 +82,8 @@ async fn as_rules_see_it<'a>(
     call: &mut Call,
     request: &'a RequestInfo,
 ) -> Result<Option<Subject<'a>>, Refusal> {
-    let (guards, shard_lock) = (&policy.guards, policy.shard_lock());
-    let mut seen = Cow::Borrowed(request);
-    if request.verb == Verb::Create
-        && (guards.may_be_exempt_lock(request, shard_lock) || guards.needs_name(request))
-        && let Some(name) = call.object_name(request).await?
-    {
-        seen.to_mut().name = name;
-    }
-    if guards.is_exempt_lock(&seen, shard_lock) {
-        return Ok(None);
-    }
+    let needs_name = request.verb == Verb::Create && policy.guards.needs_name(request);
+    let Some(mut seen) = call.unless_lock(request, policy, needs_name).await? else { return Ok(None) };
     let is_dry_run = request.is_write() && dry_run::is_callers_own(pod, call, request).await?;
     if is_dry_run {
         seen.to_mut().verb = Verb::Get;

@@ -60,18 +60,13 @@ async fn admit_with_care(
     call: &mut Call,
     request: Option<&RequestInfo>,
 ) -> Result<Option<Ticket>, Refusal> {
-    let mut name = request.map(|it| it.name.clone()).unwrap_or_default();
-    if let Some(request) = request
-        && (request.namespace.is_empty() || policy.guards.may_be_exempt_lock(request, policy.shard_lock()))
-    {
-        name = call.object_name(request).await?.unwrap_or_default();
-        if policy
-            .guards
-            .is_exempt_lock(&RequestInfo { name: name.clone(), ..request.clone() }, policy.shard_lock())
-        {
-            return Ok(None);
-        }
-    }
+    let name = match request {
+        Some(request) => match call.unless_lock(request, policy, request.namespace.is_empty()).await? {
+            Some(named) => named.name.clone(),
+            None => return Ok(None),
+        },
+        None => String::new(),
+    };
     if charge.custody().may_write(Instant::now()).is_err() {
         // In an outage, that is the better explanation.
         pod.upstream.reach().await?;

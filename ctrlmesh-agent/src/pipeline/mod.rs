@@ -1,8 +1,11 @@
 //! What happens to a request, from the top of [`decide`] to its bottom.
 //!
-//! A stage either goes on, having perhaps edited the [`Call`], or ends it with a [`Refusal`].
+//! A stage either goes on, having perhaps edited the [`Call`], or ends it with a [`Refusal`]. Calls that are for no
+//! apiserver take fewer of the same stages, in [`admission`] and [`outbound`].
 
+pub mod admission;
 mod call;
+mod cluster;
 mod collection;
 mod discovery;
 mod dry_run;
@@ -14,6 +17,7 @@ mod guard;
 mod handover;
 mod lock;
 mod observe;
+pub mod outbound;
 mod recent;
 mod relist;
 mod respond;
@@ -34,21 +38,30 @@ use hyper::body::Incoming;
 use tracing::debug;
 
 use self::call::Call;
+pub use self::call::Route;
 pub use self::discovery::Scopes;
 pub use self::dry_run::Unaggregated;
 use self::observe::Observation;
 use crate::body::Body;
+use crate::clusters::Caller;
 use crate::pod::Pod;
 use crate::policy::InForce;
 
 type Outcome = Result<Response<Body>, Refusal>;
 
-/// Answers one request. Dropping the future, as hyper does when the caller hangs up, cancels it.
-pub async fn handle(pod: &Pod, request: Request<Incoming>) -> Response<Body> {
+/// Answers one request for an apiserver: that of `caller`, or else the pod's own. Dropping the future, as hyper does
+/// when the caller hangs up, cancels it.
+pub async fn handle(pod: &Pod, request: Request<Incoming>, caller: Option<&Caller>) -> Response<Body> {
     let mut call = Call::new(request);
+    let entered = cluster::enter(pod, &mut call, caller);
     let request = call.classify();
     let observation = Observation::start(pod, &call, request.as_ref());
-    match decide(pod, &mut call, request.as_ref()).await {
+    let outcome = match entered {
+        Ok(()) => decide(pod, &mut call, request.as_ref()).await,
+        Err(refusal) => Err(refusal),
+    };
+    cluster::observe(pod, &call, &outcome);
+    match outcome {
         Ok(reply) => {
             observation.forwarded(reply.status(), &call);
             reply

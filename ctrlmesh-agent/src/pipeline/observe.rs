@@ -58,6 +58,7 @@ impl Drop for Observation<'_> {
         info!(
             target: ACCESS,
             verb = verb.as_str(),
+            cluster = part(|it| &it.cluster),
             group = part(|it| &it.group),
             resource = part(|it| &it.resource),
             subresource = part(|it| &it.subresource),

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use ctrlmesh_api::request::RequestInfo;
 
-/// An answer for each group, version and resource, which is forgotten after `SECONDS`.
-pub struct Recent<T, const SECONDS: u64>(Mutex<HashMap<[String; 3], (T, Instant)>>);
+/// An answer for each cluster, group, version and resource, which is forgotten after `SECONDS`.
+pub struct Recent<T, const SECONDS: u64>(Mutex<HashMap<[String; 4], (T, Instant)>>);
 
 impl<T, const SECONDS: u64> Default for Recent<T, SECONDS> {
     fn default() -> Self {
@@ -24,13 +24,13 @@ impl<T: Copy, const SECONDS: u64> Recent<T, SECONDS> {
         self.fresh().insert(key(request), (answer, Instant::now()));
     }
 
-    fn fresh(&self) -> MutexGuard<'_, HashMap<[String; 3], (T, Instant)>> {
+    fn fresh(&self) -> MutexGuard<'_, HashMap<[String; 4], (T, Instant)>> {
         let mut answers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         answers.retain(|_, (_, learnt)| learnt.elapsed() < Duration::from_secs(SECONDS));
         answers
     }
 }
 
-fn key(request: &RequestInfo) -> [String; 3] {
-    [&request.group, &request.version, &request.resource].map(String::clone)
+fn key(request: &RequestInfo) -> [String; 4] {
+    [&request.cluster, &request.group, &request.version, &request.resource].map(String::clone)
 }

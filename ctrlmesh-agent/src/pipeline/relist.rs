@@ -81,13 +81,9 @@ async fn withhold(
     call: &mut Call,
     request: &RequestInfo,
 ) -> Result<(), Refusal> {
-    let mut named = request.clone();
-    if request.namespace.is_empty() || request.can_hold_lock() {
-        named.name = call.object_name(request).await?.unwrap_or_default();
-    }
-    if policy.guards.is_exempt_lock(&named, policy.shard_lock()) {
+    let Some(named) = call.unless_lock(request, policy, request.namespace.is_empty()).await? else {
         return Ok(());
-    }
+    };
     relists.with(|ledger, now| match ledger.refuses(request, &named.name) {
         true => Err(Refusal::Relisting(ledger.awaited(now))),
         false => Ok(()),

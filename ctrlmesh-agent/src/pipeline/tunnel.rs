@@ -9,6 +9,7 @@ use ctrlmesh_api::filter::Filter;
 use ctrlmesh_api::refusal::Refusal;
 use futures_util::future::BoxFuture;
 use http::Response;
+use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tracing::debug;
@@ -35,17 +36,26 @@ pub fn open(
     reply: &mut Response<Body>,
     watch: Option<Watch>,
 ) -> Result<(), Refusal> {
-    let unasked = || Refusal::Interrupted("it switched protocols unasked".to_owned());
-    let (caller, apiserver) = (call.upgrade.take().ok_or_else(unasked)?, hyper::upgrade::on(reply));
-    let join = async move {
-        let (mut caller, mut apiserver) = (TokioIo::new(caller.await?), TokioIo::new(apiserver.await?));
+    join(pod, call, reply, |mut caller, mut apiserver| async move {
         match watch {
             Some(watch) => relay_watch(caller, apiserver, watch).await,
             None => Ok(io::copy_bidirectional(&mut caller, &mut apiserver).await.map(drop)?),
         }
-    };
+    })
+}
+
+/// As [`open`], with any way to `relay` between the caller's connection and the server's.
+pub fn join<F: Future<Output = anyhow::Result<()>> + Send>(
+    pod: &Pod,
+    call: &mut Call,
+    reply: &mut Response<Body>,
+    relay: impl FnOnce(TokioIo<Upgraded>, TokioIo<Upgraded>) -> F + Send + 'static,
+) -> Result<(), Refusal> {
+    let unasked = || Refusal::Interrupted("it switched protocols unasked".to_owned());
+    let (caller, server) = (call.upgrade.take().ok_or_else(unasked)?, hyper::upgrade::on(reply));
+    let joined = async move { relay(TokioIo::new(caller.await?), TokioIo::new(server.await?)).await };
     pod.drain.spawn(async move {
-        if let Err(error) = join.await {
+        if let Err(error) = joined.await {
             debug!(%error, "a tunnel broke");
         }
     });

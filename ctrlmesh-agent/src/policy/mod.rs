@@ -11,6 +11,7 @@ use anyhow::{Context, bail};
 use ctrlmesh_api::fault::Faults;
 use ctrlmesh_api::guard::Guards;
 use ctrlmesh_api::handover::{Atlas, Holding};
+use ctrlmesh_api::intercept::{Intercepts, shortfalls};
 use ctrlmesh_api::lock::Lock;
 use ctrlmesh_api::manage::rollout::dry_runs_shared;
 use ctrlmesh_api::policy::{self, Assignment, Obstacles, Pod, Policy, Resources};
@@ -18,6 +19,7 @@ use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::report::Report;
 use ctrlmesh_api::selector::Labels;
 use ctrlmesh_api::shard::{Held, Shard};
+use ctrlmesh_api::webhook::Routes;
 use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
@@ -31,6 +33,10 @@ use crate::state::StateDir;
 const LAST_GOOD_FILE: &str = "policy.last-good";
 /// In the state directory: the [`Held`] shard.
 const SHARD_FILE: &str = "shard.json";
+/// How many go into a report. The log has all.
+const MOST_SHORTFALLS: usize = 8;
+const UNROUTED: &str = "its ShardingConfig has spec.webhook, but the pod was not injected with that, so it answers \
+    every call that it gets; with ctrlmesh-manager's injection, a new pod passes them on";
 
 /// What a request is decided by. It keeps the one that it started with.
 pub struct InForce {
@@ -41,11 +47,14 @@ pub struct InForce {
     pub shadow_lock: Option<Lock>,
     /// Whether it is a canary whose writes to objects that every shard sees are dry runs.
     pub dry_runs_shared: bool,
+    /// The pods that answer its webhook's calls, if its ShardingConfig has one.
+    pub routes: Option<Routes>,
 }
 
 impl InForce {
     fn new(shard: Option<Shard>, guards: Guards, faults: Faults) -> Self {
-        let mut in_force = Self { shard, guards, faults, shadow_lock: None, dry_runs_shared: false };
+        let mut in_force =
+            Self { shard, guards, faults, shadow_lock: None, dry_runs_shared: false, routes: None };
         in_force.shadow_lock = in_force.guards.shadow_lock(in_force.shard_lock());
         in_force
     }
@@ -84,13 +93,16 @@ struct Inner {
     grant: Option<Grant>,
     held: Option<Held>,
     drift: Option<String>,
+    intercepts: Intercepts,
+    /// What of the policy those leave idle.
+    shortfalls: Vec<String>,
     health: Health,
     /// Or why there is none.
     in_force: Result<Arc<InForce>, String>,
 }
 
 impl Store {
-    pub fn open(pod: Pod, state: StateDir) -> anyhow::Result<Self> {
+    pub fn open(pod: Pod, state: StateDir, intercepts: Intercepts) -> anyhow::Result<Self> {
         let held =
             state.read(SHARD_FILE)?.map(|record| Held::decode(&record)).transpose().with_context(|| {
                 format!(
@@ -105,6 +117,8 @@ impl Store {
             grant: None,
             held,
             drift: None,
+            intercepts,
+            shortfalls: Vec::new(),
             health: Health::default(),
             in_force: Err("it has no policy yet".to_owned()),
         };
@@ -181,6 +195,7 @@ impl Store {
             not_ready: inner.in_force.as_ref().err().cloned(),
             shard: inner.held.as_ref().and_then(Held::name).map(str::to_owned),
             drift: inner.drift.clone(),
+            shortfalls: inner.shortfalls.iter().take(MOST_SHORTFALLS).cloned().collect(),
             breakers: self.breakers.states(inner.resources.as_ref().map_or(&[], |it| &it.breakers)),
             ..Report::default()
         }
@@ -259,6 +274,12 @@ impl Inner {
             let mut roots = self.resources.iter().flat_map(|it| &it.shards);
             in_force.dry_runs_shared =
                 held.name().is_some_and(|shard| roots.any(|it| dry_runs_shared(it, &self.pod, shard)));
+            in_force.routes = self
+                .resources
+                .as_ref()
+                .zip(held.name())
+                .and_then(|(it, shard)| Routes::of(it, &self.pod, shard));
+            self.note_shortfalls(in_force.routes.is_some());
             self.in_force = Ok(Arc::new(in_force));
         } else if let Assignment::Undecided(reason) = &policy.assignment {
             warn!(reason, "not ready: requests are refused");
@@ -266,5 +287,15 @@ impl Inner {
         }
         self.health.applied = Some(Instant::now());
         info!(shard = self.held.as_ref().and_then(Held::name), "policy applied");
+    }
+
+    fn note_shortfalls(&mut self, has_webhook: bool) {
+        let problems = self.resources.iter().flat_map(|it| shortfalls(it, &self.pod, &self.intercepts).0);
+        let webhook = (has_webhook && self.intercepts.webhook.is_none()).then(|| UNROUTED.to_owned());
+        let now: Vec<_> = webhook.into_iter().chain(problems.map(|it| it.to_string())).collect();
+        for warning in now.iter().filter(|it| !self.shortfalls.contains(it)) {
+            warn!(warning, "policy warning");
+        }
+        self.shortfalls = now;
     }
 }

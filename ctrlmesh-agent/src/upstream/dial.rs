@@ -1,26 +1,31 @@
-//! Opens a TLS connection to the apiserver, verified against the cluster's CA as it is now.
+//! Opens a connection to a server, and verifies it. The pod's own apiserver is held to its CA as that is now.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use ctrlmesh_api::cluster::Server;
 use ctrlmesh_api::installation::Endpoint;
 use rustls::client::Resumption;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 
+use super::Resolver;
 use super::socket::Socket;
 use crate::budget::{Budget, NO_DESCRIPTOR};
+use crate::tls;
 
-pub type Stream = tokio_rustls::client::TlsStream<Socket>;
+pub type Stream = Either<TlsStream<Socket>, Socket>;
 
 /// For each step of making a connection. client-go allows its TLS handshake the same.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -46,52 +51,90 @@ pub enum Offer {
     Reads,
 }
 
+/// Another pod can be tried instead of one that is this slow to connect or to acknowledge.
+const WEBHOOK_PATIENCE: Duration = Duration::from_millis(1500);
+
 pub struct Dialer {
-    endpoints: Vec<(SocketAddr, ServerName<'static>)>,
-    /// The endpoint that worked last, which is tried first.
-    preferred: AtomicUsize,
-    cluster_ca: PathBuf,
-    budget: Option<Arc<Budget>>,
+    pub peer: Peer,
+    pub way: Way,
+    pub trust: Trust,
+    /// The client certificate to present.
+    pub identity: Option<Arc<CertifiedKey>>,
+    pub budget: Option<Arc<Budget>>,
+}
+
+/// What is at the other end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peer {
+    Apiserver,
+    /// An outside host. It is not pinged: gRPC servers hang up on that.
+    Host,
+    Webhook,
+}
+
+/// Where to connect.
+pub enum Way {
+    /// To these in turn, each under its name, starting with the one that worked last.
+    Known(Vec<(SocketAddr, String)>, AtomicUsize),
+    /// To what the server's host stands for at the time, starting with `first` if that is among them.
+    Lookup { server: Server, name: String, first: Option<IpAddr>, resolver: Arc<Resolver> },
+}
+
+/// What the server must prove.
+pub enum Trust {
+    /// That a CA in this file vouches for its name. The file is read for each connection, so it can be rotated.
+    File(PathBuf),
+    /// That one of these does.
+    Roots(Arc<RootCertStore>),
+    /// That it has one certificate.
+    Pin(Arc<tls::Pin>),
+    /// Nothing: there is no TLS.
+    Plain { is_http2: bool },
+}
+
+impl Way {
+    pub fn known(addresses: impl IntoIterator<Item = SocketAddr>, name: &str) -> Self {
+        Self::Known(addresses.into_iter().map(|address| (address, name.to_owned())).collect(), 0.into())
+    }
 }
 
 impl Dialer {
-    pub fn new(
-        endpoints: &[Endpoint],
-        cluster_ca: &Path,
-        budget: Option<Arc<Budget>>,
-    ) -> anyhow::Result<Self> {
-        let named = |endpoint: &Endpoint| {
-            let name = ServerName::try_from(endpoint.host.clone());
-            Ok((endpoint.address, name.with_context(|| format!("{:?} is no host name", endpoint.host))?))
-        };
-        let endpoints = endpoints.iter().map(named).collect::<anyhow::Result<_>>()?;
-        let dialer =
-            Self { endpoints, preferred: AtomicUsize::new(0), cluster_ca: cluster_ca.to_owned(), budget };
-        dialer.roots().context("--service-account-dir must be the pod's real service-account volume")?;
-        Ok(dialer)
+    /// For the apiserver of the cluster that the agent runs in.
+    pub fn home(endpoints: &[Endpoint], cluster_ca: &Path, budget: Option<Arc<Budget>>) -> Result<Self> {
+        read_roots(cluster_ca)
+            .context("--service-account-dir must be the pod's real service-account volume")?;
+        let way = Way::Known(endpoints.iter().map(|it| (it.address, it.host.clone())).collect(), 0.into());
+        Ok(Self {
+            peer: Peer::Apiserver,
+            way,
+            trust: Trust::File(cluster_ca.to_owned()),
+            identity: None,
+            budget,
+        })
     }
 
-    pub async fn dial(&self, offer: Offer) -> anyhow::Result<Stream> {
+    /// Also says whether the server speaks HTTP/2.
+    pub async fn dial(&self, offer: Offer) -> Result<(Stream, bool)> {
         ensure!(self.budget.as_ref().is_none_or(|budget| budget.has_descriptor()), NO_DESCRIPTOR);
-        let mut config = ClientConfig::builder_with_provider(crate::tls::provider())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(self.roots()?)
-            .with_no_client_auth();
-        // The configuration serves one connection, so its cache of sessions would only take room.
-        config.resumption = Resumption::disabled();
-        config.alpn_protocols = match offer {
-            Offer::Either => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
-            Offer::Http1 | Offer::Reads => vec![b"http/1.1".to_vec()],
+        let tls = self.connector(offer)?;
+        let found: (Vec<_>, AtomicUsize);
+        let (endpoints, preferred) = match &self.way {
+            Way::Known(endpoints, preferred) => (endpoints, preferred),
+            Way::Lookup { server, name, first, resolver } => {
+                let addresses = Box::pin(resolver.resolve(server, *first)).await?;
+                found = (addresses.into_iter().map(|it| (it, name.clone())).collect(), 0.into());
+                (&found.0, &found.1)
+            }
         };
-        let tls = TlsConnector::from(Arc::new(config));
+        let patience = if self.peer == Peer::Webhook { WEBHOOK_PATIENCE } else { TIMEOUT };
 
         let mut failure = None;
-        let in_turn = self.endpoints.iter().enumerate().cycle().skip(self.preferred.load(Relaxed));
-        for (index, (address, name)) in in_turn.take(self.endpoints.len()) {
-            let connected = timeout(TIMEOUT, connect(*address, name.clone(), &tls, offer)).await;
-            match connected.unwrap_or_else(|_| Err(anyhow!("no answer within {TIMEOUT:?}"))) {
+        let in_turn = endpoints.iter().enumerate().cycle().skip(preferred.load(Relaxed));
+        for (index, (address, name)) in in_turn.take(endpoints.len()) {
+            let connected = timeout(patience, self.connect(*address, name, tls.as_ref(), offer)).await;
+            match connected.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}"))) {
                 Ok(stream) => {
-                    self.preferred.store(index, Relaxed);
+                    preferred.store(index, Relaxed);
                     return Ok(stream);
                 }
                 Err(error) => failure = failure.or(Some(error.context(*address))),
@@ -100,28 +143,65 @@ impl Dialer {
         Err(failure.unwrap_or_else(|| anyhow!("the state directory names no apiserver")))
     }
 
-    /// Read for each connection, so that a rotated CA needs no restart.
-    fn roots(&self) -> anyhow::Result<RootCertStore> {
-        let path = self.cluster_ca.display();
-        let pem = std::fs::read(&self.cluster_ca).with_context(|| format!("cannot read {path}"))?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
-        ensure!(!roots.is_empty(), "{path} holds no certificate");
-        Ok(roots)
+    fn connector(&self, offer: Offer) -> Result<Option<TlsConnector>> {
+        let config =
+            ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
+        let config = match &self.trust {
+            Trust::File(path) => config.with_root_certificates(read_roots(path)?),
+            Trust::Roots(roots) => config.with_root_certificates(roots.clone()),
+            Trust::Pin(pin) => config.dangerous().with_custom_certificate_verifier(pin.clone()),
+            Trust::Plain { .. } => return Ok(None),
+        };
+        let mut config = match &self.identity {
+            Some(identity) => {
+                config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.clone())))
+            }
+            None => config.with_no_client_auth(),
+        };
+        // The configuration serves one connection, so its cache of sessions would only take room.
+        config.resumption = Resumption::disabled();
+        config.alpn_protocols = match offer {
+            Offer::Either => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
+            Offer::Http1 | Offer::Reads => vec![b"http/1.1".to_vec()],
+        };
+        Ok(Some(TlsConnector::from(Arc::new(config))))
+    }
+
+    async fn connect(
+        &self,
+        address: SocketAddr,
+        name: &str,
+        tls: Option<&TlsConnector>,
+        offer: Offer,
+    ) -> Result<(Stream, bool)> {
+        let stream = connect(address).await?;
+        match (offer, self.peer) {
+            (Offer::Reads, _) => SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?,
+            (_, Peer::Webhook) => SockRef::from(&stream).set_tcp_user_timeout(Some(WEBHOOK_PATIENCE))?,
+            _ => {}
+        }
+        let socket = Socket::new(stream, (offer == Offer::Reads).then_some(UNANSWERED));
+        let Some(tls) = tls else {
+            let is_http2 = offer == Offer::Either && matches!(self.trust, Trust::Plain { is_http2: true });
+            return Ok((Either::Right(socket), is_http2));
+        };
+        let name =
+            ServerName::try_from(name.to_owned()).with_context(|| format!("{name:?} is no host name"))?;
+        let stream = tls.connect(name, socket).await?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok((Either::Left(stream), is_http2))
     }
 }
 
-async fn connect(
-    address: SocketAddr,
-    name: ServerName<'static>,
-    tls: &TlsConnector,
-    offer: Offer,
-) -> anyhow::Result<Stream> {
+fn read_roots(path: &Path) -> Result<RootCertStore> {
+    let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    tls::roots(&pem).map_err(|error| anyhow!("{} {error}", path.display()))
+}
+
+/// A bare connection, which the redirect lets out.
+pub async fn connect(address: SocketAddr) -> std::io::Result<TcpStream> {
     let stream = TcpSocket::from_std_stream(crate::socket::open(address)?.into()).connect(address).await?;
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
-    if offer == Offer::Reads {
-        SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?;
-    }
-    Ok(tls.connect(name, Socket::new(stream, (offer == Offer::Reads).then_some(UNANSWERED))).await?)
+    Ok(stream)
 }

@@ -1,12 +1,14 @@
-//! The apiserver's side: verified connections, and which one a request is sent on.
+//! The server's side: verified connections, and which one a request is sent on.
 //!
 //! Requests share HTTP/2 connections. HTTP/1.1 is for upgrades and the largest heads, for a load balancer that speaks
-//! nothing else, and a short cut for [`reads`]. Nothing here knows a credential: a request carries its caller's.
+//! nothing else, and a short cut for [`reads`]. A request carries its caller's token. Callers with different client
+//! certificates never share an [`Upstream`].
 
 mod dial;
 mod http1;
 mod http2;
 mod reads;
+mod resolver;
 mod socket;
 
 use std::sync::Arc;
@@ -17,9 +19,10 @@ use http::{Request, Response};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-pub use self::dial::Dialer;
 use self::dial::Offer;
+pub use self::dial::{Dialer, Peer, TIMEOUT, Trust, Way, connect};
 pub use self::http2::STREAM_WINDOW;
+pub use self::resolver::{PodNames, Resolver};
 use crate::body::{Body, Payload};
 
 /// How often to send a request that the apiserver has said it did not process.
@@ -116,6 +119,7 @@ impl Upstream {
         }
         let dialled = self.dial(Offer::Either).await;
         match (&dialled, last_failure.as_ref()) {
+            _ if self.dialer.peer != Peer::Apiserver => {}
             (Err(cause), Some((_, known))) if cause == known => {}
             (Err(cause), _) => warn!(cause, "the apiserver cannot be reached"),
             (Ok(_), Some(_)) => info!("the apiserver can be reached again"),
@@ -127,10 +131,11 @@ impl Upstream {
 
     async fn dial(&self, offer: Offer) -> Result<Channel, String> {
         let connect = async {
-            let stream = self.dialer.dial(offer).await?;
-            anyhow::Ok(match stream.get_ref().1.alpn_protocol() {
-                Some(b"h2") => Channel::Http2(self.http2.add(stream).await?),
-                _ => Channel::Http1(http1::Connection::start(stream).await?),
+            anyhow::Ok(match self.dialer.dial(offer).await? {
+                (stream, true) => {
+                    Channel::Http2(self.http2.add(stream, self.dialer.peer == Peer::Apiserver).await?)
+                }
+                (stream, false) => Channel::Http1(http1::Connection::start(stream).await?),
             })
         };
         connect.await.map_err(|error| format!("{error:#}"))

@@ -14,6 +14,7 @@ use tracing::debug;
 
 use super::dial::{Dialer, Offer};
 use super::http1::in_origin_form;
+use super::http2::head_bytes;
 use crate::body::{self, Body};
 
 const MAX_CONNECTIONS: usize = 4;
@@ -42,8 +43,7 @@ struct State {
 impl Pool {
     /// The reply to a GET with no body, if the short cut gives one.
     pub async fn send(self: &Arc<Self>, head: &Request<()>, dialer: &Arc<Dialer>) -> Option<Response<Body>> {
-        let size: usize = head.headers().values().map(http::HeaderValue::len).sum();
-        if head.headers().len() > MAX_HEADERS || size > MAX_HEAD_BYTES {
+        if head.headers().len() > MAX_HEADERS || head_bytes(head) > MAX_HEAD_BYTES {
             return None;
         }
         let reply = {
@@ -63,7 +63,8 @@ impl Pool {
     }
 
     async fn grow(self: Arc<Self>, dialer: Arc<Dialer>) {
-        let connect = async { anyhow::Ok(handshake(TokioIo::new(dialer.dial(Offer::Reads).await?)).await?) };
+        let connect =
+            async { anyhow::Ok(handshake(TokioIo::new(dialer.dial(Offer::Reads).await?.0)).await?) };
         match connect.await {
             Ok((connection, driver)) => {
                 // Its failure reaches whoever holds the request or the reply.

@@ -89,11 +89,7 @@ impl<'a> Document<'a> {
 
 /// Converts the first document, as the apiserver does: YAML 1.1, in which a repeated key wins.
 fn yaml_to_json(body: &[u8]) -> wire::Result<Vec<u8>> {
-    // To the apiserver these end a line, and to this parser they do not.
-    let is_break = |mark| memchr::memmem::find(body, str::as_bytes(mark)).is_some();
-    if ["\u{85}", "\u{2028}", "\u{2029}"].into_iter().any(is_break) {
-        return Err(WireError::Expected("YAML in which U+0085, U+2028 and U+2029 are escaped"));
-    }
+    wire::yaml::check_breaks(body)?;
     let options = serde_saphyr::options! {
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         legacy_octal_numbers: true,
@@ -102,7 +98,12 @@ fn yaml_to_json(body: &[u8]) -> wire::Result<Vec<u8>> {
     let first = serde_saphyr::read_with_options::<_, serde_json::Value>(&mut reader, options).next();
     // The parser's own message may quote the body.
     let value = first.transpose().map_err(|_| WireError::Expected("YAML"))?;
-    Ok(value.unwrap_or_default().to_string().into())
+    // It goes on under its own content type, and YAML has no room for some characters that JSON leaves bare.
+    let escape = |c: char| match c {
+        '\u{7f}'..='\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    Ok(value.unwrap_or_default().to_string().chars().map(escape).collect::<String>().into())
 }
 
 fn is_json_patch(json: &[u8]) -> bool {

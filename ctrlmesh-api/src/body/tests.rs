@@ -149,3 +149,10 @@ proptest! {
         prop_assert_eq!(renamed.and_then(|body| name(encoding, &body).unwrap()), expected);
     }
 }
+
+#[test]
+fn a_renamed_yaml_body_has_only_what_yaml_allows() {
+    let body = "metadata: {name: a}\nspec: {holderIdentity: \"\\x7f\\x80\\u2028\\ufffe\u{1f600}\"}\n";
+    let renamed = String::from_utf8(rename(Yaml, body.as_bytes(), "a", "b").unwrap().unwrap()).unwrap();
+    assert!(renamed.contains("\"\\u007f\\u0080\\u2028\\ufffe\u{1f600}\""), "{renamed}");
+}

@@ -8,11 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::ResourceExt;
 
 use super::advice::{pod_names, targets};
+use crate::cluster::HOME;
 use crate::plan::{self, BUCKETS, HASHES, Keys};
 use crate::policy::Resources;
 use crate::problem::Problems;
 use crate::resource::names::{ANY, Target};
-use crate::resource::{ShardingConfig, keys, title};
+use crate::resource::{Limit, ShardingConfig, keys, title};
 use crate::selector::{LabelSelector, Labels, Requirement};
 
 /// Combinations of labels multiply, so only this many are tried.
@@ -83,12 +84,20 @@ impl Shard {
         plan::stateful_set_of(pods.first()?).map(str::to_owned)
     }
 
-    fn requirements_on(&self, resource: &Target) -> Vec<&Requirement> {
-        let covers = |it: &Target| {
+    fn requirements_on(&self, resource: &Target, cluster: &str) -> Vec<&Requirement> {
+        self.limits_on(resource, cluster).flatten().collect()
+    }
+
+    fn limits_on(&self, resource: &Target, cluster: &str) -> impl Iterator<Item = &Vec<Requirement>> {
+        let covers = move |it: &Target| {
             (it.group == ANY || it.group == resource.group)
                 && (it.resource == ANY || it.resource == resource.resource)
         };
-        self.limits.iter().filter(|(targets, _)| targets.iter().any(covers)).flat_map(|(_, it)| it).collect()
+        let is_here = move |it: &Limit| {
+            it.clusters.is_empty() || it.clusters.iter().any(|it| it == ANY || it == cluster)
+        };
+        let limits = self.config.spec.limits.iter().zip(&self.limits).filter(move |(it, _)| is_here(it));
+        limits.filter(move |(_, (targets, _))| targets.iter().any(covers)).map(|(_, (_, it))| it)
     }
 }
 
@@ -107,19 +116,31 @@ fn examine_family(family: &[&Shard], problems: &mut Problems) {
     let limited = family.iter().flat_map(|it| &it.limits).flat_map(|(targets, _)| targets);
     let mut overlaps = BTreeMap::new();
     let mut gap = None;
-    for resource in limited.collect::<BTreeSet<_>>() {
-        let needs: Vec<_> = family.iter().map(|shard| shard.requirements_on(resource)).collect();
-        for labels in samples(&needs.concat()) {
+    let clusters = clusters(family);
+    for (resource, cluster) in
+        BTreeSet::from_iter(limited.flat_map(|it| clusters.iter().map(move |cluster| (it, *cluster))))
+    {
+        let needs: Vec<_> = family.iter().map(|shard| shard.requirements_on(resource, cluster)).collect();
+        // Where no limit applies, every shard is meant to see everything.
+        if family.iter().all(|shard| shard.limits_on(resource, cluster).next().is_none()) {
+            continue;
+        }
+        let place = match cluster {
+            _ if clusters.len() == 1 => String::new(),
+            OTHER => " in the clusters that no shard lists".to_owned(),
+            name => format!(" in cluster {name:?}"),
+        };
+        for labels in samples(&needs.concat(), cluster) {
             let holds = |it: &&Requirement| it.holds(labels.get(&it.key).map(String::as_str));
             let mut owners =
                 family.iter().zip(&needs).filter(|(_, it)| it.iter().all(holds)).map(|(it, _)| it);
             let Some(first) = owners.next() else {
-                gap.get_or_insert_with(|| describe(resource, &labels, &needs));
+                gap.get_or_insert_with(|| describe(resource, &labels, &needs) + &place);
                 continue;
             };
             for second in owners {
                 let pair = (&second.written_as, title(&first.config), title(&second.config));
-                overlaps.entry(pair).or_insert_with(|| describe(resource, &labels, &needs));
+                overlaps.entry(pair).or_insert_with(|| describe(resource, &labels, &needs) + &place);
             }
         }
     }
@@ -131,6 +152,17 @@ fn examine_family(family: &[&Shard], problems: &mut Problems) {
         let message = format!("this operator's shards leave a gap: none of them sees {example}");
         problems.on(&last.written_as).child("spec").warn(message);
     }
+}
+
+/// The pod's own cluster, and those that `family` names. Other clusters are only worth a word if a shard claims them.
+fn clusters<'a>(family: &[&'a Shard]) -> BTreeSet<&'a str> {
+    let listed = family.iter().flat_map(|it| &it.config.spec.limits).flat_map(|it| &it.clusters);
+    let keyed = || {
+        family.iter().flat_map(|it| &it.limits).flat_map(|(_, it)| it).filter(|it| it.key == keys::CLUSTER)
+    };
+    let other = keyed().any(|it| it.holds(Some(OTHER))).then_some(OTHER);
+    let named = listed.chain(keyed().flat_map(|it| &it.values)).map(String::as_str).filter(|it| *it != ANY);
+    named.chain([HOME]).chain(other).collect()
 }
 
 fn keys_of<'a>(requirements: impl IntoIterator<Item = &'a Requirement>) -> BTreeSet<&'a str> {
@@ -146,7 +178,7 @@ fn candidates<'a>(requirements: impl Iterator<Item = &'a Requirement>) -> BTreeS
 }
 
 /// The labels, computed ones included, of one object for each case that `requirements` can tell apart.
-fn samples<'a>(requirements: &[&'a Requirement]) -> impl Iterator<Item = Labels> + use<'a> {
+fn samples<'a>(requirements: &[&'a Requirement], cluster: &'a str) -> impl Iterator<Item = Labels> + use<'a> {
     let on = |key| requirements.iter().copied().filter(move |it| it.key == key);
     let mut label_sets = vec![Labels::new()];
     for key in keys_of(requirements.iter().copied()).into_iter().filter(|key| !keys::COMPUTED.contains(key)) {
@@ -164,7 +196,13 @@ fn samples<'a>(requirements: &[&'a Requirement]) -> impl Iterator<Item = Labels>
     let cases = Keys::cases(listed)
         .filter(move |it| it.namespace != OTHER || (it.hash < hashes && it.bucket < buckets));
     cases.flat_map(move |Keys { namespace, hash, bucket }| {
-        let values = [namespace.to_owned(), hash.to_string(), bucket.to_string(), "true".to_owned()];
+        let values = [
+            namespace.to_owned(),
+            hash.to_string(),
+            bucket.to_string(),
+            "true".to_owned(),
+            cluster.to_owned(),
+        ];
         let computed = keys::COMPUTED.map(str::to_owned).into_iter().zip(values);
         label_sets.clone().into_iter().map(move |labels| labels.into_iter().chain(computed.clone()).collect())
     })

@@ -5,6 +5,7 @@
 
 mod advice;
 mod coverage;
+mod reach;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use advice::targets;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::policy::{self, Resources};
 use crate::problem::{Problem, Problems, Severity};
@@ -33,6 +35,10 @@ pub struct Review {
     pub resources: Resources,
     /// What has been found.
     pub findings: Vec<Finding>,
+    /// What the policy governs besides a pod's own apiserver, a line each.
+    pub notes: Vec<String>,
+    /// The pods and pod templates in the files that ask to be meshed, each under its object's title.
+    pods: Vec<(String, Value)>,
     /// The last file to define each `Kind/name`.
     homes: BTreeMap<String, String>,
 }
@@ -61,10 +67,14 @@ impl Review {
 
     fn add(&mut self, file: &str, content: Result<Vec<u8>, String>) -> Problems {
         let mut problems = Problems::default();
+        let pods = content.as_deref().map(reach::meshed_pods).unwrap_or_default();
+        self.homes.extend(pods.iter().map(|(title, _)| (title.clone(), file.to_owned())));
+        let has_pods = !pods.is_empty();
+        self.pods.extend(pods);
         match content.map(|bytes| policy::load(&bytes)) {
             Err(unreadable) => problems.on("").error(unreadable),
             Ok(Err(rejected)) => problems = rejected,
-            Ok(Ok(resources)) if resources == Resources::default() => {
+            Ok(Ok(resources)) if resources == Resources::default() && !has_pods => {
                 problems.on("").warn("has no ShardingConfig, CircuitBreaker or FaultInjection");
             }
             Ok(Ok(resources)) => {
@@ -86,6 +96,7 @@ impl Review {
             advice::give(shard, &mut problems);
         }
         coverage::examine(&self.resources, &mut problems);
+        self.notes = reach::examine(&self.resources, &self.pods, &mut problems);
         for problem in problems.0 {
             if !self.findings.iter().any(|known| known.problem == problem) {
                 let file = self.homes.get(&problem.object).cloned().unwrap_or_default();

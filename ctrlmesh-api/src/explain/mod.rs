@@ -2,6 +2,7 @@
 //!
 //! The answers come from the same compiled shards and guards that the agent asks.
 
+mod outbound;
 mod question;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
+pub use outbound::{OutboundQuestion, explain_outbound};
 pub use question::Question;
 use serde::Serialize;
 
@@ -86,9 +88,7 @@ pub fn explain(resources: &Resources, question: &Question, pod: Option<&Pod>) ->
     }
     answer.shards.sort_by_key(|it| it.holds);
 
-    let audiences =
-        pod.map_or_else(|| audiences(resources), |pod| [("this pod".to_owned(), pod.clone())].into());
-    for (pods, example) in audiences {
+    for (pods, example) in audiences(resources, pod) {
         let policy = Policy::compile(resources, &example)?;
         let lock = match &policy.assignment {
             Assignment::Shard { spec, .. } => spec.lock(),
@@ -157,15 +157,30 @@ fn in_shard(config: &ShardingConfig, home: &str, Question { request, scope }: &Q
     let resource = GroupResource { group: request.group.clone(), plural: request.resource.clone() };
     if matches!(request.verb, Verb::List | Verb::Watch)
         && Source::suits_builtin(request) != Some(false)
-        && let Some(source) = view.source(config.spec.labels(&resource).then_some(0))
+        && let Some(source) =
+            view.source((config.spec.labels(&resource) && request.cluster.is_empty()).then_some(0))
     {
         effect += &format!("; {}", source.describe());
+    }
+    if config.spec.webhook.is_some()
+        && request.is_write()
+        && request.cluster.is_empty()
+        && holds != Share::None
+    {
+        effect += match view.is_shared(&request.namespace, &request.name) {
+            true => "; its admission webhook is answered by whichever pod is called",
+            false => "; its admission webhook is answered by a ready pod of this shard",
+        };
     }
     InShard { holds, name: config.name_any(), pods: describe(config.spec.selector.as_ref()), effect }
 }
 
 /// One pod for each selector that the guards and faults have, by a description of the pods that it stands for.
-fn audiences(resources: &Resources) -> BTreeMap<String, Pod> {
+/// With a `pod`, only that.
+fn audiences(resources: &Resources, pod: Option<&Pod>) -> BTreeMap<String, Pod> {
+    if let Some(pod) = pod {
+        return [("this pod".to_owned(), pod.clone())].into();
+    }
     let several = resources.namespaces().len() > 1;
     let breakers = resources
         .breakers

@@ -64,10 +64,18 @@ impl Question {
         };
         let (namespace, name) = (namespace.to_owned(), name.to_owned());
         let mut request =
-            RequestInfo { verb, group, version: String::new(), resource, subresource, namespace, name };
+            RequestInfo { group, resource, subresource, namespace, name, ..RequestInfo::to(verb) };
         if request.verb == Verb::Get && request.is_session() {
             request.verb = Verb::Create;
         }
         Ok(Self { request, scope })
+    }
+
+    /// The same request, to the cluster `name`.
+    pub fn in_cluster(self, name: &str) -> Result<Self, String> {
+        let mut problems = Problems::default();
+        names::check_cluster(name, &mut problems.on(""));
+        let error = problems.0.pop().map(|it| it.message);
+        error.map_or_else(|| Ok(Self { request: self.request.in_cluster(name), ..self }), Err)
     }
 }

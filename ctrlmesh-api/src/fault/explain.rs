@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::{Fault, Faults};
-use crate::request::{RequestInfo, Verb};
+use super::{Exposure, Fault, Faults};
+use crate::egress::Outbound;
+use crate::request::RequestInfo;
 use crate::resource::{HttpFault, Percent};
 
 /// A fault that would strike a request.
@@ -18,22 +19,30 @@ pub struct Threat {
 impl Faults {
     /// Those that strike `request` at some times or by some chance, in the order in which they do.
     pub fn threats(&self, request: &RequestInfo) -> Vec<Threat> {
-        let matching = self.0.iter().filter(|fault| fault.patterns.iter().any(|it| it.matches(request)));
-        let threats = matching
-            .map(|Fault { title, spec, .. }| Threat { fault: title.clone(), effect: effect(spec, request) });
-        threats.filter(|it| !it.effect.is_empty()).collect()
+        threats(self.matching(request), Exposure::of(request))
+    }
+
+    /// The same for a call to an outside host.
+    pub fn outbound_threats(&self, call: &Outbound<'_>) -> Vec<Threat> {
+        threats(self.matching_outbound(call), Exposure::of_outbound(call))
     }
 }
 
-fn effect(spec: &HttpFault, request: &RequestInfo) -> String {
+fn threats<'a>(matching: impl Iterator<Item = &'a Fault>, exposure: Exposure) -> Vec<Threat> {
+    let threats = matching
+        .map(|Fault { title, spec, .. }| Threat { fault: title.clone(), effect: effect(spec, exposure) });
+    threats.filter(|it| !it.effect.is_empty()).collect()
+}
+
+fn effect(spec: &HttpFault, exposure: Exposure) -> String {
     let share = |percent: &Option<Percent>| percent.as_ref().map_or(100.0, Percent::get);
     let delay = spec.delay.iter().filter(|it| share(&it.percent) > 0.0);
     let delay = delay.map(|it| format!("delays {}% by {}", share(&it.percent), it.fixed_delay));
     let abort = spec.abort.iter().filter(|it| share(&it.percent) > 0.0).map(|it| {
-        let when = if it.after_commit && request.is_write() { " after the write is applied" } else { "" };
+        let when = if it.after_commit && exposure.can_commit { " after the write is applied" } else { "" };
         format!("fails {}% with {}{when}", share(&it.percent), it.http_status)
     });
-    let watch = spec.watch.iter().filter(|_| request.verb == Verb::Watch).flat_map(|it| {
+    let watch = spec.watch.iter().filter(|_| exposure.is_watch).flat_map(|it| {
         let cut = it.drop_after.as_ref().map(|after| format!("cuts the watch off after {after}"));
         cut.into_iter()
             .chain(it.expire_after.as_ref().map(|after| format!("ends the watch with 410 after {after}")))

@@ -16,6 +16,7 @@ use kube::ResourceExt;
 pub use validate::validate;
 
 use self::window::Window;
+use crate::egress::{Form, Matcher, Outbound};
 use crate::problem::Problems;
 use crate::refusal::Refusal;
 use crate::request::{RequestInfo, Verb};
@@ -31,6 +32,7 @@ struct Fault {
     /// As `FaultInjection flaky, httpFault[1]`.
     title: String,
     patterns: Vec<Pattern>,
+    outbound: Vec<Matcher>,
     window: Window,
     spec: HttpFault,
 }
@@ -82,6 +84,7 @@ impl Faults {
                         .iter()
                         .map(|(_, rule)| Pattern::compile(rule, at))
                         .collect(),
+                    outbound: Matcher::of_fault(spec, at).into_iter().map(|(_, it)| it).collect(),
                     window: Window::compile(spec.effective_time.as_ref(), at),
                     spec: spec.clone(),
                 });
@@ -101,34 +104,77 @@ impl Faults {
     }
 
     /// What happens to `request` at `now`. Each call of `roll` gives a fresh random number in `0.0..1.0`.
-    pub fn strike(&self, request: &RequestInfo, now: Timestamp, mut roll: impl FnMut() -> f64) -> Strike {
-        let mut fires =
-            |percent: &Option<Percent>| percent.as_ref().is_none_or(|it| roll() * 100.0 < it.get());
-        let mut strike = Strike::default();
-        let matching = self.0.iter().filter(|fault| fault.patterns.iter().any(|it| it.matches(request)));
-        for Fault { title, spec, .. } in matching.filter(|fault| fault.window.contains(now)) {
-            if let Some(delay) = spec.delay.as_ref().filter(|delay| fires(&delay.percent)) {
-                strike.delay = strike.delay.saturating_add(delay.fixed_delay.get());
-            }
-            if let Some(abort) =
-                spec.abort.as_ref().filter(|abort| strike.abort.is_none() && fires(&abort.percent))
-            {
-                strike.abort = Some(Abort {
-                    refusal: Refusal::Fault { fault: title.clone(), code: abort.http_status },
-                    after_commit: abort.after_commit && request.is_write() && !request.is_session(),
-                });
-            }
-            if let Some(watch) = spec.watch.as_ref().filter(|_| request.verb == Verb::Watch) {
-                let ends = [(&watch.drop_after, false), (&watch.expire_after, true)].into_iter();
-                let ends = ends
-                    .filter_map(|(after, expires)| Some(WatchEnd { after: after.as_ref()?.get(), expires }));
-                strike.watch_end = ends.chain(strike.watch_end).min();
-            }
-        }
-        strike
+    pub fn strike(&self, request: &RequestInfo, now: Timestamp, roll: impl FnMut() -> f64) -> Strike {
+        strike(self.matching(request), Exposure::of(request), now, roll)
+    }
+
+    /// The same for a call to an outside host.
+    pub fn strike_outbound(&self, call: &Outbound<'_>, now: Timestamp, roll: impl FnMut() -> f64) -> Strike {
+        strike(self.matching_outbound(call), Exposure::of_outbound(call), now, roll)
+    }
+
+    fn matching(&self, request: &RequestInfo) -> impl Iterator<Item = &Fault> {
+        self.0.iter().filter(|fault| fault.patterns.iter().any(|it| it.matches(request)))
+    }
+
+    fn matching_outbound(&self, call: &Outbound<'_>) -> impl Iterator<Item = &Fault> {
+        self.0.iter().filter(|fault| fault.outbound.iter().any(|it| it.matches(call)))
     }
 
     fn patterns(&self) -> impl Iterator<Item = &Pattern> {
         self.0.iter().flat_map(|fault| &fault.patterns)
     }
+}
+
+/// What a fault can do to a request, besides delaying and failing it.
+#[derive(Clone, Copy)]
+struct Exposure {
+    can_commit: bool,
+    is_watch: bool,
+}
+
+impl Exposure {
+    fn of(request: &RequestInfo) -> Self {
+        Self {
+            can_commit: request.is_write() && !request.is_session(),
+            is_watch: request.verb == Verb::Watch,
+        }
+    }
+
+    fn of_outbound(call: &Outbound<'_>) -> Self {
+        Self {
+            can_commit: matches!(call.form, Form::Http { head, .. } if !head.method().is_safe()),
+            is_watch: false,
+        }
+    }
+}
+
+fn strike<'a>(
+    matching: impl Iterator<Item = &'a Fault>,
+    exposure: Exposure,
+    now: Timestamp,
+    mut roll: impl FnMut() -> f64,
+) -> Strike {
+    let mut fires = |percent: &Option<Percent>| percent.as_ref().is_none_or(|it| roll() * 100.0 < it.get());
+    let mut strike = Strike::default();
+    for Fault { title, spec, .. } in matching.filter(|fault| fault.window.contains(now)) {
+        if let Some(delay) = spec.delay.as_ref().filter(|delay| fires(&delay.percent)) {
+            strike.delay = strike.delay.saturating_add(delay.fixed_delay.get());
+        }
+        if let Some(abort) =
+            spec.abort.as_ref().filter(|abort| strike.abort.is_none() && fires(&abort.percent))
+        {
+            strike.abort = Some(Abort {
+                refusal: Refusal::Fault { fault: title.clone(), code: abort.http_status },
+                after_commit: abort.after_commit && exposure.can_commit,
+            });
+        }
+        if let Some(watch) = spec.watch.as_ref().filter(|_| exposure.is_watch) {
+            let ends = [(&watch.drop_after, false), (&watch.expire_after, true)].into_iter();
+            let ends =
+                ends.filter_map(|(after, expires)| Some(WatchEnd { after: after.as_ref()?.get(), expires }));
+            strike.watch_end = ends.chain(strike.watch_end).min();
+        }
+    }
+    strike
 }

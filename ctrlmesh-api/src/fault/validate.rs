@@ -1,10 +1,10 @@
 //! What can be wrong with a FaultInjection.
 
 use super::window::Window;
-use crate::guard::egress::{IDLE, check_method, check_regex};
+use crate::egress::Matcher;
 use crate::problem::Field;
 use crate::request::Verb;
-use crate::resource::{FaultInjection, HttpFault, TextMatch};
+use crate::resource::{FaultInjection, HttpFault};
 use crate::rule::Pattern;
 
 /// Reports at `at`, which is the resource.
@@ -16,7 +16,7 @@ pub fn validate(resource: &FaultInjection, at: &mut Field<'_>) {
             rules.iter().map(|(path, rule)| Pattern::compile(rule, &mut at.child(path))).collect();
         Window::compile(fault.effective_time.as_ref(), &mut at.child("effectiveTime"));
         effects(fault, &patterns, at);
-        if !egress(fault, at) && patterns.is_empty() {
+        if Matcher::of_fault(fault, at).is_empty() && patterns.is_empty() {
             at.warn("matches no request; add match.resources, in which {} matches all");
         }
     }
@@ -42,25 +42,4 @@ fn effects(fault: &HttpFault, patterns: &[Pattern], at: &mut Field<'_>) {
         None | Some(400..600) => {}
         Some(code) => at.child("abort.httpStatus").error(format!("{code} is not a status; use 400 to 599")),
     }
-}
-
-/// Returns whether the fault has any match on traffic to other hosts.
-fn egress(fault: &HttpFault, at: &mut Field<'_>) -> bool {
-    let (by_url, by_parts) = (fault.url_matches(), fault.http_matches());
-    for (path, it) in &by_url {
-        let at = &mut at.child(path);
-        at.warn(IDLE);
-        check_method(it.method.as_deref().unwrap_or_default(), &mut at.child("method"));
-    }
-    for (path, it) in &by_parts {
-        let at = &mut at.child(path);
-        at.warn(IDLE);
-        check_method(it.method.as_deref().unwrap_or_default(), &mut at.child("method"));
-        for (field, text) in [("host.regex", &it.host), ("path.regex", &it.path)] {
-            if let Some(TextMatch { regex: Some(regex), .. }) = text {
-                check_regex(regex, &mut at.child(field));
-            }
-        }
-    }
-    !by_url.is_empty() || !by_parts.is_empty()
 }

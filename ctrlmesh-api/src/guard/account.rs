@@ -30,6 +30,8 @@ pub(super) struct Account {
     pub rule: Option<Arc<Rule>>,
     /// When the rule left the policy.
     pub left: Option<Time>,
+    /// The cluster that it is for; empty for the pod's own.
+    pub cluster: String,
     pub terms: Terms,
     /// Under `perObject`, this is the breaker of the objects that find no room in the table.
     pub breaker: Breaker,
@@ -42,7 +44,17 @@ pub(super) struct Account {
 
 impl Account {
     pub fn new(terms: Terms, breaker: Breaker, objects: Option<Table>) -> Self {
-        Self { rule: None, left: None, terms, breaker, objects, first_slot: 0, allowed: 0, refused: 0 }
+        Self {
+            rule: None,
+            left: None,
+            cluster: String::new(),
+            terms,
+            breaker,
+            objects,
+            first_slot: 0,
+            allowed: 0,
+            refused: 0,
+        }
     }
 
     pub fn open(rule: &Arc<Rule>, breaker: Breaker) -> Self {
@@ -86,7 +98,11 @@ impl Account {
         now: Time,
         changed: &mut Vec<Slot>,
     ) -> Result<u32, Trip> {
-        let trip = |Denial { cause, wait }, detail| Trip { rule: Arc::clone(rule), cause, detail, wait };
+        let cluster = &self.cluster;
+        let trip = |Denial { cause, wait }, object: Option<String>| {
+            let detail = object.or_else(|| (!cluster.is_empty()).then(|| format!("cluster {cluster}")));
+            Trip { rule: Arc::clone(rule), cause, detail, wait }
+        };
         self.breaker.check(rule, 0, now).map_err(|denial| trip(denial, None))?;
         if let Some(why) = &line.uncounted {
             return Err(Trip::uncounted(rule, why));

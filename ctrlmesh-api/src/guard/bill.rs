@@ -12,6 +12,8 @@ use crate::rule::{Pattern, Specificity, is_eviction};
 #[derive(Clone, Debug, Default)]
 pub struct Bill {
     pub(super) lines: Vec<Line>,
+    /// Whose buckets pay; empty for those of the pod's own cluster.
+    pub(super) cluster: String,
     /// Counting was given up, since the bill could not be paid anyway.
     pub(super) is_incomplete: bool,
 }
@@ -51,11 +53,11 @@ impl Guards {
 
     /// What `request` costs. A deletecollection's objects are added with [`Self::add_object`].
     pub fn bill(&self, request: &RequestInfo) -> Bill {
-        let mut bill = Bill::default();
+        let mut bill = Bill { cluster: request.cluster.clone(), ..Bill::default() };
         for applying in self.applying(request) {
             let line = bill.line(applying.rule);
             if request.verb != Verb::DeleteCollection || !applying.pattern.covers_deletes() {
-                line.add(request);
+                line.add(|| Object::of(request));
             }
         }
         bill
@@ -76,7 +78,7 @@ impl Guards {
     /// Adds one object of a deletecollection, given as that request with the object's namespace and name.
     pub fn add_object(&self, bill: &mut Bill, object: &RequestInfo) {
         for applying in self.applying(object).into_iter().filter(|it| it.pattern.covers_deletes()) {
-            bill.line(applying.rule).add(object);
+            bill.line(applying.rule).add(|| Object::of(object));
         }
     }
 
@@ -92,12 +94,12 @@ impl Guards {
     /// The most specific matches, one for each rule.
     pub(super) fn applying(&self, request: &RequestInfo) -> Vec<Match<'_>> {
         let matching = self.matching(request);
-        let mut applying = closest(&matching);
+        let mut applying = closest(&matching, Match::rank);
         // A rule on creating pods matches an eviction by accident, and one on deletecollection counts only calls.
         // Neither may lift the limit on deletes.
         if is_eviction(request) || request.verb == Verb::DeleteCollection {
             let meant = |it: &Match<'_>| it.pattern.covers_deletes() || it.specificity.subresource;
-            applying.extend(closest(&matching.into_iter().filter(meant).collect::<Vec<_>>()));
+            applying.extend(closest(&matching.into_iter().filter(meant).collect::<Vec<_>>(), Match::rank));
         }
         applying.sort_by_key(|it| (it.rule.id, !it.pattern.covers_deletes()));
         applying.dedup_by_key(|it| it.rule.id);
@@ -114,11 +116,21 @@ impl Guards {
     }
 }
 
-/// An Audit rule is judged as if it were enforced, but takes no request away from one that is.
-fn closest<'a>(matching: &[Match<'a>]) -> Vec<Match<'a>> {
-    let of_all = matching.iter().map(|it| it.specificity).max();
-    let of_enforced = matching.iter().filter(|it| !it.rule.audit).map(|it| it.specificity).max();
-    let wins = |it: &&Match<'_>| Some(it.specificity) == if it.rule.audit { of_all } else { of_enforced };
+impl Match<'_> {
+    fn rank(&self) -> (bool, Specificity) {
+        (self.rule.audit, self.specificity)
+    }
+}
+
+/// Those of `matching` that apply. `rank` says whether one is under Audit, and how close it is. An Audit rule is
+/// judged as if it were enforced, but takes no request away from one that is.
+pub(super) fn closest<T: Copy, K: Ord>(matching: &[T], rank: impl Fn(&T) -> (bool, K)) -> Vec<T> {
+    let of_all = matching.iter().map(|it| rank(it).1).max();
+    let of_enforced = matching.iter().map(&rank).filter(|(audit, _)| !audit).map(|(_, it)| it).max();
+    let wins = |it: &&T| {
+        let (audit, closeness) = rank(it);
+        Some(closeness) == *if audit { &of_all } else { &of_enforced }
+    };
     matching.iter().filter(wins).copied().collect()
 }
 
@@ -152,7 +164,7 @@ impl Bill {
         self.is_incomplete = true;
     }
 
-    fn line(&mut self, rule: &Arc<Rule>) -> &mut Line {
+    pub(super) fn line(&mut self, rule: &Arc<Rule>) -> &mut Line {
         let position = self.lines.iter().position(|line| line.rule.id == rule.id).unwrap_or(self.lines.len());
         if position == self.lines.len() {
             self.lines.push(Line { rule: Arc::clone(rule), tokens: 0, objects: Vec::new(), uncounted: None });
@@ -162,11 +174,11 @@ impl Bill {
 }
 
 impl Line {
-    fn add(&mut self, request: &RequestInfo) {
+    pub fn add(&mut self, object: impl FnOnce() -> Object) {
         if !self.rule.per_object {
             self.tokens = self.tokens.saturating_add(1);
         } else if self.objects.len() < TRACKED_OBJECTS {
-            self.objects.push(Object::of(request));
+            self.objects.push(object());
         } else if self.uncounted.is_none() {
             self.uncounted = Some(format!("a perObject rule tracks only {TRACKED_OBJECTS}"));
         }

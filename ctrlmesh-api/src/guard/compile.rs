@@ -8,7 +8,8 @@ use kube::ResourceExt;
 
 use super::bucket::Rate;
 use super::writes::SHADOW;
-use super::{Guards, Rule, digest, egress, overlap};
+use super::{Guards, Rule, digest, overlap};
+use crate::egress::{Matcher, TrafficRule};
 use crate::lock::Lock;
 use crate::policy::Resources;
 use crate::problem::{Field, Problems};
@@ -34,6 +35,7 @@ impl Guards {
                 }
                 guards.rules.push(Arc::new(rule));
             }
+            guards.traffic_rules.extend(traffic_rules(breaker, &mut reported.on("")));
             let lock = &breaker.spec.leader_election_name;
             guards.locks.extend(lock.clone());
             match breaker.spec.writes {
@@ -55,7 +57,7 @@ pub fn validate(resources: &Resources, problems: &mut Problems) {
         let mut object = problems.on(title(breaker));
         let at = &mut object.child("spec");
         rules(breaker, at);
-        egress::validate(&breaker.spec, at);
+        traffic_rules(breaker, at);
         validate_lock(breaker, resources, at);
         let per_object = (resources.breakers.iter())
             .filter(|it| it.metadata.namespace == breaker.metadata.namespace && !it.is_disabled())
@@ -110,6 +112,15 @@ fn rules(breaker: &CircuitBreaker, spec: &mut Field<'_>) -> Vec<Rule> {
     rules.collect()
 }
 
+fn traffic_rules(breaker: &CircuitBreaker, spec: &mut Field<'_>) -> Vec<TrafficRule> {
+    let rules = breaker.spec.traffic_intercept_rules.iter().enumerate();
+    rules
+        .map(|(index, it)| {
+            TrafficRule::compile(&breaker.name_any(), it, &mut spec.item("trafficInterceptRules", index))
+        })
+        .collect()
+}
+
 fn rule(breaker: &CircuitBreaker, limiting: &RateLimiting, at: &mut Field<'_>) -> Rule {
     if limiting.resource_rules.is_empty() && limiting.rest_rules.is_empty() {
         at.warn("never matches: it has no resourceRules; write resourceRules: [{}] for every request");
@@ -129,6 +140,9 @@ fn rule(breaker: &CircuitBreaker, limiting: &RateLimiting, at: &mut Field<'_>) -
         reset: breaker.annotations().get(keys::RESET).map(|value| digest(&[value.as_bytes()])),
         patterns: patterns
             .map(|(index, it)| Pattern::compile(it, &mut at.item("resourceRules", index)))
+            .collect(),
+        outbound: (limiting.rest_rules.iter().enumerate())
+            .map(|(index, it)| Matcher::of_rest_rule(it, &mut at.item("restRules", index)))
             .collect(),
     }
 }

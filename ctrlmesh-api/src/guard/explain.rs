@@ -65,7 +65,7 @@ fn describe(found: &Match<'_>, applies: bool, rest: &str) -> RuleMatch {
     }
 }
 
-fn effect(rule: &Rule) -> String {
+pub(super) fn effect(rule: &Rule) -> String {
     let each = if rule.per_object { " for each object" } else { "" };
     let interval = std::time::Duration::from_nanos(rule.rate.interval);
     let allows =

@@ -1,22 +1,29 @@
 //! The state of every rule of one pod: what is charged, and what an edit of the policy keeps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::account::Account;
-use super::breaker::Breaker;
+use super::breaker::{Breaker, State};
 use super::store::Record;
-use super::{Bill, Guards, Time, Trip};
+use super::{Bill, Guards, Rule, Time, Trip};
+use crate::cluster::MOST_CLUSTERS;
 use crate::resource::TriggerPolicy;
 
 /// How long the state of a rule outlasts the rule. Saving a file in place, or `kubectl replace --force`,
 /// takes a rule away for a moment, and that must not close its breaker.
 const GRACE: Duration = Duration::from_secs(60);
 
+/// The cluster whose buckets stand for all that come after the first [`MOST_CLUSTERS`]. None can have this name.
+const OTHERS: &str = "(others)";
+
 /// Bucket levels and breaker states.
 #[derive(Debug, Default)]
 pub struct Ledger {
     pub(super) accounts: BTreeMap<u64, Account>,
+    /// The other clusters that have accounts. A rule gets one for a cluster with its first request there.
+    clusters: BTreeSet<String>,
     /// The stored state was unreadable, and no policy has been adopted since.
     lost: bool,
 }
@@ -28,6 +35,8 @@ pub struct Verdict {
     pub trips: Vec<Trip>,
     /// What to write to the state file before the request is forwarded.
     pub records: Vec<Record>,
+    /// Whether the state file must be written whole instead, since it has new slots.
+    pub has_grown: bool,
 }
 
 impl Verdict {
@@ -48,6 +57,7 @@ impl Ledger {
     pub fn adopt(&mut self, guards: &Guards, now: Time) {
         let mut former = std::mem::take(&mut self.accounts);
         former.retain(|_, account| account.left.is_none_or(|left| now.saturating_sub(left) < GRACE));
+        self.clusters = former.values().map(|it| it.cluster.clone()).filter(|it| !it.is_empty()).collect();
         for rule in &guards.rules {
             let is_same = |it: &Account| it.left.is_none() || it.rule.as_ref().is_none_or(|old| old == rule);
             let account = match former.remove(&rule.id).filter(is_same) {
@@ -59,6 +69,12 @@ impl Ledger {
                 None => Account::open(rule, Breaker::new(rule.rate, now)),
             };
             self.accounts.insert(rule.id, account);
+            for id in self.clusters.iter().map(|cluster| rule.id_in(cluster)).filter(|id| *id != rule.id) {
+                if let Some(mut account) = former.remove(&id).filter(is_same) {
+                    account.follow(rule, now);
+                    self.accounts.insert(id, account);
+                }
+            }
         }
         for (id, mut account) in former {
             account.left.get_or_insert(now);
@@ -71,17 +87,23 @@ impl Ledger {
     /// Pays `bill` if every enforced rule can, and else takes nothing from any.
     pub fn charge(&mut self, bill: &Bill, now: Time) -> Verdict {
         let mut verdict = Verdict::default();
+        if !bill.cluster.is_empty() {
+            bill.lines
+                .iter()
+                .for_each(|line| verdict.has_grown |= self.open_in(&bill.cluster, &line.rule, now));
+        }
         let mut checked = Vec::with_capacity(bill.lines.len());
         for line in &bill.lines {
             // The policy may have changed since the bill was made; the rule as it now reads decides.
-            let Some(account) = self.accounts.get_mut(&line.rule.id) else { continue };
+            let id = self.id_in(&bill.cluster, &line.rule);
+            let Some(account) = self.accounts.get_mut(&id) else { continue };
             let Some(rule) = account.in_force().cloned() else { continue };
             let mut changed = Vec::new();
             let cost = account.check(&rule, line, now, &mut changed).map_err(|trip| {
                 account.refused += 1;
                 verdict.trips.push(trip);
             });
-            checked.push((line, cost.ok(), changed));
+            checked.push((id, line, cost.ok(), changed));
         }
         if bill.is_incomplete && verdict.refusal().is_none() {
             let enforced = bill.lines.iter().find(|line| !line.rule.audit);
@@ -90,24 +112,57 @@ impl Ledger {
                 .extend(enforced.map(|line| Trip::uncounted(&line.rule, "the rule changed meanwhile")));
         }
         let passes = verdict.refusal().is_none();
-        for (line, cost, mut changed) in checked {
-            let Some(account) = self.accounts.get_mut(&line.rule.id) else { continue };
+        for (id, line, cost, mut changed) in checked {
+            let Some(account) = self.accounts.get_mut(&id) else { continue };
             if let Some(cost) = cost.filter(|_| passes) {
                 account.pay(line, cost, &mut changed);
             }
-            verdict.records.extend(changed.into_iter().map(|slot| account.record(line.rule.id, slot)));
+            verdict.records.extend(changed.into_iter().map(|slot| account.record(id, slot)));
         }
         verdict
     }
 
     /// Whether `bill` would be refused whatever it came to, so that there is no need to count objects.
     pub fn is_blocked(&self, bill: &Bill, now: Time) -> bool {
-        let accounts = bill.lines.iter().filter_map(|line| self.accounts.get(&line.rule.id));
+        let accounts =
+            bill.lines.iter().filter_map(|line| self.accounts.get(&self.id_in(&bill.cluster, &line.rule)));
         accounts.filter_map(|account| Some((account.in_force()?, account.breaker))).any(
             |(rule, mut breaker)| {
                 breaker.advance(rule, now);
                 !rule.audit && (rule.trigger == TriggerPolicy::ForceOpened || breaker.open_since().is_some())
             },
         )
+    }
+
+    /// Gives `rule` an account for `cluster`, and says whether it lacked one.
+    pub(super) fn open_in(&mut self, cluster: &str, rule: &Rule, now: Time) -> bool {
+        let Some(home) = self.accounts.get(&rule.id) else { return false };
+        let Some(rule) = home.in_force().map(Arc::clone) else { return false };
+        let (cluster, id) = (self.counted_as(cluster).to_owned(), self.id_in(cluster, &rule));
+        if self.accounts.get(&id).is_some_and(|account| account.in_force().is_some()) {
+            return false;
+        }
+        // A damaged file has lost this cluster's state too.
+        let is_lost = matches!(home.breaker.state, State::Lost { .. });
+        let breaker = if is_lost { home.breaker } else { Breaker::new(rule.rate, now) };
+        self.accounts.insert(
+            id,
+            Account { cluster: cluster.clone(), terms: home.terms, ..Account::open(&rule, breaker) },
+        );
+        self.clusters.insert(cluster);
+        self.assign_slots();
+        true
+    }
+
+    fn id_in(&self, cluster: &str, rule: &Rule) -> u64 {
+        self.accounts
+            .get(&rule.id)
+            .filter(|_| !cluster.is_empty())
+            .and_then(Account::in_force)
+            .map_or(rule.id, |rule| rule.id_in(self.counted_as(cluster)))
+    }
+
+    fn counted_as<'a>(&self, cluster: &'a str) -> &'a str {
+        if self.clusters.len() < MOST_CLUSTERS || self.clusters.contains(cluster) { cluster } else { OTHERS }
     }
 }

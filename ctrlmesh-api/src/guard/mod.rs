@@ -10,11 +10,11 @@ mod breaker;
 mod bucket;
 mod compile;
 pub mod dry_run;
-pub(crate) mod egress;
 mod explain;
 mod index;
 mod ledger;
 mod objects;
+mod outbound;
 mod overlap;
 mod pin;
 mod shared;
@@ -42,6 +42,7 @@ pub use store::{Boot, Damage, Layout, Record};
 pub use trip::{Cause, Trip};
 pub use writes::may_write;
 
+use crate::egress::{Matcher, TrafficRule};
 use crate::resource::TriggerPolicy;
 use crate::rule::Pattern;
 
@@ -53,6 +54,7 @@ pub type Time = Duration;
 pub struct Guards {
     rules: Vec<Arc<Rule>>,
     index: index::Index,
+    traffic_rules: Vec<TrafficRule>,
     /// The CircuitBreaker that has `writes: Paused`.
     paused_by: Option<String>,
     /// The CircuitBreaker that has `writes: DryRun`.
@@ -84,9 +86,20 @@ pub struct Rule {
     /// A digest of the resource's reset annotation.
     reset: Option<u64>,
     patterns: Vec<Pattern>,
+    /// Its `restRules`.
+    outbound: Vec<Matcher>,
 }
 
 impl Rule {
+    /// Where its state for `cluster` is found. A `perObject` rule has one table for all, whose objects name theirs.
+    fn id_in(&self, cluster: &str) -> u64 {
+        if cluster.is_empty() || self.per_object {
+            self.id
+        } else {
+            digest(&[&self.id.to_le_bytes(), cluster.as_bytes()])
+        }
+    }
+
     fn has_bucket(&self) -> bool {
         matches!(self.trigger, TriggerPolicy::Normal | TriggerPolicy::LimiterOnly)
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::breaker::Breaker;
 use super::{Rule, Time, digest};
+use crate::egress::Outbound;
 use crate::request::RequestInfo;
 
 /// How many objects one rule tracks.
@@ -30,7 +31,16 @@ impl Object {
         let name = if name.is_empty() { "*" } else { name };
         let dot = if group.is_empty() { "" } else { "." };
         let slash = if namespace.is_empty() { "" } else { "/" };
-        let label = format!("{resource}{dot}{group} {namespace}{slash}{name}");
+        let place = if request.cluster.is_empty() { "" } else { " in cluster " };
+        Self::labelled(&format!("{resource}{dot}{group} {namespace}{slash}{name}{place}{}", request.cluster))
+    }
+
+    /// Each host is one. A path can hold a secret, and a label is logged.
+    pub fn of_outbound(call: &Outbound<'_>) -> Self {
+        Self::labelled(&format!("host {}", call.host))
+    }
+
+    fn labelled(label: &str) -> Self {
         Self {
             key: digest(&[label.as_bytes()]),
             label: label[..label.floor_char_boundary(LABEL_BYTES)].into(),

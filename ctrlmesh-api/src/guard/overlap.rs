@@ -48,7 +48,7 @@ impl Guards {
         let mut requests = rule.patterns.iter().flat_map(samples);
         let last =
             requests.by_ref().take(MAX_SAMPLES).try_fold(None, |_, it| self.beater(rule, &it).map(Some))?;
-        last.filter(|_| requests.next().is_none())
+        last.filter(|_| requests.next().is_none() && rule.outbound.is_empty())
     }
 
     /// The rule that leaves `rule` no say in `request`.
@@ -108,7 +108,8 @@ fn samples(pattern: &Pattern) -> impl Iterator<Item = RequestInfo> {
             .namespaces
             .iter()
             .flat_map(|namespace| pattern.names.iter().map(move |name| (namespace, name)));
-        places.flat_map(move |(namespace, name)| {
+        let places = places.flat_map(|place| pattern.clusters.iter().map(move |cluster| (place, cluster)));
+        places.flat_map(move |((namespace, name), cluster)| {
             verbs.clone().map(move |verb| RequestInfo {
                 verb,
                 group: group.to_owned(),
@@ -117,6 +118,7 @@ fn samples(pattern: &Pattern) -> impl Iterator<Item = RequestInfo> {
                 subresource: target.subresource.clone(),
                 namespace: namespace.clone(),
                 name: if name == ANY { String::new() } else { name.clone() },
+                cluster: if cluster == ANY { String::new() } else { cluster.clone() },
             })
         })
     })

@@ -13,6 +13,14 @@ impl Ledger {
     /// Opens what the status of `breakers` has on record for `shard`, from the moment that it opened there.
     /// The state file must be written whole afterwards.
     pub fn open_shared(&mut self, breakers: &[CircuitBreaker], shard: Option<&str>, now: Time) {
+        let elsewhere =
+            breakers.iter().flat_map(|it| it.open_for(shard).map(move |open| (it.name_any(), open)));
+        for (breaker, open) in elsewhere.filter(|(_, open)| (1..=63).contains(&open.cluster.len())) {
+            let mut rules = self.accounts.values().filter_map(|it| it.in_force());
+            if let Some(rule) = rules.find(|it| it.breaker == breaker && it.name == open.rule).cloned() {
+                self.open_in(&open.cluster, &rule, now);
+            }
+        }
         for account in self.accounts.values_mut() {
             let enforced =
                 account.in_force().filter(|rule| rule.trigger == TriggerPolicy::Normal && !rule.audit);
@@ -20,7 +28,7 @@ impl Ledger {
             let open =
                 breakers.iter().filter(|it| it.name_any() == rule.breaker).flat_map(|it| it.open_for(shard));
             let moments = open
-                .filter(|open| open.rule == rule.name)
+                .filter(|open| open.rule == rule.name && open.cluster == account.cluster)
                 .map(|open| open.since.0.as_duration().unsigned_abs());
             if let Some(since) = moments.max().filter(|since| Some(*since) > account.breaker.open_since()) {
                 account.breaker.state = State::Open { since };
@@ -40,6 +48,7 @@ impl Ledger {
             Some(RuleState {
                 breaker: rule.breaker.clone(),
                 rule: rule.name.clone(),
+                cluster: account.cluster.clone(),
                 state: if is_open { BreakerState::Opened } else { BreakerState::Closed },
                 opened_at: since
                     .and_then(|since| Timestamp::UNIX_EPOCH.checked_add(since).ok())
@@ -48,7 +57,7 @@ impl Ledger {
             })
         });
         let mut states: Vec<_> = states.collect();
-        states.sort_by(|a, b| (&a.breaker, &a.rule).cmp(&(&b.breaker, &b.rule)));
+        states.sort_by(|a, b| (&a.breaker, &a.rule, &a.cluster).cmp(&(&b.breaker, &b.rule, &b.cluster)));
         states
     }
 }

@@ -16,6 +16,9 @@ pub struct RuleSnapshot {
     pub breaker: String,
     /// The rule's name.
     pub rule: String,
+    /// The cluster that it is for, unless that is the pod's own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cluster: String,
     /// Whether its refusals are real.
     pub enforcement: Enforcement,
     /// Whether it refuses all that it matches.
@@ -57,7 +60,7 @@ impl Ledger {
     pub fn snapshot(&self, now: Time, hottest: usize) -> Vec<RuleSnapshot> {
         let mut rules: Vec<RuleSnapshot> =
             self.accounts.values().filter_map(|account| account.snapshot(now, hottest)).collect();
-        rules.sort_by(|a, b| (&a.breaker, &a.rule).cmp(&(&b.breaker, &b.rule)));
+        rules.sort_by(|a, b| (&a.breaker, &a.rule, &a.cluster).cmp(&(&b.breaker, &b.rule, &b.cluster)));
         rules
     }
 }
@@ -84,6 +87,7 @@ impl Account {
         Some(RuleSnapshot {
             breaker: rule.breaker.clone(),
             rule: rule.name.clone(),
+            cluster: self.cluster.clone(),
             enforcement: if rule.audit { Enforcement::Audit } else { Enforcement::Enforce },
             state,
             tokens: (rule.has_bucket() && !rule.per_object).then_some(tokens),

@@ -133,9 +133,7 @@ impl Ledger {
         }
         let (key, breaker) = (slot.u64()?, slot.breaker()?);
         if kind == OBJECT {
-            let [length] = slot.take()?;
-            let label = str::from_utf8(slot.0.get(..length.into())?).ok()?.to_owned();
-            objects.push(Some(Entry::new(Object { key, label }, breaker)));
+            objects.push(Some(Entry::new(Object { key, label: slot.text()? }, breaker)));
             return Some(());
         }
         let (burst, limit) = (u32::from_le_bytes(slot.take()?), u32::from_le_bytes(slot.take()?));
@@ -147,7 +145,8 @@ impl Ledger {
             (RULE, TRACKED_OBJECTS) => Some(Table::restore(std::mem::take(objects))),
             _ => return None,
         };
-        self.accounts.insert(key, Account::new(terms, breaker, table)).is_none().then_some(())
+        let account = Account { cluster: slot.text()?, ..Account::new(terms, breaker, table) };
+        self.accounts.insert(key, account).is_none().then_some(())
     }
 }
 
@@ -169,6 +168,8 @@ impl Account {
             bytes.extend(rate.interval.to_le_bytes());
             bytes.extend([u8::from(audit), u8::from(reset.is_some())]);
             bytes.extend(reset.unwrap_or_default().to_le_bytes());
+            bytes.push(self.cluster.len() as u8);
+            bytes.extend(self.cluster.as_bytes());
             return seal(self.first_slot + self.object_slots(), bytes);
         };
         let mut bytes = vec![FREE];
@@ -222,6 +223,11 @@ impl Reader<'_> {
 
     fn u64(&mut self) -> Option<u64> {
         self.take().map(u64::from_le_bytes)
+    }
+
+    fn text(&mut self) -> Option<String> {
+        let [length] = self.take()?;
+        Some(str::from_utf8(self.0.get(..length.into())?).ok()?.to_owned())
     }
 
     fn time(&mut self) -> Option<Time> {

@@ -44,7 +44,7 @@ pub struct Trip {
     pub rule: Arc<Rule>,
     /// Why.
     pub cause: Cause,
-    /// The object whose own bucket refused, or why counting failed.
+    /// The object or the cluster whose own bucket refused, or why counting failed.
     pub(super) detail: Option<String>,
     pub(super) wait: Option<Duration>,
 }

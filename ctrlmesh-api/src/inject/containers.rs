@@ -3,9 +3,11 @@
 use serde_json::{Value, json};
 
 use super::settings::BackendChoice;
+use super::shadows::by_name;
 use super::volumes::{self, mount};
 use super::{AGENT_CONTAINER, BACKEND_VARIABLE, INIT_CONTAINER, Settings};
 use crate::installation::{ADMIN_PORT, AGENT_UID, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
+use crate::intercept::{self, SHADOW_VOLUME};
 
 /// How long the agent waits after SIGTERM for the last connection, where nothing stops it last.
 const LINGER_SECONDS: u32 = 10;
@@ -21,6 +23,7 @@ pub fn init(settings: &Settings, account: Value) -> Value {
 
     let mut mounts =
         vec![account, mount(volumes::STATE, STATE_DIR, false), mount(volumes::TRUST, TRUST_DIR, false)];
+    mounts.extend(settings.intercepts.volumes().into_iter().map(|it| by_name(it, true)));
     // The first two hand the state directory over to the agent.
     let mut capabilities = vec!["CHOWN", "DAC_OVERRIDE", "NET_ADMIN"];
     if settings.backend != BackendChoice::Iptables {
@@ -33,7 +36,7 @@ pub fn init(settings: &Settings, account: Value) -> Value {
 
     let mut container = container(INIT_CONTAINER, settings, 0);
     container["command"] = command.into();
-    container["env"] = json!([from_field("NODE_IP", "status.hostIP")]);
+    container["env"] = with_intercepts(from_field("NODE_IP", "status.hostIP"), settings);
     container["volumeMounts"] = mounts.into();
     container["securityContext"]["capabilities"]["add"] = capabilities.into();
     container
@@ -54,7 +57,8 @@ pub fn waiter(settings: &Settings, account: Value) -> Value {
 
     let mut container = container(INIT_CONTAINER, settings, WAITER_UID);
     container["command"] = command.into();
-    container["env"] = json!([{"name": BACKEND_VARIABLE, "value": settings.backend}]);
+    container["env"] =
+        with_intercepts(json!({"name": BACKEND_VARIABLE, "value": settings.backend}), settings);
     container["volumeMounts"] = mounts.into();
     container
 }
@@ -72,6 +76,9 @@ pub fn agent(settings: &Settings) -> Value {
         command.push(json!(format!("--policy={}/{}", volumes::POLICY_DIR, volumes::POLICY_KEY)));
         mounts.push(mount(volumes::POLICY, volumes::POLICY_DIR, true));
     }
+
+    mounts.extend(settings.intercepts.volumes().into_iter().map(|it| by_name(it, true)));
+    mounts.extend(settings.intercepts.uses_shadow().then(|| by_name(SHADOW_VOLUME, false)));
 
     let mut container = container(AGENT_CONTAINER, settings, AGENT_UID);
     let ready = json!({"path": "/readyz", "port": ADMIN_PORT});
@@ -114,6 +121,13 @@ fn container(name: &str, settings: &Settings, uid: u32) -> Value {
             "capabilities": {"drop": ["ALL"]},
         },
     })
+}
+
+fn with_intercepts(variable: Value, Settings { intercepts, .. }: &Settings) -> Value {
+    // Escaped, since kubelet would expand `$(NAME)`.
+    let value = intercepts.to_string().replace('$', "\\u0024");
+    let intercepts = (!intercepts.is_empty()).then(|| json!({"name": intercept::VARIABLE, "value": value}));
+    [variable].into_iter().chain(intercepts).collect()
 }
 
 fn from_field(variable: &str, field: &str) -> Value {

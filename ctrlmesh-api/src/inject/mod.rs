@@ -8,6 +8,7 @@ mod containers;
 mod patch;
 mod revision;
 mod settings;
+pub(crate) mod shadows;
 mod suitability;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ pub use settings::{BackendChoice, LogLevel, Mode, Settings};
 
 use self::patch::{Patch, items};
 use crate::installation::SERVICE_ACCOUNT_DIR;
+use crate::intercept::{self, Intercepts};
 use crate::resource::keys;
 
 /// The name of the container that redirects the pod.
@@ -89,8 +91,14 @@ pub fn inject(pod: Value, defaults: &Settings, stage: Stage) -> Result<Injected,
     {
         let reason = "it was injected with another source of policy; inject the original manifest instead";
         return Err(Unsuitable(reason.to_owned()));
+    } else if intercepts(&patch.document).is_ok_and(|it| {
+        Intercepts { webhook: settings.intercepts.webhook.clone(), ..it } != settings.intercepts
+    }) {
+        let reason = "it was injected with other kubeconfigs, gateways or egress; inject the original manifest instead";
+        return Err(Unsuitable(reason.to_owned()));
     }
     let mut warnings = Vec::new();
+    shadows::mount_copies(&mut patch, &settings.intercepts, &mut warnings);
     volumes::mount_trust(&mut patch, stage, &mut warnings);
     if settings.policy_config_map.is_none() {
         patch.default(&["metadata", "labels", keys::INJECTED], json!(settings.mode));
@@ -130,6 +138,13 @@ pub fn waiter(pod: &Value) -> Option<&Value> {
     items(pod, INIT_CONTAINERS).iter().find(|it| it["name"] == INIT_CONTAINER && it["command"][1] == "wait")
 }
 
+/// What an injected pod intercepts besides its own apiserver.
+pub fn intercepts(pod: &Value) -> Result<Intercepts, String> {
+    let init = items(pod, INIT_CONTAINERS).iter().filter(|it| it["name"] == INIT_CONTAINER);
+    let variable = init.flat_map(|it| items(it, "/env")).find(|it| it["name"] == intercept::VARIABLE);
+    variable.and_then(|it| it["value"].as_str()).map_or_else(|| Ok(Intercepts::default()), str::parse)
+}
+
 /// The index of the entry called `name` in one of the pod's lists.
 fn position(pod: &Value, list: &str, name: &str) -> Option<usize> {
     items(pod, list).iter().position(|entry| entry["name"] == name)
@@ -143,6 +158,13 @@ fn own_containers(pod: &Value) -> impl Iterator<Item = (String, &Value)> {
     let is_ours =
         |container: &Value| container["name"] == INIT_CONTAINER || container["name"] == AGENT_CONTAINER;
     of(CONTAINERS).chain(of(INIT_CONTAINERS)).filter(move |(_, container)| !is_ours(container))
+}
+
+/// Those of them that start after `ctrlmesh-init`. The others are not redirected, and would find its volumes empty.
+fn meshed_containers(pod: &Value) -> impl Iterator<Item = (String, &Value)> {
+    let earlier = 0..position(pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();
+    let earlier: Vec<_> = earlier.map(|index| format!("{INIT_CONTAINERS}/{index}")).collect();
+    own_containers(pod).filter(move |(pointer, _)| !earlier.contains(pointer))
 }
 
 /// The JSON pointer to the pod, or the pod template, in an object of one of Kubernetes' own kinds.

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Unsuitable;
-use crate::resource::keys;
+use crate::intercept::Intercepts;
+use crate::resource::{Webhook, keys};
 
 /// The chart's `injection` values, with its image.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -37,6 +38,12 @@ pub struct Settings {
     /// The ConfigMap whose `policy.yaml` takes the place of the cluster's resources. Only a pod can set it.
     #[serde(skip)]
     pub policy_config_map: Option<String>,
+    /// The `spec.webhook` of the pod's ShardingConfig.
+    #[serde(skip)]
+    pub webhook: Option<Webhook>,
+    /// What else is intercepted. It follows from the pod.
+    #[serde(skip)]
+    pub intercepts: Intercepts,
 }
 
 /// Where a pod's agent runs.
@@ -98,6 +105,8 @@ impl Default for Settings {
             access_log: false,
             keep_cluster_ca: false,
             policy_config_map: None,
+            webhook: None,
+            intercepts: Intercepts::default(),
         }
     }
 }
@@ -125,6 +134,9 @@ impl Settings {
         read(pod, keys::PROXY_RESOURCE, as_json, &mut settings.resources)?;
         read(pod, keys::ACCESS_LOG, as_json, &mut settings.access_log)?;
         read(pod, keys::KEEP_CLUSTER_CA, as_json, &mut settings.keep_cluster_ca)?;
+        // The manager lists no peers for a pod that has a policy of its own.
+        let webhook = self.webhook.as_ref().filter(|_| settings.policy_config_map.is_none());
+        settings.intercepts = Intercepts::of(pod, webhook).map_err(Unsuitable)?;
         Ok(settings)
     }
 }

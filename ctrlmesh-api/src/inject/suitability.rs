@@ -7,16 +7,19 @@ use super::{
     AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, Mode, Settings, Unsuitable, own_containers,
     position, volumes, waiter,
 };
-use crate::installation::{ADMIN_PORT, AGENT_UID, PROXY_PORT};
+use crate::installation::{ADMIN_PORT, AGENT_UID, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 
 pub fn check(pod: &Value, settings: &Settings) -> Result<(), Unsuitable> {
     let of_container = |(_, container): (String, &Value)| {
-        Some(format!("container {} {}", container["name"], container_obstacle(pod, container)?))
+        Some(format!("container {} {}", container["name"], container_obstacle(pod, container, settings)?))
     };
     match pod_obstacle(pod, settings)
         .map(str::to_owned)
         .or_else(|| own_containers(pod).find_map(of_container))
-    {
+        .or_else(|| {
+            let mut read = settings.intercepts.volumes().into_iter().filter(|_| settings.mode == Mode::Node);
+            read.find_map(|name| volumes::on_node(pod, name).err())
+        }) {
         Some(obstacle) => Err(Unsuitable(obstacle)),
         None => Ok(()),
     }
@@ -43,7 +46,7 @@ fn pod_obstacle(pod: &Value, settings: &Settings) -> Option<&'static str> {
     })
 }
 
-fn container_obstacle(pod: &Value, container: &Value) -> Option<String> {
+fn container_obstacle(pod: &Value, container: &Value, settings: &Settings) -> Option<String> {
     let uid = container["securityContext"]["runAsUser"]
         .as_u64()
         .or(pod["spec"]["securityContext"]["runAsUser"].as_u64());
@@ -55,8 +58,15 @@ fn container_obstacle(pod: &Value, container: &Value) -> Option<String> {
     let tcp_ports = items(container, "/ports")
         .iter()
         .filter(|port| port["protocol"].as_str().is_none_or(|it| it == "TCP"));
-    if let Some(port) =
-        tcp_ports.map(|port| &port["containerPort"]).find(|it| **it == PROXY_PORT || **it == ADMIN_PORT)
+    let needed = [
+        Some(PROXY_PORT),
+        Some(ADMIN_PORT),
+        settings.intercepts.webhook.as_ref().map(|_| WEBHOOK_PORT),
+        settings.intercepts.uses_egress_port().then_some(EGRESS_PORT),
+    ];
+    if let Some(port) = tcp_ports
+        .map(|port| &port["containerPort"])
+        .find(|it| needed.iter().flatten().any(|port| **it == *port))
     {
         return Some(format!("has port {port}, which the agent needs; move it"));
     }

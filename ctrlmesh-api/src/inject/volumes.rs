@@ -4,8 +4,11 @@ use serde_json::{Value, json};
 
 use super::patch::{Patch, items};
 use super::settings::BackendChoice;
-use super::{INIT_CONTAINER, INIT_CONTAINERS, Mode, Settings, Stage, own_containers, position};
+use super::{
+    INIT_CONTAINER, INIT_CONTAINERS, Mode, Settings, Stage, meshed_containers, own_containers, position,
+};
 use crate::installation::SERVICE_ACCOUNT_DIR;
+use crate::intercept::SHADOW_VOLUME;
 
 pub const STATE: &str = "ctrlmesh-state";
 pub const TRUST: &str = "ctrlmesh-trust";
@@ -19,6 +22,16 @@ pub const TOKEN_DIR: &str = "/etc/ctrlmesh/token";
 pub const CGROUP_DIR: &str = "/run/ctrlmesh/cgroup";
 pub const POLICY_DIR: &str = "/etc/ctrlmesh/policy";
 pub const POLICY_KEY: &str = "policy.yaml";
+
+/// The kinds of volume that a node's agent can find, and kubelet's directory for each.
+const KINDS: [(&str, &str); 6] = [
+    ("secret", "secret"),
+    ("configMap", "configmap"),
+    ("projected", "projected"),
+    ("downwardAPI", "downward-api"),
+    ("emptyDir", "empty-dir"),
+    ("csi", "csi"),
+];
 
 /// Where every Kubernetes client looks for its token and CA.
 const USUAL_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -42,10 +55,27 @@ pub fn of(settings: &Settings) -> Vec<Value> {
     if settings.mode == Mode::Sidecar && settings.backend != BackendChoice::Iptables {
         volumes.push(json!({"name": CGROUP, "hostPath": {"path": "/sys/fs/cgroup", "type": "Directory"}}));
     }
+    if settings.intercepts.uses_shadow() {
+        // In memory, as the Secrets are that it has copies of.
+        volumes.push(json!({"name": SHADOW_VOLUME, "emptyDir": {"medium": "Memory"}}));
+    }
     volumes.extend(
         settings.policy_config_map.iter().map(|name| json!({"name": POLICY, "configMap": {"name": name}})),
     );
     volumes
+}
+
+/// Where kubelet has the volume `name` of `pod`, below that pod's `volumes`.
+pub fn on_node(pod: &Value, name: &str) -> Result<String, String> {
+    let volume = items(pod, "/spec/volumes").iter().find(|it| it["name"] == name).unwrap_or(&Value::Null);
+    match KINDS.iter().find(|(field, _)| volume[field].is_object()) {
+        Some(("csi", dir)) => Ok(format!("kubernetes.io~{dir}/{name}/mount")),
+        Some((_, dir)) => Ok(format!("kubernetes.io~{dir}/{name}")),
+        None => Err(format!(
+            "a node's agent cannot read its volume {name}; use one of {}, or a sidecar",
+            KINDS.map(|(field, _)| field).join(", ")
+        )),
+    }
 }
 
 pub fn mount(volume: &str, path: &str, read_only: bool) -> Value {
@@ -76,12 +106,9 @@ fn below_usual_dir(mount: &Value) -> Option<&str> {
 pub fn mount_trust(patch: &mut Patch, stage: Stage, warnings: &mut Vec<String>) {
     let pod = patch.document.clone();
     let token_is_to_come = stage == Stage::Manifest && pod["spec"]["automountServiceAccountToken"] != false;
-    // Those that run before ctrlmesh-init are not redirected, and would find the trust directory empty.
-    let unmeshed = 0..position(&pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();
-    let unmeshed: Vec<_> = unmeshed.map(|index| format!("{INIT_CONTAINERS}/{index}")).collect();
-
+    let unmeshed = position(&pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();
     for container in
-        unmeshed.iter().filter_map(|it| pod.pointer(it)).filter(|it| it["restartPolicy"] == "Always")
+        items(&pod, INIT_CONTAINERS).iter().take(unmeshed).filter(|it| it["restartPolicy"] == "Always")
     {
         warnings.push(format!(
             "sidecar {} starts before ctrlmesh, and then cannot reach the apiserver",
@@ -89,7 +116,7 @@ pub fn mount_trust(patch: &mut Patch, stage: Stage, warnings: &mut Vec<String>) 
         ));
     }
     let mut any_has_token = false;
-    for (pointer, container) in own_containers(&pod).filter(|(pointer, _)| !unmeshed.contains(pointer)) {
+    for (pointer, container) in meshed_containers(&pod) {
         let (list, mounts) = (format!("{pointer}/volumeMounts"), items(container, "/volumeMounts"));
         let usual = mounts.iter().enumerate().find(|(_, mount)| below_usual_dir(mount) == Some(""));
         any_has_token |= usual.is_some() || token_is_to_come;

@@ -12,7 +12,7 @@ mod uptake;
 
 pub use ownership::{Division, Move, Portion, divisions, moves};
 pub use pause::{Subject, is_pause};
-pub use status::{PodStatus, PolicyState};
+pub use status::{ClusterStatus, PodStatus, PolicyState, rule_title};
 pub use uptake::{Awaited, Uptake};
 
 use crate::manage::Namespace;

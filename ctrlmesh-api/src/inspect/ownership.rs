@@ -135,13 +135,10 @@ fn portion(config: &ShardingConfig, namespaces: &[String]) -> Portion {
 
 fn share(shard: &Shard, target: &Target, namespace: &str) -> Share {
     let view = shard.view(&RequestInfo {
-        verb: Verb::List,
         group: target.group.clone(),
-        version: String::new(),
         resource: target.resource.clone(),
-        subresource: String::new(),
         namespace: namespace.to_owned(),
-        name: String::new(),
+        ..RequestInfo::to(Verb::List)
     });
     match (view.has_foreign_objects(), view.label_selector()) {
         (true, _) => Share::None,

@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 use serde::Serialize;
 
+use crate::cluster::Sighting;
 use crate::installation::Backend;
 use crate::manage::{MeshedPod, Namespace};
 use crate::policy::{Kind, Observed, Resources};
@@ -31,8 +32,41 @@ pub struct PodStatus {
     pub writes: Option<Writes>,
     /// How many rules apply to it.
     pub rules: usize,
-    /// Those that are open, as `breaker/rule`.
+    /// Those that are open, as [`rule_title`] names them.
     pub open: Vec<String>,
+    /// The clusters that it drives, if it drives any but its own.
+    pub clusters: Vec<ClusterStatus>,
+    /// The parts of its policy that it cannot enforce.
+    pub shortfalls: Vec<String>,
+}
+
+/// One cluster, as one pod's agent finds it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether the last try reached it.
+    pub reachable: bool,
+    /// Why not.
+    pub reason: Option<String>,
+    /// Its version, once the operator has had an answer from it.
+    pub version: Option<String>,
+    /// Whose build that is.
+    pub distribution: Option<&'static str>,
+}
+
+impl From<&Sighting> for ClusterStatus {
+    fn from(sighting: &Sighting) -> Self {
+        let Sighting { name, unreachable, version } = sighting.clone();
+        Self {
+            name,
+            reachable: unreachable.is_none(),
+            reason: unreachable,
+            version,
+            distribution: sighting.distribution(),
+        }
+    }
 }
 
 /// How what a pod enforces compares with the cluster's resources.
@@ -86,8 +120,10 @@ impl Namespace {
             policy: policy.unwrap_or(PolicyState::InSync),
             reason,
             writes: writes(report, resources),
-            rules: report.breakers.len(),
-            open: open.map(|it| format!("{}/{}", it.breaker, it.rule)).collect(),
+            rules: report.breakers.iter().filter(|it| it.cluster.is_empty()).count(),
+            open: open.map(|it| rule_title(&it.breaker, &it.rule, &it.cluster)).collect(),
+            clusters: report.clusters.iter().map(Into::into).collect(),
+            shortfalls: report.shortfalls.clone(),
         }
     }
 
@@ -122,6 +158,11 @@ impl Namespace {
             (None, awaited) => Some((PolicyState::HandingOver, awaited?.message)),
         }
     }
+}
+
+/// As `breaker/rule`, or `breaker/rule@cluster` for its buckets in another cluster.
+pub fn rule_title(breaker: &str, rule: &str, cluster: &str) -> String {
+    format!("{breaker}/{rule}{}{cluster}", if cluster.is_empty() { "" } else { "@" })
 }
 
 /// An agent reports every resource that it has rejected, also those that are for other pods.

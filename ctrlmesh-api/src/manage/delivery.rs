@@ -90,11 +90,14 @@ impl Namespace {
     ) -> Vec<LimitingSnapshot> {
         let states = self.report(pod).into_iter().flat_map(|report| &report.breakers);
         let snapshots = states.filter(|it| it.breaker == breaker.name_any()).map(|rule| {
-            let unchanged = before.iter().find(|it| it.name == rule.rule && it.state == rule.state);
+            let unchanged = before
+                .iter()
+                .find(|it| (&it.name, &it.cluster, it.state) == (&rule.rule, &rule.cluster, rule.state));
             let opened = rule.opened_at.as_ref().map(|time| whole_seconds(time.0));
             let since = opened.or_else(|| unchanged?.last_transition_time.clone());
             LimitingSnapshot {
                 name: rule.rule.clone(),
+                cluster: rule.cluster.clone(),
                 state: rule.state,
                 last_transition_time: Some(since.unwrap_or_else(|| whole_seconds(self.now))),
             }

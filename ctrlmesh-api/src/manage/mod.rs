@@ -17,6 +17,7 @@ mod shard_status;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod webhook_shards;
 
 use std::collections::BTreeMap;
 

@@ -20,6 +20,7 @@ impl Namespace {
                 report.breakers.iter().filter(|it| it.breaker == breaker.name_any()).filter_map(|state| {
                     Some(OpenBreaker {
                         rule: state.rule.clone(),
+                        cluster: state.cluster.clone(),
                         shard: report.shard.clone(),
                         pod_name: pod.clone(),
                         since: state.opened_at.clone()?,
@@ -61,7 +62,7 @@ impl Namespace {
 }
 
 fn covers(known: &OpenBreaker, other: &OpenBreaker) -> bool {
-    known.rule == other.rule && known.holds_for(other.shard.as_deref())
+    (&known.rule, &known.cluster) == (&other.rule, &other.cluster) && known.holds_for(other.shard.as_deref())
 }
 
 /// Those of `open` that `breaker`'s status does not have yet. Each is worth an Event.

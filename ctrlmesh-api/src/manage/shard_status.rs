@@ -61,6 +61,12 @@ impl Namespace {
         } else {
             conditions.set("Planned", Some(("Disabled", "spec.root.disable is set".to_owned())));
         }
+        // Under an invalid spec the agents go on with the last good one, which may have had a webhook.
+        if crate::webhook::is_listed_in(config)
+            || observed.error.is_some() && !previous.webhook_shards.is_empty()
+        {
+            status.webhook_shards = self.webhook_shards(config);
+        }
         if config.spec.filter == FilterMode::Labels {
             status.labelled = self.judge_labels(config, &previous, &mut conditions);
         }

@@ -3,9 +3,10 @@
 use kube::ResourceExt;
 
 use super::resources::Header;
+use crate::installation::{ADMIN_PORT, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 use crate::plan::{self, BUCKETS, HASHES};
 use crate::problem::Field;
-use crate::resource::{Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, keys, names};
+use crate::resource::{Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, Webhook, keys, names};
 use crate::selector::{Requirement, is_dns_subdomain};
 use crate::spelling::closest;
 
@@ -38,6 +39,7 @@ pub(super) fn sharding_config(config: &ShardingConfig, at: &mut Field<'_>) {
         let at = &mut at.item("shared", index);
         resources(&shared.api_groups, &shared.resources, at);
         names::namespaces(&shared.namespaces, at);
+        names::clusters(&shared.clusters, at);
         if *shared == Default::default() {
             at.warn("shares every object, so the limits do nothing; name resources or namespaces");
         }
@@ -51,12 +53,24 @@ pub(super) fn sharding_config(config: &ShardingConfig, at: &mut Field<'_>) {
             at.error(format!("with the shard's name added it is over {MAX_NAME} characters; shorten either"));
         }
     }
+    if let Some(it) = &spec.webhook {
+        webhook(it, &mut at.child("webhook"));
+    }
     match &spec.root {
         Some(it) => root(config, it, at),
         None if spec.selector.is_none() => at
             .child("selector")
             .error("is required: name the pods that hold this shard, or write {} for every meshed pod"),
         None => {}
+    }
+}
+
+fn webhook(Webhook { cert_dir, port }: &Webhook, at: &mut Field<'_>) {
+    if !cert_dir.starts_with('/') {
+        at.child("certDir").error("must be an absolute path, as the operator's container has it");
+    }
+    if [ADMIN_PORT, PROXY_PORT, WEBHOOK_PORT, EGRESS_PORT].contains(port) {
+        at.child("port").error(format!("{port} is one of the agent's own ports; move the webhook"));
     }
 }
 
@@ -83,6 +97,7 @@ fn limit(limit: &Limit, at: &mut Field<'_>) {
     for (index, group) in limit.relate_resources.iter().enumerate() {
         resources(&group.api_groups, &group.resources, &mut at.item("relateResources", index));
     }
+    names::clusters(&limit.clusters, at);
     if let Some(selector) = &limit.selector {
         let at = &mut at.child("selector");
         selector.validate(at);
@@ -94,6 +109,7 @@ fn limit(limit: &Limit, at: &mut Field<'_>) {
 fn computed_key(Requirement { key, values, .. }: &Requirement, at: &mut Field<'_>) {
     match key.as_str() {
         keys::NAMESPACE => values.iter().for_each(|name| names::check_namespace(name, at)),
+        keys::CLUSTER => values.iter().for_each(|name| names::check_cluster(name, at)),
         keys::SHARD_HASH => values.iter().for_each(|hash| check_hash(hash, at)),
         keys::BUCKET => values.iter().for_each(|bucket| check_number(bucket, "bucket", BUCKETS, at)),
         keys::CONTROL if values.iter().any(|value| value != "true") => {

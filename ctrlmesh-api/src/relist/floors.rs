@@ -21,12 +21,10 @@ struct Floor {
     is_in_doubt: bool,
 }
 
-/// As kubectl names it: `deployments.apps`.
+/// As kubectl names it, `deployments.apps`, and with its cluster if that is another: each counts for itself.
 pub fn resource(request: &RequestInfo) -> String {
-    match request.group.as_str() {
-        "" => request.resource.clone(),
-        group => format!("{}.{group}", request.resource),
-    }
+    let parts = [("", &request.resource), (".", &request.group), (" in cluster ", &request.cluster)];
+    parts.into_iter().filter(|(_, part)| !part.is_empty()).flat_map(|(before, part)| [before, part]).collect()
 }
 
 impl Floors {

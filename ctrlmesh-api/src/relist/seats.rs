@@ -36,6 +36,7 @@ impl Key {
             hasher.write(part.as_bytes());
             hasher.write_u8(0xff);
         }
+        hasher.write(request.cluster.as_bytes());
         Self(hasher.finish())
     }
 
@@ -55,24 +56,25 @@ pub struct Subject {
     resource: Box<str>,
     namespace: Box<str>,
     name: Box<str>,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    cluster: Box<str>,
 }
 
 impl Subject {
     pub fn of(request: &RequestInfo) -> Self {
         let RequestInfo { group, resource, namespace, name, .. } = request;
         let [group, resource, namespace, name] = [group, resource, namespace, name].map(|it| it[..].into());
-        Self { group, resource, namespace, name }
+        Self { group, resource, namespace, name, cluster: request.cluster[..].into() }
     }
 
     pub fn request(&self) -> RequestInfo {
         RequestInfo {
-            verb: Verb::Watch,
             group: self.group.to_string(),
-            version: String::new(),
             resource: self.resource.to_string(),
-            subresource: String::new(),
             namespace: self.namespace.to_string(),
             name: self.name.to_string(),
+            cluster: self.cluster.to_string(),
+            ..RequestInfo::to(Verb::Watch)
         }
     }
 }

@@ -20,11 +20,12 @@ pub use lease::{AgentLease, LEASE_DURATION, RENEW_INTERVAL, lease_name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::Sighting;
 use crate::handover::{Fence, Holding, Progress};
 use crate::installation::Backend;
 #[cfg(doc)]
 use crate::resource::keys;
-use crate::resource::{BreakerState, Tally};
+use crate::resource::{BreakerState, Tally, WebhookAgent};
 
 /// The format of reports and orders. A new optional field does not change it.
 pub const VERSION: u32 = 1;
@@ -64,6 +65,15 @@ pub struct Report {
     /// One entry for each rule of the CircuitBreakers that apply.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub breakers: Vec<RuleState>,
+    /// How its peers call it, if it intercepts the operator's webhook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<WebhookAgent>,
+    /// The clusters that the operator drives, if it drives any but its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<Sighting>,
+    /// The parts of the policy that the pod cannot enforce, since it does not intercept what they are about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shortfalls: Vec<String>,
     /// Whether the agent has stopped serving, and this is its last report.
     pub stopped: bool,
     /// The pod's requests since the agent started. It goes with each renewal, and is no reason for one.
@@ -145,6 +155,9 @@ pub struct RuleState {
     pub breaker: String,
     /// The rule's name.
     pub rule: String,
+    /// The cluster that it is for, unless that is the pod's own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cluster: String,
     /// Whether it refuses what it matches.
     pub state: BreakerState,
     /// When its bucket ran out, here or in another pod. `None` while it is closed, or only forced open.

@@ -78,6 +78,7 @@ mod tests {
             ("delete", "", "pods", 429, paused, 64),
         ];
         let requests = requests.map(|(verb, group, resource, code, outcome, count)| Requests {
+            cluster: String::new(),
             verb: verb.into(),
             group: group.into(),
             resource: resource.into(),

@@ -95,9 +95,27 @@ pub struct RequestInfo {
     pub namespace: String,
     /// The object's name, from the path or from a list's field selector. A create has its name in the body.
     pub name: String,
+    /// The cluster; empty for the pod's own.
+    pub cluster: String,
 }
 
 impl RequestInfo {
+    /// A request to the pod's own cluster, of which only the verb is known.
+    pub fn to(verb: Verb) -> Self {
+        let (group, version, resource, subresource, namespace, name, cluster) = Default::default();
+        Self { verb, group, version, resource, subresource, namespace, name, cluster }
+    }
+
+    /// Its cluster, as a policy names it.
+    pub fn cluster_name(&self) -> &str {
+        if self.cluster.is_empty() { crate::cluster::HOME } else { &self.cluster }
+    }
+
+    /// The request as it would be in the cluster that a policy calls `name`.
+    pub fn in_cluster(self, name: &str) -> Self {
+        Self { cluster: if name == crate::cluster::HOME { String::new() } else { name.to_owned() }, ..self }
+    }
+
     /// Classifies a request by its method, undecoded path and query.
     /// `None` is a non-resource request: discovery, `/version`, `/healthz` and the like.
     pub fn classify(method: &str, path: &str, query: &Query<'_>) -> Option<Self> {
@@ -127,6 +145,7 @@ impl RequestInfo {
             subresource: if verb == Verb::Proxy { String::new() } else { part(2) },
             namespace: namespace.to_owned(),
             name: part(1),
+            cluster: String::new(),
         };
         Some(info.refine(query))
     }
@@ -199,6 +218,9 @@ impl fmt::Display for RequestInfo {
         }
         if !self.namespace.is_empty() && !self.is("", "namespaces") {
             write!(f, " in namespace {:?}", self.namespace)?;
+        }
+        if !self.cluster.is_empty() {
+            write!(f, " in cluster {:?}", self.cluster)?;
         }
         Ok(())
     }

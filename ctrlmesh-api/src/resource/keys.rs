@@ -8,8 +8,10 @@ pub const SHARD_HASH: &str = "ctrlmesh.kusionstack.io/shard-hash";
 pub const BUCKET: &str = "ctrlmesh.kusionstack.io/bucket";
 /// Computed for every object: always `"true"`.
 pub const CONTROL: &str = "ctrlmesh.kusionstack.io/control";
+/// Computed for every object: the name of its cluster, which is [`crate::cluster::HOME`] for the pod's own.
+pub const CLUSTER: &str = "ctrlmesh.kusionstack.io/cluster";
 /// The keys that the agent computes. It never reads them from an object's labels.
-pub const COMPUTED: [&str; 4] = [NAMESPACE, SHARD_HASH, BUCKET, CONTROL];
+pub const COMPUTED: [&str; 5] = [NAMESPACE, SHARD_HASH, BUCKET, CONTROL, CLUSTER];
 
 /// The annotation on the labelling webhooks' configuration that holds the [`crate::label::Ledger`].
 pub const LEDGER: &str = "ctrlmesh.kusionstack.io/ledger";
@@ -73,3 +75,13 @@ pub const KEEP_CLUSTER_CA: &str = "ctrlmesh.kusionstack.io/keep-cluster-ca";
 pub const POLICY_CONFIG_MAP: &str = "ctrlmesh.kusionstack.io/policy-config-map";
 /// The pod label that chooses the mode, `sidecar` or `node`, against the cluster's.
 pub const MODE: &str = "ctrlmesh.kusionstack.io/mode";
+/// The pod annotation that lists the kubeconfigs whose servers are intercepted.
+pub const KUBECONFIGS: &str = "ctrlmesh.kusionstack.io/kubeconfigs";
+/// The pod annotation that lists the paths below which an apiserver passes requests on to other clusters.
+pub const GATEWAYS: &str = "ctrlmesh.kusionstack.io/gateways";
+/// The pod annotation that lists the outbound ports to intercept.
+pub const EGRESS_PORTS: &str = "ctrlmesh.kusionstack.io/egress-ports";
+/// The pod annotation that lists the hosts whose TLS is opened.
+pub const EGRESS_INSPECT: &str = "ctrlmesh.kusionstack.io/egress-inspect";
+/// The pod annotation that names a file of private authorities which verify those hosts.
+pub const EGRESS_CA: &str = "ctrlmesh.kusionstack.io/egress-ca";

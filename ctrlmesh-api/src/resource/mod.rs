@@ -60,6 +60,9 @@ pub struct ResourceRule {
     /// Names of objects, or "*".
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<String>,
+    /// Clusters, or "*". The pod's own is "home".
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<String>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

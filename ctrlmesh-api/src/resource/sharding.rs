@@ -39,7 +39,8 @@ pub struct ShardingConfigSpec {
     /// The operator's leader election.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub controller: Option<Controller>,
-    /// The operator's admission webhook.
+    /// The operator's admission webhook. Pods that are created with this pass each call on to the shard that owns
+    /// its object. Needs ctrlmesh-manager.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<Webhook>,
     /// Objects that every shard sees, whatever the limits say.
@@ -102,8 +103,11 @@ pub struct Limit {
     /// The resources that are limited. With none, all are.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub relate_resources: Vec<ResourceGroup>,
+    /// The clusters in which they are limited. With none, in all. The pod's own is "home".
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<String>,
     /// The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash, /bucket
-    /// and /control are computed from an object's namespace; any other key is one of its labels.
+    /// and /control are computed from an object's namespace, and /cluster is its cluster; any other key is one of its labels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
 }
@@ -146,6 +150,9 @@ pub struct Shared {
     /// Namespaces, or "*".
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
+    /// Clusters, or "*". The pod's own is "home".
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<String>,
 }
 
 /// The operator's leader election.
@@ -161,7 +168,7 @@ pub struct Controller {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Webhook {
-    /// The directory that holds its certificate.
+    /// The directory that holds its tls.crt and tls.key, on a volume.
     pub cert_dir: String,
     /// The port that it listens on.
     #[schemars(with = "i32", range(min = 1, max = 65535))]

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// What has been made of a ShardingConfig.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,12 +26,56 @@ pub struct ShardingConfigStatus {
     /// The pods that a handover waits for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<Awaited>,
+    /// With spec.webhook: the ready pods that calls are passed on to. A root lists those of all its children.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub webhook_shards: Vec<WebhookShard>,
     /// Set on a root.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<RootStatus>,
     /// Set on a root that has a rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<super::RolloutStatus>,
+}
+
+/// The ready pods that hold one version of a shard.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WebhookShard {
+    /// That version, for agents to read.
+    #[schemars(schema_with = "any_object")]
+    pub holds: Value,
+    /// The pods.
+    pub pods: Vec<WebhookPod>,
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// A pod that can answer webhook calls.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WebhookPod {
+    /// The pod's name.
+    pub pod_name: String,
+    /// Its address.
+    #[serde(rename = "podIP")]
+    pub pod_ip: String,
+    /// How its agent is called. A pod that is older than spec.webhook has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<WebhookAgent>,
+    /// Whether a handover keeps it from writing to some of its shard.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub handing_over: bool,
+}
+
+/// How one agent calls another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WebhookAgent {
+    /// The port to dial.
+    #[schemars(with = "i32")]
+    pub port: u16,
+    /// The SHA-256 of the certificate that it must show, in hexadecimal.
+    pub certificate: String,
 }
 
 /// A resource whose labels agents may rely on.
@@ -111,6 +156,9 @@ pub struct CircuitBreakerStatus {
 pub struct OpenBreaker {
     /// The rule's name.
     pub rule: String,
+    /// The cluster that it is for, unless that is the pod's own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cluster: String,
     /// The shard that it is open for. With none, it is open for every selected pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
@@ -138,6 +186,9 @@ impl OpenBreaker {
 impl fmt::Display for OpenBreaker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rule {} opened in pod {}, and refuses its requests ", self.rule, self.pod_name)?;
+        if !self.cluster.is_empty() {
+            write!(f, "to cluster {} ", self.cluster)?;
+        }
         match &self.shard {
             Some(shard) => write!(f, "in every pod of the shard {shard}"),
             None => f.write_str("in every selected pod"),
@@ -205,6 +256,9 @@ pub struct BreakerTarget {
 pub struct LimitingSnapshot {
     /// The rule's name.
     pub name: String,
+    /// The cluster that it is for, unless that is the pod's own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cluster: String,
     /// Opened refuses the rule's requests; Closed lets them pass.
     pub state: BreakerState,
     /// When the state last changed.

@@ -48,11 +48,17 @@ struct Rules {
     own_namespace: String,
     limits: Vec<Limit>,
     shared: Vec<Shared>,
+    /// Stands for a limit in a cluster that fails its requirements on the cluster key.
+    nothing: Limit,
 }
 
 #[derive(Debug)]
 struct Limit {
     targets: Vec<Target>,
+    /// Where it applies.
+    clusters: Vec<String>,
+    /// Requirements on the cluster key.
+    on_cluster: Vec<Requirement>,
     /// Requirements on the namespace key.
     on_namespace: Vec<Requirement>,
     /// Bit `n` is set if an object with hash `n` meets the requirements on the hash and control keys.
@@ -67,6 +73,7 @@ struct Limit {
 struct Shared {
     targets: Vec<Target>,
     namespaces: Vec<String>,
+    clusters: Vec<String>,
 }
 
 impl Shard {
@@ -77,11 +84,13 @@ impl Shard {
         let shared = spec.shared.iter().map(|shared| Shared {
             targets: names::targets(&shared.api_groups, &shared.resources, at),
             namespaces: names::namespaces(&shared.namespaces, at),
+            clusters: names::clusters(&shared.clusters, at),
         });
         let rules = Rules {
             own_namespace: own_namespace.to_owned(),
             shared: shared.collect(),
             limits: spec.limits.iter().map(Limit::new).collect(),
+            nothing: Limit { hashes: 0, ..Limit::new(&resource::Limit::default()) },
         };
         Self {
             name: name.to_owned(),
@@ -114,7 +123,9 @@ impl Shard {
 
     /// The version from which on it may rely on the labels of `request`'s resource.
     pub fn labelled_since(&self, request: &RequestInfo) -> Option<u64> {
-        self.labelled.iter().find(|(it, _)| request.is(&it.group, &it.plural)).map(|(_, since)| *since)
+        // The manager labels only its own cluster.
+        let mut labelled = self.labelled.iter().filter(|_| request.cluster.is_empty());
+        labelled.find(|(it, _)| request.is(&it.group, &it.plural)).map(|(_, since)| *since)
     }
 
     /// The part of `request`'s resource that is in the shard.
@@ -134,6 +145,8 @@ impl Limit {
                 [] => targets(&[], &[]),
                 groups => groups.iter().flat_map(|it| targets(&it.api_groups, &it.resources)).collect(),
             },
+            clusters: names::clusters(&limit.clusters, &mut Problems::default().on("")),
+            on_cluster: Vec::new(),
             on_namespace: Vec::new(),
             hashes: u32::MAX,
             buckets: Buckets::ALL,
@@ -142,6 +155,7 @@ impl Limit {
         for requirement in limit.selector.iter().flat_map(LabelSelector::requirements) {
             match requirement.key.as_str() {
                 keys::NAMESPACE => compiled.on_namespace.push(requirement),
+                keys::CLUSTER => compiled.on_cluster.push(requirement),
                 keys::SHARD_HASH => {
                     let allowed = (0..HASHES).filter(|hash| requirement.holds(Some(&hash.to_string())));
                     compiled.hashes &= allowed.fold(0, |bits, hash| bits | 1 << hash);
@@ -165,9 +179,18 @@ impl Limit {
             && self.on_namespace.iter().all(|requirement| requirement.holds(Some(key)))
     }
 
+    fn admits_cluster(&self, request: &RequestInfo) -> bool {
+        self.on_cluster.iter().all(|requirement| requirement.holds(Some(request.cluster_name())))
+    }
+
     fn has_computed_keys(&self) -> bool {
         self.hashes != u32::MAX || self.buckets != Buckets::ALL || !self.on_namespace.is_empty()
     }
+}
+
+/// Whether `request` is for one of `clusters`.
+fn is_among(clusters: &[String], request: &RequestInfo) -> bool {
+    clusters.iter().any(|it| it == ANY || it == request.cluster_name())
 }
 
 /// How one of `targets` matches `request`'s resource, at best.

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Buckets, Limit, Shard};
+use super::{Buckets, Limit, Shard, is_among};
+use crate::cluster::HOME;
 use crate::request::{RequestInfo, Verb};
 use crate::resource::names::ANY;
 use crate::selector::Requirement;
@@ -72,9 +73,11 @@ impl Shard {
         if self.rules.limits.is_empty() {
             return Some(true);
         }
+        let is_own = home == self.rules.own_namespace && write.cluster.is_empty();
+        let mut limits = self.rules.limits.iter().filter(|limit| is_among(&limit.clusters, write)).peekable();
         let is_common =
-            home.is_empty() || home == self.rules.own_namespace || view.is_listed_as_shared(Some(home));
-        (!is_common).then(|| self.rules.limits.iter().any(|limit| limit.admits(key)))
+            home.is_empty() || is_own || view.is_listed_as_shared(Some(home)) || limits.peek().is_none();
+        (!is_common).then(|| limits.any(|limit| limit.admits_cluster(write) && limit.admits(key)))
     }
 
     /// Whether this shard may make a write that `next` must leave to another. A write does not show the
@@ -94,7 +97,7 @@ impl Shard {
     fn limits(&self, case: &Case<'_>) -> Vec<&Limit> {
         let view = self.view(case.resource);
         let applies = |limit: &&Limit| view.limits_in(Some(case.home)).any(|it| std::ptr::eq(it, *limit));
-        self.rules.limits.iter().filter(applies).collect()
+        self.rules.limits.iter().chain([&self.rules.nothing]).filter(applies).collect()
     }
 }
 
@@ -111,6 +114,19 @@ impl<'a> Case<'a> {
 
 /// Whether `test` holds in any of the cases that `shards` can tell apart.
 fn any_case(shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
+    let mut clusters = BTreeSet::new();
+    for rules in shards.iter().map(|shard| &shard.rules) {
+        let keyed = rules.limits.iter().flat_map(|it| &it.on_cluster).flat_map(|it| &it.values);
+        let listed =
+            rules.limits.iter().map(|it| &it.clusters).chain(rules.shared.iter().map(|it| &it.clusters));
+        clusters.extend(keyed.chain(listed.flatten()).map(String::as_str).filter(|it| *it != ANY));
+    }
+    let other = (!clusters.is_empty()).then_some(OTHER);
+    clusters.insert(HOME);
+    clusters.into_iter().chain(other).any(|cluster| any_case_in(cluster, shards, &test))
+}
+
+fn any_case_in(cluster: &str, shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
     let mut groups = BTreeSet::from([OTHER]);
     let mut resources = BTreeSet::from([OTHER]);
     let mut names = BTreeSet::from([OTHER]);
@@ -130,7 +146,7 @@ fn any_case(shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
     let special = ["namespaces", "secrets", "configmaps"].map(|resource| ("", resource));
     mentioned.filter(|(group, resource)| *group != ANY && *resource != ANY).chain(special).any(
         |(group, plural)| {
-            let resource = &listing(group, plural);
+            let resource = &listing(group, plural).in_cluster(cluster);
             // A shard does not say whether a resource is cluster-scoped.
             let may_be_homeless = !special.contains(&(group, plural));
             names.iter().any(|key| {
@@ -142,15 +158,7 @@ fn any_case(shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
 }
 
 fn listing(group: &str, resource: &str) -> RequestInfo {
-    RequestInfo {
-        verb: Verb::List,
-        group: group.to_owned(),
-        version: String::new(),
-        resource: resource.to_owned(),
-        subresource: String::new(),
-        namespace: String::new(),
-        name: String::new(),
-    }
+    RequestInfo { group: group.to_owned(), resource: resource.to_owned(), ..RequestInfo::to(Verb::List) }
 }
 
 impl<'a> Region<'a> {

@@ -145,3 +145,21 @@ fn format_1_of_the_held_shard_opens() {
     assert!(matches!(Held::decode(br#"{"version":1}"#), Err(HeldError::Damaged(_))));
     assert!(matches!(Held::decode(br#"{"version":2,"shard":null}"#), Err(HeldError::TooNew(2))));
 }
+
+#[test]
+fn a_limit_holds_in_its_own_clusters_and_the_cluster_is_a_key() {
+    let shard =
+        |limit: Value| Shard::new("s", &serde_json::from_value(json!({"limits": [limit]})).unwrap(), "own");
+    let sees = |shard: &Shard, line: &str, namespace| {
+        ["home", "a", "b"].map(|cluster| shard.view(&request(line).in_cluster(cluster)).sees(namespace, "x"))
+    };
+    let mut in_a = only(&["*"], "east");
+    in_a["clusters"] = json!(["a"]);
+    assert_eq!(sees(&shard(in_a), "GET /api/v1/pods", "west"), [true, false, true]);
+    assert_eq!(sees(&shard(only(&["*"], "east")), "GET /api/v1/secrets", "own"), [true, false, false]);
+
+    let [a, both] =
+        [&["a"][..], &["a", "b"]].map(|clusters| shard(limit(&["*"], keys::CLUSTER, "In", clusters)));
+    assert_eq!(sees(&a, "GET /api/v1/pods", "east"), [false, true, false]);
+    assert_eq!([both.exceeds(&a), a.exceeds(&both)], [true, false], "so taking a cluster away is a handover");
+}

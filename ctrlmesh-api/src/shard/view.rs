@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Limit, Match, Rules, Scope, matching, reads_one_by_name};
+use super::{Limit, Match, Rules, Scope, is_among, matching, reads_one_by_name};
 use crate::request::RequestInfo;
 use crate::resource::names::ANY;
+use crate::selector::Labels;
 
 /// Which objects of one resource are in a shard, as one request sees them.
 #[derive(Clone, Debug)]
 pub struct View {
     rules: Arc<Rules>,
-    /// The limits that match the resource, by index, and how.
-    limits: Vec<(usize, Match)>,
+    /// The limits that match the resource, and how. Each is an index, or `None` if it leaves the whole cluster out.
+    limits: Vec<(Option<usize>, Match)>,
     /// The `shared` entries that match the resource, by index.
     shared: Vec<usize>,
     kind: Kind,
@@ -31,17 +32,20 @@ enum Kind {
 
 impl View {
     pub(super) fn new(rules: Arc<Rules>, request: &RequestInfo) -> Self {
-        let limits = rules.limits.iter().enumerate();
-        let mut limits: Vec<_> =
-            limits.filter_map(|(i, it)| Some((i, matching(&it.targets, request)?))).collect();
+        let limits = rules.limits.iter().enumerate().filter(|(_, it)| is_among(&it.clusters, request));
+        let mut limits: Vec<_> = limits
+            .filter_map(|(i, it)| {
+                Some((it.admits_cluster(request).then_some(i), matching(&it.targets, request)?))
+            })
+            .collect();
         if reads_one_by_name(request) {
             limits.retain(|(_, how)| *how == Match::Named);
         }
-        let shared = rules.shared.iter().enumerate();
+        let shared = rules.shared.iter().enumerate().filter(|(_, it)| is_among(&it.clusters, request));
         let shared = shared.filter_map(|(i, it)| matching(&it.targets, request).map(|_| i)).collect();
         let kind = match (request.group.as_str(), request.resource.as_str()) {
             ("", "namespaces") => Kind::Namespaces,
-            ("", "secrets" | "configmaps") => Kind::Configuration,
+            ("", "secrets" | "configmaps") if request.cluster.is_empty() => Kind::Configuration,
             _ => Kind::Other,
         };
         let namespace = Some(request.namespace.clone()).filter(|namespace| !namespace.is_empty());
@@ -103,6 +107,18 @@ impl View {
         (!terms.is_empty()).then(|| terms.join(","))
     }
 
+    /// Whether an object with these labels meets the requirements that the apiserver evaluates.
+    pub fn takes_labels(&self, labels: &Labels) -> bool {
+        let mut requirements = self.limits_in(self.home()).flat_map(|limit| &limit.on_labels);
+        requirements.all(|it| it.holds(labels.get(&it.key).map(String::as_str)))
+    }
+
+    /// Whether the shard has nothing of the resource, because of its cluster.
+    pub(super) fn is_of_foreign_cluster(&self) -> bool {
+        let is_nothing = |limit: &Limit| std::ptr::eq(limit, &self.rules.nothing);
+        self.limits_in(self.home()).any(is_nothing) && self.exceptions().next().is_none()
+    }
+
     /// The one namespace that the request is confined to, if any.
     pub(super) fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
@@ -123,7 +139,8 @@ impl View {
     }
 
     fn limits_cluster_objects(&self) -> bool {
-        self.kind == Kind::Namespaces || self.limits.iter().any(|(_, how)| *how == Match::Named)
+        self.kind == Kind::Namespaces
+            || self.limits.iter().any(|(index, how)| *how == Match::Named || index.is_none())
     }
 
     pub(super) fn is_listed_as_shared(&self, home: Option<&str>) -> bool {
@@ -143,6 +160,6 @@ impl View {
         self.limits
             .iter()
             .filter(move |(_, how)| applies(*how))
-            .filter_map(|(index, _)| self.rules.limits.get(*index))
+            .filter_map(|(index, _)| index.map_or(Some(&self.rules.nothing), |it| self.rules.limits.get(it)))
     }
 }

@@ -113,6 +113,7 @@ impl Syntax for Yaml {
         if word.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.')) {
             return Ok(word.into());
         }
+        check_breaks(text.as_bytes())?;
         serde_saphyr::from_str::<String>(text).map(Cow::Owned).map_err(|_| WireError::Expected("a string"))
     }
 
@@ -134,5 +135,25 @@ impl Syntax for Yaml {
         let Some(Member { start, value, .. }) = Self::member(doc, at, key)? else { return Ok(Vec::new()) };
         let line = start - columns(doc, start).0;
         Ok(vec![Edit { range: line..Self::end(doc, value)?, bytes: Vec::new() }])
+    }
+}
+
+/// To the apiserver these characters end a line, and to our parser they do not.
+pub(crate) fn check_breaks(yaml: &[u8]) -> Result<()> {
+    let has = |mark| memchr::memmem::find(yaml, str::as_bytes(mark)).is_some();
+    if ["\u{85}", "\u{2028}", "\u{2029}"].into_iter().any(has) {
+        return Err(WireError::Expected("YAML in which U+0085, U+2028 and U+2029 are escaped"));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_string_that_the_apiserver_would_read_otherwise_is_an_error() {
+        assert_eq!(Yaml::string("'a\u{e9} b'\n".as_bytes(), 0).as_deref(), Ok("a\u{e9} b"));
+        assert!(Yaml::string("'a\u{2029}    b'\n".as_bytes(), 0).is_err());
     }
 }

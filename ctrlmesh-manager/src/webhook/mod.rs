@@ -1,6 +1,7 @@
 //! Serves the admission webhooks. Every replica does, whoever leads.
 
 mod certificate;
+mod injector;
 mod revision;
 mod rotation;
 
@@ -12,6 +13,7 @@ use anyhow::Context;
 use ctrlmesh_api::admission;
 use ctrlmesh_api::inject::{Settings, has_native_sidecars};
 use ctrlmesh_api::label::{self, Goal};
+use ctrlmesh_api::webhook::MAX_REVIEW_BYTES;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -20,36 +22,19 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use kube::Client;
 use kube::core::DynamicObject;
-use kube::core::admission::{AdmissionResponse, AdmissionReview};
+use kube::core::admission::AdmissionReview;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info, warn};
 
+use self::injector::Injector;
 pub use self::rotation::MAX_PERIOD;
 use crate::health::{self, Gate};
 use crate::options::Options;
 
-/// A review holds an object twice, each of up to 3 MiB.
-const MAX_REVIEW_BYTES: usize = 8 << 20;
 /// The longest that an apiserver waits for a webhook.
 const TIMEOUT: Duration = Duration::from_secs(30);
-
-struct Injector {
-    settings: Settings,
-    client: Client,
-}
-
-impl Injector {
-    /// A pod whose revision cannot be told is refused, and its controller tries again.
-    async fn inject(&self, request: &admission::Request) -> AdmissionResponse {
-        match revision::find(&self.client, request).await {
-            Ok(revision) => admission::inject(request, &self.settings, revision.as_ref()),
-            Err(error) => AdmissionResponse::from(request)
-                .deny(format!("cannot give this pod its approved revision: {error:#}")),
-        }
-    }
-}
 
 /// Starts serving in the background. `ready` is dropped once an apiserver would trust the certificate.
 pub async fn start(client: &Client, options: &Options, ready: Gate) -> anyhow::Result<()> {

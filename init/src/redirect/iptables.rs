@@ -1,4 +1,4 @@
-//! The iptables backend: one chain in the `nat` table of each address family.
+//! The iptables backend: a chain in the `nat` table of each address family, and a second for a webhook.
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -6,14 +6,12 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::installation::{AGENT_UID, Backend, PROXY_PORT};
+use ctrlmesh_api::installation::{AGENT_UID, Backend, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 
-use super::{Addresses, or_undo};
+use super::{Plan, or_undo};
 use crate::capability::{self, Capability, NET_ADMIN, NET_RAW};
+use crate::probe;
 use crate::state::StateDir;
-
-const CHAIN: &str = "CTRLMESH";
-const JUMP: &str = "-A OUTPUT -j CTRLMESH";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Family {
@@ -29,49 +27,84 @@ impl Family {
     }
 }
 
-/// Our part of one `nat` table.
+/// Our chains, each with the built-in one that leads to it.
+const CHAINS: [(&str, &str); 2] = [("CTRLMESH", "OUTPUT"), ("CTRLMESH_IN", "PREROUTING")];
+
+/// Our part of one `nat` table: an entry for each of [`CHAINS`].
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Rules {
-    /// The chain's rules, as `iptables -S` prints them, if the chain exists.
-    chain: Option<Vec<String>>,
-    /// How many rules of `OUTPUT` lead to the chain.
+struct Rules([Chain; 2]);
+
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Chain {
+    /// Its rules after `-A NAME`, as `iptables -S` prints them, if it exists.
+    rules: Option<Vec<String>>,
+    /// How many rules lead to it.
     jumps: usize,
 }
 
+impl Chain {
+    fn of(rules: Vec<String>) -> Self {
+        if rules.is_empty() { Self::default() } else { Self { rules: Some(rules), jumps: 1 } }
+    }
+}
+
 impl Rules {
-    fn redirecting(addresses: &Addresses, family: Family) -> Self {
-        let prefix = if family == Family::V4 { 32 } else { 128 };
-        let mut chain = vec![format!("-A {CHAIN} -m owner --uid-owner {AGENT_UID} -j RETURN")];
-        chain.extend(addresses.iter().filter(|address| Family::of(address) == family).map(|address| {
-            let (ip, port) = (address.ip(), address.port());
-            format!(
-                "-A {CHAIN} -d {ip}/{prefix} -p tcp -m tcp --dport {port} -j REDIRECT --to-ports {PROXY_PORT}"
-            )
-        }));
-        if chain.len() == 1 { Self::default() } else { Self { chain: Some(chain), jumps: 1 } }
+    fn redirecting(plan: &Plan<'_>, family: Family) -> Self {
+        let (prefix, loopback) = if family == Family::V4 { (32, "127.0.0.0/8") } else { (128, "::1/128") };
+        let redirect =
+            |port: u16, to: u16| format!("-p tcp -m tcp --dport {port} -j REDIRECT --to-ports {to}");
+        let exact = (plan.apiserver.iter().map(|it| (it, PROXY_PORT)))
+            .chain(plan.diversions.addresses.iter().map(|it| (it, EGRESS_PORT)))
+            .filter(|(address, _)| Family::of(address) == family)
+            .map(|(address, to)| format!("-d {}/{prefix} {}", address.ip(), redirect(address.port(), to)));
+        let anywhere = plan
+            .diversions
+            .ports
+            .iter()
+            .map(|port| format!("! -d {loopback} {}", redirect(*port, EGRESS_PORT)));
+        let mut outbound: Vec<_> = exact.chain(anywhere).collect();
+        if !outbound.is_empty() {
+            outbound.insert(0, format!("-m owner --uid-owner {AGENT_UID} -j RETURN"));
+        }
+        let inbound = plan.diversions.webhook.map(|port| redirect(port, WEBHOOK_PORT));
+        Self([Chain::of(outbound), Chain::of(Vec::from_iter(inbound))])
     }
 
     fn parse(listing: &str) -> Self {
         let lines = || listing.lines().map(str::trim);
-        let (declaration, rule) = (format!("-N {CHAIN}"), format!("-A {CHAIN} "));
-        let chain = lines().filter(|line| line.starts_with(&rule)).map(str::to_owned).collect();
-        Self {
-            chain: lines().any(|line| line == declaration).then_some(chain),
-            jumps: lines().filter(|line| *line == JUMP).count(),
-        }
+        Self(CHAINS.map(|(name, from)| {
+            let (declaration, start, jump) =
+                (format!("-N {name}"), format!("-A {name} "), format!("-A {from} -j {name}"));
+            let rules = lines().filter_map(|line| line.strip_prefix(&start)).map(str::to_owned).collect();
+            Chain {
+                rules: lines().any(|line| line == declaration).then_some(rules),
+                jumps: lines().filter(|line| *line == jump).count(),
+            }
+        }))
     }
 
     /// The `iptables-restore --noflush` input that turns these rules into `wanted`, in one transaction.
     fn script(&self, wanted: &Self) -> String {
-        // Declaring the chain creates it, or empties it.
-        let mut lines = vec!["*nat".to_owned(), format!(":{CHAIN} - [0:0]")];
-        lines.extend(wanted.chain.iter().flatten().cloned());
-        // First in OUTPUT, ahead of a service mesh that redirects everything.
-        lines.extend((self.jumps..wanted.jumps).map(|_| format!("-I OUTPUT 1 -j {CHAIN}")));
-        lines.extend((wanted.jumps..self.jumps).map(|_| format!("-D OUTPUT -j {CHAIN}")));
-        lines.extend(wanted.chain.is_none().then(|| format!("-X {CHAIN}")));
+        let changing =
+            || CHAINS.iter().zip(self.0.iter().zip(&wanted.0)).filter(|(_, (now, wanted))| now != wanted);
+        let mut lines = vec!["*nat".to_owned()];
+        // Declaring a chain creates it, or empties it.
+        lines.extend(changing().map(|((name, _), _)| format!(":{name} - [0:0]")));
+        for ((name, from), (now, wanted)) in changing() {
+            lines.extend(wanted.rules.iter().flatten().map(|rule| format!("-A {name} {rule}")));
+            // First, ahead of a service mesh that redirects everything.
+            lines.extend((now.jumps..wanted.jumps).map(|_| format!("-I {from} 1 -j {name}")));
+            lines.extend((wanted.jumps..now.jumps).map(|_| format!("-D {from} -j {name}")));
+            lines.extend(wanted.rules.is_none().then(|| format!("-X {name}")));
+        }
         lines.join("\n") + "\nCOMMIT\n"
     }
+}
+
+fn is_used(plan: &Plan<'_>, family: Family) -> bool {
+    let elsewhere = probe::elsewhere(1).filter(|_| !plan.diversions.is_empty());
+    let mut addresses = plan.apiserver.iter().chain(&plan.diversions.addresses).copied().chain(elsewhere);
+    addresses.any(|address| Family::of(&address) == family)
 }
 
 /// One of the two implementations of the iptables commands.
@@ -93,13 +126,13 @@ impl Iptables {
         Some(Self { suffix, needs, lock_file: state.path_of("xtables.lock") })
     }
 
-    pub fn apply(&self, addresses: &Addresses, commit: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn apply(&self, plan: &Plan<'_>, commit: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut changed = Vec::new();
         let result = Family::ALL.into_iter().try_for_each(|family| {
-            let wanted = Rules::redirecting(addresses, family);
+            let wanted = Rules::redirecting(plan, family);
             let current = match self.list(family) {
                 // A family that the pod does not use need not work.
-                Err(_) if wanted.chain.is_none() => return Ok(()),
+                Err(_) if !is_used(plan, family) => return Ok(()),
                 current => current?,
             };
             self.change(family, &current, &wanted)?;
@@ -112,7 +145,7 @@ impl Iptables {
     }
 
     pub fn is_in_place(&self) -> Result<bool> {
-        Ok(self.list_working()?.iter().any(|(_, rules)| rules.jumps > 0))
+        Ok(self.list_working()?.iter().any(|(_, rules)| rules.0.iter().any(|it| it.jumps > 0)))
     }
 
     pub fn remove(&self) -> Result<()> {

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail, ensure};
-use ctrlmesh_api::installation::{Backend, Endpoint, INSTALLATION_FILE, Installation};
+use ctrlmesh_api::installation::{Backend, INSTALLATION_FILE, Installation};
+use ctrlmesh_api::intercept::Diversions;
 
 use self::iptables::Iptables;
 use crate::state::StateDir;
@@ -15,6 +16,12 @@ use crate::{PodCgroup, probe};
 
 /// The destinations to redirect.
 type Addresses = BTreeSet<SocketAddr>;
+
+/// All that a backend must redirect.
+struct Plan<'a> {
+    apiserver: Addresses,
+    diversions: &'a Diversions,
+}
 
 /// Which mechanisms may redirect a pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -37,14 +44,15 @@ impl BackendChoice {
     }
 }
 
-/// Redirects `apiserver` with the first backend that works, and records the installation.
+/// Redirects what is `wanted` with the first backend that works, which takes the place of the one that it names, and
+/// records the installation.
 /// A `previous` backend that is still in place is the only one tried, so a pod never has two.
 pub fn establish(
     state: &StateDir,
     choice: BackendChoice,
     cgroup: &PodCgroup,
     previous: Option<Backend>,
-    apiserver: &[Endpoint],
+    wanted: &Installation,
 ) -> Result<Installation> {
     let mut candidates = choice.candidates().to_vec();
     if let Some(previous) = previous
@@ -59,8 +67,7 @@ pub fn establish(
 
     let mut failures = Vec::new();
     for backend in candidates {
-        let installation =
-            Installation { version: Installation::VERSION, backend, apiserver: apiserver.to_vec() };
+        let installation = Installation { backend, ..wanted.clone() };
         match apply(state, cgroup, &installation) {
             Ok(()) => {
                 for failure in failures {
@@ -76,17 +83,18 @@ pub fn establish(
 
 /// Each backend undoes its change unless `commit` succeeds.
 fn apply(state: &StateDir, cgroup: &PodCgroup, installation: &Installation) -> Result<()> {
-    let addresses = installation.apiserver.iter().map(|endpoint| endpoint.address).collect();
+    let apiserver = installation.apiserver.iter().map(|endpoint| endpoint.address).collect();
+    let plan = Plan { apiserver, diversions: &installation.diversions };
     let commit = || {
         // Programs act only on the sockets of their cgroup. `wait` has those, and holds the pod until they do.
         if !matches!((installation.backend, cgroup), (Backend::Ebpf, PodCgroup::Foreign(_))) {
-            probe::confirm(&installation.apiserver)?;
+            probe::confirm_all(installation)?;
         }
         state.write(INSTALLATION_FILE, installation)
     };
     match Iptables::of(installation.backend, state) {
-        Some(iptables) => iptables.apply(&addresses, commit),
-        None => ebpf::apply(state, cgroup, addresses, commit),
+        Some(iptables) => iptables.apply(&plan, commit),
+        None => ebpf::apply(state, cgroup, &plan, commit),
     }
 }
 

@@ -33,6 +33,7 @@ fn prepare_a_namespace() -> Result<()> {
         node_ips: ctrlmesh_tests::NODE.both().into(),
         keep_cluster_ca: false,
         directories,
+        extras: Default::default(),
     };
     let installed = ctrlmesh_init::install(&options)?;
     assert_eq!(ctrlmesh_init::status(&options.directories.state)?, installed);

@@ -1,6 +1,7 @@
 //! `ctrlmesh-init`: redirection and trust, with no more privilege than an init container is given.
 
 mod discovery;
+mod diversions;
 mod fallback;
 mod from_node;
 mod init;

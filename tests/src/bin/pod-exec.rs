@@ -25,7 +25,7 @@ struct Options {
     /// The cgroup to join
     #[arg(long)]
     cgroup: Option<PathBuf>,
-    /// A directory to mount read-only, in a mount namespace of our own
+    /// A file or directory to mount read-only, in a mount namespace of our own
     #[arg(long, num_args = 2, value_names = ["SOURCE", "TARGET"])]
     mount: Vec<PathBuf>,
     /// The uid and gid to become, with no capability
@@ -65,7 +65,9 @@ fn enter(options: &Options) -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNS)?;
     for [source, target] in options.mount.as_chunks().0 {
         let bind = |flags| mount(Some(source), target, None::<&str>, MsFlags::MS_BIND | flags, None::<&str>);
-        fs::create_dir_all(target)?;
+        if source.is_dir() {
+            fs::create_dir_all(target)?;
+        }
         bind(MsFlags::empty())
             .and_then(|()| bind(MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY))
             .with_context(|| format!("cannot mount {}", target.display()))?;

@@ -24,6 +24,7 @@ use tokio_rustls::client::TlsStream;
 
 pub use self::reply::{Reply, Stream};
 pub use self::request::Request;
+use crate::authority::Identity;
 use crate::pod::Container;
 
 type Body = BoxBody<Bytes, anyhow::Error>;
@@ -64,6 +65,9 @@ pub struct Client {
     address: SocketAddr,
     /// Without these it speaks plain HTTP.
     roots: Option<Arc<RootCertStore>>,
+    /// What it calls the server, in place of its address.
+    name: Option<String>,
+    identity: Option<Identity>,
     token: Option<String>,
     protocol: Protocol,
     window: u32,
@@ -83,6 +87,8 @@ impl Client {
             network: None,
             address,
             roots: None,
+            name: None,
+            identity: None,
             token: None,
             protocol: Protocol::Http1,
             window: 4 << 20,
@@ -118,6 +124,16 @@ impl Client {
         Self { address, connection: None, ..self.clone() }
     }
 
+    /// The same client, calling the server `name` in TLS and in its requests. It dials the same address.
+    pub fn named(&self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), connection: None, ..self.clone() }
+    }
+
+    /// The same client, with a client certificate.
+    pub fn presenting(&self, identity: &Identity) -> Self {
+        Self { identity: Some(identity.clone()), connection: None, ..self.clone() }
+    }
+
     /// The same client, with another bearer token or none.
     pub fn token(&self, token: Option<&str>) -> Self {
         Self { token: token.map(str::to_owned), ..self.clone() }
@@ -140,12 +156,16 @@ impl Client {
     /// A bare TLS connection, for bytes that no HTTP library would send.
     pub async fn tls(&self) -> Result<TlsStream<TcpStream>> {
         let roots = self.roots.clone().context("this client speaks plain HTTP")?;
-        let mut config = ClientConfig::builder_with_provider(crypto())
+        let config = ClientConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+            .with_root_certificates(roots);
+        let mut config = match self.identity.as_ref().map(Identity::der).transpose()? {
+            Some((chain, key)) => config.with_client_auth_cert(chain, key)?,
+            None => config.with_no_client_auth(),
+        };
         config.alpn_protocols = vec![self.protocol.alpn().to_vec()];
-        let name = ServerName::from(self.address.ip().to_canonical());
+        let name =
+            self.name.clone().map_or(Ok(self.address.ip().to_canonical().into()), ServerName::try_from)?;
         let tls = TlsConnector::from(Arc::new(config)).connect(name, self.dial().await?).await;
         let tls = tls.with_context(|| format!("TLS with {} failed", self.address))?;
         let agreed = tls.get_ref().1.alpn_protocol().unwrap_or(Protocol::Http1.alpn());
@@ -188,6 +208,11 @@ impl Client {
         let socket = socket.with_context(|| format!("cannot connect to {}", self.address))?;
         socket.set_nodelay(true)?;
         Ok(socket)
+    }
+
+    /// Its server, as a URL has it.
+    fn authority(&self) -> String {
+        self.name.clone().unwrap_or_else(|| self.address.to_string())
     }
 
     async fn open(&self) -> Result<Connection> {

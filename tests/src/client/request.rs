@@ -77,15 +77,16 @@ impl Request {
         Ok((headers, TokioIo::new(upgrade.await?)))
     }
 
-    async fn exchange(self) -> Result<(String, http::Response<hyper::body::Incoming>)> {
+    pub(crate) async fn exchange(self) -> Result<(String, http::Response<hyper::body::Incoming>)> {
         let Self { client, path, head, body } = self;
         let uri = match client.protocol {
             Protocol::Http1 => path.clone(),
-            Protocol::Http2 => format!("https://{}{path}", client.address),
+            Protocol::Http2 if client.roots.is_none() => format!("http://{}{path}", client.authority()),
+            Protocol::Http2 => format!("https://{}{path}", client.authority()),
         };
         let mut request = head.uri(uri).body(body).with_context(|| format!("bad request for {path}"))?;
         if client.protocol == Protocol::Http1 {
-            request.headers_mut().entry(HOST).or_insert(client.address.to_string().try_into()?);
+            request.headers_mut().entry(HOST).or_insert(client.authority().try_into()?);
         }
         if let Some(token) = &client.token {
             request.headers_mut().entry(AUTHORIZATION).or_insert(format!("Bearer {token}").try_into()?);

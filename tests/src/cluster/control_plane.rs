@@ -1,13 +1,15 @@
 //! The etcd and kube-apiserver processes, and their files.
 
 use std::fs;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use ctrlmesh_api::cluster::SERVICE_NAMES;
 use rcgen::KeyPair;
 use tokio::process::Command;
 
-use super::authority::Authority;
+use crate::authority::Authority;
 use crate::network::{Addresses, Host};
 use crate::process::{Daemon, Run};
 use crate::sandbox;
@@ -42,13 +44,14 @@ pub(crate) struct ControlPlane {
     pub etcd: Daemon,
     pub dir: PathBuf,
     pub minor_version: u32,
+    program: &'static str,
     extra_flags: Vec<String>,
     for_node: bool,
 }
 
 impl ControlPlane {
     /// Prepares everything and starts etcd.
-    pub async fn create(extra_flags: Vec<String>, for_node: bool) -> Result<Self> {
+    pub async fn create(program: &'static str, extra_flags: Vec<String>, for_node: bool) -> Result<Self> {
         let dir = sandbox::scratch("cluster")?;
         let host = Host::create().await?;
         host.expose_service().await?;
@@ -58,8 +61,16 @@ impl ControlPlane {
         fs::write(dir.join("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
         fs::write(dir.join("audit-policy.yaml"), AUDIT_POLICY)?;
         let (apiserver, etcd) = (Daemon::new("kube-apiserver", &dir), Daemon::new("etcd", &dir));
-        let this =
-            Self { host, apiserver, etcd, dir, minor_version: minor_version().await?, extra_flags, for_node };
+        let this = Self {
+            host,
+            apiserver,
+            etcd,
+            dir,
+            minor_version: minor_version(program).await?,
+            program,
+            extra_flags,
+            for_node,
+        };
         this.spawn_etcd()?;
         Ok(this)
     }
@@ -77,12 +88,12 @@ impl ControlPlane {
     }
 
     pub(super) fn spawn_apiserver(&self, authority: &Authority) -> Result<()> {
-        let (certificate, key) = authority.issue(
-            &[self.host.service().both(), self.host.addresses().both(), KUBERNETES_SERVICE.both()].concat(),
-        )?;
-        fs::write(self.dir.join("tls.crt"), certificate.pem())?;
-        fs::write(self.dir.join("tls.key"), key.serialize_pem())?;
-        let mut command = self.command("kube-apiserver");
+        let addresses = [self.host.service(), self.host.addresses(), KUBERNETES_SERVICE].map(Addresses::both);
+        for (name, pem) in authority.server(names(&addresses.concat()))?.files() {
+            fs::write(self.dir.join(name), pem)?;
+        }
+        fs::write(self.dir.join("client-ca.crt"), authority.pem())?;
+        let mut command = self.command(self.program);
         command.arg(format!("--secure-port={PORT}"));
         command.arg(format!("--advertise-address={}", self.host.addresses().v4));
         command.args([
@@ -90,6 +101,7 @@ impl ControlPlane {
             "--etcd-servers=http://127.0.0.1:2379",
             "--tls-cert-file=tls.crt",
             "--tls-private-key-file=tls.key",
+            "--client-ca-file=client-ca.crt",
             "--authorization-mode=RBAC",
             "--token-auth-file=tokens.csv",
             "--service-account-issuer=https://kubernetes.default.svc",
@@ -124,8 +136,14 @@ impl Drop for ControlPlane {
     }
 }
 
-async fn minor_version() -> Result<u32> {
-    let version = Command::new("kube-apiserver").arg("--version").run().await?;
+/// What an apiserver at `addresses` has in its certificate. The last name is for pods of other clusters.
+pub(super) fn names(addresses: &[IpAddr]) -> impl Iterator<Item = String> {
+    let names = SERVICE_NAMES.into_iter().chain(["api.member.test"]).map(str::to_owned);
+    names.chain(addresses.iter().map(IpAddr::to_string))
+}
+
+async fn minor_version(program: &str) -> Result<u32> {
+    let version = Command::new(program).arg("--version").run().await?;
     let minor = version.split('.').nth(1).and_then(|minor| minor.parse().ok());
     minor.with_context(|| format!("cannot read kube-apiserver's version from {version:?}"))
 }

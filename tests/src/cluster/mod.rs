@@ -1,9 +1,9 @@
 //! A real etcd and kube-apiserver.
 
 mod accounts;
-mod authority;
 mod control_plane;
 mod etcd;
+mod members;
 mod visit;
 
 use std::fs;
@@ -13,13 +13,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustls::ServerConfig;
-use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use self::authority::Authority;
 use self::control_plane::{ADMIN_TOKEN, ControlPlane, PORT};
-use crate::client::{Client, crypto};
+pub use self::members::GATEWAY;
+use crate::authority::{Authority, Identity};
+use crate::client::Client;
 use crate::network::{Addresses, NODE};
 use crate::pod::{Backend, PodBuilder};
 use crate::sandbox::unique;
@@ -64,6 +64,7 @@ pub struct ClusterBuilder {
     flags: Vec<String>,
     shared: bool,
     for_node: bool,
+    program: Option<&'static str>,
 }
 
 impl ClusterBuilder {
@@ -73,6 +74,11 @@ impl ClusterBuilder {
         self
     }
 
+    /// Runs an earlier version of Kubernetes. The scenario needs the line `//! Needs: older-apiserver`.
+    pub fn older(self) -> Self {
+        Self { program: Some("older-apiserver"), ..self }
+    }
+
     /// Leaves on what a real node and its controllers need.
     pub(crate) fn for_node(self) -> Self {
         Self { for_node: true, ..self }
@@ -80,7 +86,8 @@ impl ClusterBuilder {
 
     /// Starts it and waits until it is ready.
     pub async fn start(self) -> Result<Cluster> {
-        let control_plane = ControlPlane::create(self.flags, self.for_node).await?;
+        let control_plane =
+            ControlPlane::create(self.program.unwrap_or("kube-apiserver"), self.flags, self.for_node).await?;
         let trust = Mutex::new(new_trust(&control_plane)?);
         let (service, minor_version) = (control_plane.host.service(), control_plane.minor_version);
         let control_plane = Some(control_plane);
@@ -160,14 +167,12 @@ impl Cluster {
 
     /// TLS for a server on [`NODE`], with a certificate from the cluster's CA, offering HTTP/2 and HTTP/1.1.
     pub fn server_tls(&self) -> Result<ServerConfig> {
-        let (certificate, key) = self.trust().authority()?.issue(&NODE.both())?;
-        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        let mut config = ServerConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate.into()], key)?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(config)
+        self.trust().authority()?.server(control_plane::names(&NODE.both()))?.server_tls()
+    }
+
+    /// A client certificate with which `user` may do anything.
+    pub fn client_certificate(&self, user: &str) -> Result<Identity> {
+        self.trust().authority()?.client(user)
     }
 
     /// The audit events so far (level `Metadata`) whose JSON contains `text`: a unique name, say.

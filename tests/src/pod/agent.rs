@@ -35,7 +35,7 @@ impl Agent<'_> {
             command.args(&pod.spec.rlimits).arg("ctrlmesh-agent");
         }
         command.args(["sidecar", "--service-account-dir", SERVICE_ACCOUNT_DIR]);
-        command.arg("--state-dir").arg(pod.state_dir());
+        command.arg("--state-dir").arg(pod.state_dir()).arg("--volumes-dir").arg(pod.volumes_dir());
         match pod.uid() {
             Some(uid) => command.args(["--pod-uid", uid]),
             None => command.arg("--policy").arg(pod.policy_file()),

@@ -11,6 +11,7 @@ use ctrlmesh_api::resource::keys;
 use serde_json::{Value, json};
 
 use super::cgroup::Cgroup;
+use super::extras::Extras;
 use super::{NodeAgent, Pod, volume};
 use crate::cluster::Cluster;
 use crate::network::Host;
@@ -53,6 +54,8 @@ pub struct PodBuilder {
     pub(super) quiet: bool,
     pub(super) is_pending: bool,
     pub(super) node: Option<NodeAgent>,
+    pub(super) extras: Extras,
+    mode: Mode,
     labels: BTreeMap<String, String>,
     policy: String,
     owner: Option<Value>,
@@ -73,6 +76,12 @@ impl PodBuilder {
             quiet: false,
             is_pending: false,
             node: None,
+            extras: Extras::default(),
+            mode: if env::var_os("CTRLMESH_MODE").is_some_and(|mode| mode == "node") {
+                Mode::Node
+            } else {
+                Mode::Sidecar
+            },
             labels: BTreeMap::from([("app".into(), "operator".into())]),
             policy: String::new(),
             owner: None,
@@ -113,10 +122,13 @@ impl PodBuilder {
     }
 
     /// Puts it in node mode, on the node of `agent`. End with [`Self::create`], and then [`Pod::wait_command`].
-    ///
-    /// With `CTRLMESH_MODE=node`, every other pod gets a node to itself, whose agent is its [`Pod::agent`].
     pub fn on(self, agent: &NodeAgent) -> Self {
-        Self { node: Some(agent.clone()), ..self }
+        Self { node: Some(agent.clone()), mode: Mode::Node, ..self }
+    }
+
+    /// In node mode it gets a node to itself, whose agent is its [`Pod::agent`]. `CTRLMESH_MODE` sets the default.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
     }
 
     /// In node mode, gives it no process until [`Pod::start_sandbox`].
@@ -173,7 +185,7 @@ impl PodBuilder {
 
     /// Stops short of `install`: an ordinary pod, which talks straight to the apiserver.
     pub async fn create(mut self) -> Result<Pod> {
-        if self.node.is_none() && env::var_os("CTRLMESH_MODE").is_some_and(|mode| mode == "node") {
+        if self.node.is_none() && self.mode == Mode::Node {
             self.node = Some(self.cluster.node_agent().await?);
         }
         self.cluster.ensure_namespace(&self.namespace).await?;
@@ -184,43 +196,52 @@ impl PodBuilder {
         }
         let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
         volume::project(&dir.join("podinfo"), &[("labels", labels.join("\n").as_bytes())])?;
-        let (host, uid) = (Host::create().await?, self.create_object().await?);
+        let (plain, injected) = self.manifests()?;
+        let (host, uid) = (Host::create().await?, self.create_object(plain, &injected).await?);
         let cgroup =
             Cgroup::create(&uid.as_ref().map_or_else(|| sandbox::unique("pod"), |uid| format!("pod{uid}")))?;
         let agent =
             self.node.as_ref().map_or_else(|| Arc::new(Daemon::new("agent", &dir)), NodeAgent::daemon);
-        let pod = Pod { spec: self, uid, pause: Daemon::new("pause", &dir), dir, agent, cgroup, host };
+        let pod =
+            Pod { spec: self, uid, injected, pause: Daemon::new("pause", &dir), dir, agent, cgroup, host };
         fs::create_dir(pod.dir.join("policy"))?;
         fs::write(pod.policy_file(), &pod.spec.policy)?;
         pod.rotate_token().await?;
+        pod.write_extras()?;
         pod.join_node()?;
         Ok(pod)
     }
 
-    async fn create_object(&self) -> Result<Option<String>> {
-        let Self { name, namespace, labels, owner, node, .. } = self;
-        if owner.is_none() && node.is_none() {
-            return Ok(None);
-        }
+    /// Its Pod object before injection, and after.
+    fn manifests(&self) -> Result<(Value, Value)> {
+        let Self { name, namespace, labels, owner, node, extras, mode, .. } = self;
         let mut object = json!({
             "apiVersion": "v1", "kind": "Pod",
-            "metadata": {"name": name, "namespace": namespace, "labels": labels, "ownerReferences": owner.as_slice()},
+            "metadata": {
+                "name": name, "namespace": namespace, "labels": labels, "annotations": extras.annotations,
+                "ownerReferences": owner.as_slice(),
+            },
             "spec": {"serviceAccountName": name, "containers": [{"name": "operator", "image": "operator"}]},
         });
+        extras.add_to(&mut object["spec"]);
         if let Some(node) = node {
             object["spec"]["nodeName"] = node.name().into();
             object["metadata"]["labels"][keys::INJECTED] = "node".into();
-            object["metadata"]["annotations"] = json!({keys::BACKEND: self.backend.flag()});
+            object = inject::annotated(object, keys::BACKEND, self.backend.flag());
             if owner.is_none() {
                 object = inject::annotated(object, keys::POLICY_CONFIG_MAP, "policy");
             }
-            object = inject::inject(
-                object,
-                &Settings { mode: Mode::Node, ..Settings::default() },
-                Stage::Manifest,
-            )?
-            .pod;
         }
+        let settings = Settings { mode: *mode, webhook: extras.webhook.clone(), ..Settings::default() };
+        Ok((object.clone(), inject::inject(object, &settings, Stage::Manifest)?.pod))
+    }
+
+    async fn create_object(&self, plain: Value, injected: &Value) -> Result<Option<String>> {
+        let object = match (&self.node, &self.owner) {
+            (Some(_), _) => injected,
+            (None, Some(_)) => &plain,
+            (None, None) => return Ok(None),
+        };
         // Admission hears of a new service account a little late.
         let admin = self.cluster.admin();
         let created = crate::eventually("the Pod is admitted", || admin.create(object.clone())).await?;

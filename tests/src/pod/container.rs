@@ -18,10 +18,10 @@ pub(crate) struct Container {
     pub(super) network: PathBuf,
     pub(super) cgroup: PathBuf,
     /// Each is a source and a target.
-    pub(super) mounts: Vec<(PathBuf, &'static str)>,
+    pub(super) mounts: Vec<(PathBuf, String)>,
     /// None is root, with every capability.
     pub(super) uid: Option<u32>,
-    pub(super) environment: Vec<(&'static str, OsString)>,
+    pub(super) environment: Vec<(String, OsString)>,
 }
 
 impl Container {

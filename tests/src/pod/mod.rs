@@ -4,6 +4,7 @@ mod agent;
 mod builder;
 mod cgroup;
 mod container;
+mod extras;
 mod node_agent;
 mod volume;
 
@@ -23,6 +24,7 @@ pub use self::agent::Agent;
 pub use self::builder::{Backend, PodBuilder};
 use self::cgroup::Cgroup;
 pub(crate) use self::container::Container;
+pub use self::extras::SECRETS;
 pub use self::node_agent::NodeAgent;
 use crate::client::{Client, Reply};
 use crate::network::{Addresses, Host};
@@ -40,6 +42,8 @@ const STOCK_SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/servicea
 pub struct Pod {
     spec: PodBuilder,
     uid: Option<String>,
+    /// Its manifest, as injection leaves it.
+    injected: Value,
     dir: PathBuf,
     agent: Arc<Daemon>,
     /// In node mode, the process that its agent finds it by.
@@ -53,6 +57,11 @@ impl Pod {
     pub fn client(&self) -> Result<Client> {
         let ca = fs::read_to_string(self.operator_volume().join("ca.crt"))?;
         Client::secure(Some(self.operator()), self.spec.apiserver, &ca, &self.token()?)
+    }
+
+    /// A client inside the pod, which speaks plain HTTP/1.1 to `address` until it is told whom to trust.
+    pub fn client_of(&self, address: impl Into<SocketAddr>) -> Client {
+        Client::plain(Some(self.operator()), address.into())
     }
 
     /// As [`Self::client`], for thousands of connections: they cost no process each. They are made in the pod's
@@ -113,7 +122,7 @@ impl Pod {
             format!("--trust-dir={}", self.trust_dir().display()),
             format!("--state-dir={}", self.state_dir().display()),
         ];
-        [&["install".to_owned()][..], &flags, &self.spec.init_flags].concat()
+        [&["install".to_owned()][..], &flags, &self.intercept_flags(), &self.spec.init_flags].concat()
     }
 
     /// The pod's agent.
@@ -123,7 +132,7 @@ impl Pod {
 
     /// Gets `path` from the agent's admin port.
     pub async fn admin(&self, path: &str) -> Result<Reply> {
-        Client::plain(Some(self.operator()), (Ipv4Addr::LOCALHOST, ADMIN_PORT).into()).get(path).send().await
+        self.client_of((Ipv4Addr::LOCALHOST, ADMIN_PORT)).get(path).send().await
     }
 
     /// How many objects of `resource` the agent's filter has kept, and how many it has dropped.
@@ -133,6 +142,15 @@ impl Pod {
             let labels = format!("resource=\"{resource}\",verdict=\"{verdict}\"}} ");
             metrics.lines().filter_map(|line| line.split_once(&labels)?.1.parse::<u64>().ok()).sum()
         }))
+    }
+
+    /// The sum of the series of the metric `name` that have all these `labels`, each written as `key="value"`.
+    pub async fn metric(&self, name: &str, labels: &[&str]) -> Result<u64> {
+        let metrics = self.admin("/metrics").await?.success()?.text();
+        let series =
+            metrics.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once(' '));
+        let series = series.filter(|(given, _)| labels.iter().all(|label| given.contains(label)));
+        Ok(series.filter_map(|(_, value)| value.parse::<f64>().ok()).sum::<f64>() as u64)
     }
 
     /// The token in the service-account volume.
@@ -240,7 +258,9 @@ impl Pod {
 
     fn operator(&self) -> Container {
         let mut operator = self.container("operator", Some(OPERATOR_UID));
-        operator.mounts.push((self.operator_volume(), STOCK_SERVICE_ACCOUNT_DIR));
+        operator.mounts.push((self.operator_volume(), STOCK_SERVICE_ACCOUNT_DIR.into()));
+        operator.mounts.extend(self.extra_mounts());
+        operator.environment.extend(self.extra_environment());
         operator
     }
 
@@ -258,9 +278,12 @@ impl Pod {
         Container {
             network: self.host.namespace_path(),
             cgroup: self.cgroup().join(name),
-            mounts: vec![(self.service_account_dir(), SERVICE_ACCOUNT_DIR)],
+            mounts: vec![
+                (self.service_account_dir(), SERVICE_ACCOUNT_DIR.into()),
+                (self.hosts_file(), "/etc/hosts".into()),
+            ],
             uid,
-            environment: environment.into(),
+            environment: environment.map(|(name, value)| (name.to_owned(), value)).into(),
         }
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::Result;
+use ctrlmesh_api::intercept::SHADOW_VOLUME;
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::process::Command;
@@ -175,16 +176,20 @@ impl Pod {
 
     /// In node mode: shows its volumes where kubelet keeps them, and starts its sandbox.
     pub(super) fn join_node(&self) -> Result<()> {
-        let Some(volumes) = self.kubelet_dir().map(|dir| dir.join("volumes")) else { return Ok(()) };
-        for (kind, name, source) in [
-            ("projected", "ctrlmesh-token", "serviceaccount"),
-            ("downward-api", "ctrlmesh-pod", "podinfo"),
-            ("configmap", "ctrlmesh-policy", "policy"),
-        ] {
-            let kind = volumes.join(format!("kubernetes.io~{kind}"));
+        let Some(dir) = self.kubelet_dir() else { return Ok(()) };
+        let own = [
+            ("projected", "ctrlmesh-token", self.service_account_dir()),
+            ("downward-api", "ctrlmesh-pod", self.dir.join("podinfo")),
+            ("configmap", "ctrlmesh-policy", self.dir.join("policy")),
+            ("empty-dir", SHADOW_VOLUME, self.volumes_dir().join(SHADOW_VOLUME)),
+        ];
+        let secrets = self.secret_names().map(|name| ("secret", name, self.volumes_dir().join(name)));
+        for (kind, name, source) in own.into_iter().chain(secrets) {
+            let kind = dir.join(format!("volumes/kubernetes.io~{kind}"));
             fs::create_dir_all(&kind)?;
-            symlink(self.dir.join(source), kind.join(name))?;
+            symlink(source, kind.join(name))?;
         }
+        fs::copy(self.hosts_file(), dir.join("etc-hosts"))?;
         if self.spec.is_pending { Ok(()) } else { self.start_sandbox() }
     }
 

@@ -51,8 +51,9 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    /// Puts more programs on the command's `PATH`.
+    /// Puts more programs on the command's `PATH`, in place of any that have their names.
     pub fn programs(&mut self, programs: Vec<PathBuf>) {
+        self.programs.retain(|old| programs.iter().all(|new| new.file_name() != old.file_name()));
         self.programs.extend(programs);
     }
 

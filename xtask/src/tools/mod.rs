@@ -21,6 +21,8 @@ use crate::paths;
 
 /// What is installed when the machine has no Kubernetes of this minor version or later.
 const KUBERNETES: Version = Version(1, 34, 3);
+/// The second version, for scenarios with several clusters.
+const OLDER_KUBERNETES: Version = Version(1, 29, 4);
 /// With etcd 3.4, a plain watch on a recent Kubernetes ends in an error.
 const OLDEST_ETCD: Version = Version(3, 5, 0);
 
@@ -29,6 +31,19 @@ const OLDEST_ETCD: Version = Version(3, 5, 0);
 /// `CTRLMESH_KUBERNETES=1.21.2` asks for that minor version, and installs that release if there is none.
 pub fn control_plane() -> Result<Vec<PathBuf>> {
     control_plane_and(&[])
+}
+
+/// An earlier kube-apiserver, under the name `older-apiserver`.
+pub fn older_apiserver() -> Result<PathBuf> {
+    let conda = paths::cache()?.join(format!("kubernetes-{OLDER_KUBERNETES}"));
+    let (real, link) = (conda.join("bin/kube-apiserver"), conda.join("older-apiserver"));
+    let turn = File::create(paths::cache()?.join("control-plane.lock"))?;
+    turn.lock()?;
+    if !link.exists() {
+        packages::conda_kubernetes(OLDER_KUBERNETES, &conda)?;
+        std::fs::hard_link(real, &link)?;
+    }
+    Ok(link)
 }
 
 /// Whether `CTRLMESH_KUBERNETES` asks for a Kubernetes before the pinned one.

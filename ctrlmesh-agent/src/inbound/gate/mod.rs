@@ -62,7 +62,13 @@ struct Requests {
 
 impl Gate {
     /// For a process that may have `descriptors` open.
-    pub fn new(descriptors: usize) -> Arc<Self> {
+    pub fn start(descriptors: usize) -> Arc<Self> {
+        let gate = Self::new(descriptors);
+        tokio::spawn(gate.clone().expire_silent());
+        gate
+    }
+
+    fn new(descriptors: usize) -> Arc<Self> {
         // The rest is for the apiserver's side, the admin port and files.
         let for_callers = (descriptors - descriptors / 16).saturating_sub(192).max(descriptors / 4);
         Arc::new(Self {
@@ -99,7 +105,7 @@ impl Gate {
     }
 
     /// Closes the connections that never get as far as a request, for as long as it is polled.
-    pub async fn expire_silent(self: Arc<Self>) {
+    async fn expire_silent(self: Arc<Self>) {
         loop {
             sleep(SWEEP_INTERVAL).await;
             self.expire(Instant::now());

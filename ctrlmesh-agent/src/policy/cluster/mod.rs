@@ -11,7 +11,6 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ctrlmesh_api::installation::Backend;
 use ctrlmesh_api::policy::{Change, Kind, Mirror};
 use ctrlmesh_api::report::{Report, lease_name};
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
@@ -38,7 +37,6 @@ struct Link {
     client: Client,
     namespace: String,
     lease: String,
-    backend: Backend,
     state: Mutex<State>,
 }
 
@@ -64,7 +62,6 @@ impl Source {
             client: Client::new(pod.upstream.clone(), token),
             lease: lease_name(&identity.name, uid),
             namespace: identity.namespace,
-            backend: pod.state.installation()?.backend,
             state: Mutex::new(State { latest: stored.unwrap_or_default(), ..State::default() }),
         });
         if resumes {
@@ -153,7 +150,9 @@ impl Link {
         }
         Report {
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
-            backend: Some(self.backend),
+            backend: Some(self.pod.installation.backend),
+            webhook: crate::webhook::address(&self.pod),
+            clusters: self.pod.clusters.sightings.all(),
             handover: self.pod.policy.progress(),
             locks,
             leader: leadership.leads(std::time::Instant::now()),

@@ -67,7 +67,7 @@ impl Pool {
     }
 
     /// Starts a connection, and returns its first slot.
-    pub async fn add(self: &Arc<Self>, stream: Stream) -> anyhow::Result<Slot> {
+    pub async fn add(self: &Arc<Self>, stream: Stream, is_pinged: bool) -> anyhow::Result<Slot> {
         let (sender, mut driver) = Builder::new()
             .enable_push(false)
             .max_frame_size(MAX_FRAME)
@@ -93,7 +93,7 @@ impl Pool {
         tokio::spawn(async move {
             tokio::select! {
                 ended = driver => debug!(error = ended.err().map(display), "an apiserver connection ended"),
-                () = supervise => warn!("the apiserver did not answer a ping: closing the connection and its watches"),
+                () = supervise, if is_pinged => warn!("the apiserver did not answer a ping: closing the connection and its watches"),
             }
         });
         let slot = connection.slot();
@@ -149,10 +149,15 @@ async fn supervise(mut pings: PingPong, pool: Weak<Pool>, users: Weak<()>) {
 /// Whether `head` is within the apiserver's limit as HTTP/2 counts it, which is less than HTTP/1.1 allows. Past it,
 /// the apiserver may close the connection, with all the watches on it.
 pub fn can_carry(head: &http::Request<()>) -> bool {
+    head_bytes(head) <= 1 << 20
+}
+
+/// The size of `head`, as HTTP/2 counts it.
+pub fn head_bytes(head: &http::Request<()>) -> usize {
     const FIELD_OVERHEAD: usize = 32;
     let (uri, fields) = (head.uri(), head.headers().iter());
     let target = uri.path_and_query().map_or(0, |it| it.as_str().len());
     let host = uri.authority().map_or(0, |it| it.as_str().len());
     let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD);
-    head.method().as_str().len() + target + host + fields.sum::<usize>() <= 1 << 20
+    head.method().as_str().len() + target + host + fields.sum::<usize>()
 }

@@ -135,3 +135,19 @@ fn objects_that_find_the_table_full_of_open_ones_share_a_bucket() {
     assert_eq!(agent.rule("r").open_objects, TRACKED_OBJECTS);
     assert_eq!(flood(&mut agent, 10, 1), 2);
 }
+
+#[test]
+fn each_cluster_has_a_breaker_of_its_own_that_outlasts_a_restart() {
+    let mut agent = Agent::new(&[&on_deletes("r", 2, "")]);
+    let passes = |agent: &mut Agent, cluster: &str| {
+        let bill = agent.guards.bill(&request(DELETE).in_cluster(cluster));
+        (0..3).filter(|_| agent.pay(&bill).refusal().is_none()).count()
+    };
+    assert_eq!(["east", "home"].map(|it| passes(&mut agent, it)), [2, 2]);
+    agent.restart();
+    agent.wait(600);
+    assert_eq!(["east", "home", "west"].map(|it| passes(&mut agent, it)), [0, 0, 2]);
+
+    let invented: usize = (0..1000).map(|number| passes(&mut agent, &format!("c{number}"))).sum();
+    assert!(invented <= 2 * crate::cluster::MOST_CLUSTERS, "{invented}");
+}

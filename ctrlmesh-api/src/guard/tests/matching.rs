@@ -115,7 +115,7 @@ fn mistakes_are_reported_at_their_field() {
             vec![rule("properties: {statuscode: '417'}")],
             "Warning [0].properties.statuscode: has no effect: did",
         ),
-        (vec![rule("restRules: [{url: 'https://a/*'}]")], "Warning [0].restRules: has no effect"),
+        (vec![rule("restRules: [{url: 'https://a/*/b'}]")], "Error [0].restRules[0].url: "),
         (vec!["name: r, triggerPolicy: ForceOpened".into()], "Warning [0]: never matches"),
         (
             vec![on("r", "resources: [pods]"), on("s", "apiGroups: [''], resources: [pods]")],

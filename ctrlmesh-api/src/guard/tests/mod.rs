@@ -72,7 +72,10 @@ impl Agent {
 
     fn pay(&mut self, bill: &Bill) -> Verdict {
         let verdict = self.ledger.charge(bill, self.now);
-        for Record { offset, bytes } in &verdict.records {
+        if verdict.has_grown {
+            self.file = self.ledger.encode(Boot::new("boot", Time::ZERO));
+        }
+        for Record { offset, bytes } in verdict.records.iter().filter(|_| !verdict.has_grown) {
             self.file[*offset as usize..][..bytes.len()].copy_from_slice(bytes);
         }
         verdict

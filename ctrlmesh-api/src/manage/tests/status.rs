@@ -17,6 +17,7 @@ fn tripped() -> Namespace {
     let mut namespace = Namespace::of(&[pod(1, 0)]);
     namespace.breakers.push(observed("careful", json!({"rateLimitings": [rule]})));
     let state = RuleState {
+        cluster: String::new(),
         breaker: "careful".into(),
         rule: "deletes".into(),
         state: BreakerState::Opened,

@@ -111,6 +111,7 @@ fn essentials(object: &Value) -> Value {
         "spec": object["spec"],
         "status": {
             "open": list(&status["open"]),
+            "webhookShards": list(&status["webhookShards"]),
             "labelled": list(&status["labelled"]),
             "root": {"slots": list(&status["root"]["slots"])},
             "rollout": {"stableRevision": stable},

@@ -65,6 +65,25 @@ pub fn objects(names: &[String], at: &mut Field<'_>) -> Vec<String> {
     })
 }
 
+/// A rule's `clusters`, each a cluster's name or [`ANY`]; an empty list gives that. `at` is the rule.
+pub fn clusters(clusters: &[String], at: &mut Field<'_>) -> Vec<String> {
+    each(clusters, "clusters", at, |text, at| {
+        let name = text.trim();
+        if name != ANY {
+            check_cluster(name, at);
+        }
+        name.to_owned()
+    })
+}
+
+/// Reports a name that no cluster can have.
+pub fn check_cluster(name: &str, at: &mut Field<'_>) {
+    use crate::cluster::{HOME, NAME_RULE, is_name};
+    if !is_name(name) {
+        at.error(format!("no cluster can be called {name:?}; {NAME_RULE}, or {HOME:?} for the pod's own"));
+    }
+}
+
 /// Whether a namespace can have this name.
 pub fn is_namespace(name: &str) -> bool {
     name.len() <= 63 && !name.contains('.') && is_dns_subdomain(name)

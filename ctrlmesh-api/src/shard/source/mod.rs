@@ -36,6 +36,7 @@ pub struct Source<'a> {
 enum Namespaces<'a> {
     Only(&'a str),
     AllBut(Vec<&'a str>),
+    None,
 }
 
 impl View {
@@ -44,6 +45,9 @@ impl View {
         if let Some(namespace) = self.namespace() {
             let foreign = || Source { namespaces: Namespaces::AllBut(vec![namespace]), labels: None };
             return self.has_foreign_objects().then(foreign);
+        }
+        if self.is_of_foreign_cluster() {
+            return Some(Source { namespaces: Namespaces::None, labels: None });
         }
         let seen = self.listed(Operator::In).map(|mut listed| {
             listed.extend(self.exceptions());
@@ -126,6 +130,7 @@ impl Source<'_> {
             Namespaces::Only(only) => {
                 query.and_selector("fieldSelector", &format!("{NAMESPACE_FIELD}={only}"))
             }
+            Namespaces::None => query.and_selector("fieldSelector", &format!("{NAMESPACE_FIELD}=")),
             Namespaces::AllBut(others) if others.is_empty() => {}
             Namespaces::AllBut(others) => {
                 let terms: Vec<_> = others.iter().map(|it| format!("{NAMESPACE_FIELD}!={it}")).collect();
@@ -148,6 +153,7 @@ impl Source<'_> {
     pub fn describe(&self) -> String {
         match (&self.namespaces, &self.labels) {
             (Namespaces::Only(only), _) => format!("the apiserver sends only namespace {only}"),
+            (Namespaces::None, _) => "the apiserver sends nothing".to_owned(),
             (_, Some(_)) => {
                 "once they are labelled, the apiserver leaves out other shards' objects".to_owned()
             }

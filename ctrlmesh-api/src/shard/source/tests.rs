@@ -134,6 +134,7 @@ fn any_limit() -> impl Strategy<Value = Value> {
 /// Whether an apiserver would send a rightly labelled object of `namespace`.
 fn passes(source: &Source<'_>, namespace: &str) -> bool {
     let by_field = match &source.namespaces {
+        Namespaces::None => false,
         Namespaces::Only(only) => *only == namespace,
         Namespaces::AllBut(others) => !others.contains(&namespace),
     };

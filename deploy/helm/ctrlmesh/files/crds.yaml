@@ -79,6 +79,13 @@ spec:
                 items:
                   description: A condition that objects of some resources must meet to be in the shard.
                   properties:
+                    clusters:
+                      description: >-
+                        The clusters in which they are limited. With none, in all. The pod's own is
+                        "home".
+                      items:
+                        type: string
+                      type: array
                     objectSelector:
                       description: "Always rejected: the field is called selector."
                       enum:
@@ -104,7 +111,7 @@ spec:
                     selector:
                       description: |-
                         The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash, /bucket
-                        and /control are computed from an object's namespace; any other key is one of its labels.
+                        and /control are computed from an object's namespace, and /cluster is its cluster; any other key is one of its labels.
                       nullable: true
                       properties:
                         matchExpressions:
@@ -207,6 +214,13 @@ spec:
                     items:
                       description: A condition that objects of some resources must meet to be in the shard.
                       properties:
+                        clusters:
+                          description: >-
+                            The clusters in which they are limited. With none, in all. The pod's own is
+                            "home".
+                          items:
+                            type: string
+                          type: array
                         objectSelector:
                           description: "Always rejected: the field is called selector."
                           enum:
@@ -232,7 +246,7 @@ spec:
                         selector:
                           description: |-
                             The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash, /bucket
-                            and /control are computed from an object's namespace; any other key is one of its labels.
+                            and /control are computed from an object's namespace, and /cluster is its cluster; any other key is one of its labels.
                           nullable: true
                           properties:
                             matchExpressions:
@@ -419,6 +433,11 @@ spec:
                       items:
                         type: string
                       type: array
+                    clusters:
+                      description: Clusters, or "*". The pod's own is "home".
+                      items:
+                        type: string
+                      type: array
                     namespaces:
                       description: Namespaces, or "*".
                       items:
@@ -432,11 +451,13 @@ spec:
                   type: object
                 type: array
               webhook:
-                description: The operator's admission webhook.
+                description: |-
+                  The operator's admission webhook. Pods that are created with this pass each call on to the shard that owns
+                  its object. Needs ctrlmesh-manager.
                 nullable: true
                 properties:
                   certDir:
-                    description: The directory that holds its certificate.
+                    description: The directory that holds its tls.crt and tls.key, on a volume.
                     type: string
                   port:
                     description: The port that it listens on.
@@ -802,6 +823,54 @@ spec:
                   - step
                   type: object
                 type: array
+              webhookShards:
+                description: "With spec.webhook: the ready pods that calls are passed on to. A root lists those of all its children."
+                items:
+                  description: The ready pods that hold one version of a shard.
+                  properties:
+                    holds:
+                      description: That version, for agents to read.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    pods:
+                      description: The pods.
+                      items:
+                        description: A pod that can answer webhook calls.
+                        properties:
+                          agent:
+                            description: How its agent is called. A pod that is older than spec.webhook has none.
+                            nullable: true
+                            properties:
+                              certificate:
+                                description: The SHA-256 of the certificate that it must show, in hexadecimal.
+                                type: string
+                              port:
+                                description: The port to dial.
+                                format: int32
+                                type: integer
+                            required:
+                            - certificate
+                            - port
+                            type: object
+                          handingOver:
+                            description: Whether a handover keeps it from writing to some of its shard.
+                            type: boolean
+                          podIP:
+                            description: Its address.
+                            type: string
+                          podName:
+                            description: The pod's name.
+                            type: string
+                        required:
+                        - podIP
+                        - podName
+                        type: object
+                      type: array
+                  required:
+                  - holds
+                  - pods
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -934,6 +1003,11 @@ spec:
                         properties:
                           apiGroups:
                             description: "API groups, as in RBAC: \"\" is the core group, and \"*\" is any."
+                            items:
+                              type: string
+                            type: array
+                          clusters:
+                            description: Clusters, or "*". The pod's own is "home".
                             items:
                               type: string
                             type: array
@@ -1148,6 +1222,9 @@ spec:
                 items:
                   description: A rule whose bucket has run out in some pod.
                   properties:
+                    cluster:
+                      description: The cluster that it is for, unless that is the pod's own.
+                      type: string
                     podName:
                       description: The pod that first reported it, which may have gone since.
                       type: string
@@ -1186,6 +1263,9 @@ spec:
                       items:
                         description: The state of one rule's breaker in one pod.
                         properties:
+                          cluster:
+                            description: The cluster that it is for, unless that is the pod's own.
+                            type: string
                           lastTransitionTime:
                             description: When the state last changed.
                             format: date-time
@@ -1442,6 +1522,11 @@ spec:
                                 items:
                                   type: string
                                 type: array
+                              clusters:
+                                description: Clusters, or "*". The pod's own is "home".
+                                items:
+                                  type: string
+                                type: array
                               names:
                                 description: Names of objects, or "*".
                                 items:
@@ -1477,6 +1562,11 @@ spec:
                             properties:
                               apiGroups:
                                 description: "API groups, as in RBAC: \"\" is the core group, and \"*\" is any."
+                                items:
+                                  type: string
+                                type: array
+                              clusters:
+                                description: Clusters, or "*". The pod's own is "home".
                                 items:
                                   type: string
                                 type: array
@@ -1520,6 +1610,11 @@ spec:
                         properties:
                           apiGroups:
                             description: "API groups, as in RBAC: \"\" is the core group, and \"*\" is any."
+                            items:
+                              type: string
+                            type: array
+                          clusters:
+                            description: Clusters, or "*". The pod's own is "home".
                             items:
                               type: string
                             type: array

@@ -64,7 +64,7 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/ctrlmesh}
             - {name: cgroup, mountPath: /run/ctrlmesh/cgroup, readOnly: true}
-            - {name: pods, mountPath: /var/lib/kubelet/pods, readOnly: true, mountPropagation: HostToContainer}
+            - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: HostToContainer}
       volumes:
         - {name: state, hostPath: {path: {{ .Values.nodeAgent.stateDir | quote }}, type: DirectoryOrCreate}}
         - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}

@@ -1,4 +1,4 @@
-//! The eBPF backend: four programs on the pod's cgroup, which owns them from then on.
+//! The eBPF backend: programs on the pod's cgroup, which owns them from then on.
 //!
 //! Without `CAP_SYS_ADMIN` the kernel tells only the ids of a cgroup's programs. So the ids are
 //! written to the state directory before anything is attached, and a rerun recognises them there.
@@ -11,13 +11,14 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ctrlmesh_api::installation::AGENT_UID;
+use ctrlmesh_api::intercept::Diversions;
 use serde::{Deserialize, Serialize};
 
 use self::programs::Programs;
 use self::syscall::Hook;
-use super::{Addresses, or_undo};
+use super::{Addresses, Plan, or_undo};
 use crate::PodCgroup;
 use crate::capability::{self, BPF, NET_ADMIN, SYS_ADMIN};
 use crate::file::unless_missing;
@@ -41,6 +42,8 @@ struct Attachment {
     cgroup: PathBuf,
     netns: u64,
     addresses: Addresses,
+    #[serde(default, skip_serializing_if = "Diversions::is_empty")]
+    diversions: Diversions,
     /// Program ids, in the order of [`Hook::ALL`].
     programs: Vec<u32>,
 }
@@ -48,24 +51,28 @@ struct Attachment {
 pub fn apply(
     state: &StateDir,
     cgroup: &PodCgroup,
-    addresses: Addresses,
+    plan: &Plan<'_>,
     commit: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     capability::require(&[BPF, NET_ADMIN])?;
     // A node's agent is outside the cgroup, so it needs no exemption. No process can have the last uid.
     let exempt_uid = if matches!(cgroup, PodCgroup::Foreign(_)) { u32::MAX } else { AGENT_UID };
+    if let Some(port) = plan.diversions.webhook.filter(|_| exempt_uid == AGENT_UID) {
+        ensure_open_to_all(port)?;
+    }
     let cgroup = cgroup.locate()?;
     let netns = netns::cookie(&cgroup)?;
     let mut record = Record::load(state)?;
     for old in &record.attachments {
-        if old.cgroup == cgroup && old.netns == netns && old.addresses == addresses && old.is_whole()? {
+        if old.cgroup == cgroup && old.netns == netns && old.is_for(plan) && old.is_whole()? {
             return commit();
         }
     }
 
     let handle = File::open(&cgroup).with_context(|| format!("cannot open {}", cgroup.display()))?;
-    let mut programs = Programs::load(netns, &addresses, exempt_uid)?;
-    record.attachments.push(Attachment { cgroup, netns, addresses, programs: programs.ids()? });
+    let mut programs = Programs::load(netns, plan, exempt_uid)?;
+    let (addresses, diversions) = (plan.apiserver.clone(), plan.diversions.clone());
+    record.attachments.push(Attachment { cgroup, netns, addresses, diversions, programs: programs.ids()? });
     state.write(RECORD_FILE, &record)?;
     let result = programs.attach(&handle).and_then(|()| commit());
     or_undo(result, || programs.detach(&handle))?;
@@ -74,6 +81,17 @@ pub fn apply(
     if let Err(error) = record.attachments.iter().rev().skip(1).try_for_each(Attachment::detach) {
         tracing::info!("superseded programs stay until the pod ends: {error:#}");
     }
+    Ok(())
+}
+
+/// A sidecar has no capability, and must listen on the webhook's own port.
+fn ensure_open_to_all(port: u16) -> Result<()> {
+    let first = fs::read_to_string("/proc/sys/net/ipv4/ip_unprivileged_port_start").unwrap_or_default();
+    ensure!(
+        port >= first.trim().parse().unwrap_or(1024),
+        "the agent may not listen on the webhook's port {port}; give the pod the sysctl \
+         net.ipv4.ip_unprivileged_port_start=0, or use iptables"
+    );
     Ok(())
 }
 
@@ -110,8 +128,12 @@ impl Record {
 }
 
 impl Attachment {
+    fn is_for(&self, plan: &Plan<'_>) -> bool {
+        self.addresses == plan.apiserver && self.diversions == *plan.diversions
+    }
+
     fn is_whole(&self) -> Result<bool> {
-        Ok(self.attached()?.len() == Hook::ALL.len())
+        Ok(self.attached()?.len() == Hook::needed(&self.diversions).len())
     }
 
     /// Those of the programs that the cgroup still has.

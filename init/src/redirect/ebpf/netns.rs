@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::HashMap;
-use aya::programs::{CgroupAttachMode, ProgramError};
+use aya::programs::{CgroupAttachMode, CgroupSockAddr, ProgramError};
 use ctrlmesh_api::installation::PROXY_PORT;
 use ctrlmesh_ebpf::NAMESPACES_MAP;
 use nix::errno::Errno;
@@ -40,8 +40,8 @@ fn ask_a_program(pod: &Path) -> Result<u64> {
     let key = syscall::cookie(&socket, SO_COOKIE)?;
     HashMap::try_from(programs::map(&mut object, NAMESPACES_MAP)?)?.insert(key, 0_u64, 0)?;
 
-    let attached =
-        programs::verify(&mut object, "identify")?.attach(File::open(own)?, CgroupAttachMode::Single);
+    let attached = <&mut CgroupSockAddr>::try_from(programs::verify(&mut object, "identify")?)?
+        .attach(File::open(own)?, CgroupAttachMode::Single);
     attached.map_err(|error| match error {
         ProgramError::SyscallError(call) if let Some(errno) = call.io_error.raw_os_error() => {
             anyhow!("cannot attach to connect4: {}", programs::why_not_attached(Errno::from_raw(errno)))

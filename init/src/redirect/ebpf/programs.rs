@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
@@ -11,13 +12,14 @@ use aya::programs::{CgroupSockAddr, Program, ProgramError};
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use ctrlmesh_api::installation::PROXY_PORT;
+use ctrlmesh_api::installation::{EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
+use ctrlmesh_api::intercept::Diversions;
 use ctrlmesh_ebpf::{Destination, ROUTES_MAP, Route, port_field};
 use nix::errno::Errno;
 
 use super::syscall::{self, Hook};
 use crate::capability::{self, SYS_RESOURCE};
-use crate::redirect::Addresses;
+use crate::redirect::Plan;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ctrlmesh-ebpf/programs.o");
 
@@ -34,6 +36,7 @@ const LOG_BYTES: u32 = 4096;
 /// A loaded set of programs. Those that are not attached when this is dropped are unloaded.
 pub struct Programs {
     object: Ebpf,
+    hooks: Vec<Hook>,
     /// The name of the program that the kernel took, by that of its hook.
     loaded: BTreeMap<&'static str, String>,
     log: EbpfLogger<KernelLog>,
@@ -41,29 +44,45 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn load(netns: u64, addresses: &Addresses, exempt_uid: u32) -> Result<Self> {
-        let mut object = open(addresses.len().try_into()?)?;
+    pub fn load(netns: u64, plan: &Plan<'_>, exempt_uid: u32) -> Result<Self> {
+        let Diversions { addresses, ports, webhook } = plan.diversions;
+        let exact = |address: &SocketAddr| Destination::new(netns, *address);
+        // The pod's own apiserver comes last, and so wins.
+        let entries: Vec<_> = (addresses.iter().map(|it| (exact(it), EGRESS_PORT)))
+            .chain(
+                ports
+                    .iter()
+                    .map(|it| (Destination::of_port(netns, Destination::ANY_ADDRESS, *it), EGRESS_PORT)),
+            )
+            .chain(webhook.map(|it| (Destination::of_port(netns, Destination::LISTENER, it), WEBHOOK_PORT)))
+            .chain(plan.apiserver.iter().map(|it| (exact(it), PROXY_PORT)))
+            .collect();
+        let mut object = open(entries.len().try_into()?)?;
         let mut routes = HashMap::try_from(map(&mut object, ROUTES_MAP)?)?;
-        let route = Route { port: port_field(PROXY_PORT), exempt_uid };
-        for &address in addresses {
-            routes.insert(Plain(Destination::new(netns, address)), Plain(route), 0)?;
+        for (destination, port) in entries {
+            routes.insert(Plain(destination), Plain(Route { port: port_field(port), exempt_uid }), 0)?;
         }
 
-        let mut loaded = BTreeMap::new();
-        for hook in Hook::ALL {
+        let (hooks, mut loaded) = (Hook::needed(plan.diversions), BTreeMap::new());
+        for hook in &hooks {
             loaded.insert(hook.name, verify_either(&mut object, hook.name)?);
         }
         let log = EbpfLogger::init_with_logger(&mut object, KernelLog)?;
-        Ok(Self { object, loaded, log, attached: Vec::new() })
+        Ok(Self { object, hooks, loaded, log, attached: Vec::new() })
     }
 
-    /// The kernel's ids, in the order of [`Hook::ALL`].
+    /// The kernel's ids, in the order of [`Hook::ALL`]. A program that is not needed has 0, or nothing at the end.
     pub fn ids(&self) -> Result<Vec<u32>> {
-        Hook::ALL.into_iter().map(|hook| Ok(self.program(hook)?.info()?.id())).collect()
+        let id = |hook: Hook| {
+            if self.loaded.contains_key(hook.name) { Ok(self.program(hook)?.info()?.id()) } else { Ok(0) }
+        };
+        let mut ids = Hook::ALL.into_iter().map(id).collect::<Result<Vec<_>>>()?;
+        while ids.pop_if(|id| *id == 0).is_some() {}
+        Ok(ids)
     }
 
     pub fn attach(&mut self, cgroup: &File) -> Result<()> {
-        for hook in Hook::ALL {
+        for hook in self.hooks.clone() {
             syscall::attach(cgroup, hook, self.handle(hook)?)
                 .map_err(|errno| anyhow!("cannot attach to {}: {}", hook.name, why_not_attached(errno)))?;
             self.attached.push(hook);
@@ -110,9 +129,13 @@ pub fn map<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Map> {
 }
 
 /// Hands one of the object's programs to the kernel.
-pub fn verify<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut CgroupSockAddr> {
-    let program: &mut CgroupSockAddr = object.program_mut(name).with_context(|| missing(name))?.try_into()?;
-    program.load().map_err(summarise).with_context(|| format!("the kernel refused the {name} program"))?;
+pub fn verify<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
+    let program = object.program_mut(name).with_context(|| missing(name))?;
+    let loaded = match &mut *program {
+        Program::SockOps(program) => program.load(),
+        program => <&mut CgroupSockAddr>::try_from(program)?.load(),
+    };
+    loaded.map_err(summarise).with_context(|| format!("the kernel refused the {name} program"))?;
     Ok(program)
 }
 

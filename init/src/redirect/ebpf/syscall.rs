@@ -8,6 +8,7 @@
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use ctrlmesh_api::intercept::Diversions;
 use nix::errno::Errno;
 use nix::libc;
 
@@ -27,13 +28,29 @@ pub struct Hook {
 }
 
 impl Hook {
-    /// In the order of attachment: nothing is redirected before it can be hidden.
-    pub const ALL: [Self; 4] = [
+    /// In the order of the state directory's record. Every pod needs the first four.
+    pub const ALL: [Self; 7] = [
         Self { name: "getpeername4", attach_type: 29 },
         Self { name: "getpeername6", attach_type: 30 },
         Self { name: "connect4", attach_type: 10 },
         Self { name: "connect6", attach_type: 11 },
+        Self { name: "announce", attach_type: 3 },
+        Self { name: "bind4", attach_type: 8 },
+        Self { name: "bind6", attach_type: 9 },
     ];
+
+    /// Those that a pod with these `diversions` needs, in the order of attachment: nothing is redirected before it
+    /// can be hidden and announced.
+    pub fn needed(diversions: &Diversions) -> Vec<Self> {
+        let is_needed = |hook: &Self| match hook.name {
+            "announce" => diversions.has_outbound(),
+            "bind4" | "bind6" => diversions.webhook.is_some(),
+            _ => true,
+        };
+        let mut needed: Vec<_> = Self::ALL.into_iter().filter(is_needed).collect();
+        needed.sort_by_key(|hook| hook.name.starts_with("connect"));
+        needed
+    }
 }
 
 #[repr(C)]

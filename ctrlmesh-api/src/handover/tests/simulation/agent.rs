@@ -103,7 +103,7 @@ impl Cluster<'_> {
         let version = self.records[uid].lease.as_ref().map(|(version, _)| *version);
         if let Some(version) = version.filter(|_| agent.cut_until <= self.instant) {
             let report = Report { stopped: true, handover: Some(self.progress(&agent)), ..Report::default() };
-            self.send(uid, Message::Renewal(version, report, self.now));
+            self.send(uid, Message::Renewal(version, report.into(), self.now));
         }
         self.records[uid].pod = None;
     }
@@ -128,7 +128,7 @@ impl Cluster<'_> {
         {
             let report = Report { handover: Some(progress.clone()), ..Report::default() };
             agent.published = None;
-            if self.send(uid, Message::Renewal(agent.read, report, self.now)) {
+            if self.send(uid, Message::Renewal(agent.read, report.into(), self.now)) {
                 agent.read = self.version;
                 agent.custody.renewed(&progress, self.instant);
                 agent.published = Some((progress, self.instant));

@@ -31,7 +31,7 @@ pub struct Record {
 pub enum Message {
     /// It is applied only to this version of the Lease, or where there is none.
     Orders(Option<u64>, Orders),
-    Renewal(u64, Report, Timestamp),
+    Renewal(u64, Box<Report>, Timestamp),
     DeleteLease(u64),
     DeletePod,
 }
@@ -258,7 +258,7 @@ impl<'a> Cluster<'a> {
             }
             (Message::Renewal(read, report, sent), Some((version, lease))) if read == *version => {
                 let lease = Rc::make_mut(lease);
-                (*version, lease.report, lease.renewed) = (next, Some(report), sent);
+                (*version, lease.report, lease.renewed) = (next, Some(*report), sent);
             }
             (Message::DeleteLease(read), Some((version, _))) if read == *version => *lease = None,
             (Message::DeletePod, _) if let Some(pod) = pod.as_mut().filter(|pod| !pod.is_terminating) => {

@@ -75,7 +75,14 @@ fn a_breaker_counts_only_if_it_opened_during_the_rollout() {
     world.until_phase(Analyzing);
     let open = |world: &mut World, since| {
         let (state, opened_at) = (BreakerState::Opened, Some(MicroTime(since)));
-        let rule = RuleState { breaker: "b".into(), rule: "r".into(), state, opened_at, reset: None };
+        let rule = RuleState {
+            breaker: "b".into(),
+            rule: "r".into(),
+            cluster: String::new(),
+            state,
+            opened_at,
+            reset: None,
+        };
         let canary = world.pods_of(CANARY).remove(0);
         world.namespace.leases.get_mut(&canary.uid).unwrap().report.as_mut().unwrap().breakers = vec![rule];
     };

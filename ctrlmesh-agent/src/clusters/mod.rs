@@ -1,0 +1,85 @@
+//! The operator's other clusters: the servers of its kubeconfigs, and what lies behind gateways.
+
+mod keyring;
+mod kubeconfigs;
+mod remote;
+mod sightings;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ctrlmesh_api::cluster::{Gateway, Inner, Server};
+use ctrlmesh_api::intercept::Intercepts;
+use ctrlmesh_api::refusal::Refusal;
+
+pub use self::kubeconfigs::follow;
+pub use self::remote::{Caller, Remote};
+use self::sightings::Sightings;
+use crate::pipeline::Route;
+use crate::pod::Pod;
+
+pub struct Clusters {
+    is_on: bool,
+    /// They hold on every server.
+    gateways: Vec<Gateway>,
+    servers: Mutex<Servers>,
+    pub sightings: Arc<Sightings>,
+}
+
+/// What the kubeconfigs say.
+#[derive(Default)]
+struct Servers {
+    /// One that has left them stays: an operator that read its kubeconfig once goes on using it.
+    remotes: BTreeMap<Server, Arc<Remote>>,
+    /// Those that they have now.
+    listed: Vec<Server>,
+    /// The paths that they give on the pod's own apiserver.
+    home_paths: Vec<Gateway>,
+}
+
+impl Clusters {
+    pub fn new(intercepts: &Intercepts) -> Self {
+        Self {
+            is_on: !intercepts.kubeconfigs.is_empty() || !intercepts.gateways.is_empty(),
+            gateways: intercepts.gateways.clone(),
+            servers: Mutex::default(),
+            sightings: Arc::default(),
+        }
+    }
+
+    /// Whether the pod names any cluster but its own.
+    pub fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    pub fn remote(&self, server: &Server) -> Option<Arc<Remote>> {
+        lock(&self.servers).remotes.get(server).cloned()
+    }
+
+    /// Where a request for `path` goes, and its path there if that is below a gateway. `named` is from its header.
+    pub fn route(
+        &self,
+        pod: &Pod,
+        caller: Option<&Caller>,
+        named: Option<&Gateway>,
+        path: &str,
+    ) -> Result<(Route, Option<String>), Refusal> {
+        let (upstream, cluster, paths) = match caller {
+            Some(caller) => caller.way(pod)?,
+            None => (pod.upstream.clone(), String::new(), lock(&self.servers).home_paths.clone()),
+        };
+        let mut gateways: Vec<_> = paths.iter().chain(&self.gateways).chain(named).collect();
+        gateways.sort_by_key(|it| std::cmp::Reverse(it.depth()));
+        let inner = gateways.into_iter().find_map(|it| it.open(path).transpose()).transpose()?;
+        Ok(match inner {
+            Some(Inner { cluster, prefix, path }) => {
+                (Route { upstream, cluster, prefix: prefix.to_owned() }, Some(path))
+            }
+            None => (Route { upstream, cluster, prefix: String::new() }, None),
+        })
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

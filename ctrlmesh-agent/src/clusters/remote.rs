@@ -1,0 +1,124 @@
+//! One server of the pod's kubeconfigs. It has a CA, a keyring and connections of its own, so nothing that is meant
+//! for it can reach another.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use ctrlmesh_api::cluster::{Gateway, Server};
+use ctrlmesh_api::refusal::Refusal;
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+
+use super::keyring::{Keyring, Pem};
+use super::lock;
+use crate::inbound::{Connection, Front};
+use crate::pod::Pod;
+use crate::tls;
+use crate::upstream::{Dialer, Peer, Trust, Upstream, Way};
+
+/// More than a keyring holds as a rule. The oldest are let go, and close once their requests have ended.
+const MOST_UPSTREAMS: usize = 32;
+
+pub struct Remote {
+    server: Server,
+    /// The CA that the operator trusts for it, as PEM.
+    pub authority: String,
+    tls: TlsAcceptor,
+    keyring: Arc<Keyring>,
+    state: Mutex<State>,
+}
+
+struct State {
+    terms: Terms,
+    /// By the client certificate that each presents.
+    upstreams: Vec<(Option<CertificateDer<'static>>, Arc<Upstream>)>,
+}
+
+/// What the kubeconfigs say of a server.
+#[derive(Clone)]
+pub struct Terms {
+    /// The clusters behind it, each with its path. There is at least one.
+    pub clusters: Vec<(String, Gateway)>,
+    pub tls_name: String,
+    pub roots: Arc<RootCertStore>,
+}
+
+/// A connection from the operator to a [`Remote`].
+pub struct Caller {
+    remote: Arc<Remote>,
+    /// The certificate whose key it has proved to have.
+    certificate: Option<CertificateDer<'static>>,
+}
+
+impl Remote {
+    pub fn open(pod: &Pod, server: Server, terms: Terms) -> Result<Self> {
+        // A host can be longer than a file's name.
+        let stem = format!("cluster-{:.16}", tls::fingerprint(server.to_string().as_bytes()));
+        let credentials =
+            pod.state.credentials(&format!("{stem}.json"), "cluster", [server.host.as_str()])?;
+        let keyring = Arc::new(Keyring::open(pod.state.clone(), format!("{stem}.keys.json"))?);
+        let tls = tls::acceptor(tls::minted(&credentials)?, Some(keyring.clone()))?;
+        let state = Mutex::new(State { terms, upstreams: Vec::new() });
+        Ok(Self { server, authority: credentials.authority, tls, keyring, state })
+    }
+
+    /// Follows a rotation. Requests that are under way end on the connections that they have.
+    pub fn revise(&self, terms: Terms, identities: Vec<Pem>) -> Result<()> {
+        self.keyring.adopt(identities)?;
+        let mut state = lock(&self.state);
+        if (&state.terms.roots.roots, &state.terms.tls_name) != (&terms.roots.roots, &terms.tls_name) {
+            state.upstreams.clear();
+        }
+        state.terms = terms;
+        Ok(())
+    }
+
+    pub fn clusters(&self) -> Vec<(String, Gateway)> {
+        lock(&self.state).terms.clusters.clone()
+    }
+
+    pub async fn serve(self: Arc<Self>, stream: TcpStream, connection: Connection) {
+        let caller = |session: &rustls::ServerConnection| {
+            let certificate = session.peer_certificates().and_then(<[_]>::first).cloned();
+            Some(Front::Cluster(Caller { remote: self.clone(), certificate }))
+        };
+        connection.serve_tls(stream, &self.tls, caller).await;
+    }
+
+    /// The connections on which `certificate`, or none, is presented.
+    pub fn upstream(
+        &self,
+        pod: &Pod,
+        certificate: Option<&CertificateDer<'static>>,
+    ) -> Result<Arc<Upstream>, Refusal> {
+        let unknown = || Refusal::UnknownCertificate(self.server.to_string());
+        let identity = certificate.map(|it| self.keyring.find(it).ok_or_else(unknown)).transpose()?;
+        let State { terms, upstreams } = &mut *lock(&self.state);
+        if let Some((_, upstream)) = upstreams.iter().find(|(presented, _)| presented.as_ref() == certificate)
+        {
+            return Ok(upstream.clone());
+        }
+        let (server, name, resolver) = (self.server.clone(), terms.tls_name.clone(), pod.resolver.clone());
+        let upstream = Arc::new(Upstream::new(Dialer {
+            peer: Peer::Apiserver,
+            way: Way::Lookup { server, name, first: None, resolver },
+            trust: Trust::Roots(terms.roots.clone()),
+            identity,
+            budget: pod.budget.clone(),
+        }));
+        upstreams.insert(0, (certificate.cloned(), upstream.clone()));
+        upstreams.truncate(MOST_UPSTREAMS);
+        Ok(upstream)
+    }
+}
+
+impl Caller {
+    /// Its connections to the server, the cluster that the server itself counts as, and the paths of its clusters.
+    pub(super) fn way(&self, pod: &Pod) -> Result<(Arc<Upstream>, String, Vec<Gateway>), Refusal> {
+        let (names, paths): (Vec<_>, _) = self.remote.clusters().into_iter().unzip();
+        let upstream = self.remote.upstream(pod, self.certificate.as_ref())?;
+        Ok((upstream, names.into_iter().next().unwrap_or_default(), paths))
+    }
+}

@@ -1,0 +1,85 @@
+//! The egress port. Connections to other clusters, to outside hosts and in the explicit form all arrive here, and
+//! are told apart by where they were going and by their first bytes.
+
+mod caller;
+mod opening;
+mod splice;
+mod trust;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use ctrlmesh_api::cluster::Server;
+use ctrlmesh_api::egress::{Form, Opening, Outbound};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+
+use self::caller::Origin;
+pub use self::caller::{Caller, Target};
+use self::opening::Heard;
+pub use self::splice::relay;
+use self::trust::Trust;
+use crate::inbound::listen::Listeners;
+use crate::inbound::{self, Connection, Front, Gate};
+use crate::pod::Pod;
+
+/// Serves the port until the pod drains, and adds to `tasks` what keeps the operator's trust up to date.
+pub fn serve(pod: &Arc<Pod>, listeners: Listeners, tasks: &mut JoinSet<()>) -> Result<()> {
+    if listeners.is_empty() {
+        return Ok(());
+    }
+    let trust = Trust::start(pod, tasks)?;
+    // Each connection here has another to its host, and the pod's own apiserver comes first.
+    let gate = Gate::start(crate::descriptors::limit() / 4);
+    inbound::accept(listeners, &gate, pod, &pod.drain, move |stream, connection| {
+        dispatch(stream, connection, trust.clone())
+    });
+    Ok(())
+}
+
+async fn dispatch(stream: TcpStream, connection: Connection, trust: Arc<Trust>) {
+    let pod = connection.pod.clone();
+    let intercepts = &pod.installation.intercepts;
+    let front = |origin| Front::Egress(Caller::new(pod.clone(), trust.clone(), origin));
+    let Some(dialled) = ctrlmesh_init::dialled(&stream) else {
+        if !intercepts.egress_ports.is_empty() {
+            Box::pin(connection.serve_plain(stream, false, front(Origin::Explicit))).await;
+        }
+        return;
+    };
+    let server = |host: String| Server { host, port: dialled.port() };
+    if let Some(remote) = pod.clusters.remote(&server(dialled.ip().to_string())) {
+        return Box::pin(remote.serve(stream, connection)).await;
+    }
+
+    // Its port may be redirected only because a cluster with a DNS name has it.
+    let is_governed = intercepts.egress_ports.contains(&dialled.port());
+    let is_open = || !is_governed || splice::would_pass(&pod, &unseen(dialled, None, Form::Other));
+    let Some(Heard { opening, name, server: early }) = opening::hear(&stream, dialled, is_open).await else {
+        return;
+    };
+    let call = unseen(dialled, name, if opening == Opening::Tls { Form::Tls } else { Form::Other });
+    match opening {
+        Opening::Tls if let Some(remote) = pod.clusters.remote(&server(call.host.clone())) => {
+            Box::pin(remote.serve(stream, connection)).await;
+        }
+        _ if !is_governed => splice::pass_untouched(stream, &connection, dialled, early).await,
+        Opening::Tls if let Some(tls) = trust.inspection().filter(|_| intercepts.inspects(&call.host)) => {
+            let origin = Origin::Inspected { dialled, host: call.host };
+            Box::pin(connection.serve_tls(stream, tls, |_| Some(front(origin)))).await;
+        }
+        Opening::Http1 | Opening::Http2 => {
+            let is_http2 = opening == Opening::Http2;
+            Box::pin(connection.serve_plain(stream, is_http2, front(Origin::Plain { dialled, is_http2 })))
+                .await;
+        }
+        Opening::Tls | Opening::Other => splice::pass(stream, &connection, &call, early).await,
+    }
+}
+
+/// A connection whose requests cannot be seen, to the host of this `name` if its client gave one.
+fn unseen(dialled: SocketAddr, name: Option<String>, form: Form<'static>) -> Outbound<'static> {
+    let host = name.unwrap_or_else(|| dialled.ip().to_string());
+    Outbound { host, port: dialled.port(), dialled: Some(dialled.ip()), form }
+}

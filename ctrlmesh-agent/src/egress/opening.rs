@@ -1,0 +1,88 @@
+//! Waits for a connection to show what it speaks, and takes none of its bytes.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ctrlmesh_api::egress::{Opening, host_name};
+use rustls::server::Acceptor;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::upstream;
+
+/// After this much silence, it may be the server that speaks first.
+const SHORT_SILENCE: Duration = Duration::from_millis(100);
+/// If the rules would refuse such a protocol, a client that is only slow has this long.
+const LONG_SILENCE: Duration = Duration::from_secs(3);
+/// How long a client has for the rest of an opening that it has begun.
+const REST: Duration = Duration::from_secs(1);
+/// Bytes that have been looked at stay readable, so there is nothing to wait on for more. It is seldom needed.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+pub struct Heard {
+    pub opening: Opening,
+    /// The server name in a ClientHello.
+    pub name: Option<String>,
+    /// The connection to the server, if that has spoken first.
+    pub server: Option<TcpStream>,
+}
+
+impl Heard {
+    fn of(opening: Opening) -> Self {
+        Self { opening, name: None, server: None }
+    }
+}
+
+/// `None` if the client hangs up first. `is_open` says whether an unknown protocol may go to `dialled`.
+pub async fn hear(client: &TcpStream, dialled: SocketAddr, is_open: impl Fn() -> bool) -> Option<Heard> {
+    let speaks = async |stream: &TcpStream| drop(stream.peek(&mut [0]).await);
+    if timeout(SHORT_SILENCE, speaks(client)).await.is_err() {
+        // A slow client must not pass for another protocol, so whoever speaks first decides.
+        let server = async {
+            if !is_open() {
+                sleep(LONG_SILENCE).await;
+                return None;
+            }
+            let server = timeout(upstream::TIMEOUT, upstream::connect(dialled)).await.ok()?.ok()?;
+            speaks(&server).await;
+            Some(server)
+        };
+        tokio::select! {
+            biased;
+            () = speaks(client) => {}
+            server = server => return Some(Heard { server, ..Heard::of(Opening::Other) }),
+        }
+    }
+    let (mut bytes, give_up) = (vec![0; Opening::MOST_BYTES], Instant::now() + REST);
+    loop {
+        let length = client.peek(&mut bytes).await.ok().filter(|length| *length > 0)?;
+        match read(&bytes[..length]) {
+            Some(heard) => return Some(heard),
+            None if Instant::now() >= give_up => return Some(Heard::of(Opening::Other)),
+            None => sleep(POLL_INTERVAL).await,
+        }
+    }
+}
+
+/// `None` while more bytes could change the answer.
+fn read(mut bytes: &[u8]) -> Option<Heard> {
+    let opening = Opening::of(bytes)?;
+    if opening != Opening::Tls {
+        return Some(Heard::of(opening));
+    }
+    let mut acceptor = Acceptor::default();
+    while acceptor.read_tls(&mut bytes).is_ok_and(|length| length > 0) {
+        match acceptor.accept() {
+            Ok(None) => {}
+            Ok(Some(accepted)) => {
+                return Some(Heard {
+                    name: accepted.client_hello().server_name().and_then(host_name),
+                    ..Heard::of(opening)
+                });
+            }
+            // Too old or too odd to be read, it goes by its address.
+            Err(_) => return Some(Heard::of(opening)),
+        }
+    }
+    None
+}

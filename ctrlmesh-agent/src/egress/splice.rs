@@ -1,0 +1,175 @@
+//! Joins a client to its server, for what passes unopened.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ctrlmesh_api::cluster::Server;
+use ctrlmesh_api::egress::{Form, Leave, Outbound};
+use ctrlmesh_api::refusal::Refusal;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tracing::debug;
+
+use crate::budget::NO_DESCRIPTOR;
+use crate::inbound::Connection;
+use crate::pipeline::outbound::{Tally, admit};
+use crate::pod::Pod;
+use crate::upstream;
+
+const CHUNK_BYTES: usize = 16 << 10;
+/// The descriptions of the TLS alerts that stand for a refusal and for a failure.
+const ACCESS_DENIED: u8 = 49;
+const INTERNAL_ERROR: u8 = 80;
+/// Closing a socket that has unread bytes would discard the alert.
+const ALERT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Whether the rules on hosts let `call` pass.
+pub fn would_pass(pod: &Pod, call: &Outbound<'_>) -> bool {
+    pod.policy.current().is_ok_and(|policy| policy.guards.leave(call).is_ok())
+}
+
+/// Applies the policy to the connection as a whole. `early` is its server, if that has been dialled already.
+pub async fn pass(
+    mut client: TcpStream,
+    connection: &Connection,
+    call: &Outbound<'_>,
+    early: Option<TcpStream>,
+) {
+    let (pod, _at_work) = (&*connection.pod, connection.occupy());
+    let open = async {
+        let admitted = admit(pod, call).await?;
+        let dialled = call
+            .dialled
+            .map(|ip| SocketAddr::new(ip, call.port))
+            .filter(|_| admitted.leave == Leave::AsDialled);
+        let reached = match (early, dialled) {
+            (Some(server), _) => Ok(server),
+            (None, Some(dialled)) => connect(pod, &[dialled]).await,
+            (None, None) => connect_by_name(pod, call).await,
+        };
+        let reached = reached.map_err(|error| Refusal::HostFailed(format!("{error:#}")));
+        Ok((admitted.pay(pod, call, reached)?, admitted.leave))
+    };
+    let tally = Tally::start(pod, call);
+    match tally.end(open.await) {
+        Ok((server, leave)) => join(&mut client, server, Some((pod, call, leave))).await,
+        Err(refusal) if matches!(call.form, Form::Tls) => alert(client, &refusal).await,
+        Err(_) => reset(&client),
+    }
+}
+
+/// For a connection that is none of the policy's business.
+pub async fn pass_untouched(
+    mut client: TcpStream,
+    connection: &Connection,
+    dialled: SocketAddr,
+    early: Option<TcpStream>,
+) {
+    let _at_work = connection.occupy();
+    let server = match early {
+        Some(server) => Ok(server),
+        None => connect(&connection.pod, &[dialled]).await,
+    };
+    match server {
+        Ok(server) => join(&mut client, server, None).await,
+        Err(_) => reset(&client),
+    }
+}
+
+async fn connect_by_name(pod: &Pod, call: &Outbound<'_>) -> Result<TcpStream> {
+    let server = Server { host: call.host.clone(), port: call.port };
+    connect(pod, &pod.resolver.resolve(&server, call.dialled).await?).await
+}
+
+async fn connect(pod: &Pod, addresses: &[SocketAddr]) -> Result<TcpStream> {
+    ensure!(pod.budget.as_ref().is_none_or(|budget| budget.has_descriptor()), NO_DESCRIPTOR);
+    let mut failure = anyhow!("it has no address");
+    for address in addresses {
+        let connected = timeout(upstream::TIMEOUT, upstream::connect(*address)).await;
+        match connected
+            .map_err(io::Error::from)
+            .flatten()
+            .with_context(|| format!("{address} cannot be reached"))
+        {
+            Ok(server) => return Ok(server),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+async fn join(client: &mut TcpStream, mut server: TcpStream, governed: Option<(&Pod, &Outbound<'_>, Leave)>) {
+    // A stream that was cut must not look to either side as if it had ended.
+    if let Err(error) = relay(&mut *client, &mut server, governed).await {
+        debug!(%error, "an outbound connection broke");
+        [&*client, &server].into_iter().for_each(reset);
+    }
+}
+
+/// Copies both ways. Once the policy no longer gives a `governed` call the leave that it had, its client's next bytes
+/// end it: otherwise a connection that is kept alive would outlast a pause.
+pub async fn relay(
+    client: impl AsyncRead + AsyncWrite,
+    server: impl AsyncRead + AsyncWrite,
+    governed: Option<(&Pod, &Outbound<'_>, Leave)>,
+) -> io::Result<()> {
+    let mut judged = std::sync::Weak::new();
+    let may_send = || {
+        let Some((pod, call, had)) = governed else { return true };
+        let Ok(policy) = pod.policy.current() else { return false };
+        std::mem::replace(&mut judged, Arc::downgrade(&policy)).ptr_eq(&judged)
+            || policy
+                .guards
+                .leave(call)
+                .is_ok_and(|leave| leave == Leave::AsDialled || had == Leave::ByName || is_address(call))
+    };
+    let ((from_client, to_client), (from_server, to_server)) =
+        (tokio::io::split(client), tokio::io::split(server));
+    tokio::try_join!(copy(from_client, to_server, may_send), copy(from_server, to_client, || true)).map(drop)
+}
+
+/// Whether its host is the very address that it dialled.
+fn is_address(call: &Outbound<'_>) -> bool {
+    call.host.parse().ok() == call.dialled
+}
+
+async fn copy(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    mut may_send: impl FnMut() -> bool,
+) -> io::Result<()> {
+    let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+    while from.read_buf(&mut chunk).await? > 0 {
+        if !may_send() {
+            return Err(io::Error::other("the policy no longer allows it"));
+        }
+        to.write_all(&chunk).await?;
+        to.flush().await?;
+        chunk.clear();
+    }
+    to.shutdown().await
+}
+
+async fn alert(mut client: TcpStream, refusal: &Refusal) {
+    let is_failure = matches!(refusal, Refusal::Fault { .. } | Refusal::HostFailed(_) | Refusal::NotReady(_));
+    let tell = async {
+        client
+            .write_all(&[21, 3, 3, 0, 2, 2, if is_failure { INTERNAL_ERROR } else { ACCESS_DENIED }])
+            .await?;
+        client.shutdown().await?;
+        tokio::io::copy(&mut client, &mut tokio::io::sink()).await
+    };
+    // The client is refused whether or not it hears why.
+    let _ = timeout(ALERT_TIMEOUT, tell).await;
+}
+
+/// Has `stream` end with a reset when it is dropped.
+fn reset(stream: &TcpStream) {
+    // It fails only if the connection has gone already.
+    let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
+}

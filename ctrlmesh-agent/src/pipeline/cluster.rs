@@ -1,0 +1,65 @@
+//! Settles which cluster a call is for, and notes what its outcome says of that cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ctrlmesh_api::cluster::{Gateway, PREFIX_HEADER, read_version};
+use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::request::Query;
+use http::{HeaderName, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use tokio::time::timeout;
+
+use super::Outcome;
+use super::call::Call;
+use crate::clusters::Caller;
+use crate::pod::Pod;
+
+const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_VERSION_BYTES: usize = 16 << 10;
+
+/// Gives the call its route, and takes a gateway's prefix off its path.
+pub fn enter(pod: &Pod, call: &mut Call, caller: Option<&Caller>) -> Result<(), Refusal> {
+    let header = call.header(const { HeaderName::from_static(PREFIX_HEADER) });
+    if header.is_none() && !pod.clusters.is_on() {
+        return Ok(());
+    }
+    let named = header.filter(|it| !it.is_empty()).map(Gateway::of_header).transpose()?;
+    let uri = call.head.uri().clone();
+    let (route, inner) = pod.clusters.route(pod, caller, named.as_ref(), uri.path())?;
+    if let Some(path) = inner {
+        call.set_target(&path, &Query::new(uri.query().unwrap_or_default()))?;
+    }
+    call.route = Some(Arc::new(route));
+    Ok(())
+}
+
+pub fn observe(pod: &Pod, call: &Call, outcome: &Outcome) {
+    let Some(route) = &call.route else { return };
+    let (sightings, cluster) = (&pod.clusters.sightings, route.cluster.as_str());
+    match outcome.as_ref().map(http::Response::status) {
+        Ok(status) if status.is_success() && sightings.reached(cluster) => learn_version(pod, call, cluster),
+        Ok(status @ (StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE))
+            if !route.prefix.is_empty() =>
+        {
+            sightings.missed(cluster, format!("its gateway answered {status}"));
+        }
+        Err(Refusal::Unreachable(why)) => sightings.missed(cluster, why.clone()),
+        _ => {}
+    }
+}
+
+/// Asks as the caller: the agent has no credentials for other clusters, and some answer nobody without.
+fn learn_version(pod: &Pod, call: &Call, cluster: &str) {
+    let Ok(mut ask) = call.aside("/version", &Query::default(), "application/json") else { return };
+    let (upstream, sightings, cluster) =
+        (call.upstream(pod).clone(), pod.clusters.sightings.clone(), cluster.to_owned());
+    let learn = async move {
+        let head = ask.outer_head().ok()?.unwrap_or(ask.head);
+        let reply = upstream.send(&head, &mut ask.payload).await.ok()?;
+        let reply = Limited::new(reply.into_body(), MAX_VERSION_BYTES).collect().await.ok()?;
+        sightings.runs(&cluster, read_version(&reply.to_bytes())?);
+        Some(())
+    };
+    tokio::spawn(timeout(VERSION_TIMEOUT, learn));
+}

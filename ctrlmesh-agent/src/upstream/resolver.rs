@@ -1,0 +1,102 @@
+//! Finds the addresses of other clusters and outside hosts.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ctrlmesh_api::cluster::Server;
+use ctrlmesh_api::egress::{in_hosts_file, qualify};
+use ctrlmesh_api::installation::{ADMIN_PORT, EGRESS_PORT, Endpoint, PROXY_PORT};
+use futures_util::FutureExt;
+use futures_util::future::Shared;
+use tokio::sync::oneshot;
+
+/// The C library does not say how long an answer is good for.
+const LIFETIME: Duration = Duration::from_secs(5);
+/// Each has a thread, so that one whose server is dead holds up no other.
+const MAX_PENDING: usize = 64;
+
+type Lookup = Shared<oneshot::Receiver<Result<Vec<IpAddr>, String>>>;
+
+pub struct Resolver {
+    /// Set in node mode, where this process's files are not the pod's.
+    pod: Option<PodNames>,
+    /// The pod's own apiserver. A connection from here would pass its shard by.
+    home: Vec<SocketAddr>,
+    recent: Mutex<HashMap<String, (Instant, Lookup)>>,
+}
+
+/// What a pod's own resolver would go by.
+pub struct PodNames {
+    pub hosts_file: PathBuf,
+    pub namespace: String,
+}
+
+impl Resolver {
+    pub fn new(pod: Option<PodNames>, home: &[Endpoint]) -> Self {
+        Self { pod, home: home.iter().map(|it| it.address).collect(), recent: Mutex::default() }
+    }
+
+    /// The addresses of `server`, with `first` first if it is one of them.
+    pub async fn resolve(&self, server: &Server, first: Option<IpAddr>) -> Result<Vec<SocketAddr>> {
+        let mut ips = match server.address() {
+            Some(address) => vec![address.ip()],
+            None => {
+                self.look_up(&server.host).await.with_context(|| format!("cannot resolve {}", server.host))?
+            }
+        };
+        ips.sort_by_key(|ip| Some(*ip) != first);
+        let is_own = |it: &SocketAddr| {
+            (it.ip().is_loopback() || it.ip().is_unspecified())
+                && [ADMIN_PORT, PROXY_PORT, EGRESS_PORT].contains(&it.port())
+        };
+        let addresses = ips.into_iter().map(|ip| SocketAddr::new(ip.to_canonical(), server.port));
+        let addresses: Vec<_> = addresses.filter(|it| !is_own(it) && !self.home.contains(it)).collect();
+        ensure!(!addresses.is_empty(), "{server} is the agent itself, or the pod's own apiserver");
+        Ok(addresses)
+    }
+
+    async fn look_up(&self, name: &str) -> Result<Vec<IpAddr>> {
+        let Some(PodNames { hosts_file, namespace }) = &self.pod else {
+            return self.ask(name.to_owned()).await;
+        };
+        let listed = in_hosts_file(&std::fs::read_to_string(hosts_file).unwrap_or_default(), name);
+        if listed.is_empty() { self.ask(qualify(name, namespace)).await } else { Ok(listed) }
+    }
+
+    async fn ask(&self, name: String) -> Result<Vec<IpAddr>> {
+        let lookup = {
+            let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_pending = |lookup: &Lookup| lookup.clone().now_or_never().is_none();
+            recent.retain(|_, (asked, lookup)| asked.elapsed() < LIFETIME || is_pending(lookup));
+            match recent.get(&name) {
+                Some((_, lookup)) => lookup.clone(),
+                None => {
+                    ensure!(
+                        recent.values().filter(|it| is_pending(&it.1)).count() < MAX_PENDING,
+                        "too many lookups are under way"
+                    );
+                    let lookup = start(name.clone())?;
+                    recent.insert(name, (Instant::now(), lookup.clone()));
+                    lookup
+                }
+            }
+        };
+        lookup.await?.map_err(|why| anyhow!(why))
+    }
+}
+
+/// The thread inherits the pod's network namespace.
+fn start(name: String) -> Result<Lookup> {
+    let (answer, lookup) = oneshot::channel();
+    let work = move || {
+        let found = (name.as_str(), 0).to_socket_addrs().map(|all| all.map(|it| it.ip()).collect());
+        // The pod may have gone.
+        let _ = answer.send(found.map_err(|error| error.to_string()));
+    };
+    std::thread::Builder::new().name("lookup".to_owned()).spawn(work)?;
+    Ok(lookup.shared())
+}

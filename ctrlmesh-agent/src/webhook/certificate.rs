@@ -1,0 +1,74 @@
+//! The certificates of the webhook port: the operator's for its callers, and the agent's own for its peers.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Context;
+use ctrlmesh_api::intercept::VolumePath;
+use ctrlmesh_api::webhook::PEER_NAME;
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use crate::pod::Pod;
+use crate::tls;
+use crate::watched::{POLL_INTERVAL, Watched};
+
+#[derive(Debug)]
+pub struct Certificates {
+    /// It lasts as long as the pod, so a hop does not depend on when each pod hears of a rotation.
+    agent: Arc<CertifiedKey>,
+    /// The last good one. Some operators write theirs only once they run.
+    operator: Mutex<Option<Arc<CertifiedKey>>>,
+}
+
+impl Certificates {
+    /// Adds to `tasks` what follows the operator's, which is in `dir`.
+    pub fn follow(pod: &Pod, dir: VolumePath, tasks: &mut JoinSet<()>) -> Arc<Self> {
+        let this = Arc::new(Self { agent: pod.identity.clone(), operator: Mutex::default() });
+        let (follower, mut watched) = (this.clone(), Watched::new(pod.volumes.clone()));
+        this.reload(&dir, &mut watched);
+        tasks.spawn(async move {
+            loop {
+                sleep(POLL_INTERVAL).await;
+                if watched.has_changed() {
+                    follower.reload(&dir, &mut watched);
+                }
+            }
+        });
+        this
+    }
+
+    fn reload(&self, dir: &VolumePath, watched: &mut Watched) {
+        let [chain, key] = ["tls.crt", "tls.key"].map(|name| watched.read(&dir.join(name)));
+        match chain.and_then(|chain| tls::identity(&chain, &key?).with_context(|| format!("in {dir}"))) {
+            Ok(identity) => {
+                *self.operator() = Some(identity);
+                info!("serving the operator's webhook certificate");
+            }
+            Err(error) => {
+                let meanwhile =
+                    if self.operator().is_some() { "the earlier one is served" } else { "calls fail" };
+                warn!(
+                    error = format!("{error:#}"),
+                    "the webhook's certificate is unusable; until that changes, {meanwhile}"
+                );
+            }
+        }
+    }
+
+    fn operator(&self) -> MutexGuard<'_, Option<Arc<CertifiedKey>>> {
+        self.operator.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        if hello.server_name() == Some(PEER_NAME) {
+            Some(self.agent.clone())
+        } else {
+            self.operator().clone()
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The parts of a policy that a pod cannot enforce, because it does not intercept what they are about.
+
+use super::Intercepts;
+use crate::cluster::HOME;
+use crate::egress::{Matcher, TrafficRule};
+use crate::policy::{Pod, Resources};
+use crate::problem::{Field, Problems};
+use crate::resource::names::ANY;
+use crate::resource::{CircuitBreaker, ResourceRule, keys, title};
+
+/// Warns of each part of valid `resources` that applies to `pod`, and is idle under its `intercepts`.
+pub fn shortfalls(resources: &Resources, pod: &Pod, intercepts: &Intercepts) -> Problems {
+    let mut problems = Problems::default();
+    for breaker in resources.breakers_for(pod) {
+        of_breaker(breaker, intercepts, &mut problems.on(title(breaker)).child("spec"));
+    }
+    for resource in resources.faults_for(pod) {
+        let mut object = problems.on(title(resource));
+        for (index, fault) in resource.spec.http_fault.iter().enumerate() {
+            let at = &mut object.item("spec.httpFault", index);
+            for (path, matcher) in Matcher::of_fault(fault, &mut Problems::default().on("")) {
+                of_matcher(&matcher, intercepts, &mut at.child(&path));
+            }
+            for (path, rule) in fault.all_resource_rules() {
+                of_resource_rule(rule, intercepts, &mut at.child(&path));
+            }
+        }
+    }
+    problems
+}
+
+fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Field<'_>) {
+    let mut reported_already = Problems::default();
+    for (index, limiting) in breaker.spec.rate_limitings.iter().enumerate() {
+        let at = &mut spec.item("rateLimitings", index);
+        for (index, rule) in limiting.rest_rules.iter().enumerate() {
+            let matcher = Matcher::of_rest_rule(rule, &mut reported_already.on(""));
+            of_matcher(&matcher, intercepts, &mut at.item("restRules", index));
+        }
+        for (index, rule) in limiting.resource_rules.iter().enumerate() {
+            of_resource_rule(rule, intercepts, &mut at.item("resourceRules", index));
+        }
+    }
+    for (index, rule) in breaker.spec.traffic_intercept_rules.iter().enumerate() {
+        let at = &mut spec.item("trafficInterceptRules", index);
+        if intercepts.egress_ports.is_empty() {
+            at.warn(no_ports());
+        } else if TrafficRule::compile("", rule, &mut reported_already.on("")).is_blind(intercepts) {
+            at.child("methods").warn(format!(
+                "cannot be seen in unopened TLS, where the rule goes by the host alone; {}",
+                inspect()
+            ));
+        }
+    }
+}
+
+fn of_matcher(matcher: &Matcher, intercepts: &Intercepts, at: &mut Field<'_>) {
+    if intercepts.egress_ports.is_empty() {
+        at.warn(no_ports());
+    } else if matcher.is_blind(intercepts) {
+        at.warn(format!(
+            "needs a path, method or header, and so does not apply to unopened TLS; {}",
+            inspect()
+        ));
+    }
+}
+
+fn of_resource_rule(rule: &ResourceRule, intercepts: &Intercepts, at: &mut Field<'_>) {
+    let is_for_others = !rule.clusters.is_empty() && rule.clusters.iter().all(|it| it != HOME && it != ANY);
+    if is_for_others && intercepts.kubeconfigs.is_empty() && intercepts.gateways.is_empty() {
+        at.child("clusters").warn(format!(
+            "names only other clusters, and the pod has neither of the annotations {} and {}",
+            keys::KUBECONFIGS,
+            keys::GATEWAYS
+        ));
+    }
+}
+
+fn no_ports() -> String {
+    format!("has no effect on a pod without the annotation {}", keys::EGRESS_PORTS)
+}
+
+fn inspect() -> String {
+    format!("list the host in the pod's annotation {}", keys::EGRESS_INSPECT)
+}

@@ -1,0 +1,140 @@
+//! Admission calls go to the owning shard. The test plays the apiserver, kubelet and each pod's webhook server;
+//! `cargo xtask e2e webhook-routing` has the real ones.
+
+use std::net::Ipv6Addr;
+
+use anyhow::ensure;
+use bytes::Bytes;
+use ctrlmesh_api::resource::Webhook;
+use ctrlmesh_tests::manifest::shard;
+use ctrlmesh_tests::{
+    Authority, Backend, Client, Identity, MockServer, Mode, Pod, Protocol, Result, SECRETS, Value,
+    eventually, in_each_setup, json, until,
+};
+use http::Response;
+use http_body_util::Full;
+use tokio::net::TcpStream;
+
+use crate::manager::Site;
+
+in_each_setup!(a_review_is_answered_by_the_shard_that_owns_its_object);
+
+const PORT: u16 = 9443;
+const SERVICE: &str = "webhook.example.svc";
+
+fn webhook() -> Webhook {
+    Webhook { cert_dir: format!("{SECRETS}/serving"), port: PORT }
+}
+
+/// A pod of the hand-written shard `name`, which holds the namespace of that name.
+async fn start(site: &Site, name: &str, identity: &Identity, mode: Mode, backend: Backend) -> Result<Pod> {
+    let mut spec = shard(name, &[name])["spec"].take();
+    spec["selector"] = json!({"matchLabels": {"part": name}});
+    spec["webhook"] = json!(webhook());
+    site.apply("ShardingConfig", name, spec).await?;
+    let pod = site.cluster.pod(backend).mode(mode).namespace(&site.namespace).name(name).label("part", name);
+    let pod = pod
+        .managed("ReplicaSet", name)
+        .secret("serving", &identity.files())
+        .webhook(webhook())
+        .start()
+        .await?;
+    site.disown(&pod).await?;
+    set_ready(site, &pod, "True").await.map(|()| pod)
+}
+
+async fn set_ready(site: &Site, pod: &Pod, ready: &str) -> Result<()> {
+    let path = format!("/api/v1/namespaces/{}/pods/{}/status", pod.namespace(), pod.name());
+    let status = json!({"podIP": pod.addresses().v4, "conditions": [{"type": "Ready", "status": ready}]});
+    site.admin.merge(path, json!({"status": status})).await.map(drop)
+}
+
+/// The pod's own server, which answers with the pod's name.
+async fn serve(pod: &Pod, identity: &Identity) -> Result<MockServer> {
+    let (listener, name) = (pod.listen((Ipv6Addr::UNSPECIFIED, PORT).into()).await?, pod.name().to_owned());
+    MockServer::on(listener, Some(identity.server_tls()?), move |_| {
+        let body = Full::new(Bytes::from(name.clone()));
+        async { Ok(Response::new(body)) }
+    })
+}
+
+fn review(resource: &str, namespace: &str) -> Value {
+    let resource = json!({"group": "", "version": "v1", "resource": resource});
+    json!({"kind": "AdmissionReview", "request": {"resource": resource, "namespace": namespace, "name": "x"}})
+}
+
+/// Waits until `body` is answered by the pod `expected`, or with that status.
+async fn answered(client: &Client, body: &Value, expected: &str) -> Result<()> {
+    eventually(&format!("{body} is answered by {expected}"), || async {
+        let reply = client.post("/validate?timeout=3s").json(body).send().await?;
+        ensure!(reply.text() == expected || reply.status.as_str() == expected, "{reply:?}");
+        Ok(())
+    })
+    .await
+}
+
+async fn a_review_is_answered_by_the_shard_that_owns_its_object(mode: Mode, backend: Backend) -> Result<()> {
+    let (site, authority) = (Site::new().await?, Authority::new()?);
+    let identity = authority.server([SERVICE])?;
+    let (a, b) = tokio::try_join!(
+        start(&site, "a", &identity, mode, backend),
+        start(&site, "b", &identity, mode, backend)
+    )?;
+    let probe = async |pod: &Pod| TcpStream::connect((pod.addresses().v4, PORT)).await.is_ok();
+    until("a TCP probe fails before the operator listens", || async { Ok(!probe(&a).await) }).await?;
+    let (_of_a, of_b) = (serve(&a, &identity).await?, serve(&b, &identity).await?);
+    let via = |pod: &Pod, ca: &Authority| {
+        site.admin.token(None).at((pod.addresses().v4, PORT).into()).named(SERVICE).trusting(&ca.pem())
+    };
+    let (via_a, via_b) = (via(&a, &authority)?, via(&b, &authority)?);
+
+    for client in [&via_a, &via_b.protocol(Protocol::Http1), &via_b.at((b.addresses().v6, PORT).into())] {
+        for owner in ["a", "b"] {
+            answered(client, &review("configmaps", owner), owner).await?;
+        }
+    }
+    assert!(a.metric("ctrlmesh_webhook_calls_total", &["passed_on"]).await? > 0);
+    assert!(b.metric("ctrlmesh_webhook_calls_total", &["for_peer"]).await? > 0);
+    let mut conversion = review("configmaps", "b");
+    conversion["kind"] = json!("ConversionReview");
+    for body in [conversion, review("nodes", "")] {
+        assert_eq!(via_a.post("/").json(&body).send().await?.text(), "a");
+    }
+    assert_eq!(via_a.get("/healthz").send().await?.text(), "a");
+    assert_eq!(via_a.post("/").json(&review("configmaps", "nobody")).send().await?.status, 503);
+
+    // One pod hears of a rotation before the other.
+    let next = Authority::new()?;
+    a.set_secret("serving", &next.server([SERVICE])?.files())?;
+    let via_a = via(&a, &next)?;
+    answered(&via_a, &review("configmaps", "b"), "b").await?;
+    assert_eq!(via_b.post("/").json(&review("configmaps", "a")).send().await?.text(), "a");
+
+    set_ready(&site, &b, "False").await?;
+    answered(&via_a, &review("configmaps", "b"), "503").await?;
+    set_ready(&site, &b, "True").await?;
+    answered(&via_a, &review("configmaps", "b"), "b").await?;
+    drop(of_b);
+    until("a TCP probe fails once the operator has stopped", || async { Ok(!probe(&b).await) }).await?;
+    assert_eq!(via_a.post("/").json(&review("configmaps", "b")).send().await?.status, 503);
+    let _again = serve(&b, &identity).await?;
+    answered(&via_a, &review("configmaps", "b"), "b").await
+}
+
+#[tokio::test]
+async fn routing_follows_a_handover() -> Result<()> {
+    let (site, authority) = (Site::new().await?, Authority::new()?);
+    let identity = authority.server([SERVICE])?;
+    let start = |name| start(&site, name, &identity, Mode::Sidecar, Backend::Auto);
+    let (a, b) = tokio::try_join!(start("a"), start("b"))?;
+    let _servers = (serve(&a, &identity).await?, serve(&b, &identity).await?);
+    let via_a = site.admin.at((a.addresses().v4, PORT).into()).named(SERVICE).trusting(&authority.pem())?;
+    answered(&via_a, &review("configmaps", "b"), "b").await?;
+
+    for (name, holds) in [("b", &["c"][..]), ("a", &["a", "b"])] {
+        let spec = json!({"handover": "Live", "limits": shard(name, holds)["spec"]["limits"]});
+        site.admin.merge(site.path("ShardingConfig", name), json!({"spec": spec})).await?;
+    }
+    answered(&via_a, &review("configmaps", "b"), "a").await?;
+    answered(&via_a, &review("configmaps", "c"), "b").await
+}
