@@ -8,6 +8,8 @@ spec:
     prefix: widgets
     targetStatefulSet: widget-operator
     auto: {shardingSize: 2, everyShardReplicas: 1}
+    resourceSelector:
+      - relateResources: [{apiGroups: [example.com], resources: [widgets]}]
 ---
 apiVersion: ctrlmesh.kusionstack.io/v1alpha1
 kind: CircuitBreaker

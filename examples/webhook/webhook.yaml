@@ -10,6 +10,8 @@ spec:
     targetStatefulSet: widget-operator
     canary: {replicas: 1, inNamespaces: [trial]}
     auto: {shardingSize: 2, everyShardReplicas: 2}
+    resourceSelector:
+      - relateResources: [{apiGroups: [example.com], resources: [widgets]}]
 ---
 apiVersion: apps/v1
 kind: StatefulSet

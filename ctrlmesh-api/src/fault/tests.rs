@@ -121,7 +121,10 @@ fn mistakes_are_reported_at_their_field() {
             "[3].match.httpMatch[0].path.regex"
         ]
     );
-    assert_eq!(fields(problems.warnings().collect()), ["[1]", "[2].watch", "[3].match.httpMatch[0]"]);
+    assert_eq!(
+        fields(problems.warnings().collect()),
+        ["[1]", "[2].watch", "[3].match.httpMatch[0].path.exact"]
+    );
 }
 
 #[test]
