@@ -137,7 +137,7 @@ async fn each_cluster_is_sharded_limited_and_sees_its_own_credentials(
             home.post(path).json(&json!({"metadata": {"generateName": "a"}})).send().await?.status.as_u16(),
         )
     };
-    assert_eq!(create(format!("{south}/namespaces/{foreign}/configmaps")).await?, 403);
+    assert_eq!(create(format!("{GATEWAY}/north/proxy/api/v1/namespaces/{foreign}/configmaps")).await?, 403);
     fleet.home.ensure_namespace(&own).await?;
     for (prefix, second) in
         [(&*south, 429), (&format!("{GATEWAY}/north/proxy/api/v1"), 201), ("/api/v1", 201)]
@@ -233,6 +233,44 @@ async fn the_cluster_is_a_key_to_shard_by_and_a_header_can_name_the_gateway() ->
             list.header("Mesh-Pre-Url-Added", prefix).send().await?.success()?.names()?.len(),
             expected
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_path_that_has_left_its_kubeconfig_stays_filtered() -> Result<()> {
+    let fleet @ Fleet { home, member, .. } = fleet().await?;
+    let own = member.namespace("own").await?;
+    let mut files = fleet.files("unused", &member.client_certificate("operator")?);
+    let behind = |name| {
+        home.kubeconfig(name, &format!("https://{}{GATEWAY}/{name}/proxy", home.address()), &json!({}))
+    };
+    files[0].1 = behind("first");
+    let pod = fleet.pod(Backend::Auto, &files).annotation(keys::GATEWAYS, "");
+    let pod = pod.policy(shard("one", &[&own]).to_string()).start().await?;
+    files[0].1 = behind("second");
+    pod.set_secret("members", &borrowed(&files))?;
+    pod.agent().restart().await?;
+    for name in ["first", "second"] {
+        let list = pod.client()?.get(format!("{GATEWAY}/{name}/proxy/api/v1/namespaces"));
+        assert_eq!(list.send().await?.names()?, [&*own]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_outage_behind_a_gateway_opens_no_breaker() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let down = async |_| Ok(http::Response::builder().status(503).body(String::new())?);
+    let gateway = MockServer::start(cluster.server_tls()?, down).await?;
+    let rule =
+        json!({"name": "all", "bucket": {"burst": 2, "limit": 0, "interval": "1h"}, "resourceRules": [{}]});
+    let policy = resource("CircuitBreaker", "careful", json!({"rateLimitings": [rule]}));
+    let pod = cluster.pod(Backend::Auto).apiserver(gateway.address()).policy(policy.to_string());
+    let pod = pod.annotation(keys::GATEWAYS, format!("{GATEWAY}/*/proxy")).start().await?;
+    for _ in 0..5 {
+        let delete = pod.client()?.delete(format!("{GATEWAY}/south/proxy/api/v1/nodes/a"));
+        assert_eq!(delete.send().await?.status, 503);
     }
     Ok(())
 }

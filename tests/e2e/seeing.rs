@@ -129,10 +129,10 @@ async fn alerts_the_dashboard_and_the_manual_use_real_metrics() -> Result<()> {
         }
     }
     let documented = names(&read("docs/monitoring.md")?);
-    let whole = |name: &String| {
-        ["_bucket", "_sum", "_count"].iter().fold(name.clone(), |name, part| name.replace(part, ""))
-    };
-    assert_eq!(documented, real.iter().map(whole).collect());
+    let families = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
+    let families =
+        families.map(|(name, kind)| format!("{name}{}", if kind == "counter" { "_total" } else { "" }));
+    assert_eq!(documented, families.collect());
     Ok(())
 }
 

@@ -11,8 +11,9 @@ use ctrlmesh_tests::{
     Authority, Backend, Client, Identity, MockServer, Mode, Pod, Protocol, Result, SECRETS, Value,
     eventually, in_each_setup, json, until,
 };
-use http::Response;
-use http_body_util::Full;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use tokio::net::TcpStream;
 
 use crate::manager::Site;
@@ -52,9 +53,9 @@ async fn set_ready(site: &Site, pod: &Pod, ready: &str) -> Result<()> {
 /// The pod's own server, which answers with the pod's name.
 async fn serve(pod: &Pod, identity: &Identity) -> Result<MockServer> {
     let (listener, name) = (pod.listen((Ipv6Addr::UNSPECIFIED, PORT).into()).await?, pod.name().to_owned());
-    MockServer::on(listener, Some(identity.server_tls()?), move |_| {
+    MockServer::on(listener, Some(identity.server_tls()?), move |request: Request<Incoming>| {
         let body = Full::new(Bytes::from(name.clone()));
-        async { Ok(Response::new(body)) }
+        async { Ok(request.into_body().collect().await.map(|_| Response::new(body))?) }
     })
 }
 
@@ -97,7 +98,9 @@ async fn a_review_is_answered_by_the_shard_that_owns_its_object(mode: Mode, back
     assert!(b.metric("ctrlmesh_webhook_calls_total", &["for_peer"]).await? > 0);
     let mut conversion = review("configmaps", "b");
     conversion["kind"] = json!("ConversionReview");
-    for body in [conversion, review("nodes", "")] {
+    let mut large = conversion.clone();
+    large["objects"] = json!("x".repeat(9 << 20));
+    for body in [conversion, large, review("nodes", "")] {
         assert_eq!(via_a.post("/").json(&body).send().await?.text(), "a");
     }
     assert_eq!(via_a.get("/healthz").send().await?.text(), "a");

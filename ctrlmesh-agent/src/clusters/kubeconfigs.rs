@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ctrlmesh_api::cluster::{Entry, Kubeconfig, Server};
 use ctrlmesh_api::installation::AUTHORITY_FILE;
 use ctrlmesh_api::intercept::KubeconfigFile;
@@ -17,6 +17,7 @@ use tracing::{error, info};
 
 use super::keyring::Pem;
 use super::lock;
+use super::paths::Paths;
 use super::remote::{Remote, Terms};
 use crate::pod::Pod;
 use crate::shadow::{Copies, Dir};
@@ -45,6 +46,7 @@ pub fn follow(pod: &Arc<Pod>, tasks: &mut JoinSet<()>) -> Result<()> {
     if count == 0 {
         return Ok(());
     }
+    lock(&pod.clusters.servers).paths = Paths::open(&pod.state)?;
     let mut follower =
         Follower { pod: pod.clone(), files: (0..count).map(|_| None).collect(), copies: BTreeMap::new() };
     let mut watched = Watched::new(pod.volumes.clone());
@@ -107,11 +109,7 @@ impl Follower {
             .map_err(|why| anyhow!(why))?;
         let others =
             self.files.iter().enumerate().filter(|(other, _)| *other != index).flat_map(|(_, it)| it);
-        let known: Vec<_> = others
-            .flat_map(|it| &it.kubeconfig.entries)
-            .chain(&kubeconfig.entries)
-            .filter(|it| !it.is_home)
-            .collect();
+        let known: Vec<_> = others.flat_map(|it| &it.kubeconfig.entries).chain(&kubeconfig.entries).collect();
         let mut secrets = Vec::new();
         for entry in &kubeconfig.entries {
             let Entry { name, server, is_home, .. } = entry;
@@ -119,10 +117,9 @@ impl Follower {
                 *is_home || installation.diversions.cover(server),
                 "cluster {name} has moved to {server}, which is not redirected; replace the pod"
             );
-            ensure!(
-                *is_home || known.iter().all(|it| it.name != *name || it.server == *server),
-                "another server's cluster is called {name} too; list the file as NAME=PATH"
-            );
+            if let Some(conflict) = known.iter().find_map(|it| entry.conflict(it)) {
+                bail!(conflict);
+            }
             secrets.push(read_secrets(entry, watched).with_context(|| format!("cluster {name}"))?);
         }
         Ok(Loaded { kubeconfig, secrets })
@@ -163,11 +160,7 @@ impl Follower {
             lock(&pod.clusters.servers).remotes.insert(server.clone(), remote);
         }
         let mut servers = lock(&pod.clusters.servers);
-        let behind_home = entries().map(|(it, _)| it).filter(|it| it.is_home && it.gateway.depth() > 0);
-        for path in behind_home.map(|it| it.gateway.clone()) {
-            servers.home_paths.retain(|known| known.to_string() != path.to_string());
-            servers.home_paths.push(path);
-        }
+        servers.paths.learn(&pod.state, entries().map(|(entry, _)| entry))?;
         servers.listed = authorities.keys().cloned().collect();
         Ok(authorities)
     }

@@ -2,6 +2,7 @@
 
 mod keyring;
 mod kubeconfigs;
+mod paths;
 mod remote;
 mod sightings;
 
@@ -13,6 +14,7 @@ use ctrlmesh_api::intercept::Intercepts;
 use ctrlmesh_api::refusal::Refusal;
 
 pub use self::kubeconfigs::follow;
+use self::paths::Paths;
 pub use self::remote::{Caller, Remote};
 use self::sightings::Sightings;
 use crate::pipeline::Route;
@@ -33,8 +35,7 @@ struct Servers {
     remotes: BTreeMap<Server, Arc<Remote>>,
     /// Those that they have now.
     listed: Vec<Server>,
-    /// The paths that they give on the pod's own apiserver.
-    home_paths: Vec<Gateway>,
+    paths: Paths,
 }
 
 impl Clusters {
@@ -64,10 +65,9 @@ impl Clusters {
         named: Option<&Gateway>,
         path: &str,
     ) -> Result<(Route, Option<String>), Refusal> {
-        let (upstream, cluster, paths) = match caller {
-            Some(caller) => caller.way(pod)?,
-            None => (pod.upstream.clone(), String::new(), lock(&self.servers).home_paths.clone()),
-        };
+        let (upstream, cluster) =
+            caller.map_or_else(|| Ok((pod.upstream.clone(), String::new())), |it| it.way(pod))?;
+        let paths = lock(&self.servers).paths.on(caller.map(Caller::server));
         let mut gateways: Vec<_> = paths.iter().chain(&self.gateways).chain(named).collect();
         gateways.sort_by_key(|it| std::cmp::Reverse(it.depth()));
         let inner = gateways.into_iter().find_map(|it| it.open(path).transpose()).transpose()?;

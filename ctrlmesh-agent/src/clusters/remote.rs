@@ -115,10 +115,13 @@ impl Remote {
 }
 
 impl Caller {
-    /// Its connections to the server, the cluster that the server itself counts as, and the paths of its clusters.
-    pub(super) fn way(&self, pod: &Pod) -> Result<(Arc<Upstream>, String, Vec<Gateway>), Refusal> {
-        let (names, paths): (Vec<_>, _) = self.remote.clusters().into_iter().unzip();
-        let upstream = self.remote.upstream(pod, self.certificate.as_ref())?;
-        Ok((upstream, names.into_iter().next().unwrap_or_default(), paths))
+    pub(super) fn server(&self) -> &Server {
+        &self.remote.server
+    }
+
+    /// Its connections to the server, and the cluster that the server itself counts as.
+    pub(super) fn way(&self, pod: &Pod) -> Result<(Arc<Upstream>, String), Refusal> {
+        let cluster = lock(&self.remote.state).terms.clusters.first().map(|(name, _)| name.clone());
+        Ok((self.remote.upstream(pod, self.certificate.as_ref())?, cluster.unwrap_or_default()))
     }
 }

@@ -46,6 +46,10 @@ impl Sightings {
         self.with(cluster, |record| (record.unreachable, record.asked) = (Some(why), None));
     }
 
+    pub fn is_missed(&self, cluster: &str) -> bool {
+        lock(&self.0).get(cluster).is_some_and(|record| record.unreachable.is_some())
+    }
+
     pub fn runs(&self, cluster: &str, version: String) {
         self.with(cluster, |record| record.version = Some(version));
     }

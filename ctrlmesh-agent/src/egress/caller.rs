@@ -120,7 +120,7 @@ impl Caller {
         }
         let Target { server, dialled, is_secure } = target.clone();
         let way = match dialled.filter(|_| leave == Leave::AsDialled) {
-            Some(ip) => Way::known([SocketAddr::new(ip, server.port)], &server.host),
+            Some(ip) => Way::Dialled { server, ip, resolver: self.pod.resolver.clone() },
             None => Way::Lookup {
                 name: server.host.clone(),
                 server,

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use ctrlmesh_api::cluster::Server;
 use ctrlmesh_api::egress::{Form, Opening, Outbound};
+use futures_util::future::join_all;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
@@ -55,17 +56,25 @@ async fn dispatch(stream: TcpStream, connection: Connection, trust: Arc<Trust>) 
 
     // Its port may be redirected only because a cluster with a DNS name has it.
     let is_governed = intercepts.egress_ports.contains(&dialled.port());
-    let is_open = || !is_governed || splice::would_pass(&pod, &unseen(dialled, None, Form::Other));
-    let Some(Heard { opening, name, server: early }) = opening::hear(&stream, dialled, is_open).await else {
+    let is_open = async { !is_governed || splice::would_pass(&pod, &nameless(&pod, dialled).await) };
+    let Some(Heard { opening, name, may_be_http, server: early }) =
+        opening::hear(&stream, dialled, is_open).await
+    else {
         return;
     };
-    let call = unseen(dialled, name, if opening == Opening::Tls { Form::Tls } else { Form::Other });
+    let call = match opening {
+        Opening::Other if is_governed => nameless(&pod, dialled).await,
+        _ => unseen(dialled, name, Form::Tls),
+    };
     match opening {
         Opening::Tls if let Some(remote) = pod.clusters.remote(&server(call.host.clone())) => {
             Box::pin(remote.serve(stream, connection)).await;
         }
         _ if !is_governed => splice::pass_untouched(stream, &connection, dialled, early).await,
-        Opening::Tls if let Some(tls) = trust.inspection().filter(|_| intercepts.inspects(&call.host)) => {
+        Opening::Tls
+            if let Some(tls) =
+                trust.inspection().filter(|_| may_be_http && intercepts.inspects(&call.host)) =>
+        {
             let origin = Origin::Inspected { dialled, host: call.host };
             Box::pin(connection.serve_tls(stream, tls, |_| Some(front(origin)))).await;
         }
@@ -82,4 +91,15 @@ async fn dispatch(stream: TcpStream, connection: Connection, trust: Arc<Trust>) 
 fn unseen(dialled: SocketAddr, name: Option<String>, form: Form<'static>) -> Outbound<'static> {
     let host = name.unwrap_or_else(|| dialled.ip().to_string());
     Outbound { host, port: dialled.port(), dialled: Some(dialled.ip()), form }
+}
+
+/// A connection in a protocol that names no host. It goes by a name in the rules that stands for its address, if any does.
+async fn nameless(pod: &Pod, dialled: SocketAddr) -> Outbound<'static> {
+    let names =
+        pod.policy.current().map(|policy| policy.guards.named_hosts(dialled.port())).unwrap_or_default();
+    let lookups = names.into_iter().map(|host| async move {
+        let server = Server { host, port: dialled.port() };
+        pod.resolver.resolve(&server, None).await.ok()?.contains(&dialled).then_some(server.host)
+    });
+    unseen(dialled, join_all(lookups).await.into_iter().flatten().next(), Form::Other)
 }

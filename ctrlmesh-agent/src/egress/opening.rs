@@ -23,23 +23,29 @@ pub struct Heard {
     pub opening: Opening,
     /// The server name in a ClientHello.
     pub name: Option<String>,
+    /// False if a ClientHello offers only other protocols.
+    pub may_be_http: bool,
     /// The connection to the server, if that has spoken first.
     pub server: Option<TcpStream>,
 }
 
 impl Heard {
     fn of(opening: Opening) -> Self {
-        Self { opening, name: None, server: None }
+        Self { opening, name: None, may_be_http: true, server: None }
     }
 }
 
 /// `None` if the client hangs up first. `is_open` says whether an unknown protocol may go to `dialled`.
-pub async fn hear(client: &TcpStream, dialled: SocketAddr, is_open: impl Fn() -> bool) -> Option<Heard> {
+pub async fn hear(
+    client: &TcpStream,
+    dialled: SocketAddr,
+    is_open: impl Future<Output = bool>,
+) -> Option<Heard> {
     let speaks = async |stream: &TcpStream| drop(stream.peek(&mut [0]).await);
     if timeout(SHORT_SILENCE, speaks(client)).await.is_err() {
         // A slow client must not pass for another protocol, so whoever speaks first decides.
         let server = async {
-            if !is_open() {
+            if !is_open.await {
                 sleep(LONG_SILENCE).await;
                 return None;
             }
@@ -75,8 +81,12 @@ fn read(mut bytes: &[u8]) -> Option<Heard> {
         match acceptor.accept() {
             Ok(None) => {}
             Ok(Some(accepted)) => {
+                let hello = accepted.client_hello();
                 return Some(Heard {
-                    name: accepted.client_hello().server_name().and_then(host_name),
+                    name: hello.server_name().and_then(host_name),
+                    may_be_http: hello
+                        .alpn()
+                        .is_none_or(|mut all| all.any(|it| it == b"h2" || it.starts_with(b"http/1"))),
                     ..Heard::of(opening)
                 });
             }

@@ -43,14 +43,9 @@ pub async fn pass(
     let (pod, _at_work) = (&*connection.pod, connection.occupy());
     let open = async {
         let admitted = admit(pod, call).await?;
-        let dialled = call
-            .dialled
-            .map(|ip| SocketAddr::new(ip, call.port))
-            .filter(|_| admitted.leave == Leave::AsDialled);
-        let reached = match (early, dialled) {
-            (Some(server), _) => Ok(server),
-            (None, Some(dialled)) => connect(pod, &[dialled]).await,
-            (None, None) => connect_by_name(pod, call).await,
+        let reached = match early {
+            Some(server) => Ok(server),
+            None => reach(pod, call, admitted.leave).await,
         };
         let reached = reached.map_err(|error| Refusal::HostFailed(format!("{error:#}")));
         Ok((admitted.pay(pod, call, reached)?, admitted.leave))
@@ -81,9 +76,15 @@ pub async fn pass_untouched(
     }
 }
 
-async fn connect_by_name(pod: &Pod, call: &Outbound<'_>) -> Result<TcpStream> {
+async fn reach(pod: &Pod, call: &Outbound<'_>, leave: Leave) -> Result<TcpStream> {
     let server = Server { host: call.host.clone(), port: call.port };
-    connect(pod, &pod.resolver.resolve(&server, call.dialled).await?).await
+    let Some(ip) = call.dialled.filter(|_| leave == Leave::AsDialled) else {
+        return connect(pod, &pod.resolver.resolve(&server, call.dialled).await?).await;
+    };
+    match connect(pod, &[(ip, call.port).into()]).await {
+        Ok(stream) => Ok(stream),
+        Err(failure) => connect(pod, &pod.resolver.alternatives(&server, ip).await).await.or(Err(failure)),
+    }
 }
 
 async fn connect(pod: &Pod, addresses: &[SocketAddr]) -> Result<TcpStream> {

@@ -51,10 +51,13 @@ async fn route(pod: &Pod, call: &mut Call, caller: &Caller) -> Answered {
     };
 
     let mut why = "none is ready".to_owned();
-    for stop in stops.into_iter().take_while(|_| Instant::now() < give_up) {
+    for stop in stops {
         match visit(pod, call, caller, stop).await {
             Ok(answered) => return Ok(answered),
             Err(refusal) => why = refusal.to_string(),
+        }
+        if Instant::now() >= give_up {
+            break;
         }
     }
     Err(Refusal::NoOwner(format!("no pod of its shard can review the request to {}: {why}", review.object)))
@@ -67,10 +70,11 @@ async fn read<'a>(
 ) -> Result<Option<(Option<Review>, SemaphorePermit<'a>)>, Refusal> {
     let is_json = call.header(header::CONTENT_TYPE).is_some_and(|it| it.starts_with("application/json"));
     let Payload::Streaming(body) = &call.payload else { return Ok(None) };
-    if call.head.method() != Method::POST || !is_json {
+    // A ConversionReview can hold a whole list.
+    let length = body.size_hint().exact().unwrap_or(MAX_REVIEW_BYTES as u64);
+    if call.head.method() != Method::POST || !is_json || length > MAX_REVIEW_BYTES as u64 {
         return Ok(None);
     }
-    let length = body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_REVIEW_BYTES as u64);
     let read = async {
         let room = caller.room(length as u32).await?;
         let body = call.body_within(MAX_REVIEW_BYTES).await.map_err(|refusal| match refusal {

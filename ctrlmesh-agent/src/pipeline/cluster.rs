@@ -10,8 +10,8 @@ use http::{HeaderName, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use tokio::time::timeout;
 
-use super::Outcome;
 use super::call::Call;
+use super::{Outcome, forward};
 use crate::clusters::Caller;
 use crate::pod::Pod;
 
@@ -34,14 +34,33 @@ pub fn enter(pod: &Pod, call: &mut Call, caller: Option<&Caller>) -> Result<(), 
     Ok(())
 }
 
+/// Whether the call could be sent. That a gateway can be reached says nothing of a cluster that it has failed to reach.
+pub async fn reach(pod: &Pod, call: &mut Call) -> Result<(), Refusal> {
+    call.upstream(pod).reach().await?;
+    if call
+        .route
+        .as_ref()
+        .is_some_and(|it| !it.prefix.is_empty() && pod.clusters.sightings.is_missed(&it.cluster))
+    {
+        let mut ask = call.aside("/version", &Query::default(), "application/json")?;
+        let status = Box::pin(forward::exchange(pod, &mut ask)).await?.status();
+        if is_outage(status) {
+            return Err(Refusal::Unreachable(format!("its gateway answered {status}")));
+        }
+    }
+    Ok(())
+}
+
+fn is_outage(status: StatusCode) -> bool {
+    matches!(status, StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE)
+}
+
 pub fn observe(pod: &Pod, call: &Call, outcome: &Outcome) {
     let Some(route) = &call.route else { return };
     let (sightings, cluster) = (&pod.clusters.sightings, route.cluster.as_str());
     match outcome.as_ref().map(http::Response::status) {
         Ok(status) if status.is_success() && sightings.reached(cluster) => learn_version(pod, call, cluster),
-        Ok(status @ (StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE))
-            if !route.prefix.is_empty() =>
-        {
+        Ok(status) if is_outage(status) && !route.prefix.is_empty() => {
             sightings.missed(cluster, format!("its gateway answered {status}"));
         }
         Err(Refusal::Unreachable(why)) => sightings.missed(cluster, why.clone()),

@@ -12,7 +12,7 @@ use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::call::Call;
 use super::collection::{Page, Pages};
-use super::{dry_run, forward, lock, shard};
+use super::{cluster, dry_run, forward, lock, shard};
 use crate::pod::Pod;
 use crate::policy::InForce;
 
@@ -51,7 +51,7 @@ pub async fn admit(
     if bill.is_empty() {
         return Ok(());
     }
-    let reached = call.upstream(pod).reach().await;
+    let reached = cluster::reach(pod, call).await;
     charge(pod, &bill, &request, reached)
 }
 

@@ -1,17 +1,19 @@
 //! What happens to a call to an outside host: faults, then `trafficInterceptRules` and a pause, then the limits.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ctrlmesh_api::activity::{CANCELLED, FORWARDED};
 use ctrlmesh_api::egress::{Form, Leave, Outbound};
 use ctrlmesh_api::guard::Bill;
 use ctrlmesh_api::refusal::Refusal;
+use http::header::{HOST, UPGRADE};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use k8s_openapi::jiff::Timestamp;
 use tracing::{debug, info};
 
-use super::call::{Call, Route};
+use super::call::{Call, Route, strip_hop_by_hop};
 use super::{Outcome, fault, forward, guard, respond, tunnel};
 use crate::body::Body;
 use crate::egress::{Caller, Target, relay};
@@ -35,9 +37,15 @@ pub struct Tally<'a> {
 
 /// Answers one request.
 pub async fn handle(pod: &Arc<Pod>, request: Request<Incoming>, caller: &Caller) -> Response<Body> {
-    let has_host = request.uri().host().is_some() || request.headers().contains_key(http::header::HOST);
+    let has_host = request.uri().host().is_some() || request.headers().contains_key(HOST);
     let is_absolute = request.uri().scheme().is_some();
     let mut call = Call::new(request);
+    // No later request could be seen. Turned down, the client goes on in HTTP/1.1.
+    if call.header(UPGRADE).is_some_and(|it| it.split(',').any(|it| it.trim().eq_ignore_ascii_case("h2c"))) {
+        call.upgrade = None;
+        strip_hop_by_hop(call.head.headers_mut(), false);
+        call.head.headers_mut().remove("http2-settings");
+    }
     let outcome = match caller.aim(&mut call.head, has_host, is_absolute) {
         Ok(target) => send(pod, &mut call, caller, target).await,
         Err(refusal) => Err(refusal),
@@ -45,7 +53,12 @@ pub async fn handle(pod: &Arc<Pod>, request: Request<Incoming>, caller: &Caller)
     outcome.unwrap_or_else(|refusal| respond::refuse(&refusal, None))
 }
 
-async fn send(pod: &Arc<Pod>, call: &mut Call, caller: &Caller, target: Target) -> Outcome {
+async fn send(pod: &Arc<Pod>, call: &mut Call, caller: &Caller, mut target: Target) -> Outcome {
+    if target.dialled.is_none() {
+        // For the rules on addresses. If there is none, the attempt to connect says so.
+        let addresses = pod.resolver.resolve(&target.server, None).await.unwrap_or_default();
+        target.dialled = addresses.first().map(SocketAddr::ip);
+    }
     let head = call.head.clone();
     let outbound = describe(&target, &head);
     let tally = Tally::start(pod, &outbound);

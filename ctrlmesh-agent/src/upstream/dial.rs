@@ -78,6 +78,8 @@ pub enum Way {
     Known(Vec<(SocketAddr, String)>, AtomicUsize),
     /// To what the server's host stands for at the time, starting with `first` if that is among them.
     Lookup { server: Server, name: String, first: Option<IpAddr>, resolver: Arc<Resolver> },
+    /// To the address that a client dialled. It was told that this worked, so the agent tries the others in its place.
+    Dialled { server: Server, ip: IpAddr, resolver: Arc<Resolver> },
 }
 
 /// What the server must prove.
@@ -117,21 +119,42 @@ impl Dialer {
     pub async fn dial(&self, offer: Offer) -> Result<(Stream, bool)> {
         ensure!(self.budget.as_ref().is_none_or(|budget| budget.has_descriptor()), NO_DESCRIPTOR);
         let tls = self.connector(offer)?;
-        let found: (Vec<_>, AtomicUsize);
-        let (endpoints, preferred) = match &self.way {
-            Way::Known(endpoints, preferred) => (endpoints, preferred),
-            Way::Lookup { server, name, first, resolver } => {
-                let addresses = Box::pin(resolver.resolve(server, *first)).await?;
-                found = (addresses.into_iter().map(|it| (it, name.clone())).collect(), 0.into());
-                (&found.0, &found.1)
-            }
+        let at = async |addresses: Vec<SocketAddr>, name: &String| {
+            let endpoints = Vec::from_iter(addresses.into_iter().map(|it| (it, name.clone())));
+            self.try_each(&endpoints, &0.into(), tls.as_ref(), offer).await
         };
+        match &self.way {
+            Way::Known(endpoints, preferred) => {
+                self.try_each(endpoints, preferred, tls.as_ref(), offer).await
+            }
+            Way::Lookup { server, name, first, resolver } => {
+                Box::pin(at(Box::pin(resolver.resolve(server, *first)).await?, name)).await
+            }
+            Way::Dialled { server, ip, resolver } => {
+                let failure = match Box::pin(at(vec![(*ip, server.port).into()], &server.host)).await {
+                    Ok(stream) => return Ok(stream),
+                    Err(failure) => failure,
+                };
+                Box::pin(at(Box::pin(resolver.alternatives(server, *ip)).await, &server.host))
+                    .await
+                    .or(Err(failure))
+            }
+        }
+    }
+
+    async fn try_each(
+        &self,
+        endpoints: &[(SocketAddr, String)],
+        preferred: &AtomicUsize,
+        tls: Option<&TlsConnector>,
+        offer: Offer,
+    ) -> Result<(Stream, bool)> {
         let patience = if self.peer == Peer::Webhook { WEBHOOK_PATIENCE } else { TIMEOUT };
 
         let mut failure = None;
         let in_turn = endpoints.iter().enumerate().cycle().skip(preferred.load(Relaxed));
         for (index, (address, name)) in in_turn.take(endpoints.len()) {
-            let connected = timeout(patience, self.connect(*address, name, tls.as_ref(), offer)).await;
+            let connected = timeout(patience, self.connect(*address, name, tls, offer)).await;
             match connected.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}"))) {
                 Ok(stream) => {
                     preferred.store(index, Relaxed);

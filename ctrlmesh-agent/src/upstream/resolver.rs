@@ -1,6 +1,8 @@
 //! Finds the addresses of other clusters and outside hosts.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Read, read_to_string};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
@@ -8,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ctrlmesh_api::cluster::Server;
-use ctrlmesh_api::egress::{in_hosts_file, qualify};
+use ctrlmesh_api::egress::{in_hosts_file, may_stand_in, qualify};
 use ctrlmesh_api::installation::{ADMIN_PORT, EGRESS_PORT, Endpoint, PROXY_PORT};
 use futures_util::FutureExt;
 use futures_util::future::Shared;
@@ -18,6 +20,8 @@ use tokio::sync::oneshot;
 const LIFETIME: Duration = Duration::from_secs(5);
 /// Each has a thread, so that one whose server is dead holds up no other.
 const MAX_PENDING: usize = 64;
+/// A container can write to its pod's file.
+const MAX_HOSTS_BYTES: u64 = 256 << 10;
 
 type Lookup = Shared<oneshot::Receiver<Result<Vec<IpAddr>, String>>>;
 
@@ -48,6 +52,9 @@ impl Resolver {
                 self.look_up(&server.host).await.with_context(|| format!("cannot resolve {}", server.host))?
             }
         };
+        if let Some(first) = first {
+            ensure!(may_stand_in(&ips, first), "{first} is no address of {}", server.host);
+        }
         ips.sort_by_key(|ip| Some(*ip) != first);
         let is_own = |it: &SocketAddr| {
             (it.ip().is_loopback() || it.ip().is_unspecified())
@@ -59,11 +66,21 @@ impl Resolver {
         Ok(addresses)
     }
 
+    /// The other addresses of `server`, if `dialled` is one of them: those that its client would have tried next.
+    pub async fn alternatives(&self, server: &Server, dialled: IpAddr) -> Vec<SocketAddr> {
+        let addresses = self.resolve(server, Some(dialled)).await.unwrap_or_default();
+        addresses
+            .split_first()
+            .filter(|(first, _)| first.ip() == dialled)
+            .map_or_else(Vec::new, |(_, rest)| rest.to_vec())
+    }
+
     async fn look_up(&self, name: &str) -> Result<Vec<IpAddr>> {
         let Some(PodNames { hosts_file, namespace }) = &self.pod else {
             return self.ask(name.to_owned()).await;
         };
-        let listed = in_hosts_file(&std::fs::read_to_string(hosts_file).unwrap_or_default(), name);
+        let hosts = File::open(hosts_file).and_then(|file| read_to_string(file.take(MAX_HOSTS_BYTES)));
+        let listed = in_hosts_file(&hosts.unwrap_or_default(), name);
         if listed.is_empty() { self.ask(qualify(name, namespace)).await } else { Ok(listed) }
     }
 

@@ -35,7 +35,7 @@ const LISTENER_INTERVAL: Duration = Duration::from_millis(200);
 /// The port is open to anyone, so it gets few descriptors.
 const MOST_DESCRIPTORS: usize = 2048;
 /// What the reviews that are under way may hold together.
-const ROOM_BYTES: usize = 4 * MAX_REVIEW_BYTES;
+const ROOM_BYTES: usize = 2 * MAX_REVIEW_BYTES;
 /// Past this many, the connections to all peers are made anew: most will be to pods that have gone.
 const MOST_PEERS: usize = 256;
 
@@ -47,6 +47,8 @@ struct Session {
     /// By address and certificate.
     peers: Mutex<HashMap<(SocketAddr, String), Arc<Upstream>>>,
     room: Semaphore,
+    /// Apart, or two pods could each fill theirs with reviews that wait for the other.
+    room_for_peers: Semaphore,
     calls: AtomicUsize,
 }
 
@@ -132,6 +134,7 @@ impl Session {
             operator: upstream(pod, Way::known(addresses, "localhost"), None),
             peers: Mutex::default(),
             room: Semaphore::new(ROOM_BYTES),
+            room_for_peers: Semaphore::new(ROOM_BYTES),
             calls: 0.into(),
         })
     }
@@ -166,7 +169,8 @@ impl Caller {
 
     /// Waits until a body of this many `bytes` may be held.
     pub async fn room(&self, bytes: u32) -> Result<SemaphorePermit<'_>, Refusal> {
-        self.session.room.acquire_many(bytes).await.map_err(|closed| Refusal::NoOwner(closed.to_string()))
+        let room = if self.is_peer { &self.session.room_for_peers } else { &self.session.room };
+        room.acquire_many(bytes).await.map_err(|closed| Refusal::NoOwner(closed.to_string()))
     }
 
     pub fn upstream(&self, stop: Stop<'_>) -> Result<Arc<Upstream>, Refusal> {

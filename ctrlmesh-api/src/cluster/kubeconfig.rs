@@ -63,6 +63,28 @@ pub enum Material {
     File(VolumePath),
 }
 
+impl Entry {
+    /// Why the agent could not tell its requests from those of `other`, if it could not.
+    pub fn conflict(&self, other: &Self) -> Option<String> {
+        let (name, theirs) = (&self.name, &other.name);
+        Some(if self.is_home || other.is_home {
+            return None;
+        } else if self.server != other.server {
+            (name == theirs).then(|| {
+                format!("another server's cluster is called {name} too; list the file as NAME=PATH")
+            })?
+        } else if self.tls_name != other.tls_name {
+            format!(
+                "clusters {name} and {theirs} differ in tls-server-name at one address; give each a host name"
+            )
+        } else if name != theirs && self.gateway.to_string() == other.gateway.to_string() {
+            format!("clusters {name} and {theirs} have the same server; give them one name")
+        } else {
+            return None;
+        })
+    }
+}
+
 impl Server {
     /// Its address, unless it has a name instead.
     pub fn address(&self) -> Option<SocketAddr> {

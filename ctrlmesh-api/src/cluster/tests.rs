@@ -109,3 +109,22 @@ fn the_version_shows_the_distribution() {
     }
     assert_eq!(read_version(br#"{"gitVersion": "v1\u001b[2J"}"#), None);
 }
+
+#[test]
+fn clusters_that_could_be_taken_for_each_other_are_refused() {
+    let entry = |name, server: &str, tls_name: &str| {
+        parse(&json!({"server": server, "tls-server-name": tls_name}), &json!({}), Some(name))
+            .unwrap()
+            .entries
+            .remove(0)
+    };
+    let east = entry("east", "lb/east", "");
+    let others = [
+        entry("east", "lb/east", ""),
+        entry("west", "lb/west", ""),
+        entry("west", "lb/west", "west.test"),
+        entry("west", "lb/east/", ""),
+        entry("east", "other", ""),
+    ];
+    assert_eq!(others.map(|it| east.conflict(&it).is_some()), [false, false, true, true, true]);
+}

@@ -1,4 +1,4 @@
-//! How a node's agent finds a name as its pod would, with a resolver that is not the pod's.
+//! What a name stands for. A node's agent must find it as the pod would, with a resolver that is not the pod's.
 
 use std::net::IpAddr;
 
@@ -15,4 +15,14 @@ pub fn in_hosts_file(hosts: &str, name: &str) -> Vec<IpAddr> {
 /// `name` as a pod of `namespace` means it: a single label is a Service beside the pod.
 pub fn qualify(name: &str, namespace: &str) -> String {
     if name.contains('.') { name.to_owned() } else { format!("{name}.{namespace}.svc") }
+}
+
+/// Whether a call that dialled one address may go to those of its name. A public name's differ from one answer to the
+/// next, and are all alike. A private address that is not among them is some other machine, such as one replica of many.
+pub fn may_stand_in(addresses: &[IpAddr], dialled: IpAddr) -> bool {
+    let is_private = match dialled {
+        IpAddr::V4(ip) => ip.is_private() || ip.is_link_local() || matches!(ip.octets(), [100, 64..128, ..]),
+        IpAddr::V6(ip) => ip.is_unique_local() || ip.is_unicast_link_local(),
+    };
+    !is_private || addresses.contains(&dialled)
 }

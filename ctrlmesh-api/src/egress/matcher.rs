@@ -133,8 +133,14 @@ impl Matcher {
 
     /// Whether it is meant for requests that a pod with these `intercepts` cannot see.
     pub fn is_blind(&self, intercepts: &Intercepts) -> bool {
-        let is_for_tls = self.is_secure.unwrap_or(intercepts.egress_ports.contains(&443));
+        let is_for_tls = self.is_secure != Some(false) && intercepts.may_take_tls(self.port);
         is_for_tls && self.needs_request() && !intercepts.inspects(self.host.source())
+    }
+
+    /// Whether it is meant for a port that such a pod leaves alone.
+    pub fn is_idle(&self, intercepts: &Intercepts) -> bool {
+        let usual = (self.is_secure == Some(true) && !intercepts.may_take_tls(None)).then_some(443);
+        intercepts.leaves_alone(self.port.or(usual))
     }
 
     fn needs_request(&self) -> bool {

@@ -12,7 +12,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use http::Request;
-pub use lookup::{in_hosts_file, qualify};
+pub use lookup::{in_hosts_file, may_stand_in, qualify};
 pub use matcher::{Closeness, Matcher};
 pub use opening::Opening;
 use percent_encoding::percent_decode_str;

@@ -116,3 +116,10 @@ fn a_host_has_one_spelling() {
     assert_eq!(in_hosts_file(hosts, "a"), ["10.0.0.2", "::1"].map(|it| it.parse::<IpAddr>().unwrap()));
     assert!(in_hosts_file(hosts, "c").is_empty());
 }
+
+#[test]
+fn only_a_public_address_is_exchanged_for_those_of_its_name() {
+    let dialled = ["10.0.0.1", "10.0.0.2", "fd00::2", "100.64.0.2", "192.0.2.1"];
+    let verdicts = dialled.map(|it| may_stand_in(&[[10, 0, 0, 1].into()], it.parse().unwrap()));
+    assert_eq!(verdicts, [true, false, false, false, true]);
+}

@@ -1,6 +1,7 @@
 //! `trafficInterceptRules`: which hosts may be called at all.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use super::text::{self, Text};
 use super::{Form, Outbound};
@@ -80,14 +81,28 @@ impl TrafficRule {
         }
     }
 
+    /// The DNS names that `rules` spell out for any protocol on `port`, those of Blacklists first.
+    pub(crate) fn names(rules: &[Self], port: u16) -> Vec<String> {
+        let mut rules = Vec::from_iter(rules.iter().filter(|it| it.methods.is_empty()));
+        rules.sort_by_key(|it| it.allows);
+        let hosts =
+            rules.into_iter().flat_map(|it| &it.hosts).filter(|(_, only)| only.is_none_or(|it| it == port));
+        let names =
+            hosts.filter_map(|(text, _)| if let Text::Exact(name) = text { Some(name) } else { None });
+        names.filter(|it| it.parse::<IpAddr>().is_err()).cloned().collect()
+    }
+
     /// Whether it names methods for a host whose requests a pod with these `intercepts` cannot see.
     pub fn is_blind(&self, intercepts: &Intercepts) -> bool {
         let is_unopened = |(host, port): &(Text, Option<u16>)| {
-            port.is_none_or(|port| port == 443) && !intercepts.inspects(host.source())
+            intercepts.may_take_tls(*port) && !intercepts.inspects(host.source())
         };
-        !self.methods.is_empty()
-            && intercepts.egress_ports.contains(&443)
-            && self.hosts.iter().any(is_unopened)
+        !self.methods.is_empty() && self.hosts.iter().any(is_unopened)
+    }
+
+    /// Whether it names a port that such a pod leaves alone.
+    pub fn is_idle(&self, intercepts: &Intercepts) -> bool {
+        self.hosts.iter().any(|(_, port)| intercepts.leaves_alone(*port))
     }
 
     /// If it matches `call` to `host`: whether it spells that out.

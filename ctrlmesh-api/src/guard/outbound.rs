@@ -27,6 +27,11 @@ impl Guards {
         }
     }
 
+    /// The DNS names that `trafficInterceptRules` spell out for `port`, those of Blacklists first.
+    pub fn named_hosts(&self, port: u16) -> Vec<String> {
+        TrafficRule::names(&self.traffic_rules, port)
+    }
+
     /// What `call` costs.
     pub fn outbound_bill(&self, call: &Outbound<'_>) -> Bill {
         let mut bill = Bill::default();

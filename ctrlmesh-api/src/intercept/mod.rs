@@ -107,6 +107,18 @@ impl Intercepts {
         self.inspected.contains(host) || wildcard()
     }
 
+    /// Whether TLS may be redirected on `port` or, with `None`, on any.
+    pub fn may_take_tls(&self, port: Option<u16>) -> bool {
+        self.egress_ports
+            .iter()
+            .any(|it| ![80, EGRESS_PORT].contains(it) && port.is_none_or(|port| port == *it))
+    }
+
+    /// Whether `port` is given and not governed. A pod that lists [`EGRESS_PORT`] reaches any by the explicit form.
+    pub fn leaves_alone(&self, port: Option<u16>) -> bool {
+        port.is_some_and(|port| [port, EGRESS_PORT].iter().all(|it| !self.egress_ports.contains(it)))
+    }
+
     /// What must be redirected for these, given the `servers` of their kubeconfigs.
     pub fn diversions<'a>(&self, servers: impl IntoIterator<Item = &'a Server>) -> Diversions {
         let ports = self.egress_ports.iter().copied().filter(|port| *port != EGRESS_PORT).collect();

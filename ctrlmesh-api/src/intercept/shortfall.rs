@@ -43,9 +43,12 @@ fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Fiel
     }
     for (index, rule) in breaker.spec.traffic_intercept_rules.iter().enumerate() {
         let at = &mut spec.item("trafficInterceptRules", index);
+        let rule = TrafficRule::compile("", rule, &mut reported_already.on(""));
         if intercepts.egress_ports.is_empty() {
             at.warn(no_ports());
-        } else if TrafficRule::compile("", rule, &mut reported_already.on("")).is_blind(intercepts) {
+        } else if rule.is_idle(intercepts) {
+            at.warn(other_port());
+        } else if rule.is_blind(intercepts) {
             at.child("methods").warn(format!(
                 "cannot be seen in unopened TLS, where the rule goes by the host alone; {}",
                 inspect()
@@ -57,6 +60,8 @@ fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Fiel
 fn of_matcher(matcher: &Matcher, intercepts: &Intercepts, at: &mut Field<'_>) {
     if intercepts.egress_ports.is_empty() {
         at.warn(no_ports());
+    } else if matcher.is_idle(intercepts) {
+        at.warn(other_port());
     } else if matcher.is_blind(intercepts) {
         at.warn(format!(
             "needs a path, method or header, and so does not apply to unopened TLS; {}",
@@ -78,6 +83,10 @@ fn of_resource_rule(rule: &ResourceRule, intercepts: &Intercepts, at: &mut Field
 
 fn no_ports() -> String {
     format!("has no effect on a pod without the annotation {}", keys::EGRESS_PORTS)
+}
+
+fn other_port() -> String {
+    format!("is for a port that the pod's annotation {} leaves out", keys::EGRESS_PORTS)
 }
 
 fn inspect() -> String {

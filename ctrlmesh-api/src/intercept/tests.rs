@@ -85,3 +85,23 @@ fn an_address_is_diverted_alone_and_a_name_with_all_of_its_port() {
     let others = [server("10.0.0.1", 6443), server("10.0.0.2", 6443), server("b.test", 443)];
     assert_eq!(others.map(|it| diversions.cover(&it)), [true, false, true]);
 }
+
+#[test]
+fn a_rule_that_the_pods_ports_cannot_serve_is_reported() {
+    let policy = "{apiVersion: ctrlmesh.kusionstack.io/v1alpha1, kind: CircuitBreaker, metadata: {name: cb}, spec: {
+        rateLimitings: [{name: r, triggerPolicy: ForceOpened, restRules: [{method: PUT, url: 'https://a.test/*'}]}],
+        trafficInterceptRules: [{name: t, interceptType: Whitelist, contents: ['a.test:8443'], methods: [GET]}]}}";
+    let resources = crate::policy::load(policy.as_bytes()).unwrap();
+    for (ports, expected) in [
+        (&[][..], &["has no effect", "has no effect"][..]),
+        (&[80], &["is for a port", "is for a port"]),
+        (&[8443], &["needs a path", "cannot be seen"]),
+        (&[EGRESS_PORT], &[]),
+    ] {
+        let intercepts =
+            Intercepts { egress_ports: ports.iter().copied().collect(), ..Intercepts::default() };
+        let found = shortfalls(&resources, &crate::policy::Pod::default(), &intercepts).0;
+        let is_as_expected = found.iter().zip(expected).all(|(it, start)| it.message.starts_with(start));
+        assert!(found.len() == expected.len() && is_as_expected, "{ports:?}: {found:?}");
+    }
+}

@@ -160,6 +160,8 @@ fn a_limit_holds_in_its_own_clusters_and_the_cluster_is_a_key() {
 
     let [a, both] =
         [&["a"][..], &["a", "b"]].map(|clusters| shard(limit(&["*"], keys::CLUSTER, "In", clusters)));
+    let write = |cluster| request("DELETE /api/v1/nodes/n").in_cluster(cluster);
+    assert_eq!(["a", "b"].map(|it| a.owns(&write(it), "n")), [Some(true), Some(false)]);
     assert_eq!(sees(&a, "GET /api/v1/pods", "east"), [false, true, false]);
     assert_eq!([both.exceeds(&a), a.exceeds(&both)], [true, false], "so taking a cluster away is a handover");
 }

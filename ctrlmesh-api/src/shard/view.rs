@@ -141,6 +141,15 @@ impl View {
     fn limits_cluster_objects(&self) -> bool {
         self.kind == Kind::Namespaces
             || self.limits.iter().any(|(index, how)| *how == Match::Named || index.is_none())
+            || self.is_by_cluster_alone()
+    }
+
+    /// Then the shard has the cluster to itself, with its cluster-scoped objects.
+    fn is_by_cluster_alone(&self) -> bool {
+        let mut limits = self.limits.iter().filter_map(|(index, _)| self.rules.limits.get((*index)?));
+        !self.limits.is_empty()
+            && limits
+                .all(|it| !it.on_cluster.is_empty() && !it.has_computed_keys() && it.on_labels.is_empty())
     }
 
     pub(super) fn is_listed_as_shared(&self, home: Option<&str>) -> bool {

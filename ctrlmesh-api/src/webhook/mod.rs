@@ -74,9 +74,16 @@ impl Routes {
             .find(|it| plan::targets(it, pod))
             .or_else(|| configs().find(|it| it.name_any() == shard));
         let own = own.filter(|it| is_listed_in(it))?;
-        // Shards that are written by hand are one operator's if they have the same lock and webhook.
+        // Shards that are written by hand are one operator's if they have the same webhook and lock or, with no lock,
+        // limit the same resources.
+        let limited =
+            |it: &ShardingConfig| Vec::from_iter(it.spec.limits.iter().map(|it| it.relate_resources.clone()));
         let is_sibling = |it: &&ShardingConfig| match (&own.spec.root, &it.spec.root) {
-            (None, None) => it.spec.webhook == own.spec.webhook && it.spec.lock() == own.spec.lock(),
+            (None, None) => {
+                it.spec.webhook == own.spec.webhook
+                    && it.spec.lock() == own.spec.lock()
+                    && (own.spec.lock().is_some() || limited(it) == limited(own))
+            }
             _ => it.metadata.name == own.metadata.name,
         };
         let listed = configs().filter(is_sibling).flat_map(|it| &it.status).flat_map(|it| &it.webhook_shards);

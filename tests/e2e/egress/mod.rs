@@ -34,7 +34,8 @@ impl World {
     /// A pod that knows the hosts by name, and has not opted in.
     async fn bystander(&self, mode: Mode, backend: Backend) -> Result<PodBuilder> {
         let (ours, foreign) = (self.ours.addresses().v4, self.foreign.addresses().v4);
-        let pod = Cluster::shared().await?.pod(backend).mode(mode);
+        let pod =
+            Cluster::shared().await?.pod(backend).mode(mode).host_alias(UNOPENED, self.ours.addresses().v6);
         Ok(pod.host_alias(LB, ours).host_alias(UNOPENED, ours).host_alias(FOREIGN, foreign))
     }
 

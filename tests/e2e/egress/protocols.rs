@@ -3,7 +3,7 @@
 use ctrlmesh_tests::{Backend, Mode, OutsideHost, Pod, Result, in_each_setup, json, within};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{World, breaker};
+use super::{FOREIGN, LB, World, breaker};
 
 in_each_setup!(other_protocols_pass_or_are_refused);
 
@@ -21,10 +21,16 @@ async fn other_protocols_pass_or_are_refused(mode: Mode, backend: Backend) -> Re
     };
     assert_eq!(both(&world.foreign).await?, [true; 5]);
 
-    let rule = json!({"name": "ours", "interceptType": "Whitelist", "contents": [world.ours.addresses().v4]});
-    pod.set_policy(breaker(json!({"trafficInterceptRules": [rule]}))).await?;
-    let (ours, foreign) = tokio::try_join!(both(&world.ours), both(&world.foreign))?;
-    assert_eq!((ours, foreign), (vec![true; 5], vec![false; 5]));
+    for (kind, host) in [
+        ("Whitelist", json!(world.ours.addresses().v4)),
+        ("Whitelist", json!(LB)),
+        ("Blacklist", json!(FOREIGN)),
+    ] {
+        let rule = json!({"name": "one", "interceptType": kind, "contents": [host]});
+        pod.set_policy(breaker(json!({"trafficInterceptRules": [rule]}))).await?;
+        let (ours, foreign) = tokio::try_join!(both(&world.ours), both(&world.foreign))?;
+        assert_eq!((ours, foreign), (vec![true; 5], vec![false; 5]), "{rule}");
+    }
     Ok(())
 }
 

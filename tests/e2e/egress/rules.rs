@@ -4,8 +4,15 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use ctrlmesh_api::installation::EGRESS_PORT;
+use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::{file, resource};
-use ctrlmesh_tests::{Authority, Backend, Mode, OutsideHost, Protocol, Result, Run, in_each_setup, json};
+use ctrlmesh_tests::{
+    Authority, Backend, Cluster, MockServer, Mode, NODE, OutsideHost, Protocol, Result, Run, in_each_setup,
+    json,
+};
+use http::{Request, Response};
+use hyper::body::Incoming;
+use tokio::net::TcpListener;
 
 use super::{FOREIGN, LB, UNOPENED, World, breaker, client, code, failure, policy};
 
@@ -83,13 +90,15 @@ async fn unopened_tls_goes_by_its_server_name(mode: Mode, backend: Backend) -> R
 async fn an_allowed_name_leads_to_no_other_address(mode: Mode, backend: Backend) -> Result<()> {
     let world = World::start().await?;
     let pod = world.pod(mode, backend).await?.policy(policy("https")).start().await?;
-    for (scheme, name) in [("http", LB), ("https", LB), ("https", UNOPENED)] {
-        assert_eq!(code(&client(&pod, scheme, &world.foreign, name).await?, "GET", "/").await?, 200);
+    for scheme in ["http", "https"] {
+        let reply = client(&pod, scheme, &world.foreign, LB).await?.get("/").send().await?;
+        assert!(reply.status == 502 && reply.text().contains("is no address of"), "{reply:?}");
     }
+    assert!(failure(&world.end_to_end(&pod, &world.foreign, UNOPENED)?).await?.contains("InternalError"));
     let fronted = client(&pod, "https", &world.ours, LB).await?.get("/").header("host", FOREIGN);
     assert_eq!(fronted.send().await?.status, 421);
     assert_eq!(code(&client(&pod, "http", &world.foreign, FOREIGN).await?, "GET", "/").await?, 403);
-    assert_eq!([world.ours.take_requests().len(), world.foreign.take_requests().len()], [3, 0]);
+    assert_eq!([world.ours.take_requests().len(), world.foreign.take_requests().len()], [0, 0]);
     Ok(())
 }
 
@@ -123,6 +132,14 @@ async fn the_explicit_form_is_governed_too(mode: Mode, backend: Backend) -> Resu
         );
     }
     assert_eq!(world.ours.take_requests(), ["GET /pools?a=b", "GET /own"]);
+
+    let rule =
+        json!({"name": "old", "interceptType": "Blacklist", "contents": [world.foreign.addresses().v4]});
+    pod.set_policy(breaker(json!({"trafficInterceptRules": [rule]}))).await?;
+    assert_eq!(
+        agent.get("/").header("Mesh-Real-Endpoint", format!("http://{FOREIGN}")).send().await?.status,
+        403
+    );
     Ok(())
 }
 
@@ -175,5 +192,36 @@ async fn a_rule_that_needs_a_path_on_an_unopened_host_is_reported() -> Result<()
     let log = pod.agent().log();
     assert!(log.contains("restRules[0]") && log.contains("does not apply to unopened TLS"), "{log}");
     assert!(!log.contains("httpFault[0]"), "{log}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dead_address_is_passed_over_as_its_client_would_have() -> Result<()> {
+    let world = World::start().await?;
+    let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.host_alias(UNOPENED, NODE.v6).start().await?;
+    let (plain, secure) =
+        (client(&pod, "http", &world.ours, UNOPENED).await?, world.end_to_end(&pod, &world.ours, UNOPENED)?);
+    for (client, port) in [(&plain, 80), (&secure, 443)] {
+        assert_eq!(code(&client.at((NODE.v6, port).into()), "GET", "/").await?, 200);
+    }
+    assert_eq!(code(&plain.at((NODE.v4, 80).into()), "GET", "/").await?, 502, "that is none of the name's");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_upgrade_to_http2_cannot_hide_later_requests() -> Result<()> {
+    let listener = TcpListener::bind((NODE.v4, 0)).await?;
+    let server = MockServer::on(listener, None, async |request: Request<Incoming>| {
+        let code = if request.headers().contains_key("upgrade") { 101 } else { 200 };
+        Ok(Response::builder().status(code).body(String::new())?)
+    })?;
+    let port = server.address().port().to_string();
+    let pod =
+        Cluster::shared().await?.pod(Backend::Auto).annotation(keys::EGRESS_PORTS, port).start().await?;
+    let client = pod.client_of(server.address());
+    for (protocol, expected) in [("h2c", 200), ("websocket", 101)] {
+        let request = client.get("/").header("connection", "Upgrade").header("upgrade", protocol);
+        assert_eq!(request.send().await?.status, expected);
+    }
     Ok(())
 }
