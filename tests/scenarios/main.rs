@@ -2,6 +2,7 @@
 
 mod clients;
 mod deadlines;
+mod egress_example;
 mod faults;
 mod floods;
 mod getting_started;

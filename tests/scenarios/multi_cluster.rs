@@ -26,10 +26,8 @@ async fn one_operator_drives_three_members(mode: Mode, backend: Backend) -> Resu
     Node::run(async |node| {
         let (east, west, south) = tokio::try_join!(Cluster::start(), Cluster::builder().older().start(), Cluster::start())?;
         let _gateway = node.cluster().gateway_to(&south).await?;
-        let mode = format!("mode={}", json!(mode).as_str().unwrap_or_default());
-        node.install_chart(&[&mode, &format!("injection.backend={}", backend.flag()), "manager.replicas=1"]).await?;
-        // Other hosts have no route to the node's pods.
-        node.shell("iptables-nft -t nat -A POSTROUTING -s 10.244.0.0/16 -o eth0 -j MASQUERADE").await?;
+        node.install_chart_for(mode, backend).await?;
+        node.let_pods_out().await?;
         let users = install(node, [&east, &west, &south]).await?;
 
         let all = [node.cluster(), &east, &west, &south];
@@ -55,7 +53,7 @@ async fn one_operator_drives_three_members(mode: Mode, backend: Backend) -> Resu
         east.black_hole().await?;
         east.kill_apiserver()?;
         let after = latencies([node.cluster(), &west, &south]).await?;
-        progress(format_args!("{mode}, {}: edit to status, median in home, west and south: {before:.1?}; with east stopped {after:.1?}", backend.flag()));
+        progress(format_args!("{mode:?}, {}: edit to status, median in home, west and south: {before:.1?}; with east stopped {after:.1?}", backend.flag()));
         // A wait on the dead cluster would add a timeout of seconds.
         assert!(before.iter().zip(&after).all(|(before, after)| *after < *before * 2 + Duration::from_millis(50)));
         status_shows(node, "east no ").await?;

@@ -24,9 +24,7 @@ const ADMISSIONS: usize = 1000;
 
 async fn admissions(mode: Mode, backend: Backend) -> Result<()> {
     Node::run(async |node| {
-        let mode = format!("mode={}", json!(mode).as_str().unwrap_or_default());
-        node.install_chart(&[&mode, &format!("injection.backend={}", backend.flag()), "manager.replicas=1"])
-            .await?;
+        node.install_chart_for(mode, backend).await?;
         let shown = node.shell("examples/webhook/run.sh").await?;
         assert!(shown.contains("trial: admitted by widget-operator-0\n"), "{shown}");
         let info = node.metrics(HOME, "widget-operator-0").await?;
@@ -64,7 +62,7 @@ async fn admissions(mode: Mode, backend: Backend) -> Result<()> {
         };
         let (by_pod, ()) = tokio::try_join!(admit_until(node, &is_over), disturb)?;
         progress(format_args!(
-            "{mode}, {}: {} admissions: {by_pod:?}",
+            "{mode:?}, {}: {} admissions: {by_pod:?}",
             backend.flag(),
             by_pod.values().sum::<usize>()
         ));

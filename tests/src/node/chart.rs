@@ -3,10 +3,11 @@
 use std::fs;
 
 use anyhow::Result;
-use ctrlmesh_api::inject;
+use ctrlmesh_api::inject::{self, Mode};
 use serde_json::{Value, json};
 
 use super::{Node, pod_path};
+use crate::pod::Backend;
 
 /// Where the node has kubectl and busybox, for [`Node::client_pod`] to mount.
 const TOOLS: &str = "/var/lib/test-tools";
@@ -46,6 +47,20 @@ impl Node {
         arguments.extend(["--namespace", Self::SYSTEM, "--create-namespace", "--set", "image.tag=dev"]);
         arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
         self.helm(&arguments).await.map(drop)
+    }
+
+    /// Installs it with one manager, for pods in this mode and on this backend.
+    pub async fn install_chart_for(&self, mode: Mode, backend: Backend) -> Result<()> {
+        let mode = if mode == Mode::Node { "mode=node" } else { "mode=sidecar" };
+        self.install_chart(&[mode, &format!("injection.backend={}", backend.flag()), "manager.replicas=1"])
+            .await
+    }
+
+    /// Lets pods reach the test's other hosts and clusters, which have no route back to them.
+    pub async fn let_pods_out(&self) -> Result<()> {
+        self.shell("iptables-nft -t nat -A POSTROUTING -s 10.244.0.0/16 -o eth0 -j MASQUERADE")
+            .await
+            .map(drop)
     }
 
     /// Makes the namespace `name`, whose default account is an administrator, and readies [`Self::client_pod`].
