@@ -98,12 +98,8 @@ fn yaml_to_json(body: &[u8]) -> wire::Result<Vec<u8>> {
     let first = serde_saphyr::read_with_options::<_, serde_json::Value>(&mut reader, options).next();
     // The parser's own message may quote the body.
     let value = first.transpose().map_err(|_| WireError::Expected("YAML"))?;
-    // It goes on under its own content type, and YAML has no room for some characters that JSON leaves bare.
-    let escape = |c: char| match c {
-        '\u{7f}'..='\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
-        _ => c.to_string(),
-    };
-    Ok(value.unwrap_or_default().to_string().chars().map(escape).collect::<String>().into())
+    // It goes on under its own content type.
+    Ok(wire::yaml::of_json(&value.unwrap_or_default().to_string()).into())
 }
 
 fn is_json_patch(json: &[u8]) -> bool {

@@ -144,7 +144,7 @@ impl Kubeconfig {
                 );
             }
         }
-        format!("{document:#}\n").into_bytes()
+        crate::wire::yaml::of_json(&format!("{document:#}\n")).into_bytes()
     }
 }
 

@@ -128,3 +128,12 @@ fn clusters_that_could_be_taken_for_each_other_are_refused() {
     ];
     assert_eq!(others.map(|it| east.conflict(&it).is_some()), [false, false, true, true, true]);
 }
+
+#[test]
+fn the_copy_can_be_read_as_yaml_whatever_it_holds() {
+    let at = VolumePath { volume: "v".into(), path: "config".into(), seen_at: "/v/config".into() };
+    let read =
+        |content: &[u8]| Kubeconfig::parse(content, &KubeconfigFile { cluster: None, at: at.clone() }, &[]);
+    let original = read(br#"{clusters: [{name: a, cluster: {server: a}}], note: "\x93"}"#).unwrap();
+    assert!(read(&original.shadow(|_| String::new())).is_ok());
+}

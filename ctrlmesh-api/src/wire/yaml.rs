@@ -147,6 +147,15 @@ pub(crate) fn check_breaks(yaml: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// The same JSON, fit for a YAML reader: YAML has no room for some characters that JSON leaves bare.
+pub(crate) fn of_json(json: &str) -> String {
+    let escape = |c: char| match c {
+        '\u{7f}'..='\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    json.chars().map(escape).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
