@@ -67,7 +67,10 @@ fn kubeconfig(input: &[u8]) -> Option<()> {
     let servers =
         |it: &Kubeconfig| Vec::from_iter(it.entries.iter().map(|it| (it.name.clone(), it.server.clone())));
     let original = read(input).ok()?;
-    assert_eq!(servers(&read(&original.shadow(|_| "CA".into())).unwrap()), servers(&original));
+    let copy = original.shadow(|_| "CA".into());
+    // YAML takes no key of more than 1,024 characters, and no kubeconfig has one.
+    copy.split(|byte| *byte == b'\n').all(|line| line.len() < 1024).then_some(())?;
+    assert_eq!(servers(&read(&copy).unwrap()), servers(&original));
     Some(())
 }
 
