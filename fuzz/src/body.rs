@@ -47,6 +47,12 @@ impl<'a> Body<'a> {
         };
         if is_plain { Some(result.expect("a sound body was refused")) } else { result.ok() }
     }
+
+    /// YAML takes no key of more than 1,024 characters. The apiserver refuses an edited body that has one.
+    fn if_legible(self, edited: Vec<u8>) -> Option<Vec<u8>> {
+        let is_short = |text: &str| text.split("\":").all(|it| it.len() < 1024);
+        (self.encoding != Encoding::Yaml || str::from_utf8(&edited).is_ok_and(is_short)).then_some(edited)
+    }
 }
 
 /// Whether an encoder could have written `message`, and the messages along `path` in it.
@@ -75,7 +81,7 @@ fn lock(body: Body<'_>) -> Option<()> {
 
     let renamed = rename(body.encoding, body.bytes, &theirs?, RENAMED).unwrap().unwrap();
     lease["metadata"]["name"] = RENAMED.into();
-    assert_eq!(body.decode("lease", &renamed), Some(lease));
+    assert_eq!(body.decode("lease", &body.if_legible(renamed)?), Some(lease));
     Some(())
 }
 
@@ -91,7 +97,7 @@ fn options(body: Body<'_>) -> Option<()> {
     assert!(!is_set || is_dry(&options), "a real deletion was taken for a dry run");
 
     options["dryRun"] = json!(["All"]);
-    assert_eq!(body.decode("options", &body.expect(edited)?), Some(options));
+    assert_eq!(body.decode("options", &body.if_legible(body.expect(edited)?)?), Some(options));
     Some(())
 }
 
