@@ -37,9 +37,13 @@ impl Sandbox {
     /// One that has the binaries of `build` on its `PATH`, and etcd, kube-apiserver, kubectl and iptables, which
     /// are installed if need be.
     pub fn new(build: &Build) -> Result<Self> {
-        for (program, package) in
-            [("iptables", "iptables"), ("ip", "iproute2"), ("setpriv", "util-linux"), ("openssl", "openssl")]
-        {
+        for (program, package) in [
+            ("iptables", "iptables"),
+            ("ip", "iproute2"),
+            ("setpriv", "util-linux"),
+            ("openssl", "openssl"),
+            ("curl", "curl"),
+        ] {
             tools::system::require(program, package)?;
         }
         let programs = [build.programs.clone(), tools::control_plane()?].concat();
