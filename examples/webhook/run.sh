@@ -13,7 +13,12 @@ openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=widget-webhook -key
 kubectl create secret tls widget-webhook -n widget-system --cert "$certs/tls.crt" --key "$certs/tls.key"
 sed "s|CA_BUNDLE|$(openssl base64 -A <"$certs/tls.crt")|" webhook.yaml | kubectl apply -f -
 kubectl wait -n widget-system statefulset/widget-operator --for jsonpath='{.status.readyReplicas}'=5 --timeout 5m
-kubectl wait -n widget-system shardingconfig/widgets --for jsonpath='{.status.webhookShards[2]}' --timeout 1m
+listed() { kubectl get -n widget-system shardingconfig/widgets -o jsonpath='{.status.webhookShards[*].pods[*].podName}' | wc -w; }
+# The manager lists a pod a moment after it is ready.
+for _ in $(seq 60); do
+  if [ "$(listed)" -eq 5 ]; then break; fi
+  sleep 1
+done
 
 for namespace in trial default kube-system; do
   kubectl create -n $namespace -f ../operator/widget.yaml --dry-run=server \
