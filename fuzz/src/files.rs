@@ -59,7 +59,9 @@ fn policy(file: &[u8]) -> Option<()> {
     let list = json!({"kind": "List", "items": kubernetes::ask("manifest", file)?});
     // What does not load as kubectl reads it, the apiserver would refuse too.
     let theirs = policy::load(list.to_string().as_bytes()).ok()?;
-    assert_eq!(resources, theirs);
+    // kubectl writes 9.0 as 9, which means the same.
+    let spelled = |resources: &Resources| format!("{resources:?}").replace(".0)", ")");
+    assert_eq!(spelled(&resources), spelled(&theirs));
     Some(())
 }
 
