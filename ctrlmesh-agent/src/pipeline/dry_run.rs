@@ -6,7 +6,8 @@ use ctrlmesh_api::guard::dry_run::{self, Support};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{AMBIGUOUS, RequestInfo, escape};
 use ctrlmesh_api::shard::Shard;
-use http::StatusCode;
+use http::header::{ACCEPT, ACCEPT_ENCODING};
+use http::{HeaderValue, Response, StatusCode};
 
 use super::call::{Call, unreadable};
 use super::forward;
@@ -23,19 +24,53 @@ pub async fn force(
     request: Option<&RequestInfo>,
     breaker: &str,
 ) -> Result<(), Refusal> {
-    let refuse = |why: &str| Err(Refusal::NoDryRun { breaker: breaker.to_owned(), why: why.to_owned() });
+    if let Some(why) = convert(pod, call, request).await? {
+        return Err(Refusal::NoDryRun { breaker: breaker.to_owned(), why: why.to_owned() });
+    }
+    call.is_forced_dry_run = true;
+    Ok(())
+}
+
+/// Sends a copy of a write as a dry run, as the caller, and returns the apiserver's answer in JSON.
+/// `None` if the copy might be applied for real, in which case nothing is sent.
+pub async fn try_copy(
+    pod: &Pod,
+    call: &mut Call,
+    request: &RequestInfo,
+) -> Result<Option<Response<Bytes>>, Refusal> {
+    // Asked before the body is read, because that of an exec or a proxied request may never end.
+    if obstacle(pod, call, Some(request)).await?.is_some() {
+        return Ok(None);
+    }
+    let mut copy = call.duplicate().await?;
+    if convert(pod, &mut copy, Some(request)).await?.is_some() {
+        return Ok(None);
+    }
+    copy.head.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
+    copy.head.headers_mut().remove(ACCEPT_ENCODING);
+    forward::whole(forward::exchange(pod, &mut copy).await?).await.map(Some)
+}
+
+/// Turns the call into a dry run, or returns why it cannot be one.
+async fn convert(
+    pod: &Pod,
+    call: &mut Call,
+    request: Option<&RequestInfo>,
+) -> Result<Option<&'static str>, Refusal> {
     if let Some(why) = obstacle(pod, call, request).await? {
-        return refuse(why);
+        return Ok(Some(why));
     }
     if request.is_some_and(dry_run::body_overrides_query) {
         let options = call.body().await?;
         if !options.is_empty() {
-            let Some(encoding) = call.encoding() else { return refuse("the body's Content-Type is unknown") };
+            let Some(encoding) = call.encoding() else {
+                return Ok(Some("the body's Content-Type is unknown"));
+            };
             call.set_body(body::dry_run::set(encoding, &options).map_err(unreadable)?);
         }
     }
-    call.is_forced_dry_run = true;
-    call.edit_query(|query| query.set("dryRun", "All"))
+    call.edit_query(|query| query.set("dryRun", "All"))?;
+    Ok(None)
 }
 
 /// Makes a write a dry run if every shard sees its object. A Lease may be a leader lock, so it never is one.
