@@ -6,10 +6,9 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use ctrlmesh_api::guard::may_write;
-use ctrlmesh_api::handover::Ticket;
+use ctrlmesh_api::handover::{Ticket, is_verdict};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::RequestInfo;
-use http::StatusCode;
 
 use super::Outcome;
 use super::call::Call;
@@ -87,10 +86,7 @@ pub async fn escort(
     });
     let outcome = outcome.await;
     write.is_in_doubt = match &outcome {
-        // With these the apiserver says that it, or etcd, ran out of time.
-        Ok(reply) => {
-            matches!(reply.status(), StatusCode::INTERNAL_SERVER_ERROR | StatusCode::GATEWAY_TIMEOUT)
-        }
+        Ok(reply) => !is_verdict(reply.status().as_u16()),
         Err(refusal) => matches!(refusal, Refusal::Interrupted(_)),
     };
     outcome

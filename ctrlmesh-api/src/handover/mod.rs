@@ -30,6 +30,7 @@ pub use holding::Holding;
 pub use party::{Party, Target};
 pub use progress::followers_first;
 use serde::{Deserialize, Serialize};
+pub use writes::is_verdict;
 
 /// How long after it was sent a write can still be applied: the apiserver's default `--request-timeout`.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);

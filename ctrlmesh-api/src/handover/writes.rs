@@ -8,6 +8,14 @@ use crate::request::RequestInfo;
 /// Beyond this many, all that is remembered is that there are some.
 const MOST_DOUBTS: usize = 64;
 
+/// Whether a reply with this status `code` says for good what became of a write.
+///
+/// With a 500 or 504 the apiserver may be saying that it, or etcd, ran out of time. A proxy in front of it answers
+/// with a 502, a 503 or a 5xx of its own when it loses the connection. After any of those, the write may yet be applied.
+pub fn is_verdict(code: u16) -> bool {
+    code < 500
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Writes {
     /// Counts the changes of orders.

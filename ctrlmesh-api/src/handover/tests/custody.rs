@@ -91,6 +91,12 @@ fn a_write_with_no_verdict_holds_up_its_own_fence_for_a_request_timeout() {
 }
 
 #[test]
+fn no_server_error_is_a_verdict() {
+    assert!([200, 201, 403, 404, 409, 422, 429].into_iter().all(is_verdict));
+    assert!(![500, 502, 503, 504, 520].into_iter().any(is_verdict));
+}
+
+#[test]
 fn writes_that_keep_failing_behind_a_fence_hold_up_only_the_next() {
     let now = Instant::now();
     let mut custody = Custody::started(now);
