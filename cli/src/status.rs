@@ -57,10 +57,6 @@ fn render(pods: &[PodStatus], with_namespaces: bool) -> String {
             reasons += &format!("\n{name}: {}", tame(reason));
         }
         let cell = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
-        let breakers = match it.open.is_empty() {
-            true => (it.rules > 0).then(|| format!("{} closed", it.rules)),
-            false => Some(format!("open: {}", it.open.join(", "))),
-        };
         let cells = [
             Some(name),
             it.shard.clone(),
@@ -68,11 +64,25 @@ fn render(pods: &[PodStatus], with_namespaces: bool) -> String {
             it.backend.map(|backend| backend.to_string()),
             Some(format!("{:?}", it.policy)),
             it.writes.map(|writes| format!("{writes:?}")),
-            breakers,
+            breakers(it),
         ];
         table.row(style(it), cells.map(cell));
     }
     format!("{table}{}{reasons}{}", clusters(pods), if reasons.is_empty() { "" } else { "\n" })
+}
+
+/// The enforced rules, and then those under Audit.
+fn breakers(pod: &PodStatus) -> Option<String> {
+    let closed = pod.rules - pod.audit_rules;
+    let enforced = match pod.open.is_empty() {
+        true => (closed > 0).then(|| format!("{closed} closed")),
+        false => Some(format!("open: {}", pod.open.join(", "))),
+    };
+    let audited = match pod.audit_open.is_empty() {
+        true => (pod.audit_rules > 0).then(|| format!("{} in audit", pod.audit_rules)),
+        false => Some(format!("audit would open: {}", pod.audit_open.join(", "))),
+    };
+    [enforced, audited].into_iter().flatten().reduce(|enforced, audited| format!("{enforced}; {audited}"))
 }
 
 /// A line for each cluster, and another wherever pods disagree about it.

@@ -75,10 +75,21 @@ impl Pattern {
         self.verbs.iter().any(|verb| matches!(verb, None | Some(Verb::Delete)))
     }
 
+    /// A review is a `get`, unless the pattern names its resource or its group, which has nothing but reviews.
+    fn verb_of(&self, request: &RequestInfo) -> Verb {
+        let is_named = |target: &Target| match (target.group.as_str(), target.resource.as_str()) {
+            (group, ANY) => group == request.group,
+            (_, resource) => resource == request.resource,
+        };
+        let is_read =
+            request.verb == Verb::Create && request.is_review() && !self.targets.iter().any(is_named);
+        if is_read { Verb::Get } else { request.verb }
+    }
+
     fn fit(&self, request: &RequestInfo, name: bool) -> Option<Specificity> {
         let removes = request.verb == Verb::DeleteCollection || is_eviction(request);
-        let verb =
-            self.verbs.contains(&Some(request.verb)) || (removes && self.verbs.contains(&Some(Verb::Delete)));
+        let verb = self.verbs.contains(&Some(self.verb_of(request)))
+            || (removes && self.verbs.contains(&Some(Verb::Delete)));
         if !verb && !self.verbs.contains(&None) {
             return None;
         }
@@ -173,6 +184,22 @@ mod tests {
         ] {
             assert_eq!(pattern(yaml).matches(&request(&line)), expected, "{yaml} on {line}");
         }
+    }
+
+    #[test]
+    fn a_review_is_a_get_unless_the_pattern_names_it() {
+        let review = request("POST /apis/authentication.k8s.io/v1/tokenreviews");
+        for (yaml, expected) in [
+            ("{verbs: [create, update, patch]}", false),
+            ("{verbs: [get]}", true),
+            ("{}", true),
+            ("{verbs: [create], resources: [tokenreviews]}", true),
+            ("{verbs: [create], apiGroups: [authentication.k8s.io]}", true),
+            ("{verbs: [create], apiGroups: [authorization.k8s.io]}", false),
+        ] {
+            assert_eq!(pattern(yaml).matches(&review), expected, "{yaml}");
+        }
+        assert!(pattern("{verbs: [create]}").matches(&request("POST /apis/example.com/v1/codereviews")));
     }
 
     #[test]

@@ -23,6 +23,12 @@ groups:
         annotations:
           summary: Rule {{ $labels.rule }} keeps refusing {{ $labels.namespace }}/{{ $labels.pod }}.
           description: Either the operator is in a loop, or the limit is too low for its normal work.
+      - alert: CtrlmeshAuditWouldRefuse
+        expr: rate(ctrlmesh_rule_refused_total{enforcement="Audit"}[5m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: The Audit rule {{ $labels.rule }} would refuse {{ $labels.namespace }}/{{ $labels.pod }} if it were enforced.
+          description: Nothing has been refused. The agent's log names the requests.
       - alert: CtrlmeshNotReady
         expr: ctrlmesh_ready == 0
         for: 5m

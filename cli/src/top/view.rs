@@ -67,6 +67,7 @@ fn requests(now: &Activity, before: Option<&Activity>) -> String {
         tallies(now).into_iter().map(|(key, tally)| (recent(key.clone(), tally), key, tally)).collect();
     rows.sort_by_key(|(recent, _, tally)| std::cmp::Reverse((*recent, tally.all)));
 
+    let left_out = left_out(rows.len(), BUSIEST, "row", "-o json has them all");
     let mut table = Table::new(["VERB", "RESOURCE", "PER-SECOND", "TOTAL", "REFUSED", "FAILED"]);
     for (recent, (verb, resource), tally) in rows.into_iter().take(BUSIEST) {
         let [all, refused, failed] = [tally.all, tally.refused, tally.failed].map(|it| it.to_string());
@@ -76,13 +77,21 @@ fn requests(now: &Activity, before: Option<&Activity>) -> String {
             [verb.to_owned(), resource, format!("{:.1}", recent as f64 / seconds), all, refused, failed],
         );
     }
-    table.to_string()
+    format!("{table}{left_out}")
+}
+
+/// The line below a table that shows only the first `shown` of its `total` rows.
+fn left_out(total: usize, shown: usize, noun: &str, hint: &str) -> String {
+    match total.saturating_sub(shown) {
+        0 => String::new(),
+        more => format!("{} not shown; {hint}.\n", count(more, &format!("quieter {noun}"))),
+    }
 }
 
 fn state(rule: &RuleSnapshot, state: BreakerState) -> (Style, String) {
     match (state == BreakerState::Opened, rule.enforcement == Enforcement::Audit) {
         (true, false) => (BAD, "open".to_owned()),
-        (true, true) => (DOUBTFUL, "open (audit)".to_owned()),
+        (true, true) => (DOUBTFUL, "would be open (audit)".to_owned()),
         (false, false) => (Style::new(), "closed".to_owned()),
         (false, true) => (Style::new(), "closed (audit)".to_owned()),
     }
@@ -106,6 +115,8 @@ fn hottest(rules: &[RuleSnapshot]) -> String {
         return "No object is tracked. A rule with perObject: true and enforcement: Audit finds the hottest.\n".to_owned();
     }
     objects.sort_by(|(_, a), (_, b)| b.per_minute.total_cmp(&a.per_minute));
+    let tracked = rules.iter().map(|rule| rule.tracked_objects.max(rule.hottest.len())).sum();
+    let left_out = left_out(tracked, objects.len().min(HOTTEST), "object", "-o json has each rule's busiest");
     let mut table = Table::new(["OBJECT", "PER-MINUTE", "TOTAL", "REFUSED", "STATE", "RULE"]);
     for (rule, it) in objects.into_iter().take(HOTTEST) {
         let (style, state) = state(rule, it.state);
@@ -116,7 +127,7 @@ fn hottest(rules: &[RuleSnapshot]) -> String {
             [it.object.clone(), rate, it.requests.to_string(), it.refused.to_string(), state, name],
         );
     }
-    table.to_string()
+    format!("{table}{left_out}")
 }
 
 #[cfg(test)]
@@ -144,6 +155,26 @@ mod tests {
         assert_eq!(
             rows(&screen),
             ["delete deployments.apps 10.0 20 20 0", "get deployments.apps 1.0 102 0 0"]
+        );
+    }
+
+    #[test]
+    fn a_table_that_is_cut_says_how_much_is_missing() {
+        let screen = |resources: usize, objects: usize| {
+            let requests = (0..resources).map(|n| json!({"verb": "get", "group": "", "resource": format!("r{n}"), "code": 200, "outcome": "forwarded", "count": 1}));
+            let hottest = (0..objects.min(20)).map(|n| json!({"object": format!("o{n}"), "perMinute": 1, "requests": 1, "refused": 0, "tokens": 1, "state": "Closed"}));
+            let rule = json!({
+                "breaker": "b", "rule": "r", "enforcement": "Audit", "state": "Closed", "burst": 1, "allowed": 1, "refused": 0,
+                "openObjects": 0, "trackedObjects": objects, "hottest": Vec::from_iter(hottest),
+            });
+            let activity = json!({"uptimeSeconds": 1, "requests": Vec::from_iter(requests), "rules": [rule]});
+            render(&serde_json::from_value(activity).unwrap(), None)
+        };
+        assert!(!screen(BUSIEST, HOTTEST).contains("not shown"));
+        let cut = screen(BUSIEST + 1, HOTTEST + 92);
+        assert!(
+            cut.contains("1 quieter row not shown") && cut.contains("92 quieter objects not shown"),
+            "{cut}"
         );
     }
 

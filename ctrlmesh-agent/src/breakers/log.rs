@@ -1,6 +1,6 @@
 //! Logs what rules refuse, without letting a runaway loop flood the log.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -9,6 +9,8 @@ use tracing::warn;
 
 const PERIOD: Duration = Duration::from_secs(10);
 const LINES_A_PERIOD: u32 = 20;
+/// The first request of each kind is logged besides, for up to this many kinds, so that a loop on one hides no other.
+const KINDS_A_PERIOD: usize = 200;
 
 /// By CircuitBreaker and rule.
 #[derive(Default)]
@@ -18,6 +20,7 @@ pub struct TripLog(HashMap<(String, String), Quota>);
 struct Quota {
     since: Time,
     lines: u32,
+    kinds: HashSet<String>,
     unlogged: u64,
 }
 
@@ -27,9 +30,12 @@ impl TripLog {
         let quota = self.0.entry((breaker.clone(), rule.clone())).or_default();
         if now.saturating_sub(quota.since) >= PERIOD {
             (quota.since, quota.lines) = (now, 0);
+            quota.kinds.clear();
         }
         let has_opened = matches!(trip.cause, Cause::Opened { .. });
-        if quota.lines >= LINES_A_PERIOD && !has_opened {
+        let request = request.to_string();
+        let is_new_kind = quota.kinds.len() < KINDS_A_PERIOD && quota.kinds.insert(kind_of(&request));
+        if quota.lines >= LINES_A_PERIOD && !has_opened && !is_new_kind {
             quota.unlogged += 1;
             return;
         }
@@ -42,4 +48,11 @@ impl TripLog {
         let unlogged = Some(std::mem::take(&mut quota.unlogged)).filter(|count| *count > 0);
         warn!(breaker, rule, %request, reason = %trip, unlogged, "{message}");
     }
+}
+
+/// A request is described by its verb and resource first, or by its method and host.
+fn kind_of(request: &str) -> String {
+    const LONGEST: usize = 200;
+    let end = request.match_indices(' ').nth(1).map_or(request.len(), |(end, _)| end);
+    request[..request.floor_char_boundary(end.min(LONGEST))].to_owned()
 }

@@ -118,13 +118,13 @@ const FAMILIES: &[Family] = &[
     Family {
         name: "rule_open",
         kind: Gauge,
-        help: "1 while a rule's breaker is open.",
+        help: "1 while a rule's breaker is open, or under Audit would be.",
         read: |it| by_rule(it, |rule| Some((rule.state == BreakerState::Opened).into())),
     },
     Family {
         name: "rule_open_objects",
         kind: Gauge,
-        help: "Objects whose own breaker is open under a per-object rule.",
+        help: "Objects whose own breaker is open under a per-object rule, or under Audit would be.",
         read: |it| by_rule(it, |rule| Some(rule.open_objects as u64)),
     },
     Family {

@@ -42,14 +42,16 @@ impl Ledger {
         let states = self.accounts.values().filter_map(|account| {
             let (rule, mut breaker) = (account.in_force()?, account.breaker);
             breaker.advance(rule, now);
-            let since = breaker.open_since();
-            let is_open = since.is_some() || rule.trigger == TriggerPolicy::ForceOpened;
+            let is_open = breaker.open_since().is_some() || rule.trigger == TriggerPolicy::ForceOpened;
+            let state = if is_open { BreakerState::Opened } else { BreakerState::Closed };
+            let since = breaker.open_since().filter(|_| !rule.audit);
             let resource = breakers.iter().find(|it| it.name_any() == rule.breaker)?;
             Some(RuleState {
                 breaker: rule.breaker.clone(),
                 rule: rule.name.clone(),
                 cluster: account.cluster.clone(),
-                state: if is_open { BreakerState::Opened } else { BreakerState::Closed },
+                state: if rule.audit { BreakerState::Closed } else { state },
+                audit_state: rule.audit.then_some(state),
                 opened_at: since
                     .and_then(|since| Timestamp::UNIX_EPOCH.checked_add(since).ok())
                     .map(MicroTime),

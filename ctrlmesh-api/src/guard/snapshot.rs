@@ -33,6 +33,9 @@ pub struct RuleSnapshot {
     pub refused: u64,
     /// How many objects have an open breaker of their own.
     pub open_objects: usize,
+    /// How many objects it tracks.
+    #[serde(default)]
+    pub tracked_objects: usize,
     /// Its busiest objects, the busiest first.
     pub hottest: Vec<HotObject>,
 }
@@ -74,6 +77,7 @@ impl Account {
         let open_objects = objects.iter().filter(|(.., (_, state))| *state == BreakerState::Opened).count();
         // After a restart no object has a rate yet, and those with the fewest tokens were the busiest.
         objects.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.2.0.cmp(&b.2.0)));
+        let tracked_objects = objects.len();
         let hottest =
             objects.into_iter().take(hottest).map(|(entry, per_minute, (tokens, state))| HotObject {
                 object: entry.object.label.clone(),
@@ -95,6 +99,7 @@ impl Account {
             allowed: self.allowed,
             refused: self.refused,
             open_objects,
+            tracked_objects,
             hottest: hottest.collect(),
         })
     }

@@ -7,7 +7,7 @@ use crate::cluster::Sighting;
 use crate::installation::Backend;
 use crate::manage::{MeshedPod, Namespace};
 use crate::policy::{Kind, Observed, Resources};
-use crate::report::Report;
+use crate::report::{Report, RuleState};
 use crate::resource::{BreakerState, CircuitBreaker, Writes, title};
 
 /// What a pod's agent says of itself. Of a silent one nothing is known.
@@ -34,6 +34,10 @@ pub struct PodStatus {
     pub rules: usize,
     /// Those that are open, as [`rule_title`] names them.
     pub open: Vec<String>,
+    /// How many of its rules are under Audit.
+    pub audit_rules: usize,
+    /// Those of them that would be open if they were enforced.
+    pub audit_open: Vec<String>,
     /// The clusters that it drives, if it drives any but its own.
     pub clusters: Vec<ClusterStatus>,
     /// The parts of its policy that it cannot enforce.
@@ -110,7 +114,11 @@ impl Namespace {
             }
         };
         let (policy, reason) = self.disagreement(pod, report, resources).unzip();
-        let open = report.breakers.iter().filter(|it| it.state == BreakerState::Opened);
+        let rules = || report.breakers.iter().filter(|it| it.cluster.is_empty());
+        let open = |state: fn(&RuleState) -> Option<BreakerState>| {
+            let open = report.breakers.iter().filter(|it| state(it) == Some(BreakerState::Opened));
+            open.map(|it| rule_title(&it.breaker, &it.rule, &it.cluster)).collect()
+        };
         PodStatus {
             namespace,
             pod: name,
@@ -120,8 +128,10 @@ impl Namespace {
             policy: policy.unwrap_or(PolicyState::InSync),
             reason,
             writes: writes(report, resources),
-            rules: report.breakers.iter().filter(|it| it.cluster.is_empty()).count(),
-            open: open.map(|it| rule_title(&it.breaker, &it.rule, &it.cluster)).collect(),
+            rules: rules().count(),
+            open: open(|it| Some(it.state)),
+            audit_rules: rules().filter(|it| it.audit_state.is_some()).count(),
+            audit_open: open(|it| it.audit_state),
             clusters: report.clusters.iter().map(Into::into).collect(),
             shortfalls: report.shortfalls.clone(),
         }

@@ -2,13 +2,13 @@
 
 use kube::ResourceExt;
 
-use super::conditions::{Conditions, among, whole_seconds};
+use super::conditions::{Conditions, Fault, among, whole_seconds};
 use super::{MeshedPod, Namespace};
 use crate::policy::{Kind, Observed};
 use crate::report::spec_hash;
 use crate::resource::{
-    BreakerTarget, CircuitBreaker, CircuitBreakerStatus, Delivery, FaultInjection, FaultInjectionStatus,
-    LimitingSnapshot, TargetStatus,
+    BreakerState, BreakerTarget, CircuitBreaker, CircuitBreakerStatus, Delivery, Enforcement, FaultInjection,
+    FaultInjectionStatus, LimitingSnapshot, TargetStatus,
 };
 
 impl Namespace {
@@ -16,19 +16,26 @@ impl Namespace {
     pub fn breaker_status(&self, observed: &Observed<CircuitBreaker>) -> CircuitBreakerStatus {
         let breaker = &observed.resource;
         let previous = breaker.status.clone().unwrap_or_default();
-        let delivery = self.delivery(observed, breaker.is_disabled(), &previous.delivery, |pod, target| {
+        let entry = |pod: &MeshedPod, target: TargetStatus| {
             let before =
                 previous.delivery.target_status.iter().find(|it| it.target.pod_name == target.pod_name);
             let before = before.map_or(&[][..], |it| &it.limiting_snapshots);
             BreakerTarget { target, limiting_snapshots: self.snapshots(breaker, pod, before) }
-        });
+        };
+        let has_audit = breaker.spec.rate_limitings.iter().any(|it| it.enforcement == Enforcement::Audit);
+        let audit = |conditions: &mut Conditions<'_>, targets: &[BreakerTarget]| {
+            if has_audit {
+                conditions.set("AuditClosed", open_audits(targets));
+            }
+        };
+        let delivery = self.delivery(observed, breaker.is_disabled(), &previous.delivery, entry, audit);
         CircuitBreakerStatus { delivery, open: self.open_breakers(observed) }
     }
 
     /// As [`Self::breaker_status`], for a FaultInjection.
     pub fn fault_status(&self, observed: &Observed<FaultInjection>) -> FaultInjectionStatus {
         let previous = observed.resource.status.clone().unwrap_or_default();
-        self.delivery(observed, observed.resource.is_disabled(), &previous, |_, target| target)
+        self.delivery(observed, observed.resource.is_disabled(), &previous, |_, target| target, |_, _| {})
     }
 
     fn delivery<R: Kind, T: Default + PartialEq>(
@@ -37,6 +44,7 @@ impl Namespace {
         is_disabled: bool,
         previous: &Delivery<T>,
         entry: impl Fn(&MeshedPod, TargetStatus) -> T,
+        add_conditions: impl FnOnce(&mut Conditions<'_>, &[T]),
     ) -> Delivery<T> {
         let resource = &observed.resource;
         let selected =
@@ -52,12 +60,14 @@ impl Namespace {
             _ => None,
         };
         conditions.set("InSync", idle.or_else(|| among("PodsBehind", behind)));
+        let target_status: Vec<_> = targets.into_iter().map(|(pod, target)| entry(pod, target)).collect();
+        add_conditions(&mut conditions, &target_status);
 
         let mut delivery = Delivery {
             observed_generation: resource.meta().generation,
             last_updated_time: previous.last_updated_time.clone(),
             current_spec_hash: observed.valid().map(spec_hash),
-            target_status: targets.into_iter().map(|(pod, target)| entry(pod, target)).collect(),
+            target_status,
             conditions: conditions.list,
         };
         if delivery != *previous {
@@ -90,18 +100,34 @@ impl Namespace {
     ) -> Vec<LimitingSnapshot> {
         let states = self.report(pod).into_iter().flat_map(|report| &report.breakers);
         let snapshots = states.filter(|it| it.breaker == breaker.name_any()).map(|rule| {
-            let unchanged = before
-                .iter()
-                .find(|it| (&it.name, &it.cluster, it.state) == (&rule.rule, &rule.cluster, rule.state));
+            let unchanged = before.iter().find(|it| {
+                (&it.name, &it.cluster) == (&rule.rule, &rule.cluster)
+                    && (it.state, it.audit_state) == (rule.state, rule.audit_state)
+            });
             let opened = rule.opened_at.as_ref().map(|time| whole_seconds(time.0));
             let since = opened.or_else(|| unchanged?.last_transition_time.clone());
             LimitingSnapshot {
                 name: rule.rule.clone(),
                 cluster: rule.cluster.clone(),
                 state: rule.state,
+                audit_state: rule.audit_state,
                 last_transition_time: Some(since.unwrap_or_else(|| whole_seconds(self.now))),
             }
         });
         snapshots.collect()
     }
+}
+
+/// Names the Audit rules that would be open if they were enforced.
+fn open_audits(targets: &[BreakerTarget]) -> Option<Fault> {
+    let open = targets.iter().flat_map(|it| {
+        let pod = it.target.pod_name.as_deref().unwrap_or_default();
+        let rules =
+            it.limiting_snapshots.iter().filter(|rule| rule.audit_state == Some(BreakerState::Opened));
+        rules.map(move |rule| {
+            (pod, format!("the Audit rule {} would be open, and refuses nothing", rule.name))
+        })
+    });
+    let open: Vec<_> = open.collect();
+    among("WouldBeOpen", open.iter().map(|(pod, message)| (*pod, message.as_str())))
 }

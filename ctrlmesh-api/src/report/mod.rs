@@ -160,6 +160,9 @@ pub struct RuleState {
     pub cluster: String,
     /// Whether it refuses what it matches.
     pub state: BreakerState,
+    /// Set for an Audit rule, whose `state` is always closed: the state that it would have if it were enforced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit_state: Option<BreakerState>,
     /// When its bucket ran out, here or in another pod. `None` while it is closed, or only forced open.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opened_at: Option<MicroTime>,

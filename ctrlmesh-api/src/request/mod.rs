@@ -196,11 +196,15 @@ impl RequestInfo {
         self.is_lease() || self.is("", "configmaps") || self.is("", "endpoints")
     }
 
-    /// Whether this may change something. A token or access review is a POST, but only asks a question.
+    /// Whether this is about a token or access review, which is a POST but only asks a question.
+    pub fn is_review(&self) -> bool {
+        matches!(self.group.as_str(), "authentication.k8s.io" | "authorization.k8s.io")
+            && self.resource.ends_with("reviews")
+    }
+
+    /// Whether this may change something.
     pub fn is_write(&self) -> bool {
-        let is_review = matches!(self.group.as_str(), "authentication.k8s.io" | "authorization.k8s.io")
-            && self.resource.ends_with("reviews");
-        !is_review && !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch)
+        !self.is_review() && !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch)
     }
 }
 

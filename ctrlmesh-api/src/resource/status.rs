@@ -215,7 +215,7 @@ pub struct Delivery<T: Default> {
     /// One entry for each selected pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub target_status: Vec<T>,
-    /// Valid and InSync. Each is True when all is well.
+    /// Valid and InSync; on a CircuitBreaker that has Audit rules also AuditClosed. Each is True when all is well.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -261,6 +261,9 @@ pub struct LimitingSnapshot {
     pub cluster: String,
     /// Opened refuses the rule's requests; Closed lets them pass.
     pub state: BreakerState,
+    /// Set for an Audit rule, which refuses nothing: the state that it would have if it were enforced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit_state: Option<BreakerState>,
     /// When the state last changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Time>,

@@ -4,6 +4,7 @@ mod collections;
 mod leadership;
 mod limits;
 mod restarts;
+mod reviews;
 mod writes;
 
 use ctrlmesh_tests::{Backend, Client, Cluster, Pod, Reply, Result, Value, json};

@@ -38,6 +38,35 @@ async fn status_follows_a_breaker_from_its_opening_to_its_reset() -> Result<()> 
 }
 
 #[tokio::test]
+async fn an_audit_rule_that_would_open_is_shown_as_an_audit() -> Result<()> {
+    let site = Site::new().await?;
+    let person = Person::admin(&site).await?;
+    let bucket = json!({"burst": 1, "limit": 1, "interval": "24h"});
+    site.limit("trial", json!({"enforcement": "Audit", "bucket": bucket})).await?;
+    let pod = site.replica(0).start().await?;
+    person.until("status", "InSync Allowed 1 in audit\n").await?;
+    site.condition("CircuitBreaker", "trial", "AuditClosed", "AsExpected").await?;
+
+    assert_eq!((write(&pod).await?, write(&pod).await?), (201, 201));
+    person.until("status", "InSync Allowed audit would open: trial/creates\n").await?;
+    let findings = person.json("doctor").await?["findings"].take();
+    let of_pod = findings.as_array().into_iter().flatten().filter(|it| it["object"] == "Pod/db-0");
+    assert_eq!(Vec::from_iter(of_pod.map(|it| &it["cause"])), ["AuditWouldRefuse"]);
+
+    let status =
+        site.condition("CircuitBreaker", "trial", "AuditClosed", "WouldBeOpen").await?["status"].take();
+    let rule = &status["targetStatus"][0]["limitingSnapshots"][0];
+    assert_eq!(
+        [&rule["state"], &rule["auditState"], &status["open"]],
+        [&json!("Closed"), &json!("Opened"), &Value::Null]
+    );
+    for (enforcement, open) in [(r#"enforcement="Enforce""#, 0), (r#"enforcement="Audit""#, 1)] {
+        assert_eq!(pod.metric("ctrlmesh_rule_open", &[enforcement]).await?, open);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn shards_agrees_with_the_agent_and_a_preview_applies_nothing() -> Result<()> {
     let site = Site::new().await?;
     let person = Person::admin(&site).await?;

@@ -79,6 +79,7 @@ pub enum Cause {
     LockNeverRequested,
     LockForbidden,
     WritesStopped,
+    AuditWouldRefuse,
     Unchecked,
 }
 

@@ -36,6 +36,7 @@ pub(super) fn examine(site: &Site, survey: &Survey) -> Vec<Finding> {
         };
         let state = out_of_sync(pod, &status, mesh).filter(|_| !is_explained);
         let found = [misplaced, placement, state, stopped_writes(&status)].into_iter().flatten();
+        let found = found.chain(open_audit(&status));
         findings.extend(found.map(|it| Finding { object: format!("Pod/{}", pod.name()), ..it }));
     }
     findings.extend(site.forbidden_locks.iter().map(|(account, lock)| {
@@ -152,4 +153,11 @@ fn stopped_writes(status: &PodStatus) -> Option<Finding> {
         _ => return None,
     };
     Some(finding.warning())
+}
+
+fn open_audit(status: &PodStatus) -> Option<Finding> {
+    let rule = status.audit_open.first()?;
+    let message = format!("the Audit rule {rule} would be open if it were enforced; it refuses nothing");
+    let fix = "before you enforce it, read what it would refuse in the agent's log";
+    Some(Cause::AuditWouldRefuse.on("", message, fix).warning())
 }

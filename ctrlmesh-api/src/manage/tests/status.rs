@@ -21,6 +21,7 @@ fn tripped() -> Namespace {
         breaker: "careful".into(),
         rule: "deletes".into(),
         state: BreakerState::Opened,
+        audit_state: None,
         opened_at: Some(MicroTime(namespace.now)),
         reset: None,
     };

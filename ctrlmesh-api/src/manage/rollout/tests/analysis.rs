@@ -80,6 +80,7 @@ fn a_breaker_counts_only_if_it_opened_during_the_rollout() {
             rule: "r".into(),
             cluster: String::new(),
             state,
+            audit_state: None,
             opened_at,
             reset: None,
         };
