@@ -6,7 +6,8 @@ use bytes::Bytes;
 use ctrlmesh_api::refusal::Refusal;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+
+use crate::upload::Upload;
 
 /// A reply's body. An error resets the caller's stream, so a cut-off reply never looks whole.
 pub type Body = UnsyncBoxBody<Bytes, Refusal>;
@@ -26,7 +27,7 @@ pub enum Payload {
     /// All of it is here, so it can be read, edited and sent again.
     Whole(Bytes),
     /// It is still coming from the caller.
-    Streaming(Incoming),
+    Streaming(Upload),
 }
 
 impl Payload {

@@ -27,6 +27,7 @@ mod sidecar;
 mod socket;
 mod state;
 mod tls;
+mod upload;
 mod upstream;
 mod wait;
 mod watched;

@@ -25,6 +25,7 @@ mod node_agent;
 mod node_budgets;
 mod outages;
 mod policy_reload;
+mod refusals;
 mod seeing;
 mod sessions;
 mod sharding;

@@ -125,6 +125,30 @@ async fn a_review_is_answered_by_the_shard_that_owns_its_object(mode: Mode, back
 }
 
 #[tokio::test]
+async fn a_call_that_fails_in_the_middle_of_its_body_leaves_its_connection_usable() -> Result<()> {
+    let (site, authority) = (Site::new().await?, Authority::new()?);
+    let identity = authority.server([SERVICE])?;
+    let pod = start(&site, "a", &identity, Mode::Sidecar, Backend::Auto).await?;
+    let listener = pod.listen((Ipv6Addr::UNSPECIFIED, PORT).into()).await?;
+    let _server = MockServer::on(listener, Some(identity.server_tls()?), |_| async {
+        Err::<Response<Full<Bytes>>, _>(anyhow::anyhow!("the operator fails before it has read the body"))
+    })?;
+    let client =
+        site.admin.at((pod.addresses().v4, PORT).into()).named(SERVICE).trusting(&authority.pem())?;
+    answered(&client, &json!({}), "502").await?;
+
+    for protocol in Protocol::BOTH {
+        let client = client.protocol(protocol).connect().await?;
+        for _ in 0..3 {
+            // A body that cannot be a review is passed on as it comes.
+            let reply = client.post("/").body("application/yaml", vec![b' '; 3 << 20]).send().await?;
+            assert_eq!((reply.status.as_u16(), &reply.json()?["kind"]), (502, &json!("Status")));
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn routing_follows_a_handover() -> Result<()> {
     let (site, authority) = (Site::new().await?, Authority::new()?);
     let identity = authority.server([SERVICE])?;

@@ -27,12 +27,17 @@ type Answered = Result<(Response<Body>, &'static str), Refusal>;
 
 /// Answers one request.
 pub async fn handle(pod: &Pod, request: Request<Incoming>, caller: &Caller) -> Response<Body> {
-    let (reply, outcome) = route(pod, &mut Call::new(request), caller).await.unwrap_or_else(|refusal| {
-        warn!(%refusal, "a webhook call fails");
-        let mut reply = respond::refuse(&refusal, None);
-        reply.headers_mut().insert(DECLINED, HeaderValue::from_static("true"));
-        (reply, refusal.outcome())
-    });
+    let mut call = Call::new(request);
+    let routed = route(pod, &mut call, caller).await;
+    let (reply, outcome) = match routed {
+        Ok(answered) => answered,
+        Err(refusal) => {
+            warn!(%refusal, "a webhook call fails");
+            let mut reply = respond::refuse(&mut call, &refusal, None).await;
+            reply.headers_mut().insert(DECLINED, HeaderValue::from_static("true"));
+            (reply, refusal.outcome())
+        }
+    };
     pod.metrics.count_webhook_call(outcome);
     reply
 }

@@ -20,12 +20,15 @@ use super::relist::Reading;
 use crate::body::Payload;
 use crate::pod::Pod;
 use crate::policy::InForce;
+use crate::upload::{Unread, Upload};
 use crate::upstream::Upstream;
 
 pub struct Call {
     /// With an absolute URI, and without the headers that were meant for this hop.
     pub head: Request<()>,
     pub payload: Payload,
+    /// What is left of a streaming payload once no stage wants it.
+    pub unread: Option<Unread>,
     /// The caller's connection, if it asked to switch protocols.
     pub upgrade: Option<OnUpgrade>,
     /// How a fault ends it, if it is a watch.
@@ -71,18 +74,16 @@ impl Call {
         head.uri = Uri::from_parts(uri).unwrap_or_default();
         head.version = Version::HTTP_11;
 
-        let payload = if incoming.is_end_stream() {
-            Payload::Whole(Bytes::new())
-        } else {
-            Payload::Streaming(incoming)
-        };
-        Self { upgrade, ..Self::of(Request::from_parts(head, ()), payload) }
+        let (upload, unread) = (!incoming.is_end_stream()).then(|| Upload::new(incoming)).unzip();
+        let payload = upload.map_or(Payload::Whole(Bytes::new()), Payload::Streaming);
+        Self { upgrade, unread, ..Self::of(Request::from_parts(head, ()), payload) }
     }
 
     fn of(head: Request<()>, payload: Payload) -> Self {
         Self {
             head,
             payload,
+            unread: None,
             upgrade: None,
             watch_end: None,
             is_forced_dry_run: false,

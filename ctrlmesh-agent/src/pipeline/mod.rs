@@ -68,7 +68,7 @@ pub async fn handle(pod: &Pod, request: Request<Incoming>, caller: Option<&Calle
         }
         Err(refusal) => {
             debug!(request = request.as_ref().map(ToString::to_string), %refusal, "refused");
-            let reply = respond::refuse(&refusal, request.as_ref());
+            let reply = respond::refuse(&mut call, &refusal, request.as_ref()).await;
             observation.refused(reply.status(), refusal.outcome());
             reply
         }

@@ -50,7 +50,10 @@ pub async fn handle(pod: &Arc<Pod>, request: Request<Incoming>, caller: &Caller)
         Ok(target) => send(pod, &mut call, caller, target).await,
         Err(refusal) => Err(refusal),
     };
-    outcome.unwrap_or_else(|refusal| respond::refuse(&refusal, None))
+    match outcome {
+        Ok(reply) => reply,
+        Err(refusal) => respond::refuse(&mut call, &refusal, None).await,
+    }
 }
 
 async fn send(pod: &Arc<Pod>, call: &mut Call, caller: &Caller, mut target: Target) -> Outcome {

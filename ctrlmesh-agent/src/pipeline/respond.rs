@@ -5,9 +5,15 @@ use ctrlmesh_api::request::RequestInfo;
 use http::{HeaderValue, Response, StatusCode, header};
 use serde_json::{Value, json};
 
+use super::call::Call;
 use crate::body::{self, Body};
 
-pub fn refuse(refusal: &Refusal, request: Option<&RequestInfo>) -> Response<Body> {
+/// The answer to a refused call. It comes once the caller has sent all of its body, so the connection stays usable.
+pub async fn refuse(call: &mut Call, refusal: &Refusal, request: Option<&RequestInfo>) -> Response<Body> {
+    if let Some(unread) = call.unread.take() {
+        drop(call.payload.lend());
+        Box::pin(unread.discard()).await;
+    }
     let answer = refusal.answer(request);
     let mut response = json(&answer.status);
     *response.status_mut() = StatusCode::from_u16(answer.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);

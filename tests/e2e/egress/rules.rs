@@ -170,6 +170,20 @@ async fn a_pause_or_a_dry_run_holds_all_but_the_whitelisted() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_refused_call_leaves_its_connection_usable() -> Result<()> {
+    let world = World::start().await?;
+    let rule = json!({"name": "lb", "interceptType": "Blacklist", "contents": [LB]});
+    let policy = breaker(json!({"trafficInterceptRules": [rule]}));
+    let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.policy(policy).start().await?;
+    for scheme in ["http", "https"] {
+        let client = client(&pod, scheme, &world.ours, LB).await?;
+        crate::refusals::assert_refused_in_good_order(&client, "/", 403).await?;
+    }
+    assert!(world.ours.take_requests().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_inspected_host_must_prove_itself_and_the_ca_vouches_for_no_other() -> Result<()> {
     let world = World::start().await?;
     let impostor = OutsideHost::start(&Authority::new()?.server([LB])?).await?;

@@ -10,11 +10,11 @@ use h2::{Reason, RecvStream, SendStream};
 use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Slot;
 use crate::body::{self, Body, Payload};
+use crate::upload::Upload;
 use crate::upstream::Failure;
 
 impl Slot {
@@ -50,14 +50,14 @@ impl Slot {
 }
 
 /// Passes on a request's body no faster than the apiserver reads it.
-async fn upload(mut incoming: Incoming, mut stream: SendStream<Bytes>) {
+async fn upload(mut incoming: Upload, mut stream: SendStream<Bytes>) {
     if copy(&mut incoming, &mut stream).await.is_none() {
         // Half a body must not pass for a whole one.
         stream.send_reset(Reason::CANCEL);
     }
 }
 
-async fn copy(incoming: &mut Incoming, stream: &mut SendStream<Bytes>) -> Option<()> {
+async fn copy(incoming: &mut Upload, stream: &mut SendStream<Bytes>) -> Option<()> {
     while let Some(frame) = incoming.frame().await {
         let mut data = match frame.ok()?.into_data() {
             Ok(data) => data,

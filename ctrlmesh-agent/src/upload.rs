@@ -1,0 +1,87 @@
+//! A request's body while it comes from the caller, and what becomes of the rest when the request is refused.
+//!
+//! An HTTP/1.1 connection with an unread body must be closed, and an HTTP/2 stream with one is reset. Either can cost
+//! the caller its answer, so the rest is read and discarded first.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use ctrlmesh_api::webhook::MAX_REVIEW_BYTES;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+/// A webhook's review is the largest body that a caller has reason to send.
+const MOST_DISCARDED_BYTES: u64 = MAX_REVIEW_BYTES as u64;
+const LONGEST_DISCARD: Duration = Duration::from_secs(10);
+/// A caller that is silent for this long may be waiting for the answer, as a streaming gRPC client does.
+const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+
+/// A body that goes back to its [`Unread`] if it is dropped before its end, by whichever stage or task has it then.
+#[derive(Debug)]
+pub struct Upload(Option<(Incoming, oneshot::Sender<Incoming>)>);
+
+/// What will be left of an [`Upload`].
+pub struct Unread(oneshot::Receiver<Incoming>);
+
+impl Upload {
+    pub fn new(incoming: Incoming) -> (Self, Unread) {
+        let (sender, receiver) = oneshot::channel();
+        (Self(Some((incoming, sender))), Unread(receiver))
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+        let Some((incoming, _)) = &mut self.0 else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(incoming).poll_frame(cx));
+        if !matches!(frame, Some(Ok(_))) {
+            self.0 = None;
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.as_ref().is_none_or(|(incoming, _)| incoming.is_end_stream())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map_or(SizeHint::with_exact(0), |(incoming, _)| incoming.size_hint())
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some((incoming, sender)) = self.0.take() {
+            // Nobody waits for it once the request has been answered.
+            let _ = sender.send(incoming);
+        }
+    }
+}
+
+impl Unread {
+    /// Reads the rest of the body and keeps none of it. It gives up on one that is too long or too slow.
+    pub async fn discard(self) {
+        let read = async {
+            let mut rest = timeout(LONGEST_SILENCE, self.0).await.ok()?.ok()?;
+            let mut room = MOST_DISCARDED_BYTES;
+            while rest.size_hint().lower() <= room {
+                let frame = timeout(LONGEST_SILENCE, rest.frame()).await.ok()??.ok()?;
+                room = room.checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64))?;
+            }
+            Some(())
+        };
+        // The caller is answered however this ends.
+        let _ = timeout(LONGEST_DISCARD, read).await;
+    }
+}
