@@ -1154,7 +1154,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Valid and InSync. Each is True when all is well.
+                description: >-
+                  Valid and InSync; on a CircuitBreaker that has Audit rules also AuditClosed.
+                  Each is True when all is well.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1263,6 +1265,13 @@ spec:
                       items:
                         description: The state of one rule's breaker in one pod.
                         properties:
+                          auditState:
+                            description: Whether a breaker refuses requests.
+                            enum:
+                            - Opened
+                            - Closed
+                            nullable: true
+                            type: string
                           cluster:
                             description: The cluster that it is for, unless that is the pod's own.
                             type: string
@@ -1705,7 +1714,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Valid and InSync. Each is True when all is well.
+                description: >-
+                  Valid and InSync; on a CircuitBreaker that has Audit rules also AuditClosed.
+                  Each is True when all is well.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
