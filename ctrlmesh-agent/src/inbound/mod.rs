@@ -189,6 +189,10 @@ impl Service<Request<Incoming>> for Pipeline {
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.asked.notify_one();
+        if request.version() != Version::HTTP_2 {
+            // The read that completed the head may have taken in much of the body, which must not count as head.
+            self.seat.set_head(self.seat.head().min(head_bytes(&request)));
+        }
         let (pod, front, in_progress) =
             (self.pod.clone(), self.front.clone(), self.seat.begin(request.version()));
         Box::pin(async move {
@@ -207,6 +211,14 @@ impl Service<Request<Incoming>> for Pipeline {
             Ok(in_progress.through(reply))
         })
     }
+}
+
+/// About how long the head of `request` was in HTTP/1.1.
+fn head_bytes(request: &Request<Incoming>) -> usize {
+    let target = request.uri().path_and_query().map_or(0, |it| it.as_str().len());
+    let fields =
+        request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+    target + fields.sum::<usize>()
 }
 
 fn is_rejection(error: &std::io::Error) -> bool {
