@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use ctrlmesh_api::guard::Guards;
-use ctrlmesh_api::lock::Lock;
+use ctrlmesh_api::lock::Locks;
 use ctrlmesh_api::policy::Resources;
+use ctrlmesh_api::resource::LockSpec;
 use serde_json::{Value, json};
 
 use crate::files::{self, Files};
@@ -28,13 +29,13 @@ Examples:
 pub struct Rbac {
     #[command(flatten)]
     files: Files,
-    /// The namespace that the lock is in [default: the policy's]
+    /// The namespace of a lock for which the policy gives none [default: the policy's]
     #[arg(short, long, value_parser = values::namespace)]
     namespace: Option<String>,
     /// Also bind the Role to this ServiceAccount; its namespace defaults to the policy's
     #[arg(long, value_name = "[NAMESPACE:]NAME", value_parser = values::account)]
     service_account: Option<(Option<String>, String)>,
-    /// What the operator keeps its lock in
+    /// What the operator keeps a lock in, where the policy does not say
     #[arg(long, value_name = "RESOURCE", value_delimiter = ',', default_value = "leases")]
     lock_resource: Vec<LockResource>,
     /// Output format
@@ -49,26 +50,28 @@ enum LockResource {
     Endpoints,
 }
 
-/// An operator: its namespace, if the policy names one, and its own name for its lock.
-type Operator = (Option<String>, String);
+/// One Role: the operator's namespace if the policy names one, the lock's if it gives one, and the lock's name.
+type RoleKey = (Option<String>, Option<String>, String);
+/// For each resource that the policy gives as a group and a plural, or for none, the lock's new names.
+type Renamed = BTreeMap<Option<(String, String)>, BTreeSet<String>>;
 
 impl Rbac {
     pub fn run(self) -> Result<ExitCode> {
         let locks = renamed_locks(&files::resources(&self.files.paths())?);
         ensure!(
             !locks.is_empty(),
-            "no lock is renamed, so no Role is needed; a shard names its lock in spec.controller.leaderElectionName"
+            "no lock is renamed, so no Role is needed; a shard names its locks in spec.controller"
         );
         let mut objects = Vec::new();
-        for ((home, lock), names) in &locks {
-            let namespace = self.namespace.as_ref().or(home.as_ref());
+        for ((home, given, lock), renamed) in &locks {
+            let namespace = given.as_ref().or(self.namespace.as_ref()).or(home.as_ref());
             // Operators of several namespaces may keep their locks in one.
             let prefix = home.as_ref().filter(|_| namespace != home.as_ref()).map(|home| format!("{home}:"));
             let mut metadata = json!({"name": format!("ctrlmesh:{}{lock}", prefix.unwrap_or_default())});
             if let Some(namespace) = namespace {
                 metadata["namespace"] = json!(namespace);
             }
-            let rules: Vec<_> = self.lock_resource.iter().flat_map(|it| it.rules(names)).collect();
+            let rules = self.rules(renamed, lock.ends_with('*'));
             objects.push(json!({"apiVersion": format!("{RBAC}/v1"), "kind": "Role", "metadata": metadata, "rules": rules}));
             if let Some((given, account)) = &self.service_account {
                 objects.push(binding(&metadata, given.as_ref().or(home.as_ref()), account)?);
@@ -77,41 +80,63 @@ impl Rbac {
         output::print_manifests(&objects, self.output)?;
         Ok(ExitCode::SUCCESS)
     }
+
+    fn rules(&self, renamed: &Renamed, is_pattern: bool) -> Vec<Value> {
+        let mut rules = Vec::new();
+        for (given, names) in renamed {
+            let resources: Vec<(&str, &str)> = match given {
+                Some((group, plural)) => vec![(group, plural)],
+                None => self.lock_resource.iter().map(|it| it.group_and_plural()).collect(),
+            };
+            for (group, plural) in resources {
+                let rule =
+                    |verbs: &[&str]| json!({"apiGroups": [group], "resources": [plural], "verbs": verbs});
+                let mut by_name = rule(&["get", "update", "patch"]);
+                // RBAC has no patterns, and cannot restrict a create by name.
+                if !is_pattern {
+                    by_name["resourceNames"] = json!(names);
+                }
+                rules.extend([by_name, rule(&["create"])]);
+            }
+        }
+        rules
+    }
 }
 
-fn renamed_locks(resources: &Resources) -> BTreeMap<Operator, BTreeSet<String>> {
-    let mut locks = BTreeMap::<_, BTreeSet<_>>::new();
-    let mut add = |namespace: &Option<String>, Lock { name, renamed }| {
-        locks.entry((namespace.clone(), name)).or_default().insert(renamed);
+fn renamed_locks(resources: &Resources) -> BTreeMap<RoleKey, Renamed> {
+    let mut roles = BTreeMap::<RoleKey, Renamed>::new();
+    let mut add = |home: &Option<String>, locks: &Locks| {
+        for (spec, lock) in locks.renamed() {
+            let role = roles.entry((home.clone(), spec.namespace.clone(), lock.name)).or_default();
+            role.entry(resource_of(spec)).or_default().insert(lock.renamed);
+        }
     };
     let shards = resources.planned_shards();
-    for shard in &shards {
-        if let (Some(lock), Some(name)) = (shard.spec.lock(), &shard.metadata.name) {
-            add(&shard.metadata.namespace, Lock::new(lock, name));
-        }
-    }
+    let shards: Vec<_> = (shards.iter().map(|it| (&it.metadata, it.spec.locks())))
+        .map(|(it, specs)| {
+            (&it.namespace, Locks::of_shard(it.name.as_deref().unwrap_or_default(), specs, ""))
+        })
+        .collect();
+    shards.iter().for_each(|(home, locks)| add(home, locks));
     for breaker in &resources.breakers {
-        let (guards, namespace) = (Guards::compile([breaker]), &breaker.metadata.namespace);
-        let beside = shards.iter().filter(|it| it.metadata.namespace == *namespace).map(|it| it.spec.lock());
-        for lock in beside.chain([None]).filter_map(|shard_lock| guards.shadow_lock(shard_lock)) {
-            add(namespace, lock);
-        }
+        let (guards, home) = (Guards::compile([breaker]), &breaker.metadata.namespace);
+        let beside = shards.iter().filter(|(it, _)| *it == home).map(|(_, locks)| locks.clone());
+        beside.chain([Locks::default()]).for_each(|of_shard| add(home, &guards.locks(of_shard)));
     }
-    locks
+    roles
+}
+
+fn resource_of(spec: &LockSpec) -> Option<(String, String)> {
+    Some((spec.group().unwrap_or("*").to_owned(), spec.plural()?.to_owned()))
 }
 
 impl LockResource {
-    fn rules(self, names: &BTreeSet<String>) -> [Value; 2] {
-        let (group, resource) = match self {
+    fn group_and_plural(self) -> (&'static str, &'static str) {
+        match self {
             Self::Leases => ("coordination.k8s.io", "leases"),
             Self::Configmaps => ("", "configmaps"),
             Self::Endpoints => ("", "endpoints"),
-        };
-        [
-            json!({"apiGroups": [group], "resources": [resource], "resourceNames": names, "verbs": ["get", "update", "patch"]}),
-            // RBAC cannot restrict a create by name.
-            json!({"apiGroups": [group], "resources": [resource], "verbs": ["create"]}),
-        ]
+        }
     }
 }
 

@@ -123,6 +123,22 @@ fn rbac_grants_each_renamed_lock() {
     let names = |file| json_of(&format!("rbac {file}"), "")["items"][0]["rules"][0]["resourceNames"].clone();
     assert_eq!(names("root.yaml")[3], "cache-operator---cache-3-normal");
     assert_eq!(names("shadow.yaml"), json!(["queue-operator---dryrun"]));
+    let locks = json!([
+        {"name": "a", "namespace": "kube-system", "resource": "configmaps"},
+        {"name": "b.*"},
+        {"name": "default", "resource": "clusterkopfpeerings"},
+    ]);
+    let spec = json!({"selector": {}, "controller": {"locks": locks}});
+    let shard = json!({"apiVersion": "ctrlmesh.kusionstack.io/v1alpha1", "kind": "ShardingConfig", "metadata": {"name": "east"}, "spec": spec});
+    let roles = json_of("rbac -", &shard.to_string())["items"].take();
+    let by_name = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["a---east"], "verbs": ["get", "update", "patch"]});
+    assert_eq!(roles.as_array().map(Vec::len), Some(2), "a peering object is not renamed");
+    assert_eq!(
+        (&roles[1]["metadata"]["namespace"], &roles[1]["rules"][0]),
+        (&json!("kube-system"), &by_name)
+    );
+    assert_eq!(roles[0]["rules"][0]["resourceNames"], json!(null));
+
     let (code, text) = run("rbac breaker.yaml", "");
     assert!(code == 1 && text.contains("no lock is renamed"), "{text}");
 }

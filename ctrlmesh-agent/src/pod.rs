@@ -103,7 +103,7 @@ impl Pod {
         Ok(followers)
     }
 
-    /// What the operator has done with its renamed lock.
+    /// What the operator has done with its locks.
     pub fn leadership(&self) -> MutexGuard<'_, Leadership> {
         self.leadership.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ctrlmesh_api::encoding::Encoding;
 use ctrlmesh_api::fault::WatchEnd;
+use ctrlmesh_api::lock::{Certainty, Locks, NamedLock};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{Query, RequestInfo, Verb};
 use http::header::{self, HeaderName};
@@ -34,6 +35,8 @@ pub struct Call {
     /// How a fault ends it, if it is a watch.
     pub watch_end: Option<WatchEnd>,
     pub is_forced_dry_run: bool,
+    /// Whether its ConfigMap or Endpoints, which has a lock's name, has been found to be that lock.
+    pub is_lock_by_content: bool,
     pub reading: Reading,
     /// Whether it is a get or a list that may be sent twice.
     pub is_plain_read: bool,
@@ -87,6 +90,7 @@ impl Call {
             upgrade: None,
             watch_end: None,
             is_forced_dry_run: false,
+            is_lock_by_content: false,
             reading: Reading::default(),
             is_plain_read: false,
             route: None,
@@ -221,22 +225,47 @@ impl Call {
         ctrlmesh_api::body::name(encoding, &self.body().await?).map_err(unreadable)
     }
 
-    /// `request` with a create's name filled in, if that `matters`, or could show it to be about the leader lock.
-    /// `None` if it is: no rule, fault or fence applies to that.
+    /// The lock whose name the call's object has. That alone may not make it the lock.
+    pub async fn named_lock(
+        &mut self,
+        request: &RequestInfo,
+        locks: &Locks,
+    ) -> Result<Option<NamedLock>, Refusal> {
+        if !locks.may_match(request) {
+            return Ok(None);
+        }
+        Ok(locks.find(request, &self.object_name(request).await?.unwrap_or_default()))
+    }
+
+    /// The operator's own lock that the call is about, if any. Every stage goes by this.
+    pub async fn own_lock(
+        &mut self,
+        request: &RequestInfo,
+        policy: &InForce,
+    ) -> Result<Option<NamedLock>, Refusal> {
+        let named = self.named_lock(request, &policy.locks).await?;
+        Ok(named.filter(|it| it.certainty == Certainty::Certain || self.is_lock_by_content))
+    }
+
+    /// `request` with a create's name filled in, if that `matters`. `None` if it is about one of the operator's own
+    /// locks: no rule, fault or fence applies to that. A Lease is left to each stage, since a rule may name Leases.
     pub async fn unless_lock<'a>(
         &mut self,
         request: &'a RequestInfo,
         policy: &InForce,
         matters: bool,
     ) -> Result<Option<Cow<'a, RequestInfo>>, Refusal> {
-        let (guards, shard_lock, mut named) = (&policy.guards, policy.shard_lock(), Cow::Borrowed(request));
+        if !request.is_lease() && self.own_lock(request, policy).await?.is_some() {
+            return Ok(None);
+        }
+        let mut named = Cow::Borrowed(request);
         if request.verb == Verb::Create
-            && (matters || guards.may_be_exempt_lock(request, shard_lock))
+            && matters
             && let Some(name) = self.object_name(request).await?
         {
             named.to_mut().name = name;
         }
-        Ok((!guards.is_exempt_lock(&named, shard_lock)).then_some(named))
+        Ok(Some(named))
     }
 }
 

@@ -26,6 +26,18 @@ pub async fn reply(reply: Response<Body>) -> Response<Body> {
     Response::from_parts(head, Body::new(gathered))
 }
 
+/// As [`reply`], and gives the body as well if it is no longer than one piece.
+pub async fn peek(reply: Response<Body>) -> (Response<Body>, Option<Bytes>) {
+    let (head, source) = reply.into_parts();
+    let mut gathered = Gathered::new(source);
+    poll_fn(|cx| gathered.poll_fill(cx)).await;
+    if !gathered.joined.is_empty() {
+        gathered.first = mem::take(&mut gathered.joined).freeze();
+    }
+    let whole = matches!(gathered.after, After::Nothing).then(|| gathered.first.clone());
+    (Response::from_parts(head, Body::new(gathered)), whole)
+}
+
 pub struct Gathered {
     source: Body,
     /// A lone chunk is not copied.

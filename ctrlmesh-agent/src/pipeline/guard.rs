@@ -12,7 +12,7 @@ use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::call::Call;
 use super::collection::{Page, Pages};
-use super::{cluster, dry_run, forward, lock, shard};
+use super::{cluster, dry_run, forward, shard};
 use crate::pod::Pod;
 use crate::policy::InForce;
 
@@ -98,7 +98,7 @@ async fn is_shadow_lock(
     request: Option<&RequestInfo>,
 ) -> Result<bool, Refusal> {
     let Some(request) = request else { return Ok(false) };
-    Ok(lock::addressed(policy.shadow_lock.as_ref(), call, request).await?.is_some())
+    Ok(call.own_lock(request, policy).await?.is_some_and(|it| it.is_shadows_own()))
 }
 
 /// Adds to `bill` each object that a deletecollection would remove, and holds the call to those.

@@ -37,7 +37,12 @@ pub async fn admit<'a>(
 ) -> Result<Option<Write<'a>>, Refusal> {
     let Some(charge) = pod.policy.charge() else { return Ok(None) };
     if !may_write(call.head.method().as_str(), request, call.upgrade.is_some())
-        || request.is_some_and(|it| it.is_lease() || policy.guards.is_exempt_lock(it, policy.shard_lock()))
+        || request.is_some_and(RequestInfo::is_lease)
+    {
+        return Ok(None);
+    }
+    if let Some(request) = request
+        && call.own_lock(request, policy).await?.is_some()
     {
         return Ok(None);
     }

@@ -32,7 +32,6 @@ use std::time::Instant;
 
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::RequestInfo;
-use ctrlmesh_api::shard::Shard;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use tracing::debug;
@@ -78,7 +77,9 @@ pub async fn handle(pod: &Pod, request: Request<Incoming>, caller: Option<&Calle
 async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Outcome {
     let ticket = pod.budget.as_ref().map(|budget| budget.admit(request)).transpose()?;
     let visit = relist::notice(pod, call, request);
-    let failure = fault::inject(&*pod.policy.current()?, call, request).await?;
+    let policy = pod.policy.current()?;
+    lock::inspect(pod, &policy.locks, call, request).await?;
+    let failure = fault::inject(&policy, call, request).await?;
     // Taken anew, so that a pause also stops the writes that a fault was holding back.
     let policy = pod.policy.current()?;
     // Before the breakers, so that an operator's retries of a fenced write cost it nothing.
@@ -99,20 +100,21 @@ async fn send(pod: &Pod, policy: &InForce, call: &mut Call, request: Option<&Req
     let Some(request) = request else { return forward::send(pod, call).await };
     let shard = policy.shard.as_ref();
 
-    for lock in [policy.shadow_lock.as_ref(), shard.and_then(Shard::lock)] {
-        if let Some(lock) = lock::addressed(lock, call, request).await? {
-            return lock::send(pod, call, request, lock).await;
-        }
+    if let Some(own) = call.own_lock(request, policy).await? {
+        return lock::send(pod, call, request, &own, &policy.locks).await;
     }
     if let Some(shard) = shard.filter(|_| policy.dry_runs_shared) {
         Box::pin(dry_run::force_if_shared(pod, call, request, shard)).await?;
     }
     match shard {
-        Some(shard) => shard::send(pod, call, request, shard).await,
+        Some(shard) => {
+            let reply = shard::send(pod, call, request, shard).await?;
+            Ok(lock::note_unlisted(pod, call, request, reply).await)
+        }
         None => {
             let reply = forward::send_resource(pod, call, request).await?;
             // A handover replaces leaders last, and nothing names an unsharded operator's lock.
-            if request.is_lease() && policy.shadow_lock.is_none() {
+            if request.is_lease() && policy.guards.dry_run_by().is_none() {
                 pod.leadership().observe_unnamed(request, reply.status().as_u16(), Instant::now());
             }
             Ok(reply)

@@ -12,7 +12,7 @@ use ctrlmesh_api::fault::Faults;
 use ctrlmesh_api::guard::Guards;
 use ctrlmesh_api::handover::{Atlas, Holding};
 use ctrlmesh_api::intercept::{Intercepts, shortfalls};
-use ctrlmesh_api::lock::Lock;
+use ctrlmesh_api::lock::Locks;
 use ctrlmesh_api::manage::rollout::dry_runs_shared;
 use ctrlmesh_api::policy::{self, Assignment, Obstacles, Pod, Policy, Resources};
 use ctrlmesh_api::refusal::Refusal;
@@ -43,8 +43,8 @@ pub struct InForce {
     pub shard: Option<Shard>,
     pub guards: Guards,
     pub faults: Faults,
-    /// The lock that the pod leads under while its writes are dry runs.
-    pub shadow_lock: Option<Lock>,
+    /// The locks that its shard and its CircuitBreakers name.
+    pub locks: Arc<Locks>,
     /// Whether it is a canary whose writes to objects that every shard sees are dry runs.
     pub dry_runs_shared: bool,
     /// The pods that answer its webhook's calls, if its ShardingConfig has one.
@@ -52,16 +52,10 @@ pub struct InForce {
 }
 
 impl InForce {
-    fn new(shard: Option<Shard>, guards: Guards, faults: Faults) -> Self {
-        let mut in_force =
-            Self { shard, guards, faults, shadow_lock: None, dry_runs_shared: false, routes: None };
-        in_force.shadow_lock = in_force.guards.shadow_lock(in_force.shard_lock());
-        in_force
-    }
-
-    /// The shard's `leaderElectionName`.
-    pub fn shard_lock(&self) -> Option<&str> {
-        self.shard.as_ref()?.lock().map(|lock| lock.name.as_str())
+    fn new(shard: Option<Shard>, guards: Guards, faults: Faults, own_namespace: &str) -> Self {
+        let of_shard = shard.as_ref().map_or_else(|| Locks::none(own_namespace), |it| it.locks().clone());
+        let locks = Arc::new(guards.locks(of_shard));
+        Self { shard, guards, faults, locks, dry_runs_shared: false, routes: None }
     }
 }
 
@@ -270,7 +264,7 @@ impl Inner {
                 held.name(),
             );
             let shard = held.shard(&self.pod.namespace).map(|it| it.relying_on(policy.labelled));
-            let mut in_force = InForce::new(shard, policy.guards, policy.faults);
+            let mut in_force = InForce::new(shard, policy.guards, policy.faults, &self.pod.namespace);
             let mut roots = self.resources.iter().flat_map(|it| &it.shards);
             in_force.dry_runs_shared =
                 held.name().is_some_and(|shard| roots.any(|it| dry_runs_shared(it, &self.pod, shard)));

@@ -1,9 +1,11 @@
 //! Reads and changes `metadata.name` in a whole request or reply body, and leaves the rest as it is.
 
 pub mod dry_run;
+mod keys;
 
 use std::borrow::Cow;
 
+pub use keys::{Keys, keys};
 use serde::de::IgnoredAny;
 
 use crate::encoding::Encoding;

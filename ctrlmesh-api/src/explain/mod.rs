@@ -90,12 +90,10 @@ pub fn explain(resources: &Resources, question: &Question, pod: Option<&Pod>) ->
 
     for (pods, example) in audiences(resources, pod) {
         let policy = Policy::compile(resources, &example)?;
-        let lock = match &policy.assignment {
-            Assignment::Shard { spec, .. } => spec.lock(),
-            _ => None,
-        };
-        let explanation = policy.guards.explain(&question.request, lock);
-        let is_exempt = policy.guards.is_exempt_lock(&question.request, lock);
+        let lock =
+            policy.guards.locks(policy.assignment.locks(&example.namespace)).presumed(&question.request);
+        let explanation = policy.guards.explain(&question.request, lock.as_ref());
+        let is_exempt = lock.is_some() && !question.request.is_lease();
         let faults = if is_exempt { Vec::new() } else { policy.faults.threats(&question.request) };
         if !(explanation.rules.is_empty() && explanation.notes.is_empty() && faults.is_empty()) {
             answer.guards.push(ForPods { pods, explanation, faults });
@@ -135,8 +133,11 @@ fn in_shard(config: &ShardingConfig, home: &str, Question { request, scope }: &Q
     let labels = view.label_selector().filter(|_| by_key != Share::None);
     let holds = if labels.is_some() { Share::Some } else { by_key };
 
-    let lock = shard.lock().filter(|lock| request.can_hold_lock() && lock.name == request.name);
+    let lock = shard.locks().presumed(request).map(|it| it.lock);
     let mut effect = match (request.verb, holds) {
+        _ if lock.as_ref().is_some_and(|it| !it.is_renamed()) => {
+            "this is kopf's peering, in which the peers of other shards are hidden".to_owned()
+        }
         _ if let Some(lock) = lock => format!("this is the leader lock, which is renamed {}", lock.renamed),
         (_, Share::All) => PASSES.to_owned(),
         (Verb::List | Verb::Watch, Share::None) => "the reply has no objects".to_owned(),

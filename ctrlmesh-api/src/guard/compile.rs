@@ -7,10 +7,9 @@ use std::time::Duration;
 use kube::ResourceExt;
 
 use super::bucket::Rate;
-use super::writes::SHADOW;
 use super::{Guards, Rule, digest, overlap};
 use crate::egress::{Matcher, TrafficRule};
-use crate::lock::Lock;
+use crate::lock::{Lock, SHADOW};
 use crate::policy::Resources;
 use crate::problem::{Field, Problems};
 use crate::resource::{
@@ -36,15 +35,11 @@ impl Guards {
                 guards.rules.push(Arc::new(rule));
             }
             guards.traffic_rules.extend(traffic_rules(breaker, &mut reported.on("")));
-            let lock = &breaker.spec.leader_election_name;
-            guards.locks.extend(lock.clone());
+            guards.locks.extend(breaker.spec.leader_election_name.clone());
             match breaker.spec.writes {
                 Writes::Allowed => {}
                 Writes::Paused => guards.paused_by = Some(breaker.name_any()),
-                Writes::DryRun => {
-                    guards.dry_run_by = Some(breaker.name_any());
-                    guards.shadow_lock = guards.shadow_lock.or_else(|| lock.clone());
-                }
+                Writes::DryRun => guards.dry_run_by = Some(breaker.name_any()),
             }
         }
         guards

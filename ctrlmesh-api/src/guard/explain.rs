@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::bill::Match;
 use super::{Guards, Rule};
+use crate::lock::NamedLock;
 use crate::request::RequestInfo;
 use crate::resource::TriggerPolicy;
 
@@ -32,10 +33,10 @@ pub struct RuleMatch {
 }
 
 impl Guards {
-    /// Explains `request`, for a pod whose shard names `shard_lock` as its leader lock.
-    pub fn explain(&self, request: &RequestInfo, shard_lock: Option<&str>) -> Explanation {
-        let notes = self.explain_writes(request, shard_lock);
-        if self.is_exempt_lock(request, shard_lock) {
+    /// Explains `request`, which is about the pod's own `lock` if there is one.
+    pub fn explain(&self, request: &RequestInfo, lock: Option<&NamedLock>) -> Explanation {
+        let notes = self.explain_writes(request, lock);
+        if lock.is_some() && !request.is_lease() {
             return Explanation { notes, rules: Vec::new() };
         }
         let applying = self.applying(request);

@@ -61,8 +61,6 @@ pub struct Guards {
     dry_run_by: Option<String>,
     /// Every `leaderElectionName`.
     locks: BTreeSet<String>,
-    /// The one of them that a shadow leads under.
-    shadow_lock: Option<String>,
 }
 
 /// One entry of `rateLimitings`.

@@ -2,11 +2,8 @@
 
 use super::Guards;
 use super::dry_run::{Support, is_proxied, support};
-use crate::lock::Lock;
+use crate::lock::{Locks, NamedLock};
 use crate::request::{RequestInfo, Verb};
-
-/// What a shadow's lock has after its `---`.
-pub(super) const SHADOW: &str = "dryrun";
 
 /// Whether a request may change something. `request` is `None` for a path that names no resource.
 pub fn may_write(method: &str, request: Option<&RequestInfo>, is_upgrade: bool) -> bool {
@@ -29,39 +26,26 @@ impl Guards {
         self.paused_by.as_deref().filter(|_| !request.is_some_and(RequestInfo::is_lease))
     }
 
-    /// The CircuitBreaker that makes every write a dry run, but for those to [`Self::shadow_lock`].
+    /// The CircuitBreaker that makes every write a dry run, but for those to a shadow's own locks.
     pub fn dry_run_by(&self) -> Option<&str> {
         self.dry_run_by.as_deref()
     }
 
-    /// The lock that the pod leads under, if it is a shadow. `shard_lock` is its shard's `leaderElectionName`.
-    pub fn shadow_lock(&self, shard_lock: Option<&str>) -> Option<Lock> {
-        self.dry_run_by.as_ref()?;
-        let name = self.shadow_lock.as_deref().or(shard_lock).or(self.locks.first().map(String::as_str))?;
-        Some(Lock::new(name, SHADOW))
+    /// All of a pod's locks, given those that its shard names.
+    pub fn locks(&self, of_shard: Locks) -> Locks {
+        let locks = of_shard.with_unsharded(&self.locks);
+        if self.dry_run_by.is_some() { locks.for_shadow() } else { locks }
     }
 
-    /// Whether `request` would be exempt if its object had the right name.
-    pub fn may_be_exempt_lock(&self, request: &RequestInfo, shard_lock: Option<&str>) -> bool {
-        request.can_hold_lock() && !request.is_lease() && (shard_lock.is_some() || !self.locks.is_empty())
-    }
-
-    /// Whether `request` is about a ConfigMap or Endpoints lock, which no rule and no pause applies to.
-    pub fn is_exempt_lock(&self, request: &RequestInfo, shard_lock: Option<&str>) -> bool {
-        self.may_be_exempt_lock(request, shard_lock)
-            && (shard_lock == Some(&request.name) || self.locks.contains(&request.name))
-    }
-
-    pub(super) fn explain_writes(&self, request: &RequestInfo, shard_lock: Option<&str>) -> Vec<String> {
+    pub(super) fn explain_writes(&self, request: &RequestInfo, lock: Option<&NamedLock>) -> Vec<String> {
         let mut notes = Vec::new();
-        let is_exempt = self.is_exempt_lock(request, shard_lock);
+        let is_exempt = lock.is_some() && !request.is_lease();
         if is_exempt {
             notes.push("this is the leader lock, which no rule applies to".to_owned());
         } else if request.is_lease() {
             notes.push("only a rule that names leases applies to a Lease".to_owned());
         }
-        let lock =
-            self.shadow_lock(shard_lock).filter(|it| request.can_hold_lock() && it.is_called(&request.name));
+        let lock = lock.filter(|it| it.is_shadows_own()).map(|it| &it.lock);
         if let Some(by) = self.paused_by(Some(request)).filter(|_| request.is_write() && !is_exempt) {
             notes.push(format!("CircuitBreaker {by} has writes: Paused, so this is refused"));
         } else if let Some(by) = self.dry_run_by().filter(|_| request.is_write() || is_proxied(request)) {

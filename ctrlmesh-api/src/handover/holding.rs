@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Assignment;
-use crate::resource::{Handover, ShardingConfigSpec};
+use crate::resource::{Handover, LockSpec, ShardingConfigSpec};
 use crate::shard::{Held, Shard};
 
-/// What a pod holds or is to hold. Two are equal if their name, lock, `limits` and `shared` are spelled alike:
+/// What a pod holds or is to hold. Two are equal if their name, locks, `limits` and `shared` are spelled alike:
 /// the other fields reach a running pod with no handover.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Held", into = "Held")]
@@ -33,9 +33,13 @@ impl Holding {
         self.0.held.name()
     }
 
-    /// The operator's name for its leader lock, if the shard gives it.
+    /// The operator's name for its first leader lock, if the shard gives it.
     pub(super) fn lock(&self) -> Option<&str> {
         self.0.held.spec()?.lock()
+    }
+
+    fn locks(&self) -> Option<Vec<LockSpec>> {
+        self.0.held.spec().map(ShardingConfigSpec::locks)
     }
 
     pub(super) fn is_live(&self) -> bool {
@@ -44,7 +48,7 @@ impl Holding {
 
     /// Whether the two are one shard, if perhaps in two versions. A running pod never becomes another.
     pub(super) fn is_version_of(&self, other: &Self) -> bool {
-        self == other || self.name() == other.name() && self.lock() == other.lock()
+        self == other || self.name() == other.name() && self.locks() == other.locks()
     }
 
     /// Whether their pods take part in one election, which keeps them apart.
@@ -70,6 +74,12 @@ impl From<Held> for Holding {
         let essence = held.spec().map(|spec| (held.name(), spec.lock(), &spec.limits, &spec.shared));
         let mut hasher = fnv::FnvHasher::default();
         hasher.write(serde_json::json!(essence).to_string().as_bytes());
+        // Reports and orders carry the digest, so a shard without `controller.locks` must keep the one that it had.
+        if let Some(spec) =
+            held.spec().filter(|it| it.controller.as_ref().is_some_and(|it| !it.locks.is_empty()))
+        {
+            hasher.write(serde_json::json!(spec.locks()).to_string().as_bytes());
+        }
         Self(Arc::new(Inner { digest: hasher.finish(), held, compiled: OnceLock::new() }))
     }
 }
@@ -100,5 +110,28 @@ impl fmt::Display for Holding {
 impl fmt::Debug for Holding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{:04x}", self.name().unwrap_or("unsharded"), self.0.digest & 0xffff)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn holding(controller: Value) -> Holding {
+        let record = json!({"version": 1, "shard": {"name": "a", "spec": {"controller": controller}}});
+        serde_json::from_value(record).unwrap()
+    }
+
+    #[test]
+    fn only_a_listed_lock_changes_the_digest_of_a_stored_shard() {
+        let mut released = fnv::FnvHasher::default();
+        released.write(br#"["a","op",[],[]]"#);
+        let one = holding(json!({"leaderElectionName": "op"}));
+        assert_eq!(one.digest(), released.finish());
+
+        let two = holding(json!({"leaderElectionName": "op", "locks": [{"name": "second"}]}));
+        assert!(one != two && !one.is_version_of(&two) && !one.shares_lock(&two));
     }
 }

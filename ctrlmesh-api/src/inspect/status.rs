@@ -42,6 +42,8 @@ pub struct PodStatus {
     pub clusters: Vec<ClusterStatus>,
     /// The parts of its policy that it cannot enforce.
     pub shortfalls: Vec<String>,
+    /// The lock of another shard's pod that it waits for, and what to add to the policy.
+    pub lock_contention: Option<String>,
 }
 
 /// One cluster, as one pod's agent finds it.
@@ -134,6 +136,7 @@ impl Namespace {
             audit_open: open(|it| it.audit_state),
             clusters: report.clusters.iter().map(Into::into).collect(),
             shortfalls: report.shortfalls.clone(),
+            lock_contention: self.lock_contention(&[pod]).map(|(_, message)| message),
         }
     }
 

@@ -8,9 +8,8 @@ use kube::core::ObjectMeta;
 
 use super::{MANAGED_BY, Namespace};
 use crate::guard::Guards;
-use crate::lock::Lock;
-use crate::policy::Assignment;
-use crate::report::{LockResource, LockUse, MOST_LOCKS, lease_name};
+use crate::lock::{Lock, LockResource, Locks, MOST_LOCKS};
+use crate::report::{LockUse, lease_name};
 use crate::resource::{GROUP, keys};
 
 /// What may be granted on a renamed lock: each only if it is allowed on the original, and none without `update`.
@@ -46,27 +45,20 @@ impl Namespace {
             (account.namespace, account.name) = (self.name.clone(), pod.service_account.clone());
             account.leases.insert(lease_name(pod.name(), &pod.uid));
 
+            let breakers = self.breakers.iter().filter_map(|it| it.valid());
+            let guards = Guards::compile(
+                breakers.filter(|it| !it.is_disabled() && pod.identity.meets(it.spec.selector.as_ref())),
+            );
+            let of_shard = assignment.locks(&self.name);
+            let in_force = guards.locks(of_shard.clone());
+
+            // The manager can grant only what it holds, and one rule on a custom resource would fail the whole Role.
+            let is_grantable =
+                |it: &&LockUse| is_renaming(it) && !matches!(it.resource, LockResource::Custom(_));
             let reported =
                 self.report(pod).into_iter().flat_map(|report| report.locks.iter().take(MOST_LOCKS));
-            account.locks.extend(reported.filter(|it| is_renaming(it)).cloned());
-
-            // Most locks are Leases beside the pod. Granting those ahead spares the operator a first 403.
-            let shadows = self
-                .breakers
-                .iter()
-                .filter_map(|it| it.valid())
-                .filter(|it| !it.is_disabled() && pod.identity.meets(it.spec.selector.as_ref()));
-            let shadows = shadows.filter_map(|it| Guards::compile([it]).shadow_lock(None));
-            let shard = match &assignment {
-                Assignment::Shard { name, spec } => spec.lock().map(|lock| Lock::new(lock, name)),
-                _ => None,
-            };
-            account.locks.extend(shadows.chain(shard).map(|Lock { name, renamed }| LockUse {
-                namespace: self.name.clone(),
-                resource: LockResource::Leases,
-                name,
-                renamed,
-            }));
+            account.locks.extend(reported.filter(is_grantable).cloned());
+            account.locks.extend([&of_shard, &in_force].into_iter().flat_map(|it| self.expected_locks(it)));
         }
         // The agent of a pod that has ended must still be able to say that it has stopped.
         for lease in self.leases.values().filter(|lease| !self.is_spent(lease)) {
@@ -76,6 +68,22 @@ impl Namespace {
             account.leases.insert(lease_name(&lease.pod, &lease.pod_uid));
         }
         accounts.into_values().collect()
+    }
+
+    /// Most locks are Leases beside the pod. Granting those ahead spares the operator a first 403.
+    fn expected_locks(&self, locks: &Locks) -> Vec<LockUse> {
+        let expected = locks.renamed().filter(|(spec, _)| {
+            !spec.is_pattern()
+                && spec.namespace.as_ref().is_none_or(|it| *it == self.name)
+                && spec.plural().is_none_or(|it| it == "leases")
+        });
+        let used = |Lock { name, renamed }| LockUse {
+            namespace: self.name.clone(),
+            resource: LockResource::Leases,
+            name,
+            renamed,
+        };
+        expected.map(|(_, lock)| used(lock)).collect()
     }
 }
 

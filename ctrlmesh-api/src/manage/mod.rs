@@ -9,6 +9,7 @@ mod conditions;
 mod delivery;
 mod handovers;
 mod leases;
+mod lock_status;
 mod open;
 mod plan;
 mod pod;
@@ -25,6 +26,7 @@ pub use access::{Account, Grant, LOCK_VERBS};
 pub use children::ChildChanges;
 pub(crate) use conditions::Fault;
 use k8s_openapi::jiff::Timestamp;
+pub use lock_status::{LOCKS_PER_SHARD, new_lock_contention};
 pub use open::newly_opened;
 pub use pod::{MeshedPod, Phase};
 

@@ -108,15 +108,7 @@ impl Namespace {
             pods.is_empty().then(|| ("NoPods", "it selects no meshed pod in its namespace".to_owned()));
         conditions.set("InSync", none.or(older).or_else(|| among("PodsNotReady", unready)));
 
-        let holders: Vec<_> = reports().filter(|(_, report)| report.shard.is_some()).collect();
-        if let Some(lock) = config.spec.lock().filter(|_| !holders.is_empty()) {
-            let is_asked = holders.iter().flat_map(|(_, report)| &report.locks).any(|it| it.name == lock);
-            let never = format!(
-                "no pod has asked for the lock {lock:?} so far; if the operator calls its lock something else, all \
-                 shards share one leader: correct spec.controller.leaderElectionName"
-            );
-            conditions.set("LockRequested", (!is_asked).then_some(("NeverRequested", never)));
-        }
+        self.judge_locks(config, pods, conditions);
         outdated().map(|(pod, _)| pod.to_owned()).collect()
     }
 

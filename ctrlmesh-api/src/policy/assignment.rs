@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 
 use super::{Pod, Resources};
+use crate::lock::Locks;
 use crate::plan::{self, Target};
 use crate::resource::{FilterMode, Root, ShardingConfig, ShardingConfigSpec, keys};
 
@@ -24,6 +25,14 @@ pub enum Assignment {
 }
 
 impl Assignment {
+    /// The locks that its shard names, for a pod in `own_namespace`.
+    pub fn locks(&self, own_namespace: &str) -> Locks {
+        match self {
+            Self::Shard { name, spec } => Locks::of_shard(name, spec.locks(), own_namespace),
+            _ => Locks::none(own_namespace),
+        }
+    }
+
     pub(crate) fn decide(resources: &Resources, pod: &Pod) -> Self {
         Self::place(resources, pod).unwrap_or_else(Self::Undecided)
     }

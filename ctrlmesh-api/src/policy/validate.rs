@@ -11,7 +11,6 @@ use crate::selector::{Requirement, is_dns_subdomain};
 use crate::spelling::closest;
 
 const NAME_RULE: &str = "use lower-case letters, digits, '-' and '.'";
-const MAX_NAME: usize = 253;
 const MAX_LABEL_VALUE: usize = 63;
 
 pub(super) fn header(header: &Header<'_>, at: &mut Field<'_>) {
@@ -44,14 +43,10 @@ pub(super) fn sharding_config(config: &ShardingConfig, at: &mut Field<'_>) {
             at.warn("shares every object, so the limits do nothing; name resources or namespaces");
         }
     }
-    if let Some(lock) = spec.lock() {
-        let at = &mut at.child("controller.leaderElectionName");
-        check_name(lock, at);
+    if let Some(controller) = &spec.controller {
         let shard =
             spec.root.as_ref().map_or(config.name_any(), |root| root.prefix.clone() + &longest_suffix(root));
-        if lock.len() + "---".len() + shard.len() > MAX_NAME {
-            at.error(format!("with the shard's name added it is over {MAX_NAME} characters; shorten either"));
-        }
+        crate::lock::validate(controller, &shard, &mut at.child("controller"));
     }
     if let Some(it) = &spec.webhook {
         webhook(it, &mut at.child("webhook"));

@@ -23,15 +23,14 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::Sighting;
 use crate::handover::{Fence, Holding, Progress};
 use crate::installation::Backend;
+use crate::lock::{LockResource, Locks};
+use crate::request::{RequestInfo, Verb};
 #[cfg(doc)]
 use crate::resource::keys;
 use crate::resource::{BreakerState, Tally, WebhookAgent};
 
 /// The format of reports and orders. A new optional field does not change it.
 pub const VERSION: u32 = 1;
-
-/// How many of a pod's locks count. A report is the pod's own word, and each lock costs the manager work.
-pub const MOST_LOCKS: usize = 8;
 
 /// The state of one pod's agent. But for its tally, it changes only when something has happened.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,11 +56,14 @@ pub struct Report {
     /// The resources that apply to the pod, and those that it has rejected.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<HeldResource>,
-    /// Where the operator has asked for its renamed leader lock. Empty if it never has.
+    /// Where the operator has asked for its shard's own leader locks. Empty if it never has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub locks: Vec<LockUse>,
-    /// Whether the operator keeps renewing that lock.
+    /// Whether the operator holds one of those.
     pub leader: bool,
+    /// The locks that it uses without their being its shard's own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unlisted_locks: Vec<UnlistedLock>,
     /// One entry for each rule of the CircuitBreakers that apply.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub breakers: Vec<RuleState>,
@@ -116,34 +118,40 @@ pub struct LockUse {
     pub renamed: String,
 }
 
-/// What a leader lock can be kept in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LockResource {
-    /// A Lease.
-    Leases,
-    /// A ConfigMap.
-    ConfigMaps,
-    /// An Endpoints object.
-    Endpoints,
+impl LockUse {
+    /// Whether `locks` give it this very name, in an election apart from the operator's other pods.
+    pub fn is_among(&self, locks: &Locks) -> bool {
+        let request = RequestInfo {
+            group: self.resource.group().to_owned(),
+            resource: self.resource.plural().to_owned(),
+            namespace: self.namespace.clone(),
+            ..RequestInfo::to(Verb::Update)
+        };
+        let found = locks.find(&request, &self.name);
+        found.is_some_and(|it| it.election.suffix().is_some() && it.lock.renamed == self.renamed)
+    }
 }
 
-impl LockResource {
-    /// All of them.
-    pub const ALL: [Self; 3] = [Self::Leases, Self::ConfigMaps, Self::Endpoints];
+/// A lock that a shard's operator holds or waits for, although its policy does not list it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnlistedLock {
+    /// The namespace that it is in, unless it is cluster-scoped.
+    pub namespace: String,
+    /// What it is kept in.
+    pub resource: LockResource,
+    /// Its name.
+    pub name: String,
+    /// Whether the operator keeps writing it.
+    pub holds: bool,
+    /// Whether the operator would wait if another pod held it.
+    pub waits: bool,
+}
 
-    /// Its API group.
-    pub fn group(self) -> &'static str {
-        if self == Self::Leases { "coordination.k8s.io" } else { "" }
-    }
-
-    /// Its name in URLs and RBAC.
-    pub fn plural(self) -> &'static str {
-        match self {
-            Self::Leases => "leases",
-            Self::ConfigMaps => "configmaps",
-            Self::Endpoints => "endpoints",
-        }
+impl UnlistedLock {
+    /// Whether the two are about one object.
+    pub fn is_same_object(&self, other: &Self) -> bool {
+        (&self.namespace, &self.resource, &self.name) == (&other.namespace, &other.resource, &other.name)
     }
 }
 

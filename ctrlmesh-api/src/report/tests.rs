@@ -60,3 +60,18 @@ fn a_leader_is_one_that_keeps_writing_its_lock() {
     assert_eq!([leads_after("PUT", 200), leads_after("GET", 200)], [(true, false); 2]);
     assert_eq!([(); 3].map(|()| leads_after("GET", 200).0), [true, true, false]);
 }
+
+#[test]
+fn an_unlisted_lock_is_held_by_its_writer_and_awaited_by_one_that_keeps_reading_it() {
+    let (mut leadership, start) = (Leadership::default(), std::time::Instant::now());
+    let mut after = |method: &str, name: &str| {
+        let request = crate::request::request(&format!("{method} /api/v1/namespaces/n/configmaps/{name}"));
+        leadership.observe_unlisted(&request, name, name == "life", start);
+        let later = leadership.unlisted(start + std::time::Duration::from_secs(60));
+        let state = leadership.unlisted(start).into_iter().find(|it| it.name == name);
+        (state.map(|it| (it.holds, it.waits)), later.len())
+    };
+    assert_eq!([(); 4].map(|()| after("GET", "a").0), [None, None, None, Some((false, true))]);
+    assert_eq!(after("PUT", "a"), (Some((true, false)), 0));
+    assert_eq!(after("PUT", "life"), (Some((true, false)), 1));
+}

@@ -14,7 +14,7 @@ pub struct ShardingConfigStatus {
     /// The generation that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Valid, InSync, Settled and LockRequested; on a root also Planned and ReplicasFit. Each is True when all is well.
+    /// Valid, InSync, Settled, LockRequested and LocksPerShard; on a root also Planned and ReplicasFit. Each is True when all is well.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The pods that still have an older shard than a new pod would get.

@@ -16,7 +16,7 @@ pub use view::View;
 
 use self::buckets::Buckets;
 use crate::label::GroupResource;
-use crate::lock::Lock;
+use crate::lock::Locks;
 use crate::plan::{self, BUCKETS, HASHES};
 use crate::problem::Problems;
 use crate::request::{RequestInfo, Verb};
@@ -37,7 +37,7 @@ pub enum Scope {
 #[derive(Clone, Debug)]
 pub struct Shard {
     name: String,
-    lock: Option<Lock>,
+    locks: Locks,
     fences_writes: bool,
     labelled: Vec<(GroupResource, u64)>,
     rules: Arc<Rules>,
@@ -94,7 +94,7 @@ impl Shard {
         };
         Self {
             name: name.to_owned(),
-            lock: spec.lock().map(|lock| Lock::new(lock, name)),
+            locks: Locks::of_shard(name, spec.locks(), own_namespace),
             fences_writes: spec.fence_writes,
             labelled: Vec::new(),
             rules: Arc::new(rules),
@@ -106,9 +106,9 @@ impl Shard {
         &self.name
     }
 
-    /// The operator's leader lock, and the name that it has in this shard.
-    pub fn lock(&self) -> Option<&Lock> {
-        self.lock.as_ref()
+    /// The operator's leader locks, of which this shard has its own.
+    pub fn locks(&self) -> &Locks {
+        &self.locks
     }
 
     /// Whether writes outside the shard are refused.

@@ -140,7 +140,7 @@ fn a_pod_keeps_its_first_shard_but_follows_the_fence() {
 fn format_1_of_the_held_shard_opens() {
     let record = br#"{"version":1,"shard":{"name":"a","spec":{"controller":{"leaderElectionName":"lock"}}}}"#;
     let held = Held::decode(record).unwrap();
-    assert_eq!(held.shard("own").unwrap().lock().unwrap().renamed, "lock---a");
+    assert_eq!(held.shard("own").unwrap().locks().renamed().next().unwrap().1.renamed, "lock---a");
     assert_eq!(held.encode().unwrap(), record);
     assert!(matches!(Held::decode(br#"{"version":1}"#), Err(HeldError::Damaged(_))));
     assert!(matches!(Held::decode(br#"{"version":2,"shard":null}"#), Err(HeldError::TooNew(2))));

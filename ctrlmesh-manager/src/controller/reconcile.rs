@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::manage::{MeshedPod, Namespace, Workload, newly_opened};
+use ctrlmesh_api::manage::{MeshedPod, Namespace, Workload, new_lock_contention, newly_opened};
 use ctrlmesh_api::plan::{self, Target};
 use ctrlmesh_api::policy::Observed;
 use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig};
@@ -95,7 +95,12 @@ impl<'a> Reconciler<'a> {
         let mut results = Vec::new();
         for (config, status) in namespace.shard_statuses() {
             if config.status.as_ref() != Some(&status) {
-                results.push(self.writer.status(config, &status).await);
+                let written = self.writer.status(config, &status).await;
+                // Only one write can succeed from this version, so each contention gets one Event.
+                if let (Ok(()), Some(message)) = (&written, new_lock_contention(config, &status)) {
+                    self.announce(config, EventType::Warning, "LockHeldByAnotherShard", message).await;
+                }
+                results.push(written);
             } else if let Some(pod) = namespace.pod_to_retire(config) {
                 results.push(self.retire(config, pod).await);
             }

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod flags;
+mod locks;
 mod pause;
 mod rollout;
 mod seeing;

@@ -14,7 +14,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use ctrlmesh_api::policy::{Change, Kind, Mirror};
 use ctrlmesh_api::report::{Report, lease_name};
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
-use ctrlmesh_api::shard::Shard;
 use tokio::task::JoinSet;
 use tracing::error;
 
@@ -141,12 +140,11 @@ impl Link {
             report.resources = mirror.held(&self.pod.policy.pod(), report.shard.as_deref());
         }
         let in_force = self.pod.policy.current();
-        let leadership = self.pod.leadership();
+        let (leadership, now) = (self.pod.leadership(), std::time::Instant::now());
         let mut locks = leadership.locks();
         // A shadow's lock is no longer needed once its dry run is over.
         if let Ok(policy) = in_force {
-            let renamed = [policy.shadow_lock.as_ref(), policy.shard.as_ref().and_then(Shard::lock)];
-            locks.retain(|used| renamed.iter().flatten().any(|lock| lock.renamed == used.renamed));
+            locks.retain(|used| used.is_among(&policy.locks));
         }
         Report {
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -155,7 +153,8 @@ impl Link {
             clusters: self.pod.clusters.sightings.all(),
             handover: self.pod.policy.progress(),
             locks,
-            leader: leadership.leads(std::time::Instant::now()),
+            leader: leadership.leads(now),
+            unlisted_locks: leadership.unlisted(now),
             ..report
         }
     }

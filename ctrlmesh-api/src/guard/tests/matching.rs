@@ -5,7 +5,8 @@ use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::lock::Lock;
+use crate::lock::Locks;
+use crate::resource::LockSpec;
 
 fn on(name: &str, pattern: &str) -> String {
     on_deletes(name, 1, "").replace("verbs: [delete]", pattern)
@@ -145,17 +146,18 @@ fn locks_are_known_from_the_resource_or_else_the_shard() {
     let with = |fields: &str| {
         compile(&breaker("name: cb", &[&on("r", "")]).replace("spec: {", &format!("spec: {{{fields}, ")))
     };
-    let (own, plain) = (with("writes: DryRun, leaderElectionName: own"), with("writes: DryRun"));
-    assert_eq!(own.shadow_lock(Some("shards")), Some(Lock::new("own", "dryrun")));
-    assert_eq!(plain.shadow_lock(Some("shards")).unwrap().renamed, "shards---dryrun");
-    assert_eq!(with("writes: Paused, leaderElectionName: own").shadow_lock(None), None);
-    for (path, exempt) in [
-        ("configmaps/own", true),
-        ("endpoints/shards", true),
-        ("secrets/own", false),
-        ("configmaps/x", false),
+    let (shadow, paused) =
+        (with("writes: DryRun, leaderElectionName: own"), with("writes: Paused, leaderElectionName: own"));
+    for (guards, path, expected) in [
+        (&shadow, "configmaps/own", Some("own---dryrun")),
+        (&shadow, "endpoints/shards", Some("shards---dryrun")),
+        (&paused, "configmaps/own", Some("own")),
+        (&paused, "endpoints/shards", Some("shards---east")),
+        (&shadow, "secrets/own", None),
+        (&shadow, "configmaps/x", None),
     ] {
-        let update = request(&format!("PUT /api/v1/namespaces/a/{path}"));
-        assert_eq!(own.is_exempt_lock(&update, Some("shards")), exempt, "{path}");
+        let locks = guards.locks(Locks::of_shard("east", vec![LockSpec::named("shards")], "a"));
+        let found = locks.presumed(&request(&format!("PUT /api/v1/namespaces/a/{path}")));
+        assert_eq!(found.map(|it| it.lock.renamed).as_deref(), expected, "{path}");
     }
 }

@@ -78,6 +78,7 @@ pub enum Cause {
     ResourceNotServed,
     LockNeverRequested,
     LockForbidden,
+    LockHeldByAnotherShard,
     WritesStopped,
     AuditWouldRefuse,
     Unchecked,

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 
 use super::{Cause, Finding, Site, Survey};
 use crate::check::targets;
-use crate::manage::Namespace;
+use crate::manage::{LOCKS_PER_SHARD, Namespace};
 use crate::plan;
 use crate::policy::{Assignment, Kind, Observed};
 use crate::resource::names::{ANY, Target};
@@ -131,6 +131,7 @@ fn conditions(mesh: &Namespace) -> Vec<Finding> {
             "LockRequested" if is_held => {
                 (Cause::LockNeverRequested, "`kubectl get leases -A` shows what the operator calls its lock")
             }
+            LOCKS_PER_SHARD => (Cause::LockHeldByAnotherShard, "add those entries to spec.controller.locks"),
             _ => return None,
         };
         Some(cause.on(title(config), it.message, fix).error_if(it.reason != "Disabled"))

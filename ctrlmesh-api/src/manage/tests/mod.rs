@@ -5,8 +5,9 @@ mod status;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::lock::LockResource;
 use crate::policy::{Kind, Pod};
-use crate::report::{LEASE_DURATION, LockResource, LockUse};
+use crate::report::{LEASE_DURATION, LockUse};
 use crate::resource::keys;
 
 fn observed<R: Kind>(name: &str, spec: Value) -> Observed<R> {

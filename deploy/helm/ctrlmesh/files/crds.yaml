@@ -52,6 +52,32 @@ spec:
                     description: "The name of the operator's leader lock. Each shard gets its own: the name, \"---\", and the shard's name."
                     nullable: true
                     type: string
+                  locks:
+                    description: >-
+                      More locks, or the same with a namespace or resource. Each shard gets its own
+                      of each.
+                    items:
+                      description: A leader lock, or several whose names begin alike.
+                      properties:
+                        name:
+                          description: >-
+                            The name that the operator uses. If it ends in "*", every name that begins with
+                            the rest.
+                          type: string
+                        namespace:
+                          description: The namespace that it is in. With none, any.
+                          nullable: true
+                          type: string
+                        resource:
+                          description: |-
+                            What it is kept in, as PLURAL or PLURAL.GROUP: leases, configmaps, endpoints, kopfpeerings, clusterkopfpeerings
+                            or another custom resource. With none, a Lease, or a ConfigMap or Endpoints that is used as a lock.
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
                 type: object
               fenceWrites:
                 description: >-
@@ -476,8 +502,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Valid, InSync, Settled and LockRequested; on a root also Planned and
-                  ReplicasFit. Each is True when all is well.
+                  Valid, InSync, Settled, LockRequested and LocksPerShard; on a root also Planned
+                  and ReplicasFit. Each is True when all is well.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

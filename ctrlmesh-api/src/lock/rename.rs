@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::request::{Query, RequestInfo, escape, field_selector};
 
-/// An operator's leader lock: a Lease, ConfigMap or Endpoints of a known name, in any namespace.
+/// The two names of one leader lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lock {
     /// The name that the operator uses.
@@ -19,9 +19,19 @@ impl Lock {
         Self { name: name.to_owned(), renamed: format!("{name}---{suffix}") }
     }
 
-    /// Whether `name` is this lock's, in either spelling.
-    pub fn is_called(&self, name: &str) -> bool {
-        name == self.name || name == self.renamed
+    /// The lock that `name` stands for, whether or not it has the suffix already.
+    pub(super) fn in_either_spelling(name: &str, suffix: &str) -> Self {
+        Self::new(name.strip_suffix(suffix).and_then(|it| it.strip_suffix("---")).unwrap_or(name), suffix)
+    }
+
+    /// The lock `name`, which the apiserver sees under that name too.
+    pub(super) fn unchanged(name: &str) -> Self {
+        Self { name: name.to_owned(), renamed: name.to_owned() }
+    }
+
+    /// Whether its two names differ.
+    pub fn is_renamed(&self) -> bool {
+        self.name != self.renamed
     }
 
     /// Points a request that names the lock, by its path or its field selector, at the new name.
@@ -32,12 +42,14 @@ impl Lock {
             query.set("fieldSelector", &renamed);
         }
         let by_path = RequestInfo::classify("PUT", path, &Query::default());
-        if by_path.is_none_or(|request| request.name != self.name) {
+        let Some(request) = by_path.filter(|request| request.name == self.name) else {
             return path.to_owned();
-        }
+        };
         let decoded = percent_decode_str(path).decode_utf8_lossy();
-        let parent = decoded.trim_end_matches('/').rsplit_once('/').map_or("", |(parent, _)| parent);
-        let segments: Vec<String> = parent.split('/').chain([self.renamed.as_str()]).map(escape).collect();
+        let mut segments: Vec<String> = decoded.trim_end_matches('/').split('/').map(escape).collect();
+        if let Some(name) = segments.iter_mut().nth_back(usize::from(!request.subresource.is_empty())) {
+            *name = escape(&self.renamed);
+        }
         segments.join("/")
     }
 
@@ -69,6 +81,7 @@ mod tests {
         let base = "/api/v1/namespaces/configmaps/configmaps";
         for (path, query, expected) in [
             (format!("{base}/configmaps"), "timeout=5s", format!("{base}/configmaps---a?timeout=5s")),
+            (format!("{base}/configmaps/status"), "", format!("{base}/configmaps---a/status?")),
             (format!("{base}%2Fconfigmap%73/"), "", format!("{base}/configmaps---a?")),
             (
                 base.to_owned(),

@@ -4,30 +4,19 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use ctrlmesh_api::body::rename;
-use ctrlmesh_api::encoding::Encoding;
 use ctrlmesh_api::filter::{Judge, Verdict};
 use ctrlmesh_api::lock::Lock;
+use ctrlmesh_api::lock::content::Content;
 use ctrlmesh_api::refusal::{Refusal, status_message};
 use ctrlmesh_api::request::{Query, RequestInfo, Verb};
 use http::{Response, StatusCode, header};
 use tracing::warn;
 
-use super::call::{Call, header_text, unreadable};
-use super::{Outcome, filter, forward};
+use super::encoding;
 use crate::body;
+use crate::pipeline::call::{Call, unreadable};
+use crate::pipeline::{Outcome, filter, forward};
 use crate::pod::Pod;
-
-/// `lock`, if the call is about it.
-pub async fn addressed<'a>(
-    lock: Option<&'a Lock>,
-    call: &mut Call,
-    request: &RequestInfo,
-) -> Result<Option<&'a Lock>, Refusal> {
-    let Some(lock) = lock.filter(|_| request.can_hold_lock() && request.subresource.is_empty()) else {
-        return Ok(None);
-    };
-    Ok(call.object_name(request).await?.is_some_and(|name| lock.is_called(&name)).then_some(lock))
-}
 
 pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, lock: &Lock) -> Outcome {
     // One who asks by the new name, as kubectl does after a list, is answered under it.
@@ -45,7 +34,15 @@ pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, lock: &Lock
     match reply.status() {
         StatusCode::FORBIDDEN => Err(forbidden(&forward::whole(reply).await?, request, lock)),
         status if status.is_success() && !is_collection && !call.is_head() => {
-            Ok(restore(forward::whole(reply).await?, lock)?.map(body::full))
+            let reply = forward::whole(reply).await?;
+            if request.verb == Verb::Create
+                && !request.is_lease()
+                && encoding(&reply)
+                    .is_some_and(|it| Content::of(it, reply.body(), true) == Content::LockForLife)
+            {
+                pod.leadership().hold_for_life(lock);
+            }
+            Ok(restore(reply, lock)?.map(body::full))
         }
         _ => Ok(reply),
     }
@@ -97,8 +94,4 @@ fn forbidden(reply: &Response<Bytes>, request: &RequestInfo, lock: &Lock) -> Ref
     );
     let said = encoding(reply).and_then(|encoding| status_message(encoding, reply.body()));
     Refusal::LockForbidden { said: said.unwrap_or_else(|| "the apiserver forbids it".to_owned()), rule }
-}
-
-fn encoding(reply: &Response<Bytes>) -> Option<Encoding> {
-    header_text(reply.headers(), header::CONTENT_TYPE).and_then(Encoding::of_content_type)
 }

@@ -1,0 +1,92 @@
+//! Finds out whether a ConfigMap or Endpoints with a lock's name is the lock, or an object that the operator manages.
+
+use ctrlmesh_api::encoding::Encoding;
+use ctrlmesh_api::lock::content::{Content, is_unmarked_lock};
+use ctrlmesh_api::lock::{Certainty, Locks, NamedLock};
+use ctrlmesh_api::refusal::{Refusal, status_message};
+use ctrlmesh_api::request::{RequestInfo, Verb, escape};
+use http::StatusCode;
+
+use crate::pipeline::call::Call;
+use crate::pipeline::forward;
+use crate::pod::Pod;
+
+/// Sets [`Call::is_lock_by_content`]. It comes before every stage that treats a lock differently.
+pub async fn inspect(
+    pod: &Pod,
+    locks: &Locks,
+    call: &mut Call,
+    request: Option<&RequestInfo>,
+) -> Result<(), Refusal> {
+    let may_be_ambiguous =
+        |it: &&RequestInfo| it.can_hold_lock() && !it.is_lease() && !it.namespace.is_empty();
+    let Some(request) = request.filter(may_be_ambiguous) else { return Ok(()) };
+    if let Some(named) =
+        call.named_lock(request, locks).await?.filter(|it| it.certainty != Certainty::Certain)
+    {
+        let is_confirmed = pod.leadership().is_confirmed(request, &named.lock.name);
+        call.is_lock_by_content = is_confirmed || Box::pin(is_lock(pod, call, request, &named)).await?;
+    }
+    Ok(())
+}
+
+/// Looks at what the call writes, then at what is stored under the lock's two names.
+async fn is_lock(
+    pod: &Pod,
+    call: &mut Call,
+    request: &RequestInfo,
+    named: &NamedLock,
+) -> Result<bool, Refusal> {
+    let (lock, is_beside_pod) = (&named.lock, request.namespace == pod.policy.pod().namespace);
+    let confirms = |content: Option<Content>| {
+        let is_lock = content.is_some_and(Content::is_lock);
+        if is_lock {
+            pod.leadership().confirm(request, &lock.name);
+        }
+        is_lock
+    };
+    if matches!(request.verb, Verb::Create | Verb::Update | Verb::Patch)
+        && let Some(encoding) = call.encoding()
+        && confirms(Some(Content::of(encoding, &call.body().await?, is_beside_pod)))
+    {
+        return Ok(true);
+    }
+    let renamed = match lock.is_renamed() {
+        true => stored(pod, call, request, &lock.renamed, is_beside_pod).await?,
+        false => None,
+    };
+    if confirms(renamed) {
+        return Ok(true);
+    }
+    let original = stored(pod, call, request, &lock.name, is_beside_pod).await?;
+    if confirms(original) {
+        return Ok(true);
+    }
+    let renamed = if lock.is_renamed() { renamed } else { original };
+    Ok(is_unmarked_lock(
+        named.certainty,
+        pod.leadership().uses_lease(),
+        renamed.is_some(),
+        original.is_some(),
+    ))
+}
+
+/// What is stored under `name`, as far as the caller may know.
+async fn stored(
+    pod: &Pod,
+    call: &mut Call,
+    request: &RequestInfo,
+    name: &str,
+    is_beside_pod: bool,
+) -> Result<Option<Content>, Refusal> {
+    let reply = forward::ask(pod, call, &format!("{}/{}", request.collection_path(), escape(name))).await?;
+    match reply.status() {
+        StatusCode::OK => Ok(Some(Content::of(Encoding::Json, reply.body(), is_beside_pod))),
+        StatusCode::NOT_FOUND | StatusCode::FORBIDDEN => Ok(None),
+        // A guess could send a lock's write to the wrong object.
+        status => Err(Refusal::Relayed {
+            code: status.as_u16(),
+            said: status_message(Encoding::Json, reply.body()).unwrap_or_default(),
+        }),
+    }
+}

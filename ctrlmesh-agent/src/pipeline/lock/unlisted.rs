@@ -1,0 +1,44 @@
+//! Notices the locks that a shard uses although its policy does not list them. All shards compete for those.
+
+use std::time::Instant;
+
+use ctrlmesh_api::lock::content::Content;
+use ctrlmesh_api::lock::peering::is_peering;
+use ctrlmesh_api::request::{RequestInfo, Verb};
+use http::Response;
+
+use super::encoding;
+use crate::body::Body;
+use crate::pipeline::call::Call;
+use crate::pipeline::gather;
+use crate::pod::Pod;
+
+/// Takes note of the call if `reply` shows it to be about a lock, and gives the reply back unchanged.
+pub async fn note_unlisted(
+    pod: &Pod,
+    call: &mut Call,
+    request: &RequestInfo,
+    reply: Response<Body>,
+) -> Response<Body> {
+    let is_real = reply.status().is_success() && !call.is_forced_dry_run;
+    if !is_real || !matches!(request.verb, Verb::Get | Verb::Create | Verb::Update | Verb::Patch) {
+        return reply;
+    }
+    if request.is_lease() || is_peering(&request.resource) {
+        // A create has no name in its path. Its first renewal follows within seconds.
+        if !request.name.is_empty() {
+            pod.leadership().observe_unlisted(request, &request.name, false, Instant::now());
+        }
+        return reply;
+    }
+    let Some(encoding) = request.can_hold_lock().then(|| encoding(&reply)).flatten() else { return reply };
+    let (reply, object) = Box::pin(gather::peek(reply)).await;
+    let Some(object) = object.filter(|it| Content::of(encoding, it, true).is_lock()) else { return reply };
+    let content = Content::of(encoding, &object, request.namespace == pod.policy.pod().namespace);
+    if content.is_lock()
+        && let Ok(Some(name)) = ctrlmesh_api::body::name(encoding, &object)
+    {
+        pod.leadership().observe_unlisted(request, &name, content == Content::LockForLife, Instant::now());
+    }
+    reply
+}
