@@ -125,7 +125,7 @@ fn render(answer: &Answer, is_outbound: bool) -> String {
     lines.join("\n") + "\n"
 }
 
-fn shard(InShard { holds, name, pods, effect }: &InShard, is_alone: bool) -> String {
+fn shard(InShard { holds, name, pods, effect, .. }: &InShard, is_alone: bool) -> String {
     let verdict = match holds {
         Share::All if is_alone => "owns it",
         Share::All => "sees it",

@@ -53,7 +53,7 @@ fn render(pods: &[PodStatus], with_namespaces: bool) -> String {
     let mut reasons = String::new();
     for it in pods {
         let name = if with_namespaces { format!("{}/{}", it.namespace, it.pod) } else { it.pod.clone() };
-        for reason in it.reason.iter().chain(&it.shortfalls).chain(&it.lock_contention) {
+        for reason in it.reason.iter().chain(&it.shortfalls).chain(&it.lock_contention).chain(&it.stuck) {
             reasons += &format!("\n{name}: {}", tame(reason));
         }
         let cell = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
@@ -113,7 +113,7 @@ fn clusters(pods: &[PodStatus]) -> String {
 fn style(pod: &PodStatus) -> Style {
     match (pod.policy, pod.writes) {
         (PolicyState::NotReady | PolicyState::NoReport, _) => BAD,
-        _ if !pod.open.is_empty() || pod.lock_contention.is_some() => BAD,
+        _ if !pod.open.is_empty() || pod.lock_contention.is_some() || !pod.stuck.is_empty() => BAD,
         (PolicyState::InSync, Some(Writes::Allowed)) => Style::new(),
         _ => DOUBTFUL,
     }

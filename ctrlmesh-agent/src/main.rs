@@ -26,6 +26,7 @@ mod shadow;
 mod sidecar;
 mod socket;
 mod state;
+mod stuck;
 mod tls;
 mod upload;
 mod upstream;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use ctrlmesh_api::activity::Activity;
 use ctrlmesh_api::installation::Installation;
 use ctrlmesh_api::report::Leadership;
+use ctrlmesh_api::stuck::Stuck;
 use ctrlmesh_init::Volumes;
 use rustls::sign::CertifiedKey;
 use tokio::task::JoinSet;
@@ -19,6 +20,7 @@ use crate::metrics::Metrics;
 use crate::pipeline::{Scopes, Unaggregated};
 use crate::policy::Store;
 use crate::state::StateDir;
+use crate::stuck::StuckDetector;
 use crate::upstream::{Dialer, PodNames, Resolver, Upstream};
 use crate::{egress, inbound, webhook};
 
@@ -36,6 +38,7 @@ pub struct Pod {
     pub clusters: Clusters,
     pub scopes: Scopes,
     pub unaggregated: Unaggregated,
+    pub stuck: StuckDetector,
     pub drain: Drain,
     /// Where it shares its agent with other pods.
     pub budget: Option<Arc<Budget>>,
@@ -63,6 +66,11 @@ impl Pod {
         }
     }
 
+    /// What sharding keeps its operator from finishing.
+    pub fn stuck_now(&self) -> Vec<Stuck> {
+        self.stuck.now(self.policy.current().ok().as_ref().and_then(|policy| policy.shard.as_ref()))
+    }
+
     /// Opens the pod that `ctrlmesh-init` prepared in `state`, and writes nothing. It refuses requests until it is
     /// given a policy.
     pub fn open(
@@ -83,6 +91,7 @@ impl Pod {
             clusters: Clusters::new(&installation.intercepts),
             scopes: Scopes::default(),
             unaggregated: Unaggregated::default(),
+            stuck: StuckDetector::default(),
             leadership: Mutex::default(),
             installation,
             volumes,

@@ -36,5 +36,6 @@ pub mod rule;
 pub mod selector;
 pub mod shard;
 mod spelling;
+pub mod stuck;
 pub mod webhook;
 mod wire;

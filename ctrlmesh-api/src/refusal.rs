@@ -18,9 +18,18 @@ pub enum Refusal {
     /// The pod holds as much of its node's agent as one pod may.
     #[error("this pod is over its budget: {0}")]
     OverBudget(String),
-    /// The write would reach outside the named ShardingConfig.
+    /// The `deletecollection` would reach outside the named ShardingConfig.
     #[error("it is outside this pod's shard, ShardingConfig {0}")]
     OutsideShard(String),
+    /// The write is not this shard's to make.
+    #[error("{message}")]
+    NotPermitted {
+        /// Why not, and what to add to the policy.
+        message: String,
+        /// Whether the shard sees the object and another owns it. A healthy operator meets that, and settles once
+        /// the owner has written.
+        is_routine: bool,
+    },
     /// The write is to what the shard has just gained, and the operator's informers on these resources have yet to relist.
     #[error("this pod's shard has just gained it, and the operator's caches may not show all of it yet{}", awaiting(.0))]
     Relisting(Vec<String>),
@@ -142,7 +151,10 @@ impl Refusal {
             // Some clients resend on a 429 or a 5xx by themselves, and this write was decided on from half a cache.
             Self::Relisting(_) => (403, None),
             Self::Expired => (410, None),
-            Self::OutsideShard(_) | Self::Fenced(_) | Self::LockForbidden { .. } => (403, None),
+            Self::OutsideShard(_)
+            | Self::NotPermitted { .. }
+            | Self::Fenced(_)
+            | Self::LockForbidden { .. } => (403, None),
             Self::Breaker(trip) => (trip.rule.code, trip.retry_after()),
             Self::Paused(_) | Self::NoDryRun { .. } | Self::NoSharedDryRun(_) | Self::EgressHeld(_) => {
                 (429, None)
@@ -179,7 +191,8 @@ impl Refusal {
         match self {
             Self::NotReady(_) => "not_ready",
             Self::OverBudget(_) => "over_budget",
-            Self::OutsideShard(_) => "outside_shard",
+            Self::NotPermitted { is_routine: true, .. } => "not_owner",
+            Self::OutsideShard(_) | Self::NotPermitted { .. } => "outside_shard",
             Self::Relisting(_) => "relisting",
             Self::Expired => "expired",
             Self::Fenced(_) => "fenced",

@@ -50,10 +50,22 @@ groups:
         annotations:
           summary: Requests of {{ $labels.namespace }}/{{ $labels.pod }} keep ending as {{ $labels.outcome }}.
           description: The agent's log gives the cause.
+      - alert: CtrlmeshShardStuck
+        expr: ctrlmesh_stuck{reason=~"WriteRefused|ReadNotWatched"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Sharding keeps {{ $labels.namespace }}/{{ $labels.pod }} from finishing its work on {{ $labels.resource }} ({{ $labels.reason }}).
+          description: "`ctrlmesh status` names the object, and the lines to add to the ShardingConfig."
+      - alert: CtrlmeshShardsFighting
+        expr: count by (namespace, group, resource) (ctrlmesh_stuck{reason="Overwritten"}) > 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} shards in {{ $labels.namespace }} keep overwriting each other's {{ $labels.resource }}."
+          description: "`ctrlmesh status` names the object and the shards."
       - alert: CtrlmeshWritesOutsideShard
-        expr: rate(ctrlmesh_writes_outside_shard_total{resource!="events"}[5m]) > 0
+        expr: rate(ctrlmesh_writes_outside_shard_total[5m]) > 0
         for: 15m
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pod }} writes {{ $labels.resource }} that it cannot see."
-          description: List them under `shared`, or leave the resource unsharded.
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} keeps writing {{ $labels.resource }} that its shard does not own."
+          description: "`ctrlmesh explain` says which shard may make a write."

@@ -15,7 +15,6 @@ spec:
   # The operator reads the Services of this namespace whatever it is reconciling.
   shared:
     - {apiGroups: [""], resources: [services], namespaces: [ingress]}
-  fenceWrites: true
 ---
 apiVersion: ctrlmesh.kusionstack.io/v1alpha1
 kind: ShardingConfig
@@ -32,4 +31,3 @@ spec:
           - {key: ctrlmesh.kusionstack.io/namespace, operator: NotIn, values: [billing, shop]}
   shared:
     - {apiGroups: [""], resources: [services], namespaces: [ingress]}
-  fenceWrites: true

@@ -24,6 +24,7 @@ mod narrowing;
 mod node_agent;
 mod node_budgets;
 mod outages;
+mod ownership;
 mod policy_reload;
 mod refusals;
 mod seeing;

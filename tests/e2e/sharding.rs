@@ -6,7 +6,7 @@ use ctrlmesh_tests::{Backend, Client, Cluster, Pod, Result, Value, json, on_each
 on_each_backend!(
     a_list_is_filtered_and_a_get_is_not,
     label_requirements_join_the_callers_selector,
-    foreign_writes_pass_unless_fenced,
+    foreign_writes_are_refused_unless_the_fence_is_off,
     deletecollection_stays_in_the_shard,
 );
 
@@ -132,11 +132,16 @@ async fn label_requirements_join_the_callers_selector(backend: Backend) -> Resul
     Ok(())
 }
 
-async fn foreign_writes_pass_unless_fenced(backend: Backend) -> Result<()> {
+async fn foreign_writes_are_refused_unless_the_fence_is_off(backend: Backend) -> Result<()> {
     let world = World::create().await?;
-    world.pod(backend, json!({})).await?.client()?.create(config_map(&world.west, "passed")).await?;
+    world
+        .pod(backend, json!({"fenceWrites": false}))
+        .await?
+        .client()?
+        .create(config_map(&world.west, "passed"))
+        .await?;
 
-    let pod = world.pod(backend, json!({"fenceWrites": true})).await?;
+    let pod = world.pod(backend, json!({})).await?;
     let (client, foreign) = (pod.client()?, format!("{}/west", maps_in(&world.west)));
     for request in [
         client.post(maps_in(&world.west)).json(&config_map(&world.west, "fenced")),

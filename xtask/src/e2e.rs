@@ -33,6 +33,7 @@ const DATA_PATH: &[&str] = &[
     "list_forms",
     "narrowing",
     "outages",
+    "ownership",
     "policy_reload",
     "seeing",
     "sessions",

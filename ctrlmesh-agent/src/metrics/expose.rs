@@ -1,6 +1,6 @@
 //! The metrics' names and help, and their text for Prometheus.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use ctrlmesh_api::activity::{Activity, ResourceTraffic};
@@ -8,6 +8,7 @@ use ctrlmesh_api::cluster::Sighting;
 use ctrlmesh_api::guard::RuleSnapshot;
 use ctrlmesh_api::request::Verb;
 use ctrlmesh_api::resource::BreakerState;
+use ctrlmesh_api::stuck::Stuck;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -31,6 +32,7 @@ pub struct Reading {
     latency: BTreeMap<Verb, Histogram>,
     beyond: Beyond,
     clusters: Vec<Sighting>,
+    stuck: Vec<Stuck>,
     health: Health,
     is_ready: bool,
     backend: String,
@@ -100,8 +102,19 @@ const FAMILIES: &[Family] = &[
     Family {
         name: "writes_outside_shard",
         kind: Counter,
-        help: "Writes to objects outside the shard, whether they passed or were fenced.",
+        help: "Writes that were not the shard's to make, whether they passed or were refused.",
         read: |it| by_resource(it, None, |traffic| traffic.writes_outside_shard),
+    },
+    Family {
+        name: "stuck",
+        kind: Gauge,
+        help: "1 while sharding keeps the operator from finishing some of its work on a resource, for this reason.",
+        read: |it| {
+            let series = it.stuck.iter().map(|it| {
+                labels([("reason", it.reason.as_str()), ("group", &it.group), ("resource", &it.resource)])
+            });
+            BTreeSet::from_iter(series).into_iter().map(|labels| (labels, 1.0)).collect()
+        },
     },
     Family {
         name: "rule_tokens",
@@ -221,6 +234,7 @@ impl Reading {
             latency,
             beyond,
             clusters: pod.clusters.sightings.all(),
+            stuck: pod.stuck_now(),
             health: pod.policy.health(),
             is_ready: pod.policy.current().is_ok(),
             backend: pod.installation.backend.to_string(),

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use ctrlmesh_api::filter::{FilterError, MAX_OBJECT_BYTES, Verdict};
 use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, Verb};
+use ctrlmesh_api::request::{Query, RequestInfo, Verb, escape};
 use http::{Response, StatusCode, Version};
 use http_body::Body as _;
 use http_body_util::BodyExt;
@@ -68,6 +68,12 @@ pub async fn exchange(pod: &Pod, call: &mut Call) -> Outcome {
 /// Gets `path` as JSON, as the caller of `call`.
 pub async fn ask(pod: &Pod, call: &Call, path: &str) -> Result<Response<Bytes>, Refusal> {
     whole(exchange(pod, &mut call.aside(path, &Query::default(), "application/json")?).await?).await
+}
+
+/// Gets the object that `write` is about, in the form in which a dry run of that write returns it.
+pub async fn get_object(pod: &Pod, call: &Call, write: &RequestInfo) -> Result<Response<Bytes>, Refusal> {
+    let scale = if write.subresource == "scale" { "/scale" } else { "" };
+    ask(pod, call, &format!("{}/{}{scale}", write.collection_path(), escape(&write.name))).await
 }
 
 /// Reads all of a reply that holds one object.

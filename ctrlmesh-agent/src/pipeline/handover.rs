@@ -1,11 +1,10 @@
-//! The fence of a handover: refuses the writes that the pod must leave to another, and follows the rest to their end.
+//! The part of the [fence](super::fence) that a handover adds: refuses the writes that the pod must leave to another, and follows the rest to their end.
 
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::guard::may_write;
 use ctrlmesh_api::handover::{Ticket, is_verdict};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::RequestInfo;
@@ -28,7 +27,7 @@ pub struct Write<'a> {
     is_in_doubt: bool,
 }
 
-/// `None` for what no fence applies to: a read, a leader lock, or any request under a policy file.
+/// `None` for a write that no handover waits for: one to a leader lock, or any under a policy file.
 pub async fn admit<'a>(
     pod: &'a Pod,
     policy: &InForce,
@@ -36,11 +35,6 @@ pub async fn admit<'a>(
     request: Option<&'a RequestInfo>,
 ) -> Result<Option<Write<'a>>, Refusal> {
     let Some(charge) = pod.policy.charge() else { return Ok(None) };
-    if !may_write(call.head.method().as_str(), request, call.upgrade.is_some())
-        || request.is_some_and(RequestInfo::is_lease)
-    {
-        return Ok(None);
-    }
     if let Some(request) = request
         && call.own_lock(request, policy).await?.is_some()
     {

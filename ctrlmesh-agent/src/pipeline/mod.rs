@@ -10,6 +10,7 @@ mod collection;
 mod discovery;
 mod dry_run;
 mod fault;
+mod fence;
 mod filter;
 mod forward;
 mod gather;
@@ -18,6 +19,7 @@ mod handover;
 mod lock;
 mod observe;
 pub mod outbound;
+mod overwrite;
 mod recent;
 mod relist;
 mod respond;
@@ -40,6 +42,7 @@ use self::call::Call;
 pub use self::call::Route;
 pub use self::discovery::Scopes;
 pub use self::dry_run::Unaggregated;
+use self::fence::Admission;
 use self::observe::Observation;
 use crate::body::Body;
 use crate::clusters::Caller;
@@ -83,10 +86,14 @@ async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Ou
     // Taken anew, so that a pause also stops the writes that a fault was holding back.
     let policy = pod.policy.current()?;
     // Before the breakers, so that an operator's retries of a fenced write cost it nothing.
-    let write = handover::admit(pod, &policy, call, request).await?;
+    let (in_flight, shared) = match fence::admit(pod, &policy, call, request).await? {
+        Admission::Send { in_flight, shared } => (in_flight, shared),
+        Admission::Answered(reply) => return Ok(reply),
+    };
     relist::admit(pod, &policy, call, request).await?;
     guard::admit(pod, &policy, call, request).await?;
-    let reply = handover::escort(write, pin!(send(pod, &policy, call, request))).await?;
+    let reply = handover::escort(in_flight, pin!(send(pod, &policy, call, request))).await?;
+    shared.inspect(|write| write.conclude(pod, call, reply.status()));
     let outcome = relist::conclude(pod, call, request, visit, reply);
     let reply = fault::after_commit(outcome, failure).await?;
     Ok(match ticket {

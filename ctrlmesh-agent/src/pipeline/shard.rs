@@ -1,7 +1,5 @@
 //! Keeps a request inside the pod's shard.
 
-use std::sync::Arc;
-
 use ctrlmesh_api::filter::{Judge, Verdict};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{AMBIGUOUS, RequestInfo, Verb, field_selector};
@@ -10,7 +8,6 @@ use ctrlmesh_api::shard::{Scope, Shard, View};
 use super::call::Call;
 use super::collection::{Page, Pages};
 use super::{Outcome, discovery, filter, forward, respond, source};
-use crate::metrics::Traffic;
 use crate::pod::Pod;
 
 pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Shard) -> Outcome {
@@ -19,19 +16,30 @@ pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Sha
             let view = narrow(pod, call, request, shard).await?;
             if view.has_foreign_objects() {
                 source::narrow(pod, call, request, shard, &view).await?;
-                return filter::send(pod, call, request, || judge(view, pod.metrics.traffic(request))).await;
+                if request.verb == Verb::Watch {
+                    pod.stuck.lock().reads.watches(request);
+                }
+                return filter::send(pod, call, request, || judge(pod, request, view)).await;
             }
         }
         Verb::DeleteCollection => {
             let view = narrow(pod, call, request, shard).await?;
+            // Every shard may see a cluster-scoped resource that a limit names, and still owns only a part of it.
+            let is_partly_owned = shard.fences_writes() && shard.is_owned_by_name(request);
             match (view.has_foreign_objects(), view.scope()) {
-                (false, _) => {}
-                (true, Some(Scope::Cluster)) => return Box::pin(delete_each(pod, call, request, view)).await,
+                (false, _) if !is_partly_owned => {}
+                (false, _) | (true, Some(Scope::Cluster)) => {
+                    return Box::pin(delete_each(pod, call, request, shard, view)).await;
+                }
                 (true, _) => return Err(Refusal::OutsideShard(shard.name().to_owned())),
             }
         }
-        // A Lease may be a leader lock whose name we were not told.
-        _ if request.is_write() && !request.is_lease() => fence(pod, call, request, shard).await?,
+        Verb::Get
+            if request.subresource.is_empty()
+                && !shard.view(request).sees(&request.namespace, &request.name) =>
+        {
+            return Box::pin(get_hidden(pod, call, request)).await;
+        }
         _ => {}
     }
     forward::send_resource(pod, call, request).await
@@ -64,34 +72,44 @@ pub async fn narrow(
     Ok(view)
 }
 
-fn judge(view: View, traffic: Arc<Traffic>) -> Judge {
+fn judge(pod: &Pod, request: &RequestInfo, view: View) -> Judge {
+    let traffic = pod.metrics.traffic(request);
+    let mut unreported = view.is_keyed_by_name().then(|| Box::new((pod.stuck.clone(), request.clone())));
     Box::new(move |object| {
         let is_kept = view.sees(object.namespace, object.name);
         traffic.count_object(is_kept);
+        // The request does not say whether its resource is cluster-scoped, but the first object that is dropped does.
+        if let Some(first) = unreported.take_if(|_| !is_kept).filter(|_| object.namespace.is_empty()) {
+            let (stuck, request) = *first;
+            stuck.lock().reads.hid_cluster_scoped(&request);
+        }
         if is_kept { Verdict::Keep } else { Verdict::Drop }
     })
 }
 
-async fn fence(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Shard) -> Result<(), Refusal> {
-    let view = shard.view(request);
-    let is_outside = if view.is_keyed_by_name() {
-        call.object_name(request).await?.is_some_and(|name| !view.sees("", &name))
-    } else {
-        !view.sees(&request.namespace, &request.name)
-    };
-    if is_outside {
-        pod.metrics.count_write_outside_shard(request);
+/// A get is never filtered, but one for an object that the shard's watches leave out is worth reporting.
+async fn get_hidden(pod: &Pod, call: &mut Call, request: &RequestInfo) -> Outcome {
+    let reply = forward::send_resource(pod, call, request).await?;
+    // An operator goes on for a while with work that it had queued before a handover.
+    let update = RequestInfo { verb: Verb::Update, ..request.clone() };
+    let was_handed_over =
+        pod.policy.charge().is_some_and(|it| it.custody().refuses(Some(&update), &update.name));
+    if reply.status().is_success() && !was_handed_over {
+        let identity = pod.policy.pod();
+        pod.stuck.lock().reads.got(request, &identity.namespace, &identity.name);
     }
-    if is_outside && shard.fences_writes() {
-        Err(Refusal::OutsideShard(shard.name().to_owned()))
-    } else {
-        Ok(())
-    }
+    Ok(reply)
 }
 
 /// No selector picks out the cluster-scoped objects of a shard. So they are listed, and the caller's
 /// request is sent once for each, narrowed to its name: that needs no `delete` permission, and keeps the options.
-async fn delete_each(pod: &Pod, call: &mut Call, request: &RequestInfo, view: View) -> Outcome {
+async fn delete_each(
+    pod: &Pod,
+    call: &mut Call,
+    request: &RequestInfo,
+    shard: &Shard,
+    view: View,
+) -> Outcome {
     let mut pages = Pages::new(call, request, Some(view))?;
     loop {
         let objects = match pages.next(pod).await? {
@@ -99,7 +117,8 @@ async fn delete_each(pod: &Pod, call: &mut Call, request: &RequestInfo, view: Vi
             Page::Failed(reply) => return Ok(reply),
             Page::End => return Ok(respond::success()),
         };
-        for (_, name) in objects {
+        let is_own = |name: &str| !shard.fences_writes() || shard.permission(request, name).is_granted();
+        for (_, name) in objects.into_iter().filter(|(_, name)| is_own(name)) {
             let mut one = call.duplicate().await?;
             one.edit_query(|query| {
                 query.remove("limit");

@@ -114,7 +114,10 @@ impl Store {
 
     fn switch(&self, inner: &mut Inner, charge: &Charge, held: &Held, offer: Holding) -> Result<()> {
         self.state.write(FORMER_FILE, &serde_json::to_vec(&charge.custody().past())?)?;
-        self.relists.switch(held, &offer.clone().into())?;
+        let next = Held::from(offer.clone());
+        if !held.sees_as(&next) {
+            self.relists.switch(held, &next)?;
+        }
         info!(shard = offer.name(), "handed over: the pod goes on with the new version of its shard");
         self.take(inner, charge, offer)?;
         self.reconsider(inner)

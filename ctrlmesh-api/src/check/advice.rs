@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use crate::plan;
 use crate::problem::{Field, Problems};
-use crate::resource::names::{self, ANY, Target};
-use crate::resource::{FilterMode, Limit, ShardingConfig, ShardingConfigSpec, keys, title};
-use crate::selector::{LabelSelector, Operator};
+use crate::request::{RequestInfo, Verb};
+use crate::resource::names::{self, ANY, Target, builtin};
+use crate::resource::{FilterMode, Limit, ShardingConfig, ShardingConfigSpec, SharedWrite, keys, title};
+use crate::selector::LabelSelector;
+use crate::shard::{Shard, shared_entry};
+use crate::{plan, policy};
 
-pub(super) fn give(config: &ShardingConfig, problems: &mut Problems) {
+/// `cluster_scoped` are the custom resources that are known to be so.
+pub(super) fn give(config: &ShardingConfig, cluster_scoped: &[Target], problems: &mut Problems) {
     // What a child has, its root has, and that is where it can be changed.
     if config.metadata.labels.as_ref().is_some_and(|it| it.contains_key(keys::AUTO_SHARDING_ROOT)) {
         return;
@@ -25,6 +28,20 @@ pub(super) fn give(config: &ShardingConfig, problems: &mut Problems) {
     }
     for (index, it) in limits.iter().enumerate() {
         limit(it, spec.root.is_some(), &mut object.item(path, index));
+        hidden_cluster_scoped(it, spec, cluster_scoped, &mut object.item(path, index));
+    }
+    for (index, _) in spec.shared.iter().enumerate().filter(|(_, it)| it.allow.contains(&SharedWrite::Delete))
+    {
+        object.item("spec.shared", index).child("allow").warn(
+            "lets every shard delete these: an operator that sweeps up objects whose parent is not in its cache \
+             would delete the other shards'",
+        );
+    }
+    if spec.fence_writes == Some(false) {
+        object.child("spec.fenceWrites").warn(
+            "lets every shard change and delete the others' objects; remove it, and list in spec.shared what \
+             every shard must write",
+        );
     }
     if spec.filter == FilterMode::Labels {
         labels(spec, limits, &mut object.child("spec.filter"));
@@ -32,7 +49,7 @@ pub(super) fn give(config: &ShardingConfig, problems: &mut Problems) {
 
     let children = plan::children(config);
     let shards = children.iter().chain([config]);
-    let replicas = shards.filter_map(|it| pod_names(it.spec.selector.as_ref()?)).map(|it| it.len()).max();
+    let replicas = shards.filter_map(ShardingConfig::pod_names).map(|it| it.len()).max();
     if let (Some(replicas @ 2..), None) = (replicas, spec.lock()) {
         object.child("spec.controller.leaderElectionName").warn(format!(
             "is not set, though {replicas} pods hold a shard: all shards would compete for one lock, and only one \
@@ -44,8 +61,47 @@ pub(super) fn give(config: &ShardingConfig, problems: &mut Problems) {
     }
 }
 
-const EVERY_RESOURCE: &str = "limits every resource (*), so a cached read of any object in another \
-    shard's namespace is NotFound; name the resources that it reconciles, or list the exceptions in spec.shared";
+const EVERY_RESOURCE: &str = "limits every resource (*), so the operator finds nothing in another shard's \
+    namespace, and silently leaves it out of whatever it collects; name only the resources that it reconciles and \
+    their children";
+
+/// Other objects often refer to a cluster-scoped one, as a Certificate does to its ClusterIssuer.
+fn hidden_cluster_scoped(limit: &Limit, spec: &ShardingConfigSpec, custom: &[Target], at: &mut Field<'_>) {
+    let shard = Shard::new("", &ShardingConfigSpec { limits: vec![limit.clone()], ..spec.clone() }, "");
+    for Target { group, resource, .. } in targets(limit).into_iter().filter(|it| it.resource != "namespaces")
+    {
+        let is_it = |it: &Target| it.resource == resource && (group == ANY || group == it.group);
+        let certainty = if builtin::is_cluster_scoped(&group, &resource) || custom.iter().any(is_it) {
+            "are"
+        } else if resource.starts_with("cluster") && resource != "clusters" {
+            "seem to be"
+        } else {
+            continue;
+        };
+        let list = RequestInfo { group, resource, ..RequestInfo::to(Verb::List) };
+        if !shard.view(&list).is_shared("", "") {
+            at.child("relateResources").warn(format!(
+                "{} {certainty} cluster-scoped, so only one shard sees each; if other objects refer to them, or they \
+                 are copied into namespaces, add {} to spec.shared, and each still has one writer",
+                list.resource,
+                shared_entry(&list, "")
+            ));
+        }
+    }
+}
+
+/// The cluster-scoped resources that the CustomResourceDefinitions in a manifest define.
+pub(super) fn cluster_scoped_definitions(manifest: &[u8]) -> Vec<Target> {
+    let objects = policy::objects(manifest).unwrap_or_default();
+    let definitions = objects
+        .iter()
+        .filter(|it| it["kind"] == "CustomResourceDefinition" && it["spec"]["scope"] == "Cluster");
+    let targets = definitions.filter_map(|it| {
+        let (group, resource) = (it["spec"]["group"].as_str()?, it["spec"]["names"]["plural"].as_str()?);
+        Some(Target { group: group.to_owned(), resource: resource.to_owned(), subresource: String::new() })
+    });
+    targets.collect()
+}
 
 fn limit(limit: &Limit, is_of_root: bool, at: &mut Field<'_>) {
     let requirements: Vec<_> = limit.selector.iter().flat_map(LabelSelector::requirements).collect();
@@ -93,11 +149,4 @@ pub(crate) fn targets(limit: &Limit) -> Vec<Target> {
         return names::targets(&[], &[], at);
     }
     limit.relate_resources.iter().flat_map(|it| names::targets(&it.api_groups, &it.resources, at)).collect()
-}
-
-/// The pods that a selector lists by name, if it does.
-pub(super) fn pod_names(selector: &LabelSelector) -> Option<Vec<String>> {
-    let by_name =
-        selector.requirements().filter(|it| it.key == keys::POD_NAME && it.operator == Operator::In);
-    by_name.map(|it| it.values).reduce(|a, b| &a & &b).map(Vec::from_iter)
 }

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 
-use super::advice::{pod_names, targets};
+use super::advice::targets;
 use crate::cluster::HOME;
-use crate::plan::{self, BUCKETS, HASHES, Keys};
+use crate::plan::{BUCKETS, HASHES, Keys};
 use crate::policy::Resources;
 use crate::problem::Problems;
 use crate::resource::names::{ANY, Target};
@@ -70,20 +70,6 @@ impl Shard {
             && mine.union(&theirs).all(can_hold)
     }
 
-    /// Whether the two seem to be shards of one operator: they have a lock or a StatefulSet in common, or neither.
-    fn is_sibling_of(&self, other: &Self) -> bool {
-        let locks = (self.config.spec.lock(), other.config.spec.lock());
-        let sets = (self.stateful_set(), other.stateful_set());
-        self.config.metadata.namespace == other.config.metadata.namespace
-            && (locks.0 == locks.1 && (locks.0.is_some() || sets.0 == sets.1)
-                || sets.0.is_some() && sets.0 == sets.1)
-    }
-
-    fn stateful_set(&self) -> Option<String> {
-        let pods = pod_names(self.config.spec.selector.as_ref()?)?;
-        plan::stateful_set_of(pods.first()?).map(str::to_owned)
-    }
-
     fn requirements_on(&self, resource: &Target, cluster: &str) -> Vec<&Requirement> {
         self.limits_on(resource, cluster).flatten().collect()
     }
@@ -104,7 +90,8 @@ impl Shard {
 fn families(shards: &[Shard]) -> Vec<Vec<&Shard>> {
     let mut families: Vec<Vec<&Shard>> = Vec::new();
     for shard in shards {
-        let related = families.extract_if(.., |family| family.iter().any(|it| it.is_sibling_of(shard)));
+        let related =
+            families.extract_if(.., |family| family.iter().any(|it| it.config.is_sibling_of(&shard.config)));
         let family = related.flatten().chain([shard]).collect();
         families.push(family);
     }

@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use crate::policy::{self, Resources};
 use crate::problem::{Problem, Problems, Severity};
+use crate::resource::names::Target;
 
 /// A problem, and the file that it is in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -39,6 +40,8 @@ pub struct Review {
     pub notes: Vec<String>,
     /// The pods and pod templates in the files that ask to be meshed, each under its object's title.
     pods: Vec<(String, Value)>,
+    /// The cluster-scoped custom resources that the files define.
+    cluster_scoped: Vec<Target>,
     /// The last file to define each `Kind/name`.
     homes: BTreeMap<String, String>,
 }
@@ -69,12 +72,14 @@ impl Review {
         let mut problems = Problems::default();
         let pods = content.as_deref().map(reach::meshed_pods).unwrap_or_default();
         self.homes.extend(pods.iter().map(|(title, _)| (title.clone(), file.to_owned())));
-        let has_pods = !pods.is_empty();
+        let cluster_scoped = content.as_deref().map(advice::cluster_scoped_definitions).unwrap_or_default();
+        let is_context = !pods.is_empty() || !cluster_scoped.is_empty();
+        self.cluster_scoped.extend(cluster_scoped);
         self.pods.extend(pods);
         match content.map(|bytes| policy::load(&bytes)) {
             Err(unreadable) => problems.on("").error(unreadable),
             Ok(Err(rejected)) => problems = rejected,
-            Ok(Ok(resources)) if resources == Resources::default() && !has_pods => {
+            Ok(Ok(resources)) if resources == Resources::default() && !is_context => {
                 problems.on("").warn("has no ShardingConfig, CircuitBreaker or FaultInjection");
             }
             Ok(Ok(resources)) => {
@@ -93,7 +98,7 @@ impl Review {
     fn judge_together(&mut self) {
         let mut problems = self.resources.validate();
         for shard in &self.resources.shards {
-            advice::give(shard, &mut problems);
+            advice::give(shard, &self.cluster_scoped, &mut problems);
         }
         coverage::examine(&self.resources, &mut problems);
         self.notes = reach::examine(&self.resources, &self.pods, &mut problems);

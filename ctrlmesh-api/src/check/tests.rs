@@ -136,8 +136,12 @@ fn labels_are_only_for_named_namespaced_resources() {
         [config]
     };
     assert_warnings(&with(json!(["pods"])), &[]);
-    assert_warnings(&with(json!(["pods", "nodes"])), &["spec.filter: the agent still filters \"nodes\""]);
-    assert_warnings(&with(json!(["nodes"])), &["spec.filter: does nothing"]);
+    let hidden = "nodes are cluster-scoped";
+    assert_warnings(
+        &with(json!(["pods", "nodes"])),
+        &[hidden, "spec.filter: the agent still filters \"nodes\""],
+    );
+    assert_warnings(&with(json!(["nodes"])), &[hidden, "spec.filter: does nothing"]);
 }
 
 #[test]
@@ -145,4 +149,20 @@ fn a_bucket_that_no_shard_has_is_a_gap() {
     let shards =
         [shard("db-0", keys::BUCKET, "In", &["7"]), shard("db-1", keys::BUCKET, "NotIn", &["7", "200"])];
     assert_warnings(&shards, &["none of them sees pods in namespaces of bucket 200"]);
+}
+
+#[test]
+fn a_cluster_scoped_resource_in_a_limit_is_pointed_out_until_it_is_shared() {
+    let mut config = root(2, 1, Value::Null);
+    let bundles = json!({"apiGroups": ["example.com"], "resources": ["bundles"]});
+    config["spec"]["root"]["resourceSelector"][0]["relateResources"] = json!([bundles]);
+    let names = json!({"plural": "bundles"});
+    let definition = json!({"kind": "CustomResourceDefinition", "spec": {"group": "example.com", "scope": "Cluster", "names": names}});
+    let advice = r#"add {apiGroups: ["example.com"], resources: [bundles]} to spec.shared"#;
+    assert_warnings(&[config.clone(), definition.clone()], &[advice]);
+
+    config["spec"]["shared"] = json!([bundles]);
+    assert_warnings(&[config.clone(), definition], &[]);
+    config["spec"]["shared"][0]["allow"] = json!(["Delete"]);
+    assert_warnings(&[config], &["spec.shared[0].allow: lets every shard delete"]);
 }

@@ -6,6 +6,7 @@ mod outbound;
 mod question;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ use kube::ResourceExt;
 pub use outbound::{OutboundQuestion, explain_outbound};
 pub use question::Question;
 use serde::Serialize;
+pub use write::WriteVerdict;
 
 use crate::fault::Threat;
 use crate::guard::Explanation;
@@ -48,6 +50,9 @@ pub struct InShard {
     pub name: String,
     /// The pods that hold it, as a label selector.
     pub pods: String,
+    /// What the fence does with the request, if it is a write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write: Option<WriteVerdict>,
     /// What happens when one of them makes the request.
     pub effect: String,
 }
@@ -82,11 +87,12 @@ pub fn explain(resources: &Resources, question: &Question, pod: Option<&Pod>) ->
         Answer { request: question.request.to_string(), notes: vec![], shards: vec![], guards: vec![] };
     let concerns_pod =
         |it: &ShardingConfig| pod.is_none_or(|pod| it.namespace().is_none_or(|it| it == pod.namespace));
-    for shard in resources.planned_shards().into_iter().filter(concerns_pod) {
+    for mut shard in resources.planned_shards().into_iter().filter(concerns_pod) {
         let home = shard.namespace().or(pod.map(|pod| pod.namespace.clone())).unwrap_or_default();
+        shard.spec.claimed = resources.claimed_beside(&shard);
         answer.shards.push(in_shard(&shard, &home, question));
     }
-    answer.shards.sort_by_key(|it| it.holds);
+    answer.shards.sort_by_key(|it| (it.holds, it.write));
 
     for (pods, example) in audiences(resources, pod) {
         let policy = Policy::compile(resources, &example)?;
@@ -134,23 +140,17 @@ fn in_shard(config: &ShardingConfig, home: &str, Question { request, scope }: &Q
     let holds = if labels.is_some() { Share::Some } else { by_key };
 
     let lock = shard.locks().presumed(request).map(|it| it.lock);
+    let write = (request.is_write() && lock.is_none()).then(|| write::judge(&shard, request, by_key));
     let mut effect = match (request.verb, holds) {
         _ if lock.as_ref().is_some_and(|it| !it.is_renamed()) => {
             "this is kopf's peering, in which the peers of other shards are hidden".to_owned()
         }
         _ if let Some(lock) = lock => format!("this is the leader lock, which is renamed {}", lock.renamed),
+        _ if let Some((_, effect)) = write => effect.to_owned(),
         (_, Share::All) => PASSES.to_owned(),
         (Verb::List | Verb::Watch, Share::None) => "the reply has no objects".to_owned(),
         (Verb::List | Verb::Watch, _) => "the reply has only the shard's objects".to_owned(),
-        (Verb::DeleteCollection, Share::None) => "it is refused".to_owned(),
-        (Verb::DeleteCollection, _) => "only the shard's objects are deleted".to_owned(),
-        _ if !request.is_write() => {
-            "a get is never filtered, but a cache has only the shard's objects".to_owned()
-        }
-        // An object's labels are not known when it is written, and any Lease may be a lock.
-        _ if by_key == Share::All || request.is_lease() => PASSES.to_owned(),
-        _ if shard.fences_writes() => "a write outside the shard is refused (fenceWrites)".to_owned(),
-        _ => "a write outside the shard passes, and is counted".to_owned(),
+        _ => "a get is never filtered, but a cache has only the shard's objects".to_owned(),
     };
     if let Some(labels) = labels {
         effect += &format!("; the shard has the objects labelled {labels}");
@@ -173,7 +173,8 @@ fn in_shard(config: &ShardingConfig, home: &str, Question { request, scope }: &Q
             false => "; its admission webhook is answered by a ready pod of this shard",
         };
     }
-    InShard { holds, name: config.name_any(), pods: describe(config.spec.selector.as_ref()), effect }
+    let write = write.map(|(verdict, _)| verdict);
+    InShard { holds, write, name: config.name_any(), pods: describe(config.spec.selector.as_ref()), effect }
 }
 
 /// One pod for each selector that the guards and faults have, by a description of the pods that it stands for.

@@ -66,7 +66,13 @@ fn the_owner_comes_first() {
 fn a_stranger_is_told_what_happens_to_it() {
     for (policy, line, expected) in [
         (SHARDS, "delete pods -n shop", "refused (fenceWrites)"),
-        (ROOT, "delete pods -n shop", "passes, and is counted"),
+        (ROOT, "delete pods -n shop", "refused (fenceWrites)"),
+        (
+            &ROOT.replace("\n  root:", "\n  fenceWrites: false\n  root:"),
+            "delete pods -n shop",
+            "passes and is counted",
+        ),
+        (ROOT, "delete clusterroles viewer", "no shard may delete it"),
         (SHARDS, "get pods -n shop", "never filtered"),
         (SHARDS, "watch pods -n shop", "no objects"),
         (ROOT, "watch pods", "; the apiserver leaves out "),

@@ -35,14 +35,16 @@ impl Atlas {
         one == other
             || one.is_version_of(other)
                 && self.answer(Question::Same(one.digest(), other.digest()), |home| {
-                    !one.shard(home).exceeds(other.shard(home)) && !other.shard(home).exceeds(one.shard(home))
+                    let (one, other) = (one.shard(home), other.shard(home));
+                    !one.exceeds(other) && !other.exceeds(one) && one.has_permissions_of(other)
                 })
     }
 
     /// Whether a running pod can go from one to the other. Its operator could not follow its lock to another
-    /// name, and its agent could not tell which writes a change in labels forbids.
+    /// name, and its agent could not tell which writes a change in labels forbids. A change that leaves its caches
+    /// as they are needs no restart in either mode.
     pub(super) fn can_switch(&self, from: &Holding, to: &Holding) -> bool {
-        to.is_live()
+        (to.is_live() || from.sees_as(to))
             && from.is_version_of(to)
             && self.answer(Question::SameLabels(from.digest(), to.digest()), |home| {
                 from.shard(home).has_labels_of(to.shard(home))

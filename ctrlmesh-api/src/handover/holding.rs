@@ -56,6 +56,10 @@ impl Holding {
         self.is_version_of(other) && (self.lock().is_some() || self.name().is_none())
     }
 
+    pub(super) fn sees_as(&self, other: &Self) -> bool {
+        self.0.held.sees_as(&other.0.held)
+    }
+
     pub(super) fn digest(&self) -> u64 {
         self.0.digest
     }
@@ -74,11 +78,14 @@ impl From<Held> for Holding {
         let essence = held.spec().map(|spec| (held.name(), spec.lock(), &spec.limits, &spec.shared));
         let mut hasher = fnv::FnvHasher::default();
         hasher.write(serde_json::json!(essence).to_string().as_bytes());
-        // Reports and orders carry the digest, so a shard without `controller.locks` must keep the one that it had.
+        // A shard that has neither of these keeps the digest that it always had.
         if let Some(spec) =
             held.spec().filter(|it| it.controller.as_ref().is_some_and(|it| !it.locks.is_empty()))
         {
             hasher.write(serde_json::json!(spec.locks()).to_string().as_bytes());
+        }
+        if let Some(claimed) = held.spec().and_then(|spec| spec.claimed.as_ref()) {
+            hasher.write(serde_json::json!(claimed).to_string().as_bytes());
         }
         Self(Arc::new(Inner { digest: hasher.finish(), held, compiled: OnceLock::new() }))
     }

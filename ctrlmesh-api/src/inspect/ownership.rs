@@ -10,7 +10,7 @@ use crate::explain::Share;
 use crate::policy::Resources;
 use crate::request::{RequestInfo, Verb};
 use crate::resource::names::Target;
-use crate::resource::{ShardingConfig, keys};
+use crate::resource::{ShardingConfig, ShardingConfigSpec, keys};
 use crate::shard::Shard;
 
 /// How the shards of one operator divide the namespaces.
@@ -118,8 +118,9 @@ impl Portion {
 }
 
 fn portion(config: &ShardingConfig, namespaces: &[String]) -> Portion {
-    // With no home, since that every shard sees the Secrets beside its pods makes it the owner of nothing.
-    let shard = Shard::new(&config.name_any(), &config.spec, "");
+    // What every shard sees, because it is shared or beside the pods, does not make a shard the owner of a namespace.
+    let unshared = ShardingConfigSpec { shared: Vec::new(), ..config.spec.clone() };
+    let shard = Shard::new(&config.name_any(), &unshared, "");
     let limited: Vec<_> = config.spec.limits.iter().flat_map(targets).collect();
     let mut portion = Portion { name: config.name_any(), owns: BTreeSet::new(), partly: BTreeSet::new() };
     for namespace in namespaces {

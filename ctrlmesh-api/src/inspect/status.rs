@@ -9,6 +9,7 @@ use crate::manage::{MeshedPod, Namespace};
 use crate::policy::{Kind, Observed, Resources};
 use crate::report::{Report, RuleState};
 use crate::resource::{BreakerState, CircuitBreaker, Writes, title};
+use crate::stuck::Reason;
 
 /// What a pod's agent says of itself. Of a silent one nothing is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -44,6 +45,8 @@ pub struct PodStatus {
     pub shortfalls: Vec<String>,
     /// The lock of another shard's pod that it waits for, and what to add to the policy.
     pub lock_contention: Option<String>,
+    /// What sharding keeps its operator from finishing, as the condition `Converging` says it.
+    pub stuck: Vec<String>,
 }
 
 /// One cluster, as one pod's agent finds it.
@@ -121,6 +124,8 @@ impl Namespace {
             let open = report.breakers.iter().filter(|it| state(it) == Some(BreakerState::Opened));
             open.map(|it| rule_title(&it.breaker, &it.rule, &it.cluster)).collect()
         };
+        let stuck =
+            self.stuck_in(&[pod]).into_iter().filter(|(reason, _)| *reason != Reason::ClusterScopedHidden);
         PodStatus {
             namespace,
             pod: name,
@@ -137,6 +142,7 @@ impl Namespace {
             clusters: report.clusters.iter().map(Into::into).collect(),
             shortfalls: report.shortfalls.clone(),
             lock_contention: self.lock_contention(&[pod]).map(|(_, message)| message),
+            stuck: stuck.map(|(_, message)| message).collect(),
         }
     }
 

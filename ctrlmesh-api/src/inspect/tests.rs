@@ -160,3 +160,19 @@ fn the_doctor_reports_a_container_that_is_failing_and_not_one_that_once_did() {
         assert_eq!(found, Vec::from_iter(expected.map(|it| (Cause::ContainerFailed, it.to_owned()))));
     }
 }
+
+#[test]
+fn a_shared_cluster_scoped_resource_gives_no_shard_a_namespace() {
+    let resources = json!({"apiGroups": ["example.com"], "resources": ["certificates", "clusterissuers"]});
+    let root = json!({
+        "prefix": "db", "targetStatefulSet": "db", "auto": {"shardingSize": 2, "everyShardReplicas": 1},
+        "resourceSelector": [{"relateResources": [resources]}],
+    });
+    let shared = json!([{"apiGroups": ["example.com"], "resources": ["clusterissuers"]}]);
+    let root = observed("root", json!({"root": root, "shared": shared})).resource;
+    let resources = crate::policy::Resources { shards: vec![root], ..Default::default() };
+    let division = divisions(&resources, &["default".to_owned(), "team-a".to_owned()]).remove(0);
+    let owned: Vec<_> =
+        division.shards.iter().map(|it| (Vec::from_iter(&it.owns), it.partly.len())).collect();
+    assert_eq!(owned, [(vec![&"default".to_owned()], 0), (vec![&"team-a".to_owned()], 0)]);
+}

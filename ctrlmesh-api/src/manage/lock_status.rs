@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
-
 use super::conditions::{Conditions, Fault};
 use super::{MeshedPod, Namespace};
 use crate::lock::MOST_LOCKS;
 use crate::report::UnlistedLock;
-use crate::resource::{ShardingConfig, ShardingConfigStatus, keys};
+use crate::resource::ShardingConfig;
 
 /// The condition that is false while a shard waits for a lock that another shard's pod holds.
 pub const LOCKS_PER_SHARD: &str = "LocksPerShard";
@@ -71,7 +69,7 @@ impl Namespace {
         if entries.len() > LISTED {
             message += &format!(". There are {} more; a name may end in \"*\"", entries.len() - LISTED);
         }
-        Some(("HeldByAnotherShard", message))
+        Some(("LockHeldByAnotherShard", message))
     }
 
     fn contests<'a>(&'a self, pod: &'a MeshedPod) -> Vec<Contest<'a>> {
@@ -96,17 +94,6 @@ impl Namespace {
             locks.iter().take(MOST_LOCKS).map(move |lock| ((pod.name(), shard), lock))
         })
     }
-}
-
-/// The message for an Event, if `status` is the first of `config` to report a contention. A root speaks for its children.
-pub fn new_lock_contention(config: &ShardingConfig, status: &ShardingConfigStatus) -> Option<String> {
-    let message = |status: &ShardingConfigStatus| {
-        let condition =
-            status.conditions.iter().find(|it| it.type_ == LOCKS_PER_SHARD && it.status == "False");
-        condition.map(|it| it.message.clone())
-    };
-    let is_new = config.status.as_ref().and_then(message).is_none();
-    message(status).filter(|_| is_new && !config.labels().contains_key(keys::AUTO_SHARDING_ROOT))
 }
 
 /// The lock as an entry of `controller.locks`, in YAML.

@@ -16,6 +16,7 @@ mod pod;
 pub mod rollout;
 mod shard_status;
 mod slots;
+mod stuck;
 #[cfg(test)]
 mod tests;
 mod webhook_shards;
@@ -26,9 +27,10 @@ pub use access::{Account, Grant, LOCK_VERBS};
 pub use children::ChildChanges;
 pub(crate) use conditions::Fault;
 use k8s_openapi::jiff::Timestamp;
-pub use lock_status::{LOCKS_PER_SHARD, new_lock_contention};
+pub use lock_status::LOCKS_PER_SHARD;
 pub use open::newly_opened;
 pub use pod::{MeshedPod, Phase};
+pub use stuck::{CLUSTER_SCOPED_VISIBLE, CONVERGING, newly_stuck};
 
 use crate::label::Labelling;
 use crate::policy::{Assignment, Observed, Resources};

@@ -51,11 +51,11 @@ impl Namespace {
             let slots = self.taken_slots(root);
             root.status.get_or_insert_default().root.get_or_insert_default().slots = slots;
         }
-        let holdings = shards
-            .iter()
-            .filter(|it| it.spec.root.is_none())
-            .filter_map(|shard| Some((shard.name_any(), Holding::of(&Assignment::to(shard.clone()))?)));
-        Plan { holdings: holdings.collect(), resources: Resources { shards, ..Resources::default() } }
+        let resources = Resources { shards, ..Resources::default() };
+        let holdings = resources.shards.iter().filter(|it| it.spec.root.is_none()).filter_map(|shard| {
+            Some((shard.name_any(), Holding::of(&Assignment::to(shard.clone(), &resources))?))
+        });
+        Plan { holdings: holdings.collect(), resources }
     }
 
     fn destination(&self, plan: &Plan, pod: Option<&MeshedPod>, lease: Option<&AgentLease>) -> Target {

@@ -85,6 +85,28 @@ impl MeshedPod {
         self.owner.as_ref().filter(|(kind, _)| kind == "ReplicaSet").map(|(_, name)| name.as_str())
     }
 
+    /// Whether `other` is a replica of the same workload. If either has no controller, it must have this pod's labels,
+    /// apart from those that differ between replicas.
+    pub fn is_peer_of(&self, other: &Self) -> bool {
+        const PER_POD: [&str; 5] = [
+            keys::POD_NAME,
+            keys::POD_TEMPLATE_HASH,
+            keys::CONTROLLER_REVISION,
+            keys::REVISION,
+            "apps.kubernetes.io/pod-index",
+        ];
+        let mut common =
+            self.identity.labels.iter().filter(|(key, _)| !PER_POD.contains(&key.as_str())).peekable();
+        self.identity.namespace == other.identity.namespace
+            && match self.workload().zip(other.workload()) {
+                Some((own, others)) => own == others,
+                None => {
+                    common.peek().is_some()
+                        && common.all(|(key, value)| other.identity.labels.get(key) == Some(value))
+                }
+            }
+    }
+
     /// What it is a replica of, as `Kind/name`. The ReplicaSets of one Deployment are one workload.
     pub fn workload(&self) -> Option<String> {
         let hash = self.identity.labels.get(keys::POD_TEMPLATE_HASH);

@@ -109,6 +109,9 @@ impl Namespace {
         conditions.set("InSync", none.or(older).or_else(|| among("PodsNotReady", unready)));
 
         self.judge_locks(config, pods, conditions);
+        if reports().any(|(_, report)| report.shard.is_some()) {
+            self.judge_stuck(pods, conditions);
+        }
         outdated().map(|(pod, _)| pod.to_owned()).collect()
     }
 

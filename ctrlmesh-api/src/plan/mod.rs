@@ -55,7 +55,7 @@ pub fn sizes(root: &Root) -> Vec<(String, u32)> {
 }
 
 /// The canary is number 0.
-fn child_name(root: &Root, number: u32) -> String {
+pub(crate) fn child_name(root: &Root, number: u32) -> String {
     format!("{}-{number}-{}", root.prefix, if number == 0 { "canary" } else { "normal" })
 }
 

@@ -64,7 +64,10 @@ fn a_child_inherits_from_its_root() {
     let child = children(&root(Value::Null, 1)).remove(0);
     assert_eq!(child.namespace().unwrap(), "ops");
     assert_eq!(child.labels()[keys::AUTO_SHARDING_ROOT], "root");
-    assert_eq!((child.spec.lock(), child.spec.fence_writes, &child.spec.root), (Some("lock"), true, &None));
+    assert_eq!(
+        (child.spec.lock(), child.spec.fence_writes, &child.spec.root),
+        (Some("lock"), Some(true), &None)
+    );
     assert_eq!(child.spec.selector.unwrap().match_labels["app"], "db");
     assert_eq!(child.spec.limits[0].selector.as_ref().unwrap().match_labels["tier"], "gold");
 }

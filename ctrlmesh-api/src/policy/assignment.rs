@@ -66,17 +66,18 @@ impl Assignment {
             (Some(root), shard) if !shard.as_ref().is_some_and(|it| is_child(it, resources)) => {
                 Self::Undecided(unplaced(root, pod))
             }
-            (_, Some(shard)) => Self::to(shard),
+            (_, Some(shard)) => Self::to(shard, resources),
             (_, None) => Self::Unsharded,
         })
     }
 
-    /// That of a pod which `shard` selects.
-    pub(crate) fn to(shard: ShardingConfig) -> Self {
+    /// That of a pod which `shard`, one of `resources` or a child of one, selects.
+    pub(crate) fn to(shard: ShardingConfig, resources: &Resources) -> Self {
+        let claimed = resources.claimed_beside(&shard);
         Self::Shard {
             name: shard.name_any(),
             // Who filters changes nothing that the pod sees.
-            spec: ShardingConfigSpec { filter: FilterMode::default(), ..shard.spec },
+            spec: ShardingConfigSpec { filter: FilterMode::default(), claimed, ..shard.spec },
         }
     }
 

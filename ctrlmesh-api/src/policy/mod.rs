@@ -9,6 +9,7 @@ mod mirror;
 mod observed;
 mod pod;
 mod resources;
+mod siblings;
 #[cfg(test)]
 mod tests;
 mod validate;

@@ -28,6 +28,7 @@ use crate::request::{RequestInfo, Verb};
 #[cfg(doc)]
 use crate::resource::keys;
 use crate::resource::{BreakerState, Tally, WebhookAgent};
+use crate::stuck::Stuck;
 
 /// The format of reports and orders. A new optional field does not change it.
 pub const VERSION: u32 = 1;
@@ -76,6 +77,9 @@ pub struct Report {
     /// The parts of the policy that the pod cannot enforce, since it does not intercept what they are about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shortfalls: Vec<String>,
+    /// What sharding keeps its operator from finishing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stuck: Vec<Stuck>,
     /// Whether the agent has stopped serving, and this is its last report.
     pub stopped: bool,
     /// The pod's requests since the agent started. It goes with each renewal, and is no reason for one.

@@ -79,7 +79,7 @@ impl fmt::Display for Verb {
 }
 
 /// A request for an API resource. A part that it does not have is empty.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RequestInfo {
     /// What it does.
     pub verb: Verb,

@@ -43,12 +43,13 @@ pub struct ShardingConfigSpec {
     /// its object. Needs ctrlmesh-manager.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<Webhook>,
-    /// Objects that every shard sees, whatever the limits say.
+    /// Objects that every shard sees, whatever the limits say. Every shard may create and update the namespaced ones.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shared: Vec<Shared>,
-    /// Refuse writes to objects outside the shard. Otherwise they pass, and are counted.
-    #[serde(skip_serializing_if = "is_default")]
-    pub fence_writes: bool,
+    /// Whether a shard is refused the writes that are another shard's to make. The default is true. With false
+    /// they pass, and are counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence_writes: Option<bool>,
     /// Who leaves out other shards' objects. With Labels, ctrlmesh-manager labels the resources that the limits
     /// name, and the apiserver filters them once it has. An edit applies at once, and changes nothing that pods see.
     #[serde(skip_serializing_if = "is_default")]
@@ -59,6 +60,13 @@ pub struct ShardingConfigSpec {
     /// Makes this a root: it selects no pod itself, and yields a ShardingConfig for each shard.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<Root>,
+    /// Set on the one shard of an operator that owns the pod's namespace, and the cluster-scoped objects, where no
+    /// shard's limits give them an owner. It lists what the other shards' limits do claim.
+    ///
+    /// It is worked out when a pod is assigned, and is no part of the resource that people write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub claimed: Option<Vec<Limit>>,
 }
 
 impl ShardingConfig {
@@ -161,6 +169,18 @@ pub struct Shared {
     /// Clusters, or "*". The pod's own is "home".
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<String>,
+    /// More writes that every shard may make to them. With Delete, an operator that sweeps up what it takes for
+    /// orphans deletes the other shards' objects.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<SharedWrite>,
+}
+
+/// Delete covers deletecollection and eviction. Status is a write to the status subresource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "the type's own description has them")]
+pub enum SharedWrite {
+    Delete,
+    Status,
 }
 
 /// The operator's leader election.

@@ -90,6 +90,12 @@ impl Held {
         self.shard.as_ref().map(|config| &config.spec)
     }
 
+    /// Whether the two are sure to see the same objects, since their limits and what they share are spelled alike.
+    pub fn sees_as(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|it| it.spec().map(|spec| (&spec.limits, &spec.shared)));
+        own == others
+    }
+
     /// The compiled shard, unless the pod is unsharded.
     pub fn shard(&self, own_namespace: &str) -> Option<Shard> {
         self.shard.as_ref().map(|config| Shard::new(&config.name, &config.spec, own_namespace))

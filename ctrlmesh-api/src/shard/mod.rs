@@ -1,7 +1,9 @@
-//! What a shard sees of the cluster.
+//! What a shard sees of the cluster, and what it may write.
 
 mod buckets;
+mod denial;
 mod held;
+mod ownership;
 mod source;
 mod territory;
 #[cfg(test)]
@@ -10,18 +12,20 @@ mod view;
 
 use std::sync::Arc;
 
+pub use denial::shared_entry;
 pub use held::{Held, HeldError};
+pub use ownership::{Action, Denial, Permission, is_never_fenced};
 pub use source::{LABELLED_WATCH_SECONDS, Source};
 pub use view::View;
 
 use self::buckets::Buckets;
 use crate::label::GroupResource;
 use crate::lock::Locks;
-use crate::plan::{self, BUCKETS, HASHES};
+use crate::plan::{self, BUCKETS, HASHES, Keys};
 use crate::problem::Problems;
 use crate::request::{RequestInfo, Verb};
-use crate::resource::names::{self, ANY, Target};
-use crate::resource::{self, ShardingConfigSpec, keys};
+use crate::resource::names::{self, ANY, Target, builtin};
+use crate::resource::{self, ShardingConfigSpec, SharedWrite, keys};
 use crate::selector::{LabelSelector, Requirement};
 
 /// Whether a resource's objects live in namespaces. A request for all of them does not say.
@@ -48,6 +52,8 @@ struct Rules {
     own_namespace: String,
     limits: Vec<Limit>,
     shared: Vec<Shared>,
+    /// What the operator's other shards own, if this one owns what they leave over.
+    claimed: Option<Vec<Limit>>,
     /// Stands for a limit in a cluster that fails its requirements on the cluster key.
     nothing: Limit,
 }
@@ -74,28 +80,25 @@ struct Shared {
     targets: Vec<Target>,
     namespaces: Vec<String>,
     clusters: Vec<String>,
+    allow: Vec<SharedWrite>,
+    /// Whether it may match a namespaced resource.
+    is_namespaced: bool,
 }
 
 impl Shard {
     /// Compiles a spec that has passed validation.
     pub fn new(name: &str, spec: &ShardingConfigSpec, own_namespace: &str) -> Self {
-        let mut reported_already = Problems::default();
-        let at = &mut reported_already.on(name);
-        let shared = spec.shared.iter().map(|shared| Shared {
-            targets: names::targets(&shared.api_groups, &shared.resources, at),
-            namespaces: names::namespaces(&shared.namespaces, at),
-            clusters: names::clusters(&shared.clusters, at),
-        });
         let rules = Rules {
             own_namespace: own_namespace.to_owned(),
-            shared: shared.collect(),
+            shared: spec.shared.iter().map(Shared::new).collect(),
             limits: spec.limits.iter().map(Limit::new).collect(),
+            claimed: spec.claimed.as_ref().map(|limits| limits.iter().map(Limit::new).collect()),
             nothing: Limit { hashes: 0, ..Limit::new(&resource::Limit::default()) },
         };
         Self {
             name: name.to_owned(),
             locks: Locks::of_shard(name, spec.locks(), own_namespace),
-            fences_writes: spec.fence_writes,
+            fences_writes: spec.fence_writes.unwrap_or(true),
             labelled: Vec::new(),
             rules: Arc::new(rules),
         }
@@ -111,7 +114,7 @@ impl Shard {
         &self.locks
     }
 
-    /// Whether writes outside the shard are refused.
+    /// Whether the writes that [`Self::permission`] denies are refused.
     pub fn fences_writes(&self) -> bool {
         self.fences_writes
     }
@@ -131,6 +134,26 @@ impl Shard {
     /// The part of `request`'s resource that is in the shard.
     pub fn view(&self, request: &RequestInfo) -> View {
         View::new(self.rules.clone(), request)
+    }
+}
+
+impl Shared {
+    fn new(shared: &resource::Shared) -> Self {
+        let mut reported_already = Problems::default();
+        let at = &mut reported_already.on("");
+        let targets = names::targets(&shared.api_groups, &shared.resources, at);
+        Self {
+            is_namespaced: !targets.iter().all(|it| builtin::is_cluster_scoped(&it.group, &it.resource)),
+            targets,
+            namespaces: names::namespaces(&shared.namespaces, at),
+            clusters: names::clusters(&shared.clusters, at),
+            allow: shared.allow.clone(),
+        }
+    }
+
+    /// Whether it lists `namespace` or, with `None`, every namespace.
+    fn lists(&self, namespace: Option<&str>) -> bool {
+        self.namespaces.iter().any(|it| it == ANY || Some(it.as_str()) == namespace)
     }
 }
 
@@ -179,12 +202,24 @@ impl Limit {
             && self.on_namespace.iter().all(|requirement| requirement.holds(Some(key)))
     }
 
+    /// As [`Self::admits`], for keys that need not be those of a real name.
+    fn admits_keys(&self, keys: Keys<'_>) -> bool {
+        self.hashes & (1 << keys.hash) != 0
+            && self.buckets.contains(keys.bucket)
+            && self.on_namespace.iter().all(|requirement| requirement.holds(Some(keys.namespace)))
+    }
+
     fn admits_cluster(&self, request: &RequestInfo) -> bool {
         self.on_cluster.iter().all(|requirement| requirement.holds(Some(request.cluster_name())))
     }
 
     fn has_computed_keys(&self) -> bool {
         self.hashes != u32::MAX || self.buckets != Buckets::ALL || !self.on_namespace.is_empty()
+    }
+
+    /// Whether it divides by anything but real labels.
+    fn is_keyed(&self) -> bool {
+        self.has_computed_keys() || !self.on_cluster.is_empty()
     }
 }
 

@@ -5,8 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Buckets, Limit, Shard, is_among};
+use super::ownership::{Class, namespace_and_key};
+use super::{Action, Buckets, Limit, Permission, Shard};
 use crate::cluster::HOME;
+use crate::plan::{BUCKETS, HASHES, Keys};
 use crate::request::{RequestInfo, Verb};
 use crate::resource::names::ANY;
 use crate::selector::Requirement;
@@ -39,8 +41,17 @@ impl Shard {
         })
     }
 
-    /// Whether an object that this shard sees, and `kept` does not, can be `heir`'s. What every shard sees is nobody's.
+    /// Whether the two may make the same writes.
+    pub fn has_permissions_of(&self, other: &Self) -> bool {
+        !any_write([self, other], |_| true, |[own, others]| own != others)
+    }
+
+    /// Whether `heir` can come to own an object that this shard sees or may write, and `kept` does not.
     pub fn leaves_to(&self, kept: Option<&Self>, heir: &Self) -> bool {
+        self.leaves_divided_to(kept, heir) || self.leaves_visible_to(kept, heir)
+    }
+
+    fn leaves_divided_to(&self, kept: Option<&Self>, heir: &Self) -> bool {
         let shards: Vec<_> = [self, heir].into_iter().chain(kept).collect();
         any_case(&shards, |case| {
             let mut limits = heir.limits(case);
@@ -56,28 +67,25 @@ impl Shard {
         })
     }
 
+    /// The same for the objects that every shard sees, which still have an owner.
+    fn leaves_visible_to(&self, kept: Option<&Self>, heir: &Self) -> bool {
+        let is_visible = |case: &Case<'_>| {
+            heir.class(&heir.view(case.resource), case.resource, case.home) != Class::Divided
+        };
+        any_write([self, kept.unwrap_or(self), heir], is_visible, |[before, after, heirs]| {
+            before.is_granted() && !(kept.is_some() && after.is_granted()) && heirs.is_exclusive()
+        })
+    }
+
     /// Whether the two require the same of every object's real labels.
     pub fn has_labels_of(&self, other: &Self) -> bool {
         !any_case(&[self, other], |case| !same_labels(&self.limits(case), &other.limits(case)))
     }
 
     /// Whether a write to the object `name` is this shard's to make. `None` if it is every shard's.
-    ///
-    /// A resource that no limit matches goes with its namespace: an operator writes there for what it owns there.
     pub fn owns(&self, write: &RequestInfo, name: &str) -> Option<bool> {
-        let Case { home, key, .. } = Case::of(write, name);
-        let view = self.view(write);
-        if view.limits_in(Some(home)).next().is_some() {
-            return Some(view.limits_in(Some(home)).all(|limit| limit.admits(key)));
-        }
-        if self.rules.limits.is_empty() {
-            return Some(true);
-        }
-        let is_own = home == self.rules.own_namespace && write.cluster.is_empty();
-        let mut limits = self.rules.limits.iter().filter(|limit| is_among(&limit.clusters, write)).peekable();
-        let is_common =
-            home.is_empty() || is_own || view.is_listed_as_shared(Some(home)) || limits.peek().is_none();
-        (!is_common).then(|| limits.any(|limit| limit.admits_cluster(write) && limit.admits(key)))
+        let permission = self.permission(write, name);
+        (permission != Permission::AnyShard).then_some(permission.is_granted())
     }
 
     /// Whether this shard may make a write that `next` must leave to another. A write does not show the
@@ -88,6 +96,11 @@ impl Shard {
             !owns || next.has_label_limits() && !same_labels(&self.limits(&case), &next.limits(&case))
         });
         is_gone && self.owns(write, name) != Some(false)
+    }
+
+    /// Its own limits, and those of other shards that its ownership depends on.
+    fn all_limits(&self) -> impl Iterator<Item = &Limit> {
+        self.rules.limits.iter().chain(self.rules.claimed.iter().flatten())
     }
 
     fn has_label_limits(&self) -> bool {
@@ -103,22 +116,54 @@ impl Shard {
 
 impl<'a> Case<'a> {
     fn of(write: &'a RequestInfo, name: &'a str) -> Self {
-        let (home, key) = match write.namespace.as_str() {
-            _ if write.is("", "namespaces") => (name, name),
-            "" => ("", name),
-            namespace => (namespace, namespace),
-        };
+        let (home, key) = namespace_and_key(write, name);
         Self { resource: write, home, key }
     }
+}
+
+/// Whether `test` holds for the permissions that `shards` have for some one write, in a case that `matters`.
+fn any_write<const N: usize>(
+    shards: [&Shard; N],
+    matters: impl Fn(&Case<'_>) -> bool,
+    test: impl Fn([Permission; N]) -> bool,
+) -> bool {
+    let others = other_keys(&shards);
+    any_case(&shards, |case| {
+        if !matters(case) {
+            return false;
+        }
+        let (views, named) = (shards.map(|shard| shard.view(case.resource)), [Keys::of(case.key)]);
+        let keys: &[Keys<'_>] = if case.key == OTHER { &others } else { &named };
+        keys.iter().flat_map(|keys| Action::ALL.map(|action| (*keys, action))).any(|(keys, action)| {
+            test(std::array::from_fn(|index| {
+                shards[index].permission_in(&views[index], case.resource, case.home, keys, action)
+            }))
+        })
+    })
+}
+
+/// The keys of an [`OTHER`] name, once for each hash and each bucket that the limits of `shards` can tell apart.
+fn other_keys(shards: &[&Shard]) -> Vec<Keys<'static>> {
+    let distinct = |count: u32, admits: fn(&Limit, u32) -> bool| {
+        let mut seen = BTreeSet::new();
+        let verdicts = |value| {
+            shards.iter().flat_map(|shard| shard.all_limits()).map(|it| admits(it, value)).collect::<Vec<_>>()
+        };
+        Vec::from_iter((0..count).filter(|value| seen.insert(verdicts(*value))))
+    };
+    let hashes = distinct(HASHES, |limit, hash| limit.hashes & (1 << hash) != 0);
+    let buckets = distinct(BUCKETS, |limit, bucket| limit.buckets.contains(bucket));
+    let pairs = hashes.iter().flat_map(|&hash| buckets.iter().map(move |&bucket| (hash, bucket)));
+    pairs.map(|(hash, bucket)| Keys { namespace: OTHER, hash, bucket }).collect()
 }
 
 /// Whether `test` holds in any of the cases that `shards` can tell apart.
 fn any_case(shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
     let mut clusters = BTreeSet::new();
-    for rules in shards.iter().map(|shard| &shard.rules) {
-        let keyed = rules.limits.iter().flat_map(|it| &it.on_cluster).flat_map(|it| &it.values);
+    for shard in shards {
+        let keyed = shard.all_limits().flat_map(|it| &it.on_cluster).flat_map(|it| &it.values);
         let listed =
-            rules.limits.iter().map(|it| &it.clusters).chain(rules.shared.iter().map(|it| &it.clusters));
+            shard.all_limits().map(|it| &it.clusters).chain(shard.rules.shared.iter().map(|it| &it.clusters));
         clusters.extend(keyed.chain(listed.flatten()).map(String::as_str).filter(|it| *it != ANY));
     }
     let other = (!clusters.is_empty()).then_some(OTHER);
@@ -130,14 +175,15 @@ fn any_case_in(cluster: &str, shards: &[&Shard], test: impl Fn(&Case<'_>) -> boo
     let mut groups = BTreeSet::from([OTHER]);
     let mut resources = BTreeSet::from([OTHER]);
     let mut names = BTreeSet::from([OTHER]);
-    for rules in shards.iter().map(|shard| &shard.rules) {
+    for shard in shards {
+        let rules = &shard.rules;
         let targets =
             rules.limits.iter().map(|it| &it.targets).chain(rules.shared.iter().map(|it| &it.targets));
         for target in targets.flatten() {
             groups.insert(&target.group);
             resources.insert(&target.resource);
         }
-        let limited = rules.limits.iter().flat_map(|it| &it.on_namespace).flat_map(|it| &it.values);
+        let limited = shard.all_limits().flat_map(|it| &it.on_namespace).flat_map(|it| &it.values);
         let shared = rules.shared.iter().flat_map(|it| &it.namespaces);
         names.extend(limited.chain(shared).chain([&rules.own_namespace]).map(String::as_str));
     }

@@ -63,9 +63,9 @@ fn a_wildcard_spares_what_every_operator_needs() {
 }
 
 #[test]
-fn a_named_resource_is_spared_nothing() {
+fn a_named_resource_is_spared_only_the_pods_own_configuration() {
     let spec = json!({"limits": [only(&["secrets", "nodes"], "east")]});
-    assert_eq!(seen(&spec, "GET /api/v1/secrets?fieldSelector=metadata.name=x"), ["east"]);
+    assert_eq!(seen(&spec, "GET /api/v1/secrets?fieldSelector=metadata.name=x"), ["east", "own"]);
     let nodes = view(&spec, "GET /api/v1/nodes");
     assert!(nodes.is_keyed_by_name() && nodes.sees("", "east") && !nodes.sees("", "west"));
 }
@@ -76,6 +76,21 @@ fn a_namespace_belongs_to_the_shard_of_its_name() {
     let namespaces = view(&spec, "GET /api/v1/namespaces");
     assert_eq!(["east", "west", "common"].map(|name| namespaces.sees("", name)), [true, false, true]);
     assert!(view(&spec, "DELETE /api/v1/namespaces/west").has_foreign_objects());
+}
+
+#[test]
+fn what_is_shared_brings_its_namespace_with_it() {
+    for (shared, expected) in [
+        (json!({"apiGroups": ["example.com"], "resources": ["monitors"]}), &["east", "west", "own"][..]),
+        (json!({"resources": ["secrets"], "namespaces": ["west"]}), &["east", "west"]),
+        (json!({"resources": ["nodes"]}), &["east"]),
+    ] {
+        let spec = json!({"limits": [only(&["*"], "east")], "shared": [shared]});
+        let namespaces = view(&spec, "GET /api/v1/namespaces");
+        let seen: Vec<_> =
+            ["east", "west", "own"].into_iter().filter(|name| namespaces.sees("", name)).collect();
+        assert_eq!(seen, expected, "{shared}");
+    }
 }
 
 #[test]
@@ -130,9 +145,9 @@ fn a_pod_keeps_its_first_shard_but_follows_the_fence() {
         assert!(held.drift(&later).is_some());
     }
 
-    let edited = assigned("a", json!({"limits": [only(&["*"], "west")], "fenceWrites": true}));
+    let edited = assigned("a", json!({"limits": [only(&["*"], "west")], "fenceWrites": false}));
     let shard = Held::follow(Some(&held), &edited).unwrap().shard("own").unwrap();
-    assert!(shard.fences_writes());
+    assert!(held.shard("own").unwrap().fences_writes() && !shard.fences_writes());
     assert!(shard.view(&request("GET /api/v1/pods")).sees("east", "x"));
 }
 

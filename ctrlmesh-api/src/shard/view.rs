@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Limit, Match, Rules, Scope, is_among, matching, reads_one_by_name};
+use super::{Limit, Match, Rules, Scope, Shared, is_among, matching, reads_one_by_name};
 use crate::request::RequestInfo;
-use crate::resource::names::ANY;
+use crate::resource::SharedWrite;
 use crate::selector::Labels;
 
 /// Which objects of one resource are in a shard, as one request sees them.
@@ -13,8 +13,9 @@ pub struct View {
     rules: Arc<Rules>,
     /// The limits that match the resource, and how. Each is an index, or `None` if it leaves the whole cluster out.
     limits: Vec<(Option<usize>, Match)>,
-    /// The `shared` entries that match the resource, by index.
-    shared: Vec<usize>,
+    /// The `shared` entries that apply, by index, and how each matches the resource. An entry for another resource
+    /// applies to Namespaces too, with `None`: operators look for objects only in the Namespaces that they see.
+    shared: Vec<(usize, Option<Match>)>,
     kind: Kind,
     /// The one namespace that the request is confined to, if any.
     namespace: Option<String>,
@@ -22,7 +23,7 @@ pub struct View {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+pub(super) enum Kind {
     /// A Namespace belongs to the shard of its name.
     Namespaces,
     /// Secrets and ConfigMaps: an operator needs those of its own namespace in every shard.
@@ -41,13 +42,17 @@ impl View {
         if reads_one_by_name(request) {
             limits.retain(|(_, how)| *how == Match::Named);
         }
-        let shared = rules.shared.iter().enumerate().filter(|(_, it)| is_among(&it.clusters, request));
-        let shared = shared.filter_map(|(i, it)| matching(&it.targets, request).map(|_| i)).collect();
         let kind = match (request.group.as_str(), request.resource.as_str()) {
             ("", "namespaces") => Kind::Namespaces,
             ("", "secrets" | "configmaps") if request.cluster.is_empty() => Kind::Configuration,
             _ => Kind::Other,
         };
+        let shared = rules.shared.iter().enumerate().filter(|(_, it)| is_among(&it.clusters, request));
+        let shared = shared.filter_map(|(index, it)| {
+            let how = matching(&it.targets, request);
+            (how.is_some() || kind == Kind::Namespaces && it.is_namespaced).then_some((index, how))
+        });
+        let shared = shared.collect();
         let namespace = Some(request.namespace.clone()).filter(|namespace| !namespace.is_empty());
         let scope = match (kind, &namespace) {
             (Kind::Namespaces, _) => Some(Scope::Cluster),
@@ -126,9 +131,8 @@ impl View {
 
     /// The namespaces in which fewer limits may hold than elsewhere.
     pub(super) fn exceptions(&self) -> impl Iterator<Item = &str> {
-        let shared = self.shared.iter().filter_map(|&index| self.rules.shared.get(index));
         let own = Some(&self.rules.own_namespace).filter(|_| self.kind == Kind::Configuration);
-        let named = shared.flat_map(|it| &it.namespaces).chain(own).map(String::as_str);
+        let named = self.shared_entries().flat_map(|(it, _)| &it.namespaces).chain(own).map(String::as_str);
         named.filter(|namespace| !namespace.is_empty() && self.sees(namespace, ""))
     }
 
@@ -138,7 +142,7 @@ impl View {
         self.namespace.as_deref().or(is_homeless.then_some(""))
     }
 
-    fn limits_cluster_objects(&self) -> bool {
+    pub(super) fn limits_cluster_objects(&self) -> bool {
         self.kind == Kind::Namespaces
             || self.limits.iter().any(|(index, how)| *how == Match::Named || index.is_none())
             || self.is_by_cluster_alone()
@@ -152,23 +156,46 @@ impl View {
                 .all(|it| !it.on_cluster.is_empty() && !it.has_computed_keys() && it.on_labels.is_empty())
     }
 
+    pub(super) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    fn shared_entries(&self) -> impl Iterator<Item = (&Shared, Option<Match>)> {
+        self.shared.iter().filter_map(|&(index, how)| Some((self.rules.shared.get(index)?, how)))
+    }
+
     pub(super) fn is_listed_as_shared(&self, home: Option<&str>) -> bool {
-        let shared = self.shared.iter().filter_map(|&index| self.rules.shared.get(index));
-        shared.flat_map(|it| &it.namespaces).any(|it| it == ANY || Some(it.as_str()) == home)
+        self.shared_entries().any(|(it, _)| it.lists(home))
+    }
+
+    /// Whether an entry of `shared` names the resource itself, for the objects in `home`.
+    pub(super) fn is_named_as_shared(&self, home: &str) -> bool {
+        self.shared_entries().any(|(it, how)| how == Some(Match::Named) && it.lists(Some(home)))
+    }
+
+    /// Whether an entry of `shared` gives `write` on the objects in `home` to every shard.
+    pub(super) fn allows_every_shard(&self, home: &str, write: SharedWrite) -> bool {
+        // To let shards delete all that is in a namespace is not to let them delete the Namespace.
+        let least = if self.kind == Kind::Namespaces { Match::Named } else { Match::Wildcard };
+        self.shared_entries()
+            .any(|(it, how)| how >= Some(least) && it.lists(Some(home)) && it.allow.contains(&write))
+    }
+
+    /// The limits that match the resource, also where it is shared.
+    pub(super) fn matching_limits(&self) -> impl Iterator<Item = (&Limit, Match)> {
+        self.limits.iter().filter_map(|&(index, how)| {
+            Some((index.map_or(Some(&self.rules.nothing), |it| self.rules.limits.get(it))?, how))
+        })
     }
 
     /// The limits on objects in `home`, or with `None`, those that hold somewhere.
     pub(super) fn limits_in(&self, home: Option<&str>) -> impl Iterator<Item = &Limit> {
-        let is_shared = self.is_listed_as_shared(home);
-        let escapes_wildcard = match home {
+        let is_spared = match home {
             Some("") => !self.limits_cluster_objects(),
             Some(namespace) => self.kind == Kind::Configuration && namespace == self.rules.own_namespace,
             None => false,
         };
-        let applies = move |how: Match| !is_shared && (how == Match::Named || !escapes_wildcard);
-        self.limits
-            .iter()
-            .filter(move |(_, how)| applies(*how))
-            .filter_map(|(index, _)| index.map_or(Some(&self.rules.nothing), |it| self.rules.limits.get(it)))
+        let is_shared = is_spared || self.is_listed_as_shared(home);
+        self.matching_limits().filter(move |_| !is_shared).map(|(limit, _)| limit)
     }
 }

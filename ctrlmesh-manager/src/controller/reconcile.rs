@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::manage::{MeshedPod, Namespace, Workload, new_lock_contention, newly_opened};
+use ctrlmesh_api::manage::{MeshedPod, Namespace, Workload, newly_opened, newly_stuck};
 use ctrlmesh_api::plan::{self, Target};
 use ctrlmesh_api::policy::Observed;
-use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig};
+use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig, ShardingConfigStatus};
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
@@ -21,6 +21,8 @@ use super::world::World;
 use super::write::{MANAGER, Object, Writer, explain};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
+/// The apiserver rejects an Event whose note has more bytes.
+const LONGEST_NOTE: usize = 1024;
 
 pub struct Reconciler<'a> {
     world: &'a World,
@@ -95,17 +97,21 @@ impl<'a> Reconciler<'a> {
         let mut results = Vec::new();
         for (config, status) in namespace.shard_statuses() {
             if config.status.as_ref() != Some(&status) {
-                let written = self.writer.status(config, &status).await;
-                // Only one write can succeed from this version, so each contention gets one Event.
-                if let (Ok(()), Some(message)) = (&written, new_lock_contention(config, &status)) {
-                    self.announce(config, EventType::Warning, "LockHeldByAnotherShard", message).await;
-                }
-                results.push(written);
+                results.push(self.shard_status(config, &status).await);
             } else if let Some(pod) = namespace.pod_to_retire(config) {
                 results.push(self.retire(config, pod).await);
             }
         }
         results
+    }
+
+    async fn shard_status(&self, config: &ShardingConfig, status: &ShardingConfigStatus) -> Result<()> {
+        // Only one write can succeed from this version, so each new problem gets one Event.
+        self.writer.status(config, status).await?;
+        for condition in newly_stuck(config, status) {
+            self.announce(config, EventType::Warning, &condition.reason, condition.message.clone()).await;
+        }
+        Ok(())
     }
 
     /// The Event is the pod's, since the ShardingConfig may be what has gone.
@@ -132,7 +138,14 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    pub(super) async fn announce(&self, about: &impl Object, type_: EventType, reason: &str, note: String) {
+    pub(super) async fn announce(
+        &self,
+        about: &impl Object,
+        type_: EventType,
+        reason: &str,
+        mut note: String,
+    ) {
+        note.truncate(note.floor_char_boundary(LONGEST_NOTE));
         let event = Event {
             type_,
             reason: reason.to_owned(),

@@ -37,7 +37,7 @@ async fn a_shard_that_waits_for_another_shards_lock_is_told_what_to_add() -> Res
         "{said}"
     );
     person.fails("doctor", "error[LockHeldByAnotherShard] ShardingConfig/root").await?;
-    site.condition("ShardingConfig", "root", "LocksPerShard", "HeldByAnotherShard").await?;
+    site.condition("ShardingConfig", "root", "LocksPerShard", "LockHeldByAnotherShard").await?;
     eventually("the root has an Event", || async {
         let path = format!("/api/v1/namespaces/{home}/events?fieldSelector=reason%3DLockHeldByAnotherShard");
         let events = site.admin.read(path).await?["items"].take();

@@ -6,6 +6,7 @@ mod locks;
 mod pause;
 mod rollout;
 mod seeing;
+mod stuck;
 
 use std::fs;
 use std::path::PathBuf;

@@ -152,6 +152,7 @@ impl Link {
             webhook: crate::webhook::address(&self.pod),
             clusters: self.pod.clusters.sightings.all(),
             handover: self.pod.policy.progress(),
+            stuck: self.pod.stuck_now(),
             locks,
             leader: leadership.leads(now),
             unlisted_locks: leadership.unlisted(now),

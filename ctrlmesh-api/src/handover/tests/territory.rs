@@ -51,9 +51,39 @@ fn labels_are_compared_by_the_values_that_they_allow() {
 fn sharing_more_is_a_change_of_shard() {
     let limits = [limit(&[], keys::NAMESPACE, "In", &["a"])];
     let sharing =
-        |names: [&str; 1]| holding("east", json!({"limits": limits, "shared": [{"namespaces": names}]}));
-    assert!(!Atlas::new(HOME).same(&limited(&limits), &sharing(["b"])));
-    assert!(Atlas::new(HOME).same(&limited(&limits), &sharing(["a"])));
+        |names: &[&str]| holding("east", json!({"limits": limits, "shared": [{"namespaces": names}]}));
+    let atlas = Atlas::new(HOME);
+    assert!(!atlas.same(&limited(&limits), &sharing(&["b"])));
+    assert!(!atlas.same(&limited(&limits), &sharing(&["a"])), "it sees no more, but may delete less");
+    assert!(atlas.same(&sharing(&["a", "b"]), &sharing(&["b", "a"])));
+}
+
+#[test]
+fn a_change_of_owner_is_a_handover_even_if_every_shard_sees_the_object() {
+    let with = |name: &str, values: &[&str], allow: Value| {
+        let shared = json!([{"resources": ["nodes"], "allow": allow}]);
+        holding(
+            name,
+            json!({"limits": [limit(&["nodes"], keys::SHARD_HASH, "In", values)], "shared": shared}),
+        )
+    };
+    let (before, after) = (with("east", &["1", "2"], json!([])), with("east", &["1"], json!([])));
+    let atlas = Atlas::new(HOME);
+    assert!(!atlas.same(&before, &after) && !atlas.same(&after, &with("east", &["1"], json!(["Status"]))));
+    let leaves_to = |values| atlas.leaves_to(&before, Some(&after), &with("west", values, json!([])));
+    assert_eq!([leaves_to(&["2"]), leaves_to(&["3"])], [true, false]);
+}
+
+#[test]
+fn the_first_shard_gives_up_what_a_sibling_comes_to_claim_without_a_restart() {
+    let own = [limit(&["pods"], keys::NAMESPACE, "In", &["a"])];
+    let first = |claimed: &[&str]| {
+        holding("east", json!({"limits": own, "claimed": [limit(&[], keys::NAMESPACE, "In", claimed)]}))
+    };
+    let (before, after, atlas) = (first(&["b"]), first(&["b", HOME]), Atlas::new(HOME));
+    assert!(!atlas.same(&before, &after) && atlas.can_switch(&before, &after));
+    let heir = west(&[limit(&["pods"], keys::NAMESPACE, "In", &["b", HOME])]);
+    assert!(atlas.leaves_to(&before, Some(&after), &heir));
 }
 
 fn limits() -> impl Strategy<Value = Vec<Value>> {

@@ -81,6 +81,8 @@ pub enum Cause {
     LockHeldByAnotherShard,
     WritesStopped,
     AuditWouldRefuse,
+    Stuck,
+    ClusterScopedHidden,
     Unchecked,
 }
 

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 
 use super::{Cause, Finding, Site, Survey};
 use crate::check::targets;
-use crate::manage::{LOCKS_PER_SHARD, Namespace};
+use crate::manage::{CLUSTER_SCOPED_VISIBLE, CONVERGING, LOCKS_PER_SHARD, Namespace};
 use crate::plan;
 use crate::policy::{Assignment, Kind, Observed};
 use crate::resource::names::{ANY, Target};
@@ -128,6 +128,11 @@ fn conditions(mesh: &Namespace) -> Vec<Finding> {
                 Cause::PlanUnmet,
                 "see to that, or remove spec.filter; meanwhile the agents do the filtering",
             ),
+            CONVERGING => (Cause::Stuck, "edit the ShardingConfig as that says"),
+            CLUSTER_SCOPED_VISIBLE => {
+                let fix = "do that, unless nothing outside their own shard needs them";
+                return Some(Cause::ClusterScopedHidden.on(title(config), it.message, fix).warning());
+            }
             "LockRequested" if is_held => {
                 (Cause::LockNeverRequested, "`kubectl get leases -A` shows what the operator calls its lock")
             }

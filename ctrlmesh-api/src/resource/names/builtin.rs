@@ -105,6 +105,11 @@ pub fn resources() -> impl Iterator<Item = Builtin> {
     })
 }
 
+/// Whether `resource` of `group`, which may be `*`, is built in and cluster-scoped.
+pub fn is_cluster_scoped(group: &str, resource: &str) -> bool {
+    resources().any(|it| it.plural == resource && (group == "*" || group == it.group) && !it.is_namespaced())
+}
+
 /// The plural that Kubernetes' generators would give a kind.
 pub fn plural(singular: &str) -> String {
     match singular.strip_suffix('y') {

@@ -80,9 +80,10 @@ spec:
                     type: array
                 type: object
               fenceWrites:
-                description: >-
-                  Refuse writes to objects outside the shard. Otherwise they pass, and are
-                  counted.
+                description: |-
+                  Whether a shard is refused the writes that are another shard's to make. The default is true. With false
+                  they pass, and are counted.
+                nullable: true
                 type: boolean
               filter:
                 description: |-
@@ -450,10 +451,25 @@ spec:
                     type: object
                 type: object
               shared:
-                description: Objects that every shard sees, whatever the limits say.
+                description: >-
+                  Objects that every shard sees, whatever the limits say. Every shard may create
+                  and update the namespaced ones.
                 items:
                   description: Objects that every shard sees. An empty list matches everything.
                   properties:
+                    allow:
+                      description: |-
+                        More writes that every shard may make to them. With Delete, an operator that sweeps up what it takes for
+                        orphans deletes the other shards' objects.
+                      items:
+                        description: >-
+                          Delete covers deletecollection and eviction. Status is a write to the status
+                          subresource.
+                        enum:
+                        - Delete
+                        - Status
+                        type: string
+                      type: array
                     apiGroups:
                       description: "API groups: \"\" is the core group, and \"*\" is any."
                       items:

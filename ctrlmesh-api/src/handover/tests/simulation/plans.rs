@@ -72,8 +72,10 @@ fn family(lock: Option<&str>, handover: &str) -> Vec<Plan> {
         let root = json!({"prefix": "db", "targetStatefulSet": "db", "auto": auto, "canary": canary});
         let spec = json!({"controller": {"leaderElectionName": lock}, "handover": handover, "root": root});
         let children = plan::children(&ShardingConfig::new("root", serde_json::from_value(spec).unwrap()));
-        let shards: Vec<_> =
-            children.into_iter().map(|it| Holding::of(&Assignment::to(it)).unwrap()).collect();
+        let shards: Vec<_> = children
+            .into_iter()
+            .map(|it| Holding::of(&Assignment::to(it, &Default::default())).unwrap())
+            .collect();
         Plan { pods: shards.iter().flat_map(|it| vec![it.clone(); each]).collect(), shards }
     });
     plans.chain([Plan { shards: Vec::new(), pods: vec![unsharded()] }]).collect()
