@@ -19,7 +19,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Print the Role that the shards' renamed leader locks need
 ///
-/// Each shard elects its leader under a lock of its own, LOCK---SHARD, and a shadow under LOCK---dryrun. An
+/// Each shard elects its leader under a lock of its own, LOCK---SHARD, and a shadow adds ---dryrun to that. An
 /// operator whose Role grants its lock by resourceNames needs the new names granted too.
 #[derive(Args)]
 #[command(after_help = "\

@@ -59,10 +59,10 @@ pub enum Refusal {
     #[error("CircuitBreaker {0} has writes: Paused")]
     Paused(String),
     /// It is a write that would really be applied, from a pod that may only try its writes.
-    #[error("CircuitBreaker {breaker} has writes: DryRun, and {why}")]
+    #[error("{cause}, and {why}")]
     NoDryRun {
-        /// The CircuitBreaker's name.
-        breaker: String,
+        /// Why the pod may only try its writes.
+        cause: String,
         /// Why it cannot be a dry run.
         why: String,
     },

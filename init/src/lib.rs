@@ -11,6 +11,7 @@ mod cgroup;
 mod file;
 mod network;
 mod origin;
+mod policy_file;
 mod probe;
 mod redirect;
 mod socket_table;
@@ -30,6 +31,7 @@ pub use crate::apiserver::{Apiserver, resolve};
 pub use crate::certificate::Credentials;
 pub use crate::cgroup::PodCgroup;
 pub use crate::origin::{dialled, expect_redirects};
+pub use crate::policy_file::PolicyFile;
 pub use crate::redirect::BackendChoice;
 use crate::state::StateDir;
 pub use crate::volumes::Volumes;
@@ -72,6 +74,8 @@ pub struct Extras {
     pub intercepts: Intercepts,
     /// The volumes that those name.
     pub volumes: Volumes,
+    /// Its policy, if that is a file. A pod that this puts under `writes: DryRun` is set up as a shadow.
+    pub policy: Option<PolicyFile>,
 }
 
 /// Redirects the pod and fills its trust directory. Succeeds only once a connection to each of the
@@ -111,7 +115,13 @@ pub fn install_from_node(
 
 /// What to install, with a backend yet to be chosen.
 fn plan(apiserver: Vec<Endpoint>, extras: &Extras, previous: Option<&Installation>) -> Result<Installation> {
-    let Extras { intercepts, volumes } = extras;
+    let Extras { intercepts, volumes, policy } = extras;
+    // Only the first install asks the policy: the operator may be running by now, as a shadow or not.
+    let is_shadow = match previous {
+        Some(previous) => previous.intercepts.is_shadow,
+        None => policy.as_ref().is_some_and(PolicyFile::makes_shadow),
+    };
+    let intercepts = &Intercepts { is_shadow: is_shadow || intercepts.is_shadow, ..intercepts.clone() };
     let previous = previous.filter(|it| it.intercepts == *intercepts);
     let mut servers = Vec::new();
     for file in &intercepts.kubeconfigs {

@@ -1,5 +1,6 @@
 //! The `ctrlmesh-init` command: flags in, one line out.
 
+use std::fs;
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -9,10 +10,10 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
 use ctrlmesh_api::installation::{
-    EGRESS_PORT, Installation, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR,
+    EGRESS_PORT, Installation, POD_LABELS_FILE, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR,
 };
 use ctrlmesh_api::intercept::{self, Intercepts};
-use ctrlmesh_init::{Apiserver, BackendChoice, Directories, Extras, Options, PodCgroup, Volumes};
+use ctrlmesh_init::{Apiserver, BackendChoice, Directories, Extras, Options, PodCgroup, PolicyFile, Volumes};
 use nix::sys::signal::{SigSet, Signal};
 
 /// Prepares a pod for ctrlmesh: sends its apiserver connections to the agent, and makes its clients trust it
@@ -65,6 +66,15 @@ struct InstallFlags {
     /// The directory that has each volume which --intercept names
     #[arg(long, value_name = "DIR", default_value = intercept::VOLUMES_DIR)]
     volumes_dir: PathBuf,
+    /// The agent's policy file. If it puts the pod under writes: DryRun, all TCP but DNS is redirected
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// With --policy: the pod's labels, as the downward API writes them
+    #[arg(long, value_name = "FILE", default_value = POD_LABELS_FILE)]
+    pod_labels: PathBuf,
+    /// With --policy: the pod's namespace [default: that of the service-account volume]
+    #[arg(long, value_name = "NAME", env = "POD_NAMESPACE")]
+    pod_namespace: Option<String>,
     /// Append the cluster's CA to ca.crt, for operators that use that file for other servers
     #[arg(long)]
     keep_cluster_ca: bool,
@@ -94,8 +104,11 @@ impl From<DirectoryFlags> for Directories {
 impl InstallFlags {
     fn into_options(self) -> Result<Options> {
         let intercepts = self.intercept.unwrap_or_default();
+        let of_account = || fs::read_to_string(self.directories.service_account_dir.join("namespace")).ok();
+        let namespace = self.pod_namespace.or_else(of_account).unwrap_or_default().trim().to_owned();
+        let policy = self.policy.map(|path| PolicyFile { path, labels: self.pod_labels, namespace });
         Ok(Options {
-            extras: Extras { volumes: Volumes::below(&self.volumes_dir, &intercepts), intercepts },
+            extras: Extras { volumes: Volumes::below(&self.volumes_dir, &intercepts), intercepts, policy },
             backend: self.backend,
             cgroup: match (self.cgroup, self.cgroup_root) {
                 (Some(path), _) => PodCgroup::At(path),
@@ -171,7 +184,9 @@ fn describe(installation: &Installation) -> String {
     let diversions = &installation.diversions;
     if diversions.has_outbound() {
         let anywhere = diversions.ports.iter().map(|port| format!("*:{port}"));
-        let all: Vec<_> = diversions.addresses.iter().map(ToString::to_string).chain(anywhere).collect();
+        let rest = diversions.all_ports.then(|| "all TCP but DNS and loopback".to_owned());
+        let all: Vec<_> =
+            diversions.addresses.iter().map(ToString::to_string).chain(anywhere).chain(rest).collect();
         line += &format!("; {} to {EGRESS_PORT}", all.join(", "));
     }
     line.extend(diversions.webhook.map(|port| format!("; and calls to the webhook on port {port}")));

@@ -40,8 +40,9 @@ pub fn confirm_all(installation: &Installation) -> Result<()> {
 pub fn confirm_diversions(diversions: &Diversions) -> Result<()> {
     // A cluster that the pod has no route to must not keep it from the others.
     let exact = diversions.addresses.iter().copied().filter(is_routable);
+    let ends_of_range = [1, u16::MAX].into_iter().filter(|_| diversions.all_ports);
     exact
-        .chain(diversions.ports.iter().flat_map(|port| elsewhere(*port)))
+        .chain(diversions.ports.iter().copied().chain(ends_of_range).flat_map(elsewhere))
         .try_for_each(|it| reach(it, EGRESS_PORT))
 }
 

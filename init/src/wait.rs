@@ -46,14 +46,14 @@ pub fn wait(
 fn served(apiserver: &[Endpoint], intercepts: &Intercepts) -> Result<String> {
     ask("/readyz")?;
     probe::confirm(apiserver)?;
-    if !intercepts.is_empty() {
-        let enforced = ask(INTERCEPTS_PATH).ok().and_then(|it| it.parse::<Intercepts>().ok());
-        ensure!(
-            enforced.as_ref() == Some(intercepts),
-            "the node's agent does not intercept this pod's webhook, clusters or egress; upgrade it"
-        );
-        probe::confirm_diversions(&intercepts.diversions([]))?;
-    }
+    let enforced: Intercepts = ask(INTERCEPTS_PATH).ok().and_then(|it| it.parse().ok()).unwrap_or_default();
+    // The node's agent may have found in the pod's policy file that it is a shadow.
+    let wanted = Intercepts { is_shadow: intercepts.is_shadow || enforced.is_shadow, ..intercepts.clone() };
+    ensure!(
+        intercepts.is_empty() || enforced == wanted,
+        "the node's agent does not intercept this pod's webhook, clusters or egress; upgrade it"
+    );
+    probe::confirm_diversions(&wanted.diversions([]))?;
     ask(AUTHORITY_PATH)
 }
 

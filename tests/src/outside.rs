@@ -29,7 +29,9 @@ impl OutsideHost {
     pub const ECHO: u16 = 7;
     /// A port on which the server does.
     pub const GREETER: u16 = 25;
-    /// What it says there.
+    /// A second echo port, which a shadow must reach freely.
+    pub const DNS: u16 = 53;
+    /// What it says on [`Self::GREETER`].
     pub const GREETING: &str = "220 ready\r\n";
 
     /// Starts one that has this certificate.
@@ -53,6 +55,7 @@ impl OutsideHost {
         ];
         let mut others = JoinSet::new();
         others.spawn(echo(listen(Self::ECHO)?, ""));
+        others.spawn(echo(listen(Self::DNS)?, ""));
         others.spawn(echo(listen(Self::GREETER)?, Self::GREETING));
         Ok(Self { host, requests, _servers: (http, others) })
     }

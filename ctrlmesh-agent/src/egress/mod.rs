@@ -44,7 +44,7 @@ async fn dispatch(stream: TcpStream, connection: Connection, trust: Arc<Trust>) 
     let intercepts = &pod.installation.intercepts;
     let front = |origin| Front::Egress(Caller::new(pod.clone(), trust.clone(), origin));
     let Some(dialled) = ctrlmesh_init::dialled(&stream) else {
-        if !intercepts.egress_ports.is_empty() {
+        if intercepts.governs_egress() {
             Box::pin(connection.serve_plain(stream, false, front(Origin::Explicit))).await;
         }
         return;
@@ -55,7 +55,7 @@ async fn dispatch(stream: TcpStream, connection: Connection, trust: Arc<Trust>) 
     }
 
     // Its port may be redirected only because a cluster with a DNS name has it.
-    let is_governed = intercepts.egress_ports.contains(&dialled.port());
+    let is_governed = intercepts.governs_port(dialled.port());
     let is_open = async { !is_governed || splice::would_pass(&pod, &nameless(&pod, dialled).await) };
     let Some(Heard { opening, name, may_be_http, server: early }) =
         opening::hear(&stream, dialled, is_open).await

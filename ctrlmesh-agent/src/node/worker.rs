@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use ctrlmesh_api::inject;
 use ctrlmesh_api::installation::ADMIN_PORT;
-use ctrlmesh_init::{BackendChoice, Extras, Volumes};
+use ctrlmesh_init::{BackendChoice, Extras, PolicyFile, Volumes};
 use http::StatusCode;
 use nix::sched::{CloneFlags, setns};
 use tokio::runtime::Runtime;
@@ -197,7 +197,12 @@ impl Worker {
         let asked = self.seat.member.intercepts(&self.node.options.kubelet_pods_dir);
         let (intercepts, volumes) =
             asked.map_err(|why| anyhow!("cannot intercept what it asks for: {why}"))?;
-        Ok(Extras { intercepts, volumes: Volumes(volumes) })
+        let (files, namespace) = (
+            self.seat.member.volumes(&self.node.options.kubelet_pods_dir),
+            self.seat.member.namespace.clone(),
+        );
+        let policy = files.policy.map(|path| PolicyFile { path, labels: files.labels, namespace });
+        Ok(Extras { intercepts, volumes: Volumes(volumes), policy })
     }
 
     fn follow_policy(&self, pod: &Arc<Pod>) -> Result<(file::Source, Option<cluster::Source>)> {

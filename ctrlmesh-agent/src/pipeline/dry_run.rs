@@ -17,15 +17,15 @@ use crate::pod::Pod;
 /// The resources that the kube-apiserver itself serves. An APIService can take a group over from a CRD at any time.
 pub type Unaggregated = Recent<(), 5>;
 
-/// Makes sure that the call changes nothing, or refuses it on behalf of the CircuitBreaker `breaker`.
+/// Makes sure that the call changes nothing, or refuses it. `cause` says why it must change nothing.
 pub async fn force(
     pod: &Pod,
     call: &mut Call,
     request: Option<&RequestInfo>,
-    breaker: &str,
+    cause: &str,
 ) -> Result<(), Refusal> {
     if let Some(why) = convert(pod, call, request).await? {
-        return Err(Refusal::NoDryRun { breaker: breaker.to_owned(), why: why.to_owned() });
+        return Err(Refusal::NoDryRun { cause: cause.to_owned(), why: why.to_owned() });
     }
     call.is_forced_dry_run = true;
     Ok(())

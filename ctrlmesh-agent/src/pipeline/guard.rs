@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::guard::dry_run::is_proxied;
 use ctrlmesh_api::guard::{Bill, may_write, pin};
 use ctrlmesh_api::refusal::{Refusal, status_message};
 use ctrlmesh_api::request::{AMBIGUOUS, RequestInfo, Verb};
@@ -12,7 +11,7 @@ use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::call::Call;
 use super::collection::{Page, Pages};
-use super::{cluster, dry_run, forward, shard};
+use super::{cluster, dry_run, forward, shadow, shard};
 use crate::pod::Pod;
 use crate::policy::InForce;
 
@@ -36,12 +35,7 @@ pub async fn admit(
     if let Some(breaker) = paused_by.filter(|_| !is_spared) {
         return Err(Refusal::Paused(breaker.to_owned()));
     }
-    if let Some(breaker) = guards.dry_run_by()
-        && (is_write || request.is_some_and(is_proxied))
-        && !is_shadow_lock(policy, call, request).await?
-    {
-        Box::pin(dry_run::force(pod, call, request, breaker)).await?;
-    }
+    shadow::confine(pod, policy, call, request, is_write).await?;
 
     let Some(Subject { request, .. }) = subject else { return Ok(()) };
     let mut bill = guards.bill(&request);
@@ -89,16 +83,6 @@ async fn as_rules_see_it<'a>(
         seen.to_mut().verb = Verb::Get;
     }
     Ok(Some(Subject { request: seen, is_dry_run }))
-}
-
-/// The lock stage decides by the same test, so what is spared here is sure to be renamed there.
-async fn is_shadow_lock(
-    policy: &InForce,
-    call: &mut Call,
-    request: Option<&RequestInfo>,
-) -> Result<bool, Refusal> {
-    let Some(request) = request else { return Ok(false) };
-    Ok(call.own_lock(request, policy).await?.is_some_and(|it| it.is_shadows_own()))
 }
 
 /// Adds to `bill` each object that a deletecollection would remove, and holds the call to those.

@@ -23,6 +23,7 @@ mod overwrite;
 mod recent;
 mod relist;
 mod respond;
+mod shadow;
 mod shard;
 mod source;
 mod spool;
@@ -121,7 +122,7 @@ async fn send(pod: &Pod, policy: &InForce, call: &mut Call, request: Option<&Req
         None => {
             let reply = forward::send_resource(pod, call, request).await?;
             // A handover replaces leaders last, and nothing names an unsharded operator's lock.
-            if request.is_lease() && policy.guards.dry_run_by().is_none() {
+            if request.is_lease() && policy.guards.dry_run_cause().is_none() {
                 pod.leadership().observe_unnamed(request, reply.status().as_u16(), Instant::now());
             }
             Ok(reply)

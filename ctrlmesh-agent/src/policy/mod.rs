@@ -3,6 +3,7 @@
 pub mod cluster;
 mod custody;
 pub mod file;
+mod shadow;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
@@ -25,6 +26,7 @@ use tracing::{error, info, warn};
 
 pub use self::custody::Charge;
 use self::custody::Grant;
+use self::shadow::ShadowState;
 use crate::breakers::Breakers;
 use crate::relist::Relists;
 use crate::state::StateDir;
@@ -87,6 +89,7 @@ struct Inner {
     grant: Option<Grant>,
     held: Option<Held>,
     drift: Option<String>,
+    shadow: ShadowState,
     intercepts: Intercepts,
     /// What of the policy those leave idle.
     shortfalls: Vec<String>,
@@ -111,6 +114,7 @@ impl Store {
             grant: None,
             held,
             drift: None,
+            shadow: ShadowState::open(&state, intercepts.is_shadow)?,
             intercepts,
             shortfalls: Vec::new(),
             health: Health::default(),
@@ -189,6 +193,7 @@ impl Store {
             not_ready: inner.in_force.as_ref().err().cloned(),
             shard: inner.held.as_ref().and_then(Held::name).map(str::to_owned),
             drift: inner.drift.clone(),
+            shadow: inner.intercepts.is_shadow,
             shortfalls: inner.shortfalls.iter().take(MOST_SHORTFALLS).cloned().collect(),
             breakers: self.breakers.states(inner.resources.as_ref().map_or(&[], |it| &it.breakers)),
             ..Report::default()
@@ -221,8 +226,9 @@ impl Store {
 
     /// Records the shard before any request is served under it.
     fn hold_shard(&self, inner: &mut Inner, mut policy: Policy) -> anyhow::Result<Policy> {
+        let unfit = inner.shadow.follow(&self.state, &mut policy.guards, inner.held.is_some())?;
         if inner.held.is_none()
-            && let Some(reason) = self.start(inner, &policy.assignment)?
+            && let Some(reason) = if unfit.is_some() { unfit } else { self.start(inner, &policy.assignment)? }
         {
             policy.assignment = Assignment::Undecided(reason);
         }

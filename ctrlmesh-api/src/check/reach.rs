@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::cluster::HOME;
+use crate::guard::makes_shadow;
 use crate::intercept::{Intercepts, shortfalls};
 use crate::manage::MeshedPod;
 use crate::policy::{self, Resources};
@@ -48,7 +49,8 @@ pub(super) fn examine(
             resources.shards.iter().filter(|it| pod.identity.is_in(it.metadata.namespace.as_deref()));
         match Intercepts::of(object, webhook::for_new_pod(configs, &pod)) {
             Err(why) => problems.on(title).error(format!("its pods would be refused: {why}")),
-            Ok(intercepts) => {
+            Ok(mut intercepts) => {
+                intercepts.is_shadow |= makes_shadow(resources.breakers_for(&pod.identity));
                 for mut problem in shortfalls(resources, &pod.identity, &intercepts).0 {
                     problem.message = format!("in {title}, this {}", problem.message);
                     problems.0.push(problem);

@@ -43,7 +43,7 @@ pub fn explain_outbound(
 ) -> Result<Answer, Problems> {
     let seen = question.call(Form::http(question.is_secure, &question.head));
     let note = format!(
-        "it is governed in pods that list port {} in the annotation {}",
+        "it is governed in shadows, and in pods that list port {} in the annotation {}",
         seen.port,
         keys::EGRESS_PORTS
     );

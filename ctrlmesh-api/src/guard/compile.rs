@@ -39,7 +39,10 @@ impl Guards {
             match breaker.spec.writes {
                 Writes::Allowed => {}
                 Writes::Paused => guards.paused_by = Some(breaker.name_any()),
-                Writes::DryRun => guards.dry_run_by = Some(breaker.name_any()),
+                Writes::DryRun => {
+                    guards.dry_run_cause =
+                        Some(format!("CircuitBreaker {} has writes: DryRun", breaker.name_any()))
+                }
             }
         }
         guards
@@ -88,8 +91,11 @@ fn validate_lock(breaker: &CircuitBreaker, resources: &Resources, spec: &mut Fie
     if lock.is_none() && shards.clone().next().is_none() {
         at.warn("is not set, so the lock's writes are dry runs too, and a shadow cannot lead beside a live leader");
     }
-    if shards.any(|it| it.name_any() == SHADOW && it.metadata.namespace == breaker.metadata.namespace) {
-        at.error("a shadow would take the lock of ShardingConfig/dryrun; rename that ShardingConfig");
+    let is_named_like_a_shadow = |name: &str| name.rsplit("---").next() == Some(SHADOW);
+    if let Some(shard) = shards.find(|it| {
+        is_named_like_a_shadow(&it.name_any()) && it.metadata.namespace == breaker.metadata.namespace
+    }) {
+        at.error(format!("a shadow would take the lock of {}; rename that ShardingConfig", title(shard)));
     }
 }
 

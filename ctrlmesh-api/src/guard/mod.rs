@@ -17,6 +17,7 @@ mod objects;
 mod outbound;
 mod overlap;
 mod pin;
+mod shadow;
 mod shared;
 mod snapshot;
 mod store;
@@ -37,6 +38,7 @@ pub use explain::{Explanation, RuleMatch};
 pub use ledger::{Ledger, Verdict};
 pub use objects::TRACKED_OBJECTS;
 pub use pin::pin;
+pub use shadow::{ShadowRecord, makes_shadow};
 pub use snapshot::{HotObject, RuleSnapshot};
 pub use store::{Boot, Damage, Layout, Record};
 pub use trip::{Cause, Trip};
@@ -57,8 +59,8 @@ pub struct Guards {
     traffic_rules: Vec<TrafficRule>,
     /// The CircuitBreaker that has `writes: Paused`.
     paused_by: Option<String>,
-    /// The CircuitBreaker that has `writes: DryRun`.
-    dry_run_by: Option<String>,
+    /// Why writes are dry runs, if they are, as a clause of a refusal.
+    dry_run_cause: Option<String>,
     /// Every `leaderElectionName`.
     locks: BTreeSet<String>,
 }

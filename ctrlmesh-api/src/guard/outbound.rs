@@ -9,20 +9,16 @@ use crate::refusal::Refusal;
 impl Guards {
     /// Whether `call` may be made at all. No method is known to be harmless there, so a pause covers them all.
     pub fn leave(&self, call: &Outbound<'_>) -> Result<Leave, Refusal> {
-        let holding = self
-            .paused_by
-            .iter()
-            .map(|by| (by, "Paused"))
-            .chain(self.dry_run_by.iter().map(|by| (by, "DryRun")));
-        match (TrafficRule::judge(&self.traffic_rules, call), holding.take(1).next()) {
+        let paused = self.paused_by.as_ref().map(|by| format!("CircuitBreaker {by} has writes: Paused"));
+        match (TrafficRule::judge(&self.traffic_rules, call), paused.as_deref().or(self.dry_run_cause())) {
             (Listing::Allowed(_), _) => Ok(Leave::ByName),
             (Listing::Denied(rule), _) => Err(Refusal::Denied(format!("{rule} refuses {call}"))),
             (Listing::LeftOut(rule), _) => {
                 Err(Refusal::Denied(format!("no rule allows {call}, and there is {rule}")))
             }
-            (Listing::Unlisted, Some((breaker, writes))) => Err(Refusal::EgressHeld(format!(
-                "CircuitBreaker {breaker} has writes: {writes}, and no Whitelist rule names {call}"
-            ))),
+            (Listing::Unlisted, Some(cause)) => {
+                Err(Refusal::EgressHeld(format!("{cause}, and no Whitelist rule names {call}")))
+            }
             (Listing::Unlisted, None) => Ok(Leave::AsDialled),
         }
     }

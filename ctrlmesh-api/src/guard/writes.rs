@@ -26,15 +26,15 @@ impl Guards {
         self.paused_by.as_deref().filter(|_| !request.is_some_and(RequestInfo::is_lease))
     }
 
-    /// The CircuitBreaker that makes every write a dry run, but for those to a shadow's own locks.
-    pub fn dry_run_by(&self) -> Option<&str> {
-        self.dry_run_by.as_deref()
+    /// Why every write is a dry run, but for those to a shadow's own locks.
+    pub fn dry_run_cause(&self) -> Option<&str> {
+        self.dry_run_cause.as_deref()
     }
 
     /// All of a pod's locks, given those that its shard names.
     pub fn locks(&self, of_shard: Locks) -> Locks {
         let locks = of_shard.with_unsharded(&self.locks);
-        if self.dry_run_by.is_some() { locks.for_shadow() } else { locks }
+        if self.dry_run_cause.is_some() { locks.for_shadow() } else { locks }
     }
 
     pub(super) fn explain_writes(&self, request: &RequestInfo, lock: Option<&NamedLock>) -> Vec<String> {
@@ -48,7 +48,8 @@ impl Guards {
         let lock = lock.filter(|it| it.is_shadows_own()).map(|it| &it.lock);
         if let Some(by) = self.paused_by(Some(request)).filter(|_| request.is_write() && !is_exempt) {
             notes.push(format!("CircuitBreaker {by} has writes: Paused, so this is refused"));
-        } else if let Some(by) = self.dry_run_by().filter(|_| request.is_write() || is_proxied(request)) {
+        } else if let Some(cause) = self.dry_run_cause().filter(|_| request.is_write() || is_proxied(request))
+        {
             let fate = match (lock, support(Some(request))) {
                 (Some(lock), _) => format!("really written, as {}", lock.renamed),
                 (None, Support::Yes) => "sent as a dry run".to_owned(),
@@ -57,7 +58,7 @@ impl Guards {
                 }
                 (None, Support::No(why)) => format!("refused: {why}"),
             };
-            notes.push(format!("CircuitBreaker {by} has writes: DryRun, so this is {fate}"));
+            notes.push(format!("{cause}, so this is {fate}"));
         }
         notes
     }

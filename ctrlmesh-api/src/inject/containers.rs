@@ -7,7 +7,7 @@ use super::shadows::by_name;
 use super::volumes::{self, mount};
 use super::{AGENT_CONTAINER, BACKEND_VARIABLE, INIT_CONTAINER, Settings};
 use crate::installation::{ADMIN_PORT, AGENT_UID, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
-use crate::intercept::{self, SHADOW_VOLUME};
+use crate::intercept::{self, Intercepts, SHADOW_VOLUME};
 
 /// How long the agent waits after SIGTERM for the last connection, where nothing stops it last.
 const LINGER_SECONDS: u32 = 10;
@@ -24,6 +24,12 @@ pub fn init(settings: &Settings, account: Value) -> Value {
     let mut mounts =
         vec![account, mount(volumes::STATE, STATE_DIR, false), mount(volumes::TRUST, TRUST_DIR, false)];
     mounts.extend(settings.intercepts.volumes().into_iter().map(|it| by_name(it, true)));
+    if settings.policy_config_map.is_some() {
+        // It reads the policy only to learn whether the pod is a shadow.
+        command.push(policy_flag());
+        mounts.push(mount(volumes::POLICY, volumes::POLICY_DIR, true));
+        mounts.push(mount(volumes::POD, volumes::POD_DIR, true));
+    }
     // The first two hand the state directory over to the agent.
     let mut capabilities = vec!["CHOWN", "DAC_OVERRIDE", "NET_ADMIN"];
     if settings.backend != BackendChoice::Iptables {
@@ -36,7 +42,10 @@ pub fn init(settings: &Settings, account: Value) -> Value {
 
     let mut container = container(INIT_CONTAINER, settings, 0);
     container["command"] = command.into();
-    container["env"] = with_intercepts(from_field("NODE_IP", "status.hostIP"), settings);
+    let namespace =
+        settings.policy_config_map.iter().map(|_| from_field("POD_NAMESPACE", "metadata.namespace"));
+    container["env"] =
+        with_intercepts([from_field("NODE_IP", "status.hostIP")].into_iter().chain(namespace), settings);
     container["volumeMounts"] = mounts.into();
     container["securityContext"]["capabilities"]["add"] = capabilities.into();
     container
@@ -58,7 +67,7 @@ pub fn waiter(settings: &Settings, account: Value) -> Value {
     let mut container = container(INIT_CONTAINER, settings, WAITER_UID);
     container["command"] = command.into();
     container["env"] =
-        with_intercepts(json!({"name": BACKEND_VARIABLE, "value": settings.backend}), settings);
+        with_intercepts([json!({"name": BACKEND_VARIABLE, "value": settings.backend})], settings);
     container["volumeMounts"] = mounts.into();
     container
 }
@@ -73,7 +82,7 @@ pub fn agent(settings: &Settings) -> Value {
         mount(volumes::POD, volumes::POD_DIR, true),
     ];
     if settings.policy_config_map.is_some() {
-        command.push(json!(format!("--policy={}/{}", volumes::POLICY_DIR, volumes::POLICY_KEY)));
+        command.push(policy_flag());
         mounts.push(mount(volumes::POLICY, volumes::POLICY_DIR, true));
     }
 
@@ -123,11 +132,20 @@ fn container(name: &str, settings: &Settings, uid: u32) -> Value {
     })
 }
 
-fn with_intercepts(variable: Value, Settings { intercepts, .. }: &Settings) -> Value {
+fn policy_flag() -> Value {
+    json!(format!("--policy={}/{}", volumes::POLICY_DIR, volumes::POLICY_KEY))
+}
+
+fn with_intercepts(
+    variables: impl IntoIterator<Item = Value>,
+    Settings { intercepts, .. }: &Settings,
+) -> Value {
+    variables.into_iter().chain((!intercepts.is_empty()).then(|| intercepts_variable(intercepts))).collect()
+}
+
+pub fn intercepts_variable(intercepts: &Intercepts) -> Value {
     // Escaped, since kubelet would expand `$(NAME)`.
-    let value = intercepts.to_string().replace('$', "\\u0024");
-    let intercepts = (!intercepts.is_empty()).then(|| json!({"name": intercept::VARIABLE, "value": value}));
-    [variable].into_iter().chain(intercepts).collect()
+    json!({"name": intercept::VARIABLE, "value": intercepts.to_string().replace('$', "\\u0024")})
 }
 
 fn from_field(variable: &str, field: &str) -> Value {

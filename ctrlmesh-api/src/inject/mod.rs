@@ -92,10 +92,14 @@ pub fn inject(pod: Value, defaults: &Settings, stage: Stage) -> Result<Injected,
         let reason = "it was injected with another source of policy; inject the original manifest instead";
         return Err(Unsuitable(reason.to_owned()));
     } else if intercepts(&patch.document).is_ok_and(|it| {
-        Intercepts { webhook: settings.intercepts.webhook.clone(), ..it } != settings.intercepts
+        let Intercepts { webhook, is_shadow, .. } = settings.intercepts.clone();
+        Intercepts { webhook, is_shadow, ..it } != settings.intercepts
     }) {
         let reason = "it was injected with other kubeconfigs, gateways or egress; inject the original manifest instead";
         return Err(Unsuitable(reason.to_owned()));
+    }
+    if settings.intercepts.is_shadow {
+        mark_as_shadow(&mut patch);
     }
     let mut warnings = Vec::new();
     shadows::mount_copies(&mut patch, &settings.intercepts, &mut warnings);
@@ -130,6 +134,18 @@ fn add_containers(patch: &mut Patch, settings: &Settings) {
         if position(&patch.document, "/spec/imagePullSecrets", name).is_none() {
             patch.push("/spec/imagePullSecrets", json!({"name": name}));
         }
+    }
+}
+
+/// A manifest may have been injected before it was known to be a shadow's.
+fn mark_as_shadow(patch: &mut Patch) {
+    let Some(earlier) = intercepts(&patch.document).ok().filter(|it| !it.is_shadow) else { return };
+    let Some(init) = position(&patch.document, INIT_CONTAINERS, INIT_CONTAINER) else { return };
+    let env = format!("{INIT_CONTAINERS}/{init}/env");
+    let mut variable = containers::intercepts_variable(&Intercepts { is_shadow: true, ..earlier });
+    match position(&patch.document, &env, intercept::VARIABLE) {
+        Some(index) => patch.set(&format!("{env}/{index}"), "value", variable["value"].take()),
+        None => patch.push(&env, variable),
     }
 }
 

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Unsuitable;
+use crate::guard::makes_shadow;
 use crate::intercept::Intercepts;
-use crate::resource::{Webhook, keys};
+use crate::resource::{CircuitBreaker, Webhook, keys};
+use crate::selector::Labels;
 
 /// The chart's `injection` values, with its image.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -41,6 +43,9 @@ pub struct Settings {
     /// The `spec.webhook` of the pod's ShardingConfig.
     #[serde(skip)]
     pub webhook: Option<Webhook>,
+    /// The CircuitBreakers of the pod's namespace, which may make it a shadow.
+    #[serde(skip)]
+    pub breakers: Vec<CircuitBreaker>,
     /// What else is intercepted. It follows from the pod.
     #[serde(skip)]
     pub intercepts: Intercepts,
@@ -106,6 +111,7 @@ impl Default for Settings {
             keep_cluster_ca: false,
             policy_config_map: None,
             webhook: None,
+            breakers: Vec::new(),
             intercepts: Intercepts::default(),
         }
     }
@@ -114,6 +120,12 @@ impl Default for Settings {
 impl Settings {
     pub(super) fn is_native(&self) -> bool {
         self.native_sidecar.unwrap_or(true)
+    }
+
+    fn makes_shadow(&self, pod: &Value) -> bool {
+        let labels = Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default();
+        let selects = |it: &&CircuitBreaker| it.spec.selector.as_ref().is_none_or(|it| it.matches(&labels));
+        makes_shadow(self.breakers.iter().filter(selects))
     }
 
     pub(super) fn for_pod(&self, pod: &Value) -> Result<Self, Unsuitable> {
@@ -137,6 +149,8 @@ impl Settings {
         // The manager lists no peers for a pod that has a policy of its own.
         let webhook = self.webhook.as_ref().filter(|_| settings.policy_config_map.is_none());
         settings.intercepts = Intercepts::of(pod, webhook).map_err(Unsuitable)?;
+        // With a policy of its own, a pod is found to be a shadow when it is redirected.
+        settings.intercepts.is_shadow |= settings.policy_config_map.is_none() && self.makes_shadow(pod);
         Ok(settings)
     }
 }

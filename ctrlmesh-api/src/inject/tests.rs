@@ -222,3 +222,27 @@ fn a_label_chooses_the_mode() {
     let refusal = inject(labelled("Node"), &on_nodes, Stage::Admission).unwrap_err().to_string();
     assert!(refusal.contains("`sidecar` or `node`"), "{refusal}");
 }
+
+#[test]
+fn a_pod_that_a_dry_run_selects_is_marked_as_a_shadow_even_if_it_was_injected_before() {
+    let spec = json!({"writes": "DryRun", "selector": {"matchLabels": {"track": "shadow"}}});
+    let breakers = vec![serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap()];
+    let settings = Settings { breakers, ..Settings::default() };
+    let is_shadow = |pod: &Value| {
+        intercepts(&inject(pod.clone(), &settings, Stage::Admission).unwrap().pod).unwrap().is_shadow
+    };
+    assert!(!is_shadow(&pod()));
+
+    let selected = with(pod(), &["metadata", "labels", "track"], json!("shadow"));
+    let with_ports = with(selected.clone(), &["metadata", "annotations", keys::EGRESS_PORTS], json!("443"));
+    for pod in [selected.clone(), admitted(selected.clone()).pod, admitted(with_ports).pod] {
+        assert!(is_shadow(&pod), "{pod}");
+    }
+    let marked = inject(selected.clone(), &settings, Stage::Admission).unwrap().pod;
+    assert_eq!(admitted(marked).patch, Vec::<Value>::new(), "nothing takes the mark off");
+
+    let own_policy = with(selected, &["metadata", "annotations", keys::POLICY_CONFIG_MAP], json!("mine"));
+    assert!(!is_shadow(&own_policy));
+    let init = admitted(own_policy).pod["spec"]["initContainers"][0].take();
+    assert!(items(&init, "/command").contains(&json!("--policy=/etc/ctrlmesh/policy/policy.yaml")), "{init}");
+}

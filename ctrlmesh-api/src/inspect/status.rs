@@ -214,7 +214,7 @@ fn writes(report: &Report, resources: &Resources) -> Option<Writes> {
         let is_it = |it: &&CircuitBreaker| it.name_any() == held.name && report.is_current(*it);
         resources.breakers.iter().find(is_it).map(|it| it.spec.writes)
     });
-    let modes: Vec<_> = in_force.collect();
+    let modes: Vec<_> = in_force.chain(report.shadow.then_some(Some(Writes::DryRun))).collect();
     let strictest =
         [Some(Writes::Paused), None, Some(Writes::DryRun)].into_iter().find(|it| modes.contains(it));
     strictest.unwrap_or(Some(Writes::Allowed))

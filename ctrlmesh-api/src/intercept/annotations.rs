@@ -29,6 +29,7 @@ impl Intercepts {
             egress_ports: each(pod, keys::EGRESS_PORTS, port)?,
             inspected: each(pod, keys::EGRESS_INSPECT, inspected)?,
             egress_ca: each::<_, Vec<_>>(pod, keys::EGRESS_CA, |it| locate(pod, it)).and_then(only)?,
+            is_shadow: each::<_, Vec<_>>(pod, keys::SHADOW, truth)?.contains(&true),
         };
         intercepts.check().map(|()| intercepts)
     }
@@ -37,7 +38,7 @@ impl Intercepts {
         let (ports, files) = (keys::EGRESS_PORTS, &self.kubeconfigs);
         let names: Vec<_> = files.iter().filter_map(|it| it.cluster.as_ref()).collect();
         let paths: BTreeSet<_> = files.iter().map(|it| (&it.at.volume, &it.at.path)).collect();
-        Err(if self.egress_ports.is_empty() && (!self.inspected.is_empty() || self.egress_ca.is_some()) {
+        Err(if !self.governs_egress() && (!self.inspected.is_empty() || self.egress_ca.is_some()) {
             format!(
                 "no outbound port is intercepted, so nothing can be inspected; add the annotation {ports}"
             )
@@ -82,6 +83,10 @@ fn kubeconfig(pod: &Value, entry: &str) -> Result<KubeconfigFile, String> {
         at if at.path.is_empty() => Err(format!("{path} is a whole volume; name the kubeconfig in it")),
         at => Ok(KubeconfigFile { cluster: name.map(str::to_owned), at }),
     }
+}
+
+fn truth(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))
 }
 
 fn port(text: &str) -> Result<u16, String> {

@@ -33,6 +33,8 @@ pub const SHADOW_VOLUME: &str = "ctrlmesh-shadow";
 pub const BUNDLE_DIR: &str = "egress.d";
 /// The authorities that a container trusts, if any host is inspected.
 pub const BUNDLE_FILE: &str = "ca.crt";
+/// The one outbound port that a shadow may use freely.
+pub const DNS_PORT: u16 = 53;
 
 /// All that is opt-in. An older release must not pass over what it cannot do, so an unknown field is an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +58,9 @@ pub struct Intercepts {
     /// Authorities that verify those hosts, besides the public ones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub egress_ca: Option<VolumePath>,
+    /// Whether the pod is a shadow: its writes are dry runs for life, and every outbound port but DNS is governed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_shadow: bool,
 }
 
 /// Where an operator serves its webhook.
@@ -86,7 +91,17 @@ impl Intercepts {
 
     /// Whether connections come to [`EGRESS_PORT`].
     pub fn uses_egress_port(&self) -> bool {
-        !self.kubeconfigs.is_empty() || !self.egress_ports.is_empty()
+        !self.kubeconfigs.is_empty() || self.governs_egress()
+    }
+
+    /// Whether the policy applies to any call to an outside host.
+    pub fn governs_egress(&self) -> bool {
+        self.is_shadow || !self.egress_ports.is_empty()
+    }
+
+    /// Whether it applies to those on `port`.
+    pub fn governs_port(&self, port: u16) -> bool {
+        (self.is_shadow && port != DNS_PORT) || self.egress_ports.contains(&port)
     }
 
     /// Whether the agent fills [`SHADOW_VOLUME`].
@@ -109,21 +124,24 @@ impl Intercepts {
 
     /// Whether TLS may be redirected on `port` or, with `None`, on any.
     pub fn may_take_tls(&self, port: Option<u16>) -> bool {
-        self.egress_ports
-            .iter()
-            .any(|it| ![80, EGRESS_PORT].contains(it) && port.is_none_or(|port| port == *it))
+        let may_be_tls = |port: &u16| ![80, EGRESS_PORT].contains(port);
+        match port {
+            Some(port) => may_be_tls(&port) && self.governs_port(port),
+            None => self.is_shadow || self.egress_ports.iter().any(may_be_tls),
+        }
     }
 
     /// Whether `port` is given and not governed. A pod that lists [`EGRESS_PORT`] reaches any by the explicit form.
     pub fn leaves_alone(&self, port: Option<u16>) -> bool {
-        port.is_some_and(|port| [port, EGRESS_PORT].iter().all(|it| !self.egress_ports.contains(it)))
+        port.is_some_and(|port| !self.governs_port(port) && !self.egress_ports.contains(&EGRESS_PORT))
     }
 
     /// What must be redirected for these, given the `servers` of their kubeconfigs.
     pub fn diversions<'a>(&self, servers: impl IntoIterator<Item = &'a Server>) -> Diversions {
         let ports = self.egress_ports.iter().copied().filter(|port| *port != EGRESS_PORT).collect();
+        let webhook = self.webhook.as_ref().map(|it| it.port);
         let mut diversions =
-            Diversions { ports, webhook: self.webhook.as_ref().map(|it| it.port), ..Diversions::default() };
+            Diversions { ports, all_ports: self.is_shadow, webhook, ..Diversions::default() };
         for server in servers {
             match server.address() {
                 Some(address) => diversions.addresses.insert(address),
@@ -166,6 +184,9 @@ pub struct Diversions {
     /// So do those to these ports, on any address but loopback.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub ports: BTreeSet<u16>,
+    /// Whether so do those to every other port but [`DNS_PORT`].
+    #[serde(rename = "allPorts", skip_serializing_if = "std::ops::Not::not")]
+    pub all_ports: bool,
     /// Those that come in for this port go to the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<u16>,
@@ -179,12 +200,17 @@ impl Diversions {
 
     /// Whether any outbound connection is among them.
     pub fn has_outbound(&self) -> bool {
-        !self.addresses.is_empty() || !self.ports.is_empty()
+        !self.addresses.is_empty() || !self.ports.is_empty() || self.all_ports
+    }
+
+    /// Whether connections to `port` are among them, on any address but loopback.
+    pub fn cover_port(&self, port: u16) -> bool {
+        (self.all_ports && port != DNS_PORT) || self.ports.contains(&port)
     }
 
     /// Whether connections to `server` are among them.
     pub fn cover(&self, server: &Server) -> bool {
-        self.ports.contains(&server.port) || server.address().is_some_and(|it| self.addresses.contains(&it))
+        self.cover_port(server.port) || server.address().is_some_and(|it| self.addresses.contains(&it))
     }
 
     /// Adds those of an earlier install, on which a running operator may rely.

@@ -6,7 +6,7 @@ use crate::egress::{Matcher, TrafficRule};
 use crate::policy::{Pod, Resources};
 use crate::problem::{Field, Problems};
 use crate::resource::names::ANY;
-use crate::resource::{CircuitBreaker, ResourceRule, keys, title};
+use crate::resource::{CircuitBreaker, ResourceRule, Writes, keys, title};
 
 /// Warns of each part of valid `resources` that applies to `pod`, and is idle under its `intercepts`.
 pub fn shortfalls(resources: &Resources, pod: &Pod, intercepts: &Intercepts) -> Problems {
@@ -30,6 +30,12 @@ pub fn shortfalls(resources: &Resources, pod: &Pod, intercepts: &Intercepts) -> 
 }
 
 fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Field<'_>) {
+    if breaker.spec.writes == Writes::DryRun && !intercepts.is_shadow {
+        spec.child("writes").warn(
+            "came after the pod was set up, so its calls to unlisted ports are real and it can go live again; \
+             replace the pod to make it a shadow",
+        );
+    }
     let mut reported_already = Problems::default();
     for (index, limiting) in breaker.spec.rate_limitings.iter().enumerate() {
         let at = &mut spec.item("rateLimitings", index);
@@ -44,7 +50,7 @@ fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Fiel
     for (index, rule) in breaker.spec.traffic_intercept_rules.iter().enumerate() {
         let at = &mut spec.item("trafficInterceptRules", index);
         let rule = TrafficRule::compile("", rule, &mut reported_already.on(""));
-        if intercepts.egress_ports.is_empty() {
+        if !intercepts.governs_egress() {
             at.warn(no_ports());
         } else if rule.is_idle(intercepts) {
             at.warn(other_port());
@@ -58,7 +64,7 @@ fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Fiel
 }
 
 fn of_matcher(matcher: &Matcher, intercepts: &Intercepts, at: &mut Field<'_>) {
-    if intercepts.egress_ports.is_empty() {
+    if !intercepts.governs_egress() {
         at.warn(no_ports());
     } else if matcher.is_idle(intercepts) {
         at.warn(other_port());

@@ -105,3 +105,15 @@ fn a_rule_that_the_pods_ports_cannot_serve_is_reported() {
         assert!(found.len() == expected.len() && is_as_expected, "{ports:?}: {found:?}");
     }
 }
+
+#[test]
+fn a_shadow_has_every_port_but_dns_governed() {
+    let annotated =
+        |value: &str| Intercepts::of(&json!({"metadata": {"annotations": {keys::SHADOW: value}}}), None);
+    let shadow = annotated("true").unwrap();
+    for (port, expected) in [(1, true), (DNS_PORT, false), (443, true), (u16::MAX, true)] {
+        assert_eq!((shadow.governs_port(port), shadow.diversions([]).cover_port(port)), (expected, expected));
+    }
+    assert!(annotated("false").unwrap().is_empty());
+    assert!(annotated("yes").unwrap_err().contains(keys::SHADOW));
+}

@@ -18,7 +18,7 @@ pub use validate::validate;
 use crate::request::RequestInfo;
 use crate::resource::LockSpec;
 
-/// What a shadow's locks have after their `---`.
+/// What the names of a shadow's locks end in, after a `---`.
 pub const SHADOW: &str = "dryrun";
 
 /// How many locks of one pod are tracked, and how many entries `controller.locks` may have.
@@ -30,6 +30,7 @@ pub struct Locks {
     /// Each with the election that the pod takes part in. The first that matches counts.
     entries: Vec<(LockSpec, Election)>,
     own_namespace: String,
+    shard: Option<String>,
 }
 
 /// Which pods compete for a lock.
@@ -39,8 +40,8 @@ pub enum Election {
     Unsharded,
     /// The pods of this shard.
     Shard(String),
-    /// The pods whose writes are dry runs.
-    Shadow,
+    /// The pods of one shard, or of none, whose writes are dry runs. It holds the suffix of their locks.
+    Shadow(String),
 }
 
 /// A lock that a request names.
@@ -69,12 +70,16 @@ impl Locks {
     /// The locks of `shard`, for its pods in `own_namespace`.
     pub fn of_shard(shard: &str, specs: Vec<LockSpec>, own_namespace: &str) -> Self {
         let entries = specs.into_iter().map(|spec| (spec, Election::Shard(shard.to_owned())));
-        Self { entries: entries.collect(), own_namespace: own_namespace.to_owned() }
+        Self {
+            entries: entries.collect(),
+            own_namespace: own_namespace.to_owned(),
+            shard: Some(shard.to_owned()),
+        }
     }
 
     /// No locks, for a pod in `own_namespace`.
     pub fn none(own_namespace: &str) -> Self {
-        Self { entries: Vec::new(), own_namespace: own_namespace.to_owned() }
+        Self { entries: Vec::new(), own_namespace: own_namespace.to_owned(), shard: None }
     }
 
     /// These and the locks called `names`, which are not renamed for a shard.
@@ -85,7 +90,8 @@ impl Locks {
 
     /// The same locks, for a pod that must not take them from the pods that really write.
     pub fn for_shadow(mut self) -> Self {
-        self.entries.iter_mut().for_each(|(_, election)| *election = Election::Shadow);
+        let suffix = self.shard.as_ref().map_or(SHADOW.to_owned(), |shard| format!("{shard}---{SHADOW}"));
+        self.entries.iter_mut().for_each(|(_, election)| *election = Election::Shadow(suffix.clone()));
         self
     }
 
@@ -144,8 +150,7 @@ impl Election {
     pub fn suffix(&self) -> Option<&str> {
         match self {
             Self::Unsharded => None,
-            Self::Shard(name) => Some(name),
-            Self::Shadow => Some(SHADOW),
+            Self::Shard(suffix) | Self::Shadow(suffix) => Some(suffix),
         }
     }
 }
@@ -153,7 +158,7 @@ impl Election {
 impl NamedLock {
     /// Whether writes to it are real although the pod's other writes are dry runs.
     pub fn is_shadows_own(&self) -> bool {
-        self.election == Election::Shadow && self.lock.is_renamed()
+        matches!(self.election, Election::Shadow(_)) && self.lock.is_renamed()
     }
 }
 

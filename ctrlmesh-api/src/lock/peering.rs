@@ -64,6 +64,6 @@ fn is_visible(record: &Value, election: &Election) -> bool {
         Election::Unsharded => true,
         Election::Shard(shard) => record[SHARD_FIELD].as_str().is_none_or(|writer| writer == shard),
         // A shadow's own record is a dry run, so no other operator pauses for it, and it pauses for none.
-        Election::Shadow => false,
+        Election::Shadow(_) => false,
     }
 }

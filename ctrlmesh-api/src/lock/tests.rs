@@ -103,7 +103,7 @@ fn a_shard_sees_its_own_peers_and_those_outside_the_shards() {
     };
     assert_eq!(seen(Election::Shard("east".into()), true), ["a", "laptop"]);
     assert_eq!(seen(Election::Shard("east".into()), false), ["a", "b", "laptop"]);
-    assert_eq!(seen(Election::Shadow, true), [""; 0]);
+    assert_eq!(seen(Election::Shadow(SHADOW.to_owned()), true), [""; 0]);
     assert_eq!(peering::mark_records(br#"{"status": {"a": null}}"#, "east"), None);
 }
 

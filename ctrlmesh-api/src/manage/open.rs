@@ -15,8 +15,10 @@ impl Namespace {
     pub(super) fn open_breakers(&self, observed: &Observed<CircuitBreaker>) -> Vec<OpenBreaker> {
         let breaker = &observed.resource;
         let reports = self.leases.values().filter_map(|lease| Some((&lease.pod, lease.report.as_ref()?)));
-        let reported =
-            reports.filter(|(_, report)| report.held(breaker).is_some()).flat_map(|(pod, report)| {
+        // A shadow does no damage, so what it trips must not stop the pods that really write.
+        let reported = reports
+            .filter(|(_, report)| report.held(breaker).is_some() && !report.shadow)
+            .flat_map(|(pod, report)| {
                 report.breakers.iter().filter(|it| it.breaker == breaker.name_any()).filter_map(|state| {
                     Some(OpenBreaker {
                         rule: state.rule.clone(),

@@ -35,6 +35,8 @@ struct Activity {
     reads_since_write: u32,
     /// The holder of such a lock writes it only once.
     is_for_life: bool,
+    /// Holding such a lock gives no right to write for real.
+    is_shadows: bool,
 }
 
 impl Activity {
@@ -85,6 +87,18 @@ impl Leadership {
         if let Some(activity) = self.election(&lock.renamed) {
             activity.is_for_life = true;
         }
+    }
+
+    /// Notes that `lock` is the copy that pods under `writes: DryRun` compete for.
+    pub fn mark_as_shadows(&mut self, lock: &Lock) {
+        if let Some(activity) = self.election(&lock.renamed) {
+            activity.is_shadows = true;
+        }
+    }
+
+    /// Whether the operator believes that it leads, and the last lock that it wrote is a shadow's.
+    pub fn leads_as_shadow(&self, now: Instant) -> bool {
+        self.elections.values().max_by_key(|it| it.written).is_some_and(|it| it.is_shadows && it.holds(now))
     }
 
     /// As [`Self::observe`], for a request that may be for the lock of an operator whose lock is not known.

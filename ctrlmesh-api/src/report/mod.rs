@@ -65,6 +65,9 @@ pub struct Report {
     /// The locks that it uses without their being its shard's own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unlisted_locks: Vec<UnlistedLock>,
+    /// Whether the pod is a shadow, whose writes are dry runs for life.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shadow: bool,
     /// One entry for each rule of the CircuitBreakers that apply.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub breakers: Vec<RuleState>,

@@ -79,6 +79,8 @@ pub const MODE: &str = "ctrlmesh.kusionstack.io/mode";
 pub const KUBECONFIGS: &str = "ctrlmesh.kusionstack.io/kubeconfigs";
 /// The pod annotation that lists the paths below which an apiserver passes requests on to other clusters.
 pub const GATEWAYS: &str = "ctrlmesh.kusionstack.io/gateways";
+/// The pod annotation that makes it a shadow, whether or not a CircuitBreaker gives it `writes: DryRun`.
+pub const SHADOW: &str = "ctrlmesh.kusionstack.io/shadow";
 /// The pod annotation that lists the outbound ports to intercept.
 pub const EGRESS_PORTS: &str = "ctrlmesh.kusionstack.io/egress-ports";
 /// The pod annotation that lists the hosts whose TLS is opened.

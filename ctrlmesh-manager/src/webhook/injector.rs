@@ -1,10 +1,10 @@
-//! Meshes a new pod, as its namespace's ShardingConfigs have it.
+//! Meshes a new pod, as its namespace's ShardingConfigs and CircuitBreakers have it.
 
 use anyhow::{Context, Result};
 use ctrlmesh_api::admission::{self, Request};
 use ctrlmesh_api::inject::Settings;
-use ctrlmesh_api::policy::Observed;
-use ctrlmesh_api::resource::{ShardingConfig, keys};
+use ctrlmesh_api::policy::{Kind, Observed};
+use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig, keys};
 use ctrlmesh_api::webhook;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::core::admission::AdmissionResponse;
@@ -20,7 +20,7 @@ pub struct Injector {
 }
 
 impl Injector {
-    /// A pod whose revision or webhook cannot be told is refused, and its controller tries again.
+    /// A pod whose revision, webhook or CircuitBreakers cannot be told is refused, and its controller tries again.
     pub async fn inject(&self, request: &Request) -> AdmissionResponse {
         self.try_inject(request)
             .await
@@ -29,22 +29,31 @@ impl Injector {
 
     async fn try_inject(&self, request: &Request) -> Result<AdmissionResponse> {
         let Some(pod) = admission::requesting(request) else { return Ok(AdmissionResponse::from(request)) };
-        let configs = self.configs(&pod.identity.namespace).await?;
+        let namespace = &pod.identity.namespace;
+        let not_children = ListParams::default().labels(&format!("!{}", keys::AUTO_SHARDING_ROOT));
+        let (configs, breakers) = tokio::try_join!(
+            self.list::<ShardingConfig>(namespace, not_children),
+            self.list::<CircuitBreaker>(namespace, ListParams::default())
+        )?;
         let revision = revision::find(&self.client, &pod, &configs).await;
         let revision = revision.context("cannot give this pod its approved revision")?;
         let webhook = webhook::for_new_pod(configs.iter().filter_map(Observed::valid), &pod).cloned();
-        Ok(admission::inject(request, &Settings { webhook, ..self.settings.clone() }, revision.as_ref()))
+        // A pod waits for an invalid CircuitBreaker to be mended, so that too can make it a shadow.
+        let breakers = breakers.into_iter().map(|it| it.resource).collect();
+        let settings = Settings { webhook, breakers, ..self.settings.clone() };
+        Ok(admission::inject(request, &settings, revision.as_ref()))
     }
 
-    /// Those that are no root's children, as they are now: only the leader has caches.
-    async fn configs(&self, namespace: &str) -> Result<Vec<Observed<ShardingConfig>>> {
-        let kind = ApiResource::erase::<ShardingConfig>(&());
+    /// The resources as they are now: only the leader has caches.
+    async fn list<R: Kind>(&self, namespace: &str, which: ListParams) -> Result<Vec<Observed<R>>> {
+        let kind = ApiResource::erase::<R>(&());
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &kind);
-        match api.list(&ListParams::default().labels(&format!("!{}", keys::AUTO_SHARDING_ROOT))).await {
+        match api.list(&which).await {
             // Pods with a policy file need no CRDs.
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
             listed => {
-                let listed = listed.map_err(explain).context("cannot list ShardingConfigs")?;
+                let listed =
+                    listed.map_err(explain).with_context(|| format!("cannot list {}s", kind.kind))?;
                 Ok(listed.iter().map(|it| Observed::read(&json!(it))).collect())
             }
         }

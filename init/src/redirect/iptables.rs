@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use ctrlmesh_api::installation::{AGENT_UID, Backend, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
+use ctrlmesh_api::intercept::DNS_PORT;
 
 use super::{Plan, or_undo};
 use crate::capability::{self, Capability, NET_ADMIN, NET_RAW};
@@ -62,7 +63,10 @@ impl Rules {
             .ports
             .iter()
             .map(|port| format!("! -d {loopback} {}", redirect(*port, EGRESS_PORT)));
-        let mut outbound: Vec<_> = exact.chain(anywhere).collect();
+        let rest = plan.diversions.all_ports.then(|| {
+            format!("! -d {loopback} -p tcp -m tcp ! --dport {DNS_PORT} -j REDIRECT --to-ports {EGRESS_PORT}")
+        });
+        let mut outbound: Vec<_> = exact.chain(anywhere).chain(rest).collect();
         if !outbound.is_empty() {
             outbound.insert(0, format!("-m owner --uid-owner {AGENT_UID} -j RETURN"));
         }

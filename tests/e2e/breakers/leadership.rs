@@ -89,12 +89,46 @@ async fn a_shadow_leads_beside_a_live_leader() -> Result<()> {
         let shadow = operator(&pod, namespace)?;
         shadow.wait_for(Kind::Leading).await?;
         shadow.wait_for(Kind::Wrote).await?;
-        assert_eq!(renewer(&scene, "lock---dryrun").await?, pod.name());
+        assert_eq!(renewer(&scene, &format!("{live_lease}---dryrun")).await?, pod.name());
         shadow.stop().await?;
         assert_eq!(renewer(&scene, live_lease).await?, scene.pod.name());
         assert_eq!(scene.admin.read(format!("{}/c0", scene.maps)).await?, before);
         assert_eq!(live.count(Kind::Leader), 1, "the live leader never saw another");
     }
+    Ok(())
+}
+
+/// Creates the Lease `lock` in `namespace`, as an operator does to lead. Returns the status code.
+async fn take_lock(pod: &Pod, namespace: &str) -> Result<u16> {
+    let request = pod.client()?.post(format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"));
+    Ok(request.json(&json!({"metadata": {"name": "lock"}})).send().await?.status.as_u16())
+}
+
+#[tokio::test]
+async fn the_shadows_of_different_shards_each_lead() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let namespace = cluster.namespace("shadows").await?;
+    let policy = holding_the_lock(true, json!({"writes": "DryRun"}));
+    for (shard, expected) in [("east", 201), ("west", 201), ("west", 409)] {
+        let pod = cluster.pod(Backend::Iptables).policy(policy.replace("east", shard)).start().await?;
+        assert_eq!(take_lock(&pod, &namespace).await?, expected, "{shard}");
+    }
+    let leases = cluster.admin().get(format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"));
+    assert_eq!(leases.send().await?.names()?, ["lock---east---dryrun", "lock---west---dryrun"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_running_pod_that_led_under_a_dry_run_writes_only_once_it_has_the_real_lock() -> Result<()> {
+    let mode = |writes: &str| breaker(json!({"writes": writes, "leaderElectionName": "lock"})).to_string();
+    let scene = Scene::start(mode("Allowed"), 1).await?;
+    scene.pod.set_policy(mode("DryRun")).await?;
+    assert_eq!(take_lock(&scene.pod, scene.pod.namespace()).await?, 201);
+
+    scene.pod.set_policy(mode("Allowed")).await?;
+    assert_eq!((scene.delete(0).await?.status.as_u16(), scene.left().await?.len()), (429, 1));
+    assert_eq!(take_lock(&scene.pod, scene.pod.namespace()).await?, 201);
+    assert_eq!((scene.delete(0).await?.status.as_u16(), scene.left().await?.len()), (200, 0));
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 mod protocols;
 mod rules;
+mod shadows;
 
 use anyhow::Context;
 use ctrlmesh_api::resource::keys;

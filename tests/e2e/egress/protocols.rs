@@ -35,7 +35,7 @@ async fn other_protocols_pass_or_are_refused(mode: Mode, backend: Backend) -> Re
 }
 
 /// Whether `expected` comes back. It fails if neither that nor the end of the connection does.
-async fn talk(pod: &Pod, host: &OutsideHost, port: u16, sent: &[u8], expected: &[u8]) -> Result<bool> {
+pub async fn talk(pod: &Pod, host: &OutsideHost, port: u16, sent: &[u8], expected: &[u8]) -> Result<bool> {
     let (mut socket, mut heard) = (pod.connect(host.at(port)).await?, vec![0; expected.len()]);
     socket.write_all(sent).await?;
     Ok(within("the connection answers or ends", socket.read_exact(&mut heard)).await?.is_ok()

@@ -10,6 +10,7 @@ mod labels;
 mod policy;
 mod relist;
 mod rollout;
+mod shadows;
 mod slots;
 
 use anyhow::{Context, ensure};

@@ -7,7 +7,8 @@ use std::{env, fs};
 
 use anyhow::Result;
 use ctrlmesh_api::inject::{self, Mode, Settings, Stage};
-use ctrlmesh_api::resource::keys;
+use ctrlmesh_api::policy::Observed;
+use ctrlmesh_api::resource::{API_VERSION, CircuitBreaker, keys};
 use serde_json::{Value, json};
 
 use super::cgroup::Cgroup;
@@ -196,7 +197,7 @@ impl PodBuilder {
         }
         let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
         volume::project(&dir.join("podinfo"), &[("labels", labels.join("\n").as_bytes())])?;
-        let (plain, injected) = self.manifests()?;
+        let (plain, injected) = self.manifests(self.breakers().await?)?;
         let (host, uid) = (Host::create().await?, self.create_object(plain, &injected).await?);
         let cgroup =
             Cgroup::create(&uid.as_ref().map_or_else(|| sandbox::unique("pod"), |uid| format!("pod{uid}")))?;
@@ -212,8 +213,18 @@ impl PodBuilder {
         Ok(pod)
     }
 
+    /// The CircuitBreakers that the manager's injector would find for it.
+    async fn breakers(&self) -> Result<Vec<CircuitBreaker>> {
+        if self.owner.is_none() {
+            return Ok(Vec::new());
+        }
+        let path = format!("/apis/{API_VERSION}/namespaces/{}/circuitbreakers", self.namespace);
+        let list = self.cluster.admin().get(path).send().await?.json().unwrap_or_default();
+        Ok(list["items"].as_array().into_iter().flatten().map(|it| Observed::read(it).resource).collect())
+    }
+
     /// Its Pod object before injection, and after.
-    fn manifests(&self) -> Result<(Value, Value)> {
+    fn manifests(&self, breakers: Vec<CircuitBreaker>) -> Result<(Value, Value)> {
         let Self { name, namespace, labels, owner, node, extras, mode, .. } = self;
         let mut object = json!({
             "apiVersion": "v1", "kind": "Pod",
@@ -232,7 +243,8 @@ impl PodBuilder {
                 object = inject::annotated(object, keys::POLICY_CONFIG_MAP, "policy");
             }
         }
-        let settings = Settings { mode: *mode, webhook: extras.webhook.clone(), ..Settings::default() };
+        let settings =
+            Settings { mode: *mode, webhook: extras.webhook.clone(), breakers, ..Settings::default() };
         Ok((object.clone(), inject::inject(object, &settings, Stage::Manifest)?.pod))
     }
 

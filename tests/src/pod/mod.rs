@@ -122,7 +122,11 @@ impl Pod {
             format!("--trust-dir={}", self.trust_dir().display()),
             format!("--state-dir={}", self.state_dir().display()),
         ];
-        [&["install".to_owned()][..], &flags, &self.intercept_flags(), &self.spec.init_flags].concat()
+        let policy = [("policy", self.policy_file()), ("pod-labels", self.labels_file())];
+        let policy = policy.iter().filter(|_| self.uid.is_none());
+        let policy: Vec<_> = policy.map(|(flag, file)| format!("--{flag}={}", file.display())).collect();
+        [&["install".to_owned()][..], &flags, &policy, &self.intercept_flags(), &self.spec.init_flags]
+            .concat()
     }
 
     /// The pod's agent.

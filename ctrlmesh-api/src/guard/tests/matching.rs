@@ -149,8 +149,8 @@ fn locks_are_known_from_the_resource_or_else_the_shard() {
     let (shadow, paused) =
         (with("writes: DryRun, leaderElectionName: own"), with("writes: Paused, leaderElectionName: own"));
     for (guards, path, expected) in [
-        (&shadow, "configmaps/own", Some("own---dryrun")),
-        (&shadow, "endpoints/shards", Some("shards---dryrun")),
+        (&shadow, "configmaps/own", Some("own---east---dryrun")),
+        (&shadow, "endpoints/shards", Some("shards---east---dryrun")),
         (&paused, "configmaps/own", Some("own")),
         (&paused, "endpoints/shards", Some("shards---east")),
         (&shadow, "secrets/own", None),

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use super::injection::failure;
 use super::policy::idle_shards;
 use super::{Cause, Finding, Site, Survey};
+use crate::guard::makes_shadow;
 use crate::inject::{AGENT_CONTAINER, INIT_CONTAINER};
 use crate::inspect::{PodStatus, PolicyState};
 use crate::manage::{MeshedPod, Namespace, Phase};
@@ -36,7 +37,8 @@ pub(super) fn examine(site: &Site, survey: &Survey) -> Vec<Finding> {
         };
         let state = out_of_sync(pod, &status, mesh).filter(|_| !is_explained);
         let found = [misplaced, placement, state, stopped_writes(&status)].into_iter().flatten();
-        let found = found.chain(open_audit(&status));
+        let found =
+            found.chain(open_audit(&status)).chain(lasting_shadow(&status, &pod.identity, &resources));
         findings.extend(found.map(|it| Finding { object: format!("Pod/{}", pod.name()), ..it }));
     }
     findings.extend(site.forbidden_locks.iter().map(|(account, lock)| {
@@ -160,4 +162,11 @@ fn open_audit(status: &PodStatus) -> Option<Finding> {
     let message = format!("the Audit rule {rule} would be open if it were enforced; it refuses nothing");
     let fix = "before you enforce it, read what it would refuse in the agent's log";
     Some(Cause::AuditWouldRefuse.on("", message, fix).warning())
+}
+
+fn lasting_shadow(status: &PodStatus, pod: &Pod, resources: &Resources) -> Option<Finding> {
+    let lasts = status.writes == Some(Writes::DryRun) && !makes_shadow(resources.breakers_for(pod));
+    let message = "it is a shadow, so its writes are dry runs although no CircuitBreaker says so";
+    let fix = format!("to go live, replace it with a pod that lacks the annotation {}", keys::SHADOW);
+    lasts.then(|| Cause::WritesStopped.on("", message, fix).warning())
 }

@@ -67,6 +67,13 @@ fn a_report_from_before_a_reset_or_about_an_earlier_resource_opens_nothing() {
 }
 
 #[test]
+fn what_a_shadow_trips_stays_in_its_pod() {
+    let mut namespace = tripped();
+    namespace.leases.values_mut().flat_map(|it| &mut it.report).for_each(|report| report.shadow = true);
+    assert_eq!(fold(&mut namespace), (0, 0));
+}
+
+#[test]
 fn time_alone_changes_no_status_until_an_agent_falls_silent() {
     let mut namespace = tripped();
     namespace.now += Duration::from_millis(1500);

@@ -45,15 +45,13 @@ pub struct Programs {
 
 impl Programs {
     pub fn load(netns: u64, plan: &Plan<'_>, exempt_uid: u32) -> Result<Self> {
-        let Diversions { addresses, ports, webhook } = plan.diversions;
+        let Diversions { addresses, webhook, .. } = plan.diversions;
+        // A shadow has an entry for nearly every port, so that no other pod's connections pay for a further lookup.
+        let ports = (1..=u16::MAX).filter(|port| plan.diversions.cover_port(*port));
         let exact = |address: &SocketAddr| Destination::new(netns, *address);
         // The pod's own apiserver comes last, and so wins.
         let entries: Vec<_> = (addresses.iter().map(|it| (exact(it), EGRESS_PORT)))
-            .chain(
-                ports
-                    .iter()
-                    .map(|it| (Destination::of_port(netns, Destination::ANY_ADDRESS, *it), EGRESS_PORT)),
-            )
+            .chain(ports.map(|it| (Destination::of_port(netns, Destination::ANY_ADDRESS, it), EGRESS_PORT)))
             .chain(webhook.map(|it| (Destination::of_port(netns, Destination::LISTENER, it), WEBHOOK_PORT)))
             .chain(plan.apiserver.iter().map(|it| (exact(it), PROXY_PORT)))
             .collect();

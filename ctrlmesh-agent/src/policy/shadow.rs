@@ -1,0 +1,50 @@
+//! A shadow keeps its dry runs and its locks for life, and a pod that should be one does not start as anything else.
+
+use anyhow::Result;
+use ctrlmesh_api::guard::{Guards, ShadowRecord};
+use ctrlmesh_api::resource::keys;
+
+use crate::state::StateDir;
+
+/// In the state directory: the [`ShadowRecord`] of a pod that has been found to be a shadow.
+const FILE: &str = "shadow.json";
+
+pub struct ShadowState {
+    /// Whether all of the pod's TCP was redirected when it was set up.
+    is_set_up: bool,
+    record: Option<ShadowRecord>,
+}
+
+impl ShadowState {
+    /// A damaged record loses only the names of locks, whose writes are then dry runs like any other.
+    pub fn open(state: &StateDir, is_set_up: bool) -> Result<Self> {
+        let record = state.read(FILE)?.map(|stored| serde_json::from_slice(&stored).unwrap_or_default());
+        Ok(Self { is_set_up, record })
+    }
+
+    /// Makes `guards` those of a shadow if the pod is one. Returns why it must not start, if it must not.
+    pub fn follow(
+        &mut self,
+        state: &StateDir,
+        guards: &mut Guards,
+        has_started: bool,
+    ) -> Result<Option<String>> {
+        let starts_under_dry_run = !has_started && guards.dry_run_cause().is_some();
+        if !self.is_set_up && self.record.is_none() && !starts_under_dry_run {
+            return Ok(None);
+        }
+        let mut record = self.record.clone().unwrap_or_default();
+        guards.keep_shadow(&mut record);
+        if self.record.as_ref() != Some(&record) {
+            state.write(FILE, &serde_json::to_vec(&record)?)?;
+            self.record = Some(record);
+        }
+        Ok((!self.is_set_up).then(|| {
+            format!(
+                "it came under writes: DryRun after it was set up, so its calls to other hosts would be real; \
+                 replace the pod, and give it the annotation {}: \"true\" if this happens again",
+                keys::SHADOW
+            )
+        }))
+    }
+}

@@ -1,0 +1,36 @@
+//! Learns from a pod's policy file whether it is a shadow, which decides how much of its traffic is redirected.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ctrlmesh_api::guard::makes_shadow;
+use ctrlmesh_api::policy::{self, Pod};
+
+/// The policy file of a pod, with what selects from it.
+#[derive(Clone, Debug)]
+pub struct PolicyFile {
+    /// Where it is.
+    pub path: PathBuf,
+    /// The pod's labels, as the downward API writes them.
+    pub labels: PathBuf,
+    /// The pod's namespace.
+    pub namespace: String,
+}
+
+impl PolicyFile {
+    /// A file that cannot be read is left to the agent, which reports it and starts no shadow that was not set up as one.
+    pub(crate) fn makes_shadow(&self) -> bool {
+        let warn = |error: &anyhow::Error| {
+            tracing::warn!("cannot tell from {} whether this pod is a shadow: {error:#}", self.path.display())
+        };
+        self.read().inspect_err(warn).unwrap_or(false)
+    }
+
+    fn read(&self) -> Result<bool> {
+        let resources = policy::load(&fs::read(&self.path)?)?;
+        let labels = policy::parse_labels(&fs::read_to_string(&self.labels)?)?;
+        let pod = Pod { name: String::new(), namespace: self.namespace.clone(), labels };
+        Ok(makes_shadow(resources.breakers_for(&pod)))
+    }
+}
