@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use bytes::Bytes;
-use ctrlmesh_tests::manifest::{file, resource};
+use ctrlmesh_tests::manifest::{file, resource, shard};
 use ctrlmesh_tests::{Backend, Client, Cluster, Protocol, Result, json};
 use futures_util::{StreamExt, stream};
 use http_body_util::StreamBody;
@@ -12,15 +12,22 @@ use hyper::body::Frame;
 const JSON: &str = "application/json";
 const PIECE: usize = 64 << 10;
 
+/// An object, and white space up to `size`.
+fn padded(size: usize) -> Bytes {
+    let mut body = br#"{"metadata": {"name": "large"}}"#.to_vec();
+    body.resize(size, b' ');
+    body.into()
+}
+
 /// Posts bodies of up to 3 MiB to `path`, all on one connection for each protocol, and expects a `Status` with `code`
 /// for each. A body of unknown length is among them.
 pub async fn assert_refused_in_good_order(client: &Client, path: &str, code: u16) -> Result<()> {
     for protocol in Protocol::BOTH {
         let client = client.protocol(protocol).connect().await?;
-        let pieces = stream::repeat(Bytes::from(vec![b' '; PIECE])).take(8).map(Frame::data);
-        let sized = |size| client.post(path).body(JSON, vec![b' '; size]);
+        let pieces = stream::iter([padded(PIECE), Bytes::from(vec![b' '; 8 * PIECE])]).map(Frame::data);
+        let sized = |size| client.post(path).body(JSON, padded(size));
         let chunked = client.post(path).streamed_body(JSON, StreamBody::new(pieces.map(Ok::<_, Infallible>)));
-        for request in [sized(200 << 10), sized(3 << 20), chunked, sized(2)] {
+        for request in [sized(200 << 10), sized(3 << 20), chunked, sized(100)] {
             let reply = request.send().await?;
             assert_eq!(reply.status, code, "{protocol:?}: {reply:?}");
             assert_eq!(reply.json()?["code"], code, "{protocol:?}: {reply:?}");
@@ -48,6 +55,13 @@ async fn each_kind_of_refusal_survives_a_large_body() -> Result<()> {
         assert_refused_in_good_order(&client, &format!("{core}/serviceaccounts/a/token"), 429).await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_write_outside_the_shard_is_refused_in_the_same_way() -> Result<()> {
+    let pod =
+        Cluster::shared().await?.pod(Backend::Auto).policy(file(&[shard("east", &["mine"])])).start().await?;
+    assert_refused_in_good_order(&pod.client()?, "/api/v1/namespaces/default/configmaps", 403).await
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod clock;
 mod file;
+mod levels;
 mod log;
 
 use std::fmt::Display;
@@ -15,11 +16,15 @@ use tokio::sync::Notify;
 
 use self::clock::Clock;
 use self::file::StateFile;
+use self::levels::Reporting;
 use self::log::TripLog;
 use crate::state::StateDir;
 
-/// One lock covers the ledger and its file, so that records land in the order of their charges.
-pub struct Breakers(Mutex<Inner>);
+pub struct Breakers {
+    /// One lock covers the ledger and its file, so that records land in the order of their charges.
+    inner: Mutex<Inner>,
+    reporting: Reporting,
+}
 
 struct Inner {
     ledger: Ledger,
@@ -35,14 +40,15 @@ impl Breakers {
     /// `opened` is told whenever a breaker opens.
     pub fn open(state: StateDir, opened: Arc<Notify>) -> Self {
         let (file, ledger, boot) = StateFile::open(state);
-        Self(Mutex::new(Inner {
+        let inner = Mutex::new(Inner {
             ledger,
             clock: Clock::resume(boot),
             file,
             log: TripLog::default(),
             opened,
             is_retired: false,
-        }))
+        });
+        Self { inner, reporting: Reporting::default() }
     }
 
     /// Carries the state over to a new policy. No request may be decided by `guards` before this.
@@ -87,7 +93,7 @@ impl Breakers {
     }
 
     fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -48,7 +48,7 @@ pub async fn pass(
             None => reach(pod, call, admitted.leave).await,
         };
         let reached = reached.map_err(|error| Refusal::HostFailed(format!("{error:#}")));
-        Ok((admitted.pay(pod, call, reached)?, admitted.leave))
+        Ok((admitted.pay(pod, call, reached).await?, admitted.leave))
     };
     let tally = Tally::start(pod, call);
     match tally.end(open.await) {

@@ -64,6 +64,10 @@ pub async fn handle(pod: &Pod, request: Request<Incoming>, caller: Option<&Calle
         Err(refusal) => Err(refusal),
     };
     cluster::observe(pod, &call, &outcome);
+    if request.as_ref().is_some_and(RequestInfo::can_hold_lock) {
+        let leads = pod.leadership().leads(Instant::now());
+        pod.policy.breakers.set_leader(leads);
+    }
     match outcome {
         Ok(reply) => {
             observation.forwarded(reply.status(), &call);
@@ -92,7 +96,9 @@ async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Ou
         Admission::Answered(reply) => return Ok(reply),
     };
     relist::admit(pod, &policy, call, request).await?;
+    let urgent_charges = pod.policy.breakers.urgent_charges();
     guard::admit(pod, &policy, call, request).await?;
+    pod.policy.breakers.until_reported(urgent_charges).await;
     let reply = handover::escort(in_flight, pin!(send(pod, &policy, call, request))).await?;
     shared.inspect(|write| write.conclude(pod, call, reply.status()));
     let outcome = relist::conclude(pod, call, request, visit, reply);

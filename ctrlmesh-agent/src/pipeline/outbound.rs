@@ -70,7 +70,7 @@ async fn send(pod: &Arc<Pod>, call: &mut Call, caller: &Caller, mut target: Targ
         let admitted = admit(pod, &outbound).await?;
         let upstream = caller.upstream(&target, admitted.leave);
         if !admitted.bill.is_empty() {
-            admitted.pay(pod, &outbound, upstream.reach().await)?;
+            admitted.pay(pod, &outbound, upstream.reach().await).await?;
         }
         call.route = Some(Route::to(upstream));
         let mut reply = forward::exchange(pod, call).await?;
@@ -114,8 +114,19 @@ pub async fn admit(pod: &Pod, call: &Outbound<'_>) -> Result<Admitted, Refusal> 
 
 impl Admitted {
     /// Charges the limits for `call`, if its host was `reached`.
-    pub fn pay<T>(&self, pod: &Pod, call: &Outbound<'_>, reached: Result<T, Refusal>) -> Result<T, Refusal> {
-        if self.bill.is_empty() { reached } else { guard::charge(pod, &self.bill, call, reached) }
+    pub async fn pay<T>(
+        &self,
+        pod: &Pod,
+        call: &Outbound<'_>,
+        reached: Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        if self.bill.is_empty() {
+            return reached;
+        }
+        let urgent_charges = pod.policy.breakers.urgent_charges();
+        let paid = guard::charge(pod, &self.bill, call, reached)?;
+        pod.policy.breakers.until_reported(urgent_charges).await;
+        Ok(paid)
     }
 }
 

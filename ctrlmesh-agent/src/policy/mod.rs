@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use anyhow::{Context, bail};
 use ctrlmesh_api::fault::Faults;
-use ctrlmesh_api::guard::Guards;
+use ctrlmesh_api::guard::{Guards, LevelReport};
 use ctrlmesh_api::handover::{Atlas, Holding};
 use ctrlmesh_api::intercept::{Intercepts, shortfalls};
 use ctrlmesh_api::lock::Locks;
@@ -198,6 +198,11 @@ impl Store {
             breakers: self.breakers.states(inner.resources.as_ref().map_or(&[], |it| &it.breakers)),
             ..Report::default()
         }
+    }
+
+    /// The bucket levels for a renewal of the Lease.
+    pub fn begin_level_report(&self) -> LevelReport {
+        self.breakers.begin_report(self.lock().resources.as_ref().map_or(&[], |it| &it.breakers))
     }
 
     /// The documents that were last applied, by this process or an earlier one.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::account::Account;
 use super::breaker::{Breaker, State};
+use super::levels::Levels;
 use super::store::Record;
 use super::{Bill, Guards, Rule, Time, Trip};
 use crate::cluster::MOST_CLUSTERS;
@@ -22,6 +23,7 @@ const OTHERS: &str = "(others)";
 #[derive(Debug, Default)]
 pub struct Ledger {
     pub(super) accounts: BTreeMap<u64, Account>,
+    pub(super) levels: Levels,
     /// The other clusters that have accounts. A rule gets one for a cluster with its first request there.
     clusters: BTreeSet<String>,
     /// The stored state was unreadable, and no policy has been adopted since.
@@ -92,6 +94,7 @@ impl Ledger {
                 .iter()
                 .for_each(|line| verdict.has_grown |= self.open_in(&bill.cluster, &line.rule, now));
         }
+        self.take_over(bill, now);
         let mut checked = Vec::with_capacity(bill.lines.len());
         for line in &bill.lines {
             // The policy may have changed since the bill was made; the rule as it now reads decides.
@@ -118,6 +121,9 @@ impl Ledger {
                 account.pay(line, cost, &mut changed);
             }
             verdict.records.extend(changed.into_iter().map(|slot| account.record(id, slot)));
+        }
+        if passes {
+            self.note_spending(bill, now);
         }
         verdict
     }
@@ -154,7 +160,7 @@ impl Ledger {
         true
     }
 
-    fn id_in(&self, cluster: &str, rule: &Rule) -> u64 {
+    pub(super) fn id_in(&self, cluster: &str, rule: &Rule) -> u64 {
         self.accounts
             .get(&rule.id)
             .filter(|_| !cluster.is_empty())

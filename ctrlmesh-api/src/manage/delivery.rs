@@ -29,7 +29,11 @@ impl Namespace {
             }
         };
         let delivery = self.delivery(observed, breaker.is_disabled(), &previous.delivery, entry, audit);
-        CircuitBreakerStatus { delivery, open: self.open_breakers(observed) }
+        CircuitBreakerStatus {
+            delivery,
+            open: self.open_breakers(observed),
+            buckets: self.bucket_levels(observed),
+        }
     }
 
     /// As [`Self::breaker_status`], for a FaultInjection.

@@ -9,6 +9,7 @@ mod conditions;
 mod delivery;
 mod handovers;
 mod leases;
+mod levels;
 mod lock_status;
 mod open;
 mod plan;

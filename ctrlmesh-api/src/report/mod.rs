@@ -10,6 +10,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::hash::Hasher;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -27,13 +28,13 @@ use crate::lock::{LockResource, Locks};
 use crate::request::{RequestInfo, Verb};
 #[cfg(doc)]
 use crate::resource::keys;
-use crate::resource::{BreakerState, Tally, WebhookAgent};
+use crate::resource::{BreakerState, BucketLevel, Tally, WebhookAgent};
 use crate::stuck::Stuck;
 
 /// The format of reports and orders. A new optional field does not change it.
 pub const VERSION: u32 = 1;
 
-/// The state of one pod's agent. But for its tally, it changes only when something has happened.
+/// The state of one pod's agent. But for its tally and its buckets, it changes only when something has happened.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Report {
@@ -71,6 +72,9 @@ pub struct Report {
     /// One entry for each rule of the CircuitBreakers that apply.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub breakers: Vec<RuleState>,
+    /// The buckets that are not full, by CircuitBreaker. They go with each renewal.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub buckets: BTreeMap<String, Vec<BucketLevel>>,
     /// How its peers call it, if it intercepts the operator's webhook.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<WebhookAgent>,

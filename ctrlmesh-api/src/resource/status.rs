@@ -148,6 +148,9 @@ pub struct CircuitBreakerStatus {
     /// The breakers that are open. Each holds for every pod of its shard, new ones included.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open: Vec<OpenBreaker>,
+    /// The buckets that are not full. A new pod, and a new leader, starts from the level of its shard or workload.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub buckets: Vec<super::KeptLevel>,
 }
 
 /// A rule whose bucket has run out in some pod.

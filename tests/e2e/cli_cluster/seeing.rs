@@ -21,10 +21,12 @@ async fn status_follows_a_breaker_from_its_opening_to_its_reset() -> Result<()> 
     assert_eq!((write(&leader).await?, write(&leader).await?), (201, 429));
     person.until("status", "db-1 db-1-normal - ebpf InSync Allowed open: careful/creates").await?;
     person.fails("breaker reset carful", "has no CircuitBreaker \"carful\"; it has careful").await?;
-    assert!(
-        person.run("breaker reset careful --timeout 80s").await?.ends_with("reset in 2 pods: db-0, db-1\n")
-    );
-    assert_eq!((write(&leader).await?, write(&follower).await?), (201, 201));
+    // The shard has one token, which either pod may be the first to spend.
+    for pod in [&follower, &leader] {
+        let said = person.run("breaker reset careful --timeout 80s").await?;
+        assert!(said.ends_with("reset in 2 pods: db-0, db-1\n"), "{said}");
+        assert_eq!(write(pod).await?, 201);
+    }
 
     tokio::try_join!(site.disown(&leader), site.disown(&follower))?;
     site.shard(2, 2).await?;

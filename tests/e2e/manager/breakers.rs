@@ -44,6 +44,9 @@ async fn it_outlives_the_pod_that_tripped_it_until_a_reset() -> Result<()> {
     site.admin.merge(&path, json!({"metadata": {"annotations": {keys::RESET: "1"}}})).await?;
     until_write_gets(&successor, 201).await?;
     site.until(&path, |it| it["status"]["open"].is_null()).await?;
+    // The successor has spent the shard's one token.
+    site.until(&path, |it| it["status"]["buckets"][0]["reset"] == "1").await?;
+    site.admin.merge(&path, json!({"metadata": {"annotations": {keys::RESET: "2"}}})).await?;
     assert_eq!(write(&site.replica(1).start().await?).await?, 201);
     Ok(())
 }

@@ -7,6 +7,7 @@ mod children;
 mod downtime;
 mod handover;
 mod labels;
+mod levels;
 mod policy;
 mod relist;
 mod rollout;

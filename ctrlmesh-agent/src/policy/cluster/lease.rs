@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use ctrlmesh_api::guard::LevelReport;
 use ctrlmesh_api::report::{AgentLease, RENEW_INTERVAL, Report};
 use ctrlmesh_api::resource::Tally;
 use k8s_openapi::jiff::Timestamp;
@@ -16,7 +17,7 @@ use super::client::Retry;
 
 /// How soon what nothing announces is noticed: new orders, a new leader, a sleeping window's end.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// The least time between two writes, however fast the report changes.
+/// The least time between two writes, however fast the report changes, unless a request waits for one.
 const LEAST_INTERVAL: Duration = Duration::from_millis(200);
 /// For so long after each step of a handover, the agent looks for the next at the least interval.
 const EAGERNESS: Duration = Duration::from_secs(20);
@@ -42,9 +43,15 @@ pub async fn keep(link: Arc<Link>) {
             }
         };
         retry.succeeded();
-        sleep(LEAST_INTERVAL).await;
-        if !now.expects_orders() || now.stirred.elapsed() > EAGERNESS {
-            let _ = timeout(POLL_INTERVAL - LEAST_INTERVAL, link.pod.policy.news.notified()).await;
+        let pause = async {
+            sleep(LEAST_INTERVAL).await;
+            if !now.expects_orders() || now.stirred.elapsed() > EAGERNESS {
+                let _ = timeout(POLL_INTERVAL - LEAST_INTERVAL, link.pod.policy.news.notified()).await;
+            }
+        };
+        tokio::select! {
+            () = pause => {}
+            () = link.pod.policy.breakers.report_wanted() => {}
         }
     }
 }
@@ -59,9 +66,13 @@ async fn step(link: &Link, known: Option<Known>) -> Result<Known> {
         None => Known { lease: exchange(link, None).await?, published: None, stirred: Instant::now() },
     };
     let (report, now) = (link.report(), Instant::now());
-    if known.published.as_ref().is_none_or(|(last, at)| *last != report || now - *at >= RENEW_INTERVAL) {
-        let renewal = renewal(link, &known.lease.version, &report);
+    if known.published.as_ref().is_none_or(|(last, at)| *last != report || now - *at >= RENEW_INTERVAL)
+        || link.pod.policy.breakers.is_report_due()
+    {
+        let levels = link.pod.policy.begin_level_report();
+        let renewal = renewal(link, &known.lease.version, &report, &levels);
         known.learn(exchange(link, Some(&renewal)).await?);
+        link.pod.policy.breakers.confirm_report(levels);
         if let Some((charge, progress)) = link.pod.policy.charge().zip(report.handover.as_ref()) {
             charge.renewed(progress, now);
         }
@@ -96,7 +107,8 @@ pub async fn sign_off(link: &Link) {
     let attempt = async || {
         let version = exchange(link, None).await?.version;
         let report = Report { stopped: true, leader: false, ..link.report() };
-        link.client.open(&path(link), Some(&renewal(link, &version, &report))).await
+        let renewal = renewal(link, &version, &report, &link.pod.policy.begin_level_report());
+        link.client.open(&path(link), Some(&renewal)).await
     };
     // The manager may be writing its orders at this very moment.
     let tries = async { attempt().await.is_ok() || attempt().await.is_ok() || attempt().await.is_ok() };
@@ -105,9 +117,13 @@ pub async fn sign_off(link: &Link) {
     }
 }
 
-fn renewal(link: &Link, version: &str, report: &Report) -> Value {
+fn renewal(link: &Link, version: &str, report: &Report, levels: &LevelReport) -> Value {
     let tally = Some(Tally::of(&link.pod.metrics.activity()));
-    AgentLease::renewal(version, &Report { tally, ..report.clone() }, Timestamp::now())
+    AgentLease::renewal(
+        version,
+        &Report { tally, buckets: levels.levels.clone(), ..report.clone() },
+        Timestamp::now(),
+    )
 }
 
 /// Also the occasion to try again what could not be applied.
@@ -119,6 +135,9 @@ async fn exchange(link: &Link, patch: Option<&Value>) -> Result<AgentLease> {
     if let Err(error) = link.pod.policy.obey(&lease) {
         error!(error = format!("{error:#}"), "cannot take up the shard that the manager has granted");
     }
+    let levels = &mut link.state().levels;
+    levels.workload.clone_from(&lease.workload);
+    levels.pass_on(&link.pod.policy);
     Ok(lease)
 }
 

@@ -5,6 +5,7 @@
 
 pub mod client;
 mod lease;
+mod levels;
 pub mod watch;
 
 use std::collections::BTreeSet;
@@ -18,6 +19,7 @@ use tokio::task::JoinSet;
 use tracing::error;
 
 use self::client::Client;
+use self::levels::KeptLevels;
 use crate::pod::Pod;
 
 /// In the state directory: the [`Mirror`] that is in force.
@@ -46,6 +48,7 @@ struct State {
     listed: BTreeSet<String>,
     /// What the store was last given.
     applied: Option<Mirror>,
+    levels: KeptLevels,
 }
 
 impl Source {
@@ -61,7 +64,11 @@ impl Source {
             client: Client::new(pod.upstream.clone(), token),
             lease: lease_name(&identity.name, uid),
             namespace: identity.namespace,
-            state: Mutex::new(State { latest: stored.unwrap_or_default(), ..State::default() }),
+            state: Mutex::new(State {
+                latest: stored.unwrap_or_default(),
+                levels: KeptLevels::for_pod(uid),
+                ..State::default()
+            }),
         });
         if resumes {
             link.enforce(&mut link.state());
@@ -92,8 +99,12 @@ impl Link {
         if matches!(change, Change::Listed(_)) {
             state.listed.insert(R::kind(&()).into_owned());
         }
+        if R::kind(&()) == "CircuitBreaker" {
+            state.levels.apply(&change);
+        }
         state.latest.apply::<R>(change);
         self.settle(&mut state);
+        state.levels.pass_on(&self.pod.policy);
     }
 
     fn settle(&self, state: &mut State) {

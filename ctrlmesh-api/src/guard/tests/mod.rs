@@ -1,4 +1,5 @@
 mod edits;
+mod levels;
 mod limits;
 mod matching;
 mod state_file;

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 
 use super::*;
 use crate::report::{HeldResource, RuleState};
-use crate::resource::BreakerState;
+use crate::resource::{BreakerState, BucketLevel};
 
 /// A pod of shard `a` has just tripped the one rule, which sleeps for a minute.
 fn tripped() -> Namespace {
@@ -86,4 +86,64 @@ fn time_alone_changes_no_status_until_an_agent_falls_silent() {
     let status = namespace.breaker_status(&namespace.breakers[0]).delivery;
     assert_eq!(status.target_status[0].target.message.as_deref(), Some("its agent has stopped reporting"));
     assert_eq!(status.conditions[0], stored.delivery.conditions[0]);
+}
+
+/// Has `pod` report that its bucket holds `tokens` of 10.
+fn spend(namespace: &mut Namespace, pod: &MeshedPod, shard: Option<&str>, tokens: u32) {
+    let (rule, at) = ("deletes".to_owned(), MicroTime(namespace.now));
+    let level = BucketLevel { rule, cluster: String::new(), tokens, burst: 10, at, reset: None };
+    let report = Report {
+        shard: shard.map(str::to_owned),
+        resources: vec![HeldResource { uid: "careful".into(), ..HeldResource::default() }],
+        buckets: [("careful".to_owned(), vec![level])].into(),
+        ..Report::default()
+    };
+    namespace.hear(pod, Some(report));
+}
+
+/// A namespace whose one bucket of 10 gains a token a minute.
+fn with_bucket() -> Namespace {
+    let rule = json!({"name": "deletes", "bucket": {"burst": 10, "limit": 1, "interval": "1m"}, "resourceRules": [{}]});
+    Namespace { breakers: vec![observed("careful", json!({"rateLimitings": [rule]}))], ..Namespace::of(&[]) }
+}
+
+/// Stores the breaker's status, and returns the tokens of each level in it.
+fn kept_tokens(namespace: &mut Namespace) -> Vec<u32> {
+    fold(namespace);
+    namespace.breakers[0]
+        .resource
+        .status
+        .iter()
+        .flat_map(|it| &it.buckets)
+        .map(|it| it.level.tokens)
+        .collect()
+}
+
+#[test]
+fn the_lowest_level_of_each_shard_outlasts_its_pod_until_the_bucket_is_full() {
+    let mut namespace = with_bucket();
+    for (serial, shard, tokens) in [(0, None, 8), (1, Some("a"), 6), (2, Some("a"), 3), (3, Some("b"), 9)] {
+        spend(&mut namespace, &pod(1, serial), shard, tokens);
+    }
+    assert_eq!(kept_tokens(&mut namespace), [8, 3, 9]);
+
+    spend(&mut namespace, &pod(1, 2), Some("a"), 4);
+    assert_eq!(kept_tokens(&mut namespace), [8, 4, 9], "its own pod can raise a level");
+    namespace.now += Duration::from_secs(60);
+    spend(&mut namespace, &pod(1, 2), Some("a"), 5);
+    assert_eq!(kept_tokens(&mut namespace), [8, 4], "a bucket that only fills is not written again");
+
+    namespace.leases.clear();
+    namespace.now += Duration::from_secs(299);
+    assert_eq!(kept_tokens(&mut namespace), [4]);
+    namespace.breakers[0].resource.annotations_mut().insert(keys::RESET.into(), "1".into());
+    assert_eq!(kept_tokens(&mut namespace), [0; 0]);
+}
+
+#[test]
+fn a_status_keeps_a_bounded_number_of_levels() {
+    let mut namespace = with_bucket();
+    (0..600)
+        .for_each(|n| spend(&mut namespace, &pod(1, n), Some(&format!("s{n}")), if n < 88 { 9 } else { 1 }));
+    assert_eq!(kept_tokens(&mut namespace), [1; 512]);
 }

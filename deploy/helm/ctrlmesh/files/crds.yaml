@@ -1195,6 +1195,54 @@ spec:
             description: The status of a CircuitBreaker.
             nullable: true
             properties:
+              buckets:
+                description: >-
+                  The buckets that are not full. A new pod, and a new leader, starts from the
+                  level of its shard or workload.
+                items:
+                  description: The lowest level of one bucket among the pods that can take each other's place.
+                  properties:
+                    at:
+                      description: When it held them.
+                      format: date-time
+                      type: string
+                    burst:
+                      description: Its size then.
+                      format: int64
+                      type: integer
+                    cluster:
+                      description: The cluster that it is for, unless that is the pod's own.
+                      type: string
+                    podUID:
+                      description: The UID of the pod that reported it, which may have gone since.
+                      type: string
+                    reset:
+                      description: The value that the reset annotation had then.
+                      nullable: true
+                      type: string
+                    rule:
+                      description: The rule's name.
+                      type: string
+                    shard:
+                      description: The shard whose pods take it over.
+                      nullable: true
+                      type: string
+                    tokens:
+                      description: The tokens that it held.
+                      format: int64
+                      type: integer
+                    workload:
+                      description: "Without a shard: the workload whose pods do, as Kind/name. With neither, pods that have no controller do."
+                      nullable: true
+                      type: string
+                  required:
+                  - at
+                  - burst
+                  - podUID
+                  - rule
+                  - tokens
+                  type: object
+                type: array
               conditions:
                 description: >-
                   Valid and InSync; on a CircuitBreaker that has Audit rules also AuditClosed.
