@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
+use ctrlmesh_api::guard::{backlog_word, takes_backlog};
 use ctrlmesh_api::inspect::Awaited;
 use ctrlmesh_api::resource::{CircuitBreaker, TriggerPolicy, Writes, keys};
 use k8s_openapi::jiff::Timestamp;
@@ -35,11 +36,18 @@ enum Action {
 #[command(after_help = "\
 Examples:
   ctrlmesh breaker reset guardrails -n operators
+  ctrlmesh breaker reset guardrails --backlog 200 --rule deletes
   ctrlmesh breaker reset guardrails --timeout 2m -o json")]
 struct Reset {
     /// The CircuitBreaker
     #[arg(value_parser = values::name)]
     name: String,
+    /// Also allow this many objects beyond the bucket, in each pod, for the next hour
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    backlog: Option<u32>,
+    /// The rule that gets the backlog [default: every rule that has one bucket for all objects]
+    #[arg(long, value_name = "NAME", requires = "backlog")]
+    rule: Option<String>,
     #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
@@ -48,16 +56,22 @@ struct Reset {
 
 impl Breaker {
     pub async fn run(self) -> Result<ExitCode> {
-        let Action::Reset(Reset { name, patience, connection }) = self.action;
+        let Action::Reset(Reset { name, backlog, rule, patience, connection }) = self.action;
         let (client, namespace) = connection.connect().await?;
         let api = Api::namespaced(client.clone(), &namespace);
-        if get(&api, &name).await?.is_disabled() {
+        let breaker = get(&api, &name).await?;
+        if breaker.is_disabled() {
             bail!(
                 "CircuitBreaker/{name} is switched off, so no agent has it; remove its label {}",
                 keys::DISABLE_BREAKER
             );
         }
-        let reset = json!({"metadata": {"annotations": {keys::RESET: Timestamp::now().to_string()}}});
+        let mut value = Timestamp::now().to_string();
+        if let Some(tokens) = backlog {
+            check_backlog(&breaker, rule.as_deref())?;
+            value = format!("{value} {}", backlog_word(rule.as_deref(), tokens));
+        }
+        let reset = json!({"metadata": {"annotations": {keys::RESET: value}}});
         let breaker = patch(&api, &name, reset).await?;
         let mut outcome = patience.wait(&client, &breaker, "reset", Awaited::Reset).await?;
 
@@ -72,6 +86,29 @@ impl Breaker {
                 .push(format!("writes stay paused until `ctrlmesh resume cbk/{name} -n {namespace}`"));
         }
         patience.conclude(&breaker, "reset", &outcome)
+    }
+}
+
+/// Fails unless `rule`, or with none some rule, of `breaker` can be allowed a backlog.
+fn check_backlog(breaker: &CircuitBreaker, rule: Option<&str>) -> Result<()> {
+    let rules = breaker.spec.rate_limitings.iter().filter(|it| takes_backlog(it));
+    let (names, name): (Vec<_>, _) = (rules.map(|it| it.name.as_str()).collect(), breaker.name_any());
+    match rule {
+        _ if names.is_empty() => bail!(
+            "CircuitBreaker/{name} has no rule that can take a backlog: that needs Normal or LimiterOnly, without perObject"
+        ),
+        Some(rule) if !names.contains(&rule) => {
+            bail!(
+                "CircuitBreaker/{name} has no rule {rule:?} that can take a backlog; it has {}",
+                names.join(", ")
+            )
+        }
+        Some(rule) if rule.contains(char::is_whitespace) => {
+            bail!(
+                "a backlog cannot name a rule with a space in its name; leave out --rule to allow it to every rule"
+            )
+        }
+        _ => Ok(()),
     }
 }
 

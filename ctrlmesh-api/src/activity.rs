@@ -30,6 +30,8 @@ pub struct Activity {
     pub requests: Vec<Requests>,
     /// One entry for each resource that has been asked for.
     pub resources: Vec<ResourceTraffic>,
+    /// The objects that its requests have removed, counted only under a root that has a rollout.
+    pub removed: u64,
     /// The CircuitBreakers' rules.
     pub rules: Vec<RuleSnapshot>,
 }

@@ -30,6 +30,8 @@ pub struct Specificity {
     namespace: bool,
     pub(crate) subresource: bool,
     name: bool,
+    /// Set by a CircuitBreaker's rule that has an `objectSelector`.
+    pub(crate) labels: bool,
     cluster: bool,
 }
 
@@ -86,6 +88,27 @@ impl Pattern {
         if is_read { Verb::Get } else { request.verb }
     }
 
+    /// Whether the pattern lists `verb`, and does not merely cover it by `*`.
+    pub(crate) fn names_verb(&self, verb: Verb) -> bool {
+        self.verbs.contains(&Some(verb))
+    }
+
+    /// Whether the pattern covers the objects of `resource` in `group`.
+    pub(crate) fn covers_resource(&self, group: &str, resource: &str) -> bool {
+        let is_lease = (group, resource) == ("coordination.k8s.io", "leases");
+        self.targets.iter().any(|it| {
+            (it.group == group || it.group == ANY)
+                && (it.resource == resource || (it.resource == ANY && !is_lease))
+                && it.subresource.is_empty()
+        })
+    }
+
+    /// Whether the pattern covers the cluster of `request`, and its namespace if it has one.
+    pub(crate) fn covers_place(&self, request: &RequestInfo) -> bool {
+        (request.namespace.is_empty() || names_it(&self.namespaces, &request.namespace).is_some())
+            && names_it(&self.clusters, request.cluster_name()).is_some()
+    }
+
     fn fit(&self, request: &RequestInfo, name: bool) -> Option<Specificity> {
         let removes = request.verb == Verb::DeleteCollection || is_eviction(request);
         let verb = self.verbs.contains(&Some(self.verb_of(request)))
@@ -111,6 +134,7 @@ impl Pattern {
                 namespace,
                 subresource,
                 name,
+                labels: false,
                 cluster,
             })
         };
@@ -139,6 +163,7 @@ impl fmt::Display for Specificity {
             (self.namespace, "namespace"),
             (self.subresource, "subresource"),
             (self.name, "object"),
+            (self.labels, "labels"),
             (self.cluster, "cluster"),
         ];
         let named: Vec<&str> = parts.into_iter().filter_map(|(named, part)| named.then_some(part)).collect();

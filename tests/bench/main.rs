@@ -12,6 +12,7 @@ mod populate;
 mod replay;
 mod scaling;
 mod subject;
+mod uncovered;
 mod wire;
 
 use std::fs;
@@ -52,6 +53,8 @@ enum Measure {
     Idle,
     /// CPU with ten times the objects, namespaces or rules
     Scaling,
+    /// CPU for the requests that a rule on deletes and creates does not cover, with and without that rule
+    Uncovered,
     /// Peak memory while filtering a 1 GiB list from the apiserver
     BigList,
     /// The same for 1 GiB of Pods, captured from the apiserver and replayed
@@ -86,6 +89,7 @@ async fn run(options: &Options) -> Result<()> {
             Measure::Peers => peers::run(&options.disk, &options.chart, options.rounds, &mut bounds).await?,
             Measure::Idle => idle::run(&options.disk, &mut bounds).await?,
             Measure::Scaling => scaling::run(&options.disk, &mut bounds).await?,
+            Measure::Uncovered => uncovered::run(&options.disk, &mut bounds).await?,
             Measure::BigList => big_list::from_apiserver(&options.disk).await?,
             Measure::BigListReplayed => big_list::replayed(&options.disk).await?,
             Measure::Enrolment => enrolment::run(&options.disk).await?,

@@ -54,6 +54,7 @@ pub fn with_rules_charging(verb: &str, shard: &Value, count: usize) -> String {
     format!("{shard}\n---\n{breaker}")
 }
 
-fn resource(kind: &str, spec: Value) -> Value {
+/// One of ctrlmesh's resources.
+pub fn resource(kind: &str, spec: Value) -> Value {
     json!({"apiVersion": "ctrlmesh.kusionstack.io/v1alpha1", "kind": kind, "metadata": {"name": "bench"}, "spec": spec})
 }

@@ -27,6 +27,8 @@ pub async fn start(cluster: &Cluster, replies: Replies) -> Result<MockServer> {
         let encoding = if is_protobuf { Encoding::Protobuf } else { Encoding::Json };
         let reply = replies.get(&(request.uri().path().to_owned(), encoding)).cloned();
         async move {
+            // Answering first would reset the stream of a write, which the apiserver does not do.
+            request.into_body().collect().await?;
             let mut rest = reply.context("no such reply")?;
             let body = if rest.len() < PIECE {
                 Full::new(rest).boxed()

@@ -122,9 +122,11 @@ async fn across_a_restart_an_informer_resumes_and_a_breaker_loses_no_tokens() ->
     let earlier = informer.events().len();
     cluster.kill_apiserver()?;
     pod.agent().logged("the apiserver cannot be reached").await?;
-    let delete = || async { pod.client()?.delete("/api/v1/namespaces/default/pods/none").send().await };
+    let delete = async |name: &str| {
+        pod.client()?.delete(format!("/api/v1/namespaces/default/configmaps/{name}")).send().await
+    };
     for _ in 0..3 {
-        assert_eq!(delete().await?.status, 503);
+        assert_eq!(delete("before").await?.status, 503);
     }
     cluster.start_apiserver().await?;
     cluster.admin().create(config_map("default", "after")).await?;
@@ -133,6 +135,6 @@ async fn across_a_restart_an_informer_resumes_and_a_breaker_loses_no_tokens() ->
     // Whether it must list from there on is between it and the apiserver.
     let first_answered = informer.events().into_iter().skip(earlier).find(|event| event.status != 429);
     assert_eq!(first_answered.map(|event| event.kind), Some(Kind::Watch));
-    assert_eq!((delete().await?.status.as_u16(), delete().await?.status.as_u16()), (404, 429));
+    assert_eq!((delete("before").await?.status.as_u16(), delete("after").await?.status.as_u16()), (200, 429));
     Ok(())
 }

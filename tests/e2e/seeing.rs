@@ -26,9 +26,13 @@ async fn busy_pod() -> Result<Pod> {
     }
     client.read(format!("/api/v1/configmaps?fieldSelector=metadata.namespace%3D{own}")).await?;
     client.read(format!("/api/v1/configmaps?fieldSelector=metadata.namespace%3D{foreign}")).await?;
-    for _ in 0..5 {
+    for round in 0..5 {
+        let (name, containers) = (format!("web-{round}"), json!([{"name": "main", "image": "none"}]));
+        let metadata = json!({"namespace": own, "name": name});
+        let web = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": containers}});
+        cluster.admin().create(web).await?;
         client.merge(format!("/api/v1/namespaces/{own}/configmaps/{own}"), json!({})).await?;
-        client.delete(format!("/api/v1/namespaces/{own}/pods/web-0")).send().await?;
+        client.delete(format!("/api/v1/namespaces/{own}/pods/{name}")).send().await?;
     }
     Ok(pod)
 }
@@ -50,7 +54,7 @@ async fn metrics_count_what_happened() -> Result<()> {
     pod.set_bad_policy("{").await?;
     let expected = [
         r#"ctrlmesh_requests_total{verb="create",group="",resource="configmaps",code="201",outcome="forwarded"} 2"#,
-        r#"ctrlmesh_requests_total{verb="delete",group="",resource="pods",code="404",outcome="forwarded"} 1"#,
+        r#"ctrlmesh_requests_total{verb="delete",group="",resource="pods",code="200",outcome="forwarded"} 1"#,
         r#"ctrlmesh_requests_total{verb="delete",group="",resource="pods",code="429",outcome="breaker"} 4"#,
         r#"ctrlmesh_request_duration_seconds_count{verb="patch"} 5"#,
         r#"ctrlmesh_open_watches{group="",resource="services"} 1"#,
@@ -143,7 +147,7 @@ async fn the_access_log_has_a_record_for_each_request() -> Result<()> {
     assert_eq!(records.len(), 14);
     let last = records.last().context("no record")?;
     let fields = ["verb", "resource", "name", "code", "outcome"].map(|field| last[field].clone());
-    assert_eq!(json!(fields), json!(["delete", "pods", "web-0", 429, "breaker"]));
+    assert_eq!(json!(fields), json!(["delete", "pods", "web-4", 429, "breaker"]));
     Ok(())
 }
 
@@ -158,7 +162,7 @@ async fn top_names_the_hottest_object_on_loopback_only() -> Result<()> {
             .with_context(|| format!("no {start} in\n{screen}"));
         row.map(|row| row.split_whitespace().collect::<Vec<_>>())
     };
-    assert_eq!(row("delete ")?[3..], ["5", "4", "1"]);
+    assert_eq!(row("delete ")?[3..], ["5", "4", "0"]);
     assert_eq!(row("careful/deletes")?[1..3], ["open", "0/1"]);
     assert_eq!(row("configmaps own-")?[3..5], ["5", "2"]);
     assert!(screen.contains("shard east") && !screen.contains('\x1b'), "{screen}");

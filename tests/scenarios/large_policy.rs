@@ -1,6 +1,6 @@
 //! The policy files that take the most memory, under a cap on the agent's. A debug build takes long over them.
 
-use ctrlmesh_tests::manifest::resource;
+use ctrlmesh_tests::manifest::{config_map, resource};
 use ctrlmesh_tests::{Backend, Cluster, Pod, Result, json, progress};
 
 const RULES: usize = 22_500;
@@ -33,9 +33,12 @@ async fn four_mib_of_rules_apply() -> Result<()> {
     assert!((15 << 18..4 << 20).contains(&policy.len()), "it is {} bytes", policy.len());
     pod.set_policy(policy).await?;
 
-    let (client, path) = (pod.client()?, format!("/api/v1/namespaces/namespace-{RULES}/configmaps/none"));
-    for status in [404, 429] {
-        assert_eq!(client.delete(&path).send().await?.status, status);
+    let (cluster, namespace) = (Cluster::shared().await?, format!("namespace-{RULES}"));
+    cluster.ensure_namespace(&namespace).await?;
+    for (name, status) in [("first", 200), ("second", 429)] {
+        cluster.admin().create(config_map(&namespace, name)).await?;
+        let delete = pod.client()?.delete(format!("/api/v1/namespaces/{namespace}/configmaps/{name}"));
+        assert_eq!(delete.send().await?.status, status);
     }
     progress(format!("at most {} MiB were resident", pod.agent().memory("VmHWM")? >> 20));
     Ok(())

@@ -11,7 +11,7 @@ use crate::{clients, paths, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Any of peers, idle, scaling, big-list, big-list-replayed, enrolment and operator [default: all]
+    /// Any of peers, idle, scaling, uncovered, big-list, big-list-replayed, enrolment and operator [default: all]
     measures: Vec<String>,
     /// For the benchmark itself, such as --rounds=3
     #[arg(last = true)]

@@ -26,6 +26,7 @@ const BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 
 pub struct Metrics {
     started: Instant,
     tables: Mutex<Tables>,
+    removed: AtomicU64,
 }
 
 #[derive(Default)]
@@ -87,7 +88,7 @@ pub struct Answered<'a> {
 
 impl Metrics {
     pub fn new() -> Self {
-        Self { started: Instant::now(), tables: Mutex::default() }
+        Self { started: Instant::now(), tables: Mutex::default(), removed: AtomicU64::new(0) }
     }
 
     pub fn record(&self, answered: &Answered<'_>) {
@@ -110,6 +111,10 @@ impl Metrics {
         self.lock().resource(Some(request), false).traffic.writes_outside_shard.fetch_add(1, Relaxed);
     }
 
+    pub fn count_removed(&self, objects: u32) {
+        self.removed.fetch_add(objects.into(), Relaxed);
+    }
+
     pub fn count_webhook_call(&self, outcome: &'static str) {
         *self.lock().beyond.webhook_calls.entry(outcome).or_default() += 1;
     }
@@ -122,8 +127,11 @@ impl Metrics {
 
     /// The counts so far. Who the pod is, and its rules, are left for the caller to fill in.
     pub fn activity(&self) -> Activity {
-        let mut activity =
-            Activity { uptime_seconds: self.started.elapsed().as_secs_f64(), ..Activity::default() };
+        let mut activity = Activity {
+            uptime_seconds: self.started.elapsed().as_secs_f64(),
+            removed: self.removed.load(Relaxed),
+            ..Activity::default()
+        };
         for Resource { cluster, group, resource, requests, traffic } in &self.lock().resources {
             activity.requests.extend(requests.iter().map(|(&(verb, code, outcome), &count)| Requests {
                 cluster: cluster.clone(),

@@ -1,23 +1,42 @@
-//! Lists, as the caller, the objects that its `deletecollection` is about.
+//! Lists, as the caller, the objects that one of its requests is about.
 
 use std::sync::mpsc;
 
+use ctrlmesh_api::encoding::Encoding;
 use ctrlmesh_api::filter::{Judge, Verdict};
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_api::guard::StoredObject;
+use ctrlmesh_api::refusal::{Refusal, status_message};
 use ctrlmesh_api::request::{Query, RequestInfo, Verb};
 use ctrlmesh_api::shard::View;
 use http::Response;
 use http_body_util::BodyExt;
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use serde::Deserialize;
 
 use super::call::Call;
-use super::filter;
+use super::{filter, forward};
 use crate::body::Body;
 use crate::pod::Pod;
 
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const PAGE_SIZE: &str = "500";
+/// A page of objects is held in memory, while one of names is only streamed past.
+const OBJECTS_PAGE_SIZE: &str = "100";
+
+/// How much of each object is asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Metadata,
+    Whole,
+}
+
+#[derive(Deserialize)]
+struct List {
+    #[serde(default)]
+    metadata: ListMeta,
+    items: Option<Vec<StoredObject>>,
+}
 
 pub enum Page {
     /// Namespaces and names.
@@ -42,9 +61,30 @@ pub struct Pages {
 impl Pages {
     /// The objects that `call` selects and `view` sees.
     pub fn new(call: &Call, request: &RequestInfo, view: Option<View>) -> Result<Self, Refusal> {
+        Self::start(call, request, view, PAGE_SIZE, METADATA_ONLY)
+    }
+
+    /// The same, to be read with [`Self::next_objects`].
+    pub fn of_objects(
+        call: &Call,
+        request: &RequestInfo,
+        view: Option<View>,
+        detail: Detail,
+    ) -> Result<Self, Refusal> {
+        let accept = if detail == Detail::Whole { "application/json" } else { METADATA_ONLY };
+        Self::start(call, request, view, OBJECTS_PAGE_SIZE, accept)
+    }
+
+    fn start(
+        call: &Call,
+        request: &RequestInfo,
+        view: Option<View>,
+        size: &str,
+        accept: &'static str,
+    ) -> Result<Self, Refusal> {
         let theirs = call.query();
         let mut query = Query::default();
-        query.set("limit", PAGE_SIZE);
+        query.set("limit", size);
         let limit = theirs.first("limit").filter(|limit| !matches!(limit.parse::<i64>(), Ok(..=0)));
         if let Some(limit) = &limit {
             query.set("limit", limit);
@@ -61,7 +101,7 @@ impl Pages {
             query.set("resourceVersionMatch", "Exact");
         }
         Ok(Self {
-            next: Some(call.aside(call.path(), &query, METADATA_ONLY)?),
+            next: Some(call.aside(call.path(), &query, accept)?),
             list: RequestInfo { verb: Verb::List, ..request.clone() },
             view,
             follows_continue: limit.is_none(),
@@ -90,19 +130,38 @@ impl Pages {
             return Ok(Page::Failed(reply));
         }
         let rest = reply.into_body().collect().await?.to_bytes();
-        let list: Value =
-            serde_json::from_slice(&rest).map_err(|_| Refusal::Unfilterable("it is no list".to_owned()))?;
-        self.version = list["metadata"]["resourceVersion"].as_str().map(str::to_owned);
-        if let Some(token) =
-            list["metadata"]["continue"].as_str().filter(|it| self.follows_continue && !it.is_empty())
-        {
+        self.turn_page(call, &rest)?;
+        Ok(Page::Objects { objects: objects.try_iter().collect() })
+    }
+
+    /// The next page's objects, or `None` after the last. The apiserver's refusal is [`Refusal::Relayed`].
+    pub async fn next_objects(&mut self, pod: &Pod) -> Result<Option<Vec<StoredObject>>, Refusal> {
+        let Some(mut call) = self.next.take() else { return Ok(None) };
+        let reply = forward::whole(Box::pin(forward::exchange(pod, &mut call)).await?).await?;
+        if !reply.status().is_success() {
+            let said = status_message(Encoding::Json, reply.body()).unwrap_or_default();
+            return Err(Refusal::Relayed { code: reply.status().as_u16(), said });
+        }
+        let mut objects = self.turn_page(call, reply.body())?;
+        if let Some(view) = &self.view {
+            objects.retain(|it| view.sees(&it.metadata.namespace, &it.metadata.name));
+        }
+        Ok(Some(objects))
+    }
+
+    /// Reads the `page` that `call` asked for, and prepares to ask for the next.
+    fn turn_page(&mut self, mut call: Call, page: &[u8]) -> Result<Vec<StoredObject>, Refusal> {
+        let List { metadata, items } =
+            serde_json::from_slice(page).map_err(|_| Refusal::Unfilterable("it is no list".to_owned()))?;
+        self.version = metadata.resource_version;
+        if let Some(token) = metadata.continue_.filter(|it| self.follows_continue && !it.is_empty()) {
             call.edit_query(|query| {
                 query.remove("resourceVersion");
                 query.remove("resourceVersionMatch");
-                query.set("continue", token);
+                query.set("continue", &token);
             })?;
             self.next = Some(call);
         }
-        Ok(Page::Objects { objects: objects.try_iter().collect() })
+        Ok(items.unwrap_or_default())
     }
 }

@@ -5,8 +5,10 @@
 
 pub mod admission;
 mod call;
+mod charge;
 mod cluster;
 mod collection;
+mod cost;
 mod discovery;
 mod dry_run;
 mod fault;
@@ -41,6 +43,7 @@ use tracing::debug;
 
 use self::call::Call;
 pub use self::call::Route;
+use self::cost::Stop;
 pub use self::discovery::Scopes;
 pub use self::dry_run::Unaggregated;
 use self::fence::Admission;
@@ -97,9 +100,17 @@ async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Ou
     };
     relist::admit(pod, &policy, call, request).await?;
     let urgent_charges = pod.policy.breakers.urgent_charges();
-    guard::admit(pod, &policy, call, request).await?;
+    let charge = match guard::admit(pod, &policy, call, request).await {
+        Ok(charge) => charge,
+        Err(Stop::Refused(refusal)) => return Err(refusal),
+        Err(Stop::Answered(reply)) => return Ok(reply.map(crate::body::full)),
+    };
     pod.policy.breakers.until_reported(urgent_charges).await;
-    let reply = handover::escort(in_flight, pin!(send(pod, &policy, call, request))).await?;
+    let mut sent = handover::escort(in_flight, pin!(send(pod, &policy, call, request))).await;
+    if let Some(charge) = charge {
+        sent = Box::pin(charge.settle(call.is_forced_dry_run, sent)).await;
+    }
+    let reply = sent?;
     shared.inspect(|write| write.conclude(pod, call, reply.status()));
     let outcome = relist::conclude(pod, call, request, visit, reply);
     let reply = fault::after_commit(outcome, failure).await?;

@@ -2,6 +2,7 @@
 
 pub mod dry_run;
 mod keys;
+pub mod metadata;
 
 use std::borrow::Cow;
 

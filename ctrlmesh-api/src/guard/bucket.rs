@@ -50,6 +50,10 @@ impl Bucket {
         self.credit = self.credit.saturating_sub(rate.price(tokens));
     }
 
+    pub fn give_back(&mut self, rate: Rate, tokens: u32) {
+        self.credit = self.credit.saturating_add(rate.price(tokens)).min(rate.price(rate.burst));
+    }
+
     /// How long until it holds `tokens`. `None` is never.
     pub fn wait_for(&self, rate: Rate, tokens: u32) -> Option<Duration> {
         match rate.price(tokens).saturating_sub(self.credit) {

@@ -7,13 +7,14 @@ use std::time::Duration;
 use kube::ResourceExt;
 
 use super::bucket::Rate;
-use super::{Guards, Rule, digest, overlap};
+use super::{Guards, Rule, backlog, digest, overlap};
 use crate::egress::{Matcher, TrafficRule};
 use crate::lock::{Lock, SHADOW};
 use crate::policy::Resources;
 use crate::problem::{Field, Problems};
+use crate::request::Verb;
 use crate::resource::{
-    CircuitBreaker, Enforcement, RateLimiting, RecoverType, TriggerPolicy, Writes, keys, title,
+    CircuitBreaker, Enforcement, RateLimiting, RecoverType, ResourceRule, TriggerPolicy, Writes, keys, title,
 };
 use crate::rule::Pattern;
 use crate::selector::is_dns_subdomain;
@@ -22,6 +23,7 @@ use crate::spelling::closest;
 const STATUS_CODE: &str = "statusCode";
 /// Each has a table of its own, so this is what bounds the memory and the state file.
 const MAX_PER_OBJECT_RULES: usize = 32;
+const OWN_OBJECTS_FREE_FOR: Duration = Duration::from_secs(600);
 
 impl Guards {
     /// Compiles CircuitBreakers that [`validate`] has accepted.
@@ -31,6 +33,10 @@ impl Guards {
             for rule in rules(breaker, &mut reported.on("")) {
                 for (position, pattern) in rule.patterns.iter().enumerate() {
                     guards.index.insert((guards.rules.len(), position), pattern);
+                    if rule.pays_for_cascades(pattern) {
+                        guards.cascades.push((guards.rules.len(), position));
+                    }
+                    guards.has_create_rules |= pattern.names_verb(Verb::Create);
                 }
                 guards.rules.push(Arc::new(rule));
             }
@@ -47,12 +53,32 @@ impl Guards {
         }
         guards
     }
+
+    /// Also counts the objects that the pod removes, as a `Normal` rule on all deletes would.
+    pub fn counting_removals(self) -> Self {
+        let deletes = |resources: &[&str]| ResourceRule {
+            verbs: vec!["delete".to_owned()],
+            resources: resources.iter().map(|it| (*it).to_owned()).collect(),
+            ..ResourceRule::default()
+        };
+        let limiting = RateLimiting {
+            // Dependents are looked for only among the resources that a rule names.
+            resource_rules: vec![deletes(&[]), deletes(&["pods", "persistentvolumeclaims"])],
+            enforcement: Enforcement::Audit,
+            ..RateLimiting::default()
+        };
+        let meter = rule(&CircuitBreaker::default(), &limiting, &mut Problems::default().on(""));
+        Self { meter: Some(Arc::new(meter)), ..self }
+    }
 }
 
 /// Reports what is wrong with the CircuitBreakers of `resources`.
 pub fn validate(resources: &Resources, problems: &mut Problems) {
     for breaker in &resources.breakers {
         let mut object = problems.on(title(breaker));
+        if let Some(reset) = breaker.annotations().get(keys::RESET) {
+            backlog::validate(reset, breaker, &mut object.child("metadata.annotations").child(keys::RESET));
+        }
         let at = &mut object.child("spec");
         rules(breaker, at);
         traffic_rules(breaker, at);
@@ -127,6 +153,7 @@ fn rule(breaker: &CircuitBreaker, limiting: &RateLimiting, at: &mut Field<'_>) -
         at.warn("never matches: it has no resourceRules; write resourceRules: [{}] for every request");
     }
     let trigger = limiting.trigger_policy.unwrap_or_default();
+    validate_objects(limiting, trigger, at);
     let patterns = limiting.resource_rules.iter().enumerate();
     Rule {
         breaker: breaker.name_any(),
@@ -139,12 +166,40 @@ fn rule(breaker: &CircuitBreaker, limiting: &RateLimiting, at: &mut Field<'_>) -
         window: window(limiting, trigger, &mut at.child("recoverPolicy")),
         per_object: limiting.per_object,
         reset: breaker.annotations().get(keys::RESET).map(|value| digest(&[value.as_bytes()])),
+        backlog: breaker.annotations().get(keys::RESET).map_or(0, |value| backlog::stated(value, limiting)),
+        own_objects_free_for: limiting
+            .own_objects_free_for
+            .as_ref()
+            .map_or(OWN_OBJECTS_FREE_FOR, |it| it.get()),
+        object_selector: limiting.object_selector.clone(),
+        exempt_selector: limiting.exempt_selector.clone(),
         patterns: patterns
             .map(|(index, it)| Pattern::compile(it, &mut at.item("resourceRules", index)))
             .collect(),
         outbound: (limiting.rest_rules.iter().enumerate())
             .map(|(index, it)| Matcher::of_rest_rule(it, &mut at.item("restRules", index)))
             .collect(),
+    }
+}
+
+fn validate_objects(limiting: &RateLimiting, trigger: TriggerPolicy, at: &mut Field<'_>) {
+    let selectors =
+        [("objectSelector", &limiting.object_selector), ("exemptSelector", &limiting.exempt_selector)];
+    for (field, selector) in selectors {
+        let Some(selector) = selector else { continue };
+        selector.validate(&mut at.child(field));
+        if !limiting.rest_rules.is_empty() {
+            at.child(field)
+                .error("cannot apply to restRules, which have no labels; give those a rule of their own");
+        }
+    }
+    if limiting.exempt_selector.as_ref().is_some_and(|it| it.requirements().next().is_none()) {
+        at.child("exemptSelector")
+            .error("is empty, so it would exempt every object; name a label, or remove it");
+    }
+    if limiting.own_objects_free_for.is_some() && (trigger != TriggerPolicy::Normal || limiting.per_object) {
+        at.child("ownObjectsFreeFor")
+            .warn("has no effect: only a Normal rule that is not perObject has free deletes");
     }
 }
 

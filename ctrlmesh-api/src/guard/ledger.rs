@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::account::Account;
+use super::bill::Line;
 use super::breaker::{Breaker, State};
+use super::history::History;
 use super::levels::Levels;
 use super::store::Record;
 use super::{Bill, Guards, Rule, Time, Trip};
@@ -28,6 +30,21 @@ pub struct Ledger {
     clusters: BTreeSet<String>,
     /// The stored state was unreadable, and no policy has been adopted since.
     lost: bool,
+    /// The objects that are free to delete. It is stored apart from the rest.
+    pub history: History,
+    /// How many writes have been given a ticket for the tokens that they hold.
+    pub(super) writes: u64,
+}
+
+/// When and how a bill is paid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Payment {
+    /// Before the request is sent, for good.
+    Final,
+    /// Before a write is sent, until it is settled.
+    Held,
+    /// After a write that has done more than it was charged for, so that it can no longer wait.
+    Late,
 }
 
 /// What came of a [`Bill`].
@@ -42,6 +59,12 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.trips.extend(other.trips);
+        self.records.extend(other.records);
+        self.has_grown |= other.has_grown;
+    }
+
     /// The refusal to answer with. Of several, it is the one that lasts longest.
     pub fn refusal(&self) -> Option<&Trip> {
         let enforced = self.trips.iter().filter(|trip| !trip.rule.audit);
@@ -88,6 +111,10 @@ impl Ledger {
 
     /// Pays `bill` if every enforced rule can, and else takes nothing from any.
     pub fn charge(&mut self, bill: &Bill, now: Time) -> Verdict {
+        self.pay(bill, Payment::Final, now)
+    }
+
+    pub(super) fn pay(&mut self, bill: &Bill, payment: Payment, now: Time) -> Verdict {
         let mut verdict = Verdict::default();
         if !bill.cluster.is_empty() {
             bill.lines
@@ -96,16 +123,24 @@ impl Ledger {
         }
         self.take_over(bill, now);
         let mut checked = Vec::with_capacity(bill.lines.len());
-        for line in &bill.lines {
+        let is_held = |line: &Line| payment == Payment::Held && line.rule.counts_effects();
+        // An audit refuses nothing, so it can wait to see what a write does, unless the write is never sent.
+        let is_deferred = |line: &&Line| is_held(line) && line.rule.audit;
+        let lines = bill.lines.iter().filter(|line| !line.is_free());
+        for line in lines.clone().filter(|it| !is_deferred(it)).chain(lines.filter(is_deferred)) {
+            if is_deferred(&line) && verdict.refusal().is_none() {
+                break;
+            }
             // The policy may have changed since the bill was made; the rule as it now reads decides.
             let id = self.id_in(&bill.cluster, &line.rule);
             let Some(account) = self.accounts.get_mut(&id) else { continue };
             let Some(rule) = account.in_force().cloned() else { continue };
             let mut changed = Vec::new();
-            let cost = account.check(&rule, line, now, &mut changed).map_err(|trip| {
-                account.refused += 1;
-                verdict.trips.push(trip);
-            });
+            let cost =
+                account.check(&rule, line, payment == Payment::Late, now, &mut changed).map_err(|trip| {
+                    account.refused += 1;
+                    verdict.trips.push(trip);
+                });
             checked.push((id, line, cost.ok(), changed));
         }
         if bill.is_incomplete && verdict.refusal().is_none() {
@@ -118,7 +153,7 @@ impl Ledger {
         for (id, line, cost, mut changed) in checked {
             let Some(account) = self.accounts.get_mut(&id) else { continue };
             if let Some(cost) = cost.filter(|_| passes) {
-                account.pay(line, cost, &mut changed);
+                account.pay(line, cost, is_held(line).then_some(bill.ticket), now, &mut changed);
             }
             verdict.records.extend(changed.into_iter().map(|slot| account.record(id, slot)));
         }
@@ -138,6 +173,20 @@ impl Ledger {
                 !rule.audit && (rule.trigger == TriggerPolicy::ForceOpened || breaker.open_since().is_some())
             },
         )
+    }
+
+    /// Whether a rule that counts requests would refuse `bill`, so that the apiserver need not be asked about it.
+    pub fn is_throttled(&self, bill: &Bill, now: Time) -> bool {
+        let lines = bill.lines.iter().filter(|line| !line.rule.audit && !line.rule.counts_effects());
+        lines.filter(|line| line.tokens > 0).any(|line| {
+            let account = self.accounts.get(&self.id_in(&bill.cluster, &line.rule));
+            let Some((account, rule)) = account.and_then(|it| Some((it, it.in_force()?))) else {
+                return false;
+            };
+            let (mut breaker, cost) =
+                (account.breaker, line.tokens.saturating_sub(account.backlog.left(now)));
+            breaker.check(rule, cost, now).is_err()
+        })
     }
 
     /// Gives `rule` an account for `cluster`, and says whether it lacked one.

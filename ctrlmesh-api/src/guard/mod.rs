@@ -2,29 +2,36 @@
 //!
 //! [`Guards`] is what a pod's CircuitBreakers compile to. It never changes, and turns a request into a
 //! [`Bill`]. The [`Ledger`] holds what does change, and outlives edits and restarts. It pays a bill, or
-//! gives the [`Trip`] that refuses it.
+//! gives the [`Trip`] that refuses it. A write is paid for before it is sent, and settled once its [`Fate`] is known.
 
 mod account;
+mod backlog;
 mod bill;
 mod breaker;
 mod bucket;
 mod compile;
 pub mod dry_run;
+mod effects;
 mod explain;
+mod history;
 mod index;
 mod ledger;
 mod levels;
+mod matching;
 mod objects;
 mod outbound;
 mod overlap;
 mod pin;
+mod settle;
 mod shadow;
 mod shared;
 mod snapshot;
 mod store;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod trip;
+mod workload;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -33,22 +40,29 @@ use std::hash::Hasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use bill::Bill;
+pub use backlog::{backlog_word, takes_backlog};
+pub use bill::{Bill, Removal};
 pub use compile::validate;
+pub use effects::Cascade;
 pub use explain::{Explanation, RuleMatch};
+pub use history::{History, REMEMBERED_OBJECTS};
 pub use ledger::{Ledger, Verdict};
 pub use levels::LevelReport;
 pub use objects::TRACKED_OBJECTS;
 pub use pin::pin;
+pub use settle::{Attempt, Fate, Settlement, Step};
 pub use shadow::{ShadowRecord, makes_shadow};
 pub use snapshot::{HotObject, RuleSnapshot};
 pub use store::{Boot, Damage, Layout, Record};
+pub use stored::{Metadata, StoredObject, Uid, uid_of};
 pub use trip::{Cause, Trip};
+pub use workload::{Kept, Prepaid, Shrinkage, Workload};
 pub use writes::may_write;
 
 use crate::egress::{Matcher, TrafficRule};
 use crate::resource::TriggerPolicy;
 use crate::rule::Pattern;
+use crate::selector::{LabelSelector, Labels};
 
 /// A moment, as the time since the Unix epoch.
 pub type Time = Duration;
@@ -58,6 +72,12 @@ pub type Time = Duration;
 pub struct Guards {
     rules: Vec<Arc<Rule>>,
     index: index::Index,
+    /// The patterns that pay for what Kubernetes removes.
+    cascades: Vec<index::Place>,
+    /// Whether any pattern names the verb `create`.
+    has_create_rules: bool,
+    /// Counts removals for a rollout's `deleteRate`. It has no bucket, and refuses nothing.
+    meter: Option<Arc<Rule>>,
     traffic_rules: Vec<TrafficRule>,
     /// The CircuitBreaker that has `writes: Paused`.
     paused_by: Option<String>,
@@ -87,6 +107,11 @@ pub struct Rule {
     per_object: bool,
     /// A digest of the resource's reset annotation.
     reset: Option<u64>,
+    /// The tokens that this reset allows beyond the bucket.
+    backlog: u32,
+    own_objects_free_for: Duration,
+    object_selector: Option<LabelSelector>,
+    exempt_selector: Option<LabelSelector>,
     patterns: Vec<Pattern>,
     /// Its `restRules`.
     outbound: Vec<Matcher>,
@@ -100,6 +125,30 @@ impl Rule {
         } else {
             digest(&[&self.id.to_le_bytes(), cluster.as_bytes()])
         }
+    }
+
+    /// Whether it counts what requests do. The other rules count the requests themselves.
+    pub fn counts_effects(&self) -> bool {
+        self.trigger == TriggerPolicy::Normal && !self.per_object
+    }
+
+    /// Whether it lets the operator delete for free an object that it created `age` ago.
+    fn spares_own(&self, age: Option<Duration>) -> bool {
+        self.counts_effects() && age.is_some_and(|age| age < self.own_objects_free_for)
+    }
+
+    fn has_selectors(&self) -> bool {
+        self.object_selector.is_some() || self.exempt_selector.is_some()
+    }
+
+    fn selects(&self, labels: &Labels) -> bool {
+        self.object_selector.as_ref().is_none_or(|it| it.matches(labels))
+            && !self.exempt_selector.as_ref().is_some_and(|it| it.matches(labels))
+    }
+
+    /// A real rule always has a name.
+    fn is_meter(&self) -> bool {
+        self.name.is_empty()
     }
 
     fn has_bucket(&self) -> bool {

@@ -1,6 +1,6 @@
 //! What the CircuitBreakers make of a call to an outside host.
 
-use super::bill::closest;
+use super::matching::closest;
 use super::objects::Object;
 use super::{Bill, Explanation, Guards, RuleMatch, explain};
 use crate::egress::{Leave, Listing, Outbound, TrafficRule};

@@ -48,18 +48,18 @@ impl Guards {
         let mut requests = rule.patterns.iter().flat_map(samples);
         let last =
             requests.by_ref().take(MAX_SAMPLES).try_fold(None, |_, it| self.beater(rule, &it).map(Some))?;
-        last.filter(|_| requests.next().is_none() && rule.outbound.is_empty())
+        last.filter(|_| requests.next().is_none() && rule.outbound.is_empty() && !rule.has_selectors())
     }
 
     /// The rule that leaves `rule` no say in `request`.
     fn beater(&self, rule: &Rule, request: &RequestInfo) -> Option<&Arc<Rule>> {
-        let applying = self.applying(request);
+        let applying = self.applying(request, None);
         let mut others = applying.iter().map(|it| it.rule).filter(|it| it.id != rule.id);
         if applying.iter().all(|it| it.rule.id != rule.id) {
-            return others.next();
+            return others.find(|it| !it.has_selectors());
         }
         // Equally specific rules all apply: nothing adds to a ForceOpened, and a ForceClosed exempts from nothing.
-        others.filter(|it| !it.audit).find(|other| match rule.trigger {
+        others.filter(|it| !it.audit && !it.has_selectors()).find(|other| match rule.trigger {
             TriggerPolicy::ForceOpened => false,
             TriggerPolicy::ForceClosed => other.trigger != TriggerPolicy::ForceClosed,
             _ => other.trigger == TriggerPolicy::ForceOpened,
@@ -74,7 +74,7 @@ impl Guards {
         let general = self.rules.iter().filter(|it| it.has_bucket() && !it.audit).flat_map(|it| &it.patterns);
         for pattern in general.filter(|it| it.verbs.contains(&None)) {
             for request in samples(pattern).take(MAX_SAMPLES) {
-                let applying = self.applying(&request);
+                let applying = self.applying(&request, None);
                 let Some(winner) = applying.iter().find(|it| it.pattern == pattern) else { continue };
                 let lifted = self.matching(&request).into_iter().filter(|it| {
                     is_limit(it.rule)

@@ -23,7 +23,7 @@ pub struct RuleSnapshot {
     pub enforcement: Enforcement,
     /// Whether it refuses all that it matches.
     pub state: BreakerState,
-    /// The whole tokens in its bucket. A forced rule has no bucket, and a `perObject` rule has many.
+    /// The whole tokens in its bucket and its backlog. A forced rule has no bucket, and a `perObject` rule has many.
     pub tokens: Option<u32>,
     /// The size of a bucket.
     pub burst: u32,
@@ -94,7 +94,8 @@ impl Account {
             cluster: self.cluster.clone(),
             enforcement: if rule.audit { Enforcement::Audit } else { Enforcement::Enforce },
             state,
-            tokens: (rule.has_bucket() && !rule.per_object).then_some(tokens),
+            tokens: (rule.has_bucket() && !rule.per_object)
+                .then_some(tokens.saturating_add(self.backlog.left(now))),
             burst: rule.rate.burst,
             allowed: self.allowed,
             refused: self.refused,

@@ -4,6 +4,7 @@
 //! is one write in place, which a dying process either makes or does not.
 
 use super::account::{Account, Slot, Terms};
+use super::backlog::Backlog;
 use super::breaker::{Breaker, State};
 use super::bucket::{Bucket, Rate};
 use super::objects::{Entry, Object, TRACKED_OBJECTS, Table};
@@ -145,7 +146,10 @@ impl Ledger {
             (RULE, TRACKED_OBJECTS) => Some(Table::restore(std::mem::take(objects))),
             _ => return None,
         };
-        let account = Account { cluster: slot.text()?, ..Account::new(terms, breaker, table) };
+        let cluster = slot.text()?;
+        // A file from before backlogs has zeros here.
+        let backlog = Backlog { tokens: u32::from_le_bytes(slot.take()?), until: slot.time()? };
+        let account = Account { cluster, backlog, ..Account::new(terms, breaker, table) };
         self.accounts.insert(key, account).is_none().then_some(())
     }
 }
@@ -170,6 +174,8 @@ impl Account {
             bytes.extend(reset.unwrap_or_default().to_le_bytes());
             bytes.push(self.cluster.len() as u8);
             bytes.extend(self.cluster.as_bytes());
+            bytes.extend(self.backlog.tokens.to_le_bytes());
+            bytes.extend(nanos(self.backlog.until));
             return seal(self.first_slot + self.object_slots(), bytes);
         };
         let mut bytes = vec![FREE];
@@ -227,7 +233,7 @@ impl Reader<'_> {
 
     fn text(&mut self) -> Option<String> {
         let [length] = self.take()?;
-        Some(str::from_utf8(self.0.get(..length.into())?).ok()?.to_owned())
+        Some(str::from_utf8(self.0.split_off(..length.into())?).ok()?.to_owned())
     }
 
     fn time(&mut self) -> Option<Time> {

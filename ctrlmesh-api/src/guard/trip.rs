@@ -27,13 +27,15 @@ pub enum Cause {
         /// What the bucket holds.
         tokens: u32,
     },
+    /// A `Normal` bucket cannot pay until writes in flight, which may be rejected, have been answered.
+    Busy,
     /// The breaker was open already.
     Open,
     /// The breaker is open because its stored state was damaged.
     StateLost,
     /// The rule is `ForceOpened`.
     Forced,
-    /// The objects of a deletecollection could not be counted.
+    /// The objects that the request would remove could not be counted.
     Uncounted,
 }
 
@@ -74,6 +76,9 @@ impl fmt::Display for Trip {
         };
         match self.cause {
             Cause::Forced => return f.write_str(" is ForceOpened"),
+            Cause::Busy => {
+                return write!(f, " has its last tokens{scope} held by writes that are still in flight");
+            }
             Cause::Uncounted => {
                 return write!(f, " takes a token for each object, and they cannot be counted: {detail}");
             }

@@ -24,6 +24,7 @@ pub use resources::Resources;
 use crate::fault::Faults;
 use crate::guard::Guards;
 use crate::label::GroupResource;
+use crate::plan;
 use crate::problem::{Problem, Problems};
 use crate::resource::ShardingConfig;
 
@@ -52,10 +53,14 @@ impl Policy {
         }
         resources.warn_of_other_namespaces(pod, &mut problems);
         let assignment = Assignment::decide(&resources, pod);
+        let guards = Guards::compile(resources.breakers_for(pod));
+        let is_analyzed = resources.shards.iter().any(|it| {
+            plan::active_root(it).is_some_and(|root| root.rollout.is_some()) && plan::targets(it, pod)
+        });
         Ok(Self {
             labelled: assignment.config(&resources).map(ShardingConfig::labelled).unwrap_or_default(),
             assignment,
-            guards: Guards::compile(resources.breakers_for(pod)),
+            guards: if is_analyzed { guards.counting_removals() } else { guards },
             faults: Faults::compile(resources.faults_for(pod)),
             warnings: problems.0,
         })

@@ -21,7 +21,7 @@ impl Tally {
             requests: sum(|_| true),
             errors: sum(|it| it.code >= 400 && !ROUTINE.contains(&it.code)),
             writes: sum(is_write),
-            deletes: sum(|it| it.verb.starts_with("delete")),
+            deletes: activity.removed,
         }
     }
 
@@ -86,11 +86,19 @@ mod tests {
             outcome: outcome.into(),
             count,
         });
-        let activity = Activity { uptime_seconds: 1.5, requests: requests.into(), ..Activity::default() };
+        let activity =
+            Activity { uptime_seconds: 1.5, removed: 50, requests: requests.into(), ..Activity::default() };
         assert_eq!(
             Tally::of(&activity),
-            Tally { millis: 1500, requests: 31, errors: 12, writes: 14, deletes: 8 }
+            Tally { millis: 1500, requests: 31, errors: 12, writes: 14, deletes: 50 }
         );
+    }
+
+    #[test]
+    fn the_tally_in_a_report_of_release_0_1_0_is_read() {
+        let stored = r#"{"version":1,"tally":{"millis":5,"requests":4,"errors":3,"writes":2,"deletes":1}}"#;
+        let report: crate::report::Report = crate::report::decode(stored).unwrap();
+        assert_eq!(report.tally.map(Tally::counts), Some([5, 4, 3, 2, 1]));
     }
 
     #[test]

@@ -106,6 +106,11 @@ impl RequestInfo {
         Self { verb, group, version, resource, subresource, namespace, name, cluster }
     }
 
+    /// The same request with another verb.
+    pub fn with_verb(&self, verb: Verb) -> Self {
+        Self { verb, ..self.clone() }
+    }
+
     /// Its cluster, as a policy names it.
     pub fn cluster_name(&self) -> &str {
         if self.cluster.is_empty() { crate::cluster::HOME } else { &self.cluster }

@@ -78,7 +78,8 @@ pub enum Writes {
 pub struct RateLimiting {
     /// Names the rule in refusals, metrics and status. Unique within the resource.
     pub name: String,
-    /// The rate. Each request takes a token. ForceOpened and ForceClosed need none.
+    /// The rate. A request takes a token, and a delete one for each object that it removes. Under Normal, a write
+    /// that is rejected takes none. ForceOpened and ForceClosed need no bucket.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bucket: Option<Bucket>,
     /// With the bucket empty, Normal (the default) opens the breaker and LimiterOnly refuses just that
@@ -91,6 +92,16 @@ pub struct RateLimiting {
     /// The requests to the apiserver that the rule covers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resource_rules: Vec<ResourceRule>,
+    /// Covers only the objects whose labels match. With none, every object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object_selector: Option<LabelSelector>,
+    /// Leaves out the objects whose labels match.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exempt_selector: Option<LabelSelector>,
+    /// For how long after the operator has created an object it may delete it for free, under Normal.
+    /// The default is 10m, and 0s turns this off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_objects_free_for: Option<GoDuration>,
     /// The requests to other hosts that the rule covers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rest_rules: Vec<RestRule>,

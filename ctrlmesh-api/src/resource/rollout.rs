@@ -223,7 +223,7 @@ pub struct Tally {
     /// Writes, deletes included.
     #[schemars(with = "i64")]
     pub writes: u64,
-    /// Deletes.
+    /// The objects that they removed.
     #[schemars(with = "i64")]
     pub deletes: u64,
 }

@@ -1,12 +1,17 @@
 //! CircuitBreakers, against the real apiserver.
 
+mod accounting;
+mod cascades;
 mod collections;
+mod effects;
 mod leadership;
 mod limits;
 mod restarts;
 mod reviews;
+mod runaways;
 mod writes;
 
+use anyhow::Context;
 use ctrlmesh_tests::{Backend, Client, Cluster, Pod, Reply, Result, Value, json};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -35,6 +40,11 @@ fn limiter(verb: &str, burst: u32) -> Value {
     budget(verb, burst, json!({"triggerPolicy": "LimiterOnly"}))
 }
 
+/// The rule `budget`, on deleting `resources`.
+fn deletes(resources: &[&str], burst: u32) -> Value {
+    budget("delete", burst, json!({"resourceRules": [{"resources": resources, "verbs": ["delete"]}]}))
+}
+
 fn policy(rules: &[Value]) -> String {
     breaker(json!({"rateLimitings": rules})).to_string()
 }
@@ -58,6 +68,52 @@ fn pod_object(namespace: &str, name: &str) -> Value {
         "apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name},
         "spec": {"automountServiceAccountToken": false, "containers": [{"name": "main", "image": "none"}]},
     })
+}
+
+/// A pod with the label `app`. It is on a node, so with no kubelet it stays terminating once it is deleted.
+fn scheduled_pod(namespace: &str, name: &str, app: &str) -> Value {
+    let mut pod = pod_object(namespace, name);
+    (pod["metadata"]["labels"], pod["spec"]["nodeName"]) = (json!({"app": app}), json!("node"));
+    pod
+}
+
+fn object(api_version: &str, kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": spec})
+}
+
+/// A workload whose pods have its name as their label `app`.
+fn workload(kind: &str, namespace: &str, name: &str, replicas: u32) -> Value {
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod_object("", "")["spec"]});
+    let spec =
+        json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
+    object("apps/v1", kind, namespace, name, spec)
+}
+
+fn claim(namespace: &str, name: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    object("v1", "PersistentVolumeClaim", namespace, name, spec)
+}
+
+/// `dependent` with one more owner. The first is its controller.
+fn owned_by(mut dependent: Value, owner: &Value) -> Value {
+    let mut references = dependent["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default();
+    references.push(json!({
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": references.is_empty(),
+        "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"],
+    }));
+    dependent["metadata"]["ownerReferences"] = references.into();
+    dependent
+}
+
+/// A merge patch, whatever its answer.
+async fn merge(client: &Client, path: &str, patch: &Value) -> Result<Reply> {
+    client.request("PATCH", path).body("application/merge-patch+json", patch.to_string()).send().await
+}
+
+/// A server-side apply, whatever its answer.
+fn apply(client: &Client, path: &str, object: &Value) -> impl Future<Output = Result<Reply>> + use<> {
+    let request = client.request("PATCH", format!("{path}?fieldManager=test&force=true"));
+    request.body("application/apply-patch+yaml", object.to_string()).send()
 }
 
 /// The message of a refusal by a CircuitBreaker.
@@ -91,6 +147,23 @@ impl Scene {
         stream::iter(creates).buffer_unordered(16).try_collect::<Vec<_>>().await?;
         let maps = format!("/api/v1/namespaces/{}/configmaps", pod.namespace());
         Ok(Self { client: pod.client()?, admin, maps, pod })
+    }
+
+    /// The path of a core resource in its namespace.
+    fn path(&self, resource: &str) -> String {
+        format!("/api/v1/namespaces/{}/{resource}", self.pod.namespace())
+    }
+
+    /// The same in the group `apps`.
+    fn apps(&self, rest: &str) -> String {
+        format!("/apis/apps/v1/namespaces/{}/{rest}", self.pod.namespace())
+    }
+
+    /// What the bucket of its only rule holds.
+    async fn tokens(&self) -> Result<u32> {
+        let metrics = self.pod.admin("/metrics").await?.success()?.text();
+        let line = metrics.lines().find(|line| line.starts_with("ctrlmesh_rule_tokens{"));
+        Ok(line.and_then(|line| line.rsplit(' ').next()).context("no rule has a bucket")?.parse()?)
     }
 
     async fn delete(&self, index: usize) -> Result<Reply> {

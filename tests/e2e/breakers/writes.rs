@@ -16,7 +16,8 @@ const GROUP: &str = "writes.example.com";
 
 fn writes(mode: &str) -> String {
     // The rule refuses nothing, but has each deletecollection counted and rewritten on its way.
-    let rule = budget("delete", 1000, json!({"resourceRules": [{"verbs": ["delete"]}]}));
+    let rule =
+        budget("delete", 1000, json!({"resourceRules": [{"verbs": ["delete"], "apiGroups": ["", GROUP]}]}));
     breaker(json!({"writes": mode, "rateLimitings": [rule]})).to_string()
 }
 

@@ -27,6 +27,11 @@ async fn status_follows_a_breaker_from_its_opening_to_its_reset() -> Result<()> 
         assert!(said.ends_with("reset in 2 pods: db-0, db-1\n"), "{said}");
         assert_eq!(write(pod).await?, 201);
     }
+    person.fails("breaker reset careful --backlog 2 --rule create", "it has creates").await?;
+    person.run("breaker reset careful --backlog 2 --rule creates --timeout 80s").await?;
+    for _ in 0..3 {
+        assert_eq!(write(&leader).await?, 201);
+    }
 
     tokio::try_join!(site.disown(&leader), site.disown(&follower))?;
     site.shard(2, 2).await?;

@@ -70,7 +70,9 @@ fn delete_collection(agent: &mut Agent, names: &[&str]) -> Option<Cause> {
     let call = request("DELETE /api/v1/namespaces/a/pods");
     let mut bill = agent.guards.bill(&call);
     for name in names {
-        agent.guards.add_object(&mut bill, &RequestInfo { name: (*name).into(), ..call.clone() });
+        agent
+            .guards
+            .add_object(&mut bill, &Removal::unknown(RequestInfo { name: (*name).into(), ..call.clone() }));
     }
     agent.pay(&bill).refusal().map(|trip| trip.cause)
 }

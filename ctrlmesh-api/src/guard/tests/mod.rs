@@ -2,6 +2,7 @@ mod edits;
 mod levels;
 mod limits;
 mod matching;
+mod settling;
 mod state_file;
 
 use super::*;
@@ -73,13 +74,17 @@ impl Agent {
 
     fn pay(&mut self, bill: &Bill) -> Verdict {
         let verdict = self.ledger.charge(bill, self.now);
+        self.store(&verdict);
+        verdict
+    }
+
+    fn store(&mut self, verdict: &Verdict) {
         if verdict.has_grown {
             self.file = self.ledger.encode(Boot::new("boot", Time::ZERO));
         }
         for Record { offset, bytes } in verdict.records.iter().filter(|_| !verdict.has_grown) {
             self.file[*offset as usize..][..bytes.len()].copy_from_slice(bytes);
         }
-        verdict
     }
 
     fn refusal(&mut self, line: &str) -> Option<Trip> {

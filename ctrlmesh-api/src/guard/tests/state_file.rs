@@ -76,3 +76,17 @@ fn setting_the_clock_matters_only_across_a_reboot() {
     assert_eq!(Boot::new("a", stepped).resume(Boot::new("a", stored)).time, stored);
     assert_eq!(Boot::new("b", stepped).resume(Boot::new("a", stored)).time, stepped);
 }
+
+#[test]
+fn a_file_that_release_0_1_0_wrote_opens_whole() {
+    let mut agent = Agent::new(&[&on_deletes("r", 5, "")]);
+    agent.guards = compile(&breaker(
+        "name: cb, annotations: {ctrlmesh.kusionstack.io/reset: '1'}",
+        &[&on_deletes("r", 5, "")],
+    ));
+    agent.file = include_bytes!("breakers-0.1.0.state").to_vec();
+    agent.restart();
+    let east = agent.guards.bill(&request(DELETE).in_cluster("east"));
+    assert_eq!(agent.pay(&east).refusal().map(|trip| trip.cause), Some(Cause::Open));
+    assert_eq!(agent.passes(DELETE, 5), 2);
+}

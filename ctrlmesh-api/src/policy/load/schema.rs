@@ -71,8 +71,9 @@ fn object(fields: &mut Map<String, Value>, schema: &Value, at: &mut Field<'_>) -
         let Some(each) = schema.get("additionalProperties") else { return true };
         return all(fields.iter_mut().map(|(key, value)| conform(value, each, &mut at.child(key))));
     };
-    // A synonym is in the schema only for the apiserver to reject.
-    let is_field = |name: &str| known.contains_key(name) && name != "objectSelector";
+    // A limit has this synonym in its schema only for the apiserver to reject, by an enum that nothing matches.
+    let is_field =
+        |name: &str| known.get(name).is_some_and(|it| name != "objectSelector" || it.get("enum").is_none());
     let names: Vec<&str> = known.keys().map(String::as_str).filter(|name| is_field(name)).collect();
     fields.retain(|name, value| !(value.is_null() && is_field(name)));
 

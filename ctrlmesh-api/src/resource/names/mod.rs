@@ -94,6 +94,16 @@ pub fn is_builtin_resource(group: &str, resource: &str) -> bool {
     builtin::resources().any(|it| it.group == group && it.plural == resource)
 }
 
+/// Whether the objects of a built-in resource are in namespaces. `None` for any other resource.
+pub fn is_namespaced_builtin(group: &str, resource: &str) -> Option<bool> {
+    builtin::resources().find(|it| it.group == group && it.plural == resource).map(|it| it.is_namespaced())
+}
+
+/// The resource that Kubernetes' generators would name after `kind`.
+pub fn plural_of(kind: &str) -> String {
+    builtin::plural(&kind.to_ascii_lowercase())
+}
+
 /// Reports a name that no namespace can have.
 pub fn check_namespace(name: &str, at: &mut Field<'_>) {
     if !is_namespace(name) {

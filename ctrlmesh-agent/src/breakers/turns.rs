@@ -1,0 +1,30 @@
+//! Lets one write at a time work on a workload, so that each is charged for the replicas that the last one left.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use ctrlmesh_api::request::RequestInfo;
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+
+/// Lasts until it is dropped.
+pub type Turn = OwnedMutexGuard<()>;
+
+/// A lock for each object that is being written.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<[String; 4], Weak<AsyncMutex<()>>>>);
+
+impl Turns {
+    /// Waits for the earlier writes to the object of `request`.
+    pub async fn take(&self, request: &RequestInfo) -> Turn {
+        self.lock_of(request).lock_owned().await
+    }
+
+    fn lock_of(&self, request: &RequestInfo) -> Arc<AsyncMutex<()>> {
+        let key = [&request.cluster, &request.resource, &request.namespace, &request.name].map(String::clone);
+        let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(key, Arc::downgrade(&lock));
+        lock
+    }
+}

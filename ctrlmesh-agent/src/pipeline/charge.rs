@@ -1,0 +1,122 @@
+//! Takes a write's tokens before it is sent, and settles them by what the apiserver answers.
+
+use std::time::Duration;
+
+use ctrlmesh_api::body::metadata;
+use ctrlmesh_api::encoding::Encoding;
+use ctrlmesh_api::guard::dry_run::is_proxied;
+use ctrlmesh_api::guard::{Attempt, Bill, Fate, uid_of};
+use ctrlmesh_api::request::RequestInfo;
+use http::header::{ACCEPT_ENCODING, CONTENT_TYPE};
+use tokio::time::{Instant, timeout_at};
+
+use super::call::{Call, header_text};
+use super::cost::{self, Cost, Recount, Stop};
+use super::{Outcome, cluster, forward};
+use crate::body;
+use crate::breakers::{Reservation, Turn};
+use crate::pod::Pod;
+use crate::policy::InForce;
+
+/// How long a write waits for tokens that other writes in flight may give back.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+/// A write that has been paid for. If it is dropped unsettled, as when the caller hangs up, it stays charged.
+pub struct Charge<'a> {
+    pod: &'a Pod,
+    request: RequestInfo,
+    bill: Bill,
+    recount: Option<Recount>,
+    fate: Fate,
+    _turn: Option<Turn>,
+}
+
+/// Pays for a write. `None` if it costs nothing, whatever becomes of it.
+pub async fn reserve<'a>(
+    pod: &'a Pod,
+    policy: &InForce,
+    call: &mut Call,
+    request: &RequestInfo,
+) -> Result<Option<Box<Charge<'a>>>, Stop> {
+    let (breakers, plain) = (&pod.policy.breakers, policy.guards.bill(request));
+    if let Err(unreachable) = cluster::reach(pod, call).await {
+        breakers.check_open(&plain, request)?;
+        return Err(unreachable.into());
+    }
+    if !policy.guards.needs_labels(request) {
+        breakers.check_throttled(&plain, request)?;
+    }
+    let paid = match cost::estimate(pod, policy, call, request).await {
+        Ok(cost) if cost.bill.is_empty() => return Ok(None),
+        Ok(cost) => pay(pod, policy, call, request, cost).await,
+        Err(stop) => Err(stop),
+    };
+    if matches!(paid, Err(Stop::Answered(_))) {
+        // The write is not sent, but the rules that count requests have still seen one.
+        breakers.charge(&plain.for_the_request(), request)?;
+    }
+    paid.map(Some)
+}
+
+async fn pay<'a>(
+    pod: &'a Pod,
+    policy: &InForce,
+    call: &mut Call,
+    request: &RequestInfo,
+    Cost { mut bill, turn, recount }: Cost,
+) -> Result<Box<Charge<'a>>, Stop> {
+    let (breakers, deadline) = (&pod.policy.breakers, Instant::now() + LONGEST_WAIT);
+    let mut attempt = Attempt::default();
+    loop {
+        let settled = breakers.settled();
+        match breakers.reserve(&mut bill, attempt, request)? {
+            Reservation::Paid => break,
+            Reservation::Wait => attempt.has_waited = timeout_at(deadline, settled).await.is_err(),
+            Reservation::Confirm => match cost::dry_run(pod, policy, call, request).await? {
+                Some(reply) if Fate::of_status(reply.status().as_u16(), None) == Fate::Rejected => {
+                    return Err(Stop::Answered(Box::new(reply)));
+                }
+                _ => attempt.is_confirmed = true,
+            },
+        }
+    }
+    if bill.needs_uid(200) || bill.needs_uid(201) {
+        call.head.headers_mut().remove(ACCEPT_ENCODING);
+    }
+    Ok(Box::new(Charge { pod, request: request.clone(), bill, recount, fate: Fate::InDoubt, _turn: turn }))
+}
+
+impl Charge<'_> {
+    /// Settles by the write's `outcome`, and passes that on.
+    pub async fn settle(mut self: Box<Self>, is_dry_run: bool, mut outcome: Outcome) -> Outcome {
+        self.bill.is_dry_run = is_dry_run;
+        let mut uid = None;
+        if outcome.as_ref().is_ok_and(|reply| self.bill.needs_uid(reply.status().as_u16())) {
+            let reply = forward::whole(outcome?).await?;
+            let encoding = header_text(reply.headers(), CONTENT_TYPE).and_then(Encoding::of_content_type);
+            uid = encoding.and_then(|it| uid_of(&metadata::uid(it, reply.body())?));
+            outcome = Ok(reply.map(body::full));
+        }
+        let fate = match &outcome {
+            // The status is that of the pod or node behind the proxy, and says nothing of what it did.
+            Ok(_) if is_proxied(&self.request) => Fate::InDoubt,
+            Ok(reply) => Fate::of_status(reply.status().as_u16(), uid),
+            Err(refusal) => Fate::of_refusal(refusal),
+        };
+        // A deletecollection can fail half way.
+        if let Some(recount) = self.recount.take().filter(|_| fate == Fate::Rejected)
+            && !recount.finds_all(self.pod).await
+        {
+            return outcome;
+        }
+        self.fate = fate;
+        outcome
+    }
+}
+
+impl Drop for Charge<'_> {
+    fn drop(&mut self) {
+        let removed = self.pod.policy.breakers.settle(&self.bill, self.fate, &self.request);
+        self.pod.metrics.count_removed(removed);
+    }
+}
