@@ -703,7 +703,7 @@ spec:
                           properties:
                             deletes:
                               default: 0
-                              description: Deletes.
+                              description: The objects that they removed.
                               format: int64
                               type: integer
                             errors:
@@ -740,7 +740,7 @@ spec:
                         properties:
                           deletes:
                             default: 0
-                            description: Deletes.
+                            description: The objects that they removed.
                             format: int64
                             type: integer
                           errors:
@@ -770,7 +770,7 @@ spec:
                           properties:
                             deletes:
                               default: 0
-                              description: Deletes.
+                              description: The objects that they removed.
                               format: int64
                               type: integer
                             errors:
@@ -971,7 +971,9 @@ spec:
                   description: "A rule: some requests, and the rate at which they may pass."
                   properties:
                     bucket:
-                      description: The rate. Each request takes a token. ForceOpened and ForceClosed need none.
+                      description: |-
+                        The rate. A request takes a token, and a delete one for each object that it removes. Under Normal, a write
+                        that is rejected takes none. ForceOpened and ForceClosed need no bucket.
                       nullable: true
                       properties:
                         burst:
@@ -1003,8 +1005,87 @@ spec:
                       - Enforce
                       - Audit
                       type: string
+                    exemptSelector:
+                      description: Leaves out the objects whose labels match.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            description: A condition on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: How the label relates to `values`.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: Required for In and NotIn; must be empty for Exists and DoesNotExist.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
                     name:
                       description: Names the rule in refusals, metrics and status. Unique within the resource.
+                      type: string
+                    objectSelector:
+                      description: Covers only the objects whose labels match. With none, every object.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            description: A condition on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: How the label relates to `values`.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: Required for In and NotIn; must be empty for Exists and DoesNotExist.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    ownObjectsFreeFor:
+                      description: |-
+                        For how long after the operator has created an object it may delete it for free, under Normal.
+                        The default is 10m, and 0s turns this off.
+                      nullable: true
+                      pattern: ^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
                       type: string
                     perObject:
                       description: >-
