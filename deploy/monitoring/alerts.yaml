@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: Every request of {{ $labels.namespace }}/{{ $labels.pod }} is refused.
           description: The agent's /readyz gives the reason.
+      - alert: CtrlmeshLeaseLapsed
+        expr: ctrlmesh_lease_lapsed == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The writes of {{ $labels.namespace }}/{{ $labels.pod }} are refused, because its agent cannot renew its Lease.
+          description: The agent's log gives the error. Check that the Lease and the Role ctrlmesh:agent exist, and that ctrlmesh-manager runs.
       - alert: CtrlmeshPolicyRejected
         expr: ctrlmesh_policy_rejected == 1
         for: 5m

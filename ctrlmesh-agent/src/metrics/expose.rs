@@ -35,6 +35,7 @@ pub struct Reading {
     stuck: Vec<Stuck>,
     health: Health,
     is_ready: bool,
+    has_lapsed: bool,
     backend: String,
 }
 
@@ -64,6 +65,12 @@ const FAMILIES: &[Family] = &[
         kind: Gauge,
         help: "1 if the pod has a policy and its shard is decided. At 0, its requests are refused.",
         read: |it| vec![(Vec::new(), u8::from(it.is_ready).into())],
+    },
+    Family {
+        name: "lease_lapsed",
+        kind: Gauge,
+        help: "1 while the pod's writes are refused because the agent has not renewed its Lease.",
+        read: |it| vec![(Vec::new(), u8::from(it.has_lapsed).into())],
     },
     Family {
         name: "requests",
@@ -237,6 +244,7 @@ impl Reading {
             stuck: pod.stuck_now(),
             health: pod.policy.health(),
             is_ready: pod.policy.current().is_ok(),
+            has_lapsed: pod.policy.has_lapsed(),
             backend: pod.installation.backend.to_string(),
         }
     }

@@ -1,5 +1,6 @@
 //! A pod under the manager: it holds what its orders give it, and writes only what they allow.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -15,16 +16,19 @@ use super::{Inner, SHARD_FILE, Store};
 
 /// In the state directory: the shards that the pod held before a `Live` handover.
 const FORMER_FILE: &str = "former-shards.json";
+/// In the state directory: whether the last orders let the pod write to the whole cluster, with or without a Lease.
+const UNRESTRICTED_FILE: &str = "unrestricted.json";
 
 /// What the manager lets a pod start with, or why there is nothing yet.
 pub(super) type Grant = Result<Holding, String>;
 
-const NO_GRANT: &str =
-    "ctrlmesh-manager has yet to say what it may hold; it must run, and be no older than the agent";
+const NO_GRANT: &str = "ctrlmesh-manager has yet to say what it may hold; check that it runs";
 
 /// What the write path shares with the task that keeps the Lease.
 pub struct Charge {
     custody: Mutex<Custody>,
+    /// What [`UNRESTRICTED_FILE`] says.
+    is_unrestricted: AtomicBool,
     /// Cancelled by the first renewal that lets the pod write.
     pub first_renewal: CancellationToken,
 }
@@ -44,7 +48,7 @@ impl Charge {
 }
 
 impl Store {
-    /// From now on the pod needs orders to start, and a Lease to write.
+    /// From now on the pod needs orders to start and, unless it is unsharded, a Lease to write.
     pub fn serve_manager(&self) -> Result<()> {
         let former = self.state.read(FORMER_FILE)?.map(|record| serde_json::from_slice(&record)).transpose();
         let former = former.with_context(|| {
@@ -53,9 +57,17 @@ impl Store {
         })?;
         let mut inner = self.lock();
         let held = inner.held.clone().map(Holding::from);
-        let custody = Custody::new(&inner.pod.namespace, held, former.unwrap_or_default(), Instant::now());
-        self.charge
-            .get_or_init(|| Charge { custody: custody.into(), first_renewal: CancellationToken::new() });
+        let mut custody =
+            Custody::new(&inner.pod.namespace, held, former.unwrap_or_default(), Instant::now());
+        let is_unrestricted = self.state.read(UNRESTRICTED_FILE)?.is_some_and(|record| record == b"true");
+        if is_unrestricted {
+            custody.resume_unrestricted();
+        }
+        self.charge.get_or_init(|| Charge {
+            custody: custody.into(),
+            is_unrestricted: is_unrestricted.into(),
+            first_renewal: CancellationToken::new(),
+        });
         inner.grant = Some(Err(NO_GRANT.to_owned()));
         Ok(())
     }
@@ -65,14 +77,25 @@ impl Store {
         self.charge.get()
     }
 
-    pub fn progress(&self) -> Option<Progress> {
-        let progress = self.charge()?.custody().progress(Instant::now());
-        Some(Progress { relisting: self.relists.awaited(), ..progress })
+    pub fn progress(&self) -> Progress {
+        let progress = self.charge().map(|charge| charge.custody().progress(Instant::now()));
+        Progress { relisting: self.relists.awaited(), ..progress.unwrap_or_default() }
+    }
+
+    /// Whether the pod has started, and its writes are refused because its Lease has not been renewed.
+    pub fn has_lapsed(&self) -> bool {
+        self.has_started() && self.charge().is_some_and(|it| it.custody().may_write(Instant::now()).is_err())
     }
 
     /// Carries out the orders in `lease`. If it cannot take up the shard that they give, it refuses all writes.
     pub fn obey(&self, lease: &AgentLease) -> Result<()> {
         let Some(charge) = self.charge() else { return Ok(()) };
+        // This is stored first, so that no fence is confirmed which a restart would forget.
+        let is_unrestricted = lease.is_unrestricted();
+        if charge.is_unrestricted.load(Ordering::Relaxed) != is_unrestricted {
+            self.state.write(UNRESTRICTED_FILE, is_unrestricted.to_string().as_bytes())?;
+            charge.is_unrestricted.store(is_unrestricted, Ordering::Relaxed);
+        }
         let mut inner = self.lock();
         let offer = charge.custody().offer(lease).cloned();
         let taken = match (inner.held.clone(), offer) {

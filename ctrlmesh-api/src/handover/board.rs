@@ -75,9 +75,6 @@ impl<'a> Board<'a> {
         if peer.is_unheard(self.now) {
             return Some(Owed::Report);
         }
-        if peer.is_beyond_orders(self.now) {
-            return Some(Owed::Stop);
-        }
         let next = peer.next();
         let clashes = |it: Option<&Holding>| it.is_some_and(|it| self.atlas.leaves_to(it, next, heir));
         if clashes(peer.claim()) {
@@ -132,8 +129,19 @@ impl<'a> Board<'a> {
     pub(super) fn unmanned_heir(&self, party: &Party<'_>) -> Option<&Holding> {
         self.planned.iter().filter(|heir| heir.is_live() && party.is_related(None, heir)).find(|heir| {
             !self.parties.iter().any(|it| self.is_at_work(it, heir))
-                && self.parties.iter().any(|it| self.gives_up(it, heir) && it.is_related(None, heir))
+                && self.parties.iter().any(|it| self.still_writes_for(it, heir) && it.is_related(None, heir))
         })
+    }
+
+    /// Whether its orders may still let `party` write to something that it gives up to `heir`.
+    fn still_writes_for(&self, party: &Party<'_>, heir: &Holding) -> bool {
+        let leaves = |it: &Holding| self.atlas.leaves_to(it, party.next(), heir);
+        party.held().and(party.hold()).is_some_and(leaves)
+            && match party.fence() {
+                Fence::Open => true,
+                Fence::Keeping(all) => all.iter().all(leaves),
+                Fence::Standby | Fence::Closed => false,
+            }
     }
 
     /// Some operators' followers are never Ready, and some operators never ask for the lock that their shard names.

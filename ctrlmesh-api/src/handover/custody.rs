@@ -11,11 +11,13 @@ use crate::request::{RequestInfo, Verb};
 /// How many of a pod's earlier shards it stays fenced from. Work that began before the oldest is long over.
 const MOST_FORMER: usize = 8;
 
-/// One agent process's charge. It lets no write through before it has read its orders, so it stores no fence.
+/// One agent process's charge. A shard makes no write before it has read its orders, so it stores no fence.
 #[derive(Debug)]
 pub struct Custody {
     namespace: String,
     held: Option<Holding>,
+    /// What the orders grant a pod that has not started. It is reported before it is taken.
+    granted: Option<Holding>,
     former: Vec<Holding>,
     /// `None` until it has read its Lease.
     serial: Option<u64>,
@@ -40,17 +42,38 @@ impl Custody {
         if held.is_some() {
             writes.earlier.doubt(None, now);
         }
-        let (namespace, fence) = (namespace.to_owned(), Fence::Closed);
-        Self { namespace, held, former, serial: None, fence, writes_until: None, is_closed: false, writes }
+        Self {
+            namespace: namespace.to_owned(),
+            held,
+            granted: None,
+            former,
+            serial: None,
+            fence: Fence::Closed,
+            writes_until: None,
+            is_closed: false,
+            writes,
+        }
+    }
+
+    /// Lets an unsharded pod write before this process has read its Lease. Call it only if the last orders that an
+    /// earlier process read met [`AgentLease::is_unrestricted`].
+    pub fn resume_unrestricted(&mut self) {
+        if self.is_unsharded() {
+            self.fence = Fence::Open;
+        }
+    }
+
+    fn is_unsharded(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.name().is_none())
     }
 
     /// The shard that `lease` tells the pod to start with, or to switch to.
     pub fn offer<'a>(&self, lease: &'a AgentLease) -> Option<&'a Holding> {
         let orders = lease.orders.as_ref()?;
-        orders
-            .hold
-            .as_ref()
-            .filter(|hold| self.held.as_ref().is_none_or(|held| orders.switch && held != *hold))
+        orders.hold.as_ref().filter(|hold| match &self.held {
+            Some(held) => orders.switch && held != *hold,
+            None => lease.held() == Some(*hold),
+        })
     }
 
     /// What to store, before an offer is taken, for the next process's `former`.
@@ -68,14 +91,13 @@ impl Custody {
 
     /// Puts the orders in `lease` in force. Call it with each version that is read, before the next report.
     pub fn obey(&mut self, lease: &AgentLease) {
-        let last = lease.report.as_ref().and_then(|report| report.handover.as_ref());
+        let last = lease.report.as_ref().map(|report| &report.handover);
         if self.serial.is_none() && last.is_some_and(|last| last.finished || last.held.is_none()) {
             self.writes.earlier.blind_until = None;
         }
+        self.granted = lease.orders.as_ref().and_then(|orders| orders.hold.clone());
         let fence = match &lease.orders {
-            // The manager is of a release without handovers.
-            Some(orders) if orders.serial == 0 => &Fence::Open,
-            Some(orders) if orders.hold == self.held => &orders.fence,
+            Some(orders) if orders.hold.is_some() && orders.hold.as_ref() == self.reported() => &orders.fence,
             _ => &Fence::Closed,
         };
         if self.fence != *fence {
@@ -83,6 +105,10 @@ impl Custody {
             self.writes.new_epoch();
         }
         self.serial = Some(lease.orders.as_ref().map_or(0, |orders| orders.serial));
+    }
+
+    fn reported(&self) -> Option<&Holding> {
+        self.held.as_ref().or(self.granted.as_ref())
     }
 
     /// Notes that the apiserver has accepted a renewal, which was `sent` with `progress`.
@@ -104,7 +130,7 @@ impl Custody {
         let lingers = !self.fence.is_open() && self.writes.earlier.has_doubt(now, is_forbidden);
         Progress {
             serial: self.serial.unwrap_or(0),
-            held: self.held.clone(),
+            held: self.reported().cloned(),
             drained: self.writes.earlier.in_flight == 0 && !lingers,
             finished: self.is_closed && !self.writes.has_any(now),
             relisting: Vec::new(),
@@ -121,9 +147,12 @@ impl Custody {
         !self.fence.is_open() || !self.former.is_empty()
     }
 
-    /// Until when the pod may write. The manager takes a silent agent's writes to have stopped.
+    /// Until when the pod may write. The manager takes a silent shard's writes to have stopped. It takes no such
+    /// thing of an unsharded pod, which therefore needs no renewal until it has been fenced.
     pub fn may_write(&self, now: Instant) -> Result<Instant, Refusal> {
-        self.writes_until.filter(|until| now < *until && !self.is_closed).ok_or(Refusal::LeaseLapsed)
+        let is_unrestricted = self.is_unsharded() && self.fence.is_open();
+        let until = if is_unrestricted { Some(now + WRITE_WINDOW) } else { self.writes_until };
+        until.filter(|until| now < *until && !self.is_closed).ok_or(Refusal::LeaseLapsed)
     }
 
     /// Lets a write to the object `name` through. `write` is `None` for a path that names no resource.

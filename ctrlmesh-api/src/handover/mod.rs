@@ -6,9 +6,11 @@
 //!
 //! - **A claim comes before a grant.** The manager sees all Leases through one watch, so a view that has a pod's
 //!   claim has every claim and grant before it. Of two that clash, the later one sees the earlier.
-//! - **A report comes before a write.** An agent writes nothing until its Lease says what it holds.
-//! - **A renewal is a receipt.** An agent that renews has read its orders, and one that does not stops writing.
-//!   So a fence on a Lease that has been silent for long enough is as good as one that was confirmed.
+//! - **A report comes before a start.** A pod is not served until its Lease says what it holds. So the manager
+//!   never takes a pod that is at work for one whose orders it can simply replace.
+//! - **A renewal is a receipt.** An agent that renews has read its orders, and a shard that does not stops writing.
+//!   So a fence on a shard's Lease that has been silent for long enough is as good as one that was confirmed.
+//!   An unsharded pod goes on writing, so it must confirm its fence or end.
 
 mod atlas;
 mod board;
@@ -78,7 +80,7 @@ impl Fence {
 pub struct Progress {
     /// The orders that it obeys.
     pub serial: u64,
-    /// What its pod sees. `None` until it has started.
+    /// What its pod sees, or starts with as soon as this report is stored. `None` until it has been granted anything.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<Holding>,
     /// Whether every write that those orders forbid has ended.

@@ -2,9 +2,11 @@
 //!
 //! Taking away is always safe, so it happens at once. Giving takes two passes: the claim, and then the grant.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
 use super::board::{Course, Owed};
 use super::{Board, Fence, Holding, Party, Target};
-use crate::report::Orders;
+use crate::report::{AgentLease, Orders};
 
 impl<'a> Board<'a> {
     /// The orders that have changed. Each is to be written only over the version of the Lease that it was made from.
@@ -16,24 +18,23 @@ impl<'a> Board<'a> {
     }
 
     fn orders(&self, party: &Party<'_>) -> Orders {
-        // As its own release would have left them, so that the pod's next agent goes on where this one stops.
-        if party.has_started_by_itself() {
-            return Orders::default();
-        }
         let mut orders = match party.held().zip(self.course(party)) {
             Some((held, course)) => self.running(party, held, course),
             None => self.starting(party),
         };
+        if party.is_gone() && party.lease.is_some_and(AgentLease::is_unsharded) {
+            let first_seen = party.orders().and_then(|old| old.gone_since.clone());
+            orders.gone_since = first_seen.or(Some(Time(self.now)));
+        }
         let unchanged = party.orders().filter(|old| {
-            old.serial > 0
-                && (&old.hold, &old.fence, old.switch) == (&orders.hold, &orders.fence, orders.switch)
+            (&old.hold, &old.fence, old.switch) == (&orders.hold, &orders.fence, orders.switch)
         });
         let last = party.orders().map(|it| it.serial).max(party.progress().map(|it| it.serial));
         orders.serial = unchanged.map_or(last.unwrap_or(0).saturating_add(1), |old| old.serial);
         orders
     }
 
-    /// It has written nothing, and cannot before its Lease has changed. So its orders can simply be replaced.
+    /// It has not been served, and will not be before its Lease has changed. So its orders can simply be replaced.
     fn starting(&self, party: &Party<'_>) -> Orders {
         let next = match &party.target {
             Target::Hold(_) if party.is_leaving() => return waiting("the pod is being deleted".to_owned()),
@@ -54,24 +55,20 @@ impl<'a> Board<'a> {
                 wait: Some(blocker.to_string()),
                 ..claimed
             },
-            Some(blocker) => Orders {
-                wait: Some(format!("{next} is being handed over to it, and {blocker}")),
-                not_unsharded: Some(blocker.to_string()).filter(|_| next.name().is_none()),
-                ..claimed
-            },
+            Some(blocker) => {
+                Orders { wait: Some(format!("{next} is being handed over to it, and {blocker}")), ..claimed }
+            }
         }
     }
 
     fn running(&self, party: &Party<'_>, held: &Holding, course: Course<'_>) -> Orders {
         let mut orders = Orders { hold: Some(held.clone()), ..Orders::default() };
         match party.orders() {
-            // It started under a release without handovers, and has been writing all along.
-            Some(old) if old.serial == 0 => {}
             Some(old) if old.switch || old.hold == orders.hold => {
                 (orders.hold, orders.switch, orders.fence) =
                     (old.hold.clone(), old.switch, old.fence.clone());
             }
-            // Its Lease was deleted, or its orders were replaced as it started. Others may have what it holds.
+            // Its Lease was deleted and made anew. Others may have what it holds.
             _ => return Orders { fence: Fence::Closed, ..orders },
         }
         match course {
@@ -92,7 +89,7 @@ impl<'a> Board<'a> {
     }
 
     fn switch(&self, party: &Party<'_>, next: &Holding, orders: &mut Orders) {
-        if orders.fence.is_open()
+        if !self.is_told(party)
             && !party.is_leaving()
             && let Some(heir) = self.unmanned_heir(party)
         {

@@ -51,12 +51,12 @@ impl<'a> Party<'a> {
     }
 
     pub(super) fn progress(&self) -> Option<&'a Progress> {
-        self.report()?.handover.as_ref()
+        Some(&self.report()?.handover)
     }
 
     /// What its agent says that it sees. Until it says so, it writes nothing.
     pub fn held(&self) -> Option<&'a Holding> {
-        self.progress()?.held.as_ref()
+        self.lease?.held()
     }
 
     pub(super) fn orders(&self) -> Option<&'a Orders> {
@@ -99,7 +99,7 @@ impl<'a> Party<'a> {
         let is_confirmed =
             |(progress, orders): (&Progress, &Orders)| progress.serial == orders.serial && progress.drained;
         self.progress().zip(self.orders()).is_some_and(is_confirmed)
-            || self.lease.is_some_and(|lease| lease.is_quiet(now))
+            || self.lease.is_some_and(|lease| lease.is_quiet(self.pod, now))
     }
 
     /// An agent that stops in a pod that stays will be started again.
@@ -108,22 +108,13 @@ impl<'a> Party<'a> {
             || self.is_leaving() && self.lease.is_none_or(|lease| !lease.is_live(now))
     }
 
-    /// A pod whose Lease was deleted may hold anything. One with a policy file never reports, so this ends.
+    /// A pod whose Lease was deleted may hold anything. If it is Ready it may be unsharded, and then silence does
+    /// not stop its writes. Otherwise its agent may never have started, so the wait ends.
     pub(super) fn is_unheard(&self, now: Timestamp) -> bool {
         self.report().is_none()
             && self.pod.is_some_and(|pod| pod.phase == Phase::Running)
-            && self.lease.is_none_or(|lease| !lease.is_quiet(now))
-    }
-
-    /// Whether it runs under an agent of a release without handovers.
-    pub(super) fn has_started_by_itself(&self) -> bool {
-        self.report().is_some_and(|report| report.handover.is_none() && report.not_ready.is_none())
-    }
-
-    /// An agent of a release without handovers obeys no fence, and says only that its shard is not the plan's.
-    pub(super) fn is_beyond_orders(&self, now: Timestamp) -> bool {
-        self.report().is_some_and(|report| report.handover.is_none() && report.drift.is_some())
-            && !self.has_stopped(now)
+            && (self.pod.is_some_and(|pod| pod.is_ready)
+                || self.lease.is_none_or(|lease| !lease.is_quiet(self.pod, now)))
     }
 
     /// Whether it may run the same operator as a pod of `workload` that is to hold `heir`. Shards that are

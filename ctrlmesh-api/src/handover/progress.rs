@@ -42,9 +42,12 @@ impl<'a> Board<'a> {
 
     fn unfenced(&self, party: &Party<'_>) -> (Step, String) {
         let message = match party.lease {
-            Some(lease) if !lease.is_live(self.now) => {
-                format!("its agent is silent, so it counts as fenced from {:.0}", lease.quiet_from())
-            }
+            Some(lease) if !lease.is_live(self.now) => match lease.quiet_from(party.pod) {
+                Some(from) => format!("its agent is silent, so it counts as fenced from {from:.0}"),
+                None => "its agent is silent, and an unsharded pod goes on writing; let the agent renew its \
+                    Lease, or delete the pod"
+                    .to_owned(),
+            },
             _ if self.is_told(party)
                 && party.progress().map(|it| it.serial) == party.orders().map(|it| it.serial) =>
             {
@@ -58,17 +61,12 @@ impl<'a> Board<'a> {
     /// What a handover needs of `party`, if anything.
     pub fn awaited(&self, party: &Party<'_>) -> Option<Awaited> {
         let (step, message) = match self.course(party) {
-            _ if party.is_beyond_orders(self.now) => {
-                (Step::Stop, "its agent is of a release without handovers; delete the pod".to_owned())
-            }
             None => unstarted(party)?,
             Some(Course::Unclear) => self.unclear(party)?,
             Some(Course::Replace(_)) => self.outgoing(party)?,
             Some(Course::Switch(_)) if party.is_leaving() => self.outgoing(party)?,
             Some(Course::Keep(_)) if party.is_leaving() => return None,
-            Some(Course::Switch(_)) if !party.fence().is_open() && !self.is_fenced(party) => {
-                self.unfenced(party)
-            }
+            Some(Course::Switch(_)) if self.is_told(party) && !self.is_fenced(party) => self.unfenced(party),
             Some(Course::Keep(_)) if is_in_force(party) => {
                 let relisting = &party.progress().filter(|it| !it.relisting.is_empty())?.relisting;
                 (Step::Relist, format!("its operator has yet to list {} again", relisting.join(", ")))
@@ -119,8 +117,7 @@ fn election<'p>(party: &'p Party<'_>) -> (Option<&'p str>, Option<&'p String>) {
 }
 
 fn unstarted(party: &Party<'_>) -> Option<(Step, String)> {
-    let is_due =
-        matches!(party.target, Target::Hold(_)) && !party.is_leaving() && !party.has_started_by_itself();
+    let is_due = matches!(party.target, Target::Hold(_)) && !party.is_leaving();
     is_due.then(|| (Step::Start, wait(party)))
 }
 

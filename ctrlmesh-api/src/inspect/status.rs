@@ -165,7 +165,7 @@ impl Namespace {
 
     fn unsettled(&self, pod: &MeshedPod, report: &Report) -> Option<(PolicyState, String)> {
         let is_fenced = self.leases.get(&pod.uid)?.orders.as_ref().is_some_and(|it| !it.fence.is_open());
-        let is_relisting = report.handover.as_ref().is_some_and(|it| !it.relisting.is_empty());
+        let is_relisting = !report.handover.relisting.is_empty();
         if report.drift.is_none() && !is_fenced && !is_relisting {
             return None;
         }

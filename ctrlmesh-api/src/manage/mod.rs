@@ -100,13 +100,16 @@ impl Namespace {
 
     /// Why there is no word from a pod's agent, or else its report.
     pub(crate) fn fresh_report(&self, pod: &MeshedPod) -> Result<&Report, &'static str> {
-        match self
-            .leases
-            .get(&pod.uid)
-            .and_then(|lease| Some((lease.report.as_ref()?, lease.is_live(self.now))))
-        {
-            Some((report, true)) => Ok(report),
-            Some((_, false)) => Err("its agent has stopped reporting"),
+        let reported = self.leases.get(&pod.uid).and_then(|lease| Some((lease, lease.report.as_ref()?)));
+        match reported {
+            Some((lease, report)) if lease.is_live(self.now) => Ok(report),
+            Some((lease, report)) if !report.stopped && lease.held().is_some() && !lease.is_unsharded() => {
+                Err(
+                    "its agent has stopped reporting, and refuses the pod's writes until it can renew its Lease; \
+                 its log says why it cannot",
+                )
+            }
+            Some(_) => Err("its agent has stopped reporting"),
             None => Err("its agent has not reported yet"),
         }
     }

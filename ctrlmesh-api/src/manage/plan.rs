@@ -59,7 +59,7 @@ impl Namespace {
     }
 
     fn destination(&self, plan: &Plan, pod: Option<&MeshedPod>, lease: Option<&AgentLease>) -> Target {
-        let held = lease.and_then(|lease| lease.report.as_ref()?.handover.as_ref()?.held.as_ref());
+        let held = lease.and_then(AgentLease::held);
         let planned = held.and_then(Holding::name).and_then(|name| plan.holdings.get(name));
         let broken = self.shards.iter().filter(|it| it.error.is_some());
         let mut broken = broken.filter(|it| !plan.holdings.contains_key(&it.resource.name_any()));

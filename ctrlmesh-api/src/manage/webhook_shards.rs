@@ -26,7 +26,7 @@ impl Namespace {
 
     fn webhook_pod(&self, pod: &MeshedPod) -> Option<(&Holding, WebhookPod)> {
         let report = self.fresh_report(pod).ok().filter(|_| pod.is_ready && !pod.is_terminating)?;
-        let progress = report.handover.as_ref()?;
+        let progress = &report.handover;
         let is_fenced = self.leases.get(&pod.uid)?.orders.as_ref().is_some_and(|it| !it.fence.is_open());
         let entry = WebhookPod {
             pod_name: pod.name().to_owned(),

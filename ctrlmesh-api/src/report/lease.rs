@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{Orders, Report, decode, encode};
-use crate::handover::REQUEST_TIMEOUT;
+use crate::handover::{Holding, REQUEST_TIMEOUT};
 use crate::manage::{MeshedPod, Phase};
 use crate::resource::keys;
 
@@ -85,19 +85,42 @@ impl AgentLease {
 
     /// Whether it may be deleted. It is the only record of what its `pod` held, so it outlasts that pod's writes.
     pub fn is_spent(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
-        let progress = self.report.as_ref().and_then(|report| report.handover.as_ref());
-        !self.may_run(pod, now) && (progress.is_none_or(|it| it.held.is_none()) || self.is_quiet(now))
+        !self.may_run(pod, now) && (self.held().is_none() || self.is_quiet(pod, now))
+    }
+
+    /// What its agent has reported that the pod holds.
+    pub fn held(&self) -> Option<&Holding> {
+        self.report.as_ref()?.handover.held.as_ref()
+    }
+
+    /// Whether that is the whole cluster.
+    pub fn is_unsharded(&self) -> bool {
+        self.held().is_some_and(|held| held.name().is_none())
+    }
+
+    /// Whether the orders give the pod the whole cluster with no fence, so that it writes even if this Lease lapses.
+    pub fn is_unrestricted(&self) -> bool {
+        self.orders.as_ref().is_some_and(|orders| {
+            orders.fence.is_open() && orders.hold.as_ref().is_some_and(|hold| hold.name().is_none())
+        })
     }
 
     /// Whether no write can still be applied that the agent let through before it could read this version.
-    pub fn is_quiet(&self, now: Timestamp) -> bool {
-        let progress = self.report.as_ref().and_then(|report| report.handover.as_ref());
-        progress.is_some_and(|it| it.finished) || now >= self.quiet_from()
+    pub fn is_quiet(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
+        let is_finished = self.report.as_ref().is_some_and(|report| report.handover.finished);
+        // In an unsharded pod that stays, the next agent writes without having read the Lease.
+        is_finished && (!self.is_unsharded() || is_gone(pod))
+            || self.quiet_from(pod).is_some_and(|from| now >= from)
     }
 
-    /// When that will be so, if the agent stays silent.
-    pub fn quiet_from(&self) -> Timestamp {
-        self.renewed.checked_add(LEASE_DURATION + REQUEST_TIMEOUT).unwrap_or(Timestamp::MAX)
+    /// When that will be so, if the agent stays silent. An unsharded `pod` must have gone first: the apiserver
+    /// rejects a pod's token within seconds of the pod's deletion, and nothing else is sure to stop its writes.
+    pub fn quiet_from(&self, pod: Option<&MeshedPod>) -> Option<Timestamp> {
+        let mut since = self.renewed;
+        if self.is_unsharded() {
+            since = since.max(self.orders.as_ref()?.gone_since.as_ref().filter(|_| is_gone(pod))?.0);
+        }
+        Some(since.checked_add(LEASE_DURATION + REQUEST_TIMEOUT).unwrap_or(Timestamp::MAX))
     }
 
     /// The Lease that the manager makes for a pod.
@@ -121,4 +144,8 @@ impl AgentLease {
             "spec": {"renewTime": MicroTime(now)},
         })
     }
+}
+
+fn is_gone(pod: Option<&MeshedPod>) -> bool {
+    pod.is_none_or(|pod| pod.phase == Phase::Ended)
 }

@@ -13,7 +13,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::hash::Hasher;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use kube::Resource;
 use kube::core::object::HasSpec;
 pub use leadership::Leadership;
@@ -52,9 +52,8 @@ pub struct Report {
     /// How what a new pod would get differs from what this one holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<String>,
-    /// Its part in handovers. `None` from an agent of a release without them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub handover: Option<Progress>,
+    /// Its part in handovers.
+    pub handover: Progress,
     /// The resources that apply to the pod, and those that it has rejected.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<HeldResource>,
@@ -211,7 +210,7 @@ impl Report {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Orders {
-    /// Rises with each change to `hold`, `switch` or `fence`. It is 0 from a manager of a release without handovers.
+    /// Rises with each change to `hold`, `switch` or `fence`.
     pub serial: u64,
     /// What the pod is to be granted next. It is nothing to the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -228,9 +227,9 @@ pub struct Orders {
     /// Why it does not have what it claims, or has no claim.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<String>,
-    /// Why the pod may not start unsharded yet. It is all that an agent of a release without handovers reads.
+    /// When the manager first saw that an unsharded pod had ended or been deleted. It is nothing to the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub not_unsharded: Option<String>,
+    pub gone_since: Option<Time>,
 }
 
 #[derive(Serialize, Deserialize)]

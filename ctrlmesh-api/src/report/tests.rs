@@ -7,7 +7,7 @@ use super::*;
 const FORMAT_1: &str = r#"{"version":1,"agentVersion":"0.1.0","backend":"ebpf","shard":"db-1-normal",
     "resources":[{"kind":"CircuitBreaker","name":"careful","uid":"u1","generation":2,"hash":"00"}],
     "locks":[{"namespace":"kube-system","resource":"configmaps","name":"db","renamed":"db---db-1-normal"}],
-    "leader":true,"stopped":false,
+    "leader":true,"stopped":false,"handover":{"serial":1,"drained":true},
     "breakers":[{"breaker":"careful","rule":"deletes","state":"Opened","openedAt":"2026-01-02T03:04:05.000006Z"}]}"#;
 
 #[test]

@@ -97,32 +97,80 @@ async fn the_heir_starts_when_the_old_owner_has_finished_its_writes_and_stopped(
     site.condition(KIND, "root", "Settled", "NoOwner").await.map(drop)
 }
 
+/// Leaves the operator's token good, and restarts the agent with one that is not. Returns the former.
+async fn cut_off_from_its_lease(site: &Site, pod: &Pod) -> Result<String> {
+    let token = pod.token()?;
+    pod.set_credentials("expired", &site.cluster.ca())?;
+    pod.agent().restart().await.map(|()| token)
+}
+
+async fn write_as(token: &str, pod: &Pod, namespace: &str) -> Result<ctrlmesh_tests::Reply> {
+    let request = pod.client()?.token(Some(token)).post(config_maps(namespace));
+    request.json(&json!({"metadata": {"generateName": "made-"}})).send().await
+}
+
+fn renewed_long_ago() -> Value {
+    json!({"spec": {"renewTime": "2001-01-01T00:00:00.000000Z"}})
+}
+
 #[tokio::test]
-async fn a_silent_pod_is_waited_out_and_cannot_write_when_it_returns() -> Result<()> {
+async fn a_silent_shard_is_waited_out_and_cannot_write_when_it_returns() -> Result<()> {
     let site = Site::new().await?;
     let (_, moved) = site.kept_and_moved().await?;
+    site.shard(1, 1).await?;
     let old = site.replica(0).start().await?;
-    let (client, token) = (old.client()?, old.token()?);
     assert_eq!(write_to(&old, &moved).await?, 201);
 
-    // The operator's token stays good, and the agent's does not.
-    old.set_credentials("expired", &site.cluster.ca())?;
-    old.agent().restart().await?;
-    let refusal = client.token(Some(&token)).post(config_maps(&moved)).json(&json!({})).send().await?;
+    let token = cut_off_from_its_lease(&site, &old).await?;
+    let refusal = write_as(&token, &old, &moved).await?;
     assert!(refusal.status == 429 && refusal.text().contains("renew its Lease"), "{refusal:?}");
-    client.token(Some(&token)).read(config_maps(&moved)).await?;
+    assert!(old.admin("/metrics").await?.text().lines().any(|it| it == "ctrlmesh_lease_lapsed 1"));
+    old.client()?.token(Some(&token)).read(config_maps(&moved)).await?;
 
     site.shard(2, 1).await?;
     let heir = start_unready(site.replica(1)).await?;
     site.held_back(&heir, "db-0 to fence its writes").await?;
-    site.admin
-        .merge(site.lease_path(&old), json!({"spec": {"renewTime": "2001-01-01T00:00:00.000000Z"}}))
-        .await?;
+    site.admin.merge(site.lease_path(&old), renewed_long_ago()).await?;
     until_write_to_gets(&heir, &moved, 201).await?;
     site.until_gone(&site.lease_path(&old)).await?;
 
     old.set_credentials(&token, &site.cluster.ca())?;
     assert_eq!(write_to(&old, &moved).await?, 429);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_silent_unsharded_pod_keeps_writing_and_shards_wait_until_it_has_confirmed() -> Result<()> {
+    let site = Site::new().await?;
+    let (_, moved) = site.kept_and_moved().await?;
+    let old = site.replica(0).start().await?;
+    let token = cut_off_from_its_lease(&site, &old).await?;
+    site.admin.merge(site.lease_path(&old), renewed_long_ago()).await?;
+
+    site.shard(2, 1).await?;
+    let heir = start_unready(site.replica(1)).await?;
+    site.waits_for("db-0", "Fence", "an unsharded pod goes on writing").await?;
+    site.held_back(&heir, "db-0 to fence its writes").await?;
+    assert_eq!(write_as(&token, &old, &moved).await?.status, 201);
+    assert!(old.admin("/metrics").await?.text().lines().any(|it| it == "ctrlmesh_lease_lapsed 0"));
+
+    // Once it has read of the fence, not even a restart without its Lease lets it write.
+    site.disown(&old).await?;
+    old.set_credentials(&token, &site.cluster.ca())?;
+    until_write_to_gets(&old, &moved, 403).await?;
+    cut_off_from_its_lease(&site, &old).await?;
+    assert_eq!(write_as(&token, &old, &moved).await?.status, 429);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_is_ready_only_once_its_lease_says_what_it_holds() -> Result<()> {
+    let site = Site::new().await?;
+    site.shard(1, 1).await?;
+    let pod = site.replica(0).start().await?;
+    let lease = serde_json::from_value(site.admin.read(site.lease_path(&pod)).await?)?;
+    let lease = AgentLease::read(&lease).context("it is no agent's Lease")?;
+    assert_eq!(lease.held().and_then(|held| held.name()), Some("db-1-normal"));
     Ok(())
 }
 

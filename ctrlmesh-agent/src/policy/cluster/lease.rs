@@ -73,8 +73,8 @@ async fn step(link: &Link, known: Option<Known>) -> Result<Known> {
         let renewal = renewal(link, &known.lease.version, &report, &levels);
         known.learn(exchange(link, Some(&renewal)).await?);
         link.pod.policy.breakers.confirm_report(levels);
-        if let Some((charge, progress)) = link.pod.policy.charge().zip(report.handover.as_ref()) {
-            charge.renewed(progress, now);
+        if let Some(charge) = link.pod.policy.charge() {
+            charge.renewed(&report.handover, now);
         }
         known.published = Some((report, now));
     }
@@ -133,7 +133,7 @@ async fn exchange(link: &Link, patch: Option<&Value>) -> Result<AgentLease> {
     link.pod.leadership().recall(lease.report.iter().flat_map(|report| report.locks.iter().cloned()));
     link.settle(&mut link.state());
     if let Err(error) = link.pod.policy.obey(&lease) {
-        error!(error = format!("{error:#}"), "cannot take up the shard that the manager has granted");
+        error!(error = format!("{error:#}"), "cannot carry out the manager's orders");
     }
     let levels = &mut link.state().levels;
     levels.workload.clone_from(&lease.workload);

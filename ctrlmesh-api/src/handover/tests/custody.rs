@@ -27,8 +27,15 @@ fn fenced() -> AgentLease {
 
 impl Custody {
     fn started(now: Instant) -> Self {
-        let mut custody = Self::new(HOME, None, Vec::new(), now);
-        custody.exchange(&ordering(before(), Fence::Open), now);
+        Self::started_with(before(), now)
+    }
+
+    fn started_with(hold: Holding, now: Instant) -> Self {
+        let (mut custody, mut lease) = (Self::new(HOME, None, Vec::new(), now), ordering(hold, Fence::Open));
+        custody.obey(&lease);
+        assert_eq!(custody.offer(&lease), None, "it must report its shard before it starts with it");
+        lease.report = Some(Report { handover: custody.progress(now), ..Report::default() });
+        custody.exchange(&lease, now);
         custody
     }
 
@@ -116,7 +123,7 @@ fn a_new_process_vouches_only_for_one_that_signed_off() {
     for finished in [false, true] {
         let mut custody = Custody::new(HOME, Some(before()), Vec::new(), now);
         assert_eq!(custody.send(KEPT, now).err(), Some(Refusal::LeaseLapsed));
-        let handover = Some(Progress { held: Some(before()), finished, ..Progress::default() });
+        let handover = Progress { held: Some(before()), finished, ..Progress::default() };
         custody.exchange(
             &AgentLease { report: Some(Report { handover, ..Report::default() }), ..fenced() },
             now,
@@ -132,6 +139,30 @@ fn writes_stop_before_the_lease_expires() {
     assert!(custody.send(KEPT, now + 2 * crate::report::RENEW_INTERVAL).is_ok());
     assert_eq!(custody.send(KEPT, now + WRITE_WINDOW).err(), Some(Refusal::LeaseLapsed));
     assert!(WRITE_WINDOW < crate::report::LEASE_DURATION);
+}
+
+#[test]
+fn an_unsharded_pod_writes_without_its_lease_until_it_is_fenced() {
+    let (now, later) = (Instant::now(), Instant::now() + 100 * WRITE_WINDOW);
+    let mut custody = Custody::started_with(unsharded(), now);
+    assert!(custody.send(KEPT, later).is_ok());
+    custody.exchange(&ordering(unsharded(), Fence::Closed), now);
+    assert!(custody.send(KEPT, now).is_err() && custody.send(KEPT, later).is_err());
+
+    for (held, writes) in [(unsharded(), true), (before(), false)] {
+        let mut restarted = Custody::new(HOME, Some(held), Vec::new(), now);
+        assert!(restarted.send(KEPT, now).is_err(), "an earlier process may have confirmed a fence");
+        restarted.resume_unrestricted();
+        assert_eq!(restarted.send(KEPT, now).is_ok(), writes);
+    }
+}
+
+#[test]
+fn orders_with_no_serial_open_no_fence() {
+    let now = Instant::now();
+    let mut custody = Custody::started(now);
+    custody.exchange(&AgentLease { orders: Some(Orders::default()), ..AgentLease::default() }, now);
+    assert!(matches!(custody.send(KEPT, now), Err(Refusal::Fenced(_))));
 }
 
 #[test]

@@ -64,12 +64,11 @@ impl Namespace {
             }
             for lease in self.leases.values_mut().filter(|it| !silent.contains(&it.pod_uid.as_str())) {
                 let (orders, report) = (lease.orders.clone().unwrap(), lease.report.get_or_insert_default());
-                let held =
-                    report.handover.take().and_then(|it| it.held).filter(|_| !orders.switch).or(orders.hold);
+                let held = report.handover.held.take().filter(|_| !orders.switch).or(orders.hold);
                 report.shard = held.as_ref().and_then(|it| it.name().map(str::to_owned));
                 report.not_ready = held.is_none().then(String::new);
                 report.handover =
-                    Some(Progress { serial: orders.serial, held, drained: true, ..Progress::default() });
+                    Progress { serial: orders.serial, held, drained: true, ..Progress::default() };
                 lease.renewed = self.now;
             }
         }
@@ -173,7 +172,7 @@ fn the_first_root_and_its_removal_are_handovers_even_under_live() {
     namespace.pods.extend([replica(0, 1), pod(1, 0)]);
     namespace.settle(&[]);
     assert_eq!(namespace.doomed(), ["db-1.0"]);
-    assert!(namespace.orders_of("db-0.1").not_unsharded.unwrap().contains("db-1 to stop"));
+    assert!(namespace.orders_of("db-0.1").wait.unwrap().contains("db-1 to stop"));
     assert!(namespace.may_write(&pod(1, 0).uid), "it is of another workload");
 }
 
@@ -205,8 +204,29 @@ fn under_live_the_old_owner_works_until_the_new_one_is_ready_to() {
             && namespace.orders_of("db-0.0").switch
             && namespace.doomed().is_empty()
     );
-    namespace.report_of("db-0.0").handover.as_mut().unwrap().relisting.push("pods".into());
+    namespace.report_of("db-0.0").handover.relisting.push("pods".into());
     assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Relist)]);
+}
+
+#[test]
+fn a_second_edit_under_live_waits_for_its_own_gaining_shard() {
+    let shard = |pod, namespaces: &[&str]| live(by_hand(pod, keys::NAMESPACE, namespaces));
+    let first = [("east", shard("db-0", &["a", "b", "c"])), ("west", shard("db-1", &["w"]))];
+    let mut namespace = Namespace::running(&[replica(0, 0), replica(1, 0)], &first);
+    namespace.report_of("db-1.0").leader = true;
+    let west = ("west", shard("db-1", &["b", "w"]));
+    namespace.edit(&[("east", shard("db-0", &["a", "c"])), west.clone()]);
+    namespace.settle(&["db-0.0"]);
+    let fence = namespace.orders_of("db-0.0").fence;
+    assert!(!fence.is_open());
+
+    namespace.edit(&[("east", shard("db-0", &["a"])), west, ("north", shard("db-2", &["c"]))]);
+    namespace.pods.push(replica(2, 0));
+    namespace.settle(&[]);
+    assert_eq!(namespace.orders_of("db-0.0").fence, fence, "it must go on writing to c");
+    namespace.report_of("db-2.0").leader = true;
+    namespace.settle(&[]);
+    assert!(["db-0.0", "db-1.0", "db-2.0"].iter().all(|uid| namespace.may_write(uid)));
 }
 
 #[test]
@@ -279,25 +299,33 @@ fn a_running_pod_whose_lease_was_deleted_is_heard_before_any_sibling_starts() {
 }
 
 #[test]
-fn an_agent_of_an_earlier_release_is_waited_for_and_not_deleted() {
-    let mut namespace = Namespace::of(&[replica(0, 0), replica(1, 0)]);
+fn a_silent_unsharded_pod_is_waited_for_until_it_has_gone_and_its_writes_have_run_out() {
+    let mut namespace = Namespace::running(&[replica(0, 0)], &[]);
     namespace.edit(&[("root", root(2, 1))]);
-    namespace.hear(&replica(0, 0), Some(Report { drift: Some("edited".into()), ..holding("db-1-normal") }));
+    namespace.pods.push(replica(1, 0));
+    let silence = LEASE_DURATION + REQUEST_TIMEOUT;
+    namespace.now += 100 * silence;
     namespace.settle(&["db-0.0"]);
     assert!(!namespace.may_write("db-1.0") && namespace.doomed().is_empty());
-    assert_eq!(namespace.waits_for()[0], ("db-0".into(), Step::Stop));
+    assert!(namespace.shard_statuses()[0].1.waiting_for[0].message.contains("goes on writing"));
+
+    namespace.pods.remove(0);
+    for (passed, is_over) in [(silence, false), (silence / 2, false), (silence / 2, true)] {
+        namespace.now += passed;
+        namespace.settle(&["db-0.0"]);
+        assert_eq!(namespace.spent_leases().count(), usize::from(is_over));
+        assert_eq!(namespace.may_write("db-1.0"), is_over);
+    }
 }
 
 #[test]
-fn a_pod_goes_on_writing_when_its_agent_is_upgraded_under_broken_resources() {
-    let report = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]).report_of("db-0.0").clone();
-    let mut namespace = Namespace::of(&[replica(0, 0)]);
-    namespace.edit(&[("root", root(0, 1))]);
-    for report in [holding("db-1-normal"), report] {
-        namespace.hear(&replica(0, 0), Some(report));
-        namespace.settle(&["db-0.0"]);
+fn status_says_that_a_lapse_stops_a_shards_writes_and_no_others() {
+    for (shards, are_stopped) in [(vec![("root", root(1, 1))], true), (vec![], false)] {
+        let mut namespace = Namespace::running(&[replica(0, 0)], &shards);
+        namespace.now += LEASE_DURATION;
+        let reason = namespace.pod_statuses().remove(0).reason.unwrap();
+        assert_eq!(reason.contains("refuses the pod's writes until it can renew its Lease"), are_stopped);
     }
-    assert!(namespace.may_write("db-0.0"));
 }
 
 #[test]

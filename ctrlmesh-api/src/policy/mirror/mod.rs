@@ -36,6 +36,9 @@ struct Entry<R> {
     observed: Observed<R>,
     /// False if there has been no good spec, so that the one here is the rejected one.
     is_usable: bool,
+    /// The latest version, if it is valid alone and was rejected only because it clashes with another resource.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clashing: Option<Box<R>>,
 }
 
 /// What a watch has learnt.
@@ -51,7 +54,7 @@ pub enum Change {
 
 impl<R: Kind> Shelf<R> {
     /// Keeps the last good spec in place of one that has an error.
-    fn put(&mut self, mut observed: Observed<R>) -> Option<Box<Entry<R>>> {
+    fn put(&mut self, mut observed: Observed<R>, clashing: Option<Box<R>>) -> Option<Box<Entry<R>>> {
         let name = observed.resource.name_any();
         let mut is_usable = observed.error.is_none();
         if !is_usable && let Some(known) = self.0.get(&name).filter(|known| known.is_usable) {
@@ -59,7 +62,7 @@ impl<R: Kind> Shelf<R> {
             observed.resource.meta_mut().generation = known.observed.resource.meta().generation;
             is_usable = true;
         }
-        self.0.insert(name, Box::new(Entry { observed, is_usable }))
+        self.0.insert(name, Box::new(Entry { observed, is_usable, clashing }))
     }
 
     fn usable(&self) -> Vec<R> {
@@ -82,7 +85,7 @@ impl<R: Kind> Shelf<R> {
     fn held(&self, applies: impl Fn(&R) -> bool) -> impl Iterator<Item = HeldResource> {
         let entries =
             self.0.values().filter(move |it| it.observed.error.is_some() || applies(&it.observed.resource));
-        entries.map(Box::as_ref).map(|Entry { observed: Observed { resource, error }, is_usable }| {
+        entries.map(Box::as_ref).map(|Entry { observed: Observed { resource, error }, is_usable, .. }| {
             HeldResource {
                 kind: R::kind(&()).into_owned(),
                 name: resource.name_any(),
@@ -139,30 +142,44 @@ impl Mirror {
     /// Takes in a change to the resources of kind `R`.
     pub fn apply<R: Kind>(&mut self, change: Change) {
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let read = |object: &Value| Observed::<R>::read(&essentials(object));
         match change {
             Change::Listed(objects) => {
                 R::shelf(self).0.retain(|known, _| objects.iter().any(|object| name(object) == *known));
-                objects.iter().for_each(|object| self.put::<R>(object));
+                objects.iter().for_each(|object| _ = self.put(read(object)));
             }
-            Change::Applied(object) => self.put::<R>(&object),
+            Change::Applied(object) => _ = self.put(read(&object)),
             Change::Deleted(object) => drop(R::shelf(self).0.remove(&name(&object))),
         }
+        // The change may have ended a clash, and accepting one resource may end another.
+        while self.retry::<ShardingConfig>()
+            || self.retry::<CircuitBreaker>()
+            || self.retry::<FaultInjection>()
+        {}
     }
 
-    /// A resource that is valid alone may clash with the others. Then it is the newcomer that is rejected.
-    fn put<R: Kind>(&mut self, object: &Value) {
-        let observed = Observed::<R>::read(&essentials(object));
-        let previous = R::shelf(self).put(observed.clone());
-        if previous.as_ref().is_some_and(|known| known.observed == observed) {
-            return;
+    /// Accepts one resource of kind `R` that no longer clashes. Returns whether there was one.
+    fn retry<R: Kind>(&mut self) -> bool {
+        let clashing: Vec<_> = R::shelf(self).0.values().filter_map(|entry| entry.clashing.clone()).collect();
+        clashing.into_iter().any(|resource| self.put(Observed { resource: *resource, error: None }))
+    }
+
+    /// A resource that is valid alone may clash with the others. Then it is the newcomer that is rejected, and this
+    /// returns false.
+    fn put<R: Kind>(&mut self, observed: Observed<R>) -> bool {
+        let previous = R::shelf(self).put(observed.clone(), None);
+        if observed.error.is_some() || previous.as_ref().is_some_and(|known| known.observed == observed) {
+            return true;
         }
         let problems = self.resources().validate();
         if problems.has_errors() {
             let (shelf, name) = (R::shelf(self), observed.resource.name_any());
             shelf.0.remove(&name);
             shelf.0.extend(previous.map(|known| (name, known)));
-            shelf.put(Observed { error: Some(problems.to_string()), ..observed });
+            let clashing = Some(Box::new(observed.resource.clone()));
+            shelf.put(Observed { error: Some(problems.to_string()), ..observed }, clashing);
         }
+        !problems.has_errors()
     }
 
     /// The last good version of each resource.

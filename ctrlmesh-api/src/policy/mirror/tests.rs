@@ -34,6 +34,23 @@ fn of_two_resources_that_clash_the_later_is_rejected() {
 }
 
 #[test]
+fn a_resource_that_clashed_is_accepted_once_the_other_has_gone_or_changed() {
+    let shard = object("dryrun", 1, json!({"selector": {}, "controller": {"leaderElectionName": "lock"}}));
+    let lockless = object("dryrun", 2, json!({"selector": {}}));
+    for change in [Change::Deleted(shard.clone()), Change::Listed(Vec::new()), Change::Applied(lockless)] {
+        let mut mirror = Mirror::default();
+        mirror.apply::<ShardingConfig>(Change::Applied(shard.clone()));
+        mirror.apply::<CircuitBreaker>(Change::Applied(object("shadow", 1, json!({"writes": "Paused"}))));
+        mirror.apply::<CircuitBreaker>(Change::Applied(object("shadow", 2, json!({"writes": "DryRun"}))));
+        let mut mirror = Mirror::decode(&serde_json::to_vec(&mirror).unwrap()).unwrap();
+        assert_eq!(generations(&mirror), [(Some(1), true)]);
+
+        mirror.apply::<ShardingConfig>(change);
+        assert_eq!(generations(&mirror), [(Some(2), false)]);
+    }
+}
+
+#[test]
 fn what_the_manager_folds_into_a_status_is_no_new_policy() {
     let (mut mirror, mut breaker) = (Mirror::default(), object("a", 1, json!({})));
     mirror.apply::<CircuitBreaker>(Change::Applied(breaker.clone()));

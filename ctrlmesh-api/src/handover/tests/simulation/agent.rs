@@ -6,15 +6,22 @@ use super::super::HOME;
 use super::Sabotage;
 use super::cluster::{Cluster, Message};
 use super::plans::NAMESPACES;
-use crate::handover::{Custody, Fence, Holding, Progress, REQUEST_TIMEOUT, Ticket};
+use crate::handover::{Custody, Fence, Holding, Progress, REQUEST_TIMEOUT, Ticket, WRITE_WINDOW};
 use crate::refusal::Refusal;
 use crate::report::{AgentLease, RENEW_INTERVAL, Report};
+
+/// For how long the apiserver still takes the token of a pod that has been deleted.
+const TOKEN_CACHE: Duration = Duration::from_secs(10);
 
 pub struct Agent {
     custody: Custody,
     /// What it has stored.
     held: Option<Holding>,
     former: Vec<Holding>,
+    is_unrestricted: bool,
+    /// When it last renewed its Lease, and when its pod was deleted.
+    renewed: Instant,
+    deleted: Option<Instant>,
     /// The version of its Lease that it last read, and what it last published.
     read: u64,
     published: Option<(Progress, Instant)>,
@@ -24,6 +31,8 @@ pub struct Agent {
     seen: u8,
     /// Whether a manager has had reason to think that it does not run.
     pub is_overlooked: bool,
+    /// Whether a manager has had reason to fence it without waiting for a gaining shard.
+    pub is_fenced_at_once: bool,
 }
 
 /// One that the apiserver has yet to apply.
@@ -43,16 +52,37 @@ impl Agent {
             custody,
             held: None,
             former: Vec::new(),
+            is_unrestricted: false,
+            renewed: now,
+            deleted: None,
             read: 0,
             published: None,
             cut_until: now,
             seen: 0,
             is_overlooked: false,
+            is_fenced_at_once: false,
         }
+    }
+
+    fn writes_without_lease(&self, now: Instant) -> bool {
+        self.is_unrestricted && now >= self.renewed + WRITE_WINDOW
+    }
+
+    /// Only such writes rely on the apiserver to reject a deleted pod's token. The fence must stop all others.
+    fn is_unauthorized(&self, now: Instant) -> bool {
+        self.writes_without_lease(now) && self.deleted.is_some_and(|at| now >= at + TOKEN_CACHE)
+    }
+
+    /// The namespaces that it holds and is not fenced from, as bits.
+    fn unfenced(&self, cluster: &Cluster<'_>) -> u8 {
+        let is_open = |it: &usize| !self.custody.refuses(Some(&cluster.plans.writes[*it]), "p");
+        let open = (0..NAMESPACES.len()).filter(is_open).fold(0, |bits, it| bits | 1 << it);
+        self.held.as_ref().map_or(0, |held| cluster.plans.sight(held) & open)
     }
 
     fn can_write(&self, namespace: usize, cluster: &Cluster<'_>) -> bool {
         self.seen & 1 << namespace != 0
+            && !self.is_unauthorized(cluster.instant)
             && self.custody.may_write(cluster.instant).is_ok()
             && !self.custody.refuses(Some(&cluster.plans.writes[namespace]), "p")
     }
@@ -72,6 +102,9 @@ impl Cluster<'_> {
         if self.fails(2) {
             self.records[uid].pod = None;
         }
+        if self.records[uid].pod.is_none() {
+            agent.deleted.get_or_insert(self.instant);
+        }
         // A pod that was deleted by force, or whose node is cut off, runs on for a while.
         let lingering =
             if self.records[uid].pod.is_none() || agent.cut_until > self.instant { 92 } else { 40 };
@@ -83,6 +116,9 @@ impl Cluster<'_> {
             self.tally.agent_crashes += 1;
             self.writes.iter_mut().filter(|it| it.uid == uid).for_each(|it| it.ticket = None);
             agent.custody = Custody::new(HOME, agent.held.clone(), agent.former.clone(), self.instant);
+            if agent.is_unrestricted {
+                agent.custody.resume_unrestricted();
+            }
             (agent.read, agent.published) = (0, None);
         }
         if self.fails(5) {
@@ -102,7 +138,7 @@ impl Cluster<'_> {
         agent.custody.close();
         let version = self.records[uid].lease.as_ref().map(|(version, _)| *version);
         if let Some(version) = version.filter(|_| agent.cut_until <= self.instant) {
-            let report = Report { stopped: true, handover: Some(self.progress(&agent)), ..Report::default() };
+            let report = Report { stopped: true, handover: self.progress(&agent), ..Report::default() };
             self.send(uid, Message::Renewal(version, report.into(), self.now));
         }
         self.records[uid].pod = None;
@@ -118,7 +154,9 @@ impl Cluster<'_> {
         let had_started = agent.held.is_some();
         if version != agent.read && !self.fails(15) {
             agent.read = version;
+            let before = agent.unfenced(self);
             self.obey(uid, agent, &lease)?;
+            self.check_loss(uid, agent, before & !agent.unfenced(self))?;
         }
         let progress = self.progress(agent);
         if agent
@@ -126,12 +164,16 @@ impl Cluster<'_> {
             .as_ref()
             .is_none_or(|(last, at)| *last != progress || self.instant - *at >= RENEW_INTERVAL)
         {
-            let report = Report { handover: Some(progress.clone()), ..Report::default() };
+            let report = Report { handover: progress.clone(), ..Report::default() };
             agent.published = None;
             if self.send(uid, Message::Renewal(agent.read, report.into(), self.now)) {
                 agent.read = self.version;
                 agent.custody.renewed(&progress, self.instant);
-                agent.published = Some((progress, self.instant));
+                (agent.published, agent.renewed) = (Some((progress, self.instant)), self.instant);
+                // The reply to a renewal is the Lease, which now says what a new pod is to start with.
+                if let Some((_, lease)) = self.records[uid].lease.clone().filter(|_| agent.held.is_none()) {
+                    self.obey(uid, agent, &lease)?;
+                }
             } else if !had_started {
                 agent.is_overlooked = true;
             }
@@ -140,7 +182,10 @@ impl Cluster<'_> {
     }
 
     fn obey(&mut self, uid: usize, agent: &mut Agent, lease: &AgentLease) -> Result<(), String> {
-        if let Some(offer) = agent.custody.offer(lease) {
+        agent.is_unrestricted = lease.is_unrestricted();
+        let is_hasty = agent.held.is_none() && self.sabotage == Some(Sabotage::StartBeforeReport);
+        let unreported = lease.orders.as_ref().and_then(|orders| orders.hold.as_ref()).filter(|_| is_hasty);
+        if let Some(offer) = agent.custody.offer(lease).or(unreported) {
             if self.only_restarts {
                 self.check_start(uid, agent, offer)?;
             }
@@ -148,6 +193,7 @@ impl Cluster<'_> {
             (agent.former, agent.held) = (agent.custody.past(), Some(offer.clone()));
             agent.seen |= self.plans.sight(offer);
             agent.custody.take(offer.clone());
+            self.started.push(offer.clone());
             self.mark_running(uid);
         }
         if self.sabotage == Some(Sabotage::LeakyFence) {
@@ -180,7 +226,28 @@ impl Cluster<'_> {
         }
     }
 
+    /// Under `Live`, a pod that stays keeps a namespace until a pod has started with a shard that is to get it.
+    fn check_loss(&self, uid: usize, agent: &Agent, lost: u8) -> Result<(), String> {
+        let is_checked = matches!(self.sabotage, None | Some(Sabotage::StartBeforeReport));
+        if lost == 0 || agent.is_fenced_at_once || !is_checked {
+            return Ok(());
+        }
+        let own = agent.held.as_ref().and_then(Holding::name);
+        let heirs = self.history.iter().flat_map(|plan| &plan.shards).filter(|it| it.name() != own);
+        let at_work = heirs.filter(|heir| self.started.iter().any(|it| it.name() == heir.name()));
+        match at_work.fold(lost, |orphaned, heir| orphaned & !self.plans.sight(heir)) {
+            0 => Ok(()),
+            orphaned => Err(format!(
+                "{} loses its writer, pod {uid}, before it has another",
+                NAMESPACES[orphaned.trailing_zeros() as usize]
+            )),
+        }
+    }
+
     fn write(&mut self, uid: usize, agent: &mut Agent) -> Result<(), String> {
+        if agent.is_unauthorized(self.instant) {
+            return Ok(());
+        }
         let namespace = self.dice.below(NAMESPACES.len());
         let namespace = (namespace..)
             .map(|it| it % NAMESPACES.len())
@@ -190,6 +257,9 @@ impl Cluster<'_> {
         let request = Some(&self.plans.writes[namespace]);
         let mut ticket = match agent.custody.begin(request, "p", self.instant) {
             Ok(ticket) => Some(ticket),
+            Err(refusal) if agent.is_unrestricted && owner.name().is_none() => {
+                return Err(format!("pod {uid} is unsharded and unfenced, and is refused: {refusal}"));
+            }
             Err(refusal) => {
                 let is_lapse = refusal == Refusal::LeaseLapsed;
                 *(if is_lapse { &mut self.tally.writes_lapsed } else { &mut self.tally.writes_fenced }) += 1;
@@ -197,6 +267,7 @@ impl Cluster<'_> {
             }
         };
         self.check_write(uid, namespace, &owner)?;
+        self.tally.writes_without_lease += u64::from(agent.writes_without_lease(self.instant));
 
         let delay = if self.fails(25) { self.dice.below(REQUEST_TIMEOUT.as_secs() as usize + 1) } else { 0 };
         if let Some(abandoned) = ticket.take_if(|_| delay > 0 && self.fails(25)) {

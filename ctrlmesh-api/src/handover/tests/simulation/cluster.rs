@@ -9,6 +9,7 @@ use super::agent::{Agent, Write};
 use super::manager::Manager;
 use super::plans::{Plan, Plans};
 use super::{Dice, Sabotage};
+use crate::handover::Holding;
 use crate::manage::{MeshedPod, Phase};
 use crate::policy::Pod;
 use crate::report::{AgentLease, Orders, Report};
@@ -45,6 +46,7 @@ pub struct Tally {
     pub late_messages: u64,
     pub writes_fenced: u64,
     pub writes_lapsed: u64,
+    pub writes_without_lease: u64,
     pub switches: u64,
     pub replacements: u64,
 }
@@ -60,6 +62,8 @@ impl Tally {
 pub struct Cluster<'a> {
     pub plans: &'a Plans,
     pub plan: &'a Plan,
+    /// Every plan of the run so far. A manager whose watch has stalled may be following any.
+    pub history: Vec<&'a Plan>,
     pub dice: Dice,
     pub sabotage: Option<Sabotage>,
     pub tally: &'a mut Tally,
@@ -72,6 +76,8 @@ pub struct Cluster<'a> {
     /// By UID. `None` once the pod's containers have ended.
     pub agents: Vec<Option<Agent>>,
     pub writes: Vec<Write>,
+    /// Each holding that a pod has started with.
+    pub started: Vec<Holding>,
     pub version: u64,
     replicas: usize,
     /// Whether it prints each round.
@@ -94,6 +100,7 @@ impl<'a> Cluster<'a> {
         let mut cluster = Self {
             plans,
             plan,
+            history: vec![plan],
             dice,
             sabotage,
             tally,
@@ -104,6 +111,7 @@ impl<'a> Cluster<'a> {
             records: Vec::new(),
             agents: Vec::new(),
             writes: Vec::new(),
+            started: Vec::new(),
             version: 0,
             replicas: plan.pods.len(),
             is_narrated,
@@ -118,6 +126,7 @@ impl<'a> Cluster<'a> {
             if round == 1 || cluster.dice.percent(10) {
                 cluster.tally.changes_in_mid_move += u64::from(round > 1 && !cluster.is_settled());
                 cluster.plan = pick(&mut cluster.dice);
+                cluster.history.push(cluster.plan);
             }
             if cluster.dice.percent(8) {
                 cluster.tally.manager_crashes += 1;

@@ -1,9 +1,13 @@
 //! A manager: three watches that fall behind independently, and the real [`Board`].
 
+use std::rc::Rc;
+
 use super::Sabotage;
 use super::cluster::{Cluster, Message, Record, WORKLOAD};
 use super::plans::Plan;
-use crate::handover::{Board, Party, REQUEST_TIMEOUT, Target};
+use crate::handover::board::Course;
+use crate::handover::{Board, Fence, Party, REQUEST_TIMEOUT, Target};
+use crate::report::{AgentLease, LEASE_DURATION};
 
 pub struct Manager<'a> {
     plan: &'a Plan,
@@ -46,6 +50,13 @@ impl<'a> Manager<'a> {
             if self.stalls[2] == 0 {
                 seen.lease.clone_from(&real.lease);
             }
+            if cluster.sabotage == Some(Sabotage::TrustedSilence)
+                && let Some((_, lease)) = &mut seen.lease
+                && cluster.now >= lease.renewed + LEASE_DURATION + REQUEST_TIMEOUT
+                && let AgentLease { report: Some(report), orders: Some(orders), .. } = Rc::make_mut(lease)
+            {
+                (report.handover.serial, report.handover.drained) = (orders.serial, true);
+            }
         }
     }
 
@@ -73,6 +84,9 @@ impl<'a> Manager<'a> {
             if let Some(agent) = cluster.agents[uid].as_mut().filter(|_| !lease.is_live(board.now)) {
                 agent.is_overlooked = true;
             }
+            if let Some(agent) = cluster.agents[uid].as_mut() {
+                agent.is_fenced_at_once |= is_fenced_at_once(&board, party);
+            }
         }
         for (party, orders) in board.new_orders() {
             let uid = uid_of(&|it| std::ptr::addr_eq(it, party));
@@ -97,4 +111,13 @@ impl<'a> Manager<'a> {
         }
         party
     }
+}
+
+/// Whether a pod that has started is on its way out, or has had more changes in one move than its orders can list.
+fn is_fenced_at_once(board: &Board<'_>, party: &Party<'_>) -> bool {
+    board.course(party).is_some_and(|course| {
+        party.is_leaving()
+            || !matches!(course, Course::Keep(_) | Course::Switch(_))
+            || matches!(party.fence(), Fence::Keeping(all) if all.len() == Fence::MOST_KEPT)
+    })
 }

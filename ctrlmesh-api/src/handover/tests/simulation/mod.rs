@@ -31,6 +31,10 @@ enum Sabotage {
     NoRequestTimeout,
     /// The manager takes a deleted pod to have stopped.
     TrustedDeletion,
+    /// The manager takes a silent unsharded pod to be fenced, as it does a silent shard.
+    TrustedSilence,
+    /// The agent starts its pod before its Lease says what it holds.
+    StartBeforeReport,
 }
 
 /// SplitMix64: the same runs on every machine, and quick without optimisation.
@@ -68,16 +72,24 @@ fn no_namespace_has_two_writers_in_10_000_runs() {
         let tally = half.join().unwrap().unwrap_or_else(|fault| panic!("{fault}"));
         println!("{tally:?}");
         assert!(tally.rarest() > RUNS / 20, "the runs hardly try some case: {tally:?}");
+        assert!(tally.writes_without_lease > RUNS / 100, "unsharded pods are hardly cut off: {tally:?}");
     }
 }
 
 #[test]
 fn without_any_one_part_of_the_fence_there_are_two_writers() {
     use Sabotage::*;
-    for sabotage in [LeakyFence, NoDrain, NoDoubt, NoLapse, NoRequestTimeout, TrustedDeletion] {
+    for sabotage in [LeakyFence, NoDrain, NoDoubt, NoLapse, NoRequestTimeout, TrustedDeletion, TrustedSilence]
+    {
         let fault =
             simulate(0..RUNS, Some(sabotage)).map(drop).expect_err(&format!("{sabotage:?} went unnoticed"));
         println!("{sabotage:?}: {fault}");
         assert!(fault.contains("two writers"), "{sabotage:?}: {fault}");
     }
+}
+
+#[test]
+fn a_pod_that_starts_before_it_has_reported_loses_namespaces_too_soon_under_live() {
+    let fault = simulate(0..RUNS, Some(Sabotage::StartBeforeReport)).map(drop).unwrap_err();
+    assert!(fault.contains("loses its writer"), "{fault}");
 }
