@@ -3,6 +3,7 @@
 mod big_list;
 mod enrolment;
 mod figures;
+mod handover;
 mod idle;
 mod objects;
 mod operator;
@@ -63,6 +64,8 @@ enum Measure {
     Enrolment,
     /// The example operator's memory and time to sync in 1 to 8 shards, and the apiserver's CPU for that
     Operator,
+    /// For how long a namespace that changes shard has no writer, on a real node
+    Handover,
 }
 
 #[tokio::main]
@@ -94,6 +97,7 @@ async fn run(options: &Options) -> Result<()> {
             Measure::BigListReplayed => big_list::replayed(&options.disk).await?,
             Measure::Enrolment => enrolment::run(&options.disk).await?,
             Measure::Operator => operator::run(options.objects).await?,
+            Measure::Handover => handover::run(&mut bounds).await?,
         }
     }
     bounds.verdict()

@@ -37,6 +37,7 @@ pub mod operator;
 mod outside;
 mod pod;
 mod process;
+pub mod reshard;
 pub mod sandbox;
 pub mod trial;
 mod wait;

@@ -7,11 +7,11 @@ use anyhow::Result;
 
 use crate::build::Build;
 use crate::sandbox::Sandbox;
-use crate::{clients, paths, tools};
+use crate::{clients, needs, paths, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Any of peers, idle, scaling, uncovered, big-list, big-list-replayed, enrolment and operator [default: all]
+    /// Any of peers, idle, scaling, uncovered, big-list, big-list-replayed, enrolment, operator and handover [default: all]
     measures: Vec<String>,
     /// For the benchmark itself, such as --rounds=3
     #[arg(last = true)]
@@ -36,6 +36,9 @@ pub fn run(options: &Options) -> Result<()> {
         // Made here, it belongs to the user and not to the sandbox's root.
         fs::create_dir_all(paths::workspace().join("target"))?;
         fs::write(&chart, "")?;
+    }
+    if takes("handover") {
+        needs::provide("reshard", &mut sandbox)?;
     }
     let mut bench = Command::new(build.test("bench")?);
     bench.arg("--disk").arg(disk.path()).arg("--chart").arg(chart);

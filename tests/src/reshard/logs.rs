@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::{Node, Result, until};
 use anyhow::ensure;
-use ctrlmesh_tests::{Node, Result, until};
 use tokio::time::sleep;
 
 use super::fleet::NAMESPACE;

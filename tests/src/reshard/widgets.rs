@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::{Client, Node, Result, Value, eventually, json};
 use anyhow::Context;
-use ctrlmesh_tests::{Client, Node, Result, Value, eventually, json};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 /// How often each Widget changes. An owner's last write can be this long before its fence, which adds to a gap.

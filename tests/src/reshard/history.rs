@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::{Node, Result, Value};
 use anyhow::{Context, ensure};
-use ctrlmesh_tests::{Node, Result, Value};
 use k8s_openapi::jiff::Timestamp;
 
 use super::Setup;
@@ -80,6 +80,10 @@ impl History {
         Ok(history)
     }
 
+    pub fn gaps(&self) -> Vec<Duration> {
+        self.moves.iter().map(|it| it.gap).collect()
+    }
+
     fn add(&mut self, namespace: &str, tenures: &[Tenure], plans: &[u32]) -> Result<()> {
         let mut owners: Vec<_> = plans.iter().map(|shards| (*shards, shard_of(namespace, *shards))).collect();
         owners.dedup_by_key(|(_, shard)| *shard);
@@ -141,7 +145,7 @@ fn time(event: &Value, field: &str) -> Result<Timestamp> {
 }
 
 /// By the nearest rank.
-pub fn percentile(samples: impl IntoIterator<Item = Duration>, percent: usize) -> Duration {
+fn percentile(samples: impl IntoIterator<Item = Duration>, percent: usize) -> Duration {
     let mut samples = Vec::from_iter(samples);
     samples.sort();
     samples.get((samples.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(Duration::MAX)

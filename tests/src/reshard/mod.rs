@@ -1,6 +1,7 @@
 //! The example operator goes through 1, 2, 5 and 3 shards under constant writes. The audit log is the judge.
 //!
-//! Needs: node, ctrlmesh:dev, widget-operator:v1
+//! Each function here fails if a handover was wrong. The undisturbed ones return the gaps: for how long each namespace
+//! that moved had no writer. The scenario `reshard` runs them all, and only the benchmark holds the gaps to a limit.
 
 mod fleet;
 mod history;
@@ -9,61 +10,40 @@ mod widgets;
 
 use std::time::Duration;
 
+use crate::{Node, Result, json};
 use anyhow::ensure;
-use ctrlmesh_tests::{Node, Result, json};
+pub use ctrlmesh_api::resource::Handover;
 use k8s_openapi::jiff::Timestamp;
 
 use self::Handover::{Live, Restart};
 use self::fleet::Fleet;
-use self::history::{History, percentile, summary};
+use self::history::{History, summary};
 use self::logs::Logs;
 use self::widgets::Widgets;
 
 const WALK: [u32; 4] = [1, 2, 5, 3];
-/// For how long a moved namespace may be without a writer under `Live`, at the 95th percentile.
-const LIVE_GAP: Duration = Duration::from_secs(5);
+/// By how much [`with_a_slow_informer`] delays a relist.
+pub const RELIST_DELAY: Duration = Duration::from_secs(10);
 /// A silent agent's Lease and a request's timeout, less the time for which its last renewal may have been due.
 const SILENCE: Duration = Duration::from_secs(40 + 60 - 15);
 /// client-go's pause before a relist doubles with each one, until it has gone this long without.
 const BACKOFF_RESET: Duration = Duration::from_secs(120);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Handover {
-    Restart,
-    Live,
-}
-
+/// How the operator is run.
 #[derive(Clone, Copy)]
-struct Setup {
-    handover: Handover,
-    workload: &'static str,
-    mode: &'static str,
+pub struct Setup {
+    /// The root's `spec.handover`.
+    pub handover: Handover,
+    /// `StatefulSet` or `Deployment`.
+    pub workload: &'static str,
+    /// `sidecar` or `node`.
+    pub mode: &'static str,
     /// Pods in each shard.
-    replicas: u32,
+    pub replicas: u32,
 }
 
-macro_rules! disrupted {
-    ($($name:ident: $handover:expr, $workload:literal, $mode:literal, $replicas:literal;)+) => {$(
-        #[tokio::test]
-        async fn $name() -> Result<()> {
-            disrupted(Setup { handover: $handover, workload: $workload, mode: $mode, replicas: $replicas }).await
-        }
-    )+};
-}
-
-// Followers cost the least where they have no sidecar.
-disrupted! {
-    restart_stateful_set_sidecar: Restart, "StatefulSet", "sidecar", 1;
-    restart_stateful_set_node: Restart, "StatefulSet", "node", 2;
-    restart_deployment_sidecar: Restart, "Deployment", "sidecar", 1;
-    restart_deployment_node: Restart, "Deployment", "node", 1;
-    live_stateful_set_sidecar: Live, "StatefulSet", "sidecar", 1;
-    live_stateful_set_node: Live, "StatefulSet", "node", 1;
-    live_deployment_sidecar: Live, "Deployment", "sidecar", 1;
-    live_deployment_node: Live, "Deployment", "node", 2;
-}
-
-async fn disrupted(setup: Setup) -> Result<()> {
+/// Reshards while the manager is killed twice and a leader is cut off from the apiserver.
+pub async fn disrupted(setup: Setup) -> Result<()> {
     let mut silent_from = Timestamp::MAX;
     let history = run(setup, &WALK, async |fleet, widgets| {
         fleet.reshard(2).await?;
@@ -94,8 +74,8 @@ async fn disrupted(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn gap_under_restart() -> Result<()> {
+/// Reshards undisturbed under `Restart`.
+pub async fn under_restart() -> Result<Vec<Duration>> {
     run(plain(Restart), &WALK, async |fleet, widgets| {
         for shards in &WALK[1..] {
             fleet.reshard(*shards).await?;
@@ -104,12 +84,11 @@ async fn gap_under_restart() -> Result<()> {
         Ok(())
     })
     .await
-    .map(drop)
+    .map(|history| history.gaps())
 }
 
-/// The operator also follows Secrets, which nobody writes.
-#[tokio::test]
-async fn gap_under_live() -> Result<()> {
+/// Reshards undisturbed under `Live`. The operator also follows Secrets, which nobody writes.
+pub async fn under_live() -> Result<Vec<Duration>> {
     let history = run(plain(Live), &WALK, async |fleet, widgets| {
         for shards in [2, 5] {
             fleet.reshard(shards).await?;
@@ -128,18 +107,17 @@ async fn gap_under_live() -> Result<()> {
         most == Some(WALK.len()),
         "the first pod should list Secrets once for each plan, not {most:?} times"
     );
-    let gap = percentile(history.moves.iter().map(|it| it.gap), 95);
-    ensure!(gap < LIVE_GAP, "the gap is {gap:?} at the 95th percentile");
-    Ok(())
+    Ok(history.gaps())
 }
 
-#[tokio::test]
-async fn gap_with_a_slow_informer() -> Result<()> {
-    const DELAY: Duration = Duration::from_secs(10);
+/// Goes from three shards to two under `Live`, with one informer's relist delayed. Writes must wait for it.
+pub async fn with_a_slow_informer() -> Result<Vec<Duration>> {
     // Every namespace that moves goes to a pod that is running.
     let history = run(plain(Live), &[3, 2], async |fleet, widgets| {
         let rule = json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]});
-        fleet.inject(json!({"delay": {"fixedDelay": format!("{DELAY:?}")}, "resourceRules": [rule]})).await?;
+        fleet
+            .inject(json!({"delay": {"fixedDelay": format!("{RELIST_DELAY:?}")}, "resourceRules": [rule]}))
+            .await?;
         fleet.reshard(2).await?;
         fleet.finish(2, widgets).await
     })
@@ -148,13 +126,12 @@ async fn gap_with_a_slow_informer() -> Result<()> {
     for it in &history.moves {
         let relisted = history.secret_lists.get(&it.pod).and_then(|lists| lists.get(1));
         ensure!(
-            relisted.is_some_and(|at| *at < it.at) && it.gap >= DELAY,
+            relisted.is_some_and(|at| *at < it.at) && it.gap >= RELIST_DELAY,
             "{it:?} did not wait for {relisted:?}"
         );
     }
-    let gap = percentile(history.moves.iter().map(|it| it.gap), 95);
-    ensure!(gap < DELAY + LIVE_GAP, "the gap is {gap:?} at the 95th percentile");
-    Ok(())
+    ensure!(!history.moves.is_empty(), "no namespace moved");
+    Ok(history.gaps())
 }
 
 fn plain(handover: Handover) -> Setup {

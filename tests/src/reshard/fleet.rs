@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::manifest::resource;
+use crate::{Client, Node, Result, Value, json};
 use anyhow::{Context, ensure};
 use ctrlmesh_api::resource::{API_VERSION, keys};
-use ctrlmesh_tests::manifest::resource;
-use ctrlmesh_tests::{Client, Node, Result, Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::Setup;
