@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::inject::{self, Revision, Settings, Stage};
 use crate::manage::MeshedPod;
+use crate::plan::migration::explicit_spec;
 use crate::policy;
 use crate::problem::Problem;
 
@@ -48,7 +49,9 @@ pub(crate) fn patched(request: &Request, response: AdmissionResponse, patch: Val
 pub fn validate(request: &Request) -> AdmissionResponse {
     let (mut response, resource) = (AdmissionResponse::from(request), json!(request.object));
     // A reset, or the garbage collector, must get through to a resource that was stored while nobody checked.
-    if request.old_object.as_ref().is_some_and(|old| old.data["spec"] == resource["spec"]) {
+    // So must the manifest of a root from before its migration, which a GitOps tool may apply again.
+    let spec = explicit_spec(&resource["spec"]);
+    if request.old_object.as_ref().is_some_and(|old| explicit_spec(&old.data["spec"]) == spec) {
         return response;
     }
     let problems =
@@ -58,5 +61,38 @@ pub fn validate(request: &Request) -> AdmissionResponse {
     match problems.errors().map(in_place).collect::<Vec<_>>().as_slice() {
         [] => response,
         errors => response.deny(errors.join("; ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::migration::every_resource;
+    use crate::resource::API_VERSION;
+
+    fn root(shards: u32, resources: &Value) -> Value {
+        let auto = json!({"shardingSize": shards, "everyShardReplicas": 1});
+        let root =
+            json!({"prefix": "db", "targetStatefulSet": "db", "auto": auto, "resourceSelector": resources});
+        json!({"apiVersion": API_VERSION, "kind": "ShardingConfig", "metadata": {"name": "root"}, "spec": {"root": root}})
+    }
+
+    #[test]
+    fn a_root_with_no_resource_selector_is_admitted_only_over_its_own_migration() {
+        let (none, all) = (json!([]), json!(every_resource()));
+        let pods = json!([{"relateResources": [{"resources": ["pods"]}]}]);
+        for (old, is_allowed) in
+            [(Value::Null, false), (root(2, &all), true), (root(3, &all), false), (root(2, &pods), false)]
+        {
+            let request = json!({
+                "uid": "1", "name": "root", "operation": "UPDATE", "userInfo": {}, "dryRun": false,
+                "kind": {"group": "", "version": "", "kind": ""},
+                "resource": {"group": "", "version": "", "resource": ""},
+                "object": root(2, &none), "oldObject": old,
+            });
+            let response = validate(&serde_json::from_value(request).unwrap());
+            assert_eq!(response.allowed, is_allowed, "{old}");
+            assert_eq!(response.result.message.contains("resourceSelector: is required"), !is_allowed);
+        }
     }
 }

@@ -18,7 +18,11 @@ kind: ShardingConfig
 metadata: {name: widgets, namespace: widget-system}
 spec:
   controller: {leaderElectionName: widget-operator-lock}
-  root: {prefix: widgets, targetStatefulSet: widget-operator, auto: {shardingSize: 2, everyShardReplicas: 1}}
+  root:
+    prefix: widgets
+    targetStatefulSet: widget-operator
+    auto: {shardingSize: 2, everyShardReplicas: 1}
+    resourceSelector: [{relateResources: [{apiGroups: ["*"], resources: ["*"]}]}]
 EOF
 kubectl patch --local -f examples/operator/deploy/statefulset.yaml -o yaml \
   -p '{"spec": {"template": {"metadata": {"labels": {"ctrlmesh.kusionstack.io/enable-proxy": "true"}}}}}' | kubectl apply -f -

@@ -40,6 +40,7 @@ pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Name
     shards.into_iter().for_each(|(home, it)| found.entry(home).shards.push(it));
     breakers.into_iter().for_each(|(home, it)| found.entry(home).breakers.push(it));
     faults.into_iter().for_each(|(home, it)| found.entry(home).faults.push(it));
+    found.by_name.values_mut().for_each(|mesh| drop(mesh.migrate_roots()));
     Ok(found.by_name.into_values().collect())
 }
 

@@ -15,6 +15,7 @@ use ctrlmesh_api::handover::{Atlas, Holding};
 use ctrlmesh_api::intercept::{Intercepts, shortfalls};
 use ctrlmesh_api::lock::Locks;
 use ctrlmesh_api::manage::rollout::dry_runs_shared;
+use ctrlmesh_api::plan::migration::lacks_resource_selector;
 use ctrlmesh_api::policy::{self, Assignment, Obstacles, Pod, Policy, Resources};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::report::Report;
@@ -137,7 +138,17 @@ impl Store {
 
     /// Puts `documents` in force, and keeps them for the next start. On an error nothing changes.
     pub fn apply(&self, documents: &[u8]) -> anyhow::Result<()> {
-        let resources = policy::load(documents)?;
+        let mut resources = policy::load(documents)?;
+        if resources.shards.iter().any(lacks_resource_selector)
+            && let Some(last_good) = self.last_good()?.and_then(|it| policy::load(&it).ok())
+        {
+            for root in resources.migrate_roots(&last_good) {
+                warn!(
+                    root,
+                    "it has no resourceSelector; this pod goes on dividing every resource, and a new pod will not start"
+                );
+            }
+        }
         // What a command that failed leaves behind when its output is redirected.
         if documents.is_empty() && self.last_good()?.is_some_and(|last| !last.is_empty()) {
             bail!("the file has been emptied; to lift the whole policy, leave a comment in it");

@@ -23,9 +23,6 @@ pub(super) fn give(config: &ShardingConfig, cluster_scoped: &[Target], problems:
         Some(root) => ("spec.root.resourceSelector", &root.resource_selector),
         None => ("spec.limits", &spec.limits),
     };
-    if spec.root.is_some() && limits.is_empty() {
-        object.child(path).warn(EVERY_RESOURCE);
-    }
     for (index, it) in limits.iter().enumerate() {
         limit(it, spec.root.is_some(), &mut object.item(path, index));
         hidden_cluster_scoped(it, spec, cluster_scoped, &mut object.item(path, index));

@@ -11,6 +11,7 @@ mod handovers;
 mod leases;
 mod levels;
 mod lock_status;
+mod migration;
 mod open;
 mod plan;
 mod pod;

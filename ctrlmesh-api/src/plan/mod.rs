@@ -1,6 +1,7 @@
 //! Divides a workload's pods, and the cluster's namespaces, among the children of a root.
 
 mod hash;
+pub mod migration;
 mod strategy;
 mod target;
 #[cfg(test)]
@@ -99,7 +100,7 @@ fn child(
 
     let mut limits = root.resource_selector.clone();
     if limits.is_empty() {
-        // With no limit to carry its share, every shard would lead over the whole cluster.
+        // These are the children that such a root had before it was refused, by which it is known to be in use.
         limits.push(Limit::default());
     }
     for limit in &mut limits {

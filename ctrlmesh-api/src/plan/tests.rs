@@ -73,7 +73,7 @@ fn a_child_inherits_from_its_root() {
 }
 
 #[test]
-fn a_root_with_no_resource_selector_divides_every_resource() {
+fn a_root_from_before_resource_selector_was_required_divided_every_resource() {
     let mut config = root(Value::Null, 32);
     config.spec.root.as_mut().unwrap().resource_selector.clear();
     assert_eq!(outline(&config)[5], "p-6-normal: pod-name in (db-10,db-11); shard-hash in (5)");

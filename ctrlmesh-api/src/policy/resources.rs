@@ -6,6 +6,7 @@ use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
 
 use super::{Pod, validate};
+use crate::plan::migration::{lacks_resource_selector, make_explicit};
 use crate::problem::Problems;
 use crate::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys, title};
 use crate::selector::LabelSelector;
@@ -82,6 +83,21 @@ impl Resources {
     pub fn append(&mut self, other: Self) -> Vec<String> {
         let shards = apply(&mut self.shards, other.shards);
         [shards, apply(&mut self.breakers, other.breakers), apply(&mut self.faults, other.faults)].concat()
+    }
+
+    /// Gives the explicit form to each root that has no `resourceSelector`, and had none in `last_good` either.
+    /// Returns their titles.
+    pub fn migrate_roots(&mut self, last_good: &Self) -> Vec<String> {
+        let was_in_use = |root: &ShardingConfig| {
+            let mut earlier = last_good.shards.iter().filter(|it| lacks_resource_selector(it));
+            earlier.any(|it| (it.name_any(), it.namespace()) == (root.name_any(), root.namespace()))
+        };
+        let mut migrated = Vec::new();
+        for root in self.shards.iter_mut().filter(|it| lacks_resource_selector(it) && was_in_use(it)) {
+            make_explicit(root);
+            migrated.push(title(root));
+        }
+        migrated
     }
 
     /// Each resource as `Kind/name`.

@@ -104,8 +104,12 @@ fn guards_apply_when_enabled_and_selected() {
 fn a_sharding_config_that_cannot_work_is_rejected() {
     let limit = |key: &str, value: &str| json!({"selector": {}, "limits": [{"selector": {"matchLabels": {key: value}}}]});
     let auto = json!({"shardingSize": 1, "everyShardReplicas": 1});
-    let canary =
-        |canary| json!({"root": {"prefix": "p", "targetStatefulSet": "s", "auto": auto, "canary": canary}});
+    let root = |mut root: Value| {
+        (root["prefix"], root["targetStatefulSet"]) = (json!("p"), json!("s"));
+        json!({"root": root})
+    };
+    let all = plan::migration::every_resource();
+    let canary = |canary| root(json!({"auto": auto, "resourceSelector": all, "canary": canary}));
     for (spec, expected) in [
         (json!({}), "spec.selector: is required"),
         (json!({"selector": {"matchLabels": {"a": "*"}}}), "spec.selector.matchLabels: \"*\" is not"),
@@ -122,7 +126,9 @@ fn a_sharding_config_that_cannot_work_is_rejected() {
         ),
         (json!({"selector": {}, "controller": {"leaderElectionName": "ns/lock"}}), "not a valid name"),
         (json!({"selector": {}, "controller": {"leaderElectionName": "a".repeat(250)}}), "over 253"),
-        (json!({"root": {"prefix": "p", "targetStatefulSet": "s"}}), "spec.root.auto: is required"),
+        (root(json!({"resourceSelector": all})), "spec.root.auto: is required"),
+        (root(json!({"auto": auto})), "spec.root.resourceSelector: is required: name the resources"),
+        (root(json!({"auto": auto, "resourceSelector": []})), "{apiGroups: ['*'], resources: ['*']}"),
         (canary(json!({"replicas": 1, "inNamespaces": ["a"], "inShardHash": ["1"]})), "not both"),
         (canary(json!({"replicas": 1, "inNamespaces": ["team-*"]})), "canary.inNamespaces[0]"),
     ] {
@@ -144,7 +150,10 @@ fn labels_are_read_as_kubelet_writes_them() {
 #[test]
 fn two_roots_on_one_deployment_place_no_pod() {
     let root = |name: &str| {
-        let plan = json!({"prefix": name, "targetDeployment": "db", "auto": {"shardingSize": 1, "everyShardReplicas": 1}});
+        let plan = json!({
+            "prefix": name, "targetDeployment": "db", "auto": {"shardingSize": 1, "everyShardReplicas": 1},
+            "resourceSelector": plan::migration::every_resource(),
+        });
         one("ShardingConfig", json!({"name": name}), json!({"root": plan}))
     };
     let mut resources = root("a");

@@ -11,6 +11,10 @@ use crate::selector::{Requirement, is_dns_subdomain};
 use crate::spelling::closest;
 
 const NAME_RULE: &str = "use lower-case letters, digits, '-' and '.'";
+const NO_RESOURCE_SELECTOR: &str = "is required: name the resources that the operator reconciles, as in \
+    resourceSelector: [{relateResources: [{apiGroups: [example.com], resources: [widgets]}]}]. To divide every \
+    resource, which hides from each shard all that is in the others' namespaces, write \
+    resourceSelector: [{relateResources: [{apiGroups: ['*'], resources: ['*']}]}]";
 const MAX_LABEL_VALUE: usize = 63;
 
 pub(super) fn header(header: &Header<'_>, at: &mut Field<'_>) {
@@ -140,6 +144,9 @@ fn root(config: &ShardingConfig, root: &Root, spec: &mut Field<'_>) {
     check_name(&root.prefix, &mut at.child("prefix"));
     target(root, at);
     crate::manage::rollout::validate(root, at);
+    if plan::migration::lacks_resource_selector(config) {
+        at.child("resourceSelector").error(NO_RESOURCE_SELECTOR);
+    }
     for (index, it) in root.resource_selector.iter().enumerate() {
         limit(it, &mut at.item("resourceSelector", index));
     }

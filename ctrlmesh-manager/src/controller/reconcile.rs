@@ -13,6 +13,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::core::ObjectMeta;
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Client, ResourceExt};
+use serde_json::json;
 use tracing::warn;
 
 use super::Prometheus;
@@ -40,6 +41,9 @@ impl<'a> Reconciler<'a> {
     pub async fn reconcile(&self, name: &str) -> Vec<anyhow::Error> {
         let mut namespace = self.world.namespace(name);
         let mut results = Vec::new();
+        for root in namespace.migrate_roots() {
+            results.push(self.store_resource_selector(&root).await);
+        }
         for observed in &namespace.breakers {
             results.push(self.breaker(&namespace, observed).await);
         }
@@ -78,6 +82,19 @@ impl<'a> Reconciler<'a> {
             }
         }
         results.into_iter().filter_map(Result::err).collect()
+    }
+
+    /// It is a patch of that one field, so that the rest of the root stays as its owner spelled it.
+    async fn store_resource_selector(&self, root: &ShardingConfig) -> Result<()> {
+        let patch = json!({
+            "metadata": {"resourceVersion": root.resource_version()},
+            "spec": {"root": {"resourceSelector": plan::migration::every_resource()}},
+        });
+        self.writer.patch(root, &patch).await?;
+        let note = "spec.root.resourceSelector is required now. It has been set to every resource (*), which is \
+            what this root divided already; add it to the root's manifest";
+        self.announce(root, EventType::Warning, "RootMigrated", note.to_owned()).await;
+        Ok(())
     }
 
     async fn breaker(&self, namespace: &Namespace, observed: &Observed<CircuitBreaker>) -> Result<()> {

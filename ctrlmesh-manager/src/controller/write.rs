@@ -67,11 +67,16 @@ impl Writer {
         if object.resource_version().is_none() {
             return self.put(object).await;
         }
+        self.patch(object, object).await
+    }
+
+    /// Sends a merge patch for `object`.
+    pub async fn patch<K: Object>(&self, object: &K, patch: &(impl Serialize + Debug)) -> Result<()> {
         let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
         outcome(
             "write",
             object,
-            self.api(object).patch(&object.name_any(), &params, &Patch::Merge(object)).await,
+            self.api(object).patch(&object.name_any(), &params, &Patch::Merge(patch)).await,
         )
     }
 

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use ctrlmesh_api::admission::{self, Request};
 use ctrlmesh_api::inject::Settings;
+use ctrlmesh_api::plan::migration::explicit_spec;
 use ctrlmesh_api::policy::{Kind, Observed};
 use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig, keys};
 use ctrlmesh_api::webhook;
@@ -54,7 +55,14 @@ impl Injector {
             listed => {
                 let listed =
                     listed.map_err(explain).with_context(|| format!("cannot list {}s", kind.kind))?;
-                Ok(listed.iter().map(|it| Observed::read(&json!(it))).collect())
+                // The leader may have yet to migrate a root. If it refuses one instead, it grants the pod no shard.
+                let read = |it: &DynamicObject| {
+                    let spec = explicit_spec(&it.data["spec"]);
+                    Observed::read(
+                        &json!({"metadata": it.metadata, "spec": spec, "status": it.data["status"]}),
+                    )
+                };
+                Ok(listed.iter().map(read).collect())
             }
         }
     }

@@ -8,6 +8,7 @@ mod downtime;
 mod handover;
 mod labels;
 mod levels;
+mod migration;
 mod policy;
 mod relist;
 mod rollout;
@@ -15,6 +16,7 @@ mod shadows;
 mod slots;
 
 use anyhow::{Context, ensure};
+use ctrlmesh_api::plan::migration::every_resource;
 use ctrlmesh_api::report::{AgentLease, Report, lease_name};
 use ctrlmesh_api::resource::{API_VERSION, keys};
 use ctrlmesh_tests::{Backend, Client, Cluster, Manager, Pod, PodBuilder, Result, Value, eventually, json};
@@ -74,7 +76,7 @@ impl Site {
     /// The root `root` for the StatefulSet `db`.
     pub async fn shard(&self, shards: u32, replicas: u32) -> Result<Value> {
         let auto = json!({"shardingSize": shards, "everyShardReplicas": replicas});
-        let root = json!({"prefix": "db", "targetStatefulSet": "db", "auto": auto});
+        let root = json!({"prefix": "db", "targetStatefulSet": "db", "auto": auto, "resourceSelector": every_resource()});
         self.apply(
             "ShardingConfig",
             "root",

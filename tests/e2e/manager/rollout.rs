@@ -26,6 +26,7 @@ async fn a_revision_that_fails_in_the_canary_is_paused_and_reaches_no_other_pod(
     let analysis = json!({"checkIntervalSeconds": 1, "checkFailedTimes": 1, "metrics": metrics});
     let root = json!({
         "prefix": "db", "targetStatefulSet": "db", "auto": {"shardingSize": 1, "everyShardReplicas": 1},
+        "resourceSelector": every_resource(),
         "canary": {"replicas": 1, "inNamespaces": [trial]}, "rollout": {"analysis": analysis, "dryRunShared": true},
     });
     site.apply("ShardingConfig", "root", json!({"root": root})).await?;

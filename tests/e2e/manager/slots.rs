@@ -10,7 +10,8 @@ impl Site {
             let annotations = json!({"deployment.kubernetes.io/revision": revision});
             self.workload("ReplicaSet", &format!("db-v{revision}"), 2, annotations).await?;
         }
-        let root = json!({"prefix": "db", "targetDeployment": "db", "auto": {"shardingSize": 2, "everyShardReplicas": 1}});
+        let auto = json!({"shardingSize": 2, "everyShardReplicas": 1});
+        let root = json!({"prefix": "db", "targetDeployment": "db", "auto": auto, "resourceSelector": every_resource()});
         let controller = lock.map_or(json!({}), |lock| json!({"leaderElectionName": lock}));
         self.apply("ShardingConfig", "root", json!({"controller": controller, "root": root})).await.map(drop)
     }

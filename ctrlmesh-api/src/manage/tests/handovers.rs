@@ -22,7 +22,8 @@ fn replica(ordinal: u32, life: u32) -> MeshedPod {
 
 fn root(shards: u32, each: u32) -> Value {
     let auto = json!({"shardingSize": shards, "everyShardReplicas": each});
-    json!({"controller": {"leaderElectionName": "lock"}, "root": {"prefix": "db", "targetStatefulSet": "db", "auto": auto}})
+    let root = json!({"prefix": "db", "targetStatefulSet": "db", "auto": auto, "resourceSelector": every_resource()});
+    json!({"controller": {"leaderElectionName": "lock"}, "root": root})
 }
 
 fn live(mut spec: Value) -> Value {
@@ -332,7 +333,7 @@ fn status_says_that_a_lapse_stops_a_shards_writes_and_no_others() {
 fn a_deployment_gives_up_the_pods_of_a_shard_that_has_gone() {
     let spec = |shards| {
         let mut spec = root(shards, 1);
-        spec["root"] = json!({"prefix": "db", "targetDeployment": "db", "auto": spec["root"]["auto"]});
+        (spec["root"]["targetStatefulSet"], spec["root"]["targetDeployment"]) = (json!(""), json!("db"));
         [("root", live(spec))]
     };
     let mut namespace = Namespace::running(&[pod(1, 0), pod(1, 1)], &spec(2));
@@ -341,4 +342,49 @@ fn a_deployment_gives_up_the_pods_of_a_shard_that_has_gone() {
     namespace.settle(&[]);
     assert_eq!(namespace.doomed(), [pod(1, 1).uid]);
     assert!(namespace.orders_of(&pod(1, 0).uid).switch);
+}
+
+/// `root` and its children as release 0.1.0 stored them, with pods that hold those, and then `edited` in its place.
+fn upgraded(root: &Value, edited: &Value) -> Namespace {
+    let children = crate::plan::children(&observed("root", root.clone()).resource);
+    let mut namespace = Namespace::of(&[replica(0, 0), replica(1, 0)]);
+    namespace.shards = children.into_iter().map(|resource| Observed { resource, error: None }).collect();
+    for (pod, assignment) in namespace.clone().assignments() {
+        let held = crate::handover::Holding::of(&assignment);
+        let handover = Progress { serial: 1, held: held.clone(), drained: true, ..Progress::default() };
+        namespace.hear(pod, Some(Report { handover, ..Report::default() }));
+        namespace.leases.get_mut(&pod.uid).unwrap().orders =
+            Some(Orders { serial: 1, hold: held, ..Orders::default() });
+    }
+    namespace.shards.push(observed("root", edited.clone()));
+    namespace
+}
+
+fn dividing(resources: Value, shards: u32) -> Value {
+    let mut spec = root(shards, 1);
+    spec["root"]["resourceSelector"] = resources;
+    spec
+}
+
+#[test]
+fn a_root_in_use_is_given_its_resource_selector_with_no_handover() {
+    let implicit = dividing(json!([]), 2);
+    for stored in [&implicit, &root(2, 1)] {
+        let mut namespace = upgraded(stored, &implicit);
+        assert_eq!(json!(namespace.migrate_roots()[0].spec.root), root(2, 1)["root"]);
+        assert!(namespace.shards.iter().all(|it| it.error.is_none()));
+        assert!(namespace.leases_to_write().is_empty() && namespace.doomed().is_empty());
+    }
+}
+
+#[test]
+fn no_root_is_migrated_that_is_new_or_would_move_something() {
+    let narrow = dividing(json!([{"relateResources": [{"resources": ["pods"]}]}]), 2);
+    let (implicit, larger) = (dividing(json!([]), 2), dividing(json!([]), 3));
+    for (stored, edited) in [(&json!({}), &implicit), (&narrow, &implicit), (&implicit, &larger)] {
+        let mut namespace = upgraded(stored, edited);
+        assert_eq!(namespace.migrate_roots(), []);
+        assert_eq!(namespace.child_changes(), ChildChanges::default());
+        assert!(namespace.doomed().is_empty());
+    }
 }

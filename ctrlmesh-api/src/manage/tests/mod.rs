@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::lock::LockResource;
+use crate::plan::migration::every_resource;
 use crate::policy::{Kind, Pod};
 use crate::report::{LEASE_DURATION, LockUse};
 use crate::resource::keys;
@@ -68,7 +69,9 @@ fn a_report_gets_no_grant_on_what_is_not_a_renamed_lock() {
 #[test]
 fn a_deployment_that_shrank_to_the_wrong_pods_gives_up_a_follower() {
     let pods = [0, 1].map(|serial| MeshedPod { is_ready: true, ..pod(1, serial) });
-    let plan = json!({"prefix": "db", "targetDeployment": "db", "auto": {"shardingSize": 2, "everyShardReplicas": 1}});
+    let auto = json!({"shardingSize": 2, "everyShardReplicas": 1});
+    let plan =
+        json!({"prefix": "db", "targetDeployment": "db", "auto": auto, "resourceSelector": every_resource()});
     let mut namespace = Namespace::of(&pods);
     namespace
         .shards

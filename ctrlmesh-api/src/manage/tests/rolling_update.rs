@@ -17,7 +17,7 @@ struct Cluster {
 impl Cluster {
     fn new(shards: usize, each: usize, lock: Option<&str>) -> Self {
         let auto = json!({"shardingSize": shards, "everyShardReplicas": each});
-        let root = json!({"prefix": "db", "targetDeployment": "db", "auto": auto});
+        let root = json!({"prefix": "db", "targetDeployment": "db", "auto": auto, "resourceSelector": every_resource()});
         let mut namespace = Namespace::of(&[]);
         namespace
             .shards

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Kind, Observed, Pod, Resources};
+use crate::plan::migration;
 use crate::report::{HeldResource, spec_hash};
 use crate::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys};
 use crate::selector::LabelSelector;
@@ -111,7 +112,9 @@ fn essentials(object: &Value) -> Value {
     kept.insert("annotations", serde_json::json!(reset));
     serde_json::json!({
         "metadata": kept,
-        "spec": object["spec"],
+        // Only the manager refuses a root with no resourceSelector. It may be about to migrate this one, and if it
+        // does not, it grants no pod a shard of it.
+        "spec": migration::explicit_spec(&object["spec"]),
         "status": {
             "open": list(&status["open"]),
             "webhookShards": list(&status["webhookShards"]),
@@ -136,7 +139,9 @@ impl Default for Mirror {
 impl Mirror {
     /// Reads the stored form. `None` if it is damaged, or of another format.
     pub fn decode(stored: &[u8]) -> Option<Self> {
-        serde_json::from_slice::<Self>(stored).ok().filter(|mirror| mirror.version == VERSION)
+        let mut mirror = serde_json::from_slice::<Self>(stored).ok().filter(|it| it.version == VERSION)?;
+        mirror.shards.0.values_mut().for_each(|entry| migration::make_explicit(&mut entry.observed.resource));
+        Some(mirror)
     }
 
     /// Takes in a change to the resources of kind `R`.

@@ -78,3 +78,17 @@ fn a_shard_whose_selector_is_broken_may_be_for_any_pod() {
     mirror.apply::<ShardingConfig>(Change::Applied(object("shops", 1, spec)));
     assert!(mirror.obstacles().against(&Pod::default(), true).is_some());
 }
+
+#[test]
+fn a_root_that_the_manager_has_yet_to_migrate_stays_in_force() {
+    let auto = json!({"shardingSize": 1, "everyShardReplicas": 1});
+    let root = object("root", 1, json!({"root": {"prefix": "db", "targetStatefulSet": "db", "auto": auto}}));
+    let shelved = json!({"root": {"observed": {"resource": root, "error": null}, "isUsable": true}});
+    let stored = json!({"version": 1, "shards": shelved, "breakers": {}, "faults": {}});
+    let mut watched = Mirror::default();
+    watched.apply::<ShardingConfig>(Change::Applied(root));
+    for mirror in [Mirror::decode(stored.to_string().as_bytes()).unwrap(), watched] {
+        assert_eq!(mirror.resources().planned_shards().len(), 1);
+        assert!(!mirror.resources().validate().has_errors());
+    }
+}

@@ -5,10 +5,10 @@
 - apiGroups: [ctrlmesh.kusionstack.io]
   resources: [shardingconfigs/status, circuitbreakers/status, faultinjections/status]
   verbs: [patch]
-# A root's children.
+# A root's children, and the resourceSelector of a root from before that was required.
 - apiGroups: [ctrlmesh.kusionstack.io]
   resources: [shardingconfigs]
-  verbs: [create, update, delete]
+  verbs: [create, update, patch, delete]
 # It deletes a pod to hand its shard over, to free or move a slot of a root's Deployment, or to change its revision.
 - apiGroups: [""]
   resources: [pods]

@@ -69,7 +69,10 @@ fn family(lock: Option<&str>, handover: &str) -> Vec<Plan> {
     ];
     let plans = shapes.into_iter().map(|(shards, each, canary)| {
         let auto = json!({"shardingSize": shards, "everyShardReplicas": each});
-        let root = json!({"prefix": "db", "targetStatefulSet": "db", "auto": auto, "canary": canary});
+        let root = json!({
+            "prefix": "db", "targetStatefulSet": "db", "auto": auto, "canary": canary,
+            "resourceSelector": plan::migration::every_resource(),
+        });
         let spec = json!({"controller": {"leaderElectionName": lock}, "handover": handover, "root": root});
         let children = plan::children(&ShardingConfig::new("root", serde_json::from_value(spec).unwrap()));
         let shards: Vec<_> = children

@@ -6,7 +6,7 @@ use super::*;
 use crate::policy;
 
 fn problems(rollout: &Value) -> Vec<String> {
-    let root = json!({"prefix": "db", "targetStatefulSet": "db", "auto": {"shardingSize": 1, "everyShardReplicas": 1}, "rollout": rollout});
+    let root = json!({"prefix": "db", "targetStatefulSet": "db", "auto": {"shardingSize": 1, "everyShardReplicas": 1}, "resourceSelector": crate::plan::migration::every_resource(), "rollout": rollout});
     let config = json!({
         "apiVersion": crate::resource::API_VERSION, "kind": "ShardingConfig", "metadata": {"name": "root"},
         "spec": {"controller": {"leaderElectionName": "lock"}, "root": root},

@@ -85,6 +85,7 @@ impl World {
 
     pub fn of(kind: Kind, mut root: Value) -> Self {
         root["prefix"] = json!("db");
+        root["resourceSelector"] = json!(plan::migration::every_resource());
         root[format!("target{kind:?}")] = json!("db");
         let metadata = json!({"name": "root", "namespace": "ns", "uid": "root"});
         let spec = json!({"controller": {"leaderElectionName": "lock"}, "root": root});
