@@ -1,5 +1,6 @@
 //! The answers of the manager's two admission webhooks.
 
+use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse};
@@ -10,6 +11,7 @@ use crate::manage::MeshedPod;
 use crate::plan::migration::explicit_spec;
 use crate::policy;
 use crate::problem::Problem;
+use crate::resource::keys;
 
 /// A request whose object is kept as it came, with every field.
 pub type Request = AdmissionRequest<DynamicObject>;
@@ -20,6 +22,15 @@ pub fn requesting(request: &Request) -> Option<MeshedPod> {
     metadata.namespace = request.namespace.clone();
     let is_requested = inject::is_requested(&json!({"metadata": metadata}));
     is_requested.then(|| MeshedPod::read(&Pod { metadata, ..Pod::default() }))
+}
+
+/// `request` as if its pod asked to be meshed, if that pod belongs to `workload`, which is `kind/name`.
+pub fn opted_in(request: &Request, workload: &str) -> Option<Request> {
+    let mut request = request.clone();
+    let metadata = &mut request.object.as_mut()?.metadata;
+    let own = MeshedPod::read(&Pod { metadata: metadata.clone(), ..Pod::default() }).workload()?;
+    metadata.labels.get_or_insert_default().insert(keys::ENABLE_PROXY.to_owned(), "true".to_owned());
+    own.eq_ignore_ascii_case(workload).then_some(request)
 }
 
 /// Meshes a pod that asks for it, having given it the `revision` that a rollout has approved.
@@ -36,6 +47,15 @@ pub fn inject(request: &Request, settings: &Settings, revision: Option<&Revision
         }
         Err(reason) => response.deny(format!("this pod cannot be meshed: {reason}")),
     }
+}
+
+/// The injector's `config`, with another of the manager's paths.
+pub fn at_path(mut config: WebhookClientConfig, path: &str) -> WebhookClientConfig {
+    if let Some(service) = &mut config.service {
+        service.path = Some(path.to_owned());
+    }
+    config.url = config.url.map(|url| format!("{}{path}", url.trim_end_matches("/inject")));
+    config
 }
 
 /// `response` with a JSON patch.

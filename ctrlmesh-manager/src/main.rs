@@ -59,19 +59,20 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let readiness = Arc::new(Readiness::default());
     let mut election = Election::new(&client, &options.namespace, readiness.gate("the apiserver"));
     let admin = health::bind(options.admin_port).await?;
-    if !options.no_webhooks {
+    let serves_webhooks = !options.no_webhooks;
+    if serves_webhooks {
         webhook::start(&client, &options, readiness.gate("the webhooks' certificate")).await?;
     }
     tokio::spawn(health::serve(admin, readiness));
 
-    info!(version = env!("CARGO_PKG_VERSION"), webhooks = !options.no_webhooks, "started");
+    info!(version = env!("CARGO_PKG_VERSION"), webhooks = serves_webhooks, "started");
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        never = election.run(|| controller::run(client.clone(), prometheus.clone(), &options.labelling)) => match never {},
+        never = election.run(|| controller::run(client.clone(), prometheus.clone(), &options.labelling, serves_webhooks)) => match never {},
     }
     election.resign().await;
-    if !options.no_webhooks {
+    if serves_webhooks {
         tokio::time::sleep(LINGER).await;
     }
     info!("stopped");

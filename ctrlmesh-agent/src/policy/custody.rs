@@ -102,7 +102,10 @@ impl Store {
             (Some(held), Some(offer)) => self.switch(&mut inner, charge, &held, offer),
             (Some(_), None) => Ok(()),
             (None, offer) => {
-                let wait = lease.orders.as_ref().and_then(|orders| orders.wait.as_deref());
+                let wait = lease.orders.as_ref().and_then(|orders| match orders.hold {
+                    Some(_) => Some("it starts once its Lease has its report of what it has been granted"),
+                    None => orders.wait.as_deref(),
+                });
                 self.take_grant(&mut inner, offer.ok_or_else(|| wait.unwrap_or(NO_GRANT).to_owned()))
             }
         };

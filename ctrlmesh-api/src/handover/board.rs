@@ -1,16 +1,20 @@
 //! Who stands in whose way.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Atlas, Fence, Holding, Party, Target};
+use crate::manage::MeshedPod;
 
 /// The manager's view of one namespace. It may be out of date, but all its Leases are of one moment.
 #[derive(Debug)]
 pub struct Board<'a> {
     /// Every pod and Lease.
     pub parties: Vec<Party<'a>>,
+    /// The pods of sharded workloads that may be running, and have no agent that takes orders.
+    pub unmeshed: Vec<&'a MeshedPod>,
     /// Every shard of the plan.
     pub planned: Vec<Holding>,
     /// The time.
@@ -45,6 +49,8 @@ pub(super) enum Owed {
     Withdrawal,
     Fence,
     Stop,
+    /// It has no agent to fence it, so it must stop.
+    Unmeshed,
 }
 
 impl<'a> Board<'a> {
@@ -64,10 +70,29 @@ impl<'a> Board<'a> {
     /// The pods that keep `party` from writing to `heir`.
     pub(super) fn blockers(&self, party: &Party<'_>, heir: &Holding) -> impl Iterator<Item = Blocker<'a>> {
         let peers = self.parties.iter().filter(move |peer| !std::ptr::addr_eq(*peer, party));
-        peers.filter_map(move |peer| {
+        let peers = peers.filter_map(move |peer| {
             let owes = self.owed(peer, heir).filter(|_| peer.is_related(party.workload.as_ref(), heir))?;
             Some(Blocker { pod: peer.name(), owes })
-        })
+        });
+        let unmeshed =
+            self.unmeshed_rival(party, heir).map(|pod| Blocker { pod: pod.name(), owes: Owed::Unmeshed });
+        unmeshed.into_iter().chain(peers)
+    }
+
+    /// An unmeshed pod of `party`'s workload, if `holding` is a shard. It may be leading under the operator's own
+    /// lock, which keeps it apart from an unsharded pod but from no shard.
+    pub(super) fn unmeshed_rival(&self, party: &Party<'_>, holding: &Holding) -> Option<&'a MeshedPod> {
+        holding.name().and(party.workload.as_ref())?;
+        self.unmeshed.iter().copied().find(|pod| pod.workload() == party.workload)
+    }
+
+    /// The workloads, as `Kind/name`, of which a pod has a shard or is to get one.
+    pub fn sharded_workloads(&self) -> BTreeSet<String> {
+        let is_sharded = |party: &&Party<'_>| {
+            let holdings = [party.held(), party.hold(), party.claim(), party.next()];
+            holdings.into_iter().flatten().any(|it| it.name().is_some())
+        };
+        self.parties.iter().filter(is_sharded).filter_map(|party| party.workload.clone()).collect()
     }
 
     /// Only what `peer` gives up counts. An overlap that the plan itself has is its author's choice.
@@ -163,6 +188,7 @@ impl fmt::Display for Blocker<'_> {
             Owed::Withdrawal => "get its new orders",
             Owed::Fence => "fence its writes",
             Owed::Stop => "stop",
+            Owed::Unmeshed => "stop, since that pod is not meshed",
         };
         write!(f, "it waits for pod {} to {what}", self.pod)
     }

@@ -42,19 +42,22 @@ impl<'a> Board<'a> {
             Target::Nothing(why) | Target::Unclear { why, .. } => return waiting(why.clone()),
         };
         let granted = Orders { hold: Some(next.clone()), ..Orders::default() };
-        if party.hold() == Some(next) && party.fence().is_open() {
+        if party.hold() == Some(next) && party.fence().is_open() && self.unmeshed_rival(party, next).is_none()
+        {
             return granted;
         }
         let claimed = Orders { claim: Some(next.clone()), ..Orders::default() };
         match self.blockers(party, next).next() {
             None if party.claim() == Some(next) => granted,
             None => claimed,
-            Some(blocker) if next.is_live() && blocker.owes != Owed::Report => Orders {
-                hold: granted.hold,
-                fence: Fence::Standby,
-                wait: Some(blocker.to_string()),
-                ..claimed
-            },
+            Some(blocker) if next.is_live() && !matches!(blocker.owes, Owed::Report | Owed::Unmeshed) => {
+                Orders {
+                    hold: granted.hold,
+                    fence: Fence::Standby,
+                    wait: Some(blocker.to_string()),
+                    ..claimed
+                }
+            }
             Some(blocker) => {
                 Orders { wait: Some(format!("{next} is being handed over to it, and {blocker}")), ..claimed }
             }
@@ -70,6 +73,9 @@ impl<'a> Board<'a> {
             }
             // Its Lease was deleted and made anew. Others may have what it holds.
             _ => return Orders { fence: Fence::Closed, ..orders },
+        }
+        if self.unmeshed_rival(party, held).is_some() {
+            orders.fence = Fence::Closed;
         }
         match course {
             Course::Unclear if party.is_gone() && !self.is_told(party) && self.has_heirs(party) => {

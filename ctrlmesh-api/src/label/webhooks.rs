@@ -11,7 +11,7 @@ use kube::core::admission::AdmissionResponse;
 use serde_json::json;
 
 use super::{Goal, GroupResource, KEYS};
-use crate::admission::{Request, patched};
+use crate::admission::{Request, at_path, patched};
 use crate::resource::{GROUP, keys};
 
 /// Where the manager answers for [`Goal::Labelled`].
@@ -103,12 +103,4 @@ fn rule(resource: &GroupResource, with_status: bool) -> RuleWithOperations {
         operations: Some(vec!["CREATE".to_owned(), "UPDATE".to_owned()]),
         scope: Some("Namespaced".to_owned()),
     }
-}
-
-fn at_path(mut config: WebhookClientConfig, path: &str) -> WebhookClientConfig {
-    if let Some(service) = &mut config.service {
-        service.path = Some(path.to_owned());
-    }
-    config.url = config.url.map(|url| format!("{}{path}", url.trim_end_matches("/inject")));
-    config
 }

@@ -30,7 +30,18 @@ impl Namespace {
                 || workload.is_some() && party.workload == workload
                 || party.pod.is_some_and(|pod| plan::targets(config, &pod.identity))
         };
-        board.parties.iter().filter(concerns).filter_map(|party| board.awaited(party)).collect()
+        let parties = || board.parties.iter().filter(concerns);
+        let unmeshed =
+            board.unmeshed.iter().filter(|pod| parties().any(|party| party.workload == pod.workload()));
+        let unmeshed = unmeshed.map(|pod| Awaited {
+            pod_name: pod.name().to_owned(),
+            step: Step::Stop,
+            message:
+                "it is not meshed, so no shard of its workload writes until it has stopped; if it stays or \
+                comes back, scale the workload to zero, and up again with a meshed pod template"
+                    .to_owned(),
+        });
+        unmeshed.chain(parties().filter_map(|party| board.awaited(party))).collect()
     }
 }
 

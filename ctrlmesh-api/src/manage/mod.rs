@@ -21,6 +21,7 @@ mod slots;
 mod stuck;
 #[cfg(test)]
 mod tests;
+pub mod unmeshed;
 mod webhook_shards;
 
 use std::collections::BTreeMap;
@@ -51,6 +52,8 @@ pub struct Namespace {
     pub now: Timestamp,
     /// Its meshed pods.
     pub pods: Vec<MeshedPod>,
+    /// The other pods of its sharded workloads. Empty for anyone but the manager.
+    pub unmeshed: Vec<unmeshed::UnmeshedPod>,
     /// Its agents' Leases, by pod UID.
     pub leases: BTreeMap<String, AgentLease>,
     /// Its ShardingConfigs.

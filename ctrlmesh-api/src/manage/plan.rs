@@ -30,9 +30,16 @@ impl Namespace {
             workload: pod.map_or_else(|| lease?.workload.clone(), MeshedPod::workload),
             target: self.destination(&plan, pod, lease),
         });
-        let parties = parties.collect();
+        let mut parties: Vec<_> = parties.collect();
+        hold_back_unselected(&mut parties);
         Board {
             parties,
+            unmeshed: self
+                .unmeshed
+                .iter()
+                .map(|it| &it.pod)
+                .filter(|pod| pod.phase != Phase::Ended)
+                .collect(),
             planned: plan.holdings.into_values().collect(),
             now: self.now,
             atlas: Atlas::new(&self.name),
@@ -85,7 +92,9 @@ impl Namespace {
                 Target::Hold(holding.clone())
             }
             // A slip in a root's selector must not cost the operator all its pods.
-            Assignment::Undecided(why) => {
+            Assignment::Undecided(why)
+                if plan.resources.shards.iter().any(|root| plan::targets(root, pod)) =>
+            {
                 let mut roots = plan.resources.shards.iter().filter(|root| plan::targets(root, pod));
                 if roots.any(|root| pod.meets(root.spec.selector.as_ref())) {
                     Target::Nothing(why)
@@ -98,8 +107,23 @@ impl Namespace {
                 .find(|it| pod.meets(it.resource.spec.selector.as_ref().filter(|it| it.is_valid())))
             {
                 Some(broken) => invalid(broken),
+                None if let Assignment::Undecided(why) = &assignment => Target::Nothing(why.clone()),
                 None => Holding::of(&assignment).map_or_else(|| unclear(String::new()), Target::Hold),
             },
+        }
+    }
+}
+
+/// A pod that no shard selects must not run unsharded while another pod of its workload has a shard. Only here
+/// are all the pods known, with whatever labels they have been given one by one.
+fn hold_back_unselected(parties: &mut [Party<'_>]) {
+    let sharded = parties.iter().filter_map(|it| Some((it.workload.clone()?, it.next()?.name()?.to_owned())));
+    let sharded: BTreeMap<_, _> = sharded.collect();
+    for party in parties {
+        if matches!(&party.target, Target::Hold(next) if next.name().is_none())
+            && let Some(shard) = party.workload.as_ref().and_then(|workload| sharded.get(workload))
+        {
+            party.target = Target::Nothing(Assignment::unselected(party.name(), shard));
         }
     }
 }

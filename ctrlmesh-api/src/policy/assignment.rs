@@ -67,8 +67,20 @@ impl Assignment {
                 Self::Undecided(unplaced(root, pod))
             }
             (_, Some(shard)) => Self::to(shard, resources),
-            (_, None) => Self::Unsharded,
+            (_, None) => match resources.shards.iter().find(|shard| selects_sibling(shard, pod)) {
+                Some(shard) => Self::Undecided(Self::unselected(&pod.name, &shard.name_any())),
+                None => Self::Unsharded,
+            },
         })
+    }
+
+    /// Why `pod` gets nothing, when another pod of its workload gets `shard`.
+    pub(crate) fn unselected(pod: &str, shard: &str) -> String {
+        format!(
+            "no ShardingConfig selects pod {pod:?}, but ShardingConfig/{shard} selects another pod of its workload, \
+             and an unsharded pod would act on that shard's objects too; add this pod to a shard's spec.selector, \
+             or scale the workload down"
+        )
     }
 
     /// That of a pod which `shard`, one of `resources` or a child of one, selects.
@@ -101,6 +113,27 @@ fn selects(shard: &ShardingConfig, pod: &Pod, resources: &Resources) -> bool {
     let mut pod = pod.clone();
     pod.labels.insert(keys::SLOT.to_owned(), slot.shard.clone());
     pod.meets(shard.spec.selector.as_ref())
+}
+
+/// Whether `shard` is written by hand, and would select `pod` if that had another ordinal in its StatefulSet.
+fn selects_sibling(shard: &ShardingConfig, pod: &Pod) -> bool {
+    let set = pod.labels.get(keys::POD_NAME).and_then(|name| plan::stateful_set_of(name));
+    let Some((set, selector)) = set.zip(shard.spec.selector.as_ref()) else { return false };
+    let is_by_hand = shard.spec.root.is_none() && !shard.labels().contains_key(keys::AUTO_SHARDING_ROOT);
+    if !is_by_hand || !pod.is_in(shard.metadata.namespace.as_deref()) {
+        return false;
+    }
+    // A selector tells apart only the ordinals that it lists, so one more stands for all the others.
+    let on_ordinal =
+        selector.requirements().filter(|it| [keys::POD_NAME, keys::POD_INDEX].contains(&it.key.as_str()));
+    let listed =
+        on_ordinal.flat_map(|it| it.values).filter_map(|value| value.rsplit('-').next()?.parse().ok());
+    listed.chain([u32::MAX]).any(|ordinal| {
+        let mut labels = pod.labels.clone();
+        labels.insert(keys::POD_NAME.to_owned(), format!("{set}-{ordinal}"));
+        labels.entry(keys::POD_INDEX.to_owned()).and_modify(|index| *index = ordinal.to_string());
+        selector.matches(&labels)
+    })
 }
 
 fn unplaced(config: &ShardingConfig, pod: &Pod) -> String {

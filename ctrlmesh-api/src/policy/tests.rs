@@ -32,12 +32,32 @@ fn shard_of(resources: &Resources, name: &str) -> String {
 fn a_pod_holds_the_one_shard_that_selects_it() {
     let mut resources = read(SHARDS);
     assert_eq!(shard_of(&resources, "queue-operator-1"), "others");
-    assert_eq!(shard_of(&resources, "queue-operator-2"), "unsharded");
+    assert_eq!(shard_of(&resources, "queue-operator-ui-0"), "unsharded");
     resources.append(one("ShardingConfig", json!({"name": "all"}), json!({"selector": {}})));
     assert!(
         shard_of(&resources, "queue-operator-1")
             .contains("both ShardingConfig/others and ShardingConfig/all")
     );
+}
+
+#[test]
+fn a_pod_is_not_left_unsharded_when_a_shard_selects_another_of_its_stateful_set() {
+    let mut pod = pod("db-2");
+    pod.labels.extend([(keys::POD_INDEX, "2"), ("app", "db")].map(|(key, value)| (key.into(), value.into())));
+    for (app, key, operator, value, is_refused) in [
+        ("db", keys::POD_NAME, "In", "db-0", true),
+        ("db", keys::POD_NAME, "NotIn", "db-2", true),
+        ("db", keys::POD_INDEX, "In", "1", true),
+        ("db", keys::POD_NAME, "In", "web-0", false),
+        ("web", keys::POD_INDEX, "In", "1", false),
+    ] {
+        let requirement = json!({"key": key, "operator": operator, "values": [value]});
+        let selector = json!({"matchLabels": {"app": app}, "matchExpressions": [requirement]});
+        let resources = one("ShardingConfig", json!({"name": "east"}), json!({"selector": selector}));
+        let refused = Assignment::Undecided(Assignment::unselected("db-2", "east"));
+        let expected = if is_refused { refused } else { Assignment::Unsharded };
+        assert_eq!(Policy::compile(&resources, &pod).unwrap().assignment, expected, "{selector}");
+    }
 }
 
 #[test]

@@ -19,6 +19,8 @@ pub const LEDGER: &str = "ctrlmesh.kusionstack.io/ledger";
 pub const AUTO_SHARDING_ROOT: &str = "ctrlmesh.kusionstack.io/auto-sharding-root";
 /// The label in which Kubernetes gives each pod of a StatefulSet its own name.
 pub const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
+/// The label in which Kubernetes gives each pod of a StatefulSet its ordinal.
+pub const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
 
 /// The label that switches a CircuitBreaker off, whatever its value.
 pub const DISABLE_BREAKER: &str = "circuitbreaker.ctrlmesh.kusionstack.io/disable";

@@ -9,6 +9,7 @@ mod prometheus;
 mod queue;
 mod reconcile;
 mod rollout;
+mod unmeshed;
 mod world;
 mod write;
 
@@ -37,9 +38,14 @@ const PASS_TIMEOUT: Duration = Duration::from_secs(30);
 const CONCURRENT_PASSES: usize = 16;
 
 /// Starts from fresh lists, so that a new leader sees all that the last one did.
-pub async fn run(client: Client, prometheus: Prometheus, labelling: &labeller::Settings) -> Infallible {
+pub async fn run(
+    client: Client,
+    prometheus: Prometheus,
+    labelling: &labeller::Settings,
+    serves_webhooks: bool,
+) -> Infallible {
     let (world, queue) = (World::default(), Queue::default());
-    let reconciler = Reconciler::new(client.clone(), &world, prometheus);
+    let reconciler = Reconciler::new(client.clone(), &world, prometheus, serves_webhooks);
     let resync = async {
         loop {
             sleep(RESYNC).await;

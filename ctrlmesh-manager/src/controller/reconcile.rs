@@ -18,6 +18,7 @@ use tracing::warn;
 
 use super::Prometheus;
 use super::grants::Grants;
+use super::unmeshed::Webhooks;
 use super::world::World;
 use super::write::{MANAGER, Object, Writer, explain};
 
@@ -29,12 +30,15 @@ pub struct Reconciler<'a> {
     world: &'a World,
     pub(super) writer: Writer,
     pub(super) prometheus: Prometheus,
+    /// `None` if the manager serves no webhooks.
+    pub(super) webhooks: Option<Webhooks>,
     grants: Grants,
 }
 
 impl<'a> Reconciler<'a> {
-    pub fn new(client: Client, world: &'a World, prometheus: Prometheus) -> Self {
-        Self { world, prometheus, writer: Writer(client), grants: Grants::default() }
+    pub fn new(client: Client, world: &'a World, prometheus: Prometheus, serves_webhooks: bool) -> Self {
+        let webhooks = serves_webhooks.then(|| Webhooks::new(client.clone()));
+        Self { world, prometheus, webhooks, writer: Writer(client), grants: Grants::default() }
     }
 
     /// Returns what went wrong.
@@ -54,12 +58,9 @@ impl<'a> Reconciler<'a> {
                 results.push(self.writer.delete_unchanged(&Lease { metadata, spec: None }).await);
             }
         }
-        for mut lease in namespace.leases_to_write() {
-            lease.metadata.namespace = Some(name.to_owned());
-            results.push(self.writer.merge(&lease).await);
-        }
-        for pod in namespace.pods_to_replace() {
-            results.push(self.replace(pod).await);
+        match self.find_unmeshed(&mut namespace, &mut results).await {
+            Ok(()) => results.extend(self.hand_over(&namespace).await),
+            Err(error) => results.push(Err(error)),
         }
         results.extend(self.grants.reconcile(&self.writer, self.world, &namespace).await);
 
@@ -131,9 +132,24 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
+    async fn hand_over(&self, namespace: &Namespace) -> Vec<Result<()>> {
+        let mut results = Vec::new();
+        for mut lease in namespace.leases_to_write() {
+            lease.metadata.namespace = Some(namespace.name.clone());
+            results.push(self.writer.merge(&lease).await);
+        }
+        for pod in namespace.pods_to_replace() {
+            results.push(self.replace(pod, "its shard has changed, and its writes are fenced").await);
+        }
+        for pod in namespace.pods_to_mesh() {
+            results.push(self.replace(pod, "its workload is being sharded, and it is not meshed").await);
+        }
+        results
+    }
+
     /// The Event is the pod's, since the ShardingConfig may be what has gone.
-    async fn replace(&self, pod: &MeshedPod) -> Result<()> {
-        let note = "deleted for a handover: its shard has changed, and its writes are fenced".to_owned();
+    async fn replace(&self, pod: &MeshedPod, why: &str) -> Result<()> {
+        let note = format!("deleted for a handover: {why}");
         self.delete_pod(&object_of(pod), pod, "PodReplaced", note).await
     }
 
@@ -205,7 +221,7 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    async fn get<K: Object>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+    pub(super) async fn get<K: Object>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
         let found = Api::<K>::namespaced(self.writer.0.clone(), namespace).get_opt(name).await;
         found.map_err(explain).with_context(|| format!("cannot read {} {name}", K::kind(&())))
     }

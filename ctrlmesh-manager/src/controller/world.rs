@@ -94,12 +94,13 @@ impl World {
         }
     }
 
-    /// All but its workloads, which are not watched.
+    /// All but its workloads and their unmeshed pods, which are not watched.
     pub fn namespace(&self, name: &str) -> Namespace {
         Namespace {
             name: name.to_owned(),
             now: Timestamp::now(),
             pods: self.pods.of(name),
+            unmeshed: Vec::new(),
             leases: self.leases.of(name).into_iter().map(|lease| (lease.pod_uid.clone(), lease)).collect(),
             shards: self.shards.of(name),
             breakers: self.breakers.of(name),

@@ -13,6 +13,7 @@ use anyhow::Context;
 use ctrlmesh_api::admission;
 use ctrlmesh_api::inject::{Settings, has_native_sidecars};
 use ctrlmesh_api::label::{self, Goal};
+use ctrlmesh_api::manage::unmeshed;
 use ctrlmesh_api::webhook::MAX_REVIEW_BYTES;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
@@ -112,6 +113,12 @@ async fn review(request: Request<Incoming>, injector: &Injector) -> anyhow::Resu
         review.and_then(|review| review.try_into().ok()).context("the body is no AdmissionReview")?;
     let response = match head.uri.path() {
         "/inject" => injector.inject(&request).await,
+        path if let Some(workload) = path.strip_prefix(unmeshed::PATH) => {
+            match admission::opted_in(&request, workload) {
+                Some(request) => injector.inject(&request).await,
+                None => (&request).into(),
+            }
+        }
         "/validate" => admission::validate(&request),
         label::LABEL_PATH => label::admit(&request, Goal::Labelled),
         label::UNLABEL_PATH => label::admit(&request, Goal::Unlabelled),

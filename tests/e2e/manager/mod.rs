@@ -14,6 +14,7 @@ mod relist;
 mod rollout;
 mod shadows;
 mod slots;
+mod unmeshed;
 
 use anyhow::{Context, ensure};
 use ctrlmesh_api::plan::migration::every_resource;

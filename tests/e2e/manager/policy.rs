@@ -89,7 +89,9 @@ async fn at_rest_nothing_is_written_but_renewals() -> Result<()> {
         let events = site.cluster.audit(&format!("/namespaces/{}/", site.namespace))?;
         let by_manager =
             |it: &&Value| it["user"]["username"].as_str().is_some_and(|user| user.contains(":manager"));
-        anyhow::Ok(events.iter().filter(by_manager).filter(|it| it["verb"] != "get").count())
+        anyhow::Ok(
+            events.iter().filter(by_manager).filter(|it| it["verb"] != "get" && it["verb"] != "list").count(),
+        )
     };
     let writes = renewal().await?;
     assert!(writes > 0);

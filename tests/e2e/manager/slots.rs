@@ -4,7 +4,7 @@ use super::*;
 
 impl Site {
     /// A Deployment `db` with revisions 1 and 2, and a root that has one slot in each of two shards.
-    async fn deployment(&self, lock: Option<&str>) -> Result<()> {
+    pub(super) async fn deployment(&self, lock: Option<&str>) -> Result<()> {
         self.workload("Deployment", "db", 2, json!({})).await?;
         for revision in ["1", "2"] {
             let annotations = json!({"deployment.kubernetes.io/revision": revision});
@@ -16,7 +16,7 @@ impl Site {
         self.apply("ShardingConfig", "root", json!({"controller": controller, "root": root})).await.map(drop)
     }
 
-    fn member(&self, revision: &str, suffix: &str) -> PodBuilder {
+    pub(super) fn member(&self, revision: &str, suffix: &str) -> PodBuilder {
         let pod = self.pod(&format!("db-{revision}-{suffix}")).label(keys::POD_TEMPLATE_HASH, revision);
         pod.managed("ReplicaSet", &format!("db-{revision}"))
     }

@@ -388,3 +388,48 @@ fn no_root_is_migrated_that_is_new_or_would_move_something() {
         assert!(namespace.doomed().is_empty());
     }
 }
+
+#[test]
+fn a_pod_that_no_shard_selects_does_not_run_beside_its_workloads_shards() {
+    let mut labelled = pod(1, 0);
+    labelled.identity.labels.insert("shard".into(), "east".into());
+    let by_label = json!({"selector": {"matchLabels": {"shard": "east"}}});
+    for (selected, other, spec) in [
+        (labelled, pod(1, 1), by_label),
+        (replica(0, 0), replica(2, 0), by_hand("db-0", keys::NAMESPACE, &["a"])),
+    ] {
+        let mut namespace = Namespace::running(&[selected.clone(), other.clone()], &[]);
+        namespace.edit(&[("east", spec)]);
+        namespace.settle(&[]);
+        assert_eq!(namespace.doomed(), [&selected.uid, &other.uid]);
+
+        namespace.leases.clear();
+        namespace.settle(&[]);
+        assert!(namespace.may_write(&selected.uid) && !namespace.may_write(&other.uid));
+        assert_eq!(namespace.orders_of(&other.uid).wait, Some(Assignment::unselected(other.name(), "east")));
+    }
+}
+
+#[test]
+fn no_shard_writes_while_its_workload_has_an_unmeshed_pod() {
+    let old = unmeshed::UnmeshedPod { pod: replica(0, 0), is_replaceable: true };
+    for spec in [root(2, 1), live(root(2, 1))] {
+        let mut namespace = Namespace { unmeshed: vec![old.clone()], ..Namespace::of(&[replica(1, 0)]) };
+        namespace.edit(&[("root", spec)]);
+        namespace.settle(&["db-1.0"]);
+        assert!(namespace.pods_to_mesh().is_empty(), "no meshed pod has come up yet");
+        namespace.settle(&[]);
+        assert_eq!((namespace.pods_to_mesh(), namespace.orders_of("db-1.0").hold), (vec![&old.pod], None));
+        assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Stop), ("db-1".into(), Step::Start)]);
+
+        for (phase, may_write) in [(Phase::Ended, true), (Phase::Pending, false), (Phase::Ended, true)] {
+            namespace.unmeshed[0].pod.phase = phase;
+            namespace.settle(&[]);
+            assert_eq!(namespace.may_write("db-1.0"), may_write);
+        }
+    }
+
+    let mut unsharded = Namespace { unmeshed: vec![old], ..Namespace::of(&[replica(1, 0)]) };
+    unsharded.settle(&[]);
+    assert!(unsharded.may_write("db-1.0") && unsharded.pods_to_mesh().is_empty(), "they share one lock");
+}

@@ -17,6 +17,15 @@
 - apiGroups: [apps]
   resources: [statefulsets, deployments, replicasets]
   verbs: [get]
+# It keeps a webhook for each sharded workload, which reaches it as the injector does.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [ctrlmesh-sharded]
+  verbs: [get, patch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [ctrlmesh]
+  verbs: [get]
 # A rollout keeps the templates of its two revisions, and pauses one that has failed.
 - apiGroups: [apps]
   resources: [controllerrevisions]

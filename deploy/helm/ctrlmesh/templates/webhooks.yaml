@@ -23,6 +23,13 @@ webhooks:
           && object.metadata.annotations['ctrlmesh.kusionstack.io/enable-proxy'] == 'true'
     {{- end }}
 ---
+# The manager fills in a webhook for each workload that has shards, so that none of its new pods is left unmeshed.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: ctrlmesh-sharded
+  labels: {{- include "ctrlmesh.labels" . | nindent 4 }}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {{- include "ctrlmesh.webhookMetadata" . | nindent 2 }}

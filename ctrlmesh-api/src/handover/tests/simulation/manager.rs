@@ -68,6 +68,7 @@ impl<'a> Manager<'a> {
         let is_hasty = cluster.is_stormy && cluster.sabotage == Some(Sabotage::NoRequestTimeout);
         let board = Board {
             parties: uids.iter().map(|&uid| self.party(&self.records[uid])).collect(),
+            unmeshed: Vec::new(),
             planned: self.plan.shards.clone(),
             now: if is_hasty { cluster.now + REQUEST_TIMEOUT } else { cluster.now },
             atlas: cluster.plans.atlas.clone(),
