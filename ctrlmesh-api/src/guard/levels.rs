@@ -11,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
+use super::backlog::Backlog;
 use super::bucket::{Bucket, Rate};
 use super::{Bill, Guards, Ledger, Rule, Time, digest};
 use crate::resource::{BucketLevel, CircuitBreaker, keys};
@@ -108,6 +109,10 @@ impl Ledger {
             let (Some(inherited), rate) = (level.and_then(|it| rule.bucket_from(it, now)), rule.rate) else {
                 continue;
             };
+            // A backlog is spent before the bucket, so the predecessor has had all that the reset allowed.
+            if inherited.tokens(rate) < rate.burst {
+                account.backlog = Backlog::default();
+            }
             let own = &mut account.breaker.bucket;
             own.refill(rate, now);
             own.credit = own.credit.min(inherited.credit);

@@ -70,3 +70,22 @@ async fn a_follower_that_becomes_leader_takes_over_the_leaders_level() -> Result
     assert_eq!(delete(&follower, 4..6).await?, [200, 429]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_backlog_that_one_pod_has_spent_is_not_spent_again_by_the_next() -> Result<()> {
+    let site = Site::new().await?;
+    guard_deletes(&site).await?;
+    let (first, second) = tokio::try_join!(site.replica(0).start(), site.replica(1).start())?;
+    let breaker = site.path("CircuitBreaker", "careful");
+    site.admin.merge(&breaker, json!({"metadata": {"annotations": {keys::RESET: "backlog=2"}}})).await?;
+    for pod in [&first, &second] {
+        site.report(pod, |report| report.breakers.iter().any(|it| it.reset.is_some())).await?;
+    }
+    assert_eq!(delete(&first, 0..6).await?, [200; 6]);
+    site.until(&breaker, |it| it["status"]["buckets"][0]["tokens"] == 1).await?;
+    // Once a pod has taken up this edit, its watch has also brought it the status before that.
+    site.admin.merge(&breaker, json!({"spec": {"leaderElectionName": LOCK}})).await?;
+    site.condition("CircuitBreaker", "careful", "InSync", "AsExpected").await?;
+    assert_eq!(delete(&second, 6..8).await?, [200, 429]);
+    Ok(())
+}
