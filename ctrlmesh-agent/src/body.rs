@@ -22,7 +22,6 @@ pub fn full(content: impl Into<Bytes>) -> Body {
 }
 
 /// A request's body.
-#[derive(Debug)]
 pub enum Payload {
     /// All of it is here, so it can be read, edited and sent again.
     Whole(Bytes),

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use ctrlmesh_api::activity::Activity;
 use ctrlmesh_api::installation::Installation;
+use ctrlmesh_api::pod_ca::Fingerprint;
 use ctrlmesh_api::report::Leadership;
 use ctrlmesh_api::stuck::Stuck;
 use ctrlmesh_init::Volumes;
@@ -29,6 +30,8 @@ pub struct Pod {
     pub installation: Installation,
     /// The certificate that the agent has for the pod's own apiserver.
     pub identity: Arc<CertifiedKey>,
+    /// The CA that no write may carry. `None` if the operator's `ca.crt` is fit to be published.
+    pub private_ca: Option<Arc<Fingerprint>>,
     pub volumes: Volumes,
     pub resolver: Arc<Resolver>,
     pub metrics: Metrics,
@@ -85,6 +88,7 @@ impl Pod {
         Ok(Self {
             policy: Store::open(identity, state.clone(), installation.intercepts.clone())?,
             identity: state.identity()?,
+            private_ca: (!installation.keep_cluster_ca).then(|| state.ca_fingerprint()).transpose()?,
             resolver: Arc::new(Resolver::new(names, &installation.apiserver)),
             metrics: Metrics::new(),
             upstream: Arc::new(Upstream::new(dialer)),

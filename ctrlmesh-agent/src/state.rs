@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::installation::{AGENT_UID, CERTIFICATE_FILE, INSTALLATION_FILE, Installation, KEY_FILE};
+use ctrlmesh_api::installation::{
+    AGENT_UID, AUTHORITY_FILE, CERTIFICATE_FILE, INSTALLATION_FILE, Installation, KEY_FILE,
+};
+use ctrlmesh_api::pod_ca::Fingerprint;
 use ctrlmesh_init::Credentials;
 use rustls::sign::CertifiedKey;
 
@@ -62,6 +65,15 @@ impl StateDir {
         identity.with_context(|| {
             format!("the certificate in {} is unusable; run `ctrlmesh-init install` again", self.0.display())
         })
+    }
+
+    /// What recognises the CA that signed that certificate.
+    pub fn ca_fingerprint(&self) -> anyhow::Result<Arc<Fingerprint>> {
+        let fingerprint = self.read(AUTHORITY_FILE)?.and_then(|pem| Fingerprint::of(&pem));
+        let path = self.0.join(AUTHORITY_FILE);
+        fingerprint
+            .map(Arc::new)
+            .with_context(|| format!("{} is missing or damaged; replace the pod", path.display()))
     }
 
     /// The credentials in the file `name`, which are minted for `hosts` if there is none. An operator loads a CA once,

@@ -22,8 +22,21 @@ const LONGEST_DISCARD: Duration = Duration::from_secs(10);
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
 
 /// A body that goes back to its [`Unread`] if it is dropped before its end, by whichever stage or task has it then.
-#[derive(Debug)]
-pub struct Upload(Option<(Incoming, oneshot::Sender<Incoming>)>);
+pub struct Upload {
+    source: Option<(Incoming, oneshot::Sender<Incoming>)>,
+    screen: Option<Screen>,
+}
+
+/// Sees each chunk of an [`Upload`] before any stage or server does, and says whether to stop there.
+pub type Screen = Box<dyn FnMut(&[u8]) -> bool + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum UploadError {
+    #[error(transparent)]
+    Broken(hyper::Error),
+    #[error("the agent has stopped it")]
+    Stopped,
+}
 
 /// What will be left of an [`Upload`].
 pub struct Unread(oneshot::Receiver<Incoming>);
@@ -31,38 +44,47 @@ pub struct Unread(oneshot::Receiver<Incoming>);
 impl Upload {
     pub fn new(incoming: Incoming) -> (Self, Unread) {
         let (sender, receiver) = oneshot::channel();
-        (Self(Some((incoming, sender))), Unread(receiver))
+        (Self { source: Some((incoming, sender)), screen: None }, Unread(receiver))
+    }
+
+    pub fn set_screen(&mut self, screen: Screen) {
+        self.screen = Some(screen);
     }
 }
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = UploadError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        let Some((incoming, _)) = &mut self.0 else { return Poll::Ready(None) };
+    ) -> Poll<Option<Result<Frame<Bytes>, UploadError>>> {
+        let Some((incoming, _)) = &mut self.source else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(incoming).poll_frame(cx));
         if !matches!(frame, Some(Ok(_))) {
-            self.0 = None;
+            self.source = None;
         }
-        Poll::Ready(frame)
+        Poll::Ready(frame.map(|frame| {
+            let frame = frame.map_err(UploadError::Broken)?;
+            let is_stopped =
+                self.screen.as_mut().zip(frame.data_ref()).is_some_and(|(stops, data)| stops(data));
+            if is_stopped { Err(UploadError::Stopped) } else { Ok(frame) }
+        }))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|(incoming, _)| incoming.is_end_stream())
+        self.source.as_ref().is_none_or(|(incoming, _)| incoming.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), |(incoming, _)| incoming.size_hint())
+        self.source.as_ref().map_or(SizeHint::with_exact(0), |(incoming, _)| incoming.size_hint())
     }
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        if let Some((incoming, sender)) = self.0.take() {
+        if let Some((incoming, sender)) = self.source.take() {
             // Nobody waits for it once the request has been answered.
             let _ = sender.send(incoming);
         }

@@ -88,6 +88,9 @@ pub struct Installation {
     /// What is redirected for that.
     #[serde(default, skip_serializing_if = "Diversions::is_empty")]
     pub diversions: Diversions,
+    /// Whether the operator's `ca.crt` also holds the cluster's CA, so that a copy of it is of use to others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep_cluster_ca: bool,
 }
 
 impl Installation {

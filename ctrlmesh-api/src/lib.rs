@@ -25,6 +25,7 @@ pub mod lock;
 pub mod manage;
 pub mod node;
 pub mod plan;
+pub mod pod_ca;
 pub mod policy;
 pub mod problem;
 pub mod refusal;

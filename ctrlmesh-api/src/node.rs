@@ -19,6 +19,8 @@ pub struct Member {
     pub name: String,
     /// What is to redirect it.
     pub backend: BackendChoice,
+    /// Whether its `ca.crt` also holds the cluster's CA.
+    pub keep_cluster_ca: bool,
     has_policy_file: bool,
     /// What else it asks for, with the directory of each volume that this names; or why that cannot be had.
     intercepts: Result<(Intercepts, BTreeMap<String, String>), String>,
@@ -51,6 +53,11 @@ impl Member {
             namespace: metadata["namespace"].as_str()?.to_owned(),
             name: metadata["name"].as_str()?.to_owned(),
             backend: backend.unwrap_or(BackendChoice::Auto),
+            keep_cluster_ca: waiter["command"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|it| it == "--keep-cluster-ca"),
             has_policy_file: named(&spec["volumes"], volumes::POLICY).is_some(),
             intercepts: inject::intercepts(pod).and_then(|intercepts| {
                 let names =

@@ -52,6 +52,13 @@ pub enum Refusal {
         /// The RBAC rule that the request needs.
         rule: String,
     },
+    /// The write carries the CA that only this pod trusts.
+    #[error(
+        "it carries this pod's private CA from ca.crt, with which nobody else can verify the apiserver; if the \
+         operator must publish ca.crt, annotate its pod template with {}: \"true\"",
+        crate::resource::keys::KEEP_CLUSTER_CA
+    )]
+    PodCa,
     /// A rule of a CircuitBreaker refuses it.
     #[error("{0}")]
     Breaker(Box<Trip>),
@@ -159,7 +166,7 @@ impl Refusal {
             Self::Paused(_) | Self::NoDryRun { .. } | Self::NoSharedDryRun(_) | Self::EgressHeld(_) => {
                 (429, None)
             }
-            Self::Denied(_) => (403, None),
+            Self::Denied(_) | Self::PodCa => (403, None),
             Self::Misdirected(_) => (421, None),
             Self::HostFailed(_) => (502, None),
             Self::UnknownCertificate(_) => (401, None),
@@ -198,6 +205,7 @@ impl Refusal {
             Self::Fenced(_) => "fenced",
             Self::LeaseLapsed => "lease_lapsed",
             Self::LockForbidden { .. } => "lock_forbidden",
+            Self::PodCa => "pod_ca",
             Self::Breaker(_) => "breaker",
             Self::Paused(_) | Self::EgressHeld(_) => "paused",
             Self::Denied(_) => "denied",

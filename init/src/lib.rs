@@ -91,7 +91,7 @@ pub fn install(options: &Options) -> Result<Installation> {
     let state = StateDir::create(&directories.state)?;
     let (previous, authority) = certify(&state, &apiserver)?;
     trust::publish(directories, &authority, options.keep_cluster_ca)?;
-    let wanted = plan(apiserver, &options.extras, previous.as_ref())?;
+    let wanted = plan(apiserver, &options.extras, options.keep_cluster_ca, previous.as_ref())?;
     redirect::establish(&state, options.backend, &options.cgroup, previous.map(|it| it.backend), &wanted)
 }
 
@@ -104,17 +104,25 @@ pub fn install_from_node(
     node_ips: &[IpAddr],
     state_dir: &Path,
     extras: &Extras,
+    keep_cluster_ca: bool,
 ) -> Result<Installation> {
     network::ensure_pod_network(node_ips)?;
     let state = StateDir::create(state_dir)?;
     let (previous, _) = certify(&state, apiserver)?;
-    let (wanted, cgroup) =
-        (plan(apiserver.to_vec(), extras, previous.as_ref())?, PodCgroup::Foreign(cgroup.to_owned()));
+    let (wanted, cgroup) = (
+        plan(apiserver.to_vec(), extras, keep_cluster_ca, previous.as_ref())?,
+        PodCgroup::Foreign(cgroup.to_owned()),
+    );
     redirect::establish(&state, backend, &cgroup, previous.map(|it| it.backend), &wanted)
 }
 
 /// What to install, with a backend yet to be chosen.
-fn plan(apiserver: Vec<Endpoint>, extras: &Extras, previous: Option<&Installation>) -> Result<Installation> {
+fn plan(
+    apiserver: Vec<Endpoint>,
+    extras: &Extras,
+    keep_cluster_ca: bool,
+    previous: Option<&Installation>,
+) -> Result<Installation> {
     let Extras { intercepts, volumes, policy } = extras;
     // Only the first install asks the policy: the operator may be running by now, as a shadow or not.
     let is_shadow = match previous {
@@ -143,6 +151,7 @@ fn plan(apiserver: Vec<Endpoint>, extras: &Extras, previous: Option<&Installatio
         apiserver,
         intercepts,
         diversions,
+        keep_cluster_ca,
     })
 }
 

@@ -25,6 +25,7 @@ mod node_agent;
 mod node_budgets;
 mod outages;
 mod ownership;
+mod pod_ca;
 mod policy_reload;
 mod refusals;
 mod seeing;

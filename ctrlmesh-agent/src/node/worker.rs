@@ -123,6 +123,7 @@ impl Worker {
                 &options.node_ip,
                 &self.seat.state,
                 &extras,
+                self.seat.member.keep_cluster_ca,
             )
         };
         thread::scope(|scope| {

@@ -24,6 +24,8 @@ use crate::policy::InForce;
 use crate::upload::{Unread, Upload};
 use crate::upstream::Upstream;
 
+const SHORT_BODY_BYTES: u64 = 64 << 10;
+
 pub struct Call {
     /// With an absolute URI, and without the headers that were meant for this hop.
     pub head: Request<()>,
@@ -189,6 +191,16 @@ impl Call {
     /// The whole body, read if it has not been.
     pub async fn body(&mut self) -> Result<Bytes, Refusal> {
         self.body_within(ctrlmesh_api::body::MAX_BYTES).await
+    }
+
+    /// Reads the body if it is known to be short. It can then be sent again after a GOAWAY.
+    pub async fn read_short_body(&mut self) -> Result<(), Refusal> {
+        if let Payload::Streaming(upload) = &self.payload
+            && upload.size_hint().exact().is_some_and(|length| length <= SHORT_BODY_BYTES)
+        {
+            self.body().await?;
+        }
+        Ok(())
     }
 
     pub async fn body_within(&mut self, limit: usize) -> Result<Bytes, Refusal> {

@@ -18,7 +18,7 @@ use super::{filter, forward};
 use crate::body::Body;
 use crate::pod::Pod;
 
-const METADATA_ONLY: &str =
+pub const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const PAGE_SIZE: &str = "500";
 /// A page of objects is held in memory, while one of names is only streamed past.

@@ -5,16 +5,12 @@ use ctrlmesh_api::filter::{FilterError, MAX_OBJECT_BYTES, Verdict};
 use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::{Query, RequestInfo, Verb, escape};
 use http::{Response, StatusCode, Version};
-use http_body::Body as _;
 use http_body_util::BodyExt;
 
 use super::call::{Call, strip_hop_by_hop};
 use super::{Outcome, filter, gather, tunnel, watch};
-use crate::body::{Body, Payload};
+use crate::body::Body;
 use crate::pod::Pod;
-
-/// A body of a known length up to this is read first, so that it can be sent again after a GOAWAY.
-const REPLAYABLE_BYTES: u64 = 64 << 10;
 
 /// Sends a request for a resource, whose reply needs no edit.
 pub async fn send_resource(pod: &Pod, call: &mut Call, request: &RequestInfo) -> Outcome {
@@ -44,11 +40,7 @@ pub async fn send(pod: &Pod, call: &mut Call) -> Outcome {
 
 /// Sends a request, and leaves a switch of protocols to the caller.
 pub async fn exchange(pod: &Pod, call: &mut Call) -> Outcome {
-    if let Payload::Streaming(incoming) = &call.payload
-        && incoming.size_hint().exact().is_some_and(|length| length <= REPLAYABLE_BYTES)
-    {
-        call.body().await?;
-    }
+    call.read_short_body().await?;
     let (outer, Call { head, payload, route, is_plain_read, .. }) = (call.outer_head()?.map(Box::new), call);
     let (head, upstream) =
         (outer.as_deref().unwrap_or(head), route.as_ref().map_or(&pod.upstream, |it| &it.upstream));

@@ -22,6 +22,8 @@ mod lock;
 mod observe;
 pub mod outbound;
 mod overwrite;
+mod page;
+mod pod_ca;
 mod recent;
 mod relist;
 mod respond;
@@ -63,7 +65,10 @@ pub async fn handle(pod: &Pod, request: Request<Incoming>, caller: Option<&Calle
     let request = call.classify();
     let observation = Observation::start(pod, &call, request.as_ref());
     let outcome = match entered {
-        Ok(()) => decide(pod, &mut call, request.as_ref()).await,
+        Ok(()) => {
+            let scan = pod_ca::Scan::start(pod.private_ca.as_ref(), &mut call, request.as_ref());
+            scan.conclude(decide(pod, &mut call, request.as_ref()).await, request.as_ref())
+        }
         Err(refusal) => Err(refusal),
     };
     cluster::observe(pod, &call, &outcome);
@@ -99,6 +104,8 @@ async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Ou
         Admission::Answered(reply) => return Ok(reply),
     };
     relist::admit(pod, &policy, call, request).await?;
+    // Before the breakers, so that a write that is refused for carrying the pod's CA is not charged.
+    call.read_short_body().await?;
     let urgent_charges = pod.policy.breakers.urgent_charges();
     let charge = match guard::admit(pod, &policy, call, request).await {
         Ok(charge) => charge,

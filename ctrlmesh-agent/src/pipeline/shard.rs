@@ -7,7 +7,7 @@ use ctrlmesh_api::shard::{Scope, Shard, View};
 
 use super::call::Call;
 use super::collection::{Page, Pages};
-use super::{Outcome, discovery, filter, forward, respond, source};
+use super::{Outcome, discovery, forward, page, respond, source};
 use crate::pod::Pod;
 
 pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Shard) -> Outcome {
@@ -19,7 +19,7 @@ pub async fn send(pod: &Pod, call: &mut Call, request: &RequestInfo, shard: &Sha
                 if request.verb == Verb::Watch {
                     pod.stuck.lock().reads.watches(request);
                 }
-                return filter::send(pod, call, request, || judge(pod, request, view)).await;
+                return page::send(pod, call, request, &view, || judge(pod, request, view.clone())).await;
             }
         }
         Verb::DeleteCollection => {

@@ -3,10 +3,12 @@
 pub mod dry_run;
 mod keys;
 pub mod metadata;
+mod page;
 
 use std::borrow::Cow;
 
 pub use keys::{Keys, keys};
+pub use page::continue_token;
 use serde::de::IgnoredAny;
 
 use crate::encoding::Encoding;

@@ -1,7 +1,10 @@
 //! In every form of list and watch, a sharded pod gets the direct reply without the foreign objects.
 
 mod decode;
+mod pages;
 mod scene;
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
 use ctrlmesh_api::request::escape;
@@ -74,18 +77,31 @@ async fn lists_whole_and_in_pages() -> Result<()> {
     let scene = Scene::new(0).await?;
     let (direct, meshed) = (scene.pod.direct_client()?.connect().await?, connections(&scene).await?);
     for resource in &scene.resources {
-        for (form, limit) in forms(&scene, resource, false).iter().flat_map(|form| [(form, 0), (form, 3)]) {
+        // The limit that gives the same page directly. It is searched for once, since no form changes it.
+        let mut direct_limits = BTreeMap::new();
+        for (form, limit) in
+            forms(&scene, resource, false).iter().flat_map(|form| [(form, 0), (form, 1), (form, 3)])
+        {
             let mut from = format!("resourceVersion={}&resourceVersionMatch=Exact", resource.after);
             let mut seen = 0;
             loop {
                 let path = format!("{}?limit={limit}&{from}", resource.path);
-                let (content_type, page) = list(&direct, &path, form).await?;
-                let (page, count) = scene.own_part_of_list(page)?;
-                seen += count;
-                for client in &meshed {
-                    let expected = (content_type.clone(), page.clone());
-                    assert_eq!(list(client, &path, form).await?, expected, "{path} {form:?}");
-                }
+                let (content_type, page) = list(&meshed[0], &path, form).await?;
+                assert_eq!(list(&meshed[1], &path, form).await?, (content_type.clone(), page.clone()));
+                // The page is what is left of the direct one, or of a longer one if nothing is left of that.
+                let longer = direct_limits.entry(path.clone()).or_insert(limit);
+                seen += loop {
+                    let path = format!("{}?limit={longer}&{from}", resource.path);
+                    let (direct_type, direct) = list(&direct, &path, form).await?;
+                    let (expected, count) = scene.own_part_of_list(direct)?;
+                    let is_last = expected["metadata"]["continue"].as_str().is_none_or(str::is_empty);
+                    if *longer == limit && count > 0 || is_last || expected["metadata"] == page["metadata"] {
+                        assert_eq!((&content_type, &page), (&direct_type, &expected), "{path} {form:?}");
+                        assert!((count > 0 || is_last) && (limit == 0 || count <= limit), "{path} {form:?}");
+                        break count;
+                    }
+                    *longer += 1;
+                };
                 let Some(token) = page["metadata"]["continue"].as_str().filter(|it| !it.is_empty()) else {
                     break;
                 };

@@ -57,7 +57,7 @@ pub fn config_map(namespace: &str, name: &str) -> Value {
 pub async fn informer_sees_only_its_shard(backend: Backend, library: Library) -> Result<Operator> {
     let shards = Shards::create(backend).await?;
     let (admin, foreign, own) = (shards.cluster.admin(), &shards.east, &shards.west);
-    // These sort before our own, so a client that pages gets a page with nothing on it first.
+    // These sort before our own, so the first page of a client that pages has nothing of the shard on it.
     for number in 0..10 {
         admin.create(config_map(foreign, &format!("old-{number}"))).await?;
     }
