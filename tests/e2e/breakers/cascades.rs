@@ -198,10 +198,12 @@ async fn a_rollout_counts_removed_objects_with_no_rule() -> Result<()> {
         .label(ctrlmesh_api::resource::keys::POD_NAME, "db-0")
         .policy(root.to_string());
     let scene = Scene::around(pod.start().await?, 0).await?;
-    scene.admin.create(workload("Deployment", scene.pod.namespace(), "web", 50)).await?;
-    assert_eq!(scene.client.delete(scene.apps("deployments/absent")).send().await?.status, 404);
-    scene.client.merge(scene.apps("deployments/web"), replicas(10)).await?;
-    scene.client.delete(scene.apps("deployments/web")).send().await?.success()?;
+    let namespace = Cluster::shared().await?.namespace("shop").await?;
+    let path = format!("/apis/apps/v1/namespaces/{namespace}/deployments/web");
+    assert_eq!(scene.client.delete(&path).send().await?.status, 404);
+    scene.admin.create(workload("Deployment", &namespace, "web", 50)).await?;
+    scene.client.merge(&path, replicas(10)).await?;
+    scene.client.delete(&path).send().await?.success()?;
     assert_eq!(scene.pod.admin(ctrlmesh_api::activity::PATH).await?.json()?["removed"], 51);
     Ok(())
 }

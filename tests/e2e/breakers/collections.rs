@@ -93,7 +93,8 @@ async fn objects_made_after_the_count_do_not_slip_past() -> Result<()> {
 
 #[tokio::test]
 async fn only_the_shards_objects_are_counted() -> Result<()> {
-    let limits = json!({"limits": [{"relateResources": [{"apiGroups": [""], "resources": ["configmaps"]}], "selector": {"matchLabels": {"mine": "yes"}}}]});
+    // The ConfigMaps are in the pod's own namespace, where the fence would let no shard delete them.
+    let limits = json!({"fenceWrites": false, "limits": [{"relateResources": [{"apiGroups": [""], "resources": ["configmaps"]}], "selector": {"matchLabels": {"mine": "yes"}}}]});
     let scene = Scene::start(sharded(limits, &policy(&[limiter("delete", 3)])), 9).await?;
     for name in ["c0", "c1"] {
         scene
