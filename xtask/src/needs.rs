@@ -14,7 +14,7 @@ use clap::ValueEnum;
 use crate::build::Build;
 use crate::image::{self, Arch, Image};
 use crate::sandbox::Sandbox;
-use crate::{e2e, paths, tools};
+use crate::{clients, e2e, paths, tools};
 
 /// Gives `sandbox` what the scenario of `test`, a test's path, needs.
 pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
@@ -27,10 +27,14 @@ pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
         match (need, Image::from_str(need, false)) {
             ("node", _) => sandbox.programs(tools::node::programs()?),
             ("older-apiserver", _) => sandbox.programs(vec![tools::older_apiserver()?]),
+            ("kube-controller-manager", _) => sandbox.programs(vec![tools::controller_manager()?]),
+            ("kopf", _) => clients::python::prepare().map(drop)?,
+            ("java-operator-sdk", _) => clients::java::prepare_operator()?,
             ("guests", _) => provide_guests(sandbox)?,
             (_, Ok(image)) => archives.push(image::build(image, Arch::NATIVE)?),
             _ => bail!(
-                "{} needs {need:?}; xtask has `node`, `guests`, `older-apiserver`, and the images of `cargo xtask image`",
+                "{} needs {need:?}; xtask has `node`, `guests`, `older-apiserver`, `kube-controller-manager`, \
+                 `kopf`, `java-operator-sdk`, and the images of `cargo xtask image`",
                 module.display()
             ),
         }

@@ -19,6 +19,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("the Node client with tsc and oxlint", clients::node::lint),
     ("the Python client with ruff and mypy", clients::python::lint),
     ("the Java client with javac", clients::java::prepare),
+    ("the Java operator with javac", clients::java::prepare_operator),
     ("the Rust code with clippy", clippy),
     ("the kernel programs", ebpf::check),
     ("the Go code with gofmt and go vet", clients::go::lint),

@@ -54,15 +54,41 @@ impl Library {
                 &[format!("{CHECKOUT}/tests/clients/python/informer.py")],
             ),
             Self::Node => interpreted(pod, "node/runtime", &[format!("{CACHE}/clients/node/informer.js")]),
-            Self::Fabric8 => {
-                let class_path =
-                    format!("--class-path={CACHE}/clients/java/classes:{CACHE}/clients/java/lib/*");
-                let mut command = interpreted(pod, "java/runtime", &[class_path]);
-                command.args(JAVA_OPTIONS).arg("Operator");
-                command
-            }
+            Self::Fabric8 => java(pod, "java", "Operator"),
         }
     }
+}
+
+/// An operator framework. Its program is a small, ordinary operator that prints no events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framework {
+    /// kopf, with the ClusterKopfPeering `default`. The scenario needs the line `//! Needs: kopf`.
+    Kopf,
+    /// The Java Operator SDK, with leader election. The scenario needs `//! Needs: java-operator-sdk`.
+    JavaOperatorSdk,
+}
+
+impl Framework {
+    /// Its operator in the operator's container of `pod`, for [`Operator::start`](super::Operator::start).
+    pub fn command(self, pod: &Pod) -> Command {
+        match self {
+            Self::Kopf => {
+                let mut command = interpreted(pod, "python/bin/python", &[]);
+                command.args(["-m", "kopf", "run", "--all-namespaces", "--peering=default"]);
+                command.arg(format!("{CHECKOUT}/tests/clients/python/site_operator.py"));
+                command.env("POD_ID", pod.name());
+                command
+            }
+            Self::JavaOperatorSdk => java(pod, "java-operator-sdk", "DatabaseOperator"),
+        }
+    }
+}
+
+fn java(pod: &Pod, folder: &str, class: &str) -> Command {
+    let class_path = format!("--class-path={CACHE}/clients/{folder}/classes:{CACHE}/clients/{folder}/lib/*");
+    let mut command = interpreted(pod, &format!("{folder}/runtime"), &[class_path]);
+    command.args(JAVA_OPTIONS).arg(class);
+    command
 }
 
 fn interpreted(pod: &Pod, interpreter: &str, arguments: &[String]) -> Command {

@@ -21,7 +21,7 @@ use nix::sys::signal::Signal;
 use tokio::process::Command;
 
 pub use self::event::{Event, Kind};
-pub use self::library::Library;
+pub use self::library::{Framework, Library};
 use crate::process::Daemon;
 use crate::sandbox;
 
@@ -77,6 +77,11 @@ impl Operator {
             self.0.until(&format!("the operator reports {what}"), || async { found().map(drop) }).await;
         // It may have said so with its last breath.
         found().or_else(|error| waited.and(Err(error)))
+    }
+
+    /// Its process id. Fails if it has ended.
+    pub fn pid(&self) -> Result<u32> {
+        self.0.pid()
     }
 
     /// All that it has written.

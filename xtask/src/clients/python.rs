@@ -1,4 +1,4 @@
-//! The program on the official Python client.
+//! The program on the official Python client, and the operator on kopf.
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -33,6 +33,11 @@ pub fn control_plane() -> Result<Vec<PathBuf>> {
     control_plane_and(&[])
 }
 
+/// The kube-controller-manager of the same Kubernetes as [`control_plane`].
+pub fn controller_manager() -> Result<PathBuf> {
+    control_plane_and(&["kube-controller-manager"])?.pop().context("cannot get kube-controller-manager")
+}
+
 /// An earlier kube-apiserver, under the name `older-apiserver`.
 pub fn older_apiserver() -> Result<PathBuf> {
     let conda = paths::cache()?.join(format!("kubernetes-{OLDER_KUBERNETES}"));
