@@ -63,7 +63,7 @@ async fn with_no_crowd_a_stalled_client_has_its_time_and_no_more() -> Result<()>
     let client = pod.client()?;
     let wait_out = async |stall: Stall| {
         let allowed =
-            Duration::from_secs(if matches!(stall, Stall::Silent | Stall::InHandshake) { 10 } else { 90 });
+            Duration::from_secs(if matches!(stall, Stall::Silent | Stall::InHandshake) { 32 } else { 90 });
         let (started, mut stalled) = (Instant::now(), stall.connect(&client).await?);
         let closed = timeout(allowed + Duration::from_secs(30), stalled.closed()).await;
         closed.with_context(|| format!("{stall:?} is never closed"))?;

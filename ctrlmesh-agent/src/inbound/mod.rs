@@ -40,7 +40,8 @@ pub const MAX_HEADER_BYTES: u32 = (1 << 20) + 4096;
 /// HTTP/1.1 only. The parser reserves room for this many for each message, so it cannot be unlimited.
 pub const MAX_HEADERS: usize = 16_384;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// As long as at the apiserver. A JVM that starts with little CPU can need much of it.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(32);
 /// How long an HTTP/1.1 connection may wait for its next request: as long as at the apiserver.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a drain waits for a new connection's first request. Clients do not retry that one.
