@@ -53,7 +53,9 @@ fn stores_something(event: &Value) -> bool {
 pub fn ensure_one_writer(writes: &[Write], tenants: &[String]) -> Result<()> {
     let mut writers = BTreeMap::<_, BTreeSet<_>>::new();
     // kopf's peering object is meant to be written by every pod, each of which has a record of its own there.
-    for Write { pod, resource, namespace, name, .. } in writes.iter().filter(|it| it.resource != "clusterkopfpeerings") {
+    for Write { pod, resource, namespace, name, .. } in
+        writes.iter().filter(|it| it.resource != "clusterkopfpeerings")
+    {
         let target = if tenants.contains(namespace) {
             format!("the namespace {namespace}")
         } else {
