@@ -172,8 +172,7 @@ impl Refusal {
             Self::UnknownCertificate(_) => (401, None),
             Self::NoOwner(_) => (503, None),
             // The apiserver's own 429 always says when to try again.
-            Self::Fault { code, .. } => (*code, (*code == 429).then_some(1)),
-            Self::Relayed { code, .. } => (*code, None),
+            Self::Fault { code, .. } | Self::Relayed { code, .. } => (*code, (*code == 429).then_some(1)),
             Self::BadRequest(_) => (400, None),
             Self::BodyTooLarge => (413, None),
         };

@@ -6,6 +6,7 @@ use ctrlmesh_api::body::metadata;
 use ctrlmesh_api::encoding::Encoding;
 use ctrlmesh_api::guard::dry_run::is_proxied;
 use ctrlmesh_api::guard::{Attempt, Bill, Fate, uid_of};
+use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::request::RequestInfo;
 use http::header::{ACCEPT_ENCODING, CONTENT_TYPE};
 use tokio::time::{Instant, timeout_at};
@@ -51,7 +52,7 @@ pub async fn reserve<'a>(
         Ok(cost) => pay(pod, policy, call, request, cost).await,
         Err(stop) => Err(stop),
     };
-    if matches!(paid, Err(Stop::Answered(_))) {
+    if matches!(paid, Err(Stop::Answered(_) | Stop::Refused(Refusal::Relayed { .. }))) {
         // The write is not sent, but the rules that count requests have still seen one.
         breakers.charge(&plain.for_the_request(), request)?;
     }
@@ -73,7 +74,7 @@ async fn pay<'a>(
             Reservation::Paid => break,
             Reservation::Wait => attempt.has_waited = timeout_at(deadline, settled).await.is_err(),
             Reservation::Confirm => match cost::dry_run(pod, policy, call, request).await? {
-                Some(reply) if Fate::of_status(reply.status().as_u16(), None) == Fate::Rejected => {
+                Some(reply) if !reply.status().is_success() => {
                     return Err(Stop::Answered(Box::new(reply)));
                 }
                 _ => attempt.is_confirmed = true,

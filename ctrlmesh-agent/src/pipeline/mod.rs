@@ -101,7 +101,7 @@ async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Ou
     // Before the breakers, so that an operator's retries of a fenced write cost it nothing.
     let (in_flight, shared) = match fence::admit(pod, &policy, call, request).await? {
         Admission::Send { in_flight, shared } => (in_flight, shared),
-        Admission::Answered(reply) => return Ok(reply),
+        Admission::Answered(reply) => return Ok(respond::relay(call, reply).await),
     };
     relist::admit(pod, &policy, call, request).await?;
     // Before the breakers, so that a write that is refused for carrying the pod's CA is not charged.
@@ -110,7 +110,7 @@ async fn decide(pod: &Pod, call: &mut Call, request: Option<&RequestInfo>) -> Ou
     let charge = match guard::admit(pod, &policy, call, request).await {
         Ok(charge) => charge,
         Err(Stop::Refused(refusal)) => return Err(refusal),
-        Err(Stop::Answered(reply)) => return Ok(reply.map(crate::body::full)),
+        Err(Stop::Answered(reply)) => return Ok(respond::relay(call, reply.map(crate::body::full)).await),
     };
     pod.policy.breakers.until_reported(urgent_charges).await;
     let mut sent = handover::escort(in_flight, pin!(send(pod, &policy, call, request))).await;

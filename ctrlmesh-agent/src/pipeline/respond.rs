@@ -10,10 +10,7 @@ use crate::body::{self, Body};
 
 /// The answer to a refused call. It comes once the caller has sent all of its body, so the connection stays usable.
 pub async fn refuse(call: &mut Call, refusal: &Refusal, request: Option<&RequestInfo>) -> Response<Body> {
-    if let Some(unread) = call.unread.take() {
-        drop(call.payload.lend());
-        Box::pin(unread.discard()).await;
-    }
+    discard_body(call).await;
     let answer = refusal.answer(request);
     let mut response = json(&answer.status);
     *response.status_mut() = StatusCode::from_u16(answer.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -21,6 +18,19 @@ pub async fn refuse(call: &mut Call, refusal: &Refusal, request: Option<&Request
         response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
     }
     response
+}
+
+/// Passes on the apiserver's `reply` to a request that stood for the call. Like a refusal, it waits for the call's body.
+pub async fn relay(call: &mut Call, reply: Response<Body>) -> Response<Body> {
+    discard_body(call).await;
+    reply
+}
+
+async fn discard_body(call: &mut Call) {
+    if let Some(unread) = call.unread.take() {
+        drop(call.payload.lend());
+        Box::pin(unread.discard()).await;
+    }
 }
 
 pub fn success() -> Response<Body> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::bill::{Bill, Line, Removal};
+use super::matching::most_specific;
 use super::objects::Object;
 use super::workload::Workload;
 use super::{Guards, Rule};
@@ -14,7 +15,7 @@ use crate::rule::{Pattern, is_eviction};
 use crate::selector::Labels;
 
 /// Resources whose objects are deleted often and own nothing of a user's, so their dependents are not looked for.
-const LEAVES: [(&str, &str); 7] = [
+const LEAVES: [(&str, &str); 14] = [
     ("", "pods"),
     ("", "events"),
     ("", "endpoints"),
@@ -22,6 +23,13 @@ const LEAVES: [(&str, &str); 7] = [
     ("discovery.k8s.io", "endpointslices"),
     ("apps", "controllerrevisions"),
     ("coordination.k8s.io", "leases"),
+    ("", "persistentvolumes"),
+    ("storage.k8s.io", "volumeattachments"),
+    ("certificates.k8s.io", "certificatesigningrequests"),
+    ("rbac.authorization.k8s.io", "roles"),
+    ("rbac.authorization.k8s.io", "rolebindings"),
+    ("rbac.authorization.k8s.io", "clusterroles"),
+    ("rbac.authorization.k8s.io", "clusterrolebindings"),
 ];
 
 /// What Kubernetes removes along with an object.
@@ -58,9 +66,8 @@ impl Rule {
         !self.per_object
             && match self.trigger {
                 TriggerPolicy::Normal | TriggerPolicy::ForceOpened => pattern.covers_deletes(),
-                // One that names no verb limits the rate of requests, and a cascade makes none.
-                TriggerPolicy::LimiterOnly => pattern.names_verb(Verb::Delete),
-                TriggerPolicy::ForceClosed => false,
+                // A limiter counts requests, and a cascade makes none.
+                TriggerPolicy::LimiterOnly | TriggerPolicy::ForceClosed => false,
             }
     }
 }
@@ -145,7 +152,12 @@ impl Guards {
 
     /// Adds an object that Kubernetes removes because of the request.
     pub fn add_dependent(&self, bill: &mut Bill, removal: &Removal) {
-        let applying = self.applying(&removal.request, removal.labels.as_ref());
+        // A rule that only counts requests must not take the object from a less specific one that would pay for it.
+        let mut matching = self.matching(&removal.request);
+        matching.retain(|it| {
+            it.rule.pays_for_cascades(it.pattern) || it.rule.trigger == TriggerPolicy::ForceClosed
+        });
+        let applying = most_specific(matching, &removal.request, removal.labels.as_ref());
         let rules = applying.iter().filter(|it| it.rule.pays_for_cascades(it.pattern)).map(|it| it.rule);
         for rule in rules.chain(self.metering(&removal.request)).filter(|rule| removal.costs(rule)) {
             bill.line(rule).add_removal(removal);

@@ -14,7 +14,7 @@ use super::stored::{StoredObject, Uid};
 use super::workload::Prepaid;
 use crate::request::RequestInfo;
 
-/// How many created objects are remembered, and how many that were paid for.
+/// How many created objects are remembered, how many that were paid for, and how many whose removal is in doubt.
 pub const REMEMBERED_OBJECTS: usize = 8192;
 /// How many shrinking workloads are remembered.
 const REMEMBERED_WORKLOADS: usize = 512;
@@ -26,6 +26,8 @@ const PAID_FOR: Duration = Duration::from_secs(3600);
 pub struct History {
     created: Moments,
     paid: Moments,
+    /// Charged for a write with no verdict. Unlike what is `paid`, they may live on and gain dependents.
+    in_doubt: Moments,
     prepaid: VecDeque<Prepaid>,
     /// The lines that [`Self::take_journal`] has yet to hand over.
     unsaved: Vec<u8>,
@@ -37,6 +39,7 @@ pub struct History {
 enum Event {
     Created(Uid, Time),
     Paid(Uid, Time),
+    InDoubt(Uid, Time),
     /// It replaces any earlier one for the same workload.
     Prepaid(Prepaid),
 }
@@ -84,8 +87,9 @@ impl History {
     pub fn encode(&self) -> Vec<u8> {
         let created = self.created.iter().map(|(uid, at)| Event::Created(uid, at));
         let paid = self.paid.iter().map(|(uid, at)| Event::Paid(uid, at));
+        let in_doubt = self.in_doubt.iter().map(|(uid, at)| Event::InDoubt(uid, at));
         let prepaid = self.prepaid.iter().cloned().map(Event::Prepaid);
-        created.chain(paid).chain(prepaid).flat_map(|event| line(&event)).collect()
+        created.chain(paid).chain(in_doubt).chain(prepaid).flat_map(|event| line(&event)).collect()
     }
 
     /// The lines to append to the journal since this was last called.
@@ -103,7 +107,7 @@ impl History {
         Removal {
             is_free: object.is_terminating()
                 || (request.is("", "pods") && object.has_finished())
-                || uid.is_some_and(|uid| self.is_paid(uid, now)),
+                || uid.is_some_and(|uid| self.is_charged(uid, now)),
             age: uid.and_then(|uid| self.created.age(uid, now)),
             labels: Some(metadata.labels.clone()),
             uid,
@@ -140,6 +144,17 @@ impl History {
         self.paid.age(uid, now).is_some_and(|age| age < PAID_FOR)
     }
 
+    /// Whether `uid` itself has cost a token, even if the write that was to remove it had no verdict.
+    pub(super) fn is_charged(&self, uid: Uid, now: Time) -> bool {
+        self.is_paid(uid, now) || self.in_doubt.age(uid, now).is_some_and(|age| age < PAID_FOR)
+    }
+
+    pub(super) fn note_in_doubt(&mut self, uid: Uid, now: Time) {
+        if !self.is_charged(uid, now) {
+            self.record(Event::InDoubt(uid, now));
+        }
+    }
+
     pub(super) fn age(&self, uid: Uid, now: Time) -> Option<Duration> {
         self.created.age(uid, now)
     }
@@ -174,6 +189,7 @@ impl History {
         match event {
             Event::Created(uid, at) => self.created.insert(uid, at),
             Event::Paid(uid, at) => self.paid.insert(uid, at),
+            Event::InDoubt(uid, at) => self.in_doubt.insert(uid, at),
             Event::Prepaid(prepaid) => {
                 self.prepaid.retain(|it| it.workload != prepaid.workload);
                 if self.prepaid.len() >= REMEMBERED_WORKLOADS {

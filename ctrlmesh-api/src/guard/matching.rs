@@ -33,21 +33,7 @@ impl Guards {
     /// The most specific matches for an object with `labels`, one for each rule. If the labels are not known,
     /// a rule that depends on them limits the request, but takes it from no other rule.
     pub(super) fn applying(&self, request: &RequestInfo, labels: Option<&Labels>) -> Vec<Match<'_>> {
-        let mut matching = self.matching(request);
-        matching.retain(|it| labels.is_none_or(|labels| it.rule.selects(labels)));
-        let uncertain: Vec<_> =
-            matching.extract_if(.., |it| labels.is_none() && it.rule.has_selectors()).collect();
-        let mut applying = closest(&matching, Match::rank);
-        applying.extend(uncertain.into_iter().filter(|it| it.rule.trigger != TriggerPolicy::ForceClosed));
-        // A rule on creating pods matches an eviction by accident, and one on deletecollection counts only calls.
-        // Neither may lift the limit on deletes.
-        if is_eviction(request) || request.verb == Verb::DeleteCollection {
-            let meant = |it: &Match<'_>| it.pattern.covers_deletes() || it.specificity.subresource;
-            applying.extend(closest(&matching.into_iter().filter(meant).collect::<Vec<_>>(), Match::rank));
-        }
-        applying.sort_by_key(|it| (it.rule.id, !it.pattern.covers_deletes()));
-        applying.dedup_by_key(|it| it.rule.id);
-        applying
+        most_specific(self.matching(request), request, labels)
     }
 
     pub(super) fn reaching<'a>(
@@ -64,6 +50,28 @@ impl Match<'_> {
     fn rank(&self) -> (bool, Specificity) {
         (self.rule.audit, self.specificity)
     }
+}
+
+/// What [`Guards::applying`] gives if only the patterns of `matching` compete.
+pub(super) fn most_specific<'a>(
+    mut matching: Vec<Match<'a>>,
+    request: &RequestInfo,
+    labels: Option<&Labels>,
+) -> Vec<Match<'a>> {
+    matching.retain(|it| labels.is_none_or(|labels| it.rule.selects(labels)));
+    let uncertain: Vec<_> =
+        matching.extract_if(.., |it| labels.is_none() && it.rule.has_selectors()).collect();
+    let mut applying = closest(&matching, Match::rank);
+    applying.extend(uncertain.into_iter().filter(|it| it.rule.trigger != TriggerPolicy::ForceClosed));
+    // A rule on creating pods matches an eviction by accident, and one on deletecollection counts only calls.
+    // Neither may lift the limit on deletes.
+    if is_eviction(request) || request.verb == Verb::DeleteCollection {
+        let meant = |it: &Match<'_>| it.pattern.covers_deletes() || it.specificity.subresource;
+        applying.extend(closest(&matching.into_iter().filter(meant).collect::<Vec<_>>(), Match::rank));
+    }
+    applying.sort_by_key(|it| (it.rule.id, !it.pattern.covers_deletes()));
+    applying.dedup_by_key(|it| it.rule.id);
+    applying
 }
 
 /// Those of `matching` that apply. `rank` says whether one is under Audit, and how close it is. An Audit rule is

@@ -13,7 +13,7 @@ use crate::refusal::Refusal;
 /// What the agent has done so far to keep a write from being refused.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Attempt {
-    /// A dry run has not shown that the apiserver would reject it.
+    /// A dry run of it has succeeded, or none can be made.
     pub is_confirmed: bool,
     /// It has waited long enough for other writes to be answered.
     pub has_waited: bool,
@@ -26,7 +26,7 @@ pub enum Step {
     Decided(Verdict),
     /// Wait for a write in flight, which holds tokens that may come back.
     Wait,
-    /// Ask the apiserver by a dry run. A write that it would reject must get that answer, and open nothing.
+    /// Ask the apiserver by a dry run. A write that would fail must get that answer, and open nothing.
     Confirm,
 }
 
@@ -80,7 +80,7 @@ impl Ledger {
     pub fn reserve(&mut self, bill: &mut Bill, attempt: Attempt, now: Time) -> Step {
         for line in bill.lines.iter_mut().filter(|line| line.rule.counts_effects()) {
             // Another write may have paid for the same objects since they were counted.
-            let paid = line.uids.extract_if(.., |uid| self.history.is_paid(*uid, now)).count();
+            let paid = line.uids.extract_if(.., |uid| self.history.is_charged(*uid, now)).count();
             line.tokens = line.tokens.saturating_sub(paid as u32);
         }
         self.take_over(bill, now);
@@ -113,7 +113,7 @@ impl Ledger {
         let other = uid.filter(|uid| bill.target.is_some_and(|target| target != *uid));
         for line in bill.lines.iter().filter(|line| line.rule.counts_effects()) {
             let is_void = |uid: &&Uid| {
-                self.history.is_paid(**uid, now)
+                self.history.is_charged(**uid, now)
                     || line.rule.spares_own(self.history.age(**uid, now))
                     || (other.is_some() && bill.target == Some(**uid))
             };
@@ -135,7 +135,7 @@ impl Ledger {
                 settlement.verdict.records.push(account.record(id, Slot::Rule));
             }
         }
-        if let Some(other) = other.filter(|uid| !self.history.is_paid(*uid, now)) {
+        if let Some(other) = other.filter(|uid| !self.history.is_charged(*uid, now)) {
             let age = self.history.age(other, now);
             let rules = bill.target_rules.iter().filter(|rule| !rule.spares_own(age));
             late.extend(rules.map(|rule| Line { tokens: 1, ..Line::new(rule) }));
@@ -151,6 +151,10 @@ impl Ledger {
         }
         if matches!(fate, Fate::Applied { .. }) && !bill.is_dry_run {
             self.remember(bill, uid.filter(|_| is_created), other, now);
+        } else if fate == Fate::InDoubt && !bill.is_dry_run {
+            // An object can go only once, so a retry need not pay for it again.
+            let charged = bill.lines.iter().flat_map(|line| &line.uids).filter(|uid| **uid != UNKNOWN_UID);
+            charged.for_each(|uid| self.history.note_in_doubt(*uid, now));
         }
         settlement
     }

@@ -136,11 +136,16 @@ impl Workload {
                     removal("persistentvolumeclaims", name, Some(labels.clone()), *count)
                 }));
             }
+            if request.subresource == "scale" && labels.is_none() && count > 0 {
+                // A Scale shows no retention policy. Refusing would stop every autoscaler, and charging nothing
+                // would leave the claims unguarded.
+                shrinkage.claims.push(removal("persistentvolumeclaims", String::new(), None, count));
+            }
             let pods = pods.into_iter().map(|(name, count)| removal("pods", name, labels.clone(), count));
             shrinkage.pods.extend(pods);
             (Kept::Ordinals(set.clone(), kept), count)
         } else {
-            let (charged, paid) = split_drop(before, has, keeps, deployment);
+            let (charged, paid) = split_drop(before, has, after.map(|_| keeps), deployment);
             shrinkage.pods.extend((charged > 0).then(|| removal("pods", String::new(), labels, charged)));
             (Kept::Count(keeps), paid)
         };
@@ -189,11 +194,18 @@ impl Prepaid {
 }
 
 /// How many pods a drop from `has` to `keeps` is charged for, and how many then count as paid for.
-fn split_drop(before: &StoredObject, has: u32, keeps: u32, deployment: Option<&StoredObject>) -> (u32, u32) {
+/// `keeps` is `None` for a delete.
+fn split_drop(
+    before: &StoredObject,
+    has: u32,
+    keeps: Option<u32>,
+    deployment: Option<&StoredObject>,
+) -> (u32, u32) {
+    let (is_scaling, keeps) = (keeps.is_some(), keeps.unwrap_or(0));
     let drop = has.saturating_sub(keeps);
     let Some(deployment) = deployment else { return (drop, drop) };
     let wanted = if deployment.is_terminating() { 0 } else { Workload::Deployment.pods(deployment) };
-    if wanted > 0 && template(before) != template(deployment) {
+    if is_scaling && wanted > 0 && template(before) != template(deployment) {
         // The pods of an earlier revision are being replaced, so the Deployment loses none.
         return (0, drop);
     }

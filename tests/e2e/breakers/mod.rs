@@ -6,6 +6,7 @@ mod collections;
 mod effects;
 mod leadership;
 mod limits;
+mod lookups;
 mod restarts;
 mod reviews;
 mod runaways;

@@ -23,8 +23,8 @@ impl Estimate<'_> {
         let (request, name) = (self.request, &object.metadata.name);
         match cascade {
             Cascade::Namespace | Cascade::Definition if object.is_terminating() => {}
-            Cascade::Namespace => self.add_namespace(name).await,
-            Cascade::Definition => self.add_definition(name).await,
+            Cascade::Namespace => self.add_namespace(name).await?,
+            Cascade::Definition => self.add_definition(name).await?,
             _ if !object.takes_dependents(request, orphans) => {}
             // It was counted with its own owner, and so was all that goes with it.
             _ if !object.is_terminating() && self.is_paid(object) => {}
@@ -89,40 +89,46 @@ impl Estimate<'_> {
         by_name.into_values().chain(unnamed).collect()
     }
 
-    pub(super) async fn add_namespace(&mut self, name: &str) {
+    pub(super) async fn add_namespace(&mut self, name: &str) -> Result<(), Stop> {
         let place = RequestInfo { namespace: name.to_owned(), ..self.request.clone() };
         match resources::resolve(self.pod, self.call, &place, &self.guards.paid_resources(&place)).await {
             Ok(resources) => {
                 for resource in resources {
-                    self.add_contents(&resource, false).await;
+                    self.add_contents(&resource, false).await?;
                 }
             }
             Err(why) => self.mark_uncounted(&self.guards.paying(&place), &why),
         }
+        Ok(())
     }
 
-    async fn add_definition(&mut self, name: &str) {
+    async fn add_definition(&mut self, name: &str) -> Result<(), Stop> {
         let (resource, group) = name.split_once('.').unwrap_or_default();
         let wanted = [(group.to_owned(), resource.to_owned())].into();
         match resources::resolve(self.pod, self.call, self.request, &wanted).await {
             Ok(resources) => {
                 for resource in resources {
-                    self.add_contents(&resource, true).await;
+                    self.add_contents(&resource, true).await?;
                 }
             }
-            Err(why) => self.mark_uncounted(&self.guards.paying_for(self.request, group, resource), &why),
+            Err(why) => self.mark_uncounted(&self.guards.paying(self.request), &why),
         }
+        Ok(())
     }
 
     /// Adds all the objects of `resource`. If they `are_owners`, their dependents are to be looked for.
-    async fn add_contents(&mut self, resource: &RequestInfo, are_owners: bool) {
-        let paying = self.guards.paying_for(resource, &resource.group, &resource.resource);
-        if paying.is_empty() && !are_owners {
-            return;
+    async fn add_contents(&mut self, resource: &RequestInfo, are_owners: bool) -> Result<(), Stop> {
+        let paying = if are_owners {
+            self.guards.paying(self.request)
+        } else {
+            self.guards.paying_for(resource, &resource.group, &resource.resource)
+        };
+        if paying.is_empty() {
+            return Ok(());
         }
         match self.add_listed(resource, are_owners).await {
-            Ok(()) | Err(Refusal::Relayed { code: 404, .. }) => {}
-            Err(failure) => self.mark_uncounted(&paying, &lookup::list_failure(&failure, resource)),
+            Ok(()) | Err(Refusal::Relayed { code: 404, .. }) => Ok(()),
+            Err(failure) => self.note_list_failure(&paying, failure, resource),
         }
     }
 

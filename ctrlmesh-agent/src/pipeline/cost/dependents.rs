@@ -39,8 +39,7 @@ impl Estimate<'_> {
                     // What the caller may not see cannot be shown to be a dependent.
                     Ok(()) | Err(Stop::Refused(Refusal::Relayed { code: 403..=405, .. })) => {}
                     Err(Stop::Refused(failure)) => {
-                        let why = lookup::list_failure(&failure, resource);
-                        self.mark_uncounted(&self.guards.paying(self.request), &why);
+                        self.note_list_failure(&self.guards.paying(self.request), failure, resource)?;
                     }
                     Err(answered) => return Err(answered),
                 }
@@ -56,12 +55,16 @@ impl Estimate<'_> {
     fn searched(&self, cascade: Cascade) -> BTreeSet<(String, String)> {
         let (guards, request) = (self.guards, self.request);
         let mut searched = guards.paid_resources(request);
+        // Listing every resource for each delete would cost too much, so a wildcard stands for these two.
+        let paid_for = ["pods", "persistentvolumeclaims"]
+            .into_iter()
+            .filter(|it| !guards.paying_for(request, "", it).is_empty())
+            .collect::<Vec<_>>();
+        searched.extend(paid_for.iter().map(|it| (String::new(), (*it).to_owned())));
         let is_workload = matches!(cascade, Cascade::Workload(_));
         searched.retain(|(_, resource)| resource != ANY && !(is_workload && resource == "pods"));
         if cascade == Cascade::Definition || !is_builtin(&request.group) {
-            let pays_for = |resource| !guards.paying_for(request, "", resource).is_empty();
-            let workloads =
-                WORKLOADS.into_iter().filter(|_| pays_for("pods") || pays_for("persistentvolumeclaims"));
+            let workloads = WORKLOADS.into_iter().filter(|_| !paid_for.is_empty());
             let more = workloads.chain([("", "namespaces")]);
             searched.extend(more.map(|(group, resource)| (group.to_owned(), resource.to_owned())));
         }
@@ -95,14 +98,16 @@ impl Estimate<'_> {
             Some(Cascade::Workload(kind)) if !has_counted_pods && !self.is_paid(object) => {
                 let (namespace, name) = (object.metadata.namespace.clone(), object.metadata.name.clone());
                 let request = RequestInfo { namespace, name, ..resource.clone() };
-                if let Found::Object(whole) =
-                    lookup::object(self.pod, self.call, &request, Detail::Whole).await?
-                {
-                    self.shrink(&request, kind, &whole, None).await?;
+                match lookup::object(self.pod, self.call, &request, Detail::Whole).await? {
+                    Found::Object(whole) => self.shrink(&request, kind, &whole, None).await?,
+                    Found::Absent => {}
+                    Found::Unknown(why) => {
+                        self.mark_uncounted(&self.guards.paying_for_workload(&request, kind), &why)
+                    }
                 }
                 self.note_owner(object, true);
             }
-            Some(Cascade::Namespace) => self.add_namespace(&object.metadata.name).await,
+            Some(Cascade::Namespace) => self.add_namespace(&object.metadata.name).await?,
             Some(Cascade::Workload(_)) => self.note_owner(object, true),
             Some(_) => self.note_owner(object, has_counted_pods),
             None => {}

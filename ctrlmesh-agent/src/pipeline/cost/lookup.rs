@@ -1,11 +1,12 @@
 //! Reads the objects that a write is about, as the caller.
 
 use bytes::Bytes;
-use ctrlmesh_api::guard::StoredObject;
+use ctrlmesh_api::guard::{StoredObject, Workload};
 use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, escape, field_selector};
+use ctrlmesh_api::request::{Query, RequestInfo, Verb, escape, field_selector};
 use ctrlmesh_api::selector::Labels;
-use http::{Response, StatusCode};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Response, StatusCode};
 
 use super::Stop;
 use crate::pipeline::call::Call;
@@ -48,7 +49,8 @@ pub async fn target(
     object(pod, call, request, detail).await
 }
 
-/// The object that `request` names. A caller that may list it but not get it will do.
+/// The object that `request` names. A caller that may list it but not get it will do, and so will one that
+/// may only patch a workload.
 pub async fn object(pod: &Pod, call: &Call, request: &RequestInfo, detail: Detail) -> Result<Found, Stop> {
     let accept = if detail == Detail::Whole { "application/json" } else { METADATA_ONLY };
     let path = format!("{}/{}", request.collection_path(), escape(&request.name));
@@ -69,11 +71,36 @@ pub async fn object(pod: &Pod, call: &Call, request: &RequestInfo, detail: Detai
                 Ok(Some(mut objects)) => {
                     objects.pop().map_or(Found::Absent, |it| Found::Object(Box::new(it)))
                 }
-                _ => Found::Unknown(missing_right("get", request)),
+                Err(busy @ Refusal::Relayed { code: 429, .. }) => return Err(busy.into()),
+                _ => (by_empty_patch(pod, call, request, &path).await?)
+                    .unwrap_or_else(|| Found::Unknown(missing_right("get", request))),
             }
         }
         status => Found::Unknown(format!("reading {path} as the caller gave {}", status.as_u16())),
     })
+}
+
+/// The workload at `path`, as a dry run of a patch that changes nothing shows it. `None` if that shows nothing.
+async fn by_empty_patch(
+    pod: &Pod,
+    call: &Call,
+    request: &RequestInfo,
+    path: &str,
+) -> Result<Option<Found>, Refusal> {
+    if Workload::of(request).is_none() {
+        return Ok(None);
+    }
+    let mut patch = call.aside(path, &Query::default(), "application/json")?;
+    *patch.head.method_mut() = Method::PATCH;
+    patch.head.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/merge-patch+json"));
+    patch.set_body("{}");
+    let request = RequestInfo { subresource: String::new(), ..request.with_verb(Verb::Patch) };
+    let reply = Box::pin(pipeline::dry_run::try_copy(pod, &mut patch, &request)).await.map_err(unsent)?;
+    Ok(reply.and_then(|reply| match reply.status() {
+        StatusCode::OK => serde_json::from_slice(reply.body()).ok().map(Found::Object),
+        StatusCode::NOT_FOUND => Some(Found::Absent),
+        _ => None,
+    }))
 }
 
 /// The `Scale` that `request` writes, if it writes one.

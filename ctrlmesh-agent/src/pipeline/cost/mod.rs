@@ -145,12 +145,12 @@ impl Estimate<'_> {
     /// Adds the pods and claims that go if the write lowers the replicas of the workload that was `found`.
     async fn scale(&mut self, kind: Workload, found: Found) -> Result<(), Stop> {
         let (request, paying) = (self.request, self.guards.paying_for_workload(self.request, kind));
-        let (before, hidden) = match found {
-            Found::Object(before) => (before, None),
+        let before = match found {
+            Found::Object(before) => before,
             Found::Absent => return Ok(()),
             // An autoscaler may have no right to the workload itself.
             Found::Unknown(why) => match lookup::scale(self.pod, self.call, request).await? {
-                Some(scale) => (scale, Some(why)),
+                Some(scale) => scale,
                 None => {
                     self.mark_uncounted(&paying, &why);
                     return Ok(());
@@ -173,11 +173,6 @@ impl Estimate<'_> {
             self.mark_uncounted(&paying, "a dry run of the request did not give the new replicas");
             return Ok(());
         };
-        if let Some(why) =
-            hidden.filter(|_| kind == Workload::StatefulSet && kind.pods(&after) < kind.pods(&before))
-        {
-            self.mark_uncounted(&self.guards.paying_for(request, "", "persistentvolumeclaims"), &why);
-        }
         self.shrink(request, kind, &before, Some(&after)).await
     }
 
@@ -210,6 +205,21 @@ impl Estimate<'_> {
 
     fn mark_uncounted(&mut self, rules: &[Arc<Rule>], why: &str) {
         rules.iter().for_each(|rule| self.cost.bill.mark_uncounted(rule, why));
+    }
+
+    /// Notes that `rules` cannot count, since `resource` could not be listed. If the apiserver is only busy, the
+    /// caller is told so, and tries again.
+    fn note_list_failure(
+        &mut self,
+        rules: &[Arc<Rule>],
+        failure: Refusal,
+        resource: &RequestInfo,
+    ) -> Result<(), Stop> {
+        if matches!(failure, Refusal::Relayed { code: 429, .. }) && rules.iter().any(|rule| !rule.audit) {
+            return Err(failure.into());
+        }
+        self.mark_uncounted(rules, &lookup::list_failure(&failure, resource));
+        Ok(())
     }
 
     /// Whether to stop counting, because the write is sure to be refused.

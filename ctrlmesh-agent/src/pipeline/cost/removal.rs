@@ -124,7 +124,11 @@ impl Estimate<'_> {
                 return Err(failure.into());
             }
             Err(Stop::Refused(failure)) => {
-                self.mark_uncounted(&rules, &lookup::list_failure(&failure, request))
+                // Owners that the caller may not list show no dependents, but a passing failure must hide none.
+                if cascade.is_some() && !matches!(failure, Refusal::Relayed { code: 400..=405, .. }) {
+                    rules.extend(guards.paying(request));
+                }
+                self.note_list_failure(&rules, failure, request)?;
             }
             Err(answered) => return Err(answered),
         }

@@ -1,3 +1,4 @@
+mod cascades;
 mod edits;
 mod levels;
 mod limits;

@@ -91,6 +91,24 @@ fn an_object_is_charged_once_but_its_successor_under_the_same_name_is_charged_to
 }
 
 #[test]
+fn retries_of_a_delete_in_doubt_pay_once_but_not_for_dependents() {
+    let mut agent = Agent::new(&[&on_deletes("r", 5, "")]);
+    for fate in [Fate::InDoubt, Fate::InDoubt, Fate::Rejected, DONE] {
+        let bill = agent.send("a");
+        agent.settle(&bill, fate);
+        agent.ledger.history = History::decode(&agent.ledger.history.encode());
+        assert_eq!(agent.tokens(), 4, "{fate:?}");
+    }
+    assert!(!agent.ledger.history.is_paid(uid_of("a").unwrap(), agent.now));
+
+    for tokens in [3, 2] {
+        let unidentified = agent.send("");
+        agent.settle(&unidentified, Fate::InDoubt);
+        assert_eq!(agent.tokens(), tokens);
+    }
+}
+
+#[test]
 fn an_own_object_is_free_for_ten_minutes_unless_it_has_been_crowded_out() {
     let mut agent = Agent::new(&[&on_deletes("r", 5, "")]);
     for uid in (0..=REMEMBERED_OBJECTS).filter_map(|it| uid_of(&it.to_string())) {
