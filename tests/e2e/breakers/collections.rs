@@ -93,9 +93,14 @@ async fn objects_made_after_the_count_do_not_slip_past() -> Result<()> {
 
 #[tokio::test]
 async fn only_the_shards_objects_are_counted() -> Result<()> {
-    // The ConfigMaps are in the pod's own namespace, where the fence would let no shard delete them.
-    let limits = json!({"fenceWrites": false, "limits": [{"relateResources": [{"apiGroups": [""], "resources": ["configmaps"]}], "selector": {"matchLabels": {"mine": "yes"}}}]});
-    let scene = Scene::start(sharded(limits, &policy(&[limiter("delete", 3)])), 9).await?;
+    let limits = json!({"limits": [{"relateResources": [{"apiGroups": [""], "resources": ["configmaps"]}], "selector": {"matchLabels": {"mine": "yes"}}}]});
+    let mut scene = Scene::start(sharded(limits, &policy(&[limiter("delete", 3)])), 0).await?;
+    // The ConfigMaps of the pod's own namespace are shared, so no limit would divide them.
+    let namespace = Cluster::shared().await?.namespace("shop").await?;
+    scene.maps = format!("/api/v1/namespaces/{namespace}/configmaps");
+    for index in 0..9 {
+        scene.admin.create(config_map(&namespace, &format!("c{index}"))).await?;
+    }
     for name in ["c0", "c1"] {
         scene
             .admin
