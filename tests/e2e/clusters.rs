@@ -107,9 +107,10 @@ async fn each_cluster_is_sharded_limited_and_sees_its_own_credentials(
         "name": "creates", "triggerPolicy": "LimiterOnly", "bucket": {"burst": 1, "limit": 1, "interval": "1h"},
         "resourceRules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"], "clusters": ["east", "west", "south"]}],
     });
-    let mut fenced = shard("one", &[&own]);
-    fenced["spec"]["fenceWrites"] = json!(true);
-    let policy = file(&[fenced, resource("CircuitBreaker", "careful", json!({"rateLimitings": [rule]}))]);
+    let policy = file(&[
+        shard("one", &[&own]),
+        resource("CircuitBreaker", "careful", json!({"rateLimitings": [rule]})),
+    ]);
     let ((token, account), user) = (member.member_token().await?, sandbox::unique("operator"));
     let files = fleet.files(&token, &member.client_certificate(&user)?);
     let pod = fleet.pod(backend, &files).mode(mode).policy(policy).start().await?;

@@ -14,9 +14,10 @@ fn fenced(fence: bool) -> String {
 }
 
 async fn is_fenced(pod: &Pod) -> Result<bool> {
-    let write = pod.client()?.post("/api/v1/namespaces/default/configmaps?dryRun=All");
-    let status = write.json(&config_map("default", "never")).send().await?.status;
-    assert!(status == 201 || status == 403, "{status}");
+    // The apiserver rejects the name, so the write leaves nothing behind if it passes.
+    let write = pod.client()?.post("/api/v1/namespaces/default/configmaps");
+    let status = write.json(&config_map("default", "Never")).send().await?.status;
+    assert!(status == 422 || status == 403, "{status}");
     Ok(status == 403)
 }
 

@@ -17,7 +17,9 @@ async fn busy_pod() -> Result<Pod> {
         {"name": "loops", "bucket": bucket(3), "triggerPolicy": "LimiterOnly", "perObject": true, "enforcement": "Audit",
          "resourceRules": [{"verbs": ["patch"]}]},
     ]});
-    let policy = file(&[shard("east", &[&own]), resource("CircuitBreaker", "careful", rules)]);
+    let mut unfenced = shard("east", &[&own]);
+    unfenced["spec"]["fenceWrites"] = json!(false);
+    let policy = file(&[unfenced, resource("CircuitBreaker", "careful", rules)]);
     let pod = cluster.pod(Backend::Ebpf).policy(policy).agent_flag("--access-log").start().await?;
 
     let client = pod.client()?.connect().await?;
