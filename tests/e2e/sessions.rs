@@ -9,8 +9,8 @@ on_each_backend!(bytes_flow_both_ways, a_followed_log_streams, a_refused_upgrade
 
 async fn bytes_flow_both_ways(backend: Backend) -> Result<()> {
     let cluster = Cluster::shared().await?;
-    let pod = cluster.pod(backend).policy(shard("a", &["default"]).to_string()).start().await?;
     let kubelet = EchoKubelet::start(&cluster).await?;
+    let pod = cluster.pod(backend).policy(shard("a", &[kubelet.namespace()]).to_string()).start().await?;
     let message: Vec<u8> = (0..1_000_000).map(|n| (n % 251) as u8).collect();
 
     for session in ["exec?command=sh&stdin=1&stdout=1", "attach?stdin=1&stdout=1", "portforward?ports=80"] {

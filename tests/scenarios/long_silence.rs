@@ -14,8 +14,12 @@ const SILENCE: Duration = Duration::from_secs(100);
 async fn a_watch_a_log_and_an_exec_outlast_it() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let own = cluster.namespace("own").await?;
-    let pod = cluster.pod(Backend::Auto).policy(shard("a", &[&own]).to_string()).start().await?;
     let kubelet = EchoKubelet::start(&cluster).await?;
+    let pod = cluster
+        .pod(Backend::Auto)
+        .policy(shard("a", &[&own, kubelet.namespace()]).to_string())
+        .start()
+        .await?;
 
     let (mut watches, mut logs) = (Vec::new(), Vec::new());
     for protocol in Protocol::BOTH {

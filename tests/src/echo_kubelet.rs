@@ -17,6 +17,7 @@ use crate::{Cluster, MockServer};
 
 /// A Node with one Pod. It accepts any upgrade and echoes what it gets; the Pod's log starts with `started`.
 pub struct EchoKubelet {
+    namespace: String,
     pod_path: String,
     log: broadcast::Sender<Bytes>,
     _server: MockServer,
@@ -42,7 +43,17 @@ impl EchoKubelet {
         let spec = json!({"nodeName": name, "containers": [{"name": "main", "image": "none"}]});
         let metadata = json!({"namespace": name, "name": "echo"});
         admin.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
-        Ok(Self { pod_path: format!("/api/v1/namespaces/{name}/pods/echo"), log, _server: server })
+        Ok(Self {
+            pod_path: format!("/api/v1/namespaces/{name}/pods/echo"),
+            namespace: name,
+            log,
+            _server: server,
+        })
+    }
+
+    /// The Pod's namespace. A shard must own it to open a session there.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
     }
 
     /// The Pod's path at the apiserver.

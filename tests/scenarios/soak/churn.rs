@@ -34,7 +34,7 @@ pub struct Churn {
 impl Churn {
     pub async fn start(cluster: &Cluster, kubelet: &EchoKubelet, source: Source) -> Result<Self> {
         let (admin, home) = (cluster.admin(), cluster.namespace("operators").await?);
-        let echo = kubelet.pod_path().split('/').nth(4).context("the pod has no namespace")?.to_owned();
+        let echo = kubelet.namespace().to_owned();
         let own = [cluster.namespace("own").await?, cluster.namespace("own").await?, echo];
         // More than a protobuf list may hold in memory.
         for name in ["a", "b", "c"] {

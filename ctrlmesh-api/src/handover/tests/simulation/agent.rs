@@ -75,16 +75,32 @@ impl Agent {
 
     /// The namespaces that it holds and is not fenced from, as bits.
     fn unfenced(&self, cluster: &Cluster<'_>) -> u8 {
-        let is_open = |it: &usize| !self.custody.refuses(Some(&cluster.plans.writes[*it]), "p");
+        let is_open = |it: &usize| !self.is_fenced_from(*it, cluster);
         let open = (0..NAMESPACES.len()).filter(is_open).fold(0, |bits, it| bits | 1 << it);
         self.held.as_ref().map_or(0, |held| cluster.plans.sight(held) & open)
     }
 
+    fn is_fenced_from(&self, namespace: usize, cluster: &Cluster<'_>) -> bool {
+        let write = &cluster.plans.writes[namespace];
+        self.is_denied(namespace, cluster) || self.custody.refuses(Some(write), &write.name)
+    }
+
+    /// Whether the table gives the write to another shard.
+    fn is_denied(&self, namespace: usize, cluster: &Cluster<'_>) -> bool {
+        cluster.sabotage != Some(Sabotage::NoTable)
+            && self.held.as_ref().is_some_and(|held| !cluster.plans.permits(held, namespace))
+    }
+
+    /// Whether its operator has reason to write there.
+    fn tries(&self, namespace: usize, cluster: &Cluster<'_>) -> bool {
+        self.seen & 1 << namespace != 0 || self.held.is_some() && cluster.plans.row.is_seen_by_all
+    }
+
     fn can_write(&self, namespace: usize, cluster: &Cluster<'_>) -> bool {
-        self.seen & 1 << namespace != 0
+        self.tries(namespace, cluster)
             && !self.is_unauthorized(cluster.instant)
             && self.custody.may_write(cluster.instant).is_ok()
-            && !self.custody.refuses(Some(&cluster.plans.writes[namespace]), "p")
+            && !self.is_fenced_from(namespace, cluster)
     }
 
     pub fn serves(&self, planned: &Holding, cluster: &Cluster<'_>) -> bool {
@@ -252,10 +268,11 @@ impl Cluster<'_> {
         let namespace = (namespace..)
             .map(|it| it % NAMESPACES.len())
             .take(NAMESPACES.len())
-            .find(|it| agent.seen & 1 << it != 0);
+            .find(|it| agent.tries(*it, self) && !agent.is_denied(*it, self));
         let Some((namespace, owner)) = namespace.zip(agent.held.clone()) else { return Ok(()) };
-        let request = Some(&self.plans.writes[namespace]);
-        let mut ticket = match agent.custody.begin(request, "p", self.instant) {
+        let write = &self.plans.writes[namespace];
+        let request = Some(write);
+        let mut ticket = match agent.custody.begin(request, &write.name, self.instant) {
             Ok(ticket) => Some(ticket),
             Err(refusal) if agent.is_unrestricted && owner.name().is_none() => {
                 return Err(format!("pod {uid} is unsharded and unfenced, and is refused: {refusal}"));

@@ -2,7 +2,8 @@
 //!
 //! A run edits a root a few times while reports and orders are lost, late and repeated, watches stall, managers
 //! crash or linger, agents crash or are cut off, and pods are deleted by force. Then the faults end, and the
-//! pods must reach the plan. The checks know only what each pod really sees and writes.
+//! pods must reach the plan. The runs take turns at the kinds of write that have one owner.
+//! The checks know only what each pod really sees and writes.
 
 mod agent;
 mod cluster;
@@ -12,13 +13,15 @@ mod plans;
 use std::ops::Range;
 
 use self::cluster::{Cluster, Tally};
-use self::plans::Plans;
+use self::plans::{Plans, ROWS};
 
 const RUNS: u64 = 10_000;
 
 /// A part of the protocol that is left out on purpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Sabotage {
+    /// The agent lets a shard write whatever it sees.
+    NoTable,
     /// The agent confirms a fence, and lets writes through.
     LeakyFence,
     /// The agent confirms a fence while writes are in flight.
@@ -55,10 +58,11 @@ impl Dice {
 
 /// Stops at the first run that goes wrong, and prints its course.
 fn simulate(seeds: Range<u64>, sabotage: Option<Sabotage>) -> Result<Tally, String> {
-    let (plans, mut tally) = (Plans::new(), Tally::default());
+    let (rows, mut tally) = (ROWS.iter().map(Plans::new).collect::<Vec<_>>(), Tally::default());
     for seed in seeds {
-        if let Err(fault) = Cluster::run(&plans, seed, sabotage, false, &mut tally) {
-            let _ = Cluster::run(&plans, seed, sabotage, sabotage.is_none(), &mut tally);
+        let plans = &rows[seed as usize % rows.len()];
+        if let Err(fault) = Cluster::run(plans, seed, sabotage, false, &mut tally) {
+            let _ = Cluster::run(plans, seed, sabotage, sabotage.is_none(), &mut tally);
             return Err(format!("seed {seed}: {fault}"));
         }
     }
@@ -66,7 +70,7 @@ fn simulate(seeds: Range<u64>, sabotage: Option<Sabotage>) -> Result<Tally, Stri
 }
 
 #[test]
-fn no_namespace_has_two_writers_in_10_000_runs() {
+fn no_object_has_two_writers_in_10_000_runs() {
     let halves = [0..RUNS / 2, RUNS / 2..RUNS].map(|seeds| std::thread::spawn(|| simulate(seeds, None)));
     for half in halves {
         let tally = half.join().unwrap().unwrap_or_else(|fault| panic!("{fault}"));
@@ -79,7 +83,8 @@ fn no_namespace_has_two_writers_in_10_000_runs() {
 #[test]
 fn without_any_one_part_of_the_fence_there_are_two_writers() {
     use Sabotage::*;
-    for sabotage in [LeakyFence, NoDrain, NoDoubt, NoLapse, NoRequestTimeout, TrustedDeletion, TrustedSilence]
+    for sabotage in
+        [NoTable, LeakyFence, NoDrain, NoDoubt, NoLapse, NoRequestTimeout, TrustedDeletion, TrustedSilence]
     {
         let fault =
             simulate(0..RUNS, Some(sabotage)).map(drop).expect_err(&format!("{sabotage:?} went unnoticed"));

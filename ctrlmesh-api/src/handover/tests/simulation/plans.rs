@@ -1,4 +1,4 @@
-//! The plans that a run moves between, from the real planner, and what each shard sees by the real filter.
+//! The plans that a run moves between, from the real planner, and what each shard may write by the real table.
 
 use fnv::FnvHashMap;
 use serde_json::{Value, json};
@@ -6,13 +6,40 @@ use serde_json::{Value, json};
 use super::super::{HOME, unsharded};
 use super::Dice;
 use crate::handover::{Atlas, Holding};
-use crate::plan;
+use crate::plan::{self, Keys};
 use crate::policy::Assignment;
 use crate::request::{RequestInfo, request};
 use crate::resource::ShardingConfig;
+use crate::shard::Held;
 
 /// One for each part into which two shards and three cut the hashes, and the canary's.
 pub const NAMESPACES: [&str; 5] = ["0c0", "0l0", "0s0", "0z0", "trial"];
+
+/// One kind of write that has a single owner, under a root that gives it one. Each run tries one of them.
+pub struct Row {
+    divided: &'static str,
+    shared: Option<&'static str>,
+    /// `NAME` stands for one of [`NAMESPACES`], which is also the name of a cluster-scoped object.
+    write: &'static str,
+    /// Whether every shard sees the object, and so tries to write it.
+    pub is_seen_by_all: bool,
+}
+
+const fn seen_by_all(divided: &'static str, shared: Option<&'static str>, write: &'static str) -> Row {
+    Row { divided, shared, write, is_seen_by_all: true }
+}
+
+pub const ROWS: [Row; 8] = [
+    Row { divided: "*", shared: None, write: "PUT /api/v1/namespaces/NAME/pods/p", is_seen_by_all: false },
+    Row { divided: "nodes", shared: None, write: "DELETE /api/v1/nodes/NAME", is_seen_by_all: false },
+    seen_by_all("pods", None, "PUT /api/v1/namespaces/NAME/services/s"),
+    seen_by_all("pods", None, "DELETE /api/v1/namespaces/NAME"),
+    seen_by_all("pods", None, "PUT /api/v1/nodes/NAME/status"),
+    // In these no shard's sight ever changes, so only the owner does.
+    seen_by_all("pods", Some("pods"), "PUT /api/v1/namespaces/NAME/pods/p/status"),
+    seen_by_all("pods", Some("pods"), "POST /api/v1/namespaces/NAME/pods/p/eviction"),
+    seen_by_all("nodes", Some("nodes"), "PUT /api/v1/nodes/NAME"),
+];
 
 /// A root, or none.
 pub struct Plan {
@@ -24,28 +51,40 @@ pub struct Plan {
 pub struct Plans {
     /// By whether the operator has a lock, then by whether the handover is `Live`.
     all: [[Vec<Plan>; 2]; 2],
-    /// By digest: bit `n` is set if the holding sees namespace `n`.
+    pub row: &'static Row,
+    /// By digest: bit `n` is set if the holding's limit admits name `n`, worked out without the code under test.
     sights: FnvHashMap<u64, u8>,
-    /// One in each namespace.
+    /// The same for the writes that the table permits it.
+    permissions: FnvHashMap<u64, u8>,
+    /// One for each name.
     pub writes: [RequestInfo; NAMESPACES.len()],
     pub atlas: Atlas,
 }
 
 impl Plans {
-    pub fn new() -> Self {
-        let all = [None, Some("lock")].map(|lock| ["Restart", "Live"].map(|handover| family(lock, handover)));
-        let list = request("GET /api/v1/pods");
-        let sight = |holding: &Holding| {
-            let view = holding.shard(HOME).view(&list);
-            NAMESPACES.iter().rev().fold(0, |bits, name| bits << 1 | u8::from(view.sees(name, "")))
+    pub fn new(row: &'static Row) -> Self {
+        let all =
+            [None, Some("lock")].map(|lock| ["Restart", "Live"].map(|handover| family(row, lock, handover)));
+        let writes = NAMESPACES.map(|name| request(&row.write.replace("NAME", name)));
+        let by_digest = |test: &dyn Fn(&Holding, usize) -> bool| {
+            let bits = |it| (0..NAMESPACES.len()).filter(|name| test(it, *name)).map(|name| 1 << name).sum();
+            all.iter()
+                .flatten()
+                .flatten()
+                .flat_map(|plan| &plan.pods)
+                .map(|it| (it.digest(), bits(it)))
+                .collect()
         };
-        let holdings = all.iter().flatten().flatten().flat_map(|plan| &plan.pods);
-        Self {
-            sights: holdings.map(|it| (it.digest(), sight(it))).collect(),
-            writes: NAMESPACES.map(|name| request(&format!("PUT /api/v1/namespaces/{name}/pods/p"))),
-            atlas: Atlas::new(HOME),
-            all,
-        }
+        let sights = by_digest(&|holding, name| {
+            let held = Held::from(holding.clone());
+            let selectors = held.spec().into_iter().flat_map(|it| &it.limits).flat_map(|it| &it.selector);
+            let keys = Keys::of(NAMESPACES[name]);
+            selectors.flat_map(|it| &it.match_expressions).all(|it| keys.meets(it) == Some(true))
+        });
+        let permissions = by_digest(&|holding, name| {
+            holding.shard(HOME).permission(&writes[name], &writes[name].name).is_granted()
+        });
+        Self { row, sights, permissions, writes, atlas: Atlas::new(HOME), all }
     }
 
     pub fn pick(&self, has_lock: bool, is_live: bool, dice: &mut Dice) -> &Plan {
@@ -56,9 +95,13 @@ impl Plans {
     pub fn sight(&self, holding: &Holding) -> u8 {
         self.sights[&holding.digest()]
     }
+
+    pub fn permits(&self, holding: &Holding, name: usize) -> bool {
+        self.permissions[&holding.digest()] & 1 << name != 0
+    }
 }
 
-fn family(lock: Option<&str>, handover: &str) -> Vec<Plan> {
+fn family(row: &Row, lock: Option<&str>, handover: &str) -> Vec<Plan> {
     let canary = json!({"replicas": 1, "inNamespaces": ["trial"]});
     let shapes = [
         (1, 1, &Value::Null),
@@ -71,9 +114,10 @@ fn family(lock: Option<&str>, handover: &str) -> Vec<Plan> {
         let auto = json!({"shardingSize": shards, "everyShardReplicas": each});
         let root = json!({
             "prefix": "db", "targetStatefulSet": "db", "auto": auto, "canary": canary,
-            "resourceSelector": plan::migration::every_resource(),
+            "resourceSelector": [{"relateResources": [{"resources": [row.divided]}]}],
         });
-        let spec = json!({"controller": {"leaderElectionName": lock}, "handover": handover, "root": root});
+        let shared = Vec::from_iter(row.shared.map(|resource| json!({"resources": [resource]})));
+        let spec = json!({"controller": {"leaderElectionName": lock}, "shared": shared, "handover": handover, "root": root});
         let children = plan::children(&ShardingConfig::new("root", serde_json::from_value(spec).unwrap()));
         let shards: Vec<_> = children
             .into_iter()
