@@ -52,7 +52,7 @@ pub async fn admit<'a>(
     let mut shared = None;
     if let Some((request, shard)) = request.zip(policy.shard.as_ref())
         // Most writes are in one of the shard's own namespaces, and need no closer look.
-        && (request.namespace.is_empty() || shard.permission(request, &request.name) != Permission::Owner)
+        && (request.namespace.is_empty() || shard.is_keyed_on_labels_alone() || shard.permission(request, &request.name) != Permission::Owner)
     {
         match Box::pin(check(pod, policy, shard, call, request)).await? {
             Checked::Permitted(write) => shared = write,
@@ -82,9 +82,11 @@ async fn check(
     request: &RequestInfo,
 ) -> Result<Checked, Refusal> {
     let Some(write) = call.unless_lock(request, policy, true).await? else { return Ok(Checked::Exempt) };
+    let has_other_owners =
+        || shard.is_keyed_on_labels_alone() && shard.view(&write).is_shared(&write.namespace, &write.name);
     let denial = match shard.permission(&write, &write.name) {
-        Permission::Owner => return Ok(Checked::Permitted(None)),
-        Permission::AnyShard => {
+        Permission::Owner if !has_other_owners() => return Ok(Checked::Permitted(None)),
+        Permission::Owner | Permission::AnyShard => {
             return Ok(Checked::Permitted(SharedWrite::observe(pod, call, &write).await?));
         }
         Permission::OwnerIfChild

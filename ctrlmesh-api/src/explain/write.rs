@@ -36,7 +36,9 @@ pub(super) fn judge(shard: &Shard, write: &RequestInfo, seen: Share) -> (WriteVe
             "it is not this shard's to make, but passes and is counted (fenceWrites: false)",
         ),
         _ if !shard.fences_writes() => (WriteVerdict::Allowed, PASSES),
-        Permission::Owner | Permission::OwnerIfChild if is_any_object => {
+        Permission::Owner | Permission::OwnerIfChild | Permission::Denied(Denial::Hidden)
+            if is_any_object =>
+        {
             (WriteVerdict::DependsOnName, "it passes for the objects whose names are this shard's")
         }
         Permission::Owner => (WriteVerdict::Allowed, PASSES),

@@ -79,11 +79,16 @@ impl<'a> Board<'a> {
         unmeshed.into_iter().chain(peers)
     }
 
-    /// An unmeshed pod of `party`'s workload, if `holding` is a shard. It may be leading under the operator's own
+    /// An unmeshed pod of `party`'s operator, if `holding` is a shard. It may be leading under the operator's own
     /// lock, which keeps it apart from an unsharded pod but from no shard.
     pub(super) fn unmeshed_rival(&self, party: &Party<'_>, holding: &Holding) -> Option<&'a MeshedPod> {
-        holding.name().and(party.workload.as_ref())?;
-        self.unmeshed.iter().copied().find(|pod| pod.workload() == party.workload)
+        holding.name()?;
+        // Hand-written shards can spread one operator over several workloads.
+        let runs_operator = |workload: String| {
+            let mut replicas = self.parties.iter().filter(|it| it.workload.as_ref() == Some(&workload));
+            party.workload.as_ref() == Some(&workload) || replicas.any(|it| it.is_related(None, holding))
+        };
+        self.unmeshed.iter().copied().find(|pod| pod.workload().is_some_and(runs_operator))
     }
 
     /// The workloads, as `Kind/name`, of which a pod has a shard or is to get one.

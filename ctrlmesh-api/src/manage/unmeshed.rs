@@ -66,6 +66,11 @@ pub fn name_suffix(namespace: &str) -> String {
     format!(".{namespace}.sharded.{GROUP}")
 }
 
+/// The namespace that the webhook called `name` is for.
+pub fn namespace_of(name: &str) -> Option<&str> {
+    Some(name.strip_suffix(GROUP)?.strip_suffix(".sharded.")?.rsplit_once('.')?.1)
+}
+
 /// The name of the webhook for `workload`, which is `Kind/name`.
 pub fn webhook_name(namespace: &str, workload: &str) -> String {
     let mut name = workload.to_lowercase().replace('/', ".");
@@ -116,5 +121,16 @@ pub fn webhook(
         admission_review_versions: vec!["v1".to_owned()],
         side_effects: "None".to_owned(),
         ..MutatingWebhook::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_webhooks_name_gives_its_namespace() {
+        assert_eq!(namespace_of(&webhook_name("ops", "Deployment/db.v2")), Some("ops"));
+        assert_eq!(namespace_of("inject.example.com"), None);
     }
 }

@@ -25,6 +25,8 @@ pub struct Leadership {
     unlisted: Vec<(UnlistedLock, Activity)>,
     /// The ConfigMaps and Endpoints whose content has shown them to be locks.
     confirmed: BTreeSet<[String; 4]>,
+    /// Whether an earlier agent of this pod saw the operator take a lock for life.
+    took_for_life_earlier: bool,
 }
 
 /// The recent requests for one lock.
@@ -132,6 +134,16 @@ impl Leadership {
         self.locks.extend(locks.into_iter().take(room));
     }
 
+    /// Notes that an earlier agent of this pod reported [`Self::leads_for_life`]. No later request would show that.
+    pub fn recall_leading_for_life(&mut self) {
+        self.took_for_life_earlier = true;
+    }
+
+    /// Whether the operator holds a lock that it never renews.
+    pub fn leads_for_life(&self) -> bool {
+        self.took_for_life_earlier || self.elections.values().any(|it| it.is_for_life && it.written.is_some())
+    }
+
     /// Remembers that the object `name` of `request`'s resource and namespace is a lock.
     pub fn confirm(&mut self, request: &RequestInfo, name: &str) {
         if self.confirmed.len() < MOST_LOCKS {
@@ -167,7 +179,7 @@ impl Leadership {
 
     /// Whether it acts as the leader under any of its locks.
     pub fn leads(&self, now: Instant) -> bool {
-        self.elections.values().any(|it| it.holds(now))
+        self.took_for_life_earlier || self.elections.values().any(|it| it.holds(now))
     }
 
     fn election(&mut self, name: &str) -> Option<&mut Activity> {

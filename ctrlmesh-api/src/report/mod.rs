@@ -62,6 +62,9 @@ pub struct Report {
     pub locks: Vec<LockUse>,
     /// Whether the operator holds one of those.
     pub leader: bool,
+    /// Whether it leads under a lock that it holds for its pod's life.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub leader_for_life: bool,
     /// The locks that it uses without their being its shard's own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unlisted_locks: Vec<UnlistedLock>,

@@ -50,7 +50,10 @@ impl Refusals {
     ) -> Duration {
         if let Some(retries) = self.0.get_mut(write) {
             let gap = now.saturating_duration_since(retries.last);
-            if gap <= if retries.version == version { RESYNC_GAP } else { RETRY_GAP } {
+            // Nothing is known of an object that is being created, and its owner may have made and removed it since.
+            let is_unchanged =
+                retries.version == version && (version.is_some() || denial != Denial::NotOwner);
+            if gap <= RETRY_GAP || retries.is_stuck(now) || is_unchanged && gap <= RESYNC_GAP {
                 let count = retries.count.saturating_add(1);
                 let delay =
                     if count > QUICK_RETRIES { LEAST_GAP.saturating_sub(gap) } else { Duration::ZERO };

@@ -37,8 +37,24 @@ fn a_write_is_stuck_while_it_is_retried_past_a_minute() {
     assert!(!is_stuck_after(&backoff[..4], 30));
     assert!(is_stuck_after(&backoff, 82), "the next retry is only now due");
     assert!(!is_stuck_after(&backoff, 200), "it has given up");
+    assert!(is_stuck_after(&[&backoff[..], &[(164, "6"), (328, "7")]].concat(), 0), "its object is busy");
     assert!(is_stuck_after(&[(0, "1"), (600, "1")], 0), "each resync tries it again");
     assert!(!is_stuck_after(&[(0, "1"), (600, "7")], 0), "it came before the owner, twice");
+}
+
+#[test]
+fn to_lose_the_race_to_create_an_object_twice_is_not_to_be_stuck() {
+    let (mut detector, start) = (Detector::default(), Instant::now());
+    let later = start + Duration::from_secs(3000);
+    for now in [start, later] {
+        detector.refusals.record(
+            &request("POST /api/v1/namespaces/theirs/pods"),
+            Denial::NotOwner,
+            None,
+            now,
+        );
+    }
+    assert_eq!(reasons(&detector, later), []);
 }
 
 #[test]

@@ -50,6 +50,8 @@ pub async fn run(
         loop {
             sleep(RESYNC).await;
             world.namespaces().into_iter().for_each(|namespace| queue.push(namespace));
+            let hooked = timeout(RESYNC, reconciler.namespaces_with_webhooks()).await.unwrap_or_default();
+            hooked.into_iter().for_each(|namespace| queue.push(namespace));
         }
     };
     world.set_labelling(labelling.unknown(), &queue);

@@ -74,6 +74,15 @@ impl Reconciler<'_> {
         Ok(())
     }
 
+    /// The namespaces that have such a webhook. One that nothing else is left in still needs a pass to remove it.
+    pub async fn namespaces_with_webhooks(&self) -> Vec<String> {
+        let Some(webhooks) = &self.webhooks else { return Vec::new() };
+        // A pass over a sharded namespace reports the same failure.
+        let stored =
+            webhooks.api.get(CONFIGURATION).await.ok().and_then(|it| it.webhooks).unwrap_or_default();
+        stored.iter().filter_map(|it| unmeshed::namespace_of(&it.name)).map(str::to_owned).collect()
+    }
+
     async fn selectors(&self, namespace: &Namespace) -> Result<Selectors> {
         let (home, workloads) = (&namespace.name, namespace.board().sharded_workloads());
         let mut selectors = Selectors::new();

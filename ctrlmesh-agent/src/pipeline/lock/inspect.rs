@@ -2,7 +2,7 @@
 
 use ctrlmesh_api::encoding::Encoding;
 use ctrlmesh_api::lock::content::{Content, is_unmarked_lock};
-use ctrlmesh_api::lock::{Certainty, Locks, NamedLock};
+use ctrlmesh_api::lock::{Certainty, Lock, Locks, NamedLock};
 use ctrlmesh_api::refusal::{Refusal, status_message};
 use ctrlmesh_api::request::{RequestInfo, Verb, escape};
 use http::StatusCode;
@@ -63,12 +63,18 @@ async fn is_lock(
         return Ok(true);
     }
     let renamed = if lock.is_renamed() { renamed } else { original };
-    Ok(is_unmarked_lock(
-        named.certainty,
-        pod.leadership().uses_lease(),
-        renamed.is_some(),
-        original.is_some(),
-    ))
+    let is_lock =
+        |uses_lease| is_unmarked_lock(named.certainty, uses_lease, renamed.is_some(), original.is_some());
+    let uses_lease = pod.leadership().uses_lease();
+    Ok(is_lock(uses_lease) && !has_lease(pod, call, request, lock).await?)
+}
+
+/// Whether a Lease has either of the lock's names. An operator may write its settings before it starts its election.
+async fn has_lease(pod: &Pod, call: &mut Call, request: &RequestInfo, lock: &Lock) -> Result<bool, Refusal> {
+    let (group, resource) = ("coordination.k8s.io".to_owned(), "leases".to_owned());
+    let leases = RequestInfo { group, resource, ..request.clone() };
+    Ok(stored(pod, call, &leases, &lock.renamed, false).await?.is_some()
+        || stored(pod, call, &leases, &lock.name, false).await?.is_some())
 }
 
 /// What is stored under `name`, as far as the caller may know.

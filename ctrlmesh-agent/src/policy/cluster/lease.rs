@@ -131,6 +131,9 @@ async fn exchange(link: &Link, patch: Option<&Value>) -> Result<AgentLease> {
     let lease = AgentLease::read(&link.client.fetch(&path(link), patch).await?);
     let lease = lease.context("it is not a Lease that ctrlmesh-manager has made")?;
     link.pod.leadership().recall(lease.report.iter().flat_map(|report| report.locks.iter().cloned()));
+    if lease.report.as_ref().is_some_and(|report| report.leader_for_life) {
+        link.pod.leadership().recall_leading_for_life();
+    }
     link.settle(&mut link.state());
     if let Err(error) = link.pod.policy.obey(&lease) {
         error!(error = format!("{error:#}"), "cannot carry out the manager's orders");

@@ -165,6 +165,7 @@ impl Link {
             handover: self.pod.policy.progress(),
             stuck: self.pod.stuck_now(),
             locks,
+            leader_for_life: leadership.leads_for_life(),
             leader: leadership.leads(now),
             unlisted_locks: leadership.unlisted(now),
             ..report

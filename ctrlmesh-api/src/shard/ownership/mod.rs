@@ -115,6 +115,11 @@ impl Shard {
         self.permission_in(&self.view(write), write, namespace, Keys::of(key), Action::of(write))
     }
 
+    /// Whether its limits go by real labels alone. Its siblings then own whatever all of them see, as it does.
+    pub fn is_keyed_on_labels_alone(&self) -> bool {
+        !self.rules.limits.is_empty() && !self.rules.limits.iter().any(Limit::is_keyed)
+    }
+
     /// Whether `delete`, a `deletecollection`, is about cluster-scoped objects that each have an owner by their name.
     pub fn is_owned_by_name(&self, delete: &RequestInfo) -> bool {
         delete.namespace.is_empty()
@@ -144,9 +149,12 @@ impl Shard {
             (Class::Shared, Action::Delete) => Permission::OwnerIfChild,
             _ => Permission::Owner,
         };
-        // A generated name is nobody's yet, and a `deletecollection` is narrowed to the shard's own objects later.
+        // A `deletecollection` is narrowed to the shard's own objects later. A generated name may turn out to be any
+        // shard's, which matters if the operator would then not see what it has made.
         if keys.namespace.is_empty() {
-            return if_owner;
+            let may_vanish =
+                resource.verb == Verb::Create && class == Class::Divided && view.is_keyed_by_name();
+            return if may_vanish { Permission::Denied(Denial::Hidden) } else { if_owner };
         }
         let is_owner = match class {
             Class::Divided => view.limits_in(Some(namespace)).all(|limit| limit.admits_keys(keys)),

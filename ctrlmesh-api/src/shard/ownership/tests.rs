@@ -78,6 +78,17 @@ fn every_way_of_deleting_is_a_delete() {
 }
 
 #[test]
+fn a_name_may_be_generated_unless_the_object_might_then_be_hidden() {
+    let create = request("POST /api/v1/namespaces");
+    for (divided, expected) in [("*", Denied(Hidden)), ("pods", Owner)] {
+        assert_eq!(
+            shard(json!({"limits": [limit(&[divided], &["mine"])]})).permission(&create, ""),
+            expected
+        );
+    }
+}
+
+#[test]
 fn allow_gives_its_writes_to_every_shard_and_no_others() {
     let allowing = |shared: Value| shard(json!({"limits": [limit(&["*"], &["mine"])], "shared": [shared]}));
     let nodes = allowing(json!({"resources": ["nodes"], "allow": ["Delete"]}));
