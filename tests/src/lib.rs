@@ -56,7 +56,7 @@ pub use outside::OutsideHost;
 pub use pod::{Agent, Backend, NodeAgent, OPERATOR_UID, Pod, PodBuilder, SECRETS};
 pub use process::{Output, Run};
 pub use serde_json::{Value, json};
-pub use wait::{PATIENCE, eventually, until, within};
+pub use wait::{PATIENCE, eventually, eventually_within, until, within};
 
 /// Tells how a long scenario is going. The test runner would hold `println!` back until the test has failed.
 pub fn progress(line: impl std::fmt::Display) {

@@ -15,11 +15,23 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 /// ctrlmesh_tests::eventually("the agent is ready", || async { pod.admin("/readyz").await?.success() }).await?;
 /// # Ok(()) }
 /// ```
-pub async fn eventually<T, F>(what: &str, mut attempt: impl FnMut() -> F) -> Result<T>
+pub async fn eventually<T, F>(what: &str, attempt: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    let deadline = Instant::now() + PATIENCE;
+    eventually_within(PATIENCE, what, attempt).await
+}
+
+/// As [`eventually`], for what may need longer.
+pub async fn eventually_within<T, F>(
+    patience: Duration,
+    what: &str,
+    mut attempt: impl FnMut() -> F,
+) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let deadline = Instant::now() + patience;
     let mut pause = Duration::from_millis(10);
     let mut last_error = anyhow::anyhow!("the first attempt never ended");
     while Instant::now() < deadline {
@@ -31,7 +43,7 @@ where
         sleep(pause).await;
         pause = (pause * 2).min(Duration::from_millis(200));
     }
-    Err(last_error.context(format!("waited {PATIENCE:?} in vain until {what}")))
+    Err(last_error.context(format!("waited {patience:?} in vain until {what}")))
 }
 
 /// As [`eventually`], for a condition that is true or not.

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use ctrlmesh_api::resource::{API_VERSION, keys};
 use ctrlmesh_tests::operator::Operator;
-use ctrlmesh_tests::{Backend, Client, Cluster, PATIENCE, Pod, PodBuilder, Result, Value, json};
+use ctrlmesh_tests::{Backend, Client, Cluster, Pod, PodBuilder, Result, Value, json};
 use tokio::process::Command;
 
 use super::subjects::Subject;
-use super::{documented, items, text};
+use super::{LONG_PATIENCE, documented, items, text};
 
 const TEMPLATE_HASH: &str = "v1";
 
@@ -66,8 +66,7 @@ impl Deployment {
         self.root["spec"]["root"]["auto"]["shardingSize"] = shards.into();
         self.admin.apply(self.manifest(shards)).await?;
         self.admin.apply(self.root.clone()).await?;
-        // Several runtimes start at once here, and a new leader waits for the old one's lock to expire.
-        let deadline = Instant::now() + 3 * PATIENCE;
+        let deadline = Instant::now() + LONG_PATIENCE;
         loop {
             self.reconcile(shards).await?;
             match self.ensure_healthy().await {
