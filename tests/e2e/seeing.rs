@@ -104,7 +104,11 @@ async fn no_label_grows_with_objects_namespaces_or_junk() -> Result<()> {
 
 #[tokio::test]
 async fn alerts_the_dashboard_and_the_manual_use_real_metrics() -> Result<()> {
-    let metrics = busy_pod().await?.admin("/metrics").await?.text();
+    let pod = busy_pod().await?;
+    // A stuck shard has a series of its own.
+    let _watch = pod.client()?.get("/api/v1/services?watch=1").stream().await?;
+    pod.client()?.read("/api/v1/namespaces/default/services/kubernetes").await?;
+    let metrics = pod.admin("/metrics").await?.text();
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let names = |text: &str| -> BTreeSet<String> {
         text.split(|c| !is_word(c)).filter(|word| word.starts_with("ctrlmesh_")).map(str::to_owned).collect()

@@ -58,7 +58,9 @@ async fn an_audit_rule_that_would_open_is_shown_as_an_audit() -> Result<()> {
     person.until("status", "InSync Allowed audit would open: trial/creates\n").await?;
     let findings = person.json("doctor").await?["findings"].take();
     let of_pod = findings.as_array().into_iter().flatten().filter(|it| it["object"] == "Pod/db-0");
-    assert_eq!(Vec::from_iter(of_pod.map(|it| &it["cause"])), ["AuditWouldRefuse"]);
+    // Other tests' namespaces have resources that would select this pod.
+    let causes = of_pod.map(|it| &it["cause"]).filter(|cause| *cause != "PolicyElsewhere");
+    assert_eq!(Vec::from_iter(causes), ["AuditWouldRefuse"]);
 
     let status =
         site.condition("CircuitBreaker", "trial", "AuditClosed", "WouldBeOpen").await?["status"].take();

@@ -66,11 +66,13 @@ async fn the_heir_starts_when_the_old_owner_has_finished_its_writes_and_stopped(
     let body = stream::once(async move {
         let _ = began.send(());
         let _ = may_finish.await;
-        Ok::<_, std::convert::Infallible>(Frame::data(Bytes::from(r#"{"metadata": {"name": "last"}}"#)))
+        let last = ctrlmesh_tests::manifest::config_map("", "last").to_string();
+        Ok::<_, std::convert::Infallible>(Frame::data(Bytes::from(last)))
     });
     let client = old.client()?.protocol(ctrlmesh_tests::Protocol::Http2).connect().await?;
-    let slow =
-        client.post(config_maps(&moved)).streamed_body("application/json", StreamBody::new(body)).send();
+    // An apply has its name in its path. The body of a create is read before the fence, since it may name the lock.
+    let slow = client.request("PATCH", format!("{}/last?fieldManager=test", config_maps(&moved)));
+    let slow = slow.streamed_body("application/apply-patch+yaml", StreamBody::new(body)).send();
     let meanwhile = async {
         has_begun.await?;
         // Answered after the slow one's headers, which went first on this connection.
