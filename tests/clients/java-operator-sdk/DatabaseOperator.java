@@ -66,9 +66,14 @@ public final class DatabaseOperator {
   public static final class DatabaseReconciler implements Reconciler<Database>, Cleaner<Database> {
     @Override
     public UpdateControl<Database> reconcile(Database database, Context<Database> context) {
+      Status status = new Status(database.getMetadata().getGeneration());
+      // The SDK takes a user's edit that lands during a patch for its own write and ignores it, so avoid needless ones.
+      if (status.equals(database.getStatus())) {
+        return UpdateControl.noUpdate();
+      }
       Database patch = new Database();
       patch.setMetadata(database.sameName());
-      patch.setStatus(new Status(database.getMetadata().getGeneration()));
+      patch.setStatus(status);
       return UpdateControl.patchStatus(patch);
     }
 
