@@ -123,6 +123,7 @@ async fn a_namespace_costs_what_it_holds_or_names_the_missing_right() -> Result<
     let (admin, doomed) = (cluster.admin().connect().await?, cluster.namespace("doomed").await?);
     let creates = (0..50).map(|n| admin.create(claim(&doomed, &format!("data-{n}"))));
     stream::iter(creates).buffer_unordered(16).try_collect::<Vec<_>>().await?;
+    let web = admin.create(workload("Deployment", &doomed, "web", 7)).await?;
     let (path, rules) =
         (format!("/api/v1/namespaces/{doomed}"), |burst| policy(&[deletes(&PODS_AND_CLAIMS, burst)]));
 
@@ -146,6 +147,8 @@ async fn a_namespace_costs_what_it_holds_or_names_the_missing_right() -> Result<
         scene.client.remove(&claim(&doomed, "data-0")).await?;
         assert_eq!(scene.tokens().await?, 10);
     }
+    scene.client.remove(&web).await?;
+    assert_eq!(scene.tokens().await?, 10, "its pods went with the Namespace");
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ctrlmesh_api::guard::{Cascade, Removal, StoredObject, Workload};
 use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_api::request::{RequestInfo, Verb};
 
 use super::lookup::{self, Detail, Found};
 use super::{Estimate, Stop, resources};
@@ -58,6 +58,9 @@ impl Estimate<'_> {
             };
         }
         let shrinkage = kind.shrinkage(request, before, after, deployment.as_ref());
+        if !shrinkage.pods.is_empty() && self.is_in_terminating_namespace(request, before).await {
+            return Ok(());
+        }
         let claims = self.identify_claims(shrinkage.claims).await;
         for removal in shrinkage.pods.iter().chain(&claims) {
             if removal.uid.is_none_or(|uid| self.counted.insert(uid)) {
@@ -66,6 +69,21 @@ impl Estimate<'_> {
         }
         self.cost.bill.prepaid.extend(shrinkage.prepaid);
         Ok(())
+    }
+
+    /// All that such a Namespace holds goes anyway, and was paid for if the operator deleted it.
+    async fn is_in_terminating_namespace(&self, request: &RequestInfo, workload: &StoredObject) -> bool {
+        let name = &workload.metadata.namespace;
+        let namespace = RequestInfo {
+            version: "v1".to_owned(),
+            resource: "namespaces".to_owned(),
+            namespace: name.clone(),
+            name: name.clone(),
+            cluster: request.cluster.clone(),
+            ..RequestInfo::to(Verb::Get)
+        };
+        let found = lookup::object(self.pod, self.call, &namespace, Detail::Metadata).await;
+        matches!(found, Ok(Found::Object(it)) if it.is_terminating())
     }
 
     /// Replaces what a StatefulSet's templates say of its claims by the claims themselves, as far as those can be listed.
