@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::digest;
 use crate::request::RequestInfo;
+use crate::resource::keys::CONTROLLER_REVISION;
 use crate::selector::Labels;
 
 /// An object, or only its metadata.
@@ -66,9 +67,37 @@ impl StoredObject {
 
     /// The name of the Deployment that controls it.
     pub fn deployment(&self) -> Option<&str> {
-        let controller = self.metadata.owner_references.iter().find(|it| it.controller == Some(true))?;
-        (controller.kind == "Deployment" && controller.api_version.starts_with("apps/"))
-            .then_some(&controller.name)
+        self.controller("Deployment").map(|it| it.name.as_str())
+    }
+
+    /// The name of the StatefulSet that controls it.
+    pub fn stateful_set(&self) -> Option<&str> {
+        self.controller("StatefulSet").map(|it| it.name.as_str())
+    }
+
+    /// Whether it is a pod that the StatefulSet `set` has yet to update.
+    pub fn is_outdated_in(&self, set: &Self) -> bool {
+        let revisions =
+            set.status["updateRevision"].as_str().zip(self.metadata.labels.get(CONTROLLER_REVISION));
+        self.is_pod_of(set) && revisions.is_some_and(|(wanted, own)| wanted != own)
+    }
+
+    /// Whether it is a pod of the StatefulSet `set` that is Ready, and is not being deleted.
+    pub fn is_serving_in(&self, set: &Self) -> bool {
+        let mut conditions = self.status["conditions"].as_array().into_iter().flatten();
+        self.is_pod_of(set)
+            && !self.is_terminating()
+            && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+    }
+
+    fn is_pod_of(&self, set: &Self) -> bool {
+        self.controller("StatefulSet").is_some_and(|it| it.uid == set.metadata.uid)
+    }
+
+    /// Its controller, if that is of this `kind` of the group `apps`.
+    fn controller(&self, kind: &str) -> Option<&OwnerReference> {
+        let controller = self.metadata.owner_references.iter().find(|it| it.controller == Some(true));
+        controller.filter(|it| it.kind == kind && it.api_version.starts_with("apps/"))
     }
 
     pub(super) fn has_finished(&self) -> bool {

@@ -161,7 +161,8 @@ impl Workload {
         spec["template"].is_object().then(|| labels(&spec["template"]["metadata"]["labels"]))
     }
 
-    fn selector(self, object: &StoredObject) -> Option<LabelSelector> {
+    /// Which pods are those of `object`, a workload of this kind.
+    pub fn selector(self, object: &StoredObject) -> Option<LabelSelector> {
         match (object.status["selector"].as_str(), self) {
             (Some(of_scale), _) => of_scale.parse().ok(),
             (None, Self::ReplicationController) => Some(LabelSelector {

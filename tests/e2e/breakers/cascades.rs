@@ -210,3 +210,36 @@ async fn a_rollout_counts_removed_objects_with_no_rule() -> Result<()> {
     assert_eq!(scene.pod.admin(ctrlmesh_api::activity::PATH).await?.json()?["removed"], 51);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_stateful_sets_rolling_update_is_free_one_pod_at_a_time() -> Result<()> {
+    let scene = Scene::start(policy(&[deletes(&["pods"], 10)]), 0).await?;
+    let (namespace, pods) = (scene.pod.namespace(), scene.path("pods"));
+    let set = scene.admin.create(workload("StatefulSet", namespace, "db", 4)).await?;
+    let status = json!({"status": {"updateRevision": "db-new"}});
+    scene.admin.merge(scene.apps("statefulsets/db/status"), status).await?;
+    let start = async |ordinal: u32, revision: &str| {
+        let mut pod = owned_by(pod_object(namespace, &format!("db-{ordinal}")), &set);
+        pod["metadata"]["labels"] = json!({"app": "db", "controller-revision-hash": revision});
+        scene.admin.create(pod).await?;
+        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+        scene.admin.merge(format!("{pods}/db-{ordinal}/status"), ready).await
+    };
+    let delete =
+        async |ordinal: u32| scene.client.delete(format!("{pods}/db-{ordinal}")).send().await?.success();
+    for ordinal in 0..4 {
+        start(ordinal, "db-old").await?;
+    }
+
+    delete(3).await?;
+    start(3, "db-new").await?;
+    assert_eq!(scene.tokens().await?, 10);
+
+    delete(3).await?;
+    start(3, "db-new").await?;
+    assert_eq!(scene.tokens().await?, 9, "it was up to date");
+
+    tokio::try_join!(delete(0), delete(1), delete(2))?;
+    assert_eq!(scene.tokens().await?, 7, "only the first found the others Ready");
+    Ok(())
+}

@@ -5,6 +5,7 @@ mod dependents;
 mod lookup;
 mod removal;
 mod resources;
+mod rolling_update;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -65,6 +65,9 @@ impl Estimate<'_> {
             removal.labels =
                 removal.labels.filter(|_| !object.metadata.labels.is_empty() || hidden.is_none());
             self.counted.extend(object.uid());
+            if object.stateful_set().is_some() && guards.bill_removal(&removal).has_effects() {
+                removal.is_free = Box::pin(self.is_rolling_update(object)).await;
+            }
         }
         self.cost.bill = guards.bill_removal(&removal);
         self.cost.bill.is_absent = object.is_none() && hidden.is_none();
