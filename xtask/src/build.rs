@@ -45,3 +45,28 @@ impl Build {
         Ok(&test.with_context(|| format!("Cargo built no test target {name}"))?.1)
     }
 }
+
+/// A library, binary, test or bench of the workspace.
+pub struct CargoTarget {
+    pub name: String,
+    /// `lib`, `bin`, `test` and so on.
+    pub kind: String,
+    /// Its `lib.rs`, `main.rs` or the like.
+    pub root: PathBuf,
+}
+
+/// The targets of every package in the workspace.
+pub fn targets() -> Result<Vec<CargoTarget>> {
+    let metadata: Value =
+        serde_json::from_str(&cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?)?;
+    let packages = metadata["packages"].as_array().into_iter().flatten();
+    let targets = packages.filter_map(|package| package["targets"].as_array()).flatten();
+    let read = |target: &Value| {
+        Some(CargoTarget {
+            name: target["name"].as_str()?.to_owned(),
+            kind: target["kind"][0].as_str()?.to_owned(),
+            root: target["src_path"].as_str()?.into(),
+        })
+    };
+    targets.map(|target| read(target).context("Cargo described a target in an unknown way")).collect()
+}

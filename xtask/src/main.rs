@@ -10,6 +10,7 @@ mod e2e;
 mod ebpf;
 mod fuzz;
 mod image;
+mod imports;
 mod needs;
 mod package;
 mod paths;
@@ -38,6 +39,8 @@ enum Task {
     Test,
     /// Check the dependencies' licences, sources and duplicate versions
     Deny,
+    /// Check that no module imports in a cycle
+    Imports,
     /// Run end-to-end tests, or a long scenario, by name
     E2e(e2e::Options),
     /// Fuzz the parsers against reference decoders
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::Test => test::run(),
         Task::Deny => deny::check(),
+        Task::Imports => imports::check(),
         Task::E2e(options) => e2e::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Bench(options) => bench::run(&options),

@@ -3,17 +3,17 @@
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
 use crate::command::{Run, as_root, cargo};
 use crate::tools::system;
-use crate::{clients, deny, e2e, ebpf, paths, progress};
+use crate::{build, clients, deny, e2e, ebpf, imports, paths, progress};
 
 type Check = fn() -> Result<()>;
 
 /// A new language's linter, or any other check, is one more line here.
 const CHECKS: &[(&str, Check)] = &[
     ("the format of the Rust code", rustfmt),
+    ("that no module imports in a cycle", imports::check),
     ("the dependencies' licences and versions", deny::check),
     ("the shell scripts", shellcheck),
     ("the Node client with tsc and oxlint", clients::node::lint),
@@ -60,14 +60,9 @@ fn shellcheck() -> Result<()> {
 
 /// `--test=NAME` for each test target that runs outside the sandbox. Cargo has no flag for "all but these".
 fn integration_tests() -> Result<Vec<String>> {
-    let metadata: Value =
-        serde_json::from_str(&cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?)?;
-    let packages = metadata["packages"].as_array().into_iter().flatten();
-    let targets = packages.filter_map(|package| package["targets"].as_array()).flatten();
-    let tests =
-        targets.filter(|target| target["kind"][0] == "test").filter_map(|target| target["name"].as_str());
+    let tests = build::targets()?.into_iter().filter(|it| it.kind == "test").map(|it| it.name);
     Ok(tests
-        .filter(|name| ![e2e::TESTS, e2e::SCENARIOS].contains(name))
+        .filter(|name| ![e2e::TESTS, e2e::SCENARIOS].contains(&name.as_str()))
         .map(|name| format!("--test={name}"))
         .collect())
 }

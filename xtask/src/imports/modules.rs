@@ -1,0 +1,167 @@
+//! Reads a crate's modules, and finds which of them each one uses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use proc_macro2::{TokenStream, TokenTree};
+use syn::visit::{self, Visit};
+use syn::{Attribute, Item, UseTree, Visibility};
+
+/// The segments of a path. A module's is relative to its crate, whose root has none.
+pub type Segments = Vec<String>;
+
+/// The names that one module brings into scope, and the paths that its code uses.
+#[derive(Default)]
+struct Module {
+    imports: BTreeMap<String, Segments>,
+    paths: Vec<Segments>,
+}
+
+/// The modules of one crate, without those under `#[cfg(test)]`.
+#[derive(Default)]
+pub struct Modules(BTreeMap<Segments, Module>);
+
+impl Modules {
+    /// Reads the crate whose `lib.rs` or `main.rs` is `root`.
+    pub fn read(root: &Path) -> Result<Self> {
+        let mut modules = Self::default();
+        modules.add(Segments::new(), &parse(root)?, root.parent().unwrap_or(root))?;
+        Ok(modules)
+    }
+
+    /// Each pair of a module and another whose items it uses. A re-export counts for the module that defines the item.
+    pub fn uses(&self) -> BTreeSet<(Segments, Segments)> {
+        let paths = self.0.iter().flat_map(|(name, module)| module.paths.iter().map(move |it| (name, it)));
+        let uses = paths.map(|(name, path)| (name.clone(), self.defining_module(name, path)));
+        uses.filter(|(user, used)| user != used).collect()
+    }
+
+    fn add(&mut self, name: Segments, items: &[Item], directory: &Path) -> Result<()> {
+        let mut module = Module::default();
+        for item in items {
+            match item {
+                // A file that `#[path]` borrows from another crate knows nothing of this one.
+                Item::Mod(child)
+                    if is_for_tests(&child.attrs) || child.attrs.iter().any(|it| it.path().is_ident("path")) => {}
+                Item::Mod(child) => {
+                    let directory = directory.join(child.ident.to_string());
+                    let file = Some(directory.with_extension("rs")).filter(|file| file.exists());
+                    let items = match &child.content {
+                        Some((_, items)) => items.clone(),
+                        None => parse(&file.unwrap_or_else(|| directory.join("mod.rs")))?,
+                    };
+                    self.add([&name[..], &[child.ident.to_string()]].concat(), &items, &directory)?;
+                }
+                item => module.visit_item(item),
+            }
+        }
+        self.0.insert(name, module);
+        Ok(())
+    }
+
+    /// The module that defines what `path` names in the module `from`. That is `from` for what is not of this crate.
+    fn defining_module(&self, from: &[String], path: &[String]) -> Segments {
+        let mut at = from.to_vec();
+        for (index, segment) in path.iter().enumerate() {
+            let child = [&at[..], std::slice::from_ref(segment)].concat();
+            let import = self.0.get(&at).and_then(|module| module.imports.get(segment));
+            let is_last = index + 1 == path.len();
+            match segment.as_str() {
+                "crate" => at.clear(),
+                "super" => drop(at.pop()),
+                "self" => {}
+                // A single word that is also a module's name is a variable.
+                _ if self.0.contains_key(&child) && path.len() > 1 && !(is_last && import.is_some()) => at = child,
+                _ => {
+                    // An import that starts with its own name is from another crate, or is of a module above.
+                    let Some(import) = import.filter(|it| it.first() != Some(segment)) else { break };
+                    let is_module = import.last().is_some_and(|it| self.0.keys().any(|name| name.last() == Some(it)));
+                    if path.len() == 1 && is_module {
+                        break;
+                    }
+                    return self.defining_module(&at, &[import, &path[index + 1..]].concat());
+                }
+            }
+        }
+        at
+    }
+}
+
+fn parse(file: &Path) -> Result<Vec<Item>> {
+    let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(syn::parse_file(&text).with_context(|| format!("cannot parse {}", file.display()))?.items)
+}
+
+fn is_for_tests(attributes: &[Attribute]) -> bool {
+    let conditions = attributes.iter().filter(|it| it.path().is_ident("cfg"));
+    conditions.filter_map(|it| it.meta.require_list().ok()).any(|it| it.tokens.to_string() == "test")
+}
+
+impl Module {
+    fn add_use(&mut self, mut path: Segments, tree: &UseTree, is_reexport: bool) {
+        let (name, alias) = match tree {
+            UseTree::Path(it) => {
+                path.push(it.ident.to_string());
+                return self.add_use(path, &it.tree, is_reexport);
+            }
+            UseTree::Group(it) => {
+                return it.items.iter().for_each(|tree| self.add_use(path.clone(), tree, is_reexport));
+            }
+            UseTree::Glob(_) => ("*".to_owned(), None),
+            UseTree::Name(it) => (it.ident.to_string(), None),
+            UseTree::Rename(it) => (it.ident.to_string(), Some(it.rename.to_string())),
+        };
+        path.extend(Some(name).filter(|it| it != "self"));
+        // A module is imported for the sake of its items, which show up as paths. A trait may never be named again.
+        if !is_reexport && path.last().is_some_and(|it| !it.starts_with(char::is_lowercase)) {
+            self.paths.push(path.clone());
+        }
+        self.imports.extend(alias.or_else(|| path.last().cloned()).map(|name| (name, path)));
+    }
+
+    /// A macro's arguments need not parse as Rust, so words that are joined by `::` are taken for paths.
+    fn add_tokens(&mut self, tokens: TokenStream) {
+        let (mut path, mut colons) = (Segments::new(), 0);
+        for token in tokens {
+            match token {
+                TokenTree::Punct(it) if it.as_char() == ':' => colons += 1,
+                TokenTree::Ident(it) if colons == 2 => {
+                    path.push(it.to_string());
+                    colons = 0;
+                }
+                other => {
+                    self.paths.push(std::mem::take(&mut path));
+                    colons = 0;
+                    match other {
+                        TokenTree::Ident(it) => path.push(it.to_string()),
+                        TokenTree::Group(it) => self.add_tokens(it.stream()),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        self.paths.push(path);
+    }
+}
+
+impl Visit<'_> for Module {
+    fn visit_item_use(&mut self, item: &syn::ItemUse) {
+        if !is_for_tests(&item.attrs) {
+            self.add_use(Segments::new(), &item.tree, !matches!(item.vis, Visibility::Inherited));
+        }
+    }
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        self.paths.push(path.segments.iter().map(|it| it.ident.to_string()).collect());
+        visit::visit_path(self, path);
+    }
+
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        self.add_tokens(call.tokens.clone());
+    }
+
+    /// `pub(super)` is not a use of the parent.
+    fn visit_visibility(&mut self, _: &Visibility) {}
+}
