@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
-use ctrlmesh_api::guard::{backlog_word, takes_backlog};
-use ctrlmesh_api::inspect::Awaited;
 use ctrlmesh_api::resource::{CircuitBreaker, TriggerPolicy, Writes, keys};
+use ctrlmesh_inspect::uptake::Awaited;
+use ctrlmesh_policy::breaker::{backlog_word, takes_backlog};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use ctrlmesh_api::check::Finding;
-use ctrlmesh_api::problem::Severity;
+use ctrlmesh_inspect::check::Finding;
+use ctrlmesh_wire::problem::Severity;
 use serde_json::json;
 
 use crate::files::{self, Files};

@@ -5,13 +5,14 @@ use std::process::ExitCode;
 
 use anyhow::{Error, Result, bail};
 use clap::{Args, ValueHint};
-use ctrlmesh_api::cluster::HOME;
-use ctrlmesh_api::explain::{
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_inspect::explain::{
     Answer, ForPods, InShard, OutboundQuestion, Question, Share, explain, explain_outbound,
 };
-use ctrlmesh_api::policy::{Pod, Resources};
-use ctrlmesh_api::resource::keys;
-use ctrlmesh_api::selector::Labels;
+use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_wire::cluster::HOME;
+use ctrlmesh_wire::selector::Labels;
 
 use crate::output::{self, DOUBTFUL, Format, GOOD, STRONG};
 use crate::{files, values};
@@ -85,7 +86,7 @@ impl Explain {
         Ok(explain_outbound(&resources, &question, self.pod(&resources)?.as_ref())?)
     }
 
-    fn pod(&self, resources: &Resources) -> Result<Option<Pod>> {
+    fn pod(&self, resources: &Resources) -> Result<Option<PodIdentity>> {
         if self.pod.is_none() && self.pod_labels.is_none() && self.pod_namespace.is_none() {
             return Ok(None);
         }
@@ -101,7 +102,7 @@ impl Explain {
         if let Some(name) = &self.pod {
             labels.entry(keys::POD_NAME.to_owned()).or_insert_with(|| name.clone());
         }
-        Ok(Some(Pod { name: self.pod.clone().unwrap_or_default(), namespace, labels }))
+        Ok(Some(PodIdentity { name: self.pod.clone().unwrap_or_default(), namespace, labels }))
     }
 }
 

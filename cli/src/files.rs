@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
-use ctrlmesh_api::check::Review;
-use ctrlmesh_api::policy::{MAX_FILE_BYTES, Resources};
-use ctrlmesh_api::problem::Severity;
+use ctrlmesh_inspect::check::Review;
+use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_wire::manifest::MAX_FILE_BYTES;
+use ctrlmesh_wire::problem::Severity;
 
 /// Files named either way: as arguments, or with `-f` as for kubectl.
 #[derive(Args)]

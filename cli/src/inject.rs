@@ -4,9 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use ctrlmesh_api::inject::{self, Settings, Stage};
-use ctrlmesh_api::policy;
 use ctrlmesh_api::resource::keys;
+use ctrlmesh_pod::inject::{self, Settings, Stage};
 use serde_json::Value;
 
 use crate::files::{self, Files};
@@ -52,7 +51,7 @@ impl Inject {
         };
         let (mut objects, mut injected) = (Vec::new(), 0);
         for (name, content) in files::contents(&self.files.paths()) {
-            let documents = content.and_then(|content| policy::objects(&content));
+            let documents = content.and_then(|content| ctrlmesh_wire::manifest::objects(&content));
             for mut object in documents.map_err(|error| anyhow!("{name}: {error}"))? {
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
                 let title =

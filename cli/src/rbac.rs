@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use ctrlmesh_api::guard::Guards;
-use ctrlmesh_api::lock::Locks;
-use ctrlmesh_api::policy::Resources;
 use ctrlmesh_api::resource::LockSpec;
+use ctrlmesh_policy::breaker::Guards;
+use ctrlmesh_policy::lock::Locks;
+use ctrlmesh_policy::resources::Resources;
 use serde_json::{Value, json};
 
 use crate::files::{self, Files};

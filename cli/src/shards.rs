@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use anstyle::Style;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueHint};
-use ctrlmesh_api::inspect::{Division, Move, PodStatus, Portion, divisions, moves};
-use ctrlmesh_api::manage::Namespace;
-use ctrlmesh_api::policy::Resources;
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_inspect::ownership::{Division, Move, Portion, divisions, moves};
+use ctrlmesh_inspect::status::{PodStatus, pod_statuses};
+use ctrlmesh_policy::resources::Resources;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -64,7 +65,7 @@ impl Shards {
             output::print_json(&json!({"operators": shown, "moves": moves, "invalid": invalid}))?;
             return Ok(ExitCode::SUCCESS);
         }
-        let pods: Vec<_> = meshes.iter().flat_map(Namespace::pod_statuses).collect();
+        let pods: Vec<_> = meshes.iter().flat_map(pod_statuses).collect();
         let mut sections: Vec<_> = shown.iter().map(|it| self.division(it, &pods)).collect();
         if sections.is_empty() {
             sections.push(format!("No shard in {}.\n", output::place(namespace.as_deref())));

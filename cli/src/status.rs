@@ -6,9 +6,8 @@ use std::process::ExitCode;
 use anstyle::Style;
 use anyhow::Result;
 use clap::Args;
-use ctrlmesh_api::inspect::{ClusterStatus, PodStatus, PolicyState};
-use ctrlmesh_api::manage::Namespace;
 use ctrlmesh_api::resource::Writes;
+use ctrlmesh_inspect::status::{ClusterStatus, PodStatus, PolicyState, pod_statuses};
 use serde_json::json;
 
 use crate::cluster::{self, Reach};
@@ -33,7 +32,7 @@ impl Status {
     pub async fn run(self) -> Result<ExitCode> {
         let (client, namespace) = self.reach.connect().await?;
         let meshes = cluster::meshes(&client, namespace.as_deref()).await?;
-        let pods: Vec<_> = meshes.iter().flat_map(Namespace::pod_statuses).collect();
+        let pods: Vec<_> = meshes.iter().flat_map(pod_statuses).collect();
         match self.output {
             Format::Json => output::print_json(&json!({"pods": pods}))?,
             Format::Text if pods.is_empty() => {

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use ctrlmesh_api::inspect::{Awaited, Uptake};
-use ctrlmesh_api::manage::Namespace;
 use ctrlmesh_api::resource::{CircuitBreaker, GoDuration};
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_inspect::uptake::{Awaited, Uptake, uptake};
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
@@ -57,7 +57,7 @@ impl Patience {
             let meshes = cluster::meshes(client, Some(&namespace)).await;
             let mesh =
                 meshes.context("the change is made, but cannot be confirmed")?.pop().unwrap_or_default();
-            let pods = mesh.uptake(breaker, awaited);
+            let pods = uptake(&mesh, breaker, awaited);
             let left = self.timeout.get().saturating_sub(start.elapsed());
             if left.is_zero() || pods.iter().all(|it| it.pending.is_none()) {
                 return Ok(Outcome { mesh, pods, notes: Vec::new(), obstacles: Vec::new() });

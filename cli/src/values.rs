@@ -1,9 +1,9 @@
 //! Parsers for the values of flags.
 
 use anyhow::{Result, anyhow, ensure};
-use ctrlmesh_api::policy::parse_labels;
+use ctrlmesh_api::pod::parse_labels;
 use ctrlmesh_api::resource::names::is_namespace;
-use ctrlmesh_api::selector::{Labels, is_dns_subdomain};
+use ctrlmesh_wire::selector::{Labels, is_dns_subdomain};
 
 pub fn namespace(text: &str) -> Result<String> {
     ensure!(is_namespace(text), "a namespace's name has only lower-case letters, digits and '-'");

@@ -4,7 +4,7 @@
 use std::fs;
 use std::process::{Command, Output};
 
-use ctrlmesh_api::inject::Settings;
+use ctrlmesh_pod::inject::Settings;
 use serde_json::Value;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -36,7 +36,7 @@ fn the_charts_defaults_are_the_injectors() {
 #[test]
 fn inject_meshes_workloads_once_and_passes_the_rest() {
     let once = ctrlmesh(&["inject", "-f", "examples/operator/deploy"]).stdout;
-    let objects = ctrlmesh_api::policy::objects(&once).unwrap();
+    let objects = ctrlmesh_wire::manifest::objects(&once).unwrap();
     let meshed = objects
         .iter()
         .filter(|it| it["spec"]["template"]["spec"]["initContainers"][0]["name"] == "ctrlmesh-init");

@@ -5,8 +5,8 @@ use std::future::ready;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use ctrlmesh_api::activity;
-use ctrlmesh_api::installation::{AUTHORITY_FILE, AUTHORITY_PATH, INTERCEPTS_PATH};
+use ctrlmesh_pod::installation::{AUTHORITY_FILE, AUTHORITY_PATH, INTERCEPTS_PATH};
+use ctrlmesh_policy::activity;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;

@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use bytes::Bytes;
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_policy::refusal::Refusal;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 

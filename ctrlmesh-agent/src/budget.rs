@@ -5,13 +5,14 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use ctrlmesh_api::budget::{Limits, affords_descriptor, is_election};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_policy::budget::{Limits, affords_descriptor, is_election};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::RequestInfo;
 use http::Response;
 use http_body::{Frame, SizeHint};
 use nix::sys::statvfs::statvfs;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, value_parser};
-use ctrlmesh_api::installation::{ADMIN_PORT, POD_LABELS_FILE, SERVICE_ACCOUNT_DIR, STATE_DIR};
-use ctrlmesh_api::intercept::VOLUMES_DIR;
 use ctrlmesh_init::Apiserver;
+use ctrlmesh_pod::installation::{ADMIN_PORT, POD_LABELS_FILE, SERVICE_ACCOUNT_DIR, STATE_DIR};
+use ctrlmesh_pod::intercept::VOLUMES_DIR;
 use tracing::Level;
 
 use crate::logging::Format;

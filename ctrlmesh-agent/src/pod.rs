@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use ctrlmesh_api::activity::Activity;
-use ctrlmesh_api::installation::Installation;
-use ctrlmesh_api::pod_ca::Fingerprint;
-use ctrlmesh_api::report::Leadership;
-use ctrlmesh_api::stuck::Stuck;
+use ctrlmesh_handover::report::Leadership;
 use ctrlmesh_init::Volumes;
+use ctrlmesh_pod::installation::Installation;
+use ctrlmesh_policy::activity::Activity;
+use ctrlmesh_policy::pod_ca::Fingerprint;
+use ctrlmesh_policy::stuck::Stuck;
 use rustls::sign::CertifiedKey;
 use tokio::task::JoinSet;
 
@@ -77,7 +77,7 @@ impl Pod {
     /// Opens the pod that `ctrlmesh-init` prepared in `state`, and writes nothing. It refuses requests until it is
     /// given a policy.
     pub fn open(
-        identity: ctrlmesh_api::policy::Pod,
+        identity: ctrlmesh_api::pod::PodIdentity,
         state: StateDir,
         Surroundings { cluster_ca, volumes, names, allowance }: Surroundings<'_>,
     ) -> Result<Self> {

@@ -1,12 +1,13 @@
 //! What a pod's informers owe to its live handovers: the ledger, with a clock, a file and a way to end watches.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::Context;
-use ctrlmesh_api::relist::Record;
-use ctrlmesh_api::shard::Held;
+use ctrlmesh_handover::relist::Record;
+use ctrlmesh_policy::shard::Held;
 use tokio::sync::{Notify, oneshot};
 use tracing::{error, info};
 
@@ -16,7 +17,7 @@ use crate::state::StateDir;
 const FILE: &str = "relists.json";
 
 /// A watch ends when its sender is dropped.
-pub type Ledger = ctrlmesh_api::relist::Ledger<oneshot::Sender<()>>;
+pub type Ledger = ctrlmesh_handover::relist::Ledger<oneshot::Sender<()>>;
 
 pub struct Relists {
     ledger: Mutex<Ledger>,

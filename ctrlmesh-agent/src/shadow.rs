@@ -11,8 +11,8 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::intercept::{SHADOW_VOLUME, VOLUMES_DIR};
 use ctrlmesh_init::Volumes;
+use ctrlmesh_pod::intercept::{SHADOW_VOLUME, VOLUMES_DIR};
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK};
 
 /// kubelet keeps its own files under such names, so no volume has one to show.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use ctrlmesh_api::installation::{ADMIN_PORT, AGENT_UID};
 use ctrlmesh_init::Volumes;
+use ctrlmesh_pod::installation::{ADMIN_PORT, AGENT_UID};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
@@ -74,7 +74,7 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn identity(options: &Sidecar) -> anyhow::Result<ctrlmesh_api::policy::Pod> {
+fn identity(options: &Sidecar) -> anyhow::Result<ctrlmesh_api::pod::PodIdentity> {
     let given_or_read = |given: &Option<String>, path: &std::path::Path, variable: &str| match given {
         Some(value) if !value.is_empty() => Ok(value.clone()),
         _ => fs::read_to_string(path)
@@ -82,7 +82,7 @@ fn identity(options: &Sidecar) -> anyhow::Result<ctrlmesh_api::policy::Pod> {
             .with_context(|| format!("{variable} is not set, and {} cannot be read", path.display())),
     };
     let namespace_file = options.service_account_dir.join("namespace");
-    Ok(ctrlmesh_api::policy::Pod {
+    Ok(ctrlmesh_api::pod::PodIdentity {
         name: given_or_read(&options.pod_name, "/proc/sys/kernel/hostname".as_ref(), "POD_NAME")?,
         namespace: given_or_read(&options.pod_namespace, &namespace_file, "POD_NAMESPACE")?,
         labels: file::read_labels(&options.pod_labels)?,

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use ctrlmesh_api::installation::AGENT_UID;
+use ctrlmesh_pod::installation::AGENT_UID;
 use nix::unistd::{Uid, geteuid, setfsuid};
 use socket2::{Domain, Socket, Type};
 

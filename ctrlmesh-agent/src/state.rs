@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::installation::{
+use ctrlmesh_init::Credentials;
+use ctrlmesh_pod::installation::{
     AGENT_UID, AUTHORITY_FILE, CERTIFICATE_FILE, INSTALLATION_FILE, Installation, KEY_FILE,
 };
-use ctrlmesh_api::pod_ca::Fingerprint;
-use ctrlmesh_init::Credentials;
+use ctrlmesh_policy::pod_ca::Fingerprint;
 use rustls::sign::CertifiedKey;
 
 #[derive(Clone, Debug)]

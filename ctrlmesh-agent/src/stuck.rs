@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use ctrlmesh_api::shard::Shard;
-use ctrlmesh_api::stuck::{Detector, Stuck};
+use ctrlmesh_policy::shard::Shard;
+use ctrlmesh_policy::stuck::{Detector, Stuck};
 
 #[derive(Clone, Default)]
 pub struct StuckDetector(Arc<Mutex<Detector>>);

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ctrlmesh_api::webhook::MAX_REVIEW_BYTES;
+use ctrlmesh_policy::webhook::MAX_REVIEW_BYTES;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;

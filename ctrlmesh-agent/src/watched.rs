@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ctrlmesh_api::cluster::Material;
-use ctrlmesh_api::intercept::VolumePath;
 use ctrlmesh_init::Volumes;
+use ctrlmesh_pod::kubeconfig::Material;
+use ctrlmesh_pod::volume_path::VolumePath;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
 

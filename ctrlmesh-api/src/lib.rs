@@ -1,42 +1,9 @@
-//! ctrlmesh's resources, and every decision that is made from them.
-//!
-//! Nothing here does I/O or reads a clock: bytes and time are arguments. The binaries are thin
-//! around this crate, so what they would do can be tested without a cluster.
+//! What users write: the three custom resources, the pod labels and annotations, and the children that a root yields.
 
-pub mod activity;
-pub mod admission;
-pub mod body;
-pub mod budget;
-pub mod check;
-pub mod cluster;
-pub mod egress;
-pub mod encoding;
-pub mod explain;
-pub mod fault;
-pub mod filter;
-pub mod guard;
-pub mod handover;
-pub mod inject;
-pub mod inspect;
-pub mod installation;
-pub mod intercept;
-pub mod label;
-pub mod lock;
-pub mod manage;
-pub mod node;
-pub mod plan;
-pub mod pod_ca;
-pub mod policy;
-pub mod problem;
-pub mod refusal;
-pub mod relist;
-pub mod report;
-pub mod request;
+pub mod hash;
+pub mod lease;
+pub mod meshed_pod;
+pub mod pod;
 pub mod resource;
-pub mod rule;
-pub mod selector;
-pub mod shard;
-mod spelling;
-pub mod stuck;
-pub mod webhook;
-mod wire;
+pub mod root;
+pub mod spelling;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
-use ctrlmesh_api::inject::Settings;
-use ctrlmesh_api::installation::ADMIN_PORT;
 use ctrlmesh_api::resource::GoDuration;
+use ctrlmesh_pod::inject::Settings;
+use ctrlmesh_pod::installation::ADMIN_PORT;
 use http::Uri;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;

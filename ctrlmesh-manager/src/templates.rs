@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::inject::Template;
-use ctrlmesh_api::manage::rollout::{Origin, stored_name};
-use ctrlmesh_api::plan::Target;
 use ctrlmesh_api::resource::keys;
+use ctrlmesh_api::root::Target;
+use ctrlmesh_control::rollout::{Origin, stored_name};
+use ctrlmesh_pod::inject::Template;
 use k8s_openapi::api::apps::v1::{ControllerRevision, Deployment, ReplicaSet, StatefulSet};
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};

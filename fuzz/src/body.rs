@@ -3,9 +3,9 @@
 //! Anyone may have written a body, so this holds for all that the apiserver accepts. An input is a byte that picks
 //! the encoding, and then the body.
 
-use ctrlmesh_api::body::dry_run::{self, Options};
-use ctrlmesh_api::body::{name, rename};
-use ctrlmesh_api::encoding::Encoding;
+use ctrlmesh_wire::body::dry_run::{self, Options};
+use ctrlmesh_wire::body::{name, rename};
+use ctrlmesh_wire::encoding::Encoding;
 use serde_json::{Value, json};
 
 use crate::fields::{self, Fields, MAGIC};

@@ -3,9 +3,11 @@
 //!
 //! An input that starts as a state file does is one. Any other is read as each of the rest.
 
-use ctrlmesh_api::check::Review;
-use ctrlmesh_api::policy::{self, Pod, Policy, Resources, parse_labels};
+use ctrlmesh_api::pod::{PodIdentity, parse_labels};
 use ctrlmesh_api::resource::GoDuration;
+use ctrlmesh_inspect::check::Review;
+use ctrlmesh_policy::Policy;
+use ctrlmesh_policy::resources::Resources;
 use serde_json::{Value, json};
 
 use crate::maps::mutate_value;
@@ -46,19 +48,26 @@ fn labels(text: &str) -> Option<()> {
 
 /// A file that loads means what it would to kubectl, however it is saved, and can be judged and compiled.
 fn policy(file: &[u8]) -> Option<()> {
-    let resources = policy::load(file).ok()?;
+    let resources = ctrlmesh_policy::load(file).ok()?;
     if resources != Resources::default() {
-        let _ = Policy::compile(&resources, &Pod { namespace: "operators".into(), ..Pod::default() });
+        let _ = Policy::compile(
+            &resources,
+            &PodIdentity { namespace: "operators".into(), ..PodIdentity::default() },
+        );
         Review::of([("policy.yaml".to_owned(), Ok(file.to_vec()))]);
     }
     let text = str::from_utf8(file).ok().filter(|text| !text.contains(['\0', '\r', '\u{feff}']))?;
     let from_powershell = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let from_powershell = Vec::from_iter(from_powershell.encode_utf16().flat_map(u16::to_le_bytes));
-    assert_eq!(policy::load(&from_powershell).as_ref().ok(), Some(&resources), "as UTF-16 with CRLF");
+    assert_eq!(
+        ctrlmesh_policy::load(&from_powershell).as_ref().ok(),
+        Some(&resources),
+        "as UTF-16 with CRLF"
+    );
 
     let list = json!({"kind": "List", "items": kubernetes::ask("manifest", file)?});
     // What does not load as kubectl reads it, the apiserver would refuse too.
-    let theirs = policy::load(list.to_string().as_bytes()).ok()?;
+    let theirs = ctrlmesh_policy::load(list.to_string().as_bytes()).ok()?;
     // kubectl writes 9.0 as 9, which means the same.
     let spelled = |resources: &Resources| format!("{resources:?}").replace(".0)", ")");
     assert_eq!(spelled(&resources), spelled(&theirs));
@@ -73,7 +82,7 @@ pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
     if input.starts_with(state_file::MAGIC) {
         return state_file::mutate(input, mutator);
     }
-    match mutator.one_in(3).then(|| policy::objects(input)) {
+    match mutator.one_in(3).then(|| ctrlmesh_wire::manifest::objects(input)) {
         Some(Ok(mut documents)) if !documents.is_empty() => {
             mutate_value(mutator.rng.choice(&mut documents).unwrap(), mutator);
             documents.iter().map(Value::to_string).collect::<Vec<_>>().join("\n").into()

@@ -3,10 +3,13 @@
 //! A connection's opening is held to httparse, and a gateway's path to decoding first and parting second, as a server
 //! does. A kubeconfig's copy must read as the original did. The others must come to an end.
 
-use ctrlmesh_api::cluster::{Gateway, Kubeconfig};
-use ctrlmesh_api::egress::{Opening, host_name, in_hosts_file};
-use ctrlmesh_api::intercept::{KubeconfigFile, VolumePath};
-use ctrlmesh_api::webhook::Review;
+use ctrlmesh_pod::gateway::Gateway;
+use ctrlmesh_pod::intercept::KubeconfigFile;
+use ctrlmesh_pod::kubeconfig::Kubeconfig;
+use ctrlmesh_pod::volume_path::VolumePath;
+use ctrlmesh_policy::egress::{Opening, in_hosts_file};
+use ctrlmesh_policy::webhook::Review;
+use ctrlmesh_wire::host::host_name;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 

@@ -17,16 +17,16 @@ mod stream;
 pub mod yaml;
 
 // What the filter's property tests are made of.
-#[path = "../../ctrlmesh-api/tests/filter/generate.rs"]
+#[path = "../../ctrlmesh-wire/tests/filter/generate.rs"]
 #[expect(dead_code, reason = "an input has its own chunk sizes")]
 mod generate;
-#[path = "../../ctrlmesh-api/tests/filter/messages.rs"]
+#[path = "../../ctrlmesh-wire/tests/filter/messages.rs"]
 mod messages;
-#[path = "../../ctrlmesh-api/tests/filter/reference.rs"]
+#[path = "../../ctrlmesh-wire/tests/filter/reference.rs"]
 mod reference;
-#[path = "../../ctrlmesh-api/tests/filter/reply.rs"]
+#[path = "../../ctrlmesh-wire/tests/filter/reply.rs"]
 mod reply;
-#[path = "../../ctrlmesh-api/tests/filter/write.rs"]
+#[path = "../../ctrlmesh-wire/tests/filter/write.rs"]
 #[expect(dead_code, reason = "only the tests compare spellings")]
 mod write;
 

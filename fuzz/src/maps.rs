@@ -1,7 +1,7 @@
 //! The filter on JSON and CBOR. Of a reply that an apiserver could send, it gives what "decode, filter" gives. A
 //! reply that is cut off fails.
 
-use ctrlmesh_api::filter::Shape;
+use ctrlmesh_wire::filter::Shape;
 use serde_json::Value;
 use tungstenite::Message;
 

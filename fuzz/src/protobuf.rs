@@ -2,7 +2,7 @@
 //!
 //! Of a reply that an apiserver could send, the filter gives the bytes that "decode, filter, encode" gives.
 
-use ctrlmesh_api::filter::{ObjectRef, Shape, Verdict};
+use ctrlmesh_wire::filter::{ObjectRef, Shape, Verdict};
 use proptest::collection::vec;
 use proptest::prelude::any;
 

@@ -2,11 +2,11 @@
 //!
 //! An input is a method, a space and a target. It is also read as a label selector and as a `Content-Type`.
 
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::filter::negotiate;
-use ctrlmesh_api::lock::Lock;
-use ctrlmesh_api::request::{Query, RequestInfo, Verb};
-use ctrlmesh_api::selector::{LabelSelector, Operator, Requirement};
+use ctrlmesh_policy::lock::Lock;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::filter::negotiate;
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use ctrlmesh_wire::selector::{LabelSelector, Operator, Requirement};
 use serde_json::{Value, json};
 
 use crate::reply::{CBOR, JSON, PROTOBUF, YAML};

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 use std::hash::Hasher;
 use std::sync::LazyLock;
 
-use ctrlmesh_api::guard::{Boot, Guards, Ledger, TRACKED_OBJECTS, Time};
-use ctrlmesh_api::policy;
-use ctrlmesh_api::request::{Query, RequestInfo};
+use ctrlmesh_policy::breaker::{Boot, Guards, Ledger, TRACKED_OBJECTS, Time};
+use ctrlmesh_wire::request::{Query, RequestInfo};
 
 use crate::Mutator;
 
@@ -20,7 +19,9 @@ const PADDING: [u8; 2] = [0, 0xff];
 const NOW: Time = Time::from_secs(1_800_000_000);
 
 static GUARDS: LazyLock<Guards> = LazyLock::new(|| {
-    Guards::compile(&policy::load(include_bytes!("../../examples/policies/breaker.yaml")).unwrap().breakers)
+    Guards::compile(
+        &ctrlmesh_policy::load(include_bytes!("../../examples/policies/breaker.yaml")).unwrap().breakers,
+    )
 });
 
 pub fn check(input: &[u8]) -> Option<()> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use ctrlmesh_api::filter::{FilterError, Shape};
+use ctrlmesh_wire::filter::{FilterError, Shape};
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 use tungstenite::protocol::{Role, WebSocketConfig};

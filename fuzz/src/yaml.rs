@@ -3,7 +3,7 @@
 //! The filter reads YAML only as the apiserver writes it. So an input that is JSON is first written by that writer,
 //! and on any other the filter must only come to an end.
 
-use ctrlmesh_api::filter::Shape;
+use ctrlmesh_wire::filter::Shape;
 use serde_json::Value;
 
 use crate::maps::mutate_value;

@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
-use ctrlmesh_api::egress::host_name;
-use ctrlmesh_api::installation::{Endpoint, PROXY_PORT};
+use ctrlmesh_pod::installation::{Endpoint, PROXY_PORT};
+use ctrlmesh_wire::host::host_name;
 
 /// An IP address or DNS name, with a port.
 #[derive(Clone, Debug, PartialEq, Eq)]

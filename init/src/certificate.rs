@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::cluster::SERVICE_NAMES;
-use ctrlmesh_api::installation::{AUTHORITY_FILE, CERTIFICATE_FILE, Endpoint, KEY_FILE};
+use ctrlmesh_pod::installation::{AUTHORITY_FILE, CERTIFICATE_FILE, Endpoint, KEY_FILE};
+use ctrlmesh_pod::kubeconfig::SERVICE_NAMES;
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
     GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, SanType, date_time_ymd,

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use ctrlmesh_api::node::pod_of_cgroup;
+use ctrlmesh_pod::node::pod_of_cgroup;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
 /// Where the pod's cgroup is.

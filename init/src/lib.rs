@@ -24,8 +24,10 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use ctrlmesh_api::installation::{Backend, Endpoint, INSTALLATION_FILE, Installation};
-use ctrlmesh_api::intercept::Intercepts;
+use ctrlmesh_pod::installation::{Backend, Endpoint, INSTALLATION_FILE, Installation};
+use ctrlmesh_pod::intercept::Intercepts;
+
+use crate::state::StateDir;
 
 pub use crate::apiserver::{Apiserver, resolve};
 pub use crate::certificate::Credentials;
@@ -33,7 +35,6 @@ pub use crate::cgroup::PodCgroup;
 pub use crate::origin::{dialled, expect_redirects};
 pub use crate::policy_file::PolicyFile;
 pub use crate::redirect::BackendChoice;
-use crate::state::StateDir;
 pub use crate::volumes::Volumes;
 pub use crate::wait::wait;
 

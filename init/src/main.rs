@@ -9,11 +9,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
-use ctrlmesh_api::installation::{
+use ctrlmesh_init::{Apiserver, BackendChoice, Directories, Extras, Options, PodCgroup, PolicyFile, Volumes};
+use ctrlmesh_pod::installation::{
     EGRESS_PORT, Installation, POD_LABELS_FILE, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR,
 };
-use ctrlmesh_api::intercept::{self, Intercepts};
-use ctrlmesh_init::{Apiserver, BackendChoice, Directories, Extras, Options, PodCgroup, PolicyFile, Volumes};
+use ctrlmesh_pod::intercept::{self, Intercepts};
 use nix::sys::signal::{SigSet, Signal};
 
 /// Prepares a pod for ctrlmesh: sends its apiserver connections to the agent, and makes its clients trust it

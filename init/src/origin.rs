@@ -6,7 +6,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
 
-use ctrlmesh_api::installation::EGRESS_PORT;
+use ctrlmesh_pod::installation::EGRESS_PORT;
 use nix::errno::Errno;
 use nix::libc;
 use socket2::SockRef;

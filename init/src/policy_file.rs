@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ctrlmesh_api::guard::makes_shadow;
-use ctrlmesh_api::policy::{self, Pod};
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_api::resource::makes_shadow;
 
 /// The policy file of a pod, with what selects from it.
 #[derive(Clone, Debug)]
@@ -28,9 +28,9 @@ impl PolicyFile {
     }
 
     fn read(&self) -> Result<bool> {
-        let resources = policy::load(&fs::read(&self.path)?)?;
-        let labels = policy::parse_labels(&fs::read_to_string(&self.labels)?)?;
-        let pod = Pod { name: String::new(), namespace: self.namespace.clone(), labels };
+        let resources = ctrlmesh_policy::load(&fs::read(&self.path)?)?;
+        let labels = ctrlmesh_api::pod::parse_labels(&fs::read_to_string(&self.labels)?)?;
+        let pod = PodIdentity { name: String::new(), namespace: self.namespace.clone(), labels };
         Ok(makes_shadow(resources.breakers_for(&pod)))
     }
 }

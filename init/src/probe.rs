@@ -5,10 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use ctrlmesh_api::installation::{
+use ctrlmesh_pod::installation::{
     AGENT_UID, Backend, EGRESS_PORT, Endpoint, Installation, PROXY_PORT, WEBHOOK_PORT,
 };
-use ctrlmesh_api::intercept::Diversions;
+use ctrlmesh_pod::intercept::Diversions;
 use socket2::{Domain, Socket, Type};
 
 use crate::apiserver::is_routable;

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::installation::{AGENT_UID, INSTALLATION_FILE};
+use ctrlmesh_pod::installation::{AGENT_UID, INSTALLATION_FILE};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

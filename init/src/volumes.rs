@@ -7,9 +7,10 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ctrlmesh_api::cluster::Kubeconfig;
-use ctrlmesh_api::installation::Endpoint;
-use ctrlmesh_api::intercept::{Intercepts, KubeconfigFile, SHADOW_VOLUME, VolumePath};
+use ctrlmesh_pod::installation::Endpoint;
+use ctrlmesh_pod::intercept::{Intercepts, KubeconfigFile, SHADOW_VOLUME};
+use ctrlmesh_pod::kubeconfig::Kubeconfig;
+use ctrlmesh_pod::volume_path::VolumePath;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 

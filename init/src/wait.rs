@@ -6,8 +6,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::installation::{ADMIN_PORT, AUTHORITY_PATH, Endpoint, INTERCEPTS_PATH};
-use ctrlmesh_api::intercept::Intercepts;
+use ctrlmesh_pod::installation::{ADMIN_PORT, AUTHORITY_PATH, Endpoint, INTERCEPTS_PATH};
+use ctrlmesh_pod::intercept::Intercepts;
 
 use crate::{Apiserver, Directories, probe, resolve, trust};
 

@@ -7,9 +7,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ctrlmesh_api::installation::ADMIN_PORT;
-use ctrlmesh_api::report::{AgentLease, encode};
 use ctrlmesh_api::resource::keys;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::report::encode;
+use ctrlmesh_pod::installation::ADMIN_PORT;
 use ctrlmesh_tests::manifest::shard;
 use ctrlmesh_tests::{Backend, Cluster, NodeAgent, PATIENCE, Pod, bpf, eventually, json, within};
 use tokio::time::sleep;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ctrlmesh_api::label;
+use ctrlmesh_api::hash::namespace_labels;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::resource;
 use ctrlmesh_tests::operator::Operator;
@@ -177,7 +177,7 @@ async fn populate(cluster: &Cluster, objects: usize) -> Result<()> {
         admin.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
     }
     let (namespace, name) = place(0, objects);
-    let metadata = json!({"namespace": namespace, "name": name, "labels": label::of(&namespace)});
+    let metadata = json!({"namespace": namespace, "name": name, "labels": namespace_labels(&namespace)});
     let spec = json!({"message": "hello ".repeat(100)});
     admin
         .create(json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata, "spec": spec}))
@@ -191,7 +191,7 @@ async fn populate(cluster: &Cluster, objects: usize) -> Result<()> {
         let key = format!("/registry/example.com/widgets/{namespace}/{name}");
         let metadata = &mut widget["metadata"];
         metadata["uid"] = json!(format!("00000000-0000-4000-8000-{number:012x}"));
-        metadata["labels"] = json!(label::of(&namespace));
+        metadata["labels"] = json!(namespace_labels(&namespace));
         (metadata["namespace"], metadata["name"]) = (json!(namespace), json!(name));
         (key, widget)
     });

@@ -1,7 +1,7 @@
 //! The classifier against the apiserver's own verdicts, which its audit log gives.
 
-use ctrlmesh_api::request::{Query, RequestInfo, Verb};
 use ctrlmesh_tests::{Cluster, Result, Value, json};
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
 
 const PATHS: &[&str] = &[
     "/",

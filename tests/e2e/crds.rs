@@ -3,8 +3,8 @@
 use std::fs;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::policy::{self, Resources};
 use ctrlmesh_api::resource::{self, API_VERSION};
+use ctrlmesh_policy::resources::Resources;
 use ctrlmesh_tests::{Client, Cluster, Result, Value, json};
 
 /// Installs the CRDs, and returns an administrator's client and a new namespace.
@@ -36,7 +36,7 @@ async fn every_example_is_stored_with_no_field_lost() -> Result<()> {
     let mut expected = Resources::default();
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/policies"))? {
         let text = fs::read_to_string(file?.path())?;
-        expected.append(policy::load(text.as_bytes())?);
+        expected.append(ctrlmesh_policy::load(text.as_bytes())?);
         for mut document in serde_saphyr::from_multiple::<Value>(&text)? {
             document["metadata"]["namespace"] = json!(namespace);
             let created = admin.create(document.clone()).await?;
@@ -52,7 +52,7 @@ async fn every_example_is_stored_with_no_field_lost() -> Result<()> {
     }
     assert!(stored.len() >= 3);
     let exported = json!({"apiVersion": "v1", "kind": "List", "items": stored}).to_string();
-    assert_eq!(specs(&policy::load(exported.as_bytes())?), specs(&expected));
+    assert_eq!(specs(&ctrlmesh_policy::load(exported.as_bytes())?), specs(&expected));
     Ok(())
 }
 
@@ -101,7 +101,7 @@ async fn a_cluster_and_a_file_reject_the_same_bad_values() -> Result<()> {
         let reply = admin.post(collection(&namespace, kind)).json(&object).send().await?;
         assert_eq!(reply.status, 422, "{spec}: {}", reply.text());
         assert!(reply.text().contains(expected), "{spec}: {}", reply.text());
-        assert!(policy::load(object.to_string().as_bytes()).is_err(), "{spec}");
+        assert!(ctrlmesh_policy::load(object.to_string().as_bytes()).is_err(), "{spec}");
     }
     Ok(())
 }

@@ -8,8 +8,8 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::installation::AGENT_UID;
-use ctrlmesh_api::report::{AgentLease, lease_name};
+use ctrlmesh_handover::lease::{AgentLease, lease_name};
+use ctrlmesh_pod::installation::AGENT_UID;
 use ctrlmesh_tests::manifest::{file, resource, shard};
 use ctrlmesh_tests::{
     Backend, Cluster, NodeAgent, Pod, Protocol, Result, Run, Value, bpf, eventually, json, on_each_backend,

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use anyhow::ensure;
 use bytes::Bytes;
-use ctrlmesh_api::installation::PROXY_PORT;
+use ctrlmesh_pod::installation::PROXY_PORT;
 use ctrlmesh_tests::manifest::{PROTOBUF, protobuf_envelope, protobuf_field, shard};
 use ctrlmesh_tests::{
     Backend, Client, Cluster, MockServer, NodeAgent, Pod, Result, Run, Stream, eventually, until,

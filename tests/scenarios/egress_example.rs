@@ -5,7 +5,6 @@
 use std::fs;
 
 use anyhow::Context;
-use ctrlmesh_api::policy;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::sandbox::CHECKOUT;
 use ctrlmesh_tests::{Authority, Backend, Mode, Node, OutsideHost, Result, eventually, in_each_setup, json};
@@ -24,7 +23,7 @@ async fn each_call_ends_as_the_example_says(mode: Mode, backend: Backend) -> Res
         node.let_pods_out().await?;
 
         let example = fs::read(format!("{CHECKOUT}/examples/egress/egress.yaml"))?;
-        let mut objects = policy::objects(&example).ok().context("the example is no YAML")?;
+        let mut objects = ctrlmesh_wire::manifest::objects(&example).ok().context("the example is no YAML")?;
         let mut pod = objects.pop().context("it has no pod")?;
         pod["spec"] = Node::client_pod(NAMESPACE, "caller", "stay")["spec"].take();
         pod["spec"]["hostAliases"] = json!([{"ip": host.addresses().v4, "hostnames": HOSTS}]);

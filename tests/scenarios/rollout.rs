@@ -64,7 +64,7 @@ impl Operator<'_> {
             kubectl create namespace trial";
         self.node.shell(rights).await?;
         root["prefix"] = json!("widgets");
-        root["resourceSelector"] = json!(ctrlmesh_api::plan::migration::every_resource());
+        root["resourceSelector"] = json!(ctrlmesh_api::root::migration::every_resource());
         root["auto"] = json!({"shardingSize": 2, "everyShardReplicas": 2});
         let config = json!({
             "apiVersion": "ctrlmesh.kusionstack.io/v1alpha1", "kind": "ShardingConfig",

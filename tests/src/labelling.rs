@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::Result;
-use ctrlmesh_api::label::{CONFIGURATION, GroupResource};
+use ctrlmesh_control::label::CONFIGURATION;
+use ctrlmesh_wire::group_resource::GroupResource;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 

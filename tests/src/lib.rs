@@ -46,7 +46,7 @@ pub use anyhow::Result;
 pub use authority::{Authority, Identity};
 pub use client::{Client, Protocol, Reply, Request, Stream};
 pub use cluster::{Cluster, ClusterBuilder, GATEWAY};
-pub use ctrlmesh_api::inject::Mode;
+pub use ctrlmesh_pod::inject::Mode;
 pub use echo_kubelet::EchoKubelet;
 pub use manager::Manager;
 pub use mock::MockServer;

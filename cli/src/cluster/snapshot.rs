@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use ctrlmesh_api::manage::{MeshedPod, Namespace};
-use ctrlmesh_api::policy::{Kind, Observed};
-use ctrlmesh_api::report::AgentLease;
+use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::keys;
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_policy::observed::{Kind, Observed};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use ctrlmesh_api::inspect::doctor::Finding;
-use ctrlmesh_api::problem::Severity;
+use ctrlmesh_inspect::doctor::Finding;
+use ctrlmesh_wire::problem::Severity;
 use serde_json::json;
 
 use crate::cluster::Reach;

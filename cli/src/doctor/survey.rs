@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::inspect::doctor::{Installation, Site, Survey, Template};
-use ctrlmesh_api::manage::{Namespace, Workload};
-use ctrlmesh_api::report::LockUse;
+use ctrlmesh_control::namespace::{Namespace, Workload};
+use ctrlmesh_handover::report::LockUse;
+use ctrlmesh_inspect::doctor::{Installation, Site, Survey, Template};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use k8s_openapi::api::core::v1::{self as core, Pod};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use ctrlmesh_api::inspect::{Awaited, Subject, is_pause};
-use ctrlmesh_api::manage::{MeshedPod, Phase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
 use ctrlmesh_api::resource::{CircuitBreaker, Writes, keys};
-use ctrlmesh_api::selector::LabelSelector;
+use ctrlmesh_inspect::pause::{Subject, breakers_with, is_pause};
+use ctrlmesh_inspect::uptake::Awaited;
+use ctrlmesh_wire::selector::LabelSelector;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
@@ -180,10 +181,10 @@ async fn nothing_to_lift(
 impl Outcome {
     fn add_what_remains(&mut self, selector: Option<&LabelSelector>) {
         let namespace = &self.mesh.name;
-        self.obstacles.extend(self.mesh.breakers_with(Writes::Paused, selector).iter().map(|name| {
+        self.obstacles.extend(breakers_with(&self.mesh, Writes::Paused, selector).iter().map(|name| {
             format!("CircuitBreaker/{name} still pauses writes; `ctrlmesh resume cbk/{name} -n {namespace}` lifts that")
         }));
-        let dry_runs = self.mesh.breakers_with(Writes::DryRun, selector);
+        let dry_runs = breakers_with(&self.mesh, Writes::DryRun, selector);
         self.notes
             .extend(dry_runs.iter().map(|name| format!("CircuitBreaker/{name} still makes writes dry runs")));
     }

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use ctrlmesh_api::inspect::Subject;
-use ctrlmesh_api::selector::LabelSelector;
+use ctrlmesh_inspect::pause::Subject;
+use ctrlmesh_wire::selector::LabelSelector;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 use serde::Deserialize;

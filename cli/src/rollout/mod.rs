@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
-use ctrlmesh_api::manage::rollout::{Command, Order};
 use ctrlmesh_api::resource::{GoDuration, RolloutPhase, ShardingConfig, keys};
+use ctrlmesh_control::rollout::{Command, Order};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};

@@ -2,11 +2,11 @@
 
 use anstyle::Style;
 use anyhow::{Context, Result, bail};
-use ctrlmesh_api::inject::Template;
-use ctrlmesh_api::manage::Namespace;
-use ctrlmesh_api::manage::rollout::{Command, Order, Origin, ShardProgress, Situation, Source};
-use ctrlmesh_api::plan::{self, Target};
 use ctrlmesh_api::resource::{ReadingResult, RolloutPhase, RolloutStatus, ShardingConfig};
+use ctrlmesh_api::root::{self, Target};
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::rollout::{Command, Order, Origin, ShardProgress, Situation, Source};
+use ctrlmesh_pod::inject::Template;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ impl View {
     pub async fn read(client: &Client, namespace: &str, name: Option<&str>) -> Result<Self> {
         let mesh = cluster::meshes(client, Some(namespace)).await?.pop().unwrap_or_default();
         let root = pick(&mesh, name)?;
-        let target = plan::active_root(root).context("it is not a root")?.target();
+        let target = root::active_root(root).context("it is not a root")?.target();
         let workload = match target {
             Target::StatefulSet(name) => get(client, namespace, "statefulsets", name).await?,
             Target::Deployment(name) => get(client, namespace, "deployments", name).await?,
@@ -155,7 +155,7 @@ impl View {
 
 /// The root `name`, or else the only one that has a rollout.
 fn pick<'a>(mesh: &'a Namespace, name: Option<&str>) -> Result<&'a ShardingConfig> {
-    let has_rollout = |it: &ShardingConfig| plan::active_root(it).is_some_and(|root| root.rollout.is_some());
+    let has_rollout = |it: &ShardingConfig| root::active_root(it).is_some_and(|root| root.rollout.is_some());
     let roots: Vec<_> = mesh
         .shards
         .iter()

@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use ctrlmesh_api::installation::ADMIN_PORT;
 use ctrlmesh_api::resource::GoDuration;
+use ctrlmesh_pod::installation::ADMIN_PORT;
 
 use self::source::Source;
 use crate::cluster::Connection;

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::activity::{self, Activity};
-use ctrlmesh_api::inspect::doctor::has_agent;
-use ctrlmesh_api::installation::ADMIN_PORT;
+use ctrlmesh_inspect::doctor::has_agent;
+use ctrlmesh_pod::installation::ADMIN_PORT;
+use ctrlmesh_policy::activity::{self, Activity};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;

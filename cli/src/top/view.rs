@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use anstyle::Style;
-use ctrlmesh_api::activity::Activity;
-use ctrlmesh_api::guard::RuleSnapshot;
-use ctrlmesh_api::inspect::rule_title;
 use ctrlmesh_api::resource::{BreakerState, Enforcement};
+use ctrlmesh_inspect::status::rule_title;
+use ctrlmesh_policy::activity::Activity;
+use ctrlmesh_policy::breaker::RuleSnapshot;
 
 use crate::output::{BAD, DOUBTFUL, STRONG, count};
 use crate::table::Table;

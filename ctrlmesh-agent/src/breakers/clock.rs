@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant, SystemTime};
 
-use ctrlmesh_api::guard::{Boot, Time};
+use ctrlmesh_policy::breaker::{Boot, Time};
 
 pub struct Clock {
     boot: Boot,

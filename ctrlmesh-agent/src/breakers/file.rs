@@ -8,8 +8,8 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::guard::{Boot, Layout, Ledger, Record};
 use ctrlmesh_api::resource::keys::RESET;
+use ctrlmesh_policy::breaker::{Boot, Layout, Ledger, Record};
 use tracing::{error, info};
 
 use crate::state::StateDir;

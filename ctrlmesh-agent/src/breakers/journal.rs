@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
-use ctrlmesh_api::guard::History;
+use ctrlmesh_policy::breaker::History;
 use tracing::warn;
 
 use crate::state::StateDir;

@@ -1,10 +1,11 @@
 //! Passes bucket levels between a pod's ledger and its Lease, and holds a request until its charge is there.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ctrlmesh_api::guard::LevelReport;
 use ctrlmesh_api::resource::{BucketLevel, CircuitBreaker};
+use ctrlmesh_policy::breaker::LevelReport;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tracing::warn;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::time::Duration;
 
-use ctrlmesh_api::guard::{Cause, Time, Trip};
+use ctrlmesh_policy::breaker::{Cause, Time, Trip};
 use tracing::warn;
 
 const PERIOD: Duration = Duration::from_secs(10);

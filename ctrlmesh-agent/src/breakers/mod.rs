@@ -10,10 +10,11 @@ mod turns;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ctrlmesh_api::guard::{Attempt, Bill, Cause, Fate, Guards, History, Ledger, Step, Time, Verdict};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::report::RuleState;
 use ctrlmesh_api::resource::CircuitBreaker;
+use ctrlmesh_policy::breaker::{
+    Attempt, Bill, Cause, Fate, Guards, History, Ledger, RuleState, Step, Time, Verdict,
+};
+use ctrlmesh_policy::refusal::Refusal;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
@@ -22,9 +23,10 @@ use self::file::StateFile;
 use self::journal::Journal;
 use self::levels::Reporting;
 use self::log::TripLog;
-pub use self::turns::Turn;
 use self::turns::Turns;
 use crate::state::StateDir;
+
+pub use self::turns::Turn;
 
 pub struct Breakers {
     /// One lock covers the ledger and its files, so that records land in the order of their charges.
@@ -87,7 +89,7 @@ impl Breakers {
     }
 
     /// Each rule as it is now, with at most `hottest` objects.
-    pub fn snapshot(&self, hottest: usize) -> Vec<ctrlmesh_api::guard::RuleSnapshot> {
+    pub fn snapshot(&self, hottest: usize) -> Vec<ctrlmesh_policy::breaker::RuleSnapshot> {
         let inner = self.lock();
         inner.ledger.snapshot(inner.clock.now(), hottest)
     }
@@ -218,7 +220,7 @@ impl Inner {
     ) -> Result<(), Refusal> {
         let recorded = self.record(verdict, request, now);
         match verdict.refusal() {
-            Some(trip) => Err(Refusal::Breaker(Box::new(trip.clone()))),
+            Some(trip) => Err(Refusal::from(trip)),
             None if recorded || !bill.is_enforced() => Ok(()),
             None => Err(Refusal::NotReady("it cannot record a charge in its state directory".to_owned())),
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_wire::request::RequestInfo;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
 /// Lasts until it is dropped.

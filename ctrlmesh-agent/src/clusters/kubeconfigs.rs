@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ctrlmesh_api::cluster::{Entry, Kubeconfig, Server};
-use ctrlmesh_api::installation::AUTHORITY_FILE;
-use ctrlmesh_api::intercept::KubeconfigFile;
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_pod::installation::AUTHORITY_FILE;
+use ctrlmesh_pod::intercept::KubeconfigFile;
+use ctrlmesh_pod::kubeconfig::{Entry, Kubeconfig, Server};
+use ctrlmesh_policy::refusal::Refusal;
 use futures_util::future::join_all;
 use rustls::RootCertStore;
 use tokio::task::JoinSet;

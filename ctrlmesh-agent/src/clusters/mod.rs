@@ -9,16 +9,18 @@ mod sightings;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ctrlmesh_api::cluster::{Gateway, Inner, Server};
-use ctrlmesh_api::intercept::Intercepts;
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_pod::gateway::{Gateway, Inner};
+use ctrlmesh_pod::intercept::Intercepts;
+use ctrlmesh_pod::kubeconfig::Server;
+use ctrlmesh_policy::refusal::Refusal;
 
-pub use self::kubeconfigs::follow;
 use self::paths::Paths;
-pub use self::remote::{Caller, Remote};
 use self::sightings::Sightings;
 use crate::pipeline::Route;
 use crate::pod::Pod;
+
+pub use self::kubeconfigs::follow;
+pub use self::remote::{Caller, Remote};
 
 pub struct Clusters {
     is_on: bool,
@@ -70,7 +72,11 @@ impl Clusters {
         let paths = lock(&self.servers).paths.on(caller.map(Caller::server));
         let mut gateways: Vec<_> = paths.iter().chain(&self.gateways).chain(named).collect();
         gateways.sort_by_key(|it| std::cmp::Reverse(it.depth()));
-        let inner = gateways.into_iter().find_map(|it| it.open(path).transpose()).transpose()?;
+        let inner = gateways
+            .into_iter()
+            .find_map(|it| it.open(path).transpose())
+            .transpose()
+            .map_err(Refusal::BadRequest)?;
         Ok(match inner {
             Some(Inner { cluster, prefix, path }) => {
                 (Route { upstream, cluster, prefix: prefix.to_owned() }, Some(path))

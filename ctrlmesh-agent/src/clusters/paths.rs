@@ -4,7 +4,8 @@
 //! would not look like requests for resources, and would pass unfiltered.
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::cluster::{Entry, Gateway, Server};
+use ctrlmesh_pod::gateway::Gateway;
+use ctrlmesh_pod::kubeconfig::{Entry, Server};
 use serde::{Deserialize, Serialize};
 
 use crate::state::StateDir;

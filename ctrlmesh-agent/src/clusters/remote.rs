@@ -4,8 +4,9 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use ctrlmesh_api::cluster::{Gateway, Server};
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_pod::gateway::Gateway;
+use ctrlmesh_pod::kubeconfig::Server;
+use ctrlmesh_policy::refusal::Refusal;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use tokio::net::TcpStream;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::cluster::{HOME, MOST_CLUSTERS, Sighting};
+use ctrlmesh_handover::report::Sighting;
+use ctrlmesh_wire::cluster::{HOME, MOST_CLUSTERS};
 
 use super::lock;
 

@@ -3,9 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ctrlmesh_api::cluster::Server;
-use ctrlmesh_api::egress::{ENDPOINT_HEADER, Leave, host_name};
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_pod::kubeconfig::Server;
+use ctrlmesh_policy::egress::{ENDPOINT_HEADER, Leave};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::host::host_name;
 use http::uri::{Builder, Scheme};
 use http::{Method, Request, Uri};
 

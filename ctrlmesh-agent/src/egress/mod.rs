@@ -10,20 +10,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use ctrlmesh_api::cluster::Server;
-use ctrlmesh_api::egress::{Form, Opening, Outbound};
+use ctrlmesh_pod::kubeconfig::Server;
+use ctrlmesh_policy::egress::{Form, Opening, Outbound};
 use futures_util::future::join_all;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use self::caller::Origin;
-pub use self::caller::{Caller, Target};
 use self::opening::Heard;
-pub use self::splice::relay;
 use self::trust::Trust;
 use crate::inbound::listen::Listeners;
 use crate::inbound::{self, Connection, Front, Gate};
 use crate::pod::Pod;
+
+pub use self::caller::{Caller, Target};
+pub use self::splice::relay;
 
 /// Serves the port until the pod drains, and adds to `tasks` what keeps the operator's trust up to date.
 pub fn serve(pod: &Arc<Pod>, listeners: Listeners, tasks: &mut JoinSet<()>) -> Result<()> {

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ctrlmesh_api::egress::{Opening, host_name};
+use ctrlmesh_policy::egress::Opening;
+use ctrlmesh_wire::host::host_name;
 use rustls::server::Acceptor;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ctrlmesh_api::cluster::Server;
-use ctrlmesh_api::egress::{Form, Leave, Outbound};
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_pod::kubeconfig::Server;
+use ctrlmesh_policy::egress::{Form, Leave, Outbound};
+use ctrlmesh_policy::refusal::Refusal;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;

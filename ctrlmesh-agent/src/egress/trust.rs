@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, anyhow};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ctrlmesh_api::intercept::{BUNDLE_DIR, BUNDLE_FILE};
+use ctrlmesh_pod::intercept::{BUNDLE_DIR, BUNDLE_FILE};
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ctrlmesh_api::installation::{EGRESS_PORT, Installation, PROXY_PORT};
+use ctrlmesh_pod::installation::{EGRESS_PORT, Installation, PROXY_PORT};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::warn;
 

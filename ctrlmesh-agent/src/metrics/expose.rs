@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use ctrlmesh_api::activity::{Activity, ResourceTraffic};
-use ctrlmesh_api::cluster::Sighting;
-use ctrlmesh_api::guard::RuleSnapshot;
-use ctrlmesh_api::request::Verb;
 use ctrlmesh_api::resource::BreakerState;
-use ctrlmesh_api::stuck::Stuck;
+use ctrlmesh_handover::report::Sighting;
+use ctrlmesh_policy::activity::{Activity, ResourceTraffic};
+use ctrlmesh_policy::breaker::RuleSnapshot;
+use ctrlmesh_policy::stuck::Stuck;
+use ctrlmesh_wire::request::Verb;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};

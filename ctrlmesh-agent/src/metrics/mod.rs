@@ -3,14 +3,15 @@
 mod expose;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::activity::{Activity, Requests, ResourceTraffic};
-use ctrlmesh_api::egress::Outbound;
-use ctrlmesh_api::request::{RequestInfo, Verb};
 use ctrlmesh_api::resource::names::is_builtin_resource;
+use ctrlmesh_policy::activity::{Activity, Requests, ResourceTraffic};
+use ctrlmesh_policy::egress::Outbound;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 pub use self::expose::{CONTENT_TYPE, Reading, render};
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::installation::{ADMIN_PORT, Installation};
+use ctrlmesh_pod::installation::{ADMIN_PORT, Installation};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use nix::unistd::gettid;
 use tokio::io::AsyncReadExt;

@@ -19,10 +19,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use ctrlmesh_api::budget::Limits;
-use ctrlmesh_api::installation::Endpoint;
-use ctrlmesh_api::request::escape;
 use ctrlmesh_init::{Apiserver, resolve};
+use ctrlmesh_pod::installation::Endpoint;
+use ctrlmesh_policy::budget::Limits;
+use ctrlmesh_wire::request::escape;
 use http::{Response, StatusCode};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;

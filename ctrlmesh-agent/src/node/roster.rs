@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, io};
 
-use ctrlmesh_api::node::Member;
-use ctrlmesh_api::policy::Change;
+use ctrlmesh_pod::node::Member;
+use ctrlmesh_policy::cache::Change;
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::node::pod_of_cgroup;
+use ctrlmesh_pod::node::pod_of_cgroup;
 
 pub struct Finder {
     /// The version 2 tree first, since only that takes eBPF programs.

@@ -9,9 +9,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use ctrlmesh_api::inject;
-use ctrlmesh_api::installation::ADMIN_PORT;
 use ctrlmesh_init::{BackendChoice, Extras, PolicyFile, Volumes};
+use ctrlmesh_pod::inject;
+use ctrlmesh_pod::installation::ADMIN_PORT;
 use http::StatusCode;
 use nix::sched::{CloneFlags, setns};
 use tokio::runtime::Runtime;
@@ -178,7 +178,7 @@ impl Worker {
         let member = &self.seat.member;
         let volumes = member.volumes(&self.node.options.kubelet_pods_dir);
         let labels = file::read_labels(&volumes.labels).context("is --kubelet-pods-dir kubelet's?")?;
-        let identity = ctrlmesh_api::policy::Pod {
+        let identity = ctrlmesh_api::pod::PodIdentity {
             name: member.name.clone(),
             namespace: member.namespace.clone(),
             labels,

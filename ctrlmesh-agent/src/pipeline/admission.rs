@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::webhook::{MAX_REVIEW_BYTES, Review, Stop, patience};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, Review, Stop, patience};
 use http::{HeaderName, HeaderValue, Method, Request, Response, header};
 use http_body::Body as _;
 use hyper::body::Incoming;

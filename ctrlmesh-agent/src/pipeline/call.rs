@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::fault::WatchEnd;
-use ctrlmesh_api::lock::{Certainty, Locks, NamedLock};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, Verb};
+use ctrlmesh_policy::fault::WatchEnd;
+use ctrlmesh_policy::lock::{Certainty, Locks, NamedLock};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
 use http::header::{self, HeaderName};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version};
@@ -190,7 +190,7 @@ impl Call {
 
     /// The whole body, read if it has not been.
     pub async fn body(&mut self) -> Result<Bytes, Refusal> {
-        self.body_within(ctrlmesh_api::body::MAX_BYTES).await
+        self.body_within(ctrlmesh_wire::body::MAX_BYTES).await
     }
 
     /// Reads the body if it is known to be short. It can then be sent again after a GOAWAY.
@@ -234,7 +234,7 @@ impl Call {
             return Ok(Some(request.name.clone()).filter(|name| !name.is_empty()));
         }
         let Some(encoding) = self.encoding() else { return Ok(None) };
-        ctrlmesh_api::body::name(encoding, &self.body().await?).map_err(unreadable)
+        ctrlmesh_wire::body::name(encoding, &self.body().await?).map_err(unreadable)
     }
 
     /// The lock whose name the call's object has. That alone may not make it the lock.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use ctrlmesh_api::body::metadata;
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::guard::dry_run::is_proxied;
-use ctrlmesh_api::guard::{Attempt, Bill, Fate, uid_of};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_policy::breaker::dry_run::is_proxied;
+use ctrlmesh_policy::breaker::{Attempt, Bill, Fate, uid_of};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::body::metadata;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::request::RequestInfo;
 use http::header::{ACCEPT_ENCODING, CONTENT_TYPE};
 use tokio::time::{Instant, timeout_at};
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ctrlmesh_api::cluster::{Gateway, PREFIX_HEADER, read_version};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::Query;
+use ctrlmesh_pod::gateway::{Gateway, PREFIX_HEADER};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::cluster::read_version;
+use ctrlmesh_wire::request::Query;
 use http::{HeaderName, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use tokio::time::timeout;
@@ -24,7 +25,11 @@ pub fn enter(pod: &Pod, call: &mut Call, caller: Option<&Caller>) -> Result<(), 
     if header.is_none() && !pod.clusters.is_on() {
         return Ok(());
     }
-    let named = header.filter(|it| !it.is_empty()).map(Gateway::of_header).transpose()?;
+    let named = header
+        .filter(|it| !it.is_empty())
+        .map(Gateway::of_header)
+        .transpose()
+        .map_err(Refusal::BadRequest)?;
     let uri = call.head.uri().clone();
     let (route, inner) = pod.clusters.route(pod, caller, named.as_ref(), uri.path())?;
     if let Some(path) = inner {

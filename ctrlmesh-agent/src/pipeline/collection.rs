@@ -2,12 +2,12 @@
 
 use std::sync::mpsc;
 
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::filter::{Judge, Verdict};
-use ctrlmesh_api::guard::StoredObject;
-use ctrlmesh_api::refusal::{Refusal, status_message};
-use ctrlmesh_api::request::{Query, RequestInfo, Verb};
-use ctrlmesh_api::shard::View;
+use ctrlmesh_policy::breaker::StoredObject;
+use ctrlmesh_policy::refusal::{Refusal, status_message};
+use ctrlmesh_policy::shard::View;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::filter::{Judge, Verdict};
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
 use http::Response;
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;

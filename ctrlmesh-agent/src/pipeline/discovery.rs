@@ -1,9 +1,9 @@
 //! Learns whether a resource is namespaced, and whether it is custom, for the few requests whose fate depends on it.
 
-use ctrlmesh_api::guard::dry_run::is_custom_resource;
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{RequestInfo, escape};
-use ctrlmesh_api::shard::Scope;
+use ctrlmesh_policy::breaker::dry_run::is_custom_resource;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::shard::Scope;
+use ctrlmesh_wire::request::{RequestInfo, escape};
 use http::StatusCode;
 use serde::Deserialize;
 

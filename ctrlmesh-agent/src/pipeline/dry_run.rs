@@ -1,11 +1,11 @@
 //! Makes a write a server-side dry run, and tells whether a caller's own is one.
 
 use bytes::Bytes;
-use ctrlmesh_api::body;
-use ctrlmesh_api::guard::dry_run::{self, Support};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{AMBIGUOUS, RequestInfo, escape};
-use ctrlmesh_api::shard::Shard;
+use ctrlmesh_policy::breaker::dry_run::{self, Support};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::shard::Shard;
+use ctrlmesh_wire::body;
+use ctrlmesh_wire::request::{AMBIGUOUS, RequestInfo, escape};
 use http::header::{ACCEPT, ACCEPT_ENCODING};
 use http::{HeaderValue, Response, StatusCode};
 

@@ -1,8 +1,8 @@
 //! Applies the pod's FaultInjections.
 
-use ctrlmesh_api::fault::{Abort, Strike};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_policy::fault::{Abort, Strike};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::RequestInfo;
 use http_body_util::BodyExt;
 use k8s_openapi::jiff::Timestamp;
 

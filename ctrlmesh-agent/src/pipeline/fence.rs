@@ -6,12 +6,12 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use ctrlmesh_api::guard::may_write;
-use ctrlmesh_api::manage::MeshedPod;
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{RequestInfo, Verb};
-use ctrlmesh_api::shard::{Action, Denial, Permission, Shard, is_never_fenced};
-use ctrlmesh_api::stuck::Preview;
+use ctrlmesh_api::meshed_pod::MeshedPod;
+use ctrlmesh_policy::breaker::may_write;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::shard::{Action, Denial, Permission, Shard, is_never_fenced};
+use ctrlmesh_policy::stuck::Preview;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::{Response, StatusCode};
 use k8s_openapi::api::core::v1 as core;
 use serde_json::Value;

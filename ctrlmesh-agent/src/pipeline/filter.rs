@@ -4,9 +4,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use ctrlmesh_api::filter::{Filter, FilterError, Judge, Shape, negotiate};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{RequestInfo, Verb};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::filter::{Filter, FilterError, Judge, Shape, negotiate};
+use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::{HeaderValue, StatusCode, header};
 use http_body::Frame;
 use tracing::warn;

@@ -1,9 +1,9 @@
 //! Sends a call on, and hands back the reply as it comes.
 
 use bytes::Bytes;
-use ctrlmesh_api::filter::{FilterError, MAX_OBJECT_BYTES, Verdict};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, Verb, escape};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::filter::{FilterError, MAX_OBJECT_BYTES, Verdict};
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb, escape};
 use http::{Response, StatusCode, Version};
 use http_body_util::BodyExt;
 

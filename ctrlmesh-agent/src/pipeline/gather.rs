@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_policy::refusal::Refusal;
 use http::Response;
 use http_body::Frame;
 

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use ctrlmesh_api::guard::{Bill, may_write};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{RequestInfo, Verb};
+use ctrlmesh_policy::breaker::{Bill, may_write};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 use super::call::Call;
 use super::charge::{self, Charge};

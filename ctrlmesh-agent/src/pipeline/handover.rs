@@ -5,9 +5,9 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::handover::{Ticket, is_verdict};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_handover::fence::Ticket;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{RequestInfo, is_verdict};
 
 use super::Outcome;
 use super::call::Call;

@@ -37,23 +37,24 @@ mod watch;
 use std::pin::pin;
 use std::time::Instant;
 
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::RequestInfo;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use tracing::debug;
 
 use self::call::Call;
-pub use self::call::Route;
 use self::cost::Stop;
-pub use self::discovery::Scopes;
-pub use self::dry_run::Unaggregated;
 use self::fence::Admission;
 use self::observe::Observation;
 use crate::body::Body;
 use crate::clusters::Caller;
 use crate::pod::Pod;
 use crate::policy::InForce;
+
+pub use self::call::Route;
+pub use self::discovery::Scopes;
+pub use self::dry_run::Unaggregated;
 
 type Outcome = Result<Response<Body>, Refusal>;
 

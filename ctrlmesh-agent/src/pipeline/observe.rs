@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use ctrlmesh_api::activity::{CANCELLED, DRY_RUN, FORWARDED};
-use ctrlmesh_api::request::{RequestInfo, Verb};
+use ctrlmesh_policy::activity::{CANCELLED, DRY_RUN, FORWARDED};
+use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::{Method, StatusCode};
 use tracing::info;
 

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ctrlmesh_api::activity::{CANCELLED, FORWARDED};
-use ctrlmesh_api::egress::{Form, Leave, Outbound};
-use ctrlmesh_api::guard::Bill;
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_policy::activity::{CANCELLED, FORWARDED};
+use ctrlmesh_policy::breaker::Bill;
+use ctrlmesh_policy::egress::{Form, Leave, Outbound};
+use ctrlmesh_policy::refusal::Refusal;
 use http::header::{HOST, UPGRADE};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
-use ctrlmesh_api::stuck::Preview;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::stuck::Preview;
+use ctrlmesh_wire::request::RequestInfo;
 use http::StatusCode;
 
 use super::call::Call;

@@ -8,12 +8,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ctrlmesh_api::body::continue_token;
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::filter::{Judge, Verdict};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, Verb};
-use ctrlmesh_api::shard::View;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::shard::View;
+use ctrlmesh_wire::body::continue_token;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::filter::{Judge, Verdict};
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
 use http::{Response, header};
 
 use super::call::{Call, header_text};

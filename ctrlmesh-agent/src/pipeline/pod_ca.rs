@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ctrlmesh_api::pod_ca::{Fingerprint, Scanner};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_policy::pod_ca::{Fingerprint, Scanner};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::RequestInfo;
 use tracing::warn;
 
 use super::Outcome;

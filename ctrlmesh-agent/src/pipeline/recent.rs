@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_wire::request::RequestInfo;
 
 /// An answer for each cluster, group, version and resource, which is forgotten after `SECONDS`.
 pub struct Recent<T, const SECONDS: u64>(Mutex<HashMap<[String; 4], (T, Instant)>>);

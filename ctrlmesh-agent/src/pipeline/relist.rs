@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::fault::expired_event;
-use ctrlmesh_api::filter::Shape;
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::relist::{Ended, InitialEvents, Key, Ruling, Ticket, make_consistent};
-use ctrlmesh_api::request::{Query, RequestInfo, Verb, field_selector};
+use ctrlmesh_handover::relist::{Ended, InitialEvents, Key, Ruling, Ticket, make_consistent};
+use ctrlmesh_policy::fault::expired_event;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::filter::Shape;
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb, field_selector};
 use http::{Response, StatusCode, header};
 use http_body_util::BodyExt;
-use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::sync::oneshot;
+use tokio::sync::oneshot::error::TryRecvError;
 
 use super::call::{Call, header_text};
 use super::collection::{Page, Pages};

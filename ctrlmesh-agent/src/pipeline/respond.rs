@@ -1,7 +1,7 @@
 //! Replies that the agent makes up itself.
 
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::RequestInfo;
 use http::{HeaderValue, Response, StatusCode, header};
 use serde_json::{Value, json};
 

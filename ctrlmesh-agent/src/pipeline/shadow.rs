@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use ctrlmesh_api::guard::dry_run::is_proxied;
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_policy::breaker::dry_run::is_proxied;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::RequestInfo;
 
 use super::call::Call;
 use super::dry_run;

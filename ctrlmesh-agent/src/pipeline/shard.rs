@@ -1,9 +1,9 @@
 //! Keeps a request inside the pod's shard.
 
-use ctrlmesh_api::filter::{Judge, Verdict};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{AMBIGUOUS, RequestInfo, Verb, field_selector};
-use ctrlmesh_api::shard::{Scope, Shard, View};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::shard::{Scope, Shard, View};
+use ctrlmesh_wire::filter::{Judge, Verdict};
+use ctrlmesh_wire::request::{AMBIGUOUS, RequestInfo, Verb, field_selector};
 
 use super::call::Call;
 use super::collection::{Page, Pages};

@@ -1,8 +1,8 @@
 //! Has the apiserver leave out of a list or watch what the shard's filter would drop.
 
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo};
-use ctrlmesh_api::shard::{Shard, Source, View};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::shard::{Shard, Source, View};
+use ctrlmesh_wire::request::{Query, RequestInfo};
 
 use super::call::Call;
 use super::discovery;

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ctrlmesh_api::filter::Filter;
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::filter::Filter;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Response, header};
 use http_body::Frame;

@@ -5,8 +5,8 @@ use std::future::poll_fn;
 use std::pin::pin;
 
 use bytes::Bytes;
-use ctrlmesh_api::filter::Filter;
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::filter::Filter;
 use futures_util::future::BoxFuture;
 use http::Response;
 use hyper::upgrade::Upgraded;

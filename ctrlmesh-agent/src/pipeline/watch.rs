@@ -8,11 +8,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::fault::{WatchEnd, expired_event};
-use ctrlmesh_api::filter::{Filter, Shape};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_policy::fault::{WatchEnd, expired_event};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::filter::{Filter, Shape};
+use ctrlmesh_wire::request::RequestInfo;
 use futures_util::future::BoxFuture;
 use http::{Response, StatusCode, header};
 use http_body::Frame;

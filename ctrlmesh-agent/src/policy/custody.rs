@@ -5,10 +5,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::handover::{Custody, Holding, Progress};
-use ctrlmesh_api::policy::Assignment;
-use ctrlmesh_api::report::AgentLease;
-use ctrlmesh_api::shard::Held;
+use ctrlmesh_handover::fence::Custody;
+use ctrlmesh_handover::holding::Holding;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::orders::Progress;
+use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_policy::shard::Held;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 

@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use ctrlmesh_api::policy::{MAX_FILE_BYTES, parse_labels};
-use ctrlmesh_api::selector::Labels;
+use ctrlmesh_api::pod::parse_labels;
+use ctrlmesh_wire::manifest::MAX_FILE_BYTES;
+use ctrlmesh_wire::selector::Labels;
 use tracing::error;
 
 use super::Store;

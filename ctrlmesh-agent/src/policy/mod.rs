@@ -9,28 +9,35 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, bail};
-use ctrlmesh_api::fault::Faults;
-use ctrlmesh_api::guard::{Guards, LevelReport};
-use ctrlmesh_api::handover::{Atlas, Holding};
-use ctrlmesh_api::intercept::{Intercepts, shortfalls};
-use ctrlmesh_api::lock::Locks;
-use ctrlmesh_api::manage::rollout::dry_runs_shared;
-use ctrlmesh_api::plan::migration::lacks_resource_selector;
-use ctrlmesh_api::policy::{self, Assignment, Obstacles, Pod, Policy, Resources};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::report::Report;
-use ctrlmesh_api::selector::Labels;
-use ctrlmesh_api::shard::{Held, Shard};
-use ctrlmesh_api::webhook::Routes;
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_api::root::migration::lacks_resource_selector;
+use ctrlmesh_control::rollout::dry_runs_shared;
+use ctrlmesh_handover::holding::Holding;
+use ctrlmesh_handover::planner::Atlas;
+use ctrlmesh_handover::report::Report;
+use ctrlmesh_pod::intercept::Intercepts;
+use ctrlmesh_policy::Policy;
+use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_policy::breaker::{Guards, LevelReport};
+use ctrlmesh_policy::cache::Obstacles;
+use ctrlmesh_policy::fault::Faults;
+use ctrlmesh_policy::lock::Locks;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::shard::{Held, Shard};
+use ctrlmesh_policy::shortfall::shortfalls;
+use ctrlmesh_policy::webhook::Routes;
+use ctrlmesh_wire::selector::Labels;
 use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
-pub use self::custody::Charge;
 use self::custody::Grant;
 use self::shadow::ShadowState;
 use crate::breakers::Breakers;
 use crate::relist::Relists;
 use crate::state::StateDir;
+
+pub use self::custody::Charge;
 
 /// In the state directory: the documents of the last policy that was applied, as they came.
 const LAST_GOOD_FILE: &str = "policy.last-good";
@@ -83,7 +90,7 @@ pub struct Store {
 }
 
 struct Inner {
-    pod: Pod,
+    pod: PodIdentity,
     resources: Option<Resources>,
     obstacles: Obstacles,
     /// `None` with a policy file, where the pod takes what the file gives it.
@@ -100,7 +107,7 @@ struct Inner {
 }
 
 impl Store {
-    pub fn open(pod: Pod, state: StateDir, intercepts: Intercepts) -> anyhow::Result<Self> {
+    pub fn open(pod: PodIdentity, state: StateDir, intercepts: Intercepts) -> anyhow::Result<Self> {
         let held =
             state.read(SHARD_FILE)?.map(|record| Held::decode(&record)).transpose().with_context(|| {
                 format!(
@@ -138,9 +145,9 @@ impl Store {
 
     /// Puts `documents` in force, and keeps them for the next start. On an error nothing changes.
     pub fn apply(&self, documents: &[u8]) -> anyhow::Result<()> {
-        let mut resources = policy::load(documents)?;
+        let mut resources = ctrlmesh_policy::load(documents)?;
         if resources.shards.iter().any(lacks_resource_selector)
-            && let Some(last_good) = self.last_good()?.and_then(|it| policy::load(&it).ok())
+            && let Some(last_good) = self.last_good()?.and_then(|it| ctrlmesh_policy::load(&it).ok())
         {
             for root in resources.migrate_roots(&last_good) {
                 warn!(
@@ -193,7 +200,7 @@ impl Store {
     }
 
     /// The pod, with its present labels.
-    pub fn pod(&self) -> Pod {
+    pub fn pod(&self) -> PodIdentity {
         self.lock().pod.clone()
     }
 

@@ -1,8 +1,8 @@
 //! A shadow keeps its dry runs and its locks for life, and a pod that should be one does not start as anything else.
 
 use anyhow::Result;
-use ctrlmesh_api::guard::{Guards, ShadowRecord};
 use ctrlmesh_api::resource::keys;
+use ctrlmesh_policy::breaker::{Guards, ShadowRecord};
 
 use crate::state::StateDir;
 

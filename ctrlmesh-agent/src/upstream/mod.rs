@@ -13,17 +13,18 @@ mod socket;
 
 use std::sync::Arc;
 
-use ctrlmesh_api::refusal::Refusal;
+use ctrlmesh_policy::refusal::Refusal;
 use http::header::UPGRADE;
 use http::{Request, Response};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use self::dial::Offer;
+use crate::body::{Body, Payload};
+
 pub use self::dial::{Dialer, Peer, TIMEOUT, Trust, Way, connect};
 pub use self::http2::STREAM_WINDOW;
 pub use self::resolver::{PodNames, Resolver};
-use crate::body::{Body, Payload};
 
 /// How often to send a request that the apiserver has said it did not process.
 const ATTEMPTS: usize = 3;

@@ -9,9 +9,9 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ctrlmesh_api::cluster::Server;
-use ctrlmesh_api::egress::{in_hosts_file, may_stand_in, qualify};
-use ctrlmesh_api::installation::{ADMIN_PORT, EGRESS_PORT, Endpoint, PROXY_PORT};
+use ctrlmesh_pod::installation::{ADMIN_PORT, EGRESS_PORT, Endpoint, PROXY_PORT};
+use ctrlmesh_pod::kubeconfig::Server;
+use ctrlmesh_policy::egress::{in_hosts_file, may_stand_in, qualify};
 use futures_util::FutureExt;
 use futures_util::future::Shared;
 use tokio::sync::oneshot;

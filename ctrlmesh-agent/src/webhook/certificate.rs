@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
-use ctrlmesh_api::intercept::VolumePath;
-use ctrlmesh_api::webhook::PEER_NAME;
+use ctrlmesh_pod::volume_path::VolumePath;
+use ctrlmesh_policy::webhook::PEER_NAME;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::task::JoinSet;

@@ -6,14 +6,15 @@ mod listener;
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use ctrlmesh_api::refusal::Refusal;
 use ctrlmesh_api::resource::WebhookAgent;
-use ctrlmesh_api::webhook::{MAX_REVIEW_BYTES, PEER_NAME, Stop};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, PEER_NAME, Stop};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, SemaphorePermit};

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use ctrlmesh_wire::selector::LabelSelector;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CircuitBreakerStatus, GoDuration, OpenBreaker, ResourceRule, is_default, keys};
-use crate::selector::LabelSelector;
 
 /// Rate limits, breakers and a switch for all writes.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -221,4 +221,9 @@ pub enum ContentType {
     Normal,
     /// By regular expression.
     Regexp,
+}
+
+/// Whether a new pod to which `breakers` apply is a shadow.
+pub fn makes_shadow<'a>(breakers: impl IntoIterator<Item = &'a CircuitBreaker>) -> bool {
+    breakers.into_iter().any(|it| it.spec.writes == Writes::DryRun && !it.is_disabled())
 }

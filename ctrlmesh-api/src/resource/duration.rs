@@ -18,7 +18,7 @@ pub struct GoDuration {
 
 impl GoDuration {
     /// What the apiserver holds the text to.
-    pub(crate) const PATTERN: &str = r"^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$";
+    pub const PATTERN: &str = r"^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$";
 
     /// How long it is: at most 292 years, as in Go.
     pub fn get(&self) -> Duration {

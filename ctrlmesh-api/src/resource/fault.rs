@@ -4,12 +4,12 @@
 
 use std::borrow::Cow;
 
+use ctrlmesh_wire::selector::LabelSelector;
 use kube::{CustomResource, ResourceExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::{FaultInjectionStatus, GoDuration, Percent, ResourceRule, is_default, keys};
-use crate::selector::LabelSelector;
 
 /// Delays and failures to inject.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

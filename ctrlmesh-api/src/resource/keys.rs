@@ -2,18 +2,18 @@
 
 /// Computed for every object: the name of its namespace.
 pub const NAMESPACE: &str = "ctrlmesh.kusionstack.io/namespace";
-/// Computed for every object: [`crate::plan::shard_hash`] of its namespace, in decimal.
+/// Computed for every object: [`crate::hash::shard_hash`] of its namespace, in decimal.
 pub const SHARD_HASH: &str = "ctrlmesh.kusionstack.io/shard-hash";
-/// Computed for every object: [`crate::plan::bucket`] of its namespace, in decimal.
+/// Computed for every object: [`crate::hash::bucket`] of its namespace, in decimal.
 pub const BUCKET: &str = "ctrlmesh.kusionstack.io/bucket";
 /// Computed for every object: always `"true"`.
 pub const CONTROL: &str = "ctrlmesh.kusionstack.io/control";
-/// Computed for every object: the name of its cluster, which is [`crate::cluster::HOME`] for the pod's own.
+/// Computed for every object: the name of its cluster, which is [`ctrlmesh_wire::cluster::HOME`] for the pod's own.
 pub const CLUSTER: &str = "ctrlmesh.kusionstack.io/cluster";
 /// The keys that the agent computes. It never reads them from an object's labels.
 pub const COMPUTED: [&str; 5] = [NAMESPACE, SHARD_HASH, BUCKET, CONTROL, CLUSTER];
 
-/// The annotation on the labelling webhooks' configuration that holds the [`crate::label::Ledger`].
+/// The annotation on the labelling webhooks' configuration that holds how far labelling has come.
 pub const LEDGER: &str = "ctrlmesh.kusionstack.io/ledger";
 /// The label that names the root which a ShardingConfig was made from.
 pub const AUTO_SHARDING_ROOT: &str = "ctrlmesh.kusionstack.io/auto-sharding-root";
@@ -37,9 +37,9 @@ pub const INJECTED: &str = "ctrlmesh.kusionstack.io/injected";
 pub const SLOT: &str = "ctrlmesh.kusionstack.io/slot";
 /// The label on an agent's Lease that holds its pod's UID.
 pub const POD_UID: &str = "ctrlmesh.kusionstack.io/pod-uid";
-/// The annotation on an agent's Lease that holds its [`crate::report::Report`].
+/// The annotation on an agent's Lease that holds its report.
 pub const REPORT: &str = "ctrlmesh.kusionstack.io/report";
-/// The annotation on an agent's Lease that holds the manager's [`crate::report::Orders`].
+/// The annotation on an agent's Lease that holds the manager's orders.
 pub const ORDERS: &str = "ctrlmesh.kusionstack.io/orders";
 /// The label on a Role or RoleBinding of the manager's that names the namespace of the pods that it is for.
 pub const GRANTED_TO: &str = "ctrlmesh.kusionstack.io/granted-to";

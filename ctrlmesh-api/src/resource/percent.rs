@@ -16,7 +16,7 @@ pub struct Percent {
 
 impl Percent {
     /// What the apiserver holds the string form to.
-    pub(crate) const PATTERN: &str = r"^0*(100(\.0*)?|[0-9]{1,2}(\.[0-9]*)?|\.[0-9]+)$";
+    pub const PATTERN: &str = r"^0*(100(\.0*)?|[0-9]{1,2}(\.[0-9]*)?|\.[0-9]+)$";
 
     /// The number, from 0 to 100.
     pub fn get(&self) -> f64 {

@@ -1,12 +1,12 @@
 //! ShardingConfig: which objects a pod sees.
 
+use ctrlmesh_wire::selector::LabelSelector;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Rollout, ShardingConfigStatus, Slot, is_default};
-use crate::selector::LabelSelector;
 
 /// The most pods that one shard of a root may have.
 pub const MAX_REPLICAS: u32 = 1000;
@@ -305,7 +305,7 @@ pub struct Canary {
 #[serde(rename_all = "camelCase")]
 pub struct Auto {
     /// How many shards there are, besides the canary: up to 32, or 256 with the strategy Consistent.
-    #[schemars(with = "i32", range(min = 1, max = crate::plan::BUCKETS))]
+    #[schemars(with = "i32", range(min = 1, max = crate::hash::BUCKETS))]
     pub sharding_size: u32,
     /// How many pods hold each.
     #[schemars(with = "i32", range(min = 1, max = MAX_REPLICAS))]

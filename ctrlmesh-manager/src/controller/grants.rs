@@ -5,8 +5,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::manage::{Account, Grant, LOCK_VERBS, Namespace};
-use ctrlmesh_api::report::LockUse;
+use ctrlmesh_control::access::{Account, Grant, LOCK_VERBS};
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_handover::report::LockUse;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::{Api, ResourceExt};
 use tokio::time::Instant;

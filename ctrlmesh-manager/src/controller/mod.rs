@@ -1,7 +1,7 @@
 //! What the leader does: it watches the cluster, and reconciles each namespace in which something changed.
 //!
 //! A namespace is reconciled whole, because its pods, reports and resources all bear on each other. The
-//! decisions are in [`ctrlmesh_api::manage`].
+//! decisions are in [`ctrlmesh_control`].
 
 mod cache;
 mod grants;

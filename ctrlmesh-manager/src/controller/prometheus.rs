@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ctrlmesh_api::manage::rollout::{Answer, query_path, read_answer};
+use ctrlmesh_control::rollout::{Answer, query_path, read_answer};
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;

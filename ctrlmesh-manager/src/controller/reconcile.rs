@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::manage::{MeshedPod, Namespace, Workload, newly_opened, newly_stuck};
-use ctrlmesh_api::plan::{self, Target};
-use ctrlmesh_api::policy::Observed;
+use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig, ShardingConfigStatus};
+use ctrlmesh_api::root::{self, Target};
+use ctrlmesh_control::namespace::{Namespace, Workload};
+use ctrlmesh_control::status::{newly_opened, newly_stuck};
+use ctrlmesh_policy::observed::Observed;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
@@ -89,7 +91,7 @@ impl<'a> Reconciler<'a> {
     async fn store_resource_selector(&self, root: &ShardingConfig) -> Result<()> {
         let patch = json!({
             "metadata": {"resourceVersion": root.resource_version()},
-            "spec": {"root": {"resourceSelector": plan::migration::every_resource()}},
+            "spec": {"root": {"resourceSelector": root::migration::every_resource()}},
         });
         self.writer.patch(root, &patch).await?;
         let note = "spec.root.resourceSelector is required now. It has been set to every resource (*), which is \
@@ -196,7 +198,7 @@ impl<'a> Reconciler<'a> {
     /// Workloads carry no label of ours, so to watch them would be to watch all of the cluster's.
     async fn read_workloads(&self, namespace: &mut Namespace) -> Result<()> {
         for config in namespace.shards.iter().filter_map(Observed::valid) {
-            let Some(target) = plan::active_root(config).map(|root| root.target()) else { continue };
+            let Some(target) = root::active_root(config).map(|root| root.target()) else { continue };
             let home = &namespace.name;
             let replicas = match target {
                 Target::StatefulSet(name) => {

@@ -1,10 +1,10 @@
-//! Carries out the rollouts of one namespace. The decisions are in [`ctrlmesh_api::manage::rollout`].
+//! Carries out the rollouts of one namespace. The decisions are in [`ctrlmesh_control::rollout`].
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::manage::Namespace;
-use ctrlmesh_api::manage::rollout::{Advance, Situation, Source};
-use ctrlmesh_api::plan;
 use ctrlmesh_api::resource::{RolloutPhase, RolloutStatus, ShardingConfig, ShardingConfigStatus};
+use ctrlmesh_api::root;
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::rollout::{Advance, Situation, Source};
 use futures_util::future::join_all;
 use kube::ResourceExt;
 use kube::runtime::events::EventType;
@@ -40,7 +40,7 @@ impl Reconciler<'_> {
     /// Returns the status that is on record afterwards.
     async fn rollout(&self, namespace: &Namespace, config: &ShardingConfig) -> Result<Option<RolloutStatus>> {
         let recorded = config.rollout_status().cloned();
-        let Some(root) = plan::active_root(config).filter(|root| root.rollout.is_some()) else {
+        let Some(root) = root::active_root(config).filter(|root| root.rollout.is_some()) else {
             return self.record(config, None).await;
         };
         let templates = Templates::new(&self.writer.0, &namespace.name);
@@ -105,5 +105,5 @@ impl Reconciler<'_> {
 }
 
 fn is_concerned(config: &ShardingConfig) -> bool {
-    config.rollout_status().is_some() || plan::active_root(config).is_some_and(|root| root.rollout.is_some())
+    config.rollout_status().is_some() || root::active_root(config).is_some_and(|root| root.rollout.is_some())
 }

@@ -1,15 +1,15 @@
 //! Keeps the webhooks of one namespace's sharded workloads, and finds those workloads' unmeshed pods.
 //!
-//! The decisions are in [`ctrlmesh_api::manage::unmeshed`].
+//! The decisions are in [`ctrlmesh_control::unmeshed`].
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::admission::at_path;
-use ctrlmesh_api::manage::Namespace;
-use ctrlmesh_api::manage::unmeshed::{self, CONFIGURATION, UnmeshedPod};
 use ctrlmesh_api::resource::keys;
+use ctrlmesh_control::admission::at_path;
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::unmeshed::{self, CONFIGURATION, UnmeshedPod};
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhook, MutatingWebhookConfiguration, WebhookClientConfig,
 };

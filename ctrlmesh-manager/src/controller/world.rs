@@ -4,11 +4,14 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
-use ctrlmesh_api::label::{GroupResource, Labelling};
-use ctrlmesh_api::manage::{MANAGED_BY, MeshedPod, Namespace};
-use ctrlmesh_api::policy::{Kind, Observed};
-use ctrlmesh_api::report::{AgentLease, Report};
+use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys};
+use ctrlmesh_control::label::Labelling;
+use ctrlmesh_control::namespace::{MANAGED_BY, Namespace};
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::report::Report;
+use ctrlmesh_policy::observed::{Kind, Observed};
+use ctrlmesh_wire::group_resource::GroupResource;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};

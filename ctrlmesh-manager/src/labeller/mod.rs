@@ -1,6 +1,6 @@
 //! What the leader does for `filter: Labels`: it keeps the labelling webhooks, and walks through the objects.
 //!
-//! The decisions are in [`ctrlmesh_api::label`]. Between any two pages it reads the ledger again, so a change
+//! The decisions are in [`ctrlmesh_control::label`]. Between any two pages it reads the ledger again, so a change
 //! of mind never waits for a long backfill.
 
 mod sweep;
@@ -10,7 +10,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::label::{CONFIGURATION, GroupResource, Labelling, Ledger, Progress, Stage};
+use ctrlmesh_control::label::{CONFIGURATION, Labelling, Ledger, Progress, Stage};
+use ctrlmesh_wire::group_resource::GroupResource;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::label::{Goal, GroupResource, Pass, Progress, Stage};
+use ctrlmesh_control::label::{Goal, Pass, Progress, Stage};
+use ctrlmesh_wire::group_resource::GroupResource;
 use futures_util::{StreamExt, stream};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams};

@@ -1,12 +1,12 @@
 //! Meshes a new pod, as its namespace's ShardingConfigs and CircuitBreakers have it.
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::admission::{self, Request};
-use ctrlmesh_api::inject::Settings;
-use ctrlmesh_api::plan::migration::explicit_spec;
-use ctrlmesh_api::policy::{Kind, Observed};
 use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig, keys};
-use ctrlmesh_api::webhook;
+use ctrlmesh_api::root::migration::explicit_spec;
+use ctrlmesh_control::admission::{self, Request};
+use ctrlmesh_pod::inject::Settings;
+use ctrlmesh_policy::observed::{Kind, Observed};
+use ctrlmesh_policy::webhook;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::core::admission::AdmissionResponse;
 use kube::{Api, Client};

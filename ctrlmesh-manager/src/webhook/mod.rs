@@ -10,11 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use ctrlmesh_api::admission;
-use ctrlmesh_api::inject::{Settings, has_native_sidecars};
-use ctrlmesh_api::label::{self, Goal};
-use ctrlmesh_api::manage::unmeshed;
-use ctrlmesh_api::webhook::MAX_REVIEW_BYTES;
+use ctrlmesh_control::label::{self, Goal};
+use ctrlmesh_control::{admission, unmeshed};
+use ctrlmesh_pod::inject::{Settings, has_native_sidecars};
+use ctrlmesh_policy::webhook::MAX_REVIEW_BYTES;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -30,9 +29,10 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info, warn};
 
 use self::injector::Injector;
-pub use self::rotation::MAX_PERIOD;
 use crate::health::{self, Gate};
 use crate::options::Options;
+
+pub use self::rotation::MAX_PERIOD;
 
 /// The longest that an apiserver waits for a webhook.
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -4,11 +4,11 @@
 //! has just been rolled back.
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::inject::Revision;
-use ctrlmesh_api::manage::MeshedPod;
-use ctrlmesh_api::manage::rollout::{Origin, approved_for, depends_on_peers, governs};
-use ctrlmesh_api::policy::Observed;
+use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{ShardingConfig, keys};
+use ctrlmesh_control::rollout::{Origin, approved_for, depends_on_peers, governs};
+use ctrlmesh_pod::inject::Revision;
+use ctrlmesh_policy::observed::Observed;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};

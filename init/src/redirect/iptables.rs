@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::installation::{AGENT_UID, Backend, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
-use ctrlmesh_api::intercept::DNS_PORT;
+use ctrlmesh_pod::installation::{AGENT_UID, Backend, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
+use ctrlmesh_pod::intercept::DNS_PORT;
 
 use super::{Plan, or_undo};
 use crate::capability::{self, Capability, NET_ADMIN, NET_RAW};

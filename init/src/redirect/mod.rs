@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail, ensure};
-use ctrlmesh_api::installation::{Backend, INSTALLATION_FILE, Installation};
-use ctrlmesh_api::intercept::Diversions;
+use ctrlmesh_pod::installation::{Backend, INSTALLATION_FILE, Installation};
+use ctrlmesh_pod::intercept::Diversions;
 
 use self::iptables::Iptables;
 use crate::state::StateDir;

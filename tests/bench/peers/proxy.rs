@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::installation::{PROXY_PORT, SERVICE_ACCOUNT_DIR};
+use ctrlmesh_pod::installation::{PROXY_PORT, SERVICE_ACCOUNT_DIR};
 use ctrlmesh_tests::{Backend, Client, Cluster, Pod, eventually, json};
 use tokio::process::Child;
 

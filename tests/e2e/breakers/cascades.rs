@@ -207,7 +207,7 @@ async fn a_rollout_counts_removed_objects_with_no_rule() -> Result<()> {
     scene.admin.create(workload("Deployment", &namespace, "web", 50)).await?;
     scene.client.merge(&path, replicas(10)).await?;
     scene.client.delete(&path).send().await?.success()?;
-    assert_eq!(scene.pod.admin(ctrlmesh_api::activity::PATH).await?.json()?["removed"], 51);
+    assert_eq!(scene.pod.admin(ctrlmesh_policy::activity::PATH).await?.json()?["removed"], 51);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ctrlmesh_api::plan::shard_hash;
+use ctrlmesh_api::hash::shard_hash;
 use ctrlmesh_tests::manifest::config_map;
 use ctrlmesh_tests::{Client, Pod, Result, Value, eventually, json, sandbox};
 

@@ -3,8 +3,8 @@
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::installation::EGRESS_PORT;
 use ctrlmesh_api::resource::keys;
+use ctrlmesh_pod::installation::EGRESS_PORT;
 use ctrlmesh_tests::manifest::{file, resource};
 use ctrlmesh_tests::{
     Authority, Backend, Cluster, MockServer, Mode, NODE, OutsideHost, Protocol, Result, Run, in_each_setup,

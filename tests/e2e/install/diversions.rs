@@ -2,8 +2,8 @@
 
 use std::net::{Ipv6Addr, SocketAddr};
 
-use ctrlmesh_api::installation::{EGRESS_PORT, WEBHOOK_PORT};
 use ctrlmesh_api::resource::{Webhook, keys};
+use ctrlmesh_pod::installation::{EGRESS_PORT, WEBHOOK_PORT};
 use ctrlmesh_tests::{Backend, Cluster, NODE, Result, SECRETS, on_each_backend, within};
 use tokio::net::TcpStream;
 

@@ -16,7 +16,7 @@ mod trust;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::ensure;
-use ctrlmesh_api::installation::PROXY_PORT;
+use ctrlmesh_pod::installation::PROXY_PORT;
 use ctrlmesh_tests::{Backend, Cluster, Pod, Result, Run, bpf, within};
 
 /// A pod before `install`, and its cluster.

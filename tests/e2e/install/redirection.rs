@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 
-use ctrlmesh_api::installation::AGENT_UID;
+use ctrlmesh_pod::installation::AGENT_UID;
 use ctrlmesh_tests::{Backend, NODE, Pod, Result, Run, on_each_backend, sandbox, within};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use ctrlmesh_api::installation::AGENT_UID;
+use ctrlmesh_pod::installation::AGENT_UID;
 use ctrlmesh_tests::{Backend, Pod, Result, Run};
 
 use super::init::Init;

@@ -3,7 +3,7 @@
 //! `cargo xtask e2e floods` does this at full size, and waits out the deadlines.
 
 use anyhow::Context;
-use ctrlmesh_api::installation::ADMIN_PORT;
+use ctrlmesh_pod::installation::ADMIN_PORT;
 use ctrlmesh_tests::flood::{Stall, raise_descriptor_limit};
 use ctrlmesh_tests::manifest::config_map;
 use ctrlmesh_tests::{Cluster, EchoKubelet, Pod, Protocol, Result, Stream, eventually, sandbox, within};

@@ -7,8 +7,8 @@ mod scene;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::request::escape;
 use ctrlmesh_tests::{Client, Protocol, Result, Value, within};
+use ctrlmesh_wire::request::escape;
 use futures_util::StreamExt;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::Role;

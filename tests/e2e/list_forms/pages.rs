@@ -1,9 +1,9 @@
 //! A page is not empty while more of the shard's objects follow.
 
 use anyhow::Context;
-use ctrlmesh_api::request::escape;
 use ctrlmesh_tests::manifest::{config_map, shard};
 use ctrlmesh_tests::{Backend, Cluster, Result};
+use ctrlmesh_wire::request::escape;
 
 const MAPS: &str = "/api/v1/configmaps";
 

@@ -2,7 +2,7 @@
 //!
 //! With no kubelet, a pod that the manager deletes goes at once, as by force, and its agent runs on.
 
-use ctrlmesh_api::plan::shard_hash;
+use ctrlmesh_api::hash::shard_hash;
 use futures_util::stream;
 use http_body_util::StreamBody;
 use hyper::body::{Bytes, Frame};

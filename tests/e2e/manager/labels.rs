@@ -1,7 +1,7 @@
 //! `filter: Labels`, from the backfill to its undoing, under a watch that must never see an object go.
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::label;
+use ctrlmesh_api::hash::namespace_labels;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::{Cluster, Manager, Pod, Reply, Result, Stream, Value, eventually, json, until};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -29,7 +29,7 @@ async fn the_apiserver_filters_once_all_is_labelled_and_no_object_leaves_its_sha
     let scene = Scene::start().await?;
     let mut early = scene.watch().await?;
     // It has been sent all the others by then, so they do not count as dropped from a list.
-    scene.create(OWN, "first", json!(label::of(OWN))).await?.success()?;
+    scene.create(OWN, "first", json!(namespace_labels(OWN))).await?.success()?;
     while early.event().await?.context("the watch ended")?["object"]["metadata"]["name"] != "first" {}
     scene.the_switch_waits_for_the_backfill().await?;
     let narrowed = scene.watch().await?;
@@ -53,10 +53,12 @@ impl Scene {
         let site = Site::on(&cluster).await?;
         let admin = site.admin.connect().await?;
         for number in 0..FILLERS {
-            admin.create(gadget(FOREIGN, &format!("filler-{number}"), json!(label::of(FOREIGN)))).await?;
+            admin
+                .create(gadget(FOREIGN, &format!("filler-{number}"), json!(namespace_labels(FOREIGN))))
+                .await?;
         }
         admin.create(gadget(OWN, "bare", Value::Null)).await?;
-        admin.create(gadget(OWN, "copied", json!(label::of(FOREIGN)))).await?;
+        admin.create(gadget(OWN, "copied", json!(namespace_labels(FOREIGN)))).await?;
 
         root(&site, 3, "Labels").await?;
         let rules =
@@ -78,15 +80,15 @@ impl Scene {
         self.site.cluster.let_manager(&["list", "patch"], &RESOURCES).await?;
         self.site.condition("ShardingConfig", "root", "Labelled", "AsExpected").await?;
         for name in ["bare", "copied"] {
-            assert_eq!(self.labels(OWN, name).await?, json!(label::of(OWN)));
+            assert_eq!(self.labels(OWN, name).await?, json!(namespace_labels(OWN)));
         }
         self.until_listed(&["bare", "copied", "first"], 0).await
     }
 
     async fn the_webhooks_keep_labels_right(&self) -> Result<()> {
-        let (admin, right) = (&self.site.admin, json!(label::of(OWN)));
-        let copy = self.create(OWN, "new-copy", json!(label::of(FOREIGN))).await?;
-        for reply in [copy, self.relabel("new-copy", json!(label::of(FOREIGN))).await?] {
+        let (admin, right) = (&self.site.admin, json!(namespace_labels(OWN)));
+        let copy = self.create(OWN, "new-copy", json!(namespace_labels(FOREIGN))).await?;
+        for reply in [copy, self.relabel("new-copy", json!(namespace_labels(FOREIGN))).await?] {
             assert_eq!(reply.success()?.json()?["metadata"]["labels"], right);
         }
         // The apiserver does not wait long for missing labels, so a slow machine may need another try.
@@ -101,7 +103,10 @@ impl Scene {
         // A Pod's labels can also be written through its status.
         let path = format!("/api/v1/namespaces/{}/pods/db-0/status", self.site.namespace);
         let pod = admin.merge(path, json!({"metadata": {"labels": {keys::BUCKET: "x"}}})).await?;
-        assert_eq!(pod["metadata"]["labels"][keys::BUCKET], label::of(&self.site.namespace)[keys::BUCKET]);
+        assert_eq!(
+            pod["metadata"]["labels"][keys::BUCKET],
+            namespace_labels(&self.site.namespace)[keys::BUCKET]
+        );
         Ok(())
     }
 
@@ -109,11 +114,11 @@ impl Scene {
         self.manager.stop().await?;
         self.create(OWN, "meanwhile", Value::Null).await?.success()?;
         self.create(FOREIGN, "meanwhile", Value::Null).await?.success()?;
-        self.create(OWN, "sibling", json!(label::of(OWN))).await?.success()?;
+        self.create(OWN, "sibling", json!(namespace_labels(OWN))).await?.success()?;
         self.relabel("bare", json!({"tier": "gold"})).await?.success()?;
         self.relabel("bare", Value::Null).await?.success()?;
         for reply in [
-            self.create(OWN, "refused", json!(label::of(FOREIGN))).await?,
+            self.create(OWN, "refused", json!(namespace_labels(FOREIGN))).await?,
             self.relabel("copied", json!({keys::BUCKET: "222"})).await?,
             self.relabel("meanwhile", json!({keys::BUCKET: "222"})).await?,
         ] {
@@ -126,7 +131,7 @@ impl Scene {
         self.manager.start().await?;
         self.until_listed(&all, 0).await?;
         for name in ["bare", "meanwhile"] {
-            self.until_labels(name, json!(label::of(OWN))).await?;
+            self.until_labels(name, json!(namespace_labels(OWN))).await?;
         }
         Ok(())
     }
@@ -134,7 +139,7 @@ impl Scene {
     async fn a_handover_relabels_nothing(&self) -> Result<()> {
         let (admin, client) = (&self.site.admin, self.pod.client()?);
         self.site.cluster.ensure_namespace(GAINED).await?;
-        let gained = admin.create(gadget(GAINED, "a-gain", json!(label::of(GAINED)))).await?;
+        let gained = admin.create(gadget(GAINED, "a-gain", json!(namespace_labels(GAINED)))).await?;
         let before = admin.read(GADGETS).await?["items"].take();
 
         root(&self.site, 2, "Labels").await?;
@@ -170,7 +175,8 @@ impl Scene {
 
         // Watches from before still select by labels, so a wrong one is still kept out.
         eventually("the webhook removes labels", || async {
-            let written = self.relabel("copied", json!(label::of(FOREIGN))).await?.success()?.json()?;
+            let written =
+                self.relabel("copied", json!(namespace_labels(FOREIGN))).await?.success()?.json()?;
             ensure!(written["metadata"]["labels"].is_null(), "{written}");
             Ok(())
         })
@@ -197,7 +203,7 @@ impl Scene {
 
     /// Up to the new object `end`, each watch has shown all the shard's objects, no other, and no deletion.
     async fn assert_nothing_went(&self, watches: impl IntoIterator<Item = Stream>, end: &str) -> Result<()> {
-        self.create(OWN, end, json!(label::of(OWN))).await?.success()?;
+        self.create(OWN, end, json!(namespace_labels(OWN))).await?.success()?;
         for mut watch in watches {
             let mut seen = Vec::new();
             while seen.last() != Some(&json!(end)) {

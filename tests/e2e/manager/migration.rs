@@ -1,7 +1,7 @@
 //! A root with no `resourceSelector` is refused, and one that is already in use keeps working.
 
-use ctrlmesh_api::plan;
 use ctrlmesh_api::resource::ShardingConfig;
+use ctrlmesh_api::root;
 use ctrlmesh_tests::manifest::resource;
 
 use super::*;
@@ -28,7 +28,7 @@ async fn a_root_in_use_is_migrated_with_no_handover_however_its_old_manifest_com
     let site = Site::new().await?;
     // The pod starts with the child that release 0.1.0 made, which belongs to no root until it is labelled below.
     let child =
-        plan::children(&ShardingConfig::new("root", serde_json::from_value(implicit_root())?)).remove(0);
+        root::children(&ShardingConfig::new("root", serde_json::from_value(implicit_root())?)).remove(0);
     site.apply(KIND, "db-1-normal", json!(child.spec)).await?;
     let pod = site.replica(0).start().await?;
     let orders = async || {

@@ -17,9 +17,10 @@ mod slots;
 mod unmeshed;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::plan::migration::every_resource;
-use ctrlmesh_api::report::{AgentLease, Report, lease_name};
 use ctrlmesh_api::resource::{API_VERSION, keys};
+use ctrlmesh_api::root::migration::every_resource;
+use ctrlmesh_handover::lease::{AgentLease, lease_name};
+use ctrlmesh_handover::report::Report;
 use ctrlmesh_tests::{Backend, Client, Cluster, Manager, Pod, PodBuilder, Result, Value, eventually, json};
 use tokio::sync::OnceCell;
 

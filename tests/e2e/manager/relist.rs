@@ -1,9 +1,9 @@
 //! Under `handover: Live` a running operator relists, and writes to what it has gained only once it has.
 
-use ctrlmesh_api::request::escape;
 use ctrlmesh_tests::manifest::{PROTOBUF, config_map, limit};
 use ctrlmesh_tests::operator::{Kind, Library, Operator};
 use ctrlmesh_tests::{Stream, until, within};
+use ctrlmesh_wire::request::escape;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::*;

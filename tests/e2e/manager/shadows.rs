@@ -1,6 +1,6 @@
 //! A pod is found to be a shadow when it is admitted, and outlasts the CircuitBreaker that made it one.
 
-use ctrlmesh_api::inject;
+use ctrlmesh_pod::inject;
 use ctrlmesh_tests::Mode;
 
 use super::*;

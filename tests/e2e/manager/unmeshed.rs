@@ -1,6 +1,6 @@
 //! No pod that is unmeshed, or that no shard selects, runs beside the shards of its workload.
 
-use ctrlmesh_api::manage::unmeshed::CONFIGURATION;
+use ctrlmesh_control::unmeshed::CONFIGURATION;
 use ctrlmesh_tests::manifest::resource;
 use ctrlmesh_tests::until;
 

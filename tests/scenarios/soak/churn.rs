@@ -1,7 +1,7 @@
 //! One round of all that could leave something behind in an agent. Each round's names are new.
 
 use anyhow::{Context, ensure};
-use ctrlmesh_api::activity::{self, Activity};
+use ctrlmesh_policy::activity::{self, Activity};
 use ctrlmesh_tests::flood::Stall;
 use ctrlmesh_tests::manifest::{PROTOBUF, config_map, file, resource, shard};
 use ctrlmesh_tests::operator::{Kind, Library, Operator};

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::cluster::SERVICE_NAMES;
+use ctrlmesh_pod::kubeconfig::SERVICE_NAMES;
 use rcgen::KeyPair;
 use tokio::process::Command;
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use ctrlmesh_api::inject::{self, Mode};
+use ctrlmesh_pod::inject::{self, Mode};
 use serde_json::{Value, json};
 
 use super::{Node, pod_path};

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, bail, ensure};
-use ctrlmesh_api::installation::{AGENT_UID, AUTHORITY_PATH, SERVICE_ACCOUNT_DIR};
+use ctrlmesh_pod::installation::{AGENT_UID, AUTHORITY_PATH, SERVICE_ACCOUNT_DIR};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::process::Command;

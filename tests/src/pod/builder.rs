@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use anyhow::Result;
-use ctrlmesh_api::inject::{self, Mode, Settings, Stage};
-use ctrlmesh_api::policy::Observed;
 use ctrlmesh_api::resource::{API_VERSION, CircuitBreaker, keys};
+use ctrlmesh_pod::inject::{self, Mode, Settings, Stage};
+use ctrlmesh_policy::observed::Observed;
 use serde_json::{Value, json};
 
 use super::cgroup::Cgroup;

@@ -7,9 +7,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ctrlmesh_api::inject;
-use ctrlmesh_api::intercept::SHADOW_VOLUME;
 use ctrlmesh_api::resource::Webhook;
+use ctrlmesh_pod::inject;
+use ctrlmesh_pod::intercept::SHADOW_VOLUME;
 use serde_json::{Value, json};
 
 use super::{Pod, PodBuilder, volume};

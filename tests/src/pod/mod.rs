@@ -15,20 +15,21 @@ use std::sync::Arc;
 use std::{env, fs, io};
 
 use anyhow::Result;
-use ctrlmesh_api::installation::{ADMIN_PORT, SERVICE_ACCOUNT_DIR};
+use ctrlmesh_pod::installation::{ADMIN_PORT, SERVICE_ACCOUNT_DIR};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 
-pub use self::agent::Agent;
-pub use self::builder::{Backend, PodBuilder};
 use self::cgroup::Cgroup;
-pub(crate) use self::container::Container;
-pub use self::extras::SECRETS;
-pub use self::node_agent::NodeAgent;
 use crate::client::{Client, Reply};
 use crate::network::{Addresses, Host};
 use crate::process::{Daemon, Run};
+
+pub use self::agent::Agent;
+pub use self::builder::{Backend, PodBuilder};
+pub(crate) use self::container::Container;
+pub use self::extras::SECRETS;
+pub use self::node_agent::NodeAgent;
 
 /// The uid and gid of a pod's own programs.
 pub const OPERATOR_UID: u32 = 65532;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::Result;
-use ctrlmesh_api::intercept::SHADOW_VOLUME;
+use ctrlmesh_pod::intercept::SHADOW_VOLUME;
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::process::Command;

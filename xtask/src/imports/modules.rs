@@ -7,15 +7,22 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use proc_macro2::{TokenStream, TokenTree};
 use syn::visit::{self, Visit};
-use syn::{Attribute, Item, UseTree, Visibility};
+use syn::{Attribute, Ident, Item, UseTree, Visibility};
 
 /// The segments of a path. A module's is relative to its crate, whose root has none.
 pub type Segments = Vec<String>;
+
+/// How many segments and imports a path is followed through. `use anyhow::anyhow` would be followed for ever.
+const MAX_HOPS: usize = 24;
 
 /// The names that one module brings into scope, and the paths that its code uses.
 #[derive(Default)]
 struct Module {
     imports: BTreeMap<String, Segments>,
+    /// The modules of which it imports everything.
+    globs: Vec<Segments>,
+    /// Its own types, traits, functions and constants.
+    items: BTreeSet<String>,
     paths: Vec<Segments>,
 }
 
@@ -34,7 +41,8 @@ impl Modules {
     /// Each pair of a module and another whose items it uses. A re-export counts for the module that defines the item.
     pub fn uses(&self) -> BTreeSet<(Segments, Segments)> {
         let paths = self.0.iter().flat_map(|(name, module)| module.paths.iter().map(move |it| (name, it)));
-        let uses = paths.map(|(name, path)| (name.clone(), self.defining_module(name, path)));
+        let uses = paths
+            .filter_map(|(name, path)| Some((name.clone(), self.defining_module(name, path, MAX_HOPS)?)));
         uses.filter(|(user, used)| user != used).collect()
     }
 
@@ -44,7 +52,8 @@ impl Modules {
             match item {
                 // A file that `#[path]` borrows from another crate knows nothing of this one.
                 Item::Mod(child)
-                    if is_for_tests(&child.attrs) || child.attrs.iter().any(|it| it.path().is_ident("path")) => {}
+                    if is_for_tests(&child.attrs)
+                        || child.attrs.iter().any(|it| it.path().is_ident("path")) => {}
                 Item::Mod(child) => {
                     let directory = directory.join(child.ident.to_string());
                     let file = Some(directory.with_extension("rs")).filter(|file| file.exists());
@@ -54,44 +63,58 @@ impl Modules {
                     };
                     self.add([&name[..], &[child.ident.to_string()]].concat(), &items, &directory)?;
                 }
-                item => module.visit_item(item),
+                item => {
+                    module.items.extend(name_of(item).map(ToString::to_string));
+                    module.visit_item(item);
+                }
             }
         }
         self.0.insert(name, module);
         Ok(())
     }
 
-    /// The module that defines what `path` names in the module `from`. That is `from` for what is not of this crate.
-    fn defining_module(&self, from: &[String], path: &[String]) -> Segments {
-        let mut at = from.to_vec();
-        for (index, segment) in path.iter().enumerate() {
-            let child = [&at[..], std::slice::from_ref(segment)].concat();
-            let import = self.0.get(&at).and_then(|module| module.imports.get(segment));
-            let is_last = index + 1 == path.len();
-            match segment.as_str() {
-                "crate" => at.clear(),
-                "super" => drop(at.pop()),
-                "self" => {}
-                // A single word that is also a module's name is a variable.
-                _ if self.0.contains_key(&child) && path.len() > 1 && !(is_last && import.is_some()) => at = child,
-                _ => {
-                    // An import that starts with its own name is from another crate, or is of a module above.
-                    let Some(import) = import.filter(|it| it.first() != Some(segment)) else { break };
-                    let is_module = import.last().is_some_and(|it| self.0.keys().any(|name| name.last() == Some(it)));
-                    if path.len() == 1 && is_module {
-                        break;
-                    }
-                    return self.defining_module(&at, &[import, &path[index + 1..]].concat());
-                }
+    /// The module that defines what `path` names in the module `from`. `None` if that is no item of this crate.
+    fn defining_module(&self, from: &[String], path: &[String], hops: usize) -> Option<Segments> {
+        let hops = hops.checked_sub(1)?;
+        let (first, rest) = path.split_first()?;
+        let module = self.0.get(from)?;
+        let child = [from, std::slice::from_ref(first)].concat();
+        match first.as_str() {
+            "crate" => self.defining_module(&[], rest, hops),
+            "super" => self.defining_module(from.split_last()?.1, rest, hops),
+            "self" => self.defining_module(from, rest, hops),
+            "*" => Some(from.to_vec()),
+            _ if !rest.is_empty() && self.0.contains_key(&child) => self.defining_module(&child, rest, hops),
+            _ if module.items.contains(first) => Some(from.to_vec()),
+            _ if let Some(import) = module.imports.get(first) => {
+                self.defining_module(from, &[import, rest].concat(), hops)
             }
+            // The path of a glob is not itself looked for behind the other globs.
+            _ if rest.last().is_some_and(|it| it == "*") => None,
+            _ => module.globs.iter().find_map(|glob| {
+                let source = self.defining_module(from, &[&glob[..], &["*".to_owned()]].concat(), hops)?;
+                self.0.get(&source)?.items.contains(first).then_some(source)
+            }),
         }
-        at
     }
 }
 
 fn parse(file: &Path) -> Result<Vec<Item>> {
     let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
     Ok(syn::parse_file(&text).with_context(|| format!("cannot parse {}", file.display()))?.items)
+}
+
+fn name_of(item: &Item) -> Option<&Ident> {
+    Some(match item {
+        Item::Const(it) => &it.ident,
+        Item::Enum(it) => &it.ident,
+        Item::Fn(it) => &it.sig.ident,
+        Item::Static(it) => &it.ident,
+        Item::Struct(it) => &it.ident,
+        Item::Trait(it) => &it.ident,
+        Item::Type(it) => &it.ident,
+        _ => return None,
+    })
 }
 
 fn is_for_tests(attributes: &[Attribute]) -> bool {
@@ -109,13 +132,15 @@ impl Module {
             UseTree::Group(it) => {
                 return it.items.iter().for_each(|tree| self.add_use(path.clone(), tree, is_reexport));
             }
-            UseTree::Glob(_) => ("*".to_owned(), None),
+            UseTree::Glob(_) => {
+                self.globs.push(path.clone());
+                ("*".to_owned(), None)
+            }
             UseTree::Name(it) => (it.ident.to_string(), None),
             UseTree::Rename(it) => (it.ident.to_string(), Some(it.rename.to_string())),
         };
         path.extend(Some(name).filter(|it| it != "self"));
-        // A module is imported for the sake of its items, which show up as paths. A trait may never be named again.
-        if !is_reexport && path.last().is_some_and(|it| !it.starts_with(char::is_lowercase)) {
+        if !is_reexport {
             self.paths.push(path.clone());
         }
         self.imports.extend(alias.or_else(|| path.last().cloned()).map(|name| (name, path)));

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use ctrlmesh_api::guard::{Cascade, Removal, StoredObject, Workload};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{RequestInfo, Verb};
+use ctrlmesh_policy::breaker::{Cascade, Removal, StoredObject, Workload};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 use super::lookup::{self, Detail, Found};
 use super::{Estimate, Stop, resources};

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use ctrlmesh_api::guard::{Cascade, StoredObject, uid_of};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::RequestInfo;
 use ctrlmesh_api::resource::names::{ANY, is_builtin, plural_of};
+use ctrlmesh_policy::breaker::{Cascade, StoredObject, uid_of};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::RequestInfo;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::lookup::{self, Detail, Found};

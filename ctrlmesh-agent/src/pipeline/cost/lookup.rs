@@ -1,20 +1,21 @@
 //! Reads the objects that a write is about, as the caller.
 
 use bytes::Bytes;
-use ctrlmesh_api::guard::{StoredObject, Workload};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, Verb, escape, field_selector};
-use ctrlmesh_api::selector::Labels;
+use ctrlmesh_policy::breaker::{StoredObject, Workload};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb, escape, field_selector};
+use ctrlmesh_wire::selector::Labels;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Response, StatusCode};
 
 use super::Stop;
 use crate::pipeline::call::Call;
-pub use crate::pipeline::collection::Detail;
 use crate::pipeline::collection::Pages;
 use crate::pipeline::{self, forward};
 use crate::pod::Pod;
 use crate::policy::InForce;
+
+pub use crate::pipeline::collection::Detail;
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 

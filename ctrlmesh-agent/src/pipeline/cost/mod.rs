@@ -11,22 +11,23 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ctrlmesh_api::body::metadata;
-use ctrlmesh_api::guard::{Bill, Guards, Rule, StoredObject, Uid, Workload};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{RequestInfo, Verb};
-use ctrlmesh_api::rule::is_eviction;
-use ctrlmesh_api::selector::Labels;
+use ctrlmesh_policy::breaker::{Bill, Guards, Rule, StoredObject, Uid, Workload};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::rule::is_eviction;
+use ctrlmesh_wire::body::metadata;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use ctrlmesh_wire::selector::Labels;
 use http::header::CONTENT_TYPE;
 use http::{Response, StatusCode};
 
-pub use self::lookup::dry_run;
 use self::lookup::{Detail, Found};
-pub use self::removal::Recount;
 use super::call::Call;
 use crate::breakers::Turn;
 use crate::pod::Pod;
 use crate::policy::InForce;
+
+pub use self::lookup::dry_run;
+pub use self::removal::Recount;
 
 /// Why a request is not sent.
 pub enum Stop {

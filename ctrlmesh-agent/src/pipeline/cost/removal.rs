@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use ctrlmesh_api::body::metadata;
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::guard::{Cascade, Kept, Prepaid, Removal, StoredObject, Uid, pin};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{AMBIGUOUS, Query, RequestInfo};
+use ctrlmesh_policy::breaker::{Cascade, Kept, Prepaid, Removal, StoredObject, Uid, pin};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::body::metadata;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::request::{AMBIGUOUS, Query, RequestInfo};
 use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::lookup::{self, Detail, Found};

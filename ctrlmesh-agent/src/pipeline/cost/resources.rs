@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, Verb, escape};
 use ctrlmesh_api::resource::names::{ANY, is_namespaced_builtin};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb, escape};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResourceList};
 use serde::de::DeserializeOwned;

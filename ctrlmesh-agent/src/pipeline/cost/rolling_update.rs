@@ -3,9 +3,9 @@
 //! Its controller updates a pod by deleting it, and so do operators that update under `OnDelete`. That is healthy
 //! work as long as it takes one pod at a time.
 
-use ctrlmesh_api::guard::{StoredObject, Workload};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{Query, RequestInfo, Verb};
+use ctrlmesh_policy::breaker::{StoredObject, Workload};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
 
 use super::Estimate;
 use super::lookup::{self, Detail, Found};

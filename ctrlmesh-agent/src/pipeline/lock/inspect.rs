@@ -1,10 +1,10 @@
 //! Finds out whether a ConfigMap or Endpoints with a lock's name is the lock, or an object that the operator manages.
 
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::lock::content::{Content, is_unmarked_lock};
-use ctrlmesh_api::lock::{Certainty, Lock, Locks, NamedLock};
-use ctrlmesh_api::refusal::{Refusal, status_message};
-use ctrlmesh_api::request::{RequestInfo, Verb, escape};
+use ctrlmesh_policy::lock::content::{Content, is_unmarked_lock};
+use ctrlmesh_policy::lock::{Certainty, Lock, Locks, NamedLock};
+use ctrlmesh_policy::refusal::{Refusal, status_message};
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::request::{RequestInfo, Verb, escape};
 use http::StatusCode;
 
 use crate::pipeline::call::Call;

@@ -8,17 +8,18 @@ mod unlisted;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::lock::peering::is_peering;
-use ctrlmesh_api::lock::{Election, Locks, NamedLock};
-use ctrlmesh_api::request::RequestInfo;
+use ctrlmesh_policy::lock::peering::is_peering;
+use ctrlmesh_policy::lock::{Election, Locks, NamedLock};
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::request::RequestInfo;
 use http::{Response, header};
 
-pub use self::inspect::inspect;
-pub use self::unlisted::note_unlisted;
 use super::call::{Call, header_text};
 use super::{Outcome, forward};
 use crate::pod::Pod;
+
+pub use self::inspect::inspect;
+pub use self::unlisted::note_unlisted;
 
 /// Sends a call that is about `own`, which is one of `locks`.
 pub async fn send(

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::filter::Verdict;
-use ctrlmesh_api::lock::peering::{hide_peers, mark_records};
-use ctrlmesh_api::lock::{Election, Locks, NamedLock};
-use ctrlmesh_api::refusal::Refusal;
-use ctrlmesh_api::request::{RequestInfo, Verb};
+use ctrlmesh_policy::lock::peering::{hide_peers, mark_records};
+use ctrlmesh_policy::lock::{Election, Locks, NamedLock};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::filter::Verdict;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
 use futures_util::StreamExt;
 use http::header;
 use http_body::Frame;

@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use ctrlmesh_api::body::rename;
-use ctrlmesh_api::filter::{Judge, Verdict};
-use ctrlmesh_api::lock::Lock;
-use ctrlmesh_api::lock::content::Content;
-use ctrlmesh_api::refusal::{Refusal, status_message};
-use ctrlmesh_api::request::{Query, RequestInfo, Verb};
+use ctrlmesh_policy::lock::Lock;
+use ctrlmesh_policy::lock::content::Content;
+use ctrlmesh_policy::refusal::{Refusal, status_message};
+use ctrlmesh_wire::body::rename;
+use ctrlmesh_wire::filter::{Judge, Verdict};
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
 use http::{Response, StatusCode, header};
 use tracing::warn;
 

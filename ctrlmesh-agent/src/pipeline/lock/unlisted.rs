@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use ctrlmesh_api::lock::content::Content;
-use ctrlmesh_api::lock::peering::is_peering;
-use ctrlmesh_api::request::{RequestInfo, Verb};
+use ctrlmesh_policy::lock::content::Content;
+use ctrlmesh_policy::lock::peering::is_peering;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::Response;
 
 use super::encoding;
@@ -36,7 +36,7 @@ pub async fn note_unlisted(
     let Some(object) = object.filter(|it| Content::of(encoding, it, true).is_lock()) else { return reply };
     let content = Content::of(encoding, &object, request.namespace == pod.policy.pod().namespace);
     if content.is_lock()
-        && let Ok(Some(name)) = ctrlmesh_api::body::name(encoding, &object)
+        && let Ok(Some(name)) = ctrlmesh_wire::body::name(encoding, &object)
     {
         pod.leadership().observe_unlisted(request, &name, content == Content::LockForLife, Instant::now());
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
-use ctrlmesh_api::encoding::Encoding;
-use ctrlmesh_api::refusal::status_message;
+use ctrlmesh_policy::refusal::status_message;
+use ctrlmesh_wire::encoding::Encoding;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Method, Request};
 use http_body_util::{BodyExt, Limited};

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ctrlmesh_api::guard::LevelReport;
-use ctrlmesh_api::report::{AgentLease, RENEW_INTERVAL, Report};
-use ctrlmesh_api::resource::Tally;
+use ctrlmesh_api::lease::RENEW_INTERVAL;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::report::Report;
+use ctrlmesh_policy::breaker::LevelReport;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -118,7 +119,7 @@ pub async fn sign_off(link: &Link) {
 }
 
 fn renewal(link: &Link, version: &str, report: &Report, levels: &LevelReport) -> Value {
-    let tally = Some(Tally::of(&link.pod.metrics.activity()));
+    let tally = Some(link.pod.metrics.activity().tally());
     AgentLease::renewal(
         version,
         &Report { tally, buckets: levels.levels.clone(), ..report.clone() },

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ctrlmesh_api::policy::Change;
 use ctrlmesh_api::resource::KeptLevel;
+use ctrlmesh_policy::cache::Change;
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -12,9 +12,11 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ctrlmesh_api::policy::{Change, Kind, Mirror};
-use ctrlmesh_api::report::{Report, lease_name};
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
+use ctrlmesh_handover::lease::lease_name;
+use ctrlmesh_handover::report::Report;
+use ctrlmesh_policy::cache::{Change, Mirror};
+use ctrlmesh_policy::observed::Kind;
 use tokio::task::JoinSet;
 use tracing::error;
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ctrlmesh_api::policy::Change;
-use ctrlmesh_api::request::escape;
+use ctrlmesh_policy::cache::Change;
+use ctrlmesh_wire::request::escape;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::Value;

@@ -3,13 +3,14 @@
 //! Requests are matched by exact names, so a rule on `Pods` or `apps/v1` would never fire. Each
 //! spelling is either turned into the name that requests carry, or reported.
 
-pub(crate) mod builtin;
+pub mod builtin;
 #[cfg(test)]
 mod tests;
 
-use crate::problem::Field;
-use crate::request::Verb;
-use crate::selector::is_dns_subdomain;
+use ctrlmesh_wire::problem::Field;
+use ctrlmesh_wire::request::Verb;
+use ctrlmesh_wire::selector::is_dns_subdomain;
+
 use crate::spelling::closest;
 
 /// The wildcard.
@@ -78,7 +79,7 @@ pub fn clusters(clusters: &[String], at: &mut Field<'_>) -> Vec<String> {
 
 /// Reports a name that no cluster can have.
 pub fn check_cluster(name: &str, at: &mut Field<'_>) {
-    use crate::cluster::{HOME, NAME_RULE, is_name};
+    use ctrlmesh_wire::cluster::{HOME, NAME_RULE, is_name};
     if !is_name(name) {
         at.error(format!("no cluster can be called {name:?}; {NAME_RULE}, or {HOME:?} for the pod's own"));
     }

@@ -1,5 +1,6 @@
+use ctrlmesh_wire::problem::{Problems, Severity};
+
 use super::*;
-use crate::problem::{Problems, Severity};
 
 fn strings(list: &str) -> Vec<String> {
     list.split(' ').map(str::to_owned).collect()

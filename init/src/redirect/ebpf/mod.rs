@@ -12,8 +12,8 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::installation::AGENT_UID;
-use ctrlmesh_api::intercept::Diversions;
+use ctrlmesh_pod::installation::AGENT_UID;
+use ctrlmesh_pod::intercept::Diversions;
 use serde::{Deserialize, Serialize};
 
 use self::programs::Programs;

@@ -8,8 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::HashMap;
 use aya::programs::{CgroupAttachMode, CgroupSockAddr, ProgramError};
-use ctrlmesh_api::installation::PROXY_PORT;
 use ctrlmesh_ebpf::NAMESPACES_MAP;
+use ctrlmesh_pod::installation::PROXY_PORT;
 use nix::errno::Errno;
 use nix::libc::{SO_COOKIE, SO_NETNS_COOKIE};
 

@@ -12,9 +12,9 @@ use aya::programs::{CgroupSockAddr, Program, ProgramError};
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use ctrlmesh_api::installation::{EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
-use ctrlmesh_api::intercept::Diversions;
 use ctrlmesh_ebpf::{Destination, ROUTES_MAP, Route, port_field};
+use ctrlmesh_pod::installation::{EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
+use ctrlmesh_pod::intercept::Diversions;
 use nix::errno::Errno;
 
 use super::syscall::{self, Hook};

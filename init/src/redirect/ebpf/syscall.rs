@@ -8,7 +8,7 @@
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-use ctrlmesh_api::intercept::Diversions;
+use ctrlmesh_pod::intercept::Diversions;
 use nix::errno::Errno;
 use nix::libc;
 

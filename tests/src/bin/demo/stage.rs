@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_api::installation::{INSTALLATION_FILE, Installation};
+use ctrlmesh_pod::installation::{INSTALLATION_FILE, Installation};
 use ctrlmesh_tests::{Backend, Cluster, Pod, json};
 
 use crate::terminal::note;

@@ -1,0 +1,70 @@
+//! The keys that are computed from a namespace's name. None of them depends on the number of shards.
+
+use ctrlmesh_wire::selector::{Labels, Requirement};
+
+use crate::resource::keys;
+
+/// How many values [`shard_hash`] has.
+pub const HASHES: u32 = 32;
+/// How many values [`bucket`] has.
+pub const BUCKETS: u32 = 256;
+
+/// The value of the key [`keys::SHARD_HASH`] for a namespace: the sum of its bytes, modulo 32.
+pub fn shard_hash(namespace: &str) -> u32 {
+    namespace.bytes().fold(0, |sum, byte| (sum + u32::from(byte)) % HASHES)
+}
+
+/// The value of the key [`keys::BUCKET`] for a namespace: its 32-bit FNV-1a hash, modulo 256.
+pub fn bucket(namespace: &str) -> u32 {
+    const OFFSET_BASIS: u32 = 0x811c_9dc5;
+    const PRIME: u32 = 0x0100_0193;
+    namespace.bytes().fold(OFFSET_BASIS, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(PRIME)) % BUCKETS
+}
+
+/// All that a selector can tell of a namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Keys<'a> {
+    /// Its name, or [`Keys::UNLISTED`].
+    pub namespace: &'a str,
+    /// Its [`shard_hash`].
+    pub hash: u32,
+    /// Its [`bucket`].
+    pub bucket: u32,
+}
+
+impl<'a> Keys<'a> {
+    /// Stands for a name that no selector lists, and none can.
+    pub const UNLISTED: &'static str = "(any other)";
+
+    /// The keys of the namespace with this name.
+    pub fn of(namespace: &'a str) -> Self {
+        Self { namespace, hash: shard_hash(namespace), bucket: bucket(namespace) }
+    }
+
+    /// Every case that selectors can tell apart, if they name no other namespaces than `listed`.
+    pub fn cases(listed: impl IntoIterator<Item = &'a str>) -> impl Iterator<Item = Self> {
+        let with = |hash| (0..BUCKETS).map(move |bucket| Self { namespace: Self::UNLISTED, hash, bucket });
+        listed.into_iter().map(Self::of).chain((0..HASHES).flat_map(with))
+    }
+
+    /// Whether `requirement` holds. `None` if it is about a real label.
+    pub fn meets(&self, requirement: &Requirement) -> Option<bool> {
+        let value = match requirement.key.as_str() {
+            keys::NAMESPACE => self.namespace,
+            keys::SHARD_HASH => &self.hash.to_string(),
+            keys::BUCKET => &self.bucket.to_string(),
+            keys::CONTROL => "true",
+            _ => return None,
+        };
+        Some(requirement.holds(Some(value)))
+    }
+}
+
+/// The namespace is never selected on. It shows whether the other two were copied from elsewhere.
+pub const LABEL_KEYS: [&str; 3] = [keys::NAMESPACE, keys::SHARD_HASH, keys::BUCKET];
+
+/// The labels of an object in `namespace`.
+pub fn namespace_labels(namespace: &str) -> Labels {
+    let values = [namespace.to_owned(), shard_hash(namespace).to_string(), bucket(namespace).to_string()];
+    LABEL_KEYS.map(str::to_owned).into_iter().zip(values).collect()
+}

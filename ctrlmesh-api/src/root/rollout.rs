@@ -1,0 +1,157 @@
+//! The defaults of `root.rollout`, and what can be wrong with it.
+
+use std::time::Duration;
+
+use ctrlmesh_wire::problem::Field;
+use serde_json::Number;
+
+use super::metric::Builtin;
+use crate::lease::RENEW_INTERVAL;
+use crate::resource::{
+    MAX_CHECKS, MAX_SECONDS, Metric, Rollout, RolloutPhase, RolloutStatus, Root, ShardingConfig,
+};
+use crate::root;
+use crate::spelling::closest;
+
+/// A shard can pass no check before its second, and needs time to start besides.
+const INTERVALS_TO_PASS: u32 = 3;
+const MOST_METRICS: usize = 20;
+const LONGEST_NAME: usize = 63;
+
+impl Rollout {
+    /// Agents report no more often than they renew their Leases.
+    pub fn interval(&self) -> Duration {
+        Duration::from_secs(self.analysis.check_interval_seconds.unwrap_or(30).into()).max(RENEW_INTERVAL)
+    }
+
+    pub fn failed_times(&self) -> u32 {
+        self.analysis.check_failed_times.unwrap_or(2)
+    }
+
+    pub fn passed_times(&self) -> u32 {
+        self.analysis.check_passed_times.unwrap_or(4)
+    }
+
+    pub fn deadline(&self) -> Duration {
+        let default = Duration::from_secs(600).max(self.interval() * INTERVALS_TO_PASS);
+        self.progress_deadline_seconds.map_or(default, |seconds| Duration::from_secs(seconds.into()))
+    }
+
+    /// Naming only queries adds them to the defaults.
+    pub fn metrics(&self) -> Vec<Metric> {
+        let named = &self.analysis.metrics;
+        let defaults = named.iter().all(|it| it.query.is_some()).then(Builtin::defaults);
+        defaults.into_iter().flatten().chain(named.iter().cloned()).collect()
+    }
+}
+
+/// `at` is `root`'s own field.
+pub fn validate(root: &Root, at: &mut Field<'_>) {
+    let Some(rollout) = &root.rollout else { return };
+    let (analysis, at) = (&rollout.analysis, &mut at.child("rollout"));
+    for (field, value, most) in [
+        ("progressDeadlineSeconds", rollout.progress_deadline_seconds, MAX_SECONDS),
+        ("analysis.checkIntervalSeconds", analysis.check_interval_seconds, MAX_SECONDS),
+        ("analysis.checkFailedTimes", analysis.check_failed_times, MAX_CHECKS),
+        ("analysis.checkPassedTimes", analysis.check_passed_times, MAX_CHECKS),
+    ] {
+        if value.is_some_and(|it| !(1..=most).contains(&it)) {
+            at.child(field).error(format!("use 1 to {most}"));
+        }
+    }
+    let least = rollout.interval() * INTERVALS_TO_PASS;
+    if rollout.deadline() < least {
+        let advice = format!("no shard could pass a check in that time; use at least {}", least.as_secs());
+        at.child("progressDeadlineSeconds").error(advice);
+    }
+    if rollout.dry_run_shared && root::sizes(root).len() == 1 {
+        at.child("dryRunShared").warn("with one shard, nothing writes shared objects during a rollout");
+    }
+    if analysis.metrics.len() > MOST_METRICS {
+        at.child("analysis.metrics").error(format!("has more than {MOST_METRICS} entries"));
+    }
+    for (index, it) in analysis.metrics.iter().enumerate().take(MOST_METRICS) {
+        let at = &mut at.item("analysis.metrics", index);
+        if analysis.metrics.iter().take(index).any(|earlier| earlier.name == it.name) {
+            at.child("name").error(format!("{:?} is listed twice; give one entry both min and max", it.name));
+        }
+        name(it, &mut at.child("name"));
+        range(it, at);
+        it.query.iter().for_each(|text| query(text, &mut at.child("query")));
+    }
+}
+
+fn name(Metric { name, query, .. }: &Metric, at: &mut Field<'_>) {
+    let known = Builtin::ALL.map(Builtin::name);
+    match (Builtin::named(name), query) {
+        (Some(_), Some(_)) => at.error(format!("{name} is built in; give the query another name")),
+        (None, Some(_)) if !(1..=LONGEST_NAME).contains(&name.len()) => {
+            at.error(format!("use 1 to {LONGEST_NAME} characters"));
+        }
+        (None, None) => at.error(match closest(name, known) {
+            Some(meant) => format!("unknown metric {name:?}; did you mean {meant:?}?"),
+            None => format!("unknown metric {name:?}; use one of {}, or add a query", known.join(", ")),
+        }),
+        _ => {}
+    }
+}
+
+fn range(metric: &Metric, at: &mut Field<'_>) {
+    let (min, max) =
+        (metric.min.as_ref().and_then(Number::as_f64), metric.max.as_ref().and_then(Number::as_f64));
+    match (Builtin::named(&metric.name), min, max) {
+        (_, None, None) => at.error("could never fail; give max, min or both"),
+        (_, Some(min), Some(max)) if min > max => at.error("could never pass: min is over max"),
+        (Some(_), _, Some(max)) if max < 0.0 => {
+            at.child("max").error("could never pass: the metric is never negative")
+        }
+        (Some(Builtin::ErrorRate), _, Some(1.0..)) => {
+            at.child("max").error("could never fail: errorRate runs from 0 to 1, so 5% is 0.05");
+        }
+        _ => {}
+    }
+}
+
+fn query(text: &str, at: &mut Field<'_>) {
+    if text.trim().is_empty() {
+        at.error("is empty");
+    }
+    for rest in text.split('$').skip(1) {
+        let word = rest.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        let variable = format!("${word}");
+        // A `$` with no word ends a regular expression, or is a group in `label_replace`.
+        if !word.is_empty() && !VARIABLES.iter().any(|known| variable.starts_with(known)) {
+            at.warn(format!("{variable} is sent as it is; what is filled in is {}", VARIABLES.join(", ")));
+        }
+    }
+}
+
+impl ShardingConfig {
+    /// Where its rollout stands, if it has one.
+    pub fn rollout_status(&self) -> Option<&RolloutStatus> {
+        self.status.as_ref()?.rollout.as_ref()
+    }
+}
+
+impl RolloutStatus {
+    /// The revision that `shard`'s pods should have.
+    pub fn approved(&self, shard: &str) -> &str {
+        let new = self.new_revision.as_deref().filter(|_| self.updated_shards.iter().any(|it| it == shard));
+        new.unwrap_or(&self.stable_revision)
+    }
+
+    /// The shard whose turn it is.
+    pub fn current_shard(&self) -> Option<&str> {
+        self.updated_shards.last().map(String::as_str)
+    }
+}
+
+impl RolloutPhase {
+    /// Whether some shard has the new revision on trial.
+    pub fn is_trial(self) -> bool {
+        matches!(self, Self::Updating | Self::Analyzing | Self::AwaitingApproval)
+    }
+}
+
+/// What a query may hold.
+pub const VARIABLES: [&str; 5] = ["$namespace", "$shard", "$pods", "$revision", "$interval"];

@@ -1,0 +1,28 @@
+//! Which ShardingConfigs that are written by hand belong to one operator.
+
+use ctrlmesh_wire::selector::Operator;
+
+use crate::resource::{ShardingConfig, keys};
+use crate::root;
+
+impl ShardingConfig {
+    /// Whether the two seem to be shards of one operator: they have a lock or a StatefulSet in common, or neither.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        let locks = (self.spec.locks(), other.spec.locks());
+        let sets = (self.stateful_set(), other.stateful_set());
+        let has_lock_in_common = locks.0.iter().any(|own| locks.1.iter().any(|it| it.name == own.name));
+        self.metadata.namespace == other.metadata.namespace
+            && (has_lock_in_common || sets.0 == sets.1 && (sets.0.is_some() || locks.0 == locks.1))
+    }
+
+    /// The pods that its selector lists by name, if it does.
+    pub fn pod_names(&self) -> Option<Vec<String>> {
+        let requirements = self.spec.selector.as_ref()?.requirements();
+        let by_name = requirements.filter(|it| it.key == keys::POD_NAME && it.operator == Operator::In);
+        by_name.map(|it| it.values).reduce(|a, b| &a & &b).map(Vec::from_iter)
+    }
+
+    fn stateful_set(&self) -> Option<String> {
+        root::stateful_set_of(self.pod_names()?.first()?).map(str::to_owned)
+    }
+}

@@ -1,0 +1,60 @@
+//! The workload that a root divides, and how to tell its pods from their names and labels alone.
+
+use std::fmt;
+
+use super::{active_root, stateful_set_of};
+use crate::pod::PodIdentity;
+use crate::resource::{Root, ShardingConfig, keys};
+
+/// The apiserver cuts a `generateName` to this length, then adds [`RANDOM_SUFFIX`] characters.
+const GENERATED_BASE: usize = 58;
+const RANDOM_SUFFIX: usize = 5;
+
+/// A root's workload, by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target<'a> {
+    /// Its pods are divided by ordinal.
+    StatefulSet(&'a str),
+    /// Its pods are divided by the slots that the manager gives them.
+    Deployment(&'a str),
+}
+
+impl Root {
+    /// Its workload.
+    pub fn target(&self) -> Target<'_> {
+        match self.target_deployment.as_str() {
+            "" => Target::StatefulSet(&self.target_stateful_set),
+            name => Target::Deployment(name),
+        }
+    }
+}
+
+impl Target<'_> {
+    fn owns(self, pod: &PodIdentity) -> bool {
+        match self {
+            Self::StatefulSet(name) => {
+                stateful_set_of(pod.labels.get(keys::POD_NAME).unwrap_or(&pod.name)) == Some(name)
+            }
+            Self::Deployment(name) => pod.labels.get(keys::POD_TEMPLATE_HASH).is_some_and(|hash| {
+                let base = format!("{name}-{hash}-");
+                let suffix = pod.name.strip_prefix(base.get(..GENERATED_BASE).unwrap_or(&base));
+                suffix.is_some_and(|suffix| suffix.len() == RANDOM_SUFFIX)
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Target<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StatefulSet(name) => write!(f, "StatefulSet/{name}"),
+            Self::Deployment(name) => write!(f, "Deployment/{name}"),
+        }
+    }
+}
+
+/// Whether `config` is an active root of the workload that `pod` belongs to.
+pub fn targets(config: &ShardingConfig, pod: &PodIdentity) -> bool {
+    pod.is_in(config.metadata.namespace.as_deref())
+        && active_root(config).is_some_and(|root| root.target().owns(pod))
+}

@@ -1,0 +1,188 @@
+//! The least that each ServiceAccount of a meshed pod must be granted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ctrlmesh_api::resource::{GROUP, keys};
+use ctrlmesh_handover::lease::lease_name;
+use ctrlmesh_handover::report::LockUse;
+use ctrlmesh_policy::breaker::Guards;
+use ctrlmesh_policy::lock::{Lock, LockResource, Locks, MOST_LOCKS};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use kube::core::ObjectMeta;
+
+use crate::namespace::{MANAGED_BY, Namespace};
+
+/// What may be granted on a renamed lock: each only if it is allowed on the original, and none without `update`.
+pub const LOCK_VERBS: [&str; 3] = ["update", "get", "patch"];
+
+/// A ServiceAccount that meshed pods run as.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// The locks that its pods use, or are about to.
+    pub locks: BTreeSet<LockUse>,
+    leases: BTreeSet<String>,
+}
+
+/// A Role, and its binding to one account.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    /// The Role.
+    pub role: Role,
+    /// The binding, of the same name.
+    pub binding: RoleBinding,
+}
+
+impl Namespace {
+    /// The accounts of the pods that run or may yet.
+    pub fn accounts(&self) -> Vec<Account> {
+        let mut accounts = BTreeMap::<_, Account>::new();
+        for (pod, assignment) in self.assignments() {
+            let account = accounts.entry(&pod.service_account).or_default();
+            (account.namespace, account.name) = (self.name.clone(), pod.service_account.clone());
+            account.leases.insert(lease_name(pod.name(), &pod.uid));
+
+            let breakers = self.breakers.iter().filter_map(|it| it.valid());
+            let guards = Guards::compile(
+                breakers.filter(|it| !it.is_disabled() && pod.identity.meets(it.spec.selector.as_ref())),
+            );
+            let of_shard = assignment.locks(&self.name);
+            let in_force = guards.locks(of_shard.clone());
+
+            // The manager can grant only what it holds, and one rule on a custom resource would fail the whole Role.
+            let is_grantable =
+                |it: &&LockUse| is_renaming(it) && !matches!(it.resource, LockResource::Custom(_));
+            let reported =
+                self.report(pod).into_iter().flat_map(|report| report.locks.iter().take(MOST_LOCKS));
+            account.locks.extend(reported.filter(is_grantable).cloned());
+            account.locks.extend([&of_shard, &in_force].into_iter().flat_map(|it| self.expected_locks(it)));
+        }
+        // The agent of a pod that has ended must still be able to say that it has stopped.
+        for lease in self.leases.values().filter(|lease| !self.is_spent(lease)) {
+            let Some(name) = &lease.account else { continue };
+            let account = accounts.entry(name).or_default();
+            (account.namespace, account.name) = (self.name.clone(), name.clone());
+            account.leases.insert(lease_name(&lease.pod, &lease.pod_uid));
+        }
+        accounts.into_values().collect()
+    }
+
+    /// Most locks are Leases beside the pod. Granting those ahead spares the operator a first 403.
+    fn expected_locks(&self, locks: &Locks) -> Vec<LockUse> {
+        let expected = locks.renamed().filter(|(spec, _)| {
+            !spec.is_pattern()
+                && spec.namespace.as_ref().is_none_or(|it| *it == self.name)
+                && spec.plural().is_none_or(|it| it == "leases")
+        });
+        let used = |Lock { name, renamed }| LockUse {
+            namespace: self.name.clone(),
+            resource: LockResource::Leases,
+            name,
+            renamed,
+        };
+        expected.map(|(_, lock)| used(lock)).collect()
+    }
+}
+
+/// The right to one lock must never lead to an object that is not a renaming of it.
+fn is_renaming(lock: &LockUse) -> bool {
+    !lock.name.is_empty()
+        && !lock.namespace.is_empty()
+        && lock.renamed.starts_with(&Lock::new(&lock.name, "").renamed)
+}
+
+impl Account {
+    /// Lets its agents read their policy and report.
+    pub fn agent_grant(&self) -> Grant {
+        let rules = vec![
+            rule(GROUP, &["circuitbreakers", "faultinjections", "shardingconfigs"], &["list", "watch"], None),
+            rule(
+                LockResource::Leases.group(),
+                &["leases"],
+                &["get", "patch"],
+                Some(self.leases.iter().cloned().collect()),
+            ),
+        ];
+        self.grant(&self.namespace, format!("ctrlmesh:agent:{}", self.name), rules)
+    }
+
+    /// Asks whether it may use `verb` on the original of `lock`.
+    pub fn review(&self, lock: &LockUse, verb: &str) -> SubjectAccessReview {
+        let Self { namespace, name, .. } = self;
+        let groups = [
+            "system:authenticated",
+            "system:serviceaccounts",
+            &format!("system:serviceaccounts:{namespace}"),
+        ];
+        let spec = SubjectAccessReviewSpec {
+            user: Some(format!("system:serviceaccount:{namespace}:{name}")),
+            groups: Some(owned(&groups)),
+            resource_attributes: Some(ResourceAttributes {
+                namespace: Some(lock.namespace.clone()),
+                group: Some(lock.resource.group().to_owned()),
+                resource: Some(lock.resource.plural().to_owned()),
+                name: Some(lock.name.clone()),
+                verb: Some(verb.to_owned()),
+                ..ResourceAttributes::default()
+            }),
+            ..SubjectAccessReviewSpec::default()
+        };
+        SubjectAccessReview { spec, ..SubjectAccessReview::default() }
+    }
+
+    /// One grant for each namespace of its locks, given the [`LOCK_VERBS`] that it has on each original.
+    pub fn lock_grants(&self, allowed: &[(&LockUse, Vec<&str>)]) -> Vec<Grant> {
+        let mut rules = BTreeMap::<_, Vec<_>>::new();
+        for (lock, verbs) in allowed.iter().filter(|(_, verbs)| verbs.contains(&"update")) {
+            let rule = rule(
+                lock.resource.group(),
+                &[lock.resource.plural()],
+                verbs,
+                Some(vec![lock.renamed.clone()]),
+            );
+            rules.entry(&lock.namespace).or_default().push(rule);
+        }
+        let name = format!("ctrlmesh:lock:{}:{}", self.namespace, self.name);
+        rules.into_iter().map(|(namespace, rules)| self.grant(namespace, name.clone(), rules)).collect()
+    }
+
+    fn grant(&self, namespace: &str, name: String, rules: Vec<PolicyRule>) -> Grant {
+        let labels = [MANAGED_BY, (keys::GRANTED_TO, &self.namespace)];
+        let metadata = ObjectMeta {
+            namespace: Some(namespace.to_owned()),
+            name: Some(name.clone()),
+            labels: Some(labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()),
+            ..ObjectMeta::default()
+        };
+        let subject = Subject {
+            kind: "ServiceAccount".to_owned(),
+            namespace: Some(self.namespace.clone()),
+            name: self.name.clone(),
+            api_group: None,
+        };
+        let role_ref =
+            RoleRef { api_group: "rbac.authorization.k8s.io".to_owned(), kind: "Role".to_owned(), name };
+        Grant {
+            role: Role { metadata: metadata.clone(), rules: Some(rules) },
+            binding: RoleBinding { metadata, role_ref, subjects: Some(vec![subject]) },
+        }
+    }
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str], resource_names: Option<Vec<String>>) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(owned(&[group])),
+        resources: Some(owned(resources)),
+        resource_names,
+        verbs: owned(verbs),
+        non_resource_urls: None,
+    }
+}
+
+fn owned(words: &[&str]) -> Vec<String> {
+    words.iter().map(|&word| word.to_owned()).collect()
+}

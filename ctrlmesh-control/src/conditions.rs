@@ -1,0 +1,60 @@
+//! Conditions whose times move only when their status does, so that an unchanged status is not written.
+
+use ctrlmesh_policy::observed::{Kind, Observed};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+
+/// How many pods a message names.
+const NAMED: usize = 5;
+
+pub(super) struct Conditions<'a> {
+    previous: &'a [Condition],
+    generation: Option<i64>,
+    now: Time,
+    pub list: Vec<Condition>,
+}
+
+/// Why a condition is false: its reason and message.
+pub(crate) type Fault = (&'static str, String);
+
+impl<'a> Conditions<'a> {
+    /// Starts with `Valid`, which every resource has.
+    pub fn of<R: Kind>(observed: &Observed<R>, previous: &'a [Condition], now: Timestamp) -> Self {
+        let generation = observed.resource.meta().generation;
+        let mut conditions = Self { previous, generation, now: whole_seconds(now), list: Vec::new() };
+        conditions.set("Valid", observed.error.clone().map(|error| ("InvalidSpec", error)));
+        conditions
+    }
+
+    /// Adds a condition, which is true unless there is a `fault`.
+    pub fn set(&mut self, kind: &str, fault: Option<Fault>) {
+        let status = if fault.is_some() { "False" } else { "True" };
+        let (reason, message) = fault.unwrap_or(("AsExpected", String::new()));
+        let unchanged = self.previous.iter().find(|it| it.type_ == kind && it.status == status);
+        self.list.push(Condition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message,
+            observed_generation: self.generation,
+            last_transition_time: unchanged.map_or(&self.now, |it| &it.last_transition_time).clone(),
+        });
+    }
+}
+
+/// A fault that names the first few of `pods`, each with what is wrong with it.
+pub(super) fn among<'a>(
+    reason: &'static str,
+    pods: impl Iterator<Item = (&'a str, &'a str)>,
+) -> Option<Fault> {
+    let mut lines: Vec<_> = pods.map(|(pod, message)| format!("pod {pod}: {message}")).collect();
+    if let Some(more @ 1..) = lines.len().checked_sub(NAMED) {
+        lines.splice(NAMED.., [format!("and {more} more")]);
+    }
+    (!lines.is_empty()).then(|| (reason, lines.join(". ")))
+}
+
+/// The time as the apiserver will give it back.
+pub(super) fn whole_seconds(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}

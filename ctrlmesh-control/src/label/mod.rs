@@ -1,0 +1,48 @@
+//! `filter: Labels`: the labels that the manager keeps on users' objects, so that the apiserver can filter.
+//!
+//! They are a function of the namespace's name alone, so no change of shards touches them. A missing label is
+//! harmless, since agents select by what is foreign. Only a wrong one could hide an object from its owner. So
+//! agents rely on a resource's labels only once the [`Ledger`] has seen them all right, and from then on the
+//! [`webhooks`] let no wrong one in.
+
+mod ledger;
+mod progress;
+#[cfg(test)]
+mod tests;
+mod webhooks;
+
+use std::collections::BTreeMap;
+
+use ctrlmesh_api::hash::namespace_labels;
+use ctrlmesh_wire::selector::Labels;
+use serde_json::{Value, json};
+
+pub use ledger::{CONFIGURATION, Ledger, Pass, Stage};
+pub(crate) use progress::status_of;
+pub use progress::{Labelling, Progress};
+pub use webhooks::{LABEL_PATH, UNLABEL_PATH, admit};
+
+/// What a resource's objects should have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    /// Their namespace's labels.
+    Labelled,
+    /// None of ours.
+    Unlabelled,
+}
+
+impl Goal {
+    /// The labels to set, and with `None` to remove, on an object of `namespace` that has `labels`.
+    fn changes(self, namespace: &str, labels: &Labels) -> BTreeMap<String, Option<String>> {
+        let wanted = namespace_labels(namespace)
+            .into_iter()
+            .map(|(key, value)| (key, (self == Self::Labelled).then_some(value)));
+        wanted.filter(|(key, value)| labels.get(key) != value.as_ref()).collect()
+    }
+
+    /// The merge patch for such an object, if it needs one. It is right whatever has been written meanwhile.
+    pub fn patch(self, namespace: &str, labels: &Labels) -> Option<Value> {
+        let changes = self.changes(namespace, labels);
+        (!changes.is_empty()).then(|| json!({"metadata": {"labels": changes}}))
+    }
+}

@@ -1,0 +1,62 @@
+//! What a ShardingConfig's status says of the labels that it asks for.
+
+use std::collections::BTreeMap;
+
+use ctrlmesh_api::resource::names::{ANY, Target};
+use ctrlmesh_api::resource::{Labelled, ShardingConfig};
+use ctrlmesh_wire::group_resource::GroupResource;
+
+use crate::conditions::Fault;
+
+/// Each resource that the manager may label. `None` until this leader has read the ledger.
+pub type Labelling = BTreeMap<GroupResource, Option<Progress>>;
+
+/// How one resource's labelling goes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Set once the backfill is complete.
+    pub since: Option<u64>,
+    /// How many objects this leader has labelled, while it is not.
+    pub written: u64,
+    /// What went wrong last, unless it has gone well since.
+    pub error: Option<String>,
+}
+
+/// `config`'s `status.labelled`, and the reason and message of the condition `Labelled`, if that is false.
+/// `None` if the status must stay as it is, because too little is known yet.
+pub(crate) fn status_of(
+    config: &ShardingConfig,
+    labelling: &Labelling,
+) -> Option<(Vec<Labelled>, Option<Fault>)> {
+    let (mut labelled, mut faults) = (Vec::new(), Vec::new());
+    let targets = config.spec.to_label();
+    for (resource, progress) in labelling.iter().filter(|(it, _)| targets.iter().any(|target| target.is(it)))
+    {
+        let Progress { since, written, error } = progress.as_ref()?;
+        labelled
+            .extend(since.map(|since| Labelled { resource: resource.to_string(), since: since.to_string() }));
+        match (error, since) {
+            (Some(error), _) => faults.push(("CannotLabel", format!("{resource}: {error}"))),
+            (None, None) => faults.push(("Backfilling", format!("{resource}: {written} labelled so far"))),
+            (None, Some(_)) => {}
+        }
+    }
+    for target in targets.iter().filter(|target| !labelling.keys().any(|it| target.is(it))) {
+        let message = format!("{}: add it to the chart's labelling.resources", spelled(target));
+        faults.push(("NotAllowed", message));
+    }
+    if targets.is_empty() {
+        faults.push(("NoResources", "its limits name no namespaced resource".to_owned()));
+    }
+    // What needs a person comes before what needs only time.
+    let reason = faults.iter().map(|(reason, _)| *reason).min_by_key(|it| *it == "Backfilling");
+    let message = faults.into_iter().map(|(_, message)| message).collect::<Vec<_>>().join("; ");
+    Some((labelled, reason.map(|reason| (reason, message))))
+}
+
+fn spelled(target: &Target) -> String {
+    match target.group.as_str() {
+        "" | ANY => target.resource.clone(),
+        group => format!("{}.{group}", target.resource),
+    }
+}

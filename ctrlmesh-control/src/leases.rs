@@ -1,0 +1,42 @@
+//! Which Leases there should be, and the orders in them.
+
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::planner::Party;
+use ctrlmesh_handover::report::{self, Orders};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+
+use crate::namespace::{MANAGED_BY, Namespace};
+
+impl Namespace {
+    /// The Leases that are missing and, with their `resourceVersion`, those whose orders have changed. They have
+    /// only the fields that the manager sets.
+    pub fn leases_to_write(&self) -> Vec<Lease> {
+        self.board().new_orders().map(|(party, orders)| rewritten(party, &orders)).collect()
+    }
+
+    /// The Leases of pods that have gone. They may be deleted once their open breakers are on record.
+    pub fn spent_leases(&self) -> impl Iterator<Item = &AgentLease> {
+        self.leases.values().filter(|lease| self.is_spent(lease))
+    }
+
+    pub(super) fn is_spent(&self, lease: &AgentLease) -> bool {
+        lease.is_spent(self.pod_of(lease), self.now)
+    }
+}
+
+fn rewritten(party: &Party<'_>, orders: &Orders) -> Lease {
+    let mut lease = AgentLease::blank(party.name(), party.uid());
+    lease.metadata.resource_version = party.lease.map(|lease| lease.version.clone());
+    lease.labels_mut().insert(MANAGED_BY.0.to_owned(), MANAGED_BY.1.to_owned());
+    let annotations = [
+        (keys::ORDERS, Some(report::encode(orders))),
+        (keys::WORKLOAD, party.workload.clone()),
+        (keys::ACCOUNT, party.pod.map(|pod| pod.service_account.clone())),
+    ];
+    lease
+        .annotations_mut()
+        .extend(annotations.into_iter().filter_map(|(key, it)| Some((key.to_owned(), it?))));
+    lease
+}

@@ -1,0 +1,106 @@
+//! All that the manager knows of one namespace.
+
+use std::collections::BTreeMap;
+
+use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
+use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::report::Report;
+use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_policy::observed::{Kind, Observed};
+use ctrlmesh_policy::resources::Resources;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::label::Labelling;
+use crate::unmeshed;
+
+/// The label, and its value, on the Leases, Roles and RoleBindings that the manager makes.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ctrlmesh-manager");
+
+/// All that is known of one namespace at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Namespace {
+    /// Its name.
+    pub name: String,
+    /// The moment.
+    pub now: Timestamp,
+    /// Its meshed pods.
+    pub pods: Vec<MeshedPod>,
+    /// The other pods of its sharded workloads. Empty for anyone but the manager.
+    pub unmeshed: Vec<unmeshed::UnmeshedPod>,
+    /// Its agents' Leases, by pod UID.
+    pub leases: BTreeMap<String, AgentLease>,
+    /// Its ShardingConfigs.
+    pub shards: Vec<Observed<ShardingConfig>>,
+    /// Its CircuitBreakers.
+    pub breakers: Vec<Observed<CircuitBreaker>>,
+    /// Its FaultInjections.
+    pub faults: Vec<Observed<FaultInjection>>,
+    /// How the labelling of the whole cluster goes. `None` for anyone but the manager.
+    pub labelling: Option<Labelling>,
+    /// What each root targets, by the root's name, if that exists.
+    pub workloads: BTreeMap<String, Workload>,
+}
+
+/// A StatefulSet or Deployment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Workload {
+    /// How many pods it should have.
+    pub replicas: u32,
+    /// The revision of each of a Deployment's ReplicaSets, by name. A higher one is more recent.
+    pub revisions: BTreeMap<String, u64>,
+}
+
+impl Namespace {
+    /// Its valid resources.
+    pub fn resources(&self) -> Resources {
+        fn valid<R: Kind>(all: &[Observed<R>]) -> Vec<R> {
+            all.iter().filter_map(Observed::valid).cloned().collect()
+        }
+        Resources {
+            shards: valid(&self.shards),
+            breakers: valid(&self.breakers),
+            faults: valid(&self.faults),
+        }
+    }
+
+    /// The pods that run or may yet.
+    pub fn active_pods(&self) -> impl Iterator<Item = &MeshedPod> {
+        self.pods.iter().filter(|pod| pod.phase != Phase::Ended)
+    }
+
+    pub fn report(&self, pod: &MeshedPod) -> Option<&Report> {
+        self.leases.get(&pod.uid)?.report.as_ref()
+    }
+
+    pub(crate) fn pod_of(&self, lease: &AgentLease) -> Option<&MeshedPod> {
+        self.pods.iter().find(|pod| pod.uid == lease.pod_uid)
+    }
+
+    pub(crate) fn may_run(&self, lease: &AgentLease) -> bool {
+        lease.may_run(self.pod_of(lease), self.now)
+    }
+
+    /// What each active pod would get if it started now.
+    pub fn assignments(&self) -> impl Iterator<Item = (&MeshedPod, Assignment)> {
+        let shards = self.shards.iter().filter_map(Observed::valid).cloned().collect();
+        let resources = Resources { shards, ..Resources::default() };
+        self.active_pods().map(move |pod| (pod, Assignment::decide(&resources, &pod.identity)))
+    }
+
+    /// Why there is no word from a pod's agent, or else its report.
+    pub fn fresh_report(&self, pod: &MeshedPod) -> Result<&Report, &'static str> {
+        let reported = self.leases.get(&pod.uid).and_then(|lease| Some((lease, lease.report.as_ref()?)));
+        match reported {
+            Some((lease, report)) if lease.is_live(self.now) => Ok(report),
+            Some((lease, report)) if !report.stopped && lease.held().is_some() && !lease.is_unsharded() => {
+                Err(
+                    "its agent has stopped reporting, and refuses the pod's writes until it can renew its Lease; \
+                 its log says why it cannot",
+                )
+            }
+            Some(_) => Err("its agent has stopped reporting"),
+            None => Err("its agent has not reported yet"),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What the resources have for each pod, as a [`Board`] needs to know it.
+
+use std::collections::BTreeMap;
+
+use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
+use ctrlmesh_api::resource::ShardingConfig;
+use ctrlmesh_api::root;
+use ctrlmesh_handover::holding::Holding;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::planner::{Atlas, Board, Party, Target};
+use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_policy::observed::Observed;
+use ctrlmesh_policy::resources::Resources;
+use kube::ResourceExt;
+
+use crate::namespace::Namespace;
+
+/// The shards as they will be once the manager has written every root's children.
+struct Plan {
+    resources: Resources,
+    holdings: BTreeMap<String, Holding>,
+}
+
+impl Namespace {
+    /// The state of its handovers.
+    pub fn board(&self) -> Board<'_> {
+        let plan = self.plan();
+        let present = self.pods.iter().map(|pod| (Some(pod), self.leases.get(&pod.uid)));
+        let deleted =
+            self.leases.values().filter(|lease| self.pods.iter().all(|pod| pod.uid != lease.pod_uid));
+        let parties = present.chain(deleted.map(|lease| (None, Some(lease)))).map(|(pod, lease)| Party {
+            pod,
+            lease,
+            workload: pod.map_or_else(|| lease?.workload.clone(), MeshedPod::workload),
+            target: self.destination(&plan, pod, lease),
+        });
+        let mut parties: Vec<_> = parties.collect();
+        hold_back_unselected(&mut parties);
+        Board {
+            parties,
+            unmeshed: self
+                .unmeshed
+                .iter()
+                .map(|it| &it.pod)
+                .filter(|pod| pod.phase != Phase::Ended)
+                .collect(),
+            planned: plan.holdings.into_values().collect(),
+            now: self.now,
+            atlas: Atlas::new(&self.name),
+        }
+    }
+
+    /// The children that exist lag behind their root, and are written one by one: no pod must be moved by that.
+    fn plan(&self) -> Plan {
+        let changes = self.child_changes();
+        let is_outdated = |it: &&ShardingConfig| {
+            changes.remove.iter().chain(&changes.write).any(|new| new.name_any() == it.name_any())
+        };
+        let staying = self.shards.iter().filter_map(Observed::valid).filter(|it| !is_outdated(it));
+        let mut shards: Vec<_> = staying.chain(&changes.write).cloned().collect();
+        for root in shards.iter_mut().filter(|it| it.spec.root.is_some()) {
+            let slots = self.taken_slots(root);
+            root.status.get_or_insert_default().root.get_or_insert_default().slots = slots;
+        }
+        let resources = Resources { shards, ..Resources::default() };
+        let holdings = resources.shards.iter().filter(|it| it.spec.root.is_none()).filter_map(|shard| {
+            Some((shard.name_any(), Holding::of(&Assignment::to(shard.clone(), &resources))?))
+        });
+        Plan { holdings: holdings.collect(), resources }
+    }
+
+    fn destination(&self, plan: &Plan, pod: Option<&MeshedPod>, lease: Option<&AgentLease>) -> Target {
+        let held = lease.and_then(AgentLease::held);
+        let planned = held.and_then(Holding::name).and_then(|name| plan.holdings.get(name));
+        let broken = self.shards.iter().filter(|it| it.error.is_some());
+        let mut broken = broken.filter(|it| !plan.holdings.contains_key(&it.resource.name_any()));
+        let own =
+            broken.clone().find(|it| it.resource.metadata.name.as_deref() == held.and_then(Holding::name));
+        let unclear = |why: String| Target::Unclear { why, keeps: planned.or(own.and(held)).cloned() };
+        let invalid = |it: &Observed<ShardingConfig>| {
+            unclear(format!("there is no valid version of {}", it.error.as_deref().unwrap_or_default()))
+        };
+
+        let Some(pod) = pod.filter(|pod| pod.phase != Phase::Ended).map(|pod| &pod.identity) else {
+            return unclear("the pod has gone".to_owned());
+        };
+        if let Some(own) = own {
+            return invalid(own);
+        }
+        let assignment = match Assignment::place(&plan.resources, pod) {
+            Ok(assignment) => assignment,
+            Err(why) => return unclear(why),
+        };
+        match assignment {
+            Assignment::Shard { ref name, .. } if let Some(holding) = plan.holdings.get(name) => {
+                Target::Hold(holding.clone())
+            }
+            // A slip in a root's selector must not cost the operator all its pods.
+            Assignment::Undecided(why)
+                if plan.resources.shards.iter().any(|root| root::targets(root, pod)) =>
+            {
+                let mut roots = plan.resources.shards.iter().filter(|root| root::targets(root, pod));
+                if roots.any(|root| pod.meets(root.spec.selector.as_ref())) {
+                    Target::Nothing(why)
+                } else {
+                    unclear(why)
+                }
+            }
+            // If the selector is what is broken, any pod may have been meant.
+            _ => match broken
+                .find(|it| pod.meets(it.resource.spec.selector.as_ref().filter(|it| it.is_valid())))
+            {
+                Some(broken) => invalid(broken),
+                None if let Assignment::Undecided(why) = &assignment => Target::Nothing(why.clone()),
+                None => Holding::of(&assignment).map_or_else(|| unclear(String::new()), Target::Hold),
+            },
+        }
+    }
+}
+
+/// A pod that no shard selects must not run unsharded while another pod of its workload has a shard. Only here
+/// are all the pods known, with whatever labels they have been given one by one.
+fn hold_back_unselected(parties: &mut [Party<'_>]) {
+    let sharded = parties.iter().filter_map(|it| Some((it.workload.clone()?, it.next()?.name()?.to_owned())));
+    let sharded: BTreeMap<_, _> = sharded.collect();
+    for party in parties {
+        if matches!(&party.target, Target::Hold(next) if next.name().is_none())
+            && let Some(shard) = party.workload.as_ref().and_then(|workload| sharded.get(workload))
+        {
+            party.target = Target::Nothing(Assignment::unselected(party.name(), shard));
+        }
+    }
+}

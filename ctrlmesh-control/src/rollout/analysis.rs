@@ -1,0 +1,169 @@
+//! One check: each metric's value against its range.
+
+use std::collections::BTreeSet;
+
+use ctrlmesh_api::lease::LEASE_DURATION;
+use ctrlmesh_api::meshed_pod::MeshedPod;
+use ctrlmesh_api::resource::{Metric, Reading, ReadingResult, RolloutPhase, RolloutStatus};
+use ctrlmesh_api::root::metric::Builtin;
+use ctrlmesh_api::root::rollout::VARIABLES;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::Number;
+
+use super::Situation;
+use super::fleet::Crew;
+use super::metric::{Evidence, Value};
+
+impl<'a> Situation<'a> {
+    /// A check waits for a new report from each pod, so that none is passed on what the last one saw.
+    pub(super) fn check_is_due(&self, status: &RolloutStatus) -> bool {
+        let (elapsed, interval) = (self.elapsed(status.checks.last_time.as_ref()), self.settings.interval());
+        elapsed >= interval && (!self.tally_is_awaited(status) || elapsed >= interval + LEASE_DURATION)
+    }
+
+    /// Whether the reports cover a whole interval in which the new revision has run its shards.
+    pub(super) fn is_warm(&self, status: &RolloutStatus) -> bool {
+        let (since, interval) = (self.elapsed(status.since.as_ref()), self.settings.interval());
+        let covers = |pod: &&MeshedPod| {
+            let lease = self.namespace.leases.get(&pod.uid).filter(|it| it.report.is_some());
+            lease.is_none_or(|it| since >= self.elapsed(Some(&Time(it.renewed))) + interval)
+        };
+        match status.phase {
+            RolloutPhase::Analyzing => since >= interval && self.newcomers(status).iter().all(covers),
+            phase => phase == RolloutPhase::AwaitingApproval,
+        }
+    }
+
+    /// What Prometheus must be asked before [`Self::advance`].
+    pub fn queries(&self) -> Vec<String> {
+        let is_due = |it: &&RolloutStatus| it.phase.is_trial() && !it.promoted_fully && self.check_is_due(it);
+        let Some(status) = self.recorded().filter(is_due).filter(|it| self.is_warm(it)) else {
+            return Vec::new();
+        };
+        let queries = self.settings.analysis.metrics.iter().filter_map(|it| it.query.as_deref());
+        queries.map(|query| self.fill_in(query, status)).collect()
+    }
+
+    pub(super) fn readings(&self, status: &RolloutStatus) -> Vec<Reading> {
+        let mut crews = self.crews();
+        crews.retain(|crew| status.updated_shards.contains(&crew.shard));
+        crews.sort_by_key(|crew| status.current_shard() == Some(&crew.shard));
+        let evidence: Vec<_> =
+            crews.iter().map(|crew| (crew.shard.as_str(), self.evidence(crew, status))).collect();
+
+        let mut readings = Vec::new();
+        for metric in self.settings.metrics() {
+            readings.extend(match (&metric.query, Builtin::named(&metric.name)) {
+                (Some(query), _) => Some(self.read_query(&metric, query, status)),
+                // A shard that has passed stays under watch, and the worst one counts.
+                (None, builtin) => builtin.and_then(|builtin| {
+                    let each = evidence.iter().map(|(shard, evidence)| {
+                        judge(&metric, shard, evidence.measure(builtin), self.is_warm(status))
+                    });
+                    each.max_by_key(|it| it.result)
+                }),
+            });
+        }
+        readings.extend(self.too_few_writes(status));
+        readings
+    }
+
+    /// The pods of the new revision in `crew`.
+    fn on_trial(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
+        crew.pods.iter().copied().filter(|pod| self.runs(pod, status.approved(&crew.shard), status)).collect()
+    }
+
+    fn evidence(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Evidence {
+        let pods = self.on_trial(crew, status);
+        let rules =
+            pods.iter().filter_map(|pod| self.namespace.report(pod)).flat_map(|report| &report.breakers);
+        // One that was open before is inherited from the stable revision, and may be why there is a new one.
+        let start = status.started_at.as_ref().map(|time| time.0);
+        let opened = rules.filter(|it| it.opened_at.as_ref().is_some_and(|time| Some(time.0) >= start));
+        let open: BTreeSet<_> = opened.map(|it| (&it.breaker, &it.rule)).collect();
+        Evidence {
+            own: status.traffic.updated.get(&crew.shard).copied().unwrap_or_default(),
+            stable: status.traffic.stable,
+            pods: pods.len(),
+            open_breakers: open.len(),
+            restarts: pods.iter().fold(0, |sum, pod| sum.saturating_add(pod.restarts)),
+        }
+    }
+
+    fn too_few_writes(&self, status: &RolloutStatus) -> Option<Reading> {
+        let (canary, wanted) = (status.updated_shards.first()?, self.settings.analysis.min_writes);
+        let writes = status.traffic.updated.get(canary).map_or(0, |it| it.writes);
+        (writes < u64::from(wanted)).then(|| Reading {
+            name: "minWrites".to_owned(),
+            result: ReadingResult::NoData,
+            message: format!("is {wanted}, and shard {canary} has made {writes}"),
+        })
+    }
+
+    /// Every series must be in range.
+    fn read_query(&self, metric: &Metric, query: &str, status: &RolloutStatus) -> Reading {
+        let shard = status.current_shard().unwrap_or_default();
+        let answer = self.source.answers.get(&self.fill_in(query, status)).filter(|_| self.is_warm(status));
+        let values = match answer {
+            Some(Ok(values)) => values,
+            Some(Err(why)) => return judge(metric, shard, Err(why), true),
+            None => {
+                return judge(metric, shard, Err("the new revision has yet to run for an interval"), true);
+            }
+        };
+        let each = values.iter().map(|&number| match number.is_nan() {
+            true => Err("the query gives NaN"),
+            false => Ok(Value { number, can_be_too_low: true }),
+        });
+        let worst = each.map(|value| judge(metric, shard, value, true)).max_by_key(|it| it.result);
+        worst.unwrap_or_else(|| judge(metric, shard, Err("the query matches no series"), true))
+    }
+
+    fn fill_in(&self, query: &str, status: &RolloutStatus) -> String {
+        let shard = status.current_shard().unwrap_or_default();
+        let crew = self.crews().into_iter().find(|crew| crew.shard == shard);
+        let pods = crew.iter().flat_map(|crew| self.on_trial(crew, status)).map(MeshedPod::name);
+        let values = [
+            self.namespace.name.clone(),
+            shard.to_owned(),
+            pods.collect::<Vec<_>>().join("|"),
+            status.approved(shard).to_owned(),
+            format!("{}s", self.settings.interval().as_secs()),
+        ];
+        VARIABLES
+            .iter()
+            .zip(values)
+            .fold(query.to_owned(), |query, (name, value)| query.replace(name, &value))
+    }
+}
+
+/// Until the revision `is_warm`, a number may be low only because it has yet to get to work.
+fn judge(metric: &Metric, shard: &str, value: Result<Value, &str>, is_warm: bool) -> Reading {
+    let bound = |bound: &Option<Number>| bound.as_ref().and_then(Number::as_f64);
+    let (result, message) = match value {
+        Err(why) => (ReadingResult::NoData, format!("has no data in shard {shard}: {why}")),
+        Ok(Value { number, can_be_too_low }) => {
+            let found = format!("is {} in shard {shard}", brief(number));
+            match (
+                bound(&metric.min).filter(|min| number < *min),
+                bound(&metric.max).filter(|max| number > *max),
+            ) {
+                (_, Some(max)) => (ReadingResult::Failed, format!("{found}, over its max of {max}")),
+                (Some(min), _) if is_warm && can_be_too_low => {
+                    (ReadingResult::Failed, format!("{found}, under its min of {min}"))
+                }
+                (Some(min), _) => (
+                    ReadingResult::NoData,
+                    format!("{found}, with too little to hold it to its min of {min}"),
+                ),
+                (None, None) => (ReadingResult::Passed, found),
+            }
+        }
+    };
+    Reading { name: metric.name.clone(), result, message }
+}
+
+/// To four significant digits.
+fn brief(number: f64) -> f64 {
+    format!("{number:.3e}").parse().unwrap_or(number)
+}

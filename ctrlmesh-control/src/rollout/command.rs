@@ -1,0 +1,89 @@
+//! What a person tells a rollout, through an annotation on its root.
+//!
+//! A command names the revision, and an approval the shard, so one that arrives late cannot act on the next.
+
+use std::fmt;
+
+use ctrlmesh_api::resource::{RolloutPhase, RolloutStatus};
+use k8s_openapi::jiff::Timestamp;
+
+/// What to do with the new revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Go on from the named shard, which has passed.
+    Promote(String),
+    /// Update the remaining shards with no analysis or approval.
+    PromoteFully,
+    /// Roll back.
+    Abort,
+    /// Start again after a rollback.
+    Retry,
+}
+
+/// An order for one revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    /// What to do.
+    pub order: Order,
+    /// The revision that is meant.
+    pub revision: String,
+}
+
+impl Command {
+    /// The annotation's value. The time makes a repeat count as a new command.
+    pub fn encode(&self, now: Timestamp) -> String {
+        format!("{self} {now}")
+    }
+
+    /// Words after those that it needs are ignored.
+    pub(super) fn decode(annotation: &str) -> Result<Self, String> {
+        let (order, revision) = match annotation.split_whitespace().take(3).collect::<Vec<_>>()[..] {
+            ["promote", revision, shard] => (Order::Promote(shard.to_owned()), revision),
+            ["promote-full", revision, ..] => (Order::PromoteFully, revision),
+            ["abort", revision, ..] => (Order::Abort, revision),
+            ["retry", revision, ..] => (Order::Retry, revision),
+            _ => {
+                return Err(
+                    "write `promote REVISION SHARD`, or promote-full, abort or retry and the revision".into(),
+                );
+            }
+        };
+        Ok(Self { order, revision: revision.to_owned() })
+    }
+
+    /// Why it cannot be obeyed in `status`.
+    pub fn objection(&self, status: &RolloutStatus) -> Option<String> {
+        use RolloutPhase::*;
+        let Self { order, revision } = self;
+        if status.new_revision.as_ref() != Some(revision) {
+            return Some(format!("revision {revision} is not being rolled out"));
+        }
+        let why = match (order, status.phase) {
+            (Order::Promote(shard), AwaitingApproval) if status.current_shard() == Some(shard) => {
+                return None;
+            }
+            (Order::PromoteFully | Order::Retry, RolledBack) => return None,
+            (_, RollingBack) => "is being rolled back",
+            (Order::Abort, RolledBack) => "has been rolled back already",
+            (Order::Promote(_), RolledBack) => {
+                "has been rolled back; `ctrlmesh rollout retry` starts it again"
+            }
+            (Order::Promote(_), _) => "is not waiting for that approval; `promote --full` skips all analysis",
+            (Order::Retry, _) => "has not been rolled back",
+            (Order::PromoteFully | Order::Abort, _) => return None,
+        };
+        Some(format!("revision {revision} {why}"))
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let revision = &self.revision;
+        match &self.order {
+            Order::Promote(shard) => write!(f, "promote {revision} {shard}"),
+            Order::PromoteFully => write!(f, "promote-full {revision}"),
+            Order::Abort => write!(f, "abort {revision}"),
+            Order::Retry => write!(f, "retry {revision}"),
+        }
+    }
+}

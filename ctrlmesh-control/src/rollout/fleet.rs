@@ -1,0 +1,219 @@
+//! The workload's pods by shard: how far they have come, and which to replace next.
+//!
+//! A pod's Ready condition plays no part, since some operators' followers never have it.
+
+use ctrlmesh_api::meshed_pod::MeshedPod;
+use ctrlmesh_api::resource::{RolloutPhase, RolloutStatus, keys};
+use ctrlmesh_api::root;
+use ctrlmesh_handover::planner::followers_first;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::SignedDuration;
+use serde::Serialize;
+
+use super::approved::{Vacancies, place, slot_of};
+use super::{Origin, Situation};
+
+/// A pod that is made this long after a rollout began has been before the injector, if there is one.
+const INJECTOR_LAG: SignedDuration = SignedDuration::from_secs(30);
+
+/// One child of the root, and the pods that are meant for it.
+pub(super) struct Crew<'a> {
+    pub shard: String,
+    pub size: u32,
+    pub pods: Vec<&'a MeshedPod>,
+}
+
+/// How far one shard has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ShardProgress {
+    /// The child's name.
+    pub shard: String,
+    /// Its approved revision.
+    pub revision: String,
+    /// How many pods it should have.
+    pub replicas: u32,
+    /// How many have that revision and are at work.
+    pub running: usize,
+    /// What it waits for.
+    pub waiting_for: Option<String>,
+}
+
+impl<'a> Situation<'a> {
+    pub(super) fn pods(&self) -> impl Iterator<Item = &'a MeshedPod> + use<'a> {
+        let config = self.config;
+        self.namespace.targeted(config).filter(|pod| pod.identity.meets(config.spec.selector.as_ref()))
+    }
+
+    /// In the order in which they are updated.
+    pub(super) fn crews(&self) -> Vec<Crew<'a>> {
+        let sizes = root::sizes(self.root);
+        let mut crews: Vec<_> =
+            sizes.iter().cloned().map(|(shard, size)| Crew { shard, size, pods: Vec::new() }).collect();
+        for pod in self.pods() {
+            if let Some(crew) = place(self.config, &sizes, pod).and_then(|index| crews.get_mut(index)) {
+                crew.pods.push(pod);
+            }
+        }
+        crews
+    }
+
+    /// What `pod` was made from, by the injector or else by Kubernetes.
+    pub(super) fn revision_of(&self, pod: &'a MeshedPod) -> Option<&'a str> {
+        let original = || Some(self.source.origins.get(&Origin::of(pod)?)?.revision());
+        labelled(pod).or_else(original)
+    }
+
+    /// Only a pod with the label can be paused, so no other counts as one of the new revision.
+    pub(super) fn runs(&self, pod: &'a MeshedPod, revision: &str, status: &RolloutStatus) -> bool {
+        self.revision_of(pod) == Some(revision)
+            && (labelled(pod).is_some() || revision == status.stable_revision)
+    }
+
+    /// Why `pod` is not at work.
+    fn trouble(&self, pod: &MeshedPod) -> Option<String> {
+        let why = match self.namespace.fresh_report(pod) {
+            _ if pod.is_terminating => "it is being deleted",
+            Err(silence) => silence,
+            Ok(report) if let Some(reason) = &report.not_ready => reason,
+            Ok(report) if report.locks.is_empty() && report.tally.is_none_or(|it| it.requests == 0) => {
+                "its operator has made no request yet"
+            }
+            Ok(_) => return None,
+        };
+        Some(format!("pod {}: {why}", pod.name()))
+    }
+
+    /// Why the shard cannot spare a pod yet.
+    fn shortage(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Option<String> {
+        let approved = status.approved(&crew.shard);
+        let mut awaited =
+            crew.pods.iter().filter(|pod| pod.is_terminating || self.runs(pod, approved, status));
+        let missing = (crew.pods.len() < crew.size as usize)
+            .then(|| format!("shard {} has {} of its {} pods", crew.shard, crew.pods.len(), crew.size));
+        awaited.find_map(|pod| self.trouble(pod)).or(missing)
+    }
+
+    fn outdated(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
+        let approved = status.approved(&crew.shard);
+        crew.pods.iter().copied().filter(|pod| !self.runs(pod, approved, status)).collect()
+    }
+
+    /// Its successor would be no different.
+    fn missed_the_injector(&self, pod: &MeshedPod, status: &RolloutStatus) -> bool {
+        let is_late = |start: &Time| pod.created.duration_since(start.0) > INJECTOR_LAG;
+        labelled(pod).is_none() && status.started_at.as_ref().is_some_and(is_late)
+    }
+
+    /// Why the shard is not yet run by its approved revision alone.
+    pub(super) fn waiting_for(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Option<String> {
+        let outdated = self.outdated(crew, status);
+        if let Some(pod) = outdated.iter().find(|pod| self.missed_the_injector(pod, status)) {
+            return Some(format!(
+                "pod {} was not given its revision by the injector; check the manager's webhooks, then delete it",
+                pod.name()
+            ));
+        }
+
+        let is_leaderless = self.config.spec.lock().is_some() && !crew.pods.iter().any(|pod| self.leads(pod));
+        (self.shortage(crew, status))
+            .or_else(|| outdated.first().map(|pod| format!("pod {} has yet to be replaced", pod.name())))
+            .or_else(|| is_leaderless.then(|| format!("no pod of shard {} leads", crew.shard)))
+    }
+
+    /// What the first shard that has a pod of the wrong revision waits for.
+    pub(super) fn drift(&self, status: &RolloutStatus) -> Option<String> {
+        let crew = self.crews().into_iter().find(|crew| !self.outdated(crew, status).is_empty())?;
+        self.waiting_for(&crew, status)
+    }
+
+    /// Each shard, as the status on record has it.
+    pub fn progress(&self) -> Vec<ShardProgress> {
+        let Some(status) = self.recorded() else { return Vec::new() };
+        let progress = self.crews().into_iter().map(|crew| {
+            let revision = status.approved(&crew.shard);
+            let is_running =
+                |pod: &&&'a MeshedPod| self.runs(pod, revision, status) && self.trouble(pod).is_none();
+            ShardProgress {
+                running: crew.pods.iter().filter(is_running).count(),
+                waiting_for: self.waiting_for(&crew, status),
+                revision: revision.to_owned(),
+                replicas: crew.size,
+                shard: crew.shard,
+            }
+        });
+        progress.collect()
+    }
+
+    /// The pods to delete now, by the status on record.
+    pub fn pods_to_replace(&self) -> Vec<&'a MeshedPod> {
+        match self.recorded() {
+            Some(status) if status.phase == RolloutPhase::RollingBack => self.pods_to_roll_back(status),
+            // A handover may be waiting for the slot that a misplaced pod cannot take.
+            Some(status) => {
+                let next = self.next_to_update(status).filter(|_| self.hold().is_none());
+                next.into_iter().chain(self.misplaced(status)).collect()
+            }
+            None => Vec::new(),
+        }
+    }
+
+    /// One pod of one shard at a time: those that do not work anyway, then followers, then the leader.
+    fn next_to_update(&self, status: &RolloutStatus) -> Option<&'a MeshedPod> {
+        let mut crews = self.crews();
+        crews.sort_by_key(|crew| status.current_shard() != Some(&crew.shard));
+        let crew = crews.iter().find(|crew| !self.outdated(crew, status).is_empty())?;
+        let outdated = self.outdated(crew, status);
+        if outdated.iter().any(|pod| pod.is_terminating || self.missed_the_injector(pod, status))
+            || !self.source.has(status.approved(&crew.shard))
+        {
+            return None;
+        }
+        let idle = outdated.iter().copied().find(|pod| self.trouble(pod).is_some());
+        let can_spare = self.shortage(crew, status).is_none();
+        idle.or_else(|| {
+            followers_first(outdated, |pod| self.leads(pod)).first().copied().filter(|_| can_spare)
+        })
+    }
+
+    /// A Deployment's pod that was made for a slot which another has taken, while a slot of another revision is free.
+    fn misplaced(&self, status: &RolloutStatus) -> Option<&'a MeshedPod> {
+        let mut waiting =
+            self.pods().filter(|pod| labelled(pod).is_some() && slot_of(self.config, pod).is_none());
+        waiting.find(|pod| {
+            let Vacancies { revisions, spare } =
+                Vacancies::beside(pod, self.config, status, &self.namespace.pods);
+            !revisions.is_empty() && spare.contains(pod)
+        })
+    }
+
+    /// The pods of the new revision.
+    pub(super) fn newcomers(&self, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
+        self.pods()
+            .filter(|pod| labelled(pod).is_some_and(|it| status.new_revision.as_deref() == Some(it)))
+            .collect()
+    }
+
+    /// All shards at once, since none of them can write. An operator may act on SIGTERM, so the pause comes first.
+    fn pods_to_roll_back(&self, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
+        let (mut condemned, mut pods) = (self.newcomers(status), Vec::new());
+        if self.pause_is_awaited(&condemned, status) {
+            return pods;
+        }
+        for crew in self.crews() {
+            let own: Vec<_> = condemned.extract_if(.., |pod| crew.pods.contains(pod)).collect();
+            pods.extend(followers_first(own, |pod| self.leads(pod)));
+        }
+        pods.extend(condemned);
+        pods.retain(|pod| !pod.is_terminating);
+        pods
+    }
+
+    fn leads(&self, pod: &MeshedPod) -> bool {
+        self.namespace.report(pod).is_some_and(|report| report.leader)
+    }
+}
+
+fn labelled(pod: &MeshedPod) -> Option<&str> {
+    pod.identity.labels.get(keys::REVISION).map(String::as_str)
+}

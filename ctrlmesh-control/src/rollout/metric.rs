@@ -1,0 +1,53 @@
+//! The built-in metrics.
+
+use ctrlmesh_api::resource::Tally;
+use ctrlmesh_api::root::metric::Builtin;
+
+/// An error rate is taken over at least this many requests, so that one error at start-up is no failure.
+const FEWEST_REQUESTS: u64 = 20;
+
+/// What is known of the new revision in one shard.
+pub struct Evidence {
+    pub own: Tally,
+    /// The stable revision's, with its time added up over its shards.
+    pub stable: Tally,
+    pub pods: usize,
+    pub open_breakers: usize,
+    pub restarts: u32,
+}
+
+/// A metric's value.
+#[derive(Clone, Copy)]
+pub struct Value {
+    pub number: f64,
+    /// Whether a low number means anything. It does not if the stable shards have been as idle.
+    pub can_be_too_low: bool,
+}
+
+/// A count, over what a stable shard would have made in the same time, or over 1 if that is more.
+fn against((count, millis): (u64, u64), (stable, stable_millis): (u64, u64)) -> Result<Value, &'static str> {
+    if stable_millis == 0 && count > 0 {
+        return Err("no pod of the stable revision has reported");
+    }
+    let expected = stable as f64 * millis as f64 / stable_millis.max(1) as f64;
+    Ok(Value { number: count as f64 / expected.max(1.0), can_be_too_low: expected >= 1.0 })
+}
+
+impl Evidence {
+    /// The value of `metric`, or why it has none.
+    pub fn measure(&self, metric: Builtin) -> Result<Value, &'static str> {
+        let Evidence { own, stable, .. } = self;
+        let plain = |number| Ok(Value { number, can_be_too_low: true });
+        match metric {
+            Builtin::OpenBreakers | Builtin::Restarts if self.pods == 0 => {
+                Err("no pod has the new revision yet")
+            }
+            Builtin::OpenBreakers => plain(self.open_breakers as f64),
+            Builtin::Restarts => plain(self.restarts.into()),
+            _ if own.requests == 0 => Err("no request has been reported"),
+            Builtin::ErrorRate => plain(own.errors as f64 / own.requests.max(FEWEST_REQUESTS) as f64),
+            Builtin::WriteRate => against((own.writes, own.millis), (stable.writes, stable.millis)),
+            Builtin::DeleteRate => against((own.deletes, own.millis), (stable.deletes, stable.millis)),
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! Which pod gets which revision, and when.
+
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_pod::inject::Template;
+use kube::ResourceExt;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+fn replaced(world: &World) -> Vec<(&str, bool)> {
+    world.replaced.iter().map(|(shard, led)| (shard.as_str(), *led)).collect()
+}
+
+#[test]
+fn a_good_revision_goes_to_the_canary_and_then_shard_by_shard_followers_first() {
+    for kind in KINDS {
+        let mut world = World::new(kind, json!({}));
+        assert_eq!((world.status().phase, world.replaced.len()), (Stable, 0), "adoption restarts nothing");
+        world.set_image("v2");
+        for shard in [CANARY, FIRST, SECOND] {
+            world.until(|it| it.status().current_shard() == Some(shard) && it.status().checks.passed == 3);
+            assert_eq!(world.shards_that_ran("v2").last(), Some(&shard));
+        }
+        world.until_all_run("v2");
+        let expected = [(CANARY, true), (FIRST, false), (FIRST, true), (SECOND, false), (SECOND, true)];
+        assert_eq!(replaced(&world), expected, "{kind:?}");
+        assert_eq!(
+            world.reasons(),
+            ["RolloutStarted", "ShardPassed", "ShardPassed", "ShardPassed", "RolloutComplete"]
+        );
+
+        let settled = world.status().clone();
+        world.run(100);
+        assert_eq!(
+            (world.status(), world.source.stored.len()),
+            (&settled, 1),
+            "nothing more is written or kept"
+        );
+    }
+}
+
+#[test]
+fn a_bad_revision_is_paused_in_the_canary_and_rolled_back_though_stable_pods_are_deleted() {
+    for kind in KINDS {
+        let mut world = World::new(kind, json!({}));
+        world.behaviours.insert("v3".into(), DESTRUCTIVE);
+        world.set_image("v3");
+        world.run(2);
+        // With the canary's, so that a Deployment's are all admitted for the same slot.
+        [FIRST, SECOND].into_iter().for_each(|shard| world.delete(&world.pods_of(shard)[0].uid));
+
+        assert_eq!(world.failure(), "deleteRate is 8 in shard db-0-canary, over its max of 3");
+        let (pause, canary) = (world.namespace.breakers[0].resource.clone(), world.pods_of(CANARY).remove(0));
+        let paused: Vec<_> = world
+            .namespace
+            .pods
+            .iter()
+            .filter(|it| it.identity.meets(pause.spec.selector.as_ref()))
+            .collect();
+        assert_eq!(
+            paused,
+            [&canary],
+            "the pause is made in the pass that fails, and before the pod is deleted"
+        );
+        assert!(!canary.is_terminating);
+
+        world.until_phase(RolledBack);
+        world.delete(&world.pods_of(SECOND)[0].uid);
+        world.until_all_run("v1");
+        world.run(1000);
+        assert_eq!(
+            (world.status().phase, world.shards_that_ran("v3")),
+            (RolledBack, vec![CANARY]),
+            "{kind:?}"
+        );
+        assert!(
+            world.namespace.breakers.is_empty() && replaced(&world).iter().all(|(shard, _)| *shard == CANARY)
+        );
+
+        world.set_image("v4");
+        world.until_all_run("v4");
+    }
+}
+
+#[test]
+fn with_no_canary_the_first_shard_goes_first_and_rolls_back_its_follower_first() {
+    for kind in KINDS {
+        let mut world =
+            World::of(kind, json!({"auto": {"shardingSize": 2, "everyShardReplicas": 2}, "rollout": {}}));
+        world.behaviours.insert("v3".into(), DESTRUCTIVE);
+        world.set_image("v3");
+        world.until_phase(RolledBack);
+        assert_eq!(world.shards_that_ran("v3"), [FIRST]);
+        assert_eq!(replaced(&world), [(FIRST, false), (FIRST, true), (FIRST, false), (FIRST, true)]);
+    }
+}
+
+#[test]
+fn an_approval_is_for_one_shard_of_one_revision() {
+    let mut world = World::new(Kind::StatefulSet, json!({"approval": "AfterEachShard"}));
+    world.set_image("v2");
+    world.command(Order::Promote(CANARY.into()), "v2");
+    assert_eq!(world.reasons().last(), Some(&"CommandIgnored"), "it has not passed yet");
+    world.until_phase(AwaitingApproval);
+    world.run(2000);
+    world.command(Order::Promote(CANARY.into()), "v1");
+    assert_eq!((world.status().phase, world.shards_that_ran("v2")), (AwaitingApproval, vec![CANARY]));
+
+    for shard in [CANARY, FIRST, SECOND] {
+        world.until_phase(AwaitingApproval);
+        assert_eq!(world.status().current_shard(), Some(shard));
+        world.command(Order::Promote(shard.into()), "v2");
+    }
+    assert_eq!(world.status().phase, Stable);
+}
+
+#[test]
+fn an_aborted_revision_leaves_every_shard_and_can_be_retried_or_forced() {
+    for kind in KINDS {
+        let mut world = World::new(kind, json!({"approval": "AfterCanary"}));
+        world.set_image("v2");
+        world.until_phase(AwaitingApproval);
+        world.command(Order::Promote(CANARY.into()), "v2");
+        world.until(|it| it.status().current_shard() == Some(SECOND) && it.status().phase == Analyzing);
+        world.command(Order::Abort, "v2");
+        assert_eq!(world.status().failure.as_deref(), Some("it was aborted"));
+        world.until_all_run("v1");
+
+        world.command(Order::Retry, "v2");
+        world.until_phase(AwaitingApproval);
+        world.command(Order::Abort, "v2");
+        world.until_phase(RolledBack);
+        world.behaviours.insert("v2".into(), DESTRUCTIVE);
+        world.command(Order::PromoteFully, "v2");
+        world.until_all_run("v2");
+    }
+}
+
+#[test]
+fn a_template_that_changes_in_mid_rollout_starts_from_the_canary_again() {
+    for kind in KINDS {
+        let mut world = World::new(kind, json!({}));
+        world.set_image("v2");
+        world.until(|it| it.status().current_shard() == Some(FIRST) && it.status().phase == Analyzing);
+        world.set_image("v3");
+        world.until(|it| it.status().current_shard() == Some(CANARY) && it.status().checks.passed == 3);
+        assert_eq!(world.shards_that_ran("v3"), [CANARY]);
+        assert!(world.pods_of(FIRST).iter().all(|pod| world.image(pod) == "v1"), "nobody judges v2 any more");
+
+        world.set_image("v1");
+        world.until_all_run("v1");
+        assert_eq!((world.status().phase, world.reasons().last()), (Stable, Some(&"RolloutCancelled")));
+    }
+}
+
+#[test]
+fn a_rollout_that_is_added_with_a_new_template_takes_what_runs_for_stable() {
+    for kind in KINDS {
+        let mut world = World::new(kind, json!({}));
+        world.root_mut().status.as_mut().unwrap().rollout = None;
+        world.source.stored.clear();
+        world.root_mut().annotations_mut().insert(keys::ROLLOUT.into(), format!("abort {}", revision("v2")));
+        world.set_image("v2");
+        world.run(1);
+        assert_eq!((&world.status().stable_revision, world.status().phase), (&revision("v1"), Updating));
+    }
+}
+
+#[test]
+fn it_waits_for_kubernetes_own_update_but_not_for_ever() {
+    let mut world = World::new(Kind::Deployment, json!({}));
+    world.source.is_replacing = true;
+    world.set_image("v2");
+    world.run(500);
+    assert!(world.status().message.starts_with("Kubernetes is replacing") && world.replaced.is_empty());
+    world.until_all_run("v2");
+}
+
+#[test]
+fn a_handover_holds_a_rollout_back_but_not_its_failure() {
+    let mut world = World::new(Kind::StatefulSet, json!({}));
+    world.set_image("v2");
+    world.until(|it| it.status().current_shard() == Some(FIRST));
+    world.source.is_handing_over = true;
+    world.run(700);
+    assert_eq!((world.status().message.as_str(), world.replaced.len()), ("a handover is under way", 1));
+
+    world.behaviours.insert("v2".into(), |_| Tally { requests: 1, writes: 1, deletes: 1, ..NOTHING });
+    assert!(world.failure().starts_with("deleteRate"));
+    world.until_phase(RolledBack);
+}
+
+#[test]
+fn only_an_update_that_kubernetes_makes_itself_is_waited_for() {
+    let is_replacing = |spec, updated: u32, total: u32| {
+        let status = json!({"observedGeneration": 2, "updatedReplicas": updated, "replicas": total});
+        Source::read(&json!({"metadata": {"generation": 2}, "spec": spec, "status": status})).is_replacing
+    };
+    assert!(is_replacing(json!({"replicas": 3}), 2, 3) && is_replacing(json!({"replicas": 3}), 3, 4));
+    assert!(!is_replacing(json!({"replicas": 3}), 3, 3));
+    assert!(!is_replacing(json!({"replicas": 3, "paused": true}), 0, 3));
+    assert!(!is_replacing(json!({"replicas": 3, "updateStrategy": {"type": "OnDelete"}}), 0, 3));
+    assert!(!is_replacing(
+        json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": 99}}}),
+        0,
+        3
+    ));
+}
+
+#[test]
+fn no_pod_is_deleted_for_a_template_that_would_miss_the_injector() {
+    let mut world = World::new(Kind::StatefulSet, json!({}));
+    let mut unmeshed = workload("v2");
+    unmeshed["spec"]["template"]["metadata"] = json!({});
+    world.source.template = Template::of(&unmeshed);
+    world.run(1000);
+    assert!(world.status().message.contains(keys::ENABLE_PROXY) && world.replaced.is_empty());
+}
+
+#[test]
+fn without_an_injector_pods_are_not_replaced_for_ever() {
+    let mut world = World::new(Kind::Deployment, json!({}));
+    world.has_injector = false;
+    world.set_image("v2");
+    assert!(world.failure().contains("was not given its revision by the injector"));
+    assert!(world.replaced.len() < 40 && replaced(&world).iter().all(|(shard, _)| *shard == CANARY));
+}
+
+#[test]
+fn a_shard_that_is_added_in_mid_rollout_has_its_turn() {
+    let mut world = World::new(Kind::StatefulSet, json!({}));
+    world.set_image("v2");
+    world.until(|it| it.status().current_shard() == Some(SECOND));
+    world.root_mut().spec.root.as_mut().unwrap().auto.as_mut().unwrap().sharding_size = 3;
+    world.until_all_run("v2");
+    assert!(world.shards_that_ran("v1").contains(&"db-3-normal"));
+}
+
+#[test]
+fn an_ordinal_is_placed_where_the_roots_children_select_it() {
+    let world = World::new(Kind::StatefulSet, json!({}));
+    for child in root::children(world.root()) {
+        let selected =
+            world.namespace.pods.iter().filter(|pod| pod.identity.meets(child.spec.selector.as_ref()));
+        assert_eq!(selected.cloned().collect::<Vec<_>>(), world.pods_of(&child.name_any()));
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 12, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn whatever_is_deleted_and_whenever_the_manager_is_down_a_bad_revision_stays_in_the_canary(
+        kind in 0..2usize,
+        upsets in prop::collection::vec((0..8usize, 0..20u32), 0..25),
+    ) {
+        let mut world = World::new(KINDS[kind], json!({}));
+        world.behaviours.insert("v3".into(), DESTRUCTIVE);
+        world.set_image("v3");
+        for (victim, seconds) in upsets {
+            match world.namespace.pods.get(victim).map(|pod| pod.uid.clone()) {
+                Some(uid) => world.delete(&uid),
+                None => world.has_manager = !world.has_manager,
+            }
+            world.run(seconds);
+        }
+        world.has_manager = true;
+        world.until_phase(RolledBack);
+        world.until_all_run("v1");
+        prop_assert!(world.shards_that_ran("v3").iter().all(|shard| *shard == CANARY));
+    }
+}

@@ -1,0 +1,47 @@
+//! Adds up the agents' tallies over a rollout.
+//!
+//! The new revision's count from its pods' first request, and never drop out: an operator that deletes
+//! everything as it starts has nothing left to delete by the second check.
+
+use ctrlmesh_api::resource::{RolloutStatus, Tally, Traffic};
+
+use super::Situation;
+
+impl Situation<'_> {
+    /// `status.traffic`, with what has been reported since.
+    pub(super) fn traffic(&self, status: &RolloutStatus) -> Traffic {
+        let mut traffic = Traffic { counted: Default::default(), ..status.traffic.clone() };
+        let crews = self.crews();
+        for crew in &crews {
+            let (approved, is_updated) =
+                (status.approved(&crew.shard), status.updated_shards.contains(&crew.shard));
+            for pod in crew.pods.iter().filter(|pod| self.runs(pod, approved, status)) {
+                let Some(tally) = self.namespace.report(pod).and_then(|report| report.tally) else {
+                    continue;
+                };
+                traffic.counted.insert(pod.uid.clone(), tally.since(Tally::default()));
+                let new = match status.traffic.counted.get(&pod.uid) {
+                    Some(counted) => tally.since(*counted),
+                    // A lone shard has only its own past to be compared with.
+                    None if is_updated || crews.len() == 1 => tally,
+                    None => continue,
+                };
+                let total = match is_updated {
+                    true => traffic.updated.entry(crew.shard.clone()).or_default(),
+                    false => &mut traffic.stable,
+                };
+                // Rates are for a shard, however many pods it has.
+                *total = total.plus(Tally { millis: new.millis / u64::from(crew.size.max(1)), ..new });
+            }
+        }
+        traffic
+    }
+
+    /// Whether a pod of the new revision is reporting, but has said nothing new since it was last counted.
+    pub(super) fn tally_is_awaited(&self, status: &RolloutStatus) -> bool {
+        self.newcomers(status).into_iter().any(|pod| {
+            let tally = self.namespace.fresh_report(pod).ok().and_then(|report| report.tally);
+            tally.is_some() && tally.as_ref() == status.traffic.counted.get(&pod.uid)
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! The status of CircuitBreakers and FaultInjections: which pods enforce them.
+
+use ctrlmesh_api::meshed_pod::MeshedPod;
+use ctrlmesh_api::resource::{
+    BreakerState, BreakerTarget, CircuitBreaker, CircuitBreakerStatus, Delivery, Enforcement, FaultInjection,
+    FaultInjectionStatus, LimitingSnapshot, TargetStatus,
+};
+use ctrlmesh_policy::observed::{Kind, Observed, spec_hash};
+use kube::ResourceExt;
+
+use crate::conditions::{Conditions, Fault, among, whole_seconds};
+use crate::namespace::Namespace;
+
+impl Namespace {
+    /// What a CircuitBreaker's status should be. It equals the present one unless something has happened.
+    pub fn breaker_status(&self, observed: &Observed<CircuitBreaker>) -> CircuitBreakerStatus {
+        let breaker = &observed.resource;
+        let previous = breaker.status.clone().unwrap_or_default();
+        let entry = |pod: &MeshedPod, target: TargetStatus| {
+            let before =
+                previous.delivery.target_status.iter().find(|it| it.target.pod_name == target.pod_name);
+            let before = before.map_or(&[][..], |it| &it.limiting_snapshots);
+            BreakerTarget { target, limiting_snapshots: self.snapshots(breaker, pod, before) }
+        };
+        let has_audit = breaker.spec.rate_limitings.iter().any(|it| it.enforcement == Enforcement::Audit);
+        let audit = |conditions: &mut Conditions<'_>, targets: &[BreakerTarget]| {
+            if has_audit {
+                conditions.set("AuditClosed", open_audits(targets));
+            }
+        };
+        let delivery = self.delivery(observed, breaker.is_disabled(), &previous.delivery, entry, audit);
+        CircuitBreakerStatus {
+            delivery,
+            open: self.open_breakers(observed),
+            buckets: self.bucket_levels(observed),
+        }
+    }
+
+    /// As [`Self::breaker_status`], for a FaultInjection.
+    pub fn fault_status(&self, observed: &Observed<FaultInjection>) -> FaultInjectionStatus {
+        let previous = observed.resource.status.clone().unwrap_or_default();
+        self.delivery(observed, observed.resource.is_disabled(), &previous, |_, target| target, |_, _| {})
+    }
+
+    fn delivery<R: Kind, T: Default + PartialEq>(
+        &self,
+        observed: &Observed<R>,
+        is_disabled: bool,
+        previous: &Delivery<T>,
+        entry: impl Fn(&MeshedPod, TargetStatus) -> T,
+        add_conditions: impl FnOnce(&mut Conditions<'_>, &[T]),
+    ) -> Delivery<T> {
+        let resource = &observed.resource;
+        let selected =
+            self.active_pods().filter(|pod| !is_disabled && pod.identity.meets(resource.selector()));
+        let targets: Vec<_> = selected.map(|pod| (pod, self.target(resource, pod))).collect();
+
+        let mut conditions = Conditions::of(observed, &previous.conditions, self.now);
+        let behind =
+            targets.iter().filter_map(|(pod, target)| Some((pod.name(), target.message.as_deref()?)));
+        let idle = match (is_disabled, targets.is_empty()) {
+            (false, true) => Some(("NoPods", "it selects no meshed pod in its namespace".to_owned())),
+            (true, _) => Some(("Disabled", "it is switched off".to_owned())),
+            _ => None,
+        };
+        conditions.set("InSync", idle.or_else(|| among("PodsBehind", behind)));
+        let target_status: Vec<_> = targets.into_iter().map(|(pod, target)| entry(pod, target)).collect();
+        add_conditions(&mut conditions, &target_status);
+
+        let mut delivery = Delivery {
+            observed_generation: resource.meta().generation,
+            last_updated_time: previous.last_updated_time.clone(),
+            current_spec_hash: observed.valid().map(spec_hash),
+            target_status,
+            conditions: conditions.list,
+        };
+        if delivery != *previous {
+            delivery.last_updated_time = Some(whole_seconds(self.now));
+        }
+        delivery
+    }
+
+    fn target(&self, resource: &impl Kind, pod: &MeshedPod) -> TargetStatus {
+        let held = self.report(pod).and_then(|report| report.held(resource));
+        let message = match (self.fresh_report(pod), held.and_then(|held| held.error.as_ref())) {
+            (Err(silence), _) => Some(silence.to_owned()),
+            (Ok(_), Some(error)) => Some(format!("its agent has rejected {error}")),
+            (Ok(report), None) if report.is_current(resource) => None,
+            (Ok(_), None) => Some("its agent does not have this version yet".to_owned()),
+        };
+        TargetStatus {
+            pod_name: Some(pod.name().to_owned()),
+            pod_ip: pod.ip.clone(),
+            config_hash: held.and_then(|held| held.hash.clone()),
+            message,
+        }
+    }
+
+    fn snapshots(
+        &self,
+        breaker: &CircuitBreaker,
+        pod: &MeshedPod,
+        before: &[LimitingSnapshot],
+    ) -> Vec<LimitingSnapshot> {
+        let states = self.report(pod).into_iter().flat_map(|report| &report.breakers);
+        let snapshots = states.filter(|it| it.breaker == breaker.name_any()).map(|rule| {
+            let unchanged = before.iter().find(|it| {
+                (&it.name, &it.cluster) == (&rule.rule, &rule.cluster)
+                    && (it.state, it.audit_state) == (rule.state, rule.audit_state)
+            });
+            let opened = rule.opened_at.as_ref().map(|time| whole_seconds(time.0));
+            let since = opened.or_else(|| unchanged?.last_transition_time.clone());
+            LimitingSnapshot {
+                name: rule.rule.clone(),
+                cluster: rule.cluster.clone(),
+                state: rule.state,
+                audit_state: rule.audit_state,
+                last_transition_time: Some(since.unwrap_or_else(|| whole_seconds(self.now))),
+            }
+        });
+        snapshots.collect()
+    }
+}
+
+/// Names the Audit rules that would be open if they were enforced.
+fn open_audits(targets: &[BreakerTarget]) -> Option<Fault> {
+    let open = targets.iter().flat_map(|it| {
+        let pod = it.target.pod_name.as_deref().unwrap_or_default();
+        let rules =
+            it.limiting_snapshots.iter().filter(|rule| rule.audit_state == Some(BreakerState::Opened));
+        rules.map(move |rule| {
+            (pod, format!("the Audit rule {} would be open, and refuses nothing", rule.name))
+        })
+    });
+    let open: Vec<_> = open.collect();
+    among("WouldBeOpen", open.iter().map(|(pod, message)| (*pod, message.as_str())))
+}

@@ -1,0 +1,74 @@
+//! Bucket levels, as a CircuitBreaker's status keeps them for the pods that take another's place.
+
+use std::collections::BTreeMap;
+
+use ctrlmesh_api::resource::{CircuitBreaker, KeptLevel};
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::report::Report;
+use ctrlmesh_policy::breaker::Guards;
+use ctrlmesh_policy::observed::Observed;
+use kube::ResourceExt;
+
+use crate::namespace::Namespace;
+
+/// How many levels one status keeps. Those with the fewest tokens come first.
+const MOST_KEPT: usize = 512;
+/// Levels that differ by less are the same, so that a bucket which only fills causes no write.
+const HALF_A_TOKEN: f64 = 0.5;
+
+impl Namespace {
+    /// For each bucket that is not full, the lowest level in each shard or workload.
+    ///
+    /// A level outlasts its pod and that pod's report. Only that pod can raise it.
+    pub(super) fn bucket_levels(&self, observed: &Observed<CircuitBreaker>) -> Vec<KeptLevel> {
+        let breaker = &observed.resource;
+        let stored = breaker.status.as_ref().map_or(&[][..], |status| &status.buckets);
+        // Under an invalid spec there is no telling how fast the buckets fill.
+        if observed.error.is_some() {
+            return stored.to_vec();
+        }
+        let reports = self.leases.values().filter_map(|lease| Some((lease, report_on(breaker, lease)?)));
+        let reported: Vec<_> =
+            reports.flat_map(|(lease, report)| levels_in(breaker, lease, report)).collect();
+        if breaker.is_disabled() || (stored.is_empty() && reported.is_empty()) {
+            return Vec::new();
+        }
+
+        let (guards, now) = (Guards::compile([breaker]), self.now.as_duration().unsigned_abs());
+        let tokens = |it: &KeptLevel| guards.tokens_left(&it.level, now);
+        let still_holds = |old: &&KeptLevel| {
+            let has_report = self.leases.get(&old.pod_uid).is_some_and(|it| report_on(breaker, it).is_some());
+            let latest = reported.iter().find(|it| it.pod_uid == old.pod_uid && key(it) == key(old));
+            let risen_by = latest.and_then(tokens).zip(tokens(old)).map(|(new, old)| new - old);
+            !has_report || risen_by.is_some_and(|it| it < HALF_A_TOKEN)
+        };
+        let mut lowest = BTreeMap::new();
+        for candidate in stored.iter().filter(still_holds).chain(&reported) {
+            let Some(left) = tokens(candidate) else { continue };
+            let known = lowest.entry(key(candidate)).or_insert((left, candidate));
+            if left < known.0 - HALF_A_TOKEN {
+                *known = (left, candidate);
+            }
+        }
+        let mut kept: Vec<_> = lowest.into_values().collect();
+        kept.sort_by(|a, b| a.0.total_cmp(&b.0));
+        kept.truncate(MOST_KEPT);
+        kept.sort_by_key(|(_, it)| key(it));
+        kept.into_iter().map(|(_, it)| it.clone()).collect()
+    }
+}
+
+/// The report in `lease`, if it is about this very resource. What a shadow spends is nothing to other pods.
+fn report_on<'a>(breaker: &CircuitBreaker, lease: &'a AgentLease) -> Option<&'a Report> {
+    lease.report.as_ref().filter(|report| report.held(breaker).is_some() && !report.shadow)
+}
+
+fn levels_in(breaker: &CircuitBreaker, lease: &AgentLease, report: &Report) -> Vec<KeptLevel> {
+    let (shard, workload) = (report.shard.as_deref(), lease.workload.as_deref());
+    let levels = report.buckets.get(&breaker.name_any()).into_iter().flatten();
+    levels.map(|level| KeptLevel::new(level.clone(), shard, workload, &lease.pod_uid)).collect()
+}
+
+fn key(it: &KeptLevel) -> (&str, &str, Option<&str>, Option<&str>) {
+    (&it.level.rule, &it.level.cluster, it.shard.as_deref(), it.workload.as_deref())
+}

@@ -1,0 +1,138 @@
+//! The status of a ShardingConfig: who holds it, and what does not fit.
+
+use ctrlmesh_api::meshed_pod::MeshedPod;
+use ctrlmesh_api::resource::{FilterMode, Labelled, Root, RootStatus, ShardingConfig, ShardingConfigStatus};
+use ctrlmesh_api::root;
+use ctrlmesh_handover::planner::Board;
+use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_policy::observed::Observed;
+use kube::ResourceExt;
+
+use crate::conditions::{Conditions, Fault, among};
+use crate::handovers::unsettled;
+use crate::label;
+use crate::namespace::Namespace;
+
+impl Namespace {
+    /// What each ShardingConfig's status should be. It equals the present one unless something has happened.
+    pub fn shard_statuses(&self) -> Vec<(&ShardingConfig, ShardingConfigStatus)> {
+        let assignments: Vec<_> = self.assignments().collect();
+        let board = self.board();
+        self.shards.iter().map(|it| (&it.resource, self.shard_status(it, &assignments, &board))).collect()
+    }
+
+    fn shard_status(
+        &self,
+        observed: &Observed<ShardingConfig>,
+        assignments: &[(&MeshedPod, Assignment)],
+        board: &Board<'_>,
+    ) -> ShardingConfigStatus {
+        let config = &observed.resource;
+        let previous = config.status.clone().unwrap_or_default();
+        let mut conditions = Conditions::of(observed, &previous.conditions, self.now);
+        let mut status =
+            ShardingConfigStatus { observed_generation: config.metadata.generation, ..Default::default() };
+
+        status.rollout = previous.rollout.clone();
+        if observed.error.is_some() {
+            status.root = previous.root.clone();
+        } else if config.spec.root.is_none() {
+            let name = config.name_any();
+            let pods = assignments.iter().filter(|(pod, assignment)| {
+                matches!(assignment, Assignment::Shard { name: assigned, .. } if *assigned == name)
+                    || pod.identity.meets(config.spec.selector.as_ref())
+                    || self.report(pod).is_some_and(|report| report.shard.as_ref() == Some(&name))
+            });
+            status.outdated_pods =
+                self.judge_pods(config, &pods.map(|(pod, _)| *pod).collect::<Vec<_>>(), &mut conditions);
+            status.waiting_for = self.awaited(board, config);
+            conditions.set("Settled", unsettled(board, &status.waiting_for, std::slice::from_ref(config)));
+        } else if let Some(root) = root::active_root(config) {
+            let (children, taken) = self.yielded(config);
+            let conflict = format!(
+                "the names {} are taken by other ShardingConfigs; change spec.root.prefix",
+                taken.join(", ")
+            );
+            conditions.set("Planned", (!taken.is_empty()).then_some(("NameTaken", conflict)));
+            conditions.set("ReplicasFit", self.misfit(config, root));
+            status.outdated_pods =
+                self.judge_pods(config, &self.targeted(config).collect::<Vec<_>>(), &mut conditions);
+            status.waiting_for = self.awaited(board, config);
+            conditions.set("Settled", unsettled(board, &status.waiting_for, &children));
+            let child_sharding_configs = children.iter().map(ResourceExt::name_any).collect();
+            status.root = Some(RootStatus { child_sharding_configs, slots: self.slots(config) });
+        } else {
+            conditions.set("Planned", Some(("Disabled", "spec.root.disable is set".to_owned())));
+        }
+        // Under an invalid spec the agents go on with the last good one, which may have had a webhook.
+        if ctrlmesh_policy::webhook::is_listed_in(config)
+            || observed.error.is_some() && !previous.webhook_shards.is_empty()
+        {
+            status.webhook_shards = self.webhook_shards(config);
+        }
+        if config.spec.filter == FilterMode::Labels {
+            status.labelled = self.judge_labels(config, &previous, &mut conditions);
+        }
+        ShardingConfigStatus { conditions: conditions.list, ..status }
+    }
+
+    /// Sets the condition `Labelled`, and names the resources whose backfill is complete.
+    fn judge_labels(
+        &self,
+        config: &ShardingConfig,
+        previous: &ShardingConfigStatus,
+        conditions: &mut Conditions<'_>,
+    ) -> Vec<Labelled> {
+        let Some((labelled, fault)) = self.labelling.as_ref().and_then(|it| label::status_of(config, it))
+        else {
+            conditions.list.extend(previous.conditions.iter().find(|it| it.type_ == "Labelled").cloned());
+            return previous.labelled.clone();
+        };
+        conditions.set("Labelled", fault);
+        labelled
+    }
+
+    /// Sets the conditions that depend on `pods`, and names those that hold an older shard.
+    fn judge_pods(
+        &self,
+        config: &ShardingConfig,
+        pods: &[&MeshedPod],
+        conditions: &mut Conditions<'_>,
+    ) -> Vec<String> {
+        let reports = || pods.iter().filter_map(|pod| Some((pod.name(), self.report(pod)?)));
+        let outdated = || reports().filter_map(|(pod, report)| Some((pod, report.drift.as_deref()?)));
+        let unready = pods.iter().filter_map(|pod| {
+            Some((
+                pod.name(),
+                self.fresh_report(pod).map_or_else(Some, |report| report.not_ready.as_deref())?,
+            ))
+        });
+        let older = among("OlderShard", outdated());
+        let none =
+            pods.is_empty().then(|| ("NoPods", "it selects no meshed pod in its namespace".to_owned()));
+        conditions.set("InSync", none.or(older).or_else(|| among("PodsNotReady", unready)));
+
+        self.judge_locks(config, pods, conditions);
+        if reports().any(|(_, report)| report.shard.is_some()) {
+            self.judge_stuck(pods, conditions);
+        }
+        outdated().map(|(pod, _)| pod.to_owned()).collect()
+    }
+
+    fn misfit(&self, config: &ShardingConfig, root: &Root) -> Option<Fault> {
+        let target = root.target();
+        let Some(workload) = self.workloads.get(&config.name_any()) else {
+            return Some(("WorkloadNotFound", format!("{target} does not exist")));
+        };
+        let planned: u32 = root::sizes(root).iter().map(|(_, size)| size).sum();
+        let (reason, effect) = match workload.replicas.cmp(&planned) {
+            std::cmp::Ordering::Equal => return None,
+            std::cmp::Ordering::Less => ("TooFewReplicas", "a shard with no pod is not reconciled"),
+            std::cmp::Ordering::Greater => ("TooManyReplicas", "the others get no shard and are never ready"),
+        };
+        Some((
+            reason,
+            format!("{target} has {} replicas and the plan is for {planned}; {effect}", workload.replicas),
+        ))
+    }
+}

@@ -1,0 +1,79 @@
+//! What the agents' reports, taken together, say is stuck.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ctrlmesh_api::meshed_pod::MeshedPod;
+use ctrlmesh_api::resource::{ShardingConfig, ShardingConfigStatus, keys};
+use ctrlmesh_policy::stuck::{MOST_REPORTED, Reason, Stuck};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+
+use super::LOCKS_PER_SHARD;
+use crate::conditions::Conditions;
+use crate::namespace::Namespace;
+
+/// The condition that is false while sharding keeps the operator from finishing some of its work.
+pub const CONVERGING: &str = "Converging";
+/// The condition that is false while a limit hides cluster-scoped objects that other objects may refer to.
+pub const CLUSTER_SCOPED_VISIBLE: &str = "ClusterScopedVisible";
+
+/// How many problems a condition's message gives, and how many shards each names.
+const NAMED: usize = 5;
+/// A report is the pod's own word, so its texts are cut to this many characters.
+const LONGEST_TEXT: usize = 700;
+
+impl Namespace {
+    /// What is stuck in any of `pods`: each problem's reason, and a message that names its shards and the fix.
+    pub fn stuck_in(&self, pods: &[&MeshedPod]) -> Vec<(Reason, String)> {
+        let mut shards = BTreeMap::<&Stuck, (BTreeSet<&str>, bool)>::new();
+        for pod in self.active_pods() {
+            let Ok(report) = self.fresh_report(pod) else { continue };
+            for stuck in report.stuck.iter().take(4 * MOST_REPORTED) {
+                let (names, is_ours) = shards.entry(stuck).or_default();
+                names.extend(report.shard.as_deref());
+                *is_ours |= pods.iter().any(|it| it.uid == pod.uid);
+            }
+        }
+        // One shard alone is at odds with something that is no shard, and would be so unsharded too.
+        shards.retain(|stuck, (names, is_ours)| {
+            *is_ours && (stuck.reason != Reason::Overwritten || names.len() > 1)
+        });
+        shards.into_iter().map(|(stuck, (names, _))| (stuck.reason, message(stuck, &names))).collect()
+    }
+
+    /// Sets the two conditions for a ShardingConfig that `pods` hold.
+    pub(super) fn judge_stuck(&self, pods: &[&MeshedPod], conditions: &mut Conditions<'_>) {
+        let (hidden, stuck) =
+            self.stuck_in(pods).into_iter().partition(|(reason, _)| *reason == Reason::ClusterScopedHidden);
+        let fault = |problems: Vec<(Reason, String)>| {
+            let reason = problems.first()?.0.as_str();
+            let more = (problems.len() > NAMED).then(|| format!("And {} more.", problems.len() - NAMED));
+            let lines = problems.into_iter().take(NAMED).map(|(_, message)| message).chain(more);
+            Some((reason, lines.collect::<Vec<_>>().join("\n")))
+        };
+        conditions.set(CONVERGING, fault(stuck));
+        conditions.set(CLUSTER_SCOPED_VISIBLE, fault(hidden));
+    }
+}
+
+fn message(stuck: &Stuck, shards: &BTreeSet<&str>) -> String {
+    let cut = |text: &str| text.chars().take(LONGEST_TEXT).collect::<String>();
+    let more =
+        if shards.len() > NAMED { format!(" and {} more", shards.len() - NAMED) } else { String::new() };
+    let names = shards.iter().take(NAMED).copied().collect::<Vec<_>>().join(", ");
+    let plural = if shards.len() > 1 { "s" } else { "" };
+    format!("In shard{plural} {}{more}, {}. {}.", cut(&names), cut(&stuck.problem), cut(&stuck.advice))
+}
+
+/// The conditions in `status` that say something is stuck which the stored status of `config` does not.
+/// A child has none, since its root says the same.
+pub fn newly_stuck<'a>(config: &ShardingConfig, status: &'a ShardingConfigStatus) -> Vec<&'a Condition> {
+    let is_new = |new: &&Condition| {
+        let mut stored = config.status.iter().flat_map(|it| &it.conditions);
+        [CONVERGING, CLUSTER_SCOPED_VISIBLE, LOCKS_PER_SHARD].contains(&new.type_.as_str())
+            && new.status == "False"
+            && !stored.any(|old| old.type_ == new.type_ && old.message == new.message)
+    };
+    let is_child = config.labels().contains_key(keys::AUTO_SHARDING_ROOT);
+    status.conditions.iter().filter(|_| !is_child).filter(is_new).collect()
+}

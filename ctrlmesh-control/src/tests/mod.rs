@@ -1,0 +1,90 @@
+mod handovers;
+mod rolling_update;
+mod status;
+
+use ctrlmesh_api::lease::LEASE_DURATION;
+use ctrlmesh_api::meshed_pod::MeshedPod;
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_api::root::migration::every_resource;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::report::{LockUse, Report};
+use ctrlmesh_policy::lock::LockResource;
+use ctrlmesh_policy::observed::{Kind, Observed};
+use serde_json::{Value, json};
+
+use crate::namespace::*;
+
+fn observed<R: Kind>(name: &str, spec: Value) -> Observed<R> {
+    let metadata = json!({"name": name, "namespace": "ns", "uid": name, "generation": 1});
+    Observed::read(&json!({"metadata": metadata, "spec": spec}))
+}
+
+/// A pod of the Deployment `db`.
+fn pod(revision: u64, serial: usize) -> MeshedPod {
+    let name = format!("db-v{revision}-{serial:05}");
+    let labels = [(keys::POD_TEMPLATE_HASH.to_owned(), format!("v{revision}"))].into();
+    MeshedPod {
+        uid: name.clone(),
+        identity: PodIdentity { name, namespace: "ns".into(), labels },
+        service_account: "db".into(),
+        owner: Some(("ReplicaSet".into(), format!("db-v{revision}"))),
+        ..MeshedPod::default()
+    }
+}
+
+fn holding(shard: &str) -> Report {
+    Report { shard: Some(shard.into()), ..Report::default() }
+}
+
+impl Namespace {
+    fn of(pods: &[MeshedPod]) -> Self {
+        Self { name: "ns".into(), pods: pods.to_vec(), ..Self::default() }
+    }
+
+    fn hear(&mut self, pod: &MeshedPod, report: Option<Report>) {
+        let lease = self.leases.entry(pod.uid.clone()).or_insert_with(|| AgentLease {
+            name: pod.uid.clone(),
+            pod: pod.name().into(),
+            pod_uid: pod.uid.clone(),
+            workload: pod.workload(),
+            ..AgentLease::default()
+        });
+        (lease.renewed, lease.report) = (self.now, report);
+    }
+}
+
+#[test]
+fn a_report_gets_no_grant_on_what_is_not_a_renamed_lock() {
+    let lock = |name: &str, renamed: &str| LockUse {
+        namespace: "locks".into(),
+        resource: LockResource::ConfigMaps,
+        name: name.into(),
+        renamed: renamed.into(),
+    };
+    let locks = vec![lock("mine", "mine---a"), lock("mine", "mine-too"), lock("mine", ""), lock("", "---a")];
+    let mut namespace = Namespace::of(&[pod(1, 0)]);
+    namespace.hear(&pod(1, 0), Some(Report { locks: locks.clone(), ..Report::default() }));
+    let account = namespace.accounts().remove(0);
+    assert_eq!(account.locks, [locks[0].clone()].into());
+    assert_eq!(account.lock_grants(&[(&locks[0], vec!["get", "patch"])]), []);
+}
+
+#[test]
+fn a_deployment_that_shrank_to_the_wrong_pods_gives_up_a_follower() {
+    let pods = [0, 1].map(|serial| MeshedPod { is_ready: true, ..pod(1, serial) });
+    let auto = json!({"shardingSize": 2, "everyShardReplicas": 1});
+    let plan =
+        json!({"prefix": "db", "targetDeployment": "db", "auto": auto, "resourceSelector": every_resource()});
+    let mut namespace = Namespace::of(&pods);
+    namespace
+        .shards
+        .push(observed("root", json!({"controller": {"leaderElectionName": "lock"}, "root": plan})));
+    let retired = |it: &Namespace| it.pod_to_retire(&it.shards[0].resource).map(|pod| pod.uid.clone());
+
+    namespace.hear(&pods[0], Some(holding("db-1-normal")));
+    namespace.hear(&pods[1], Some(Report { leader: true, ..holding("db-1-normal") }));
+    assert_eq!(retired(&namespace), Some(pods[0].uid.clone()));
+    namespace.hear(&pods[0], Some(holding("db-2-normal")));
+    assert_eq!(retired(&namespace), None);
+}

@@ -1,0 +1,215 @@
+//! The agent's side: which writes its pod may make, and when it can say that the others have ended.
+
+mod writes;
+
+use std::time::Instant;
+
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+
+use self::writes::Writes;
+use crate::holding::Holding;
+use crate::lease::AgentLease;
+use crate::orders::{Fence, Progress, WRITE_WINDOW};
+
+/// How many of a pod's earlier shards it stays fenced from. Work that began before the oldest is long over.
+const MOST_FORMER: usize = 8;
+
+/// One agent process's charge. A shard makes no write before it has read its orders, so it stores no fence.
+#[derive(Debug)]
+pub struct Custody {
+    namespace: String,
+    held: Option<Holding>,
+    /// What the orders grant a pod that has not started. It is reported before it is taken.
+    granted: Option<Holding>,
+    former: Vec<Holding>,
+    /// `None` until it has read its Lease.
+    serial: Option<u64>,
+    fence: Fence,
+    writes_until: Option<Instant>,
+    is_closed: bool,
+    writes: Writes,
+}
+
+/// A write in flight. Give it back to [`Custody::end`] or [`Custody::abandon`].
+#[derive(Debug)]
+pub struct Ticket {
+    epoch: u64,
+    /// Until then, there is no need to ask [`Custody::may_write`] again.
+    pub valid_until: Instant,
+}
+
+impl Custody {
+    /// `held` and `former` are what an earlier process of the pod has stored. It may have left writes in flight.
+    pub fn new(namespace: &str, held: Option<Holding>, former: Vec<Holding>, now: Instant) -> Self {
+        let mut writes = Writes::default();
+        if held.is_some() {
+            writes.earlier.doubt(None, now);
+        }
+        Self {
+            namespace: namespace.to_owned(),
+            held,
+            granted: None,
+            former,
+            serial: None,
+            fence: Fence::Closed,
+            writes_until: None,
+            is_closed: false,
+            writes,
+        }
+    }
+
+    /// Lets an unsharded pod write before this process has read its Lease. Call it only if the last orders that an
+    /// earlier process read met [`AgentLease::is_unrestricted`].
+    pub fn resume_unrestricted(&mut self) {
+        if self.is_unsharded() {
+            self.fence = Fence::Open;
+        }
+    }
+
+    fn is_unsharded(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.name().is_none())
+    }
+
+    /// The shard that `lease` tells the pod to start with, or to switch to.
+    pub fn offer<'a>(&self, lease: &'a AgentLease) -> Option<&'a Holding> {
+        let orders = lease.orders.as_ref()?;
+        orders.hold.as_ref().filter(|hold| match &self.held {
+            Some(held) => orders.switch && held != *hold,
+            None => lease.held() == Some(*hold),
+        })
+    }
+
+    /// What to store, before an offer is taken, for the next process's `former`.
+    pub fn past(&self) -> Vec<Holding> {
+        let others = self.former.iter().filter(|it| Some(*it) != self.held.as_ref());
+        self.held.iter().chain(others).take(MOST_FORMER).cloned().collect()
+    }
+
+    /// Takes an offer. Follow it with [`Self::obey`].
+    pub fn take(&mut self, offer: Holding) {
+        self.former = self.past();
+        self.held = Some(offer);
+        self.writes.new_epoch();
+    }
+
+    /// Puts the orders in `lease` in force. Call it with each version that is read, before the next report.
+    pub fn obey(&mut self, lease: &AgentLease) {
+        let last = lease.report.as_ref().map(|report| &report.handover);
+        if self.serial.is_none() && last.is_some_and(|last| last.finished || last.held.is_none()) {
+            self.writes.earlier.blind_until = None;
+        }
+        self.granted = lease.orders.as_ref().and_then(|orders| orders.hold.clone());
+        let fence = match &lease.orders {
+            Some(orders) if orders.hold.is_some() && orders.hold.as_ref() == self.reported() => &orders.fence,
+            _ => &Fence::Closed,
+        };
+        if self.fence != *fence {
+            self.fence = fence.clone();
+            self.writes.new_epoch();
+        }
+        self.serial = Some(lease.orders.as_ref().map_or(0, |orders| orders.serial));
+    }
+
+    fn reported(&self) -> Option<&Holding> {
+        self.held.as_ref().or(self.granted.as_ref())
+    }
+
+    /// Notes that the apiserver has accepted a renewal, which was `sent` with `progress`.
+    pub fn renewed(&mut self, progress: &Progress, sent: Instant) {
+        if progress.held.is_some() {
+            self.writes_until = Some(sent + WRITE_WINDOW);
+        }
+    }
+
+    /// Refuses every write from now on: the agent is stopping.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    /// What to report.
+    pub fn progress(&self, now: Instant) -> Progress {
+        // A cluster-scoped write may have had its name in its body.
+        let is_forbidden = |it: &RequestInfo| it.namespace.is_empty() || self.refuses(Some(it), &it.name);
+        let lingers = !self.fence.is_open() && self.writes.earlier.has_doubt(now, is_forbidden);
+        Progress {
+            serial: self.serial.unwrap_or(0),
+            held: self.reported().cloned(),
+            drained: self.writes.earlier.in_flight == 0 && !lingers,
+            finished: self.is_closed && !self.writes.has_any(now),
+            relisting: Vec::new(),
+        }
+    }
+
+    /// Whether a first renewal is still to come.
+    pub fn is_new(&self) -> bool {
+        self.writes_until.is_none() && !self.is_closed
+    }
+
+    /// Whether [`Self::begin`] needs the name of a cluster-scoped object that is being created.
+    pub fn needs_names(&self) -> bool {
+        !self.fence.is_open() || !self.former.is_empty()
+    }
+
+    /// Until when the pod may write. The manager takes a silent shard's writes to have stopped. It takes no such
+    /// thing of an unsharded pod, which therefore needs no renewal until it has been fenced.
+    pub fn may_write(&self, now: Instant) -> Result<Instant, Refusal> {
+        let is_unrestricted = self.is_unsharded() && self.fence.is_open();
+        let until = if is_unrestricted { Some(now + WRITE_WINDOW) } else { self.writes_until };
+        until.filter(|until| now < *until && !self.is_closed).ok_or(Refusal::LeaseLapsed)
+    }
+
+    /// Lets a write to the object `name` through. `write` is `None` for a path that names no resource.
+    pub fn begin(
+        &mut self,
+        write: Option<&RequestInfo>,
+        name: &str,
+        now: Instant,
+    ) -> Result<Ticket, Refusal> {
+        let valid_until = self.may_write(now)?;
+        if self.refuses(write, name) {
+            return Err(Refusal::Fenced(match self.fence {
+                Fence::Standby => "this pod's shard is still being handed over to it",
+                Fence::Closed => "this pod's writes are fenced for a handover",
+                _ => "a handover moves it out of this pod's shard",
+            }));
+        }
+        Ok(Ticket { epoch: self.writes.begin(), valid_until })
+    }
+
+    /// Ends a write that was never sent, or that the apiserver has applied or rejected for good.
+    /// Returns whether that may have changed the report.
+    pub fn end(&mut self, ticket: Ticket) -> bool {
+        let was_waiting = self.writes.earlier.in_flight > 0;
+        let batch = self.writes.of(ticket.epoch);
+        batch.in_flight = batch.in_flight.saturating_sub(1);
+        was_waiting && self.writes.earlier.in_flight == 0
+    }
+
+    /// Ends a write that has no such verdict, and returns the same.
+    pub fn abandon(&mut self, ticket: Ticket, write: Option<&RequestInfo>, now: Instant) -> bool {
+        self.writes.of(ticket.epoch).doubt(write, now);
+        self.end(ticket)
+    }
+
+    /// Whether the fence, or an earlier switch, forbids a write. An operator can go on with what it had
+    /// queued long after its informers have dropped it.
+    pub fn refuses(&self, write: Option<&RequestInfo>, name: &str) -> bool {
+        let (Some(write), Some(held)) = (write, &self.held) else { return self.fence == Fence::Closed };
+        let home = &self.namespace;
+        // It is a new object with a generated name, or else all that the pod sees.
+        let is_nameless = write.namespace.is_empty() && name.is_empty();
+        let is_fenced = match &self.fence {
+            Fence::Open => false,
+            Fence::Closed => true,
+            Fence::Standby => held.shard(home).owns(write, name).is_some(),
+            Fence::Keeping(_) if is_nameless => write.verb == Verb::DeleteCollection,
+            Fence::Keeping(all) => {
+                all.iter().any(|kept| held.shard(home).loses(kept.shard(home), write, name))
+            }
+        };
+        is_fenced
+            || !is_nameless
+                && self.former.iter().any(|it| it.shard(home).loses(held.shard(home), write, name))
+    }
+}

@@ -1,0 +1,143 @@
+//! A shard, or none, as orders and reports carry it.
+
+use std::fmt;
+use std::hash::Hasher;
+use std::sync::{Arc, OnceLock};
+
+use ctrlmesh_api::resource::{Handover, LockSpec, ShardingConfigSpec};
+use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_policy::shard::{Held, Shard};
+use serde::{Deserialize, Serialize};
+
+/// What a pod holds or is to hold. Two are equal if their name, locks, `limits` and `shared` are spelled alike:
+/// the other fields reach a running pod with no handover.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Held", into = "Held")]
+pub struct Holding(Arc<Inner>);
+
+struct Inner {
+    held: Held,
+    digest: u64,
+    compiled: OnceLock<Shard>,
+}
+
+impl Holding {
+    /// `None` if there is no decision.
+    pub fn of(assignment: &Assignment) -> Option<Self> {
+        Held::follow(None, assignment).map(Self::from)
+    }
+
+    /// The ShardingConfig's name, unless it is unsharded.
+    pub fn name(&self) -> Option<&str> {
+        self.0.held.name()
+    }
+
+    /// The operator's name for its first leader lock, if the shard gives it.
+    pub(super) fn lock(&self) -> Option<&str> {
+        self.0.held.spec()?.lock()
+    }
+
+    fn locks(&self) -> Option<Vec<LockSpec>> {
+        self.0.held.spec().map(ShardingConfigSpec::locks)
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.0.held.spec().is_some_and(|spec| spec.handover == Handover::Live)
+    }
+
+    /// Whether the two are one shard, if perhaps in two versions. A running pod never becomes another.
+    pub(super) fn is_version_of(&self, other: &Self) -> bool {
+        self == other || self.name() == other.name() && self.locks() == other.locks()
+    }
+
+    /// Whether their pods take part in one election, which keeps them apart.
+    pub(super) fn shares_lock(&self, other: &Self) -> bool {
+        self.is_version_of(other) && (self.lock().is_some() || self.name().is_none())
+    }
+
+    pub(super) fn sees_as(&self, other: &Self) -> bool {
+        self.0.held.sees_as(&other.0.held)
+    }
+
+    pub(super) fn digest(&self) -> u64 {
+        self.0.digest
+    }
+
+    /// A holding is only ever used in one `namespace`. An unsharded one is a shard with no limits.
+    pub(super) fn shard(&self, namespace: &str) -> &Shard {
+        self.0.compiled.get_or_init(|| {
+            let unlimited = || Shard::new("", &ShardingConfigSpec::default(), namespace);
+            self.0.held.shard(namespace).unwrap_or_else(unlimited)
+        })
+    }
+}
+
+impl From<Held> for Holding {
+    fn from(held: Held) -> Self {
+        let essence = held.spec().map(|spec| (held.name(), spec.lock(), &spec.limits, &spec.shared));
+        let mut hasher = fnv::FnvHasher::default();
+        hasher.write(serde_json::json!(essence).to_string().as_bytes());
+        // A shard that has neither of these keeps the digest that it always had.
+        if let Some(spec) =
+            held.spec().filter(|it| it.controller.as_ref().is_some_and(|it| !it.locks.is_empty()))
+        {
+            hasher.write(serde_json::json!(spec.locks()).to_string().as_bytes());
+        }
+        if let Some(claimed) = held.spec().and_then(|spec| spec.claimed.as_ref()) {
+            hasher.write(serde_json::json!(claimed).to_string().as_bytes());
+        }
+        Self(Arc::new(Inner { digest: hasher.finish(), held, compiled: OnceLock::new() }))
+    }
+}
+
+impl From<Holding> for Held {
+    fn from(holding: Holding) -> Self {
+        holding.0.held.clone()
+    }
+}
+
+impl PartialEq for Holding {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.digest == other.0.digest
+    }
+}
+
+impl Eq for Holding {}
+
+impl fmt::Display for Holding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            Some(name) => write!(f, "the shard {name}"),
+            None => f.write_str("the whole cluster"),
+        }
+    }
+}
+
+impl fmt::Debug for Holding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{:04x}", self.name().unwrap_or("unsharded"), self.0.digest & 0xffff)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn holding(controller: Value) -> Holding {
+        let record = json!({"version": 1, "shard": {"name": "a", "spec": {"controller": controller}}});
+        serde_json::from_value(record).unwrap()
+    }
+
+    #[test]
+    fn only_a_listed_lock_changes_the_digest_of_a_stored_shard() {
+        let mut released = fnv::FnvHasher::default();
+        released.write(br#"["a","op",[],[]]"#);
+        let one = holding(json!({"leaderElectionName": "op"}));
+        assert_eq!(one.digest(), released.finish());
+
+        let two = holding(json!({"leaderElectionName": "op", "locks": [{"name": "second"}]}));
+        assert!(one != two && !one.is_version_of(&two) && !one.shares_lock(&two));
+    }
+}

@@ -1,0 +1,66 @@
+//! What the manager tells an agent.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::holding::Holding;
+
+/// How long after it was sent a write can still be applied: the apiserver's default `--request-timeout`.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long after a renewal an agent goes on writing. The rest of the Lease's duration is for clocks that differ.
+pub const WRITE_WINDOW: Duration = Duration::from_secs(30);
+
+/// The writes that an agent refuses, although it holds the shard.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Fence {
+    /// None.
+    #[default]
+    Open,
+    /// Those to what it would lose as any of these. A second change adds one, since others may rely on the first.
+    Keeping(Vec<Holding>),
+    /// All but those that every shard may make: it has started before the old owners have let go.
+    Standby,
+    /// All.
+    Closed,
+}
+
+impl Fence {
+    /// Orders stay small however often the plan changes.
+    pub(crate) const MOST_KEPT: usize = 3;
+
+    /// Leaves no more than `kept` to write to.
+    pub(crate) fn narrow(&mut self, kept: Option<&Holding>) {
+        match (&mut *self, kept) {
+            (Self::Open, Some(kept)) => *self = Self::Keeping(vec![kept.clone()]),
+            (Self::Keeping(all), Some(kept)) if all.contains(kept) => {}
+            (Self::Keeping(all), Some(kept)) if all.len() < Self::MOST_KEPT => all.push(kept.clone()),
+            _ => *self = Self::Closed,
+        }
+    }
+
+    /// Whether it refuses nothing.
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Open)
+    }
+}
+
+/// An agent's part of a handover, as it reports it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Progress {
+    /// The orders that it obeys.
+    pub serial: u64,
+    /// What its pod sees, or starts with as soon as this report is stored. `None` until it has been granted anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<Holding>,
+    /// Whether every write that those orders forbid has ended.
+    pub drained: bool,
+    /// Whether it has stopped, and every write has ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub finished: bool,
+    /// The resources whose watches have yet to relist.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub relisting: Vec<String>,
+}

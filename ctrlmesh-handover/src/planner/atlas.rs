@@ -1,0 +1,68 @@
+//! How the shards of one namespace lie to each other.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use fnv::FnvHashMap;
+
+use crate::holding::Holding;
+
+/// Works each answer out once: the same few are asked for every pair of pods. Its clones share them.
+#[derive(Clone, Debug)]
+pub struct Atlas(Rc<Answers>);
+
+#[derive(Debug)]
+struct Answers {
+    namespace: String,
+    known: RefCell<FnvHashMap<Question, bool>>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Question {
+    Same(u64, u64),
+    SameLabels(u64, u64),
+    Leaves(u64, Option<u64>, u64),
+}
+
+impl Atlas {
+    /// For the pods of `namespace`.
+    pub fn new(namespace: &str) -> Self {
+        Self(Rc::new(Answers { namespace: namespace.to_owned(), known: RefCell::default() }))
+    }
+
+    /// Whether a pod that holds one has no need of the other, however they are spelled.
+    pub fn same(&self, one: &Holding, other: &Holding) -> bool {
+        one == other
+            || one.is_version_of(other)
+                && self.answer(Question::Same(one.digest(), other.digest()), |home| {
+                    let (one, other) = (one.shard(home), other.shard(home));
+                    !one.exceeds(other) && !other.exceeds(one) && one.has_permissions_of(other)
+                })
+    }
+
+    /// Whether a running pod can go from one to the other. Its operator could not follow its lock to another
+    /// name, and its agent could not tell which writes a change in labels forbids. A change that leaves its caches
+    /// as they are needs no restart in either mode.
+    pub(crate) fn can_switch(&self, from: &Holding, to: &Holding) -> bool {
+        (to.is_live() || from.sees_as(to))
+            && from.is_version_of(to)
+            && self.answer(Question::SameLabels(from.digest(), to.digest()), |home| {
+                from.shard(home).has_labels_of(to.shard(home))
+            })
+    }
+
+    /// Whether a pod that goes from `held` to `next`, or to nothing, gives something up to one that holds `heir`.
+    pub(crate) fn leaves_to(&self, held: &Holding, next: Option<&Holding>, heir: &Holding) -> bool {
+        if next == Some(held) || held.shares_lock(heir) {
+            return false;
+        }
+        let kept = next.filter(|next| next.is_version_of(held));
+        self.answer(Question::Leaves(held.digest(), kept.map(Holding::digest), heir.digest()), |home| {
+            held.shard(home).leaves_to(kept.map(|it| it.shard(home)), heir.shard(home))
+        })
+    }
+
+    fn answer(&self, question: Question, work_out: impl FnOnce(&str) -> bool) -> bool {
+        *self.0.known.borrow_mut().entry(question).or_insert_with(|| work_out(&self.0.namespace))
+    }
+}

@@ -1,0 +1,50 @@
+//! Where in a collection's history a list or watch asks to begin.
+
+use ctrlmesh_wire::request::{Query, RequestInfo, Token, Verb};
+
+/// A `resourceVersion`. An aggregated API may have some that are no numbers, and cannot be compared.
+pub type Version = Option<u64>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// With all objects, as they are now or in a cache: a list, or a watch that has no version.
+    Afresh,
+    /// The same, as a streaming list, which marks the end of those objects.
+    Streaming,
+    /// From what an earlier reply gave: a watch that resumes, a later page, or a list of an exact version.
+    At(Version),
+}
+
+impl Start {
+    pub fn of(request: &RequestInfo, query: &Query<'_>) -> Self {
+        let is_watch = request.verb == Verb::Watch;
+        if is_watch && query.flag("sendInitialEvents") {
+            return if query.flag("allowWatchBookmarks") { Self::Streaming } else { Self::Afresh };
+        }
+        if let Some(token) = query.first("continue").filter(|token| !is_watch && !token.is_empty()) {
+            return Self::At(version_in(&token));
+        }
+        let is_exact = is_watch || query.first("resourceVersionMatch").is_some_and(|it| it == "Exact");
+        match query.first("resourceVersion").filter(|it| is_exact && !matches!(&**it, "" | "0")) {
+            Some(version) => Self::At(version.parse().ok()),
+            None => Self::Afresh,
+        }
+    }
+}
+
+/// The version of the list that a `continue` token belongs to, if the token is of the apiserver's own form.
+fn version_in(token: &str) -> Version {
+    let rv = Token::read(token)?.rv;
+    // A negative one goes on with a list that has expired, of which it no longer says the version.
+    Some(u64::try_from(rv).unwrap_or(0))
+}
+
+/// Has a read that starts afresh served as of now. From a cache it could miss the last owner's last writes,
+/// and for a resource that nobody writes it would give the very version that has just been expired.
+pub fn make_consistent(request: &RequestInfo, query: &mut Query<'_>) {
+    query.remove("resourceVersion");
+    // A streaming list must keep its `NotOlderThan`, which a list may have only with a version.
+    if request.verb == Verb::List {
+        query.remove("resourceVersionMatch");
+    }
+}

@@ -1,0 +1,196 @@
+//! What an operator's requests for locks say about it.
+//!
+//! In every election library a leader keeps writing the lock, and a follower only reads it. That tells them
+//! apart whatever the lock's kind and encoding.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use ctrlmesh_policy::lock::{Lock, LockResource, MOST_LOCKS, peering};
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+
+use super::{LockUse, UnlistedLock};
+
+/// Longer than any library waits between renewals.
+const LONGEST_RENEWAL: Duration = Duration::from_secs(60);
+/// A leader that keeps its lock in two objects reads this often between two writes.
+const MOST_READS: u32 = 3;
+
+/// One operator's use of locks. Each of its tables holds up to [`MOST_LOCKS`].
+#[derive(Debug, Default)]
+pub struct Leadership {
+    locks: BTreeSet<LockUse>,
+    /// By the lock's name at the apiserver, which is empty if the policy gives none.
+    elections: BTreeMap<String, Activity>,
+    /// The locks that the policy does not name, in the order of their first use.
+    unlisted: Vec<(UnlistedLock, Activity)>,
+    /// The ConfigMaps and Endpoints whose content has shown them to be locks.
+    confirmed: BTreeSet<[String; 4]>,
+    /// Whether an earlier agent of this pod saw the operator take a lock for life.
+    took_for_life_earlier: bool,
+}
+
+/// The recent requests for one lock.
+#[derive(Debug, Default)]
+struct Activity {
+    written: Option<Instant>,
+    read: Option<Instant>,
+    reads_since_write: u32,
+    /// The holder of such a lock writes it only once.
+    is_for_life: bool,
+    /// Holding such a lock gives no right to write for real.
+    is_shadows: bool,
+}
+
+impl Activity {
+    fn observe(&mut self, verb: Verb, code: u16, now: Instant) {
+        match (verb, code) {
+            (Verb::Create | Verb::Update | Verb::Patch, 200..300) => {
+                (self.written, self.reads_since_write) = (Some(now), 0)
+            }
+            (Verb::Get, 200) => {
+                (self.read, self.reads_since_write) = (Some(now), self.reads_since_write.saturating_add(1))
+            }
+            _ => {}
+        }
+    }
+
+    fn holds(&self, now: Instant) -> bool {
+        match self.is_for_life {
+            true => self.written.is_some(),
+            false => self.reads_since_write <= MOST_READS && is_recent(self.written, now),
+        }
+    }
+
+    fn waits(&self, now: Instant) -> bool {
+        !self.holds(now) && self.reads_since_write > MOST_READS && is_recent(self.read, now)
+    }
+}
+
+fn is_recent(then: Option<Instant>, now: Instant) -> bool {
+    then.is_some_and(|then| now.duration_since(then) < LONGEST_RENEWAL)
+}
+
+impl Leadership {
+    /// Notes a request for `lock`, and the status code of the apiserver's answer.
+    pub fn observe(&mut self, lock: &Lock, request: &RequestInfo, code: u16, now: Instant) {
+        let Lock { name, renamed } = lock.clone();
+        let resource = LockResource::new(&request.group, &request.resource);
+        // A list across namespaces does not say where the lock is.
+        if !request.namespace.is_empty() || !request.can_hold_lock() {
+            self.recall([LockUse { namespace: request.namespace.clone(), resource, name, renamed }]);
+        }
+        if let Some(activity) = self.election(&lock.renamed) {
+            activity.observe(request.verb, code, now);
+        }
+    }
+
+    /// Notes that the operator has taken `lock`, and will not renew it.
+    pub fn hold_for_life(&mut self, lock: &Lock) {
+        if let Some(activity) = self.election(&lock.renamed) {
+            activity.is_for_life = true;
+        }
+    }
+
+    /// Notes that `lock` is the copy that pods under `writes: DryRun` compete for.
+    pub fn mark_as_shadows(&mut self, lock: &Lock) {
+        if let Some(activity) = self.election(&lock.renamed) {
+            activity.is_shadows = true;
+        }
+    }
+
+    /// Whether the operator believes that it leads, and the last lock that it wrote is a shadow's.
+    pub fn leads_as_shadow(&self, now: Instant) -> bool {
+        self.elections.values().max_by_key(|it| it.written).is_some_and(|it| it.is_shadows && it.holds(now))
+    }
+
+    /// As [`Self::observe`], for a request that may be for the lock of an operator whose lock is not known.
+    pub fn observe_unnamed(&mut self, request: &RequestInfo, code: u16, now: Instant) {
+        if let Some(activity) = self.election("") {
+            activity.observe(request.verb, code, now);
+        }
+    }
+
+    /// Notes a shard's successful request for the lock `name`, which its policy does not list.
+    pub fn observe_unlisted(&mut self, request: &RequestInfo, name: &str, is_for_life: bool, now: Instant) {
+        let lock = UnlistedLock {
+            namespace: request.namespace.clone(),
+            resource: LockResource::new(&request.group, &request.resource),
+            name: name.to_owned(),
+            holds: false,
+            waits: false,
+        };
+        self.unlisted.retain(|(_, it)| it.holds(now) || is_recent(it.read, now));
+        if self.unlisted.len() < MOST_LOCKS && self.unlisted.iter().all(|(it, _)| *it != lock) {
+            self.unlisted.push((lock.clone(), Activity { is_for_life, ..Activity::default() }));
+        }
+        if let Some((_, activity)) = self.unlisted.iter_mut().find(|(it, _)| *it == lock) {
+            activity.observe(request.verb, 200, now);
+        }
+    }
+
+    /// Adds the locks that an earlier agent of this pod reported, so that a restart withdraws no grant.
+    pub fn recall(&mut self, locks: impl IntoIterator<Item = LockUse>) {
+        let room = MOST_LOCKS.saturating_sub(self.locks.len());
+        self.locks.extend(locks.into_iter().take(room));
+    }
+
+    /// Notes that an earlier agent of this pod reported [`Self::leads_for_life`]. No later request would show that.
+    pub fn recall_leading_for_life(&mut self) {
+        self.took_for_life_earlier = true;
+    }
+
+    /// Whether the operator holds a lock that it never renews.
+    pub fn leads_for_life(&self) -> bool {
+        self.took_for_life_earlier || self.elections.values().any(|it| it.is_for_life && it.written.is_some())
+    }
+
+    /// Remembers that the object `name` of `request`'s resource and namespace is a lock.
+    pub fn confirm(&mut self, request: &RequestInfo, name: &str) {
+        if self.confirmed.len() < MOST_LOCKS {
+            self.confirmed.insert(object_key(request, name));
+        }
+    }
+
+    /// Whether [`Self::confirm`] has been told of that object.
+    pub fn is_confirmed(&self, request: &RequestInfo, name: &str) -> bool {
+        self.confirmed.contains(&object_key(request, name))
+    }
+
+    /// Whether the operator has asked for a lock that is a Lease.
+    pub fn uses_lease(&self) -> bool {
+        self.locks.iter().any(|it| it.resource == LockResource::Leases)
+    }
+
+    /// Where it has asked for its locks.
+    pub fn locks(&self) -> Vec<LockUse> {
+        self.locks.iter().cloned().collect()
+    }
+
+    /// The locks that it holds or waits for, and that its policy does not list.
+    pub fn unlisted(&self, now: Instant) -> Vec<UnlistedLock> {
+        let states = self.unlisted.iter().map(|(lock, activity)| {
+            let holds = activity.holds(now);
+            // Every kopf operator writes its peering object, and pauses as soon as another does.
+            let waits = activity.waits(now) || holds && peering::is_peering(lock.resource.plural());
+            UnlistedLock { holds, waits, ..lock.clone() }
+        });
+        states.filter(|it| it.holds || it.waits).collect()
+    }
+
+    /// Whether it acts as the leader under any of its locks.
+    pub fn leads(&self, now: Instant) -> bool {
+        self.took_for_life_earlier || self.elections.values().any(|it| it.holds(now))
+    }
+
+    fn election(&mut self, name: &str) -> Option<&mut Activity> {
+        if self.elections.len() < MOST_LOCKS && !self.elections.contains_key(name) {
+            self.elections.insert(name.to_owned(), Activity::default());
+        }
+        self.elections.get_mut(name)
+    }
+}
+
+fn object_key(request: &RequestInfo, name: &str) -> [String; 4] {
+    [request.cluster.as_str(), &request.resource, &request.namespace, name].map(str::to_owned)
+}

@@ -1,0 +1,210 @@
+//! What an agent and the manager tell each other, through two annotations on the agent's Lease.
+//!
+//! A meshed pod has the label [`keys::INJECTED`]. The manager makes a Lease for it, in its namespace, and
+//! writes [`Orders`] there. The agent renews that Lease and writes its [`Report`]. To read the reports, list
+//! the Leases that have the label [`keys::POD_UID`] and give each to [`AgentLease::read`].
+
+mod cluster;
+mod leadership;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use ctrlmesh_api::resource::{BucketLevel, Tally, WebhookAgent};
+use ctrlmesh_pod::installation::Backend;
+use ctrlmesh_policy::breaker::RuleState;
+use ctrlmesh_policy::lock::{LockResource, Locks};
+use ctrlmesh_policy::observed::HeldResource;
+use ctrlmesh_policy::stuck::Stuck;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::holding::Holding;
+use crate::orders::{Fence, Progress};
+
+pub use cluster::Sighting;
+pub use leadership::Leadership;
+
+#[cfg(doc)]
+use ctrlmesh_api::resource::keys;
+
+/// The format of reports and orders. A new optional field does not change it.
+pub const VERSION: u32 = 1;
+
+/// The state of one pod's agent. But for its tally and its buckets, it changes only when something has happened.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Report {
+    /// The agent's release.
+    pub agent_version: String,
+    /// What redirects the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend: Option<Backend>,
+    /// Why the pod's requests are refused, if they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_ready: Option<String>,
+    /// The ShardingConfig whose shard the pod holds. A ready pod with none is unsharded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
+    /// How what a new pod would get differs from what this one holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift: Option<String>,
+    /// Its part in handovers.
+    pub handover: Progress,
+    /// The resources that apply to the pod, and those that it has rejected.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<HeldResource>,
+    /// Where the operator has asked for its shard's own leader locks. Empty if it never has.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub locks: Vec<LockUse>,
+    /// Whether the operator holds one of those.
+    pub leader: bool,
+    /// Whether it leads under a lock that it holds for its pod's life.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub leader_for_life: bool,
+    /// The locks that it uses without their being its shard's own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unlisted_locks: Vec<UnlistedLock>,
+    /// Whether the pod is a shadow, whose writes are dry runs for life.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shadow: bool,
+    /// One entry for each rule of the CircuitBreakers that apply.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub breakers: Vec<RuleState>,
+    /// The buckets that are not full, by CircuitBreaker. They go with each renewal.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub buckets: BTreeMap<String, Vec<BucketLevel>>,
+    /// How its peers call it, if it intercepts the operator's webhook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<WebhookAgent>,
+    /// The clusters that the operator drives, if it drives any but its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<Sighting>,
+    /// The parts of the policy that the pod cannot enforce, since it does not intercept what they are about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shortfalls: Vec<String>,
+    /// What sharding keeps its operator from finishing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stuck: Vec<Stuck>,
+    /// Whether the agent has stopped serving, and this is its last report.
+    pub stopped: bool,
+    /// The pod's requests since the agent started. It goes with each renewal, and is no reason for one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Tally>,
+}
+
+/// A leader lock that the operator has asked for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LockUse {
+    /// The namespace that it is in.
+    pub namespace: String,
+    /// What it is kept in.
+    pub resource: LockResource,
+    /// The operator's name for it.
+    pub name: String,
+    /// Its name at the apiserver.
+    pub renamed: String,
+}
+
+impl LockUse {
+    /// Whether `locks` give it this very name, in an election apart from the operator's other pods.
+    pub fn is_among(&self, locks: &Locks) -> bool {
+        let request = RequestInfo {
+            group: self.resource.group().to_owned(),
+            resource: self.resource.plural().to_owned(),
+            namespace: self.namespace.clone(),
+            ..RequestInfo::to(Verb::Update)
+        };
+        let found = locks.find(&request, &self.name);
+        found.is_some_and(|it| it.election.suffix().is_some() && it.lock.renamed == self.renamed)
+    }
+}
+
+/// A lock that a shard's operator holds or waits for, although its policy does not list it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnlistedLock {
+    /// The namespace that it is in, unless it is cluster-scoped.
+    pub namespace: String,
+    /// What it is kept in.
+    pub resource: LockResource,
+    /// Its name.
+    pub name: String,
+    /// Whether the operator keeps writing it.
+    pub holds: bool,
+    /// Whether the operator would wait if another pod held it.
+    pub waits: bool,
+}
+
+impl UnlistedLock {
+    /// Whether the two are about one object.
+    pub fn is_same_object(&self, other: &Self) -> bool {
+        (&self.namespace, &self.resource, &self.name) == (&other.namespace, &other.resource, &other.name)
+    }
+}
+
+impl Report {
+    /// All of it that changes only when something has happened.
+    pub fn without_tally(&self) -> Self {
+        Self { tally: None, ..self.clone() }
+    }
+
+    /// What the agent holds of `resource`, in any generation.
+    pub fn held<R: Resource>(&self, resource: &R) -> Option<&HeldResource> {
+        self.resources.iter().find(|held| Some(&held.uid) == resource.meta().uid.as_ref())
+    }
+
+    /// Whether the agent has this very generation of `resource` in force.
+    pub fn is_current<R: Resource>(&self, resource: &R) -> bool {
+        self.held(resource).is_some_and(|held| held.generation == resource.meta().generation)
+    }
+}
+
+/// What the manager tells one agent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Orders {
+    /// Rises with each change to `hold`, `switch` or `fence`.
+    pub serial: u64,
+    /// What the pod is to be granted next. It is nothing to the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Holding>,
+    /// What the pod may see. Without it, the pod does not start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Holding>,
+    /// Whether a pod that runs with another shard is to go over to `hold`. Otherwise it must write nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub switch: bool,
+    /// The writes that it must refuse.
+    #[serde(skip_serializing_if = "Fence::is_open")]
+    pub fence: Fence,
+    /// Why it does not have what it claims, or has no claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<String>,
+    /// When the manager first saw that an unsharded pod had ended or been deleted. It is nothing to the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gone_since: Option<Time>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// A [`Report`] or [`Orders`] as the value of its annotation.
+pub fn encode(content: &impl Serialize) -> String {
+    serde_json::json!(Versioned { version: VERSION, content }).to_string()
+}
+
+/// `None` for what is damaged or of another format: a reader must not guess at either.
+pub(crate) fn decode<T: DeserializeOwned>(annotation: &str) -> Option<T> {
+    let Versioned { version, content } = serde_json::from_str(annotation).ok()?;
+    (version == VERSION).then_some(content)
+}

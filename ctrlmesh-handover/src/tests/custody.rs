@@ -1,0 +1,191 @@
+use std::time::Instant;
+
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::is_verdict;
+
+use super::*;
+use crate::fence::{Custody, Ticket};
+use crate::holding::Holding;
+use crate::lease::AgentLease;
+use crate::report::{Orders, Report};
+use crate::testing::request;
+
+const KEPT: &str = "PUT /api/v1/namespaces/a/pods/p";
+const LOST: &str = "PUT /api/v1/namespaces/b/pods/p";
+
+fn before() -> Holding {
+    namespaces(&["pods"], &["a", "b", HOME])
+}
+
+fn after() -> Holding {
+    namespaces(&["pods"], &["a"])
+}
+
+fn ordering(hold: Holding, fence: Fence) -> AgentLease {
+    let orders = Orders { serial: 1, hold: Some(hold), switch: true, fence, ..Orders::default() };
+    AgentLease { orders: Some(orders), ..AgentLease::default() }
+}
+
+fn fenced() -> AgentLease {
+    ordering(before(), Fence::Keeping(vec![after()]))
+}
+
+impl Custody {
+    fn started(now: Instant) -> Self {
+        Self::started_with(before(), now)
+    }
+
+    fn started_with(hold: Holding, now: Instant) -> Self {
+        let (mut custody, mut lease) = (Self::new(HOME, None, Vec::new(), now), ordering(hold, Fence::Open));
+        custody.obey(&lease);
+        assert_eq!(custody.offer(&lease), None, "it must report its shard before it starts with it");
+        lease.report = Some(Report { handover: custody.progress(now), ..Report::default() });
+        custody.exchange(&lease, now);
+        custody
+    }
+
+    fn exchange(&mut self, lease: &AgentLease, now: Instant) {
+        if let Some(offer) = self.offer(lease) {
+            self.take(offer.clone());
+        }
+        self.obey(lease);
+        self.renewed(&self.progress(now), now);
+    }
+
+    fn send(&mut self, line: &str, now: Instant) -> Result<Ticket, Refusal> {
+        let write = request(line);
+        self.begin(Some(&write), &write.name, now)
+    }
+}
+
+#[test]
+fn a_fence_takes_a_whole_namespace_and_outlasts_the_switch() {
+    let now = Instant::now();
+    let mut custody = Custody::started(now);
+    for lease in [fenced(), ordering(after(), Fence::Open)] {
+        custody.exchange(&lease, now);
+        for (line, passes) in [
+            (KEPT, true),
+            (LOST, false),
+            ("POST /api/v1/namespaces/b/configmaps", false),
+            ("POST /api/v1/namespaces/ops/events", true),
+            ("PUT /api/v1/namespaces/never-held/pods/p", true),
+            ("PUT /api/v1/nodes/b", true),
+        ] {
+            assert_eq!(custody.send(line, now).is_ok(), passes, "{line}");
+        }
+    }
+    custody.exchange(&ordering(before(), Fence::Open), now);
+    assert!(custody.send(LOST, now).is_ok(), "it has been given back");
+}
+
+#[test]
+fn a_fence_is_confirmed_when_the_writes_before_it_have_ended() {
+    let now = Instant::now();
+    let mut custody = Custody::started(now);
+    let earlier = custody.send(LOST, now).unwrap();
+    custody.exchange(&fenced(), now);
+    let _later = custody.send(KEPT, now).unwrap();
+    assert!(!custody.progress(now).drained);
+    assert!(custody.end(earlier) && custody.progress(now).drained);
+}
+
+#[test]
+fn a_write_with_no_verdict_holds_up_its_own_fence_for_a_request_timeout() {
+    let now = Instant::now();
+    for (line, at_once) in [(KEPT, true), (LOST, false)] {
+        let mut custody = Custody::started(now);
+        let ticket = custody.send(line, now).unwrap();
+        custody.abandon(ticket, Some(&request(line)), now);
+        custody.exchange(&fenced(), now);
+        assert_eq!([now, now + REQUEST_TIMEOUT].map(|it| custody.progress(it).drained), [at_once, true]);
+    }
+}
+
+#[test]
+fn no_server_error_is_a_verdict() {
+    assert!([200, 201, 403, 404, 409, 422, 429].into_iter().all(is_verdict));
+    assert!(![500, 502, 503, 504, 520].into_iter().any(is_verdict));
+}
+
+#[test]
+fn writes_that_keep_failing_behind_a_fence_hold_up_only_the_next() {
+    let now = Instant::now();
+    let mut custody = Custody::started(now);
+    custody.exchange(&fenced(), now);
+    for line in (0..100).map(|number| format!("{KEPT}{number}")).chain(["PUT /api/v1/nodes/n".to_owned()]) {
+        let ticket = custody.send(&line, now).unwrap();
+        custody.abandon(ticket, Some(&request(&line)), now);
+    }
+    assert!(custody.progress(now).drained);
+    custody.exchange(&ordering(before(), Fence::Closed), now);
+    assert!(!custody.progress(now).drained);
+}
+
+#[test]
+fn a_new_process_vouches_only_for_one_that_signed_off() {
+    let now = Instant::now();
+    for finished in [false, true] {
+        let mut custody = Custody::new(HOME, Some(before()), Vec::new(), now);
+        assert_eq!(custody.send(KEPT, now).err(), Some(Refusal::LeaseLapsed));
+        let handover = Progress { held: Some(before()), finished, ..Progress::default() };
+        custody.exchange(
+            &AgentLease { report: Some(Report { handover, ..Report::default() }), ..fenced() },
+            now,
+        );
+        assert_eq!(custody.progress(now).drained, finished);
+    }
+}
+
+#[test]
+fn writes_stop_before_the_lease_expires() {
+    let now = Instant::now();
+    let mut custody = Custody::started(now);
+    assert!(custody.send(KEPT, now + 2 * ctrlmesh_api::lease::RENEW_INTERVAL).is_ok());
+    assert_eq!(custody.send(KEPT, now + WRITE_WINDOW).err(), Some(Refusal::LeaseLapsed));
+    assert!(WRITE_WINDOW < ctrlmesh_api::lease::LEASE_DURATION);
+}
+
+#[test]
+fn an_unsharded_pod_writes_without_its_lease_until_it_is_fenced() {
+    let (now, later) = (Instant::now(), Instant::now() + 100 * WRITE_WINDOW);
+    let mut custody = Custody::started_with(unsharded(), now);
+    assert!(custody.send(KEPT, later).is_ok());
+    custody.exchange(&ordering(unsharded(), Fence::Closed), now);
+    assert!(custody.send(KEPT, now).is_err() && custody.send(KEPT, later).is_err());
+
+    for (held, writes) in [(unsharded(), true), (before(), false)] {
+        let mut restarted = Custody::new(HOME, Some(held), Vec::new(), now);
+        assert!(restarted.send(KEPT, now).is_err(), "an earlier process may have confirmed a fence");
+        restarted.resume_unrestricted();
+        assert_eq!(restarted.send(KEPT, now).is_ok(), writes);
+    }
+}
+
+#[test]
+fn orders_with_no_serial_open_no_fence() {
+    let now = Instant::now();
+    let mut custody = Custody::started(now);
+    custody.exchange(&AgentLease { orders: Some(Orders::default()), ..AgentLease::default() }, now);
+    assert!(matches!(custody.send(KEPT, now), Err(Refusal::Fenced(_))));
+}
+
+#[test]
+fn a_standby_makes_only_the_writes_that_every_shard_may() {
+    let now = Instant::now();
+    let mut custody = Custody::started(now);
+    custody.exchange(&ordering(before(), Fence::Standby), now);
+    assert!(
+        custody.send(KEPT, now).is_err() && custody.send("POST /api/v1/namespaces/ops/secrets", now).is_ok()
+    );
+}
+
+#[test]
+fn a_pod_that_holds_other_than_its_orders_say_writes_nothing() {
+    let now = Instant::now();
+    let mut custody = Custody::started(now);
+    let orders = Orders { serial: 2, hold: Some(unsharded()), ..Orders::default() };
+    custody.exchange(&AgentLease { orders: Some(orders), ..AgentLease::default() }, now);
+    assert!(matches!(custody.send(KEPT, now), Err(Refusal::Fenced(_))));
+    assert_eq!(custody.progress(now).held, Some(before()));
+}

@@ -1,0 +1,33 @@
+mod custody;
+mod simulation;
+mod territory;
+
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_policy::assignment::Assignment;
+use serde_json::{Value, json};
+
+use crate::holding::Holding;
+use crate::orders::*;
+
+const HOME: &str = "ops";
+
+fn holding(name: &str, spec: Value) -> Holding {
+    Holding::of(&Assignment::Shard { name: name.to_owned(), spec: serde_json::from_value(spec).unwrap() })
+        .unwrap()
+}
+
+fn unsharded() -> Holding {
+    Holding::of(&Assignment::Unsharded).unwrap()
+}
+
+/// A limit on `resources`, or with none on all.
+fn limit(resources: &[&str], key: &str, operator: &str, values: &[&str]) -> Value {
+    json!({
+        "relateResources": [{"resources": resources}],
+        "selector": {"matchExpressions": [{"key": key, "operator": operator, "values": values}]},
+    })
+}
+
+fn namespaces(resources: &[&str], names: &[&str]) -> Holding {
+    holding("east", json!({"limits": [limit(resources, keys::NAMESPACE, "In", names)]}))
+}

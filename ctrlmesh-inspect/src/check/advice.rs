@@ -1,0 +1,142 @@
+//! Choices in one ShardingConfig that work, but that often hurt an operator.
+
+use std::collections::BTreeSet;
+
+use ctrlmesh_api::resource::names::{ANY, Target, builtin};
+use ctrlmesh_api::resource::{
+    FilterMode, Limit, ShardingConfig, ShardingConfigSpec, SharedWrite, keys, targets, title,
+};
+use ctrlmesh_api::{hash, root};
+use ctrlmesh_policy::shard::{Shard, shared_entry};
+use ctrlmesh_wire::manifest::objects;
+use ctrlmesh_wire::problem::{Field, Problems};
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use ctrlmesh_wire::selector::LabelSelector;
+
+/// `cluster_scoped` are the custom resources that are known to be so.
+pub(super) fn give(config: &ShardingConfig, cluster_scoped: &[Target], problems: &mut Problems) {
+    // What a child has, its root has, and that is where it can be changed.
+    if config.metadata.labels.as_ref().is_some_and(|it| it.contains_key(keys::AUTO_SHARDING_ROOT)) {
+        return;
+    }
+    let spec = &config.spec;
+    let mut object = problems.on(title(config));
+    let (path, limits) = match &spec.root {
+        Some(root) if root.disable => return,
+        Some(root) => ("spec.root.resourceSelector", &root.resource_selector),
+        None => ("spec.limits", &spec.limits),
+    };
+    for (index, it) in limits.iter().enumerate() {
+        limit(it, spec.root.is_some(), &mut object.item(path, index));
+        hidden_cluster_scoped(it, spec, cluster_scoped, &mut object.item(path, index));
+    }
+    for (index, _) in spec.shared.iter().enumerate().filter(|(_, it)| it.allow.contains(&SharedWrite::Delete))
+    {
+        object.item("spec.shared", index).child("allow").warn(
+            "lets every shard delete these: an operator that sweeps up objects whose parent is not in its cache \
+             would delete the other shards'",
+        );
+    }
+    if spec.fence_writes == Some(false) {
+        object.child("spec.fenceWrites").warn(
+            "lets every shard change and delete the others' objects; remove it, and list in spec.shared what \
+             every shard must write",
+        );
+    }
+    if spec.filter == FilterMode::Labels {
+        labels(spec, limits, &mut object.child("spec.filter"));
+    }
+
+    let children = root::children(config);
+    let shards = children.iter().chain([config]);
+    let replicas = shards.filter_map(ShardingConfig::pod_names).map(|it| it.len()).max();
+    if let (Some(replicas @ 2..), None) = (replicas, spec.lock()) {
+        object.child("spec.controller.leaderElectionName").warn(format!(
+            "is not set, though {replicas} pods hold a shard: all shards would compete for one lock, and only one \
+             would run; name the operator's leader lock"
+        ));
+    }
+    for child in children.iter().filter(|child| child.spec.limits.iter().any(holds_no_hash)) {
+        object.child("spec.root").warn(format!("leaves {} with no namespaces", title(child)));
+    }
+}
+
+const EVERY_RESOURCE: &str = "limits every resource (*), so the operator finds nothing in another shard's \
+    namespace, and silently leaves it out of whatever it collects; name only the resources that it reconciles and \
+    their children";
+
+/// Other objects often refer to a cluster-scoped one, as a Certificate does to its ClusterIssuer.
+fn hidden_cluster_scoped(limit: &Limit, spec: &ShardingConfigSpec, custom: &[Target], at: &mut Field<'_>) {
+    let shard = Shard::new("", &ShardingConfigSpec { limits: vec![limit.clone()], ..spec.clone() }, "");
+    for Target { group, resource, .. } in targets(limit).into_iter().filter(|it| it.resource != "namespaces")
+    {
+        let is_it = |it: &Target| it.resource == resource && (group == ANY || group == it.group);
+        let certainty = if builtin::is_cluster_scoped(&group, &resource) || custom.iter().any(is_it) {
+            "are"
+        } else if resource.starts_with("cluster") && resource != "clusters" {
+            "seem to be"
+        } else {
+            continue;
+        };
+        let list = RequestInfo { group, resource, ..RequestInfo::to(Verb::List) };
+        if !shard.view(&list).is_shared("", "") {
+            at.child("relateResources").warn(format!(
+                "{} {certainty} cluster-scoped, so only one shard sees each; if other objects refer to them, or they \
+                 are copied into namespaces, add {} to spec.shared, and each still has one writer",
+                list.resource,
+                shared_entry(&list, "")
+            ));
+        }
+    }
+}
+
+/// The cluster-scoped resources that the CustomResourceDefinitions in a manifest define.
+pub(super) fn cluster_scoped_definitions(manifest: &[u8]) -> Vec<Target> {
+    let objects = objects(manifest).unwrap_or_default();
+    let definitions = objects
+        .iter()
+        .filter(|it| it["kind"] == "CustomResourceDefinition" && it["spec"]["scope"] == "Cluster");
+    let targets = definitions.filter_map(|it| {
+        let (group, resource) = (it["spec"]["group"].as_str()?, it["spec"]["names"]["plural"].as_str()?);
+        Some(Target { group: group.to_owned(), resource: resource.to_owned(), subresource: String::new() })
+    });
+    targets.collect()
+}
+
+fn limit(limit: &Limit, is_of_root: bool, at: &mut Field<'_>) {
+    let requirements: Vec<_> = limit.selector.iter().flat_map(LabelSelector::requirements).collect();
+    if requirements.is_empty() && !is_of_root {
+        return at.child("selector").warn("is empty, so this limit hides nothing");
+    }
+    if targets(limit).iter().any(|it| it.resource == ANY && (it.group == ANY || it.group.is_empty())) {
+        at.child("relateResources").warn(EVERY_RESOURCE);
+    }
+    for key in requirements.iter().map(|it| it.key.as_str()).filter(|key| !keys::COMPUTED.contains(key)) {
+        at.child("selector").warn(format!(
+            "keys on the label {key:?}, which can change: the operator takes a relabelled object for a deleted \
+             one; prefer {}",
+            keys::NAMESPACE
+        ));
+    }
+}
+
+fn labels(spec: &ShardingConfigSpec, limits: &[Limit], at: &mut Field<'_>) {
+    let labelled = spec.to_label();
+    if labelled.is_empty() {
+        return at
+            .warn("does nothing: only the namespaced resources that a limit names are labelled; name them");
+    }
+    let others: BTreeSet<_> = limits.iter().flat_map(targets).filter(|it| !labelled.contains(it)).collect();
+    for Target { resource, .. } in others {
+        at.warn(format!(
+            "the agent still filters {resource:?}: only named, namespaced resources are labelled"
+        ));
+    }
+}
+
+fn holds_no_hash(limit: &Limit) -> bool {
+    let on_hash = || {
+        limit.selector.iter().flat_map(LabelSelector::requirements).filter(|it| it.key == keys::SHARD_HASH)
+    };
+    !(0..hash::HASHES).any(|hash| on_hash().all(|it| it.holds(Some(&hash.to_string()))))
+}

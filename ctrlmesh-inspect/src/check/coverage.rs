@@ -1,0 +1,219 @@
+//! Whether an operator's shards divide the cluster: each object in exactly one, and each pod in at most one.
+//!
+//! Selectors only compare against the values that they list. So trying each listed value, one that is
+//! not listed, and none, tries every case.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ctrlmesh_api::hash::{BUCKETS, HASHES, Keys};
+use ctrlmesh_api::resource::names::{ANY, Target};
+use ctrlmesh_api::resource::{Limit, ShardingConfig, keys, targets, title};
+use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_wire::cluster::HOME;
+use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::selector::{LabelSelector, Labels, Requirement};
+use kube::ResourceExt;
+
+/// Combinations of labels multiply, so only this many are tried.
+const MAX_LABEL_SETS: usize = 256;
+/// Stands for a value that no selector lists, and none can.
+const OTHER: &str = Keys::UNLISTED;
+
+struct Shard {
+    config: ShardingConfig,
+    /// The resource to report on: the shard, or the root that stands for it.
+    written_as: String,
+    pods: Vec<Requirement>,
+    limits: Vec<(Vec<Target>, Vec<Requirement>)>,
+}
+
+pub(super) fn examine(resources: &Resources, problems: &mut Problems) {
+    let shards: Vec<_> = resources.planned_shards().into_iter().map(|it| Shard::new(it, resources)).collect();
+    for (index, shard) in shards.iter().enumerate() {
+        if let Some(earlier) = shards.iter().take(index).find(|earlier| shard.shares_a_pod_with(earlier)) {
+            problems.on(&shard.written_as).child("spec.selector").warn(format!(
+                "{} and {} can select the same pod, whose requests would all be refused",
+                title(&earlier.config),
+                title(&shard.config)
+            ));
+        }
+    }
+    for family in families(&shards) {
+        examine_family(&family, problems);
+    }
+}
+
+impl Shard {
+    fn new(config: ShardingConfig, resources: &Resources) -> Self {
+        let requirements =
+            |it: &Option<LabelSelector>| it.iter().flat_map(LabelSelector::requirements).collect();
+        let written_as = match config.labels().get(keys::AUTO_SHARDING_ROOT) {
+            Some(root) if !resources.shards.contains(&config) => format!("ShardingConfig/{root}"),
+            _ => title(&config),
+        };
+        let limits = config.spec.limits.iter().map(|it| (targets(it), requirements(&it.selector))).collect();
+        Self { written_as, pods: requirements(&config.spec.selector), limits, config }
+    }
+
+    /// Selectors on unrelated keys are taken to be for different workloads.
+    fn shares_a_pod_with(&self, other: &Self) -> bool {
+        let (mine, theirs) = (keys_of(&self.pods), keys_of(&other.pods));
+        let both = || self.pods.iter().chain(&other.pods);
+        let can_hold = |key: &&str| {
+            let on_key = || both().filter(|it| it.key == *key);
+            candidates(on_key()).into_iter().any(|value| on_key().all(|it| it.holds(value)))
+        };
+        self.config.metadata.namespace == other.config.metadata.namespace
+            && (mine.is_subset(&theirs) || theirs.is_subset(&mine))
+            && mine.union(&theirs).all(can_hold)
+    }
+
+    fn requirements_on(&self, resource: &Target, cluster: &str) -> Vec<&Requirement> {
+        self.limits_on(resource, cluster).flatten().collect()
+    }
+
+    fn limits_on(&self, resource: &Target, cluster: &str) -> impl Iterator<Item = &Vec<Requirement>> {
+        let covers = move |it: &Target| {
+            (it.group == ANY || it.group == resource.group)
+                && (it.resource == ANY || it.resource == resource.resource)
+        };
+        let is_here = move |it: &Limit| {
+            it.clusters.is_empty() || it.clusters.iter().any(|it| it == ANY || it == cluster)
+        };
+        let limits = self.config.spec.limits.iter().zip(&self.limits).filter(move |(it, _)| is_here(it));
+        limits.filter(move |(_, (targets, _))| targets.iter().any(covers)).map(|(_, (_, it))| it)
+    }
+}
+
+fn families(shards: &[Shard]) -> Vec<Vec<&Shard>> {
+    let mut families: Vec<Vec<&Shard>> = Vec::new();
+    for shard in shards {
+        let related =
+            families.extract_if(.., |family| family.iter().any(|it| it.config.is_sibling_of(&shard.config)));
+        let family = related.flatten().chain([shard]).collect();
+        families.push(family);
+    }
+    families
+}
+
+/// Reports each pair of shards that overlap, and the first gap, with an object that shows it.
+fn examine_family(family: &[&Shard], problems: &mut Problems) {
+    let limited = family.iter().flat_map(|it| &it.limits).flat_map(|(targets, _)| targets);
+    let mut overlaps = BTreeMap::new();
+    let mut gap = None;
+    let clusters = clusters(family);
+    for (resource, cluster) in
+        BTreeSet::from_iter(limited.flat_map(|it| clusters.iter().map(move |cluster| (it, *cluster))))
+    {
+        let needs: Vec<_> = family.iter().map(|shard| shard.requirements_on(resource, cluster)).collect();
+        // Where no limit applies, every shard is meant to see everything.
+        if family.iter().all(|shard| shard.limits_on(resource, cluster).next().is_none()) {
+            continue;
+        }
+        let place = match cluster {
+            _ if clusters.len() == 1 => String::new(),
+            OTHER => " in the clusters that no shard lists".to_owned(),
+            name => format!(" in cluster {name:?}"),
+        };
+        for labels in samples(&needs.concat(), cluster) {
+            let holds = |it: &&Requirement| it.holds(labels.get(&it.key).map(String::as_str));
+            let mut owners =
+                family.iter().zip(&needs).filter(|(_, it)| it.iter().all(holds)).map(|(it, _)| it);
+            let Some(first) = owners.next() else {
+                gap.get_or_insert_with(|| describe(resource, &labels, &needs) + &place);
+                continue;
+            };
+            for second in owners {
+                let pair = (&second.written_as, title(&first.config), title(&second.config));
+                overlaps.entry(pair).or_insert_with(|| describe(resource, &labels, &needs) + &place);
+            }
+        }
+    }
+    for ((object, first, second), example) in overlaps {
+        let message = format!("{first} and {second} overlap: both would reconcile {example}");
+        problems.on(object).child("spec").warn(message);
+    }
+    if let (Some(example), Some(last)) = (gap, family.last()) {
+        let message = format!("this operator's shards leave a gap: none of them sees {example}");
+        problems.on(&last.written_as).child("spec").warn(message);
+    }
+}
+
+/// The pod's own cluster, and those that `family` names. Other clusters are only worth a word if a shard claims them.
+fn clusters<'a>(family: &[&'a Shard]) -> BTreeSet<&'a str> {
+    let listed = family.iter().flat_map(|it| &it.config.spec.limits).flat_map(|it| &it.clusters);
+    let keyed = || {
+        family.iter().flat_map(|it| &it.limits).flat_map(|(_, it)| it).filter(|it| it.key == keys::CLUSTER)
+    };
+    let other = keyed().any(|it| it.holds(Some(OTHER))).then_some(OTHER);
+    let named = listed.chain(keyed().flat_map(|it| &it.values)).map(String::as_str).filter(|it| *it != ANY);
+    named.chain([HOME]).chain(other).collect()
+}
+
+fn keys_of<'a>(requirements: impl IntoIterator<Item = &'a Requirement>) -> BTreeSet<&'a str> {
+    requirements.into_iter().map(|it| it.key.as_str()).collect()
+}
+
+fn candidates<'a>(requirements: impl Iterator<Item = &'a Requirement>) -> BTreeSet<Option<&'a str>> {
+    requirements
+        .flat_map(|it| &it.values)
+        .map(|value| Some(value.as_str()))
+        .chain([None, Some(OTHER)])
+        .collect()
+}
+
+/// The labels, computed ones included, of one object for each case that `requirements` can tell apart.
+fn samples<'a>(requirements: &[&'a Requirement], cluster: &'a str) -> impl Iterator<Item = Labels> + use<'a> {
+    let on = |key| requirements.iter().copied().filter(move |it| it.key == key);
+    let mut label_sets = vec![Labels::new()];
+    for key in keys_of(requirements.iter().copied()).into_iter().filter(|key| !keys::COMPUTED.contains(key)) {
+        let with = |labels: &Labels, value: Option<&str>| {
+            labels.clone().into_iter().chain(value.map(|value| (key.to_owned(), value.to_owned()))).collect()
+        };
+        let values = candidates(on(key));
+        let combinations =
+            label_sets.iter().flat_map(|labels| values.iter().map(|value| with(labels, *value)));
+        label_sets = combinations.take(MAX_LABEL_SETS).collect();
+    }
+    let listed: BTreeSet<&str> = on(keys::NAMESPACE).flat_map(|it| &it.values).map(String::as_str).collect();
+    let hashes = if on(keys::SHARD_HASH).next().is_some() { HASHES } else { 1 };
+    let buckets = if on(keys::BUCKET).next().is_some() { BUCKETS } else { 1 };
+    let cases = Keys::cases(listed)
+        .filter(move |it| it.namespace != OTHER || (it.hash < hashes && it.bucket < buckets));
+    cases.flat_map(move |Keys { namespace, hash, bucket }| {
+        let values = [
+            namespace.to_owned(),
+            hash.to_string(),
+            bucket.to_string(),
+            "true".to_owned(),
+            cluster.to_owned(),
+        ];
+        let computed = keys::COMPUTED.map(str::to_owned).into_iter().zip(values);
+        label_sets.clone().into_iter().map(move |labels| labels.into_iter().chain(computed.clone()).collect())
+    })
+}
+
+/// As in `pods in namespace "shop" with no label tier`.
+fn describe(resource: &Target, labels: &Labels, needs: &[Vec<&Requirement>]) -> String {
+    let keys = keys_of(needs.iter().flatten().copied());
+    let value = |key| labels.get(key).map_or("", String::as_str);
+    let what = if resource.resource == ANY { "objects" } else { &resource.resource };
+    let place = match value(keys::NAMESPACE) {
+        OTHER if keys.contains(keys::BUCKET) && keys.contains(keys::SHARD_HASH) => {
+            format!(" in namespaces of hash {} and bucket {}", value(keys::SHARD_HASH), value(keys::BUCKET))
+        }
+        OTHER if keys.contains(keys::BUCKET) => format!(" in namespaces of bucket {}", value(keys::BUCKET)),
+        OTHER if keys.contains(keys::SHARD_HASH) => {
+            format!(" in namespaces of hash {}", value(keys::SHARD_HASH))
+        }
+        OTHER if keys.contains(keys::NAMESPACE) => " in the namespaces that no shard lists".to_owned(),
+        OTHER => String::new(),
+        name => format!(" in namespace {name:?}"),
+    };
+    let labelled =
+        keys.iter().filter(|key| !keys::COMPUTED.contains(key)).map(|key| match labels.get(*key) {
+            Some(value) => format!(" with the label {key}={value}"),
+            None => format!(" with no label {key}"),
+        });
+    format!("{what}{place}{}", labelled.collect::<Vec<_>>().join(" and"))
+}

@@ -1,0 +1,111 @@
+//! What `ctrlmesh check` finds in a set of files.
+//!
+//! Beyond what would make an agent reject them, this looks at all of an operator's shards together,
+//! which no single agent needs to do.
+
+mod advice;
+mod coverage;
+mod reach;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use ctrlmesh_api::resource::names::Target;
+use ctrlmesh_policy::load;
+use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_wire::problem::{Problem, Problems, Severity};
+use serde::Serialize;
+use serde_json::Value;
+
+/// A problem, and the file that it is in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// The file's name.
+    pub file: String,
+    /// What is wrong.
+    #[serde(flatten)]
+    pub problem: Problem,
+}
+
+/// Files that are judged together, as if each were applied in turn.
+#[derive(Debug, Default)]
+pub struct Review {
+    /// What the files that loaded add up to.
+    pub resources: Resources,
+    /// What has been found.
+    pub findings: Vec<Finding>,
+    /// What the policy governs besides a pod's own apiserver, a line each.
+    pub notes: Vec<String>,
+    /// The pods and pod templates in the files that ask to be meshed, each under its object's title.
+    pods: Vec<(String, Value)>,
+    /// The cluster-scoped custom resources that the files define.
+    cluster_scoped: Vec<Target>,
+    /// The last file to define each `Kind/name`.
+    homes: BTreeMap<String, String>,
+}
+
+impl Review {
+    /// Judges files, each given as its name and either its content or why that could not be read.
+    pub fn of(files: impl IntoIterator<Item = (String, Result<Vec<u8>, String>)>) -> Self {
+        let mut review = Self::default();
+        for (file, content) in files {
+            let problems = review.add(&file, content);
+            review
+                .findings
+                .extend(problems.0.into_iter().map(|problem| Finding { file: file.clone(), problem }));
+        }
+        // With a resource missing or wrong, what is said of the whole would be wrong too.
+        if review.count(Severity::Error) == 0 {
+            review.judge_together();
+        }
+        review
+    }
+
+    /// How many findings are of this severity.
+    pub fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|it| it.problem.severity == severity).count()
+    }
+
+    fn add(&mut self, file: &str, content: Result<Vec<u8>, String>) -> Problems {
+        let mut problems = Problems::default();
+        let pods = content.as_deref().map(reach::meshed_pods).unwrap_or_default();
+        self.homes.extend(pods.iter().map(|(title, _)| (title.clone(), file.to_owned())));
+        let cluster_scoped = content.as_deref().map(advice::cluster_scoped_definitions).unwrap_or_default();
+        let is_context = !pods.is_empty() || !cluster_scoped.is_empty();
+        self.cluster_scoped.extend(cluster_scoped);
+        self.pods.extend(pods);
+        match content.map(|bytes| load(&bytes)) {
+            Err(unreadable) => problems.on("").error(unreadable),
+            Ok(Err(rejected)) => problems = rejected,
+            Ok(Ok(resources)) if resources == Resources::default() && !is_context => {
+                problems.on("").warn("has no ShardingConfig, CircuitBreaker or FaultInjection");
+            }
+            Ok(Ok(resources)) => {
+                problems = resources.validate();
+                let titles: Vec<_> = resources.titles().collect();
+                for title in self.resources.append(resources) {
+                    let earlier = self.homes.get(&title).map_or("", String::as_str);
+                    problems.on(&title).warn(format!("replaces the one in {earlier}, if both are applied"));
+                }
+                self.homes.extend(titles.into_iter().map(|title| (title, file.to_owned())));
+            }
+        }
+        problems
+    }
+
+    fn judge_together(&mut self) {
+        let mut problems = self.resources.validate();
+        for shard in &self.resources.shards {
+            advice::give(shard, &self.cluster_scoped, &mut problems);
+        }
+        coverage::examine(&self.resources, &mut problems);
+        self.notes = reach::examine(&self.resources, &self.pods, &mut problems);
+        for problem in problems.0 {
+            if !self.findings.iter().any(|known| known.problem == problem) {
+                let file = self.homes.get(&problem.object).cloned().unwrap_or_default();
+                self.findings.push(Finding { file, problem });
+            }
+        }
+    }
+}

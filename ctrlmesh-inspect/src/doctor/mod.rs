@@ -1,0 +1,148 @@
+//! The usual causes of "it is not filtering", each with its fix.
+
+mod injection;
+mod installation;
+mod pods;
+mod policy;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_handover::report::LockUse;
+use ctrlmesh_wire::problem::Severity;
+use ctrlmesh_wire::selector::Labels;
+use k8s_openapi::api::core::v1 as core;
+use serde::Serialize;
+
+pub use injection::{Template, has_agent};
+pub use installation::{Installation, Webhook};
+
+/// All that has been read of a cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// ctrlmesh's own parts.
+    pub installation: Installation,
+    /// The resources that each API group serves. `None` for a group that did not answer.
+    pub served: BTreeMap<String, Option<BTreeSet<String>>>,
+    /// The namespaces to examine.
+    pub sites: Vec<Site>,
+    /// The others that have a resource or a meshed pod.
+    pub others: Vec<Namespace>,
+    /// Why some things could not be read.
+    pub unread: Vec<String>,
+}
+
+/// A namespace to examine.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    /// What the manager would know of it.
+    pub mesh: Namespace,
+    /// Its own labels, if they could be read.
+    pub labels: Option<Labels>,
+    /// All its pods, meshed or not.
+    pub pods: Vec<core::Pod>,
+    /// Its workloads.
+    pub templates: Vec<Template>,
+    /// The renamed locks that a ServiceAccount, by name, needs and may not update.
+    pub forbidden_locks: Vec<(String, LockUse)>,
+}
+
+/// A kind of fault. Scripts see these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[expect(missing_docs, reason = "docs/troubleshooting.md explains each")]
+pub enum Cause {
+    CrdsMissing,
+    ManagerMissing,
+    ManagerDown,
+    WebhookMissing,
+    WebhookDown,
+    NothingMeshed,
+    LabelOnWorkload,
+    NotOptedIn,
+    NotInjected,
+    ContainerFailed,
+    FilePolicy,
+    NoReport,
+    NotReady,
+    Unsharded,
+    ShardUnclear,
+    OlderShard,
+    HandingOver,
+    PolicyBehind,
+    PolicyElsewhere,
+    InvalidPolicy,
+    SelectsNoPod,
+    PlanUnmet,
+    NoLimits,
+    ResourceNotServed,
+    LockNeverRequested,
+    LockForbidden,
+    LockHeldByAnotherShard,
+    WritesStopped,
+    AuditWouldRefuse,
+    Stuck,
+    ClusterScopedHidden,
+    Unchecked,
+}
+
+/// Something that is wrong.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// An error is a fault. A warning may be meant, or may pass.
+    pub severity: Severity,
+    /// Its kind.
+    pub cause: Cause,
+    /// Empty for what concerns the whole cluster.
+    pub namespace: String,
+    /// What it is about, as `Kind/name`, if it is about one thing.
+    pub object: String,
+    /// What is wrong.
+    pub message: String,
+    /// What to do.
+    pub fix: String,
+}
+
+impl Cause {
+    fn on(self, object: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) -> Finding {
+        let (object, message, fix) = (object.into(), message.into(), fix.into());
+        Finding { severity: Severity::Error, cause: self, namespace: String::new(), object, message, fix }
+    }
+}
+
+impl Finding {
+    fn warning(self) -> Self {
+        self.error_if(false)
+    }
+
+    fn error_if(self, is_fault: bool) -> Self {
+        Self { severity: if is_fault { Severity::Error } else { Severity::Warning }, ..self }
+    }
+}
+
+impl Survey {
+    /// What is wrong, with causes ahead of their effects.
+    pub fn findings(&self) -> Vec<Finding> {
+        let mut findings = installation::examine(self);
+        for site in &self.sites {
+            let found = [injection::examine(site), policy::examine(site, self), pods::examine(site, self)];
+            let placed = |it| Finding { namespace: site.mesh.name.clone(), ..it };
+            findings.extend(found.into_iter().flatten().map(placed));
+        }
+        if self.meshed_pods() == 0 {
+            let fix = format!(
+                "pick the operator's namespace with -n, or label its pod template {}=true",
+                keys::ENABLE_PROXY
+            );
+            findings.push(Cause::NothingMeshed.on("", "no pod here has an agent", fix));
+        }
+        let unchecked = |why| Cause::Unchecked.on("", why, "run this as a user who may read that").warning();
+        findings.extend(self.unread.iter().map(unchecked));
+        findings
+    }
+
+    /// How many of the examined pods have an agent.
+    pub fn meshed_pods(&self) -> usize {
+        self.sites.iter().flat_map(|site| &site.pods).filter(|pod| has_agent(pod)).count()
+    }
+}

@@ -1,0 +1,71 @@
+//! What a policy makes of one call to an outside host.
+
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_policy::Policy;
+use ctrlmesh_policy::egress::{Form, Outbound};
+use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_wire::host::host_name;
+use ctrlmesh_wire::problem::Problems;
+use http::{Method, Request, Uri};
+
+use super::{Answer, ForPods, audiences};
+
+/// A call to explain.
+#[derive(Clone, Debug)]
+pub struct OutboundQuestion {
+    head: Request<()>,
+    host: String,
+    is_secure: bool,
+}
+
+impl OutboundQuestion {
+    /// Reads `METHOD URL`. The error says what to type instead.
+    pub fn parse(method: &str, url: &str) -> Result<Self, String> {
+        let method: Method =
+            method.to_ascii_uppercase().parse().map_err(|_| format!("{method:?} is no HTTP method"))?;
+        let question = url.parse::<Uri>().ok().and_then(|uri| {
+            let is_secure = ["http", "https"].iter().position(|it| Some(*it) == uri.scheme_str())? == 1;
+            let host = host_name(uri.host()?)?;
+            Some(Self { head: Request::builder().method(method).uri(uri).body(()).ok()?, host, is_secure })
+        });
+        question.ok_or_else(|| format!("{url:?} is not a URL; write one as https://HOST/PATH"))
+    }
+
+    fn call<'a>(&self, form: Form<'a>) -> Outbound<'a> {
+        let port = self.head.uri().port_u16().unwrap_or(if self.is_secure { 443 } else { 80 });
+        Outbound { host: self.host.clone(), port, dialled: None, form }
+    }
+}
+
+/// As [`super::explain`]. A call in TLS is explained twice: as it is if its host is inspected, and if not.
+pub fn explain_outbound(
+    resources: &Resources,
+    question: &OutboundQuestion,
+    pod: Option<&PodIdentity>,
+) -> Result<Answer, Problems> {
+    let seen = question.call(Form::http(question.is_secure, &question.head));
+    let note = format!(
+        "it is governed in shadows, and in pods that list port {} in the annotation {}",
+        seen.port,
+        keys::EGRESS_PORTS
+    );
+    let request = format!("{} {}", question.head.method(), question.head.uri());
+    let calls = match question.is_secure {
+        true => vec![(", if the host is inspected", seen), (", if it is not", question.call(Form::Tls))],
+        false => vec![("", seen)],
+    };
+    let mut guards = Vec::new();
+    for (pods, example) in audiences(resources, pod) {
+        let policy = Policy::compile(resources, &example)?;
+        for (case, call) in &calls {
+            let (mut explanation, faults) =
+                (policy.guards.explain_outbound(call), policy.faults.outbound_threats(call));
+            if explanation.notes.is_empty() && explanation.rules.is_empty() {
+                explanation.notes.push("no CircuitBreaker rule applies".to_owned());
+            }
+            guards.push(ForPods { pods: format!("{pods}{case}"), explanation, faults });
+        }
+    }
+    Ok(Answer { request, notes: vec![note], shards: Vec::new(), guards })
+}

@@ -1,0 +1,13 @@
+//! What the command line says of policy files and of a cluster: `check`, `explain`, `doctor`, `status` and `shards`.
+//!
+//! It reads the agents' reports and not the resources' `status`, so it is right while the manager is down.
+
+pub mod check;
+pub mod doctor;
+pub mod explain;
+pub mod ownership;
+pub mod pause;
+pub mod status;
+#[cfg(test)]
+mod tests;
+pub mod uptake;

@@ -1,0 +1,132 @@
+//! Which shard owns which of the cluster's namespaces, and what an edit would move.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ctrlmesh_api::resource::names::Target;
+use ctrlmesh_api::resource::{ShardingConfig, ShardingConfigSpec, keys, targets};
+use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::shard::Shard;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use kube::ResourceExt;
+use serde::Serialize;
+
+use crate::explain::Share;
+
+/// How the shards of one operator divide the namespaces.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Division {
+    /// The namespace of the ShardingConfigs.
+    pub namespace: String,
+    /// What makes them one operator's: `root NAME`, `lock NAME`, or nothing.
+    pub operator: String,
+    /// The shards.
+    pub shards: Vec<Portion>,
+    /// The namespaces that no shard sees.
+    pub unowned: Vec<String>,
+    /// Those that several own, which two leaders then reconcile.
+    pub contested: Vec<String>,
+}
+
+/// What one shard has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Portion {
+    /// The ShardingConfig's name.
+    pub name: String,
+    /// The namespaces in which it sees all that its limits cover.
+    pub owns: BTreeSet<String>,
+    /// Those in which it sees only some of the resources, or only objects with certain labels.
+    pub partly: BTreeSet<String>,
+}
+
+/// Namespaces that change hands in the same way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Move {
+    /// The shards that see them now.
+    pub from: Vec<String>,
+    /// The shards that would.
+    pub to: Vec<String>,
+    /// The namespaces.
+    pub namespaces: Vec<String>,
+}
+
+/// One division of `namespaces` for each operator that `resources` shard.
+pub fn divisions(resources: &Resources, namespaces: &[String]) -> Vec<Division> {
+    let mut operators = BTreeMap::<_, Vec<_>>::new();
+    let mut planned = resources.planned_shards();
+    // By length first, so that db-10-normal follows db-9-normal.
+    planned.sort_by_key(|it| (it.name_any().len(), it.name_any()));
+    for config in planned {
+        let root = config.labels().get(keys::AUTO_SHARDING_ROOT).map(|root| format!("root {root}"));
+        let operator = root.or_else(|| config.spec.lock().map(|lock| format!("lock {lock}")));
+        let key = (config.namespace().unwrap_or_default(), operator.unwrap_or_default());
+        operators.entry(key).or_default().push(portion(&config, namespaces));
+    }
+    let divisions = operators.into_iter().map(|((namespace, operator), shards)| {
+        let those =
+            |test: &dyn Fn(&String) -> bool| namespaces.iter().filter(|it| test(it)).cloned().collect();
+        let unowned = those(&|name| !shards.iter().any(|it| it.sees(name)));
+        let contested = those(&|name| shards.iter().filter(|it| it.owns.contains(name)).count() > 1);
+        Division { namespace, operator, shards, unowned, contested }
+    });
+    divisions.collect()
+}
+
+/// The namespaces that are not seen by the same shards `before` and `after`.
+pub fn moves(before: &[Division], after: &[Division], namespaces: &[String]) -> Vec<Move> {
+    let seers = |divisions: &[Division], name: &str| -> BTreeSet<_> {
+        let shards =
+            divisions.iter().flat_map(|it| it.shards.iter().map(move |shard| (&it.namespace, shard)));
+        shards
+            .filter(|(_, shard)| shard.sees(name))
+            .map(|(home, it)| (home.clone(), it.name.clone()))
+            .collect()
+    };
+    let mut moves = BTreeMap::<_, Vec<_>>::new();
+    for name in namespaces {
+        let (old, new) = (seers(before, name), seers(after, name));
+        let only = |these: &BTreeSet<(String, String)>, not| -> Vec<_> {
+            these.difference(not).map(|(_, shard)| shard.clone()).collect()
+        };
+        if old != new {
+            moves.entry((only(&old, &new), only(&new, &old))).or_default().push(name.clone());
+        }
+    }
+    moves.into_iter().map(|((from, to), namespaces)| Move { from, to, namespaces }).collect()
+}
+
+impl Portion {
+    fn sees(&self, namespace: &str) -> bool {
+        self.owns.contains(namespace) || self.partly.contains(namespace)
+    }
+}
+
+fn portion(config: &ShardingConfig, namespaces: &[String]) -> Portion {
+    // What every shard sees, because it is shared or beside the pods, does not make a shard the owner of a namespace.
+    let unshared = ShardingConfigSpec { shared: Vec::new(), ..config.spec.clone() };
+    let shard = Shard::new(&config.name_any(), &unshared, "");
+    let limited: Vec<_> = config.spec.limits.iter().flat_map(targets).collect();
+    let mut portion = Portion { name: config.name_any(), owns: BTreeSet::new(), partly: BTreeSet::new() };
+    for namespace in namespaces {
+        let shares: Vec<_> = limited.iter().map(|target| share(&shard, target, namespace)).collect();
+        if shares.iter().all(|it| *it == Share::All) {
+            portion.owns.insert(namespace.clone());
+        } else if shares.iter().any(|it| *it != Share::None) {
+            portion.partly.insert(namespace.clone());
+        }
+    }
+    portion
+}
+
+fn share(shard: &Shard, target: &Target, namespace: &str) -> Share {
+    let view = shard.view(&RequestInfo {
+        group: target.group.clone(),
+        resource: target.resource.clone(),
+        namespace: namespace.to_owned(),
+        ..RequestInfo::to(Verb::List)
+    });
+    match (view.has_foreign_objects(), view.label_selector()) {
+        (true, _) => Share::None,
+        (false, Some(_)) => Share::Some,
+        (false, None) => Share::All,
+    }
+}

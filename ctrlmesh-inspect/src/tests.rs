@@ -1,0 +1,185 @@
+use ctrlmesh_api::meshed_pod::MeshedPod;
+use ctrlmesh_api::resource::{CircuitBreaker, Writes, keys};
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::report::Report;
+use ctrlmesh_policy::observed::{HeldResource, Kind, Observed};
+use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_wire::selector::{LabelSelector, Operator, Requirement};
+use k8s_openapi::api::core::v1 as core;
+use serde_json::{Value, json};
+
+use crate::doctor::{Cause, Site, Survey};
+use crate::ownership::divisions;
+use crate::pause::Subject;
+use crate::status::{PolicyState, pod_statuses};
+use crate::uptake::{Awaited, uptake};
+
+fn observed<R: Kind>(name: &str, spec: Value) -> Observed<R> {
+    let metadata = json!({"namespace": "ops", "name": name, "uid": name, "generation": 2});
+    Observed::read(&json!({"metadata": metadata, "spec": spec}))
+}
+
+/// The running pod `db-0`, with `more` in place of some of its parts.
+fn pod(more: Value) -> core::Pod {
+    let mut pod = json!({
+        "metadata": {"namespace": "ops", "name": "db-0", "uid": "1", "labels": {"app": "db", keys::INJECTED: "sidecar"}},
+        "status": {"phase": "Running"},
+    });
+    for (key, value) in more.as_object().unwrap() {
+        match pod.pointer_mut(key) {
+            Some(part) => *part = value.clone(),
+            None => pod[key] = value.clone(),
+        }
+    }
+    serde_json::from_value(pod).unwrap()
+}
+
+fn reporting(report: Report) -> Namespace {
+    let lease = AgentLease {
+        pod: "db-0".to_owned(),
+        pod_uid: "1".to_owned(),
+        report: Some(report),
+        ..AgentLease::default()
+    };
+    let (pods, leases) = (vec![MeshedPod::read(&pod(json!({})))], [("1".to_owned(), lease)].into());
+    Namespace { name: "ops".to_owned(), pods, leases, ..Namespace::default() }
+}
+
+fn holding(generation: i64) -> Report {
+    let (kind, name) = ("CircuitBreaker".to_owned(), "stop".to_owned());
+    let held =
+        HeldResource { kind, uid: name.clone(), name, generation: Some(generation), ..Default::default() };
+    Report { resources: vec![held], ..Report::default() }
+}
+
+#[test]
+fn a_pause_counts_only_once_the_agent_holds_that_generation() {
+    let stop = observed::<CircuitBreaker>("stop", json!({"writes": "Paused"}));
+    for (report, policy, writes) in [
+        (Report::default(), PolicyState::Behind, Some(Writes::Allowed)),
+        (holding(1), PolicyState::Behind, None),
+        (holding(2), PolicyState::InSync, Some(Writes::Paused)),
+        (Report { stopped: true, ..holding(2) }, PolicyState::NoReport, None),
+    ] {
+        let mesh = Namespace { breakers: vec![stop.clone()], ..reporting(report) };
+        let status = &pod_statuses(&mesh)[0];
+        assert_eq!((status.policy, status.writes), (policy, writes));
+        let is_confirmed = uptake(&mesh, &stop.resource, Awaited::Spec)[0].pending.is_none();
+        assert_eq!(is_confirmed, policy == PolicyState::InSync);
+    }
+    let deleted = reporting(holding(2));
+    assert_eq!(
+        pod_statuses(&deleted)[0].reason.as_deref(),
+        Some("its agent still enforces CircuitBreaker/stop")
+    );
+    assert!(uptake(&deleted, &stop.resource, Awaited::Removal)[0].pending.is_some());
+}
+
+#[test]
+fn a_pause_has_one_valid_name_for_each_subject() {
+    let [a, b] = ["a", "b"].map(|key| Requirement::new(key, Operator::In, ["1"]));
+    let name = |terms: &[&Requirement]| {
+        let match_expressions = terms.iter().copied().cloned().collect();
+        Subject::Selected(LabelSelector { match_expressions, ..Default::default() }).pause_name()
+    };
+    assert_eq!(name(&[&a, &b]), name(&[&b, &a, &a]));
+    assert_ne!(name(&[&a, &b]), name(&[&a]));
+    let long = Subject::Object { kind: "Deployment", name: "x".repeat(253) };
+    assert!(!long.pause(None, None).alone().validate().has_errors() && long.pause_name().len() <= 253);
+}
+
+#[test]
+fn gaps_overlaps_and_label_limits_show_in_a_division() {
+    let shard = |name, namespaces: &[&str], labels: Value| {
+        let on_namespace = json!([{"key": keys::NAMESPACE, "operator": "In", "values": namespaces}]);
+        let pods = json!([{"apiGroups": [""], "resources": ["pods"]}]);
+        let limits = json!([
+            {"selector": {"matchExpressions": on_namespace}},
+            {"relateResources": pods, "selector": {"matchLabels": labels}},
+        ]);
+        observed(name, json!({"limits": limits})).resource
+    };
+    let shards = vec![
+        shard("x", &["a", "b"], json!({})),
+        shard("y", &["b"], json!({})),
+        shard("z", &["c"], json!({"tier": "gold"})),
+    ];
+    let found =
+        divisions(&Resources { shards, ..Default::default() }, &["a", "b", "c", "d"].map(String::from));
+    let expected = json!([{
+        "namespace": "ops", "operator": "", "unowned": ["d"], "contested": ["b"],
+        "shards": [
+            {"name": "x", "owns": ["a", "b"], "partly": []},
+            {"name": "y", "owns": ["b"], "partly": []},
+            {"name": "z", "owns": [], "partly": ["c"]},
+        ],
+    }]);
+    assert_eq!(json!(found), expected);
+}
+
+/// What the doctor says of `pod` beside a CircuitBreaker for `app=db`.
+fn causes(pod: core::Pod) -> Vec<(Cause, String)> {
+    let breakers = vec![observed("guard", json!({"selector": {"matchLabels": {"app": "db"}}}))];
+    let mesh = Namespace { name: "ops".to_owned(), breakers, ..Namespace::default() };
+    let site = Site { mesh, labels: Some(Default::default()), pods: vec![pod], ..Site::default() };
+    let findings = Survey { sites: vec![site], ..Survey::default() }.findings();
+    findings.into_iter().filter(|it| it.object == "Pod/db-0").map(|it| (it.cause, it.message)).collect()
+}
+
+#[test]
+fn the_doctor_tells_the_ways_of_having_no_agent_apart() {
+    let labelled = |labels: Value| json!({"/metadata/labels": labels});
+    let metadata = json!({"name": "db-0", "annotations": {keys::ENABLE_PROXY: "true"}});
+    let sidecar = json!({"containers": [], "initContainers": [{"name": "ctrlmesh-proxy"}]});
+    for (more, expected) in [
+        (labelled(json!({keys::ENABLE_PROXY: "true"})), Some((Cause::NotInjected, "created before"))),
+        (labelled(json!({keys::ENABLE_PROXY: "True"})), Some((Cause::NotOptedIn, "only \"true\" counts"))),
+        (labelled(json!({keys::ENABLE_PROXY: "false", "app": "db"})), None),
+        (labelled(json!({"app": "db"})), Some((Cause::NotOptedIn, "CircuitBreaker/guard selects it"))),
+        (labelled(json!({"app": "web"})), None),
+        (json!({"metadata": metadata}), Some((Cause::NotOptedIn, "only in a namespace"))),
+        (json!({"/metadata/labels": {"app": "db"}, "spec": sidecar}), Some((Cause::FilePolicy, "ignores"))),
+    ] {
+        let found = causes(pod(more));
+        assert_eq!(found.iter().map(|it| it.0).collect::<Vec<_>>(), Vec::from_iter(expected.map(|it| it.0)));
+        assert!(expected.is_none_or(|(_, text)| found[0].1.contains(text)), "{found:?}");
+    }
+}
+
+#[test]
+fn the_doctor_reports_a_container_that_is_failing_and_not_one_that_once_did() {
+    let failed = json!({"terminated": {"exitCode": 1, "message": "trying\nno backend works\n"}});
+    let exited = Some("ctrlmesh-init exited with 1: no backend works");
+    for (state, last, expected) in [
+        (failed.clone(), json!({}), exited),
+        (json!({"waiting": {"reason": "CrashLoopBackOff"}}), failed.clone(), exited),
+        (
+            json!({"waiting": {"reason": "ErrImagePull"}}),
+            json!({}),
+            Some("ctrlmesh-init cannot start (ErrImagePull)"),
+        ),
+        (json!({"waiting": {"reason": "PodInitializing"}}), json!({}), None),
+        (json!({"terminated": {"exitCode": 0}}), failed.clone(), None),
+    ] {
+        let init = json!({"name": "ctrlmesh-init", "state": state, "lastState": last});
+        let found = causes(pod(json!({"status": {"phase": "Pending", "initContainerStatuses": [init]}})));
+        assert_eq!(found, Vec::from_iter(expected.map(|it| (Cause::ContainerFailed, it.to_owned()))));
+    }
+}
+
+#[test]
+fn a_shared_cluster_scoped_resource_gives_no_shard_a_namespace() {
+    let resources = json!({"apiGroups": ["example.com"], "resources": ["certificates", "clusterissuers"]});
+    let root = json!({
+        "prefix": "db", "targetStatefulSet": "db", "auto": {"shardingSize": 2, "everyShardReplicas": 1},
+        "resourceSelector": [{"relateResources": [resources]}],
+    });
+    let shared = json!([{"apiGroups": ["example.com"], "resources": ["clusterissuers"]}]);
+    let root = observed("root", json!({"root": root, "shared": shared})).resource;
+    let resources = ctrlmesh_policy::resources::Resources { shards: vec![root], ..Default::default() };
+    let division = divisions(&resources, &["default".to_owned(), "team-a".to_owned()]).remove(0);
+    let owned: Vec<_> =
+        division.shards.iter().map(|it| (Vec::from_iter(&it.owns), it.partly.len())).collect();
+    assert_eq!(owned, [(vec![&"default".to_owned()], 0), (vec![&"team-a".to_owned()], 0)]);
+}

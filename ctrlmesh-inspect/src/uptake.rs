@@ -1,0 +1,63 @@
+//! Whether the agents have taken up a change to a CircuitBreaker.
+
+use ctrlmesh_api::meshed_pod::Phase;
+use ctrlmesh_api::resource::{CircuitBreaker, keys};
+use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_handover::report::Report;
+use kube::ResourceExt;
+use serde::Serialize;
+
+/// What an agent's report should come to show of a CircuitBreaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// This generation of it.
+    Spec,
+    /// This value of its reset annotation.
+    Reset,
+    /// Nothing.
+    Removal,
+}
+
+/// Where one pod stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Uptake {
+    /// Its name.
+    pub pod: String,
+    /// Why the change is not known to be in force there. `None` once it is.
+    pub pending: Option<String>,
+}
+
+/// One entry for each pod that `breaker` selects, but for those that have yet to start or have stopped.
+pub fn uptake(namespace: &Namespace, breaker: &CircuitBreaker, awaited: Awaited) -> Vec<Uptake> {
+    let selected = namespace.active_pods().filter(|pod| pod.identity.meets(breaker.spec.selector.as_ref()));
+    let serving = selected.filter(|pod| match namespace.report(pod) {
+        Some(report) => !(report.stopped && pod.is_terminating),
+        None => pod.phase == Phase::Running,
+    });
+    let entries = serving.map(|pod| {
+        let pending = match namespace.fresh_report(pod) {
+            Ok(report) if awaited.is_shown(breaker, report) => None,
+            Ok(report) => Some(match report.held(breaker).and_then(|held| held.error.as_ref()) {
+                Some(error) => format!("its agent has rejected {error}"),
+                None => "its agent has not taken it up yet".to_owned(),
+            }),
+            Err(silence) => Some(silence.to_owned()),
+        };
+        Uptake { pod: pod.name().to_owned(), pending }
+    });
+    entries.collect()
+}
+
+impl Awaited {
+    fn is_shown(self, breaker: &CircuitBreaker, report: &Report) -> bool {
+        match self {
+            Self::Spec => report.is_current(breaker),
+            Self::Removal => report.held(breaker).is_none(),
+            Self::Reset => {
+                let mut rules = report.breakers.iter().filter(|it| it.breaker == breaker.name_any());
+                report.held(breaker).is_some()
+                    && rules.all(|it| it.reset.as_ref() == breaker.annotations().get(keys::RESET))
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! What a pod asks to have intercepted besides its own apiserver: its webhook, other clusters and outside services.
+//!
+//! Injection works the [`Intercepts`] out from the pod's annotations and mounts, and writes them into its spec, where
+//! they cannot change. An install turns them into [`Diversions`].
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use ctrlmesh_api::resource::names::is_namespace;
+use serde::{Deserialize, Serialize};
+
+use crate::gateway::Gateway;
+use crate::installation::EGRESS_PORT;
+use crate::kubeconfig::Server;
+use crate::volume_path::VolumePath;
+
+/// The variable of the init container that holds the [`Intercepts`], as JSON.
+pub const VARIABLE: &str = "CTRLMESH_INTERCEPT";
+/// Where every container of the pod finds the volumes that [`Intercepts`] name, each under its name.
+pub const VOLUMES_DIR: &str = "/var/run/secrets/ctrlmesh/volumes";
+/// The volume that the agent fills for the operator. It has a directory for each volume that holds a kubeconfig.
+pub const SHADOW_VOLUME: &str = "ctrlmesh-shadow";
+/// The directory of [`SHADOW_VOLUME`] that has [`BUNDLE_FILE`]. No volume can have this name.
+pub const BUNDLE_DIR: &str = "egress.d";
+/// The authorities that a container trusts, if any host is inspected.
+pub const BUNDLE_FILE: &str = "ca.crt";
+/// The one outbound port that a shadow may use freely.
+pub const DNS_PORT: u16 = 53;
+
+/// All that is opt-in. An older release must not pass over what it cannot do, so an unknown field is an error.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Intercepts {
+    /// The operator's admission webhook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<WebhookServer>,
+    /// The kubeconfigs whose servers are intercepted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kubeconfigs: Vec<KubeconfigFile>,
+    /// The paths below which an apiserver passes requests on to other clusters.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gateways: Vec<Gateway>,
+    /// The outbound ports whose traffic is governed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub egress_ports: BTreeSet<u16>,
+    /// The hosts whose TLS is opened. `*.` stands for one label.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub inspected: BTreeSet<String>,
+    /// Authorities that verify those hosts, besides the public ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub egress_ca: Option<VolumePath>,
+    /// Whether the pod is a shadow: its writes are dry runs for life, and every outbound port but DNS is governed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_shadow: bool,
+}
+
+/// Where an operator serves its webhook.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WebhookServer {
+    /// The port that it listens on.
+    pub port: u16,
+    /// The directory of its `tls.crt` and `tls.key`.
+    pub cert_dir: VolumePath,
+}
+
+/// A kubeconfig that the pod mounts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KubeconfigFile {
+    /// What a policy calls its one cluster, in place of the name that it has there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// Where it is.
+    pub at: VolumePath,
+}
+
+impl Intercepts {
+    /// Whether the pod asks for nothing.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether connections come to [`EGRESS_PORT`].
+    pub fn uses_egress_port(&self) -> bool {
+        !self.kubeconfigs.is_empty() || self.governs_egress()
+    }
+
+    /// Whether the policy applies to any call to an outside host.
+    pub fn governs_egress(&self) -> bool {
+        self.is_shadow || !self.egress_ports.is_empty()
+    }
+
+    /// Whether it applies to those on `port`.
+    pub fn governs_port(&self, port: u16) -> bool {
+        (self.is_shadow && port != DNS_PORT) || self.egress_ports.contains(&port)
+    }
+
+    /// Whether the agent fills [`SHADOW_VOLUME`].
+    pub fn uses_shadow(&self) -> bool {
+        !self.kubeconfigs.is_empty() || !self.inspected.is_empty()
+    }
+
+    /// The pod's own volumes that the agent reads.
+    pub fn volumes(&self) -> BTreeSet<&str> {
+        let files = self.kubeconfigs.iter().map(|it| &it.at).chain(&self.egress_ca);
+        files.chain(self.webhook.iter().map(|it| &it.cert_dir)).map(|it| it.volume.as_str()).collect()
+    }
+
+    /// Whether TLS to `host` is opened.
+    pub fn inspects(&self, host: &str) -> bool {
+        let wildcard =
+            || host.split_once('.').is_some_and(|(_, rest)| self.inspected.contains(&format!("*.{rest}")));
+        self.inspected.contains(host) || wildcard()
+    }
+
+    /// Whether TLS may be redirected on `port` or, with `None`, on any.
+    pub fn may_take_tls(&self, port: Option<u16>) -> bool {
+        let may_be_tls = |port: &u16| ![80, EGRESS_PORT].contains(port);
+        match port {
+            Some(port) => may_be_tls(&port) && self.governs_port(port),
+            None => self.is_shadow || self.egress_ports.iter().any(may_be_tls),
+        }
+    }
+
+    /// Whether `port` is given and not governed. A pod that lists [`EGRESS_PORT`] reaches any by the explicit form.
+    pub fn leaves_alone(&self, port: Option<u16>) -> bool {
+        port.is_some_and(|port| !self.governs_port(port) && !self.egress_ports.contains(&EGRESS_PORT))
+    }
+
+    /// What must be redirected for these, given the `servers` of their kubeconfigs.
+    pub fn diversions<'a>(&self, servers: impl IntoIterator<Item = &'a Server>) -> Diversions {
+        let ports = self.egress_ports.iter().copied().filter(|port| *port != EGRESS_PORT).collect();
+        let webhook = self.webhook.as_ref().map(|it| it.port);
+        let mut diversions =
+            Diversions { ports, all_ports: self.is_shadow, webhook, ..Diversions::default() };
+        for server in servers {
+            match server.address() {
+                Some(address) => diversions.addresses.insert(address),
+                // A name's addresses change, and nothing in the pod may change the redirect. So all of the
+                // port is taken, and the agent goes by the name that a client sends.
+                None => diversions.ports.insert(server.port),
+            };
+        }
+        diversions
+    }
+}
+
+impl FromStr for Intercepts {
+    type Err = String;
+
+    fn from_str(json: &str) -> Result<Self, String> {
+        let intercepts: Self = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        let bad = intercepts
+            .volumes()
+            .into_iter()
+            .find(|it| !is_namespace(it))
+            .map(|it| format!("no volume can be called {it:?}"));
+        bad.map_or(Ok(intercepts), Err)
+    }
+}
+
+impl fmt::Display for Intercepts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        serde_json::json!(self).fmt(f)
+    }
+}
+
+/// The connections that are redirected, besides those to the pod's own apiserver.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Diversions {
+    /// Those to these addresses go to [`EGRESS_PORT`].
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub addresses: BTreeSet<SocketAddr>,
+    /// So do those to these ports, on any address but loopback.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub ports: BTreeSet<u16>,
+    /// Whether so do those to every other port but [`DNS_PORT`].
+    #[serde(rename = "allPorts", skip_serializing_if = "std::ops::Not::not")]
+    pub all_ports: bool,
+    /// Those that come in for this port go to the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<u16>,
+}
+
+impl Diversions {
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether any outbound connection is among them.
+    pub fn has_outbound(&self) -> bool {
+        !self.addresses.is_empty() || !self.ports.is_empty() || self.all_ports
+    }
+
+    /// Whether connections to `port` are among them, on any address but loopback.
+    pub fn cover_port(&self, port: u16) -> bool {
+        (self.all_ports && port != DNS_PORT) || self.ports.contains(&port)
+    }
+
+    /// Whether connections to `server` are among them.
+    pub fn cover(&self, server: &Server) -> bool {
+        self.cover_port(server.port) || server.address().is_some_and(|it| self.addresses.contains(&it))
+    }
+
+    /// Adds those of an earlier install, on which a running operator may rely.
+    pub fn keep(&mut self, earlier: &Self) {
+        self.addresses.extend(&earlier.addresses);
+        self.ports.extend(&earlier.ports);
+    }
+}

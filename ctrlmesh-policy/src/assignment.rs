@@ -1,0 +1,159 @@
+//! Which shard a pod holds.
+
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_api::resource::{FilterMode, Root, ShardingConfig, ShardingConfigSpec, keys};
+use ctrlmesh_api::root::{self, Target};
+use kube::ResourceExt;
+
+use crate::lock::Locks;
+use crate::resources::Resources;
+
+/// A pod's place among the shards.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each policy")]
+pub enum Assignment {
+    /// No ShardingConfig concerns it, so it sees everything.
+    Unsharded,
+    /// It holds this shard.
+    Shard {
+        /// The ShardingConfig's name.
+        name: String,
+        /// Its spec, which is never a root's.
+        spec: ShardingConfigSpec,
+    },
+    /// It should hold a shard, but which is not clear, for this reason. It must not be served.
+    Undecided(String),
+}
+
+impl Assignment {
+    /// The locks that its shard names, for a pod in `own_namespace`.
+    pub fn locks(&self, own_namespace: &str) -> Locks {
+        match self {
+            Self::Shard { name, spec } => Locks::of_shard(name, spec.locks(), own_namespace),
+            _ => Locks::none(own_namespace),
+        }
+    }
+
+    pub fn decide(resources: &Resources, pod: &PodIdentity) -> Self {
+        Self::place(resources, pod).unwrap_or_else(Self::Undecided)
+    }
+
+    /// An error is for resources that contradict each other, and `Undecided` for a pod that its root has no place for.
+    pub fn place(resources: &Resources, pod: &PodIdentity) -> Result<Self, String> {
+        let mut selecting = resources.planned_shards();
+        selecting.retain(|shard| selects(shard, pod, resources));
+        if let [first, second, ..] = selecting.as_slice() {
+            return Err(format!(
+                "pod {:?} is selected by both ShardingConfig/{} and ShardingConfig/{}; narrow one's spec.selector",
+                pod.name,
+                first.name_any(),
+                second.name_any()
+            ));
+        }
+        let shard = selecting.pop();
+        let mut roots: Vec<_> = resources.shards.iter().filter(|root| root::targets(root, pod)).collect();
+        let targeting = roots.first().copied();
+        roots.retain(|root| pod.meets(root.spec.selector.as_ref()));
+        // Each would give out a full set of slots, and so give every namespace a second owner.
+        if let [first, second, ..] = roots.as_slice() {
+            return Err(format!(
+                "the roots ShardingConfig/{} and ShardingConfig/{} both target the workload of pod {:?}; remove one",
+                first.name_any(),
+                second.name_any(),
+                pod.name
+            ));
+        }
+        Ok(match (targeting, shard) {
+            (Some(root), shard) if !shard.as_ref().is_some_and(|it| is_child(it, resources)) => {
+                Self::Undecided(unplaced(root, pod))
+            }
+            (_, Some(shard)) => Self::to(shard, resources),
+            (_, None) => match resources.shards.iter().find(|shard| selects_sibling(shard, pod)) {
+                Some(shard) => Self::Undecided(Self::unselected(&pod.name, &shard.name_any())),
+                None => Self::Unsharded,
+            },
+        })
+    }
+
+    /// Why `pod` gets nothing, when another pod of its workload gets `shard`.
+    pub fn unselected(pod: &str, shard: &str) -> String {
+        format!(
+            "no ShardingConfig selects pod {pod:?}, but ShardingConfig/{shard} selects another pod of its workload, \
+             and an unsharded pod would act on that shard's objects too; add this pod to a shard's spec.selector, \
+             or scale the workload down"
+        )
+    }
+
+    /// That of a pod which `shard`, one of `resources` or a child of one, selects.
+    pub fn to(shard: ShardingConfig, resources: &Resources) -> Self {
+        let claimed = resources.claimed_beside(&shard);
+        Self::Shard {
+            name: shard.name_any(),
+            // Who filters changes nothing that the pod sees.
+            spec: ShardingConfigSpec { filter: FilterMode::default(), claimed, ..shard.spec },
+        }
+    }
+
+    /// The stored ShardingConfig of the shard, if it is one.
+    pub(super) fn config<'a>(&self, resources: &'a Resources) -> Option<&'a ShardingConfig> {
+        let Self::Shard { name, .. } = self else { return None };
+        resources.shards.iter().find(|it| it.metadata.name.as_ref() == Some(name))
+    }
+}
+
+/// Whether `shard` selects `pod`, whose slot counts as one of its labels.
+fn selects(shard: &ShardingConfig, pod: &PodIdentity, resources: &Resources) -> bool {
+    if !pod.is_in(shard.metadata.namespace.as_deref()) {
+        return false;
+    }
+    let mut slots =
+        resources.shards.iter().filter(|root| root::targets(root, pod)).flat_map(ShardingConfig::slots);
+    let Some(slot) = slots.find(|slot| slot.pod_name == pod.name) else {
+        return pod.meets(shard.spec.selector.as_ref());
+    };
+    let mut pod = pod.clone();
+    pod.labels.insert(keys::SLOT.to_owned(), slot.shard.clone());
+    pod.meets(shard.spec.selector.as_ref())
+}
+
+/// Whether `shard` is written by hand, and would select `pod` if that had another ordinal in its StatefulSet.
+fn selects_sibling(shard: &ShardingConfig, pod: &PodIdentity) -> bool {
+    let set = pod.labels.get(keys::POD_NAME).and_then(|name| root::stateful_set_of(name));
+    let Some((set, selector)) = set.zip(shard.spec.selector.as_ref()) else { return false };
+    let is_by_hand = shard.spec.root.is_none() && !shard.labels().contains_key(keys::AUTO_SHARDING_ROOT);
+    if !is_by_hand || !pod.is_in(shard.metadata.namespace.as_deref()) {
+        return false;
+    }
+    // A selector tells apart only the ordinals that it lists, so one more stands for all the others.
+    let on_ordinal =
+        selector.requirements().filter(|it| [keys::POD_NAME, keys::POD_INDEX].contains(&it.key.as_str()));
+    let listed =
+        on_ordinal.flat_map(|it| it.values).filter_map(|value| value.rsplit('-').next()?.parse().ok());
+    listed.chain([u32::MAX]).any(|ordinal| {
+        let mut labels = pod.labels.clone();
+        labels.insert(keys::POD_NAME.to_owned(), format!("{set}-{ordinal}"));
+        labels.entry(keys::POD_INDEX.to_owned()).and_modify(|index| *index = ordinal.to_string());
+        selector.matches(&labels)
+    })
+}
+
+fn unplaced(config: &ShardingConfig, pod: &PodIdentity) -> String {
+    let (root, pod) = (config.name_any(), &pod.name);
+    match config.spec.root.as_ref().map(Root::target) {
+        Some(Target::Deployment(_)) => format!(
+            "the root ShardingConfig/{root} targets the Deployment of pod {pod:?}, but the pod has no slot yet; \
+             ctrlmesh-manager gives it one when one is free: check the number of replicas and spec.selector"
+        ),
+        _ => format!(
+            "the root ShardingConfig/{root} targets the StatefulSet of pod {pod:?}, but none of its children \
+             selects the pod; check the number of replicas, spec.selector and the pod's label {}",
+            keys::POD_NAME
+        ),
+    }
+}
+
+/// A child that someone copied into a file may have lost its label, but not its name.
+fn is_child(shard: &ShardingConfig, resources: &Resources) -> bool {
+    shard.labels().contains_key(keys::AUTO_SHARDING_ROOT)
+        || resources.shards.iter().flat_map(root::children).any(|it| it.metadata.name == shard.metadata.name)
+}

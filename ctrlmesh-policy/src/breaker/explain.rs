@@ -1,0 +1,140 @@
+//! Which rules apply to a request and why, for `ctrlmesh explain`.
+
+use std::sync::Arc;
+
+use ctrlmesh_api::resource::TriggerPolicy;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use serde::Serialize;
+
+use super::effects::Cascade;
+use super::matching::Match;
+use super::workload::Workload;
+use super::{Guards, Rule};
+use crate::lock::NamedLock;
+
+/// What a pod's CircuitBreakers make of one request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Explanation {
+    /// What concerns the request beyond any one rule: `spec.writes`, or that it is about a leader lock.
+    pub notes: Vec<String>,
+    /// Every rule that matches, those that apply first.
+    pub rules: Vec<RuleMatch>,
+}
+
+/// One rule that matches a request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RuleMatch {
+    /// The CircuitBreaker's name.
+    pub breaker: String,
+    /// The rule's name.
+    pub rule: String,
+    /// Whether it has a say in the request.
+    pub applies: bool,
+    /// Why it has, or has not.
+    pub why: String,
+    /// What it does where it applies.
+    pub effect: String,
+}
+
+impl Guards {
+    /// Explains `request`, which is about the pod's own `lock` if there is one.
+    pub fn explain(&self, request: &RequestInfo, lock: Option<&NamedLock>) -> Explanation {
+        let notes = self.explain_writes(request, lock);
+        if lock.is_some() && !request.is_lease() {
+            return Explanation { notes, rules: Vec::new() };
+        }
+        let applying = self.applying(request, None);
+        let mut others = self.matching(request);
+        others.retain(|it| applying.iter().all(|winner| winner.rule.id != it.rule.id));
+        others.sort_by_key(|it| (it.rule.id, std::cmp::Reverse(it.specificity)));
+        others.dedup_by_key(|it| it.rule.id);
+        let winner = applying.iter().min_by_key(|it| it.rule.audit);
+        let by_labels = others.extract_if(.., |it| it.rule.has_selectors()).collect::<Vec<_>>();
+        let applies = applying.iter().chain(&by_labels).map(|it| match it.rule.has_selectors() {
+            true => describe(it, true, "if the object's labels match and no enforced rule is more specific"),
+            false => describe(it, true, "and no enforced rule is more specific"),
+        });
+        let loses = others.iter().zip(std::iter::repeat(winner)).filter_map(|(it, winner)| {
+            let winner = winner?;
+            Some(describe(it, false, &format!("but {} {}", winner.rule, winner.specificity)))
+        });
+        let mut rules: Vec<RuleMatch> = applies.chain(loses).collect();
+        for indirect in self.explain_effects(request) {
+            match rules.iter_mut().find(|it| (&it.breaker, &it.rule) == (&indirect.breaker, &indirect.rule)) {
+                Some(direct) if direct.applies => direct.why += &format!("; {}", indirect.why),
+                Some(beaten) => *beaten = indirect,
+                None => rules.push(indirect),
+            }
+        }
+        rules.sort_by(|a, b| (!a.applies, &a.breaker, &a.rule).cmp(&(!b.applies, &b.breaker, &b.rule)));
+        Explanation { notes, rules }
+    }
+
+    /// The rules that pay for what `request` may create, or make Kubernetes remove.
+    fn explain_effects(&self, request: &RequestInfo) -> Vec<RuleMatch> {
+        let of_workload = |kind| self.paying_for_workload(request, kind);
+        let (paying, what) = match self.cascade(request) {
+            Some(Cascade::Namespace) => (self.paying(request), "each of its objects in the Namespace"),
+            Some(Cascade::Definition) => match request.name.split_once('.') {
+                Some((resource, group)) => {
+                    (self.paying_for(request, group, resource), "each of the CRD's objects")
+                }
+                None => (self.paying(request), "each of its objects that the CRD defines"),
+            },
+            Some(Cascade::Workload(kind)) => {
+                (of_workload(kind), "each pod or claim that goes with the workload, unless they are orphaned")
+            }
+            Some(Cascade::Dependents) => {
+                (self.paying(request), "each of its objects that this one owns, unless they are orphaned")
+            }
+            None => (
+                Workload::scaled_by(request).map(of_workload).unwrap_or_default(),
+                "each pod or claim that goes if this lowers the replicas",
+            ),
+        };
+        let mut found: Vec<_> =
+            paying.into_iter().map(|rule| (rule, format!("it pays for {what}"))).collect();
+        if self.limits_creation(request) {
+            let applying = self.applying(&request.with_verb(Verb::Create), None).into_iter();
+            let why = "an apply or an update that creates the object is a create";
+            let creates = applying.filter(|it| it.pattern.names_verb(Verb::Create));
+            found.extend(creates.map(|it| (it.rule.clone(), why.to_owned())));
+        }
+        found.retain(|(rule, _)| !rule.is_meter());
+        found.sort_by_key(|(rule, _)| rule.id);
+        found.dedup();
+        let describe = |(rule, why): (Arc<Rule>, String)| RuleMatch {
+            breaker: rule.breaker.clone(),
+            rule: rule.name.clone(),
+            applies: true,
+            why,
+            effect: effect(&rule),
+        };
+        found.into_iter().map(describe).collect()
+    }
+}
+
+fn describe(found: &Match<'_>, applies: bool, rest: &str) -> RuleMatch {
+    RuleMatch {
+        breaker: found.rule.breaker.clone(),
+        rule: found.rule.name.clone(),
+        applies,
+        why: format!("resourceRules[{}] {}, {rest}", found.position, found.specificity),
+        effect: effect(found.rule),
+    }
+}
+
+pub(super) fn effect(rule: &Rule) -> String {
+    let each = if rule.per_object { " for each object" } else { "" };
+    let interval = std::time::Duration::from_nanos(rule.rate.interval);
+    let allows =
+        format!("allows {} at once and {} every {interval:?}{each}", rule.rate.burst, rule.rate.limit);
+    let effect = match (rule.trigger, rule.window) {
+        (TriggerPolicy::ForceOpened, _) => "refuses every request".to_owned(),
+        (TriggerPolicy::ForceClosed, _) => "refuses nothing".to_owned(),
+        (TriggerPolicy::LimiterOnly, _) => format!("{allows}, and refuses the excess"),
+        (TriggerPolicy::Normal, Some(window)) => format!("{allows}, then opens for {window:?}"),
+        (TriggerPolicy::Normal, None) => format!("{allows}, then opens until it is reset"),
+    };
+    if rule.audit { format!("only logs (Audit); if enforced, it {effect}") } else { effect }
+}

@@ -1,0 +1,89 @@
+//! Open breakers, as they pass from one pod of a shard to the others.
+
+use ctrlmesh_api::resource::{BreakerState, CircuitBreaker, TriggerPolicy, keys};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::breaker::State;
+use super::{Ledger, Time};
+
+impl Ledger {
+    /// Opens what the status of `breakers` has on record for `shard`, from the moment that it opened there.
+    /// The state file must be written whole afterwards.
+    pub fn open_shared(&mut self, breakers: &[CircuitBreaker], shard: Option<&str>, now: Time) {
+        let elsewhere =
+            breakers.iter().flat_map(|it| it.open_for(shard).map(move |open| (it.name_any(), open)));
+        for (breaker, open) in elsewhere.filter(|(_, open)| (1..=63).contains(&open.cluster.len())) {
+            let mut rules = self.accounts.values().filter_map(|it| it.in_force());
+            if let Some(rule) = rules.find(|it| it.breaker == breaker && it.name == open.rule).cloned() {
+                self.open_in(&open.cluster, &rule, now);
+            }
+        }
+        for account in self.accounts.values_mut() {
+            let enforced =
+                account.in_force().filter(|rule| rule.trigger == TriggerPolicy::Normal && !rule.audit);
+            let Some(rule) = enforced.cloned() else { continue };
+            let open =
+                breakers.iter().filter(|it| it.name_any() == rule.breaker).flat_map(|it| it.open_for(shard));
+            let moments = open
+                .filter(|open| open.rule == rule.name && open.cluster == account.cluster)
+                .map(|open| open.since.0.as_duration().unsigned_abs());
+            if let Some(since) = moments.max().filter(|since| Some(*since) > account.breaker.open_since()) {
+                account.breaker.state = State::Open { since };
+                account.breaker.advance(&rule, now);
+            }
+        }
+    }
+
+    /// Every rule in force, for the agent's report. `breakers` are the resources that they came from.
+    pub fn states(&self, breakers: &[CircuitBreaker], now: Time) -> Vec<RuleState> {
+        let states = self.accounts.values().filter_map(|account| {
+            let (rule, mut breaker) = (account.in_force()?, account.breaker);
+            breaker.advance(rule, now);
+            let is_open = breaker.open_since().is_some() || rule.trigger == TriggerPolicy::ForceOpened;
+            let state = if is_open { BreakerState::Opened } else { BreakerState::Closed };
+            let since = breaker.open_since().filter(|_| !rule.audit);
+            let resource = breakers.iter().find(|it| it.name_any() == rule.breaker)?;
+            Some(RuleState {
+                breaker: rule.breaker.clone(),
+                rule: rule.name.clone(),
+                cluster: account.cluster.clone(),
+                state: if rule.audit { BreakerState::Closed } else { state },
+                audit_state: rule.audit.then_some(state),
+                opened_at: since
+                    .and_then(|since| Timestamp::UNIX_EPOCH.checked_add(since).ok())
+                    .map(MicroTime),
+                reset: resource.annotations().get(keys::RESET).cloned(),
+            })
+        });
+        let mut states: Vec<_> = states.collect();
+        states.sort_by(|a, b| (&a.breaker, &a.rule, &a.cluster).cmp(&(&b.breaker, &b.rule, &b.cluster)));
+        states
+    }
+}
+
+/// One rule's breaker in one pod.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuleState {
+    /// The CircuitBreaker's name.
+    pub breaker: String,
+    /// The rule's name.
+    pub rule: String,
+    /// The cluster that it is for, unless that is the pod's own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cluster: String,
+    /// Whether it refuses what it matches.
+    pub state: BreakerState,
+    /// Set for an Audit rule, whose `state` is always closed: the state that it would have if it were enforced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit_state: Option<BreakerState>,
+    /// When its bucket ran out, here or in another pod. `None` while it is closed, or only forced open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opened_at: Option<MicroTime>,
+    /// The CircuitBreaker's reset annotation as the agent knows it. Under another, this state is out of date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reset: Option<String>,
+}

@@ -1,0 +1,105 @@
+mod cascades;
+mod edits;
+mod levels;
+mod limits;
+mod matching;
+mod settling;
+mod state_file;
+
+use super::*;
+use crate::load;
+use crate::resources::Resources;
+use crate::testing::request;
+
+const DELETE: &str = "DELETE /api/v1/namespaces/a/pods/b";
+
+/// A CircuitBreaker with these entries of `rateLimitings`, in flow style.
+fn breaker(metadata: &str, rules: &[&str]) -> String {
+    let rules = rules.join("}, {");
+    format!(
+        "---\n{{apiVersion: ctrlmesh.kusionstack.io/v1alpha1, kind: CircuitBreaker, metadata: {{{metadata}}}, \
+         spec: {{rateLimitings: [{{{rules}}}]}}}}\n"
+    )
+}
+
+/// A rule on all deletes, whose bucket gains a token a minute.
+fn on_deletes(name: &str, burst: u32, more: &str) -> String {
+    format!(
+        "name: {name}, bucket: {{burst: {burst}, limit: 1, interval: 1m}}, resourceRules: [{{verbs: [delete]}}], {more}"
+    )
+}
+
+fn resources(yaml: &str) -> Resources {
+    load(yaml.as_bytes()).unwrap()
+}
+
+fn compile(yaml: &str) -> Guards {
+    let resources = resources(yaml);
+    assert!(!resources.validate().has_errors(), "{}", resources.validate());
+    Guards::compile(&resources.breakers)
+}
+
+/// What an agent keeps, with a clock that the test moves and a state file in memory.
+struct Agent {
+    guards: Guards,
+    ledger: Ledger,
+    now: Time,
+    file: Vec<u8>,
+}
+
+impl Agent {
+    fn new(rules: &[&str]) -> Self {
+        let (guards, ledger) = Default::default();
+        let mut agent = Self { guards, ledger, now: Time::from_secs(1_000_000), file: Vec::new() };
+        agent.apply(&breaker("name: cb", rules));
+        agent
+    }
+
+    fn apply(&mut self, yaml: &str) {
+        self.guards = compile(yaml);
+        self.adopt();
+    }
+
+    fn adopt(&mut self) {
+        self.ledger.adopt(&self.guards, self.now);
+        self.file = self.ledger.encode(Boot::new("boot", Time::ZERO));
+    }
+
+    fn restart(&mut self) {
+        self.ledger = Ledger::decode(&self.file).map_or_else(|_| Ledger::lost(), |(ledger, _)| ledger);
+        self.adopt();
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+    }
+
+    fn pay(&mut self, bill: &Bill) -> Verdict {
+        let verdict = self.ledger.charge(bill, self.now);
+        self.store(&verdict);
+        verdict
+    }
+
+    fn store(&mut self, verdict: &Verdict) {
+        if verdict.has_grown {
+            self.file = self.ledger.encode(Boot::new("boot", Time::ZERO));
+        }
+        for Record { offset, bytes } in verdict.records.iter().filter(|_| !verdict.has_grown) {
+            self.file[*offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    fn refusal(&mut self, line: &str) -> Option<Trip> {
+        let bill = self.guards.bill(&request(line));
+        self.pay(&bill).refusal().cloned()
+    }
+
+    /// How many of `tries` requests pass.
+    fn passes(&mut self, line: &str, tries: usize) -> usize {
+        (0..tries).filter(|_| self.refusal(line).is_none()).count()
+    }
+
+    fn rule(&self, name: &str) -> RuleSnapshot {
+        self.ledger.snapshot(self.now, 3).into_iter().find(|it| it.rule == name).unwrap()
+    }
+}

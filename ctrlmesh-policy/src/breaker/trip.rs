@@ -1,0 +1,108 @@
+//! A rule's refusal of one request, and how it is put to the caller.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ctrlmesh_api::resource::keys::RESET;
+
+use super::Rule;
+use crate::refusal::Refusal;
+
+/// Clients retry by themselves when told to, and block while they do. That is kind only for a short wait.
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+
+/// Why a rule refuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// A `LimiterOnly` bucket cannot pay.
+    Short {
+        /// What the request costs. Counting stops once the bucket's size is passed, so it may be more.
+        cost: u32,
+        /// What the bucket holds.
+        tokens: u32,
+    },
+    /// A `Normal` bucket cannot pay, so this request has opened the breaker.
+    Opened {
+        /// As for [`Self::Short`].
+        cost: u32,
+        /// What the bucket holds.
+        tokens: u32,
+    },
+    /// A `Normal` bucket cannot pay until writes in flight, which may be rejected, have been answered.
+    Busy,
+    /// The breaker was open already.
+    Open,
+    /// The breaker is open because its stored state was damaged.
+    StateLost,
+    /// The rule is `ForceOpened`.
+    Forced,
+    /// The objects that the request would remove could not be counted.
+    Uncounted,
+}
+
+/// A rule that refuses a request, or under Audit would.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trip {
+    /// The rule.
+    pub rule: Arc<Rule>,
+    /// Why.
+    pub cause: Cause,
+    /// The object or the cluster whose own bucket refused, or why counting failed.
+    pub(super) detail: Option<String>,
+    pub(super) wait: Option<Duration>,
+}
+
+impl Trip {
+    pub(super) fn uncounted(rule: &Arc<Rule>, why: &str) -> Self {
+        Self { rule: Arc::clone(rule), cause: Cause::Uncounted, detail: Some(why.to_owned()), wait: None }
+    }
+
+    /// In how many seconds the same request would pass, if that is soon.
+    pub fn retry_after(&self) -> Option<u32> {
+        let wait = self.wait.filter(|wait| *wait <= LONGEST_RETRY)?;
+        u32::try_from(wait.as_nanos().div_ceil(1_000_000_000).max(1)).ok()
+    }
+}
+
+impl From<&Trip> for Refusal {
+    fn from(trip: &Trip) -> Self {
+        Self::Breaker { message: trip.to_string(), code: trip.rule.code, retry_after: trip.retry_after() }
+    }
+}
+
+impl fmt::Display for Trip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.rule)?;
+        let detail = self.detail.as_deref().unwrap_or_default();
+        let scope = if detail.is_empty() { String::new() } else { format!(" for {detail}") };
+        let shortfall = |cost: u32, tokens: u32| match cost {
+            0 | 1 => "its bucket is empty".to_owned(),
+            _ => format!(
+                "the request would remove at least {cost} objects, and its bucket can pay for {tokens}"
+            ),
+        };
+        match self.cause {
+            Cause::Forced => return f.write_str(" is ForceOpened"),
+            Cause::Busy => {
+                return write!(f, " has its last tokens{scope} held by writes that are still in flight");
+            }
+            Cause::Uncounted => {
+                return write!(f, " takes a token for each object, and they cannot be counted: {detail}");
+            }
+            Cause::Short { cost, tokens } => {
+                return write!(f, " is at its limit{scope}: {}", shortfall(cost, tokens));
+            }
+            Cause::Opened { cost, tokens } => write!(f, " is now open{scope}: {}", shortfall(cost, tokens))?,
+            Cause::Open => write!(f, " is open{scope}")?,
+            Cause::StateLost => f.write_str(" is open, because the agent's state file was damaged")?,
+        }
+        match self.rule.window {
+            Some(window) => write!(
+                f,
+                "; it closes {window:?} after it opened, or on a new value in the annotation {RESET}"
+            ),
+            None => write!(f, "; to close it, put a new value in the annotation {RESET}"),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Calls to hosts outside the cluster: what can be seen of one, and which rules match it.
+
+mod lookup;
+mod matcher;
+mod opening;
+#[cfg(test)]
+mod tests;
+mod text;
+mod traffic_rule;
+
+use std::fmt;
+use std::net::IpAddr;
+
+use http::Request;
+use percent_encoding::percent_decode_str;
+
+pub use lookup::{in_hosts_file, may_stand_in, qualify};
+pub use matcher::{Closeness, Matcher};
+pub use opening::Opening;
+pub use traffic_rule::{Listing, TrafficRule};
+
+/// The header in which a caller of controller-mesh names the URL that it wants.
+pub const ENDPOINT_HEADER: &str = "mesh-real-endpoint";
+
+/// A request to an outside host or, where requests cannot be seen, a connection.
+#[derive(Clone, Debug)]
+pub struct Outbound<'a> {
+    /// The name that the caller gave, or else the address that it dialled; as [`host_name`] gives it.
+    pub host: String,
+    /// The port that it dialled.
+    pub port: u16,
+    /// The address that it dialled, unless it left that to the agent.
+    pub dialled: Option<IpAddr>,
+    /// What else is known.
+    pub form: Form<'a>,
+}
+
+/// How much of a call can be seen.
+#[derive(Clone, Debug)]
+pub enum Form<'a> {
+    /// All of it.
+    Http {
+        /// Whether it goes on in TLS.
+        is_secure: bool,
+        /// Its head.
+        head: &'a Request<()>,
+        /// Its path as a server would read it: decoded, and without empty, `.` and `..` segments.
+        path: String,
+    },
+    /// It is TLS, and stays unopened.
+    Tls,
+    /// It is another protocol.
+    Other,
+}
+
+impl<'a> Form<'a> {
+    /// That of the request `head`.
+    pub fn http(is_secure: bool, head: &'a Request<()>) -> Self {
+        let decoded = percent_decode_str(head.uri().path()).decode_utf8_lossy();
+        let steps = ctrlmesh_pod::volume_path::steps(&decoded);
+        let end = if decoded.ends_with('/') && !steps.is_empty() { "/" } else { "" };
+        Self::Http { is_secure, head, path: format!("/{}{end}", steps.join("/")) }
+    }
+
+    /// The value of the metrics' `protocol`.
+    pub fn protocol(&self) -> &'static str {
+        match self {
+            Self::Http { is_secure: false, .. } => "http",
+            Self::Http { is_secure: true, .. } => "https",
+            Self::Tls => "tls",
+            Self::Other => "tcp",
+        }
+    }
+}
+
+/// As in `POST https://lb.example.com:443`. A path can hold a secret, so it is left out.
+impl fmt::Display for Outbound<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port, form, .. } = self;
+        if let Form::Http { head, .. } = form {
+            write!(f, "{} ", head.method())?;
+        }
+        let (open, close) = if host.contains(':') { ("[", "]") } else { ("", "") };
+        write!(f, "{}://{open}{host}{close}:{port}", form.protocol())
+    }
+}
+
+/// Where a call that the rules allow may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leave {
+    /// To the address that its caller dialled.
+    AsDialled,
+    /// Only to an address that its host's name stands for, since that name is why it is allowed.
+    ByName,
+}

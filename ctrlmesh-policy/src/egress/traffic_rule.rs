@@ -1,0 +1,134 @@
+//! `trafficInterceptRules`: which hosts may be called at all.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ctrlmesh_api::resource::{ContentType, InterceptType, TrafficInterceptRule};
+use ctrlmesh_pod::intercept::Intercepts;
+use ctrlmesh_wire::problem::Field;
+
+use super::text::{self, Text};
+use super::{Form, Outbound};
+
+/// One compiled entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TrafficRule {
+    breaker: String,
+    name: String,
+    allows: bool,
+    hosts: Vec<(Text, Option<u16>)>,
+    /// Empty is any.
+    methods: Vec<String>,
+}
+
+/// What a pod's rules say of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing<'a> {
+    /// This rule allows it.
+    Allowed(&'a TrafficRule),
+    /// This rule refuses it.
+    Denied(&'a TrafficRule),
+    /// None matches, and none is a Whitelist.
+    Unlisted,
+    /// None matches, and this one is a Whitelist.
+    LeftOut(&'a TrafficRule),
+}
+
+impl TrafficRule {
+    /// Reads a rule of the CircuitBreaker `breaker`, and reports at `at` what could never match.
+    pub fn compile(breaker: &str, rule: &TrafficInterceptRule, at: &mut Field<'_>) -> Self {
+        if rule.name.trim().is_empty() {
+            at.child("name").error("is required: a refusal names its rule");
+        }
+        if rule.contents.is_empty() {
+            at.child("contents").warn("is empty, so the rule never matches");
+        }
+        let allows = rule.intercept_type == InterceptType::Whitelist;
+        let hosts = rule.contents.iter().enumerate().map(|(index, content)| {
+            let at = &mut at.item("contents", index);
+            if rule.content_type == Some(ContentType::Regexp) {
+                // Otherwise `.*\.example\.com` would allow a.example.com.elsewhere.test.
+                return (Text::regexp(content, allows, at), None);
+            }
+            let (host, port) = text::host_and_port(content.trim());
+            if !text::can_be_host(&host) {
+                at.warn(format!("{content:?} is no host, so it never matches; write HOST or HOST:PORT, or use contentType: Regexp"));
+            }
+            (host, port)
+        });
+        let hosts = hosts.collect();
+        let methods: Vec<_> = rule
+            .methods
+            .iter()
+            .enumerate()
+            .map(|(index, it)| text::method(it, &mut at.item("methods", index)))
+            .collect();
+        let methods = methods.into_iter().collect::<Option<_>>().unwrap_or_default();
+        Self { breaker: breaker.to_owned(), name: rule.name.clone(), allows, hosts, methods }
+    }
+
+    /// A rule that spells the host out beats one with a pattern. Between equals, a Blacklist wins.
+    pub fn judge<'a>(rules: &'a [Self], call: &Outbound<'_>) -> Listing<'a> {
+        let deciding = |host: &str| {
+            let matching = rules.iter().filter_map(|rule| Some((rule.fit(host, call)?, !rule.allows, rule)));
+            matching.max_by_key(|(is_exact, denies, _)| (*is_exact, *denies)).map(|(.., rule)| rule)
+        };
+        let by_address = || deciding(&call.dialled?.to_string()).filter(|rule| !rule.allows);
+        match (deciding(&call.host).or_else(by_address), rules.iter().find(|rule| rule.allows)) {
+            (Some(rule), _) if rule.allows => Listing::Allowed(rule),
+            (Some(rule), _) => Listing::Denied(rule),
+            (None, Some(whitelist)) => Listing::LeftOut(whitelist),
+            (None, None) => Listing::Unlisted,
+        }
+    }
+
+    /// The DNS names that `rules` spell out for any protocol on `port`, those of Blacklists first.
+    pub(crate) fn names(rules: &[Self], port: u16) -> Vec<String> {
+        let mut rules = Vec::from_iter(rules.iter().filter(|it| it.methods.is_empty()));
+        rules.sort_by_key(|it| it.allows);
+        let hosts =
+            rules.into_iter().flat_map(|it| &it.hosts).filter(|(_, only)| only.is_none_or(|it| it == port));
+        let names =
+            hosts.filter_map(|(text, _)| if let Text::Exact(name) = text { Some(name) } else { None });
+        names.filter(|it| it.parse::<IpAddr>().is_err()).cloned().collect()
+    }
+
+    /// Whether it names methods for a host whose requests a pod with these `intercepts` cannot see.
+    pub fn is_blind(&self, intercepts: &Intercepts) -> bool {
+        let is_unopened = |(host, port): &(Text, Option<u16>)| {
+            intercepts.may_take_tls(*port) && !intercepts.inspects(host.source())
+        };
+        !self.methods.is_empty() && self.hosts.iter().any(is_unopened)
+    }
+
+    /// Whether it names a port that such a pod leaves alone.
+    pub fn is_idle(&self, intercepts: &Intercepts) -> bool {
+        self.hosts.iter().any(|(_, port)| intercepts.leaves_alone(*port))
+    }
+
+    /// If it matches `call` to `host`: whether it spells that out.
+    fn fit(&self, host: &str, call: &Outbound<'_>) -> Option<bool> {
+        let has_method = match &call.form {
+            Form::Http { head, .. } => {
+                self.methods.iter().any(|it| it.eq_ignore_ascii_case(head.method().as_str()))
+            }
+            // It may carry any method.
+            Form::Tls => true,
+            Form::Other => false,
+        };
+        let hosts = self.hosts.iter().filter(|_| has_method || self.methods.is_empty());
+        let fits = hosts.filter(|(text, port)| {
+            let with_port =
+                || matches!(text, Text::Regexp(_)) && text.matches(&format!("{host}:{}", call.port));
+            port.is_none_or(|port| port == call.port) && (text.matches(host) || with_port())
+        });
+        fits.map(|(text, _)| text.closeness().0).max()
+    }
+}
+
+impl fmt::Display for TrafficRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.allows { "Whitelist" } else { "Blacklist" };
+        write!(f, "the {kind} {} of CircuitBreaker {}", self.name, self.breaker)
+    }
+}

@@ -1,0 +1,181 @@
+//! FaultInjections: which delays and failures strike a request.
+
+mod expiry;
+mod explain;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod window;
+
+use std::time::Duration;
+
+use ctrlmesh_api::resource::{FaultInjection, HttpFault, Percent};
+use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use self::window::Window;
+use crate::egress::{Form, Matcher, Outbound};
+use crate::refusal::Refusal;
+use crate::rule::Pattern;
+
+pub use expiry::expired_event;
+pub use explain::Threat;
+pub use validate::validate;
+
+/// The faults that apply to one pod, by resource name and then as written.
+#[derive(Debug, Default)]
+pub struct Faults(Vec<Fault>);
+
+#[derive(Debug)]
+struct Fault {
+    /// As `FaultInjection flaky, httpFault[1]`.
+    title: String,
+    patterns: Vec<Pattern>,
+    outbound: Vec<Matcher>,
+    window: Window,
+    spec: HttpFault,
+}
+
+/// What the faults do to one request.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Strike {
+    /// How long it is held back first.
+    pub delay: Duration,
+    /// The failure that it is answered with.
+    pub abort: Option<Abort>,
+    /// How it ends early, if it is a watch.
+    pub watch_end: Option<WatchEnd>,
+}
+
+/// A failure to answer with.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Abort {
+    /// What the caller is told.
+    pub refusal: Refusal,
+    /// Whether the write is applied first.
+    pub after_commit: bool,
+}
+
+/// The early end of a watch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WatchEnd {
+    /// How long after its start.
+    pub after: Duration,
+    /// With a 410 event; otherwise it is cut off.
+    pub expires: bool,
+}
+
+impl Faults {
+    /// Compiles resources that have passed [`validate`].
+    pub fn compile<'a>(resources: impl Iterator<Item = &'a FaultInjection>) -> Self {
+        let mut resources: Vec<_> = resources.collect();
+        resources.sort_by_key(|resource| &resource.metadata.name);
+        let mut reported_already = Problems::default();
+        let at = &mut reported_already.on("");
+        let mut faults = Vec::new();
+        for resource in resources {
+            for (index, spec) in resource.spec.http_fault.iter().enumerate() {
+                let name = spec.name.clone().unwrap_or_else(|| format!("httpFault[{index}]"));
+                faults.push(Fault {
+                    title: format!("FaultInjection {}, {name}", resource.name_any()),
+                    patterns: spec
+                        .all_resource_rules()
+                        .iter()
+                        .map(|(_, rule)| Pattern::compile(rule, at))
+                        .collect(),
+                    outbound: Matcher::of_fault(spec, at).into_iter().map(|(_, it)| it).collect(),
+                    window: Window::compile(spec.effective_time.as_ref(), at),
+                    spec: spec.clone(),
+                });
+            }
+        }
+        Self(faults)
+    }
+
+    /// Whether any fault could strike `request`, given the right object name.
+    pub fn may_strike(&self, request: &RequestInfo) -> bool {
+        self.patterns().any(|pattern| pattern.matches_but_for_name(request))
+    }
+
+    /// Whether it depends on the object's name, which a create has in its body.
+    pub fn needs_name(&self, request: &RequestInfo) -> bool {
+        self.patterns().any(|pattern| pattern.has_names() && pattern.matches_but_for_name(request))
+    }
+
+    /// What happens to `request` at `now`. Each call of `roll` gives a fresh random number in `0.0..1.0`.
+    pub fn strike(&self, request: &RequestInfo, now: Timestamp, roll: impl FnMut() -> f64) -> Strike {
+        strike(self.matching(request), Exposure::of(request), now, roll)
+    }
+
+    /// The same for a call to an outside host.
+    pub fn strike_outbound(&self, call: &Outbound<'_>, now: Timestamp, roll: impl FnMut() -> f64) -> Strike {
+        strike(self.matching_outbound(call), Exposure::of_outbound(call), now, roll)
+    }
+
+    fn matching(&self, request: &RequestInfo) -> impl Iterator<Item = &Fault> {
+        self.0.iter().filter(|fault| fault.patterns.iter().any(|it| it.matches(request)))
+    }
+
+    fn matching_outbound(&self, call: &Outbound<'_>) -> impl Iterator<Item = &Fault> {
+        self.0.iter().filter(|fault| fault.outbound.iter().any(|it| it.matches(call)))
+    }
+
+    fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.0.iter().flat_map(|fault| &fault.patterns)
+    }
+}
+
+/// What a fault can do to a request, besides delaying and failing it.
+#[derive(Clone, Copy)]
+struct Exposure {
+    can_commit: bool,
+    is_watch: bool,
+}
+
+impl Exposure {
+    fn of(request: &RequestInfo) -> Self {
+        Self {
+            can_commit: request.is_write() && !request.is_session(),
+            is_watch: request.verb == Verb::Watch,
+        }
+    }
+
+    fn of_outbound(call: &Outbound<'_>) -> Self {
+        Self {
+            can_commit: matches!(call.form, Form::Http { head, .. } if !head.method().is_safe()),
+            is_watch: false,
+        }
+    }
+}
+
+fn strike<'a>(
+    matching: impl Iterator<Item = &'a Fault>,
+    exposure: Exposure,
+    now: Timestamp,
+    mut roll: impl FnMut() -> f64,
+) -> Strike {
+    let mut fires = |percent: &Option<Percent>| percent.as_ref().is_none_or(|it| roll() * 100.0 < it.get());
+    let mut strike = Strike::default();
+    for Fault { title, spec, .. } in matching.filter(|fault| fault.window.contains(now)) {
+        if let Some(delay) = spec.delay.as_ref().filter(|delay| fires(&delay.percent)) {
+            strike.delay = strike.delay.saturating_add(delay.fixed_delay.get());
+        }
+        if let Some(abort) =
+            spec.abort.as_ref().filter(|abort| strike.abort.is_none() && fires(&abort.percent))
+        {
+            strike.abort = Some(Abort {
+                refusal: Refusal::Fault { fault: title.clone(), code: abort.http_status },
+                after_commit: abort.after_commit && exposure.can_commit,
+            });
+        }
+        if let Some(watch) = spec.watch.as_ref().filter(|_| exposure.is_watch) {
+            let ends = [(&watch.drop_after, false), (&watch.expire_after, true)].into_iter();
+            let ends =
+                ends.filter_map(|(after, expires)| Some(WatchEnd { after: after.as_ref()?.get(), expires }));
+            strike.watch_end = ends.chain(strike.watch_end).min();
+        }
+    }
+    strike
+}

@@ -1,0 +1,45 @@
+//! A set of the values of [`ctrlmesh_api::hash::bucket`].
+
+use std::ops::{BitAnd, Not};
+
+use ctrlmesh_api::hash::BUCKETS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Buckets([u64; BUCKETS as usize / 64]);
+
+impl Buckets {
+    pub const ALL: Self = Self([u64::MAX; _]);
+
+    pub fn contains(self, bucket: u32) -> bool {
+        self.0.get(bucket as usize / 64).is_some_and(|word| word & (1 << (bucket % 64)) != 0)
+    }
+}
+
+impl FromIterator<u32> for Buckets {
+    fn from_iter<I: IntoIterator<Item = u32>>(buckets: I) -> Self {
+        let mut set = !Self::ALL;
+        for bucket in buckets {
+            if let Some(word) = set.0.get_mut(bucket as usize / 64) {
+                *word |= 1 << (bucket % 64);
+            }
+        }
+        set
+    }
+}
+
+impl BitAnd for Buckets {
+    type Output = Self;
+
+    fn bitand(mut self, other: Self) -> Self {
+        self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word &= other);
+        self
+    }
+}
+
+impl Not for Buckets {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(self.0.map(|word| !word))
+    }
+}

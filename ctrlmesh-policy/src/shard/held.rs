@@ -1,0 +1,114 @@
+//! The shard that a pod started with, and keeps.
+//!
+//! A running operator takes an object that leaves its cache for one that was deleted. So an edit to a
+//! ShardingConfig does not change what a running pod sees: only a handover does.
+
+use ctrlmesh_api::resource::ShardingConfigSpec;
+use serde::{Deserialize, Serialize};
+
+use super::Shard;
+use crate::assignment::Assignment;
+
+const VERSION: u32 = 1;
+
+/// A pod's shard, or that it has none, as the state directory keeps it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    version: u32,
+    // Required although it may be null: a record that has lost it must not read as "unsharded".
+    #[serde(deserialize_with = "Option::deserialize")]
+    shard: Option<Config>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Config {
+    name: String,
+    spec: ShardingConfigSpec,
+}
+
+/// Why a stored [`Held`] cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum HeldError {
+    /// It is not what this program writes.
+    #[error("the record is damaged")]
+    Damaged(#[from] serde_json::Error),
+    /// A later release wrote it.
+    #[error("the record has format {0}, and this release reads up to {VERSION}")]
+    TooNew(u32),
+}
+
+impl Held {
+    /// What a pod holds once the policy gives it `assignment`. `None` until there has been a decision.
+    ///
+    /// Only `fenceWrites` follows edits, since it takes nothing out of a cache.
+    pub fn follow(held: Option<&Self>, assignment: &Assignment) -> Option<Self> {
+        let assigned = Self::of(assignment);
+        let Some(mut held) = held.cloned() else { return assigned };
+        if let (Some(held), Some(assigned)) = (&mut held.shard, assigned.and_then(|it| it.shard))
+            && held.name == assigned.name
+        {
+            held.spec.fence_writes = assigned.spec.fence_writes;
+        }
+        Some(held)
+    }
+
+    fn of(assignment: &Assignment) -> Option<Self> {
+        let shard = match assignment {
+            Assignment::Undecided(_) => return None,
+            Assignment::Unsharded => None,
+            Assignment::Shard { name, spec } => {
+                // Which other pods hold the shard is nothing to this one.
+                let spec = ShardingConfigSpec { selector: None, ..ShardingConfigSpec::clone(spec) };
+                Some(Config { name: name.clone(), spec })
+            }
+        };
+        Some(Self { version: VERSION, shard })
+    }
+
+    /// How `assignment`, which a new pod would get, differs from what is held.
+    pub fn drift(&self, assignment: &Assignment) -> Option<String> {
+        if Self::of(assignment).is_some_and(|assigned| assigned.shard == self.shard) {
+            return None;
+        }
+        Some(match assignment {
+            Assignment::Undecided(reason) => reason.clone(),
+            Assignment::Unsharded => "no ShardingConfig selects it any more".to_owned(),
+            Assignment::Shard { name, .. } if Some(name.as_str()) == self.name() => {
+                format!("ShardingConfig {name} has been edited")
+            }
+            Assignment::Shard { name, .. } => format!("ShardingConfig {name} selects it now"),
+        })
+    }
+
+    /// The ShardingConfig's name, unless the pod is unsharded.
+    pub fn name(&self) -> Option<&str> {
+        self.shard.as_ref().map(|config| config.name.as_str())
+    }
+
+    /// The ShardingConfig's spec, unless the pod is unsharded.
+    pub fn spec(&self) -> Option<&ShardingConfigSpec> {
+        self.shard.as_ref().map(|config| &config.spec)
+    }
+
+    /// Whether the two are sure to see the same objects, since their limits and what they share are spelled alike.
+    pub fn sees_as(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|it| it.spec().map(|spec| (&spec.limits, &spec.shared)));
+        own == others
+    }
+
+    /// The compiled shard, unless the pod is unsharded.
+    pub fn shard(&self, own_namespace: &str) -> Option<Shard> {
+        self.shard.as_ref().map(|config| Shard::new(&config.name, &config.spec, own_namespace))
+    }
+
+    /// The stored form: JSON.
+    pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(self)
+    }
+
+    /// Reads the stored form.
+    pub fn decode(record: &[u8]) -> Result<Self, HeldError> {
+        let held: Self = serde_json::from_slice(record)?;
+        if held.version > VERSION { Err(HeldError::TooNew(held.version)) } else { Ok(held) }
+    }
+}

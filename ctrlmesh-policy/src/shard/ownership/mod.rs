@@ -1,0 +1,220 @@
+//! Which shard may make a write. `docs/sharding.md` has the same rules as a table.
+//!
+//! Seeing and writing are separate questions: an object that every shard sees still has one owner, which is the shard
+//! of its namespace or, if it is cluster-scoped, of its name. The agent's fence, handovers and `ctrlmesh explain` all
+//! get their answer from [`Shard::permission`].
+
+use ctrlmesh_api::hash::Keys;
+use ctrlmesh_api::resource::SharedWrite;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+
+use super::view::Kind;
+use super::{Limit, Match, Shard, View, is_among};
+
+/// Whether a shard may make a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    /// Every shard may.
+    AnyShard,
+    /// It may, because the object is its own.
+    Owner,
+    /// It may delete this shared object if that has an owner reference, which shows that it is a child of something
+    /// in the same namespace.
+    OwnerIfChild,
+    /// It may not.
+    Denied(Denial),
+}
+
+/// Why a shard may not make a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    /// The object is another shard's, and this one does not see it.
+    Hidden,
+    /// The object is another shard's, although this one sees it.
+    NotOwner,
+    /// No shard may delete the object. It may be the child of something that another shard holds, and the agent
+    /// cannot tell a clean-up from a sweep of supposed orphans.
+    Undeletable,
+}
+
+/// The kinds of write that have different rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// A create, an update, a patch, or a write to any subresource that is not listed below.
+    Update,
+    /// A write to the subresource `status` or `finalize`.
+    Status,
+    /// A delete, a `deletecollection` or an eviction.
+    Delete,
+}
+
+/// The kinds of object that have different rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Class {
+    /// Only its owner sees and writes it.
+    Divided,
+    /// Every shard sees it, and only its owner writes it.
+    Owned,
+    /// It is in a namespace that `shared` lists, or in the pod's own.
+    Shared,
+    /// It is cluster-scoped, and no limit names its resource.
+    ClusterScoped,
+}
+
+impl Action {
+    pub(super) const ALL: [Self; 3] = [Self::Update, Self::Status, Self::Delete];
+
+    /// The kind of `write`.
+    pub fn of(write: &RequestInfo) -> Self {
+        match (write.verb, write.subresource.as_str()) {
+            (Verb::Delete | Verb::DeleteCollection, "") | (_, "eviction") => Self::Delete,
+            (_, "status" | "finalize") => Self::Status,
+            _ => Self::Update,
+        }
+    }
+}
+
+impl Permission {
+    /// Whether the shard may make the write, at least to some objects of that name.
+    pub fn is_granted(self) -> bool {
+        !matches!(self, Self::Denied(_))
+    }
+
+    /// Whether it may, and other shards may not.
+    pub fn is_exclusive(self) -> bool {
+        matches!(self, Self::Owner | Self::OwnerIfChild)
+    }
+}
+
+/// Whether `write` is one that no fence refuses. Any Lease may be a leader lock, and Events and tokens change no object.
+pub fn is_never_fenced(write: &RequestInfo) -> bool {
+    write.is_lease()
+        || write.is("", "events")
+        || write.is("events.k8s.io", "events")
+        || write.is("", "serviceaccounts") && write.subresource == "token"
+}
+
+/// The namespace that decides what is shared, which is empty for a cluster-scoped object, and the name that decides
+/// the owner. A Namespace counts as being in itself.
+pub(super) fn namespace_and_key<'a>(write: &'a RequestInfo, name: &'a str) -> (&'a str, &'a str) {
+    match write.namespace.as_str() {
+        _ if write.is("", "namespaces") => (name, name),
+        "" => ("", name),
+        namespace => (namespace, namespace),
+    }
+}
+
+impl Shard {
+    /// Whether this shard may make `write` to the object `name`, if `fenceWrites` is on.
+    ///
+    /// `name` is empty for a `deletecollection`, and for a create that has its name generated.
+    pub fn permission(&self, write: &RequestInfo, name: &str) -> Permission {
+        if is_never_fenced(write) {
+            return Permission::AnyShard;
+        }
+        let (namespace, key) = namespace_and_key(write, name);
+        self.permission_in(&self.view(write), write, namespace, Keys::of(key), Action::of(write))
+    }
+
+    /// Whether its limits go by real labels alone. Its siblings then own whatever all of them see, as it does.
+    pub fn is_keyed_on_labels_alone(&self) -> bool {
+        !self.rules.limits.is_empty() && !self.rules.limits.iter().any(Limit::is_keyed)
+    }
+
+    /// Whether `delete`, a `deletecollection`, is about cluster-scoped objects that each have an owner by their name.
+    pub fn is_owned_by_name(&self, delete: &RequestInfo) -> bool {
+        delete.namespace.is_empty()
+            && self.view(delete).matching_limits().any(|(limit, _)| limit.has_computed_keys())
+            && self.permission(delete, "").is_exclusive()
+    }
+
+    /// As [`Self::permission`], for the objects of `view` that are in `namespace` and have these `keys`.
+    pub(super) fn permission_in(
+        &self,
+        view: &View,
+        resource: &RequestInfo,
+        namespace: &str,
+        keys: Keys<'_>,
+        action: Action,
+    ) -> Permission {
+        if self.rules.limits.is_empty() {
+            return Permission::Owner;
+        }
+        let class = self.class(view, resource, namespace);
+        let is_allowed = |write| class != Class::Divided && view.allows_every_shard(namespace, write);
+        let if_owner = match (class, action) {
+            (Class::Shared | Class::ClusterScoped, Action::Update) => return Permission::AnyShard,
+            (_, Action::Status) if is_allowed(SharedWrite::Status) => return Permission::AnyShard,
+            (_, Action::Delete) if is_allowed(SharedWrite::Delete) => return Permission::AnyShard,
+            (Class::ClusterScoped, Action::Delete) => return Permission::Denied(Denial::Undeletable),
+            (Class::Shared, Action::Delete) => Permission::OwnerIfChild,
+            _ => Permission::Owner,
+        };
+        // A `deletecollection` is narrowed to the shard's own objects later. A generated name may turn out to be any
+        // shard's, which matters if the operator would then not see what it has made.
+        if keys.namespace.is_empty() {
+            let may_vanish =
+                resource.verb == Verb::Create && class == Class::Divided && view.is_keyed_by_name();
+            return if may_vanish { Permission::Denied(Denial::Hidden) } else { if_owner };
+        }
+        let is_owner = match class {
+            Class::Divided => view.limits_in(Some(namespace)).all(|limit| limit.admits_keys(keys)),
+            _ if !self.rules.limits.iter().any(|limit| is_among(&limit.clusters, resource)) => {
+                return Permission::AnyShard;
+            }
+            _ => self.owns_visible(view, resource, keys),
+        };
+        match class {
+            _ if is_owner || self.owns_unclaimed(resource, class, namespace, keys) => if_owner,
+            Class::Divided => Permission::Denied(Denial::Hidden),
+            _ => Permission::Denied(Denial::NotOwner),
+        }
+    }
+
+    pub(super) fn class(&self, view: &View, resource: &RequestInfo, namespace: &str) -> Class {
+        let is_named_in_a_limit = view.matching_limits().any(|(_, how)| how == Match::Named);
+        match view.kind() {
+            _ if view.limits_in(Some(namespace)).next().is_some() => Class::Divided,
+            Kind::Namespaces if view.is_named_as_shared(namespace) && !is_named_in_a_limit => Class::Shared,
+            Kind::Namespaces => Class::Owned,
+            _ if namespace.is_empty() && view.limits_cluster_objects() => Class::Owned,
+            _ if namespace.is_empty() => Class::ClusterScoped,
+            _ if view.is_listed_as_shared(Some(namespace)) || self.is_own_namespace(resource, namespace) => {
+                Class::Shared
+            }
+            _ => Class::Owned,
+        }
+    }
+
+    /// Whether it owns an object that every shard sees. The limits on its resource decide. If there are none, the
+    /// object goes with whatever else the shard has under that name. Limits on real labels say nothing of names.
+    fn owns_visible(&self, view: &View, resource: &RequestInfo, keys: Keys<'_>) -> bool {
+        let mut matching =
+            view.matching_limits().map(|(limit, _)| limit).filter(|it| it.is_keyed()).peekable();
+        if matching.peek().is_some() {
+            return matching.all(|limit| limit.admits_keys(keys));
+        }
+        let is_keyed_here = |limit: &Limit| limit.is_keyed() && is_among(&limit.clusters, resource);
+        !self.rules.limits.iter().any(is_keyed_here) || claims(&self.rules.limits, resource, keys)
+    }
+
+    /// Whether it owns the object because no other shard of its operator does.
+    fn owns_unclaimed(&self, resource: &RequestInfo, class: Class, namespace: &str, keys: Keys<'_>) -> bool {
+        let needs_an_owner =
+            self.is_own_namespace(resource, namespace) || namespace.is_empty() && class != Class::Divided;
+        needs_an_owner && self.rules.claimed.as_ref().is_some_and(|others| !claims(others, resource, keys))
+    }
+
+    fn is_own_namespace(&self, resource: &RequestInfo, namespace: &str) -> bool {
+        !namespace.is_empty() && namespace == self.rules.own_namespace && resource.cluster.is_empty()
+    }
+}
+
+/// Whether one of `limits` that divides by computed keys admits `keys`, in the cluster of `resource`.
+fn claims(limits: &[Limit], resource: &RequestInfo, keys: Keys<'_>) -> bool {
+    let mut keyed = limits.iter().filter(|limit| limit.is_keyed() && is_among(&limit.clusters, resource));
+    keyed.any(|limit| limit.admits_cluster(resource) && limit.admits_keys(keys))
+}
+
+#[cfg(test)]
+mod tests;

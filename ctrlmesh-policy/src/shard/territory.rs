@@ -1,0 +1,256 @@
+//! Compares shards by what they mean, with no list of the cluster's namespaces or resources.
+//!
+//! A shard tells objects apart only by the resources and names that it mentions, by the hashes of other names, and
+//! by labels. So a few cases stand for every object that exists or ever will.
+
+use std::collections::BTreeSet;
+
+use ctrlmesh_api::hash::{BUCKETS, HASHES, Keys};
+use ctrlmesh_api::resource::names::ANY;
+use ctrlmesh_wire::cluster::HOME;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use ctrlmesh_wire::selector::Requirement;
+
+use super::ownership::{Class, namespace_and_key};
+use super::{Action, Buckets, Limit, Permission, Shard};
+
+/// Stands for every group, resource, name or label value that no shard mentions. It is valid as none of them.
+const OTHER: &str = "?";
+
+/// The objects of one resource in one namespace or, if `home` is empty, the cluster-scoped one named `key`.
+struct Case<'a> {
+    resource: &'a RequestInfo,
+    home: &'a str,
+    key: &'a str,
+}
+
+/// The objects of a [`Case`] that meet some limits.
+struct Region<'a> {
+    /// Whether the case's name meets the requirements on it.
+    is_admitted: bool,
+    /// Of [`OTHER`] names, those with one of these hashes and one of these buckets do.
+    hashes: u32,
+    buckets: Buckets,
+    labels: Vec<&'a Requirement>,
+}
+
+impl Shard {
+    /// Whether this shard can see an object that `other` cannot.
+    pub fn exceeds(&self, other: &Self) -> bool {
+        any_case(&[self, other], |case| {
+            Region::of(&self.limits(case), case).escapes(&Region::of(&other.limits(case), case))
+        })
+    }
+
+    /// Whether the two may make the same writes.
+    pub fn has_permissions_of(&self, other: &Self) -> bool {
+        !any_write([self, other], |_| true, |[own, others]| own != others)
+    }
+
+    /// Whether `heir` can come to own an object that this shard sees or may write, and `kept` does not.
+    pub fn leaves_to(&self, kept: Option<&Self>, heir: &Self) -> bool {
+        self.leaves_divided_to(kept, heir) || self.leaves_visible_to(kept, heir)
+    }
+
+    fn leaves_divided_to(&self, kept: Option<&Self>, heir: &Self) -> bool {
+        let shards: Vec<_> = [self, heir].into_iter().chain(kept).collect();
+        any_case(&shards, |case| {
+            let mut limits = heir.limits(case);
+            if limits.is_empty() && !heir.rules.limits.is_empty() {
+                return false;
+            }
+            limits.extend(self.limits(case));
+            let both = Region::of(&limits, case);
+            kept.map_or_else(
+                || both.is_inhabited(),
+                |kept| both.escapes(&Region::of(&kept.limits(case), case)),
+            )
+        })
+    }
+
+    /// The same for the objects that every shard sees, which still have an owner.
+    fn leaves_visible_to(&self, kept: Option<&Self>, heir: &Self) -> bool {
+        let is_visible = |case: &Case<'_>| {
+            heir.class(&heir.view(case.resource), case.resource, case.home) != Class::Divided
+        };
+        any_write([self, kept.unwrap_or(self), heir], is_visible, |[before, after, heirs]| {
+            before.is_granted() && !(kept.is_some() && after.is_granted()) && heirs.is_exclusive()
+        })
+    }
+
+    /// Whether the two require the same of every object's real labels.
+    pub fn has_labels_of(&self, other: &Self) -> bool {
+        !any_case(&[self, other], |case| !same_labels(&self.limits(case), &other.limits(case)))
+    }
+
+    /// Whether a write to the object `name` is this shard's to make. `None` if it is every shard's.
+    pub fn owns(&self, write: &RequestInfo, name: &str) -> Option<bool> {
+        let permission = self.permission(write, name);
+        (permission != Permission::AnyShard).then_some(permission.is_granted())
+    }
+
+    /// Whether this shard may make a write that `next` must leave to another. A write does not show the
+    /// labels of its object, so where the two differ in those, any may be one.
+    pub fn loses(&self, next: &Self, write: &RequestInfo, name: &str) -> bool {
+        let case = Case::of(write, name);
+        let is_gone = next.owns(write, name).is_some_and(|owns| {
+            !owns || next.has_label_limits() && !same_labels(&self.limits(&case), &next.limits(&case))
+        });
+        is_gone && self.owns(write, name) != Some(false)
+    }
+
+    /// Its own limits, and those of other shards that its ownership depends on.
+    fn all_limits(&self) -> impl Iterator<Item = &Limit> {
+        self.rules.limits.iter().chain(self.rules.claimed.iter().flatten())
+    }
+
+    fn has_label_limits(&self) -> bool {
+        self.rules.limits.iter().any(|limit| !limit.on_labels.is_empty())
+    }
+
+    fn limits(&self, case: &Case<'_>) -> Vec<&Limit> {
+        let view = self.view(case.resource);
+        let applies = |limit: &&Limit| view.limits_in(Some(case.home)).any(|it| std::ptr::eq(it, *limit));
+        self.rules.limits.iter().chain([&self.rules.nothing]).filter(applies).collect()
+    }
+}
+
+impl<'a> Case<'a> {
+    fn of(write: &'a RequestInfo, name: &'a str) -> Self {
+        let (home, key) = namespace_and_key(write, name);
+        Self { resource: write, home, key }
+    }
+}
+
+/// Whether `test` holds for the permissions that `shards` have for some one write, in a case that `matters`.
+fn any_write<const N: usize>(
+    shards: [&Shard; N],
+    matters: impl Fn(&Case<'_>) -> bool,
+    test: impl Fn([Permission; N]) -> bool,
+) -> bool {
+    let others = other_keys(&shards);
+    any_case(&shards, |case| {
+        if !matters(case) {
+            return false;
+        }
+        let (views, named) = (shards.map(|shard| shard.view(case.resource)), [Keys::of(case.key)]);
+        let keys: &[Keys<'_>] = if case.key == OTHER { &others } else { &named };
+        keys.iter().flat_map(|keys| Action::ALL.map(|action| (*keys, action))).any(|(keys, action)| {
+            test(std::array::from_fn(|index| {
+                shards[index].permission_in(&views[index], case.resource, case.home, keys, action)
+            }))
+        })
+    })
+}
+
+/// The keys of an [`OTHER`] name, once for each hash and each bucket that the limits of `shards` can tell apart.
+fn other_keys(shards: &[&Shard]) -> Vec<Keys<'static>> {
+    let distinct = |count: u32, admits: fn(&Limit, u32) -> bool| {
+        let mut seen = BTreeSet::new();
+        let verdicts = |value| {
+            shards.iter().flat_map(|shard| shard.all_limits()).map(|it| admits(it, value)).collect::<Vec<_>>()
+        };
+        Vec::from_iter((0..count).filter(|value| seen.insert(verdicts(*value))))
+    };
+    let hashes = distinct(HASHES, |limit, hash| limit.hashes & (1 << hash) != 0);
+    let buckets = distinct(BUCKETS, |limit, bucket| limit.buckets.contains(bucket));
+    let pairs = hashes.iter().flat_map(|&hash| buckets.iter().map(move |&bucket| (hash, bucket)));
+    pairs.map(|(hash, bucket)| Keys { namespace: OTHER, hash, bucket }).collect()
+}
+
+/// Whether `test` holds in any of the cases that `shards` can tell apart.
+fn any_case(shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
+    let mut clusters = BTreeSet::new();
+    for shard in shards {
+        let keyed = shard.all_limits().flat_map(|it| &it.on_cluster).flat_map(|it| &it.values);
+        let listed =
+            shard.all_limits().map(|it| &it.clusters).chain(shard.rules.shared.iter().map(|it| &it.clusters));
+        clusters.extend(keyed.chain(listed.flatten()).map(String::as_str).filter(|it| *it != ANY));
+    }
+    let other = (!clusters.is_empty()).then_some(OTHER);
+    clusters.insert(HOME);
+    clusters.into_iter().chain(other).any(|cluster| any_case_in(cluster, shards, &test))
+}
+
+fn any_case_in(cluster: &str, shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
+    let mut groups = BTreeSet::from([OTHER]);
+    let mut resources = BTreeSet::from([OTHER]);
+    let mut names = BTreeSet::from([OTHER]);
+    for shard in shards {
+        let rules = &shard.rules;
+        let targets =
+            rules.limits.iter().map(|it| &it.targets).chain(rules.shared.iter().map(|it| &it.targets));
+        for target in targets.flatten() {
+            groups.insert(&target.group);
+            resources.insert(&target.resource);
+        }
+        let limited = shard.all_limits().flat_map(|it| &it.on_namespace).flat_map(|it| &it.values);
+        let shared = rules.shared.iter().flat_map(|it| &it.namespaces);
+        names.extend(limited.chain(shared).chain([&rules.own_namespace]).map(String::as_str));
+    }
+    names.retain(|name| ![ANY, ""].contains(name));
+    let mentioned = groups.iter().flat_map(|group| resources.iter().map(move |resource| (*group, *resource)));
+    let special = ["namespaces", "secrets", "configmaps"].map(|resource| ("", resource));
+    mentioned.filter(|(group, resource)| *group != ANY && *resource != ANY).chain(special).any(
+        |(group, plural)| {
+            let resource = &listing(group, plural).in_cluster(cluster);
+            // A shard does not say whether a resource is cluster-scoped.
+            let may_be_homeless = !special.contains(&(group, plural));
+            names.iter().any(|key| {
+                test(&Case { resource, home: key, key })
+                    || may_be_homeless && test(&Case { resource, home: "", key })
+            })
+        },
+    )
+}
+
+fn listing(group: &str, resource: &str) -> RequestInfo {
+    RequestInfo { group: group.to_owned(), resource: resource.to_owned(), ..RequestInfo::to(Verb::List) }
+}
+
+impl<'a> Region<'a> {
+    fn of(limits: &[&'a Limit], case: &Case<'_>) -> Self {
+        let labels = limits.iter().flat_map(|limit| &limit.on_labels).collect();
+        if case.key != OTHER {
+            let is_admitted = limits.iter().all(|limit| limit.admits(case.key));
+            return Self { is_admitted, hashes: u32::MAX, buckets: Buckets::ALL, labels };
+        }
+        Self {
+            is_admitted: limits.iter().flat_map(|limit| &limit.on_namespace).all(|it| it.holds(Some(OTHER))),
+            hashes: limits.iter().fold(u32::MAX, |hashes, limit| hashes & limit.hashes),
+            buckets: limits.iter().fold(Buckets::ALL, |buckets, limit| buckets & limit.buckets),
+            labels,
+        }
+    }
+
+    fn is_inhabited(&self) -> bool {
+        self.is_admitted
+            && self.hashes != 0
+            && self.buckets != !Buckets::ALL
+            && self.labels.iter().all(|requirement| self.allows(requirement, true))
+    }
+
+    /// Whether it has an object that `other` lacks.
+    fn escapes(&self, other: &Self) -> bool {
+        self.is_inhabited()
+            && (!other.is_admitted
+                || self.hashes & !other.hashes != 0
+                || self.buckets & other.buckets != self.buckets
+                || other.labels.iter().any(|requirement| self.allows(requirement, false)))
+    }
+
+    /// Whether its labels allow a value for which `requirement` has this `outcome`.
+    fn allows(&self, requirement: &Requirement, outcome: bool) -> bool {
+        let own = || self.labels.iter().copied().filter(|it| it.key == requirement.key);
+        let mentioned = own().chain([requirement]).flat_map(|it| &it.values).map(|it| Some(it.as_str()));
+        let mut values = mentioned.chain([None, Some(OTHER)]);
+        values.any(|value| requirement.holds(value) == outcome && own().all(|it| it.holds(value)))
+    }
+}
+
+fn same_labels(one: &[&Limit], other: &[&Limit]) -> bool {
+    let terms = |limits: &[&Limit]| -> BTreeSet<String> {
+        limits.iter().flat_map(|limit| &limit.on_labels).map(ToString::to_string).collect()
+    };
+    terms(one) == terms(other)
+}

@@ -1,0 +1,202 @@
+//! A shard's rules, narrowed to the resource of one request.
+
+use std::sync::Arc;
+
+use ctrlmesh_api::resource::SharedWrite;
+use ctrlmesh_wire::request::RequestInfo;
+use ctrlmesh_wire::selector::Labels;
+
+use super::{Limit, Match, Rules, Scope, Shared, is_among, matching, reads_one_by_name};
+
+/// Which objects of one resource are in a shard, as one request sees them.
+#[derive(Clone, Debug)]
+pub struct View {
+    rules: Arc<Rules>,
+    /// The limits that match the resource, and how. Each is an index, or `None` if it leaves the whole cluster out.
+    limits: Vec<(Option<usize>, Match)>,
+    /// The `shared` entries that apply, by index, and how each matches the resource. An entry for another resource
+    /// applies to Namespaces too, with `None`: operators look for objects only in the Namespaces that they see.
+    shared: Vec<(usize, Option<Match>)>,
+    kind: Kind,
+    /// The one namespace that the request is confined to, if any.
+    namespace: Option<String>,
+    scope: Option<Scope>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A Namespace belongs to the shard of its name.
+    Namespaces,
+    /// Secrets and ConfigMaps: an operator needs those of its own namespace in every shard.
+    Configuration,
+    Other,
+}
+
+impl View {
+    pub(super) fn new(rules: Arc<Rules>, request: &RequestInfo) -> Self {
+        let limits = rules.limits.iter().enumerate().filter(|(_, it)| is_among(&it.clusters, request));
+        let mut limits: Vec<_> = limits
+            .filter_map(|(i, it)| {
+                Some((it.admits_cluster(request).then_some(i), matching(&it.targets, request)?))
+            })
+            .collect();
+        if reads_one_by_name(request) {
+            limits.retain(|(_, how)| *how == Match::Named);
+        }
+        let kind = match (request.group.as_str(), request.resource.as_str()) {
+            ("", "namespaces") => Kind::Namespaces,
+            ("", "secrets" | "configmaps") if request.cluster.is_empty() => Kind::Configuration,
+            _ => Kind::Other,
+        };
+        let shared = rules.shared.iter().enumerate().filter(|(_, it)| is_among(&it.clusters, request));
+        let shared = shared.filter_map(|(index, it)| {
+            let how = matching(&it.targets, request);
+            (how.is_some() || kind == Kind::Namespaces && it.is_namespaced).then_some((index, how))
+        });
+        let shared = shared.collect();
+        let namespace = Some(request.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        let scope = match (kind, &namespace) {
+            (Kind::Namespaces, _) => Some(Scope::Cluster),
+            (Kind::Configuration, _) | (_, Some(_)) => Some(Scope::Namespaced),
+            (Kind::Other, None) => None,
+        };
+        Self { rules, limits, shared, kind, namespace, scope }
+    }
+
+    /// The resource's scope, if the request shows it or [`Self::set_scope`] has given it.
+    pub fn scope(&self) -> Option<Scope> {
+        self.scope
+    }
+
+    /// Records what discovery says of the resource.
+    pub fn set_scope(&mut self, scope: Scope) {
+        self.scope = Some(scope);
+    }
+
+    /// Whether [`Self::label_selector`] needs the scope first: `*` puts no requirement on cluster-scoped objects.
+    pub fn labels_depend_on_scope(&self) -> bool {
+        self.scope.is_none() && !self.limits_cluster_objects() && self.label_selector().is_some()
+    }
+
+    /// Whether an object's computed keys put it in the shard. A cluster-scoped one has an empty namespace.
+    pub fn sees(&self, namespace: &str, name: &str) -> bool {
+        let (home, key) = match (self.kind, namespace) {
+            (Kind::Namespaces, _) => (name, name),
+            (_, "") => ("", name),
+            _ => (namespace, namespace),
+        };
+        self.limits_in(Some(home)).all(|limit| limit.admits(key))
+    }
+
+    /// Whether every shard sees an object, since no limit applies to it.
+    pub fn is_shared(&self, namespace: &str, name: &str) -> bool {
+        self.limits_in(Some(if self.kind == Kind::Namespaces { name } else { namespace })).next().is_none()
+    }
+
+    /// Whether the request can reach an object that [`Self::sees`] rejects.
+    pub fn has_foreign_objects(&self) -> bool {
+        match &self.namespace {
+            Some(namespace) => !self.sees(namespace, namespace),
+            None => self.limits_in(self.home()).any(Limit::has_computed_keys),
+        }
+    }
+
+    /// Whether [`Self::sees`] needs the name of the cluster-scoped object that the request is about.
+    pub fn is_keyed_by_name(&self) -> bool {
+        self.namespace.is_none() && self.limits_cluster_objects() && self.has_foreign_objects()
+    }
+
+    /// The requirements that the apiserver must add to the request's own `labelSelector`.
+    pub fn label_selector(&self) -> Option<String> {
+        let requirements = self.limits_in(self.home()).flat_map(|limit| &limit.on_labels);
+        let terms: Vec<String> = requirements.map(ToString::to_string).collect();
+        (!terms.is_empty()).then(|| terms.join(","))
+    }
+
+    /// Whether an object with these labels meets the requirements that the apiserver evaluates.
+    pub fn takes_labels(&self, labels: &Labels) -> bool {
+        let mut requirements = self.limits_in(self.home()).flat_map(|limit| &limit.on_labels);
+        requirements.all(|it| it.holds(labels.get(&it.key).map(String::as_str)))
+    }
+
+    /// Whether the shard has nothing of the resource, because of its cluster.
+    pub(super) fn is_of_foreign_cluster(&self) -> bool {
+        let is_nothing = |limit: &Limit| std::ptr::eq(limit, &self.rules.nothing);
+        self.limits_in(self.home()).any(is_nothing) && self.exceptions().next().is_none()
+    }
+
+    /// The one namespace that the request is confined to, if any.
+    pub(super) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// The namespaces in which fewer limits may hold than elsewhere.
+    pub(super) fn exceptions(&self) -> impl Iterator<Item = &str> {
+        let own = Some(&self.rules.own_namespace).filter(|_| self.kind == Kind::Configuration);
+        let named = self.shared_entries().flat_map(|(it, _)| &it.namespaces).chain(own).map(String::as_str);
+        named.filter(|namespace| !namespace.is_empty() && self.sees(namespace, ""))
+    }
+
+    /// The namespace of every object that the request can reach, if they have the same; empty if they have none.
+    fn home(&self) -> Option<&str> {
+        let is_homeless = self.scope == Some(Scope::Cluster) && self.kind != Kind::Namespaces;
+        self.namespace.as_deref().or(is_homeless.then_some(""))
+    }
+
+    pub(super) fn limits_cluster_objects(&self) -> bool {
+        self.kind == Kind::Namespaces
+            || self.limits.iter().any(|(index, how)| *how == Match::Named || index.is_none())
+            || self.is_by_cluster_alone()
+    }
+
+    /// Then the shard has the cluster to itself, with its cluster-scoped objects.
+    fn is_by_cluster_alone(&self) -> bool {
+        let mut limits = self.limits.iter().filter_map(|(index, _)| self.rules.limits.get((*index)?));
+        !self.limits.is_empty()
+            && limits
+                .all(|it| !it.on_cluster.is_empty() && !it.has_computed_keys() && it.on_labels.is_empty())
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    fn shared_entries(&self) -> impl Iterator<Item = (&Shared, Option<Match>)> {
+        self.shared.iter().filter_map(|&(index, how)| Some((self.rules.shared.get(index)?, how)))
+    }
+
+    pub(super) fn is_listed_as_shared(&self, home: Option<&str>) -> bool {
+        self.shared_entries().any(|(it, _)| it.lists(home))
+    }
+
+    /// Whether an entry of `shared` names the resource itself, for the objects in `home`.
+    pub(super) fn is_named_as_shared(&self, home: &str) -> bool {
+        self.shared_entries().any(|(it, how)| how == Some(Match::Named) && it.lists(Some(home)))
+    }
+
+    /// Whether an entry of `shared` gives `write` on the objects in `home` to every shard.
+    pub(super) fn allows_every_shard(&self, home: &str, write: SharedWrite) -> bool {
+        // To let shards delete all that is in a namespace is not to let them delete the Namespace.
+        let least = if self.kind == Kind::Namespaces { Match::Named } else { Match::Wildcard };
+        self.shared_entries()
+            .any(|(it, how)| how >= Some(least) && it.lists(Some(home)) && it.allow.contains(&write))
+    }
+
+    /// The limits that match the resource, also where it is shared.
+    pub(super) fn matching_limits(&self) -> impl Iterator<Item = (&Limit, Match)> {
+        self.limits.iter().filter_map(|&(index, how)| {
+            Some((index.map_or(Some(&self.rules.nothing), |it| self.rules.limits.get(it))?, how))
+        })
+    }
+
+    /// The limits on objects in `home`, or with `None`, those that hold somewhere.
+    pub(super) fn limits_in(&self, home: Option<&str>) -> impl Iterator<Item = &Limit> {
+        let is_spared = match home {
+            Some("") => !self.limits_cluster_objects(),
+            Some(namespace) => self.kind == Kind::Configuration && namespace == self.rules.own_namespace,
+            None => false,
+        };
+        let is_shared = is_spared || self.is_listed_as_shared(home);
+        self.matching_limits().filter(move |_| !is_shared).map(|(limit, _)| limit)
+    }
+}

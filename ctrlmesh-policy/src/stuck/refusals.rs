@@ -1,0 +1,109 @@
+//! Tells a write that keeps being refused from one that merely came before the owner's.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use ctrlmesh_wire::request::RequestInfo;
+
+use super::{Reason, Stuck};
+use crate::shard::{Denial, Permission, Shard};
+
+/// A write that has been refused for this long is stuck.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+/// Refusals that are this close are retries of one write, even if the object has changed between them.
+const RETRY_GAP: Duration = Duration::from_secs(70);
+/// If the object has not changed, so are refusals that are this close: the operator tries again at each resync.
+const RESYNC_GAP: Duration = Duration::from_secs(3600);
+/// After so many refusals, a client with exponential backoff already waits for longer than [`LEAST_GAP`].
+const QUICK_RETRIES: u32 = 10;
+const LEAST_GAP: Duration = Duration::from_secs(1);
+/// When there is no room, a write that has not been tried for this long gives way to a new one.
+const IDLE: Duration = Duration::from_secs(300);
+const MOST_WRITES: usize = 512;
+/// So that a sweep over thousands of objects leaves room for other resources.
+const MOST_OF_A_RESOURCE: usize = 64;
+
+/// The writes that the fence has refused lately.
+#[derive(Debug, Default)]
+pub struct Refusals(HashMap<RequestInfo, Retries>);
+
+#[derive(Debug)]
+struct Retries {
+    denial: Denial,
+    /// The object's `resourceVersion` at the last refusal, if it is known.
+    version: Option<String>,
+    first: Instant,
+    last: Instant,
+    /// The time between the last two.
+    gap: Duration,
+    count: u32,
+}
+
+impl Refusals {
+    /// Notes a refusal of `write`, whose object has this `version`. Returns how long to wait before answering, which
+    /// keeps a client that retries with no backoff out of a hot loop.
+    pub fn record(
+        &mut self,
+        write: &RequestInfo,
+        denial: Denial,
+        version: Option<String>,
+        now: Instant,
+    ) -> Duration {
+        if let Some(retries) = self.0.get_mut(write) {
+            let gap = now.saturating_duration_since(retries.last);
+            // Nothing is known of an object that is being created, and its owner may have made and removed it since.
+            let is_unchanged =
+                retries.version == version && (version.is_some() || denial != Denial::NotOwner);
+            if gap <= RETRY_GAP || retries.is_stuck(now) || is_unchanged && gap <= RESYNC_GAP {
+                let count = retries.count.saturating_add(1);
+                let delay =
+                    if count > QUICK_RETRIES { LEAST_GAP.saturating_sub(gap) } else { Duration::ZERO };
+                *retries = Retries { denial, version, first: retries.first, last: now + delay, gap, count };
+                return delay;
+            }
+        }
+        if self.0.remove(write).is_some() || self.make_room(write, now) {
+            let retries = Retries { denial, version, first: now, last: now, gap: Duration::ZERO, count: 1 };
+            self.0.insert(write.clone(), retries);
+        }
+        Duration::ZERO
+    }
+
+    /// Notes that `write` has passed, or has got its true answer.
+    pub fn resolve(&mut self, write: &RequestInfo) {
+        self.0.remove(write);
+    }
+
+    fn make_room(&mut self, write: &RequestInfo, now: Instant) -> bool {
+        let has_room = |writes: &HashMap<RequestInfo, Retries>| {
+            writes.len() < MOST_WRITES
+                && writes.keys().filter(|it| it.is(&write.group, &write.resource)).count()
+                    < MOST_OF_A_RESOURCE
+        };
+        if !has_room(&self.0) {
+            self.0.retain(|_, it| it.is_stuck(now) || now.saturating_duration_since(it.last) < IDLE);
+        }
+        has_room(&self.0)
+    }
+
+    pub(super) fn stuck(&self, shard: &Shard, now: Instant) -> Vec<Stuck> {
+        let is_still_fenced = |write: &RequestInfo| {
+            shard.fences_writes()
+                && !matches!(shard.permission(write, &write.name), Permission::AnyShard | Permission::Owner)
+        };
+        let stuck = self.0.iter().filter(|(write, retries)| retries.is_stuck(now) && is_still_fenced(write));
+        let entries = stuck.map(|(write, retries)| {
+            let problem = format!("the fence has refused to {write} for over a minute");
+            Reason::WriteRefused.of(write, problem, retries.denial.advice(write))
+        });
+        entries.collect()
+    }
+}
+
+impl Retries {
+    /// A backoff at most doubles its wait, so a client that has been silent for longer than that has given up.
+    fn is_stuck(&self, now: Instant) -> bool {
+        self.last.saturating_duration_since(self.first) >= STUCK_AFTER
+            && now.saturating_duration_since(self.last) <= 2 * self.gap + STUCK_AFTER / 2
+    }
+}

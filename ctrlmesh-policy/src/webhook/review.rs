@@ -1,0 +1,96 @@
+//! The little of an AdmissionReview that says whose it is.
+
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use ctrlmesh_wire::selector::Labels;
+use serde::Deserialize;
+
+use crate::shard::Shard;
+
+/// What a review is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Review {
+    /// The object, as a write to it.
+    pub object: RequestInfo,
+    /// Its labels, unless the review is of a subresource that does not show them.
+    labels: Option<Labels>,
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    kind: String,
+    request: Request,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Request {
+    resource: Resource,
+    sub_resource: String,
+    namespace: String,
+    name: String,
+    object: Option<Object>,
+    old_object: Option<Object>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resource {
+    group: String,
+    version: String,
+    resource: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Object {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    labels: Option<Labels>,
+}
+
+impl Review {
+    /// `None` for any other body, such as a ConversionReview.
+    pub fn read(body: &[u8]) -> Option<Self> {
+        let Envelope { kind, request } = serde_json::from_slice(body).ok()?;
+        let Request {
+            resource: Resource { group, version, resource },
+            sub_resource,
+            namespace,
+            mut name,
+            ..
+        } = request;
+        // An object that is being relabelled is still its old shard's.
+        let metadata = request.old_object.or(request.object).map(|it| it.metadata);
+        if name.is_empty() {
+            name = metadata.as_ref().map(|it| it.name.clone()).unwrap_or_default();
+        }
+        let labels = metadata
+            .filter(|_| matches!(sub_resource.as_str(), "" | "status"))
+            .map(|it| it.labels.unwrap_or_default());
+        let object =
+            RequestInfo { group, version, resource, namespace, name, ..RequestInfo::to(Verb::Update) };
+        (kind == "AdmissionReview").then_some(Self { object, labels })
+    }
+
+    /// Whether the object is in `shard`. `None` if every shard sees it, or there is no telling.
+    pub fn is_in(&self, shard: &Shard) -> Option<bool> {
+        let RequestInfo { namespace, name, .. } = &self.object;
+        let view = shard.view(&self.object);
+        let is_keyed_by_name = namespace.is_empty() || self.object.is("", "namespaces");
+        if view.is_shared(namespace, name) || is_keyed_by_name && name.is_empty() {
+            return None;
+        }
+        if !view.sees(namespace, name) {
+            return Some(false);
+        }
+        match &self.labels {
+            Some(labels) => Some(view.takes_labels(labels)),
+            None => view.label_selector().is_none().then_some(true),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Reads what a CircuitBreaker needs from a body: an object's UID and labels, and a delete's propagation policy.
+
+use super::{Document, find_all};
+use crate::encoding::Encoding;
+use crate::request::Query;
+use crate::scan::cbor::Cbor;
+use crate::scan::json::Json;
+use crate::scan::{self, Syntax, protobuf, utf8};
+use crate::selector::Labels;
+
+/// The UID in a reply: that of an object, or of the one that a `Status` says was deleted.
+pub fn uid(encoding: Encoding, reply: &[u8]) -> Option<String> {
+    const PATHS: [[&str; 2]; 2] = [["metadata", "uid"], ["details", "uid"]];
+    const FIELDS: [[u64; 2]; 2] = [[1, 5], [5, 6]];
+    let uid = match Document::open(encoding, reply).ok()? {
+        Document::Json(text) => PATHS.iter().find_map(|path| string::<Json>(&text, path)),
+        Document::Cbor => PATHS.iter().find_map(|path| string::<Cbor>(reply, path)),
+        Document::Protobuf => FIELDS.iter().find_map(|path| protobuf_string(reply, path)),
+        Document::Empty => None,
+    };
+    uid.filter(|uid| !uid.is_empty())
+}
+
+/// An object's labels. `None` if the body cannot be read.
+pub fn labels(encoding: Encoding, body: &[u8]) -> Option<Labels> {
+    match Document::open(encoding, body).ok()? {
+        Document::Json(text) => label_map::<Json>(&text).ok(),
+        Document::Cbor => label_map::<Cbor>(body).ok(),
+        Document::Protobuf => protobuf_labels(body).ok(),
+        Document::Empty => None,
+    }
+}
+
+/// Whether a delete asks to orphan the object's dependents. `None` if it leaves that to the default.
+///
+/// The apiserver reads the options from the body if there is one, and otherwise from the query.
+pub fn orphans(query: &Query<'_>, encoding: Option<Encoding>, body: &[u8]) -> Option<bool> {
+    const FLAG: &str = "orphanDependents";
+    const POLICY: &str = "propagationPolicy";
+    let (flag, policy) = if body.is_empty() {
+        (query.first(FLAG).map(|_| query.flag(FLAG)), query.first(POLICY).map(String::from))
+    } else {
+        match Document::open(encoding?, body).ok()? {
+            Document::Json(text) => (boolean::<Json>(&text, FLAG, b't'), string::<Json>(&text, &[POLICY])),
+            Document::Cbor => (boolean::<Cbor>(body, FLAG, 0xf5), string::<Cbor>(body, &[POLICY])),
+            Document::Protobuf => (protobuf_boolean(body, 3), protobuf_string(body, &[4])),
+            Document::Empty => (None, None),
+        }
+    };
+    flag.or(policy.map(|policy| policy == "Orphan"))
+}
+
+fn string<S: Syntax>(doc: &[u8], path: &[&str]) -> Option<String> {
+    S::string(doc, find_all::<S>(doc, 0, path).ok()?.pop()?).ok().map(String::from)
+}
+
+/// `true_byte` is how the syntax starts the value `true`.
+fn boolean<S: Syntax>(doc: &[u8], key: &str, true_byte: u8) -> Option<bool> {
+    Some(*doc.get(find_all::<S>(doc, 0, &[key]).ok()?.pop()?)? == true_byte)
+}
+
+fn label_map<S: Syntax>(doc: &[u8]) -> scan::Result<Labels> {
+    let mut labels = Labels::new();
+    for at in find_all::<S>(doc, 0, &["metadata", "labels"])? {
+        for member in S::members(doc, at)? {
+            let member = member?;
+            labels.insert(utf8(&member.key)?.to_owned(), S::string(doc, member.value)?.into_owned());
+        }
+    }
+    Ok(labels)
+}
+
+fn protobuf_string(envelope: &[u8], path: &[u64]) -> Option<String> {
+    utf8(protobuf::get(protobuf::unwrap(envelope).ok()?, path).ok()??).ok().map(String::from)
+}
+
+fn protobuf_boolean(envelope: &[u8], number: u64) -> Option<bool> {
+    let fields = protobuf::fields(protobuf::unwrap(envelope).ok()?).map_while(Result::ok);
+    let field = fields.filter(|field| field.header.number == number).last()?;
+    Some(field.bytes.iter().skip(1).any(|byte| byte & 0x7f != 0))
+}
+
+fn protobuf_labels(envelope: &[u8]) -> scan::Result<Labels> {
+    const LABELS: u64 = 11;
+    let mut labels = Labels::new();
+    for entry in protobuf::fields(protobuf::get(protobuf::unwrap(envelope)?, &[1])?.unwrap_or_default()) {
+        let entry = entry?;
+        if entry.header.number == LABELS {
+            let text = |number| utf8(protobuf::get(entry.payload, &[number])?.unwrap_or_default());
+            labels.insert(text(1)?.to_owned(), text(2)?.to_owned());
+        }
+    }
+    Ok(labels)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::encoding::Encoding::{Cbor, Json, Protobuf, Yaml};
+
+    #[test]
+    fn a_uid_is_read_from_an_object_or_a_status() {
+        let replies: [(Encoding, &[u8]); 6] = [
+            (Json, br#"{"metadata":{"uid":"u"}}"#),
+            (Json, br#"{"kind":"Status","metadata":{},"details":{"uid":"u"}}"#),
+            (Yaml, b"metadata:\n  uid: u\n"),
+            (Cbor, b"\xa1\x68metadata\xa1\x63uid\x61u"),
+            (Protobuf, b"k8s\0\x12\x05\x0a\x03\x2a\x01u"),
+            (Protobuf, b"k8s\0\x12\x07\x0a\x00\x2a\x03\x32\x01u"),
+        ];
+        for (encoding, reply) in replies {
+            assert_eq!(uid(encoding, reply).as_deref(), Some("u"), "{}", reply.escape_ascii());
+        }
+        assert_eq!(uid(Json, br#"{"kind":"Status","metadata":{}}"#), None);
+    }
+
+    #[test]
+    fn labels_are_read_in_every_encoding() {
+        let bodies: [(Encoding, &[u8]); 4] = [
+            (Json, br#" {"metadata":{"labels":{"a":"b"}}}"#),
+            (Yaml, b"metadata:\n  labels: {a: b}\n"),
+            (Cbor, b"\xa1\x68metadata\xa1\x66labels\xa1\x61a\x61b"),
+            (Protobuf, b"k8s\0\x12\x0a\x0a\x08\x5a\x06\x0a\x01a\x12\x01b"),
+        ];
+        for (encoding, body) in bodies {
+            assert_eq!(labels(encoding, body), Some([("a".into(), "b".into())].into()), "{encoding:?}");
+        }
+        assert_eq!(labels(Json, b"{"), None);
+    }
+
+    #[test]
+    fn the_propagation_policy_is_read_where_the_apiserver_reads_it() {
+        let cases: [(&str, Encoding, &[u8], Option<bool>); 10] = [
+            ("", Json, b"", None),
+            ("propagationPolicy=Orphan", Json, b"", Some(true)),
+            ("orphanDependents=false", Json, b"", Some(false)),
+            ("propagationPolicy=Orphan", Json, b"{}", None),
+            ("", Json, br#"{"propagationPolicy":"Foreground"}"#, Some(false)),
+            ("", Json, br#"{"orphanDependents": true}"#, Some(true)),
+            ("", Cbor, b"\xa1\x70orphanDependents\xf4", Some(false)),
+            ("", Protobuf, b"k8s\0\x12\x08\x22\x06Orphan", Some(true)),
+            ("", Protobuf, b"k8s\0\x12\x02\x18\x01", Some(true)),
+            ("", Protobuf, b"k8s\0\x12\x02\x18\x00", Some(false)),
+        ];
+        for (query, encoding, body, expected) in cases {
+            let found = orphans(&Query::new(query), Some(encoding), body);
+            assert_eq!(found, expected, "{query} {}", body.escape_ascii());
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! A YAML list. Each top-level key and each item starts in the first column, and nothing else does.
+
+use super::{Entries, Key, Outline};
+use crate::filter::carry::check_size;
+use crate::filter::object::Sieve;
+use crate::filter::{FilterError, Form, Result};
+use crate::scan::yaml::{Yaml, ends_line, indentation, possible_line};
+use crate::scan::{Syntax, take, write_edited};
+
+const DASH: &[u8] = b"- ";
+
+#[derive(Default)]
+pub struct List {
+    outline: Outline,
+    /// The whole lines of the key or item under way.
+    block: Vec<u8>,
+    /// The line under way.
+    line: Vec<u8>,
+    array: Option<Array>,
+}
+
+/// The array under way.
+struct Array {
+    entries: Entries,
+    /// The line with its key, until an entry is kept. If none is, that line needs a `[]`.
+    unwritten: Option<Vec<u8>>,
+}
+
+impl List {
+    fn end_block(&mut self, sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<()> {
+        match (self.block.starts_with(DASH), &mut self.array) {
+            (true, Some(array)) => {
+                if let Some(edits) =
+                    array.entries.decide::<Yaml>(&self.block, DASH.len(), &mut sieve.court)?
+                {
+                    out.extend(array.unwritten.take().into_iter().flatten());
+                    write_edited(&self.block, edits, out);
+                }
+            }
+            (true, None) => out.extend_from_slice(&self.block),
+            (false, _) => self.member(out)?,
+        }
+        self.block.clear();
+        Ok(())
+    }
+
+    fn member(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        self.end_array(out);
+        let member = Yaml::members(&self.block, 0)?.next().ok_or(FilterError::Malformed("a YAML list"))??;
+        let (key, at) = (Key::of(&member.key), member.value);
+        match (key, self.block.get(at..).unwrap_or_default()) {
+            (Key::Entries(entries), b"" | b"[]\n") => {
+                self.outline.has_entries = true;
+                let unwritten = Some([&*member.key, b":\n"].concat());
+                self.array = Some(Array { entries, unwritten });
+            }
+            _ => {
+                self.outline.note::<Yaml>(key, &mut self.block, at)?;
+                out.extend_from_slice(&self.block);
+            }
+        }
+        Ok(())
+    }
+
+    fn end_array(&mut self, out: &mut Vec<u8>) {
+        if let Some(key) = self.array.take().and_then(|array| array.unwritten) {
+            out.extend_from_slice(key.trim_ascii_end());
+            out.extend_from_slice(b" []\n");
+        }
+    }
+}
+
+impl Form for List {
+    fn step(&mut self, input: &mut &[u8], sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<()> {
+        let piece = take(input, possible_line(input).unwrap_or(input.len()));
+        check_size(self.line.len() + piece.len())?;
+        self.line.extend_from_slice(piece);
+        if !ends_line(&self.line) {
+            return Ok(());
+        }
+        if indentation(&self.line) == Some(0) && !self.block.is_empty() {
+            self.end_block(sieve, out)?;
+        }
+        check_size(self.block.len() + self.line.len())?;
+        self.block.append(&mut self.line);
+        Ok(())
+    }
+
+    fn finish(&mut self, sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<Vec<u8>> {
+        let lacks_value =
+            self.block.strip_suffix(b":\n").is_some_and(|key| key.iter().all(u8::is_ascii_alphabetic));
+        // What looks malformed or nameless in the very last block is one that stopped early.
+        let ends_well = self.line.is_empty() && !lacks_value && self.end_block(sieve, out).is_ok();
+        if !ends_well || !self.outline.has_metadata || self.outline.check().is_err() {
+            return Err(FilterError::Truncated);
+        }
+        self.end_array(out);
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,127 @@
+//! Reads who one object or Table row is, and applies the verdict on it.
+
+use std::borrow::Cow;
+
+use super::carry::Carry;
+use super::{FilterError, Judge, ObjectRef, Result, Verdict};
+use crate::scan::{Edit, Syntax, protobuf, utf8};
+
+/// What every form needs: a buffer for the object under way, and the means to decide on it.
+pub struct Sieve {
+    pub carry: Carry,
+    pub court: Court,
+}
+
+impl Sieve {
+    pub fn new(judge: Judge, strip_objects: bool) -> Self {
+        Self { carry: Carry::default(), court: Court { judge, strip_objects, early: None } }
+    }
+}
+
+/// An object's name and namespace.
+pub struct Identity<'a> {
+    name: Cow<'a, str>,
+    namespace: Cow<'a, str>,
+    /// Where the name's value starts. Unused in protobuf.
+    name_at: usize,
+}
+
+impl<'a> Identity<'a> {
+    /// Reads the object at `at`, as far as its name and namespace. `None` if it has no name.
+    pub fn read<S: Syntax>(doc: &'a [u8], at: usize) -> Result<Option<Self>> {
+        let Some(metadata) = S::find(doc, at, &["metadata"])? else { return Ok(None) };
+        let (mut name, mut namespace) = (None, None);
+        for member in S::members(doc, metadata)? {
+            let member = member?;
+            match &*member.key {
+                b"name" => name = Some((S::string(doc, member.value)?, member.value)),
+                b"namespace" => namespace = Some(S::string(doc, member.value)?),
+                _ => {}
+            }
+            if name.is_some() && namespace.is_some() {
+                break;
+            }
+        }
+        let name = name.filter(|(name, _)| !name.is_empty());
+        Ok(name.map(|(name, name_at)| Self { name, namespace: namespace.unwrap_or_default(), name_at }))
+    }
+
+    /// Reads a protobuf object.
+    pub fn read_protobuf(object: &'a [u8]) -> Result<Self> {
+        let text = |path: [u64; 2]| utf8(protobuf::get(object, &path)?.unwrap_or_default());
+        Self::new(text(protobuf::NAME)?, text(protobuf::NAMESPACE)?).ok_or(FilterError::Anonymous)
+    }
+
+    /// Reads the first part of a protobuf object, if that is enough.
+    pub fn peek_protobuf(start: &'a [u8]) -> Option<Self> {
+        let metadata = protobuf::peek(start, &protobuf::NAME[..1])?;
+        let text = |[_, number]: [u64; 2]| {
+            let mut whole = protobuf::fields(metadata).map_while(|field| field.ok());
+            utf8(whole.find(|field| field.header.number == number)?.payload).ok()
+        };
+        Self::new(text(protobuf::NAME)?, text(protobuf::NAMESPACE)?)
+    }
+
+    fn new(name: &'a str, namespace: &'a str) -> Option<Self> {
+        (!name.is_empty()).then(|| Self { name: name.into(), namespace: namespace.into(), name_at: 0 })
+    }
+}
+
+/// Asks the judge once for each object, and turns its verdict into edits. `None` drops the object.
+pub struct Court {
+    judge: Judge,
+    strip_objects: bool,
+    /// The verdict on an object whose end has not arrived.
+    early: Option<Verdict>,
+}
+
+impl Court {
+    pub fn verdict(&mut self, identity: &Identity<'_>) -> Verdict {
+        let object = ObjectRef { namespace: &identity.namespace, name: &identity.name };
+        self.early.take().unwrap_or_else(|| (self.judge)(object))
+    }
+
+    /// Judges an object by its first bytes, if they identify it, so that a foreign one need not be held.
+    pub fn drops_early(&mut self, identity: Option<Identity<'_>>) -> bool {
+        let Some(identity) = identity else { return false };
+        self.early = Some(self.verdict(&identity)).filter(|verdict| *verdict != Verdict::Drop);
+        self.early.is_none()
+    }
+
+    /// Decides on an object in `doc`.
+    pub fn object<S: Syntax>(&mut self, doc: &[u8], identity: &Identity<'_>) -> Result<Option<Vec<Edit>>> {
+        Ok(match self.verdict(identity) {
+            Verdict::Keep => Some(Vec::new()),
+            Verdict::Drop => None,
+            Verdict::Rename(name) => Some(vec![S::set_string(doc, identity.name_at, &name)?]),
+        })
+    }
+
+    /// Decides on the Table row at `at`.
+    pub fn row<S: Syntax>(&mut self, doc: &[u8], at: usize) -> Result<Option<Vec<Edit>>> {
+        let object = S::find(doc, at, &["object"])?.ok_or(FilterError::Anonymous)?;
+        let identity = Identity::read::<S>(doc, object)?.ok_or(FilterError::Anonymous)?;
+        let mut edits = Vec::from_iter(self.strip::<S>(doc, object)?);
+        match self.verdict(&identity) {
+            Verdict::Keep => {}
+            Verdict::Drop => return Ok(None),
+            Verdict::Rename(name) => {
+                if edits.is_empty() {
+                    edits.push(S::set_string(doc, identity.name_at, &name)?);
+                }
+                let cells =
+                    S::find(doc, at, &["cells"])?.map_or(Ok(Vec::new()), |at| S::elements(doc, at))?;
+                let is_name = |&cell: &usize| S::string(doc, cell).is_ok_and(|text| text == identity.name);
+                if let Some(cell) = cells.into_iter().find(is_name) {
+                    edits.push(S::set_string(doc, cell, &name)?);
+                }
+            }
+        }
+        Ok(Some(edits))
+    }
+
+    /// Takes out a row's object, if the caller asked for rows without.
+    pub fn strip<S: Syntax>(&self, doc: &[u8], object: usize) -> Result<Option<Edit>> {
+        Ok(self.strip_objects.then(|| S::set_null(doc, object)).transpose()?)
+    }
+}

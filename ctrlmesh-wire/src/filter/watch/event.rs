@@ -1,0 +1,120 @@
+//! Decides on one watch event.
+
+use std::borrow::Cow;
+
+use crate::filter::object::{Court, Identity};
+use crate::filter::{FilterError, Result, Verdict};
+use crate::scan::{Edit, Syntax, protobuf};
+
+const NOT_AN_EVENT: FilterError = FilterError::Malformed("a watch event with a type and an object");
+
+/// Where the bookmark that ends a streaming list says so.
+const END_OF_INITIAL_EVENTS: [&str; 3] = ["metadata", "annotations", "k8s.io/initial-events-end"];
+
+/// A protobuf event's field for its type.
+const TYPE: [u64; 1] = [1];
+/// The path from a protobuf event to its object's envelope.
+const OBJECT: [u64; 2] = [2, 1];
+
+/// Whether an event of this type is about the stream, and so is for every shard.
+fn is_for_all(event_type: &[u8]) -> bool {
+    matches!(event_type, b"BOOKMARK" | b"ERROR")
+}
+
+/// Where an event's object is, and whether the event is for every shard.
+fn open<S: Syntax>(event: &[u8]) -> Result<(usize, bool)> {
+    let event_type = S::string(event, S::find(event, 0, &["type"])?.ok_or(NOT_AN_EVENT)?)?;
+    Ok((S::find(event, 0, &["object"])?.ok_or(NOT_AN_EVENT)?, is_for_all(event_type.as_bytes())))
+}
+
+/// The object to judge an event by, if its first bytes are enough to tell.
+pub fn peek<S: Syntax>(start: &[u8]) -> Option<Identity<'_>> {
+    let (object, _) = open::<S>(start).ok().filter(|(_, for_all)| !for_all)?;
+    Identity::read::<S>(start, object).ok()?
+}
+
+/// Decides on the JSON or CBOR events of one watch.
+#[derive(Default)]
+pub struct Events {
+    /// A Table watch names its columns only in its first event. These are from one that was dropped.
+    columns: Option<Vec<u8>>,
+}
+
+impl Events {
+    /// The edits to make to `event`, or `None` to drop it.
+    pub fn decide<S: Syntax>(&mut self, event: &[u8], court: &mut Court) -> Result<Option<Vec<Edit>>> {
+        let (object, for_all) = open::<S>(event)?;
+        if !for_all && let Some(identity) = Identity::read::<S>(event, object)? {
+            return court.object::<S>(event, &identity);
+        }
+        // Unlike an object, a Table has no name.
+        let Some(rows) = S::find(event, object, &["rows"])? else {
+            return if for_all { Ok(Some(Vec::new())) } else { Err(FilterError::Anonymous) };
+        };
+        let mut edits = Some(Vec::new());
+        for row in S::elements(event, rows)? {
+            let more = if for_all {
+                Some(bookmark_row::<S>(event, row, court)?)
+            } else {
+                court.row::<S>(event, row)?
+            };
+            edits = edits.zip(more).map(|(edits, more)| edits.into_iter().chain(more).collect());
+        }
+        self.pass_on_columns::<S>(event, object, edits.as_mut())?;
+        Ok(edits)
+    }
+
+    /// Saves the columns of a dropped Table, or gives the saved ones to a kept Table that has none.
+    fn pass_on_columns<S: Syntax>(
+        &mut self,
+        event: &[u8],
+        table: usize,
+        kept: Option<&mut Vec<Edit>>,
+    ) -> Result<()> {
+        let Some(columns) = S::member(event, table, "columnDefinitions")? else { return Ok(()) };
+        let range = columns.value..S::end(event, columns.value)?;
+        let has_none = S::is_null(event, range.start) || S::elements(event, range.start)?.is_empty();
+        match kept {
+            Some(edits) => {
+                edits.extend(self.columns.take().filter(|_| has_none).map(|bytes| Edit { range, bytes }))
+            }
+            None if has_none => {}
+            None => self.columns = event.get(range).map(Vec::from),
+        }
+        Ok(())
+    }
+}
+
+/// Even for a caller who wants no objects, the apiserver leaves the one that ends a streaming list.
+fn bookmark_row<S: Syntax>(event: &[u8], row: usize, court: &Court) -> Result<Vec<Edit>> {
+    Ok(match S::find(event, row, &["object"])? {
+        Some(object) if S::find(event, object, &END_OF_INITIAL_EVENTS)?.is_none() => {
+            Vec::from_iter(court.strip::<S>(event, object)?)
+        }
+        _ => Vec::new(),
+    })
+}
+
+/// Like [`peek`], for protobuf.
+pub fn peek_protobuf(start: &[u8]) -> Option<Identity<'_>> {
+    let event_type = protobuf::fields(start).next()?.ok().filter(|it| [it.header.number] == TYPE)?.payload;
+    let envelope = protobuf::peek(start, &OBJECT).filter(|_| !is_for_all(event_type))?;
+    Identity::peek_protobuf(protobuf::peek(envelope.strip_prefix(protobuf::MAGIC)?, &[protobuf::RAW])?)
+}
+
+/// The protobuf event to send in place of `event`, if any.
+pub fn decide_protobuf<'a>(event: &'a [u8], court: &mut Court) -> Result<Option<Cow<'a, [u8]>>> {
+    if is_for_all(protobuf::get(event, &TYPE)?.ok_or(NOT_AN_EVENT)?) {
+        return Ok(Some(event.into()));
+    }
+    let object = protobuf::unwrap(protobuf::get(event, &OBJECT)?.ok_or(NOT_AN_EVENT)?)?;
+    Ok(match court.verdict(&Identity::read_protobuf(object)?) {
+        Verdict::Keep => Some(event.into()),
+        Verdict::Drop => None,
+        Verdict::Rename(name) => {
+            let rename =
+                |envelope: &[u8]| protobuf::rewrap(envelope, &|object| protobuf::renamed(object, &name));
+            Some(protobuf::rewrite(event, &OBJECT, &rename)?.into())
+        }
+    })
+}

@@ -1,0 +1,27 @@
+//! A list's `continue` token, as the apiserver writes it. An aggregated API may have a form of its own.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::Deserialize;
+
+/// Where a list goes on.
+#[derive(Debug, Deserialize)]
+pub struct Token {
+    /// The list's version. Negative if that has expired, and the list goes on from the present.
+    pub rv: i64,
+    /// The key of the next object, relative to what was listed: `namespace/name`, or `name`.
+    #[serde(default)]
+    start: String,
+}
+
+impl Token {
+    pub fn read(token: &str) -> Option<Self> {
+        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(token).ok()?).ok()
+    }
+
+    /// Whether it is from a list of one namespace, given that the resource is namespaced.
+    pub fn is_within_namespace(&self) -> bool {
+        // The watch cache begins the key with a slash, and etcd's store does not.
+        !self.start.trim_start_matches('/').contains('/')
+    }
+}
