@@ -18,7 +18,7 @@ use tracing::debug;
 
 use crate::body::{self, Body};
 use crate::inbound::listen::{self, Listeners};
-use crate::metrics::{self, Reading};
+use crate::metrics;
 use crate::pod::Pod;
 
 /// How many objects of each per-object rule are reported.
@@ -93,7 +93,7 @@ fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<Body> {
             Ok(_) => text(StatusCode::OK, "ok"),
             Err(refusal) => text(StatusCode::SERVICE_UNAVAILABLE, &refusal.to_string()),
         },
-        "/metrics" => typed(metrics::CONTENT_TYPE, metrics::render(vec![Reading::of(pod, Vec::new())]).ok()),
+        "/metrics" => typed(metrics::CONTENT_TYPE, metrics::render(vec![pod.read_metrics(Vec::new())]).ok()),
         activity::PATH if peer.ip().is_loopback() => {
             typed("application/json", serde_json::to_string(&pod.activity(HOTTEST)).ok())
         }

@@ -19,7 +19,7 @@ use nix::sys::statvfs::statvfs;
 
 use crate::body::Body;
 use crate::drain::Drain;
-use crate::upstream::STREAM_WINDOW;
+use crate::http_limits::STREAM_WINDOW;
 
 /// What a node gives each of its pods.
 #[derive(Clone, Copy)]
@@ -43,11 +43,11 @@ impl Budget {
         Arc::new(Self { allowance, drain, requests: 0.into(), unread: 0.into(), spooled: 0.into() })
     }
 
-    pub fn admit(self: &Arc<Self>, request: Option<&RequestInfo>) -> Result<Arc<Ticket>, Refusal> {
+    fn admit(self: &Arc<Self>, request: Option<&RequestInfo>) -> Result<Arc<InFlightRequest>, Refusal> {
         let is_election = request.is_some_and(is_election);
         self.allowance.limits.admit(self.requests.load(Relaxed), self.unread.load(Relaxed), is_election)?;
         self.requests.fetch_add(1, Relaxed);
-        Ok(Arc::new(Ticket { budget: self.clone(), unread: 0.into(), is_election }))
+        Ok(Arc::new(InFlightRequest { budget: self.clone(), unread: 0.into(), is_election }))
     }
 
     /// Whether the pod may have one more socket or file.
@@ -63,20 +63,31 @@ impl Budget {
     }
 }
 
-/// One request in flight.
-pub struct Ticket {
+/// A request's part of its pod's budget. It is empty in a sidecar, which has no budget.
+pub struct RequestPermit(Option<Arc<InFlightRequest>>);
+
+/// Counts a request against `budget`, or refuses it if the pod has too many open or too much unread.
+pub fn admit(budget: Option<&Arc<Budget>>, request: Option<&RequestInfo>) -> Result<RequestPermit, Refusal> {
+    budget.map(|budget| budget.admit(request)).transpose().map(RequestPermit)
+}
+
+impl RequestPermit {
+    /// Makes the permit last until the last byte of `reply` has been sent, which can be long after its body has ended.
+    pub fn hold_during(self, reply: Response<Body>) -> Response<Body> {
+        let Some(request) = self.0 else { return reply };
+        reply.map(|body| Body::new(Metered { body, request, is_held_up: false }))
+    }
+}
+
+/// A request that counts against a budget until it is dropped.
+struct InFlightRequest {
     budget: Arc<Budget>,
     unread: AtomicU64,
     is_election: bool,
 }
 
-impl Ticket {
-    /// Lasts until the last byte of `reply` has been sent, which can be long after its body has ended.
-    pub fn cover(self: Arc<Self>, reply: Response<Body>) -> Response<Body> {
-        reply.map(|body| Body::new(Metered { body, ticket: self, is_held_up: false }))
-    }
-
-    fn charge(self: &Arc<Self>, data: Bytes) -> Result<Bytes, Refusal> {
+impl InFlightRequest {
+    fn count_unread(self: &Arc<Self>, data: Bytes) -> Result<Bytes, Refusal> {
         let Budget { allowance, unread, .. } = &*self.budget;
         if !self.is_election {
             allowance.limits.pass_on(unread.load(Relaxed), self.unread.load(Relaxed))?;
@@ -84,11 +95,11 @@ impl Ticket {
         for count in [unread, &self.unread] {
             count.fetch_add(data.len() as u64, Relaxed);
         }
-        Ok(Bytes::from_owner(Unread { data, ticket: self.clone() }))
+        Ok(Bytes::from_owner(Unread { data, request: self.clone() }))
     }
 }
 
-impl Drop for Ticket {
+impl Drop for InFlightRequest {
     fn drop(&mut self) {
         self.budget.requests.fetch_sub(1, Relaxed);
     }
@@ -97,7 +108,7 @@ impl Drop for Ticket {
 /// A part of a reply, which the connection drops once it has written it.
 struct Unread {
     data: Bytes,
-    ticket: Arc<Ticket>,
+    request: Arc<InFlightRequest>,
 }
 
 impl AsRef<[u8]> for Unread {
@@ -108,7 +119,7 @@ impl AsRef<[u8]> for Unread {
 
 impl Drop for Unread {
     fn drop(&mut self) {
-        for count in [&self.ticket.budget.unread, &self.ticket.unread] {
+        for count in [&self.request.budget.unread, &self.request.unread] {
             count.fetch_sub(self.data.len() as u64, Relaxed);
         }
     }
@@ -116,7 +127,7 @@ impl Drop for Unread {
 
 struct Metered {
     body: Body,
-    ticket: Arc<Ticket>,
+    request: Arc<InFlightRequest>,
     /// From when it gives data until it is asked for more, which is at once unless the caller has stopped reading.
     /// Meanwhile the apiserver can fill the stream's window, so that counts as unread.
     is_held_up: bool,
@@ -125,8 +136,8 @@ struct Metered {
 impl Metered {
     fn set_held_up(&mut self, is_held_up: bool) {
         match (std::mem::replace(&mut self.is_held_up, is_held_up), is_held_up) {
-            (false, true) => _ = self.ticket.budget.unread.fetch_add(STREAM_WINDOW.into(), Relaxed),
-            (true, false) => _ = self.ticket.budget.unread.fetch_sub(STREAM_WINDOW.into(), Relaxed),
+            (false, true) => _ = self.request.budget.unread.fetch_add(STREAM_WINDOW.into(), Relaxed),
+            (true, false) => _ = self.request.budget.unread.fetch_sub(STREAM_WINDOW.into(), Relaxed),
             _ => {}
         }
     }
@@ -149,7 +160,7 @@ impl http_body::Body for Metered {
         self.set_held_up(false);
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
         Poll::Ready(frame.map(|frame| match frame?.into_data() {
-            Ok(data) => self.ticket.charge(data).inspect(|_| self.set_held_up(true)).map(Frame::data),
+            Ok(data) => self.request.count_unread(data).inspect(|_| self.set_held_up(true)).map(Frame::data),
             Err(trailers) => Ok(trailers),
         }))
     }

@@ -1,102 +1,113 @@
-//! One meshed pod: all that its requests are served with.
+//! One meshed pod: all the state that its requests are served with.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
-use ctrlmesh_handover::report::Leadership;
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_api::resource::WebhookAgent;
 use ctrlmesh_init::Volumes;
 use ctrlmesh_pod::installation::Installation;
 use ctrlmesh_policy::activity::Activity;
 use ctrlmesh_policy::pod_ca::Fingerprint;
 use ctrlmesh_policy::stuck::Stuck;
 use rustls::sign::CertifiedKey;
-use tokio::task::JoinSet;
+use tokio::sync::Notify;
 
+use crate::breakers::Breakers;
 use crate::budget::{Allowance, Budget};
-use crate::clusters::{self, Clusters};
+use crate::call::Route;
+use crate::clusters::Clusters;
 use crate::drain::Drain;
-use crate::inbound::listen::Doors;
-use crate::metrics::Metrics;
-use crate::pipeline::{Scopes, Unaggregated};
-use crate::policy::Store;
+use crate::handover::relist::Relists;
+use crate::handover::{HandoverFence, ShardHolder};
+use crate::leadership::SharedLeadership;
+use crate::metrics::{Labels, Metrics, Reading};
+use crate::policy::PolicyStore;
 use crate::state::StateDir;
 use crate::stuck::StuckDetector;
+use crate::tls;
 use crate::upstream::{Dialer, PodNames, Resolver, Upstream};
-use crate::{egress, inbound, webhook};
 
+/// The state of one meshed pod. A sidecar has one, and a node's agent has one for each pod.
 pub struct Pod {
     pub state: StateDir,
     pub installation: Installation,
-    /// The certificate that the agent has for the pod's own apiserver.
+    /// The certificate that the agent shows for the pod's own apiserver.
     pub identity: Arc<CertifiedKey>,
     /// The CA that no write may carry. `None` if the operator's `ca.crt` is fit to be published.
     pub private_ca: Option<Arc<Fingerprint>>,
     pub volumes: Volumes,
     pub resolver: Arc<Resolver>,
-    pub metrics: Metrics,
-    pub policy: Store,
-    /// To its own apiserver.
-    pub upstream: Arc<Upstream>,
-    pub clusters: Clusters,
-    pub scopes: Scopes,
-    pub unaggregated: Unaggregated,
+    /// The route to the pod's own apiserver.
+    pub home: Arc<Route>,
+    pub clusters: Arc<Clusters>,
+    pub policy: PolicyStore,
+    pub breakers: Arc<Breakers>,
+    /// `None` with a policy file, where there are no handovers.
+    pub fence: Option<Arc<HandoverFence>>,
+    pub relists: Arc<Relists>,
+    pub leadership: SharedLeadership,
     pub stuck: StuckDetector,
+    pub metrics: Metrics,
+    /// Told of a change that the manager should hear of before the next regular renewal of the Lease.
+    pub report_changed: Arc<Notify>,
     pub drain: Drain,
-    /// Where it shares its agent with other pods.
+    /// `None` in a sidecar, which shares its agent with no other pod.
     pub budget: Option<Arc<Budget>>,
-    leadership: Mutex<Leadership>,
 }
 
-/// What a sidecar and a node's agent each find in their own way.
-pub struct Surroundings<'a> {
+/// What a sidecar and a node's agent each find out about a pod in their own way.
+pub struct PodEnvironment<'a> {
     pub cluster_ca: &'a Path,
     pub volumes: Volumes,
     pub names: Option<PodNames>,
     pub allowance: Option<Allowance>,
+    /// Whether the policy comes from the cluster. The pod then needs the manager's orders to start.
+    pub is_managed: bool,
 }
 
 impl Pod {
-    /// What it has done so far, with the `hottest` objects of each rule.
-    pub fn activity(&self, hottest: usize) -> Activity {
-        let (pod, policy) = (self.policy.pod(), self.policy.current().ok());
-        Activity {
-            namespace: pod.namespace,
-            pod: pod.name,
-            shard: policy.and_then(|policy| Some(policy.shard.as_ref()?.name().to_owned())),
-            rules: self.policy.breakers.snapshot(hottest),
-            ..self.metrics.activity()
-        }
-    }
-
-    /// What sharding keeps its operator from finishing.
-    pub fn stuck_now(&self) -> Vec<Stuck> {
-        self.stuck.now(self.policy.current().ok().as_ref().and_then(|policy| policy.shard.as_ref()))
-    }
-
     /// Opens the pod that `ctrlmesh-init` prepared in `state`, and writes nothing. It refuses requests until it is
     /// given a policy.
-    pub fn open(
-        identity: ctrlmesh_api::pod::PodIdentity,
-        state: StateDir,
-        Surroundings { cluster_ca, volumes, names, allowance }: Surroundings<'_>,
-    ) -> Result<Self> {
+    pub fn open(identity: PodIdentity, state: StateDir, environment: PodEnvironment<'_>) -> Result<Self> {
+        let PodEnvironment { cluster_ca, volumes, names, allowance, is_managed } = environment;
         let installation = state.installation()?;
-        let drain = Drain::default();
+        let (drain, report_changed) = (Drain::default(), Arc::new(Notify::new()));
         let budget = allowance.map(|allowance| Budget::new(allowance, drain.clone()));
-        let dialer = Dialer::home(&installation.apiserver, cluster_ca, budget.clone())?;
+        let home =
+            Arc::new(Upstream::new(Dialer::home(&installation.apiserver, cluster_ca, budget.clone())?));
+
+        let (shard, namespace) = (ShardHolder::open(state.clone())?, &identity.namespace);
+        let breakers = Arc::new(Breakers::open(state.clone(), report_changed.clone()));
+        let relists =
+            Relists::open(state.clone(), report_changed.clone(), namespace, shard.held().is_some())?;
+        let open_fence = || {
+            HandoverFence::open(state.clone(), namespace, shard.held(), home.clone(), report_changed.clone())
+        };
+        let fence = is_managed.then(open_fence).transpose()?.map(Arc::new);
+        let intercepts = installation.intercepts.clone();
         Ok(Self {
-            policy: Store::open(identity, state.clone(), installation.intercepts.clone())?,
+            policy: PolicyStore::open(
+                identity,
+                state.clone(),
+                intercepts,
+                shard,
+                breakers.clone(),
+                fence.clone(),
+            )?,
             identity: state.identity()?,
             private_ca: (!installation.keep_cluster_ca).then(|| state.ca_fingerprint()).transpose()?,
             resolver: Arc::new(Resolver::new(names, &installation.apiserver)),
-            metrics: Metrics::new(),
-            upstream: Arc::new(Upstream::new(dialer)),
-            clusters: Clusters::new(&installation.intercepts),
-            scopes: Scopes::default(),
-            unaggregated: Unaggregated::default(),
+            home: Route::to(home),
+            clusters: Arc::new(Clusters::new(&installation.intercepts)),
+            leadership: SharedLeadership::default(),
             stuck: StuckDetector::default(),
-            leadership: Mutex::default(),
+            metrics: Metrics::new(),
+            breakers,
+            fence,
+            relists,
+            report_changed,
             installation,
             volumes,
             drain,
@@ -105,19 +116,41 @@ impl Pod {
         })
     }
 
-    /// Serves all of its traffic until it drains. By the time that this returns, the operator's files are in place.
-    /// They are kept up to date until the result is dropped.
-    pub fn serve(self: &Arc<Self>, doors: Doors) -> Result<JoinSet<()>> {
-        let mut followers = JoinSet::new();
-        clusters::follow(self, &mut followers)?;
-        egress::serve(self, doors.egress, &mut followers)?;
-        webhook::serve(self, doors.webhook, &mut followers)?;
-        inbound::serve_home(self, doors.proxy)?;
-        Ok(followers)
+    /// What the pod has done so far, with the `hottest` objects of each rule.
+    pub fn activity(&self, hottest: usize) -> Activity {
+        let (pod, policy) = (self.policy.pod(), self.policy.current().ok());
+        Activity {
+            namespace: pod.namespace,
+            pod: pod.name,
+            shard: policy.and_then(|policy| Some(policy.shard.as_ref()?.name().to_owned())),
+            rules: self.breakers.snapshot(hottest),
+            ..self.metrics.activity()
+        }
     }
 
-    /// What the operator has done with its locks.
-    pub fn leadership(&self) -> MutexGuard<'_, Leadership> {
-        self.leadership.lock().unwrap_or_else(PoisonError::into_inner)
+    /// What sharding keeps the operator from finishing.
+    pub fn stuck_now(&self) -> Vec<Stuck> {
+        self.stuck.now(self.policy.current().ok().as_ref().and_then(|policy| policy.shard.as_ref()))
+    }
+
+    /// The pod's metrics, each with these `labels`. It takes the pod's locks, which a write to disk may hold.
+    pub fn read_metrics(&self, labels: Labels) -> Reading {
+        Reading {
+            labels,
+            activity: self.activity(0),
+            counts: self.metrics.other_counts(),
+            clusters: self.clusters.health.all(),
+            stuck: self.stuck_now(),
+            health: self.policy.health(),
+            is_ready: self.policy.current().is_ok(),
+            has_lapsed: self.policy.has_started() && self.fence.as_ref().is_some_and(|it| it.has_lapsed()),
+            backend: self.installation.backend.to_string(),
+        }
+    }
+
+    /// How other pods' agents pass a webhook call to this one.
+    pub fn webhook_agent(&self) -> Option<WebhookAgent> {
+        let port = self.installation.diversions.webhook?;
+        Some(WebhookAgent { port, certificate: tls::fingerprint(self.identity.cert.first()?) })
     }
 }

@@ -13,8 +13,11 @@ use tracing::{info, warn};
 use crate::admin;
 use crate::inbound::listen::{self, Doors};
 use crate::options::Sidecar;
-use crate::pod::{Pod, Surroundings};
-use crate::policy::{cluster, file};
+use crate::pod::{Pod, PodEnvironment};
+use crate::policy_source::{cluster, file};
+use crate::serve::serve;
+use crate::sidecar::cluster::ClusterSource;
+use crate::sidecar::file::FileSource;
 use crate::state::StateDir;
 
 pub async fn run(options: Sidecar) -> anyhow::Result<()> {
@@ -24,8 +27,14 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
     let state = StateDir::new(options.state_dir.clone());
     let cluster_ca = options.service_account_dir.join("ca.crt");
     let volumes = Volumes::below(&options.volumes_dir, &state.installation()?.intercepts);
-    let surroundings = Surroundings { cluster_ca: &cluster_ca, volumes, names: None, allowance: None };
-    let pod = Arc::new(Pod::open(identity(&options)?, state, surroundings)?);
+    let environment = PodEnvironment {
+        cluster_ca: &cluster_ca,
+        volumes,
+        names: None,
+        allowance: None,
+        is_managed: options.policy.is_none(),
+    };
+    let pod = Arc::new(Pod::open(identity(&options)?, state, environment)?);
     // The ports come before any write to the state directory, so a second agent cannot disturb the first.
     let doors = Doors::open(&pod.installation, &Vec::new())?;
     let admin = listen::everywhere(ADMIN_PORT)?;
@@ -35,10 +44,10 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
             bail!("give --policy FILE, or set POD_UID to take the policy from the cluster")
         }
         (None, Some(uid)) => {
-            Some(cluster::Source::start(&pod, uid, options.service_account_dir.join("token"))?)
+            Some(ClusterSource::start(&pod, uid, options.service_account_dir.join("token"))?)
         }
     };
-    let files = file::Source::start(&pod.policy, options.policy, options.pod_labels)?;
+    let files = FileSource::start(&pod.policy, &pod.state, options.policy, options.pod_labels)?;
 
     let uid = nix::unistd::geteuid().as_raw();
     if uid != AGENT_UID {
@@ -47,7 +56,7 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
             "only uid {AGENT_UID} is exempt from the redirect: this agent may reach itself, not the apiserver"
         );
     }
-    let _followers = pod.serve(doors)?;
+    let _followers = serve(&pod, doors)?;
     tokio::spawn(admin::serve_pod(admin, pod.clone()));
     info!(version = env!("CARGO_PKG_VERSION"), "serving");
     let told_to_stop = async {
@@ -62,7 +71,7 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
     };
     tokio::select! {
         () = told_to_stop => {}
-        never = files.follow(&pod.policy) => match never {},
+        never = files.follow() => match never {},
     }
 
     info!("stopping");

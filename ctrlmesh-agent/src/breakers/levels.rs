@@ -1,28 +1,9 @@
-//! Passes bucket levels between a pod's ledger and its Lease, and holds a request until its charge is there.
-
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+//! Passes bucket levels between a pod's breakers and its Lease.
 
 use ctrlmesh_api::resource::{BucketLevel, CircuitBreaker};
 use ctrlmesh_policy::breaker::LevelReport;
-use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
-use tracing::warn;
 
-use super::Breakers;
-
-/// After this wait a request is sent anyway, since a Lease that cannot be written must not stop the operator.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
-
-#[derive(Default)]
-pub struct Reporting {
-    /// How many urgent charges the Lease covers.
-    covered: watch::Sender<u64>,
-    /// Whether waiting for the Lease is of any use. It never is with a policy file.
-    is_working: AtomicBool,
-    wanted: Notify,
-}
+use super::store::Breakers;
 
 impl Breakers {
     /// Replaces the levels that the pod's predecessors have left, each with the name of its CircuitBreaker.
@@ -41,25 +22,20 @@ impl Breakers {
 
     /// Returns once the Lease covers the charges since `before`. That is at once, unless one of them was urgent.
     pub async fn until_reported(&self, before: u64) {
-        let (Reporting { covered, is_working, wanted }, due) = (&self.reporting, self.urgent_charges());
-        if due == before || !is_working.load(Relaxed) {
-            return;
-        }
-        wanted.notify_one();
-        let is_covered = async { covered.subscribe().wait_for(|covered| *covered >= due).await.is_ok() };
-        if Box::pin(timeout(LONGEST_WAIT, is_covered)).await.is_err() && is_working.swap(false, Relaxed) {
-            warn!("the Lease is not being renewed, so a pod that replaces this one may find fuller buckets");
+        let due = self.urgent_charges();
+        if due != before {
+            self.lease_sync.until_covered(due).await;
         }
     }
 
     /// Completes when a request waits for a renewal.
     pub async fn report_wanted(&self) {
-        self.reporting.wanted.notified().await;
+        self.lease_sync.renewal_wanted().await;
     }
 
     /// Whether the Lease lacks an urgent charge.
     pub fn is_report_due(&self) -> bool {
-        self.urgent_charges() > *self.reporting.covered.borrow()
+        self.urgent_charges() > self.lease_sync.covered()
     }
 
     /// The levels for a renewal of the Lease. Follow a successful one with [`Self::confirm_report`].
@@ -69,8 +45,7 @@ impl Breakers {
     }
 
     pub fn confirm_report(&self, report: LevelReport) {
-        self.reporting.covered.send_replace(report.urgent_charges);
-        self.reporting.is_working.store(true, Relaxed);
+        self.lease_sync.renewed(report.urgent_charges);
         self.lock().ledger.confirm_report(report);
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ctrlmesh_pod::installation::AUTHORITY_FILE;
+use ctrlmesh_init::Volumes;
+use ctrlmesh_pod::installation::{AUTHORITY_FILE, Installation};
 use ctrlmesh_pod::intercept::KubeconfigFile;
-use ctrlmesh_pod::kubeconfig::{Entry, Kubeconfig, Server};
+use ctrlmesh_pod::kubeconfig::{Entry, Kubeconfig, Material, Server};
 use ctrlmesh_policy::refusal::Refusal;
 use futures_util::future::join_all;
 use rustls::RootCertStore;
@@ -16,22 +17,37 @@ use tokio::time::sleep;
 use tracing::{error, info};
 
 use super::keyring::Pem;
-use super::lock;
+use super::lock::lock;
 use super::paths::Paths;
 use super::remote::{Remote, Terms};
-use crate::pod::Pod;
-use crate::shadow::{Copies, Dir};
+use super::table::Clusters;
+use crate::budget::Budget;
+use crate::file_poller::{FilePoller, POLL_INTERVAL};
+use crate::state::StateDir;
 use crate::tls;
-use crate::watched::{POLL_INTERVAL, Watched};
+use crate::upstream::Resolver;
+use crate::volume_copies::{Copies, Dir};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
-struct Follower {
-    pod: Arc<Pod>,
+/// Follows the kubeconfigs that a pod names.
+pub struct KubeconfigFollower {
+    pub clusters: Arc<Clusters>,
+    pub installation: Installation,
+    pub state: StateDir,
+    pub volumes: Volumes,
+    pub resolver: Arc<Resolver>,
+    pub budget: Option<Arc<Budget>>,
+}
+
+/// What has been read of the kubeconfigs, and made of them.
+#[derive(Default)]
+struct KubeconfigFiles {
     /// The last good version of each file.
-    files: Vec<Option<Loaded>>,
+    loaded: Vec<Option<Loaded>>,
     /// What the operator sees, by volume.
     copies: BTreeMap<String, Copies>,
+    poller: FilePoller,
 }
 
 struct Loaded {
@@ -40,75 +56,73 @@ struct Loaded {
     secrets: Vec<(RootCertStore, Vec<Pem>)>,
 }
 
-/// Puts the operator's copies in place, and adds to `tasks` what keeps them up to date.
-pub fn follow(pod: &Arc<Pod>, tasks: &mut JoinSet<()>) -> Result<()> {
-    let count = pod.installation.intercepts.kubeconfigs.len();
-    if count == 0 {
-        return Ok(());
-    }
-    lock(&pod.clusters.servers).paths = Paths::open(&pod.state)?;
-    let mut follower =
-        Follower { pod: pod.clone(), files: (0..count).map(|_| None).collect(), copies: BTreeMap::new() };
-    let mut watched = Watched::new(pod.volumes.clone());
-    let mut failures = follower.reload(&mut watched);
-    // A file that is broken now keeps no other cluster waiting, if an earlier agent has left its copy.
-    follower.publish().map_err(|error| failures.drain(..).next().unwrap_or(error))?;
-    failures.iter().for_each(complain);
-
-    tasks.spawn(async move {
-        let mut last_failure = None;
-        loop {
-            sleep(POLL_INTERVAL).await;
-            if watched.has_changed() {
-                follower.reload(&mut watched).iter().for_each(complain);
-            }
-            let failure = follower.publish().err().map(|error| format!("{error:#}"));
-            if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
-                error!(error, "cannot update the operator's copy of a kubeconfig");
-            }
-            last_failure = failure;
-        }
-    });
-    tasks.spawn(probe(pod.clone()));
-    Ok(())
-}
-
 fn complain(error: &anyhow::Error) {
     error!(error = format!("{error:#}"), in_force = "its last good version", "kubeconfig rejected");
 }
 
-impl Follower {
+impl KubeconfigFollower {
+    /// Puts the operator's copies in place, and adds to `tasks` what keeps them up to date.
+    pub fn start(self, tasks: &mut JoinSet<()>) -> Result<()> {
+        let count = self.installation.intercepts.kubeconfigs.len();
+        if count == 0 {
+            return Ok(());
+        }
+        lock(&self.clusters.servers).paths = Paths::open(&self.state)?;
+        let mut files =
+            KubeconfigFiles { loaded: (0..count).map(|_| None).collect(), ..KubeconfigFiles::default() };
+        let mut failures = self.reload(&mut files);
+        // A file that is broken now keeps no other cluster waiting, if an earlier agent has left its copy.
+        self.publish(&files).map_err(|error| failures.drain(..).next().unwrap_or(error))?;
+        failures.iter().for_each(complain);
+        tasks.spawn(probe(self.clusters.clone()));
+        tasks.spawn(async move {
+            let mut last_failure = None;
+            loop {
+                sleep(POLL_INTERVAL).await;
+                if files.poller.has_changed() {
+                    self.reload(&mut files).iter().for_each(complain);
+                }
+                let failure = self.publish(&files).err().map(|error| format!("{error:#}"));
+                if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                    error!(error, "cannot update the operator's copy of a kubeconfig");
+                }
+                last_failure = failure;
+            }
+        });
+        Ok(())
+    }
+
     /// Reads every file again, and returns what was wrong. The agent knows of a new key before the operator can.
-    fn reload(&mut self, watched: &mut Watched) -> Vec<anyhow::Error> {
-        let (pod, mut failures) = (self.pod.clone(), Vec::new());
-        let files = &pod.installation.intercepts.kubeconfigs;
-        for (index, file) in files.iter().enumerate() {
+    fn reload(&self, files: &mut KubeconfigFiles) -> Vec<anyhow::Error> {
+        let (named, mut failures) = (&self.installation.intercepts.kubeconfigs, Vec::new());
+        for (index, file) in named.iter().enumerate() {
             match self
-                .load(index, file, watched)
+                .load(index, file, files)
                 .with_context(|| format!("cannot intercept the kubeconfig {}", file.at))
             {
-                Ok(loaded) => self.files[index] = Some(loaded),
+                Ok(loaded) => files.loaded[index] = Some(loaded),
                 Err(error) => failures.push(error),
             }
         }
-        let revised = self.revise_remotes();
-        for (file, loaded) in files.iter().zip(&self.files) {
+        let revised = self.revise_remotes(files);
+        for (file, loaded) in named.iter().zip(&files.loaded) {
             let copy = loaded.as_ref().zip(revised.as_ref().ok()).map(|(loaded, authorities)| {
                 loaded.kubeconfig.shadow(|entry| authorities.get(&entry.server).cloned().unwrap_or_default())
             });
-            self.copies.entry(file.at.volume.clone()).or_default().insert(file.at.path.clone(), copy);
+            files.copies.entry(file.at.volume.clone()).or_default().insert(file.at.path.clone(), copy);
         }
         info!(rejected = failures.len(), "kubeconfigs read");
         failures.extend(revised.err());
         failures
     }
 
-    fn load(&self, index: usize, file: &KubeconfigFile, watched: &mut Watched) -> Result<Loaded> {
-        let installation = &self.pod.installation;
-        let kubeconfig = Kubeconfig::parse(&watched.read(&file.at)?, file, &installation.apiserver)
-            .map_err(|why| anyhow!(why))?;
+    fn load(&self, index: usize, file: &KubeconfigFile, files: &mut KubeconfigFiles) -> Result<Loaded> {
+        let installation = &self.installation;
+        let kubeconfig =
+            Kubeconfig::parse(&files.poller.read(&self.volumes, &file.at)?, file, &installation.apiserver)
+                .map_err(|why| anyhow!(why))?;
         let others =
-            self.files.iter().enumerate().filter(|(other, _)| *other != index).flat_map(|(_, it)| it);
+            files.loaded.iter().enumerate().filter(|(other, _)| *other != index).flat_map(|(_, it)| it);
         let known: Vec<_> = others.flat_map(|it| &it.kubeconfig.entries).chain(&kubeconfig.entries).collect();
         let mut secrets = Vec::new();
         for entry in &kubeconfig.entries {
@@ -120,16 +134,19 @@ impl Follower {
             if let Some(conflict) = known.iter().find_map(|it| entry.conflict(it)) {
                 bail!(conflict);
             }
-            secrets.push(read_secrets(entry, watched).with_context(|| format!("cluster {name}"))?);
+            secrets.push(
+                read_secrets(entry, &self.volumes, &mut files.poller)
+                    .with_context(|| format!("cluster {name}"))?,
+            );
         }
         Ok(Loaded { kubeconfig, secrets })
     }
 
     /// Returns the CA that the operator is to trust for each server.
-    fn revise_remotes(&self) -> Result<BTreeMap<Server, String>> {
+    fn revise_remotes(&self, files: &KubeconfigFiles) -> Result<BTreeMap<Server, String>> {
         let entries =
-            || self.files.iter().flatten().flat_map(|it| it.kubeconfig.entries.iter().zip(&it.secrets));
-        let (pod, mut authorities) = (&self.pod, BTreeMap::new());
+            || files.loaded.iter().flatten().flat_map(|it| it.kubeconfig.entries.iter().zip(&it.secrets));
+        let mut authorities = BTreeMap::new();
         for (first, _) in entries() {
             let server = &first.server;
             if authorities.contains_key(server) {
@@ -138,7 +155,7 @@ impl Follower {
             if first.is_home {
                 authorities.insert(
                     server.clone(),
-                    String::from_utf8(pod.state.read(AUTHORITY_FILE)?.unwrap_or_default())?,
+                    String::from_utf8(self.state.read(AUTHORITY_FILE)?.unwrap_or_default())?,
                 );
                 continue;
             }
@@ -151,39 +168,51 @@ impl Follower {
                 tls_name: first.tls_name.clone().unwrap_or_else(|| server.host.clone()),
                 roots,
             };
-            let remote = match pod.clusters.remote(server) {
+            let remote = match self.clusters.remote(server) {
                 Some(remote) => remote,
-                None => Arc::new(Remote::open(pod, server.clone(), terms.clone())?),
+                None => Arc::new(Remote::open(
+                    &self.state,
+                    self.resolver.clone(),
+                    self.budget.clone(),
+                    server.clone(),
+                    terms.clone(),
+                )?),
             };
             remote.revise(terms, alike().flat_map(|(_, (_, identities))| identities.clone()).collect())?;
             authorities.insert(server.clone(), remote.authority.clone());
-            lock(&pod.clusters.servers).remotes.insert(server.clone(), remote);
+            lock(&self.clusters.servers).remotes.insert(server.clone(), remote);
         }
-        let mut servers = lock(&pod.clusters.servers);
-        servers.paths.learn(&pod.state, entries().map(|(entry, _)| entry))?;
+        let mut servers = lock(&self.clusters.servers);
+        servers.paths.learn(&self.state, entries().map(|(entry, _)| entry))?;
         servers.listed = authorities.keys().cloned().collect();
         Ok(authorities)
     }
 
-    fn publish(&self) -> Result<()> {
-        let volumes = &self.pod.volumes;
-        self.copies.iter().try_for_each(|(volume, copies)| {
+    fn publish(&self, files: &KubeconfigFiles) -> Result<()> {
+        let volumes = &self.volumes;
+        files.copies.iter().try_for_each(|(volume, copies)| {
             Dir::open(volumes, volume)?.mirror(volumes, volume, "".as_ref(), copies)
         })
     }
 }
 
-fn read_secrets(entry: &Entry, watched: &mut Watched) -> Result<(RootCertStore, Vec<Pem>)> {
+fn read_secrets(
+    entry: &Entry,
+    volumes: &Volumes,
+    poller: &mut FilePoller,
+) -> Result<(RootCertStore, Vec<Pem>)> {
+    let mut read = |material: &Material| match material {
+        Material::Data(data) => Ok(data.clone()),
+        Material::File(at) => poller.read(volumes, at),
+    };
     let roots = match &entry.authority {
-        Some(authority) => {
-            tls::roots(&watched.material(authority)?).map_err(|error| anyhow!("its CA {error}"))?
-        }
+        Some(authority) => tls::roots(&read(authority)?).map_err(|error| anyhow!("its CA {error}"))?,
         None if entry.is_home => RootCertStore::empty(),
         None => tls::public_roots().clone(),
     };
     let mut identities = Vec::new();
     for [certificate, key] in &entry.identities {
-        let pem = [watched.material(certificate)?, watched.material(key)?];
+        let pem = [read(certificate)?, read(key)?];
         tls::identity(&pem[0], &pem[1]).context("its client certificate is unusable")?;
         identities.push(pem.map(|it| String::from_utf8_lossy(&it).into_owned()));
     }
@@ -191,24 +220,24 @@ fn read_secrets(entry: &Entry, watched: &mut Watched) -> Result<(RootCertStore, 
 }
 
 /// Keeps a connection to each server, so that one that the operator has yet to call is reported too. It sends no request.
-async fn probe(pod: Arc<Pod>) {
-    let (sightings, mut shown) = (&pod.clusters.sightings, BTreeSet::new());
+async fn probe(clusters: Arc<Clusters>) {
+    let (health, mut shown) = (&clusters.health, BTreeSet::new());
     loop {
         let remotes: Vec<_> = {
-            let servers = lock(&pod.clusters.servers);
+            let servers = lock(&clusters.servers);
             servers.listed.iter().filter_map(|it| servers.remotes.get(it).cloned()).collect()
         };
         let listed: BTreeSet<_> = remotes.iter().flat_map(|it| it.clusters()).map(|(name, _)| name).collect();
-        shown.difference(&listed).for_each(|gone: &String| sightings.forget(gone));
+        shown.difference(&listed).for_each(|gone: &String| health.forget(gone));
         shown = listed;
         let probes = remotes.iter().map(async |remote| {
-            let reached = async { remote.upstream(&pod, None)?.reach().await }.await;
+            let reached = async { remote.upstream(None)?.reach().await }.await;
             for (name, path) in remote.clusters() {
                 match &reached {
-                    Err(Refusal::Unreachable(why)) => sightings.missed(&name, why.clone()),
+                    Err(Refusal::Unreachable(why)) => health.missed(&name, why.clone()),
                     // That a gateway is there says nothing of what lies behind it.
                     _ if path.depth() > 0 => {}
-                    _ => sightings.connected(&name),
+                    _ => health.connected(&name),
                 }
             }
         });

@@ -9,15 +9,14 @@ use ctrlmesh_pod::kubeconfig::Server;
 use ctrlmesh_policy::refusal::Refusal;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::keyring::{Keyring, Pem};
-use super::lock;
-use crate::inbound::{Connection, Front};
-use crate::pod::Pod;
+use super::lock::lock;
+use crate::budget::Budget;
+use crate::state::StateDir;
 use crate::tls;
-use crate::upstream::{Dialer, Peer, Trust, Upstream, Way};
+use crate::upstream::{Dialer, Peer, Resolver, Trust, Upstream, Way};
 
 /// More than a keyring holds as a rule. The oldest are let go, and close once their requests have ended.
 const MOST_UPSTREAMS: usize = 32;
@@ -26,8 +25,10 @@ pub struct Remote {
     server: Server,
     /// The CA that the operator trusts for it, as PEM.
     pub authority: String,
-    tls: TlsAcceptor,
+    pub tls: TlsAcceptor,
     keyring: Arc<Keyring>,
+    resolver: Arc<Resolver>,
+    budget: Option<Arc<Budget>>,
     state: Mutex<State>,
 }
 
@@ -54,15 +55,20 @@ pub struct Caller {
 }
 
 impl Remote {
-    pub fn open(pod: &Pod, server: Server, terms: Terms) -> Result<Self> {
+    pub fn open(
+        state: &StateDir,
+        resolver: Arc<Resolver>,
+        budget: Option<Arc<Budget>>,
+        server: Server,
+        terms: Terms,
+    ) -> Result<Self> {
         // A host can be longer than a file's name.
         let stem = format!("cluster-{:.16}", tls::fingerprint(server.to_string().as_bytes()));
-        let credentials =
-            pod.state.credentials(&format!("{stem}.json"), "cluster", [server.host.as_str()])?;
-        let keyring = Arc::new(Keyring::open(pod.state.clone(), format!("{stem}.keys.json"))?);
+        let credentials = state.credentials(&format!("{stem}.json"), "cluster", [server.host.as_str()])?;
+        let keyring = Arc::new(Keyring::open(state.clone(), format!("{stem}.keys.json"))?);
         let tls = tls::acceptor(tls::minted(&credentials)?, Some(keyring.clone()))?;
         let state = Mutex::new(State { terms, upstreams: Vec::new() });
-        Ok(Self { server, authority: credentials.authority, tls, keyring, state })
+        Ok(Self { server, authority: credentials.authority, tls, keyring, resolver, budget, state })
     }
 
     /// Follows a rotation. Requests that are under way end on the connections that they have.
@@ -80,20 +86,16 @@ impl Remote {
         lock(&self.state).terms.clusters.clone()
     }
 
-    pub async fn serve(self: Arc<Self>, stream: TcpStream, connection: Connection) {
-        let caller = |session: &rustls::ServerConnection| {
-            let certificate = session.peer_certificates().and_then(<[_]>::first).cloned();
-            Some(Front::Cluster(Caller { remote: self.clone(), certificate }))
-        };
-        connection.serve_tls(stream, &self.tls, caller).await;
+    /// The caller of a connection whose handshake with [`Self::tls`] has made `session`.
+    pub fn caller(self: &Arc<Self>, session: &rustls::ServerConnection) -> Caller {
+        Caller {
+            remote: self.clone(),
+            certificate: session.peer_certificates().and_then(<[_]>::first).cloned(),
+        }
     }
 
     /// The connections on which `certificate`, or none, is presented.
-    pub fn upstream(
-        &self,
-        pod: &Pod,
-        certificate: Option<&CertificateDer<'static>>,
-    ) -> Result<Arc<Upstream>, Refusal> {
+    pub fn upstream(&self, certificate: Option<&CertificateDer<'static>>) -> Result<Arc<Upstream>, Refusal> {
         let unknown = || Refusal::UnknownCertificate(self.server.to_string());
         let identity = certificate.map(|it| self.keyring.find(it).ok_or_else(unknown)).transpose()?;
         let State { terms, upstreams } = &mut *lock(&self.state);
@@ -101,13 +103,13 @@ impl Remote {
         {
             return Ok(upstream.clone());
         }
-        let (server, name, resolver) = (self.server.clone(), terms.tls_name.clone(), pod.resolver.clone());
+        let (server, name, resolver) = (self.server.clone(), terms.tls_name.clone(), self.resolver.clone());
         let upstream = Arc::new(Upstream::new(Dialer {
             peer: Peer::Apiserver,
             way: Way::Lookup { server, name, first: None, resolver },
             trust: Trust::Roots(terms.roots.clone()),
             identity,
-            budget: pod.budget.clone(),
+            budget: self.budget.clone(),
         }));
         upstreams.insert(0, (certificate.cloned(), upstream.clone()));
         upstreams.truncate(MOST_UPSTREAMS);
@@ -121,8 +123,8 @@ impl Caller {
     }
 
     /// Its connections to the server, and the cluster that the server itself counts as.
-    pub(super) fn way(&self, pod: &Pod) -> Result<(Arc<Upstream>, String), Refusal> {
+    pub(super) fn upstream(&self) -> Result<(Arc<Upstream>, String), Refusal> {
         let cluster = lock(&self.remote.state).terms.clusters.first().map(|(name, _)| name.clone());
-        Ok((self.remote.upstream(pod, self.certificate.as_ref())?, cluster.unwrap_or_default()))
+        Ok((self.remote.upstream(self.certificate.as_ref())?, cluster.unwrap_or_default()))
     }
 }

@@ -15,7 +15,7 @@ use crate::pod::Pod;
 use crate::upstream::{Dialer, Peer, Trust, Upstream, Way};
 
 pub struct Caller {
-    pod: Arc<Pod>,
+    pub(super) pod: Arc<Pod>,
     trust: Arc<trust::Trust>,
     origin: Origin,
     /// Those of its last request. As without the agent, no other client shares them, and they end with this one.

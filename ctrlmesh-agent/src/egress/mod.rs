@@ -1,7 +1,9 @@
 //! The egress port. Connections to other clusters, to outside hosts and in the explicit form all arrive here, and
 //! are told apart by where they were going and by their first bytes.
 
+mod admit;
 mod caller;
+mod http;
 mod opening;
 mod splice;
 mod trust;
@@ -16,15 +18,14 @@ use futures_util::future::join_all;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use self::caller::Origin;
+use self::caller::{Caller, Origin};
 use self::opening::Heard;
 use self::trust::Trust;
+use crate::clusters::Remote;
 use crate::inbound::listen::Listeners;
-use crate::inbound::{self, Connection, Front, Gate};
+use crate::inbound::{self, Connection, Gate, Handler};
+use crate::pipeline::ApiserverHandler;
 use crate::pod::Pod;
-
-pub use self::caller::{Caller, Target};
-pub use self::splice::relay;
 
 /// Serves the port until the pod drains, and adds to `tasks` what keeps the operator's trust up to date.
 pub fn serve(pod: &Arc<Pod>, listeners: Listeners, tasks: &mut JoinSet<()>) -> Result<()> {
@@ -34,25 +35,25 @@ pub fn serve(pod: &Arc<Pod>, listeners: Listeners, tasks: &mut JoinSet<()>) -> R
     let trust = Trust::start(pod, tasks)?;
     // Each connection here has another to its host, and the pod's own apiserver comes first.
     let gate = Gate::start(crate::descriptors::limit() / 4);
-    inbound::accept(listeners, &gate, pod, &pod.drain, move |stream, connection| {
-        dispatch(stream, connection, trust.clone())
+    let owner = pod.clone();
+    inbound::accept(listeners, &gate, pod.budget.as_ref(), &pod.drain, move |stream, connection| {
+        dispatch(owner.clone(), stream, connection, trust.clone())
     });
     Ok(())
 }
 
-async fn dispatch(stream: TcpStream, connection: Connection, trust: Arc<Trust>) {
-    let pod = connection.pod.clone();
+async fn dispatch(pod: Arc<Pod>, stream: TcpStream, connection: Connection, trust: Arc<Trust>) {
     let intercepts = &pod.installation.intercepts;
-    let front = |origin| Front::Egress(Caller::new(pod.clone(), trust.clone(), origin));
+    let handler = |origin| -> Arc<dyn Handler> { Arc::new(Caller::new(pod.clone(), trust.clone(), origin)) };
     let Some(dialled) = ctrlmesh_init::dialled(&stream) else {
         if intercepts.governs_egress() {
-            Box::pin(connection.serve_plain(stream, false, front(Origin::Explicit))).await;
+            Box::pin(connection.serve_plain(stream, false, handler(Origin::Explicit))).await;
         }
         return;
     };
     let server = |host: String| Server { host, port: dialled.port() };
     if let Some(remote) = pod.clusters.remote(&server(dialled.ip().to_string())) {
-        return Box::pin(remote.serve(stream, connection)).await;
+        return Box::pin(serve_cluster(&pod, &remote, stream, connection)).await;
     }
 
     // Its port may be redirected only because a cluster with a DNS name has it.
@@ -69,23 +70,31 @@ async fn dispatch(stream: TcpStream, connection: Connection, trust: Arc<Trust>) 
     };
     match opening {
         Opening::Tls if let Some(remote) = pod.clusters.remote(&server(call.host.clone())) => {
-            Box::pin(remote.serve(stream, connection)).await;
+            Box::pin(serve_cluster(&pod, &remote, stream, connection)).await;
         }
-        _ if !is_governed => splice::pass_untouched(stream, &connection, dialled, early).await,
+        _ if !is_governed => splice::pass_untouched(&pod, stream, &connection, dialled, early).await,
         Opening::Tls
             if let Some(tls) =
                 trust.inspection().filter(|_| may_be_http && intercepts.inspects(&call.host)) =>
         {
             let origin = Origin::Inspected { dialled, host: call.host };
-            Box::pin(connection.serve_tls(stream, tls, |_| Some(front(origin)))).await;
+            Box::pin(connection.serve_tls(stream, tls, |_| handler(origin))).await;
         }
         Opening::Http1 | Opening::Http2 => {
             let is_http2 = opening == Opening::Http2;
-            Box::pin(connection.serve_plain(stream, is_http2, front(Origin::Plain { dialled, is_http2 })))
+            Box::pin(connection.serve_plain(stream, is_http2, handler(Origin::Plain { dialled, is_http2 })))
                 .await;
         }
-        Opening::Tls | Opening::Other => splice::pass(stream, &connection, &call, early).await,
+        Opening::Tls | Opening::Other => splice::pass(&pod, stream, &connection, &call, early).await,
     }
+}
+
+/// Serves a connection to another cluster's apiserver, whose requests take the same stages as those to the pod's own.
+async fn serve_cluster(pod: &Arc<Pod>, remote: &Arc<Remote>, stream: TcpStream, connection: Connection) {
+    let handler = |session: &rustls::ServerConnection| -> Arc<dyn Handler> {
+        Arc::new(ApiserverHandler { pod: pod.clone(), caller: Some(remote.caller(session)) })
+    };
+    connection.serve_tls(stream, &remote.tls, handler).await;
 }
 
 /// A connection whose requests cannot be seen, to the host of this `name` if its client gave one.

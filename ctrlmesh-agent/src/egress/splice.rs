@@ -15,9 +15,9 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tracing::debug;
 
+use super::admit::{OutboundObservation, admit};
 use crate::budget::NO_DESCRIPTOR;
 use crate::inbound::Connection;
-use crate::pipeline::outbound::{Tally, admit};
 use crate::pod::Pod;
 use crate::upstream;
 
@@ -35,23 +35,24 @@ pub fn would_pass(pod: &Pod, call: &Outbound<'_>) -> bool {
 
 /// Applies the policy to the connection as a whole. `early` is its server, if that has been dialled already.
 pub async fn pass(
+    pod: &Pod,
     mut client: TcpStream,
     connection: &Connection,
     call: &Outbound<'_>,
     early: Option<TcpStream>,
 ) {
-    let (pod, _at_work) = (&*connection.pod, connection.occupy());
+    let _at_work = connection.occupy();
     let open = async {
-        let admitted = admit(pod, call).await?;
+        let admitted = admit(&pod.policy, call).await?;
         let reached = match early {
             Some(server) => Ok(server),
             None => reach(pod, call, admitted.leave).await,
         };
         let reached = reached.map_err(|error| Refusal::HostFailed(format!("{error:#}")));
-        Ok((admitted.pay(pod, call, reached).await?, admitted.leave))
+        Ok((admitted.pay(&pod.breakers, call, reached).await?, admitted.leave))
     };
-    let tally = Tally::start(pod, call);
-    match tally.end(open.await) {
+    let observation = OutboundObservation::start(&pod.metrics, call);
+    match observation.end(open.await) {
         Ok((server, leave)) => join(&mut client, server, Some((pod, call, leave))).await,
         Err(refusal) if matches!(call.form, Form::Tls) => alert(client, &refusal).await,
         Err(_) => reset(&client),
@@ -60,6 +61,7 @@ pub async fn pass(
 
 /// For a connection that is none of the policy's business.
 pub async fn pass_untouched(
+    pod: &Pod,
     mut client: TcpStream,
     connection: &Connection,
     dialled: SocketAddr,
@@ -68,7 +70,7 @@ pub async fn pass_untouched(
     let _at_work = connection.occupy();
     let server = match early {
         Some(server) => Ok(server),
-        None => connect(&connection.pod, &[dialled]).await,
+        None => connect(pod, &[dialled]).await,
     };
     match server {
         Ok(server) => join(&mut client, server, None).await,

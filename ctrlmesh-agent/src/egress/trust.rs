@@ -10,14 +10,13 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tracing::error;
 
+use crate::file_poller::FilePoller;
 use crate::pod::Pod;
-use crate::shadow::Dir;
 use crate::tls;
-use crate::watched::{POLL_INTERVAL, Watched};
+use crate::volume_copies::Dir;
 
 /// In the state directory: the credentials for the inspected hosts.
 const FILE: &str = "egress.json";
@@ -40,15 +39,14 @@ impl Trust {
             trust.inspection =
                 Some((tls::acceptor(tls::minted(&credentials)?, None)?, credentials.authority));
         }
-        let (trust, mut watched) = (Arc::new(trust), Watched::new(pod.volumes.clone()));
-        trust.reload(pod, &mut watched)?;
+        let (trust, mut poller) = (Arc::new(trust), FilePoller::default());
+        trust.reload(pod, &mut poller)?;
         if intercepts.egress_ca.is_some() {
             let (trust, pod) = (trust.clone(), pod.clone());
             tasks.spawn(async move {
                 loop {
-                    sleep(POLL_INTERVAL).await;
-                    if let Some(Err(error)) = watched.has_changed().then(|| trust.reload(&pod, &mut watched))
-                    {
+                    poller.changed().await;
+                    if let Err(error) = trust.reload(&pod, &mut poller) {
                         error!(
                             error = format!("{error:#}"),
                             "outside hosts are still verified by the earlier authorities"
@@ -70,10 +68,10 @@ impl Trust {
         self.lock().get_or_insert_with(|| tls::public_roots().clone().into()).clone()
     }
 
-    fn reload(&self, pod: &Pod, watched: &mut Watched) -> Result<()> {
+    fn reload(&self, pod: &Pod, poller: &mut FilePoller) -> Result<()> {
         let mut private = Vec::new();
         if let Some(at) = &pod.installation.intercepts.egress_ca {
-            let pem = watched.read(at)?;
+            let pem = poller.read(&pod.volumes, at)?;
             let mut roots = tls::roots(&pem).map_err(|error| anyhow!("{at} {error}"))?;
             roots.extend(tls::public_roots().roots.iter().cloned());
             *self.lock() = Some(roots.into());

@@ -1,6 +1,6 @@
 //! The metrics' names and help, and their text for Prometheus.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use ctrlmesh_api::resource::BreakerState;
@@ -8,35 +8,32 @@ use ctrlmesh_handover::report::Sighting;
 use ctrlmesh_policy::activity::{Activity, ResourceTraffic};
 use ctrlmesh_policy::breaker::RuleSnapshot;
 use ctrlmesh_policy::stuck::Stuck;
-use ctrlmesh_wire::request::Verb;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::{BUCKETS, Beyond, Histogram};
-use crate::pod::Pod;
-use crate::policy::Health;
+use super::{BUCKETS, Histogram, OtherCounts};
+use crate::policy::PolicyHealth;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-type Labels = Vec<(&'static str, String)>;
+pub type Labels = Vec<(&'static str, String)>;
 type Samples = Vec<(Labels, f64)>;
 
 /// One pod's figures at one moment.
 #[derive(Debug)]
 pub struct Reading {
     /// What tells this pod's series from another's, where an agent serves several.
-    labels: Labels,
-    activity: Activity,
-    latency: BTreeMap<Verb, Histogram>,
-    beyond: Beyond,
-    clusters: Vec<Sighting>,
-    stuck: Vec<Stuck>,
-    health: Health,
-    is_ready: bool,
-    has_lapsed: bool,
-    backend: String,
+    pub labels: Labels,
+    pub activity: Activity,
+    pub counts: OtherCounts,
+    pub clusters: Vec<Sighting>,
+    pub stuck: Vec<Stuck>,
+    pub health: PolicyHealth,
+    pub is_ready: bool,
+    pub has_lapsed: bool,
+    pub backend: String,
 }
 
 struct Family {
@@ -164,7 +161,7 @@ const FAMILIES: &[Family] = &[
         kind: Counter,
         help: "Calls to the operator's webhook, by where they were answered.",
         read: |it| {
-            it.beyond
+            it.counts
                 .webhook_calls
                 .iter()
                 .map(|(outcome, count)| (labels([("outcome", outcome)]), *count as f64))
@@ -200,7 +197,7 @@ const FAMILIES: &[Family] = &[
         kind: Counter,
         help: "Requests to outside hosts or, where those cannot be seen, connections.",
         read: |it| {
-            let samples = it.beyond.egress.iter().flat_map(|(host, counts)| {
+            let samples = it.counts.egress.iter().flat_map(|(host, counts)| {
                 counts.iter().map(move |((protocol, outcome), count)| {
                     (labels([("host", host), ("protocol", protocol), ("outcome", outcome)]), *count as f64)
                 })
@@ -227,28 +224,6 @@ const FAMILIES: &[Family] = &[
         read: |it| vec![(Vec::new(), it.health.rejections as f64)],
     },
 ];
-
-impl Reading {
-    /// Takes the pod's locks, which its thread may hold for as long as a disk takes.
-    pub fn of(pod: &Pod, labels: Labels) -> Self {
-        let (latency, beyond) = {
-            let tables = pod.metrics.lock();
-            (tables.latency.clone(), tables.beyond.clone())
-        };
-        Self {
-            labels,
-            activity: pod.activity(0),
-            latency,
-            beyond,
-            clusters: pod.clusters.sightings.all(),
-            stuck: pod.stuck_now(),
-            health: pod.policy.health(),
-            is_ready: pod.policy.current().is_ok(),
-            has_lapsed: pod.policy.has_lapsed(),
-            backend: pod.installation.backend.to_string(),
-        }
-    }
-}
 
 /// The text of `/metrics`.
 pub fn render(readings: Vec<Reading>) -> Result<String, fmt::Error> {
@@ -281,7 +256,7 @@ impl Collector for Scrape {
         let mut family =
             out.encode_descriptor("request_duration_seconds", help, None, MetricType::Histogram)?;
         for pod in &self.0 {
-            for (verb, Histogram { counts, seconds }) in &pod.latency {
+            for (verb, Histogram { counts, seconds }) in &pod.counts.latency {
                 let buckets: Vec<_> = BUCKETS.into_iter().chain([f64::MAX]).zip(*counts).collect();
                 let labels = [pod.labels.clone(), labels([("verb", verb.as_str())])].concat();
                 family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(

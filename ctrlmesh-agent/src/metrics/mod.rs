@@ -13,7 +13,7 @@ use ctrlmesh_policy::activity::{Activity, Requests, ResourceTraffic};
 use ctrlmesh_policy::egress::Outbound;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-pub use self::expose::{CONTENT_TYPE, Reading, render};
+pub use self::expose::{CONTENT_TYPE, Labels, Reading, render};
 
 /// The label of what has none of its own.
 const OTHER: &str = "other";
@@ -34,13 +34,13 @@ pub struct Metrics {
 struct Tables {
     /// In the order of their group, name and cluster. A map would want those copied for each look-up.
     resources: Vec<Resource>,
-    latency: BTreeMap<Verb, Histogram>,
-    beyond: Beyond,
+    other: OtherCounts,
 }
 
-/// The traffic that is for no apiserver.
+/// The counts that are not by resource.
 #[derive(Clone, Debug, Default)]
-struct Beyond {
+pub struct OtherCounts {
+    latency: BTreeMap<Verb, Histogram>,
     /// By what became of them.
     webhook_calls: BTreeMap<&'static str, u64>,
     /// By host, and then by protocol and outcome.
@@ -98,7 +98,7 @@ impl Metrics {
         *requests.entry((answered.verb, answered.code, answered.outcome)).or_default() += 1;
 
         let (histogram, seconds) =
-            (tables.latency.entry(answered.verb).or_default(), answered.took.as_secs_f64());
+            (tables.other.latency.entry(answered.verb).or_default(), answered.took.as_secs_f64());
         histogram.counts[BUCKETS.partition_point(|bound| *bound < seconds)] += 1;
         histogram.seconds += seconds;
     }
@@ -117,11 +117,11 @@ impl Metrics {
     }
 
     pub fn count_webhook_call(&self, outcome: &'static str) {
-        *self.lock().beyond.webhook_calls.entry(outcome).or_default() += 1;
+        *self.lock().other.webhook_calls.entry(outcome).or_default() += 1;
     }
 
     pub fn count_outbound(&self, call: &Outbound<'_>, outcome: &'static str) {
-        let hosts = &mut self.lock().beyond.egress;
+        let hosts = &mut self.lock().other.egress;
         let host = if hosts.len() < MAX_HOSTS || hosts.contains_key(&call.host) { &call.host } else { OTHER };
         *hosts.entry(host.to_owned()).or_default().entry((call.form.protocol(), outcome)).or_default() += 1;
     }
@@ -154,6 +154,10 @@ impl Metrics {
             }));
         }
         activity
+    }
+
+    pub fn other_counts(&self) -> OtherCounts {
+        self.lock().other.clone()
     }
 
     fn lock(&self) -> MutexGuard<'_, Tables> {

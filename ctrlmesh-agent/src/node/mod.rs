@@ -35,8 +35,8 @@ use self::sandbox::Finder;
 use crate::body::Body;
 use crate::budget::Allowance;
 use crate::inbound::listen;
-use crate::policy::cluster::client::Client;
-use crate::policy::cluster::watch;
+use crate::kube::client::Client;
+use crate::kube::watch;
 use crate::upstream::{Dialer, Upstream};
 use crate::{admin, descriptors, metrics, options};
 

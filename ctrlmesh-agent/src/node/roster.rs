@@ -142,7 +142,7 @@ impl Seat {
         while let Some(scrape) = scrapes.recv().await {
             let Member { namespace, name, .. } = self.member.clone();
             // The scrape may have gone on without it.
-            let _ = scrape.send(Reading::of(pod, vec![("namespace", namespace), ("pod", name)]));
+            let _ = scrape.send(pod.read_metrics(vec![("namespace", namespace), ("pod", name)]));
         }
     }
 

@@ -26,8 +26,10 @@ use super::sandbox::Sandbox;
 use super::{Node, process};
 use crate::admin;
 use crate::inbound::listen;
-use crate::pod::{Pod, Surroundings};
-use crate::policy::{cluster, file};
+use crate::pod::{Pod, PodEnvironment};
+use crate::policy_source::cluster::ClusterSource;
+use crate::policy_source::file::{self, FileSource};
+use crate::serve::serve;
 use crate::state::StateDir;
 use crate::upstream::PodNames;
 
@@ -145,7 +147,7 @@ impl Worker {
         let claim = Claim::take(&self.seat.state, claimant, kept, &installation)?;
         let pod = Arc::new(self.open()?);
         let (files, cluster) = self.follow_policy(&pod)?;
-        let followers = pod.serve(claim.doors.clone())?;
+        let followers = serve(&pod, claim.doors.clone())?;
         info!(backend = %installation.backend, "enrolled");
 
         let successor = tokio::select! {
@@ -155,7 +157,7 @@ impl Worker {
             () = admin::serve_pod(claim.admin.clone(), pod.clone()) => None,
             () = self.seat.answer_for(&pod) => None,
             () = tidy() => None,
-            never = files.follow(&pod.policy) => match never {},
+            never = files.follow() => match never {},
         };
         drop(followers);
         // Only a pod that has ended makes a last report. Otherwise the operator lives on, and must keep its slot.
@@ -169,7 +171,7 @@ impl Worker {
             pod.drain.finish(HANDOVER_GRACE).await;
         }
         // From here on, another agent may have the pod's files.
-        pod.policy.breakers.retire();
+        pod.breakers.retire();
         Ok(Retired { kept: successor.map(|successor| claim.hand_to(&successor)).unwrap_or_default(), pod })
     }
 
@@ -185,13 +187,14 @@ impl Worker {
         };
         let state = StateDir::new(self.seat.state.clone());
         let hosts_file = member.hosts_file(&self.node.options.kubelet_pods_dir);
-        let surroundings = Surroundings {
+        let environment = PodEnvironment {
             cluster_ca: &volumes.account.join("ca.crt"),
             volumes: self.extras()?.volumes,
             names: Some(PodNames { hosts_file, namespace: member.namespace.clone() }),
             allowance: Some(self.node.allowance),
+            is_managed: volumes.policy.is_none(),
         };
-        Pod::open(identity, state, surroundings)
+        Pod::open(identity, state, environment)
     }
 
     fn extras(&self) -> Result<Extras> {
@@ -206,14 +209,14 @@ impl Worker {
         Ok(Extras { intercepts, volumes: Volumes(volumes), policy })
     }
 
-    fn follow_policy(&self, pod: &Arc<Pod>) -> Result<(file::Source, Option<cluster::Source>)> {
+    fn follow_policy<'a>(&self, pod: &'a Arc<Pod>) -> Result<(FileSource<'a>, Option<ClusterSource>)> {
         let member = &self.seat.member;
         let volumes = member.volumes(&self.node.options.kubelet_pods_dir);
         let cluster = match volumes.policy {
             Some(_) => None,
-            None => Some(cluster::Source::start(pod, &member.uid, volumes.account.join("token"))?),
+            None => Some(ClusterSource::start(pod, &member.uid, volumes.account.join("token"))?),
         };
-        let files = file::Source::start(&pod.policy, volumes.policy, volumes.labels)?;
+        let files = FileSource::start(&pod.policy, &pod.state, volumes.policy, volumes.labels)?;
         Ok((files, cluster))
     }
 }

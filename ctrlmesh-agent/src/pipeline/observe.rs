@@ -7,23 +7,22 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::{Method, StatusCode};
 use tracing::info;
 
-use super::call::Call;
+use crate::call::Call;
 use crate::logging::ACCESS;
-use crate::metrics::Answered;
-use crate::pod::Pod;
+use crate::metrics::{Answered, Metrics};
 
 /// No caller sees it. nginx set the custom.
 const CLIENT_CLOSED: u16 = 499;
 
 /// Records when it is dropped, so that a request whose caller hangs up is not missed.
 pub struct Observation<'a> {
-    pod: &'a Pod,
+    metrics: &'a Metrics,
     started: Instant,
     answered: Answered<'a>,
 }
 
 impl<'a> Observation<'a> {
-    pub fn start(pod: &'a Pod, call: &Call, request: Option<&'a RequestInfo>) -> Self {
+    pub fn start(metrics: &'a Metrics, call: &Call, request: Option<&'a RequestInfo>) -> Self {
         let is_read = matches!(*call.head.method(), Method::GET | Method::HEAD);
         let verb = request.map_or(if is_read { Verb::Get } else { Verb::Other }, |request| request.verb);
         let answered = Answered {
@@ -34,7 +33,7 @@ impl<'a> Observation<'a> {
             exists: false,
             took: Default::default(),
         };
-        Self { pod, started: Instant::now(), answered }
+        Self { metrics, started: Instant::now(), answered }
     }
 
     pub fn forwarded(mut self, status: StatusCode, call: &Call) {
@@ -51,7 +50,7 @@ impl<'a> Observation<'a> {
 impl Drop for Observation<'_> {
     fn drop(&mut self) {
         self.answered.took = self.started.elapsed();
-        self.pod.metrics.record(&self.answered);
+        self.metrics.record(&self.answered);
 
         let Answered { request, verb, code, outcome, took, .. } = self.answered;
         let part = |of: fn(&RequestInfo) -> &String| request.map(of).filter(|part| !part.is_empty());

@@ -9,7 +9,9 @@ use crate::state::StateDir;
 /// In the state directory: the [`ShadowRecord`] of a pod that has been found to be a shadow.
 const FILE: &str = "shadow.json";
 
+/// Whether a pod is a shadow, and what it must remember as one.
 pub struct ShadowState {
+    state: StateDir,
     /// Whether all of the pod's TCP was redirected when it was set up.
     is_set_up: bool,
     record: Option<ShadowRecord>,
@@ -17,18 +19,13 @@ pub struct ShadowState {
 
 impl ShadowState {
     /// A damaged record loses only the names of locks, whose writes are then dry runs like any other.
-    pub fn open(state: &StateDir, is_set_up: bool) -> Result<Self> {
+    pub fn open(state: StateDir, is_set_up: bool) -> Result<Self> {
         let record = state.read(FILE)?.map(|stored| serde_json::from_slice(&stored).unwrap_or_default());
-        Ok(Self { is_set_up, record })
+        Ok(Self { state, is_set_up, record })
     }
 
     /// Makes `guards` those of a shadow if the pod is one. Returns why it must not start, if it must not.
-    pub fn follow(
-        &mut self,
-        state: &StateDir,
-        guards: &mut Guards,
-        has_started: bool,
-    ) -> Result<Option<String>> {
+    pub fn follow(&mut self, guards: &mut Guards, has_started: bool) -> Result<Option<String>> {
         let starts_under_dry_run = !has_started && guards.dry_run_cause().is_some();
         if !self.is_set_up && self.record.is_none() && !starts_under_dry_run {
             return Ok(None);
@@ -36,7 +33,7 @@ impl ShadowState {
         let mut record = self.record.clone().unwrap_or_default();
         guards.keep_shadow(&mut record);
         if self.record.as_ref() != Some(&record) {
-            state.write(FILE, &serde_json::to_vec(&record)?)?;
+            self.state.write(FILE, &serde_json::to_vec(&record)?)?;
             self.record = Some(record);
         }
         Ok((!self.is_set_up).then(|| {

@@ -21,7 +21,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use super::Resolver;
+use super::resolver::Resolver;
 use super::socket::Socket;
 use crate::budget::{Budget, NO_DESCRIPTOR};
 use crate::tls;

@@ -1,76 +1,107 @@
-//! HTTP/1.1 to the apiserver: one request at a time on each connection.
+//! HTTP/1.1 to a server: one request at a time on each connection.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use http::header::HOST;
-use http::{HeaderValue, Request, Response, StatusCode, Uri};
+use http::{HeaderValue, Request, Response, Uri};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 
-use super::Failure;
-use super::dial::Stream;
+use super::dial::{Offer, Stream};
+use super::failure::Failure;
 use crate::body::{self, Body, Payload, describe};
-use crate::inbound::{MAX_HEADER_BYTES, MAX_HEADERS};
+use crate::http_limits::{MAX_HEADER_BYTES, MAX_HEADERS};
 
 const MAX_IDLE: usize = 16;
+/// Past this many, the pool lets go of the oldest, which closes once its reply has ended.
+const MAX_CONNECTIONS: usize = 256;
 
-/// Connections that are between requests.
+/// Connections that can be used again. A busy one stays in the pool, and is idle again when its reply has ended.
 #[derive(Default)]
 pub struct Pool(Mutex<Vec<Connection>>);
 
-pub struct Connection(SendRequest<Body>);
+pub struct Connection {
+    sender: SendRequest<Body>,
+    opened: Instant,
+}
 
 impl Pool {
-    pub fn idle(&self) -> Option<Connection> {
-        let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        idle.retain(|connection| connection.0.is_ready());
-        idle.pop()
+    /// Takes out a connection that is between requests. [`Self::send`] or [`Self::add`] puts it back.
+    pub fn take_idle(&self) -> Option<Connection> {
+        let (mut connections, mut idle) = (self.lock(), 0);
+        connections.retain(|it| {
+            idle += usize::from(it.sender.is_ready());
+            !it.sender.is_closed() && (idle <= MAX_IDLE || !it.sender.is_ready())
+        });
+        let position = connections.iter().position(|it| it.sender.is_ready())?;
+        Some(connections.remove(position))
     }
 
-    pub async fn take_back(self: Arc<Self>, mut connection: Connection) {
-        if connection.0.ready().await.is_ok() {
-            let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            if idle.len() < MAX_IDLE {
-                idle.push(connection);
-            }
+    /// Adds a connection that has no request.
+    pub async fn add(&self, mut connection: Connection) {
+        if connection.sender.ready().await.is_ok() {
+            self.put(connection);
         }
+    }
+
+    /// Sends a request on `connection`, and keeps that for the next.
+    pub async fn send(
+        &self,
+        mut connection: Connection,
+        head: Request<()>,
+        payload: Payload,
+    ) -> Result<Response<Body>, Failure> {
+        let request = in_origin_form(head).map(|()| match payload {
+            Payload::Whole(content) if content.is_empty() => Body::default(),
+            Payload::Whole(content) => body::full(content),
+            Payload::Streaming(incoming) => body::relayed(incoming),
+        });
+        let reply = connection.sender.try_send_request(request);
+        self.put(connection);
+        let reply = reply.await.map_err(|mut error| match error.take_message() {
+            Some(_unsent) => Failure::Unprocessed,
+            None => Failure::Interrupted(describe(&error.into_error())),
+        })?;
+        Ok(reply.map(body::relayed))
+    }
+
+    /// Lets go of the connections that were opened more than `age` ago, and returns how many are left.
+    pub fn retire_older_than(&self, age: Duration, now: Instant) -> usize {
+        let mut connections = self.lock();
+        connections.retain(|it| !it.sender.is_closed() && now - it.opened < age);
+        connections.len()
+    }
+
+    fn put(&self, connection: Connection) {
+        let mut connections = self.lock();
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.remove(0);
+        }
+        connections.push(connection);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Connection>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Connection {
-    pub async fn start(stream: Stream) -> hyper::Result<Self> {
+    pub async fn start(stream: Stream, offer: Offer) -> hyper::Result<Self> {
         let mut client = Builder::new();
-        client.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS).title_case_headers(true);
+        // Room for the largest heads costs an allocation for each reply, and reads with such heads go another way.
+        if offer != Offer::Reads {
+            client.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS).title_case_headers(true);
+        }
         let (sender, connection) = client.handshake(TokioIo::new(stream)).await?;
         // Its failure reaches whoever holds the request or the reply.
         tokio::spawn(connection.with_upgrades());
-        Ok(Self(sender))
-    }
-
-    pub(super) async fn send(
-        mut self,
-        head: Request<()>,
-        payload: Payload,
-        pool: &Arc<Pool>,
-    ) -> Result<Response<Body>, Failure> {
-        let request = in_origin_form(head).map(|()| match payload {
-            Payload::Whole(content) => body::full(content),
-            Payload::Streaming(incoming) => body::relayed(incoming),
-        });
-        let reply =
-            self.0.try_send_request(request).await.map_err(|mut error| match error.take_message() {
-                Some(_unsent) => Failure::Unprocessed,
-                None => Failure::Interrupted(describe(&error.into_error())),
-            })?;
-        if reply.status() != StatusCode::SWITCHING_PROTOCOLS {
-            tokio::spawn(pool.clone().take_back(self));
-        }
-        Ok(reply.map(body::relayed))
+        Ok(Self { sender, opened: Instant::now() })
     }
 }
 
 /// Moves the host from the URI into a header.
-pub fn in_origin_form(mut head: Request<()>) -> Request<()> {
+fn in_origin_form(mut head: Request<()>) -> Request<()> {
     if let Some(host) = head.uri().authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok()) {
         head.headers_mut().insert(HOST, host);
     }

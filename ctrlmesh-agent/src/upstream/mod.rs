@@ -5,6 +5,7 @@
 //! certificates never share an [`Upstream`].
 
 mod dial;
+mod failure;
 mod http1;
 mod http2;
 mod reads;
@@ -20,10 +21,10 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use self::dial::Offer;
+use self::failure::Failure;
 use crate::body::{Body, Payload};
 
 pub use self::dial::{Dialer, Peer, TIMEOUT, Trust, Way, connect};
-pub use self::http2::STREAM_WINDOW;
 pub use self::resolver::{PodNames, Resolver};
 
 /// How often to send a request that the apiserver has said it did not process.
@@ -32,8 +33,8 @@ const ATTEMPTS: usize = 3;
 pub struct Upstream {
     dialer: Arc<Dialer>,
     http2: Arc<http2::Pool>,
-    http1: Arc<http1::Pool>,
-    reads: Arc<reads::Pool>,
+    http1: http1::Pool,
+    reads: Arc<reads::ReadConnections>,
     /// Held while dialling, so that a burst of requests opens one connection and not one each.
     last_failure: tokio::sync::Mutex<Option<(Instant, String)>>,
 }
@@ -41,14 +42,6 @@ pub struct Upstream {
 enum Channel {
     Http2(http2::Slot),
     Http1(http1::Connection),
-}
-
-/// Why a request got no reply.
-enum Failure {
-    /// It is certain that the apiserver did not act on it.
-    Unprocessed,
-    /// It may have.
-    Interrupted(String),
 }
 
 impl Upstream {
@@ -63,9 +56,7 @@ impl Upstream {
         for _ in 0..attempts {
             let sent = match self.channel(head).await.map_err(Refusal::Unreachable)? {
                 Channel::Http2(slot) => slot.send(head.clone(), payload.lend()).await,
-                Channel::Http1(connection) => {
-                    connection.send(head.clone(), payload.lend(), &self.http1).await
-                }
+                Channel::Http1(connection) => self.http1.send(connection, head.clone(), payload.lend()).await,
             };
             match sent {
                 Ok(reply) => return Ok(reply),
@@ -84,7 +75,7 @@ impl Upstream {
     /// Fails unless there is a connection to send a request on, having made one if need be.
     pub async fn reach(&self) -> Result<(), Refusal> {
         if let Channel::Http1(connection) = self.shared().await.map_err(Refusal::Unreachable)? {
-            self.http1.clone().take_back(connection).await;
+            self.http1.add(connection).await;
         }
         Ok(())
     }
@@ -105,7 +96,7 @@ impl Upstream {
     }
 
     fn pooled(&self) -> Option<Channel> {
-        self.http2.slot().map(Channel::Http2).or_else(|| self.http1.idle().map(Channel::Http1))
+        self.http2.slot().map(Channel::Http2).or_else(|| self.http1.take_idle().map(Channel::Http1))
     }
 
     async fn grow(&self) -> Result<Channel, String> {
@@ -136,7 +127,7 @@ impl Upstream {
                 (stream, true) => {
                     Channel::Http2(self.http2.add(stream, self.dialer.peer == Peer::Apiserver).await?)
                 }
-                (stream, false) => Channel::Http1(http1::Connection::start(stream).await?),
+                (stream, false) => Channel::Http1(http1::Connection::start(stream, offer).await?),
             })
         };
         connect.await.map_err(|error| format!("{error:#}"))

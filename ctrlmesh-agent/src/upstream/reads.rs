@@ -4,18 +4,16 @@
 //! because a read can be repeated. Writes need HTTP/2, which says whether a request was processed.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use http::{Request, Response};
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper_util::rt::TokioIo;
-use tokio::time::Instant;
 use tracing::debug;
 
 use super::dial::{Dialer, Offer};
-use super::http1::in_origin_form;
+use super::http1;
 use super::http2::head_bytes;
-use crate::body::{self, Body};
+use crate::body::{Body, Payload};
 
 const MAX_CONNECTIONS: usize = 4;
 /// A connection is made for a read that comes this soon after another that found none. Rare reads are not worth one.
@@ -29,64 +27,61 @@ const RETRY_AFTER: Duration = Duration::from_secs(60);
 const MAX_HEADERS: usize = 32;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 
+/// The short cut for one server's gets and lists.
 #[derive(Default)]
-pub struct Pool(Mutex<State>);
+pub struct ReadConnections {
+    pool: http1::Pool,
+    pacer: Mutex<DialPacer>,
+}
 
+/// Decides when another connection is worth its handshake.
 #[derive(Default)]
-struct State {
-    /// Each with the end of its life.
-    connections: Vec<(SendRequest<Body>, Instant)>,
+struct DialPacer {
     last_miss: Option<Instant>,
     no_dial_until: Option<Instant>,
 }
 
-impl Pool {
+impl ReadConnections {
     /// The reply to a GET with no body, if the short cut gives one.
     pub async fn send(self: &Arc<Self>, head: &Request<()>, dialer: &Arc<Dialer>) -> Option<Response<Body>> {
         if head.headers().len() > MAX_HEADERS || head_bytes(head) > MAX_HEAD_BYTES {
             return None;
         }
-        let reply = {
-            let (mut state, now) = (self.lock(), Instant::now());
-            state.connections.retain(|(connection, end)| !connection.is_closed() && now < *end);
-            let Some((free, _)) = state.connections.iter_mut().find(|it| it.0.is_ready()) else {
-                if state.miss(now) {
-                    tokio::spawn(self.clone().grow(dialer.clone()));
-                }
-                return None;
-            };
-            free.send_request(in_origin_form(head.clone()).map(|()| Body::default()))
+        let now = Instant::now();
+        let open = self.pool.retire_older_than(LIFETIME, now);
+        let Some(connection) = self.pool.take_idle() else {
+            if self.pacer().miss(open, now) {
+                tokio::spawn(self.clone().grow(dialer.clone()));
+            }
+            return None;
         };
-        let reply =
-            reply.await.inspect_err(|error| debug!(%error, "a read is sent again, on HTTP/2")).ok()?;
-        Some(reply.map(body::relayed))
+        let reply = self.pool.send(connection, head.clone(), Payload::Whole(Bytes::new())).await;
+        reply.inspect_err(|failure| debug!(?failure, "a read is sent again, on HTTP/2")).ok()
     }
 
     async fn grow(self: Arc<Self>, dialer: Arc<Dialer>) {
-        let connect =
-            async { anyhow::Ok(handshake(TokioIo::new(dialer.dial(Offer::Reads).await?.0)).await?) };
+        let connect = async {
+            anyhow::Ok(http1::Connection::start(dialer.dial(Offer::Reads).await?.0, Offer::Reads).await?)
+        };
         match connect.await {
-            Ok((connection, driver)) => {
-                // Its failure reaches whoever holds the request or the reply.
-                tokio::spawn(driver);
-                let mut state = self.lock();
-                state.connections.push((connection, Instant::now() + LIFETIME));
-                state.no_dial_until = Some(Instant::now() + BETWEEN_DIALS);
+            Ok(connection) => {
+                self.pool.add(connection).await;
+                self.pacer().no_dial_until = Some(Instant::now() + BETWEEN_DIALS);
             }
             Err(error) => debug!(error = format!("{error:#}"), "reads stay on HTTP/2"),
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn pacer(&self) -> MutexGuard<'_, DialPacer> {
+        self.pacer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
-    /// Notes that a read found no connection free, and says whether to make another.
-    fn miss(&mut self, now: Instant) -> bool {
+impl DialPacer {
+    /// Notes that a read found none of the `open` connections free, and says whether to make another.
+    fn miss(&mut self, open: usize, now: Instant) -> bool {
         let should_dial = self.last_miss.replace(now).is_some_and(|last| now - last < SOON)
-            && self.connections.len() < MAX_CONNECTIONS
+            && open < MAX_CONNECTIONS
             && self.no_dial_until.is_none_or(|until| now >= until);
         if should_dial {
             self.no_dial_until = Some(now + RETRY_AFTER);
@@ -101,8 +96,8 @@ mod tests {
 
     #[test]
     fn only_frequent_reads_dial_and_only_one_at_a_time() {
-        let (mut state, start) = (State::default(), Instant::now());
-        let dials = [0, 10, 11, 12, 70, 71].map(|second| state.miss(start + Duration::from_secs(second)));
+        let (mut pacer, start) = (DialPacer::default(), Instant::now());
+        let dials = [0, 10, 11, 12, 70, 71].map(|second| pacer.miss(0, start + Duration::from_secs(second)));
         assert_eq!(dials, [false, false, true, false, false, true]);
     }
 }

@@ -3,17 +3,17 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
+use ctrlmesh_init::Volumes;
 use ctrlmesh_pod::volume_path::VolumePath;
 use ctrlmesh_policy::webhook::PEER_NAME;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 use tracing::{info, warn};
 
+use crate::file_poller::FilePoller;
 use crate::pod::Pod;
 use crate::tls;
-use crate::watched::{POLL_INTERVAL, Watched};
 
 #[derive(Debug)]
 pub struct Certificates {
@@ -27,21 +27,19 @@ impl Certificates {
     /// Adds to `tasks` what follows the operator's, which is in `dir`.
     pub fn follow(pod: &Pod, dir: VolumePath, tasks: &mut JoinSet<()>) -> Arc<Self> {
         let this = Arc::new(Self { agent: pod.identity.clone(), operator: Mutex::default() });
-        let (follower, mut watched) = (this.clone(), Watched::new(pod.volumes.clone()));
-        this.reload(&dir, &mut watched);
+        let (follower, volumes, mut poller) = (this.clone(), pod.volumes.clone(), FilePoller::default());
+        this.reload(&volumes, &dir, &mut poller);
         tasks.spawn(async move {
             loop {
-                sleep(POLL_INTERVAL).await;
-                if watched.has_changed() {
-                    follower.reload(&dir, &mut watched);
-                }
+                poller.changed().await;
+                follower.reload(&volumes, &dir, &mut poller);
             }
         });
         this
     }
 
-    fn reload(&self, dir: &VolumePath, watched: &mut Watched) {
-        let [chain, key] = ["tls.crt", "tls.key"].map(|name| watched.read(&dir.join(name)));
+    fn reload(&self, volumes: &Volumes, dir: &VolumePath, poller: &mut FilePoller) {
+        let [chain, key] = ["tls.crt", "tls.key"].map(|name| poller.read(volumes, &dir.join(name)));
         match chain.and_then(|chain| tls::identity(&chain, &key?).with_context(|| format!("in {dir}"))) {
             Ok(identity) => {
                 *self.operator() = Some(identity);

@@ -17,10 +17,8 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::dial::{self, Stream};
-use crate::inbound::MAX_HEADER_BYTES;
+use crate::http_limits::{MAX_HEADER_BYTES, STREAM_WINDOW};
 
-/// What a stream can hold that its caller has not read.
-pub const STREAM_WINDOW: u32 = 256 << 10;
 /// The most streams on a connection, whatever the server allows.
 const MAX_STREAMS: u32 = 1000;
 const MAX_FRAME: u32 = 64 << 10;

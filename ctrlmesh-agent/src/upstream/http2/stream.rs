@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Slot;
 use crate::body::{self, Body, Payload};
 use crate::upload::Upload;
-use crate::upstream::Failure;
+use crate::upstream::failure::Failure;
 
 impl Slot {
     pub(in crate::upstream) async fn send(

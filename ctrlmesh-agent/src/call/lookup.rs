@@ -1,0 +1,119 @@
+//! Reads the objects that a write is about, as the caller.
+
+use bytes::Bytes;
+use ctrlmesh_policy::breaker::{StoredObject, Workload};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb, escape, field_selector};
+use ctrlmesh_wire::selector::Labels;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Response, StatusCode};
+
+use super::pages::{Detail, Pages};
+use super::{Call, EarlyReply, dry_run};
+
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+/// The result of looking for one object.
+pub enum Found {
+    Object(Box<StoredObject>),
+    Absent,
+    /// Why it is not known.
+    Unknown(String),
+}
+
+impl Found {
+    pub fn labels(&self) -> Option<Labels> {
+        match self {
+            Self::Object(object) => Some(object.metadata.labels.clone()),
+            Self::Absent => Some(Labels::new()),
+            Self::Unknown(_) => None,
+        }
+    }
+}
+
+/// The object that `request` names. A caller that may list it but not get it will do, and so will one that
+/// may only patch a workload.
+pub async fn object(call: &Call, request: &RequestInfo, detail: Detail) -> Result<Found, EarlyReply> {
+    let accept = if detail == Detail::Whole { "application/json" } else { METADATA_ONLY };
+    let path = format!("{}/{}", request.collection_path(), escape(&request.name));
+    let reply = call.aside(&path, &Query::default(), accept)?.ask().await?;
+    Ok(match reply.status() {
+        StatusCode::OK => match serde_json::from_slice(reply.body()) {
+            Ok(object) => Found::Object(object),
+            Err(_) => Found::Unknown(format!("{path} is not an object")),
+        },
+        StatusCode::NOT_FOUND => Found::Absent,
+        StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => {
+            return Err(EarlyReply::Answered(Box::new(reply)));
+        }
+        StatusCode::FORBIDDEN => {
+            let mut query = Query::default();
+            query.set("fieldSelector", &field_selector::name_is(&request.name));
+            match list(call, request, &query, detail)?.next_objects().await {
+                Ok(Some(mut objects)) => {
+                    objects.pop().map_or(Found::Absent, |it| Found::Object(Box::new(it)))
+                }
+                Err(busy @ Refusal::Relayed { code: 429, .. }) => return Err(busy.into()),
+                _ => (by_empty_patch(call, request, &path).await?)
+                    .unwrap_or_else(|| Found::Unknown(missing_right("get", request))),
+            }
+        }
+        status => Found::Unknown(format!("reading {path} as the caller gave {}", status.as_u16())),
+    })
+}
+
+/// The workload at `path`, as a dry run of a patch that changes nothing shows it. `None` if that shows nothing.
+async fn by_empty_patch(call: &Call, request: &RequestInfo, path: &str) -> Result<Option<Found>, Refusal> {
+    if Workload::of(request).is_none() {
+        return Ok(None);
+    }
+    let mut patch = call.aside(path, &Query::default(), "application/json")?;
+    *patch.head.method_mut() = Method::PATCH;
+    patch.head.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/merge-patch+json"));
+    patch.set_body("{}");
+    let request = RequestInfo { subresource: String::new(), ..request.with_verb(Verb::Patch) };
+    let reply = Box::pin(dry_run::try_copy(&mut patch, &request)).await?;
+    Ok(reply.and_then(|reply| match reply.status() {
+        StatusCode::OK => serde_json::from_slice(reply.body()).ok().map(Found::Object),
+        StatusCode::NOT_FOUND => Some(Found::Absent),
+        _ => None,
+    }))
+}
+
+/// The `Scale` that `request` writes, if it writes one.
+pub async fn scale(call: &Call, request: &RequestInfo) -> Result<Option<Box<StoredObject>>, Refusal> {
+    if request.subresource != "scale" {
+        return Ok(None);
+    }
+    let reply = call.get_json(call.path()).await?;
+    Ok(serde_json::from_slice(reply.body()).ok().filter(|_| reply.status() == StatusCode::OK))
+}
+
+/// The objects of the resource and namespace of `request` that `query` selects.
+pub fn list(call: &Call, request: &RequestInfo, query: &Query<'_>, detail: Detail) -> Result<Pages, Refusal> {
+    Pages::new(&call.aside(&request.collection_path(), query, "*/*")?, None, detail)
+}
+
+/// Why the objects of `request` could not be listed.
+pub fn list_failure(failure: &Refusal, request: &RequestInfo) -> String {
+    match failure {
+        Refusal::Relayed { code: 403, .. } => missing_right("list", request),
+        Refusal::Relayed { code, .. } => format!("listing {} as the caller gave {code}", request.resource),
+        other => other.to_string(),
+    }
+}
+
+fn missing_right(verb: &str, request: &RequestInfo) -> String {
+    let RequestInfo { group, resource, namespace, .. } = request;
+    let place = if namespace.is_empty() { "in all namespaces".to_owned() } else { format!("in {namespace}") };
+    format!(
+        "the apiserver answered 403 to the caller, which needs this right {place}: \
+         {{apiGroups: [{group:?}], resources: [{resource}], verbs: [{verb}]}}"
+    )
+}
+
+/// Gets the object that `write` is about, in the form in which a dry run of that write returns it.
+pub async fn before_write(call: &Call, write: &RequestInfo) -> Result<Response<Bytes>, Refusal> {
+    let scale = if write.subresource == "scale" { "/scale" } else { "" };
+    call.get_json(&format!("{}/{}{scale}", write.collection_path(), escape(&write.name))).await
+}

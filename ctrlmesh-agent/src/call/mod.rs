@@ -1,0 +1,20 @@
+//! A request on its way to a server, and the questions that the agent asks the apiserver in order to serve it.
+//!
+//! The agent has no rights of its own to the operator's objects. So each question is a [`Call`] too, made with the
+//! caller's credentials and sent by the caller's [`Route`].
+
+pub mod discovery;
+pub mod dry_run;
+mod headers;
+pub mod lookup;
+mod object;
+pub mod pages;
+mod reply;
+mod request;
+mod resource_cache;
+mod route;
+
+pub use self::headers::{header_text, reply_encoding, strip_hop_by_hop};
+pub use self::reply::{EarlyReply, Outcome, read_whole, relayed};
+pub use self::request::{Call, unreadable};
+pub use self::route::Route;

@@ -1,0 +1,46 @@
+//! What a call ends in.
+
+use bytes::Bytes;
+use ctrlmesh_policy::refusal::{Refusal, status_message};
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::filter::{FilterError, MAX_OBJECT_BYTES};
+use http::Response;
+use http_body_util::BodyExt;
+
+use crate::body::Body;
+
+/// The reply to a call that was sent, or why there is none.
+pub type Outcome = Result<Response<Body>, Refusal>;
+
+/// What the caller is answered when its call is not sent.
+pub enum EarlyReply {
+    /// The agent refuses the call.
+    Refused(Refusal),
+    /// The apiserver has answered a dry run or a look-up that stood for the call, and the caller gets that answer.
+    Answered(Box<Response<Bytes>>),
+}
+
+impl From<Refusal> for EarlyReply {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// Reads all of a reply that holds one object.
+pub async fn read_whole(reply: Response<Body>) -> Result<Response<Bytes>, Refusal> {
+    let (head, mut body) = reply.into_parts();
+    let mut content = Vec::new();
+    while let Some(frame) = body.frame().await {
+        content.extend_from_slice(&frame?.into_data().unwrap_or_default());
+        if content.len() > MAX_OBJECT_BYTES {
+            return Err(Refusal::Unfilterable(FilterError::TooLarge.to_string()));
+        }
+    }
+    Ok(Response::from_parts(head, content.into()))
+}
+
+/// The apiserver's error in `reply`, as a refusal that passes its code and message on.
+pub fn relayed(reply: &Response<Bytes>) -> Refusal {
+    let said = status_message(Encoding::Json, reply.body()).unwrap_or_default();
+    Refusal::Relayed { code: reply.status().as_u16(), said }
+}

@@ -1,0 +1,53 @@
+//! Remembers for a while what the apiserver has said about a resource.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ctrlmesh_policy::shard::Scope;
+use ctrlmesh_wire::request::RequestInfo;
+
+/// What a pod's clusters have lately said about their resources.
+#[derive(Default)]
+pub struct DiscoveryCache {
+    /// The resources that exist. A CRD can be deleted and made again with the other scope.
+    pub resources: ResourceCache<DiscoveredResource, 60>,
+    /// The resources that the kube-apiserver itself serves. An APIService can take a group over from a CRD at any time.
+    pub unaggregated: ResourceCache<(), 5>,
+}
+
+/// What discovery says about a resource.
+#[derive(Clone, Copy)]
+pub struct DiscoveredResource {
+    pub scope: Scope,
+    pub is_custom: bool,
+}
+
+/// An answer for each cluster, group, version and resource, which is forgotten after `SECONDS`.
+pub struct ResourceCache<T, const SECONDS: u64>(Mutex<HashMap<[String; 4], (T, Instant)>>);
+
+impl<T, const SECONDS: u64> Default for ResourceCache<T, SECONDS> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Copy, const SECONDS: u64> ResourceCache<T, SECONDS> {
+    pub fn get(&self, request: &RequestInfo) -> Option<T> {
+        self.fresh().get(&key(request)).map(|(answer, _)| *answer)
+    }
+
+    pub fn insert(&self, request: &RequestInfo, answer: T) {
+        self.fresh().insert(key(request), (answer, Instant::now()));
+    }
+
+    fn fresh(&self) -> MutexGuard<'_, HashMap<[String; 4], (T, Instant)>> {
+        let mut answers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        answers.retain(|_, (_, learnt)| learnt.elapsed() < Duration::from_secs(SECONDS));
+        answers
+    }
+}
+
+fn key(request: &RequestInfo) -> [String; 4] {
+    [&request.cluster, &request.group, &request.version, &request.resource].map(String::clone)
+}

@@ -1,0 +1,80 @@
+//! What the agent has found of each cluster, for its report and its metrics.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ctrlmesh_handover::report::Sighting;
+use ctrlmesh_wire::cluster::{HOME, MOST_CLUSTERS};
+
+/// How long a version is taken to hold, unless the cluster goes away meanwhile.
+const VERSION_LIFETIME: Duration = Duration::from_secs(300);
+/// A reason goes into the agent's Lease, once for each cluster.
+const MAX_REASON_BYTES: usize = 200;
+
+/// By name, which is empty for the pod's own.
+#[derive(Default)]
+pub struct ClusterHealthTable(Mutex<BTreeMap<String, Record>>);
+
+#[derive(Default)]
+struct Record {
+    unreachable: Option<String>,
+    version: Option<String>,
+    asked: Option<Instant>,
+}
+
+impl ClusterHealthTable {
+    /// Notes that `cluster` has answered a request, and says whether to ask for its version.
+    pub fn reached(&self, cluster: &str) -> bool {
+        let is_due = self.with(cluster, |record| {
+            record.unreachable = None;
+            let is_due = record.asked.is_none_or(|at| at.elapsed() >= VERSION_LIFETIME);
+            record.asked = record.asked.filter(|_| !is_due).or_else(|| Some(Instant::now()));
+            is_due
+        });
+        is_due.unwrap_or(false)
+    }
+
+    /// Notes that a connection to `cluster` could be made.
+    pub fn connected(&self, cluster: &str) {
+        self.with(cluster, |record| record.unreachable = None);
+    }
+
+    pub fn missed(&self, cluster: &str, mut why: String) {
+        why.truncate(why.floor_char_boundary(MAX_REASON_BYTES));
+        self.with(cluster, |record| (record.unreachable, record.asked) = (Some(why), None));
+    }
+
+    pub fn is_missed(&self, cluster: &str) -> bool {
+        self.lock().get(cluster).is_some_and(|record| record.unreachable.is_some())
+    }
+
+    pub fn runs(&self, cluster: &str, version: String) {
+        self.with(cluster, |record| record.version = Some(version));
+    }
+
+    pub fn forget(&self, cluster: &str) {
+        self.lock().remove(cluster);
+    }
+
+    pub fn all(&self) -> Vec<Sighting> {
+        let sighting = |(name, record): (&String, &Record)| Sighting {
+            name: if name.is_empty() { HOME } else { name }.to_owned(),
+            unreachable: record.unreachable.clone(),
+            version: record.version.clone(),
+        };
+        self.lock().iter().map(sighting).collect()
+    }
+
+    fn with<T>(&self, cluster: &str, act: impl FnOnce(&mut Record) -> T) -> Option<T> {
+        let mut records = self.lock();
+        if !records.contains_key(cluster) && records.len() < MOST_CLUSTERS {
+            records.insert(cluster.to_owned(), Record::default());
+        }
+        records.get_mut(cluster).map(act)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Record>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,74 @@
+//! Decides on a call to an outside host: faults, then `trafficInterceptRules` and a pause, then the limits.
+
+use ctrlmesh_policy::activity::{CANCELLED, FORWARDED};
+use ctrlmesh_policy::breaker::Bill;
+use ctrlmesh_policy::egress::{Leave, Outbound};
+use ctrlmesh_policy::refusal::Refusal;
+use k8s_openapi::jiff::Timestamp;
+use tracing::{debug, info};
+
+use crate::breakers::Breakers;
+use crate::logging::ACCESS;
+use crate::metrics::Metrics;
+use crate::pipeline::stage::{breaker, fault};
+use crate::policy::PolicyStore;
+
+/// A call that the faults and the rules on hosts have let pass.
+pub struct Admitted {
+    pub leave: Leave,
+    pub bill: Bill,
+    /// What a fault has for it once its host has answered.
+    pub failure: Option<Refusal>,
+}
+
+impl Admitted {
+    /// Charges the limits for `call`, if its host was `reached`.
+    pub async fn pay<T>(
+        &self,
+        breakers: &Breakers,
+        call: &Outbound<'_>,
+        reached: Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        if self.bill.is_empty() {
+            return reached;
+        }
+        let urgent_charges = breakers.urgent_charges();
+        let paid = breaker::charge_if_reached(breakers, &self.bill, call, reached)?;
+        breakers.until_reported(urgent_charges).await;
+        Ok(paid)
+    }
+}
+
+/// Counts and logs a call when it is dropped, so that one whose caller hangs up is not missed.
+pub struct OutboundObservation<'a> {
+    metrics: &'a Metrics,
+    call: &'a Outbound<'a>,
+    outcome: &'static str,
+}
+
+impl<'a> OutboundObservation<'a> {
+    pub fn start(metrics: &'a Metrics, call: &'a Outbound<'a>) -> Self {
+        Self { metrics, call, outcome: CANCELLED }
+    }
+
+    pub fn end<T>(mut self, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
+        self.outcome = outcome.as_ref().map_or_else(Refusal::outcome, |_| FORWARDED);
+        outcome.inspect_err(|refusal| debug!(call = %self.call, %refusal, "refused"))
+    }
+}
+
+impl Drop for OutboundObservation<'_> {
+    fn drop(&mut self) {
+        self.metrics.count_outbound(self.call, self.outcome);
+        info!(target: ACCESS, call = %self.call, outcome = self.outcome, "egress");
+    }
+}
+
+/// Delays or refuses a request, or a connection whose requests cannot be seen. Follow it with [`Admitted::pay`].
+pub async fn admit(policy: &PolicyStore, call: &Outbound<'_>) -> Result<Admitted, Refusal> {
+    let strike = policy.current()?.faults.strike_outbound(call, Timestamp::now(), fastrand::f64);
+    let failure = fault::suffer(strike).await?;
+    // Taken anew, so that a pause also stops the calls that a fault was holding back.
+    let guards = &policy.current()?.guards;
+    Ok(Admitted { leave: guards.leave(call)?, bill: guards.outbound_bill(call), failure })
+}

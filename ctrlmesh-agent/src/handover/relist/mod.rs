@@ -1,0 +1,12 @@
+//! Makes the operator's informers relist after a `Live` handover, and keeps it from writing to the objects that it
+//! has gained until they have.
+//!
+//! Until a pod has had such a handover, all that happens here is that each watch is registered, so that it can be ended.
+
+mod request;
+mod state;
+mod watch;
+
+pub use self::request::RelistCheck;
+pub use self::state::Relists;
+pub use self::watch::RegisteredWatch;

@@ -1,0 +1,156 @@
+//! Checks one request against the relists that are pending: a read may have to expire, and a write may have to wait.
+
+use std::sync::Arc;
+
+use ctrlmesh_handover::relist::{Ended, Key, Ruling, make_consistent};
+use ctrlmesh_policy::lock::Locks;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb, field_selector};
+use http::{Response, StatusCode};
+use http_body_util::BodyExt;
+
+use super::state::Relists;
+use crate::body::Body;
+use crate::call::pages::Detail;
+use crate::call::{Call, EarlyReply, Outcome, lookup};
+
+/// Follows one request from its arrival to its reply.
+pub struct RelistCheck<'a> {
+    pub(super) relists: &'a Arc<Relists>,
+    /// The informer that the request is from. `None` unless it is a watch, or a list that could matter.
+    pub(super) key: Option<Key>,
+    pub(super) ruling: Ruling,
+    /// How often the shard had changed when the request came in.
+    handovers: u32,
+    expected: Option<ExpectedRead>,
+}
+
+/// A read by an informer that is between two watches. While this lasts, the informer is known to be running.
+struct ExpectedRead {
+    relists: Arc<Relists>,
+    key: Key,
+    ended: Ended,
+}
+
+impl Drop for ExpectedRead {
+    fn drop(&mut self) {
+        self.relists.with(|tracker, now| tracker.end_read(self.key, self.ended, now));
+    }
+}
+
+impl<'a> RelistCheck<'a> {
+    /// It must come before any stage: an informer whose relist is delayed or refused must still be waited for.
+    pub fn begin(relists: &'a Arc<Relists>, call: &Call, request: Option<&RequestInfo>) -> Self {
+        let matters =
+            |it: &&RequestInfo| it.verb == Verb::Watch || it.verb == Verb::List && relists.heeds_lists();
+        let key = request.filter(matters).map(|request| Key::of(request, &call.query()));
+        let expected = key
+            .filter(|key| relists.heeds_lists() && relists.with(|tracker, _| tracker.begin_read(*key)))
+            .map(|key| ExpectedRead { relists: relists.clone(), key, ended: Ended::Otherwise });
+        Self { relists, key, ruling: Ruling::default(), handovers: relists.handovers(), expected }
+    }
+
+    /// Expires a read of the old shard, makes a relist consistent, and refuses a write that must wait for one.
+    pub async fn admit(
+        &mut self,
+        locks: &Locks,
+        call: &mut Call,
+        request: Option<&RequestInfo>,
+    ) -> Result<(), Refusal> {
+        match (request, self.key) {
+            (Some(request), Some(key)) if self.relists.heeds_lists() => {
+                Box::pin(self.admit_read(call, request, key)).await
+            }
+            (Some(request), _) if self.relists.withholds() && request.is_write() && !request.is_lease() => {
+                Box::pin(self.admit_write(locks, call, request)).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Notes that `reply` has begun, or refuses it if it shows a shard that the pod no longer holds.
+    pub fn conclude(self, call: &Call, request: Option<&RequestInfo>, reply: Response<Body>) -> Outcome {
+        let is_accepted = reply.status().is_success() || reply.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let Some(request) = request.filter(|_| is_accepted) else { return Ok(reply) };
+        if request.verb == Verb::List && self.is_overtaken(request) {
+            return Err(Refusal::Expired);
+        }
+        let Some(mut expected) = self.expected else { return Ok(reply) };
+        if request.verb == Verb::Watch {
+            expected.ended = Ended::Seated;
+            return Ok(reply);
+        }
+        if call.query().first("continue").is_none_or(|token| token.is_empty()) {
+            expected.ended = Ended::Listed;
+        }
+        Ok(reply.map(|list| {
+            Body::new(list.map_frame(move |frame| {
+                let _lasts_as_long_as_the_list = &expected;
+                frame
+            }))
+        }))
+    }
+
+    /// Whether the shard changed while the apiserver was being asked. The reply would then show the old shard,
+    /// under a version that may be newer than the change.
+    pub(super) fn is_overtaken(&self, request: &RequestInfo) -> bool {
+        self.relists.handovers() != self.handovers && self.relists.with(|tracker, _| tracker.affects(request))
+    }
+
+    async fn admit_write(
+        &self,
+        locks: &Locks,
+        call: &mut Call,
+        request: &RequestInfo,
+    ) -> Result<(), Refusal> {
+        let Some(named) = call.unless_lock(request, locks, request.namespace.is_empty()).await? else {
+            return Ok(());
+        };
+        self.relists.with(|tracker, now| match tracker.refuses(request, &named.name) {
+            true => Err(Refusal::Relisting(tracker.awaited(now))),
+            false => Ok(()),
+        })
+    }
+
+    async fn admit_read(&mut self, call: &mut Call, request: &RequestInfo, key: Key) -> Result<(), Refusal> {
+        self.ruling = self.relists.with(|tracker, _| tracker.rule(key, request, &call.query()));
+        match self.ruling {
+            Ruling::Expire if request.verb == Verb::List => Err(Refusal::Expired),
+            // An expired watch is sent on, and ended once it has begun. That is the form in which an apiserver
+            // expires one, and some clients take a 410 status for a passing failure.
+            Ruling::Expire | Ruling::Pass => Ok(()),
+            Ruling::Relist { .. } => {
+                if self.relists.with(|tracker, _| tracker.wants_floor(request)) {
+                    self.learn_min_resource_version(call, request).await?;
+                }
+                call.edit_query(|query| make_consistent(request, query))
+            }
+        }
+    }
+
+    /// Reads the resource's present version, by a list of one object that is made as the caller.
+    async fn learn_min_resource_version(&self, call: &Call, request: &RequestInfo) -> Result<(), Refusal> {
+        let mut query = Query::new("limit=1");
+        if !request.name.is_empty() {
+            // The caller may have the right to this object alone.
+            query.set("fieldSelector", &field_selector::name_is(&request.name));
+        }
+        let mut pages = lookup::list(call, request, &query, Detail::Metadata)?;
+        let version = match pages.next_or_error_reply().await {
+            Err(EarlyReply::Refused(refusal)) => return Err(refusal),
+            Err(EarlyReply::Answered(reply))
+                if reply.status() == StatusCode::TOO_MANY_REQUESTS || reply.status().is_server_error() =>
+            {
+                let why = format!("it must learn the resource's version, and got {}", reply.status());
+                return Err(Refusal::NotReady(why));
+            }
+            // The list itself will be told the same. A caller may have the right to watch and not to list, though.
+            Err(EarlyReply::Answered(_)) if request.verb == Verb::List => return Ok(()),
+            _ => pages.version().and_then(|version| version.parse().ok()),
+        };
+        if self.relists.handovers() == self.handovers {
+            self.relists.with(|tracker, _| tracker.learn_floor(request, version));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Which informers of a pod must still relist: the tracker, with a clock, a file and a way to end watches.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use anyhow::Context;
+use ctrlmesh_handover::relist::Record;
+use ctrlmesh_policy::shard::Held;
+use tokio::sync::{Notify, oneshot};
+use tracing::{error, info};
+
+use crate::state::StateDir;
+
+/// In the state directory: the [`Record`], or `null`.
+const FILE: &str = "relists.json";
+
+/// A watch ends when its sender is dropped.
+pub type Ledger = ctrlmesh_handover::relist::Ledger<oneshot::Sender<()>>;
+
+pub struct Relists {
+    tracker: Mutex<Ledger>,
+    state: StateDir,
+    report_changed: Arc<Notify>,
+    // What the tracker last said, so that a request that it does not concern takes no lock.
+    heeds_lists: AtomicBool,
+    withholds: AtomicBool,
+    handovers: AtomicU32,
+}
+
+impl Relists {
+    /// Takes up where the last agent left off. `has_started` says that there was one, which served the operator.
+    /// `report_changed` is told when [`Self::awaited`] may have changed.
+    pub fn open(
+        state: StateDir,
+        report_changed: Arc<Notify>,
+        namespace: &str,
+        has_started: bool,
+    ) -> anyhow::Result<Arc<Self>> {
+        let mut tracker = Ledger::new(namespace, has_started, Instant::now());
+        if let Some(stored) = state.read(FILE)?.filter(|stored| stored != b"null") {
+            let record = Record::decode(&stored).with_context(|| {
+                format!(
+                    "cannot tell from {} what the operator has cached; replace the pod",
+                    state.path().join(FILE).display()
+                )
+            })?;
+            tracker.resume(record, Instant::now());
+        }
+        Ok(Arc::new(Self {
+            heeds_lists: tracker.heeds_lists().into(),
+            withholds: tracker.withholds().into(),
+            handovers: 0.into(),
+            tracker: Mutex::new(tracker),
+            state,
+            report_changed,
+        }))
+    }
+
+    /// Ends the watches that show other objects under `to`. No request may be decided by `to` before this,
+    /// and none by `from` after it. On an error the pod must keep `from`.
+    pub fn switch(&self, from: &Held, to: &Held) -> anyhow::Result<()> {
+        let mut tracker = self.lock();
+        let watches = tracker.switch(from, to, Instant::now()).len();
+        self.handovers.fetch_add(1, Relaxed);
+        info!(watches, "the shard changes: informers must relist");
+        self.publish(&mut tracker)
+    }
+
+    /// The resources whose informers have yet to relist.
+    pub fn awaited(&self) -> Vec<String> {
+        self.with(|tracker, now| tracker.awaited(now))
+    }
+
+    /// How often the shard has changed under this process.
+    pub fn handovers(&self) -> u32 {
+        self.handovers.load(Relaxed)
+    }
+
+    pub fn heeds_lists(&self) -> bool {
+        self.heeds_lists.load(Relaxed)
+    }
+
+    pub fn withholds(&self) -> bool {
+        self.withholds.load(Relaxed)
+    }
+
+    /// Asks or tells the tracker something, as of now.
+    pub fn with<T>(&self, act: impl FnOnce(&mut Ledger, Instant) -> T) -> T {
+        let (mut tracker, now) = (self.lock(), Instant::now());
+        tracker.advance(now);
+        let result = act(&mut tracker, now);
+        if self.withholds() && !tracker.withholds() {
+            info!("every informer has relisted");
+        }
+        if let Err(error) = self.publish(&mut tracker) {
+            error!(error = format!("{error:#}"), "after a restart, informers may have to relist again");
+        }
+        result
+    }
+
+    /// For when an informer has shown that it has relisted, or that it has not.
+    pub fn announce(&self) {
+        if self.withholds() {
+            self.report_changed.notify_one();
+        }
+    }
+
+    fn publish(&self, tracker: &mut Ledger) -> anyhow::Result<()> {
+        self.heeds_lists.store(tracker.heeds_lists(), Relaxed);
+        self.withholds.store(tracker.withholds(), Relaxed);
+        if tracker.take_unsaved() {
+            self.state.write(FILE, &serde_json::to_vec(&tracker.record())?)?;
+        }
+        Ok(())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Ledger> {
+        self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

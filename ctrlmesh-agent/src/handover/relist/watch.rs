@@ -1,0 +1,92 @@
+//! Ends a watch when the shard changes, and notices when a streaming relist is complete.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use ctrlmesh_handover::relist::{InitialEvents, Key, Ruling, Ticket};
+use ctrlmesh_policy::fault::expired_event;
+use ctrlmesh_wire::encoding::Encoding;
+use ctrlmesh_wire::filter::Shape;
+use ctrlmesh_wire::request::RequestInfo;
+use http::{Response, header};
+use tokio::sync::oneshot;
+use tokio::sync::oneshot::error::TryRecvError;
+
+use super::request::RelistCheck;
+use super::state::Relists;
+use crate::body::Body;
+use crate::call::{Call, header_text};
+
+/// A watch that a handover can end. It is unregistered when it is dropped.
+pub struct RegisteredWatch {
+    relists: Arc<Relists>,
+    ticket: Ticket,
+    /// `None` once the watch must end.
+    eviction: Option<oneshot::Receiver<()>>,
+    initial_events: Option<Box<InitialEvents>>,
+    form: (Encoding, Shape),
+    /// Whether the caller is passed whole events only.
+    is_filtered: bool,
+    has_begun: bool,
+}
+
+impl RegisteredWatch {
+    /// Registers the watch that `reply` starts, whose events are written in `form`.
+    pub fn new(
+        check: &RelistCheck<'_>,
+        call: &Call,
+        request: &RequestInfo,
+        reply: &Response<Body>,
+        form: (Encoding, Shape),
+        is_filtered: bool,
+    ) -> Self {
+        let relists = check.relists.clone();
+        let ruling = if check.is_overtaken(request) { Ruling::Expire } else { check.ruling };
+        let key = check.key.unwrap_or_else(|| Key::of(request, &call.query()));
+        let (evict, eviction) = oneshot::channel();
+        let ticket = relists.with(|tracker, now| tracker.seat(key, request, ruling, evict, now));
+        relists.announce();
+        let initial_events =
+            (ruling == Ruling::Relist { is_streaming: true } && relists.withholds()).then(|| {
+                Box::new(InitialEvents::new(form.1, header_text(reply.headers(), header::CONTENT_TYPE)))
+            });
+        let eviction = (ruling != Ruling::Expire).then_some(eviction);
+        Self { relists, ticket, eviction, initial_events, form, is_filtered, has_begun: false }
+    }
+
+    /// Gives the watch's last bytes, when it must end. Ask before each read: an event of the old shard that passed
+    /// after the change would leave the caller with a version that looks new.
+    pub fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
+        // Unlike a poll, this answers also when the task has used up its turn.
+        if let Some(eviction) = &mut self.eviction
+            && eviction.try_recv() == Err(TryRecvError::Empty)
+        {
+            let _ = ready!(Pin::new(eviction).poll(cx));
+        }
+        self.eviction = None;
+        // An unfiltered watch may be in mid-event. So it only ends, and gets its 410 when it resumes.
+        let is_between_events = self.is_filtered || !self.has_begun;
+        Poll::Ready(if is_between_events {
+            expired_event(self.form.0, self.form.1).into()
+        } else {
+            Bytes::new()
+        })
+    }
+
+    /// Notes what the caller is sent.
+    pub fn pass(&mut self, chunk: &[u8]) {
+        self.has_begun = true;
+        if self.initial_events.take_if(|events| events.end_with(chunk)).is_some() {
+            self.relists.with(|tracker, now| tracker.relisted(self.ticket, now));
+            self.relists.announce();
+        }
+    }
+}
+
+impl Drop for RegisteredWatch {
+    fn drop(&mut self) {
+        self.relists.with(|tracker, now| tracker.leave(self.ticket, now));
+    }
+}

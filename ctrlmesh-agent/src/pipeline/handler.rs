@@ -1,0 +1,130 @@
+//! Takes one request through the stages, from the top of [`decide`] to its bottom.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ctrlmesh_wire::request::RequestInfo;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use tracing::debug;
+
+use super::observe::Observation;
+use super::relay::{Relay, forward, respond};
+use super::stage::breaker::{self, BreakerStage};
+use super::stage::fence::FenceStage;
+use super::stage::shard::{ShardStage, canary};
+use super::stage::{cluster, fault, lock, pod_ca};
+use crate::body::{self, Body};
+use crate::budget;
+use crate::call::{Call, EarlyReply, Outcome};
+use crate::clusters::Caller;
+use crate::handover::relist::RelistCheck;
+use crate::inbound::Handler;
+use crate::pod::Pod;
+use crate::policy::InForce;
+
+/// Answers the requests on a connection to an apiserver.
+pub struct ApiserverHandler {
+    pub pod: Arc<Pod>,
+    /// `None` on a connection to the pod's own apiserver.
+    pub caller: Option<Caller>,
+}
+
+impl Handler for ApiserverHandler {
+    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
+        Box::pin(async move { handle(&self.pod, request, self.caller.as_ref()).await })
+    }
+}
+
+async fn handle(pod: &Pod, request: Request<Incoming>, caller: Option<&Caller>) -> Response<Body> {
+    let mut call = Call::new(request, pod.home.clone());
+    let routed = cluster::route(&pod.clusters, &mut call, caller);
+    let request = call.classify();
+    let request = request.as_ref();
+    let observation = Observation::start(&pod.metrics, &call, request);
+    let scan = pod_ca::Scan::start(pod.private_ca.as_ref(), &mut call, request);
+    let decided = match routed {
+        Ok(()) => decide(pod, &mut call, request).await,
+        Err(refusal) => Err(refusal.into()),
+    };
+    let outcome = match decided {
+        Ok(reply) => Ok(reply),
+        Err(EarlyReply::Answered(reply)) => Ok(respond::relay(&mut call, reply.map(body::full)).await),
+        Err(EarlyReply::Refused(refusal)) => Err(refusal),
+    };
+    let outcome = scan.conclude(outcome, request);
+    cluster::observe(&call, &outcome);
+    if request.is_some_and(RequestInfo::can_hold_lock) {
+        let leads = pod.leadership.lock().leads(Instant::now());
+        pod.breakers.set_leader(leads);
+    }
+    match outcome {
+        Ok(reply) => {
+            observation.forwarded(reply.status(), &call);
+            reply
+        }
+        Err(refusal) => {
+            debug!(request = request.map(ToString::to_string), %refusal, "refused");
+            let reply = respond::refuse(&mut call, &refusal, request).await;
+            observation.refused(reply.status(), refusal.outcome());
+            reply
+        }
+    }
+}
+
+async fn decide(
+    pod: &Pod,
+    call: &mut Call,
+    request: Option<&RequestInfo>,
+) -> Result<Response<Body>, EarlyReply> {
+    let Pod { breakers, leadership, metrics, stuck, .. } = pod;
+    let permit = budget::admit(pod.budget.as_ref(), request)?;
+    let mut relist = RelistCheck::begin(&pod.relists, call, request);
+    let policy = pod.policy.current()?;
+    lock::identify(leadership, &policy, call, request).await?;
+    let failure = fault::inject(&policy, call, request).await?;
+    // The policy is taken anew, so that a pause also stops the writes that a fault was holding back.
+    let policy = pod.policy.current()?;
+    // The fence comes before the breakers, so that an operator's retries of a fenced write cost it nothing.
+    let mut write =
+        FenceStage { handover: pod.fence.as_deref(), stuck, metrics }.admit(&policy, call, request).await?;
+    relist.admit(&policy.locks, call, request).await?;
+    let charge = BreakerStage { breakers, leadership, metrics }.admit(&policy, call, request).await?;
+    let sent = write.send(pin!(send(pod, &policy, &relist, call, request))).await;
+    let reply = breaker::settle(charge, call.is_forced_dry_run, sent).await?;
+    write.conclude(stuck, call, reply.status());
+    let reply = fault::after_commit(relist.conclude(call, request, reply), failure).await?;
+    Ok(permit.hold_during(reply))
+}
+
+/// Sends the call as what it is about: no resource, a leader lock, or objects that shards may divide.
+async fn send(
+    pod: &Pod,
+    policy: &InForce,
+    relist: &RelistCheck<'_>,
+    call: &mut Call,
+    request: Option<&RequestInfo>,
+) -> Outcome {
+    let Pod { drain, leadership, metrics, stuck, .. } = pod;
+    let Some(request) = request else { return forward::send(drain, call).await };
+    let relay = &Relay { drain, metrics, relist, spool_dir: pod.state.path(), budget: pod.budget.as_ref() };
+    if let Some(own) = call.own_lock(request, &policy.locks).await? {
+        return lock::send(leadership, policy, relay, call, request, &own).await;
+    }
+    let Some(shard) = &policy.shard else {
+        let reply = forward::send_resource(relay, call, request).await?;
+        // A handover replaces leaders last, and nothing names an unsharded operator's lock.
+        if request.is_lease() && policy.guards.dry_run_cause().is_none() {
+            leadership.lock().observe_unnamed(request, reply.status().as_u16(), Instant::now());
+        }
+        return Ok(reply);
+    };
+    if policy.dry_runs_shared {
+        Box::pin(canary::dry_run_if_shared(call, request, shard)).await?;
+    }
+    let stage = ShardStage { shard, pod: &policy.pod, stuck, fence: pod.fence.as_deref() };
+    let reply = stage.send(relay, call, request).await?;
+    Ok(lock::note_unlisted(leadership, policy, call, request, reply).await)
+}

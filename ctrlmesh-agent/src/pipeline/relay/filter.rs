@@ -1,0 +1,54 @@
+//! Sends a list or watch, and passes its reply through the streaming filter.
+
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::filter::{Filter, Judge, Shape, negotiate};
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use http::{HeaderValue, StatusCode, header};
+
+use super::filtered_body::{Filtered, unfilterable};
+use super::gather::Gathered;
+use super::{Relay, spool, watch};
+use crate::body::Body;
+use crate::call::{Call, Outcome, header_text};
+
+/// Of the objects in the reply, the caller gets those that are kept by the judge, which is made once
+/// the apiserver has accepted the request.
+pub async fn send(
+    relay: &Relay<'_>,
+    call: &mut Call,
+    request: &RequestInfo,
+    judge: impl FnOnce() -> Judge,
+) -> Outcome {
+    let accept = call.header(header::ACCEPT).map(str::to_owned);
+    let negotiated = call.edit_query(|query| negotiate(accept.as_deref(), query))?;
+    let narrowed = HeaderValue::try_from(&negotiated.accept);
+    let headers = call.head.headers_mut();
+    headers
+        .insert(header::ACCEPT, narrowed.map_err(|_| Refusal::BadRequest("Accept is malformed".to_owned()))?);
+    headers.remove(header::ACCEPT_ENCODING);
+    headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+
+    let mut reply = call.send().await?;
+    let shape = match (reply.status(), request.verb) {
+        (StatusCode::SWITCHING_PROTOCOLS, _) => Shape::WebSocket,
+        (status, _) if !status.is_success() => return Ok(reply),
+        (_, Verb::Watch) => Shape::Watch,
+        _ => Shape::List,
+    };
+    reply.headers_mut().remove(header::CONTENT_LENGTH);
+    if call.is_head() {
+        return Ok(reply);
+    }
+    if header_text(reply.headers(), header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+        return Err(Refusal::Unfilterable("it is compressed, which was not asked for".to_owned()));
+    }
+    let content_type = header_text(reply.headers(), header::CONTENT_TYPE);
+    let filter = Filter::new(shape, content_type, &negotiated, judge()).map_err(unfilterable)?;
+    match shape {
+        Shape::Watch | Shape::WebSocket => watch::pass_on(relay, call, request, reply, Some(filter)),
+        Shape::List if filter.holds() => Box::pin(spool::hold(relay, reply, filter)).await,
+        Shape::List => {
+            Ok(reply.map(|source| Body::new(Gathered::new(Body::new(Filtered::new(source, filter))))))
+        }
+    }
+}

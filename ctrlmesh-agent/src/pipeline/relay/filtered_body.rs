@@ -1,0 +1,88 @@
+//! A reply's body behind the streaming filter.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::filter::{Filter, FilterError};
+use http_body::Frame;
+use tracing::warn;
+
+use crate::body::Body;
+
+/// The filter goes on through what has arrived until it has kept this much.
+const BATCH_BYTES: usize = 64 << 10;
+
+pub fn unfilterable(error: FilterError) -> Refusal {
+    if error == FilterError::Truncated {
+        return Refusal::Interrupted(error.to_string());
+    }
+    warn!(%error, "a reply cannot be filtered, so the request fails");
+    Refusal::Unfilterable(error.to_string())
+}
+
+/// What the filter keeps of a body.
+pub struct Filtered {
+    source: Body,
+    filter: Filter,
+    state: FilterState,
+}
+
+impl Filtered {
+    pub fn new(source: Body, filter: Filter) -> Self {
+        Self { source, filter, state: FilterState::Reading }
+    }
+
+    /// Once the body has ended: what must precede it, if the filter holds.
+    pub fn into_prefix(self) -> Vec<u8> {
+        if let FilterState::Ended { prefix } = self.state { prefix } else { Vec::new() }
+    }
+
+    fn step(
+        &mut self,
+        frame: Option<Result<Frame<Bytes>, Refusal>>,
+        kept: &mut Vec<u8>,
+    ) -> Result<FilterState, Refusal> {
+        let Some(frame) = frame.transpose()? else {
+            return Ok(FilterState::Ended { prefix: self.filter.finish(kept).map_err(unfilterable)? });
+        };
+        if let Some(data) = frame.data_ref() {
+            self.filter.push(data, kept).map_err(unfilterable)?;
+        }
+        Ok(FilterState::Reading)
+    }
+}
+
+impl http_body::Body for Filtered {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        let mut kept = Vec::new();
+        while matches!(self.state, FilterState::Reading) && kept.len() < BATCH_BYTES {
+            let Poll::Ready(frame) = Pin::new(&mut self.source).poll_frame(cx) else { break };
+            self.state = self.step(frame, &mut kept).unwrap_or_else(FilterState::Failed);
+        }
+        if !kept.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(kept.into()))));
+        }
+        match &self.state {
+            FilterState::Reading => Poll::Pending,
+            FilterState::Failed(error) => Poll::Ready(Some(Err(error.clone()))),
+            FilterState::Ended { .. } => Poll::Ready(None),
+        }
+    }
+}
+
+enum FilterState {
+    Reading,
+    /// What was kept before the error goes out first.
+    Failed(Refusal),
+    Ended {
+        prefix: Vec<u8>,
+    },
+}

@@ -1,0 +1,198 @@
+//! What Kubernetes removes with a Namespace, a CRD or a workload.
+
+use std::collections::HashMap;
+
+use ctrlmesh_policy::breaker::{Cascade, Removal, StoredObject, Workload};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+
+use super::estimate::Estimate;
+use super::resources;
+use crate::call::EarlyReply;
+use crate::call::lookup::{self, Found};
+use crate::call::pages::Detail;
+
+/// How many objects one request can be followed through.
+const MOST_FOLLOWED: usize = 100_000;
+
+impl Estimate<'_> {
+    /// Adds what goes with `object`, which the request deletes. Its dependents are added later, for all objects at once.
+    pub(super) async fn follow(
+        &mut self,
+        cascade: Cascade,
+        object: &StoredObject,
+        orphans: Option<bool>,
+    ) -> Result<(), EarlyReply> {
+        let (request, name) = (self.request, &object.metadata.name);
+        match cascade {
+            Cascade::Namespace | Cascade::Definition if object.is_terminating() => {}
+            Cascade::Namespace => self.add_namespace(name).await?,
+            Cascade::Definition => self.add_definition(name).await?,
+            _ if !object.takes_dependents(request, orphans) => {}
+            // It was counted with its own owner, and so was all that goes with it.
+            _ if !object.is_terminating() && self.is_paid(object) => {}
+            Cascade::Workload(kind) => {
+                self.shrink(request, kind, object, None).await?;
+                self.note_owner(object, true);
+            }
+            Cascade::Dependents => self.note_owner(object, false),
+        }
+        Ok(())
+    }
+
+    /// Adds the pods and claims that go when the workload of `request` changes from `before` to `after`.
+    pub(super) async fn shrink(
+        &mut self,
+        request: &RequestInfo,
+        kind: Workload,
+        before: &StoredObject,
+        after: Option<&StoredObject>,
+    ) -> Result<(), EarlyReply> {
+        let mut deployment = None;
+        if let Some(name) = before.deployment().filter(|_| kind == Workload::ReplicaSet)
+            && after.map_or(0, |it| kind.pods(it)) < kind.pods(before)
+        {
+            let (resource, namespace) = ("deployments".to_owned(), before.metadata.namespace.clone());
+            let owner = RequestInfo { resource, namespace, name: name.to_owned(), ..request.clone() };
+            deployment = match lookup::object(self.call, &owner, Detail::Whole).await? {
+                Found::Object(deployment) => Some(*deployment),
+                Found::Absent => Some(StoredObject::default()),
+                Found::Unknown(_) => None,
+            };
+        }
+        let shrinkage = kind.shrinkage(request, before, after, deployment.as_ref());
+        if !shrinkage.pods.is_empty() && self.is_in_terminating_namespace(request, before).await {
+            return Ok(());
+        }
+        let claims = self.identify_claims(shrinkage.claims).await;
+        for removal in shrinkage.pods.iter().chain(&claims) {
+            if removal.uid.is_none_or(|uid| self.counted.insert(uid)) {
+                self.guards.add_dependent(&mut self.cost.bill, removal);
+            }
+        }
+        self.cost.bill.prepaid.extend(shrinkage.prepaid);
+        Ok(())
+    }
+
+    /// All that such a Namespace holds goes anyway, and was paid for if the operator deleted it.
+    async fn is_in_terminating_namespace(&self, request: &RequestInfo, workload: &StoredObject) -> bool {
+        let name = &workload.metadata.namespace;
+        let namespace = RequestInfo {
+            version: "v1".to_owned(),
+            resource: "namespaces".to_owned(),
+            namespace: name.clone(),
+            name: name.clone(),
+            cluster: request.cluster.clone(),
+            ..RequestInfo::to(Verb::Get)
+        };
+        let found = lookup::object(self.call, &namespace, Detail::Metadata).await;
+        matches!(found, Ok(Found::Object(it)) if it.is_terminating())
+    }
+
+    /// Replaces what a StatefulSet's templates say of its claims by the claims themselves, as far as those can be listed.
+    async fn identify_claims(&self, claims: Vec<Removal>) -> Vec<Removal> {
+        let Some(first) = claims.first() else { return claims };
+        let request = RequestInfo { version: "v1".to_owned(), ..first.request.clone() };
+        if self.guards.paying_for(&request, "", &request.resource).is_empty() {
+            return Vec::new();
+        }
+        let Ok(mut pages) = resources::list(self.call, &request) else { return claims };
+        let (unnamed, named): (Vec<_>, Vec<_>) =
+            claims.into_iter().partition(|it| it.request.name.is_empty());
+        let mut by_name: HashMap<_, _> = named.into_iter().map(|it| (it.request.name.clone(), it)).collect();
+        while let Ok(Some(objects)) = pages.next_objects().await {
+            for object in &objects {
+                if let Some(claim) = by_name.get_mut(&object.metadata.name) {
+                    *claim = self.removal(&request, object).await;
+                }
+            }
+        }
+        by_name.into_values().chain(unnamed).collect()
+    }
+
+    pub(super) async fn add_namespace(&mut self, name: &str) -> Result<(), EarlyReply> {
+        let place = RequestInfo { namespace: name.to_owned(), ..self.request.clone() };
+        match resources::resolve(self.call, &place, &self.guards.paid_resources(&place)).await {
+            Ok(resources) => {
+                for resource in resources {
+                    self.add_contents(&resource, false).await?;
+                }
+            }
+            Err(why) => self.mark_uncounted(&self.guards.paying(&place), &why),
+        }
+        Ok(())
+    }
+
+    async fn add_definition(&mut self, name: &str) -> Result<(), EarlyReply> {
+        let (resource, group) = name.split_once('.').unwrap_or_default();
+        let wanted = [(group.to_owned(), resource.to_owned())].into();
+        match resources::resolve(self.call, self.request, &wanted).await {
+            Ok(resources) => {
+                for resource in resources {
+                    self.add_contents(&resource, true).await?;
+                }
+            }
+            Err(why) => self.mark_uncounted(&self.guards.paying(self.request), &why),
+        }
+        Ok(())
+    }
+
+    /// Adds all the objects of `resource`. If they `are_owners`, their dependents are to be looked for.
+    async fn add_contents(&mut self, resource: &RequestInfo, are_owners: bool) -> Result<(), EarlyReply> {
+        let paying = if are_owners {
+            self.guards.paying(self.request)
+        } else {
+            self.guards.paying_for(resource, &resource.group, &resource.resource)
+        };
+        if paying.is_empty() {
+            return Ok(());
+        }
+        match self.add_listed(resource, are_owners).await {
+            Ok(()) | Err(Refusal::Relayed { code: 404, .. }) => Ok(()),
+            Err(failure) => self.note_list_failure(&paying, failure, resource),
+        }
+    }
+
+    async fn add_listed(&mut self, resource: &RequestInfo, are_owners: bool) -> Result<(), Refusal> {
+        let mut pages = resources::list(self.call, resource)?;
+        while !self.gives_up()
+            && let Some(objects) = pages.next_objects().await?
+        {
+            for object in &objects {
+                if self.add_once(resource, object).await && are_owners && !object.is_terminating() {
+                    self.note_owner(object, false);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds an object that Kubernetes removes. Returns false if it had been counted already.
+    pub(super) async fn add_once(&mut self, resource: &RequestInfo, object: &StoredObject) -> bool {
+        let is_new = self.note_counted(object);
+        if is_new {
+            let removal = self.removal(resource, object).await;
+            self.guards.add_dependent(&mut self.cost.bill, &removal);
+        }
+        is_new
+    }
+
+    /// Returns false if `object` had been counted already.
+    pub(super) fn note_counted(&mut self, object: &StoredObject) -> bool {
+        let Some(uid) = object.uid() else { return true };
+        if self.counted.len() < MOST_FOLLOWED {
+            self.counted.insert(uid)
+        } else {
+            !self.counted.contains(&uid)
+        }
+    }
+
+    pub(super) fn note_owner(&mut self, object: &StoredObject, has_counted_pods: bool) {
+        if self.owners.len() >= MOST_FOLLOWED {
+            let why = format!("the dependents of more than {MOST_FOLLOWED} objects would have to be found");
+            return self.mark_uncounted(&self.guards.paying(self.request), &why);
+        }
+        self.owners.extend(object.uid());
+        self.workloads.extend(object.uid().filter(|_| has_counted_pods));
+    }
+}

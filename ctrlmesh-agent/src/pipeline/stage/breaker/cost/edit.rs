@@ -1,0 +1,103 @@
+//! What a create, an update or a patch costs.
+
+use ctrlmesh_policy::breaker::{StoredObject, Workload};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::body::metadata;
+use ctrlmesh_wire::request::Verb;
+use ctrlmesh_wire::selector::Labels;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+
+use super::estimate::Estimate;
+use crate::call::EarlyReply;
+use crate::call::lookup::{self, Found};
+use crate::call::pages::Detail;
+
+impl Estimate<'_> {
+    pub(super) async fn create(&mut self) -> Result<(), EarlyReply> {
+        let labels = self.sent_labels(self.guards.needs_labels(self.request)).await?;
+        self.cost.bill = self.guards.bill_for(self.request, labels.as_ref());
+        self.cost.bill.remembers_creation = self.guards.remembers_creation(self.request);
+        Ok(())
+    }
+
+    /// An update, a patch, or a write to a subresource.
+    pub(super) async fn edit(&mut self) -> Result<(), EarlyReply> {
+        let (guards, request) = (self.guards, self.request);
+        let is_apply = request.verb == Verb::Patch
+            && self
+                .call
+                .header(CONTENT_TYPE)
+                .is_some_and(|it| it.to_ascii_lowercase().contains("apply-patch"));
+        let may_create = request.subresource.is_empty() && (request.verb == Verb::Update || is_apply);
+        let limits_creation = may_create && guards.limits_creation(request);
+        let scaled = Workload::scaled_by(request).filter(|_| guards.watches_scaling(request));
+        if scaled.is_some() {
+            self.take_turn().await?;
+        }
+        let found = match scaled {
+            Some(_) => self.target(Detail::Whole).await?,
+            None if limits_creation || guards.needs_labels(request) => self.target(Detail::Metadata).await?,
+            None => Found::Unknown(String::new()),
+        };
+        let is_absent = matches!(found, Found::Absent);
+        let needs_labels =
+            guards.needs_labels(request) || guards.needs_labels(&request.with_verb(Verb::Create));
+        let sent = self.sent_labels(may_create && needs_labels).await?;
+        let labels = if is_absent && may_create { sent.clone() } else { found.labels() };
+        self.cost.bill = guards.bill_for(request, labels.as_ref());
+        self.cost.bill.is_absent = is_absent;
+        self.cost.bill.remembers_creation = may_create && guards.remembers_creation(request);
+        if limits_creation {
+            let creates = match found {
+                Found::Unknown(_) => self.dry_run().await?.is_some_and(|it| it.status() != StatusCode::OK),
+                _ => is_absent,
+            };
+            guards.add_creation(&mut self.cost.bill, request, sent.as_ref(), creates);
+        }
+        match scaled {
+            Some(kind) => self.scale(kind, found).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Adds the pods and claims that go if the write lowers the replicas of the workload that was `found`.
+    async fn scale(&mut self, kind: Workload, found: Found) -> Result<(), EarlyReply> {
+        let (request, paying) = (self.request, self.guards.paying_for_workload(self.request, kind));
+        let before = match found {
+            Found::Object(before) => before,
+            Found::Absent => return Ok(()),
+            // An autoscaler may have no right to the workload itself.
+            Found::Unknown(why) => match lookup::scale(self.call, request).await? {
+                Some(scale) => scale,
+                None => {
+                    self.mark_uncounted(&paying, &why);
+                    return Ok(());
+                }
+            },
+        };
+        if kind.pods(&before) == 0 || before.is_terminating() || self.is_paid(&before) {
+            return Ok(());
+        }
+        let after = match self.dry_run().await? {
+            Some(reply) if reply.status().is_success() => {
+                serde_json::from_slice::<StoredObject>(reply.body()).ok()
+            }
+            Some(reply) if paying.iter().any(|rule| !rule.audit) => {
+                return Err(EarlyReply::Answered(Box::new(reply)));
+            }
+            _ => None,
+        };
+        let Some(after) = after else {
+            self.mark_uncounted(&paying, "a dry run of the request did not give the new replicas");
+            return Ok(());
+        };
+        self.shrink(request, kind, &before, Some(&after)).await
+    }
+
+    /// The labels in the request's body, if they `matter`.
+    async fn sent_labels(&mut self, matter: bool) -> Result<Option<Labels>, Refusal> {
+        let Some(encoding) = self.call.encoding().filter(|_| matter) else { return Ok(None) };
+        Ok(metadata::labels(encoding, &self.call.body().await?))
+    }
+}

@@ -1,0 +1,92 @@
+//! The state of one count, and the steps that every kind of write shares.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ctrlmesh_policy::breaker::{Bill, Guards, Rule, StoredObject, Uid};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::RequestInfo;
+use http::Response;
+
+use super::recount::Recount;
+use super::target;
+use crate::breakers::{Breakers, Turn};
+use crate::call::lookup::{self, Found};
+use crate::call::pages::Detail;
+use crate::call::{Call, EarlyReply};
+use crate::policy::InForce;
+
+/// What a write costs.
+#[derive(Default)]
+pub struct Cost {
+    pub bill: Bill,
+    /// Keeps other writes to the same workload waiting, so that the bill stays true.
+    pub turn: Option<Turn>,
+    pub recount: Option<Recount>,
+}
+
+/// A count in progress.
+pub(super) struct Estimate<'a> {
+    pub(super) breakers: &'a Breakers,
+    pub(super) policy: &'a InForce,
+    pub(super) guards: &'a Guards,
+    pub(super) call: &'a mut Call,
+    pub(super) request: &'a RequestInfo,
+    pub(super) cost: Cost,
+    /// The objects that have been counted.
+    pub(super) counted: HashSet<Uid>,
+    /// The objects whose dependents go with them.
+    pub(super) owners: HashSet<Uid>,
+    /// Those of them whose pods have been counted by their replicas.
+    pub(super) workloads: HashSet<Uid>,
+}
+
+impl Estimate<'_> {
+    /// The body is read first, so that a slow caller keeps no other write waiting.
+    pub(super) async fn take_turn(&mut self) -> Result<(), Refusal> {
+        self.call.body().await?;
+        self.cost.turn = Some(self.breakers.turns.take(self.request).await);
+        Ok(())
+    }
+
+    pub(super) async fn target(&self, detail: Detail) -> Result<Found, EarlyReply> {
+        target::find(self.policy, self.call, self.request, detail).await
+    }
+
+    pub(super) async fn dry_run(&mut self) -> Result<Option<Response<Bytes>>, Refusal> {
+        target::dry_run(self.policy, self.call, self.request).await
+    }
+
+    pub(super) fn is_paid(&self, object: &StoredObject) -> bool {
+        object.uid().is_some_and(|uid| self.breakers.history(|history, now| history.is_paid(uid, now)))
+    }
+
+    pub(super) fn mark_uncounted(&mut self, rules: &[Arc<Rule>], why: &str) {
+        rules.iter().for_each(|rule| self.cost.bill.mark_uncounted(rule, why));
+    }
+
+    /// Notes that `rules` cannot count, since `resource` could not be listed. If the apiserver is only busy, the
+    /// caller is told so, and tries again.
+    pub(super) fn note_list_failure(
+        &mut self,
+        rules: &[Arc<Rule>],
+        failure: Refusal,
+        resource: &RequestInfo,
+    ) -> Result<(), EarlyReply> {
+        if matches!(failure, Refusal::Relayed { code: 429, .. }) && rules.iter().any(|rule| !rule.audit) {
+            return Err(failure.into());
+        }
+        self.mark_uncounted(rules, &lookup::list_failure(&failure, resource));
+        Ok(())
+    }
+
+    /// Whether to stop counting, because the write is sure to be refused.
+    pub(super) fn gives_up(&mut self) -> bool {
+        let is_unpayable = self.cost.bill.is_unpayable();
+        if is_unpayable {
+            self.cost.bill.mark_incomplete();
+        }
+        is_unpayable
+    }
+}

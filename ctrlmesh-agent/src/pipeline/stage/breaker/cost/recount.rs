@@ -1,0 +1,26 @@
+//! Finds out whether a deletecollection that failed has removed anything.
+
+use std::collections::HashSet;
+
+use ctrlmesh_policy::breaker::{StoredObject, Uid};
+
+use crate::call::pages::Pages;
+
+/// Tells whether a deletecollection that failed has removed anything.
+pub struct Recount {
+    pub(super) pages: Pages,
+    /// The objects that were not terminating before it. `None` if they were too many.
+    pub(super) live: Option<HashSet<Uid>>,
+}
+
+impl Recount {
+    pub async fn finds_all(mut self) -> bool {
+        let Some(mut missing) = self.live else { return false };
+        while let Ok(Some(objects)) = self.pages.next_objects().await {
+            for uid in objects.iter().filter(|it| !it.is_terminating()).filter_map(StoredObject::uid) {
+                missing.remove(&uid);
+            }
+        }
+        missing.is_empty()
+    }
+}

@@ -1,0 +1,127 @@
+//! Applies the pod's CircuitBreakers: `spec.writes`, and then the rules.
+
+mod charge;
+mod cost;
+mod shadow;
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use ctrlmesh_policy::breaker::{Bill, may_write};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+
+use self::charge::Charge;
+use super::cluster;
+use crate::breakers::Breakers;
+use crate::call::{Call, EarlyReply, Outcome, dry_run};
+use crate::leadership::SharedLeadership;
+use crate::metrics::Metrics;
+use crate::policy::InForce;
+
+/// Refuses the calls that a pod's CircuitBreakers forbid, and charges the others.
+pub struct BreakerStage<'a> {
+    pub breakers: &'a Breakers,
+    pub leadership: &'a SharedLeadership,
+    pub metrics: &'a Metrics,
+}
+
+impl<'a> BreakerStage<'a> {
+    /// Lets the call go on once it is paid for. Under `DryRun`, it goes on as a dry run.
+    /// A write's charge must be given to [`settle`] once the write has been answered.
+    pub async fn admit(
+        &self,
+        policy: &InForce,
+        call: &mut Call,
+        request: Option<&RequestInfo>,
+    ) -> Result<Option<Box<Charge<'a>>>, EarlyReply> {
+        // A write that is refused for carrying the pod's CA must not be charged, so a short body is scanned first.
+        call.read_short_body().await?;
+        let urgent_charges = self.breakers.urgent_charges();
+        let charge = self.pay(policy, call, request).await?;
+        self.breakers.until_reported(urgent_charges).await;
+        Ok(charge)
+    }
+
+    async fn pay(
+        &self,
+        policy: &InForce,
+        call: &mut Call,
+        request: Option<&RequestInfo>,
+    ) -> Result<Option<Box<Charge<'a>>>, EarlyReply> {
+        let guards = &policy.guards;
+        let is_write = may_write(call.head.method().as_str(), request, call.upgrade.is_some());
+        let paused_by = guards.paused_by(request).filter(|_| is_write);
+
+        // Only the caller's own dry run is free of charge, so this comes before the call is made one.
+        let mut subject = None;
+        if let Some(request) =
+            request.filter(|it| paused_by.is_some() || guards.may_apply(it) || guards.may_follow(it))
+        {
+            subject = as_rules_see_it(policy, call, request).await?;
+        }
+        let is_spared = request.is_some() && subject.as_ref().is_none_or(|it| it.is_dry_run);
+        if let Some(breaker) = paused_by.filter(|_| !is_spared) {
+            return Err(Refusal::Paused(breaker.to_owned()).into());
+        }
+        shadow::confine(self.leadership, policy, call, request, is_write).await?;
+
+        let Some(MatchedRequest { request, .. }) = subject else { return Ok(None) };
+        if request.is_write() {
+            return Box::pin(charge::reserve(self.breakers, self.metrics, policy, call, &request)).await;
+        }
+        let bill = match guards.needs_labels(&request) {
+            true => Box::pin(cost::of_read(policy, call, &request)).await?,
+            false => guards.bill(&request),
+        };
+        if !bill.is_empty() {
+            let reached = cluster::reach(call).await;
+            charge_if_reached(self.breakers, &bill, &request, reached)?;
+        }
+        Ok(None)
+    }
+}
+
+/// Refunds what `outcome` shows that the write did not do, and passes `outcome` on.
+pub async fn settle(charge: Option<Box<Charge<'_>>>, is_dry_run: bool, outcome: Outcome) -> Outcome {
+    match charge {
+        Some(charge) => Box::pin(charge.settle(is_dry_run, outcome)).await,
+        None => outcome,
+    }
+}
+
+/// Pays `bill`, unless its server was not `reached`. What cannot be sent costs nothing: otherwise an operator's retries
+/// would open its breakers in every outage.
+pub fn charge_if_reached<T>(
+    breakers: &Breakers,
+    bill: &Bill,
+    request: &dyn Display,
+    reached: Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    match reached {
+        Ok(reached) => breakers.charge(bill, request).map(|()| reached),
+        Err(unreachable) => breakers.check_open(bill, request).and(Err(unreachable)),
+    }
+}
+
+/// A request as the rules match it.
+struct MatchedRequest<'a> {
+    /// With a create's name filled in, where that matters, and a dry run as a `get`.
+    request: Cow<'a, RequestInfo>,
+    is_dry_run: bool,
+}
+
+/// `None` for a leader lock that no rule and no pause applies to.
+async fn as_rules_see_it<'a>(
+    policy: &InForce,
+    call: &mut Call,
+    request: &'a RequestInfo,
+) -> Result<Option<MatchedRequest<'a>>, Refusal> {
+    let needs_name = request.verb == Verb::Create && policy.guards.needs_name(request);
+    let Some(mut seen) = call.unless_lock(request, &policy.locks, needs_name).await? else { return Ok(None) };
+    let is_dry_run = request.is_write() && dry_run::is_callers_own(call, request).await?;
+    if is_dry_run {
+        seen.to_mut().verb = Verb::Get;
+    }
+    Ok(Some(MatchedRequest { request: seen, is_dry_run }))
+}

@@ -1,0 +1,102 @@
+//! Renames the leader lock on the way to the apiserver, and names it back on the way out.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use ctrlmesh_policy::lock::Lock;
+use ctrlmesh_policy::lock::content::Content;
+use ctrlmesh_policy::refusal::{Refusal, status_message};
+use ctrlmesh_wire::body::rename;
+use ctrlmesh_wire::filter::{Judge, Verdict};
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use http::{Response, StatusCode, header};
+use tracing::warn;
+
+use crate::body;
+use crate::call::{Call, Outcome, read_whole, reply_encoding, unreadable};
+use crate::leadership::SharedLeadership;
+use crate::pipeline::relay::{Relay, filter, forward};
+
+pub async fn send(
+    leadership: &SharedLeadership,
+    relay: &Relay<'_>,
+    call: &mut Call,
+    request: &RequestInfo,
+    lock: &Lock,
+) -> Outcome {
+    // One who asks by the new name, as kubectl does after a list, is answered under it.
+    if call.object_name(request).await?.as_ref() == Some(&lock.renamed) {
+        return forward::send_resource(relay, call, request).await;
+    }
+    redirect(call, request, lock).await?;
+    let is_collection = matches!(request.verb, Verb::List | Verb::Watch);
+    let reply = if is_collection {
+        filter::send(relay, call, request, || name_back(lock.clone())).await?
+    } else {
+        call.send().await?
+    };
+    leadership.lock().observe(lock, request, reply.status().as_u16(), Instant::now());
+    match reply.status() {
+        StatusCode::FORBIDDEN => Err(forbidden(&read_whole(reply).await?, request, lock)),
+        status if status.is_success() && !is_collection && !call.is_head() => {
+            let reply = read_whole(reply).await?;
+            if request.verb == Verb::Create
+                && !request.is_lease()
+                && reply_encoding(&reply)
+                    .is_some_and(|it| Content::of(it, reply.body(), true) == Content::LockForLife)
+            {
+                leadership.lock().hold_for_life(lock);
+            }
+            Ok(restore(reply, lock)?.map(body::full))
+        }
+        _ => Ok(reply),
+    }
+}
+
+async fn redirect(call: &mut Call, request: &RequestInfo, lock: &Lock) -> Result<(), Refusal> {
+    let uri = call.head.uri().clone();
+    let mut query = Query::new(uri.query().unwrap_or_default());
+    let path = lock.redirect(uri.path(), &mut query);
+    call.set_target(&path, &query)?;
+    call.head.headers_mut().remove(header::ACCEPT_ENCODING);
+
+    if matches!(request.verb, Verb::Create | Verb::Update | Verb::Patch)
+        && let Some(encoding) = call.encoding()
+        && let Some(renamed) =
+            rename(encoding, &call.body().await?, &lock.name, &lock.renamed).map_err(unreadable)?
+    {
+        call.set_body(renamed);
+    }
+    Ok(())
+}
+
+fn name_back(lock: Lock) -> Judge {
+    Box::new(
+        move |object| {
+            if object.name == lock.renamed { Verdict::Rename(lock.name.clone()) } else { Verdict::Drop }
+        },
+    )
+}
+
+fn restore(mut reply: Response<Bytes>, lock: &Lock) -> Result<Response<Bytes>, Refusal> {
+    let Some(encoding) = reply_encoding(&reply) else { return Ok(reply) };
+    let restored = rename(encoding, reply.body(), &lock.renamed, &lock.name);
+    if let Some(restored) = restored.map_err(|error| Refusal::Unfilterable(error.to_string()))? {
+        reply.headers_mut().insert(header::CONTENT_LENGTH, restored.len().into());
+        *reply.body_mut() = restored.into();
+    }
+    Ok(reply)
+}
+
+/// Many charts grant the lock by `resourceNames`, which the new name is not among.
+fn forbidden(reply: &Response<Bytes>, request: &RequestInfo, lock: &Lock) -> Refusal {
+    let rule = lock.rule_for(request);
+    warn!(
+        lock = lock.renamed,
+        namespace = request.namespace,
+        missing_rule = rule,
+        "the leader lock is forbidden"
+    );
+    let said = reply_encoding(reply).and_then(|encoding| status_message(encoding, reply.body()));
+    Refusal::LockForbidden { said: said.unwrap_or_else(|| "the apiserver forbids it".to_owned()), rule }
+}

@@ -1,0 +1,48 @@
+//! Keeps the pod's private CA out of the cluster.
+//!
+//! A write's body is scanned as it passes, so a long one is not held. The chunk that completes the CA is never sent,
+//! and the apiserver stores nothing of a body that breaks off.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ctrlmesh_policy::pod_ca::{Fingerprint, Scanner};
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::RequestInfo;
+use tracing::warn;
+
+use crate::body::Payload;
+use crate::call::{Call, Outcome};
+
+/// Whether the CA has been found in one call's body.
+pub struct Scan(Option<Arc<AtomicBool>>);
+
+impl Scan {
+    /// It must start before any stage reads the body.
+    pub fn start(
+        private_ca: Option<&Arc<Fingerprint>>,
+        call: &mut Call,
+        request: Option<&RequestInfo>,
+    ) -> Self {
+        let private_ca = private_ca.filter(|_| request.is_some_and(RequestInfo::is_write));
+        let (Some(private_ca), Payload::Streaming(upload)) = (private_ca, &mut call.payload) else {
+            return Self(None);
+        };
+        let found = Arc::new(AtomicBool::new(false));
+        let (mut scanner, flag) = (Scanner::new(private_ca.clone()), found.clone());
+        upload.set_screen(Box::new(move |chunk| {
+            let is_found = scanner.finds_in(chunk);
+            flag.fetch_or(is_found, Ordering::Relaxed) || is_found
+        }));
+        Self(Some(found))
+    }
+
+    /// Gives the true reason for a call that failed because its body was stopped.
+    pub fn conclude(self, outcome: Outcome, request: Option<&RequestInfo>) -> Outcome {
+        if !self.0.is_some_and(|found| found.load(Ordering::Relaxed)) {
+            return outcome;
+        }
+        warn!(request = request.map(ToString::to_string), reason = %Refusal::PodCa, "a write is refused");
+        Err(Refusal::PodCa)
+    }
+}

@@ -1,0 +1,124 @@
+//! Keeps a request inside the pod's shard.
+
+pub mod canary;
+pub mod narrow;
+mod page;
+
+use std::sync::Arc;
+
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::shard::{Scope, Shard, View};
+use ctrlmesh_wire::filter::{Judge, Verdict};
+use ctrlmesh_wire::request::{RequestInfo, Verb, field_selector};
+
+use crate::body;
+use crate::call::pages::{Detail, Pages};
+use crate::call::{Call, EarlyReply, Outcome, read_whole};
+use crate::handover::HandoverFence;
+use crate::metrics::Traffic;
+use crate::pipeline::relay::{Relay, forward, respond};
+use crate::stuck::StuckDetector;
+
+/// Keeps the requests of a pod that holds a shard inside that shard.
+pub struct ShardStage<'a> {
+    pub shard: &'a Shard,
+    pub pod: &'a PodIdentity,
+    pub stuck: &'a StuckDetector,
+    /// Knows what the pod has handed over. `None` with a policy file.
+    pub fence: Option<&'a HandoverFence>,
+}
+
+impl ShardStage<'_> {
+    /// Sends the call, narrowed to the shard, and filters the other shards' objects out of its reply.
+    pub async fn send(&self, relay: &Relay<'_>, call: &mut Call, request: &RequestInfo) -> Outcome {
+        let shard = self.shard;
+        match request.verb {
+            Verb::List | Verb::Watch => {
+                let view = narrow::by_labels(call, request, shard).await?;
+                if view.has_foreign_objects() {
+                    narrow::at_source(call, request, shard, &view).await?;
+                    if request.verb == Verb::Watch {
+                        self.stuck.lock().reads.watches(request);
+                    }
+                    let judge = || self.judge(relay.metrics.traffic(request), request, view.clone());
+                    return page::send(relay, call, request, &view, judge).await;
+                }
+            }
+            Verb::DeleteCollection => {
+                let view = narrow::by_labels(call, request, shard).await?;
+                // Every shard may see a cluster-scoped resource that a limit names, and still owns only a part of it.
+                let is_partly_owned = shard.fences_writes() && shard.is_owned_by_name(request);
+                match (view.has_foreign_objects(), view.scope()) {
+                    (false, _) if !is_partly_owned => {}
+                    (false, _) | (true, Some(Scope::Cluster)) => {
+                        return Box::pin(delete_each(call, request, shard, view)).await;
+                    }
+                    (true, _) => return Err(Refusal::OutsideShard(shard.name().to_owned())),
+                }
+            }
+            Verb::Get
+                if request.subresource.is_empty()
+                    && !shard.view(request).sees(&request.namespace, &request.name) =>
+            {
+                return Box::pin(self.get_hidden(relay, call, request)).await;
+            }
+            _ => {}
+        }
+        forward::send_resource(relay, call, request).await
+    }
+
+    /// Keeps the objects that `view` sees, and counts all in `traffic`.
+    fn judge(&self, traffic: Arc<Traffic>, request: &RequestInfo, view: View) -> Judge {
+        let mut unreported = view.is_keyed_by_name().then(|| Box::new((self.stuck.clone(), request.clone())));
+        Box::new(move |object| {
+            let is_kept = view.sees(object.namespace, object.name);
+            traffic.count_object(is_kept);
+            // The request does not say whether its resource is cluster-scoped, but the first object that is dropped does.
+            if let Some(first) = unreported.take_if(|_| !is_kept).filter(|_| object.namespace.is_empty()) {
+                let (stuck, request) = *first;
+                stuck.lock().reads.hid_cluster_scoped(&request);
+            }
+            if is_kept { Verdict::Keep } else { Verdict::Drop }
+        })
+    }
+
+    /// A get is never filtered, but one for an object that the shard's watches leave out is worth reporting.
+    async fn get_hidden(&self, relay: &Relay<'_>, call: &mut Call, request: &RequestInfo) -> Outcome {
+        let reply = forward::send_resource(relay, call, request).await?;
+        // An operator goes on for a while with work that it had queued before a handover.
+        let update = RequestInfo { verb: Verb::Update, ..request.clone() };
+        let was_handed_over = self.fence.is_some_and(|it| it.lock().refuses(Some(&update), &update.name));
+        if reply.status().is_success() && !was_handed_over {
+            self.stuck.lock().reads.got(request, &self.pod.namespace, &self.pod.name);
+        }
+        Ok(reply)
+    }
+}
+
+/// No selector picks out the cluster-scoped objects of a shard. So they are listed, and the caller's
+/// request is sent once for each, narrowed to its name: that needs no `delete` permission, and keeps the options.
+async fn delete_each(call: &mut Call, request: &RequestInfo, shard: &Shard, view: View) -> Outcome {
+    let mut pages = Pages::new(call, Some(view), Detail::Metadata)?;
+    loop {
+        let objects = match pages.next_or_error_reply().await {
+            Ok(Some(objects)) => objects,
+            Ok(None) => return Ok(respond::success()),
+            Err(EarlyReply::Answered(reply)) => return Ok(reply.map(body::full)),
+            Err(EarlyReply::Refused(refusal)) => return Err(refusal),
+        };
+        let is_own = |name: &&String| !shard.fences_writes() || shard.permission(request, name).is_granted();
+        for name in objects.iter().map(|it| &it.metadata.name).filter(is_own) {
+            let mut one = call.duplicate().await?;
+            one.edit_query(|query| {
+                query.remove("limit");
+                query.remove("continue");
+                query.and_selector("fieldSelector", &field_selector::name_is(name));
+            })?;
+            let reply = read_whole(one.send().await?).await?;
+            if !reply.status().is_success() {
+                return Ok(reply.map(body::full));
+            }
+        }
+    }
+}

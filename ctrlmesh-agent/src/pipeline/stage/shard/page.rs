@@ -1,0 +1,159 @@
+//! Makes sure that a page of a filtered list is not empty while more of the shard's objects follow.
+//!
+//! Callers use `limit=1` to ask whether there is any object. When the filter leaves nothing of a page, the agent
+//! scans on, for metadata only and in growing steps, until a step holds one of the shard's objects. It then asks for
+//! that step again in the caller's own form, with the limit raised by the number of foreign objects in front. All
+//! steps continue the same snapshot, so the reply has from one to `limit` objects, and a token of the apiserver's own.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::shard::View;
+use ctrlmesh_wire::body::continue_token;
+use ctrlmesh_wire::filter::{Judge, Verdict};
+use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use http::Response;
+
+use crate::body::Body;
+use crate::call::pages::METADATA_ONLY;
+use crate::call::{Call, Outcome, read_whole, reply_encoding};
+use crate::pipeline::relay::{Relay, filter, gather};
+
+/// How many objects the first step of a scan asks for, by how much the next grows, and the most that one does.
+const FIRST_STEP: u64 = 32;
+const GROWTH: u64 = 4;
+const LONGEST_STEP: u64 = 1000;
+
+/// Sends a list or watch through the filter. Each judge that `judge` makes must keep just what `view` sees.
+pub async fn send(
+    relay: &Relay<'_>,
+    call: &mut Call,
+    request: &RequestInfo,
+    view: &View,
+    judge: impl Fn() -> Judge,
+) -> Outcome {
+    let limit = call.query().first("limit").and_then(|it| it.parse::<i64>().ok());
+    match limit.and_then(|it| u64::try_from(it).ok()).filter(|it| *it > 0) {
+        Some(limit) if request.verb == Verb::List && !call.is_head() => {
+            Box::pin(send_page(relay, call, request, view, judge, limit)).await
+        }
+        _ => filter::send(relay, call, request, judge).await,
+    }
+}
+
+async fn send_page(
+    relay: &Relay<'_>,
+    call: &mut Call,
+    request: &RequestInfo,
+    view: &View,
+    judge: impl Fn() -> Judge,
+    limit: u64,
+) -> Outcome {
+    // The filter edits a call as it sends it, so each later request starts from this copy.
+    let mut original = call.duplicate().await?;
+    let (mut reply, mut next) = fetch(relay, call, request, judge()).await?;
+    while let Some(token) = next {
+        let (token, foreign) = match scan(relay, &mut original, request, view, token, limit).await? {
+            Scanned::Reached { token, foreign } => (token, foreign),
+            Scanned::Failed(failure) => return Ok(failure),
+        };
+        let mut again = original.duplicate().await?;
+        again.edit_query(|query| continue_at(query, &token, foreign.saturating_add(limit)))?;
+        (reply, next) = fetch(relay, &mut again, request, judge()).await?;
+        // An apiserver may send fewer objects than it is asked for, and then the search goes on.
+        ensure_progress(&token, next.as_deref())?;
+    }
+    Ok(reply)
+}
+
+/// Gives the filtered page, and the token for the next if nothing is left of this one.
+async fn fetch(
+    relay: &Relay<'_>,
+    call: &mut Call,
+    request: &RequestInfo,
+    mut judge: Judge,
+) -> Result<(Response<Body>, Option<String>), Refusal> {
+    let kept = Arc::new(AtomicU64::new(0));
+    let counter = kept.clone();
+    let counting: Judge = Box::new(move |object| {
+        let verdict = judge(object);
+        counter.fetch_add(u64::from(verdict != Verdict::Drop), Ordering::Relaxed);
+        verdict
+    });
+    let reply = filter::send(relay, call, request, || counting).await?;
+    if !reply.status().is_success() {
+        return Ok((reply, None));
+    }
+    let (reply, whole) = gather::peek(reply).await;
+    let empty_page = whole.filter(|_| kept.load(Ordering::Relaxed) == 0);
+    let next = empty_page.map(|page| next_token(&reply, &page)).transpose()?.flatten();
+    Ok((reply, next))
+}
+
+enum Scanned {
+    /// From `token` on there are this many `foreign` objects, and then one of the shard's or the list's end.
+    Reached { token: String, foreign: u64 },
+    /// The apiserver's own refusal, such as that the token has expired.
+    Failed(Response<Body>),
+}
+
+async fn scan(
+    relay: &Relay<'_>,
+    original: &mut Call,
+    request: &RequestInfo,
+    view: &View,
+    mut token: String,
+    limit: u64,
+) -> Result<Scanned, Refusal> {
+    let mut step = limit.clamp(FIRST_STEP, LONGEST_STEP);
+    loop {
+        let mut call = original.aside(original.path(), &original.query(), METADATA_ONLY)?;
+        call.edit_query(|query| continue_at(query, &token, step))?;
+        // How many objects there are, and how many come before the first that is the shard's.
+        let counts = Arc::new((AtomicU64::new(0), AtomicU64::new(u64::MAX)));
+        let (counter, view) = (counts.clone(), view.clone());
+        let note: Judge = Box::new(move |object| {
+            let index = counter.0.fetch_add(1, Ordering::Relaxed);
+            if view.sees(object.namespace, object.name) {
+                counter.1.fetch_min(index, Ordering::Relaxed);
+            }
+            Verdict::Drop
+        });
+        let reply = filter::send(relay, &mut call, request, || note).await?;
+        if !reply.status().is_success() {
+            return Ok(Scanned::Failed(reply));
+        }
+        let rest = read_whole(reply).await?;
+        let next = next_token(&rest, rest.body())?;
+        ensure_progress(&token, next.as_deref())?;
+        let (all, foreign) = (counts.0.load(Ordering::Relaxed), counts.1.load(Ordering::Relaxed));
+        let Some(next) = next.filter(|_| foreign >= all) else {
+            return Ok(Scanned::Reached { token, foreign: foreign.min(all) });
+        };
+        let traffic = relay.metrics.traffic(request);
+        (0..all).for_each(|_| traffic.count_object(false));
+        (token, step) = (next, LONGEST_STEP.min(step * GROWTH));
+    }
+}
+
+/// A token carries its list's version, and the apiserver refuses another beside it.
+fn continue_at(query: &mut Query<'_>, token: &str, limit: u64) {
+    query.remove("resourceVersion");
+    query.remove("resourceVersionMatch");
+    query.set("continue", token);
+    query.set("limit", &limit.to_string());
+}
+
+fn next_token<B>(reply: &Response<B>, empty_page: &[u8]) -> Result<Option<String>, Refusal> {
+    let encoding = reply_encoding(reply);
+    let token = encoding.map(|encoding| continue_token(encoding, empty_page)).transpose();
+    Ok(token.map_err(|error| Refusal::Unfilterable(error.to_string()))?.flatten())
+}
+
+fn ensure_progress(token: &str, next: Option<&str>) -> Result<(), Refusal> {
+    match next == Some(token) {
+        true => Err(Refusal::Unfilterable("a page gives back the continue token that led to it".to_owned())),
+        false => Ok(()),
+    }
+}

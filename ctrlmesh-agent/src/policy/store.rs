@@ -1,0 +1,234 @@
+//! Compiles a pod's policy whenever its resources, its labels or its shard change, and keeps the result.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use anyhow::Result;
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_handover::holding::Holding;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::planner::Atlas;
+use ctrlmesh_handover::report::Report;
+use ctrlmesh_pod::intercept::Intercepts;
+use ctrlmesh_policy::Policy;
+use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_policy::cache::Obstacles;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::shard::Held;
+use ctrlmesh_policy::shortfall::shortfalls;
+use ctrlmesh_wire::selector::Labels;
+use tracing::{info, warn};
+
+use super::health::PolicyHealth;
+use super::in_force::InForce;
+use super::shadow::ShadowState;
+use crate::breakers::Breakers;
+use crate::handover::relist::Relists;
+use crate::handover::{HandoverFence, ShardHolder};
+use crate::state::StateDir;
+
+/// How many warnings about intercepts go into a report. The log has all.
+const MOST_SHORTFALLS: usize = 8;
+
+const UNROUTED: &str = "its ShardingConfig has spec.webhook, but the pod was not injected with that, so it answers \
+    every call that it gets; with ctrlmesh-manager's injection, a new pod passes them on";
+
+/// Keeps the policy in force for one pod. On an error, the last good one stays in force.
+pub struct PolicyStore {
+    /// Each new policy is given to them before any request is decided by it.
+    breakers: Arc<Breakers>,
+    /// `None` with a policy file, where the pod takes the shard that the file gives it.
+    fence: Option<Arc<HandoverFence>>,
+    inner: Mutex<StoreState>,
+}
+
+struct StoreState {
+    pod: PodIdentity,
+    intercepts: Intercepts,
+    /// `None` until a policy has been applied.
+    resources: Option<Arc<Resources>>,
+    obstacles: Obstacles,
+    shard: ShardHolder,
+    shadow: ShadowState,
+    /// How the shard that the pod holds differs from the one that the policy gives it.
+    drift: Option<String>,
+    /// The parts of the policy that do nothing, because the pod does not intercept their traffic.
+    shortfalls: Vec<String>,
+    health: PolicyHealth,
+    /// The policy in force, or why there is none.
+    in_force: Result<Arc<InForce>, String>,
+}
+
+impl PolicyStore {
+    /// A store with no policy yet, under which all requests are refused.
+    pub fn open(
+        pod: PodIdentity,
+        state: StateDir,
+        intercepts: Intercepts,
+        shard: ShardHolder,
+        breakers: Arc<Breakers>,
+        fence: Option<Arc<HandoverFence>>,
+    ) -> Result<Self> {
+        let inner = StoreState {
+            shadow: ShadowState::open(state, intercepts.is_shadow)?,
+            pod,
+            intercepts,
+            resources: None,
+            obstacles: Obstacles::default(),
+            shard,
+            drift: None,
+            shortfalls: Vec::new(),
+            health: PolicyHealth::default(),
+            in_force: Err("it has no policy yet".to_owned()),
+        };
+        Ok(Self { breakers, fence, inner: Mutex::new(inner) })
+    }
+
+    pub fn current(&self) -> Result<Arc<InForce>, Refusal> {
+        self.lock().in_force.clone().map_err(Refusal::NotReady)
+    }
+
+    /// Puts `resources` in force. A pod under the manager that has yet to start waits while `obstacles` concern it.
+    pub fn apply(&self, resources: Resources, obstacles: Obstacles) -> Result<()> {
+        let mut inner = self.lock();
+        let policy = Policy::compile(&resources, &inner.pod)?;
+        inner.obstacles = obstacles;
+        self.enforce(&mut inner, Arc::new(resources), policy)
+    }
+
+    /// Selects anew from the same resources, if the pod's labels have changed.
+    pub fn relabel(&self, labels: Labels) -> Result<()> {
+        let mut inner = self.lock();
+        if inner.pod.labels == labels {
+            return Ok(());
+        }
+        inner.pod.labels = labels;
+        self.recompile(&mut inner)
+    }
+
+    /// Carries out the orders in `lease`. If the pod cannot take up the shard that they give, all writes are refused.
+    pub fn obey(&self, lease: &AgentLease, relists: &Relists) -> Result<()> {
+        let Some(fence) = &self.fence else { return Ok(()) };
+        fence.store_restriction(lease)?;
+        let mut inner = self.lock();
+        let taken = inner.shard.take_offer(fence, relists, lease).and_then(|has_changed| match has_changed {
+            true => self.recompile(&mut inner).inspect_err(|_| inner.shard.forget_grant()),
+            false => Ok(()),
+        });
+        fence.lock().obey(lease);
+        taken
+    }
+
+    /// Whether the pod has taken its shard, or none, under this process or an earlier one.
+    pub fn has_started(&self) -> bool {
+        self.lock().shard.held().is_some()
+    }
+
+    pub fn health(&self) -> PolicyHealth {
+        self.lock().health
+    }
+
+    /// Notes whether the latest policy has an error, and how many errors are new with it.
+    pub fn note_edit(&self, is_rejected: bool, new_errors: usize) {
+        let health = &mut self.lock().health;
+        health.is_rejected = is_rejected;
+        health.rejections += new_errors as u64;
+    }
+
+    /// The pod, with its present labels.
+    pub fn pod(&self) -> PodIdentity {
+        self.lock().pod.clone()
+    }
+
+    /// The resources that were last applied.
+    pub fn resources(&self) -> Arc<Resources> {
+        self.lock().resources.clone().unwrap_or_default()
+    }
+
+    /// The part of the agent's report that is about its policy.
+    pub fn report(&self) -> Report {
+        let inner = self.lock();
+        Report {
+            not_ready: inner.in_force.as_ref().err().cloned(),
+            shard: inner.shard.held().and_then(Held::name).map(str::to_owned),
+            drift: inner.drift.clone(),
+            shadow: inner.intercepts.is_shadow,
+            shortfalls: inner.shortfalls.iter().take(MOST_SHORTFALLS).cloned().collect(),
+            ..Report::default()
+        }
+    }
+
+    fn recompile(&self, inner: &mut StoreState) -> Result<()> {
+        let Some(resources) = inner.resources.clone() else { return Ok(()) };
+        let policy = Policy::compile(&resources, &inner.pod)?;
+        self.enforce(inner, resources, policy)
+    }
+
+    fn enforce(&self, inner: &mut StoreState, resources: Arc<Resources>, mut policy: Policy) -> Result<()> {
+        self.hold_shard(inner, &mut policy)?;
+        for warning in &policy.warnings {
+            warn!(%warning, "policy warning");
+        }
+        if let Some(held) = inner.shard.held() {
+            inner.drift = self.drift(held, &policy.assignment, &inner.pod.namespace);
+            self.breakers.adopt(&policy.guards, &resources.breakers, held.name());
+            let in_force = InForce::new(&inner.pod, &resources, policy, held);
+            inner.note_shortfalls(&resources, in_force.routes.is_some());
+            inner.in_force = Ok(Arc::new(in_force));
+        } else if let Assignment::Undecided(reason) = policy.assignment {
+            warn!(reason, "not ready: requests are refused");
+            inner.in_force = Err(reason);
+        }
+        (inner.resources, inner.health.applied) = (Some(resources), Some(Instant::now()));
+        info!(shard = inner.shard.held().and_then(Held::name), "policy applied");
+        Ok(())
+    }
+
+    /// Lets a pod that may start take its shard. The assignment of one that may not becomes undecided.
+    fn hold_shard(&self, inner: &mut StoreState, policy: &mut Policy) -> Result<()> {
+        let StoreState { pod, obstacles, shard, shadow, .. } = inner;
+        let unfit = shadow.follow(&mut policy.guards, shard.held().is_some())?;
+        if shard.held().is_none() {
+            let wait = match (unfit, &self.fence) {
+                (None, Some(fence)) => shard
+                    .start(fence, &policy.assignment, |is_unsharded| obstacles.against(pod, is_unsharded))?,
+                (unfit, _) => unfit,
+            };
+            if let Some(reason) = wait {
+                policy.assignment = Assignment::Undecided(reason);
+            }
+        }
+        shard.follow(&policy.assignment)
+    }
+
+    /// Logs and returns how `held` differs from `assignment`, unless both select the same objects.
+    fn drift(&self, held: &Held, assignment: &Assignment, namespace: &str) -> Option<String> {
+        let is_respelled =
+            Holding::of(assignment).is_some_and(|it| Atlas::new(namespace).same(&it, &held.clone().into()));
+        let drift = held.drift(assignment).filter(|_| !is_respelled)?;
+        match self.fence {
+            Some(_) => info!(drift, "this pod keeps its shard until it is handed over"),
+            None => {
+                warn!(drift, "this pod keeps the shard that it started with; replace the pod to change it")
+            }
+        }
+        Some(drift)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, StoreState> {
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl StoreState {
+    fn note_shortfalls(&mut self, resources: &Resources, has_webhook: bool) {
+        let problems = shortfalls(resources, &self.pod, &self.intercepts).0;
+        let webhook = (has_webhook && self.intercepts.webhook.is_none()).then(|| UNROUTED.to_owned());
+        let now: Vec<_> = webhook.into_iter().chain(problems.iter().map(ToString::to_string)).collect();
+        for warning in now.iter().filter(|it| !self.shortfalls.contains(it)) {
+            warn!(warning, "policy warning");
+        }
+        self.shortfalls = now;
+    }
+}

@@ -1,0 +1,158 @@
+//! Renews the pod's Lease with the agent's report, and reads the manager's orders there.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ctrlmesh_api::lease::RENEW_INTERVAL;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::report::Report;
+use ctrlmesh_policy::breaker::LevelReport;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+use tracing::{error, warn};
+
+use super::link::ManagerLink;
+use crate::kube::client::Retry;
+
+/// How soon what nothing announces is noticed: new orders, a new leader, a sleeping window's end.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The least time between two writes, however fast the report changes, unless a request waits for one.
+const LEAST_INTERVAL: Duration = Duration::from_millis(200);
+/// For so long after each step of a handover, the agent looks for the next at the least interval.
+const EAGERNESS: Duration = Duration::from_secs(20);
+const SIGN_OFF_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What the agent knows of its Lease. After a failure that is nothing: a renewal may have been applied or not.
+struct Known {
+    lease: AgentLease,
+    published: Option<(Report, Instant)>,
+    /// When its orders or its drift last changed.
+    stirred: Instant,
+}
+
+pub async fn keep(link: Arc<ManagerLink>) {
+    let mut retry = Retry::new(format!("renew Lease {}", link.lease));
+    let mut known = None;
+    loop {
+        let now = match step(&link, known.take()).await {
+            Ok(now) => known.insert(now),
+            Err(error) => {
+                retry.failed(&error).await;
+                continue;
+            }
+        };
+        retry.succeeded();
+        let pause = async {
+            sleep(LEAST_INTERVAL).await;
+            if !now.expects_orders() || now.stirred.elapsed() > EAGERNESS {
+                let _ = timeout(POLL_INTERVAL - LEAST_INTERVAL, link.pod.report_changed.notified()).await;
+            }
+        };
+        tokio::select! {
+            () = pause => {}
+            () = link.pod.breakers.report_wanted() => {}
+        }
+    }
+}
+
+async fn step(link: &ManagerLink, known: Option<Known>) -> Result<Known> {
+    let mut known = match known {
+        Some(mut known) if known.expects_orders() => {
+            known.learn(exchange(link, None).await?);
+            known
+        }
+        Some(known) => known,
+        None => Known { lease: exchange(link, None).await?, published: None, stirred: Instant::now() },
+    };
+    let (report, now) = (link.report(), Instant::now());
+    if known.published.as_ref().is_none_or(|(last, at)| *last != report || now - *at >= RENEW_INTERVAL)
+        || link.pod.breakers.is_report_due()
+    {
+        let levels = link.pod.breakers.begin_report(&link.pod.policy.resources().breakers);
+        let renewal = renewal(link, &known.lease.version, &report, &levels);
+        known.learn(exchange(link, Some(&renewal)).await?);
+        link.pod.breakers.confirm_report(levels);
+        if let Some(fence) = &link.pod.fence {
+            fence.renewed(&report.handover, now);
+        }
+        known.published = Some((report, now));
+    }
+    Ok(known)
+}
+
+impl Known {
+    fn learn(&mut self, lease: AgentLease) {
+        let drift = |lease: &AgentLease| lease.report.as_ref().and_then(|report| report.drift.clone());
+        if (&lease.orders, drift(&lease)) != (&self.lease.orders, drift(&self.lease)) {
+            self.stirred = Instant::now();
+        }
+        if lease.report.is_none() {
+            self.published = None;
+        }
+        self.lease = lease;
+    }
+
+    /// At other times new orders wait for the next renewal, which fails on them.
+    fn expects_orders(&self) -> bool {
+        let AgentLease { report: Some(report), orders: Some(orders), .. } = &self.lease else { return true };
+        report.not_ready.is_some() || report.drift.is_some() || !orders.fence.is_open()
+    }
+}
+
+pub async fn sign_off(link: &ManagerLink) {
+    if let Some(fence) = &link.pod.fence {
+        fence.lock().close();
+    }
+    let attempt = async || {
+        let version = exchange(link, None).await?.version;
+        let report = Report { stopped: true, leader: false, ..link.report() };
+        let renewal = renewal(
+            link,
+            &version,
+            &report,
+            &link.pod.breakers.begin_report(&link.pod.policy.resources().breakers),
+        );
+        link.client.open(&path(link), Some(&renewal)).await
+    };
+    // The manager may be writing its orders at this very moment.
+    let tries = async { attempt().await.is_ok() || attempt().await.is_ok() || attempt().await.is_ok() };
+    if timeout(SIGN_OFF_TIMEOUT, tries).await != Ok(true) {
+        warn!(lease = link.lease, "cannot report that the agent has stopped; its Lease will lapse");
+    }
+}
+
+fn renewal(link: &ManagerLink, version: &str, report: &Report, levels: &LevelReport) -> Value {
+    let tally = Some(link.pod.metrics.activity().tally());
+    AgentLease::renewal(
+        version,
+        &Report { tally, buckets: levels.levels.clone(), ..report.clone() },
+        Timestamp::now(),
+    )
+}
+
+/// Also the occasion to try again what could not be applied.
+async fn exchange(link: &ManagerLink, patch: Option<&Value>) -> Result<AgentLease> {
+    let lease = AgentLease::read(&link.client.fetch(&path(link), patch).await?);
+    let lease = lease.context("it is not a Lease that ctrlmesh-manager has made")?;
+    link.pod.leadership.lock().recall(lease.report.iter().flat_map(|report| report.locks.iter().cloned()));
+    if lease.report.as_ref().is_some_and(|report| report.leader_for_life) {
+        link.pod.leadership.lock().recall_leading_for_life();
+    }
+    link.settle(&mut link.state());
+    if let Err(error) = link.pod.policy.obey(&lease, &link.pod.relists) {
+        error!(error = format!("{error:#}"), "cannot carry out the manager's orders");
+    }
+    let levels = &mut link.state().levels;
+    levels.workload.clone_from(&lease.workload);
+    levels.pass_on(&link.pod.policy, &link.pod.breakers);
+    Ok(lease)
+}
+
+fn path(link: &ManagerLink) -> String {
+    format!(
+        "/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}?fieldManager=ctrlmesh-agent",
+        link.namespace, link.lease
+    )
+}

@@ -1,0 +1,44 @@
+//! Starts all that serves one pod's traffic.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustls::sign::SingleCertAndKey;
+use tokio::task::JoinSet;
+
+use crate::clusters::KubeconfigFollower;
+use crate::inbound::listen::{Doors, Listeners};
+use crate::inbound::{self, Gate};
+use crate::pipeline::ApiserverHandler;
+use crate::pod::Pod;
+use crate::{descriptors, egress, tls, webhook};
+
+/// Serves the pod until it drains. By the time that this returns, the files that the operator reads are in place.
+/// They are kept up to date until the result is dropped.
+pub fn serve(pod: &Arc<Pod>, doors: Doors) -> Result<JoinSet<()>> {
+    let mut tasks = JoinSet::new();
+    let kubeconfigs = KubeconfigFollower {
+        clusters: pod.clusters.clone(),
+        installation: pod.installation.clone(),
+        state: pod.state.clone(),
+        volumes: pod.volumes.clone(),
+        resolver: pod.resolver.clone(),
+        budget: pod.budget.clone(),
+    };
+    kubeconfigs.start(&mut tasks)?;
+    egress::serve(pod, doors.egress, &mut tasks)?;
+    webhook::serve(pod, doors.webhook, &mut tasks)?;
+    serve_home(pod, doors.proxy)?;
+    Ok(tasks)
+}
+
+/// Serves the connections to the pod's own apiserver.
+fn serve_home(pod: &Arc<Pod>, listeners: Listeners) -> Result<()> {
+    let tls = tls::acceptor(Arc::new(SingleCertAndKey::from(pod.identity.clone())), None)?;
+    let (gate, owner) = (Gate::start(descriptors::limit()), pod.clone());
+    inbound::accept(listeners, &gate, pod.budget.as_ref(), &pod.drain, move |stream, connection| {
+        let (tls, handler) = (tls.clone(), Arc::new(ApiserverHandler { pod: owner.clone(), caller: None }));
+        async move { connection.serve_tls(stream, &tls, |_| handler).await }
+    });
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! Why a request got no reply.
+
+/// What is known of a request that got no reply.
+#[derive(Debug)]
+pub enum Failure {
+    /// It is certain that the apiserver did not act on it.
+    Unprocessed,
+    /// It may have.
+    Interrupted(String),
+}

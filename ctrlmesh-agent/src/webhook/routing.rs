@@ -1,0 +1,122 @@
+//! What happens to a call to the operator's webhook: a review goes to a pod of the shard that owns its object.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, Review, Stop, patience};
+use futures_util::future::BoxFuture;
+use http::{HeaderName, HeaderValue, Method, Request, Response, header};
+use http_body::Body as _;
+use hyper::body::Incoming;
+use tokio::sync::SemaphorePermit;
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::session::Caller;
+use crate::body::{Body, Payload};
+use crate::call::{Call, Route};
+use crate::inbound::Handler;
+use crate::pipeline::relay::{forward, respond};
+use crate::pod::Pod;
+
+/// Marks an agent's own refusal, which tells its peer to try another pod.
+const DECLINED: HeaderName = HeaderName::from_static("ctrlmesh-declined");
+/// The port is open to anyone, so a body that stalls must give its room back.
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A reply, and the `outcome` that it is counted under.
+type Answered = Result<(Response<Body>, &'static str), Refusal>;
+
+impl Handler for Caller {
+    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
+        Box::pin(async move { handle(&self.session.pod, request, &self).await })
+    }
+}
+
+async fn handle(pod: &Pod, request: Request<Incoming>, caller: &Caller) -> Response<Body> {
+    let mut call = Call::new(request, Route::to(caller.session.operator.clone()));
+    let routed = route(pod, &mut call, caller).await;
+    let (reply, outcome) = match routed {
+        Ok(answered) => answered,
+        Err(refusal) => {
+            warn!(%refusal, "a webhook call fails");
+            let mut reply = respond::refuse(&mut call, &refusal, None).await;
+            reply.headers_mut().insert(DECLINED, HeaderValue::from_static("true"));
+            (reply, refusal.outcome())
+        }
+    };
+    pod.metrics.count_webhook_call(outcome);
+    reply
+}
+
+async fn route(pod: &Pod, call: &mut Call, caller: &Caller) -> Answered {
+    let give_up = Instant::now() + patience(&call.query());
+    let (review, _room) = read(call, caller).await?.unzip();
+    let Some(review) = review.flatten() else { return visit(pod, call, caller, Stop::Here).await };
+    let policy = pod.policy.current().map_err(|refusal| Refusal::NoOwner(refusal.to_string()))?;
+    let (Some(routes), Some(shard)) = (&policy.routes, &policy.shard) else {
+        return visit(pod, call, caller, Stop::Here).await;
+    };
+    let stops = match caller.is_peer {
+        false => routes.stops(&review, shard, caller.turn()),
+        true => Vec::from_iter((review.is_in(shard) != Some(false)).then_some(Stop::Here)),
+    };
+
+    let mut why = "none is ready".to_owned();
+    for stop in stops {
+        match visit(pod, call, caller, stop).await {
+            Ok(answered) => return Ok(answered),
+            Err(refusal) => why = refusal.to_string(),
+        }
+        if Instant::now() >= give_up {
+            break;
+        }
+    }
+    Err(Refusal::NoOwner(format!("no pod of its shard can review the request to {}: {why}", review.object)))
+}
+
+/// Reads the body if it may be a review. It takes up room until the permit is dropped.
+async fn read<'a>(
+    call: &mut Call,
+    caller: &'a Caller,
+) -> Result<Option<(Option<Review>, SemaphorePermit<'a>)>, Refusal> {
+    let is_json = call.header(header::CONTENT_TYPE).is_some_and(|it| it.starts_with("application/json"));
+    let Payload::Streaming(body) = &call.payload else { return Ok(None) };
+    // A ConversionReview can hold a whole list.
+    let length = body.size_hint().exact().unwrap_or(MAX_REVIEW_BYTES as u64);
+    if call.head.method() != Method::POST || !is_json || length > MAX_REVIEW_BYTES as u64 {
+        return Ok(None);
+    }
+    let read = async {
+        let room = caller.room(length as u32).await?;
+        let body = call.body_within(MAX_REVIEW_BYTES).await.map_err(|refusal| match refusal {
+            Refusal::BodyTooLarge => Refusal::BadRequest("the review is larger than 8 MiB".to_owned()),
+            other => other,
+        })?;
+        Ok(Some((Review::read(&body), room)))
+    };
+    timeout(BODY_TIMEOUT, read)
+        .await
+        .map_err(|_| Refusal::BadRequest("the request body has stalled".to_owned()))?
+}
+
+async fn visit(pod: &Pod, call: &mut Call, caller: &Caller, stop: Stop<'_>) -> Answered {
+    let (name, outcome) = match stop {
+        Stop::Here if caller.is_peer => ("this pod", "for_peer"),
+        Stop::Here => ("this pod", "local"),
+        Stop::Peer(peer) => (peer.pod_name.as_str(), "passed_on"),
+    };
+    call.route = Route::to(caller.upstream(stop)?);
+    let reply = forward::send(&pod.drain, call).await.map_err(|refusal| match refusal {
+        Refusal::Unreachable(why) | Refusal::Interrupted(why) => {
+            Refusal::HostFailed(format!("{name} did not answer: {why}"))
+        }
+        Refusal::Unprocessed => Refusal::HostFailed(format!("{name} is stopping")),
+        other => other,
+    })?;
+    if stop != Stop::Here && reply.headers().contains_key(DECLINED) {
+        return Err(Refusal::HostFailed(format!("{name} declined with {}", reply.status())));
+    }
+    Ok((reply, outcome))
+}

@@ -1,0 +1,100 @@
+//! The connections to the operator's webhook and to other pods' agents, and the room for reviews.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, PEER_NAME, Stop};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::pod::Pod;
+use crate::tls;
+use crate::upstream::{Dialer, Peer, Trust, Upstream, Way};
+
+/// What the reviews that are under way may hold together.
+const ROOM_BYTES: usize = 2 * MAX_REVIEW_BYTES;
+
+/// Past this many, the connections to all peers are made anew: most will be to pods that have gone.
+const MOST_PEERS: usize = 256;
+
+/// A time during which the operator listens.
+pub struct Session {
+    pub pod: Arc<Pod>,
+    pub operator: Arc<Upstream>,
+    /// By address and certificate.
+    peers: Mutex<HashMap<(SocketAddr, String), Arc<Upstream>>>,
+    room: Semaphore,
+    /// Apart, or two pods could each fill theirs with reviews that wait for the other.
+    room_for_peers: Semaphore,
+    calls: AtomicUsize,
+}
+
+impl Session {
+    pub fn new(pod: &Arc<Pod>, operator: SocketAddr) -> Arc<Self> {
+        let addresses = match operator.ip().is_unspecified() {
+            true => vec![
+                (Ipv4Addr::LOCALHOST, operator.port()).into(),
+                (Ipv6Addr::LOCALHOST, operator.port()).into(),
+            ],
+            false => vec![operator],
+        };
+        Arc::new(Self {
+            pod: pod.clone(),
+            // Its certificate may be ahead of the agent's or behind it, and nothing can be between them.
+            operator: upstream(pod, Way::known(addresses, "localhost"), None),
+            peers: Mutex::default(),
+            room: Semaphore::new(ROOM_BYTES),
+            room_for_peers: Semaphore::new(ROOM_BYTES),
+            calls: 0.into(),
+        })
+    }
+}
+
+/// A connection to the port.
+pub struct Caller {
+    pub session: Arc<Session>,
+    /// Whether it is another pod's agent.
+    pub is_peer: bool,
+}
+
+impl Caller {
+    /// A number that is higher for each call.
+    pub fn turn(&self) -> usize {
+        self.session.calls.fetch_add(1, Relaxed)
+    }
+
+    /// Waits until a body of this many `bytes` may be held.
+    pub async fn room(&self, bytes: u32) -> Result<SemaphorePermit<'_>, Refusal> {
+        let room = if self.is_peer { &self.session.room_for_peers } else { &self.session.room };
+        room.acquire_many(bytes).await.map_err(|closed| Refusal::NoOwner(closed.to_string()))
+    }
+
+    pub fn upstream(&self, stop: Stop<'_>) -> Result<Arc<Upstream>, Refusal> {
+        let Stop::Peer(peer) = stop else { return Ok(self.session.operator.clone()) };
+        let unlisted = || Refusal::HostFailed(format!("the status has no address for {}", peer.pod_name));
+        let (ip, agent) = peer.pod_ip.parse().ok().zip(peer.agent.as_ref()).ok_or_else(unlisted)?;
+        let address = SocketAddr::new(ip, agent.port);
+        let mut peers = self.session.peers.lock().unwrap_or_else(PoisonError::into_inner);
+        if peers.len() > MOST_PEERS {
+            peers.clear();
+        }
+        let connect =
+            || upstream(&self.session.pod, Way::known([address], PEER_NAME), Some(agent.certificate.clone()));
+        Ok(peers.entry((address, agent.certificate.clone())).or_insert_with(connect).clone())
+    }
+}
+
+fn upstream(pod: &Pod, way: Way, pin: Option<String>) -> Arc<Upstream> {
+    let trust = Trust::Pin(Arc::new(tls::Pin(pin)));
+    Arc::new(Upstream::new(Dialer {
+        peer: Peer::Webhook,
+        way,
+        trust,
+        identity: None,
+        budget: pod.budget.clone(),
+    }))
+}
