@@ -24,7 +24,7 @@ use crate::pod::Pod;
 /// How many objects of each per-object rule are reported.
 const HOTTEST: usize = 20;
 
-/// Connections on one listener. One more ends another, so that nobody can keep kubelet's probes out.
+/// How many connections one listener keeps. One more closes another, so that nobody can keep kubelet's probes out.
 const MAX_CONNECTIONS: usize = 64;
 /// Room for a scraper's token, or a browser's cookies.
 const MAX_HEADER_BYTES: usize = 32 << 10;

@@ -23,14 +23,14 @@ pub fn full(content: impl Into<Bytes>) -> Body {
 
 /// A request's body.
 pub enum Payload {
-    /// All of it is here, so it can be read, edited and sent again.
+    /// The whole body is in memory, so it can be read, edited and sent again.
     Whole(Bytes),
-    /// It is still coming from the caller.
+    /// The body is still coming from the caller.
     Streaming(Upload),
 }
 
 impl Payload {
-    /// What to send. A whole payload stays, for another try; a streaming one can be had only once.
+    /// The body to send. A whole one is kept for a retry, while a streaming one can be taken only once.
     pub fn lend(&mut self) -> Self {
         match self {
             Self::Whole(content) => Self::Whole(content.clone()),

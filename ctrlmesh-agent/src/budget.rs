@@ -21,17 +21,18 @@ use crate::body::Body;
 use crate::drain::Drain;
 use crate::http_limits::STREAM_WINDOW;
 
-/// What a node gives each of its pods.
+/// The limits that a node's agent sets for each of its pods.
 #[derive(Clone, Copy)]
 pub struct Allowance {
     pub limits: Limits,
-    /// How many the whole process may have.
+    /// How many file descriptors the whole process may have.
     pub descriptors: u64,
 }
 
+/// What one pod is using of a node's agent.
 pub struct Budget {
     allowance: Allowance,
-    /// Runs the pod's connections.
+    /// Knows how many connections the pod has.
     drain: Drain,
     requests: AtomicU64,
     unread: AtomicU64,
@@ -57,7 +58,7 @@ impl Budget {
         next.is_ok_and(|next| affords_descriptor(next.into(), self.allowance.descriptors, load))
     }
 
-    /// Room for a list that has yet to reach the disk.
+    /// An empty reservation of disk space, for a list that may be spooled.
     pub fn room(self: &Arc<Self>) -> Room {
         Room { budget: self.clone(), bytes: 0 }
     }
@@ -125,10 +126,11 @@ impl Drop for Unread {
     }
 }
 
+/// A reply's body, whose unread bytes count against the pod's budget.
 struct Metered {
     body: Body,
     request: Arc<InFlightRequest>,
-    /// From when it gives data until it is asked for more, which is at once unless the caller has stopped reading.
+    /// True from when the body gives data until it is asked for more, which is at once unless the caller has stopped reading.
     /// Meanwhile the apiserver can fill the stream's window, so that counts as unread.
     is_held_up: bool,
 }
@@ -174,14 +176,14 @@ impl http_body::Body for Metered {
     }
 }
 
-/// What one list takes on disk.
+/// The disk space that one spooled list takes of its pod's budget.
 pub struct Room {
     budget: Arc<Budget>,
     bytes: u64,
 }
 
 impl Room {
-    /// Makes it `bytes` in all, for a file in `dir`.
+    /// Grows the reservation to `bytes` in all, for a file in `dir`.
     pub fn grow_to(&mut self, bytes: u64, dir: &Path) -> Result<(), Refusal> {
         if self.bytes == 0 && !self.budget.has_descriptor() {
             return Err(Refusal::OverBudget(NO_DESCRIPTOR.to_owned()));

@@ -1,4 +1,4 @@
-//! What the agent has found of each cluster, for its report and its metrics.
+//! Whether each of a pod's clusters answers, and which version it runs, for the agent's report and metrics.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,7 +12,7 @@ const VERSION_LIFETIME: Duration = Duration::from_secs(300);
 /// A reason goes into the agent's Lease, once for each cluster.
 const MAX_REASON_BYTES: usize = 200;
 
-/// By name, which is empty for the pod's own.
+/// The health of each cluster that a pod calls.
 #[derive(Default)]
 pub struct ClusterHealthTable(Mutex<BTreeMap<String, Record>>);
 

@@ -8,6 +8,7 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::TaskTracker;
 
+/// Tracks running work, so that a stop can wait for it.
 #[derive(Clone, Debug, Default)]
 pub struct Drain {
     begun: CancellationToken,
@@ -23,7 +24,7 @@ impl Drain {
         task.abort_handle()
     }
 
-    /// A part of this work, which can be told to finish before the rest.
+    /// A handle for a part of this work, which can be told to finish before the rest.
     pub fn part(&self) -> Self {
         Self { begun: self.begun.child_token(), ..self.clone() }
     }

@@ -67,7 +67,7 @@ impl StateDir {
         })
     }
 
-    /// What recognises the CA that signed that certificate.
+    /// The fingerprint of the CA that signed the agent's certificate.
     pub fn ca_fingerprint(&self) -> anyhow::Result<Arc<Fingerprint>> {
         let fingerprint = self.read(AUTHORITY_FILE)?.and_then(|pem| Fingerprint::of(&pem));
         let path = self.0.join(AUTHORITY_FILE);

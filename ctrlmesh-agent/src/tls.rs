@@ -1,4 +1,4 @@
-//! The cryptography that both legs use.
+//! The TLS configuration that the operator's side and the server's side share.
 
 use std::sync::{Arc, LazyLock};
 
@@ -53,7 +53,7 @@ pub fn acceptor(
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
-/// Serves what the agent has minted.
+/// A resolver that serves a certificate which the agent has issued itself.
 pub fn minted(credentials: &Credentials) -> Result<Arc<SingleCertAndKey>> {
     Ok(Arc::new(identity(credentials.certificate.as_bytes(), credentials.key.as_bytes())?.into()))
 }

@@ -27,7 +27,7 @@ pub struct Upload {
     screen: Option<Screen>,
 }
 
-/// Sees each chunk of an [`Upload`] before any stage or server does, and says whether to stop there.
+/// Is shown each chunk of a [`Upload`] before any stage or server does, and says whether to stop there.
 pub type Screen = Box<dyn FnMut(&[u8]) -> bool + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]

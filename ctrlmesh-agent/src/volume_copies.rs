@@ -24,13 +24,13 @@ pub type Copies = BTreeMap<String, Option<Vec<u8>>>;
 pub struct Dir(OwnedFd);
 
 impl Dir {
-    /// The directory `name` of the shadow volume, which is made if need be.
+    /// The directory `name` of the volume for copies, which is made if need be.
     pub fn open(volumes: &Volumes, name: &str) -> Result<Self> {
         let root = Self(volumes.open(SHADOW_VOLUME, "")?);
         root.child(name).with_context(|| format!("cannot write to the volume {SHADOW_VOLUME}"))
     }
 
-    /// Makes this show `dir` of `volume`: the `copies` as files, and all else as links to the real thing.
+    /// Makes this directory show `dir` of `volume`: the `copies` as files, and all else as links to the real thing.
     pub fn mirror(&self, volumes: &Volumes, volume: &str, dir: &Path, copies: &Copies) -> Result<()> {
         let real = Self(volumes.open(volume, &dir.to_string_lossy())?).names()?;
         for name in &real {

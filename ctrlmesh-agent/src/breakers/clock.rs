@@ -1,10 +1,11 @@
-//! The time that buckets fill by. It runs on across restarts, and setting the wall clock does not move it.
+//! The clock by which buckets refill. It runs on across restarts, and setting the wall clock does not move it.
 
 use std::fs;
 use std::time::{Duration, Instant, SystemTime};
 
 use ctrlmesh_policy::breaker::{Boot, Time};
 
+/// A monotonic clock that is based on the uptime of the machine.
 pub struct Clock {
     boot: Boot,
     /// The machine's uptime at `started`.

@@ -1,4 +1,4 @@
-//! The file in which breakers outlive the agent.
+//! The file that keeps bucket levels and breaker states across restarts of the agent.
 //!
 //! It is never allowed to fall behind. When it cannot be kept up to date it is emptied, which takes no
 //! room on a disk: this agent goes on from memory, and the next finds the file damaged and fails closed.
@@ -25,14 +25,14 @@ pub struct StateFile {
 enum Condition {
     /// There is no file, or none worth keeping.
     Unwritten,
-    /// It holds every charge so far.
+    /// The file holds every charge so far.
     Current { file: File, layout: Layout },
     /// Writing failed `at` that time.
     Failed { at: Instant, is_emptied: bool },
 }
 
 impl StateFile {
-    /// The file, with what it holds.
+    /// Opens the file, and returns what it holds.
     pub fn open(dir: StateDir) -> (Self, Ledger, Option<Boot>) {
         let mut this = Self { dir, condition: Condition::Unwritten };
         let stored =
@@ -57,10 +57,10 @@ impl StateFile {
         }
     }
 
-    /// Writes all of `ledger`.
+    /// Writes the whole state.
     pub fn save(&mut self, ledger: &Ledger, boot: Boot) {
         let (content, layout) = (ledger.encode(boot), ledger.layout());
-        // In place needs no room on the disk, but is safe only while every slot keeps its meaning.
+        // Writing in place needs no room on the disk, but is safe only while every record keeps its position.
         if let Condition::Current { file, layout: written } = &self.condition
             && *written == layout
             && file.write_all_at(&content, 0).is_ok()
@@ -82,7 +82,7 @@ impl StateFile {
         }
     }
 
-    /// Writes the slots that a charge changed. Says whether a restart could not undo that charge.
+    /// Writes the records that a charge changed. Returns false if a restart could undo that charge.
     pub fn record(&mut self, records: &[Record], ledger: &Ledger, boot: Boot) -> bool {
         match &self.condition {
             Condition::Current { file, .. } => {

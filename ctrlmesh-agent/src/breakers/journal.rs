@@ -1,4 +1,4 @@
-//! The file in which the operator's history of creates and payments outlives the agent.
+//! The file that keeps what the operator has lately created or paid for, across restarts of the agent.
 //!
 //! Losing it can only make deletes cost more, so trouble with it stops no request.
 
@@ -23,7 +23,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// The file, with what it holds.
+    /// Opens the file, and returns what it holds.
     pub fn open(dir: StateDir) -> (Self, History) {
         let stored = dir.read(NAME).ok().flatten().unwrap_or_default();
         // A line that was cut short would run into the next one, so the first write replaces such a file.

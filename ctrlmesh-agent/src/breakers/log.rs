@@ -12,7 +12,7 @@ const LINES_A_PERIOD: u32 = 20;
 /// The first request of each kind is logged besides, for up to this many kinds, so that a loop on one hides no other.
 const KINDS_A_PERIOD: usize = 200;
 
-/// By CircuitBreaker and rule.
+/// The log's quota for each CircuitBreaker and rule.
 #[derive(Default)]
 pub struct TripLog(HashMap<(String, String), Quota>);
 

@@ -19,19 +19,23 @@ use super::log::TripLog;
 use super::turns::Turns;
 use crate::state::StateDir;
 
+/// A pod's token buckets and breakers.
 pub struct Breakers {
-    /// One lock covers the ledger and its files, so that records land in the order of their charges.
+    /// One lock covers the state and its files, so that records land in the order of their charges.
     inner: Mutex<Inner>,
-    /// Told whenever a write has been settled.
+    /// Notified whenever a write has been answered and its tokens settled.
     settled: Notify,
     pub(super) lease_sync: LeaseSync,
     pub turns: Turns,
 }
 
-/// What came of an attempt to pay for a write. See [`Step`] for the last two.
+/// The result of an attempt to take a write's tokens.
 pub enum Reservation {
+    /// The tokens have been taken.
     Paid,
+    /// Writes in flight may give tokens back, so try again when one is settled.
     Wait,
+    /// The write would open a breaker, so a dry run must first show that it would succeed.
     Confirm,
 }
 
@@ -46,7 +50,7 @@ pub(super) struct Inner {
 }
 
 impl Breakers {
-    /// Takes up where the last agent left off. Writes nothing until there is a policy.
+    /// Reads the state that the last agent stored. Writes nothing until there is a policy.
     /// `opened` is told whenever a breaker opens.
     pub fn open(state: StateDir, opened: Arc<Notify>) -> Self {
         let (journal, history) = Journal::open(state.clone());

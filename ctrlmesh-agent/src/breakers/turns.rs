@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use ctrlmesh_wire::request::RequestInfo;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
-/// Lasts until it is dropped.
+/// The lock on one workload, which is held until it is dropped.
 pub type Turn = OwnedMutexGuard<()>;
 
 /// A lock for each object that is being written.

@@ -60,7 +60,7 @@ pub async fn is_callers_own(call: &mut Call, request: &RequestInfo) -> Result<bo
         && Box::pin(obstacle(call, Some(request))).await?.is_none())
 }
 
-/// Why `dryRun` might be ignored.
+/// Why the server might ignore `dryRun` and apply the write, if it might.
 async fn obstacle(call: &mut Call, request: Option<&RequestInfo>) -> Result<Option<&'static str>, Refusal> {
     Ok(match (dry_run::support(request), request) {
         (Support::No(why), _) => Some(why),
@@ -72,7 +72,8 @@ async fn obstacle(call: &mut Call, request: Option<&RequestInfo>) -> Result<Opti
     })
 }
 
-/// The APIService settles it, if the caller may read that. Otherwise discovery must show a custom resource.
+/// Whether the kube-apiserver itself serves the resource. The APIService says so, if the caller may read that.
+/// Otherwise discovery must show a custom resource.
 async fn is_unaggregated(call: &mut Call, request: &RequestInfo) -> Result<bool, Refusal> {
     if call.route.discovery.unaggregated.get(request).is_some() {
         return Ok(true);

@@ -17,7 +17,7 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8
 pub enum Found {
     Object(Box<StoredObject>),
     Absent,
-    /// Why it is not known.
+    /// The caller cannot tell, for this reason.
     Unknown(String),
 }
 

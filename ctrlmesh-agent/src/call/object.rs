@@ -30,7 +30,7 @@ impl Call {
         Ok(locks.find(request, &self.object_name(request).await?.unwrap_or_default()))
     }
 
-    /// The operator's own lock that the call is about, if any. Every stage goes by this.
+    /// The operator's own lock that the call is about, if any. All stages ask this, so that they agree.
     pub async fn own_lock(
         &mut self,
         request: &RequestInfo,

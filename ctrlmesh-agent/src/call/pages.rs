@@ -95,7 +95,7 @@ impl Pages {
         Ok(Some(objects))
     }
 
-    /// Reads the `page` that `call` asked for, and prepares to ask for the next.
+    /// Parses the `page` that `call` asked for, and prepares the request for the next.
     fn turn_page(&mut self, mut call: Call, page: &[u8]) -> Result<Vec<StoredObject>, Refusal> {
         let List { metadata, items } =
             serde_json::from_slice(page).map_err(|_| Refusal::Unfilterable("it is no list".to_owned()))?;

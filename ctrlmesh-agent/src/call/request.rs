@@ -25,19 +25,19 @@ const SHORT_BODY_BYTES: u64 = 64 << 10;
 
 /// One request, with what the stages have decided about it so far.
 pub struct Call {
-    /// With an absolute URI, and without the headers that were meant for this hop.
+    /// The method, the absolute URI, and the headers without those that were meant for this hop.
     pub head: Request<()>,
     pub payload: Payload,
     /// What is left of a streaming payload once no stage wants it.
     pub unread: Option<Unread>,
     /// The caller's connection, if it asked to switch protocols.
     pub upgrade: Option<OnUpgrade>,
-    /// How a fault ends it, if it is a watch.
+    /// How an injected fault ends the call, if it is a watch.
     pub watch_end: Option<WatchEnd>,
     pub is_forced_dry_run: bool,
-    /// Whether its ConfigMap or Endpoints, which has a lock's name, has been found to be that lock.
+    /// Whether the call is about a ConfigMap or Endpoints that has a lock's name and has been found to be that lock.
     pub is_lock_by_content: bool,
-    /// Whether it is a get or a list that may be sent twice.
+    /// Whether the call is a get or a list that may be sent twice.
     pub is_plain_read: bool,
     pub route: Arc<Route>,
 }
@@ -123,7 +123,7 @@ impl Call {
         Ok(Some(outer.head))
     }
 
-    /// A GET for JSON that the agent needs in order to serve this call. It is made as the caller.
+    /// A GET that the agent needs in order to serve this call. It has this call's credentials and route.
     pub fn aside(&self, path: &str, query: &Query<'_>, accept: &'static str) -> Result<Self, Refusal> {
         let mut head = Request::new(());
         *head.uri_mut() = self.head.uri().clone();
@@ -142,7 +142,7 @@ impl Call {
         Ok(call)
     }
 
-    /// The same call again, body and all.
+    /// A copy of the call, with its body.
     pub async fn duplicate(&mut self) -> Result<Self, Refusal> {
         let payload = Payload::Whole(self.body().await?);
         Ok(Self::of(self.head.clone(), payload, self.route.clone()))
@@ -153,7 +153,7 @@ impl Call {
         request.cluster.clone_from(&self.route.cluster);
         self.is_plain_read = matches!(request.verb, Verb::Get | Verb::List)
             && request.subresource.is_empty()
-            // Leadership should hang on one connection, and on one that is pinged.
+            // A leader's renewals should depend on one connection only, and on one that is pinged.
             && !request.is_lease()
             && self.head.method() == Method::GET
             && self.upgrade.is_none()

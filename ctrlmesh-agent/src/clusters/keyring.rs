@@ -17,7 +17,7 @@ use super::lock::lock;
 use crate::state::StateDir;
 use crate::tls;
 
-/// Besides those of the present kubeconfigs.
+/// How many certificates are kept besides those of the present kubeconfigs.
 const MOST_EARLIER: usize = 8;
 
 /// A certificate chain and its key.
@@ -27,12 +27,12 @@ pub type Pem = [String; 2];
 pub struct Keyring {
     state: StateDir,
     file: String,
-    /// The most recently read or used first.
+    /// The certificates with their keys, the most recently read or used first.
     keys: Mutex<Vec<(Pem, Arc<CertifiedKey>)>>,
 }
 
 impl Keyring {
-    /// With what an earlier process has left in `file`. If that is damaged, their holders are told so when they call.
+    /// Reads the certificates that an earlier process left in `file`. If that is damaged, a caller that shows one is refused.
     pub fn open(state: StateDir, file: String) -> Result<Self> {
         let stored: Vec<Pem> =
             state.read(&file)?.and_then(|it| serde_json::from_slice(&it).ok()).unwrap_or_default();
@@ -40,7 +40,7 @@ impl Keyring {
         Ok(Self { state, file, keys })
     }
 
-    /// Takes in those of the present kubeconfigs.
+    /// Adds the certificates of the present kubeconfigs.
     pub fn adopt(&self, present: Vec<Pem>) -> Result<()> {
         let mut keys = lock(&self.keys);
         let (count, is_news) = (present.len(), present.iter().any(|pem| keys.iter().all(|it| it.0 != *pem)));
@@ -56,7 +56,7 @@ impl Keyring {
         self.state.write(&self.file, &serde_json::to_vec(&Vec::from_iter(keys.iter().map(|(pem, _)| pem)))?)
     }
 
-    /// The one whose certificate this is.
+    /// The key of `certificate`, if it is known.
     pub fn find(&self, certificate: &CertificateDer<'_>) -> Option<Arc<CertifiedKey>> {
         let mut keys = lock(&self.keys);
         let position = keys.iter().position(|(_, key)| key.cert.first() == Some(certificate))?;

@@ -52,7 +52,7 @@ struct KubeconfigFiles {
 
 struct Loaded {
     kubeconfig: Kubeconfig,
-    /// For each of its entries.
+    /// The CAs and the client certificates of each of its clusters.
     secrets: Vec<(RootCertStore, Vec<Pem>)>,
 }
 

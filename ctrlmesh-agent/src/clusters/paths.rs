@@ -46,7 +46,7 @@ impl Paths {
         Ok(())
     }
 
-    /// Those on `server`, or on the pod's own apiserver.
+    /// The paths on `server`, or on the pod's own apiserver if that is `None`.
     pub fn on(&self, server: Option<&Server>) -> Vec<Gateway> {
         let server = server.map(ToString::to_string);
         self.0

@@ -1,4 +1,4 @@
-//! One server of the pod's kubeconfigs. It has a CA, a keyring and connections of its own, so nothing that is meant
+//! One server of the pod's kubeconfigs. It has a CA, client certificates and connections of its own, so nothing that is meant
 //! for it can reach another.
 
 use std::sync::{Arc, Mutex};
@@ -18,9 +18,10 @@ use crate::state::StateDir;
 use crate::tls;
 use crate::upstream::{Dialer, Peer, Resolver, Trust, Upstream, Way};
 
-/// More than a keyring holds as a rule. The oldest are let go, and close once their requests have ended.
+/// This is more than an operator usually has client certificates. The oldest are let go, and close once their requests have ended.
 const MOST_UPSTREAMS: usize = 32;
 
+/// Another cluster's apiserver, or a gateway to several.
 pub struct Remote {
     server: Server,
     /// The CA that the operator trusts for it, as PEM.
@@ -34,7 +35,7 @@ pub struct Remote {
 
 struct State {
     terms: Terms,
-    /// By the client certificate that each presents.
+    /// The connections to the server, by the client certificate that they present.
     upstreams: Vec<(Option<CertificateDer<'static>>, Arc<Upstream>)>,
 }
 
@@ -50,7 +51,7 @@ pub struct Terms {
 /// A connection from the operator to a [`Remote`].
 pub struct Caller {
     remote: Arc<Remote>,
-    /// The certificate whose key it has proved to have.
+    /// The client certificate whose key the operator has proved to have.
     certificate: Option<CertificateDer<'static>>,
 }
 
@@ -122,7 +123,7 @@ impl Caller {
         &self.remote.server
     }
 
-    /// Its connections to the server, and the cluster that the server itself counts as.
+    /// The connections that carry this caller's requests, and the name of the cluster that the server itself is.
     pub(super) fn upstream(&self) -> Result<(Arc<Upstream>, String), Refusal> {
         let cluster = lock(&self.remote.state).terms.clusters.first().map(|(name, _)| name.clone());
         Ok((self.remote.upstream(self.certificate.as_ref())?, cluster.unwrap_or_default()))

@@ -17,7 +17,7 @@ use crate::cluster_health::ClusterHealthTable;
 /// The clusters that a pod calls besides its own.
 pub struct Clusters {
     is_on: bool,
-    /// They hold on every server.
+    /// The gateways that the pod's annotation names. They apply on every server.
     gateways: Vec<Gateway>,
     pub(super) servers: Mutex<Servers>,
     pub health: Arc<ClusterHealthTable>,
@@ -69,12 +69,12 @@ impl Clusters {
     }
 }
 
-/// What the kubeconfigs say.
+/// The servers that the pod's kubeconfigs name, or have named.
 #[derive(Default)]
 pub(super) struct Servers {
-    /// One that has left them stays: an operator that read its kubeconfig once goes on using it.
+    /// A server stays here after it has left the kubeconfigs, since an operator that read its kubeconfig once goes on using it.
     pub(super) remotes: BTreeMap<Server, Arc<Remote>>,
-    /// Those that they have now.
+    /// The servers that the kubeconfigs name now.
     pub(super) listed: Vec<Server>,
     pub(super) paths: Paths,
 }

@@ -17,7 +17,7 @@ use crate::policy::PolicyStore;
 pub struct Admitted {
     pub leave: Leave,
     pub bill: Bill,
-    /// What a fault has for it once its host has answered.
+    /// The failure that a fault injects once the host has answered.
     pub failure: Option<Refusal>,
 }
 
@@ -68,7 +68,7 @@ impl Drop for OutboundObservation<'_> {
 pub async fn admit(policy: &PolicyStore, call: &Outbound<'_>) -> Result<Admitted, Refusal> {
     let strike = policy.current()?.faults.strike_outbound(call, Timestamp::now(), fastrand::f64);
     let failure = fault::suffer(strike).await?;
-    // Taken anew, so that a pause also stops the calls that a fault was holding back.
+    // The policy is taken anew, so that a pause also stops the calls that a fault was holding back.
     let guards = &policy.current()?.guards;
     Ok(Admitted { leave: guards.leave(call)?, bill: guards.outbound_bill(call), failure })
 }

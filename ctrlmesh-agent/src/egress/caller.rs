@@ -14,21 +14,23 @@ use super::trust;
 use crate::pod::Pod;
 use crate::upstream::{Dialer, Peer, Trust, Upstream, Way};
 
+/// A connection from the operator that carries HTTP requests to outside hosts.
 pub struct Caller {
     pub(super) pod: Arc<Pod>,
     trust: Arc<trust::Trust>,
     origin: Origin,
-    /// Those of its last request. As without the agent, no other client shares them, and they end with this one.
+    /// The connections that carried its last request. As without the agent, no other client shares them, and they close
+    /// with this connection.
     last: Mutex<Option<(Target, Leave, Arc<Upstream>)>>,
 }
 
-/// How the connection came.
+/// How a connection reached the egress port.
 pub enum Origin {
-    /// Redirected, in clear.
+    /// It was redirected, and has no TLS.
     Plain { dialled: SocketAddr, is_http2: bool },
-    /// Redirected, in TLS for this host.
+    /// It was redirected, and the agent has ended its TLS for this host.
     Inspected { dialled: SocketAddr, host: String },
-    /// To the agent's port itself.
+    /// The client dialled the agent's port itself, and each request names its target.
     Explicit,
 }
 
@@ -81,7 +83,7 @@ impl Caller {
                 let own = head.uri().path_and_query().cloned()?;
                 if has_path { Some(url) } else { Builder::from(url).path_and_query(own).build().ok() }
             }),
-            // As to an HTTP proxy.
+            // The request has the absolute form that is sent to an HTTP proxy.
             None => {
                 Builder::from(head.uri().clone()).scheme(Scheme::HTTP).build().ok().filter(|_| is_absolute)
             }

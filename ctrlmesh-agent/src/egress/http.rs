@@ -31,7 +31,7 @@ async fn handle(pod: &Arc<Pod>, request: Request<Incoming>, caller: &Caller) -> 
     let has_host = request.uri().host().is_some() || request.headers().contains_key(HOST);
     let is_absolute = request.uri().scheme().is_some();
     let mut call = Call::new(request, pod.home.clone());
-    // No later request could be seen. Turned down, the client goes on in HTTP/1.1.
+    // After an upgrade to h2c, no later request could be seen. Without it, the client goes on in HTTP/1.1.
     if call.header(UPGRADE).is_some_and(|it| it.split(',').any(|it| it.trim().eq_ignore_ascii_case("h2c"))) {
         call.upgrade = None;
         strip_hop_by_hop(call.head.headers_mut(), false);

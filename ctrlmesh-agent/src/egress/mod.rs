@@ -33,7 +33,7 @@ pub fn serve(pod: &Arc<Pod>, listeners: Listeners, tasks: &mut JoinSet<()>) -> R
         return Ok(());
     }
     let trust = Trust::start(pod, tasks)?;
-    // Each connection here has another to its host, and the pod's own apiserver comes first.
+    // Each connection here needs a second descriptor for its host, and most must be left for the pod's own apiserver.
     let gate = Gate::start(crate::descriptors::limit() / 4);
     let owner = pod.clone();
     inbound::accept(listeners, &gate, pod.budget.as_ref(), &pod.drain, move |stream, connection| {

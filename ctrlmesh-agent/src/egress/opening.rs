@@ -1,4 +1,4 @@
-//! Waits for a connection to show what it speaks, and takes none of its bytes.
+//! Detects a connection's protocol from its first bytes, without consuming them.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -15,11 +15,12 @@ use crate::upstream;
 const SHORT_SILENCE: Duration = Duration::from_millis(100);
 /// If the rules would refuse such a protocol, a client that is only slow has this long.
 const LONG_SILENCE: Duration = Duration::from_secs(3);
-/// How long a client has for the rest of an opening that it has begun.
+/// How long a client has to complete the first message that it has begun.
 const REST: Duration = Duration::from_secs(1);
-/// Bytes that have been looked at stay readable, so there is nothing to wait on for more. It is seldom needed.
+/// Bytes that have been peeked at keep the socket readable, so more of them can only be polled for. That is seldom needed.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+/// What a connection's first bytes have shown.
 pub struct Heard {
     pub opening: Opening,
     /// The server name in a ClientHello.
@@ -91,7 +92,7 @@ fn read(mut bytes: &[u8]) -> Option<Heard> {
                     ..Heard::of(opening)
                 });
             }
-            // Too old or too odd to be read, it goes by its address.
+            // A ClientHello that rustls cannot read gives no name, so the connection is matched by its address.
             Err(_) => return Some(Heard::of(opening)),
         }
     }

@@ -1,4 +1,4 @@
-//! Joins a client to its server, for what passes unopened.
+//! Copies bytes between a client and its server, for connections whose requests the agent cannot see.
 
 use std::io;
 use std::net::SocketAddr;
@@ -59,7 +59,7 @@ pub async fn pass(
     }
 }
 
-/// For a connection that is none of the policy's business.
+/// Passes on a connection to a port that the policy does not govern.
 pub async fn pass_untouched(
     pod: &Pod,
     mut client: TcpStream,
@@ -114,7 +114,7 @@ async fn join(client: &mut TcpStream, mut server: TcpStream, governed: Option<(&
     }
 }
 
-/// Copies both ways. Once the policy no longer gives a `governed` call the leave that it had, its client's next bytes
+/// Copies both ways. Once the policy no longer permits a `governed` call as it did, its client's next bytes
 /// end it: otherwise a connection that is kept alive would outlast a pause.
 pub async fn relay(
     client: impl AsyncRead + AsyncWrite,

@@ -22,9 +22,9 @@ use crate::volume_copies::Dir;
 const FILE: &str = "egress.json";
 
 pub struct Trust {
-    /// With its CA as PEM. `None` if no host is inspected.
+    /// Ends the TLS of inspected hosts, with its CA as PEM. `None` if no host is inspected.
     inspection: Option<(TlsAcceptor, String)>,
-    /// `None` until they are needed: they take memory, and most pods never open TLS.
+    /// The CAs that verify real hosts. `None` until they are needed: they take memory, and most pods never open TLS.
     roots: Mutex<Option<Arc<RootCertStore>>>,
 }
 
@@ -63,7 +63,7 @@ impl Trust {
         self.inspection.as_ref().map(|(tls, _)| tls)
     }
 
-    /// What verifies a real host.
+    /// The CAs that verify a real host.
     pub fn roots(&self) -> Arc<RootCertStore> {
         self.lock().get_or_insert_with(|| tls::public_roots().clone().into()).clone()
     }

@@ -27,7 +27,7 @@ use crate::body::{Body, describe};
 use crate::drain::Drain;
 use crate::http_limits::{MAX_HEADER_BYTES, MAX_HEADERS};
 
-/// As long as at the apiserver. A JVM that starts with little CPU can need much of it.
+/// The apiserver allows the same. A JVM that starts with little CPU can need much of it.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(32);
 /// How long an HTTP/1.1 connection may wait for its next request: as long as at the apiserver.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -78,12 +78,12 @@ impl Connection {
         self.serve(Either::Right(stream), speaks_http2, handler).await;
     }
 
-    /// Counts the connection as at work until the result is dropped, although it makes no request.
+    /// Counts the connection as busy until the result is dropped, although it makes no request.
     pub fn occupy(&self) -> InProgress {
         self.seat.begin(Version::HTTP_2)
     }
 
-    /// One type for both kinds of stream, so that the program has hyper's server only once.
+    /// Takes one type for both kinds of stream, so that hyper's server is compiled only once.
     async fn serve(
         self,
         stream: Either<TlsStream<TcpStream>, TcpStream>,
@@ -113,7 +113,7 @@ impl Connection {
     }
 }
 
-/// Gives hyper's requests to a [`Handler`], and tells the gate that each is in progress.
+/// Gives hyper's requests to a [`Handler`], and tells the limiter that each is in progress.
 struct HandlerService {
     seat: Arc<Seat>,
     handler: Arc<dyn Handler>,

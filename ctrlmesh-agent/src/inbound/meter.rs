@@ -1,4 +1,4 @@
-//! Tells the gate how much of an unfinished head a connection has read. hyper holds those bytes, and does not say.
+//! Tells the limiter how much of an unfinished head a connection has read. hyper holds those bytes, and does not say.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -15,7 +15,7 @@ const HEADERS: u8 = 0x1;
 const CONTINUATION: u8 = 0x9;
 const END_HEADERS: u8 = 0x4;
 
-/// A connection, inside its TLS.
+/// A connection's decrypted stream, whose unfinished heads are measured.
 pub struct Metered<T> {
     io: T,
     seat: Arc<Seat>,

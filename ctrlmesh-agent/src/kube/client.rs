@@ -27,6 +27,7 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(4);
 
+/// Makes the agent's own requests, with the token of its ServiceAccount.
 pub struct Client {
     upstream: Arc<Upstream>,
     token: PathBuf,
@@ -84,7 +85,7 @@ async fn whole(body: Body) -> Result<Bytes> {
     Ok(content.map_err(|error| anyhow!(error))?.to_bytes())
 }
 
-/// Paces the tries at one task, and logs a failure once however long it lasts.
+/// Paces the retries of one task, and logs a failure once however long it lasts.
 pub struct Retry {
     task: String,
     wait: Duration,

@@ -15,7 +15,7 @@ use super::client::{Client, MAX_BYTES, Retry};
 /// When the apiserver is to end a watch. One that lasts much longer has been cut off unnoticed.
 const WATCH_LENGTH: Duration = Duration::from_secs(300);
 const OVERDUE: Duration = Duration::from_secs(30);
-/// So many of the largest objects still fit in one reply.
+/// This many of the largest objects still fit in one reply.
 const PAGE_SIZE: usize = 20;
 /// Watches that end at once must not be restarted in a tight loop.
 const LEAST_INTERVAL: Duration = Duration::from_secs(1);

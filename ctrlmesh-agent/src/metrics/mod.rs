@@ -15,15 +15,16 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 pub use self::expose::{CONTENT_TYPE, Labels, Reading, render};
 
-/// The label of what has none of its own.
+/// The label value for a resource, cluster or host that gets no series of its own.
 const OTHER: &str = "other";
 /// Even resources that exist get a label of their own only up to this many.
 const MAX_RESOURCES: usize = 500;
-/// And outside hosts, up to this many.
+/// Outside hosts get a label of their own up to this many.
 const MAX_HOSTS: usize = 200;
 /// The upper bounds of the latency histogram, in seconds.
 const BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
 
+/// A pod's counters and latency histograms.
 pub struct Metrics {
     started: Instant,
     tables: Mutex<Tables>,
@@ -41,9 +42,9 @@ struct Tables {
 #[derive(Clone, Debug, Default)]
 pub struct OtherCounts {
     latency: BTreeMap<Verb, Histogram>,
-    /// By what became of them.
+    /// The webhook calls, by outcome.
     webhook_calls: BTreeMap<&'static str, u64>,
-    /// By host, and then by protocol and outcome.
+    /// The calls to outside hosts, by host and then by protocol and outcome.
     egress: BTreeMap<String, BTreeMap<(&'static str, &'static str), u64>>,
 }
 
@@ -52,7 +53,7 @@ struct Resource {
     cluster: String,
     group: String,
     resource: String,
-    /// By verb, code and outcome.
+    /// The requests, by verb, code and outcome.
     requests: BTreeMap<(Verb, u16, &'static str), u64>,
     traffic: Arc<Traffic>,
 }
@@ -71,7 +72,7 @@ pub struct OpenWatch(Arc<Traffic>);
 
 #[derive(Clone, Debug, Default)]
 struct Histogram {
-    /// The last is for all that is slower than the last of [`BUCKETS`].
+    /// The last count is for all that is slower than the last of [`BUCKETS`].
     counts: [u64; BUCKETS.len() + 1],
     seconds: f64,
 }

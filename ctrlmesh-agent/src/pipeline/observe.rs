@@ -11,10 +11,10 @@ use crate::call::Call;
 use crate::logging::ACCESS;
 use crate::metrics::{Answered, Metrics};
 
-/// No caller sees it. nginx set the custom.
+/// The code that is counted for a request whose caller hung up, as in nginx. No caller sees it.
 const CLIENT_CLOSED: u16 = 499;
 
-/// Records when it is dropped, so that a request whose caller hangs up is not missed.
+/// Counts and logs a request when it is dropped, so that one whose caller hangs up is not missed.
 pub struct Observation<'a> {
     metrics: &'a Metrics,
     started: Instant,

@@ -37,13 +37,15 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(5))
     .with_retries(4);
 
-/// Keepalives stop while a request is unacknowledged. Only where nothing is uploaded can that not be a slow reader.
+/// The TCP user timeout, since keepalives stop while a request is unacknowledged. It is set only on connections for reads:
+/// where bodies are uploaded, a server that reads slowly would look the same.
 const UNACKNOWLEDGED: Duration = Duration::from_secs(30);
 
-/// A frozen apiserver's kernel still acknowledges. One that runs gives up on a read after 60 s, and says so.
+/// How long a read may go unanswered. A running apiserver times one out after 60 s, while a frozen one's kernel only
+/// acknowledges it.
 const UNANSWERED: Duration = Duration::from_secs(65);
 
-/// The protocols to offer.
+/// The protocols to offer in the TLS handshake.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Offer {
     Either,
@@ -52,9 +54,10 @@ pub enum Offer {
     Reads,
 }
 
-/// Another pod can be tried instead of one that is this slow to connect or to acknowledge.
+/// A webhook peer that is this slow to connect or to acknowledge is given up on, since another pod can be tried.
 const WEBHOOK_PATIENCE: Duration = Duration::from_millis(1500);
 
+/// Makes verified connections to one server.
 pub struct Dialer {
     pub peer: Peer,
     pub way: Way,
@@ -64,7 +67,7 @@ pub struct Dialer {
     pub budget: Option<Arc<Budget>>,
 }
 
-/// What is at the other end.
+/// The kind of server that is dialled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Peer {
     Apiserver,
@@ -73,25 +76,26 @@ pub enum Peer {
     Webhook,
 }
 
-/// Where to connect.
+/// The addresses to connect to.
 pub enum Way {
-    /// To these in turn, each under its name, starting with the one that worked last.
+    /// These addresses in turn, each with its TLS name, starting with the one that worked last.
     Known(Vec<(SocketAddr, String)>, AtomicUsize),
-    /// To what the server's host stands for at the time, starting with `first` if that is among them.
+    /// The addresses that the server's host resolves to at the time, starting with `first` if that is among them.
     Lookup { server: Server, name: String, first: Option<IpAddr>, resolver: Arc<Resolver> },
-    /// To the address that a client dialled. It was told that this worked, so the agent tries the others in its place.
+    /// The address that a client dialled. Its `connect` has succeeded already, so the agent tries the host's other
+    /// addresses in its place.
     Dialled { server: Server, ip: IpAddr, resolver: Arc<Resolver> },
 }
 
-/// What the server must prove.
+/// How the server's certificate is verified.
 pub enum Trust {
-    /// That a CA in this file vouches for its name. The file is read for each connection, so it can be rotated.
+    /// By the CAs in this file. The file is read for each connection, so it can be rotated.
     File(PathBuf),
-    /// That one of these does.
+    /// By these CAs.
     Roots(Arc<RootCertStore>),
-    /// That it has one certificate.
+    /// It must be this one certificate.
     Pin(Arc<tls::Pin>),
-    /// Nothing: there is no TLS.
+    /// There is no TLS.
     Plain { is_http2: bool },
 }
 
@@ -102,7 +106,7 @@ impl Way {
 }
 
 impl Dialer {
-    /// For the apiserver of the cluster that the agent runs in.
+    /// The dialer for the apiserver of the cluster that the agent runs in.
     pub fn home(endpoints: &[Endpoint], cluster_ca: &Path, budget: Option<Arc<Budget>>) -> Result<Self> {
         read_roots(cluster_ca)
             .context("--service-account-dir must be the pod's real service-account volume")?;
@@ -116,7 +120,7 @@ impl Dialer {
         })
     }
 
-    /// Also says whether the server speaks HTTP/2.
+    /// Connects, and says whether the server speaks HTTP/2.
     pub async fn dial(&self, offer: Offer) -> Result<(Stream, bool)> {
         ensure!(self.budget.as_ref().is_none_or(|budget| budget.has_descriptor()), NO_DESCRIPTOR);
         let tls = self.connector(offer)?;

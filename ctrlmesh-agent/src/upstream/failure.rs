@@ -3,8 +3,8 @@
 /// What is known of a request that got no reply.
 #[derive(Debug)]
 pub enum Failure {
-    /// It is certain that the apiserver did not act on it.
+    /// It is certain that the apiserver did not act on the request.
     Unprocessed,
-    /// It may have.
+    /// The apiserver may have acted on it.
     Interrupted(String),
 }

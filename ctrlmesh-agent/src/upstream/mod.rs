@@ -30,6 +30,7 @@ pub use self::resolver::{PodNames, Resolver};
 /// How often to send a request that the apiserver has said it did not process.
 const ATTEMPTS: usize = 3;
 
+/// The connections to one server.
 pub struct Upstream {
     dialer: Arc<Dialer>,
     http2: Arc<http2::Pool>,
@@ -39,6 +40,7 @@ pub struct Upstream {
     last_failure: tokio::sync::Mutex<Option<(Instant, String)>>,
 }
 
+/// A connection of either protocol that can take a request now.
 enum Channel {
     Http2(http2::Slot),
     Http1(http1::Connection),

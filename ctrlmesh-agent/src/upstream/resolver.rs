@@ -16,19 +16,20 @@ use futures_util::FutureExt;
 use futures_util::future::Shared;
 use tokio::sync::oneshot;
 
-/// The C library does not say how long an answer is good for.
+/// How long an answer is reused. The C library does not give its TTL.
 const LIFETIME: Duration = Duration::from_secs(5);
-/// Each has a thread, so that one whose server is dead holds up no other.
+/// Each lookup has a thread, so that one whose DNS server is dead holds up no other.
 const MAX_PENDING: usize = 64;
-/// A container can write to its pod's file.
+/// The hosts file is read only so far, since a container can write to it.
 const MAX_HOSTS_BYTES: u64 = 256 << 10;
 
 type Lookup = Shared<oneshot::Receiver<Result<Vec<IpAddr>, String>>>;
 
+/// Resolves host names as the pod would, and remembers the answers briefly.
 pub struct Resolver {
     /// Set in node mode, where this process's files are not the pod's.
     pod: Option<PodNames>,
-    /// The pod's own apiserver. A connection from here would pass its shard by.
+    /// The addresses of the pod's own apiserver, which are never returned: a connection to them would bypass the shard.
     home: Vec<SocketAddr>,
     recent: Mutex<HashMap<String, (Instant, Lookup)>>,
 }

@@ -22,7 +22,7 @@ const PIECE_BYTES: usize = 96 << 10;
 const BUSY_BYTES: usize = 2 << 10;
 /// A reply is long once this much has come since the last request.
 const LONG_BYTES: usize = 256 << 10;
-/// It is flowing while this much comes between two pauses.
+/// A reply is flowing while this much comes between two pauses.
 const FLOWING_BYTES: usize = 32 << 10;
 /// What must have arrived to end the wait for more of a long, flowing reply.
 const WAKE_BYTES: usize = 64 << 10;
@@ -35,7 +35,7 @@ const REQUEST_BYTES: usize = 64;
 struct ReceiveLowWater;
 nix::setsockopt_impl!(ReceiveLowWater, libc::SOL_SOCKET, libc::SO_RCVLOWAT, usize, SetUsize);
 
-/// It holds no buffer while it waits.
+/// A TCP stream that reads ahead. It holds no buffer while it waits.
 pub struct Socket {
     stream: TcpStream,
     ahead: BytesMut,
@@ -105,7 +105,7 @@ impl Socket {
         Ok(length)
     }
 
-    /// Returns only to fail.
+    /// Prepares to wait for more data. It is ready only with an error.
     fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.ahead = BytesMut::new();
         if self.pause.is_none()
@@ -125,7 +125,7 @@ impl Socket {
         Poll::Pending
     }
 
-    /// If anything is there already, the kernel says so.
+    /// Lowers the socket's low-water mark. If any data is there already, the kernel reports it at once.
     fn wake_for_anything(&mut self) -> io::Result<()> {
         if self.pause.take().is_some() {
             setsockopt(&self.stream, ReceiveLowWater, &1)?;

@@ -17,9 +17,9 @@ use crate::tls;
 
 #[derive(Debug)]
 pub struct Certificates {
-    /// It lasts as long as the pod, so a hop does not depend on when each pod hears of a rotation.
+    /// The agent's certificate lasts as long as the pod, so a hop does not depend on when each pod hears of a rotation.
     agent: Arc<CertifiedKey>,
-    /// The last good one. Some operators write theirs only once they run.
+    /// The operator's last good certificate. Some operators write theirs only once they run.
     operator: Mutex<Option<Arc<CertifiedKey>>>,
 }
 

@@ -61,7 +61,7 @@ async fn mirror_operator(pod: Arc<Pod>, listeners: Listeners, tls: TlsAcceptor, 
             sleep(LISTENER_INTERVAL).await;
         }
         drain.begin();
-        // Those that accept must see that before their sockets fail under them.
+        // The tasks that accept connections must see the drain before their sockets are shut down.
         tokio::task::yield_now().await;
     }
 }

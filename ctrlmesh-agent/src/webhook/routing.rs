@@ -22,10 +22,10 @@ use crate::pod::Pod;
 
 /// Marks an agent's own refusal, which tells its peer to try another pod.
 const DECLINED: HeaderName = HeaderName::from_static("ctrlmesh-declined");
-/// The port is open to anyone, so a body that stalls must give its room back.
+/// The port is open to anyone, so a body that stalls must give back the memory that is reserved for it.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A reply, and the `outcome` that it is counted under.
+/// The reply to a webhook call, and the `outcome` label that the call is counted under.
 type Answered = Result<(Response<Body>, &'static str), Refusal>;
 
 impl Handler for Caller {
@@ -76,7 +76,7 @@ async fn route(pod: &Pod, call: &mut Call, caller: &Caller) -> Answered {
     Err(Refusal::NoOwner(format!("no pod of its shard can review the request to {}: {why}", review.object)))
 }
 
-/// Reads the body if it may be a review. It takes up room until the permit is dropped.
+/// Reads the body if it may be an admission review. Its memory stays reserved until the permit is dropped.
 async fn read<'a>(
     call: &mut Call,
     caller: &'a Caller,

@@ -1,4 +1,4 @@
-//! The connections to the operator's webhook and to other pods' agents, and the room for reviews.
+//! The connections to the operator's webhook and to other pods' agents, and the memory for reviews.
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -21,14 +21,14 @@ const ROOM_BYTES: usize = 2 * MAX_REVIEW_BYTES;
 /// Past this many, the connections to all peers are made anew: most will be to pods that have gone.
 const MOST_PEERS: usize = 256;
 
-/// A time during which the operator listens.
+/// What the webhook port uses for as long as the operator goes on listening on one address.
 pub struct Session {
     pub pod: Arc<Pod>,
     pub operator: Arc<Upstream>,
-    /// By address and certificate.
+    /// The connections to other pods' agents, by address and certificate.
     peers: Mutex<HashMap<(SocketAddr, String), Arc<Upstream>>>,
     room: Semaphore,
-    /// Apart, or two pods could each fill theirs with reviews that wait for the other.
+    /// Peers have memory of their own, or two pods could each fill theirs with reviews that wait for the other.
     room_for_peers: Semaphore,
     calls: AtomicUsize,
 }
@@ -54,15 +54,15 @@ impl Session {
     }
 }
 
-/// A connection to the port.
+/// A connection to the webhook port.
 pub struct Caller {
     pub session: Arc<Session>,
-    /// Whether it is another pod's agent.
+    /// Whether the caller is another pod's agent.
     pub is_peer: bool,
 }
 
 impl Caller {
-    /// A number that is higher for each call.
+    /// A number that is higher for each call, by which calls are spread over a shard's pods.
     pub fn turn(&self) -> usize {
         self.session.calls.fetch_add(1, Relaxed)
     }

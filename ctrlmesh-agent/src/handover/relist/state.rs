@@ -19,18 +19,19 @@ const FILE: &str = "relists.json";
 /// A watch ends when its sender is dropped.
 pub type Ledger = ctrlmesh_handover::relist::Ledger<oneshot::Sender<()>>;
 
+/// The relists that a pod's informers have yet to make, and the watches that a handover must end.
 pub struct Relists {
     tracker: Mutex<Ledger>,
     state: StateDir,
     report_changed: Arc<Notify>,
-    // What the tracker last said, so that a request that it does not concern takes no lock.
+    // Copies of the tracker's state, so that a request that it does not concern takes no lock.
     heeds_lists: AtomicBool,
     withholds: AtomicBool,
     handovers: AtomicU32,
 }
 
 impl Relists {
-    /// Takes up where the last agent left off. `has_started` says that there was one, which served the operator.
+    /// Reads what the last agent stored. `has_started` says that there was one, which served the operator.
     /// `report_changed` is told when [`Self::awaited`] may have changed.
     pub fn open(
         state: StateDir,
@@ -100,7 +101,7 @@ impl Relists {
         result
     }
 
-    /// For when an informer has shown that it has relisted, or that it has not.
+    /// Has the Lease renewed early, because an informer has shown whether it has relisted.
     pub fn announce(&self) {
         if self.withholds() {
             self.report_changed.notify_one();

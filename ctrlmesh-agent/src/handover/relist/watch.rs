@@ -56,10 +56,10 @@ impl RegisteredWatch {
         Self { relists, ticket, eviction, initial_events, form, is_filtered, has_begun: false }
     }
 
-    /// Gives the watch's last bytes, when it must end. Ask before each read: an event of the old shard that passed
+    /// Gives the watch's last bytes when it must end. Call this before each read: an event of the old shard that passed
     /// after the change would leave the caller with a version that looks new.
     pub fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
-        // Unlike a poll, this answers also when the task has used up its turn.
+        // Unlike a poll, `try_recv` answers even when tokio's cooperative budget for the task is spent.
         if let Some(eviction) = &mut self.eviction
             && eviction.try_recv() == Err(TryRecvError::Empty)
         {
@@ -75,7 +75,7 @@ impl RegisteredWatch {
         })
     }
 
-    /// Notes what the caller is sent.
+    /// Looks in what the caller is sent for the end of a streaming relist.
     pub fn pass(&mut self, chunk: &[u8]) {
         self.has_begun = true;
         if self.initial_events.take_if(|events| events.end_with(chunk)).is_some() {

@@ -1,8 +1,8 @@
 //! Bounds what a pod's connections can hold while they ask for nothing.
 //!
-//! A connection with no request in progress is *spare*: it is in its handshake, in a request's head, or between
+//! A connection with no request in progress is *idle*: it is in its handshake, in a request's head, or between
 //! requests. When there are too many of those, or too many in all, new ones wait in the backlog, and those that stay
-//! spare are closed. A request pays for this with a few counts, and takes no lock.
+//! idle are closed. A request only updates a few counters for this, and takes no lock.
 
 use std::collections::{HashMap, VecDeque};
 use std::pin::Pin;
@@ -17,20 +17,21 @@ use tokio::task::AbortHandle;
 use tokio::time::sleep;
 use tracing::{debug, warn};
 
-/// Unless the limit on open files allows fewer. A tunnel counts twice, since it has one to the apiserver to itself.
+/// The limit on open files may allow fewer. A tunnel counts twice, since it has a connection to the apiserver to itself.
 const MAX_CONNECTIONS: usize = 16_384;
 const MAX_SPARE: usize = 1024;
-/// How long a connection may stay spare while others wait.
+/// How long a connection may stay idle while others wait.
 const GRACE: Duration = Duration::from_secs(2);
-/// How long a new one may stay so otherwise: as long as an idle one at the apiserver.
+/// How long a new connection may wait before its first request. The apiserver allows an idle one as long.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// An unfinished head of up to this size is not counted against [`MAX_HEAD_BYTES`].
 const SMALL_HEAD_BYTES: usize = 16 << 10;
-/// What the larger ones may hold together. Past it, the connection with the oldest is closed.
+/// What the larger heads may hold together. Past it, the connection with the oldest is closed.
 const MAX_HEAD_BYTES: usize = 8 << 20;
 
+/// Limits the connections to one port.
 pub struct Gate {
     capacity: usize,
     open: AtomicUsize,
@@ -50,7 +51,7 @@ struct Table {
 struct Entry {
     requests: Arc<Requests>,
     task: Option<AbortHandle>,
-    /// Since when it is known to be spare, and how many requests it had made by then.
+    /// Since when the connection is known to be idle, and how many requests it had made by then.
     spare_since: Option<(Instant, usize)>,
 }
 
@@ -61,7 +62,7 @@ struct Requests {
 }
 
 impl Gate {
-    /// For a process that may have `descriptors` open.
+    /// Starts a limiter for a port that may use this many file `descriptors`.
     pub fn start(descriptors: usize) -> Arc<Self> {
         let gate = Self::new(descriptors);
         tokio::spawn(gate.clone().expire_silent());
@@ -88,14 +89,14 @@ impl Gate {
         }
     }
 
-    /// Counts a new connection, which `spawn` serves in a task that the gate may end.
+    /// Counts a new connection, which `spawn` serves in a task that the limiter may abort.
     pub fn admit(self: &Arc<Self>, spawn: impl FnOnce(Arc<Seat>) -> AbortHandle) {
         let (requests, mut table) = (Arc::<Requests>::default(), self.lock());
         let id = table.next_id;
         table.next_id += 1;
         let entry = Entry { requests: requests.clone(), task: None, spare_since: Some((Instant::now(), 0)) };
         table.connections.insert(id, entry);
-        // A runtime that is shutting down drops the seat at once, which takes the lock.
+        // A runtime that is shutting down drops the permit at once, which takes the lock.
         drop(table);
         self.open.fetch_add(1, Relaxed);
         self.spare.fetch_add(1, Relaxed);
@@ -148,7 +149,7 @@ impl Gate {
 }
 
 impl Entry {
-    /// For how long it has been spare, at least. Requests read no clock, so this counts from an earlier call.
+    /// For how long the connection has been idle, at least. Requests read no clock, so this counts from an earlier call.
     fn spare_for(&mut self, now: Instant) -> Duration {
         let begun = self.requests.begun.load(Relaxed);
         self.spare_since = match self.spare_since {
@@ -164,7 +165,7 @@ impl Entry {
     }
 }
 
-/// A connection's place at the gate, until the last reference to it is dropped.
+/// Counts one connection against the limiter, until the last reference to it is dropped.
 pub struct Seat {
     gate: Arc<Gate>,
     id: u64,
@@ -213,7 +214,7 @@ impl Seat {
         }
     }
 
-    /// Whether it may read on. If not, a connection has been told to close, and must be given the time.
+    /// Whether the connection may read more. If not, another has been told to close, and must be given the time.
     pub fn may_read(&self) -> bool {
         if self.head() <= SMALL_HEAD_BYTES {
             return true;
@@ -238,14 +239,14 @@ impl Drop for Seat {
     }
 }
 
-/// A request that keeps its connection from being spare.
+/// A request that keeps its connection from being idle.
 pub struct InProgress {
     seat: Arc<Seat>,
     is_last: bool,
 }
 
 impl InProgress {
-    /// Makes it last for as long as `reply` does, or the tunnel that it opens.
+    /// Keeps the request in progress for as long as `reply` lasts, or the tunnel that it opens.
     pub fn through<B>(self, mut reply: Response<B>) -> Response<Answering<B>> {
         let Seat { gate, requests, is_tunnel, .. } = &*self.seat;
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS && !is_tunnel.swap(true, Relaxed) {

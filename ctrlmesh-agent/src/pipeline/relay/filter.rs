@@ -11,7 +11,7 @@ use super::{Relay, spool, watch};
 use crate::body::Body;
 use crate::call::{Call, Outcome, header_text};
 
-/// Of the objects in the reply, the caller gets those that are kept by the judge, which is made once
+/// Sends a list or watch. The caller gets the objects that are kept by the callback, which is made once
 /// the apiserver has accepted the request.
 pub async fn send(
     relay: &Relay<'_>,

@@ -22,7 +22,7 @@ pub fn unfilterable(error: FilterError) -> Refusal {
     Refusal::Unfilterable(error.to_string())
 }
 
-/// What the filter keeps of a body.
+/// A body of which only the objects that the filter keeps are passed on.
 pub struct Filtered {
     source: Body,
     filter: Filter,
@@ -34,7 +34,7 @@ impl Filtered {
         Self { source, filter, state: FilterState::Reading }
     }
 
-    /// Once the body has ended: what must precede it, if the filter holds.
+    /// The bytes that must precede the body of a buffered list. They are known once the body has ended.
     pub fn into_prefix(self) -> Vec<u8> {
         if let FilterState::Ended { prefix } = self.state { prefix } else { Vec::new() }
     }
@@ -80,7 +80,7 @@ impl http_body::Body for Filtered {
 
 enum FilterState {
     Reading,
-    /// What was kept before the error goes out first.
+    /// The source or the filter has failed. What was kept before the error goes out first.
     Failed(Refusal),
     Ended {
         prefix: Vec<u8>,

@@ -1,4 +1,4 @@
-//! Passes on a reply that is of use only as a whole in few, large pieces.
+//! Joins the chunks of a reply that is not a stream into a few large pieces.
 //!
 //! The apiserver sends the head, each object of a list and the end one by one. Each would cost the agent a write,
 //! and the caller a wake-up.
@@ -38,15 +38,16 @@ pub async fn peek(reply: Response<Body>) -> (Response<Body>, Option<Bytes>) {
     (Response::from_parts(head, Body::new(gathered)), whole)
 }
 
+/// A body whose small chunks are joined.
 pub struct Gathered {
     source: Body,
-    /// A lone chunk is not copied.
+    /// The buffered bytes while they are a single chunk, which is not copied.
     first: Bytes,
     joined: BytesMut,
     after: After,
 }
 
-/// What follows the bytes that are held.
+/// What follows the bytes that are buffered.
 enum After {
     More,
     Last(Result<Frame<Bytes>, Refusal>),

@@ -1,4 +1,4 @@
-//! Replies that the agent makes up itself.
+//! The replies to calls that are not sent to a server.
 
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::RequestInfo;

@@ -50,9 +50,9 @@ pub async fn hold(relay: &Relay<'_>, reply: Response<Body>, filter: Filter) -> O
 
 #[derive(Default)]
 struct Spool {
-    /// The earlier bytes. The file has no name, so it is gone when it is closed, after a crash too.
+    /// The list's earlier bytes. The file has no name, so it is gone when it is closed, after a crash too.
     file: Option<Arc<File>>,
-    /// The later ones, in the pieces that they came in.
+    /// The list's later bytes, in the pieces that they came in.
     memory: Vec<Bytes>,
     in_memory: usize,
     length: u64,

@@ -20,11 +20,11 @@ use crate::call::Call;
 use crate::drain::Drain;
 use crate::handover::relist::RegisteredWatch;
 
-/// What makes a tunnel a watch.
+/// The parts of a tunnel that carries a watch.
 pub struct WebSocketWatch {
-    /// For what the apiserver sends.
+    /// Filters the events that the apiserver sends.
     pub filter: Option<Filter>,
-    /// Gives its last bytes, when it must end.
+    /// Resolves to the watch's last bytes when it must end.
     pub ending: BoxFuture<'static, Bytes>,
     pub registration: RegisteredWatch,
 }

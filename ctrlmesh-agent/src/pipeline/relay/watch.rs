@@ -1,4 +1,4 @@
-//! How a watch ends, when it is not the apiserver that ends it.
+//! Passes a watch on, and ends it for a fault, a handover or a stop of the agent.
 //!
 //! If the apiserver goes away or the agent stops, it ends cleanly. Without the agent, a client would see
 //! its connection close, and resume from the last version that it saw. A reset stream would make it relist.
@@ -102,7 +102,7 @@ pub fn pass_on(
 
 struct WatchBody {
     events: Body,
-    /// `None` once it has resolved.
+    /// Resolves to the watch's last bytes when it must end. `None` once it has.
     ending: Option<BoxFuture<'static, Bytes>>,
     registration: RegisteredWatch,
 }
@@ -129,7 +129,8 @@ impl http_body::Body for WatchBody {
             return Poll::Ready(self.end(last_bytes));
         }
         match (Pin::new(&mut *events).poll_frame(cx), ending.as_mut()) {
-            // Only in a pause, which is as a rule between two events, and always so behind the filter.
+            // The watch is ended only while no data is ready. That is usually between two events, and always so
+            // behind the filter.
             (Poll::Pending, Some(end)) => {
                 let last_bytes = ready!(end.as_mut().poll(cx));
                 Poll::Ready(self.end(last_bytes))

@@ -1,4 +1,4 @@
-//! Settles which cluster a call is for, and notes what its outcome says of that cluster.
+//! Decides which cluster a call is for, and records what the reply says about that cluster's health.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -18,7 +18,7 @@ use crate::call::{Call, Outcome};
 pub struct Scan(Option<Arc<AtomicBool>>);
 
 impl Scan {
-    /// It must start before any stage reads the body.
+    /// Starts scanning a write's body. This must come before any stage reads the body.
     pub fn start(
         private_ca: Option<&Arc<Fingerprint>>,
         call: &mut Call,

@@ -16,15 +16,15 @@ use tracing::{error, warn};
 use super::link::ManagerLink;
 use crate::kube::client::Retry;
 
-/// How soon what nothing announces is noticed: new orders, a new leader, a sleeping window's end.
+/// How often the agent looks for changes that nothing announces: new orders, a new leader, a sleeping window's end.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between two writes, however fast the report changes, unless a request waits for one.
 const LEAST_INTERVAL: Duration = Duration::from_millis(200);
-/// For so long after each step of a handover, the agent looks for the next at the least interval.
+/// For so long after each step of a handover, the agent polls for the next at [`MIN_INTERVAL`].
 const EAGERNESS: Duration = Duration::from_secs(20);
 const SIGN_OFF_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What the agent knows of its Lease. After a failure that is nothing: a renewal may have been applied or not.
+/// The Lease as the agent last saw it. It is forgotten after a failure, since a renewal may or may not have been applied.
 struct Known {
     lease: AgentLease,
     published: Option<(Report, Instant)>,
@@ -94,7 +94,7 @@ impl Known {
         self.lease = lease;
     }
 
-    /// At other times new orders wait for the next renewal, which fails on them.
+    /// Whether to poll for orders. At other times, new ones are noticed when the next renewal fails with a conflict.
     fn expects_orders(&self) -> bool {
         let AgentLease { report: Some(report), orders: Some(orders), .. } = &self.lease else { return true };
         report.not_ready.is_some() || report.drift.is_some() || !orders.fence.is_open()
@@ -132,7 +132,7 @@ fn renewal(link: &ManagerLink, version: &str, report: &Report, levels: &LevelRep
     )
 }
 
-/// Also the occasion to try again what could not be applied.
+/// Gets or patches the Lease, and carries out its orders. It also retries a policy that could not be applied.
 async fn exchange(link: &ManagerLink, patch: Option<&Value>) -> Result<AgentLease> {
     let lease = AgentLease::read(&link.client.fetch(&path(link), patch).await?);
     let lease = lease.context("it is not a Lease that ctrlmesh-manager has made")?;

@@ -150,7 +150,7 @@ pub(super) struct WatchedResources {
     latest: Mirror,
     /// The kinds that this process has listed.
     listed: BTreeSet<String>,
-    /// What the store was last given.
+    /// The resources that the policy store was last given.
     applied: Option<Mirror>,
     pub(super) levels: KeptLevels,
 }

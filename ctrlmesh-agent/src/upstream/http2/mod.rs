@@ -31,9 +31,9 @@ pub struct Pool(Mutex<Connections>);
 
 #[derive(Default)]
 struct Connections {
-    /// The oldest first.
+    /// The connections, oldest first.
     all: Vec<Connection>,
-    /// The one that had room last. With 10,000 watches, a hundred before it are full.
+    /// The index of the connection that last had room. With 10,000 watches, a hundred before it are full.
     next: usize,
 }
 
@@ -50,7 +50,7 @@ pub struct Slot {
 }
 
 impl Pool {
-    /// A slot on a connection that has room.
+    /// Reserves a stream on a connection that has room.
     pub fn slot(&self) -> Option<Slot> {
         let Connections { all, next } = &mut *self.lock();
         if let Some(connection) = all.get_mut(*next)
@@ -64,7 +64,7 @@ impl Pool {
         all.get(*next).map(Connection::slot)
     }
 
-    /// Starts a connection, and returns its first slot.
+    /// Starts a connection, and reserves its first stream.
     pub async fn add(self: &Arc<Self>, stream: Stream, is_pinged: bool) -> anyhow::Result<Slot> {
         let (sender, mut driver) = Builder::new()
             .enable_push(false)

@@ -1,4 +1,4 @@
-//! Takes a write's tokens before it is sent, and settles them by what the apiserver answers.
+//! Takes a write's tokens before it is sent, and gives back those for what the apiserver did not do.
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ pub struct Charge<'a> {
     _turn: Option<Turn>,
 }
 
-/// Pays for a write. `None` if it costs nothing, whatever becomes of it.
+/// Takes the tokens for a write. `None` if the write costs nothing, whatever the apiserver answers.
 pub async fn reserve<'a>(
     breakers: &'a Breakers,
     metrics: &'a Metrics,
@@ -98,7 +98,7 @@ async fn pay<'a>(
 }
 
 impl Charge<'_> {
-    /// Settles by the write's `outcome`, and passes that on.
+    /// Decides from the write's `outcome` which tokens to give back, and passes `outcome` on.
     pub async fn settle(mut self: Box<Self>, is_dry_run: bool, mut outcome: Outcome) -> Outcome {
         self.bill.is_dry_run = is_dry_run;
         let mut uid = None;

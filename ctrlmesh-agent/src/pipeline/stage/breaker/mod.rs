@@ -106,7 +106,7 @@ pub fn charge_if_reached<T>(
 
 /// A request as the rules match it.
 struct MatchedRequest<'a> {
-    /// With a create's name filled in, where that matters, and a dry run as a `get`.
+    /// The request with a create's name filled in, where that matters. A dry run counts as a `get`.
     request: Cow<'a, RequestInfo>,
     is_dry_run: bool,
 }

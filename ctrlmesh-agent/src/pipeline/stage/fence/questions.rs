@@ -17,9 +17,9 @@ use crate::call::{Call, EarlyReply, dry_run};
 
 /// What a write would do.
 pub enum WriteEffect {
-    /// It would fail or change nothing, with this answer.
+    /// The write would fail or change nothing, with this answer.
     None(Response<Bytes>),
-    /// It would change the object that has this `resourceVersion`, or there is no telling.
+    /// The write would change the object that has this `resourceVersion`, or a dry run cannot tell.
     Changes(Option<String>),
 }
 

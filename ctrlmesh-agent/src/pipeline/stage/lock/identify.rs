@@ -31,7 +31,7 @@ pub async fn identify(
     Ok(())
 }
 
-/// Looks at what the call writes, then at what is stored under the lock's two names.
+/// Decides by what the call writes, and then by what is stored under the lock's original and new names.
 async fn is_lock(
     leadership: &SharedLeadership,
     policy: &InForce,

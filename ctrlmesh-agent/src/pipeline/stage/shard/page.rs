@@ -137,7 +137,7 @@ async fn scan(
     }
 }
 
-/// A token carries its list's version, and the apiserver refuses another beside it.
+/// A continue token carries its list's version, and the apiserver refuses a `resourceVersion` beside it.
 fn continue_at(query: &mut Query<'_>, token: &str, limit: u64) {
     query.remove("resourceVersion");
     query.remove("resourceVersionMatch");

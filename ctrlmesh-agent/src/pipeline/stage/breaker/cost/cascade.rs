@@ -16,7 +16,7 @@ use crate::call::pages::Detail;
 const MOST_FOLLOWED: usize = 100_000;
 
 impl Estimate<'_> {
-    /// Adds what goes with `object`, which the request deletes. Its dependents are added later, for all objects at once.
+    /// Adds what Kubernetes removes with `object`, which the request deletes. Its dependents are added later, for all objects at once.
     pub(super) async fn follow(
         &mut self,
         cascade: Cascade,
@@ -29,7 +29,7 @@ impl Estimate<'_> {
             Cascade::Namespace => self.add_namespace(name).await?,
             Cascade::Definition => self.add_definition(name).await?,
             _ if !object.takes_dependents(request, orphans) => {}
-            // It was counted with its own owner, and so was all that goes with it.
+            // The object was counted with its own owner, and so were its dependents.
             _ if !object.is_terminating() && self.is_paid(object) => {}
             Cascade::Workload(kind) => {
                 self.shrink(request, kind, object, None).await?;
@@ -74,7 +74,7 @@ impl Estimate<'_> {
         Ok(())
     }
 
-    /// All that such a Namespace holds goes anyway, and was paid for if the operator deleted it.
+    /// All that a terminating Namespace holds is removed anyway, and was paid for if the operator deleted it.
     async fn is_in_terminating_namespace(&self, request: &RequestInfo, workload: &StoredObject) -> bool {
         let name = &workload.metadata.namespace;
         let namespace = RequestInfo {

@@ -121,7 +121,7 @@ impl Estimate<'_> {
         Ok(())
     }
 
-    /// Whether `object` has an owner that goes, and none that stays.
+    /// Whether `object` has an owner that is being removed, and none that stays.
     async fn loses_its_owners(&self, object: &StoredObject) -> Result<bool, EarlyReply> {
         let goes = |owner: &OwnerReference| uid_of(&owner.uid).is_some_and(|uid| self.owners.contains(&uid));
         let owners = &object.metadata.owner_references;

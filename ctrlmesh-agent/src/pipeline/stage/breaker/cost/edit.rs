@@ -21,7 +21,7 @@ impl Estimate<'_> {
         Ok(())
     }
 
-    /// An update, a patch, or a write to a subresource.
+    /// Prices an update, a patch, or a write to a subresource.
     pub(super) async fn edit(&mut self) -> Result<(), EarlyReply> {
         let (guards, request) = (self.guards, self.request);
         let is_apply = request.verb == Verb::Patch

@@ -17,16 +17,16 @@ use crate::call::pages::Detail;
 use crate::call::{Call, EarlyReply};
 use crate::policy::InForce;
 
-/// What a write costs.
+/// What a write costs, and what must be kept until it has been answered.
 #[derive(Default)]
 pub struct Cost {
     pub bill: Bill,
-    /// Keeps other writes to the same workload waiting, so that the bill stays true.
+    /// Keeps other writes to the same workload waiting, so that the cost stays right.
     pub turn: Option<Turn>,
     pub recount: Option<Recount>,
 }
 
-/// A count in progress.
+/// Counts the objects that one write would create or remove.
 pub(super) struct Estimate<'a> {
     pub(super) breakers: &'a Breakers,
     pub(super) policy: &'a InForce,
@@ -36,14 +36,14 @@ pub(super) struct Estimate<'a> {
     pub(super) cost: Cost,
     /// The objects that have been counted.
     pub(super) counted: HashSet<Uid>,
-    /// The objects whose dependents go with them.
+    /// The objects whose dependents are removed with them.
     pub(super) owners: HashSet<Uid>,
-    /// Those of them whose pods have been counted by their replicas.
+    /// The owners whose pods have been counted by their replicas.
     pub(super) workloads: HashSet<Uid>,
 }
 
 impl Estimate<'_> {
-    /// The body is read first, so that a slow caller keeps no other write waiting.
+    /// Waits for earlier writes to the workload. The body is read first, so that a slow caller keeps no other write waiting.
     pub(super) async fn take_turn(&mut self) -> Result<(), Refusal> {
         self.call.body().await?;
         self.cost.turn = Some(self.breakers.turns.take(self.request).await);

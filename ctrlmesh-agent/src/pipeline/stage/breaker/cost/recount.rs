@@ -6,10 +6,10 @@ use ctrlmesh_policy::breaker::{StoredObject, Uid};
 
 use crate::call::pages::Pages;
 
-/// Tells whether a deletecollection that failed has removed anything.
+/// Lists the collection again, to see whether all of its objects have survived.
 pub struct Recount {
     pub(super) pages: Pages,
-    /// The objects that were not terminating before it. `None` if they were too many.
+    /// The objects that were not terminating before the request. `None` if they were too many.
     pub(super) live: Option<HashSet<Uid>>,
 }
 

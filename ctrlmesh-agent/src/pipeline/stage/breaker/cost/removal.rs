@@ -21,7 +21,7 @@ use crate::pipeline::stage::shard;
 const MOST_RECOUNTED: usize = 8192;
 
 impl Estimate<'_> {
-    /// A delete or an eviction.
+    /// Prices a delete or an eviction.
     pub(super) async fn delete(&mut self) -> Result<(), EarlyReply> {
         let (guards, request) = (self.guards, self.request);
         let cascade = guards.cascade(request);
@@ -79,7 +79,7 @@ impl Estimate<'_> {
         Ok(Some(object))
     }
 
-    /// Adds each object that a deletecollection would remove, and holds the call to those.
+    /// Adds each object that a deletecollection would remove, and pins the call to the version that was counted.
     pub(super) async fn delete_collection(&mut self) -> Result<(), EarlyReply> {
         let (guards, request) = (self.guards, self.request);
         self.cost.bill = guards.bill(request);

@@ -1,4 +1,4 @@
-//! From the groups and resources that rules name to the collections that the apiserver serves.
+//! Finds the collections that the apiserver serves for the groups and resources that rules name.
 
 use std::collections::BTreeSet;
 

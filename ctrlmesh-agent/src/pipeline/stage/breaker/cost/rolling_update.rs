@@ -37,7 +37,7 @@ impl Estimate<'_> {
         self.count_serving_beside(pod, &set).await.is_ok_and(|others| others + 1 >= wanted)
     }
 
-    /// The set's own status would lag behind a delete that has just been made.
+    /// Counts the set's other Ready pods by a list, since its status would lag behind a delete that has just been made.
     async fn count_serving_beside(&self, pod: &StoredObject, set: &StoredObject) -> Result<usize, Refusal> {
         let selector = Workload::StatefulSet.selector(set).unwrap_or_default();
         let terms: Vec<_> = selector.requirements().map(|it| it.to_string()).collect();
