@@ -1,4 +1,4 @@
-//! A shard, or none, as orders and reports carry it.
+//! One version of a shard, or the whole cluster, as orders and reports carry it.
 
 use std::fmt;
 use std::hash::Hasher;
@@ -9,8 +9,8 @@ use ctrlmesh_policy::assignment::Assignment;
 use ctrlmesh_policy::shard::{Held, Shard};
 use serde::{Deserialize, Serialize};
 
-/// What a pod holds or is to hold. Two are equal if their name, locks, `limits` and `shared` are spelled alike:
-/// the other fields reach a running pod with no handover.
+/// What a pod holds or is to hold: one version of a shard, or the whole cluster if it is unsharded. Two are equal if
+/// their name, locks, `limits` and `shared` are spelled alike: the other fields reach a running pod with no handover.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Held", into = "Held")]
 pub struct Holding(Arc<Inner>);
@@ -22,7 +22,7 @@ struct Inner {
 }
 
 impl Holding {
-    /// `None` if there is no decision.
+    /// What `assignment` gives a pod. `None` if it is undecided.
     pub fn of(assignment: &Assignment) -> Option<Self> {
         Held::follow(None, assignment).map(Self::from)
     }
@@ -45,12 +45,12 @@ impl Holding {
         self.0.held.spec().is_some_and(|spec| spec.handover == Handover::Live)
     }
 
-    /// Whether the two are one shard, if perhaps in two versions. A running pod never becomes another.
+    /// Whether the two are versions of one shard. A running pod never switches to a different shard.
     pub(super) fn is_version_of(&self, other: &Self) -> bool {
         self == other || self.name() == other.name() && self.locks() == other.locks()
     }
 
-    /// Whether their pods take part in one election, which keeps them apart.
+    /// Whether their pods take part in one leader election, so that only one of them writes at a time.
     pub(super) fn shares_lock(&self, other: &Self) -> bool {
         self.is_version_of(other) && (self.lock().is_some() || self.name().is_none())
     }
@@ -63,7 +63,8 @@ impl Holding {
         self.0.digest
     }
 
-    /// A holding is only ever used in one `namespace`. An unsharded one is a shard with no limits.
+    /// The compiled shard, which is cached, so `namespace` must be the same in every call. The whole cluster is a shard
+    /// with no limits.
     pub(super) fn shard(&self, namespace: &str) -> &Shard {
         self.0.compiled.get_or_init(|| {
             let unlimited = || Shard::new("", &ShardingConfigSpec::default(), namespace);

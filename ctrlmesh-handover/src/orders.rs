@@ -15,14 +15,15 @@ pub const WRITE_WINDOW: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Fence {
-    /// None.
+    /// No write is refused.
     #[default]
     Open,
-    /// Those to what it would lose as any of these. A second change adds one, since others may rely on the first.
+    /// Writes to whatever the pod would lose by switching to any of these shards are refused. A second change to the
+    /// shard adds an entry, since other pods may rely on the first.
     Keeping(Vec<Holding>),
-    /// All but those that every shard may make: it has started before the old owners have let go.
+    /// Only the writes that every shard may make pass, because the pod has started before the old owners were fenced.
     Standby,
-    /// All.
+    /// Every write is refused.
     Closed,
 }
 
@@ -30,7 +31,7 @@ impl Fence {
     /// Orders stay small however often the plan changes.
     pub(crate) const MOST_KEPT: usize = 3;
 
-    /// Leaves no more than `kept` to write to.
+    /// Tightens the fence, so that the pod can write only to what it keeps in `kept`.
     pub(crate) fn narrow(&mut self, kept: Option<&Holding>) {
         match (&mut *self, kept) {
             (Self::Open, Some(kept)) => *self = Self::Keeping(vec![kept.clone()]),
@@ -40,24 +41,24 @@ impl Fence {
         }
     }
 
-    /// Whether it refuses nothing.
+    /// Whether the fence refuses nothing.
     pub fn is_open(&self) -> bool {
         matches!(self, Self::Open)
     }
 }
 
-/// An agent's part of a handover, as it reports it.
+/// The part of an agent's report that says how far it has come in a handover.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Progress {
-    /// The orders that it obeys.
+    /// The serial of the orders that the agent has in force.
     pub serial: u64,
     /// What its pod sees, or starts with as soon as this report is stored. `None` until it has been granted anything.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<Holding>,
     /// Whether every write that those orders forbid has ended.
     pub drained: bool,
-    /// Whether it has stopped, and every write has ended.
+    /// Whether the agent has stopped, and every write has ended.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub finished: bool,
     /// The resources whose watches have yet to relist.

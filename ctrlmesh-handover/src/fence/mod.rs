@@ -1,4 +1,4 @@
-//! The agent's side: which writes its pod may make, and when it can say that the others have ended.
+//! The agent's side of a handover: which writes its pod may make, and when the forbidden ones have all ended.
 
 mod writes;
 
@@ -15,15 +15,16 @@ use crate::orders::{Fence, Progress, WRITE_WINDOW};
 /// How many of a pod's earlier shards it stays fenced from. Work that began before the oldest is long over.
 const MOST_FORMER: usize = 8;
 
-/// One agent process's charge. A shard makes no write before it has read its orders, so it stores no fence.
+/// Lets a pod's writes through or refuses them, by the manager's orders, and tracks those in flight. It lives as long
+/// as one agent process. A shard makes no write before its agent has read the orders, so the fence is not stored.
 #[derive(Debug)]
 pub struct Custody {
     namespace: String,
     held: Option<Holding>,
-    /// What the orders grant a pod that has not started. It is reported before it is taken.
+    /// The shard that the orders grant to a pod that has not started. The agent reports it before it accepts it.
     granted: Option<Holding>,
     former: Vec<Holding>,
-    /// `None` until it has read its Lease.
+    /// The serial of the orders in force. `None` until the agent has read its Lease.
     serial: Option<u64>,
     fence: Fence,
     writes_until: Option<Instant>,
@@ -31,16 +32,17 @@ pub struct Custody {
     writes: Writes,
 }
 
-/// A write in flight. Give it back to [`Custody::end`] or [`Custody::abandon`].
+/// Permission for one write in flight. Give it back to [`WriteFence::end`] or [`WriteFence::abandon`].
 #[derive(Debug)]
 pub struct Ticket {
     epoch: u64,
-    /// Until then, there is no need to ask [`Custody::may_write`] again.
+    /// Until this time, there is no need to ask [`WriteFence::may_write`] again.
     pub valid_until: Instant,
 }
 
 impl Custody {
-    /// `held` and `former` are what an earlier process of the pod has stored. It may have left writes in flight.
+    /// A closed fence. `held` and `former` are what an earlier agent process of the pod has stored. That process may
+    /// have left writes in flight.
     pub fn new(namespace: &str, held: Option<Holding>, former: Vec<Holding>, now: Instant) -> Self {
         let mut writes = Writes::default();
         if held.is_some() {
@@ -80,13 +82,13 @@ impl Custody {
         })
     }
 
-    /// What to store, before an offer is taken, for the next process's `former`.
+    /// The shards to store before an offered one is accepted. The next agent process passes them as `former`.
     pub fn past(&self) -> Vec<Holding> {
         let others = self.former.iter().filter(|it| Some(*it) != self.held.as_ref());
         self.held.iter().chain(others).take(MOST_FORMER).cloned().collect()
     }
 
-    /// Takes an offer. Follow it with [`Self::obey`].
+    /// Switches to the [offered shard](Self::offered_shard). Follow it with [`Self::apply_orders`].
     pub fn take(&mut self, offer: Holding) {
         self.former = self.past();
         self.held = Some(offer);
@@ -127,7 +129,7 @@ impl Custody {
         self.is_closed = true;
     }
 
-    /// What to report.
+    /// The handover status for the agent's next report.
     pub fn progress(&self, now: Instant) -> Progress {
         // A cluster-scoped write may have had its name in its body.
         let is_forbidden = |it: &RequestInfo| it.namespace.is_empty() || self.refuses(Some(it), &it.name);
@@ -141,7 +143,7 @@ impl Custody {
         }
     }
 
-    /// Whether a first renewal is still to come.
+    /// Whether the Lease has yet to be renewed for the first time.
     pub fn is_new(&self) -> bool {
         self.writes_until.is_none() && !self.is_closed
     }
@@ -151,8 +153,8 @@ impl Custody {
         !self.fence.is_open() || !self.former.is_empty()
     }
 
-    /// Until when the pod may write. The manager takes a silent shard's writes to have stopped. It takes no such
-    /// thing of an unsharded pod, which therefore needs no renewal until it has been fenced.
+    /// Until when the pod may write. The manager assumes that a shard whose Lease is not renewed has stopped writing.
+    /// It does not assume that of an unsharded pod, which therefore needs no renewal until it has been fenced.
     pub fn may_write(&self, now: Instant) -> Result<Instant, Refusal> {
         let is_unrestricted = self.is_unsharded() && self.fence.is_open();
         let until = if is_unrestricted { Some(now + WRITE_WINDOW) } else { self.writes_until };
@@ -186,7 +188,8 @@ impl Custody {
         was_waiting && self.writes.earlier.in_flight == 0
     }
 
-    /// Ends a write that has no such verdict, and returns the same.
+    /// Ends a write whose outcome is unknown, so that it may still be applied. Returns whether that may have changed
+    /// the report.
     pub fn abandon(&mut self, ticket: Ticket, write: Option<&RequestInfo>, now: Instant) -> bool {
         self.writes.of(ticket.epoch).doubt(write, now);
         self.end(ticket)
@@ -197,7 +200,7 @@ impl Custody {
     pub fn refuses(&self, write: Option<&RequestInfo>, name: &str) -> bool {
         let (Some(write), Some(held)) = (write, &self.held) else { return self.fence == Fence::Closed };
         let home = &self.namespace;
-        // It is a new object with a generated name, or else all that the pod sees.
+        // Such a write creates an object with a generated name, or else deletes a whole collection.
         let is_nameless = write.namespace.is_empty() && name.is_empty();
         let is_fenced = match &self.fence {
             Fence::Open => false,

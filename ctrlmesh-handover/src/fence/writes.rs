@@ -6,14 +6,14 @@ use ctrlmesh_wire::request::RequestInfo;
 
 use crate::orders::REQUEST_TIMEOUT;
 
-/// Beyond this many, all that is remembered is that there are some.
+/// How many writes with an unknown outcome are tracked one by one. Of further ones, only a deadline is kept.
 const MOST_DOUBTS: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Writes {
-    /// Counts the changes of orders.
+    /// Rises by one with each change of fence or shard.
     epoch: u64,
-    /// Those that the present orders have let through, and so cannot forbid.
+    /// The writes that the present orders have let through, and so cannot forbid.
     present: Batch,
     pub earlier: Batch,
 }
@@ -21,14 +21,14 @@ pub(super) struct Writes {
 #[derive(Debug, Default)]
 pub(super) struct Batch {
     pub in_flight: usize,
-    /// Those that ended with no verdict, and until when each can be applied.
+    /// The writes whose outcome is unknown, each with the time until which it can be applied.
     doubts: Vec<(RequestInfo, Instant)>,
-    /// The same, for those of which nothing else is known.
+    /// Until when a write that is not in that list can be applied.
     pub blind_until: Option<Instant>,
 }
 
 impl Writes {
-    /// Returns the epoch that the write belongs to.
+    /// Counts a write as in flight, and returns the epoch that it belongs to.
     pub fn begin(&mut self) -> u64 {
         self.present.in_flight += 1;
         self.epoch
@@ -54,7 +54,7 @@ impl Writes {
 }
 
 impl Batch {
-    /// Notes a write that may be applied later. With `None`, it may be any.
+    /// Notes a write that may be applied later. `None` stands for any write.
     pub fn doubt(&mut self, write: Option<&RequestInfo>, now: Instant) {
         self.remember(write, now + REQUEST_TIMEOUT);
     }

@@ -1,4 +1,4 @@
-//! How the shards of one namespace lie to each other.
+//! Cached comparisons between the shards of one namespace.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -7,7 +7,8 @@ use fnv::FnvHashMap;
 
 use crate::holding::Holding;
 
-/// Works each answer out once: the same few are asked for every pair of pods. Its clones share them.
+/// Compares shards and caches each result, because the same few comparisons are made for every pair of pods. Clones
+/// share one cache.
 #[derive(Clone, Debug)]
 pub struct Atlas(Rc<Answers>);
 
@@ -25,12 +26,12 @@ enum Question {
 }
 
 impl Atlas {
-    /// For the pods of `namespace`.
+    /// An empty cache for the pods of `namespace`.
     pub fn new(namespace: &str) -> Self {
         Self(Rc::new(Answers { namespace: namespace.to_owned(), known: RefCell::default() }))
     }
 
-    /// Whether a pod that holds one has no need of the other, however they are spelled.
+    /// Whether the two select the same objects and allow the same writes, however they are spelled.
     pub fn same(&self, one: &Holding, other: &Holding) -> bool {
         one == other
             || one.is_version_of(other)
@@ -40,9 +41,10 @@ impl Atlas {
                 })
     }
 
-    /// Whether a running pod can go from one to the other. Its operator could not follow its lock to another
-    /// name, and its agent could not tell which writes a change in labels forbids. A change that leaves its caches
-    /// as they are needs no restart in either mode.
+    /// Whether a running pod can switch from one shard to the other. The lock must stay the same, because the operator
+    /// could not follow it to another name. So must the label requirements, because the agent could not tell which
+    /// writes a change in them forbids. A change that leaves the operator's caches as they are needs no restart in
+    /// either handover mode.
     pub(crate) fn can_switch(&self, from: &Holding, to: &Holding) -> bool {
         (to.is_live() || from.sees_as(to))
             && from.is_version_of(to)
@@ -51,7 +53,8 @@ impl Atlas {
             })
     }
 
-    /// Whether a pod that goes from `held` to `next`, or to nothing, gives something up to one that holds `heir`.
+    /// Whether a pod that goes from `held` to `next`, or to no shard, gives something up to a pod that holds
+    /// `new_owner`.
     pub(crate) fn leaves_to(&self, held: &Holding, next: Option<&Holding>, heir: &Holding) -> bool {
         if next == Some(held) || held.shares_lock(heir) {
             return false;

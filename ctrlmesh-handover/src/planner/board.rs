@@ -1,4 +1,4 @@
-//! Who stands in whose way.
+//! The manager's view of a namespace's handovers, and which pods block another from getting its shard.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,35 +10,36 @@ use super::{Atlas, Party, Target};
 use crate::holding::Holding;
 use crate::orders::Fence;
 
-/// The manager's view of one namespace. It may be out of date, but all its Leases are of one moment.
+/// Decides the next step of every handover in one namespace. Its view may be out of date, but all its Leases are from
+/// one moment.
 #[derive(Debug)]
 pub struct Board<'a> {
-    /// Every pod and Lease.
+    /// One entry for each meshed pod, and for each Lease whose pod has been deleted.
     pub parties: Vec<Party<'a>>,
     /// The pods of sharded workloads that may be running, and have no agent that takes orders.
     pub unmeshed: Vec<&'a MeshedPod>,
-    /// Every shard of the plan.
+    /// Every shard that the ShardingConfigs define.
     pub planned: Vec<Holding>,
-    /// The time.
+    /// The current time.
     pub now: Timestamp,
-    /// For this namespace.
+    /// Cached comparisons between this namespace's shards.
     pub atlas: Atlas,
 }
 
-/// What is to become of a pod that has started.
+/// What must happen to a pod that has started, for it to hold its desired shard.
 #[derive(Clone, Copy, Debug, PartialEq)]
+    /// Its desired shard is unknown, so it is left as it is.
 pub(crate) enum Course<'a> {
-    /// The plan does not say.
     Unclear,
-    /// It has what the plan gives it.
+    /// It already holds its desired shard.
     Keep(&'a Holding),
-    /// It goes over to this while it runs.
+    /// It switches to this shard while it runs.
     Switch(&'a Holding),
-    /// It is deleted, and until then may go on writing to this.
+    /// It is deleted. Until then it may go on writing to what it keeps in this shard.
     Replace(Option<&'a Holding>),
 }
 
-/// A pod that another must wait for.
+/// A pod that another pod must wait for, and why.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Blocker<'a> {
     pub pod: &'a str,
@@ -51,12 +52,12 @@ pub(super) enum Owed {
     Withdrawal,
     Fence,
     Stop,
-    /// It has no agent to fence it, so it must stop.
+    /// The pod has no agent to fence it, so it must stop.
     Unmeshed,
 }
 
 impl<'a> Board<'a> {
-    /// `None` if it has not started.
+    /// What must happen to the pod. `None` if it has not started.
     pub(crate) fn course<'p>(&self, party: &'p Party<'_>) -> Option<Course<'p>> {
         let held = party.held()?;
         let hold = party.hold().filter(|_| party.orders().is_some_and(|it| it.switch)).unwrap_or(held);
@@ -69,7 +70,7 @@ impl<'a> Board<'a> {
         })
     }
 
-    /// The pods that keep `party` from writing to `heir`.
+    /// The pods that keep the pod of `state` from writing to `new_owner`.
     pub(super) fn blockers(&self, party: &Party<'_>, heir: &Holding) -> impl Iterator<Item = Blocker<'a>> {
         let peers = self.parties.iter().filter(move |peer| !std::ptr::addr_eq(*peer, party));
         let peers = peers.filter_map(move |peer| {
@@ -81,8 +82,8 @@ impl<'a> Board<'a> {
         unmeshed.into_iter().chain(peers)
     }
 
-    /// An unmeshed pod of `party`'s operator, if `holding` is a shard. It may be leading under the operator's own
-    /// lock, which keeps it apart from an unsharded pod but from no shard.
+    /// An unmeshed pod that runs the same operator as the pod of `state`, if `holding` is a shard. It may be leading
+    /// under the operator's own lock, which excludes an unsharded pod but no shard.
     pub(super) fn unmeshed_rival(&self, party: &Party<'_>, holding: &Holding) -> Option<&'a MeshedPod> {
         holding.name()?;
         // Hand-written shards can spread one operator over several workloads.
@@ -102,7 +103,8 @@ impl<'a> Board<'a> {
         self.parties.iter().filter(is_sharded).filter_map(|party| party.workload.clone()).collect()
     }
 
-    /// Only what `peer` gives up counts. An overlap that the plan itself has is its author's choice.
+    /// Why `peer` blocks `new_owner`, if it does. Only what `peer` gives up counts: an overlap that the ShardingConfigs
+    /// themselves have is their author's choice.
     fn owed(&self, peer: &Party<'_>, heir: &Holding) -> Option<Owed> {
         if peer.is_unheard(self.now) {
             return Some(Owed::Report);
@@ -125,7 +127,7 @@ impl<'a> Board<'a> {
         (!is_live && !peer.has_stopped(self.now)).then_some(Owed::Stop)
     }
 
-    /// Whether it has been told to write to nothing that it gives up.
+    /// Whether the pod's orders forbid every write to what it gives up.
     pub(super) fn is_told(&self, party: &Party<'_>) -> bool {
         let (Some(hold), fence) = (party.hold(), party.fence()) else { return false };
         match (fence, party.next().filter(|next| next.is_version_of(hold))) {
@@ -135,12 +137,12 @@ impl<'a> Board<'a> {
         }
     }
 
-    /// Whether its last write to what it gives up has ended.
+    /// Whether the pod's last write to what it gives up has ended.
     pub(super) fn is_fenced(&self, party: &Party<'_>) -> bool {
         self.is_told(party) && party.has_complied(self.now)
     }
 
-    /// Whether a pod that stays is to get something that `party` gives up.
+    /// Whether a pod that stays is to get something that this pod gives up.
     pub(super) fn has_heirs(&self, party: &Party<'_>) -> bool {
         self.parties.iter().any(|other| match &other.target {
             Target::Hold(heir) => {
@@ -156,8 +158,8 @@ impl<'a> Board<'a> {
         party.held().is_some_and(|held| self.atlas.leaves_to(held, party.next(), heir))
     }
 
-    /// A `Live` shard that gains from `party`'s operator, and has no pod to take that over yet. A fence now would
-    /// leave namespaces with no writer for as long as a pod takes to start.
+    /// A `Live` shard that gains namespaces from this pod's operator, and has no pod to take them over yet. A fence now
+    /// would leave those namespaces with no writer for as long as a pod takes to start.
     pub(super) fn unmanned_heir(&self, party: &Party<'_>) -> Option<&Holding> {
         self.planned.iter().filter(|heir| heir.is_live() && party.is_related(None, heir)).find(|heir| {
             !self.parties.iter().any(|it| self.is_at_work(it, heir))
@@ -165,7 +167,7 @@ impl<'a> Board<'a> {
         })
     }
 
-    /// Whether its orders may still let `party` write to something that it gives up to `heir`.
+    /// Whether the pod's orders may still let it write to something that it gives up to `new_owner`.
     fn still_writes_for(&self, party: &Party<'_>, heir: &Holding) -> bool {
         let leaves = |it: &Holding| self.atlas.leaves_to(it, party.next(), heir);
         party.held().and(party.hold()).is_some_and(leaves)
@@ -176,7 +178,9 @@ impl<'a> Board<'a> {
             }
     }
 
-    /// Some operators' followers are never Ready, and some operators never ask for the lock that their shard names.
+    /// Whether the pod's operator is running `shard`: it leads, or it has asked for no lock and is Ready. Neither test
+    /// is enough alone, because some operators' followers are never Ready, and some operators never ask for the lock
+    /// that their shard names.
     fn is_at_work(&self, party: &Party<'_>, shard: &Holding) -> bool {
         party.held().is_some_and(|held| held.is_version_of(shard))
             && !party.is_leaving()

@@ -1,6 +1,7 @@
-//! The orders that each pod should have now.
+//! Works out the orders that each pod should have now.
 //!
-//! Taking away is always safe, so it happens at once. Giving takes two passes: the claim, and then the grant.
+//! Fencing a pod is always safe, so it happens at once. Giving it a shard takes two passes: the claim, and then the
+//! grant.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -37,7 +38,8 @@ impl<'a> Board<'a> {
         orders
     }
 
-    /// It has not been served, and will not be before its Lease has changed. So its orders can simply be replaced.
+    /// The orders for a pod that has not started. Its agent serves nothing before its Lease has changed, so the orders
+    /// can simply be replaced.
     fn starting(&self, party: &Party<'_>) -> Orders {
         let next = match &party.target {
             Target::Hold(_) if party.is_leaving() => return waiting("the pod is being deleted".to_owned()),
@@ -74,7 +76,7 @@ impl<'a> Board<'a> {
                 (orders.hold, orders.switch, orders.fence) =
                     (old.hold.clone(), old.switch, old.fence.clone());
             }
-            // Its Lease was deleted and made anew. Others may have what it holds.
+            // The pod's Lease was deleted and recreated, so other pods may have been granted what it holds.
             _ => return Orders { fence: Fence::Closed, ..orders },
         }
         if self.unmeshed_rival(party, held).is_some() {

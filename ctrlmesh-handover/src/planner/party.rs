@@ -1,4 +1,4 @@
-//! One pod, as a handover knows it.
+//! What the manager knows of one pod during a handover.
 
 use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
 use k8s_openapi::jiff::Timestamp;
@@ -8,29 +8,29 @@ use crate::lease::AgentLease;
 use crate::orders::{Fence, Progress};
 use crate::report::{Orders, Report};
 
-/// A pod, or the Lease that one has left behind.
+/// A pod with its Lease and its desired shard, or the Lease that a deleted pod has left behind.
 #[derive(Debug)]
 pub struct Party<'a> {
-    /// `None` once it has been deleted. It may still be running.
+    /// The pod. `None` once it has been deleted, although it may still be running.
     pub pod: Option<&'a MeshedPod>,
-    /// `None` until the manager has made it.
+    /// The agent's Lease. `None` until the manager has made it.
     pub lease: Option<&'a AgentLease>,
-    /// What it is a replica of.
+    /// The pod's workload, as `Kind/name`.
     pub workload: Option<String>,
-    /// What the plan has for it.
+    /// What the pod should hold.
     pub target: Target,
 }
 
-/// What the plan has for a pod.
+/// What the ShardingConfigs say that a pod should hold.
 #[derive(Clone, Debug)]
 pub enum Target {
-    /// This.
+    /// The pod should hold this shard, or the whole cluster.
     Hold(Holding),
-    /// No shard, for this reason.
+    /// The pod should hold nothing, for this reason.
     Nothing(String),
-    /// There is no telling, because the resources are broken or the pod has gone.
+    /// The desired shard is unknown, because the resources are invalid or the pod has gone.
     Unclear {
-        /// Why not.
+        /// Why it is unknown.
         why: String,
         /// The latest version of the shard that it holds, if that still exists.
         keeps: Option<Holding>,
@@ -56,7 +56,7 @@ impl<'a> Party<'a> {
         Some(&self.report()?.handover)
     }
 
-    /// What its agent says that it sees. Until it says so, it writes nothing.
+    /// What the agent has reported that the pod holds. Until it has reported that, the pod writes nothing.
     pub fn held(&self) -> Option<&'a Holding> {
         self.lease?.held()
     }
@@ -77,11 +77,11 @@ impl<'a> Party<'a> {
         self.orders().map_or(&Fence::Open, |orders| &orders.fence)
     }
 
-    /// What it will have when the handover is over.
+    /// What the pod will hold when the handover is over.
     pub fn next(&self) -> Option<&Holding> {
         match &self.target {
             Target::Hold(holding) => Some(holding),
-            // It was on its way out of the shard, and a pod that takes its place there must still wait for it.
+            // The pod was leaving its shard, and a pod that takes its place there must still wait for it.
             Target::Unclear { .. } if self.is_gone() && *self.fence() == Fence::Closed => None,
             Target::Unclear { keeps, .. } => keeps.as_ref(),
             Target::Nothing(_) => None,
@@ -96,7 +96,7 @@ impl<'a> Party<'a> {
         self.is_gone() || self.pod.is_some_and(|pod| pod.is_terminating)
     }
 
-    /// Whether no write that its present orders forbid can still be applied.
+    /// Whether no write that the pod's present orders forbid can still be applied.
     pub(super) fn has_complied(&self, now: Timestamp) -> bool {
         let is_confirmed =
             |(progress, orders): (&Progress, &Orders)| progress.serial == orders.serial && progress.drained;
@@ -104,14 +104,15 @@ impl<'a> Party<'a> {
             || self.lease.is_some_and(|lease| lease.is_quiet(self.pod, now))
     }
 
-    /// An agent that stops in a pod that stays will be started again.
+    /// Whether the pod has stopped for good. A stopped agent is not enough: in a pod that stays, it will be restarted.
     pub(super) fn has_stopped(&self, now: Timestamp) -> bool {
         self.pod.is_some_and(|pod| pod.phase == Phase::Ended)
             || self.is_leaving() && self.lease.is_none_or(|lease| !lease.is_live(now))
     }
 
-    /// A pod whose Lease was deleted may hold anything. If it is Ready it may be unsharded, and then silence does
-    /// not stop its writes. Otherwise its agent may never have started, so the wait ends.
+    /// Whether the pod is running but has no report. Its Lease may have been deleted, so it may hold anything. If it is
+    /// Ready it may be unsharded, and then it writes without renewing its Lease. Otherwise its agent may never have
+    /// started, so the wait for it ends when the Lease times out.
     pub(super) fn is_unheard(&self, now: Timestamp) -> bool {
         self.report().is_none()
             && self.pod.is_some_and(|pod| pod.phase == Phase::Running)
@@ -119,7 +120,7 @@ impl<'a> Party<'a> {
                 || self.lease.is_none_or(|lease| !lease.is_quiet(self.pod, now)))
     }
 
-    /// Whether it may run the same operator as a pod of `workload` that is to hold `heir`. Shards that are
+    /// Whether the pod may run the same operator as a pod of `workload` that is to hold `new_owner`. Shards that are
     /// written by hand can span workloads, and only their locks tell two operators apart.
     pub(super) fn is_related(&self, workload: Option<&String>, heir: &Holding) -> bool {
         let is_alike = |own: &Holding| {

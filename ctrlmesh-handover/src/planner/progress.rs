@@ -1,4 +1,4 @@
-//! What a handover still needs: the pods to delete, and whom it waits for.
+//! What a handover still needs: the pods to delete, and the pods that it waits for.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{Awaited, Step};
@@ -32,7 +32,7 @@ impl<'a> Board<'a> {
         next.filter(|it| !it.is_leaving() && self.holdup(it).is_none()).filter_map(|it| it.pod).collect()
     }
 
-    /// Why a pod is not deleted yet. While its successor would have to wait, it serves what it keeps.
+    /// Why a pod is not deleted yet. While its replacement would have to wait, it goes on serving what it keeps.
     fn holdup(&self, party: &Party<'_>) -> Option<(Step, String)> {
         if !self.is_fenced(party) {
             return Some(self.unfenced(party));
@@ -60,7 +60,7 @@ impl<'a> Board<'a> {
         (Step::Fence, message)
     }
 
-    /// What a handover needs of `party`, if anything.
+    /// What a handover is waiting for this pod to do, if anything.
     pub fn awaited(&self, party: &Party<'_>) -> Option<Awaited> {
         let (step, message) = match self.course(party) {
             None => unstarted(party)?,
@@ -112,7 +112,7 @@ impl<'a> Board<'a> {
     }
 }
 
-/// What pods have in common that contend for one lock.
+/// A key that is equal for pods which compete for one leader lock.
 fn election<'p>(party: &'p Party<'_>) -> (Option<&'p str>, Option<&'p String>) {
     let shard = party.held().and_then(Holding::name);
     (shard, party.workload.as_ref().filter(|_| shard.is_none()))
