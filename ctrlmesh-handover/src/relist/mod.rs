@@ -1,8 +1,8 @@
-//! Brings a running operator's caches in line with a shard that has changed under them: `handover: Live`.
+//! Makes a running operator's informers relist when its shard changes: `handover: Live`.
 //!
-//! An informer rebuilds its cache when it is told that its version has expired. So the watches that the change
-//! affects are ended, whatever would go on from a version that was read before it is expired, and relists are
-//! served as of now. Until the last informer has relisted, the operator knows a gained namespace only in part, and
+//! An informer rebuilds its cache when it is told that its `resourceVersion` has expired. So the agent ends the watches
+//! that the change affects, answers 410 to any read that resumes from a version before the change, and serves relists
+//! with consistent reads. Until the last informer has relisted, the operator knows a gained namespace only in part, and
 //! might take a child for an orphan. So its writes there are refused.
 
 mod floors;
@@ -28,30 +28,32 @@ pub use self::initial::InitialEvents;
 pub use self::read::{Version, make_consistent};
 pub use self::seats::{Ended, Key, PATIENCE, Ticket};
 
-/// An informer starts its watch when it has queued what it listed, a moment before its cache shows it all.
+/// How long writes still wait after the last relist. An informer starts its watch when it has queued what it listed, a
+/// moment before its cache shows it all.
 const SETTLING: Duration = Duration::from_millis(200);
 /// For how long versions from before a handover are expired, once every known informer has relisted.
 const MEMORY: Duration = Duration::from_secs(3600);
-/// What [`Ledger::awaited`] names while it waits for informers that it cannot know of.
+/// What [`RelistTracker::awaited`] names while it waits for informers that only an earlier agent process has seen.
 pub const UNKNOWN: &str = "any resource whose informer the restarted agent has yet to hear from";
 const VERSION: u32 = 1;
 
-/// What becomes of a list or watch.
+/// What the agent does with a list or watch after a handover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ruling {
-    /// It goes as it is.
+    /// The request is forwarded unchanged.
     #[default]
     Pass,
-    /// It must be [made consistent](make_consistent), and if [`Ledger::wants_floor`], wait for that.
+    /// The request is a relist, and must be [made consistent](make_consistent). If
+    /// [`RelistTracker::needs_min_resource_version`], that version is read first.
     Relist {
-        /// Whether it is a streaming list, which has relisted only once its [`InitialEvents`] have ended.
+        /// Whether it is a streaming list, which has relisted only once its initial events have ended.
         is_streaming: bool,
     },
-    /// It gets a 410.
+    /// The request resumes from before the handover, and gets a 410.
     Expire,
 }
 
-/// A pod's informers, and what they owe to its last handovers. `H` is the means to end a watch.
+/// Tracks a pod's informers, and which of them must still relist after a handover. `H` is a handle that ends a watch.
 pub struct Ledger<H> {
     namespace: String,
     seats: Seats<H>,
@@ -61,7 +63,7 @@ pub struct Ledger<H> {
     is_unsaved: bool,
 }
 
-/// One handover, or several in a row.
+/// The change of shard in one handover, or in several in a row.
 struct Change {
     /// The shards that a cache may still show, oldest first.
     from: Vec<Former>,
@@ -73,7 +75,7 @@ struct Change {
 struct Former {
     held: Held,
     shard: Shard,
-    /// When every known informer had relisted since.
+    /// When the last known informer relisted after the pod left this shard. `None` until then.
     left: Option<Instant>,
 }
 
@@ -83,15 +85,15 @@ enum Phase {
     Done,
 }
 
-/// What a restart must remember of a [`Ledger`].
+/// The stored form of a [`RelistTracker`], which a restarted agent resumes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     version: u32,
-    /// Each with whether writes still wait for the informers to leave it.
+    /// The former shards, each with whether writes still wait for the informers to relist.
     from: Vec<(Held, bool)>,
     to: Held,
     floors: Floors,
-    /// The informers that owe a relist, unless there may be others.
+    /// The informers that must still relist. `None` if there may be unknown ones too.
     debtors: Option<Vec<(Key, Subject)>>,
 }
 
@@ -103,7 +105,7 @@ impl Record {
 }
 
 impl<H> Ledger<H> {
-    /// For a pod of `namespace`. `is_running` says that an earlier process has served its operator.
+    /// A tracker for a pod of `namespace`. `is_running` says that an earlier agent process has served its operator.
     pub fn new(namespace: &str, is_running: bool, now: Instant) -> Self {
         Self {
             namespace: namespace.to_owned(),
@@ -152,7 +154,7 @@ impl<H> Ledger<H> {
         ended
     }
 
-    /// Lets time pass. Call it before asking anything.
+    /// Applies the timeouts that have passed by `now`. Call it before asking anything.
     pub fn advance(&mut self, now: Instant) {
         self.seats.sweep(now);
         let Some(change) = &mut self.change else { return };
@@ -174,12 +176,12 @@ impl<H> Ledger<H> {
         }
     }
 
-    /// Whether a list can matter. If not, the ledger need not hear of it.
+    /// Whether lists matter at present. If not, the tracker need not be told of them.
     pub fn heeds_lists(&self) -> bool {
         self.change.is_some() || self.seats.has_vacancies()
     }
 
-    /// Whether some writes may have to be refused.
+    /// Whether informers are still relisting, so that some writes may have to be refused.
     pub fn withholds(&self) -> bool {
         self.change.as_ref().is_some_and(|change| matches!(change.phase, Phase::Relisting { .. }))
     }
@@ -209,7 +211,8 @@ impl<H> Ledger<H> {
         }
     }
 
-    /// Whether the resource's present version must be read, and [learnt](Self::learn_floor), before a relist.
+    /// Whether the resource's present version must be read and [recorded](Self::record_min_resource_version) before a
+    /// relist.
     pub fn wants_floor(&self, request: &RequestInfo) -> bool {
         self.change.as_ref().is_some_and(|change| change.floors.is_wanted(request))
     }
@@ -224,7 +227,7 @@ impl<H> Ledger<H> {
         self.seats.begin_read(key)
     }
 
-    /// Notes that it has been answered in full, or abandoned.
+    /// Notes that such a list or watch has been answered in full, or abandoned.
     pub fn end_read(&mut self, key: Key, ended: Ended, now: Instant) {
         self.seats.end_read(key, ended, now);
     }
@@ -248,7 +251,7 @@ impl<H> Ledger<H> {
         self.seats.take(key, Seat { subject: Subject::of(request), owes }, handle)
     }
 
-    /// Notes that a streaming list's [`InitialEvents`] have ended.
+    /// Notes that a streaming list's initial events have ended.
     pub fn relisted(&mut self, ticket: Ticket, now: Instant) {
         self.note_payment(now);
         self.seats.settle(ticket);
@@ -265,7 +268,7 @@ impl<H> Ledger<H> {
         let is_gained = |former: &Shard| match (request.verb, request.namespace.is_empty() && name.is_empty())
         {
             (Verb::DeleteCollection, true) => differ(former, to, request),
-            // A new cluster-scoped object with a generated name is nobody's yet.
+            // A new cluster-scoped object with a generated name belongs to no shard yet.
             (_, true) => false,
             (_, false) => to.loses(former, request, name),
         };
@@ -282,7 +285,7 @@ impl<H> Ledger<H> {
         known.into_iter().chain((*is_blind && now < self.blind_until).then(|| UNKNOWN.to_owned())).collect()
     }
 
-    /// Whether [`Self::record`] has changed since this was last asked, in a way that a restart must know of.
+    /// Whether [`Self::to_stored`] has changed since this was last asked, in a way that a restart must know of.
     pub fn take_unsaved(&mut self) -> bool {
         std::mem::take(&mut self.is_unsaved)
     }
@@ -319,7 +322,7 @@ fn differ(one: &Shard, other: &Shard, request: &RequestInfo) -> bool {
     keys_differ || views[0].label_selector() != views[1].label_selector()
 }
 
-/// A watch on one namespace that is not the shard's has nothing to tell of those that are.
+/// Whether a watch can show objects that `shard` has gained. One on a single namespace outside the shard cannot.
 fn can_show_gains(shard: &Shard, request: &RequestInfo) -> bool {
     request.namespace.is_empty() || !shard.view(request).has_foreign_objects()
 }

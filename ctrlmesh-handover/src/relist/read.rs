@@ -9,7 +9,7 @@ pub type Version = Option<u64>;
 pub enum Start {
     /// With all objects, as they are now or in a cache: a list, or a watch that has no version.
     Afresh,
-    /// The same, as a streaming list, which marks the end of those objects.
+    /// With all objects, as a streaming list, which marks the end of those objects.
     Streaming,
     /// From what an earlier reply gave: a watch that resumes, a later page, or a list of an exact version.
     At(Version),
@@ -35,12 +35,12 @@ impl Start {
 /// The version of the list that a `continue` token belongs to, if the token is of the apiserver's own form.
 fn version_in(token: &str) -> Version {
     let rv = Token::read(token)?.rv;
-    // A negative one goes on with a list that has expired, of which it no longer says the version.
+    // A token with a negative version continues a list that has expired, and no longer says that list's version.
     Some(u64::try_from(rv).unwrap_or(0))
 }
 
-/// Has a read that starts afresh served as of now. From a cache it could miss the last owner's last writes,
-/// and for a resource that nobody writes it would give the very version that has just been expired.
+/// Turns a read that starts afresh into a consistent read. From the apiserver's cache it could miss the old owner's
+/// last writes, and for a resource that nobody writes it would give the very version that has just been expired.
 pub fn make_consistent(request: &RequestInfo, query: &mut Query<'_>) {
     query.remove("resourceVersion");
     // A streaming list must keep its `NotOlderThan`, which a list may have only with a version.

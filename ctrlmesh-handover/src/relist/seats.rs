@@ -1,7 +1,8 @@
 //! Which informers the operator has, as far as its requests show.
 //!
-//! An informer has no name, and is not always watching. So each watch takes a seat, marked with what it asks for.
-//! When it ends the seat stays, vacant, for the next watch that asks for the same.
+//! An informer has no name, and is not always watching. So each watch counts as one informer, keyed by what it asks
+//! for. When the watch ends, the informer stays in the table as idle, and the next watch with the same key is taken to
+//! be from it.
 
 use std::collections::BTreeMap;
 use std::hash::Hasher;
@@ -14,9 +15,9 @@ use serde::{Deserialize, Serialize};
 
 /// How long an informer may be silent before it counts as gone. client-go backs off for up to a minute.
 pub const PATIENCE: Duration = Duration::from_secs(65);
-/// A caller that has listed this often without watching is polling, and keeps no seat for that.
+/// A caller that has listed this often without watching is polling, so its lists no longer keep an idle informer alive.
 const MAX_LISTS: u8 = 5;
-/// Of seats that owe nothing. Only a flood of one-off watches comes near it.
+/// The limit on idle informers that need no relist. Only a flood of one-off watches comes near it.
 const MAX_VACANT: usize = 4096;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -44,7 +45,7 @@ impl Key {
     }
 }
 
-/// One watch's claim on its seat.
+/// Identifies one open watch in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(Key, u64);
 
@@ -80,7 +81,7 @@ impl Subject {
 
 pub struct Seat {
     pub subject: Subject,
-    /// Whether its informer has yet to relist.
+    /// Whether the informer has yet to relist.
     pub owes: bool,
 }
 
@@ -91,18 +92,18 @@ struct Vacancy {
     lists: u8,
 }
 
-/// How a read ended that took no seat.
+/// How a list or watch request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ended {
     /// It was the first page of a list, and succeeded.
     Listed,
     /// It was a later page, or it failed.
     Otherwise,
-    /// It was a watch, and did take one.
+    /// It was a watch, and the apiserver accepted it.
     Seated,
 }
 
-/// `H` is the means to end a watch.
+/// The operator's informers, watching or idle. `H` is a handle that ends a watch.
 pub struct Seats<H> {
     taken: BTreeMap<Ticket, (Seat, H)>,
     vacant: BTreeMap<Ticket, Vacancy>,
@@ -118,9 +119,10 @@ impl<H> Seats<H> {
         Self { taken, vacant, reading, issued: 0, swept: now }
     }
 
-    /// Seats a watch, in a vacancy of its key if there is one.
+    /// Adds a watch. It takes the place of an idle informer with the same key, if there is one.
     pub fn take(&mut self, key: Key, seat: Seat, handle: H) -> Ticket {
-        // Of twins, a good watch is from the one that has just listed, or else from one that owed nothing.
+        // Of several informers with one key, an up-to-date watch is from the one that has just listed, or else from one
+        // that needed no relist.
         let fit = |it: &Vacancy| match seat.owes {
             true => (it.seat.owes, it.lists == 0),
             false => (it.lists > 0, !it.seat.owes),
@@ -132,7 +134,7 @@ impl<H> Seats<H> {
         ticket
     }
 
-    /// Adds the seat of an informer that an earlier process knew.
+    /// Adds, as idle, an informer that an earlier agent process knew.
     pub fn reserve(&mut self, key: Key, seat: Seat, now: Instant) {
         let ticket = self.issue(key);
         self.vacant.insert(ticket, Vacancy { seat, last_heard: now, lists: 0 });
@@ -146,7 +148,7 @@ impl<H> Seats<H> {
         }
     }
 
-    /// Vacates each seat for which `owes` has an answer, and gives the handles of the watches that had them.
+    /// Makes idle each informer for which `needs_relist` gives `Some`, and returns the handles of their watches.
     pub fn evict(&mut self, owes: impl Fn(&Seat) -> Option<bool>, now: Instant) -> Vec<H> {
         let mut handles = Vec::new();
         for (ticket, (seat, handle)) in self.taken.extract_if(.., |_, (seat, _)| owes(seat).is_some()) {
@@ -188,13 +190,13 @@ impl<H> Seats<H> {
         }
     }
 
-    /// Whether every informer that a watch of `key` could be from owes a relist, and has not listed.
+    /// Whether every informer that a watch of `key` could be from needs a relist, and has not listed.
     pub fn is_known_to_be_stale(&self, key: Key) -> bool {
         let mut vacancies = self.vacant.range(key.tickets()).peekable();
         vacancies.peek().is_some() && vacancies.all(|(_, it)| it.seat.owes && it.lists == 0)
     }
 
-    /// Takes the informers of `key` to have listed.
+    /// Treats the informers of `key` as having listed.
     pub fn excuse(&mut self, key: Key) {
         self.vacant.range_mut(key.tickets()).for_each(|(_, vacancy)| vacancy.lists = vacancy.lists.max(1));
     }
