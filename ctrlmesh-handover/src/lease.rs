@@ -24,7 +24,7 @@ pub fn lease_name(pod: &str, uid: &str) -> String {
     format!("ctrlmesh-{pod}-{}", uid.get(..8).unwrap_or(uid))
 }
 
-/// What a pod's Lease says.
+/// The parsed Lease of one pod's agent, with its report and its orders.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AgentLease {
     /// The Lease's name.
@@ -39,16 +39,16 @@ pub struct AgentLease {
     pub workload: Option<String>,
     /// The pod's ServiceAccount.
     pub account: Option<String>,
-    /// When the agent last renewed it or, if it never has, when it was made.
+    /// When the agent last renewed the Lease or, if it never has, when the Lease was made.
     pub renewed: Timestamp,
-    /// `None` until the agent has reported in a format that this release reads.
+    /// The agent's report. `None` until it has reported in a format that this release reads.
     pub report: Option<Report>,
-    /// `None` until the manager has given any.
+    /// The manager's orders. `None` until it has given any.
     pub orders: Option<Orders>,
 }
 
 impl AgentLease {
-    /// `None` if `lease` is not an agent's.
+    /// Parses `lease`. `None` if it is not an agent's.
     pub fn read(lease: &Lease) -> Option<Self> {
         let spec = lease.spec.as_ref()?;
         let created = lease.metadata.creation_timestamp.as_ref().map(|time| time.0);
@@ -80,7 +80,8 @@ impl AgentLease {
         }
     }
 
-    /// Whether it may be deleted. It is the only record of what its `pod` held, so it outlasts that pod's writes.
+    /// Whether the Lease may be deleted. It is the only record of what its `pod` held, so it outlasts that pod's
+    /// writes.
     pub fn is_spent(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
         !self.may_run(pod, now) && (self.held().is_none() || self.is_quiet(pod, now))
     }
@@ -90,7 +91,7 @@ impl AgentLease {
         self.report.as_ref()?.handover.held.as_ref()
     }
 
-    /// Whether that is the whole cluster.
+    /// Whether the pod holds the whole cluster.
     pub fn is_unsharded(&self) -> bool {
         self.held().is_some_and(|held| held.name().is_none())
     }
@@ -110,8 +111,9 @@ impl AgentLease {
             || self.quiet_from(pod).is_some_and(|from| now >= from)
     }
 
-    /// When that will be so, if the agent stays silent. An unsharded `pod` must have gone first: the apiserver
-    /// rejects a pod's token within seconds of the pod's deletion, and nothing else is sure to stop its writes.
+    /// When [`Self::has_no_pending_writes`] becomes true, if the agent stays silent. An unsharded `pod` must have gone
+    /// first: the apiserver rejects a pod's token within seconds of the pod's deletion, and nothing else is sure to
+    /// stop its writes.
     pub fn quiet_from(&self, pod: Option<&MeshedPod>) -> Option<Timestamp> {
         let mut since = self.renewed;
         if self.is_unsharded() {

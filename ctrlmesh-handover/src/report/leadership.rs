@@ -1,7 +1,7 @@
-//! What an operator's requests for locks say about it.
+//! Works out from an operator's requests for locks whether it is the leader.
 //!
-//! In every election library a leader keeps writing the lock, and a follower only reads it. That tells them
-//! apart whatever the lock's kind and encoding.
+//! In every election library a leader keeps writing the lock, and a follower only reads it. That tells them apart
+//! whatever the lock's kind and encoding.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -16,11 +16,11 @@ const LONGEST_RENEWAL: Duration = Duration::from_secs(60);
 /// A leader that keeps its lock in two objects reads this often between two writes.
 const MOST_READS: u32 = 3;
 
-/// One operator's use of locks. Each of its tables holds up to [`MOST_LOCKS`].
+/// Tracks which leader locks one operator holds or waits for. Each of its tables holds up to [`MAX_LOCKS`].
 #[derive(Debug, Default)]
 pub struct Leadership {
     locks: BTreeSet<LockUse>,
-    /// By the lock's name at the apiserver, which is empty if the policy gives none.
+    /// The recent requests for each lock, by its name at the apiserver, which is empty if the policy gives none.
     elections: BTreeMap<String, Activity>,
     /// The locks that the policy does not name, in the order of their first use.
     unlisted: Vec<(UnlistedLock, Activity)>,
@@ -36,9 +36,9 @@ struct Activity {
     written: Option<Instant>,
     read: Option<Instant>,
     reads_since_write: u32,
-    /// The holder of such a lock writes it only once.
+    /// Whether the lock is held for the pod's life, so that its holder writes it only once.
     is_for_life: bool,
-    /// Holding such a lock gives no right to write for real.
+    /// Whether it is the lock that shadows compete for, which gives no right to write for real.
     is_shadows: bool,
 }
 
@@ -104,7 +104,7 @@ impl Leadership {
         self.elections.values().max_by_key(|it| it.written).is_some_and(|it| it.is_shadows && it.holds(now))
     }
 
-    /// As [`Self::observe`], for a request that may be for the lock of an operator whose lock is not known.
+    /// Notes a request that may be for a leader lock, from an operator whose policy names no lock.
     pub fn observe_unnamed(&mut self, request: &RequestInfo, code: u16, now: Instant) {
         if let Some(activity) = self.election("") {
             activity.observe(request.verb, code, now);
@@ -162,12 +162,12 @@ impl Leadership {
         self.locks.iter().any(|it| it.resource == LockResource::Leases)
     }
 
-    /// Where it has asked for its locks.
+    /// The locks that the operator has asked for.
     pub fn locks(&self) -> Vec<LockUse> {
         self.locks.iter().cloned().collect()
     }
 
-    /// The locks that it holds or waits for, and that its policy does not list.
+    /// The locks that the operator holds or waits for, and that its policy does not list.
     pub fn unlisted(&self, now: Instant) -> Vec<UnlistedLock> {
         let states = self.unlisted.iter().map(|(lock, activity)| {
             let holds = activity.holds(now);
@@ -178,7 +178,7 @@ impl Leadership {
         states.filter(|it| it.holds || it.waits).collect()
     }
 
-    /// Whether it acts as the leader under any of its locks.
+    /// Whether the operator acts as the leader under any of its locks.
     pub fn leads(&self, now: Instant) -> bool {
         self.took_for_life_earlier || self.elections.values().any(|it| it.holds(now))
     }

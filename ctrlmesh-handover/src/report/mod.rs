@@ -35,13 +35,14 @@ use ctrlmesh_api::resource::keys;
 /// The format of reports and orders. A new optional field does not change it.
 pub const VERSION: u32 = 1;
 
-/// The state of one pod's agent. But for its tally and its buckets, it changes only when something has happened.
+/// What an agent tells the manager. Apart from its request counts and bucket levels, it changes only when something has
+/// happened.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Report {
     /// The agent's release.
     pub agent_version: String,
-    /// What redirects the pod.
+    /// The backend that redirects the pod's connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<Backend>,
     /// Why the pod's requests are refused, if they are.
@@ -50,10 +51,10 @@ pub struct Report {
     /// The ShardingConfig whose shard the pod holds. A ready pod with none is unsharded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
-    /// How what a new pod would get differs from what this one holds.
+    /// How the shard that a new pod would get differs from the one that this pod holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<String>,
-    /// Its part in handovers.
+    /// How far the agent has come in a handover.
     pub handover: Progress,
     /// The resources that apply to the pod, and those that it has rejected.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -61,12 +62,12 @@ pub struct Report {
     /// Where the operator has asked for its shard's own leader locks. Empty if it never has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub locks: Vec<LockUse>,
-    /// Whether the operator holds one of those.
+    /// Whether the operator holds one of its shard's leader locks.
     pub leader: bool,
     /// Whether it leads under a lock that it holds for its pod's life.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub leader_for_life: bool,
-    /// The locks that it uses without their being its shard's own.
+    /// The locks that the operator uses, but that its shard does not list.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unlisted_locks: Vec<UnlistedLock>,
     /// Whether the pod is a shadow, whose writes are dry runs for life.
@@ -78,7 +79,7 @@ pub struct Report {
     /// The buckets that are not full, by CircuitBreaker. They go with each renewal.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub buckets: BTreeMap<String, Vec<BucketLevel>>,
-    /// How its peers call it, if it intercepts the operator's webhook.
+    /// How other pods' agents call this one, if it intercepts the operator's webhook.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<WebhookAgent>,
     /// The clusters that the operator drives, if it drives any but its own.
@@ -112,7 +113,8 @@ pub struct LockUse {
 }
 
 impl LockUse {
-    /// Whether `locks` give it this very name, in an election apart from the operator's other pods.
+    /// Whether `locks` rename this lock to the same name, for an election that is separate from the operator's other
+    /// pods.
     pub fn is_among(&self, locks: &Locks) -> bool {
         let request = RequestInfo {
             group: self.resource.group().to_owned(),
@@ -149,12 +151,12 @@ impl UnlistedLock {
 }
 
 impl Report {
-    /// All of it that changes only when something has happened.
+    /// The report without its request counts, which change all the time.
     pub fn without_tally(&self) -> Self {
         Self { tally: None, ..self.clone() }
     }
 
-    /// What the agent holds of `resource`, in any generation.
+    /// The version of `resource` that the agent has in force, whatever its generation.
     pub fn held<R: Resource>(&self, resource: &R) -> Option<&HeldResource> {
         self.resources.iter().find(|held| Some(&held.uid) == resource.meta().uid.as_ref())
     }
@@ -171,22 +173,22 @@ impl Report {
 pub struct Orders {
     /// Rises with each change to `hold`, `switch` or `fence`.
     pub serial: u64,
-    /// What the pod is to be granted next. It is nothing to the agent.
+    /// The shard that the pod is to be granted next. Only the manager reads this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<Holding>,
-    /// What the pod may see. Without it, the pod does not start.
+    /// The shard that the pod has been granted. Without it, the pod does not start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Holding>,
     /// Whether a pod that runs with another shard is to go over to `hold`. Otherwise it must write nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub switch: bool,
-    /// The writes that it must refuse.
+    /// The writes that the agent must refuse.
     #[serde(skip_serializing_if = "Fence::is_open")]
     pub fence: Fence,
-    /// Why it does not have what it claims, or has no claim.
+    /// Why the pod has not been granted its claim, or has no claim.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<String>,
-    /// When the manager first saw that an unsharded pod had ended or been deleted. It is nothing to the agent.
+    /// When the manager first saw that an unsharded pod had ended or been deleted. Only the manager reads this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gone_since: Option<Time>,
 }
@@ -203,7 +205,7 @@ pub fn encode(content: &impl Serialize) -> String {
     serde_json::json!(Versioned { version: VERSION, content }).to_string()
 }
 
-/// `None` for what is damaged or of another format: a reader must not guess at either.
+/// Parses an annotation. `None` if it is damaged or of another format: a reader must not guess at either.
 pub(crate) fn decode<T: DeserializeOwned>(annotation: &str) -> Option<T> {
     let Versioned { version, content } = serde_json::from_str(annotation).ok()?;
     (version == VERSION).then_some(content)
