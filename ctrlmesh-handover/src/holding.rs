@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 /// their name, locks, `limits` and `shared` are spelled alike: the other fields reach a running pod with no handover.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Held", into = "Held")]
-pub struct Holding(Arc<Inner>);
+pub struct Holding(Arc<ShardVersionInner>);
 
-struct Inner {
+/// A shard with its digest and its compiled form, which all clones of a [`Holding`] share.
+struct ShardVersionInner {
     held: Held,
     digest: u64,
     compiled: OnceLock<Shard>,
@@ -27,7 +28,7 @@ impl Holding {
         Held::follow(None, assignment).map(Self::from)
     }
 
-    /// The ShardingConfig's name, unless it is unsharded.
+    /// The ShardingConfig's name. `None` for the whole cluster.
     pub fn name(&self) -> Option<&str> {
         self.0.held.name()
     }
@@ -41,6 +42,7 @@ impl Holding {
         self.0.held.spec().map(ShardingConfigSpec::locks)
     }
 
+    /// Whether the shard has `handover: Live`, so that its pods switch to it without a restart.
     pub(super) fn is_live(&self) -> bool {
         self.0.held.spec().is_some_and(|spec| spec.handover == Handover::Live)
     }
@@ -55,10 +57,12 @@ impl Holding {
         self.is_version_of(other) && (self.lock().is_some() || self.name().is_none())
     }
 
+    /// Whether the two are sure to see the same objects.
     pub(super) fn sees_as(&self, other: &Self) -> bool {
         self.0.held.sees_as(&other.0.held)
     }
 
+    /// A hash of the fields that take a handover to change.
     pub(super) fn digest(&self) -> u64 {
         self.0.digest
     }
@@ -75,10 +79,10 @@ impl Holding {
 
 impl From<Held> for Holding {
     fn from(held: Held) -> Self {
-        let essence = held.spec().map(|spec| (held.name(), spec.lock(), &spec.limits, &spec.shared));
+        let identity = held.spec().map(|spec| (held.name(), spec.lock(), &spec.limits, &spec.shared));
         let mut hasher = fnv::FnvHasher::default();
-        hasher.write(serde_json::json!(essence).to_string().as_bytes());
-        // A shard that has neither of these keeps the digest that it always had.
+        hasher.write(serde_json::json!(identity).to_string().as_bytes());
+        // The list of locks and `claimed` count only where they are set.
         if let Some(spec) =
             held.spec().filter(|it| it.controller.as_ref().is_some_and(|it| !it.locks.is_empty()))
         {
@@ -87,13 +91,13 @@ impl From<Held> for Holding {
         if let Some(claimed) = held.spec().and_then(|spec| spec.claimed.as_ref()) {
             hasher.write(serde_json::json!(claimed).to_string().as_bytes());
         }
-        Self(Arc::new(Inner { digest: hasher.finish(), held, compiled: OnceLock::new() }))
+        Self(Arc::new(ShardVersionInner { digest: hasher.finish(), held, compiled: OnceLock::new() }))
     }
 }
 
 impl From<Holding> for Held {
-    fn from(holding: Holding) -> Self {
-        holding.0.held.clone()
+    fn from(shard_version: Holding) -> Self {
+        shard_version.0.held.clone()
     }
 }
 
@@ -126,7 +130,7 @@ mod tests {
 
     use super::*;
 
-    fn holding(controller: Value) -> Holding {
+    fn shard_version(controller: Value) -> Holding {
         let record = json!({"version": 1, "shard": {"name": "a", "spec": {"controller": controller}}});
         serde_json::from_value(record).unwrap()
     }
@@ -135,10 +139,10 @@ mod tests {
     fn only_a_listed_lock_changes_the_digest_of_a_stored_shard() {
         let mut released = fnv::FnvHasher::default();
         released.write(br#"["a","op",[],[]]"#);
-        let one = holding(json!({"leaderElectionName": "op"}));
+        let one = shard_version(json!({"leaderElectionName": "op"}));
         assert_eq!(one.digest(), released.finish());
 
-        let two = holding(json!({"leaderElectionName": "op", "locks": [{"name": "second"}]}));
+        let two = shard_version(json!({"leaderElectionName": "op", "locks": [{"name": "second"}]}));
         assert!(one != two && !one.is_version_of(&two) && !one.shares_lock(&two));
     }
 }

@@ -1,4 +1,4 @@
-//! An agent's Lease.
+//! An agent's Lease, which carries its report and its orders, and shows whether it is still running.
 //!
 //! No pod owns it, so that it outlives its pod: a deleted pod may still be running, and its last report may
 //! be the only record of an open breaker.
@@ -15,8 +15,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::holding::Holding;
-use crate::orders::REQUEST_TIMEOUT;
-use crate::report::{Orders, Report, decode, encode};
+use crate::orders::{Orders, REQUEST_TIMEOUT};
+use crate::report::{Report, decode, encode};
 
 /// The name of a pod's Lease. The UID is in it because a StatefulSet reuses names.
 pub fn lease_name(pod: &str, uid: &str) -> String {
@@ -29,7 +29,7 @@ pub fn lease_name(pod: &str, uid: &str) -> String {
 pub struct AgentLease {
     /// The Lease's name.
     pub name: String,
-    /// Its `resourceVersion`.
+    /// The Lease's `resourceVersion`.
     pub version: String,
     /// The pod's name.
     pub pod: String,
@@ -145,6 +145,7 @@ impl AgentLease {
     }
 }
 
-fn is_gone(pod: Option<&MeshedPod>) -> bool {
+/// Whether the pod has ended, or has been deleted.
+pub(crate) fn is_gone(pod: Option<&MeshedPod>) -> bool {
     pod.is_none_or(|pod| pod.phase == Phase::Ended)
 }

@@ -1,7 +1,8 @@
-//! What the manager tells an agent.
+//! The orders that the manager gives an agent, and the progress with which the agent confirms them.
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::holding::Holding;
@@ -10,6 +11,32 @@ use crate::holding::Holding;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long after a renewal an agent goes on writing. The rest of the Lease's duration is for clocks that differ.
 pub const WRITE_WINDOW: Duration = Duration::from_secs(30);
+
+/// What the manager tells one agent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Orders {
+    /// Rises with each change to `hold`, `switch` or `fence`.
+    pub serial: u64,
+    /// The shard that the pod is to be granted next. Only the manager reads this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Holding>,
+    /// The shard that the pod has been granted. Without it, the pod does not start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Holding>,
+    /// Whether a pod that runs with another shard is to go over to `hold`. Otherwise it must write nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub switch: bool,
+    /// The writes that the agent must refuse.
+    #[serde(skip_serializing_if = "Fence::is_open")]
+    pub fence: Fence,
+    /// Why the pod has not been granted its claim, or has no claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<String>,
+    /// When the manager first saw that an unsharded pod had ended or been deleted. Only the manager reads this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gone_since: Option<Time>,
+}
 
 /// The writes that an agent refuses, although it holds the shard.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,15 +55,16 @@ pub enum Fence {
 }
 
 impl Fence {
-    /// Orders stay small however often the plan changes.
-    pub(crate) const MOST_KEPT: usize = 3;
+    /// The most shards that [`Self::Keeping`] lists, so that orders stay small however often the ShardingConfigs
+    /// change. One more closes the fence.
+    pub(crate) const MAX_KEPT: usize = 3;
 
     /// Tightens the fence, so that the pod can write only to what it keeps in `kept`.
     pub(crate) fn narrow(&mut self, kept: Option<&Holding>) {
         match (&mut *self, kept) {
             (Self::Open, Some(kept)) => *self = Self::Keeping(vec![kept.clone()]),
             (Self::Keeping(all), Some(kept)) if all.contains(kept) => {}
-            (Self::Keeping(all), Some(kept)) if all.len() < Self::MOST_KEPT => all.push(kept.clone()),
+            (Self::Keeping(all), Some(kept)) if all.len() < Self::MAX_KEPT => all.push(kept.clone()),
             _ => *self = Self::Closed,
         }
     }

@@ -1,4 +1,4 @@
-//! Which shard a pod holds.
+//! Decides from the ShardingConfigs which shard a pod should hold.
 
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::{FilterMode, Root, ShardingConfig, ShardingConfigSpec, keys};
@@ -8,25 +8,25 @@ use kube::ResourceExt;
 use crate::lock::Locks;
 use crate::resources::Resources;
 
-/// A pod's place among the shards.
+/// The shard that the ShardingConfigs give a pod, if any.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "there is one for each policy")]
 pub enum Assignment {
-    /// No ShardingConfig concerns it, so it sees everything.
+    /// No ShardingConfig concerns the pod, so it sees everything.
     Unsharded,
-    /// It holds this shard.
+    /// The pod should hold this shard.
     Shard {
         /// The ShardingConfig's name.
         name: String,
-        /// Its spec, which is never a root's.
+        /// The ShardingConfig's spec, which is never a root's.
         spec: ShardingConfigSpec,
     },
-    /// It should hold a shard, but which is not clear, for this reason. It must not be served.
+    /// The pod should hold a shard, but which one is not clear, for this reason. The pod must not be served.
     Undecided(String),
 }
 
 impl Assignment {
-    /// The locks that its shard names, for a pod in `own_namespace`.
+    /// The leader locks that the shard names, for a pod in `own_namespace`.
     pub fn locks(&self, own_namespace: &str) -> Locks {
         match self {
             Self::Shard { name, spec } => Locks::of_shard(name, spec.locks(), own_namespace),
@@ -34,11 +34,13 @@ impl Assignment {
         }
     }
 
+    /// The assignment of `pod`. It is `Undecided` if the resources contradict each other.
     pub fn decide(resources: &Resources, pod: &PodIdentity) -> Self {
         Self::place(resources, pod).unwrap_or_else(Self::Undecided)
     }
 
-    /// An error is for resources that contradict each other, and `Undecided` for a pod that its root has no place for.
+    /// As [`Self::decide`], but resources that contradict each other are an error. `Undecided` is then only for a pod
+    /// that should have a shard and is selected by none.
     pub fn place(resources: &Resources, pod: &PodIdentity) -> Result<Self, String> {
         let mut selecting = resources.planned_shards();
         selecting.retain(|shard| selects(shard, pod, resources));
@@ -84,17 +86,17 @@ impl Assignment {
         )
     }
 
-    /// That of a pod which `shard`, one of `resources` or a child of one, selects.
+    /// The assignment of a pod that `shard` selects. `shard` is one of `resources`, or a child of one.
     pub fn to(shard: ShardingConfig, resources: &Resources) -> Self {
         let claimed = resources.claimed_beside(&shard);
         Self::Shard {
             name: shard.name_any(),
-            // Who filters changes nothing that the pod sees.
+            // Whether the agent or the apiserver filters changes nothing that the pod sees.
             spec: ShardingConfigSpec { filter: FilterMode::default(), claimed, ..shard.spec },
         }
     }
 
-    /// The stored ShardingConfig of the shard, if it is one.
+    /// The shard's ShardingConfig. `None` if the pod has no shard, or the shard is a child that is not stored yet.
     pub(super) fn config<'a>(&self, resources: &'a Resources) -> Option<&'a ShardingConfig> {
         let Self::Shard { name, .. } = self else { return None };
         resources.shards.iter().find(|it| it.metadata.name.as_ref() == Some(name))
@@ -137,6 +139,7 @@ fn selects_sibling(shard: &ShardingConfig, pod: &PodIdentity) -> bool {
     })
 }
 
+/// Why `pod` has no shard, although the root `config` targets its workload.
 fn unplaced(config: &ShardingConfig, pod: &PodIdentity) -> String {
     let (root, pod) = (config.name_any(), &pod.name);
     match config.spec.root.as_ref().map(Root::target) {
@@ -152,7 +155,7 @@ fn unplaced(config: &ShardingConfig, pod: &PodIdentity) -> String {
     }
 }
 
-/// A child that someone copied into a file may have lost its label, but not its name.
+/// Whether `shard` is a root's child. One that someone copied into a file may have lost its label, but not its name.
 fn is_child(shard: &ShardingConfig, resources: &Resources) -> bool {
     shard.labels().contains_key(keys::AUTO_SHARDING_ROOT)
         || resources.shards.iter().flat_map(root::children).any(|it| it.metadata.name == shard.metadata.name)

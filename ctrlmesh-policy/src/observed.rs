@@ -11,10 +11,20 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cache::{Mirror, Shelf};
 use crate::resources::Resources;
 
-/// One of the three resources.
+/// The kinds of resource that a policy is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PolicyKind {
+    /// A [`ShardingConfig`].
+    ShardingConfig,
+    /// A [`CircuitBreaker`].
+    CircuitBreaker,
+    /// A [`FaultInjection`].
+    FaultInjection,
+}
+
+/// A ShardingConfig, CircuitBreaker or FaultInjection.
 pub trait Kind:
     Resource<DynamicType = ()>
     + HasSpec<Spec: Serialize + Clone>
@@ -25,18 +35,17 @@ pub trait Kind:
     + Default
     + PartialEq
 {
-    /// A set of this one alone.
+    /// Which of the three kinds this is.
+    const KIND: PolicyKind;
+
+    /// A set of resources that holds only this one.
     fn alone(self) -> Resources;
-    /// Where a mirror keeps this kind.
-    fn shelf(mirror: &mut Mirror) -> &mut Shelf<Self>;
-    /// The pods that it is for.
+    /// The selector of the pods that the resource is for.
     fn selector(&self) -> Option<&LabelSelector>;
 }
 
 impl Kind for ShardingConfig {
-    fn shelf(mirror: &mut Mirror) -> &mut Shelf<Self> {
-        &mut mirror.shards
-    }
+    const KIND: PolicyKind = PolicyKind::ShardingConfig;
 
     fn alone(self) -> Resources {
         Resources { shards: vec![self], ..Resources::default() }
@@ -48,9 +57,7 @@ impl Kind for ShardingConfig {
 }
 
 impl Kind for CircuitBreaker {
-    fn shelf(mirror: &mut Mirror) -> &mut Shelf<Self> {
-        &mut mirror.breakers
-    }
+    const KIND: PolicyKind = PolicyKind::CircuitBreaker;
 
     fn alone(self) -> Resources {
         Resources { breakers: vec![self], ..Resources::default() }
@@ -62,9 +69,7 @@ impl Kind for CircuitBreaker {
 }
 
 impl Kind for FaultInjection {
-    fn shelf(mirror: &mut Mirror) -> &mut Shelf<Self> {
-        &mut mirror.faults
-    }
+    const KIND: PolicyKind = PolicyKind::FaultInjection;
 
     fn alone(self) -> Resources {
         Resources { faults: vec![self], ..Resources::default() }
@@ -75,7 +80,8 @@ impl Kind for FaultInjection {
     }
 }
 
-/// A resource, judged on its own so that it cannot spoil the others.
+/// A resource from the cluster with its validation error, if any. It is validated alone, so that it cannot spoil the
+/// others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observed<R> {
     /// The resource. If it has an error, its spec may be only partly here.
@@ -118,11 +124,11 @@ impl<R: Kind> Observed<R> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct HeldResource {
-    /// Its kind.
+    /// The resource's kind.
     pub kind: String,
-    /// Its name.
+    /// The resource's name.
     pub name: String,
-    /// Its UID, which tells it from an earlier one of that name.
+    /// The resource's UID, which tells it from an earlier one of that name.
     pub uid: String,
     /// The generation in force. `None` if the agent has never seen a valid one.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -23,7 +23,7 @@ const FILTER_WORDS: usize = 2048;
 /// What is kept of one chunk for the next: enough for a run and a stride in which every byte is a JSON escape.
 const OVERLAP: usize = (RUN + STRIDE) * 6;
 
-/// Recognises one CA. It takes 24 KiB.
+/// Recognises one CA's public key in any of its encodings. It takes 24 KiB.
 pub struct Fingerprint {
     /// Every form of the key, one after another.
     forms: Vec<u8>,
@@ -31,7 +31,7 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// `None` unless `pem` is one certificate with a P-384 or P-256 key.
+    /// The fingerprint of a CA. `None` unless `pem` is one certificate with a P-384 or P-256 key.
     pub fn of(pem: &[u8]) -> Option<Self> {
         let lines = pem.split(|&byte| byte == b'\n').filter(|line| !line.starts_with(b"-"));
         let der = STANDARD.decode(lines.flat_map(<[u8]>::trim_ascii).copied().collect::<Vec<_>>()).ok()?;

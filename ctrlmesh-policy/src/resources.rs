@@ -1,4 +1,4 @@
-//! A set of resources, from files or from a cluster.
+//! A set of ShardingConfigs, CircuitBreakers and FaultInjections, from files or from a cluster.
 
 use std::collections::BTreeSet;
 
@@ -22,8 +22,8 @@ pub struct Resources {
     pub faults: Vec<FaultInjection>,
 }
 
-/// What the three kinds have in common.
-pub(super) struct Header<'a> {
+/// The fields that the three kinds have in common.
+pub(super) struct ResourceHeader<'a> {
     pub title: String,
     pub metadata: &'a ObjectMeta,
     pub selector: Option<&'a LabelSelector>,
@@ -106,16 +106,17 @@ impl Resources {
 
     pub(super) fn reject_duplicates(&self, problems: &mut Problems) {
         let mut seen = BTreeSet::new();
-        for Header { title, metadata, .. } in self.headers() {
+        for ResourceHeader { title, metadata, .. } in self.headers() {
             if !seen.insert((title.clone(), &metadata.namespace)) {
                 problems.on(title).child("metadata.name").error("is defined twice; rename or remove one");
             }
         }
     }
 
-    /// A file that was written for another namespace would otherwise do nothing, and say nothing.
+    /// Warns of resources that would select `pod` if they were in its namespace. A file that was written for another
+    /// namespace would otherwise do nothing, and say nothing.
     pub(super) fn warn_of_other_namespaces(&self, pod: &PodIdentity, problems: &mut Problems) {
-        for Header { title, metadata, selector } in self.headers() {
+        for ResourceHeader { title, metadata, selector } in self.headers() {
             if !pod.is_in(metadata.namespace.as_deref()) && pod.meets(selector) {
                 let message =
                     format!("does not apply to this pod, which is in namespace {:?}", pod.namespace);
@@ -124,26 +125,15 @@ impl Resources {
         }
     }
 
-    pub(crate) fn headers(&self) -> impl Iterator<Item = Header<'_>> {
+    pub(crate) fn headers(&self) -> impl Iterator<Item = ResourceHeader<'_>> {
         let shards = self.shards.iter().map(|it| (title(it), &it.metadata, &it.spec.selector));
         let breakers = self.breakers.iter().map(|it| (title(it), &it.metadata, &it.spec.selector));
         let faults = self.faults.iter().map(|it| (title(it), &it.metadata, &it.spec.selector));
         let all = shards.chain(breakers).chain(faults);
-        all.map(|(title, metadata, selector)| Header { title, metadata, selector: selector.as_ref() })
+        all.map(|(title, metadata, selector)| ResourceHeader { title, metadata, selector: selector.as_ref() })
     }
-}
 
-fn apply<R: Resource<DynamicType = ()>>(present: &mut Vec<R>, new: Vec<R>) -> Vec<String> {
-    let identity = |it: &R| (it.namespace(), it.name_any());
-    let replacing: BTreeSet<_> = new.iter().map(identity).collect();
-    let replaced =
-        present.extract_if(.., |it| replacing.contains(&identity(it))).map(|it| title(&it)).collect();
-    present.extend(new);
-    replaced
-}
-
-impl Resources {
-    /// These once `edit` is applied, and the manager has made the children of its roots anew.
+    /// The resources as they will be once `edit` is applied, and the manager has rewritten the children of its roots.
     pub fn edited(mut self, edit: Self) -> Self {
         let is_replaced = |child: &ShardingConfig| {
             let root = child.labels().get(keys::AUTO_SHARDING_ROOT);
@@ -156,4 +146,13 @@ impl Resources {
         self.shards.retain(|it| !stale.contains(it));
         self
     }
+}
+
+fn apply<R: Resource<DynamicType = ()>>(present: &mut Vec<R>, new: Vec<R>) -> Vec<String> {
+    let identity = |it: &R| (it.namespace(), it.name_any());
+    let replacing: BTreeSet<_> = new.iter().map(identity).collect();
+    let replaced =
+        present.extract_if(.., |it| replacing.contains(&identity(it))).map(|it| title(&it)).collect();
+    present.extend(new);
+    replaced
 }

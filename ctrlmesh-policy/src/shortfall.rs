@@ -10,7 +10,7 @@ use ctrlmesh_wire::problem::{Field, Problems};
 use crate::egress::{Matcher, TrafficRule};
 use crate::resources::Resources;
 
-/// Warns of each part of valid `resources` that applies to `pod`, and is idle under its `intercepts`.
+/// Warns of each part of valid `resources` that applies to `pod`, but cannot be enforced with its `intercepts`.
 pub fn shortfalls(resources: &Resources, pod: &PodIdentity, intercepts: &Intercepts) -> Problems {
     let mut problems = Problems::default();
     for breaker in resources.breakers_for(pod) {
@@ -54,9 +54,9 @@ fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Fiel
         let rule = TrafficRule::compile("", rule, &mut reported_already.on(""));
         if !intercepts.governs_egress() {
             at.warn(no_ports());
-        } else if rule.is_idle(intercepts) {
+        } else if rule.is_for_other_port(intercepts) {
             at.warn(other_port());
-        } else if rule.is_blind(intercepts) {
+        } else if rule.needs_tls_inspection(intercepts) {
             at.child("methods").warn(format!(
                 "cannot be seen in unopened TLS, where the rule goes by the host alone; {}",
                 inspect()
@@ -68,9 +68,9 @@ fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Fiel
 fn of_matcher(matcher: &Matcher, intercepts: &Intercepts, at: &mut Field<'_>) {
     if !intercepts.governs_egress() {
         at.warn(no_ports());
-    } else if matcher.is_idle(intercepts) {
+    } else if matcher.is_for_other_port(intercepts) {
         at.warn(other_port());
-    } else if matcher.is_blind(intercepts) {
+    } else if matcher.needs_tls_inspection(intercepts) {
         at.warn(format!(
             "needs a path, method or header, and so does not apply to unopened TLS; {}",
             inspect()

@@ -1,4 +1,5 @@
-//! What can be wrong with any resource's header, and with a ShardingConfig.
+//! Validates a set of resources. It checks each one's metadata and selector and each ShardingConfig here, and leaves
+//! the rest to `lock`, `breaker` and `fault`.
 
 use ctrlmesh_api::hash::{BUCKETS, HASHES};
 use ctrlmesh_api::resource::{
@@ -12,7 +13,7 @@ use ctrlmesh_wire::selector::{Requirement, is_dns_subdomain};
 use kube::ResourceExt;
 
 use crate::breaker;
-use crate::resources::{Header, Resources};
+use crate::resources::{ResourceHeader, Resources};
 
 const NAME_RULE: &str = "use lower-case letters, digits, '-' and '.'";
 const NO_RESOURCE_SELECTOR: &str = "is required: name the resources that the operator reconciles, as in \
@@ -21,7 +22,7 @@ const NO_RESOURCE_SELECTOR: &str = "is required: name the resources that the ope
     resourceSelector: [{relateResources: [{apiGroups: ['*'], resources: ['*']}]}]";
 const MAX_LABEL_VALUE: usize = 63;
 
-pub(super) fn header(header: &Header<'_>, at: &mut Field<'_>) {
+pub(super) fn header(header: &ResourceHeader<'_>, at: &mut Field<'_>) {
     check_name(header.metadata.name.as_deref().unwrap_or_default(), &mut at.child("metadata.name"));
     if let Some(namespace) = &header.metadata.namespace {
         names::check_namespace(namespace, &mut at.child("metadata.namespace"));
@@ -108,7 +109,8 @@ fn limit(limit: &Limit, at: &mut Field<'_>) {
     }
 }
 
-/// A slip here would empty the shard, and its operator would take every object for deleted.
+/// Checks a requirement on a computed key. A typo here would empty the shard, and its operator would think that every
+/// object was deleted.
 fn computed_key(Requirement { key, values, .. }: &Requirement, at: &mut Field<'_>) {
     match key.as_str() {
         keys::NAMESPACE => values.iter().for_each(|name| names::check_namespace(name, at)),

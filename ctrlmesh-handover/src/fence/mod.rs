@@ -7,29 +7,33 @@ use std::time::Instant;
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-use self::writes::Writes;
+use self::writes::PendingWrites;
 use crate::holding::Holding;
 use crate::lease::AgentLease;
 use crate::orders::{Fence, Progress, WRITE_WINDOW};
 
 /// How many of a pod's earlier shards it stays fenced from. Work that began before the oldest is long over.
-const MOST_FORMER: usize = 8;
+const MAX_FORMER_SHARDS: usize = 8;
 
 /// Lets a pod's writes through or refuses them, by the manager's orders, and tracks those in flight. It lives as long
 /// as one agent process. A shard makes no write before its agent has read the orders, so the fence is not stored.
 #[derive(Debug)]
 pub struct Custody {
     namespace: String,
+    /// The shard that the pod runs with. `None` until it has started.
     held: Option<Holding>,
     /// The shard that the orders grant to a pod that has not started. The agent reports it before it accepts it.
     granted: Option<Holding>,
+    /// The shards that the pod held before, newest first. It stays fenced from what it lost by leaving them.
     former: Vec<Holding>,
     /// The serial of the orders in force. `None` until the agent has read its Lease.
     serial: Option<u64>,
     fence: Fence,
+    /// When the last renewal of the Lease stops covering writes.
     writes_until: Option<Instant>,
+    /// Whether the agent is stopping.
     is_closed: bool,
-    writes: Writes,
+    writes: PendingWrites,
 }
 
 /// Permission for one write in flight. Give it back to [`WriteFence::end`] or [`WriteFence::abandon`].
@@ -44,9 +48,9 @@ impl Custody {
     /// A closed fence. `held` and `former` are what an earlier agent process of the pod has stored. That process may
     /// have left writes in flight.
     pub fn new(namespace: &str, held: Option<Holding>, former: Vec<Holding>, now: Instant) -> Self {
-        let mut writes = Writes::default();
+        let mut writes = PendingWrites::default();
         if held.is_some() {
-            writes.earlier.doubt(None, now);
+            writes.earlier.add_unknown(None, now);
         }
         Self {
             namespace: namespace.to_owned(),
@@ -85,7 +89,7 @@ impl Custody {
     /// The shards to store before an offered one is accepted. The next agent process passes them as `former`.
     pub fn past(&self) -> Vec<Holding> {
         let others = self.former.iter().filter(|it| Some(*it) != self.held.as_ref());
-        self.held.iter().chain(others).take(MOST_FORMER).cloned().collect()
+        self.held.iter().chain(others).take(MAX_FORMER_SHARDS).cloned().collect()
     }
 
     /// Switches to the [offered shard](Self::offered_shard). Follow it with [`Self::apply_orders`].
@@ -99,7 +103,7 @@ impl Custody {
     pub fn obey(&mut self, lease: &AgentLease) {
         let last = lease.report.as_ref().map(|report| &report.handover);
         if self.serial.is_none() && last.is_some_and(|last| last.finished || last.held.is_none()) {
-            self.writes.earlier.blind_until = None;
+            self.writes.earlier.untracked_until = None;
         }
         self.granted = lease.orders.as_ref().and_then(|orders| orders.hold.clone());
         let fence = match &lease.orders {
@@ -113,6 +117,7 @@ impl Custody {
         self.serial = Some(lease.orders.as_ref().map_or(0, |orders| orders.serial));
     }
 
+    /// The shard that the agent reports: the one that the pod holds, or else the one that it is to start with.
     fn reported(&self) -> Option<&Holding> {
         self.held.as_ref().or(self.granted.as_ref())
     }
@@ -133,11 +138,11 @@ impl Custody {
     pub fn progress(&self, now: Instant) -> Progress {
         // A cluster-scoped write may have had its name in its body.
         let is_forbidden = |it: &RequestInfo| it.namespace.is_empty() || self.refuses(Some(it), &it.name);
-        let lingers = !self.fence.is_open() && self.writes.earlier.has_doubt(now, is_forbidden);
+        let may_still_apply = !self.fence.is_open() && self.writes.earlier.has_unknown(now, is_forbidden);
         Progress {
             serial: self.serial.unwrap_or(0),
             held: self.reported().cloned(),
-            drained: self.writes.earlier.in_flight == 0 && !lingers,
+            drained: self.writes.earlier.in_flight == 0 && !may_still_apply,
             finished: self.is_closed && !self.writes.has_any(now),
             relisting: Vec::new(),
         }
@@ -181,38 +186,38 @@ impl Custody {
 
     /// Ends a write that was never sent, or that the apiserver has applied or rejected for good.
     /// Returns whether that may have changed the report.
-    pub fn end(&mut self, ticket: Ticket) -> bool {
+    pub fn end(&mut self, permit: Ticket) -> bool {
         let was_waiting = self.writes.earlier.in_flight > 0;
-        let batch = self.writes.of(ticket.epoch);
+        let batch = self.writes.batch_of(permit.epoch);
         batch.in_flight = batch.in_flight.saturating_sub(1);
         was_waiting && self.writes.earlier.in_flight == 0
     }
 
     /// Ends a write whose outcome is unknown, so that it may still be applied. Returns whether that may have changed
     /// the report.
-    pub fn abandon(&mut self, ticket: Ticket, write: Option<&RequestInfo>, now: Instant) -> bool {
-        self.writes.of(ticket.epoch).doubt(write, now);
-        self.end(ticket)
+    pub fn abandon(&mut self, permit: Ticket, write: Option<&RequestInfo>, now: Instant) -> bool {
+        self.writes.batch_of(permit.epoch).add_unknown(write, now);
+        self.end(permit)
     }
 
     /// Whether the fence, or an earlier switch, forbids a write. An operator can go on with what it had
     /// queued long after its informers have dropped it.
     pub fn refuses(&self, write: Option<&RequestInfo>, name: &str) -> bool {
         let (Some(write), Some(held)) = (write, &self.held) else { return self.fence == Fence::Closed };
-        let home = &self.namespace;
+        let namespace = &self.namespace;
         // Such a write creates an object with a generated name, or else deletes a whole collection.
         let is_nameless = write.namespace.is_empty() && name.is_empty();
         let is_fenced = match &self.fence {
             Fence::Open => false,
             Fence::Closed => true,
-            Fence::Standby => held.shard(home).owns(write, name).is_some(),
+            Fence::Standby => held.shard(namespace).owns(write, name).is_some(),
             Fence::Keeping(_) if is_nameless => write.verb == Verb::DeleteCollection,
             Fence::Keeping(all) => {
-                all.iter().any(|kept| held.shard(home).loses(kept.shard(home), write, name))
+                all.iter().any(|kept| held.shard(namespace).loses(kept.shard(namespace), write, name))
             }
         };
         is_fenced
             || !is_nameless
-                && self.former.iter().any(|it| it.shard(home).loses(held.shard(home), write, name))
+                && self.former.iter().any(|it| it.shard(namespace).loses(held.shard(namespace), write, name))
     }
 }

@@ -1,14 +1,15 @@
 //! The manager's side of a handover: which orders each pod gets next, and which pods must be replaced.
 
-mod atlas;
-mod board;
+mod blockers;
+mod handover_planner;
 mod orders;
-mod party;
+mod overlap_cache;
+mod pod_state;
 mod progress;
 
-pub use atlas::Atlas;
-pub use board::Board;
+pub use handover_planner::Board;
 #[cfg(test)]
-pub(crate) use board::Course;
-pub use party::{Party, Target};
+pub(crate) use handover_planner::PodChange;
+pub use overlap_cache::Atlas;
+pub use pod_state::{Party, Target};
 pub use progress::followers_first;

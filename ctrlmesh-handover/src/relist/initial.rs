@@ -9,7 +9,7 @@ const MARK: &[u8] = b"k8s.io/initial-events-end";
 pub struct InitialEvents(Option<Filter>);
 
 impl InitialEvents {
-    /// For a reply of this shape and `Content-Type`.
+    /// A scanner for a reply of this shape and `Content-Type`.
     pub fn new(shape: Shape, content_type: Option<&str>) -> Self {
         // With every object dropped, none can be mistaken for the bookmark because it quotes the annotation.
         let judge: Judge = Box::new(|_| Verdict::Drop);

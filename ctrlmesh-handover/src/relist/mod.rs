@@ -5,10 +5,10 @@
 //! with consistent reads. Until the last informer has relisted, the operator knows a gained namespace only in part, and
 //! might take a child for an orphan. So its writes there are refused.
 
-mod floors;
+mod informers;
 mod initial;
+mod min_versions;
 mod read;
-mod seats;
 #[cfg(test)]
 mod tests;
 
@@ -20,19 +20,19 @@ use ctrlmesh_policy::shard::{Held, Shard, View};
 use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
 use serde::{Deserialize, Serialize};
 
-use self::floors::Floors;
-use self::read::Start;
-use self::seats::{Seat, Seats, Subject};
+use self::informers::{Informer, InformerTable, WatchedCollection};
+use self::min_versions::MinResourceVersions;
+use self::read::ReadStart;
 
+pub use self::informers::{Ended, Key, PATIENCE, Ticket};
 pub use self::initial::InitialEvents;
 pub use self::read::{Version, make_consistent};
-pub use self::seats::{Ended, Key, PATIENCE, Ticket};
 
 /// How long writes still wait after the last relist. An informer starts its watch when it has queued what it listed, a
 /// moment before its cache shows it all.
-const SETTLING: Duration = Duration::from_millis(200);
+const CACHE_SYNC_DELAY: Duration = Duration::from_millis(200);
 /// For how long versions from before a handover are expired, once every known informer has relisted.
-const MEMORY: Duration = Duration::from_secs(3600);
+const EXPIRY_PERIOD: Duration = Duration::from_secs(3600);
 /// What [`RelistTracker::awaited`] names while it waits for informers that only an earlier agent process has seen.
 pub const UNKNOWN: &str = "any resource whose informer the restarted agent has yet to hear from";
 const VERSION: u32 = 1;
@@ -56,32 +56,40 @@ pub enum Ruling {
 /// Tracks a pod's informers, and which of them must still relist after a handover. `H` is a handle that ends a watch.
 pub struct Ledger<H> {
     namespace: String,
-    seats: Seats<H>,
+    informers: InformerTable<H>,
     /// Until when there may be an informer that only an earlier process has seen.
-    blind_until: Instant,
-    change: Option<Change>,
+    unknown_informers_until: Instant,
+    change: Option<ShardChange>,
     is_unsaved: bool,
 }
 
 /// The change of shard in one handover, or in several in a row.
-struct Change {
+struct ShardChange {
     /// The shards that a cache may still show, oldest first.
-    from: Vec<Former>,
+    from: Vec<FormerShard>,
     to: (Held, Shard),
-    floors: Floors,
-    phase: Phase,
+    /// The oldest version of each resource that is not expired.
+    min_resource_versions: MinResourceVersions,
+    phase: RelistPhase,
 }
 
-struct Former {
+/// A shard that the pod has left, and that an informer's cache may still show.
+struct FormerShard {
     held: Held,
     shard: Shard,
     /// When the last known informer relisted after the pod left this shard. `None` until then.
-    left: Option<Instant>,
+    relisted_at: Option<Instant>,
 }
 
+/// How far the informers have come after a change of shard.
 #[derive(Clone, Copy)]
-enum Phase {
-    Relisting { is_blind: bool, last_paid: Option<Instant> },
+enum RelistPhase {
+    /// Entered when the shard changes. Writes to what the pod has gained are refused. It ends when every known informer
+    /// has relisted or timed out and, with `has_unknown_informers`, when those that only an earlier agent process has
+    /// seen have had time to come back.
+    Relisting { has_unknown_informers: bool, last_relisted: Option<Instant> },
+    /// Entered when the informers have relisted. Writes pass, and old versions are still expired for [`EXPIRY_PERIOD`]. Then
+    /// the change is forgotten.
     Done,
 }
 
@@ -92,13 +100,14 @@ pub struct Record {
     /// The former shards, each with whether writes still wait for the informers to relist.
     from: Vec<(Held, bool)>,
     to: Held,
-    floors: Floors,
+    /// The oldest version of each resource that is not expired.
+    floors: MinResourceVersions,
     /// The informers that must still relist. `None` if there may be unknown ones too.
-    debtors: Option<Vec<(Key, Subject)>>,
+    debtors: Option<Vec<(Key, WatchedCollection)>>,
 }
 
 impl Record {
-    /// Reads the stored form, which is JSON.
+    /// Reads the stored form, which is JSON. `None` if it is damaged, or of a later format.
     pub fn decode(stored: &[u8]) -> Option<Self> {
         serde_json::from_slice(stored).ok().filter(|record: &Self| record.version <= VERSION)
     }
@@ -109,27 +118,40 @@ impl<H> Ledger<H> {
     pub fn new(namespace: &str, is_running: bool, now: Instant) -> Self {
         Self {
             namespace: namespace.to_owned(),
-            seats: Seats::new(now),
-            blind_until: if is_running { now + PATIENCE } else { now },
+            informers: InformerTable::new(now),
+            unknown_informers_until: if is_running { now + PATIENCE } else { now },
             change: None,
             is_unsaved: false,
         }
     }
 
-    /// Goes on from what an earlier process has saved.
-    pub fn resume(&mut self, Record { from, to, floors, debtors, .. }: Record, now: Instant) {
+    /// Resumes from what an earlier agent process has stored.
+    pub fn resume(&mut self, record: Record, now: Instant) {
+        let Record { from, to, floors: min_resource_versions, debtors: pending_relists, .. } = record;
         let phase = match from.iter().any(|(_, is_awaited)| *is_awaited) {
-            true => Phase::Relisting { is_blind: debtors.is_none(), last_paid: None },
-            false => Phase::Done,
+            true => RelistPhase::Relisting {
+                has_unknown_informers: pending_relists.is_none(),
+                last_relisted: None,
+            },
+            false => RelistPhase::Done,
         };
-        for (key, subject) in debtors.into_iter().flatten() {
-            self.seats.reserve(key, Seat { subject, owes: true }, now);
+        for (key, collection) in pending_relists.into_iter().flatten() {
+            self.informers.add_idle(key, Informer { collection, needs_relist: true }, now);
         }
         let former = |(held, is_awaited): (Held, bool)| {
-            Some(Former { shard: held.shard(&self.namespace)?, held, left: (!is_awaited).then_some(now) })
+            Some(FormerShard {
+                shard: held.shard(&self.namespace)?,
+                held,
+                relisted_at: (!is_awaited).then_some(now),
+            })
         };
         let from = from.into_iter().filter_map(former).collect();
-        self.change = to.shard(&self.namespace).map(|shard| Change { from, to: (to, shard), floors, phase });
+        self.change = to.shard(&self.namespace).map(|shard| ShardChange {
+            from,
+            to: (to, shard),
+            min_resource_versions,
+            phase,
+        });
     }
 
     /// Notes that the pod's shard changes now, and gives the handles of the watches that must end.
@@ -138,37 +160,49 @@ impl<H> Ledger<H> {
             return Vec::new();
         };
         self.advance(now);
-        let owes = |seat: &Seat| {
-            let request = seat.subject.request();
+        let needs_relist = |informer: &Informer| {
+            let request = informer.collection.request();
             differ(&before, &after, &request).then(|| can_show_gains(&after, &request))
         };
-        let ended = self.seats.evict(owes, now);
+        let ended = self.informers.end_watches(needs_relist, now);
 
         let mut formers = self.change.take().map(|change| change.from).unwrap_or_default();
         formers.retain(|former| former.held != *from);
-        formers.push(Former { held: from.clone(), shard: before, left: None });
-        let phase = Phase::Relisting { is_blind: now < self.blind_until, last_paid: None };
-        self.change =
-            Some(Change { from: formers, to: (to.clone(), after), floors: Floors::default(), phase });
+        formers.push(FormerShard { held: from.clone(), shard: before, relisted_at: None });
+        let phase = RelistPhase::Relisting {
+            has_unknown_informers: now < self.unknown_informers_until,
+            last_relisted: None,
+        };
+        self.change = Some(ShardChange {
+            from: formers,
+            to: (to.clone(), after),
+            min_resource_versions: MinResourceVersions::default(),
+            phase,
+        });
         self.is_unsaved = true;
         ended
     }
 
     /// Applies the timeouts that have passed by `now`. Call it before asking anything.
     pub fn advance(&mut self, now: Instant) {
-        self.seats.sweep(now);
+        self.informers.sweep(now);
         let Some(change) = &mut self.change else { return };
         match change.phase {
-            Phase::Relisting { is_blind, last_paid } => {
-                let waits =
-                    (is_blind && now < self.blind_until) || last_paid.is_some_and(|at| now < at + SETTLING);
-                if !waits && self.seats.debtors().next().is_none() {
-                    change.from.iter_mut().for_each(|former| former.left = former.left.or(Some(now)));
-                    (change.phase, self.is_unsaved) = (Phase::Done, true);
+            RelistPhase::Relisting { has_unknown_informers, last_relisted } => {
+                let waits = (has_unknown_informers && now < self.unknown_informers_until)
+                    || last_relisted.is_some_and(|at| now < at + CACHE_SYNC_DELAY);
+                if !waits && self.informers.pending_relists().next().is_none() {
+                    change
+                        .from
+                        .iter_mut()
+                        .for_each(|former| former.relisted_at = former.relisted_at.or(Some(now)));
+                    (change.phase, self.is_unsaved) = (RelistPhase::Done, true);
                 }
             }
-            Phase::Done => {
-                change.from.retain(|former| former.left.is_none_or(|left| now < left + MEMORY));
+            RelistPhase::Done => {
+                change.from.retain(|former| {
+                    former.relisted_at.is_none_or(|relisted_at| now < relisted_at + EXPIRY_PERIOD)
+                });
                 if change.from.is_empty() {
                     (self.change, self.is_unsaved) = (None, true);
                 }
@@ -178,17 +212,18 @@ impl<H> Ledger<H> {
 
     /// Whether lists matter at present. If not, the tracker need not be told of them.
     pub fn heeds_lists(&self) -> bool {
-        self.change.is_some() || self.seats.has_vacancies()
+        self.change.is_some() || self.informers.has_idle()
     }
 
     /// Whether informers are still relisting, so that some writes may have to be refused.
     pub fn withholds(&self) -> bool {
-        self.change.as_ref().is_some_and(|change| matches!(change.phase, Phase::Relisting { .. }))
+        self.change.as_ref().is_some_and(|change| matches!(change.phase, RelistPhase::Relisting { .. }))
     }
 
     /// Whether a list or watch could have shown other objects before a handover.
     pub fn affects(&self, request: &RequestInfo) -> bool {
-        let differs = |change: &Change| change.from.iter().any(|it| differ(&it.shard, &change.to.1, request));
+        let differs =
+            |change: &ShardChange| change.from.iter().any(|it| differ(&it.shard, &change.to.1, request));
         self.change.as_ref().is_some_and(differs)
     }
 
@@ -196,15 +231,15 @@ impl<H> Ledger<H> {
     pub fn rule(&mut self, key: Key, request: &RequestInfo, query: &Query<'_>) -> Ruling {
         let is_affected = self.affects(request);
         let Some(change) = self.change.as_mut().filter(|_| is_affected) else { return Ruling::Pass };
-        let version = match Start::of(request, query) {
-            Start::At(version) => version,
-            start => return Ruling::Relist { is_streaming: start == Start::Streaming },
+        let version = match ReadStart::of(request, query) {
+            ReadStart::At(version) => version,
+            start => return Ruling::Relist { is_streaming: start == ReadStart::Streaming },
         };
-        match change.floors.compare(request, version) {
+        match change.min_resource_versions.compare(request, version) {
             Ordering::Less => Ruling::Expire,
-            Ordering::Equal if self.seats.is_known_to_be_stale(key) && request.verb == Verb::Watch => {
+            Ordering::Equal if self.informers.is_known_to_be_stale(key) && request.verb == Verb::Watch => {
                 // Only once: a caller that lists by other selectors than it watches would never get past this.
-                self.seats.excuse(key);
+                self.informers.mark_listed(key);
                 Ruling::Expire
             }
             Ordering::Equal | Ordering::Greater => Ruling::Pass,
@@ -214,22 +249,23 @@ impl<H> Ledger<H> {
     /// Whether the resource's present version must be read and [recorded](Self::record_min_resource_version) before a
     /// relist.
     pub fn wants_floor(&self, request: &RequestInfo) -> bool {
-        self.change.as_ref().is_some_and(|change| change.floors.is_wanted(request))
+        self.change.as_ref().is_some_and(|change| change.min_resource_versions.needs_read(request))
     }
 
     /// Takes the version of a consistent read that was sent after the last [`Self::switch`].
     pub fn learn_floor(&mut self, request: &RequestInfo, version: Version) {
-        self.is_unsaved |= self.change.as_mut().is_some_and(|change| change.floors.learn(request, version));
+        self.is_unsaved |=
+            self.change.as_mut().is_some_and(|change| change.min_resource_versions.record(request, version));
     }
 
     /// Notes that a list or watch has come in. If it returns true, [`Self::end_read`] must follow.
     pub fn begin_read(&mut self, key: Key) -> bool {
-        self.seats.begin_read(key)
+        self.informers.begin_read(key)
     }
 
     /// Notes that such a list or watch has been answered in full, or abandoned.
     pub fn end_read(&mut self, key: Key, ended: Ended, now: Instant) {
-        self.seats.end_read(key, ended, now);
+        self.informers.end_read(key, ended, now);
     }
 
     /// Notes a watch that the apiserver has accepted. To go on watching is how an informer shows that it has relisted.
@@ -237,34 +273,38 @@ impl<H> Ledger<H> {
         &mut self,
         key: Key,
         request: &RequestInfo,
-        ruling: Ruling,
+        decision: Ruling,
         handle: H,
         now: Instant,
     ) -> Ticket {
-        let is_behind = matches!(ruling, Ruling::Expire | Ruling::Relist { is_streaming: true });
-        let owes = is_behind
+        let is_behind = matches!(decision, Ruling::Expire | Ruling::Relist { is_streaming: true });
+        let needs_relist = is_behind
             && self.withholds()
             && self.change.as_ref().is_some_and(|change| can_show_gains(&change.to.1, request));
-        if !owes && self.affects(request) {
-            self.note_payment(now);
+        if !needs_relist && self.affects(request) {
+            self.note_relist(now);
         }
-        self.seats.take(key, Seat { subject: Subject::of(request), owes }, handle)
+        self.informers.add_watch(
+            key,
+            Informer { collection: WatchedCollection::of(request), needs_relist },
+            handle,
+        )
     }
 
     /// Notes that a streaming list's initial events have ended.
-    pub fn relisted(&mut self, ticket: Ticket, now: Instant) {
-        self.note_payment(now);
-        self.seats.settle(ticket);
+    pub fn relisted(&mut self, id: Ticket, now: Instant) {
+        self.note_relist(now);
+        self.informers.mark_relisted(id);
     }
 
     /// Notes that a watch has ended.
-    pub fn leave(&mut self, ticket: Ticket, now: Instant) {
-        self.seats.leave(ticket, now);
+    pub fn leave(&mut self, id: Ticket, now: Instant) {
+        self.informers.end_watch(id, now);
     }
 
     /// Whether a write to the object `name` must wait for the informers.
     pub fn refuses(&self, request: &RequestInfo, name: &str) -> bool {
-        let Some(Change { from, to: (_, to), .. }) = &self.change else { return false };
+        let Some(ShardChange { from, to: (_, to), .. }) = &self.change else { return false };
         let is_gained = |former: &Shard| match (request.verb, request.namespace.is_empty() && name.is_empty())
         {
             (Verb::DeleteCollection, true) => differ(former, to, request),
@@ -272,17 +312,22 @@ impl<H> Ledger<H> {
             (_, true) => false,
             (_, false) => to.loses(former, request, name),
         };
-        from.iter().any(|former| former.left.is_none() && is_gained(&former.shard))
+        from.iter().any(|former| former.relisted_at.is_none() && is_gained(&former.shard))
     }
 
     /// The resources whose informers have yet to relist.
     pub fn awaited(&self, now: Instant) -> Vec<String> {
-        let Some(Change { phase: Phase::Relisting { is_blind, .. }, .. }) = &self.change else {
+        let Some(ShardChange { phase: RelistPhase::Relisting { has_unknown_informers, .. }, .. }) =
+            &self.change
+        else {
             return Vec::new();
         };
         let known: BTreeSet<_> =
-            self.seats.debtors().map(|(_, it)| floors::resource(&it.request())).collect();
-        known.into_iter().chain((*is_blind && now < self.blind_until).then(|| UNKNOWN.to_owned())).collect()
+            self.informers.pending_relists().map(|(_, it)| min_versions::resource(&it.request())).collect();
+        known
+            .into_iter()
+            .chain((*has_unknown_informers && now < self.unknown_informers_until).then(|| UNKNOWN.to_owned()))
+            .collect()
     }
 
     /// Whether [`Self::to_stored`] has changed since this was last asked, in a way that a restart must know of.
@@ -292,22 +337,26 @@ impl<H> Ledger<H> {
 
     /// What to store, if anything.
     pub fn record(&self) -> Option<Record> {
-        let Change { from, to: (to, _), floors, phase } = self.change.as_ref()?;
-        let debtors = self.seats.debtors().map(|(key, subject)| (key, subject.clone()));
+        let ShardChange { from, to: (to, _), min_resource_versions, phase } = self.change.as_ref()?;
+        let pending_relists =
+            self.informers.pending_relists().map(|(key, collection)| (key, collection.clone()));
         Some(Record {
             version: VERSION,
-            from: from.iter().map(|former| (former.held.clone(), former.left.is_none())).collect(),
+            from: from.iter().map(|former| (former.held.clone(), former.relisted_at.is_none())).collect(),
             to: to.clone(),
-            floors: floors.clone(),
-            debtors: (!matches!(phase, Phase::Relisting { is_blind: true, .. })).then(|| debtors.collect()),
+            floors: min_resource_versions.clone(),
+            debtors: (!matches!(phase, RelistPhase::Relisting { has_unknown_informers: true, .. }))
+                .then(|| pending_relists.collect()),
         })
     }
 
-    fn note_payment(&mut self, now: Instant) {
-        if let Some(Change { phase: Phase::Relisting { last_paid, .. }, .. }) = &mut self.change
-            && self.seats.debtors().next().is_some()
+    /// Restarts the wait of [`CACHE_SYNC_DELAY`], because an informer has just relisted.
+    fn note_relist(&mut self, now: Instant) {
+        if let Some(ShardChange { phase: RelistPhase::Relisting { last_relisted, .. }, .. }) =
+            &mut self.change
+            && self.informers.pending_relists().next().is_some()
         {
-            *last_paid = Some(now);
+            *last_relisted = Some(now);
         }
     }
 }

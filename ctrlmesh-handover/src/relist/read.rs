@@ -5,21 +5,22 @@ use ctrlmesh_wire::request::{Query, RequestInfo, Token, Verb};
 /// A `resourceVersion`. An aggregated API may have some that are no numbers, and cannot be compared.
 pub type Version = Option<u64>;
 
+/// Where a list or watch asks to begin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
+pub enum ReadStart {
     /// With all objects, as they are now or in a cache: a list, or a watch that has no version.
-    Afresh,
+    Fresh,
     /// With all objects, as a streaming list, which marks the end of those objects.
     Streaming,
     /// From what an earlier reply gave: a watch that resumes, a later page, or a list of an exact version.
     At(Version),
 }
 
-impl Start {
+impl ReadStart {
     pub fn of(request: &RequestInfo, query: &Query<'_>) -> Self {
         let is_watch = request.verb == Verb::Watch;
         if is_watch && query.flag("sendInitialEvents") {
-            return if query.flag("allowWatchBookmarks") { Self::Streaming } else { Self::Afresh };
+            return if query.flag("allowWatchBookmarks") { Self::Streaming } else { Self::Fresh };
         }
         if let Some(token) = query.first("continue").filter(|token| !is_watch && !token.is_empty()) {
             return Self::At(version_in(&token));
@@ -27,7 +28,7 @@ impl Start {
         let is_exact = is_watch || query.first("resourceVersionMatch").is_some_and(|it| it == "Exact");
         match query.first("resourceVersion").filter(|it| is_exact && !matches!(&**it, "" | "0")) {
             Some(version) => Self::At(version.parse().ok()),
-            None => Self::Afresh,
+            None => Self::Fresh,
         }
     }
 }

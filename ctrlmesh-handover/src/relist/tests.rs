@@ -24,31 +24,31 @@ fn shard(namespaces: &[&str]) -> Held {
     Held::follow(None, &assignment).unwrap()
 }
 
-/// Plays the agent. A watch's handle is its target.
-struct Agent {
-    ledger: Ledger<String>,
+/// Drives a tracker as the agent would. A watch's handle is its target.
+struct TrackerFixture {
+    tracker: Ledger<String>,
     now: Instant,
 }
 
-impl Agent {
+impl TrackerFixture {
     fn new() -> Self {
         let now = Instant::now();
-        Self { ledger: Ledger::new("home", false, now), now }
+        Self { tracker: Ledger::new("home", false, now), now }
     }
 
     fn restart(&mut self) {
-        let stored = self.ledger.record().map(|record| serde_json::to_vec(&record).unwrap());
-        self.ledger = Ledger::new("home", true, self.now);
-        stored.into_iter().for_each(|stored| self.ledger.resume(Record::decode(&stored).unwrap(), self.now));
+        let stored = self.tracker.record().map(|record| serde_json::to_vec(&record).unwrap());
+        self.tracker = Ledger::new("home", true, self.now);
+        stored.into_iter().for_each(|stored| self.tracker.resume(Record::decode(&stored).unwrap(), self.now));
     }
 
     fn wait(&mut self, time: Duration) {
         self.now += time;
-        self.ledger.advance(self.now);
+        self.tracker.advance(self.now);
     }
 
     fn hand_over(&mut self) -> Vec<String> {
-        let mut ended = self.ledger.switch(&shard(&["kept", "lost"]), &shard(&["kept", "gained"]), self.now);
+        let mut ended = self.tracker.switch(&shard(&["kept", "lost"]), &shard(&["kept", "gained"]), self.now);
         ended.sort();
         ended
     }
@@ -57,33 +57,33 @@ impl Agent {
         let (request, query) =
             (request(&format!("GET {target}")), Query::new(target.split_once('?').unwrap().1));
         let key = Key::of(&request, &query);
-        let ruling = self.ledger.rule(key, &request, &query);
-        (key, request, ruling)
+        let decision = self.tracker.rule(key, &request, &query);
+        (key, request, decision)
     }
 
     /// Lists, while the resource is at `version`.
     fn list(&mut self, target: &str, version: u64) -> Ruling {
-        let (key, request, ruling) = self.read(target);
-        if ruling == LIST && self.ledger.wants_floor(&request) {
-            self.ledger.learn_floor(&request, Some(version));
+        let (key, request, decision) = self.read(target);
+        if decision == LIST && self.tracker.wants_floor(&request) {
+            self.tracker.learn_floor(&request, Some(version));
         }
-        if self.ledger.begin_read(key) {
-            self.ledger.end_read(
+        if self.tracker.begin_read(key) {
+            self.tracker.end_read(
                 key,
-                if ruling == Ruling::Expire { Ended::Otherwise } else { Ended::Listed },
+                if decision == Ruling::Expire { Ended::Otherwise } else { Ended::Listed },
                 self.now,
             );
         }
-        ruling
+        decision
     }
 
     fn open(&mut self, target: &str) -> (Ruling, Ticket) {
-        let (key, request, ruling) = self.read(target);
-        let ticket = self.ledger.seat(key, &request, ruling, target.to_owned(), self.now);
-        if ruling == Ruling::Expire {
-            self.ledger.leave(ticket, self.now);
+        let (key, request, decision) = self.read(target);
+        let id = self.tracker.seat(key, &request, decision, target.to_owned(), self.now);
+        if decision == Ruling::Expire {
+            self.tracker.leave(id, self.now);
         }
-        (ruling, ticket)
+        (decision, id)
     }
 
     fn watch(&mut self, collection: &str, version: u64) -> Ruling {
@@ -95,21 +95,21 @@ impl Agent {
     }
 
     fn may_write(&mut self, namespace: &str) -> bool {
-        self.wait(SETTLING);
-        !self.ledger.refuses(&request(&format!("DELETE /api/v1/namespaces/{namespace}/pods/a")), "a")
+        self.wait(CACHE_SYNC_DELAY);
+        !self.tracker.refuses(&request(&format!("DELETE /api/v1/namespaces/{namespace}/pods/a")), "a")
     }
 }
 
 #[test]
 fn with_no_handover_only_watches_are_of_interest_and_nothing_is_stored() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     assert_eq!(agent.watch(PODS, 5), Ruling::Pass);
-    assert!(!agent.ledger.heeds_lists() && !agent.ledger.withholds() && !agent.ledger.take_unsaved());
+    assert!(!agent.tracker.heeds_lists() && !agent.tracker.withholds() && !agent.tracker.take_unsaved());
 }
 
 #[test]
 fn only_watches_that_now_show_something_else_are_ended() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     let in_namespace = |namespace: &str| format!("/api/v1/namespaces/{namespace}/pods?watch=1");
     for target in ["kept", "lost", "gained", "foreign"].map(in_namespace) {
         agent.open(&target);
@@ -130,33 +130,33 @@ fn only_watches_that_now_show_something_else_are_ended() {
 
 #[test]
 fn writes_to_what_was_gained_wait_for_the_last_informer() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     agent.watch(PODS, 5);
     agent.watch(SECRETS, 5);
     agent.hand_over();
-    assert_eq!(agent.ledger.awaited(agent.now), ["pods", "secrets"]);
+    assert_eq!(agent.tracker.awaited(agent.now), ["pods", "secrets"]);
     agent.relist(PODS, 9);
     agent.list(SECRETS, 9);
     assert!(!agent.may_write("gained") && agent.may_write("kept"));
-    assert_eq!(agent.ledger.awaited(agent.now), ["secrets"]);
+    assert_eq!(agent.tracker.awaited(agent.now), ["secrets"]);
     for (write, is_refused) in [
         ("POST /apis/apps/v1/namespaces/gained/deployments", true),
         ("POST /apis/apps/v1/namespaces/kept/deployments", false),
         ("POST /apis/apps/v1/namespaces/home/deployments", false),
         ("DELETE /api/v1/pods", true),
     ] {
-        assert_eq!(agent.ledger.refuses(&request(write), ""), is_refused, "{write}");
+        assert_eq!(agent.tracker.refuses(&request(write), ""), is_refused, "{write}");
     }
 
     agent.watch(SECRETS, 9);
-    agent.wait(SETTLING / 2);
-    assert!(agent.ledger.withholds());
-    assert!(agent.may_write("gained") && agent.ledger.awaited(agent.now).is_empty());
+    agent.wait(CACHE_SYNC_DELAY / 2);
+    assert!(agent.tracker.withholds());
+    assert!(agent.may_write("gained") && agent.tracker.awaited(agent.now).is_empty());
 }
 
 #[test]
 fn what_was_read_before_is_expired_and_what_was_read_since_is_not() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     agent.hand_over();
     let page = |rv: i64| {
         let token = json!({"v": "meta.k8s.io/v1", "rv": rv, "start": "kept/a\0"}).to_string();
@@ -177,14 +177,14 @@ fn what_was_read_before_is_expired_and_what_was_read_since_is_not() {
 
     agent.wait(PATIENCE);
     assert_eq!(agent.watch(PODS, 8), Ruling::Expire);
-    agent.wait(MEMORY);
-    assert_eq!((agent.watch(PODS, 8), agent.ledger.record()), (Ruling::Pass, None));
-    assert!(!agent.ledger.heeds_lists());
+    agent.wait(EXPIRY_PERIOD);
+    assert_eq!((agent.watch(PODS, 8), agent.tracker.record()), (Ruling::Pass, None));
+    assert!(!agent.tracker.heeds_lists());
 }
 
 #[test]
 fn a_resource_that_nobody_writes_is_relisted_once_and_by_each_informer() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     let other = format!("{SECRETS}labelSelector=a&");
     agent.watch(SECRETS, 5);
     agent.watch(&other, 5);
@@ -199,7 +199,7 @@ fn a_resource_that_nobody_writes_is_relisted_once_and_by_each_informer() {
 
 #[test]
 fn versions_that_go_backwards_cost_one_more_relist() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     agent.hand_over();
     agent.relist(PODS, 900);
     assert_eq!(agent.watch(PODS, 20), Ruling::Expire);
@@ -207,15 +207,15 @@ fn versions_that_go_backwards_cost_one_more_relist() {
 }
 
 #[test]
-fn twins_are_each_waited_for() {
-    let mut agent = Agent::new();
+fn informers_with_the_same_key_are_each_waited_for() {
+    let mut agent = TrackerFixture::new();
     agent.watch(PODS, 5);
     agent.watch(PODS, 5);
     agent.hand_over();
     agent.list(PODS, 9);
     for _ in 0..3 {
-        let (_, ticket) = agent.open("/api/v1/pods?watch=1&resourceVersion=9");
-        agent.ledger.leave(ticket, agent.now);
+        let (_, id) = agent.open("/api/v1/pods?watch=1&resourceVersion=9");
+        agent.tracker.leave(id, agent.now);
         assert!(!agent.may_write("gained"));
     }
     agent.watch(PODS, 9);
@@ -225,17 +225,17 @@ fn twins_are_each_waited_for() {
 
 #[test]
 fn an_informer_between_two_watches_is_waited_for_while_it_shows_signs_of_life() {
-    let mut agent = Agent::new();
-    let (_, ticket) = agent.open("/api/v1/pods?watch=1");
-    agent.ledger.leave(ticket, agent.now);
+    let mut agent = TrackerFixture::new();
+    let (_, id) = agent.open("/api/v1/pods?watch=1");
+    agent.tracker.leave(id, agent.now);
     agent.hand_over();
     let (key, ..) = agent.read(PODS);
     for (takes, then) in
         [(Duration::ZERO, PATIENCE / 2), (PATIENCE * 3, PATIENCE / 2), (Duration::ZERO, PATIENCE / 2)]
     {
-        assert!(agent.ledger.begin_read(key));
+        assert!(agent.tracker.begin_read(key));
         agent.wait(takes);
-        agent.ledger.end_read(key, Ended::Otherwise, agent.now);
+        agent.tracker.end_read(key, Ended::Otherwise, agent.now);
         agent.wait(then);
         assert!(!agent.may_write("gained"));
     }
@@ -245,7 +245,7 @@ fn an_informer_between_two_watches_is_waited_for_while_it_shows_signs_of_life() 
 
 #[test]
 fn a_caller_that_only_polls_does_not_hold_writes_back_for_ever() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     agent.watch(PODS, 5);
     agent.hand_over();
     for _ in 0..20 {
@@ -257,14 +257,14 @@ fn a_caller_that_only_polls_does_not_hold_writes_back_for_ever() {
 
 #[test]
 fn a_streaming_list_has_relisted_at_its_bookmark() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     agent.watch(PODS, 5);
     agent.hand_over();
-    let (ruling, ticket) = agent.open(&format!("{PODS}{STREAM}&resourceVersion=5"));
-    assert_eq!(ruling, Ruling::Relist { is_streaming: true });
+    let (decision, id) = agent.open(&format!("{PODS}{STREAM}&resourceVersion=5"));
+    assert_eq!(decision, Ruling::Relist { is_streaming: true });
     agent.wait(PATIENCE * 2);
     assert!(!agent.may_write("gained"));
-    agent.ledger.relisted(ticket, agent.now);
+    agent.tracker.relisted(id, agent.now);
     assert!(agent.may_write("gained"));
 }
 
@@ -294,8 +294,8 @@ fn relists_are_made_consistent() {
 }
 
 #[test]
-fn a_restart_in_mid_move_forgets_neither_debts_nor_versions() {
-    let mut agent = Agent::new();
+fn a_restart_during_a_handover_forgets_neither_pending_relists_nor_versions() {
+    let mut agent = TrackerFixture::new();
     agent.watch(PODS, 5);
     agent.watch(SECRETS, 5);
     agent.hand_over();
@@ -313,12 +313,12 @@ fn a_restart_in_mid_move_forgets_neither_debts_nor_versions() {
 
 #[test]
 fn an_agent_that_has_just_restarted_waits_for_informers_that_it_has_not_seen() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     agent.restart();
     agent.hand_over();
     agent.restart();
     agent.wait(PATIENCE - Duration::from_secs(2));
-    assert_eq!(agent.ledger.awaited(agent.now), [UNKNOWN]);
+    assert_eq!(agent.tracker.awaited(agent.now), [UNKNOWN]);
     assert_eq!(agent.watch(PODS, 5), Ruling::Expire);
     agent.wait(Duration::from_secs(5));
     assert!(!agent.may_write("gained"));
@@ -328,13 +328,13 @@ fn an_agent_that_has_just_restarted_waits_for_informers_that_it_has_not_seen() {
 
 #[test]
 fn a_second_change_in_mid_move_holds_back_the_gains_of_both() {
-    let mut agent = Agent::new();
+    let mut agent = TrackerFixture::new();
     agent.watch(PODS, 5);
     agent.watch(SECRETS, 5);
     agent.hand_over();
     agent.relist(PODS, 9);
     let ended =
-        agent.ledger.switch(&shard(&["kept", "gained"]), &shard(&["kept", "gained", "more"]), agent.now);
+        agent.tracker.switch(&shard(&["kept", "gained"]), &shard(&["kept", "gained", "more"]), agent.now);
     assert_eq!((ended.len(), agent.watch(PODS, 9)), (1, Ruling::Expire));
     agent.relist(SECRETS, 12);
     assert!(!agent.may_write("gained") && !agent.may_write("more") && agent.may_write("kept"));

@@ -2,22 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What an agent knows of one cluster.
+/// Whether an agent can reach one cluster, and which version that cluster runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Sighting {
     /// The cluster's name.
     pub name: String,
-    /// Why the last try to reach it failed, if it did.
+    /// Why the last attempt to reach the cluster failed, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unreachable: Option<String>,
-    /// Its `gitVersion`, once the operator has had an answer from it.
+    /// The cluster's `gitVersion`, once the operator has had an answer from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
 }
 
 impl Sighting {
-    /// Whose build of Kubernetes it runs, as far as the version shows.
+    /// The Kubernetes distribution that the cluster runs, as far as its version shows.
     pub fn distribution(&self) -> Option<&'static str> {
         const MARKS: [(&str, &str); 10] = [
             ("+k3s", "k3s"),

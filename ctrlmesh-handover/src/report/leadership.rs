@@ -14,16 +14,16 @@ use super::{LockUse, UnlistedLock};
 /// Longer than any library waits between renewals.
 const LONGEST_RENEWAL: Duration = Duration::from_secs(60);
 /// A leader that keeps its lock in two objects reads this often between two writes.
-const MOST_READS: u32 = 3;
+const MAX_READS_BETWEEN_WRITES: u32 = 3;
 
 /// Tracks which leader locks one operator holds or waits for. Each of its tables holds up to [`MAX_LOCKS`].
 #[derive(Debug, Default)]
 pub struct Leadership {
     locks: BTreeSet<LockUse>,
     /// The recent requests for each lock, by its name at the apiserver, which is empty if the policy gives none.
-    elections: BTreeMap<String, Activity>,
+    elections: BTreeMap<String, LockActivity>,
     /// The locks that the policy does not name, in the order of their first use.
-    unlisted: Vec<(UnlistedLock, Activity)>,
+    unlisted: Vec<(UnlistedLock, LockActivity)>,
     /// The ConfigMaps and Endpoints whose content has shown them to be locks.
     confirmed: BTreeSet<[String; 4]>,
     /// Whether an earlier agent of this pod saw the operator take a lock for life.
@@ -32,17 +32,17 @@ pub struct Leadership {
 
 /// The recent requests for one lock.
 #[derive(Debug, Default)]
-struct Activity {
+struct LockActivity {
     written: Option<Instant>,
     read: Option<Instant>,
     reads_since_write: u32,
     /// Whether the lock is held for the pod's life, so that its holder writes it only once.
     is_for_life: bool,
     /// Whether it is the lock that shadows compete for, which gives no right to write for real.
-    is_shadows: bool,
+    is_shadow_lock: bool,
 }
 
-impl Activity {
+impl LockActivity {
     fn observe(&mut self, verb: Verb, code: u16, now: Instant) {
         match (verb, code) {
             (Verb::Create | Verb::Update | Verb::Patch, 200..300) => {
@@ -58,12 +58,12 @@ impl Activity {
     fn holds(&self, now: Instant) -> bool {
         match self.is_for_life {
             true => self.written.is_some(),
-            false => self.reads_since_write <= MOST_READS && is_recent(self.written, now),
+            false => self.reads_since_write <= MAX_READS_BETWEEN_WRITES && is_recent(self.written, now),
         }
     }
 
     fn waits(&self, now: Instant) -> bool {
-        !self.holds(now) && self.reads_since_write > MOST_READS && is_recent(self.read, now)
+        !self.holds(now) && self.reads_since_write > MAX_READS_BETWEEN_WRITES && is_recent(self.read, now)
     }
 }
 
@@ -95,13 +95,16 @@ impl Leadership {
     /// Notes that `lock` is the copy that pods under `writes: DryRun` compete for.
     pub fn mark_as_shadows(&mut self, lock: &Lock) {
         if let Some(activity) = self.election(&lock.renamed) {
-            activity.is_shadows = true;
+            activity.is_shadow_lock = true;
         }
     }
 
     /// Whether the operator believes that it leads, and the last lock that it wrote is a shadow's.
     pub fn leads_as_shadow(&self, now: Instant) -> bool {
-        self.elections.values().max_by_key(|it| it.written).is_some_and(|it| it.is_shadows && it.holds(now))
+        self.elections
+            .values()
+            .max_by_key(|it| it.written)
+            .is_some_and(|it| it.is_shadow_lock && it.holds(now))
     }
 
     /// Notes a request that may be for a leader lock, from an operator whose policy names no lock.
@@ -122,7 +125,7 @@ impl Leadership {
         };
         self.unlisted.retain(|(_, it)| it.holds(now) || is_recent(it.read, now));
         if self.unlisted.len() < MOST_LOCKS && self.unlisted.iter().all(|(it, _)| *it != lock) {
-            self.unlisted.push((lock.clone(), Activity { is_for_life, ..Activity::default() }));
+            self.unlisted.push((lock.clone(), LockActivity { is_for_life, ..LockActivity::default() }));
         }
         if let Some((_, activity)) = self.unlisted.iter_mut().find(|(it, _)| *it == lock) {
             activity.observe(request.verb, 200, now);
@@ -183,9 +186,9 @@ impl Leadership {
         self.took_for_life_earlier || self.elections.values().any(|it| it.holds(now))
     }
 
-    fn election(&mut self, name: &str) -> Option<&mut Activity> {
+    fn election(&mut self, name: &str) -> Option<&mut LockActivity> {
         if self.elections.len() < MOST_LOCKS && !self.elections.contains_key(name) {
-            self.elections.insert(name.to_owned(), Activity::default());
+            self.elections.insert(name.to_owned(), LockActivity::default());
         }
         self.elections.get_mut(name)
     }

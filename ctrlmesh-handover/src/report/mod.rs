@@ -1,8 +1,8 @@
 //! What an agent and the manager tell each other, through two annotations on the agent's Lease.
 //!
-//! A meshed pod has the label [`keys::INJECTED`]. The manager makes a Lease for it, in its namespace, and
-//! writes [`Orders`] there. The agent renews that Lease and writes its [`Report`]. To read the reports, list
-//! the Leases that have the label [`keys::POD_UID`] and give each to [`AgentLease::read`].
+//! A meshed pod has the label [`keys::INJECTED`]. The manager makes a Lease for it, in its namespace, and writes
+//! [`Orders`] there. The agent renews that Lease and writes its [`Report`]. To read the reports, list the Leases that
+//! have the label [`keys::POD_UID`] and give each to [`crate::lease::AgentLease::read`].
 
 mod cluster;
 mod leadership;
@@ -18,14 +18,13 @@ use ctrlmesh_policy::lock::{LockResource, Locks};
 use ctrlmesh_policy::observed::HeldResource;
 use ctrlmesh_policy::stuck::Stuck;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::holding::Holding;
-use crate::orders::{Fence, Progress};
+use crate::orders::Progress;
 
+pub use crate::orders::Orders;
 pub use cluster::Sighting;
 pub use leadership::Leadership;
 
@@ -64,7 +63,7 @@ pub struct Report {
     pub locks: Vec<LockUse>,
     /// Whether the operator holds one of its shard's leader locks.
     pub leader: bool,
-    /// Whether it leads under a lock that it holds for its pod's life.
+    /// Whether the operator leads under a lock that it holds for its pod's life.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub leader_for_life: bool,
     /// The locks that the operator uses, but that its shard does not list.
@@ -102,13 +101,13 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LockUse {
-    /// The namespace that it is in.
+    /// The lock's namespace.
     pub namespace: String,
-    /// What it is kept in.
+    /// The resource that the lock is kept in.
     pub resource: LockResource,
-    /// The operator's name for it.
+    /// The operator's name for the lock.
     pub name: String,
-    /// Its name at the apiserver.
+    /// The lock's name at the apiserver.
     pub renamed: String,
 }
 
@@ -131,11 +130,11 @@ impl LockUse {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UnlistedLock {
-    /// The namespace that it is in, unless it is cluster-scoped.
+    /// The lock's namespace, which is empty if it is cluster-scoped.
     pub namespace: String,
-    /// What it is kept in.
+    /// The resource that the lock is kept in.
     pub resource: LockResource,
-    /// Its name.
+    /// The lock's name.
     pub name: String,
     /// Whether the operator keeps writing it.
     pub holds: bool,
@@ -167,34 +166,9 @@ impl Report {
     }
 }
 
-/// What the manager tells one agent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Orders {
-    /// Rises with each change to `hold`, `switch` or `fence`.
-    pub serial: u64,
-    /// The shard that the pod is to be granted next. Only the manager reads this.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub claim: Option<Holding>,
-    /// The shard that the pod has been granted. Without it, the pod does not start.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<Holding>,
-    /// Whether a pod that runs with another shard is to go over to `hold`. Otherwise it must write nothing.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub switch: bool,
-    /// The writes that the agent must refuse.
-    #[serde(skip_serializing_if = "Fence::is_open")]
-    pub fence: Fence,
-    /// Why the pod has not been granted its claim, or has no claim.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wait: Option<String>,
-    /// When the manager first saw that an unsharded pod had ended or been deleted. Only the manager reads this.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gone_since: Option<Time>,
-}
-
+/// The JSON of an annotation: a report or orders, with the number of their format.
 #[derive(Serialize, Deserialize)]
-struct Versioned<T> {
+struct VersionedAnnotation<T> {
     version: u32,
     #[serde(flatten)]
     content: T,
@@ -202,11 +176,11 @@ struct Versioned<T> {
 
 /// A [`Report`] or [`Orders`] as the value of its annotation.
 pub fn encode(content: &impl Serialize) -> String {
-    serde_json::json!(Versioned { version: VERSION, content }).to_string()
+    serde_json::json!(VersionedAnnotation { version: VERSION, content }).to_string()
 }
 
 /// Parses an annotation. `None` if it is damaged or of another format: a reader must not guess at either.
 pub(crate) fn decode<T: DeserializeOwned>(annotation: &str) -> Option<T> {
-    let Versioned { version, content } = serde_json::from_str(annotation).ok()?;
+    let VersionedAnnotation { version, content } = serde_json::from_str(annotation).ok()?;
     (version == VERSION).then_some(content)
 }

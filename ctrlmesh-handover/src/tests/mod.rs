@@ -1,6 +1,8 @@
-mod custody;
+//! Tests that span several modules, and the shards that they are made from.
+
+mod compare;
+mod fence;
 mod simulation;
-mod territory;
 
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_policy::assignment::Assignment;
@@ -11,7 +13,7 @@ use crate::orders::*;
 
 const HOME: &str = "ops";
 
-fn holding(name: &str, spec: Value) -> Holding {
+fn shard_version(name: &str, spec: Value) -> Holding {
     Holding::of(&Assignment::Shard { name: name.to_owned(), spec: serde_json::from_value(spec).unwrap() })
         .unwrap()
 }
@@ -29,5 +31,5 @@ fn limit(resources: &[&str], key: &str, operator: &str, values: &[&str]) -> Valu
 }
 
 fn namespaces(resources: &[&str], names: &[&str]) -> Holding {
-    holding("east", json!({"limits": [limit(resources, keys::NAMESPACE, "In", names)]}))
+    shard_version("east", json!({"limits": [limit(resources, keys::NAMESPACE, "In", names)]}))
 }

@@ -13,27 +13,30 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::observed::{HeldResource, Kind, Observed, spec_hash};
+use crate::observed::{HeldResource, Kind, Observed, PolicyKind, spec_hash};
 use crate::resources::Resources;
 
 const VERSION: u32 = 1;
 
-/// The three kinds. It is stored as JSON, and changes only with what an agent acts on.
+/// The ShardingConfigs, CircuitBreakers and FaultInjections of one namespace. It is stored as JSON, and changes only
+/// when something that an agent acts on does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mirror {
     version: u32,
-    pub(super) shards: Shelf<ShardingConfig>,
-    pub(super) breakers: Shelf<CircuitBreaker>,
-    pub(super) faults: Shelf<FaultInjection>,
+    shards: KindCache<ShardingConfig>,
+    breakers: KindCache<CircuitBreaker>,
+    faults: KindCache<FaultInjection>,
 }
 
-/// The resources of one kind, by name. They are boxed, since the map has room for eleven from the first.
+/// The cached resources of one kind, by name. They are boxed, since a `BTreeMap` allocates room for eleven values at
+/// once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shelf<R>(BTreeMap<String, Box<Entry<R>>>);
+struct KindCache<R>(BTreeMap<String, Box<CachedResource<R>>>);
 
+/// One cached resource.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry<R> {
+struct CachedResource<R> {
     /// The latest metadata and status, with the last good spec and its generation.
     observed: Observed<R>,
     /// False if there has been no good spec, so that the one here is the rejected one.
@@ -43,20 +46,44 @@ struct Entry<R> {
     clashing: Option<Box<R>>,
 }
 
-/// What a watch has learnt.
+/// A kind of resource that has its place in a [`Mirror`].
+trait CachedKind: Kind {
+    fn kind_cache(cache: &mut Mirror) -> &mut KindCache<Self>;
+}
+
+impl CachedKind for ShardingConfig {
+    fn kind_cache(cache: &mut Mirror) -> &mut KindCache<Self> {
+        &mut cache.shards
+    }
+}
+
+impl CachedKind for CircuitBreaker {
+    fn kind_cache(cache: &mut Mirror) -> &mut KindCache<Self> {
+        &mut cache.breakers
+    }
+}
+
+impl CachedKind for FaultInjection {
+    fn kind_cache(cache: &mut Mirror) -> &mut KindCache<Self> {
+        &mut cache.faults
+    }
+}
+
+/// A change that a list or watch of one kind has shown.
 #[derive(Debug)]
 pub enum Change {
-    /// These are all the objects.
+    /// A list has returned these objects, and there are no others.
     Listed(Vec<Value>),
-    /// This one is new or was edited.
+    /// This object is new or was edited.
     Applied(Value),
-    /// This one is gone.
+    /// This object was deleted.
     Deleted(Value),
 }
 
-impl<R: Kind> Shelf<R> {
-    /// Keeps the last good spec in place of one that has an error.
-    fn put(&mut self, mut observed: Observed<R>, clashing: Option<Box<R>>) -> Option<Box<Entry<R>>> {
+impl<R: Kind> KindCache<R> {
+    /// Stores a resource, and returns the entry that it replaces. The last good spec is kept in place of one that has
+    /// an error.
+    fn put(&mut self, mut observed: Observed<R>, clashing: Option<Box<R>>) -> Option<Box<CachedResource<R>>> {
         let name = observed.resource.name_any();
         let mut is_usable = observed.error.is_none();
         if !is_usable && let Some(known) = self.0.get(&name).filter(|known| known.is_usable) {
@@ -64,22 +91,22 @@ impl<R: Kind> Shelf<R> {
             observed.resource.meta_mut().generation = known.observed.resource.meta().generation;
             is_usable = true;
         }
-        self.0.insert(name, Box::new(Entry { observed, is_usable, clashing }))
+        self.0.insert(name, Box::new(CachedResource { observed, is_usable, clashing }))
     }
 
     fn usable(&self) -> Vec<R> {
         self.0.values().filter(|entry| entry.is_usable).map(|entry| entry.observed.resource.clone()).collect()
     }
 
-    fn obstacles(&self, only_unsharded: bool) -> impl Iterator<Item = Obstacle> {
+    fn obstacles(&self, only_unsharded: bool) -> impl Iterator<Item = StartBlocker> {
         self.0.values().filter(|entry| !entry.is_usable).map(Box::as_ref).filter_map(
-            move |Entry { observed, .. }| {
+            move |CachedResource { observed, .. }| {
                 let is_off = observed.resource.labels().contains_key(keys::DISABLE_BREAKER);
                 let reason =
                     format!("it has no valid version of {}", observed.error.as_ref().filter(|_| !is_off)?);
                 // If the selector is what is broken, any pod may have been meant.
                 let selector = observed.resource.selector().filter(|it| it.is_valid()).cloned();
-                Some(Obstacle { selector, only_unsharded, reason })
+                Some(StartBlocker { selector, only_unsharded, reason })
             },
         )
     }
@@ -87,21 +114,22 @@ impl<R: Kind> Shelf<R> {
     fn held(&self, applies: impl Fn(&R) -> bool) -> impl Iterator<Item = HeldResource> {
         let entries =
             self.0.values().filter(move |it| it.observed.error.is_some() || applies(&it.observed.resource));
-        entries.map(Box::as_ref).map(|Entry { observed: Observed { resource, error }, is_usable, .. }| {
-            HeldResource {
+        entries.map(Box::as_ref).map(
+            |CachedResource { observed: Observed { resource, error }, is_usable, .. }| HeldResource {
                 kind: R::kind(&()).into_owned(),
                 name: resource.name_any(),
                 uid: resource.uid().unwrap_or_default(),
                 generation: resource.meta().generation.filter(|_| *is_usable),
                 hash: is_usable.then(|| spec_hash(resource)),
                 error: error.clone(),
-            }
-        })
+            },
+        )
     }
 }
 
-/// Leaves out what changes with every report, which would make each report a new policy for every pod.
-fn essentials(object: &Value) -> Value {
+/// The parts of an object that an agent acts on. It leaves out what changes with every report, which would make each
+/// report a new policy for every pod.
+fn relevant_fields(object: &Value) -> Value {
     let (metadata, status) = (&object["metadata"], &object["status"]);
     let list = |list: &Value| list.as_array().cloned().unwrap_or_default();
     let reset: BTreeMap<_, _> =
@@ -130,9 +158,9 @@ impl Default for Mirror {
     fn default() -> Self {
         Self {
             version: VERSION,
-            shards: Shelf::default(),
-            breakers: Shelf::default(),
-            faults: Shelf::default(),
+            shards: KindCache::default(),
+            breakers: KindCache::default(),
+            faults: KindCache::default(),
         }
     }
 }
@@ -140,22 +168,30 @@ impl Default for Mirror {
 impl Mirror {
     /// Reads the stored form. `None` if it is damaged, or of another format.
     pub fn decode(stored: &[u8]) -> Option<Self> {
-        let mut mirror = serde_json::from_slice::<Self>(stored).ok().filter(|it| it.version == VERSION)?;
-        mirror.shards.0.values_mut().for_each(|entry| migration::make_explicit(&mut entry.observed.resource));
-        Some(mirror)
+        let mut cache = serde_json::from_slice::<Self>(stored).ok().filter(|it| it.version == VERSION)?;
+        cache.shards.0.values_mut().for_each(|entry| migration::make_explicit(&mut entry.observed.resource));
+        Some(cache)
     }
 
-    /// Takes in a change to the resources of kind `R`.
+    /// Applies a change to the resources of kind `R`.
     pub fn apply<R: Kind>(&mut self, change: Change) {
+        match R::KIND {
+            PolicyKind::ShardingConfig => self.apply_to::<ShardingConfig>(change),
+            PolicyKind::CircuitBreaker => self.apply_to::<CircuitBreaker>(change),
+            PolicyKind::FaultInjection => self.apply_to::<FaultInjection>(change),
+        }
+    }
+
+    fn apply_to<R: CachedKind>(&mut self, change: Change) {
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        let read = |object: &Value| Observed::<R>::read(&essentials(object));
+        let read = |object: &Value| Observed::<R>::read(&relevant_fields(object));
         match change {
             Change::Listed(objects) => {
-                R::shelf(self).0.retain(|known, _| objects.iter().any(|object| name(object) == *known));
+                R::kind_cache(self).0.retain(|known, _| objects.iter().any(|object| name(object) == *known));
                 objects.iter().for_each(|object| _ = self.put(read(object)));
             }
             Change::Applied(object) => _ = self.put(read(&object)),
-            Change::Deleted(object) => drop(R::shelf(self).0.remove(&name(&object))),
+            Change::Deleted(object) => drop(R::kind_cache(self).0.remove(&name(&object))),
         }
         // The change may have ended a clash, and accepting one resource may end another.
         while self.retry::<ShardingConfig>()
@@ -165,25 +201,26 @@ impl Mirror {
     }
 
     /// Accepts one resource of kind `R` that no longer clashes. Returns whether there was one.
-    fn retry<R: Kind>(&mut self) -> bool {
-        let clashing: Vec<_> = R::shelf(self).0.values().filter_map(|entry| entry.clashing.clone()).collect();
+    fn retry<R: CachedKind>(&mut self) -> bool {
+        let clashing: Vec<_> =
+            R::kind_cache(self).0.values().filter_map(|entry| entry.clashing.clone()).collect();
         clashing.into_iter().any(|resource| self.put(Observed { resource: *resource, error: None }))
     }
 
-    /// A resource that is valid alone may clash with the others. Then it is the newcomer that is rejected, and this
-    /// returns false.
-    fn put<R: Kind>(&mut self, observed: Observed<R>) -> bool {
-        let previous = R::shelf(self).put(observed.clone(), None);
+    /// Stores a resource. One that is valid alone may clash with the others: then it is rejected, and this returns
+    /// false.
+    fn put<R: CachedKind>(&mut self, observed: Observed<R>) -> bool {
+        let previous = R::kind_cache(self).put(observed.clone(), None);
         if observed.error.is_some() || previous.as_ref().is_some_and(|known| known.observed == observed) {
             return true;
         }
         let problems = self.resources().validate();
         if problems.has_errors() {
-            let (shelf, name) = (R::shelf(self), observed.resource.name_any());
-            shelf.0.remove(&name);
-            shelf.0.extend(previous.map(|known| (name, known)));
+            let (kind_cache, name) = (R::kind_cache(self), observed.resource.name_any());
+            kind_cache.0.remove(&name);
+            kind_cache.0.extend(previous.map(|known| (name, known)));
             let clashing = Some(Box::new(observed.resource.clone()));
-            shelf.put(Observed { error: Some(problems.to_string()), ..observed }, clashing);
+            kind_cache.put(Observed { error: Some(problems.to_string()), ..observed }, clashing);
         }
         !problems.has_errors()
     }
@@ -205,28 +242,29 @@ impl Mirror {
         shards.chain(breakers).chain(faults).collect()
     }
 
-    /// What keeps a pod from starting, whatever the manager says.
+    /// The resources that have never had a valid version, which keep a pod from starting whatever the manager says.
     pub fn obstacles(&self) -> Obstacles {
         Obstacles(self.breakers.obstacles(false).chain(self.shards.obstacles(true)).collect())
     }
 }
 
-/// Reasons for a pod not to start. They are nothing to one that has started.
+/// The reasons for pods not to start. They do not affect a pod that has started.
 #[derive(Debug, Default)]
-pub struct Obstacles(Vec<Obstacle>);
+pub struct Obstacles(Vec<StartBlocker>);
 
+/// One invalid resource, and the pods that it keeps from starting.
 #[derive(Debug)]
-struct Obstacle {
+struct StartBlocker {
     selector: Option<LabelSelector>,
     only_unsharded: bool,
     reason: String,
 }
 
 impl Obstacles {
-    /// Why `pod` must not start with a shard, or without one.
+    /// Why `pod` must not start, if there is a reason. An invalid ShardingConfig stops only a pod that `is_unsharded`.
     pub fn against(&self, pod: &PodIdentity, is_unsharded: bool) -> Option<&str> {
         let applies =
-            |it: &&Obstacle| (is_unsharded || !it.only_unsharded) && pod.meets(it.selector.as_ref());
-        self.0.iter().find(applies).map(|obstacle| obstacle.reason.as_str())
+            |it: &&StartBlocker| (is_unsharded || !it.only_unsharded) && pod.meets(it.selector.as_ref());
+        self.0.iter().find(applies).map(|blocker| blocker.reason.as_str())
     }
 }

@@ -6,31 +6,31 @@ fn object(name: &str, generation: i64, spec: Value) -> Value {
     json!({"metadata": {"name": name, "namespace": "ns", "generation": generation}, "spec": spec})
 }
 
-fn generations(mirror: &Mirror) -> Vec<(Option<i64>, bool)> {
-    mirror.held(&PodIdentity::default(), None).iter().map(|it| (it.generation, it.error.is_some())).collect()
+fn generations(cache: &Mirror) -> Vec<(Option<i64>, bool)> {
+    cache.held(&PodIdentity::default(), None).iter().map(|it| (it.generation, it.error.is_some())).collect()
 }
 
 #[test]
 fn a_list_keeps_the_last_good_version_across_a_restart_and_drops_what_has_gone() {
-    let mut mirror = Mirror::default();
+    let mut cache = Mirror::default();
     let paused = |name| object(name, 1, json!({"writes": "Paused"}));
-    mirror.apply::<CircuitBreaker>(Change::Listed(vec![paused("a"), paused("gone")]));
-    let mut mirror = Mirror::decode(&serde_json::to_vec(&mirror).unwrap()).unwrap();
+    cache.apply::<CircuitBreaker>(Change::Listed(vec![paused("a"), paused("gone")]));
+    let mut cache = Mirror::decode(&serde_json::to_vec(&cache).unwrap()).unwrap();
 
     let broken = |name| object(name, 2, json!({"writes": "Sometimes"}));
-    mirror.apply::<CircuitBreaker>(Change::Listed(vec![broken("a"), broken("b"), paused("c")]));
-    assert_eq!(generations(&mirror), [(Some(1), true), (None, true), (Some(1), false)]);
-    assert_eq!(mirror.resources().titles().collect::<Vec<_>>(), ["CircuitBreaker/a", "CircuitBreaker/c"]);
+    cache.apply::<CircuitBreaker>(Change::Listed(vec![broken("a"), broken("b"), paused("c")]));
+    assert_eq!(generations(&cache), [(Some(1), true), (None, true), (Some(1), false)]);
+    assert_eq!(cache.resources().titles().collect::<Vec<_>>(), ["CircuitBreaker/a", "CircuitBreaker/c"]);
 }
 
 #[test]
 fn of_two_resources_that_clash_the_later_is_rejected() {
-    let mut mirror = Mirror::default();
+    let mut cache = Mirror::default();
     let shard = json!({"selector": {}, "controller": {"leaderElectionName": "lock"}});
-    mirror.apply::<ShardingConfig>(Change::Applied(object("dryrun", 1, shard)));
-    mirror.apply::<CircuitBreaker>(Change::Applied(object("shadow", 1, json!({"writes": "DryRun"}))));
-    assert_eq!(generations(&mirror), [(None, true)]);
-    assert!(!mirror.resources().validate().has_errors());
+    cache.apply::<ShardingConfig>(Change::Applied(object("dryrun", 1, shard)));
+    cache.apply::<CircuitBreaker>(Change::Applied(object("shadow", 1, json!({"writes": "DryRun"}))));
+    assert_eq!(generations(&cache), [(None, true)]);
+    assert!(!cache.resources().validate().has_errors());
 }
 
 #[test]
@@ -38,58 +38,58 @@ fn a_resource_that_clashed_is_accepted_once_the_other_has_gone_or_changed() {
     let shard = object("dryrun", 1, json!({"selector": {}, "controller": {"leaderElectionName": "lock"}}));
     let lockless = object("dryrun", 2, json!({"selector": {}}));
     for change in [Change::Deleted(shard.clone()), Change::Listed(Vec::new()), Change::Applied(lockless)] {
-        let mut mirror = Mirror::default();
-        mirror.apply::<ShardingConfig>(Change::Applied(shard.clone()));
-        mirror.apply::<CircuitBreaker>(Change::Applied(object("shadow", 1, json!({"writes": "Paused"}))));
-        mirror.apply::<CircuitBreaker>(Change::Applied(object("shadow", 2, json!({"writes": "DryRun"}))));
-        let mut mirror = Mirror::decode(&serde_json::to_vec(&mirror).unwrap()).unwrap();
-        assert_eq!(generations(&mirror), [(Some(1), true)]);
+        let mut cache = Mirror::default();
+        cache.apply::<ShardingConfig>(Change::Applied(shard.clone()));
+        cache.apply::<CircuitBreaker>(Change::Applied(object("shadow", 1, json!({"writes": "Paused"}))));
+        cache.apply::<CircuitBreaker>(Change::Applied(object("shadow", 2, json!({"writes": "DryRun"}))));
+        let mut cache = Mirror::decode(&serde_json::to_vec(&cache).unwrap()).unwrap();
+        assert_eq!(generations(&cache), [(Some(1), true)]);
 
-        mirror.apply::<ShardingConfig>(change);
-        assert_eq!(generations(&mirror), [(Some(2), false)]);
+        cache.apply::<ShardingConfig>(change);
+        assert_eq!(generations(&cache), [(Some(2), false)]);
     }
 }
 
 #[test]
 fn what_the_manager_folds_into_a_status_is_no_new_policy() {
-    let (mut mirror, mut breaker) = (Mirror::default(), object("a", 1, json!({})));
-    mirror.apply::<CircuitBreaker>(Change::Applied(breaker.clone()));
-    let before = mirror.clone();
+    let (mut cache, mut breaker) = (Mirror::default(), object("a", 1, json!({})));
+    cache.apply::<CircuitBreaker>(Change::Applied(breaker.clone()));
+    let before = cache.clone();
     breaker["metadata"]["resourceVersion"] = json!("2");
     breaker["status"] = json!({"targetStatus": [{"podName": "db-0"}]});
-    mirror.apply::<CircuitBreaker>(Change::Applied(breaker));
-    assert_eq!(mirror, before);
+    cache.apply::<CircuitBreaker>(Change::Applied(breaker));
+    assert_eq!(cache, before);
 }
 
 #[test]
 fn a_pod_starts_unsharded_past_no_broken_root() {
-    let mut mirror = Mirror::default();
-    let is_held = |mirror: &Mirror, is_unsharded| {
-        mirror.obstacles().against(&PodIdentity::default(), is_unsharded).is_some()
+    let mut cache = Mirror::default();
+    let is_blocked = |cache: &Mirror, is_unsharded| {
+        cache.obstacles().against(&PodIdentity::default(), is_unsharded).is_some()
     };
-    assert!(!is_held(&mirror, true));
-    mirror.apply::<ShardingConfig>(Change::Applied(object("root", 1, json!({"root": {"prefix": "db"}}))));
-    assert!(is_held(&mirror, true) && !is_held(&mirror, false));
+    assert!(!is_blocked(&cache, true));
+    cache.apply::<ShardingConfig>(Change::Applied(object("root", 1, json!({"root": {"prefix": "db"}}))));
+    assert!(is_blocked(&cache, true) && !is_blocked(&cache, false));
 }
 
 #[test]
 fn a_shard_whose_selector_is_broken_may_be_for_any_pod() {
-    let mut mirror = Mirror::default();
+    let mut cache = Mirror::default();
     let spec = json!({"selector": {"matchExpressions": [{"key": "app", "operator": "In", "values": []}]}});
-    mirror.apply::<ShardingConfig>(Change::Applied(object("shops", 1, spec)));
-    assert!(mirror.obstacles().against(&PodIdentity::default(), true).is_some());
+    cache.apply::<ShardingConfig>(Change::Applied(object("shops", 1, spec)));
+    assert!(cache.obstacles().against(&PodIdentity::default(), true).is_some());
 }
 
 #[test]
 fn a_root_that_the_manager_has_yet_to_migrate_stays_in_force() {
     let auto = json!({"shardingSize": 1, "everyShardReplicas": 1});
     let root = object("root", 1, json!({"root": {"prefix": "db", "targetStatefulSet": "db", "auto": auto}}));
-    let shelved = json!({"root": {"observed": {"resource": root, "error": null}, "isUsable": true}});
-    let stored = json!({"version": 1, "shards": shelved, "breakers": {}, "faults": {}});
+    let cached = json!({"root": {"observed": {"resource": root, "error": null}, "isUsable": true}});
+    let stored = json!({"version": 1, "shards": cached, "breakers": {}, "faults": {}});
     let mut watched = Mirror::default();
     watched.apply::<ShardingConfig>(Change::Applied(root));
-    for mirror in [Mirror::decode(stored.to_string().as_bytes()).unwrap(), watched] {
-        assert_eq!(mirror.resources().planned_shards().len(), 1);
-        assert!(!mirror.resources().validate().has_errors());
+    for cache in [Mirror::decode(stored.to_string().as_bytes()).unwrap(), watched] {
+        assert_eq!(cache.resources().planned_shards().len(), 1);
+        assert!(!cache.resources().validate().has_errors());
     }
 }

@@ -1,7 +1,7 @@
-//! From resources to what one pod must enforce.
+//! Compiles resources into what one pod must enforce.
 //!
-//! [`load`] reads a file into [`Resources`], [`Resources::validate`] judges them, and
-//! [`Policy::compile`] picks out and compiles the parts that apply to a [`PodIdentity`].
+//! [`crate::load()`] reads a file into [`Resources`], [`Resources::validate`] checks them, and [`Policy::compile`]
+//! picks out and compiles the parts that apply to a [`PodIdentity`].
 
 #[cfg(test)]
 mod tests;
@@ -20,13 +20,13 @@ use crate::resources::Resources;
 /// Everything that one pod must enforce.
 #[derive(Debug)]
 pub struct Policy {
-    /// Its shard.
+    /// The shard that the pod should hold.
     pub assignment: Assignment,
-    /// The resources whose labels it may rely on, each from a `resourceVersion` on.
+    /// The resources whose labels the pod may rely on, each from a `resourceVersion` on.
     pub labelled: Vec<(GroupResource, u64)>,
-    /// Its CircuitBreakers.
+    /// The rules of the pod's CircuitBreakers.
     pub guards: Guards,
-    /// Its FaultInjections.
+    /// The rules of the pod's FaultInjections.
     pub faults: Faults,
     /// What is probably a mistake in the resources.
     pub warnings: Vec<Problem>,
@@ -42,14 +42,14 @@ impl Policy {
         }
         resources.warn_of_other_namespaces(pod, &mut problems);
         let assignment = Assignment::decide(&resources, pod);
-        let guards = Guards::compile(resources.breakers_for(pod));
+        let breakers = Guards::compile(resources.breakers_for(pod));
         let is_analyzed = resources.shards.iter().any(|it| {
             root::active_root(it).is_some_and(|root| root.rollout.is_some()) && root::targets(it, pod)
         });
         Ok(Self {
             labelled: assignment.config(&resources).map(ShardingConfig::labelled).unwrap_or_default(),
             assignment,
-            guards: if is_analyzed { guards.counting_removals() } else { guards },
+            guards: if is_analyzed { breakers.counting_removals() } else { breakers },
             faults: Faults::compile(resources.faults_for(pod)),
             warnings: problems.0,
         })

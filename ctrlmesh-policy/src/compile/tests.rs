@@ -74,7 +74,7 @@ fn a_root_stands_for_its_children() {
 }
 
 #[test]
-fn children_in_the_file_replace_the_planned_ones() {
+fn children_in_the_file_replace_the_computed_ones() {
     let mut resources = read(ROOT);
     resources.shards.extend(root::children(&resources.shards[0]).into_iter().take(2));
     assert_eq!(shard_of(&resources, "cache-operator-1"), "cache-1-normal");
@@ -104,7 +104,7 @@ fn only_the_pods_own_namespace_applies() {
 }
 
 #[test]
-fn guards_apply_when_enabled_and_selected() {
+fn breakers_and_faults_apply_when_enabled_and_selected() {
     let mut resources = Resources::default();
     for (kind, label) in [("CircuitBreaker", keys::DISABLE_BREAKER), ("FaultInjection", keys::DISABLE_FAULTS)]
     {
@@ -172,11 +172,11 @@ fn labels_are_read_as_kubelet_writes_them() {
 #[test]
 fn two_roots_on_one_deployment_place_no_pod() {
     let root = |name: &str| {
-        let plan = json!({
+        let spec = json!({
             "prefix": name, "targetDeployment": "db", "auto": {"shardingSize": 1, "everyShardReplicas": 1},
             "resourceSelector": root::migration::every_resource(),
         });
-        one("ShardingConfig", json!({"name": name}), json!({"root": plan}))
+        one("ShardingConfig", json!({"name": name}), json!({"root": spec}))
     };
     let mut resources = root("a");
     resources.append(root("b"));

@@ -1,4 +1,5 @@
-//! What a name stands for. A node's agent must find it as the pod would, with a resolver that is not the pod's.
+//! Helps to resolve a host's name. A node's agent must find the addresses that the pod would, with a resolver that is
+//! not the pod's.
 
 use std::net::IpAddr;
 
@@ -17,8 +18,9 @@ pub fn qualify(name: &str, namespace: &str) -> String {
     if name.contains('.') { name.to_owned() } else { format!("{name}.{namespace}.svc") }
 }
 
-/// Whether a call that dialled one address may go to those of its name. A public name's differ from one answer to the
-/// next, and are all alike. A private address that is not among them is some other machine, such as one replica of many.
+/// Whether a call that dialled one address may be sent to the `addresses` of its host's name instead. A public name's
+/// addresses differ from one DNS answer to the next, and all serve the same. A private address that is not among them
+/// is some other machine, such as one replica of many.
 pub fn may_stand_in(addresses: &[IpAddr], dialled: IpAddr) -> bool {
     let is_private = match dialled {
         IpAddr::V4(ip) => ip.is_private() || ip.is_link_local() || matches!(ip.octets(), [100, 64..128, ..]),

@@ -4,22 +4,23 @@ use ctrlmesh_api::resource::{HttpFault, HttpMatch, RestRule, TextMatch};
 use ctrlmesh_pod::intercept::Intercepts;
 use ctrlmesh_wire::problem::Field;
 
-use super::text::{self, Text};
+use super::text::{self, TextPattern};
 use super::{Form, Outbound};
 
-/// The calls that one entry stands for.
+/// Matches calls to outside hosts by scheme, host, port, path, method and headers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Matcher {
     is_secure: Option<bool>,
-    host: Text,
+    host: TextPattern,
     port: Option<u16>,
-    /// If it has a `?`, the query counts too.
-    path: Text,
+    /// If this pattern has a `?`, it is matched against the query too.
+    path: TextPattern,
     method: Option<String>,
     headers: Vec<(String, Option<String>)>,
 }
 
-/// How much of the host and of the path a [`Matcher`] fixes, and whether it names the method. The greater is the closer.
+/// How much of the host and of the path a [`Matcher`] fixes, and whether it names the method. A greater value is more
+/// specific.
 pub type Closeness = ((bool, usize), (bool, usize), bool);
 
 impl Matcher {
@@ -68,7 +69,7 @@ impl Matcher {
             is_secure: is_secure.unwrap_or_default(),
             host,
             port,
-            path: Text::glob(&path),
+            path: TextPattern::glob(&path),
             method,
             headers: Vec::new(),
         }
@@ -78,21 +79,21 @@ impl Matcher {
         let mut read = |field: &str, given: &Option<TextMatch>| match given {
             Some(TextMatch { exact: Some(_), regex: Some(_) }) => {
                 at.child(field).error("give exact or regex, not both");
-                Text::any()
+                TextPattern::any()
             }
-            Some(TextMatch { exact: Some(exact), .. }) => Text::Exact(exact.clone()),
+            Some(TextMatch { exact: Some(exact), .. }) => TextPattern::Exact(exact.clone()),
             Some(TextMatch { regex: Some(regex), .. }) => {
-                Text::regexp(regex, false, &mut at.child(field).child("regex"))
+                TextPattern::regexp(regex, false, &mut at.child(field).child("regex"))
             }
-            _ => Text::any(),
+            _ => TextPattern::any(),
         };
         let (host, path) = (read("host", &parts.host), read("path", &parts.path));
         let (host, port) =
-            if let Text::Exact(exact) = &host { text::host_and_port(exact) } else { (host, None) };
-        if matches!(host, Text::Exact(_)) && !text::can_be_host(&host) {
+            if let TextPattern::Exact(exact) = &host { text::host_and_port(exact) } else { (host, None) };
+        if matches!(host, TextPattern::Exact(_)) && !text::can_be_host(&host) {
             at.child("host.exact").warn("is no host, so it never matches; leave out the scheme and the path");
         }
-        if matches!(&path, Text::Exact(exact) if !exact.starts_with('/')) {
+        if matches!(&path, TextPattern::Exact(exact) if !exact.starts_with('/')) {
             at.child("path.exact").warn("never matches; start it with \"/\"");
         }
         let method = text::method(parts.method.as_deref().unwrap_or_default(), &mut at.child("method"));
@@ -101,7 +102,7 @@ impl Matcher {
         Self { is_secure: None, host, port, path, method, headers }
     }
 
-    /// Whether it covers `call`. Unopened TLS is covered only by one that asks for nothing but the host.
+    /// Whether `call` matches. TLS that is not inspected matches only if nothing but the host and port is asked for.
     pub fn matches(&self, call: &Outbound<'_>) -> bool {
         let is_alike = match &call.form {
             Form::Other => false,
@@ -113,7 +114,8 @@ impl Matcher {
                         .iter()
                         .any(|it| value.as_ref().is_none_or(|value| it == value))
                 };
-                let has_query = !matches!(self.path, Text::Regexp(_)) && self.path.source().contains('?');
+                let has_query =
+                    !matches!(self.path, TextPattern::Regexp(_)) && self.path.as_str().contains('?');
                 self.is_secure.is_none_or(|it| it == *is_secure)
                     && self.method.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(head.method().as_str()))
                     && self.headers.iter().all(has_header)
@@ -126,20 +128,20 @@ impl Matcher {
         is_alike && self.port.is_none_or(|port| port == call.port) && self.host.matches(&call.host)
     }
 
-    /// How closely it matches what it matches.
+    /// How specific the matcher is, for choosing among several that match.
     pub fn closeness(&self) -> Closeness {
-        let path = if self.path.is_any_path() { (false, 0) } else { self.path.closeness() };
-        (self.host.closeness(), path, self.method.is_some())
+        let path = if self.path.is_any_path() { (false, 0) } else { self.path.specificity() };
+        (self.host.specificity(), path, self.method.is_some())
     }
 
-    /// Whether it is meant for requests that a pod with these `intercepts` cannot see.
-    pub fn is_blind(&self, intercepts: &Intercepts) -> bool {
+    /// Whether the matcher needs to see requests inside TLS that a pod with these `intercepts` does not inspect.
+    pub(crate) fn needs_tls_inspection(&self, intercepts: &Intercepts) -> bool {
         let is_for_tls = self.is_secure != Some(false) && intercepts.may_take_tls(self.port);
-        is_for_tls && self.needs_request() && !intercepts.inspects(self.host.source())
+        is_for_tls && self.needs_request() && !intercepts.inspects(self.host.as_str())
     }
 
-    /// Whether it is meant for a port that such a pod leaves alone.
-    pub fn is_idle(&self, intercepts: &Intercepts) -> bool {
+    /// Whether the matcher is for a port that a pod with these `intercepts` does not intercept.
+    pub(crate) fn is_for_other_port(&self, intercepts: &Intercepts) -> bool {
         let usual = (self.is_secure == Some(true) && !intercepts.may_take_tls(None)).then_some(443);
         intercepts.leaves_alone(self.port.or(usual))
     }

@@ -1,8 +1,8 @@
 //! Calls to hosts outside the cluster: what can be seen of one, and which rules match it.
 
+mod detect;
 mod lookup;
 mod matcher;
-mod opening;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -14,9 +14,9 @@ use std::net::IpAddr;
 use http::Request;
 use percent_encoding::percent_decode_str;
 
+pub use detect::Opening;
 pub use lookup::{in_hosts_file, may_stand_in, qualify};
 pub use matcher::{Closeness, Matcher};
-pub use opening::Opening;
 pub use traffic_rule::{Listing, TrafficRule};
 
 /// The header in which a caller of controller-mesh names the URL that it wants.
@@ -25,36 +25,37 @@ pub const ENDPOINT_HEADER: &str = "mesh-real-endpoint";
 /// A request to an outside host or, where requests cannot be seen, a connection.
 #[derive(Clone, Debug)]
 pub struct Outbound<'a> {
-    /// The name that the caller gave, or else the address that it dialled; as [`host_name`] gives it.
+    /// The name that the caller gave, or else the address that it dialled, as [`ctrlmesh_wire::host::host_name`] spells
+    /// it.
     pub host: String,
-    /// The port that it dialled.
+    /// The port that the caller dialled.
     pub port: u16,
-    /// The address that it dialled, unless it left that to the agent.
+    /// The address that the caller dialled, unless it left that to the agent.
     pub dialled: Option<IpAddr>,
-    /// What else is known.
+    /// The call's protocol, and its request if that can be seen.
     pub form: Form<'a>,
 }
 
-/// How much of a call can be seen.
+/// The protocol of a call, which decides how much of it can be seen.
 #[derive(Clone, Debug)]
 pub enum Form<'a> {
-    /// All of it.
+    /// HTTP, in clear or in inspected TLS, so the whole request can be seen.
     Http {
-        /// Whether it goes on in TLS.
+        /// Whether the request is sent on in TLS.
         is_secure: bool,
-        /// Its head.
+        /// The request's method, URI and headers.
         head: &'a Request<()>,
-        /// Its path as a server would read it: decoded, and without empty, `.` and `..` segments.
+        /// The path as a server would read it: decoded, and without empty, `.` and `..` segments.
         path: String,
     },
-    /// It is TLS, and stays unopened.
+    /// TLS that is not inspected.
     Tls,
-    /// It is another protocol.
+    /// Any other protocol.
     Other,
 }
 
 impl<'a> Form<'a> {
-    /// That of the request `head`.
+    /// An HTTP call with the request `head`.
     pub fn http(is_secure: bool, head: &'a Request<()>) -> Self {
         let decoded = percent_decode_str(head.uri().path()).decode_utf8_lossy();
         let steps = ctrlmesh_pod::volume_path::steps(&decoded);

@@ -90,7 +90,7 @@ fn a_spelled_out_host_beats_a_pattern_and_a_blacklist_wins_a_tie() {
 }
 
 #[test]
-fn an_opening_is_told_as_soon_as_it_can_be() {
+fn a_protocol_is_detected_as_soon_as_it_can_be() {
     for (bytes, expected) in [
         (&b""[..], None),
         (b"GET", None),

@@ -5,15 +5,16 @@ use regex_lite::Regex;
 
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
 
+/// A pattern for a host or a path.
 #[derive(Clone, Debug)]
-pub(super) enum Text {
+pub(super) enum TextPattern {
     Exact(String),
     /// Each `*` stands for any text.
     Glob(String),
     Regexp(Regex),
 }
 
-impl Text {
+impl TextPattern {
     pub fn any() -> Self {
         Self::Glob("*".to_owned())
     }
@@ -48,13 +49,13 @@ impl Text {
         }
     }
 
-    /// Whether it holds for every path.
+    /// Whether the pattern matches every path.
     pub fn is_any_path(&self) -> bool {
         matches!(self, Self::Glob(glob) if matches!(glob.replace('*', "").as_str(), "" | "/") && glob.ends_with('*'))
     }
 
-    /// Whether it is exact, and how much of it is fixed. The greater is the closer match.
-    pub fn closeness(&self) -> (bool, usize) {
+    /// Whether the pattern is exact, and how many of its bytes are fixed. A greater value is more specific.
+    pub fn specificity(&self) -> (bool, usize) {
         match self {
             Self::Exact(exact) => (true, exact.len()),
             Self::Glob(glob) => (false, glob.bytes().filter(|byte| *byte != b'*').count()),
@@ -62,7 +63,7 @@ impl Text {
         }
     }
 
-    pub fn source(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         match self {
             Self::Exact(text) | Self::Glob(text) => text,
             Self::Regexp(regex) => regex.as_str(),
@@ -70,13 +71,13 @@ impl Text {
     }
 }
 
-impl PartialEq for Text {
+impl PartialEq for TextPattern {
     fn eq(&self, other: &Self) -> bool {
-        std::mem::discriminant(self) == std::mem::discriminant(other) && self.source() == other.source()
+        std::mem::discriminant(self) == std::mem::discriminant(other) && self.as_str() == other.as_str()
     }
 }
 
-impl Eq for Text {}
+impl Eq for TextPattern {}
 
 /// The method that `text` names, in upper case. `None` is any.
 pub(super) fn method(text: &str, at: &mut Field<'_>) -> Option<String> {
@@ -90,18 +91,21 @@ pub(super) fn method(text: &str, at: &mut Field<'_>) -> Option<String> {
     Some(method)
 }
 
-/// Parts `host:port`, where the host may be a pattern, or an IPv6 address with or without brackets.
-pub(super) fn host_and_port(authority: &str) -> (Text, Option<u16>) {
+/// Splits `host:port`, where the host may be a pattern, or an IPv6 address with or without brackets.
+pub(super) fn host_and_port(authority: &str) -> (TextPattern, Option<u16>) {
     let split = authority.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
     let (host, port) = match split.map(|(host, port)| (host, port, port.parse())) {
         Some((host, _, Ok(port))) => (host, Some(port)),
         Some((host, "*", _)) => (host, None),
         _ => (authority, None),
     };
-    (Text::glob(&ctrlmesh_wire::host::host_name(host).unwrap_or_else(|| host.to_ascii_lowercase())), port)
+    (
+        TextPattern::glob(&ctrlmesh_wire::host::host_name(host).unwrap_or_else(|| host.to_ascii_lowercase())),
+        port,
+    )
 }
 
 /// Whether any host can meet `host`, as [`host_and_port`] gave it.
-pub(super) fn can_be_host(host: &Text) -> bool {
-    ctrlmesh_wire::host::host_name(&host.source().replace('*', "x")).is_some()
+pub(super) fn can_be_host(host: &TextPattern) -> bool {
+    ctrlmesh_wire::host::host_name(&host.as_str().replace('*', "x")).is_some()
 }

@@ -7,30 +7,30 @@ use ctrlmesh_api::resource::{ContentType, InterceptType, TrafficInterceptRule};
 use ctrlmesh_pod::intercept::Intercepts;
 use ctrlmesh_wire::problem::Field;
 
-use super::text::{self, Text};
+use super::text::{self, TextPattern};
 use super::{Form, Outbound};
 
-/// One compiled entry.
+/// One compiled entry of `trafficInterceptRules`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TrafficRule {
     breaker: String,
     name: String,
     allows: bool,
-    hosts: Vec<(Text, Option<u16>)>,
-    /// Empty is any.
+    hosts: Vec<(TextPattern, Option<u16>)>,
+    /// The HTTP methods that the rule is for. If there are none, it is for all.
     methods: Vec<String>,
 }
 
 /// What a pod's rules say of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Listing<'a> {
-    /// This rule allows it.
+    /// This Whitelist allows the call.
     Allowed(&'a TrafficRule),
-    /// This rule refuses it.
+    /// This Blacklist refuses the call.
     Denied(&'a TrafficRule),
-    /// None matches, and none is a Whitelist.
+    /// No rule matches and there is no Whitelist, so the call is allowed.
     Unlisted,
-    /// None matches, and this one is a Whitelist.
+    /// No rule matches and there is a Whitelist, such as this one, so the call is refused.
     LeftOut(&'a TrafficRule),
 }
 
@@ -48,7 +48,7 @@ impl TrafficRule {
             let at = &mut at.item("contents", index);
             if rule.content_type == Some(ContentType::Regexp) {
                 // Otherwise `.*\.example\.com` would allow a.example.com.elsewhere.test.
-                return (Text::regexp(content, allows, at), None);
+                return (TextPattern::regexp(content, allows, at), None);
             }
             let (host, port) = text::host_and_port(content.trim());
             if !text::can_be_host(&host) {
@@ -67,7 +67,7 @@ impl TrafficRule {
         Self { breaker: breaker.to_owned(), name: rule.name.clone(), allows, hosts, methods }
     }
 
-    /// A rule that spells the host out beats one with a pattern. Between equals, a Blacklist wins.
+    /// Decides on `call`. A rule that spells the host out beats one with a pattern. Between equals, a Blacklist wins.
     pub fn judge<'a>(rules: &'a [Self], call: &Outbound<'_>) -> Listing<'a> {
         let deciding = |host: &str| {
             let matching = rules.iter().filter_map(|rule| Some((rule.fit(host, call)?, !rule.allows, rule)));
@@ -89,24 +89,24 @@ impl TrafficRule {
         let hosts =
             rules.into_iter().flat_map(|it| &it.hosts).filter(|(_, only)| only.is_none_or(|it| it == port));
         let names =
-            hosts.filter_map(|(text, _)| if let Text::Exact(name) = text { Some(name) } else { None });
+            hosts.filter_map(|(text, _)| if let TextPattern::Exact(name) = text { Some(name) } else { None });
         names.filter(|it| it.parse::<IpAddr>().is_err()).cloned().collect()
     }
 
-    /// Whether it names methods for a host whose requests a pod with these `intercepts` cannot see.
-    pub fn is_blind(&self, intercepts: &Intercepts) -> bool {
-        let is_unopened = |(host, port): &(Text, Option<u16>)| {
-            intercepts.may_take_tls(*port) && !intercepts.inspects(host.source())
+    /// Whether the rule names methods for a host whose TLS a pod with these `intercepts` does not inspect.
+    pub(crate) fn needs_tls_inspection(&self, intercepts: &Intercepts) -> bool {
+        let is_unopened = |(host, port): &(TextPattern, Option<u16>)| {
+            intercepts.may_take_tls(*port) && !intercepts.inspects(host.as_str())
         };
         !self.methods.is_empty() && self.hosts.iter().any(is_unopened)
     }
 
-    /// Whether it names a port that such a pod leaves alone.
-    pub fn is_idle(&self, intercepts: &Intercepts) -> bool {
+    /// Whether the rule names a port that a pod with these `intercepts` does not intercept.
+    pub(crate) fn is_for_other_port(&self, intercepts: &Intercepts) -> bool {
         self.hosts.iter().any(|(_, port)| intercepts.leaves_alone(*port))
     }
 
-    /// If it matches `call` to `host`: whether it spells that out.
+    /// `None` unless the rule matches `call` to `host`. Otherwise, whether it spells that host out.
     fn fit(&self, host: &str, call: &Outbound<'_>) -> Option<bool> {
         let has_method = match &call.form {
             Form::Http { head, .. } => {
@@ -119,10 +119,10 @@ impl TrafficRule {
         let hosts = self.hosts.iter().filter(|_| has_method || self.methods.is_empty());
         let fits = hosts.filter(|(text, port)| {
             let with_port =
-                || matches!(text, Text::Regexp(_)) && text.matches(&format!("{host}:{}", call.port));
+                || matches!(text, TextPattern::Regexp(_)) && text.matches(&format!("{host}:{}", call.port));
             port.is_none_or(|port| port == call.port) && (text.matches(host) || with_port())
         });
-        fits.map(|(text, _)| text.closeness().0).max()
+        fits.map(|(text, _)| text.specificity().0).max()
     }
 }
 

@@ -1,48 +1,50 @@
-//! The faults that would strike a request, in words.
+//! Describes the faults that match a request, for `ctrlmesh explain`.
 
 use ctrlmesh_api::resource::{HttpFault, Percent};
 use ctrlmesh_wire::request::RequestInfo;
 use serde::Serialize;
 
-use super::{Exposure, Fault, Faults};
+use super::{ApplicableEffects, FaultRule, Faults};
 use crate::egress::Outbound;
 
-/// A fault that would strike a request.
+/// A fault that matches a request, in words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Threat {
-    /// As `FaultInjection flaky, httpFault[1]`.
+    /// The fault's name, as in `FaultInjection flaky, httpFault[1]`.
     pub fault: String,
-    /// What it would do.
+    /// What the fault would do.
     pub effect: String,
 }
 
 impl Faults {
-    /// Those that strike `request` at some times or by some chance, in the order in which they do.
+    /// The faults that affect `request` at some times or by some chance, in the order in which they apply.
     pub fn threats(&self, request: &RequestInfo) -> Vec<Threat> {
-        threats(self.matching(request), Exposure::of(request))
+        describe(self.matching(request), ApplicableEffects::of(request))
     }
 
-    /// The same for a call to an outside host.
+    /// As [`Self::threats`], for a call to an outside host.
     pub fn outbound_threats(&self, call: &Outbound<'_>) -> Vec<Threat> {
-        threats(self.matching_outbound(call), Exposure::of_outbound(call))
+        describe(self.matching_outbound(call), ApplicableEffects::of_outbound(call))
     }
 }
 
-fn threats<'a>(matching: impl Iterator<Item = &'a Fault>, exposure: Exposure) -> Vec<Threat> {
-    let threats = matching
-        .map(|Fault { title, spec, .. }| Threat { fault: title.clone(), effect: effect(spec, exposure) });
-    threats.filter(|it| !it.effect.is_empty()).collect()
+fn describe<'a>(matching: impl Iterator<Item = &'a FaultRule>, applicable: ApplicableEffects) -> Vec<Threat> {
+    let described = matching.map(|FaultRule { title, spec, .. }| Threat {
+        fault: title.clone(),
+        effect: effect(spec, applicable),
+    });
+    described.filter(|it| !it.effect.is_empty()).collect()
 }
 
-fn effect(spec: &HttpFault, exposure: Exposure) -> String {
+fn effect(spec: &HttpFault, applicable: ApplicableEffects) -> String {
     let share = |percent: &Option<Percent>| percent.as_ref().map_or(100.0, Percent::get);
     let delay = spec.delay.iter().filter(|it| share(&it.percent) > 0.0);
     let delay = delay.map(|it| format!("delays {}% by {}", share(&it.percent), it.fixed_delay));
     let abort = spec.abort.iter().filter(|it| share(&it.percent) > 0.0).map(|it| {
-        let when = if it.after_commit && exposure.can_commit { " after the write is applied" } else { "" };
+        let when = if it.after_commit && applicable.can_commit { " after the write is applied" } else { "" };
         format!("fails {}% with {}{when}", share(&it.percent), it.http_status)
     });
-    let watch = spec.watch.iter().filter(|_| exposure.is_watch).flat_map(|it| {
+    let watch = spec.watch.iter().filter(|_| applicable.is_watch).flat_map(|it| {
         let cut = it.drop_after.as_ref().map(|after| format!("cuts the watch off after {after}"));
         cut.into_iter()
             .chain(it.expire_after.as_ref().map(|after| format!("ends the watch with 410 after {after}")))

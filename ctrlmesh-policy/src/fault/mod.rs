@@ -1,4 +1,4 @@
-//! FaultInjections: which delays and failures strike a request.
+//! FaultInjections: which delays and failures are injected into a request.
 
 mod expiry;
 mod explain;
@@ -15,7 +15,7 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use self::window::Window;
+use self::window::FaultTimeWindow;
 use crate::egress::{Form, Matcher, Outbound};
 use crate::refusal::Refusal;
 use crate::rule::Pattern;
@@ -26,26 +26,27 @@ pub use validate::validate;
 
 /// The faults that apply to one pod, by resource name and then as written.
 #[derive(Debug, Default)]
-pub struct Faults(Vec<Fault>);
+pub struct Faults(Vec<FaultRule>);
 
+/// One compiled entry of `spec.httpFault`.
 #[derive(Debug)]
-struct Fault {
-    /// As `FaultInjection flaky, httpFault[1]`.
+struct FaultRule {
+    /// The entry's name in messages, as in `FaultInjection flaky, httpFault[1]`.
     title: String,
     patterns: Vec<Pattern>,
     outbound: Vec<Matcher>,
-    window: Window,
+    window: FaultTimeWindow,
     spec: HttpFault,
 }
 
 /// What the faults do to one request.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Strike {
-    /// How long it is held back first.
+    /// How long the request is delayed first.
     pub delay: Duration,
-    /// The failure that it is answered with.
+    /// The failure that the request is answered with.
     pub abort: Option<Abort>,
-    /// How it ends early, if it is a watch.
+    /// How the request ends early, if it is a watch.
     pub watch_end: Option<WatchEnd>,
 }
 
@@ -61,9 +62,9 @@ pub struct Abort {
 /// The early end of a watch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WatchEnd {
-    /// How long after its start.
+    /// How long after its start the watch ends.
     pub after: Duration,
-    /// With a 410 event; otherwise it is cut off.
+    /// Whether the watch ends with a 410 event. Otherwise it is cut off.
     pub expires: bool,
 }
 
@@ -78,7 +79,7 @@ impl Faults {
         for resource in resources {
             for (index, spec) in resource.spec.http_fault.iter().enumerate() {
                 let name = spec.name.clone().unwrap_or_else(|| format!("httpFault[{index}]"));
-                faults.push(Fault {
+                faults.push(FaultRule {
                     title: format!("FaultInjection {}, {name}", resource.name_any()),
                     patterns: spec
                         .all_resource_rules()
@@ -86,7 +87,7 @@ impl Faults {
                         .map(|(_, rule)| Pattern::compile(rule, at))
                         .collect(),
                     outbound: Matcher::of_fault(spec, at).into_iter().map(|(_, it)| it).collect(),
-                    window: Window::compile(spec.effective_time.as_ref(), at),
+                    window: FaultTimeWindow::compile(spec.effective_time.as_ref(), at),
                     spec: spec.clone(),
                 });
             }
@@ -94,31 +95,31 @@ impl Faults {
         Self(faults)
     }
 
-    /// Whether any fault could strike `request`, given the right object name.
+    /// Whether any fault could match `request`, given the right object name.
     pub fn may_strike(&self, request: &RequestInfo) -> bool {
         self.patterns().any(|pattern| pattern.matches_but_for_name(request))
     }
 
-    /// Whether it depends on the object's name, which a create has in its body.
+    /// Whether a match depends on the object's name, which a create has in its body.
     pub fn needs_name(&self, request: &RequestInfo) -> bool {
         self.patterns().any(|pattern| pattern.has_names() && pattern.matches_but_for_name(request))
     }
 
     /// What happens to `request` at `now`. Each call of `roll` gives a fresh random number in `0.0..1.0`.
     pub fn strike(&self, request: &RequestInfo, now: Timestamp, roll: impl FnMut() -> f64) -> Strike {
-        strike(self.matching(request), Exposure::of(request), now, roll)
+        effects(self.matching(request), ApplicableEffects::of(request), now, roll)
     }
 
-    /// The same for a call to an outside host.
+    /// As [`Self::strike`], for a call to an outside host.
     pub fn strike_outbound(&self, call: &Outbound<'_>, now: Timestamp, roll: impl FnMut() -> f64) -> Strike {
-        strike(self.matching_outbound(call), Exposure::of_outbound(call), now, roll)
+        effects(self.matching_outbound(call), ApplicableEffects::of_outbound(call), now, roll)
     }
 
-    fn matching(&self, request: &RequestInfo) -> impl Iterator<Item = &Fault> {
+    fn matching(&self, request: &RequestInfo) -> impl Iterator<Item = &FaultRule> {
         self.0.iter().filter(|fault| fault.patterns.iter().any(|it| it.matches(request)))
     }
 
-    fn matching_outbound(&self, call: &Outbound<'_>) -> impl Iterator<Item = &Fault> {
+    fn matching_outbound(&self, call: &Outbound<'_>) -> impl Iterator<Item = &FaultRule> {
         self.0.iter().filter(|fault| fault.outbound.iter().any(|it| it.matches(call)))
     }
 
@@ -129,12 +130,12 @@ impl Faults {
 
 /// What a fault can do to a request, besides delaying and failing it.
 #[derive(Clone, Copy)]
-struct Exposure {
+struct ApplicableEffects {
     can_commit: bool,
     is_watch: bool,
 }
 
-impl Exposure {
+impl ApplicableEffects {
     fn of(request: &RequestInfo) -> Self {
         Self {
             can_commit: request.is_write() && !request.is_session(),
@@ -150,32 +151,32 @@ impl Exposure {
     }
 }
 
-fn strike<'a>(
-    matching: impl Iterator<Item = &'a Fault>,
-    exposure: Exposure,
+fn effects<'a>(
+    matching: impl Iterator<Item = &'a FaultRule>,
+    applicable: ApplicableEffects,
     now: Timestamp,
     mut roll: impl FnMut() -> f64,
 ) -> Strike {
     let mut fires = |percent: &Option<Percent>| percent.as_ref().is_none_or(|it| roll() * 100.0 < it.get());
-    let mut strike = Strike::default();
-    for Fault { title, spec, .. } in matching.filter(|fault| fault.window.contains(now)) {
+    let mut effects = Strike::default();
+    for FaultRule { title, spec, .. } in matching.filter(|fault| fault.window.contains(now)) {
         if let Some(delay) = spec.delay.as_ref().filter(|delay| fires(&delay.percent)) {
-            strike.delay = strike.delay.saturating_add(delay.fixed_delay.get());
+            effects.delay = effects.delay.saturating_add(delay.fixed_delay.get());
         }
         if let Some(abort) =
-            spec.abort.as_ref().filter(|abort| strike.abort.is_none() && fires(&abort.percent))
+            spec.abort.as_ref().filter(|abort| effects.abort.is_none() && fires(&abort.percent))
         {
-            strike.abort = Some(Abort {
+            effects.abort = Some(Abort {
                 refusal: Refusal::Fault { fault: title.clone(), code: abort.http_status },
-                after_commit: abort.after_commit && exposure.can_commit,
+                after_commit: abort.after_commit && applicable.can_commit,
             });
         }
-        if let Some(watch) = spec.watch.as_ref().filter(|_| exposure.is_watch) {
+        if let Some(watch) = spec.watch.as_ref().filter(|_| applicable.is_watch) {
             let ends = [(&watch.drop_after, false), (&watch.expire_after, true)].into_iter();
             let ends =
                 ends.filter_map(|(after, expires)| Some(WatchEnd { after: after.as_ref()?.get(), expires }));
-            strike.watch_end = ends.chain(strike.watch_end).min();
+            effects.watch_end = ends.chain(effects.watch_end).min();
         }
     }
-    strike
+    effects
 }

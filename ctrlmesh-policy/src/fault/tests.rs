@@ -11,19 +11,19 @@ fn resource(faults: Value) -> FaultInjection {
     FaultInjection::new("f", serde_json::from_value(json!({"httpFault": faults})).unwrap())
 }
 
-fn strike(faults: Value, line: &str, now: &str, roll: f64) -> Strike {
+fn effects(faults: Value, line: &str, now: &str, roll: f64) -> Strike {
     Faults::compile([&resource(faults)].into_iter()).strike(&request(line), now.parse().unwrap(), || roll)
 }
 
-fn code(strike: &Strike) -> Option<u16> {
-    strike.abort.as_ref().map(|abort| abort.refusal.answer(None).code)
+fn code(effects: &Strike) -> Option<u16> {
+    effects.abort.as_ref().map(|abort| abort.refusal.answer(None).code)
 }
 
 #[test]
 fn delays_add_up_and_the_first_abort_wins() {
     let fault = |delay: &str, code: u16| json!({"delay": {"fixedDelay": delay}, "abort": {"httpStatus": code}, "resourceRules": [{}]});
-    let strike = strike(json!([fault("1s", 500), fault("500ms", 503)]), DELETE, NOON, 0.5);
-    assert_eq!((strike.delay, code(&strike)), (Duration::from_millis(1500), Some(500)));
+    let effects = effects(json!([fault("1s", 500), fault("500ms", 503)]), DELETE, NOON, 0.5);
+    assert_eq!((effects.delay, code(&effects)), (Duration::from_millis(1500), Some(500)));
 }
 
 #[test]
@@ -36,20 +36,21 @@ fn zero_percent_never_fires_and_a_hundred_always_does() {
     ] {
         let faults =
             json!([{"abort": {"httpStatus": 500, "percent": percent}, "match": {"resources": [{}]}}]);
-        assert_eq!(strike(faults, DELETE, NOON, roll).abort.is_some(), fires, "{percent} {roll}");
+        assert_eq!(effects(faults, DELETE, NOON, roll).abort.is_some(), fires, "{percent} {roll}");
     }
 }
 
 #[test]
-fn only_matching_requests_are_struck() {
+fn only_matching_requests_are_affected() {
     let by_name =
         json!([{"abort": {"httpStatus": 500}, "match": {"relatedResources": [{"names": ["db-0"]}]}}]);
     let lease = "PUT /apis/coordination.k8s.io/v1/namespaces/a/leases/db-0";
-    for (line, struck) in [(DELETE, true), ("DELETE /api/v1/namespaces/a/pods/db-1", false), (lease, false)] {
-        assert_eq!(strike(by_name.clone(), line, NOON, 0.0).abort.is_some(), struck, "{line}");
+    for (line, matches) in [(DELETE, true), ("DELETE /api/v1/namespaces/a/pods/db-1", false), (lease, false)]
+    {
+        assert_eq!(effects(by_name.clone(), line, NOON, 0.0).abort.is_some(), matches, "{line}");
     }
     let by_url = json!([{"abort": {"httpStatus": 500}, "match": [{"url": "*"}]}]);
-    assert_eq!(strike(by_url, DELETE, NOON, 0.0), Strike::default());
+    assert_eq!(effects(by_url, DELETE, NOON, 0.0), Strike::default());
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn a_window_is_in_utc_and_may_span_midnight() {
         (&new_year, "2027-02-01T12:00:00Z", false),
     ] {
         let faults = json!([{"abort": {"httpStatus": 500}, "resourceRules": [{}], "effectiveTime": window}]);
-        assert_eq!(strike(faults, DELETE, now, 0.0).abort.is_some(), active, "{window} at {now}");
+        assert_eq!(effects(faults, DELETE, now, 0.0).abort.is_some(), active, "{window} at {now}");
     }
 }
 
@@ -82,8 +83,8 @@ fn the_earliest_end_of_a_watch_counts() {
         {"watch": {"dropAfter": "4s"}, "resourceRules": [{}]},
     ]);
     let expected = WatchEnd { after: Duration::from_secs(2), expires: true };
-    assert_eq!(strike(faults.clone(), "GET /api/v1/pods?watch=1", NOON, 0.0).watch_end, Some(expected));
-    assert_eq!(strike(faults, "GET /api/v1/pods", NOON, 0.0).watch_end, None);
+    assert_eq!(effects(faults.clone(), "GET /api/v1/pods?watch=1", NOON, 0.0).watch_end, Some(expected));
+    assert_eq!(effects(faults, "GET /api/v1/pods", NOON, 0.0).watch_end, None);
 }
 
 #[test]
@@ -154,6 +155,6 @@ fn only_what_commits_is_aborted_after_it() {
     for (line, waits) in
         [(DELETE, true), ("GET /api/v1/pods", false), ("POST /api/v1/namespaces/a/pods/b/exec", false)]
     {
-        assert_eq!(strike(faults.clone(), line, NOON, 0.0).abort.unwrap().after_commit, waits, "{line}");
+        assert_eq!(effects(faults.clone(), line, NOON, 0.0).abort.unwrap().after_commit, waits, "{line}");
     }
 }

@@ -1,21 +1,21 @@
-//! What can be wrong with a FaultInjection.
+//! Validates a FaultInjection.
 
 use ctrlmesh_api::resource::{FaultInjection, HttpFault};
 use ctrlmesh_wire::problem::Field;
 use ctrlmesh_wire::request::Verb;
 
-use super::window::Window;
+use super::window::FaultTimeWindow;
 use crate::egress::Matcher;
 use crate::rule::Pattern;
 
-/// Reports at `at`, which is the resource.
+/// Reports the problems of `resource` at `at`, which stands for the whole resource.
 pub fn validate(resource: &FaultInjection, at: &mut Field<'_>) {
     for (index, fault) in resource.spec.http_fault.iter().enumerate() {
         let at = &mut at.item("spec.httpFault", index);
         let rules = fault.all_resource_rules();
         let patterns: Vec<_> =
             rules.iter().map(|(path, rule)| Pattern::compile(rule, &mut at.child(path))).collect();
-        Window::compile(fault.effective_time.as_ref(), &mut at.child("effectiveTime"));
+        FaultTimeWindow::compile(fault.effective_time.as_ref(), &mut at.child("effectiveTime"));
         effects(fault, &patterns, at);
         if Matcher::of_fault(fault, at).is_empty() && patterns.is_empty() {
             at.warn("matches no request; add match.resources, in which {} matches all");

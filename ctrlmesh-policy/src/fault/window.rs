@@ -6,16 +6,17 @@ use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::civil::Time;
 use k8s_openapi::jiff::tz::TimeZone;
 
+/// The compiled `effectiveTime` of a fault.
 #[derive(Debug, Default)]
-pub struct Window {
-    /// Both ends are within it.
+pub struct FaultTimeWindow {
+    /// The first second of the window, in UTC. `end` is the last.
     start: Option<Time>,
     end: Option<Time>,
     days: EffectiveTime,
 }
 
-impl Window {
-    /// `at` is the fault's `effectiveTime`.
+impl FaultTimeWindow {
+    /// Compiles `spec`, and reports its problems at `at`, which is the fault's `effectiveTime`.
     pub fn compile(spec: Option<&EffectiveTime>, at: &mut Field<'_>) -> Self {
         let Some(spec) = spec else { return Self::default() };
         for (field, values, range) in [
@@ -36,7 +37,7 @@ impl Window {
         }
     }
 
-    /// A window that spans midnight belongs to the day on which it starts.
+    /// Whether the fault is active at `now`. A window that spans midnight belongs to the day on which it starts.
     pub fn contains(&self, now: Timestamp) -> bool {
         let now = TimeZone::UTC.to_datetime(now);
         let time = k8s_openapi::jiff::civil::time(now.hour(), now.minute(), now.second(), 0);

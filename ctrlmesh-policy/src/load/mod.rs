@@ -18,9 +18,9 @@ const KINDS: [&str; 3] = ["ShardingConfig", "CircuitBreaker", "FaultInjection"];
 
 /// The resources in a file of YAML or JSON documents. Those of other kinds are skipped.
 ///
-/// This holds the documents to their schemas; [`Resources::validate`] judges what they say.
+/// This checks the documents against their schemas. [`Resources::validate`] checks what they say.
 pub fn load(bytes: &[u8]) -> Result<Resources, Problems> {
-    let mut loader = Loader::default();
+    let mut loader = PolicyLoader::default();
     match manifest::parse(bytes) {
         Ok(documents) => {
             for (document, number) in documents.into_iter().zip(1..) {
@@ -29,20 +29,21 @@ pub fn load(bytes: &[u8]) -> Result<Resources, Problems> {
         }
         Err(message) => loader.problems.on("").error(message),
     }
-    let Loader { resources, mut problems, .. } = loader;
+    let PolicyLoader { resources, mut problems, .. } = loader;
     resources.reject_duplicates(&mut problems);
     if problems.has_errors() { Err(problems) } else { Ok(resources) }
 }
 
+/// The resources and problems that have been found in a file so far.
 #[derive(Default)]
-struct Loader {
+struct PolicyLoader {
     resources: Resources,
     problems: Problems,
-    schemas: schema::Schemas,
+    schemas: schema::CrdSchemas,
 }
 
-impl Loader {
-    /// `place` names the document until its kind and name are known.
+impl PolicyLoader {
+    /// Reads one document. `place` names it in messages until its kind and name are known.
     fn document(&mut self, mut document: Value, place: &str) {
         let text = |pointer| document.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
         let (api_version, kind, name) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
@@ -110,7 +111,7 @@ fn is_ours(api_version: &str, kind: &str, at: &mut Field<'_>) -> bool {
     false
 }
 
-fn decode<R>(mut document: Value, schemas: &mut schema::Schemas, at: &mut Field<'_>) -> Option<R>
+fn decode<R>(mut document: Value, schemas: &mut schema::CrdSchemas, at: &mut Field<'_>) -> Option<R>
 where
     R: Resource<DynamicType = ()> + CustomResourceExt + DeserializeOwned,
 {

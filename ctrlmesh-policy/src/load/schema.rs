@@ -1,4 +1,4 @@
-//! Holds a document to its CRD's schema, so that a file and a cluster take the same documents.
+//! Checks a document against its CRD's schema, so that a file and a cluster take the same documents.
 //!
 //! serde would stop at the first mistake and not say where it is. This reports them all, each with its fix.
 
@@ -25,11 +25,11 @@ const SYNONYMS: [(&str, &str); 8] = [
     ("statusCode", "httpStatus"),
 ];
 
-/// The schema of each kind that has been met.
+/// The schema of each kind, which is generated when it is first needed.
 #[derive(Default)]
-pub(super) struct Schemas(BTreeMap<&'static str, Value>);
+pub(super) struct CrdSchemas(BTreeMap<&'static str, Value>);
 
-impl Schemas {
+impl CrdSchemas {
     pub fn of<R: CustomResourceExt>(&mut self) -> &Value {
         self.0.entry(R::crd_name()).or_insert_with(|| {
             let generator =

@@ -10,7 +10,7 @@ const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
 /// How Spring Cloud Kubernetes and Apache Camel begin the data key that names the leader.
 const LEADER_KEY_PREFIXES: [&str; 2] = ["leader.id.", "leader.pod."];
 
-/// What an object's content shows it to be.
+/// Whether the content of a ConfigMap or Endpoints shows it to be a lock, and of which sort.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     /// Nothing marks it as a lock.
@@ -37,7 +37,7 @@ impl Content {
         }
     }
 
-    /// Whether it marks the object as a lock.
+    /// Whether the content marks the object as a lock.
     pub fn is_lock(self) -> bool {
         self != Self::Ordinary
     }

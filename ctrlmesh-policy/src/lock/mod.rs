@@ -4,6 +4,7 @@
 //! manage a ConfigMap or Endpoints of that name, so those are told apart by their [`content`].
 
 pub mod content;
+mod election;
 pub mod peering;
 mod rename;
 mod resource;
@@ -13,6 +14,7 @@ mod validate;
 
 use ctrlmesh_api::resource::LockSpec;
 use ctrlmesh_wire::request::RequestInfo;
+pub use election::Election;
 pub use rename::Lock;
 pub use resource::LockResource;
 pub use validate::validate;
@@ -26,42 +28,31 @@ pub const MOST_LOCKS: usize = 64;
 /// The locks that a policy names for one pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Locks {
-    /// Each with the election that the pod takes part in. The first that matches counts.
+    /// Each lock, with the pods that this pod competes with for it. The first entry that matches counts.
     entries: Vec<(LockSpec, Election)>,
     own_namespace: String,
     shard: Option<String>,
 }
 
-/// Which pods compete for a lock.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Election {
-    /// All of the operator's pods, so the lock is left as it is.
-    Unsharded,
-    /// The pods of this shard.
-    Shard(String),
-    /// The pods of one shard, or of none, whose writes are dry runs. It holds the suffix of their locks.
-    Shadow(String),
-}
-
 /// A lock that a request names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamedLock {
-    /// Its name to the operator and to the apiserver. The two are equal unless it is renamed.
+    /// The lock's names for the operator and for the apiserver. The two are equal unless it is renamed.
     pub lock: Lock,
-    /// Which pods compete for it.
+    /// Which pods compete for the lock.
     pub election: Election,
     /// Whether the object might instead be one that the operator manages.
     pub certainty: Certainty,
 }
 
-/// How much a name alone says about an object.
+/// How sure it is, from its name alone, that an object is a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Certainty {
-    /// It is the lock: it is a Lease, or the policy gives its resource.
+    /// The object is the lock: it is a Lease, or the policy gives its resource.
     Certain,
-    /// It is a ConfigMap or Endpoints with the lock's full name, in the namespace where the lock is expected.
+    /// The object is a ConfigMap or Endpoints with the lock's full name, in the namespace where the lock is expected.
     Likely,
-    /// It is any other ConfigMap or Endpoints whose name matches.
+    /// The object is any other ConfigMap or Endpoints whose name matches.
     Unlikely,
 }
 
@@ -81,7 +72,7 @@ impl Locks {
         Self { entries: Vec::new(), own_namespace: own_namespace.to_owned(), shard: None }
     }
 
-    /// These and the locks called `names`, which are not renamed for a shard.
+    /// Adds the locks called `names`, which are not renamed for a shard.
     pub fn with_unsharded<'a>(mut self, names: impl IntoIterator<Item = &'a String>) -> Self {
         self.entries.extend(names.into_iter().map(|name| (LockSpec::named(name), Election::Unsharded)));
         self
@@ -121,7 +112,7 @@ impl Locks {
         })
     }
 
-    /// As [`Self::find`], for one who cannot look at the object.
+    /// As [`Self::find`], for a caller that cannot read the object. An unlikely match does not count.
     pub fn presumed(&self, request: &RequestInfo) -> Option<NamedLock> {
         self.find(request, &request.name).filter(|it| it.certainty != Certainty::Unlikely)
     }
@@ -144,18 +135,8 @@ impl Locks {
     }
 }
 
-impl Election {
-    /// What follows the `---` in the names of its locks.
-    pub fn suffix(&self) -> Option<&str> {
-        match self {
-            Self::Unsharded => None,
-            Self::Shard(suffix) | Self::Shadow(suffix) => Some(suffix),
-        }
-    }
-}
-
 impl NamedLock {
-    /// Whether writes to it are real although the pod's other writes are dry runs.
+    /// Whether this is a shadow's own lock, so that writes to it are real although the pod's other writes are dry runs.
     pub fn is_shadows_own(&self) -> bool {
         matches!(self.election, Election::Shadow(_)) && self.lock.is_renamed()
     }

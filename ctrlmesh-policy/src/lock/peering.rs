@@ -7,7 +7,7 @@
 
 use serde_json::Value;
 
-use super::Election;
+use super::election::Election;
 
 /// The field of a peer's record that names its shard.
 const SHARD_FIELD: &str = "ctrlmeshShard";

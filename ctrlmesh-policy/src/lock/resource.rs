@@ -28,7 +28,7 @@ impl LockResource {
             .unwrap_or_else(|| Self::Custom(format!("{plural}.{group}")))
     }
 
-    /// Its API group.
+    /// The resource's API group.
     pub fn group(&self) -> &str {
         match self {
             Self::Leases => "coordination.k8s.io",
@@ -37,7 +37,7 @@ impl LockResource {
         }
     }
 
-    /// Its name in URLs and RBAC.
+    /// The resource's name in URLs and RBAC.
     pub fn plural(&self) -> &str {
         match self {
             Self::Leases => "leases",

@@ -1,4 +1,4 @@
-//! What can be wrong with a ShardingConfig's `controller`.
+//! Validates a ShardingConfig's `controller`, which names the operator's leader locks.
 
 use ctrlmesh_api::resource::{Controller, LockSpec, names};
 use ctrlmesh_api::spelling::closest;

@@ -4,10 +4,11 @@ use std::ops::{BitAnd, Not};
 
 use ctrlmesh_api::hash::BUCKETS;
 
+/// A set of hash buckets, one bit for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Buckets([u64; BUCKETS as usize / 64]);
+pub(super) struct HashBucketSet([u64; BUCKETS as usize / 64]);
 
-impl Buckets {
+impl HashBucketSet {
     pub const ALL: Self = Self([u64::MAX; _]);
 
     pub fn contains(self, bucket: u32) -> bool {
@@ -15,7 +16,7 @@ impl Buckets {
     }
 }
 
-impl FromIterator<u32> for Buckets {
+impl FromIterator<u32> for HashBucketSet {
     fn from_iter<I: IntoIterator<Item = u32>>(buckets: I) -> Self {
         let mut set = !Self::ALL;
         for bucket in buckets {
@@ -27,7 +28,7 @@ impl FromIterator<u32> for Buckets {
     }
 }
 
-impl BitAnd for Buckets {
+impl BitAnd for HashBucketSet {
     type Output = Self;
 
     fn bitand(mut self, other: Self) -> Self {
@@ -36,7 +37,7 @@ impl BitAnd for Buckets {
     }
 }
 
-impl Not for Buckets {
+impl Not for HashBucketSet {
     type Output = Self;
 
     fn not(self) -> Self {

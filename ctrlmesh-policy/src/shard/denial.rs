@@ -6,7 +6,7 @@ use super::{Action, Denial};
 use crate::refusal::Refusal;
 
 impl Denial {
-    /// How the shard called `shard` is told that it may not make `write`.
+    /// The refusal that tells the shard called `shard` that it may not make `write`.
     pub fn refusal(self, write: &RequestInfo, shard: &str) -> Refusal {
         let message = format!("{}. {}", self.reason(write, shard), self.advice(write));
         Refusal::NotPermitted { message, is_routine: self == Self::NotOwner }

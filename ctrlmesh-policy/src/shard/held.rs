@@ -17,11 +17,12 @@ pub struct Held {
     version: u32,
     // Required although it may be null: a record that has lost it must not read as "unsharded".
     #[serde(deserialize_with = "Option::deserialize")]
-    shard: Option<Config>,
+    shard: Option<NamedShardSpec>,
 }
 
+/// The name and spec of a held shard's ShardingConfig.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Config {
+struct NamedShardSpec {
     name: String,
     spec: ShardingConfigSpec,
 }
@@ -29,10 +30,10 @@ struct Config {
 /// Why a stored [`Held`] cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum HeldError {
-    /// It is not what this program writes.
+    /// The record is not what this program writes.
     #[error("the record is damaged")]
     Damaged(#[from] serde_json::Error),
-    /// A later release wrote it.
+    /// A later release wrote the record.
     #[error("the record has format {0}, and this release reads up to {VERSION}")]
     TooNew(u32),
 }
@@ -57,9 +58,9 @@ impl Held {
             Assignment::Undecided(_) => return None,
             Assignment::Unsharded => None,
             Assignment::Shard { name, spec } => {
-                // Which other pods hold the shard is nothing to this one.
+                // The selector only says which pods hold the shard, so a change to it is no change of shard.
                 let spec = ShardingConfigSpec { selector: None, ..ShardingConfigSpec::clone(spec) };
-                Some(Config { name: name.clone(), spec })
+                Some(NamedShardSpec { name: name.clone(), spec })
             }
         };
         Some(Self { version: VERSION, shard })

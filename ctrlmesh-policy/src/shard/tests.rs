@@ -1,3 +1,4 @@
+use ctrlmesh_api::resource::keys;
 use serde_json::{Value, json};
 
 use super::*;

@@ -3,28 +3,29 @@
 use std::sync::Arc;
 
 use ctrlmesh_api::resource::SharedWrite;
-use ctrlmesh_wire::request::RequestInfo;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
 
-use super::{Limit, Match, Rules, Scope, Shared, is_among, matching, reads_one_by_name};
+use super::rules::{CompiledLimit, CompiledShared, ResourceMatch, ShardRules, is_among, matching};
 
 /// Which objects of one resource are in a shard, as one request sees them.
 #[derive(Clone, Debug)]
 pub struct View {
-    rules: Arc<Rules>,
+    rules: Arc<ShardRules>,
     /// The limits that match the resource, and how. Each is an index, or `None` if it leaves the whole cluster out.
-    limits: Vec<(Option<usize>, Match)>,
+    limits: Vec<(Option<usize>, ResourceMatch)>,
     /// The `shared` entries that apply, by index, and how each matches the resource. An entry for another resource
     /// applies to Namespaces too, with `None`: operators look for objects only in the Namespaces that they see.
-    shared: Vec<(usize, Option<Match>)>,
-    kind: Kind,
+    shared: Vec<(usize, Option<ResourceMatch>)>,
+    kind: ResourceClass,
     /// The one namespace that the request is confined to, if any.
     namespace: Option<String>,
     scope: Option<Scope>,
 }
 
+/// The resources that a shard treats specially.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ResourceClass {
     /// A Namespace belongs to the shard of its name.
     Namespaces,
     /// Secrets and ConfigMaps: an operator needs those of its own namespace in every shard.
@@ -33,7 +34,7 @@ pub(super) enum Kind {
 }
 
 impl View {
-    pub(super) fn new(rules: Arc<Rules>, request: &RequestInfo) -> Self {
+    pub(super) fn new(rules: Arc<ShardRules>, request: &RequestInfo) -> Self {
         let limits = rules.limits.iter().enumerate().filter(|(_, it)| is_among(&it.clusters, request));
         let mut limits: Vec<_> = limits
             .filter_map(|(i, it)| {
@@ -41,24 +42,24 @@ impl View {
             })
             .collect();
         if reads_one_by_name(request) {
-            limits.retain(|(_, how)| *how == Match::Named);
+            limits.retain(|(_, how)| *how == ResourceMatch::Named);
         }
         let kind = match (request.group.as_str(), request.resource.as_str()) {
-            ("", "namespaces") => Kind::Namespaces,
-            ("", "secrets" | "configmaps") if request.cluster.is_empty() => Kind::Configuration,
-            _ => Kind::Other,
+            ("", "namespaces") => ResourceClass::Namespaces,
+            ("", "secrets" | "configmaps") if request.cluster.is_empty() => ResourceClass::Configuration,
+            _ => ResourceClass::Other,
         };
         let shared = rules.shared.iter().enumerate().filter(|(_, it)| is_among(&it.clusters, request));
         let shared = shared.filter_map(|(index, it)| {
             let how = matching(&it.targets, request);
-            (how.is_some() || kind == Kind::Namespaces && it.is_namespaced).then_some((index, how))
+            (how.is_some() || kind == ResourceClass::Namespaces && it.is_namespaced).then_some((index, how))
         });
         let shared = shared.collect();
         let namespace = Some(request.namespace.clone()).filter(|namespace| !namespace.is_empty());
         let scope = match (kind, &namespace) {
-            (Kind::Namespaces, _) => Some(Scope::Cluster),
-            (Kind::Configuration, _) | (_, Some(_)) => Some(Scope::Namespaced),
-            (Kind::Other, None) => None,
+            (ResourceClass::Namespaces, _) => Some(Scope::Cluster),
+            (ResourceClass::Configuration, _) | (_, Some(_)) => Some(Scope::Namespaced),
+            (ResourceClass::Other, None) => None,
         };
         Self { rules, limits, shared, kind, namespace, scope }
     }
@@ -80,24 +81,26 @@ impl View {
 
     /// Whether an object's computed keys put it in the shard. A cluster-scoped one has an empty namespace.
     pub fn sees(&self, namespace: &str, name: &str) -> bool {
-        let (home, key) = match (self.kind, namespace) {
-            (Kind::Namespaces, _) => (name, name),
+        let (namespace, key) = match (self.kind, namespace) {
+            (ResourceClass::Namespaces, _) => (name, name),
             (_, "") => ("", name),
             _ => (namespace, namespace),
         };
-        self.limits_in(Some(home)).all(|limit| limit.admits(key))
+        self.limits_in(Some(namespace)).all(|limit| limit.admits(key))
     }
 
     /// Whether every shard sees an object, since no limit applies to it.
     pub fn is_shared(&self, namespace: &str, name: &str) -> bool {
-        self.limits_in(Some(if self.kind == Kind::Namespaces { name } else { namespace })).next().is_none()
+        self.limits_in(Some(if self.kind == ResourceClass::Namespaces { name } else { namespace }))
+            .next()
+            .is_none()
     }
 
     /// Whether the request can reach an object that [`Self::sees`] rejects.
     pub fn has_foreign_objects(&self) -> bool {
         match &self.namespace {
             Some(namespace) => !self.sees(namespace, namespace),
-            None => self.limits_in(self.home()).any(Limit::has_computed_keys),
+            None => self.limits_in(self.common_namespace()).any(CompiledLimit::has_computed_keys),
         }
     }
 
@@ -108,21 +111,21 @@ impl View {
 
     /// The requirements that the apiserver must add to the request's own `labelSelector`.
     pub fn label_selector(&self) -> Option<String> {
-        let requirements = self.limits_in(self.home()).flat_map(|limit| &limit.on_labels);
+        let requirements = self.limits_in(self.common_namespace()).flat_map(|limit| &limit.on_labels);
         let terms: Vec<String> = requirements.map(ToString::to_string).collect();
         (!terms.is_empty()).then(|| terms.join(","))
     }
 
     /// Whether an object with these labels meets the requirements that the apiserver evaluates.
     pub fn takes_labels(&self, labels: &Labels) -> bool {
-        let mut requirements = self.limits_in(self.home()).flat_map(|limit| &limit.on_labels);
+        let mut requirements = self.limits_in(self.common_namespace()).flat_map(|limit| &limit.on_labels);
         requirements.all(|it| it.holds(labels.get(&it.key).map(String::as_str)))
     }
 
     /// Whether the shard has nothing of the resource, because of its cluster.
     pub(super) fn is_of_foreign_cluster(&self) -> bool {
-        let is_nothing = |limit: &Limit| std::ptr::eq(limit, &self.rules.nothing);
-        self.limits_in(self.home()).any(is_nothing) && self.exceptions().next().is_none()
+        let is_nothing = |limit: &CompiledLimit| std::ptr::eq(limit, &self.rules.nothing);
+        self.limits_in(self.common_namespace()).any(is_nothing) && self.exceptions().next().is_none()
     }
 
     /// The one namespace that the request is confined to, if any.
@@ -132,24 +135,26 @@ impl View {
 
     /// The namespaces in which fewer limits may hold than elsewhere.
     pub(super) fn exceptions(&self) -> impl Iterator<Item = &str> {
-        let own = Some(&self.rules.own_namespace).filter(|_| self.kind == Kind::Configuration);
+        let own = Some(&self.rules.own_namespace).filter(|_| self.kind == ResourceClass::Configuration);
         let named = self.shared_entries().flat_map(|(it, _)| &it.namespaces).chain(own).map(String::as_str);
         named.filter(|namespace| !namespace.is_empty() && self.sees(namespace, ""))
     }
 
     /// The namespace of every object that the request can reach, if they have the same; empty if they have none.
-    fn home(&self) -> Option<&str> {
-        let is_homeless = self.scope == Some(Scope::Cluster) && self.kind != Kind::Namespaces;
-        self.namespace.as_deref().or(is_homeless.then_some(""))
+    fn common_namespace(&self) -> Option<&str> {
+        let is_cluster_scoped = self.scope == Some(Scope::Cluster) && self.kind != ResourceClass::Namespaces;
+        self.namespace.as_deref().or(is_cluster_scoped.then_some(""))
     }
 
+    /// Whether the limits apply to the resource's objects even if those are cluster-scoped.
     pub(super) fn limits_cluster_objects(&self) -> bool {
-        self.kind == Kind::Namespaces
-            || self.limits.iter().any(|(index, how)| *how == Match::Named || index.is_none())
+        self.kind == ResourceClass::Namespaces
+            || self.limits.iter().any(|(index, how)| *how == ResourceMatch::Named || index.is_none())
             || self.is_by_cluster_alone()
     }
 
-    /// Then the shard has the cluster to itself, with its cluster-scoped objects.
+    /// Whether the limits go by the cluster key alone. Then the shard has that cluster to itself, with its
+    /// cluster-scoped objects.
     fn is_by_cluster_alone(&self) -> bool {
         let mut limits = self.limits.iter().filter_map(|(index, _)| self.rules.limits.get((*index)?));
         !self.limits.is_empty()
@@ -157,46 +162,66 @@ impl View {
                 .all(|it| !it.on_cluster.is_empty() && !it.has_computed_keys() && it.on_labels.is_empty())
     }
 
-    pub(super) fn kind(&self) -> Kind {
+    pub(super) fn kind(&self) -> ResourceClass {
         self.kind
     }
 
-    fn shared_entries(&self) -> impl Iterator<Item = (&Shared, Option<Match>)> {
+    fn shared_entries(&self) -> impl Iterator<Item = (&CompiledShared, Option<ResourceMatch>)> {
         self.shared.iter().filter_map(|&(index, how)| Some((self.rules.shared.get(index)?, how)))
     }
 
-    pub(super) fn is_listed_as_shared(&self, home: Option<&str>) -> bool {
-        self.shared_entries().any(|(it, _)| it.lists(home))
+    pub(super) fn is_listed_as_shared(&self, namespace: Option<&str>) -> bool {
+        self.shared_entries().any(|(it, _)| it.lists(namespace))
     }
 
-    /// Whether an entry of `shared` names the resource itself, for the objects in `home`.
-    pub(super) fn is_named_as_shared(&self, home: &str) -> bool {
-        self.shared_entries().any(|(it, how)| how == Some(Match::Named) && it.lists(Some(home)))
+    /// Whether an entry of `shared` names the resource itself, for the objects in `namespace`.
+    pub(super) fn is_named_as_shared(&self, namespace: &str) -> bool {
+        self.shared_entries().any(|(it, how)| how == Some(ResourceMatch::Named) && it.lists(Some(namespace)))
     }
 
-    /// Whether an entry of `shared` gives `write` on the objects in `home` to every shard.
-    pub(super) fn allows_every_shard(&self, home: &str, write: SharedWrite) -> bool {
+    /// Whether an entry of `shared` gives `write` on the objects in `namespace` to every shard.
+    pub(super) fn allows_every_shard(&self, namespace: &str, write: SharedWrite) -> bool {
         // To let shards delete all that is in a namespace is not to let them delete the Namespace.
-        let least = if self.kind == Kind::Namespaces { Match::Named } else { Match::Wildcard };
+        let least = if self.kind == ResourceClass::Namespaces {
+            ResourceMatch::Named
+        } else {
+            ResourceMatch::Wildcard
+        };
         self.shared_entries()
-            .any(|(it, how)| how >= Some(least) && it.lists(Some(home)) && it.allow.contains(&write))
+            .any(|(it, how)| how >= Some(least) && it.lists(Some(namespace)) && it.allow.contains(&write))
     }
 
     /// The limits that match the resource, also where it is shared.
-    pub(super) fn matching_limits(&self) -> impl Iterator<Item = (&Limit, Match)> {
+    pub(super) fn matching_limits(&self) -> impl Iterator<Item = (&CompiledLimit, ResourceMatch)> {
         self.limits.iter().filter_map(|&(index, how)| {
             Some((index.map_or(Some(&self.rules.nothing), |it| self.rules.limits.get(it))?, how))
         })
     }
 
-    /// The limits on objects in `home`, or with `None`, those that hold somewhere.
-    pub(super) fn limits_in(&self, home: Option<&str>) -> impl Iterator<Item = &Limit> {
-        let is_spared = match home {
+    /// The limits on objects in `namespace`, or with `None`, those that hold in any namespace.
+    pub(super) fn limits_in(&self, namespace: Option<&str>) -> impl Iterator<Item = &CompiledLimit> {
+        let is_exempt = match namespace {
             Some("") => !self.limits_cluster_objects(),
-            Some(namespace) => self.kind == Kind::Configuration && namespace == self.rules.own_namespace,
+            Some(namespace) => {
+                self.kind == ResourceClass::Configuration && namespace == self.rules.own_namespace
+            }
             None => false,
         };
-        let is_shared = is_spared || self.is_listed_as_shared(home);
+        let is_shared = is_exempt || self.is_listed_as_shared(namespace);
         self.matching_limits().filter(move |_| !is_shared).map(|(limit, _)| limit)
     }
+}
+
+/// Whether a resource's objects live in namespaces. A request for all of them does not say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The objects live in namespaces, like Pods.
+    Namespaced,
+    /// The objects are cluster-scoped, like Nodes.
+    Cluster,
+}
+
+/// Whether `request` is a list or watch whose field selector names one object.
+fn reads_one_by_name(request: &RequestInfo) -> bool {
+    matches!(request.verb, Verb::List | Verb::Watch) && !request.name.is_empty()
 }

@@ -1,8 +1,8 @@
 //! Notices that the operator keeps undoing what another writer does to an object.
 //!
-//! Shards may well write one object in peace: each its own key, or all the same content. So what counts is a write
-//! that changes back a field which someone else has changed since this pod's last write. To see that takes a dry run
-//! and a get, so only a sample of the writes to objects that are written repeatedly is looked at.
+//! Several shards can write one object without conflict: each its own key, or all the same content. So what counts is a
+//! write that changes back a field which someone else has changed since this pod's last write. To see that takes a dry
+//! run and a get, so only a sample of the writes to objects that are written repeatedly is looked at.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,16 +11,16 @@ use std::time::{Duration, Instant};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use serde_json::Value;
 
-use super::{Reason, Stuck, describe, object_of};
+use super::finding::{Reason, Stuck, describe, object_of};
 
-/// So many overwrites are a fight, unless more than [`LONGEST_GAP`] lies between two of them.
-const FIGHT: u32 = 3;
+/// This many overwrites are reported, unless more than [`LONGEST_GAP`] lies between two of them.
+const MIN_OVERWRITES: u32 = 3;
 const LONGEST_GAP: Duration = Duration::from_secs(900);
 /// The time between two samples of an object doubles, from the first of these to the second, while they show nothing.
 const SAMPLE_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(120)];
-const MOST_OBJECTS: usize = 64;
+const MAX_OBJECTS: usize = 64;
 /// An object with more fields is not looked at.
-const MOST_FIELDS: usize = 8192;
+const MAX_FIELDS: usize = 8192;
 /// The apiserver changes these itself, on every write.
 const BOOKKEEPING: [&str; 3] = ["generation", "managedFields", "resourceVersion"];
 
@@ -52,10 +52,10 @@ impl Preview {
 }
 
 /// A digest of each field's path together with its value. Each element of a list counts as one field.
-type Fields = HashSet<u64>;
+type FieldDigests = HashSet<u64>;
 
-fn fields(object: &Value) -> Option<Fields> {
-    let (mut fields, mut pending) = (Fields::new(), vec![(DefaultHasher::new(), object)]);
+fn fields(object: &Value) -> Option<FieldDigests> {
+    let (mut fields, mut pending) = (FieldDigests::new(), vec![(DefaultHasher::new(), object)]);
     while let Some((path, value)) = pending.pop() {
         let extended = |part: &str| {
             let mut path = path.clone();
@@ -68,19 +68,20 @@ fn fields(object: &Value) -> Option<Fields> {
             scalar => fields.extend([extended(&scalar.to_string()).finish()]),
         }
     }
-    (fields.len() <= MOST_FIELDS).then_some(fields)
+    (fields.len() <= MAX_FIELDS).then_some(fields)
 }
 
 /// The objects that the pod has written lately, and that other shards may write too.
 #[derive(Debug, Default)]
-pub struct Overwrites(HashMap<RequestInfo, History>);
+pub struct Overwrites(HashMap<RequestInfo, WriteHistory>);
 
+/// The pod's recent writes to one object.
 #[derive(Debug)]
-struct History {
+struct WriteHistory {
     verb: Verb,
     written: Instant,
     /// What the last write left, if that was the first half of a sample.
-    left: Option<Fields>,
+    left: Option<FieldDigests>,
     next_sample: Instant,
     interval: Duration,
     overwrites: u32,
@@ -102,11 +103,11 @@ impl Overwrites {
         if let Some(history) = self.0.get_mut(&object) {
             return history.record(write.verb, preview, now);
         }
-        if self.0.len() >= MOST_OBJECTS {
-            let least = self.0.iter().min_by_key(|(_, it)| (it.is_fight(now), it.written));
+        if self.0.len() >= MAX_OBJECTS {
+            let least = self.0.iter().min_by_key(|(_, it)| (it.is_contested(now), it.written));
             least.map(|(object, _)| object.clone()).and_then(|object| self.0.remove(&object));
         }
-        let history = History {
+        let history = WriteHistory {
             verb: write.verb,
             written: now,
             left: None,
@@ -120,7 +121,7 @@ impl Overwrites {
     }
 
     pub(super) fn stuck(&self, now: Instant) -> Vec<Stuck> {
-        let fights = self.0.iter().filter(|(_, history)| history.is_fight(now)).map(|(object, _)| {
+        let contested = self.0.iter().filter(|(_, history)| history.is_contested(now)).map(|(object, _)| {
             let problem = format!("each keeps overwriting the others' changes to {}", describe(object));
             let advice = format!(
                 "Each shard writes what its own part of the cluster calls for. If the object is made from many \
@@ -131,11 +132,11 @@ impl Overwrites {
             );
             Reason::Overwritten.of(object, problem, advice)
         });
-        fights.collect()
+        contested.collect()
     }
 }
 
-impl History {
+impl WriteHistory {
     fn record(&mut self, verb: Verb, preview: Option<&Preview>, now: Instant) {
         let sample = preview.and_then(|it| fields(&it.stored).zip(fields(&it.result)));
         // To create or delete an object twice in a row, someone else must have undone the first.
@@ -147,8 +148,8 @@ impl History {
                 let [least, most] = SAMPLE_INTERVALS;
                 self.interval = if is_overwrite { least } else { most.min(2 * self.interval) };
                 self.next_sample = now + self.interval;
-                // Until it is known to be a fight, every write is looked at.
-                self.left = (is_overwrite && self.overwrites < FIGHT).then_some(result);
+                // Until there are enough overwrites to report, every write is looked at.
+                self.left = (is_overwrite && self.overwrites < MIN_OVERWRITES).then_some(result);
             }
             (None, Some((_, result))) => self.left = Some(result),
             // The caller may lack the right to get the object, so asking for each write would be a waste.
@@ -165,8 +166,8 @@ impl History {
         (self.verb, self.written) = (verb, now);
     }
 
-    fn is_fight(&self, now: Instant) -> bool {
-        self.overwrites >= FIGHT
+    fn is_contested(&self, now: Instant) -> bool {
+        self.overwrites >= MIN_OVERWRITES
             && now.saturating_duration_since(self.overwritten) <= 2 * self.gap + Duration::from_secs(60)
     }
 }

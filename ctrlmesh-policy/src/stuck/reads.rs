@@ -7,13 +7,14 @@ use std::collections::HashSet;
 
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-use super::{Reason, Stuck, describe, object_of};
+use super::finding::{Reason, Stuck, describe, object_of};
 use crate::shard::{Shard, shared_entry};
 
-/// The size of each set below.
-const MOST: usize = 128;
-/// So that the reads of one resource, which may not even be watched, leave room for the others.
-const MOST_OF_A_RESOURCE: usize = 8;
+/// The most entries in each set of [`HiddenReads`].
+const MAX_ENTRIES: usize = 128;
+/// The most objects of one resource that are remembered, so that a resource which may not even be watched leaves room
+/// for the others.
+const MAX_PER_RESOURCE: usize = 8;
 
 /// What the operator has asked for and its shard hides. A read is remembered for as long as the agent runs, because
 /// the operator goes on using what it has read.
@@ -31,7 +32,7 @@ impl HiddenReads {
         let is_about_itself = get.namespace == namespace
             && (get.is("", "pods") || get.group == "apps" && pod.starts_with(&get.name));
         let alike = self.objects.iter().filter(|it| it.is(&get.group, &get.resource)).count();
-        if !is_about_itself && !get.is("", "namespaces") && !get.is_lease() && alike < MOST_OF_A_RESOURCE {
+        if !is_about_itself && !get.is("", "namespaces") && !get.is_lease() && alike < MAX_PER_RESOURCE {
             insert(&mut self.objects, object_of(get));
         }
     }
@@ -76,7 +77,7 @@ impl HiddenReads {
 }
 
 fn insert(set: &mut HashSet<RequestInfo>, request: RequestInfo) {
-    if set.len() < MOST {
+    if set.len() < MAX_ENTRIES {
         set.insert(request);
     }
 }

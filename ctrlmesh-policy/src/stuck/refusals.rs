@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ctrlmesh_wire::request::RequestInfo;
 
-use super::{Reason, Stuck};
+use super::finding::{Reason, Stuck};
 use crate::shard::{Denial, Permission, Shard};
 
 /// A write that has been refused for this long is stuck.
@@ -14,27 +14,29 @@ const STUCK_AFTER: Duration = Duration::from_secs(60);
 const RETRY_GAP: Duration = Duration::from_secs(70);
 /// If the object has not changed, so are refusals that are this close: the operator tries again at each resync.
 const RESYNC_GAP: Duration = Duration::from_secs(3600);
-/// After so many refusals, a client with exponential backoff already waits for longer than [`LEAST_GAP`].
+/// After so many refusals, a client with exponential backoff already waits for longer than [`MIN_GAP`].
 const QUICK_RETRIES: u32 = 10;
-const LEAST_GAP: Duration = Duration::from_secs(1);
+const MIN_GAP: Duration = Duration::from_secs(1);
 /// When there is no room, a write that has not been tried for this long gives way to a new one.
 const IDLE: Duration = Duration::from_secs(300);
-const MOST_WRITES: usize = 512;
-/// So that a sweep over thousands of objects leaves room for other resources.
-const MOST_OF_A_RESOURCE: usize = 64;
+const MAX_WRITES: usize = 512;
+/// The most writes to one resource that are tracked, so that a sweep over thousands of objects leaves room for other
+/// resources.
+const MAX_PER_RESOURCE: usize = 64;
 
 /// The writes that the fence has refused lately.
 #[derive(Debug, Default)]
-pub struct Refusals(HashMap<RequestInfo, Retries>);
+pub struct Refusals(HashMap<RequestInfo, WriteRetries>);
 
+/// The refusals of one write so far.
 #[derive(Debug)]
-struct Retries {
+struct WriteRetries {
     denial: Denial,
     /// The object's `resourceVersion` at the last refusal, if it is known.
     version: Option<String>,
     first: Instant,
     last: Instant,
-    /// The time between the last two.
+    /// The time between the last two refusals.
     gap: Duration,
     count: u32,
 }
@@ -56,14 +58,15 @@ impl Refusals {
                 retries.version == version && (version.is_some() || denial != Denial::NotOwner);
             if gap <= RETRY_GAP || retries.is_stuck(now) || is_unchanged && gap <= RESYNC_GAP {
                 let count = retries.count.saturating_add(1);
-                let delay =
-                    if count > QUICK_RETRIES { LEAST_GAP.saturating_sub(gap) } else { Duration::ZERO };
-                *retries = Retries { denial, version, first: retries.first, last: now + delay, gap, count };
+                let delay = if count > QUICK_RETRIES { MIN_GAP.saturating_sub(gap) } else { Duration::ZERO };
+                *retries =
+                    WriteRetries { denial, version, first: retries.first, last: now + delay, gap, count };
                 return delay;
             }
         }
         if self.0.remove(write).is_some() || self.make_room(write, now) {
-            let retries = Retries { denial, version, first: now, last: now, gap: Duration::ZERO, count: 1 };
+            let retries =
+                WriteRetries { denial, version, first: now, last: now, gap: Duration::ZERO, count: 1 };
             self.0.insert(write.clone(), retries);
         }
         Duration::ZERO
@@ -75,10 +78,9 @@ impl Refusals {
     }
 
     fn make_room(&mut self, write: &RequestInfo, now: Instant) -> bool {
-        let has_room = |writes: &HashMap<RequestInfo, Retries>| {
-            writes.len() < MOST_WRITES
-                && writes.keys().filter(|it| it.is(&write.group, &write.resource)).count()
-                    < MOST_OF_A_RESOURCE
+        let has_room = |writes: &HashMap<RequestInfo, WriteRetries>| {
+            writes.len() < MAX_WRITES
+                && writes.keys().filter(|it| it.is(&write.group, &write.resource)).count() < MAX_PER_RESOURCE
         };
         if !has_room(&self.0) {
             self.0.retain(|_, it| it.is_stuck(now) || now.saturating_duration_since(it.last) < IDLE);
@@ -100,8 +102,9 @@ impl Refusals {
     }
 }
 
-impl Retries {
-    /// A backoff at most doubles its wait, so a client that has been silent for longer than that has given up.
+impl WriteRetries {
+    /// Whether the write has been refused for long enough, and is still being retried. A backoff at most doubles its
+    /// wait, so a client that has been silent for longer than that has given up.
     fn is_stuck(&self, now: Instant) -> bool {
         self.last.saturating_duration_since(self.first) >= STUCK_AFTER
             && now.saturating_duration_since(self.last) <= 2 * self.gap + STUCK_AFTER / 2

@@ -100,8 +100,8 @@ fn a_sweep_of_many_objects_is_reported_in_few_lines_beside_other_resources() {
     assert_eq!(resources, ["nodes", "secrets", "nodes", "nodes"]);
 }
 
-/// Whether a pod reports a fight after `own` and `other` have taken turns at editing an object's `data`.
-fn fights(own: fn(&mut Value, u32), other: fn(&mut Value, u32)) -> bool {
+/// Whether a pod reports overwrites after `own` and `other` have taken turns at editing an object's `data`.
+fn contested(own: fn(&mut Value, u32), other: fn(&mut Value, u32)) -> bool {
     let (mut detector, mut now, mut data) = (Detector::default(), Instant::now(), json!({"hosts": []}));
     let write = request(TARGETS);
     for round in 0..20 {
@@ -120,14 +120,14 @@ fn fights(own: fn(&mut Value, u32), other: fn(&mut Value, u32)) -> bool {
 }
 
 #[test]
-fn shards_fight_only_if_one_undoes_the_other() {
-    assert!(fights(|it, _| it["hosts"] = json!(["a"]), |it, _| it["hosts"] = json!(["b"])));
-    assert!(fights(|it, round| it["sum"] = json!(round), |it, round| it["sum"] = json!(round + 100)));
-    assert!(fights(|it, _| it["a"] = json!(1), |it, _| *it = json!({})));
+fn an_object_is_contested_only_if_one_shard_undoes_the_other() {
+    assert!(contested(|it, _| it["hosts"] = json!(["a"]), |it, _| it["hosts"] = json!(["b"])));
+    assert!(contested(|it, round| it["sum"] = json!(round), |it, round| it["sum"] = json!(round + 100)));
+    assert!(contested(|it, _| it["a"] = json!(1), |it, _| *it = json!({})));
 
-    assert!(!fights(|it, _| it["hosts"] = json!(["a"]), |it, _| it["hosts"] = json!(["a"])));
-    assert!(!fights(|it, round| it["a"] = json!(round), |it, round| it["b"] = json!(round)));
-    assert!(!fights(
+    assert!(!contested(|it, _| it["hosts"] = json!(["a"]), |it, _| it["hosts"] = json!(["a"])));
+    assert!(!contested(|it, round| it["a"] = json!(round), |it, round| it["b"] = json!(round)));
+    assert!(!contested(
         |it, round| it["hosts"].as_array_mut().unwrap().push(json!(round)),
         |it, round| it["hosts"].as_array_mut().unwrap().push(json!(round + 100)),
     ));

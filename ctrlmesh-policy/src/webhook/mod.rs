@@ -22,7 +22,7 @@ use crate::shard::{Held, Shard};
 
 pub use review::Review;
 
-/// A review holds an object twice, each of up to 3 MiB.
+/// The largest AdmissionReview that is routed. A review holds an object twice, each of up to 3 MiB.
 pub const MAX_REVIEW_BYTES: usize = 8 << 20;
 /// The server name with which one agent calls another. Such a call goes no further.
 pub const PEER_NAME: &str = "peer.ctrlmesh.invalid";
@@ -34,12 +34,12 @@ pub struct Routes {
     shards: Vec<(Shard, Vec<WebhookPod>)>,
 }
 
-/// A pod to try.
+/// A pod to which a webhook call may be sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stop<'a> {
-    /// The agent's own.
+    /// The agent's own pod.
     Here,
-    /// Another, whose agent takes calls from its peers.
+    /// Another pod, whose agent takes calls from its peers.
     Peer(&'a WebhookPod),
 }
 
@@ -70,7 +70,7 @@ pub fn patience(query: &Query<'_>) -> Duration {
 }
 
 impl Routes {
-    /// For `pod`, which holds `shard`. `None` if its ShardingConfig has no webhook.
+    /// The routes of `pod`, which holds `shard`. `None` if its ShardingConfig has no webhook.
     pub fn of(resources: &Resources, pod: &PodIdentity, shard: &str) -> Option<Self> {
         let configs = || resources.shards.iter().filter(|it| pod.is_in(it.metadata.namespace.as_deref()));
         let own = configs()
@@ -96,14 +96,16 @@ impl Routes {
         Some(Self { own_name: pod.name.clone(), shards: shards.collect() })
     }
 
-    /// The pods to try for `review`, in turn, when this one holds `own`. `turn` spreads the calls among equals.
+    /// The pods to try for `review`, in order, when this pod holds `own`. `turn` spreads the calls among a shard's
+    /// replicas.
     pub fn stops(&self, review: &Review, own: &Shard, turn: usize) -> Vec<Stop<'_>> {
         let Some(is_own) = review.is_in(own) else { return vec![Stop::Here] };
         let owners = self.shards.iter().filter(|(shard, _)| review.is_in(shard) != Some(false));
         let (this, others): (Vec<_>, Vec<_>) =
             owners.flat_map(|(_, pods)| pods).partition(|it| it.pod_name == self.own_name);
         let (mut peers, unrouted): (Vec<_>, Vec<_>) = others.into_iter().partition(|it| it.agent.is_some());
-        // The owner was started before routing was turned on. Until it is replaced, all is as it was then.
+        // The owner was started before routing was turned on. Until it is replaced, each pod answers the calls that it
+        // gets.
         if peers.is_empty() && !unrouted.is_empty() {
             return vec![Stop::Here];
         }
@@ -111,10 +113,10 @@ impl Routes {
         peers.rotate_left(start);
 
         let here = is_own.then(|| (this.iter().any(|it| it.handing_over), Stop::Here));
-        let mut stops: Vec<_> =
+        let mut destinations: Vec<_> =
             here.into_iter().chain(peers.into_iter().map(|it| (it.handing_over, Stop::Peer(it)))).collect();
         // In a handover, two shards can see the object. The one that may write to it comes first.
-        stops.sort_by_key(|(is_handing_over, _)| *is_handing_over);
-        stops.into_iter().map(|(_, stop)| stop).collect()
+        destinations.sort_by_key(|(is_handing_over, _)| *is_handing_over);
+        destinations.into_iter().map(|(_, destination)| destination).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The little of an AdmissionReview that says whose it is.
+//! Reads just enough of an AdmissionReview to tell which shard its object is in.
 
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
@@ -6,35 +6,35 @@ use serde::Deserialize;
 
 use crate::shard::Shard;
 
-/// What a review is about.
+/// The object that an AdmissionReview is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Review {
     /// The object, as a write to it.
     pub object: RequestInfo,
-    /// Its labels, unless the review is of a subresource that does not show them.
+    /// The object's labels, unless the review is of a subresource that does not show them.
     labels: Option<Labels>,
 }
 
 #[derive(Deserialize)]
-struct Envelope {
+struct AdmissionReviewBody {
     kind: String,
-    request: Request,
+    request: AdmissionRequestFields,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Request {
-    resource: Resource,
+struct AdmissionRequestFields {
+    resource: ReviewedResource,
     sub_resource: String,
     namespace: String,
     name: String,
-    object: Option<Object>,
-    old_object: Option<Object>,
+    object: Option<ObjectWithMetadata>,
+    old_object: Option<ObjectWithMetadata>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Resource {
+struct ReviewedResource {
     group: String,
     version: String,
     resource: String,
@@ -42,23 +42,23 @@ struct Resource {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Object {
-    metadata: Metadata,
+struct ObjectWithMetadata {
+    metadata: NameAndLabels,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Metadata {
+struct NameAndLabels {
     name: String,
     labels: Option<Labels>,
 }
 
 impl Review {
-    /// `None` for any other body, such as a ConversionReview.
+    /// Parses an AdmissionReview. `None` for any other body, such as a ConversionReview.
     pub fn read(body: &[u8]) -> Option<Self> {
-        let Envelope { kind, request } = serde_json::from_slice(body).ok()?;
-        let Request {
-            resource: Resource { group, version, resource },
+        let AdmissionReviewBody { kind, request } = serde_json::from_slice(body).ok()?;
+        let AdmissionRequestFields {
+            resource: ReviewedResource { group, version, resource },
             sub_resource,
             namespace,
             mut name,

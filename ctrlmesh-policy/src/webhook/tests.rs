@@ -18,15 +18,16 @@ fn review(resource: &str, mut request: Value) -> Review {
     Review::read(json!({"kind": "AdmissionReview", "request": request}).to_string().as_bytes()).unwrap()
 }
 
-/// The stops of the pod `me`, which holds the namespace `a`, for a Pod in `namespace`.
-fn stops(shards: &[(&str, &[WebhookPod])], namespace: &str, turn: usize) -> Vec<String> {
+/// The destinations of the pod `me`, which holds the namespace `a`, for a Pod in `namespace`.
+fn destinations(shards: &[(&str, &[WebhookPod])], namespace: &str, turn: usize) -> Vec<String> {
     let shards = shards.iter().map(|(name, pods)| (shard(keys::NAMESPACE, name), pods.to_vec())).collect();
     let routes = Routes { own_name: "me".into(), shards };
-    let stops =
+    let found =
         routes.stops(&review("pods", json!({"namespace": namespace})), &shard(keys::NAMESPACE, "a"), turn);
-    let name =
-        |stop| if let Stop::Peer(pod) = stop { WebhookPod::clone(pod).pod_name } else { "here".into() };
-    stops.into_iter().map(name).collect()
+    let name = |destination| {
+        if let Stop::Peer(pod) = destination { WebhookPod::clone(pod).pod_name } else { "here".into() }
+    };
+    found.into_iter().map(name).collect()
 }
 
 #[test]
@@ -36,19 +37,19 @@ fn a_review_goes_to_the_owners_pods_in_turn() {
         [pod("b0", true, false), pod("b1", true, false)],
     );
     let shards = [("a", &a[..]), ("b", &b)];
-    assert_eq!(stops(&shards, "a", 1), ["here", "twin"]);
-    assert_eq!([stops(&shards, "b", 0), stops(&shards, "b", 1)], [["b0", "b1"], ["b1", "b0"]]);
-    assert!(stops(&shards, "c", 0).is_empty());
-    assert_eq!(stops(&[], "a", 0), ["here"], "before the manager has listed anybody");
+    assert_eq!(destinations(&shards, "a", 1), ["here", "twin"]);
+    assert_eq!([destinations(&shards, "b", 0), destinations(&shards, "b", 1)], [["b0", "b1"], ["b1", "b0"]]);
+    assert!(destinations(&shards, "c", 0).is_empty());
+    assert_eq!(destinations(&[], "a", 0), ["here"], "before the manager has listed anybody");
 }
 
 #[test]
 fn the_pod_that_may_write_comes_first_and_an_unrouted_owner_changes_nothing() {
     assert_eq!(
-        stops(&[("a", &[pod("me", true, true)]), ("a", &[pod("heir", true, false)])], "a", 0),
+        destinations(&[("a", &[pod("me", true, true)]), ("a", &[pod("heir", true, false)])], "a", 0),
         ["heir", "here"]
     );
-    assert_eq!(stops(&[("b", &[pod("old", false, false)])], "b", 0), ["here"]);
+    assert_eq!(destinations(&[("b", &[pod("old", false, false)])], "b", 0), ["here"]);
 }
 
 #[test]

@@ -4,30 +4,31 @@ use std::rc::Rc;
 
 use ctrlmesh_api::lease::LEASE_DURATION;
 
-use super::Sabotage;
-use super::cluster::{Cluster, Message, Record, WORKLOAD};
-use super::plans::Plan;
+use super::OmittedSafeguard;
+use super::cluster::{SimulatedCluster, SimulatedRequest, StoredPod, WORKLOAD};
+use super::layouts::ShardLayout;
 use crate::lease::AgentLease;
 use crate::orders::{Fence, REQUEST_TIMEOUT};
-use crate::planner::{Board, Course, Party, Target};
+use crate::planner::{Board, Party, PodChange, Target};
 
-pub struct Manager<'a> {
-    plan: &'a Plan,
-    /// Their pods are as of one moment, and their Leases as of another.
-    records: Vec<Record>,
+/// A manager, with what its watches have shown it so far.
+pub struct SimulatedManager<'a> {
+    layout: &'a ShardLayout,
+    /// The manager's caches. The pods are as of one moment, and the Leases as of another.
+    records: Vec<StoredPod>,
     /// For how many more passes the watches on ShardingConfigs, pods and Leases are stalled.
     stalls: [usize; 3],
 }
 
-impl<'a> Manager<'a> {
-    pub fn start(cluster: &Cluster<'a>) -> Self {
-        Self { plan: cluster.plan, records: cluster.records.clone(), stalls: [0; 3] }
+impl<'a> SimulatedManager<'a> {
+    pub fn start(cluster: &SimulatedCluster<'a>) -> Self {
+        Self { layout: cluster.layout, records: cluster.records.clone(), stalls: [0; 3] }
     }
 
-    pub fn pass(&mut self, cluster: &mut Cluster<'a>) {
+    pub fn pass(&mut self, cluster: &mut SimulatedCluster<'a>) {
         self.watch(cluster);
         for (uid, message) in self.decide(cluster) {
-            cluster.tally.replacements += u64::from(matches!(message, Message::DeletePod));
+            cluster.counts.replacements += u64::from(matches!(message, SimulatedRequest::DeletePod));
             cluster.send(uid, message);
             // It crashes, or runs out of time, between two writes.
             if cluster.fails(5) {
@@ -36,15 +37,15 @@ impl<'a> Manager<'a> {
         }
     }
 
-    fn watch(&mut self, cluster: &mut Cluster<'a>) {
+    fn watch(&mut self, cluster: &mut SimulatedCluster<'a>) {
         for stall in &mut self.stalls {
-            *stall = if cluster.fails(8) { 1 + cluster.dice.below(6) } else { stall.saturating_sub(1) };
+            *stall = if cluster.fails(8) { 1 + cluster.rng.below(6) } else { stall.saturating_sub(1) };
         }
         if self.stalls[0] == 0 {
-            self.plan = cluster.plan;
+            self.layout = cluster.layout;
         }
         let unseen = cluster.records.iter().skip(self.records.len());
-        self.records.extend(unseen.map(|it| Record { ordinal: it.ordinal, pod: None, lease: None }));
+        self.records.extend(unseen.map(|it| StoredPod { ordinal: it.ordinal, pod: None, lease: None }));
         for (seen, real) in self.records.iter_mut().zip(&cluster.records) {
             if self.stalls[1] == 0 {
                 seen.pod.clone_from(&real.pod);
@@ -52,7 +53,7 @@ impl<'a> Manager<'a> {
             if self.stalls[2] == 0 {
                 seen.lease.clone_from(&real.lease);
             }
-            if cluster.sabotage == Some(Sabotage::TrustedSilence)
+            if cluster.omitted == Some(OmittedSafeguard::TrustedSilence)
                 && let Some((_, lease)) = &mut seen.lease
                 && cluster.now >= lease.renewed + LEASE_DURATION + REQUEST_TIMEOUT
                 && let AgentLease { report: Some(report), orders: Some(orders), .. } = Rc::make_mut(lease)
@@ -62,65 +63,70 @@ impl<'a> Manager<'a> {
         }
     }
 
-    fn decide(&self, cluster: &mut Cluster<'a>) -> Vec<(usize, Message)> {
-        let is_known = |it: &Record| {
-            it.pod.is_some() || it.lease.is_some() && cluster.sabotage != Some(Sabotage::TrustedDeletion)
+    fn decide(&self, cluster: &mut SimulatedCluster<'a>) -> Vec<(usize, SimulatedRequest)> {
+        let is_known = |it: &StoredPod| {
+            it.pod.is_some()
+                || it.lease.is_some() && cluster.omitted != Some(OmittedSafeguard::TrustedDeletion)
         };
         let uids: Vec<_> = (0..self.records.len()).filter(|&uid| is_known(&self.records[uid])).collect();
-        let is_hasty = cluster.is_stormy && cluster.sabotage == Some(Sabotage::NoRequestTimeout);
-        let board = Board {
-            parties: uids.iter().map(|&uid| self.party(&self.records[uid])).collect(),
+        let is_early = cluster.has_faults && cluster.omitted == Some(OmittedSafeguard::NoRequestTimeout);
+        let planner = Board {
+            parties: uids.iter().map(|&uid| self.pod_state(&self.records[uid])).collect(),
             unmeshed: Vec::new(),
-            planned: self.plan.shards.clone(),
-            now: if is_hasty { cluster.now + REQUEST_TIMEOUT } else { cluster.now },
-            atlas: cluster.plans.atlas.clone(),
+            planned: self.layout.shards.clone(),
+            now: if is_early { cluster.now + REQUEST_TIMEOUT } else { cluster.now },
+            atlas: cluster.layouts.overlaps.clone(),
         };
-        let uid_of = |is_it: &dyn Fn(&Party<'_>) -> bool| uids[board.parties.iter().position(is_it).unwrap()];
+        let uid_of =
+            |is_it: &dyn Fn(&Party<'_>) -> bool| uids[planner.parties.iter().position(is_it).unwrap()];
         let version = |uid: usize| self.records[uid].lease.as_ref().map(|(version, _)| *version);
 
         let mut messages = Vec::new();
-        for (&uid, party) in uids.iter().zip(&board.parties) {
-            let Some((lease, version)) = party.lease.zip(version(uid)) else { continue };
-            if lease.is_spent(party.pod, board.now) {
-                messages.push((uid, Message::DeleteLease(version)));
+        for (&uid, state) in uids.iter().zip(&planner.parties) {
+            let Some((lease, version)) = state.lease.zip(version(uid)) else { continue };
+            if lease.is_spent(state.pod, planner.now) {
+                messages.push((uid, SimulatedRequest::DeleteLease(version)));
             }
-            if let Some(agent) = cluster.agents[uid].as_mut().filter(|_| !lease.is_live(board.now)) {
-                agent.is_overlooked = true;
+            if let Some(agent) = cluster.agents[uid].as_mut().filter(|_| !lease.is_live(planner.now)) {
+                agent.is_presumed_stopped = true;
             }
             if let Some(agent) = cluster.agents[uid].as_mut() {
-                agent.is_fenced_at_once |= is_fenced_at_once(&board, party);
+                agent.is_fenced_at_once |= is_fenced_at_once(&planner, state);
             }
         }
-        for (party, orders) in board.new_orders() {
-            let uid = uid_of(&|it| std::ptr::addr_eq(it, party));
-            messages.push((uid, Message::Orders(version(uid), orders)));
+        for (state, orders) in planner.new_orders() {
+            let uid = uid_of(&|it| std::ptr::addr_eq(it, state));
+            messages.push((uid, SimulatedRequest::Orders(version(uid), orders)));
         }
-        for pod in board.pods_to_replace() {
-            messages.push((uid_of(&|it| it.pod.is_some_and(|it| std::ptr::eq(it, pod))), Message::DeletePod));
+        for pod in planner.pods_to_replace() {
+            messages.push((
+                uid_of(&|it| it.pod.is_some_and(|it| std::ptr::eq(it, pod))),
+                SimulatedRequest::DeletePod,
+            ));
         }
         messages
     }
 
-    fn party<'r>(&self, record: &'r Record) -> Party<'r> {
+    fn pod_state<'r>(&self, record: &'r StoredPod) -> Party<'r> {
         let (pod, lease) = (record.pod.as_deref(), record.lease.as_ref().map(|(_, lease)| &**lease));
-        let mut party =
+        let mut state =
             Party { pod, lease, workload: Some(WORKLOAD.to_owned()), target: Target::Nothing(String::new()) };
         if pod.is_none() {
             let keeps =
-                party.held().and_then(|held| self.plan.shards.iter().find(|it| it.name() == held.name()));
-            party.target = Target::Unclear { why: String::new(), keeps: keeps.cloned() };
-        } else if let Some(planned) = self.plan.pods.get(record.ordinal) {
-            party.target = Target::Hold(planned.clone());
+                state.held().and_then(|held| self.layout.shards.iter().find(|it| it.name() == held.name()));
+            state.target = Target::Unclear { why: String::new(), keeps: keeps.cloned() };
+        } else if let Some(desired) = self.layout.pods.get(record.ordinal) {
+            state.target = Target::Hold(desired.clone());
         }
-        party
+        state
     }
 }
 
 /// Whether a pod that has started is on its way out, or has had more changes in one move than its orders can list.
-fn is_fenced_at_once(board: &Board<'_>, party: &Party<'_>) -> bool {
-    board.course(party).is_some_and(|course| {
-        party.is_leaving()
-            || !matches!(course, Course::Keep(_) | Course::Switch(_))
-            || matches!(party.fence(), Fence::Keeping(all) if all.len() == Fence::MOST_KEPT)
+fn is_fenced_at_once(planner: &Board<'_>, state: &Party<'_>) -> bool {
+    planner.change(state).is_some_and(|change| {
+        state.is_leaving()
+            || !matches!(change, PodChange::Keep(_) | PodChange::Switch(_))
+            || matches!(state.fence(), Fence::Keeping(all) if all.len() == Fence::MAX_KEPT)
     })
 }

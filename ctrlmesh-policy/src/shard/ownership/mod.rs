@@ -8,20 +8,21 @@ use ctrlmesh_api::hash::Keys;
 use ctrlmesh_api::resource::SharedWrite;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-use super::view::Kind;
-use super::{Limit, Match, Shard, View, is_among};
+use super::rules::{CompiledLimit, ResourceMatch, is_among};
+use super::view::ResourceClass;
+use super::{Shard, View};
 
 /// Whether a shard may make a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permission {
-    /// Every shard may.
+    /// Every shard may make the write.
     AnyShard,
-    /// It may, because the object is its own.
+    /// The shard may make the write, because it owns the object.
     Owner,
-    /// It may delete this shared object if that has an owner reference, which shows that it is a child of something
-    /// in the same namespace.
+    /// The shard may delete this shared object if that has an owner reference, which shows that it is a child of
+    /// something in the same namespace.
     OwnerIfChild,
-    /// It may not.
+    /// The shard may not make the write.
     Denied(Denial),
 }
 
@@ -50,14 +51,14 @@ pub enum Action {
 
 /// The kinds of object that have different rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Class {
-    /// Only its owner sees and writes it.
+pub(super) enum ObjectClass {
+    /// Only the object's owner sees and writes it.
     Divided,
-    /// Every shard sees it, and only its owner writes it.
+    /// Every shard sees the object, and only its owner writes it.
     Owned,
-    /// It is in a namespace that `shared` lists, or in the pod's own.
+    /// The object is in a namespace that `shared` lists, or in the pod's own.
     Shared,
-    /// It is cluster-scoped, and no limit names its resource.
+    /// The object is cluster-scoped, and no limit names its resource.
     ClusterScoped,
 }
 
@@ -80,7 +81,7 @@ impl Permission {
         !matches!(self, Self::Denied(_))
     }
 
-    /// Whether it may, and other shards may not.
+    /// Whether the shard may make the write, and other shards may not.
     pub fn is_exclusive(self) -> bool {
         matches!(self, Self::Owner | Self::OwnerIfChild)
     }
@@ -116,9 +117,10 @@ impl Shard {
         self.permission_in(&self.view(write), write, namespace, Keys::of(key), Action::of(write))
     }
 
-    /// Whether its limits go by real labels alone. Its siblings then own whatever all of them see, as it does.
+    /// Whether the shard's limits go by real labels alone. It then owns whatever all shards see, and so do its
+    /// siblings.
     pub fn is_keyed_on_labels_alone(&self) -> bool {
-        !self.rules.limits.is_empty() && !self.rules.limits.iter().any(Limit::is_keyed)
+        !self.rules.limits.is_empty() && !self.rules.limits.iter().any(CompiledLimit::is_keyed)
     }
 
     /// Whether `delete`, a `deletecollection`, is about cluster-scoped objects that each have an owner by their name.
@@ -141,24 +143,26 @@ impl Shard {
             return Permission::Owner;
         }
         let class = self.class(view, resource, namespace);
-        let is_allowed = |write| class != Class::Divided && view.allows_every_shard(namespace, write);
+        let is_allowed = |write| class != ObjectClass::Divided && view.allows_every_shard(namespace, write);
         let if_owner = match (class, action) {
-            (Class::Shared | Class::ClusterScoped, Action::Update) => return Permission::AnyShard,
+            (ObjectClass::Shared | ObjectClass::ClusterScoped, Action::Update) => {
+                return Permission::AnyShard;
+            }
             (_, Action::Status) if is_allowed(SharedWrite::Status) => return Permission::AnyShard,
             (_, Action::Delete) if is_allowed(SharedWrite::Delete) => return Permission::AnyShard,
-            (Class::ClusterScoped, Action::Delete) => return Permission::Denied(Denial::Undeletable),
-            (Class::Shared, Action::Delete) => Permission::OwnerIfChild,
+            (ObjectClass::ClusterScoped, Action::Delete) => return Permission::Denied(Denial::Undeletable),
+            (ObjectClass::Shared, Action::Delete) => Permission::OwnerIfChild,
             _ => Permission::Owner,
         };
         // A `deletecollection` is narrowed to the shard's own objects later. A generated name may turn out to be any
         // shard's, which matters if the operator would then not see what it has made.
         if keys.namespace.is_empty() {
             let may_vanish =
-                resource.verb == Verb::Create && class == Class::Divided && view.is_keyed_by_name();
+                resource.verb == Verb::Create && class == ObjectClass::Divided && view.is_keyed_by_name();
             return if may_vanish { Permission::Denied(Denial::Hidden) } else { if_owner };
         }
         let is_owner = match class {
-            Class::Divided => view.limits_in(Some(namespace)).all(|limit| limit.admits_keys(keys)),
+            ObjectClass::Divided => view.limits_in(Some(namespace)).all(|limit| limit.admits_keys(keys)),
             _ if !self.rules.limits.iter().any(|limit| is_among(&limit.clusters, resource)) => {
                 return Permission::AnyShard;
             }
@@ -166,23 +170,25 @@ impl Shard {
         };
         match class {
             _ if is_owner || self.owns_unclaimed(resource, class, namespace, keys) => if_owner,
-            Class::Divided => Permission::Denied(Denial::Hidden),
+            ObjectClass::Divided => Permission::Denied(Denial::Hidden),
             _ => Permission::Denied(Denial::NotOwner),
         }
     }
 
-    pub(super) fn class(&self, view: &View, resource: &RequestInfo, namespace: &str) -> Class {
-        let is_named_in_a_limit = view.matching_limits().any(|(_, how)| how == Match::Named);
+    pub(super) fn class(&self, view: &View, resource: &RequestInfo, namespace: &str) -> ObjectClass {
+        let is_named_in_a_limit = view.matching_limits().any(|(_, how)| how == ResourceMatch::Named);
         match view.kind() {
-            _ if view.limits_in(Some(namespace)).next().is_some() => Class::Divided,
-            Kind::Namespaces if view.is_named_as_shared(namespace) && !is_named_in_a_limit => Class::Shared,
-            Kind::Namespaces => Class::Owned,
-            _ if namespace.is_empty() && view.limits_cluster_objects() => Class::Owned,
-            _ if namespace.is_empty() => Class::ClusterScoped,
-            _ if view.is_listed_as_shared(Some(namespace)) || self.is_own_namespace(resource, namespace) => {
-                Class::Shared
+            _ if view.limits_in(Some(namespace)).next().is_some() => ObjectClass::Divided,
+            ResourceClass::Namespaces if view.is_named_as_shared(namespace) && !is_named_in_a_limit => {
+                ObjectClass::Shared
             }
-            _ => Class::Owned,
+            ResourceClass::Namespaces => ObjectClass::Owned,
+            _ if namespace.is_empty() && view.limits_cluster_objects() => ObjectClass::Owned,
+            _ if namespace.is_empty() => ObjectClass::ClusterScoped,
+            _ if view.is_listed_as_shared(Some(namespace)) || self.is_own_namespace(resource, namespace) => {
+                ObjectClass::Shared
+            }
+            _ => ObjectClass::Owned,
         }
     }
 
@@ -194,14 +200,20 @@ impl Shard {
         if matching.peek().is_some() {
             return matching.all(|limit| limit.admits_keys(keys));
         }
-        let is_keyed_here = |limit: &Limit| limit.is_keyed() && is_among(&limit.clusters, resource);
+        let is_keyed_here = |limit: &CompiledLimit| limit.is_keyed() && is_among(&limit.clusters, resource);
         !self.rules.limits.iter().any(is_keyed_here) || claims(&self.rules.limits, resource, keys)
     }
 
-    /// Whether it owns the object because no other shard of its operator does.
-    fn owns_unclaimed(&self, resource: &RequestInfo, class: Class, namespace: &str, keys: Keys<'_>) -> bool {
-        let needs_an_owner =
-            self.is_own_namespace(resource, namespace) || namespace.is_empty() && class != Class::Divided;
+    /// Whether the shard owns the object because no other shard of its operator does.
+    fn owns_unclaimed(
+        &self,
+        resource: &RequestInfo,
+        class: ObjectClass,
+        namespace: &str,
+        keys: Keys<'_>,
+    ) -> bool {
+        let needs_an_owner = self.is_own_namespace(resource, namespace)
+            || namespace.is_empty() && class != ObjectClass::Divided;
         needs_an_owner && self.rules.claimed.as_ref().is_some_and(|others| !claims(others, resource, keys))
     }
 
@@ -211,7 +223,7 @@ impl Shard {
 }
 
 /// Whether one of `limits` that divides by computed keys admits `keys`, in the cluster of `resource`.
-fn claims(limits: &[Limit], resource: &RequestInfo, keys: Keys<'_>) -> bool {
+fn claims(limits: &[CompiledLimit], resource: &RequestInfo, keys: Keys<'_>) -> bool {
     let mut keyed = limits.iter().filter(|limit| limit.is_keyed() && is_among(&limit.clusters, resource));
     keyed.any(|limit| limit.admits_cluster(resource) && limit.admits_keys(keys))
 }

@@ -36,7 +36,7 @@ fn view(spec: &Value, request: &RequestInfo) -> View {
 fn sent(spec: &Value, since: Option<u64>, target: &str) -> String {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let (request, mut query) = (request(&format!("GET {target}")), Query::new(query));
-    let other = view(spec, &request).source(since).and_then(|source| source.apply(&request, &mut query));
+    let other = view(spec, &request).source(since).and_then(|filter| filter.apply(&request, &mut query));
     let target = format!("{}?{}", other.as_deref().unwrap_or(path), query.as_str());
     percent_encoding::percent_decode_str(&target).decode_utf8_lossy().into_owned()
 }
@@ -133,14 +133,14 @@ fn any_limit() -> impl Strategy<Value = Value> {
 }
 
 /// Whether an apiserver would send a rightly labelled object of `namespace`.
-fn passes(source: &Source<'_>, namespace: &str) -> bool {
-    let by_field = match &source.namespaces {
-        Namespaces::None => false,
-        Namespaces::Only(only) => *only == namespace,
-        Namespaces::AllBut(others) => !others.contains(&namespace),
+fn passes(filter: &Source<'_>, namespace: &str) -> bool {
+    let by_field = match &filter.namespaces {
+        NamespaceFilter::None => false,
+        NamespaceFilter::Only(only) => *only == namespace,
+        NamespaceFilter::AllBut(others) => !others.contains(&namespace),
     };
     let labels = namespace_labels(namespace);
-    let mut terms = source.labels.iter().flat_map(|(selector, _)| selector.split_terminator(')'));
+    let mut terms = filter.labels.iter().flat_map(|(selector, _)| selector.split_terminator(')'));
     by_field
         && terms.all(|term| {
             let (key, values) = term.trim_start_matches(',').split_once(" notin (").unwrap();
@@ -160,21 +160,21 @@ proptest! {
         let spec = json!({"limits": limits, "shared": shared});
         for line in ["GET /api/v1/pods", "GET /api/v1/secrets"] {
             let view = view(&spec, &request(line));
-            let Some(source) = view.source(Some(SINCE)) else { continue };
+            let Some(filter) = view.source(Some(SINCE)) else { continue };
             for namespace in NAMES.into_iter().chain(["unlisted"]).filter(|it| view.sees(it, "x")) {
-                prop_assert!(passes(&source, namespace), "{line}: {namespace} in {source:?}");
+                prop_assert!(passes(&filter, namespace), "{line}: {namespace} in {filter:?}");
             }
         }
     }
 }
 
 #[test]
-fn labels_leave_out_all_that_a_planned_shard_does_not_see() {
+fn labels_leave_out_all_that_a_child_shard_does_not_see() {
     for limit in [limit("pods", keys::BUCKET, "In", 0..85), limit("pods", keys::SHARD_HASH, "In", 0..11)] {
         let view = view(&json!({"limits": [limit]}), &request("GET /api/v1/pods"));
-        let source = view.source(Some(SINCE)).unwrap();
+        let filter = view.source(Some(SINCE)).unwrap();
         for namespace in (1..200).map(|number| format!("team-{number}")) {
-            assert_eq!(passes(&source, &namespace), view.sees(&namespace, "x"), "{namespace}");
+            assert_eq!(passes(&filter, &namespace), view.sees(&namespace, "x"), "{namespace}");
         }
     }
 }

@@ -5,7 +5,7 @@ const TLS_HANDSHAKE: [u8; 2] = [22, 3];
 /// The longest registered method has 17 letters.
 const LONGEST_METHOD: usize = 24;
 
-/// What a client speaks.
+/// The protocol that a client's first bytes show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opening {
     /// TLS.
@@ -22,11 +22,11 @@ impl Opening {
     /// How many bytes are enough to tell, and hold any usual ClientHello.
     pub const MOST_BYTES: usize = 32 << 10;
 
-    /// `None` while more bytes could change the answer.
+    /// The protocol of a connection that begins with `bytes`. `None` while more bytes could change the answer.
     pub fn of(bytes: &[u8]) -> Option<Self> {
-        for (start, opening) in [(&TLS_HANDSHAKE[..], Self::Tls), (HTTP2_PREFACE, Self::Http2)] {
+        for (start, protocol) in [(&TLS_HANDSHAKE[..], Self::Tls), (HTTP2_PREFACE, Self::Http2)] {
             if bytes.starts_with(start) {
-                return Some(opening);
+                return Some(protocol);
             }
             if start.starts_with(bytes) {
                 return None;

@@ -10,33 +10,35 @@ use crate::holding::Holding;
 /// Compares shards and caches each result, because the same few comparisons are made for every pair of pods. Clones
 /// share one cache.
 #[derive(Clone, Debug)]
-pub struct Atlas(Rc<Answers>);
+pub struct Atlas(Rc<OverlapResults>);
 
+/// The results that an [`Atlas`] has computed so far.
 #[derive(Debug)]
-struct Answers {
+struct OverlapResults {
     namespace: String,
-    known: RefCell<FnvHashMap<Question, bool>>,
+    known: RefCell<FnvHashMap<ShardComparison, bool>>,
 }
 
+/// The key of one cached result: which comparison, and the digests of its shards.
 #[derive(Debug, PartialEq, Eq, Hash)]
-enum Question {
+enum ShardComparison {
     Same(u64, u64),
     SameLabels(u64, u64),
-    Leaves(u64, Option<u64>, u64),
+    GivesUp(u64, Option<u64>, u64),
 }
 
 impl Atlas {
     /// An empty cache for the pods of `namespace`.
     pub fn new(namespace: &str) -> Self {
-        Self(Rc::new(Answers { namespace: namespace.to_owned(), known: RefCell::default() }))
+        Self(Rc::new(OverlapResults { namespace: namespace.to_owned(), known: RefCell::default() }))
     }
 
     /// Whether the two select the same objects and allow the same writes, however they are spelled.
     pub fn same(&self, one: &Holding, other: &Holding) -> bool {
         one == other
             || one.is_version_of(other)
-                && self.answer(Question::Same(one.digest(), other.digest()), |home| {
-                    let (one, other) = (one.shard(home), other.shard(home));
+                && self.cached(ShardComparison::Same(one.digest(), other.digest()), |namespace| {
+                    let (one, other) = (one.shard(namespace), other.shard(namespace));
                     !one.exceeds(other) && !other.exceeds(one) && one.has_permissions_of(other)
                 })
     }
@@ -48,24 +50,28 @@ impl Atlas {
     pub(crate) fn can_switch(&self, from: &Holding, to: &Holding) -> bool {
         (to.is_live() || from.sees_as(to))
             && from.is_version_of(to)
-            && self.answer(Question::SameLabels(from.digest(), to.digest()), |home| {
-                from.shard(home).has_labels_of(to.shard(home))
+            && self.cached(ShardComparison::SameLabels(from.digest(), to.digest()), |namespace| {
+                from.shard(namespace).has_labels_of(to.shard(namespace))
             })
     }
 
     /// Whether a pod that goes from `held` to `next`, or to no shard, gives something up to a pod that holds
     /// `new_owner`.
-    pub(crate) fn leaves_to(&self, held: &Holding, next: Option<&Holding>, heir: &Holding) -> bool {
-        if next == Some(held) || held.shares_lock(heir) {
+    pub(crate) fn leaves_to(&self, held: &Holding, next: Option<&Holding>, new_owner: &Holding) -> bool {
+        if next == Some(held) || held.shares_lock(new_owner) {
             return false;
         }
         let kept = next.filter(|next| next.is_version_of(held));
-        self.answer(Question::Leaves(held.digest(), kept.map(Holding::digest), heir.digest()), |home| {
-            held.shard(home).leaves_to(kept.map(|it| it.shard(home)), heir.shard(home))
-        })
+        self.cached(
+            ShardComparison::GivesUp(held.digest(), kept.map(Holding::digest), new_owner.digest()),
+            |namespace| {
+                held.shard(namespace)
+                    .leaves_to(kept.map(|it| it.shard(namespace)), new_owner.shard(namespace))
+            },
+        )
     }
 
-    fn answer(&self, question: Question, work_out: impl FnOnce(&str) -> bool) -> bool {
-        *self.0.known.borrow_mut().entry(question).or_insert_with(|| work_out(&self.0.namespace))
+    fn cached(&self, comparison: ShardComparison, compute: impl FnOnce(&str) -> bool) -> bool {
+        *self.0.known.borrow_mut().entry(comparison).or_insert_with(|| compute(&self.0.namespace))
     }
 }

@@ -1,7 +1,7 @@
 //! Compares shards by what they mean, with no list of the cluster's namespaces or resources.
 //!
 //! A shard tells objects apart only by the resources and names that it mentions, by the hashes of other names, and
-//! by labels. So a few cases stand for every object that exists or ever will.
+//! by labels. So a few samples stand for every object that exists or ever will.
 
 use std::collections::BTreeSet;
 
@@ -11,34 +11,36 @@ use ctrlmesh_wire::cluster::HOME;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Requirement;
 
-use super::ownership::{Class, namespace_and_key};
-use super::{Action, Buckets, Limit, Permission, Shard};
+use super::ownership::{ObjectClass, namespace_and_key};
+use super::rules::CompiledLimit;
+use super::{Action, HashBucketSet, Permission, Shard};
 
 /// Stands for every group, resource, name or label value that no shard mentions. It is valid as none of them.
 const OTHER: &str = "?";
 
-/// The objects of one resource in one namespace or, if `home` is empty, the cluster-scoped one named `key`.
-struct Case<'a> {
+/// The objects of one resource in one namespace or, if `namespace` is empty, the cluster-scoped one named `key`.
+struct ObjectSample<'a> {
     resource: &'a RequestInfo,
-    home: &'a str,
+    namespace: &'a str,
     key: &'a str,
 }
 
-/// The objects of a [`Case`] that meet some limits.
-struct Region<'a> {
-    /// Whether the case's name meets the requirements on it.
+/// The objects of a [`ObjectSample`] that meet some limits.
+struct SelectedObjects<'a> {
+    /// Whether the sample's name meets the requirements on it.
     is_admitted: bool,
-    /// Of [`OTHER`] names, those with one of these hashes and one of these buckets do.
+    /// The hashes that an [`OTHER`] name may have. It must also be in one of `buckets`.
     hashes: u32,
-    buckets: Buckets,
+    buckets: HashBucketSet,
     labels: Vec<&'a Requirement>,
 }
 
 impl Shard {
     /// Whether this shard can see an object that `other` cannot.
     pub fn exceeds(&self, other: &Self) -> bool {
-        any_case(&[self, other], |case| {
-            Region::of(&self.limits(case), case).escapes(&Region::of(&other.limits(case), case))
+        any_sample(&[self, other], |sample| {
+            SelectedObjects::of(&self.limits(sample), sample)
+                .has_object_outside(&SelectedObjects::of(&other.limits(sample), sample))
         })
     }
 
@@ -47,40 +49,41 @@ impl Shard {
         !any_write([self, other], |_| true, |[own, others]| own != others)
     }
 
-    /// Whether `heir` can come to own an object that this shard sees or may write, and `kept` does not.
-    pub fn leaves_to(&self, kept: Option<&Self>, heir: &Self) -> bool {
-        self.leaves_divided_to(kept, heir) || self.leaves_visible_to(kept, heir)
+    /// Whether `new_owner` can come to own an object that this shard sees or may write, and that `kept` does not.
+    pub fn leaves_to(&self, kept: Option<&Self>, new_owner: &Self) -> bool {
+        self.gives_up_divided_to(kept, new_owner) || self.gives_up_visible_to(kept, new_owner)
     }
 
-    fn leaves_divided_to(&self, kept: Option<&Self>, heir: &Self) -> bool {
-        let shards: Vec<_> = [self, heir].into_iter().chain(kept).collect();
-        any_case(&shards, |case| {
-            let mut limits = heir.limits(case);
-            if limits.is_empty() && !heir.rules.limits.is_empty() {
+    fn gives_up_divided_to(&self, kept: Option<&Self>, new_owner: &Self) -> bool {
+        let shards: Vec<_> = [self, new_owner].into_iter().chain(kept).collect();
+        any_sample(&shards, |sample| {
+            let mut limits = new_owner.limits(sample);
+            if limits.is_empty() && !new_owner.rules.limits.is_empty() {
                 return false;
             }
-            limits.extend(self.limits(case));
-            let both = Region::of(&limits, case);
+            limits.extend(self.limits(sample));
+            let both = SelectedObjects::of(&limits, sample);
             kept.map_or_else(
-                || both.is_inhabited(),
-                |kept| both.escapes(&Region::of(&kept.limits(case), case)),
+                || both.is_nonempty(),
+                |kept| both.has_object_outside(&SelectedObjects::of(&kept.limits(sample), sample)),
             )
         })
     }
 
-    /// The same for the objects that every shard sees, which still have an owner.
-    fn leaves_visible_to(&self, kept: Option<&Self>, heir: &Self) -> bool {
-        let is_visible = |case: &Case<'_>| {
-            heir.class(&heir.view(case.resource), case.resource, case.home) != Class::Divided
+    /// As [`Self::leaves_to`], for the objects that every shard sees, which still have an owner.
+    fn gives_up_visible_to(&self, kept: Option<&Self>, new_owner: &Self) -> bool {
+        let is_visible = |sample: &ObjectSample<'_>| {
+            new_owner.class(&new_owner.view(sample.resource), sample.resource, sample.namespace)
+                != ObjectClass::Divided
         };
-        any_write([self, kept.unwrap_or(self), heir], is_visible, |[before, after, heirs]| {
-            before.is_granted() && !(kept.is_some() && after.is_granted()) && heirs.is_exclusive()
+        any_write([self, kept.unwrap_or(self), new_owner], is_visible, |[before, after, new_owners]| {
+            before.is_granted() && !(kept.is_some() && after.is_granted()) && new_owners.is_exclusive()
         })
     }
 
     /// Whether the two require the same of every object's real labels.
     pub fn has_labels_of(&self, other: &Self) -> bool {
-        !any_case(&[self, other], |case| !same_labels(&self.limits(case), &other.limits(case)))
+        !any_sample(&[self, other], |sample| !same_labels(&self.limits(sample), &other.limits(sample)))
     }
 
     /// Whether a write to the object `name` is this shard's to make. `None` if it is every shard's.
@@ -89,18 +92,18 @@ impl Shard {
         (permission != Permission::AnyShard).then_some(permission.is_granted())
     }
 
-    /// Whether this shard may make a write that `next` must leave to another. A write does not show the
-    /// labels of its object, so where the two differ in those, any may be one.
+    /// Whether this shard may make a write that `next` must leave to another shard. A write does not show its object's
+    /// labels, so if the two shards require different labels, every write counts.
     pub fn loses(&self, next: &Self, write: &RequestInfo, name: &str) -> bool {
-        let case = Case::of(write, name);
+        let sample = ObjectSample::of(write, name);
         let is_gone = next.owns(write, name).is_some_and(|owns| {
-            !owns || next.has_label_limits() && !same_labels(&self.limits(&case), &next.limits(&case))
+            !owns || next.has_label_limits() && !same_labels(&self.limits(&sample), &next.limits(&sample))
         });
         is_gone && self.owns(write, name) != Some(false)
     }
 
-    /// Its own limits, and those of other shards that its ownership depends on.
-    fn all_limits(&self) -> impl Iterator<Item = &Limit> {
+    /// The shard's own limits, and those of other shards that its ownership depends on.
+    fn all_limits(&self) -> impl Iterator<Item = &CompiledLimit> {
         self.rules.limits.iter().chain(self.rules.claimed.iter().flatten())
     }
 
@@ -108,36 +111,38 @@ impl Shard {
         self.rules.limits.iter().any(|limit| !limit.on_labels.is_empty())
     }
 
-    fn limits(&self, case: &Case<'_>) -> Vec<&Limit> {
-        let view = self.view(case.resource);
-        let applies = |limit: &&Limit| view.limits_in(Some(case.home)).any(|it| std::ptr::eq(it, *limit));
+    fn limits(&self, sample: &ObjectSample<'_>) -> Vec<&CompiledLimit> {
+        let view = self.view(sample.resource);
+        let applies = |limit: &&CompiledLimit| {
+            view.limits_in(Some(sample.namespace)).any(|it| std::ptr::eq(it, *limit))
+        };
         self.rules.limits.iter().chain([&self.rules.nothing]).filter(applies).collect()
     }
 }
 
-impl<'a> Case<'a> {
+impl<'a> ObjectSample<'a> {
     fn of(write: &'a RequestInfo, name: &'a str) -> Self {
-        let (home, key) = namespace_and_key(write, name);
-        Self { resource: write, home, key }
+        let (namespace, key) = namespace_and_key(write, name);
+        Self { resource: write, namespace, key }
     }
 }
 
-/// Whether `test` holds for the permissions that `shards` have for some one write, in a case that `matters`.
+/// Whether `test` holds for the permissions that `shards` have for some one write, in a sample that `matters`.
 fn any_write<const N: usize>(
     shards: [&Shard; N],
-    matters: impl Fn(&Case<'_>) -> bool,
+    matters: impl Fn(&ObjectSample<'_>) -> bool,
     test: impl Fn([Permission; N]) -> bool,
 ) -> bool {
     let others = other_keys(&shards);
-    any_case(&shards, |case| {
-        if !matters(case) {
+    any_sample(&shards, |sample| {
+        if !matters(sample) {
             return false;
         }
-        let (views, named) = (shards.map(|shard| shard.view(case.resource)), [Keys::of(case.key)]);
-        let keys: &[Keys<'_>] = if case.key == OTHER { &others } else { &named };
+        let (views, named) = (shards.map(|shard| shard.view(sample.resource)), [Keys::of(sample.key)]);
+        let keys: &[Keys<'_>] = if sample.key == OTHER { &others } else { &named };
         keys.iter().flat_map(|keys| Action::ALL.map(|action| (*keys, action))).any(|(keys, action)| {
             test(std::array::from_fn(|index| {
-                shards[index].permission_in(&views[index], case.resource, case.home, keys, action)
+                shards[index].permission_in(&views[index], sample.resource, sample.namespace, keys, action)
             }))
         })
     })
@@ -145,7 +150,7 @@ fn any_write<const N: usize>(
 
 /// The keys of an [`OTHER`] name, once for each hash and each bucket that the limits of `shards` can tell apart.
 fn other_keys(shards: &[&Shard]) -> Vec<Keys<'static>> {
-    let distinct = |count: u32, admits: fn(&Limit, u32) -> bool| {
+    let distinct = |count: u32, admits: fn(&CompiledLimit, u32) -> bool| {
         let mut seen = BTreeSet::new();
         let verdicts = |value| {
             shards.iter().flat_map(|shard| shard.all_limits()).map(|it| admits(it, value)).collect::<Vec<_>>()
@@ -158,8 +163,8 @@ fn other_keys(shards: &[&Shard]) -> Vec<Keys<'static>> {
     pairs.map(|(hash, bucket)| Keys { namespace: OTHER, hash, bucket }).collect()
 }
 
-/// Whether `test` holds in any of the cases that `shards` can tell apart.
-fn any_case(shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
+/// Whether `test` holds in any of the samples that `shards` can tell apart.
+fn any_sample(shards: &[&Shard], test: impl Fn(&ObjectSample<'_>) -> bool) -> bool {
     let mut clusters = BTreeSet::new();
     for shard in shards {
         let keyed = shard.all_limits().flat_map(|it| &it.on_cluster).flat_map(|it| &it.values);
@@ -169,10 +174,10 @@ fn any_case(shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
     }
     let other = (!clusters.is_empty()).then_some(OTHER);
     clusters.insert(HOME);
-    clusters.into_iter().chain(other).any(|cluster| any_case_in(cluster, shards, &test))
+    clusters.into_iter().chain(other).any(|cluster| any_sample_in(cluster, shards, &test))
 }
 
-fn any_case_in(cluster: &str, shards: &[&Shard], test: impl Fn(&Case<'_>) -> bool) -> bool {
+fn any_sample_in(cluster: &str, shards: &[&Shard], test: impl Fn(&ObjectSample<'_>) -> bool) -> bool {
     let mut groups = BTreeSet::from([OTHER]);
     let mut resources = BTreeSet::from([OTHER]);
     let mut names = BTreeSet::from([OTHER]);
@@ -195,10 +200,10 @@ fn any_case_in(cluster: &str, shards: &[&Shard], test: impl Fn(&Case<'_>) -> boo
         |(group, plural)| {
             let resource = &listing(group, plural).in_cluster(cluster);
             // A shard does not say whether a resource is cluster-scoped.
-            let may_be_homeless = !special.contains(&(group, plural));
+            let may_be_cluster_scoped = !special.contains(&(group, plural));
             names.iter().any(|key| {
-                test(&Case { resource, home: key, key })
-                    || may_be_homeless && test(&Case { resource, home: "", key })
+                test(&ObjectSample { resource, namespace: key, key })
+                    || may_be_cluster_scoped && test(&ObjectSample { resource, namespace: "", key })
             })
         },
     )
@@ -208,38 +213,38 @@ fn listing(group: &str, resource: &str) -> RequestInfo {
     RequestInfo { group: group.to_owned(), resource: resource.to_owned(), ..RequestInfo::to(Verb::List) }
 }
 
-impl<'a> Region<'a> {
-    fn of(limits: &[&'a Limit], case: &Case<'_>) -> Self {
+impl<'a> SelectedObjects<'a> {
+    fn of(limits: &[&'a CompiledLimit], sample: &ObjectSample<'_>) -> Self {
         let labels = limits.iter().flat_map(|limit| &limit.on_labels).collect();
-        if case.key != OTHER {
-            let is_admitted = limits.iter().all(|limit| limit.admits(case.key));
-            return Self { is_admitted, hashes: u32::MAX, buckets: Buckets::ALL, labels };
+        if sample.key != OTHER {
+            let is_admitted = limits.iter().all(|limit| limit.admits(sample.key));
+            return Self { is_admitted, hashes: u32::MAX, buckets: HashBucketSet::ALL, labels };
         }
         Self {
             is_admitted: limits.iter().flat_map(|limit| &limit.on_namespace).all(|it| it.holds(Some(OTHER))),
             hashes: limits.iter().fold(u32::MAX, |hashes, limit| hashes & limit.hashes),
-            buckets: limits.iter().fold(Buckets::ALL, |buckets, limit| buckets & limit.buckets),
+            buckets: limits.iter().fold(HashBucketSet::ALL, |buckets, limit| buckets & limit.buckets),
             labels,
         }
     }
 
-    fn is_inhabited(&self) -> bool {
+    fn is_nonempty(&self) -> bool {
         self.is_admitted
             && self.hashes != 0
-            && self.buckets != !Buckets::ALL
+            && self.buckets != !HashBucketSet::ALL
             && self.labels.iter().all(|requirement| self.allows(requirement, true))
     }
 
-    /// Whether it has an object that `other` lacks.
-    fn escapes(&self, other: &Self) -> bool {
-        self.is_inhabited()
+    /// Whether the set has an object that `other` lacks.
+    fn has_object_outside(&self, other: &Self) -> bool {
+        self.is_nonempty()
             && (!other.is_admitted
                 || self.hashes & !other.hashes != 0
                 || self.buckets & other.buckets != self.buckets
                 || other.labels.iter().any(|requirement| self.allows(requirement, false)))
     }
 
-    /// Whether its labels allow a value for which `requirement` has this `outcome`.
+    /// Whether the set's label requirements allow a value for which `requirement` has this `outcome`.
     fn allows(&self, requirement: &Requirement, outcome: bool) -> bool {
         let own = || self.labels.iter().copied().filter(|it| it.key == requirement.key);
         let mentioned = own().chain([requirement]).flat_map(|it| &it.values).map(|it| Some(it.as_str()));
@@ -248,8 +253,8 @@ impl<'a> Region<'a> {
     }
 }
 
-fn same_labels(one: &[&Limit], other: &[&Limit]) -> bool {
-    let terms = |limits: &[&Limit]| -> BTreeSet<String> {
+fn same_labels(one: &[&CompiledLimit], other: &[&CompiledLimit]) -> bool {
+    let terms = |limits: &[&CompiledLimit]| -> BTreeSet<String> {
         limits.iter().flat_map(|limit| &limit.on_labels).map(ToString::to_string).collect()
     };
     terms(one) == terms(other)

@@ -18,7 +18,7 @@ pub const PATIENCE: Duration = Duration::from_secs(65);
 /// A caller that has listed this often without watching is polling, so its lists no longer keep an idle informer alive.
 const MAX_LISTS: u8 = 5;
 /// The limit on idle informers that need no relist. Only a flood of one-off watches comes near it.
-const MAX_VACANT: usize = 4096;
+const MAX_IDLE: usize = 4096;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the lists and watches of one informer have in common.
@@ -40,7 +40,7 @@ impl Key {
         Self(hasher.finish())
     }
 
-    fn tickets(self) -> RangeInclusive<Ticket> {
+    fn watch_ids(self) -> RangeInclusive<Ticket> {
         Ticket(self, 0)..=Ticket(self, u64::MAX)
     }
 }
@@ -51,7 +51,7 @@ pub struct Ticket(Key, u64);
 
 /// The collection that an informer follows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Subject {
+pub struct WatchedCollection {
     group: Box<str>,
     resource: Box<str>,
     namespace: Box<str>,
@@ -60,7 +60,7 @@ pub struct Subject {
     cluster: Box<str>,
 }
 
-impl Subject {
+impl WatchedCollection {
     pub fn of(request: &RequestInfo) -> Self {
         let RequestInfo { group, resource, namespace, name, .. } = request;
         let [group, resource, namespace, name] = [group, resource, namespace, name].map(|it| it[..].into());
@@ -79,14 +79,16 @@ impl Subject {
     }
 }
 
-pub struct Seat {
-    pub subject: Subject,
+/// One informer of the operator.
+pub struct Informer {
+    pub collection: WatchedCollection,
     /// Whether the informer has yet to relist.
-    pub owes: bool,
+    pub needs_relist: bool,
 }
 
-struct Vacancy {
-    seat: Seat,
+/// An informer that is between two watches.
+struct IdleInformer {
+    informer: Informer,
     last_heard: Instant,
     /// How many lists have succeeded since its watch ended.
     lists: u8,
@@ -95,135 +97,140 @@ struct Vacancy {
 /// How a list or watch request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ended {
-    /// It was the first page of a list, and succeeded.
+    /// The request was for the first page of a list, and succeeded.
     Listed,
-    /// It was a later page, or it failed.
+    /// The request was for a later page, or it failed.
     Otherwise,
-    /// It was a watch, and the apiserver accepted it.
+    /// The request was a watch, and the apiserver accepted it.
     Seated,
 }
 
 /// The operator's informers, watching or idle. `H` is a handle that ends a watch.
-pub struct Seats<H> {
-    taken: BTreeMap<Ticket, (Seat, H)>,
-    vacant: BTreeMap<Ticket, Vacancy>,
-    /// How many reads of each key are under way. However long one takes, its informer is there.
+pub struct InformerTable<H> {
+    watching: BTreeMap<Ticket, (Informer, H)>,
+    idle: BTreeMap<Ticket, IdleInformer>,
+    /// How many reads of each key are under way. An informer is not forgotten during one, however long it takes.
     reading: BTreeMap<Key, usize>,
-    issued: u64,
+    last_id: u64,
     swept: Instant,
 }
 
-impl<H> Seats<H> {
+impl<H> InformerTable<H> {
     pub fn new(now: Instant) -> Self {
-        let (taken, vacant, reading) = Default::default();
-        Self { taken, vacant, reading, issued: 0, swept: now }
+        let (watching, idle, reading) = Default::default();
+        Self { watching, idle, reading, last_id: 0, swept: now }
     }
 
     /// Adds a watch. It takes the place of an idle informer with the same key, if there is one.
-    pub fn take(&mut self, key: Key, seat: Seat, handle: H) -> Ticket {
+    pub fn add_watch(&mut self, key: Key, informer: Informer, handle: H) -> Ticket {
         // Of several informers with one key, an up-to-date watch is from the one that has just listed, or else from one
         // that needed no relist.
-        let fit = |it: &Vacancy| match seat.owes {
-            true => (it.seat.owes, it.lists == 0),
-            false => (it.lists > 0, !it.seat.owes),
+        let fit = |it: &IdleInformer| match informer.needs_relist {
+            true => (it.informer.needs_relist, it.lists == 0),
+            false => (it.lists > 0, !it.informer.needs_relist),
         };
-        let own = self.vacant.range(key.tickets()).max_by_key(|(_, it)| fit(it)).map(|(ticket, _)| *ticket);
-        own.and_then(|ticket| self.vacant.remove(&ticket));
-        let ticket = self.issue(key);
-        self.taken.insert(ticket, (seat, handle));
-        ticket
+        let own = self.idle.range(key.watch_ids()).max_by_key(|(_, it)| fit(it)).map(|(id, _)| *id);
+        own.and_then(|id| self.idle.remove(&id));
+        let id = self.next_id(key);
+        self.watching.insert(id, (informer, handle));
+        id
     }
 
     /// Adds, as idle, an informer that an earlier agent process knew.
-    pub fn reserve(&mut self, key: Key, seat: Seat, now: Instant) {
-        let ticket = self.issue(key);
-        self.vacant.insert(ticket, Vacancy { seat, last_heard: now, lists: 0 });
+    pub fn add_idle(&mut self, key: Key, informer: Informer, now: Instant) {
+        let id = self.next_id(key);
+        self.idle.insert(id, IdleInformer { informer, last_heard: now, lists: 0 });
     }
 
-    pub fn leave(&mut self, ticket: Ticket, now: Instant) {
-        if let Some((seat, _)) = self.taken.remove(&ticket)
-            && (seat.owes || self.vacant.len() < MAX_VACANT)
+    /// Makes the informer of a watch that has ended idle.
+    pub fn end_watch(&mut self, id: Ticket, now: Instant) {
+        if let Some((informer, _)) = self.watching.remove(&id)
+            && (informer.needs_relist || self.idle.len() < MAX_IDLE)
         {
-            self.vacant.insert(ticket, Vacancy { seat, last_heard: now, lists: 0 });
+            self.idle.insert(id, IdleInformer { informer, last_heard: now, lists: 0 });
         }
     }
 
     /// Makes idle each informer for which `needs_relist` gives `Some`, and returns the handles of their watches.
-    pub fn evict(&mut self, owes: impl Fn(&Seat) -> Option<bool>, now: Instant) -> Vec<H> {
+    pub fn end_watches(&mut self, needs_relist: impl Fn(&Informer) -> Option<bool>, now: Instant) -> Vec<H> {
         let mut handles = Vec::new();
-        for (ticket, (seat, handle)) in self.taken.extract_if(.., |_, (seat, _)| owes(seat).is_some()) {
-            self.vacant.insert(ticket, Vacancy { seat, last_heard: now, lists: 0 });
+        for (id, (informer, handle)) in
+            self.watching.extract_if(.., |_, (informer, _)| needs_relist(informer).is_some())
+        {
+            self.idle.insert(id, IdleInformer { informer, last_heard: now, lists: 0 });
             handles.push(handle);
         }
-        for vacancy in self.vacant.values_mut() {
-            if let Some(owes) = owes(&vacancy.seat) {
-                (vacancy.seat.owes, vacancy.lists) = (owes, 0);
+        for idle in self.idle.values_mut() {
+            if let Some(needs_relist) = needs_relist(&idle.informer) {
+                (idle.informer.needs_relist, idle.lists) = (needs_relist, 0);
             }
         }
         handles
     }
 
-    pub fn settle(&mut self, ticket: Ticket) {
-        if let Some((seat, _)) = self.taken.get_mut(&ticket) {
-            seat.owes = false;
+    /// Notes that the informer of an open watch has relisted.
+    pub fn mark_relisted(&mut self, id: Ticket) {
+        if let Some((informer, _)) = self.watching.get_mut(&id) {
+            informer.needs_relist = false;
         }
     }
 
     /// Whether the read may be that of an informer between two watches. If so, [`Self::end_read`] must follow.
     pub fn begin_read(&mut self, key: Key) -> bool {
-        let is_expected = self.vacant.range(key.tickets()).next().is_some();
+        let is_expected = self.idle.range(key.watch_ids()).next().is_some();
         if is_expected {
             *self.reading.entry(key).or_default() += 1;
         }
         is_expected
     }
 
+    /// Notes the end of a read, which shows that an idle informer with this key is still there.
     pub fn end_read(&mut self, key: Key, ended: Ended, now: Instant) {
         if let Some(others) = self.reading.remove(&key).map(|count| count - 1).filter(|others| *others > 0) {
             self.reading.insert(key, others);
         }
-        let vacancies = self.vacant.range_mut(key.tickets()).map(|(_, vacancy)| vacancy);
-        let quietest = vacancies.filter(|it| it.lists < MAX_LISTS).min_by_key(|it| it.last_heard);
-        if let Some(vacancy) = quietest.filter(|_| ended != Ended::Seated) {
-            vacancy.last_heard = now;
-            vacancy.lists += u8::from(ended == Ended::Listed);
+        let candidates = self.idle.range_mut(key.watch_ids()).map(|(_, idle)| idle);
+        let quietest = candidates.filter(|it| it.lists < MAX_LISTS).min_by_key(|it| it.last_heard);
+        if let Some(idle) = quietest.filter(|_| ended != Ended::Seated) {
+            idle.last_heard = now;
+            idle.lists += u8::from(ended == Ended::Listed);
         }
     }
 
     /// Whether every informer that a watch of `key` could be from needs a relist, and has not listed.
     pub fn is_known_to_be_stale(&self, key: Key) -> bool {
-        let mut vacancies = self.vacant.range(key.tickets()).peekable();
-        vacancies.peek().is_some() && vacancies.all(|(_, it)| it.seat.owes && it.lists == 0)
+        let mut candidates = self.idle.range(key.watch_ids()).peekable();
+        candidates.peek().is_some() && candidates.all(|(_, it)| it.informer.needs_relist && it.lists == 0)
     }
 
     /// Treats the informers of `key` as having listed.
-    pub fn excuse(&mut self, key: Key) {
-        self.vacant.range_mut(key.tickets()).for_each(|(_, vacancy)| vacancy.lists = vacancy.lists.max(1));
+    pub fn mark_listed(&mut self, key: Key) {
+        self.idle.range_mut(key.watch_ids()).for_each(|(_, idle)| idle.lists = idle.lists.max(1));
     }
 
-    pub fn has_vacancies(&self) -> bool {
-        !self.vacant.is_empty()
+    pub fn has_idle(&self) -> bool {
+        !self.idle.is_empty()
     }
 
-    pub fn debtors(&self) -> impl Iterator<Item = (Key, &Subject)> {
-        let taken = self.taken.iter().map(|(ticket, (seat, _))| (ticket, seat));
-        let all = self.vacant.iter().map(|(ticket, it)| (ticket, &it.seat)).chain(taken);
-        all.filter(|(_, seat)| seat.owes).map(|(ticket, seat)| (ticket.0, &seat.subject))
+    /// The informers that have yet to relist.
+    pub fn pending_relists(&self) -> impl Iterator<Item = (Key, &WatchedCollection)> {
+        let watching = self.watching.iter().map(|(id, (informer, _))| (id, informer));
+        let all = self.idle.iter().map(|(id, it)| (id, &it.informer)).chain(watching);
+        all.filter(|(_, informer)| informer.needs_relist).map(|(id, informer)| (id.0, &informer.collection))
     }
 
     /// Forgets the informers that have gone.
     pub fn sweep(&mut self, now: Instant) {
         if now.saturating_duration_since(self.swept) >= SWEEP_INTERVAL {
             self.swept = now;
-            self.vacant.retain(|Ticket(key, _), vacancy| {
-                now < vacancy.last_heard + PATIENCE
-                    || (vacancy.lists < MAX_LISTS && self.reading.contains_key(key))
+            self.idle.retain(|Ticket(key, _), idle| {
+                now < idle.last_heard + PATIENCE || (idle.lists < MAX_LISTS && self.reading.contains_key(key))
             });
         }
     }
 
-    fn issue(&mut self, key: Key) -> Ticket {
-        self.issued += 1;
-        Ticket(key, self.issued)
+    fn next_id(&mut self, key: Key) -> Ticket {
+        self.last_id += 1;
+        Ticket(key, self.last_id)
     }
 }

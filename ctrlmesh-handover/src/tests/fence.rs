@@ -1,3 +1,5 @@
+//! Which writes the fence refuses, and when it is confirmed.
+
 use std::time::Instant;
 
 use ctrlmesh_policy::refusal::Refusal;
@@ -7,7 +9,8 @@ use super::*;
 use crate::fence::{Custody, Ticket};
 use crate::holding::Holding;
 use crate::lease::AgentLease;
-use crate::report::{Orders, Report};
+use crate::orders::Orders;
+use crate::report::Report;
 use crate::testing::request;
 
 const KEPT: &str = "PUT /api/v1/namespaces/a/pods/p";
@@ -36,12 +39,12 @@ impl Custody {
     }
 
     fn started_with(hold: Holding, now: Instant) -> Self {
-        let (mut custody, mut lease) = (Self::new(HOME, None, Vec::new(), now), ordering(hold, Fence::Open));
-        custody.obey(&lease);
-        assert_eq!(custody.offer(&lease), None, "it must report its shard before it starts with it");
-        lease.report = Some(Report { handover: custody.progress(now), ..Report::default() });
-        custody.exchange(&lease, now);
-        custody
+        let (mut fence, mut lease) = (Self::new(HOME, None, Vec::new(), now), ordering(hold, Fence::Open));
+        fence.obey(&lease);
+        assert_eq!(fence.offer(&lease), None, "it must report its shard before it starts with it");
+        lease.report = Some(Report { handover: fence.progress(now), ..Report::default() });
+        fence.exchange(&lease, now);
+        fence
     }
 
     fn exchange(&mut self, lease: &AgentLease, now: Instant) {
@@ -61,9 +64,9 @@ impl Custody {
 #[test]
 fn a_fence_takes_a_whole_namespace_and_outlasts_the_switch() {
     let now = Instant::now();
-    let mut custody = Custody::started(now);
+    let mut fence = Custody::started(now);
     for lease in [fenced(), ordering(after(), Fence::Open)] {
-        custody.exchange(&lease, now);
+        fence.exchange(&lease, now);
         for (line, passes) in [
             (KEPT, true),
             (LOST, false),
@@ -72,33 +75,33 @@ fn a_fence_takes_a_whole_namespace_and_outlasts_the_switch() {
             ("PUT /api/v1/namespaces/never-held/pods/p", true),
             ("PUT /api/v1/nodes/b", true),
         ] {
-            assert_eq!(custody.send(line, now).is_ok(), passes, "{line}");
+            assert_eq!(fence.send(line, now).is_ok(), passes, "{line}");
         }
     }
-    custody.exchange(&ordering(before(), Fence::Open), now);
-    assert!(custody.send(LOST, now).is_ok(), "it has been given back");
+    fence.exchange(&ordering(before(), Fence::Open), now);
+    assert!(fence.send(LOST, now).is_ok(), "it has been given back");
 }
 
 #[test]
 fn a_fence_is_confirmed_when_the_writes_before_it_have_ended() {
     let now = Instant::now();
-    let mut custody = Custody::started(now);
-    let earlier = custody.send(LOST, now).unwrap();
-    custody.exchange(&fenced(), now);
-    let _later = custody.send(KEPT, now).unwrap();
-    assert!(!custody.progress(now).drained);
-    assert!(custody.end(earlier) && custody.progress(now).drained);
+    let mut fence = Custody::started(now);
+    let earlier = fence.send(LOST, now).unwrap();
+    fence.exchange(&fenced(), now);
+    let _later = fence.send(KEPT, now).unwrap();
+    assert!(!fence.progress(now).drained);
+    assert!(fence.end(earlier) && fence.progress(now).drained);
 }
 
 #[test]
 fn a_write_with_no_verdict_holds_up_its_own_fence_for_a_request_timeout() {
     let now = Instant::now();
     for (line, at_once) in [(KEPT, true), (LOST, false)] {
-        let mut custody = Custody::started(now);
-        let ticket = custody.send(line, now).unwrap();
-        custody.abandon(ticket, Some(&request(line)), now);
-        custody.exchange(&fenced(), now);
-        assert_eq!([now, now + REQUEST_TIMEOUT].map(|it| custody.progress(it).drained), [at_once, true]);
+        let mut fence = Custody::started(now);
+        let permit = fence.send(line, now).unwrap();
+        fence.abandon(permit, Some(&request(line)), now);
+        fence.exchange(&fenced(), now);
+        assert_eq!([now, now + REQUEST_TIMEOUT].map(|it| fence.progress(it).drained), [at_once, true]);
     }
 }
 
@@ -111,48 +114,48 @@ fn no_server_error_is_a_verdict() {
 #[test]
 fn writes_that_keep_failing_behind_a_fence_hold_up_only_the_next() {
     let now = Instant::now();
-    let mut custody = Custody::started(now);
-    custody.exchange(&fenced(), now);
+    let mut fence = Custody::started(now);
+    fence.exchange(&fenced(), now);
     for line in (0..100).map(|number| format!("{KEPT}{number}")).chain(["PUT /api/v1/nodes/n".to_owned()]) {
-        let ticket = custody.send(&line, now).unwrap();
-        custody.abandon(ticket, Some(&request(&line)), now);
+        let permit = fence.send(&line, now).unwrap();
+        fence.abandon(permit, Some(&request(&line)), now);
     }
-    assert!(custody.progress(now).drained);
-    custody.exchange(&ordering(before(), Fence::Closed), now);
-    assert!(!custody.progress(now).drained);
+    assert!(fence.progress(now).drained);
+    fence.exchange(&ordering(before(), Fence::Closed), now);
+    assert!(!fence.progress(now).drained);
 }
 
 #[test]
-fn a_new_process_vouches_only_for_one_that_signed_off() {
+fn a_new_process_confirms_a_fence_at_once_only_if_the_last_one_finished() {
     let now = Instant::now();
     for finished in [false, true] {
-        let mut custody = Custody::new(HOME, Some(before()), Vec::new(), now);
-        assert_eq!(custody.send(KEPT, now).err(), Some(Refusal::LeaseLapsed));
+        let mut fence = Custody::new(HOME, Some(before()), Vec::new(), now);
+        assert_eq!(fence.send(KEPT, now).err(), Some(Refusal::LeaseLapsed));
         let handover = Progress { held: Some(before()), finished, ..Progress::default() };
-        custody.exchange(
+        fence.exchange(
             &AgentLease { report: Some(Report { handover, ..Report::default() }), ..fenced() },
             now,
         );
-        assert_eq!(custody.progress(now).drained, finished);
+        assert_eq!(fence.progress(now).drained, finished);
     }
 }
 
 #[test]
 fn writes_stop_before_the_lease_expires() {
     let now = Instant::now();
-    let mut custody = Custody::started(now);
-    assert!(custody.send(KEPT, now + 2 * ctrlmesh_api::lease::RENEW_INTERVAL).is_ok());
-    assert_eq!(custody.send(KEPT, now + WRITE_WINDOW).err(), Some(Refusal::LeaseLapsed));
+    let mut fence = Custody::started(now);
+    assert!(fence.send(KEPT, now + 2 * ctrlmesh_api::lease::RENEW_INTERVAL).is_ok());
+    assert_eq!(fence.send(KEPT, now + WRITE_WINDOW).err(), Some(Refusal::LeaseLapsed));
     assert!(WRITE_WINDOW < ctrlmesh_api::lease::LEASE_DURATION);
 }
 
 #[test]
 fn an_unsharded_pod_writes_without_its_lease_until_it_is_fenced() {
     let (now, later) = (Instant::now(), Instant::now() + 100 * WRITE_WINDOW);
-    let mut custody = Custody::started_with(unsharded(), now);
-    assert!(custody.send(KEPT, later).is_ok());
-    custody.exchange(&ordering(unsharded(), Fence::Closed), now);
-    assert!(custody.send(KEPT, now).is_err() && custody.send(KEPT, later).is_err());
+    let mut fence = Custody::started_with(unsharded(), now);
+    assert!(fence.send(KEPT, later).is_ok());
+    fence.exchange(&ordering(unsharded(), Fence::Closed), now);
+    assert!(fence.send(KEPT, now).is_err() && fence.send(KEPT, later).is_err());
 
     for (held, writes) in [(unsharded(), true), (before(), false)] {
         let mut restarted = Custody::new(HOME, Some(held), Vec::new(), now);
@@ -165,27 +168,25 @@ fn an_unsharded_pod_writes_without_its_lease_until_it_is_fenced() {
 #[test]
 fn orders_with_no_serial_open_no_fence() {
     let now = Instant::now();
-    let mut custody = Custody::started(now);
-    custody.exchange(&AgentLease { orders: Some(Orders::default()), ..AgentLease::default() }, now);
-    assert!(matches!(custody.send(KEPT, now), Err(Refusal::Fenced(_))));
+    let mut fence = Custody::started(now);
+    fence.exchange(&AgentLease { orders: Some(Orders::default()), ..AgentLease::default() }, now);
+    assert!(matches!(fence.send(KEPT, now), Err(Refusal::Fenced(_))));
 }
 
 #[test]
 fn a_standby_makes_only_the_writes_that_every_shard_may() {
     let now = Instant::now();
-    let mut custody = Custody::started(now);
-    custody.exchange(&ordering(before(), Fence::Standby), now);
-    assert!(
-        custody.send(KEPT, now).is_err() && custody.send("POST /api/v1/namespaces/ops/secrets", now).is_ok()
-    );
+    let mut fence = Custody::started(now);
+    fence.exchange(&ordering(before(), Fence::Standby), now);
+    assert!(fence.send(KEPT, now).is_err() && fence.send("POST /api/v1/namespaces/ops/secrets", now).is_ok());
 }
 
 #[test]
 fn a_pod_that_holds_other_than_its_orders_say_writes_nothing() {
     let now = Instant::now();
-    let mut custody = Custody::started(now);
+    let mut fence = Custody::started(now);
     let orders = Orders { serial: 2, hold: Some(unsharded()), ..Orders::default() };
-    custody.exchange(&AgentLease { orders: Some(orders), ..AgentLease::default() }, now);
-    assert!(matches!(custody.send(KEPT, now), Err(Refusal::Fenced(_))));
-    assert_eq!(custody.progress(now).held, Some(before()));
+    fence.exchange(&AgentLease { orders: Some(orders), ..AgentLease::default() }, now);
+    assert!(matches!(fence.send(KEPT, now), Err(Refusal::Fenced(_))));
+    assert_eq!(fence.progress(now).held, Some(before()));
 }

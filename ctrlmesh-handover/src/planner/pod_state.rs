@@ -4,9 +4,9 @@ use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::holding::Holding;
-use crate::lease::AgentLease;
-use crate::orders::{Fence, Progress};
-use crate::report::{Orders, Report};
+use crate::lease::{AgentLease, is_gone};
+use crate::orders::{Fence, Orders, Progress};
+use crate::report::Report;
 
 /// A pod with its Lease and its desired shard, or the Lease that a deleted pod has left behind.
 #[derive(Debug)]
@@ -65,10 +65,12 @@ impl<'a> Party<'a> {
         self.lease?.orders.as_ref()
     }
 
+    /// The shard that the pod's orders grant.
     pub(super) fn hold(&self) -> Option<&'a Holding> {
         self.orders()?.hold.as_ref()
     }
 
+    /// The shard that the pod's orders claim.
     pub(super) fn claim(&self) -> Option<&'a Holding> {
         self.orders()?.claim.as_ref()
     }
@@ -80,7 +82,7 @@ impl<'a> Party<'a> {
     /// What the pod will hold when the handover is over.
     pub fn next(&self) -> Option<&Holding> {
         match &self.target {
-            Target::Hold(holding) => Some(holding),
+            Target::Hold(shard) => Some(shard),
             // The pod was leaving its shard, and a pod that takes its place there must still wait for it.
             Target::Unclear { .. } if self.is_gone() && *self.fence() == Fence::Closed => None,
             Target::Unclear { keeps, .. } => keeps.as_ref(),
@@ -88,16 +90,18 @@ impl<'a> Party<'a> {
         }
     }
 
+    /// Whether the pod has ended, or has been deleted.
     pub(super) fn is_gone(&self) -> bool {
-        self.pod.is_none_or(|pod| pod.phase == Phase::Ended)
+        is_gone(self.pod)
     }
 
+    /// Whether the pod is gone or terminating.
     pub(crate) fn is_leaving(&self) -> bool {
         self.is_gone() || self.pod.is_some_and(|pod| pod.is_terminating)
     }
 
     /// Whether no write that the pod's present orders forbid can still be applied.
-    pub(super) fn has_complied(&self, now: Timestamp) -> bool {
+    pub(super) fn has_drained(&self, now: Timestamp) -> bool {
         let is_confirmed =
             |(progress, orders): (&Progress, &Orders)| progress.serial == orders.serial && progress.drained;
         self.progress().zip(self.orders()).is_some_and(is_confirmed)
@@ -113,7 +117,7 @@ impl<'a> Party<'a> {
     /// Whether the pod is running but has no report. Its Lease may have been deleted, so it may hold anything. If it is
     /// Ready it may be unsharded, and then it writes without renewing its Lease. Otherwise its agent may never have
     /// started, so the wait for it ends when the Lease times out.
-    pub(super) fn is_unheard(&self, now: Timestamp) -> bool {
+    pub(super) fn is_running_unreported(&self, now: Timestamp) -> bool {
         self.report().is_none()
             && self.pod.is_some_and(|pod| pod.phase == Phase::Running)
             && (self.pod.is_some_and(|pod| pod.is_ready)
@@ -122,12 +126,12 @@ impl<'a> Party<'a> {
 
     /// Whether the pod may run the same operator as a pod of `workload` that is to hold `new_owner`. Shards that are
     /// written by hand can span workloads, and only their locks tell two operators apart.
-    pub(super) fn is_related(&self, workload: Option<&String>, heir: &Holding) -> bool {
+    pub(super) fn may_run_same_operator(&self, workload: Option<&String>, new_owner: &Holding) -> bool {
         let is_alike = |own: &Holding| {
-            own.name().is_some() && own.lock().zip(heir.lock()).is_none_or(|(own, theirs)| own == theirs)
+            own.name().is_some() && own.lock().zip(new_owner.lock()).is_none_or(|(own, theirs)| own == theirs)
         };
         workload.is_some() && workload == self.workload.as_ref()
-            || heir.name().is_some()
+            || new_owner.name().is_some()
                 && [self.held(), self.hold(), self.claim(), self.next()].into_iter().flatten().any(is_alike)
     }
 }

@@ -14,41 +14,44 @@ use ctrlmesh_api::resource::names::builtin;
 use ctrlmesh_wire::request::{Query, RequestInfo, Token, Verb};
 use ctrlmesh_wire::selector::{Operator, Requirement};
 
-use super::buckets::Buckets;
-use super::{Limit, View};
+use super::View;
+use super::buckets::HashBucketSet;
+use super::rules::CompiledLimit;
 
 /// The longest that a watch which relies on labels lasts, and so how long an agent may take to stop relying on them.
 pub const LABELLED_WATCH_SECONDS: u64 = 600;
 
 const NAMESPACE_FIELD: &str = "metadata.namespace";
-/// Each is a comparison for every object, and up to 90 bytes of URL.
+/// The most namespaces that a field selector excludes. Each costs a comparison for every object, and up to 90 bytes of
+/// URL.
 const MAX_EXCLUDED: usize = 64;
 
 /// What the apiserver can be asked to leave out of a list or watch of a namespaced resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source<'a> {
-    namespaces: Namespaces<'a>,
+    namespaces: NamespaceFilter<'a>,
     /// A `labelSelector`, and the `resourceVersion` from which on no object's labels are wrong.
     labels: Option<(String, u64)>,
 }
 
-/// A field selector has `=` and `!=`, but no "one of".
+/// The namespaces that the apiserver is asked for. A field selector has `=` and `!=`, but no "one of".
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Namespaces<'a> {
+enum NamespaceFilter<'a> {
     Only(&'a str),
     AllBut(Vec<&'a str>),
     None,
 }
 
 impl View {
-    /// `None` if no selector would help. `labelled_since` is from the manager, if it keeps the resource's labels.
+    /// What the apiserver can leave out for this view. `None` if no selector would help. `labelled_since` is from the
+    /// manager, if it keeps the resource's labels.
     pub fn source(&self, labelled_since: Option<u64>) -> Option<Source<'_>> {
         if let Some(namespace) = self.namespace() {
-            let foreign = || Source { namespaces: Namespaces::AllBut(vec![namespace]), labels: None };
+            let foreign = || Source { namespaces: NamespaceFilter::AllBut(vec![namespace]), labels: None };
             return self.has_foreign_objects().then(foreign);
         }
         if self.is_of_foreign_cluster() {
-            return Some(Source { namespaces: Namespaces::None, labels: None });
+            return Some(Source { namespaces: NamespaceFilter::None, labels: None });
         }
         let seen = self.listed(Operator::In).map(|mut listed| {
             listed.extend(self.exceptions());
@@ -56,7 +59,7 @@ impl View {
             Vec::from_iter(listed)
         });
         let namespaces = match seen.as_deref() {
-            Some(&[only]) => return Some(Source { namespaces: Namespaces::Only(only), labels: None }),
+            Some(&[only]) => return Some(Source { namespaces: NamespaceFilter::Only(only), labels: None }),
             Some(_) => Vec::new(),
             None => {
                 let listed = self.listed(Operator::NotIn).into_iter().flatten();
@@ -65,7 +68,7 @@ impl View {
         };
         let labels = labelled_since.and_then(|since| Some((self.foreign_labels(seen.as_deref())?, since)));
         (labels.is_some() || !namespaces.is_empty())
-            .then_some(Source { namespaces: Namespaces::AllBut(namespaces), labels })
+            .then_some(Source { namespaces: NamespaceFilter::AllBut(namespaces), labels })
     }
 
     /// The namespaces in the requirements with this operator, if there is such a requirement.
@@ -76,15 +79,15 @@ impl View {
         Some(requirements.flat_map(|it| &it.values).map(String::as_str).collect())
     }
 
-    /// It names what is foreign, and not what is the shard's: so an object with no labels reaches every agent,
-    /// and to gain or lose its labels never takes an object from its owner.
+    /// A label selector that excludes other shards' hashes and buckets. It does not select the shard's own, so an
+    /// object with no labels reaches every agent, and to gain or lose its labels never takes an object from its owner.
     fn foreign_labels(&self, only: Option<&[&str]>) -> Option<String> {
-        let narrow = |(hashes, buckets): (u32, Buckets), limit: &Limit| {
+        let narrow = |(hashes, buckets): (u32, HashBucketSet), limit: &CompiledLimit| {
             (hashes & limit.hashes, buckets & limit.buckets)
         };
         let (hashes, buckets) = match only {
             Some(namespaces) => (u32::MAX, namespaces.iter().map(|it| bucket(it)).collect()),
-            None => self.limits_in(None).fold((u32::MAX, Buckets::ALL), narrow),
+            None => self.limits_in(None).fold((u32::MAX, HashBucketSet::ALL), narrow),
         };
         let term = |key: &str, count: u32, of: fn(&str) -> u32, is_own: &dyn Fn(u32) -> bool| {
             let is_needed = |value: u32| is_own(value) || self.exceptions().any(|it| of(it) == value);
@@ -114,7 +117,7 @@ impl Source<'_> {
     /// Given `metadata.namespace=X`, the apiserver writes the first page's token relative to X, but reads it
     /// relative to the whole cluster, and so repeats or skips objects. Such a token is good only at X's own path.
     pub fn must_apply(&self, request: &RequestInfo, query: &Query<'_>) -> bool {
-        matches!(self.namespaces, Namespaces::Only(_))
+        matches!(self.namespaces, NamespaceFilter::Only(_))
             && takes_fields(query)
             && token(request, query).is_some_and(|token| token.is_within_namespace())
     }
@@ -122,18 +125,18 @@ impl Source<'_> {
     /// Adds the selectors to `query`. Returns the path to ask instead of the caller's, if it must be another.
     pub fn apply(&self, request: &RequestInfo, query: &mut Query<'_>) -> Option<String> {
         match &self.namespaces {
-            Namespaces::Only(only) if self.must_apply(request, query) => {
+            NamespaceFilter::Only(only) if self.must_apply(request, query) => {
                 return Some(
                     RequestInfo { namespace: (*only).to_owned(), ..request.clone() }.collection_path(),
                 );
             }
             _ if !takes_fields(query) => {}
-            Namespaces::Only(only) => {
+            NamespaceFilter::Only(only) => {
                 query.and_selector("fieldSelector", &format!("{NAMESPACE_FIELD}={only}"))
             }
-            Namespaces::None => query.and_selector("fieldSelector", &format!("{NAMESPACE_FIELD}=")),
-            Namespaces::AllBut(others) if others.is_empty() => {}
-            Namespaces::AllBut(others) => {
+            NamespaceFilter::None => query.and_selector("fieldSelector", &format!("{NAMESPACE_FIELD}=")),
+            NamespaceFilter::AllBut(others) if others.is_empty() => {}
+            NamespaceFilter::AllBut(others) => {
                 let terms: Vec<_> = others.iter().map(|it| format!("{NAMESPACE_FIELD}!={it}")).collect();
                 query.and_selector("fieldSelector", &terms.join(","));
             }
@@ -153,17 +156,20 @@ impl Source<'_> {
     /// What the apiserver leaves out, for a person.
     pub fn describe(&self) -> String {
         match (&self.namespaces, &self.labels) {
-            (Namespaces::Only(only), _) => format!("the apiserver sends only namespace {only}"),
-            (Namespaces::None, _) => "the apiserver sends nothing".to_owned(),
+            (NamespaceFilter::Only(only), _) => format!("the apiserver sends only namespace {only}"),
+            (NamespaceFilter::None, _) => "the apiserver sends nothing".to_owned(),
             (_, Some(_)) => {
                 "once they are labelled, the apiserver leaves out other shards' objects".to_owned()
             }
-            (Namespaces::AllBut(others), None) => format!("the apiserver leaves out {}", others.join(", ")),
+            (NamespaceFilter::AllBut(others), None) => {
+                format!("the apiserver leaves out {}", others.join(", "))
+            }
         }
     }
 }
 
-/// A caller's own term on the namespace has its own tokens, and a backslash could escape our comma.
+/// Whether a term can be added to the caller's field selector. A caller's own term on the namespace has its own
+/// `continue` tokens, and a backslash could escape our comma.
 fn takes_fields(query: &Query<'_>) -> bool {
     query.first("fieldSelector").is_none_or(|it| !it.contains(NAMESPACE_FIELD) && !it.contains('\\'))
 }

@@ -12,15 +12,16 @@ use super::read::Version;
 /// handover and before the first relist. Each resource has its own, because Events and aggregated APIs may count
 /// versions in a store of their own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Floors(BTreeMap<String, Floor>);
+pub struct MinResourceVersions(BTreeMap<String, MinResourceVersion>);
 
+/// The oldest `resourceVersion` of one resource that is not expired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Floor {
+struct MinResourceVersion {
     version: Version,
     /// Set once this version has expired a request, so that it is read again. If etcd was restored meanwhile, it would
     /// otherwise expire every request.
     #[serde(skip)]
-    is_in_doubt: bool,
+    needs_reread: bool,
 }
 
 /// The resource as kubectl names it, `deployments.apps`. Another cluster's name is added, since each cluster counts its
@@ -30,18 +31,18 @@ pub fn resource(request: &RequestInfo) -> String {
     parts.into_iter().filter(|(_, part)| !part.is_empty()).flat_map(|(before, part)| [before, part]).collect()
 }
 
-impl Floors {
+impl MinResourceVersions {
     /// Whether the resource's minimum version must be read before a relist is served.
-    pub fn is_wanted(&self, request: &RequestInfo) -> bool {
-        self.0.get(&resource(request)).is_none_or(|floor| floor.is_in_doubt)
+    pub fn needs_read(&self, request: &RequestInfo) -> bool {
+        self.0.get(&resource(request)).is_none_or(|minimum| minimum.needs_reread)
     }
 
     /// Records a version that was current after the handover. Any such version will do, so the lowest is kept. Returns
     /// whether the minimum has changed.
-    pub fn learn(&mut self, request: &RequestInfo, version: Version) -> bool {
-        let known = self.0.get(&resource(request)).map(|floor| floor.version);
+    pub fn record(&mut self, request: &RequestInfo, version: Version) -> bool {
+        let known = self.0.get(&resource(request)).map(|minimum| minimum.version);
         let version = known.flatten().into_iter().chain(version).min();
-        self.0.insert(resource(request), Floor { version, is_in_doubt: false });
+        self.0.insert(resource(request), MinResourceVersion { version, needs_reread: false });
         known != Some(version)
     }
 
@@ -49,10 +50,10 @@ impl Floors {
     /// can be either: nobody has written since, or the versions cannot be compared.
     pub fn compare(&mut self, request: &RequestInfo, version: Version) -> Ordering {
         // Nothing has been relisted yet, so every version that the operator has is older.
-        let Some(floor) = self.0.get_mut(&resource(request)) else { return Ordering::Less };
+        let Some(minimum) = self.0.get_mut(&resource(request)) else { return Ordering::Less };
         let order =
-            version.zip(floor.version).map_or(Ordering::Equal, |(version, floor)| version.cmp(&floor));
-        floor.is_in_doubt |= order.is_lt();
+            version.zip(minimum.version).map_or(Ordering::Equal, |(version, minimum)| version.cmp(&minimum));
+        minimum.needs_reread |= order.is_lt();
         order
     }
 }

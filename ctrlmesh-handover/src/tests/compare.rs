@@ -1,3 +1,5 @@
+//! Comparisons between shards: which differ, and which gives objects up to which.
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -7,11 +9,11 @@ use crate::planner::Atlas;
 use crate::testing::request;
 
 fn limited(limits: &[Value]) -> Holding {
-    holding("east", json!({"limits": limits}))
+    shard_version("east", json!({"limits": limits}))
 }
 
 fn west(limits: &[Value]) -> Holding {
-    holding("west", json!({"limits": limits}))
+    shard_version("west", json!({"limits": limits}))
 }
 
 #[test]
@@ -43,7 +45,8 @@ fn cluster_scoped_objects_move_only_where_a_limit_names_their_resource() {
 fn labels_are_compared_by_the_values_that_they_allow() {
     let tier = |operator: &str, values: &[&str]| [limit(&[], "tier", operator, values)];
     let (before, after) = (limited(&tier("Exists", &[])), limited(&tier("In", &["gold"])));
-    let leaves_to = |heir: [Value; 1]| Atlas::new(HOME).leaves_to(&before, Some(&after), &west(&heir));
+    let leaves_to =
+        |new_owner: [Value; 1]| Atlas::new(HOME).leaves_to(&before, Some(&after), &west(&new_owner));
     assert!(leaves_to(tier("In", &["iron"])) && leaves_to(tier("NotIn", &["gold"])));
     assert!(!leaves_to(tier("In", &["gold"])) && !leaves_to(tier("DoesNotExist", &[])));
     assert!(leaves_to([limit(&[], "zone", "In", &["1"])]));
@@ -53,26 +56,28 @@ fn labels_are_compared_by_the_values_that_they_allow() {
 fn sharing_more_is_a_change_of_shard() {
     let limits = [limit(&[], keys::NAMESPACE, "In", &["a"])];
     let sharing =
-        |names: &[&str]| holding("east", json!({"limits": limits, "shared": [{"namespaces": names}]}));
-    let atlas = Atlas::new(HOME);
-    assert!(!atlas.same(&limited(&limits), &sharing(&["b"])));
-    assert!(!atlas.same(&limited(&limits), &sharing(&["a"])), "it sees no more, but may delete less");
-    assert!(atlas.same(&sharing(&["a", "b"]), &sharing(&["b", "a"])));
+        |names: &[&str]| shard_version("east", json!({"limits": limits, "shared": [{"namespaces": names}]}));
+    let overlaps = Atlas::new(HOME);
+    assert!(!overlaps.same(&limited(&limits), &sharing(&["b"])));
+    assert!(!overlaps.same(&limited(&limits), &sharing(&["a"])), "it sees no more, but may delete less");
+    assert!(overlaps.same(&sharing(&["a", "b"]), &sharing(&["b", "a"])));
 }
 
 #[test]
 fn a_change_of_owner_is_a_handover_even_if_every_shard_sees_the_object() {
     let with = |name: &str, values: &[&str], allow: Value| {
         let shared = json!([{"resources": ["nodes"], "allow": allow}]);
-        holding(
+        shard_version(
             name,
             json!({"limits": [limit(&["nodes"], keys::SHARD_HASH, "In", values)], "shared": shared}),
         )
     };
     let (before, after) = (with("east", &["1", "2"], json!([])), with("east", &["1"], json!([])));
-    let atlas = Atlas::new(HOME);
-    assert!(!atlas.same(&before, &after) && !atlas.same(&after, &with("east", &["1"], json!(["Status"]))));
-    let leaves_to = |values| atlas.leaves_to(&before, Some(&after), &with("west", values, json!([])));
+    let overlaps = Atlas::new(HOME);
+    assert!(
+        !overlaps.same(&before, &after) && !overlaps.same(&after, &with("east", &["1"], json!(["Status"])))
+    );
+    let leaves_to = |values| overlaps.leaves_to(&before, Some(&after), &with("west", values, json!([])));
     assert_eq!([leaves_to(&["2"]), leaves_to(&["3"])], [true, false]);
 }
 
@@ -80,12 +85,12 @@ fn a_change_of_owner_is_a_handover_even_if_every_shard_sees_the_object() {
 fn the_first_shard_gives_up_what_a_sibling_comes_to_claim_without_a_restart() {
     let own = [limit(&["pods"], keys::NAMESPACE, "In", &["a"])];
     let first = |claimed: &[&str]| {
-        holding("east", json!({"limits": own, "claimed": [limit(&[], keys::NAMESPACE, "In", claimed)]}))
+        shard_version("east", json!({"limits": own, "claimed": [limit(&[], keys::NAMESPACE, "In", claimed)]}))
     };
-    let (before, after, atlas) = (first(&["b"]), first(&["b", HOME]), Atlas::new(HOME));
-    assert!(!atlas.same(&before, &after) && atlas.can_switch(&before, &after));
-    let heir = west(&[limit(&["pods"], keys::NAMESPACE, "In", &["b", HOME])]);
-    assert!(atlas.leaves_to(&before, Some(&after), &heir));
+    let (before, after, overlaps) = (first(&["b"]), first(&["b", HOME]), Atlas::new(HOME));
+    assert!(!overlaps.same(&before, &after) && overlaps.can_switch(&before, &after));
+    let new_owner = west(&[limit(&["pods"], keys::NAMESPACE, "In", &["b", HOME])]);
+    assert!(overlaps.leaves_to(&before, Some(&after), &new_owner));
 }
 
 fn limits() -> impl Strategy<Value = Vec<Value>> {
@@ -115,9 +120,9 @@ proptest! {
         let exceeds = paths.iter().any(|path| {
             let list = request(&format!("GET /{path}"));
             let mut objects = names.iter().map(|name| (*name, *name)).chain(names.map(|name| ("", name)));
-            objects.any(|(home, name)| {
-                (*path != "api/v1/secrets" || !home.is_empty())
-                    && one.view(&list).sees(home, name) && !other.view(&list).sees(home, name)
+            objects.any(|(namespace, name)| {
+                (*path != "api/v1/secrets" || !namespace.is_empty())
+                    && one.view(&list).sees(namespace, name) && !other.view(&list).sees(namespace, name)
             })
         });
         prop_assert_eq!(one.exceeds(other), exceeds);

@@ -1,0 +1,62 @@
+//! The manager's view of a namespace's handovers, and what must happen to each pod.
+
+use std::collections::BTreeSet;
+
+use ctrlmesh_api::meshed_pod::MeshedPod;
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Atlas, Party, Target};
+use crate::holding::Holding;
+
+/// Decides the next step of every handover in one namespace. Its view may be out of date, but all its Leases are from
+/// one moment.
+#[derive(Debug)]
+pub struct Board<'a> {
+    /// One entry for each meshed pod, and for each Lease whose pod has been deleted.
+    pub parties: Vec<Party<'a>>,
+    /// The pods of sharded workloads that may be running, and have no agent that takes orders.
+    pub unmeshed: Vec<&'a MeshedPod>,
+    /// Every shard that the ShardingConfigs define.
+    pub planned: Vec<Holding>,
+    /// The current time.
+    pub now: Timestamp,
+    /// Cached comparisons between this namespace's shards.
+    pub atlas: Atlas,
+}
+
+/// What must happen to a pod that has started, for it to hold its desired shard.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum PodChange<'a> {
+    /// Its desired shard is unknown, so it is left as it is.
+    Unknown,
+    /// It already holds its desired shard.
+    Keep(&'a Holding),
+    /// It switches to this shard while it runs.
+    Switch(&'a Holding),
+    /// It is deleted. Until then it may go on writing to what it keeps in this shard.
+    Replace(Option<&'a Holding>),
+}
+
+impl<'a> Board<'a> {
+    /// What must happen to the pod. `None` if it has not started.
+    pub(crate) fn change<'p>(&self, state: &'p Party<'_>) -> Option<PodChange<'p>> {
+        let held = state.held()?;
+        let hold = state.hold().filter(|_| state.orders().is_some_and(|it| it.switch)).unwrap_or(held);
+        Some(match &state.target {
+            Target::Unclear { .. } => PodChange::Unknown,
+            Target::Nothing(_) => PodChange::Replace(None),
+            Target::Hold(next) if self.atlas.same(hold, next) => PodChange::Keep(next),
+            Target::Hold(next) if self.atlas.can_switch(hold, next) => PodChange::Switch(next),
+            Target::Hold(next) => PodChange::Replace(Some(next).filter(|next| next.is_version_of(hold))),
+        })
+    }
+
+    /// The workloads, as `Kind/name`, of which a pod has a shard or is to get one.
+    pub fn sharded_workloads(&self) -> BTreeSet<String> {
+        let is_sharded = |state: &&Party<'_>| {
+            let shards = [state.held(), state.hold(), state.claim(), state.next()];
+            shards.into_iter().flatten().any(|it| it.name().is_some())
+        };
+        self.parties.iter().filter(is_sharded).filter_map(|state| state.workload.clone()).collect()
+    }
+}

@@ -1,0 +1,139 @@
+//! The layouts of shards that a run moves between, made from real roots, and what each shard sees and may write.
+
+use ctrlmesh_api::hash::Keys;
+use ctrlmesh_api::resource::ShardingConfig;
+use ctrlmesh_api::root;
+use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_policy::shard::Held;
+use ctrlmesh_wire::request::RequestInfo;
+use fnv::FnvHashMap;
+use serde_json::{Value, json};
+
+use super::SeededRng;
+use crate::holding::Holding;
+use crate::planner::Atlas;
+use crate::testing::request;
+use crate::tests::{HOME, unsharded};
+
+/// One namespace for each part into which two shards and three cut the hashes, and the canary's.
+pub const NAMESPACES: [&str; 5] = ["0c0", "0l0", "0s0", "0z0", "trial"];
+
+/// One kind of write that has a single owner, under a root that gives it one. Each run tries one of them.
+pub struct WriteCase {
+    divided: &'static str,
+    shared: Option<&'static str>,
+    /// `NAME` stands for one of [`NAMESPACES`], which is also the name of a cluster-scoped object.
+    write: &'static str,
+    /// Whether every shard sees the object, and so tries to write it.
+    pub is_seen_by_all: bool,
+}
+
+const fn seen_by_all(divided: &'static str, shared: Option<&'static str>, write: &'static str) -> WriteCase {
+    WriteCase { divided, shared, write, is_seen_by_all: true }
+}
+
+pub const WRITE_CASES: [WriteCase; 8] = [
+    WriteCase {
+        divided: "*",
+        shared: None,
+        write: "PUT /api/v1/namespaces/NAME/pods/p",
+        is_seen_by_all: false,
+    },
+    WriteCase { divided: "nodes", shared: None, write: "DELETE /api/v1/nodes/NAME", is_seen_by_all: false },
+    seen_by_all("pods", None, "PUT /api/v1/namespaces/NAME/services/s"),
+    seen_by_all("pods", None, "DELETE /api/v1/namespaces/NAME"),
+    seen_by_all("pods", None, "PUT /api/v1/nodes/NAME/status"),
+    // In these, what a shard sees never changes. Only the owner does.
+    seen_by_all("pods", Some("pods"), "PUT /api/v1/namespaces/NAME/pods/p/status"),
+    seen_by_all("pods", Some("pods"), "POST /api/v1/namespaces/NAME/pods/p/eviction"),
+    seen_by_all("nodes", Some("nodes"), "PUT /api/v1/nodes/NAME"),
+];
+
+/// The shards of one root, or a single unsharded pod.
+pub struct ShardLayout {
+    pub shards: Vec<Holding>,
+    /// What each pod should hold, by ordinal.
+    pub pods: Vec<Holding>,
+}
+
+/// Every layout that a run can pick, for one kind of write.
+pub struct ShardLayouts {
+    /// The layouts, by whether the operator has a lock, then by whether the handover is `Live`.
+    all: [[Vec<ShardLayout>; 2]; 2],
+    pub case: &'static WriteCase,
+    /// For each shard's digest, bit `n` is set if its limit admits name `n`. It is worked out without the code under
+    /// test.
+    visible: FnvHashMap<u64, u8>,
+    /// For each shard's digest, bit `n` is set if the ownership rules let it write to name `n`.
+    permissions: FnvHashMap<u64, u8>,
+    /// The write to each of [`NAMESPACES`].
+    pub writes: [RequestInfo; NAMESPACES.len()],
+    pub overlaps: Atlas,
+}
+
+impl ShardLayouts {
+    pub fn new(case: &'static WriteCase) -> Self {
+        let all = [None, Some("lock")]
+            .map(|lock| ["Restart", "Live"].map(|handover| layouts_for(case, lock, handover)));
+        let writes = NAMESPACES.map(|name| request(&case.write.replace("NAME", name)));
+        let by_digest = |test: &dyn Fn(&Holding, usize) -> bool| {
+            let bits = |it| (0..NAMESPACES.len()).filter(|name| test(it, *name)).map(|name| 1 << name).sum();
+            all.iter()
+                .flatten()
+                .flatten()
+                .flat_map(|layout| &layout.pods)
+                .map(|it| (it.digest(), bits(it)))
+                .collect()
+        };
+        let visible = by_digest(&|shard, name| {
+            let held = Held::from(shard.clone());
+            let selectors = held.spec().into_iter().flat_map(|it| &it.limits).flat_map(|it| &it.selector);
+            let keys = Keys::of(NAMESPACES[name]);
+            selectors.flat_map(|it| &it.match_expressions).all(|it| keys.meets(it) == Some(true))
+        });
+        let permissions = by_digest(&|shard, name| {
+            shard.shard(HOME).permission(&writes[name], &writes[name].name).is_granted()
+        });
+        Self { case, visible, permissions, writes, overlaps: Atlas::new(HOME), all }
+    }
+
+    pub fn pick(&self, has_lock: bool, is_live: bool, rng: &mut SeededRng) -> &ShardLayout {
+        let layouts = &self.all[usize::from(has_lock)][usize::from(is_live)];
+        &layouts[rng.below(layouts.len())]
+    }
+
+    pub fn visible(&self, shard: &Holding) -> u8 {
+        self.visible[&shard.digest()]
+    }
+
+    pub fn permits(&self, shard: &Holding, name: usize) -> bool {
+        self.permissions[&shard.digest()] & 1 << name != 0
+    }
+}
+
+fn layouts_for(case: &WriteCase, lock: Option<&str>, handover: &str) -> Vec<ShardLayout> {
+    let canary = json!({"replicas": 1, "inNamespaces": ["trial"]});
+    let shapes = [
+        (1, 1, &Value::Null),
+        (2, 1, &Value::Null),
+        (3, 1, &Value::Null),
+        (1, 2, &Value::Null),
+        (2, 1, &canary),
+    ];
+    let layouts = shapes.into_iter().map(|(shards, each, canary)| {
+        let auto = json!({"shardingSize": shards, "everyShardReplicas": each});
+        let root = json!({
+            "prefix": "db", "targetStatefulSet": "db", "auto": auto, "canary": canary,
+            "resourceSelector": [{"relateResources": [{"resources": [case.divided]}]}],
+        });
+        let shared = Vec::from_iter(case.shared.map(|resource| json!({"resources": [resource]})));
+        let spec = json!({"controller": {"leaderElectionName": lock}, "shared": shared, "handover": handover, "root": root});
+        let children = root::children(&ShardingConfig::new("root", serde_json::from_value(spec).unwrap()));
+        let shards: Vec<_> = children
+            .into_iter()
+            .map(|it| Holding::of(&Assignment::to(it, &Default::default())).unwrap())
+            .collect();
+        ShardLayout { pods: shards.iter().flat_map(|it| vec![it.clone(); each]).collect(), shards }
+    });
+    layouts.chain([ShardLayout { shards: Vec::new(), pods: vec![unsharded()] }]).collect()
+}
