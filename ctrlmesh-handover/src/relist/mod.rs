@@ -5,6 +5,7 @@
 //! with consistent reads. Until the last informer has relisted, the operator knows a gained namespace only in part, and
 //! might take a child for an orphan. So its writes there are refused.
 
+mod change;
 mod informers;
 mod initial;
 mod min_versions;
@@ -16,10 +17,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use ctrlmesh_policy::shard::{Held, Shard, View};
+use ctrlmesh_policy::shard::{Held, Shard};
 use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
 use serde::{Deserialize, Serialize};
 
+use self::change::{FormerShard, RelistPhase, ShardChange, can_show_gains, differ};
 use self::informers::{Informer, InformerTable, WatchedCollection};
 use self::min_versions::MinResourceVersions;
 use self::read::ReadStart;
@@ -61,36 +63,6 @@ pub struct Ledger<H> {
     unknown_informers_until: Instant,
     change: Option<ShardChange>,
     is_unsaved: bool,
-}
-
-/// The change of shard in one handover, or in several in a row.
-struct ShardChange {
-    /// The shards that a cache may still show, oldest first.
-    from: Vec<FormerShard>,
-    to: (Held, Shard),
-    /// The oldest version of each resource that is not expired.
-    min_resource_versions: MinResourceVersions,
-    phase: RelistPhase,
-}
-
-/// A shard that the pod has left, and that an informer's cache may still show.
-struct FormerShard {
-    held: Held,
-    shard: Shard,
-    /// When the last known informer relisted after the pod left this shard. `None` until then.
-    relisted_at: Option<Instant>,
-}
-
-/// How far the informers have come after a change of shard.
-#[derive(Clone, Copy)]
-enum RelistPhase {
-    /// Entered when the shard changes. Writes to what the pod has gained are refused. It ends when every known informer
-    /// has relisted or timed out and, with `has_unknown_informers`, when those that only an earlier agent process has
-    /// seen have had time to come back.
-    Relisting { has_unknown_informers: bool, last_relisted: Option<Instant> },
-    /// Entered when the informers have relisted. Writes pass, and old versions are still expired for [`EXPIRY_PERIOD`]. Then
-    /// the change is forgotten.
-    Done,
 }
 
 /// The stored form of a [`RelistTracker`], which a restarted agent resumes from.
@@ -359,19 +331,4 @@ impl<H> Ledger<H> {
             *last_relisted = Some(now);
         }
     }
-}
-
-/// Whether a list or watch may show other objects in one shard than in the other.
-fn differ(one: &Shard, other: &Shard, request: &RequestInfo) -> bool {
-    let views = [one.view(request), other.view(request)];
-    let [filtered, other_filtered] = views.each_ref().map(View::has_foreign_objects);
-    // One namespace is in a shard or it is not.
-    let keys_differ =
-        if request.namespace.is_empty() { filtered || other_filtered } else { filtered != other_filtered };
-    keys_differ || views[0].label_selector() != views[1].label_selector()
-}
-
-/// Whether a watch can show objects that `shard` has gained. One on a single namespace outside the shard cannot.
-fn can_show_gains(shard: &Shard, request: &RequestInfo) -> bool {
-    request.namespace.is_empty() || !shard.view(request).has_foreign_objects()
 }

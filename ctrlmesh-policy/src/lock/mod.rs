@@ -14,6 +14,7 @@ mod validate;
 
 use ctrlmesh_api::resource::LockSpec;
 use ctrlmesh_wire::request::RequestInfo;
+
 pub use election::Election;
 pub use rename::Lock;
 pub use resource::LockResource;

@@ -11,9 +11,10 @@ use ctrlmesh_wire::cluster::HOME;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Requirement;
 
+use super::buckets::HashBucketSet;
 use super::ownership::{ObjectClass, namespace_and_key};
 use super::rules::CompiledLimit;
-use super::{Action, HashBucketSet, Permission, Shard};
+use super::{Action, Permission, Shard};
 
 /// Stands for every group, resource, name or label value that no shard mentions. It is valid as none of them.
 const OTHER: &str = "?";

@@ -20,16 +20,14 @@ use ctrlmesh_api::resource::ShardingConfigSpec;
 use ctrlmesh_wire::group_resource::GroupResource;
 use ctrlmesh_wire::request::RequestInfo;
 
-use self::buckets::HashBucketSet;
 use self::rules::ShardRules;
 use crate::lock::Locks;
 
-pub use self::view::Scope;
 pub use denial::shared_entry;
 pub use held::{Held, HeldError};
 pub use ownership::{Action, Denial, Permission, is_never_fenced};
 pub use server_filter::{LABELLED_WATCH_SECONDS, Source};
-pub use view::View;
+pub use view::{Scope, View};
 
 /// A ShardingConfig, compiled for the pods of one namespace.
 #[derive(Clone, Debug)]

@@ -87,7 +87,8 @@ impl Permission {
     }
 }
 
-/// Whether `write` is one that no fence refuses. Any Lease may be a leader lock, and Events and tokens change no object.
+/// Whether `write` is one that no fence refuses. Any Lease may be a leader lock, and Events and tokens change no
+/// object.
 pub fn is_never_fenced(write: &RequestInfo) -> bool {
     write.is_lease()
         || write.is("", "events")
