@@ -1,4 +1,4 @@
-//! A shard, or none, as orders and reports carry it.
+//! One version of a shard, or the whole cluster, as orders and reports carry it.
 
 use std::fmt;
 use std::hash::Hasher;
@@ -9,25 +9,26 @@ use ctrlmesh_policy::assignment::Assignment;
 use ctrlmesh_policy::shard::{Held, Shard};
 use serde::{Deserialize, Serialize};
 
-/// What a pod holds or is to hold. Two are equal if their name, locks, `limits` and `shared` are spelled alike:
-/// the other fields reach a running pod with no handover.
+/// What a pod holds or is to hold: one version of a shard, or the whole cluster if it is unsharded. Two are equal if
+/// their name, locks, `limits` and `shared` are spelled alike: the other fields reach a running pod with no handover.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Held", into = "Held")]
-pub struct Holding(Arc<Inner>);
+pub struct Holding(Arc<ShardVersionInner>);
 
-struct Inner {
+/// A shard with its digest and its compiled form, which all clones of a [`Holding`] share.
+struct ShardVersionInner {
     held: Held,
     digest: u64,
     compiled: OnceLock<Shard>,
 }
 
 impl Holding {
-    /// `None` if there is no decision.
+    /// What `assignment` gives a pod. `None` if it is undecided.
     pub fn of(assignment: &Assignment) -> Option<Self> {
         Held::follow(None, assignment).map(Self::from)
     }
 
-    /// The ShardingConfig's name, unless it is unsharded.
+    /// The ShardingConfig's name. `None` for the whole cluster.
     pub fn name(&self) -> Option<&str> {
         self.0.held.name()
     }
@@ -41,29 +42,33 @@ impl Holding {
         self.0.held.spec().map(ShardingConfigSpec::locks)
     }
 
+    /// Whether the shard has `handover: Live`, so that its pods switch to it without a restart.
     pub(super) fn is_live(&self) -> bool {
         self.0.held.spec().is_some_and(|spec| spec.handover == Handover::Live)
     }
 
-    /// Whether the two are one shard, if perhaps in two versions. A running pod never becomes another.
+    /// Whether the two are versions of one shard. A running pod never switches to a different shard.
     pub(super) fn is_version_of(&self, other: &Self) -> bool {
         self == other || self.name() == other.name() && self.locks() == other.locks()
     }
 
-    /// Whether their pods take part in one election, which keeps them apart.
+    /// Whether their pods take part in one leader election, so that only one of them writes at a time.
     pub(super) fn shares_lock(&self, other: &Self) -> bool {
         self.is_version_of(other) && (self.lock().is_some() || self.name().is_none())
     }
 
+    /// Whether the two are sure to see the same objects.
     pub(super) fn sees_as(&self, other: &Self) -> bool {
         self.0.held.sees_as(&other.0.held)
     }
 
+    /// A hash of the fields that take a handover to change.
     pub(super) fn digest(&self) -> u64 {
         self.0.digest
     }
 
-    /// A holding is only ever used in one `namespace`. An unsharded one is a shard with no limits.
+    /// The compiled shard, which is cached, so `namespace` must be the same in every call. The whole cluster is a shard
+    /// with no limits.
     pub(super) fn shard(&self, namespace: &str) -> &Shard {
         self.0.compiled.get_or_init(|| {
             let unlimited = || Shard::new("", &ShardingConfigSpec::default(), namespace);
@@ -74,10 +79,10 @@ impl Holding {
 
 impl From<Held> for Holding {
     fn from(held: Held) -> Self {
-        let essence = held.spec().map(|spec| (held.name(), spec.lock(), &spec.limits, &spec.shared));
+        let identity = held.spec().map(|spec| (held.name(), spec.lock(), &spec.limits, &spec.shared));
         let mut hasher = fnv::FnvHasher::default();
-        hasher.write(serde_json::json!(essence).to_string().as_bytes());
-        // A shard that has neither of these keeps the digest that it always had.
+        hasher.write(serde_json::json!(identity).to_string().as_bytes());
+        // The list of locks and `claimed` count only where they are set.
         if let Some(spec) =
             held.spec().filter(|it| it.controller.as_ref().is_some_and(|it| !it.locks.is_empty()))
         {
@@ -86,13 +91,13 @@ impl From<Held> for Holding {
         if let Some(claimed) = held.spec().and_then(|spec| spec.claimed.as_ref()) {
             hasher.write(serde_json::json!(claimed).to_string().as_bytes());
         }
-        Self(Arc::new(Inner { digest: hasher.finish(), held, compiled: OnceLock::new() }))
+        Self(Arc::new(ShardVersionInner { digest: hasher.finish(), held, compiled: OnceLock::new() }))
     }
 }
 
 impl From<Holding> for Held {
-    fn from(holding: Holding) -> Self {
-        holding.0.held.clone()
+    fn from(shard_version: Holding) -> Self {
+        shard_version.0.held.clone()
     }
 }
 
@@ -125,7 +130,7 @@ mod tests {
 
     use super::*;
 
-    fn holding(controller: Value) -> Holding {
+    fn shard_version(controller: Value) -> Holding {
         let record = json!({"version": 1, "shard": {"name": "a", "spec": {"controller": controller}}});
         serde_json::from_value(record).unwrap()
     }
@@ -134,10 +139,10 @@ mod tests {
     fn only_a_listed_lock_changes_the_digest_of_a_stored_shard() {
         let mut released = fnv::FnvHasher::default();
         released.write(br#"["a","op",[],[]]"#);
-        let one = holding(json!({"leaderElectionName": "op"}));
+        let one = shard_version(json!({"leaderElectionName": "op"}));
         assert_eq!(one.digest(), released.finish());
 
-        let two = holding(json!({"leaderElectionName": "op", "locks": [{"name": "second"}]}));
+        let two = shard_version(json!({"leaderElectionName": "op", "locks": [{"name": "second"}]}));
         assert!(one != two && !one.is_version_of(&two) && !one.shares_lock(&two));
     }
 }

@@ -1,8 +1,8 @@
 //! What an agent and the manager tell each other, through two annotations on the agent's Lease.
 //!
-//! A meshed pod has the label [`keys::INJECTED`]. The manager makes a Lease for it, in its namespace, and
-//! writes [`Orders`] there. The agent renews that Lease and writes its [`Report`]. To read the reports, list
-//! the Leases that have the label [`keys::POD_UID`] and give each to [`AgentLease::read`].
+//! A meshed pod has the label [`keys::INJECTED`]. The manager makes a Lease for it, in its namespace, and writes
+//! [`Orders`] there. The agent renews that Lease and writes its [`Report`]. To read the reports, list the Leases that
+//! have the label [`keys::POD_UID`] and give each to [`crate::lease::AgentLease::read`].
 
 mod cluster;
 mod leadership;
@@ -18,14 +18,13 @@ use ctrlmesh_policy::lock::{LockResource, Locks};
 use ctrlmesh_policy::observed::HeldResource;
 use ctrlmesh_policy::stuck::Stuck;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::holding::Holding;
-use crate::orders::{Fence, Progress};
+use crate::orders::Progress;
 
+pub use crate::orders::Orders;
 pub use cluster::Sighting;
 pub use leadership::Leadership;
 
@@ -35,13 +34,14 @@ use ctrlmesh_api::resource::keys;
 /// The format of reports and orders. A new optional field does not change it.
 pub const VERSION: u32 = 1;
 
-/// The state of one pod's agent. But for its tally and its buckets, it changes only when something has happened.
+/// What an agent tells the manager. Apart from its request counts and bucket levels, it changes only when something has
+/// happened.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Report {
     /// The agent's release.
     pub agent_version: String,
-    /// What redirects the pod.
+    /// The backend that redirects the pod's connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<Backend>,
     /// Why the pod's requests are refused, if they are.
@@ -50,10 +50,10 @@ pub struct Report {
     /// The ShardingConfig whose shard the pod holds. A ready pod with none is unsharded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
-    /// How what a new pod would get differs from what this one holds.
+    /// How the shard that a new pod would get differs from the one that this pod holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<String>,
-    /// Its part in handovers.
+    /// How far the agent has come in a handover.
     pub handover: Progress,
     /// The resources that apply to the pod, and those that it has rejected.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -61,12 +61,12 @@ pub struct Report {
     /// Where the operator has asked for its shard's own leader locks. Empty if it never has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub locks: Vec<LockUse>,
-    /// Whether the operator holds one of those.
+    /// Whether the operator holds one of its shard's leader locks.
     pub leader: bool,
-    /// Whether it leads under a lock that it holds for its pod's life.
+    /// Whether the operator leads under a lock that it holds for its pod's life.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub leader_for_life: bool,
-    /// The locks that it uses without their being its shard's own.
+    /// The locks that the operator uses, but that its shard does not list.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unlisted_locks: Vec<UnlistedLock>,
     /// Whether the pod is a shadow, whose writes are dry runs for life.
@@ -78,7 +78,7 @@ pub struct Report {
     /// The buckets that are not full, by CircuitBreaker. They go with each renewal.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub buckets: BTreeMap<String, Vec<BucketLevel>>,
-    /// How its peers call it, if it intercepts the operator's webhook.
+    /// How other pods' agents call this one, if it intercepts the operator's webhook.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<WebhookAgent>,
     /// The clusters that the operator drives, if it drives any but its own.
@@ -101,18 +101,19 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LockUse {
-    /// The namespace that it is in.
+    /// The lock's namespace.
     pub namespace: String,
-    /// What it is kept in.
+    /// The resource that the lock is kept in.
     pub resource: LockResource,
-    /// The operator's name for it.
+    /// The operator's name for the lock.
     pub name: String,
-    /// Its name at the apiserver.
+    /// The lock's name at the apiserver.
     pub renamed: String,
 }
 
 impl LockUse {
-    /// Whether `locks` give it this very name, in an election apart from the operator's other pods.
+    /// Whether `locks` rename this lock to the same name, for an election that is separate from the operator's other
+    /// pods.
     pub fn is_among(&self, locks: &Locks) -> bool {
         let request = RequestInfo {
             group: self.resource.group().to_owned(),
@@ -129,11 +130,11 @@ impl LockUse {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UnlistedLock {
-    /// The namespace that it is in, unless it is cluster-scoped.
+    /// The lock's namespace, which is empty if it is cluster-scoped.
     pub namespace: String,
-    /// What it is kept in.
+    /// The resource that the lock is kept in.
     pub resource: LockResource,
-    /// Its name.
+    /// The lock's name.
     pub name: String,
     /// Whether the operator keeps writing it.
     pub holds: bool,
@@ -149,12 +150,12 @@ impl UnlistedLock {
 }
 
 impl Report {
-    /// All of it that changes only when something has happened.
+    /// The report without its request counts, which change all the time.
     pub fn without_tally(&self) -> Self {
         Self { tally: None, ..self.clone() }
     }
 
-    /// What the agent holds of `resource`, in any generation.
+    /// The version of `resource` that the agent has in force, whatever its generation.
     pub fn held<R: Resource>(&self, resource: &R) -> Option<&HeldResource> {
         self.resources.iter().find(|held| Some(&held.uid) == resource.meta().uid.as_ref())
     }
@@ -165,34 +166,9 @@ impl Report {
     }
 }
 
-/// What the manager tells one agent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Orders {
-    /// Rises with each change to `hold`, `switch` or `fence`.
-    pub serial: u64,
-    /// What the pod is to be granted next. It is nothing to the agent.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub claim: Option<Holding>,
-    /// What the pod may see. Without it, the pod does not start.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<Holding>,
-    /// Whether a pod that runs with another shard is to go over to `hold`. Otherwise it must write nothing.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub switch: bool,
-    /// The writes that it must refuse.
-    #[serde(skip_serializing_if = "Fence::is_open")]
-    pub fence: Fence,
-    /// Why it does not have what it claims, or has no claim.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wait: Option<String>,
-    /// When the manager first saw that an unsharded pod had ended or been deleted. It is nothing to the agent.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gone_since: Option<Time>,
-}
-
+/// The JSON of an annotation: a report or orders, with the number of their format.
 #[derive(Serialize, Deserialize)]
-struct Versioned<T> {
+struct VersionedAnnotation<T> {
     version: u32,
     #[serde(flatten)]
     content: T,
@@ -200,11 +176,11 @@ struct Versioned<T> {
 
 /// A [`Report`] or [`Orders`] as the value of its annotation.
 pub fn encode(content: &impl Serialize) -> String {
-    serde_json::json!(Versioned { version: VERSION, content }).to_string()
+    serde_json::json!(VersionedAnnotation { version: VERSION, content }).to_string()
 }
 
-/// `None` for what is damaged or of another format: a reader must not guess at either.
+/// Parses an annotation. `None` if it is damaged or of another format: a reader must not guess at either.
 pub(crate) fn decode<T: DeserializeOwned>(annotation: &str) -> Option<T> {
-    let Versioned { version, content } = serde_json::from_str(annotation).ok()?;
+    let VersionedAnnotation { version, content } = serde_json::from_str(annotation).ok()?;
     (version == VERSION).then_some(content)
 }

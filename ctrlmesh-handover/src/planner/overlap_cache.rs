@@ -1,0 +1,77 @@
+//! Cached comparisons between the shards of one namespace.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use fnv::FnvHashMap;
+
+use crate::holding::Holding;
+
+/// Compares shards and caches each result, because the same few comparisons are made for every pair of pods. Clones
+/// share one cache.
+#[derive(Clone, Debug)]
+pub struct Atlas(Rc<OverlapResults>);
+
+/// The results that an [`Atlas`] has computed so far.
+#[derive(Debug)]
+struct OverlapResults {
+    namespace: String,
+    known: RefCell<FnvHashMap<ShardComparison, bool>>,
+}
+
+/// The key of one cached result: which comparison, and the digests of its shards.
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum ShardComparison {
+    Same(u64, u64),
+    SameLabels(u64, u64),
+    GivesUp(u64, Option<u64>, u64),
+}
+
+impl Atlas {
+    /// An empty cache for the pods of `namespace`.
+    pub fn new(namespace: &str) -> Self {
+        Self(Rc::new(OverlapResults { namespace: namespace.to_owned(), known: RefCell::default() }))
+    }
+
+    /// Whether the two select the same objects and allow the same writes, however they are spelled.
+    pub fn same(&self, one: &Holding, other: &Holding) -> bool {
+        one == other
+            || one.is_version_of(other)
+                && self.cached(ShardComparison::Same(one.digest(), other.digest()), |namespace| {
+                    let (one, other) = (one.shard(namespace), other.shard(namespace));
+                    !one.exceeds(other) && !other.exceeds(one) && one.has_permissions_of(other)
+                })
+    }
+
+    /// Whether a running pod can switch from one shard to the other. The lock must stay the same, because the operator
+    /// could not follow it to another name. So must the label requirements, because the agent could not tell which
+    /// writes a change in them forbids. A change that leaves the operator's caches as they are needs no restart in
+    /// either handover mode.
+    pub(crate) fn can_switch(&self, from: &Holding, to: &Holding) -> bool {
+        (to.is_live() || from.sees_as(to))
+            && from.is_version_of(to)
+            && self.cached(ShardComparison::SameLabels(from.digest(), to.digest()), |namespace| {
+                from.shard(namespace).has_labels_of(to.shard(namespace))
+            })
+    }
+
+    /// Whether a pod that goes from `held` to `next`, or to no shard, gives something up to a pod that holds
+    /// `new_owner`.
+    pub(crate) fn leaves_to(&self, held: &Holding, next: Option<&Holding>, new_owner: &Holding) -> bool {
+        if next == Some(held) || held.shares_lock(new_owner) {
+            return false;
+        }
+        let kept = next.filter(|next| next.is_version_of(held));
+        self.cached(
+            ShardComparison::GivesUp(held.digest(), kept.map(Holding::digest), new_owner.digest()),
+            |namespace| {
+                held.shard(namespace)
+                    .leaves_to(kept.map(|it| it.shard(namespace)), new_owner.shard(namespace))
+            },
+        )
+    }
+
+    fn cached(&self, comparison: ShardComparison, compute: impl FnOnce(&str) -> bool) -> bool {
+        *self.0.known.borrow_mut().entry(comparison).or_insert_with(|| compute(&self.0.namespace))
+    }
+}
