@@ -1,4 +1,4 @@
-//! `ctrlmesh breaker`.
+//! `ctrlmesh breaker`: resets a CircuitBreaker in every pod.
 
 use std::process::ExitCode;
 
@@ -89,7 +89,7 @@ impl Breaker {
     }
 }
 
-/// Fails unless `rule`, or with none some rule, of `breaker` can be allowed a backlog.
+/// Fails unless the named `rule` of `breaker` can take a backlog or, if none is named, unless some rule can.
 fn check_backlog(breaker: &CircuitBreaker, rule: Option<&str>) -> Result<()> {
     let rules = breaker.spec.rate_limitings.iter().filter(|it| takes_backlog(it));
     let (names, name): (Vec<_>, _) = (rules.map(|it| it.name.as_str()).collect(), breaker.name_any());
@@ -120,7 +120,7 @@ pub async fn find(api: &Api<CircuitBreaker>, name: &str) -> Result<Option<Circui
     }
 }
 
-/// As [`find`], with an error that names those that there are.
+/// The CircuitBreaker `name`. If there is none, the error names those that exist.
 pub async fn get(api: &Api<CircuitBreaker>, name: &str) -> Result<CircuitBreaker> {
     if let Some(breaker) = find(api, name).await? {
         return Ok(breaker);
@@ -133,7 +133,7 @@ pub async fn get(api: &Api<CircuitBreaker>, name: &str) -> Result<CircuitBreaker
     bail!("namespace {} has no CircuitBreaker {name:?}; {hint}", api.namespace().unwrap_or_default())
 }
 
-/// Changes it by a JSON merge patch.
+/// Applies a JSON merge patch to the CircuitBreaker `name`.
 pub async fn patch(api: &Api<CircuitBreaker>, name: &str, change: Value) -> Result<CircuitBreaker> {
     let patched = api.patch(name, &PatchParams::default(), &Patch::Merge(change)).await;
     patched.map_err(cluster::plain).with_context(|| format!("cannot change CircuitBreaker/{name}"))

@@ -1,4 +1,4 @@
-//! `ctrlmesh check`.
+//! `ctrlmesh check`: prints the errors and warnings in policy files.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `ctrlmesh completions`.
+//! `ctrlmesh completions`: prints a shell's completion script.
 
 use std::process::ExitCode;
 
@@ -21,6 +21,7 @@ pub struct Completions {
 }
 
 impl Completions {
+    /// Prints the script for `cli`, which is the definition of the whole command line.
     pub fn run(self) -> Result<ExitCode> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "ctrlmesh", &mut script);

@@ -1,4 +1,4 @@
-//! `ctrlmesh crds`.
+//! `ctrlmesh crds`: prints the CustomResourceDefinitions.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `ctrlmesh explain`.
+//! `ctrlmesh explain`: prints what the policy in some files would do with one request.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

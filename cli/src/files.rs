@@ -11,7 +11,7 @@ use ctrlmesh_policy::resources::Resources;
 use ctrlmesh_wire::manifest::MAX_FILE_BYTES;
 use ctrlmesh_wire::problem::Severity;
 
-/// Files named either way: as arguments, or with `-f` as for kubectl.
+/// The files that a command is given, as arguments or with `-f` as for kubectl.
 #[derive(Args)]
 #[group(required = true, multiple = true)]
 pub struct Files {
@@ -24,12 +24,13 @@ pub struct Files {
 }
 
 impl Files {
+    /// All the paths, whichever way they were given.
     pub fn paths(&self) -> Vec<PathBuf> {
         [self.filename.as_slice(), &self.files].concat()
     }
 }
 
-/// Judges the files together.
+/// Checks the files together.
 pub fn review(paths: &[PathBuf]) -> Review {
     Review::of(contents(paths))
 }
@@ -42,7 +43,7 @@ pub fn contents(paths: &[PathBuf]) -> impl Iterator<Item = (String, Result<Vec<u
     })
 }
 
-/// The resources in files that have no errors.
+/// The resources in the files. Fails if the files have an error.
 pub fn resources(paths: &[PathBuf]) -> Result<Resources> {
     let review = review(paths);
     let mut errors = review.findings.iter().filter(|it| it.problem.severity == Severity::Error);
@@ -55,7 +56,7 @@ pub fn resources(paths: &[PathBuf]) -> Result<Resources> {
     }
 }
 
-/// A folder's manifests, as kubectl picks them. Any other path, and a folder with none, stands for itself.
+/// The manifests in a folder, as kubectl picks them. Any other path, and a folder with none, is returned as it is.
 fn expand(path: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_manifest =

@@ -1,4 +1,4 @@
-//! `ctrlmesh inject`.
+//! `ctrlmesh inject`: adds the agent to the pods of a manifest, with no cluster.
 
 use std::process::ExitCode;
 
@@ -71,7 +71,8 @@ impl Inject {
     }
 
     fn mesh(&self, pod: &mut Value, settings: &Settings, title: &str) -> Result<()> {
-        // As an annotation, so that the webhook too knows that this pod is none of the manager's.
+        // The ConfigMap is named in an annotation, so that the webhook too knows that the manager does not control
+        // this pod.
         let annotated = match &self.policy_config_map {
             Some(name) => inject::annotated(pod.take(), keys::POLICY_CONFIG_MAP, name),
             None => pod.take(),

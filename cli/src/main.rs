@@ -1,4 +1,7 @@
-//! `ctrlmesh`: what a person types. Each subcommand has a module of its own.
+//! The `ctrlmesh` command line. Each subcommand has a module of its own, which reads files or the cluster and prints.
+//!
+//! What the commands say is decided in `ctrlmesh-inspect`. To add a command, add its module, a variant of `Command`
+//! and an arm in `main`.
 
 mod breaker;
 mod check;

@@ -8,9 +8,13 @@ use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::json;
 
+/// The style of errors and failures.
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
+/// The style of warnings, and of states that need attention.
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+/// The style of success.
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+/// The style of headings and names.
 pub const STRONG: Style = Style::new().bold();
 
 /// How a command prints its answer.
@@ -36,6 +40,7 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Writes `value` to standard output as indented JSON.
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
 }
@@ -53,26 +58,26 @@ pub fn print_manifests(objects: &[impl Serialize], format: ManifestFormat) -> Re
 
 /// Says on standard error why a command failed.
 pub fn complain(error: &anyhow::Error) {
-    // With standard error closed there is nowhere left to report that.
+    // If standard error is closed, there is nowhere left to report the failure.
     let _ = writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {error:#}");
 }
 
-/// Says on standard error what is doubtful about a command's result.
+/// Writes a warning to standard error.
 pub fn warn(text: &str) {
     let _ = writeln!(anstream::stderr(), "{DOUBTFUL}warning:{DOUBTFUL:#} {text}");
 }
 
-/// As in `1 error` and `2 errors`.
+/// A number with its noun, as in `1 error` and `2 errors`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Text that others chose, made unable to drive a terminal.
+/// Replaces control characters, so that text from the cluster cannot drive the terminal.
 pub fn tame(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
 
-/// Where a command looked.
+/// Names the namespace in which a command looked, or says that it looked in all.
 pub fn place(namespace: Option<&str>) -> String {
     namespace.map_or("all namespaces".to_owned(), |name| format!("namespace {name}"))
 }

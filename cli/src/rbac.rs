@@ -1,4 +1,4 @@
-//! `ctrlmesh rbac`.
+//! `ctrlmesh rbac`: prints the Roles that the renamed leader locks need.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
@@ -50,9 +50,11 @@ enum LockResource {
     Endpoints,
 }
 
-/// One Role: the operator's namespace if the policy names one, the lock's if it gives one, and the lock's name.
+/// Identifies one Role: the operator's namespace and the lock's namespace, if the policy gives them, and the lock's
+/// name.
 type RoleKey = (Option<String>, Option<String>, String);
-/// For each resource that the policy gives as a group and a plural, or for none, the lock's new names.
+/// A lock's new names, by the group and plural of its resource. The key is `None` if the policy does not give the
+/// resource.
 type Renamed = BTreeMap<Option<(String, String)>, BTreeSet<String>>;
 
 impl Rbac {

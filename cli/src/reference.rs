@@ -48,7 +48,7 @@ fn kind(definition: &Value) -> String {
     section
 }
 
-/// One for each field below `path`, however deep. A schema may describe both an object and a list.
+/// A table row for each field below `path`, however deep. A schema may describe both an object and a list.
 fn rows(path: &str, schema: &Value) -> String {
     let required = |name: &str| schema["required"].as_array().is_some_and(|it| it.contains(&json!(name)));
     let mut table = String::new();
@@ -80,7 +80,7 @@ fn type_of(schema: &Value) -> String {
     }
 }
 
-/// On one line, and with nothing that Markdown would take for its own.
+/// The schema's description on one line, with Markdown's special characters escaped.
 fn describe(schema: &Value) -> String {
     let words: Vec<_> = schema["description"].as_str().unwrap_or_default().split_whitespace().collect();
     words.join(" ").replace('|', "\\|").replace('*', "\\*").replace('<', "\\<")

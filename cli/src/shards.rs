@@ -1,4 +1,4 @@
-//! `ctrlmesh shards`.
+//! `ctrlmesh shards`: prints which shard owns which namespaces, or what an edit would move.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,8 +20,9 @@ use crate::files;
 use crate::output::{self, BAD, DOUBTFUL, Format, STRONG, count};
 use crate::table::Table;
 
+/// The width of the largest shard's bar, in characters.
 const BAR: usize = 20;
-/// How many names stand for a longer list.
+/// How many names of a list are shown without `--wide`.
 const SAMPLE: usize = 3;
 
 /// Show which shard owns which of the cluster's namespaces, or what an edit would move
@@ -154,7 +155,7 @@ impl Shards {
     }
 }
 
-/// A preview is of the namespaces that its files are for.
+/// Reads the namespaces to show. For a preview, those are the ones that its files are for.
 async fn read(client: &Client, namespace: Option<&str>, edit: Option<&Resources>) -> Result<Vec<Namespace>> {
     let Some(edit) = edit.filter(|_| namespace.is_some()) else {
         return cluster::meshes(client, namespace).await;

@@ -1,4 +1,4 @@
-//! `ctrlmesh status`.
+//! `ctrlmesh status`: prints a row for each meshed pod.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -70,7 +70,7 @@ fn render(pods: &[PodStatus], with_namespaces: bool) -> String {
     format!("{table}{}{reasons}{}", clusters(pods), if reasons.is_empty() { "" } else { "\n" })
 }
 
-/// The enforced rules, and then those under Audit.
+/// The cell that sums up a pod's enforced rules, and then those under Audit.
 fn breakers(pod: &PodStatus) -> Option<String> {
     let closed = pod.rules - pod.audit_rules;
     let enforced = match pod.open.is_empty() {

@@ -1,4 +1,4 @@
-//! Columns, laid out as kubectl does.
+//! Prints columns, laid out as kubectl does.
 
 use std::fmt;
 
@@ -6,14 +6,16 @@ use anstyle::Style;
 
 use crate::output::{STRONG, tame};
 
+/// Rows of text that are displayed in aligned columns.
 pub struct Table<const COLUMNS: usize>(Vec<(Style, [String; COLUMNS])>);
 
 impl<const COLUMNS: usize> Table<COLUMNS> {
+    /// A table that has only its headings.
     pub fn new(headings: [&str; COLUMNS]) -> Self {
         Self(vec![(STRONG, headings.map(str::to_owned))])
     }
 
-    /// Control characters are replaced, since cells hold names that others chose.
+    /// Adds a row. Control characters are replaced, since cells hold names from the cluster.
     pub fn row(&mut self, style: Style, cells: [String; COLUMNS]) {
         self.0.push((style, cells.map(|cell| tame(&cell))));
     }

@@ -1,4 +1,4 @@
-//! Waits until the agents have taken up a change to a CircuitBreaker, and says how far they got.
+//! Waits until the agents have confirmed a change to a CircuitBreaker, and prints how far they got.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -28,19 +28,20 @@ pub struct Patience {
     output: Format,
 }
 
-/// What came of a change.
+/// What came of a change to a CircuitBreaker.
 pub struct Outcome {
     /// The namespace as it was last seen.
     pub mesh: Namespace,
+    /// Whether each selected pod has confirmed the change.
     pub pods: Vec<Uptake>,
     /// What the person should know.
     pub notes: Vec<String>,
-    /// What keeps the change from having the effect that they wanted.
+    /// What keeps the change from having its intended effect. Any of these makes the command fail.
     pub obstacles: Vec<String>,
 }
 
 impl Patience {
-    /// Says what was `done` to `breaker`, then waits.
+    /// Prints what was `done` to `breaker`, then waits until every agent has confirmed it or the time is up.
     pub async fn wait(
         &self,
         client: &Client,
@@ -67,7 +68,8 @@ impl Patience {
         }
     }
 
-    /// `state` is what the pods are in once they have taken it up, such as "paused".
+    /// Prints `outcome` and returns the exit status. `state` is a word for the pods that have confirmed, such as
+    /// "paused".
     pub fn conclude(&self, breaker: &CircuitBreaker, state: &str, outcome: &Outcome) -> Result<ExitCode> {
         let Outcome { mesh, pods, notes, obstacles } = outcome;
         let confirmed: Vec<_> =

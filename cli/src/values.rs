@@ -5,6 +5,7 @@ use ctrlmesh_api::pod::parse_labels;
 use ctrlmesh_api::resource::names::is_namespace;
 use ctrlmesh_wire::selector::{Labels, is_dns_subdomain};
 
+/// A namespace's name.
 pub fn namespace(text: &str) -> Result<String> {
     ensure!(is_namespace(text), "a namespace's name has only lower-case letters, digits and '-'");
     Ok(text.to_owned())

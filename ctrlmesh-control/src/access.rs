@@ -1,4 +1,4 @@
-//! The least that each ServiceAccount of a meshed pod must be granted.
+//! The Roles and RoleBindings that give each ServiceAccount of a meshed pod the least access that it needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,22 +13,24 @@ use kube::core::ObjectMeta;
 
 use crate::namespace::{MANAGED_BY, Namespace};
 
-/// What may be granted on a renamed lock: each only if it is allowed on the original, and none without `update`.
+/// The verbs that may be granted on a renamed lock. Each is granted only if the ServiceAccount has it on the original
+/// lock, and none is granted without `update`.
 pub const LOCK_VERBS: [&str; 3] = ["update", "get", "patch"];
 
-/// A ServiceAccount that meshed pods run as.
+/// A ServiceAccount that meshed pods run as, with the objects that those pods need access to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Account {
-    /// Its namespace.
+    /// The ServiceAccount's namespace.
     pub namespace: String,
-    /// Its name.
+    /// The ServiceAccount's name.
     pub name: String,
     /// The locks that its pods use, or are about to.
     pub locks: BTreeSet<LockUse>,
+    /// The names of the Leases in which its pods' agents report.
     leases: BTreeSet<String>,
 }
 
-/// A Role, and its binding to one account.
+/// A Role, and the RoleBinding that gives it to one ServiceAccount.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
     /// The Role.
@@ -38,7 +40,7 @@ pub struct Grant {
 }
 
 impl Namespace {
-    /// The accounts of the pods that run or may yet.
+    /// The ServiceAccounts of the active pods, and of ended pods whose Leases are still in use.
     pub fn accounts(&self) -> Vec<Account> {
         let mut accounts = BTreeMap::<_, Account>::new();
         for (pod, assignment) in self.assignments() {
@@ -71,7 +73,8 @@ impl Namespace {
         accounts.into_values().collect()
     }
 
-    /// Most locks are Leases beside the pod. Granting those ahead spares the operator a first 403.
+    /// The renamed locks that are probably Leases in the pod's own namespace, as most locks are. Granting them before
+    /// the operator asks spares it a first 403.
     fn expected_locks(&self, locks: &Locks) -> Vec<LockUse> {
         let expected = locks.renamed().filter(|(spec, _)| {
             !spec.is_pattern()
@@ -88,7 +91,8 @@ impl Namespace {
     }
 }
 
-/// The right to one lock must never lead to an object that is not a renaming of it.
+/// Whether `lock.renamed` really derives from `lock.name`. Reports come from pods, and the right to one lock must
+/// never lead to an unrelated object.
 fn is_renaming(lock: &LockUse) -> bool {
     !lock.name.is_empty()
         && !lock.namespace.is_empty()
@@ -96,7 +100,7 @@ fn is_renaming(lock: &LockUse) -> bool {
 }
 
 impl Account {
-    /// Lets its agents read their policy and report.
+    /// The grant that lets this ServiceAccount's agents read their policy and write their reports.
     pub fn agent_grant(&self) -> Grant {
         let rules = vec![
             rule(GROUP, &["circuitbreakers", "faultinjections", "shardingconfigs"], &["list", "watch"], None),
@@ -110,7 +114,7 @@ impl Account {
         self.grant(&self.namespace, format!("ctrlmesh:agent:{}", self.name), rules)
     }
 
-    /// Asks whether it may use `verb` on the original of `lock`.
+    /// The SubjectAccessReview that asks whether this ServiceAccount may use `verb` on the original of `lock`.
     pub fn review(&self, lock: &LockUse, verb: &str) -> SubjectAccessReview {
         let Self { namespace, name, .. } = self;
         let groups = [
@@ -134,7 +138,8 @@ impl Account {
         SubjectAccessReview { spec, ..SubjectAccessReview::default() }
     }
 
-    /// One grant for each namespace of its locks, given the [`LOCK_VERBS`] that it has on each original.
+    /// One grant for each namespace that holds a renamed lock. `allowed` gives, for each lock, the [`LOCK_VERBS`]
+    /// that the ServiceAccount has on the original.
     pub fn lock_grants(&self, allowed: &[(&LockUse, Vec<&str>)]) -> Vec<Grant> {
         let mut rules = BTreeMap::<_, Vec<_>>::new();
         for (lock, verbs) in allowed.iter().filter(|(_, verbs)| verbs.contains(&"update")) {

@@ -1,4 +1,4 @@
-//! The answers of the manager's two admission webhooks.
+//! The responses of the manager's two main admission webhooks: the pod injector and the resource validator.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::keys;
@@ -12,10 +12,10 @@ use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse};
 use serde_json::{Value, json};
 
-/// A request whose object is kept as it came, with every field.
+/// An admission request whose object is untyped, so that no field of it is lost.
 pub type Request = AdmissionRequest<DynamicObject>;
 
-/// The pod, if it asks to be meshed.
+/// The pod in `request`, if it asks to be meshed.
 pub fn requesting(request: &Request) -> Option<MeshedPod> {
     let mut metadata = request.object.as_ref()?.metadata.clone();
     metadata.namespace = request.namespace.clone();
@@ -23,7 +23,8 @@ pub fn requesting(request: &Request) -> Option<MeshedPod> {
     is_requested.then(|| MeshedPod::read(&Pod { metadata, ..Pod::default() }))
 }
 
-/// `request` as if its pod asked to be meshed, if that pod belongs to `workload`, which is `kind/name`.
+/// A copy of `request` in which the pod asks to be meshed. `None` unless the pod belongs to `workload`, which is
+/// `kind/name`.
 pub fn opted_in(request: &Request, workload: &str) -> Option<Request> {
     let mut request = request.clone();
     let metadata = &mut request.object.as_mut()?.metadata;
@@ -32,7 +33,7 @@ pub fn opted_in(request: &Request, workload: &str) -> Option<Request> {
     own.eq_ignore_ascii_case(workload).then_some(request)
 }
 
-/// Meshes a pod that asks for it, having given it the `revision` that a rollout has approved.
+/// Meshes a pod that asks for it. If a rollout has approved a `revision`, the pod is given that first.
 pub fn inject(request: &Request, settings: &Settings, revision: Option<&Revision>) -> AdmissionResponse {
     let (mut response, mut pod) = (AdmissionResponse::from(request), json!(request.object));
     if !inject::is_requested(&pod) {
@@ -48,7 +49,7 @@ pub fn inject(request: &Request, settings: &Settings, revision: Option<&Revision
     }
 }
 
-/// The injector's `config`, with another of the manager's paths.
+/// The injector's client `config`, changed to call another of the manager's paths.
 pub fn at_path(mut config: WebhookClientConfig, path: &str) -> WebhookClientConfig {
     if let Some(service) = &mut config.service {
         service.path = Some(path.to_owned());
@@ -57,14 +58,14 @@ pub fn at_path(mut config: WebhookClientConfig, path: &str) -> WebhookClientConf
     config
 }
 
-/// `response` with a JSON patch.
+/// Adds a JSON patch to `response`, or denies the request if the patch is malformed.
 pub(crate) fn patched(request: &Request, response: AdmissionResponse, patch: Value) -> AdmissionResponse {
     let patch = serde_json::from_value(patch).map_err(|error| error.to_string());
     let patched = patch.and_then(|patch| response.with_patch(patch).map_err(|error| error.to_string()));
     patched.unwrap_or_else(|error| AdmissionResponse::from(request).deny(error))
 }
 
-/// Holds one of our resources to what `ctrlmesh check` would say of it alone.
+/// Denies a ctrlmesh resource in which `ctrlmesh check` would find errors, and passes on its warnings.
 pub fn validate(request: &Request) -> AdmissionResponse {
     let (mut response, resource) = (AdmissionResponse::from(request), json!(request.object));
     // A reset, or the garbage collector, must get through to a resource that was stored while nobody checked.

@@ -1,4 +1,4 @@
-//! Keeps a root's children as the root says.
+//! Decides which child ShardingConfigs to write and to delete, so that they match their roots.
 
 use ctrlmesh_api::resource::{ShardingConfig, keys};
 use ctrlmesh_api::root;
@@ -9,14 +9,16 @@ use crate::namespace::Namespace;
 /// What must be done to a namespace's children. Removals come first, so that no two shards overlap.
 #[derive(Debug, Default, PartialEq)]
 pub struct ChildChanges {
-    /// Those that no root yields.
+    /// The children that no root asks for.
     pub remove: Vec<ShardingConfig>,
-    /// Those that are missing and, with their `resourceVersion`, those that differ.
+    /// The children that are missing and, with their `resourceVersion`, those that differ from what their root asks
+    /// for.
     pub write: Vec<ShardingConfig>,
 }
 
 impl Namespace {
-    /// An invalid root's children are left as they are: they are its last good version.
+    /// Compares each root with its children. An invalid root's children are left as they are, because they are its
+    /// last good version.
     pub fn child_changes(&self) -> ChildChanges {
         let mut changes = ChildChanges::default();
         let mut kept = Vec::new();
@@ -38,7 +40,8 @@ impl Namespace {
         changes
     }
 
-    /// The children of `root`, and the names of those that it cannot have because they are someone else's.
+    /// The children that `root` should have, and the names that it cannot use because other ShardingConfigs have
+    /// them.
     pub(super) fn yielded(&self, root: &ShardingConfig) -> (Vec<ShardingConfig>, Vec<String>) {
         let (own, taken): (Vec<_>, Vec<_>) = root::children(root).into_iter().partition(|child| {
             self.shard(&child.name_any())
@@ -65,7 +68,8 @@ impl Namespace {
         owner.map(|it| it.name.clone()).or(listing.map(ResourceExt::name_any)).or(label.cloned())
     }
 
-    /// What to write, if anything. Labels and annotations that others have added stay.
+    /// The object to write so that `child` is as `root` wants it, or `None` if it is so already. Labels and
+    /// annotations that others have added stay.
     fn restored(&self, root: &ShardingConfig, child: ShardingConfig) -> Option<ShardingConfig> {
         let existing = self.shard(&child.name_any());
         let mut wanted = existing.unwrap_or(&child).clone();

@@ -1,4 +1,6 @@
-//! Conditions whose times move only when their status does, so that an unchanged status is not written.
+//! Builds the `conditions` of a resource's status.
+//!
+//! A condition's time moves only when its status does, so that an unchanged status is not written again.
 
 use ctrlmesh_policy::observed::{Kind, Observed};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -7,10 +9,12 @@ use k8s_openapi::jiff::Timestamp;
 /// How many pods a message names.
 const NAMED: usize = 5;
 
+/// Collects the conditions of one resource, keeping the transition times of those that have not changed.
 pub(super) struct Conditions<'a> {
     previous: &'a [Condition],
     generation: Option<i64>,
     now: Time,
+    /// The conditions that have been set so far.
     pub list: Vec<Condition>,
 }
 
@@ -42,7 +46,7 @@ impl<'a> Conditions<'a> {
     }
 }
 
-/// A fault that names the first few of `pods`, each with what is wrong with it.
+/// A failure whose message names the first few of `pods`, each with what is wrong with it. `None` if there is no pod.
 pub(super) fn among<'a>(
     reason: &'static str,
     pods: impl Iterator<Item = (&'a str, &'a str)>,
@@ -54,7 +58,7 @@ pub(super) fn among<'a>(
     (!lines.is_empty()).then(|| (reason, lines.join(". ")))
 }
 
-/// The time as the apiserver will give it back.
+/// Drops the fraction of a second, as the apiserver does, so that a time equals its stored form.
 pub(super) fn whole_seconds(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }

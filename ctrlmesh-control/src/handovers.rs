@@ -1,4 +1,5 @@
-//! The handovers of a namespace, by ShardingConfig.
+//! What a namespace's handovers mean for the manager: which pods to delete, and which pods each ShardingConfig waits
+//! for.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{Awaited, ShardingConfig, Step};
@@ -47,7 +48,7 @@ impl Namespace {
     }
 }
 
-/// Why `config`, which stands for `shards`, is not `Settled`.
+/// Why the condition `Settled` is false. `shards` are a root's children, or else the one ShardingConfig itself.
 pub(super) fn unsettled(board: &Board<'_>, awaited: &[Awaited], shards: &[ShardingConfig]) -> Option<Fault> {
     among("HandingOver", awaited.iter().map(|it| (it.pod_name.as_str(), it.message.as_str()))).or_else(|| {
         let unowned: Vec<_> =

@@ -1,4 +1,4 @@
-//! Which Leases there should be, and the orders in them.
+//! Decides which agents' Leases should exist, and writes the manager's orders into them.
 
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_handover::lease::AgentLease;

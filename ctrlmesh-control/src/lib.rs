@@ -1,7 +1,8 @@
-//! What the manager decides: children, slots, orders, statuses, RBAC, rollouts, labels and admission.
+//! What the manager decides: a root's children, slots, orders, statuses, RBAC, rollouts, labels and admission.
 //!
-//! Every decision about a namespace is a function of one [`namespace::Namespace`], and the manager remembers nothing
-//! else. So any replica can take over at any point.
+//! This crate does no I/O. The manager reads the cluster into a [`namespace::Namespace`], asks it what should change,
+//! and writes that. It remembers nothing else, so any replica can take over at any point. Start with that type: most
+//! modules add the methods for one decision to it.
 
 pub mod access;
 pub mod admission;

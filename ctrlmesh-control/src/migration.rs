@@ -1,4 +1,4 @@
-//! Finds the roots that have no `resourceSelector` and are in use.
+//! Migrates the roots that are in use and have no `resourceSelector`, which an earlier release allowed.
 
 use ctrlmesh_api::resource::ShardingConfig;
 use ctrlmesh_api::root;
@@ -9,8 +9,8 @@ use kube::ResourceExt;
 use crate::namespace::Namespace;
 
 impl Namespace {
-    /// Gives those roots the explicit form here, and returns them so that the same can be stored. Call it before
-    /// any other decision is asked for.
+    /// Gives each such root an explicit `resourceSelector` in this snapshot, and returns those roots so that they can
+    /// be stored. Call it before asking for any other decision.
     pub fn migrate_roots(&mut self) -> Vec<ShardingConfig> {
         let migrated: Vec<_> = self.shards.iter().filter_map(|it| self.migrated(&it.resource)).collect();
         for observed in &mut self.shards {
@@ -22,8 +22,10 @@ impl Namespace {
         migrated
     }
 
+    /// The explicit form of `root`, if it lacks a `resourceSelector` and is in use.
+    ///
     /// A root is in use if its children already have the limits that the explicit form gives them. So a migration
-    /// is never a handover, and a root that has lost a narrower `resourceSelector` is not widened.
+    /// never causes a handover, and a root that has lost a narrower `resourceSelector` is not widened.
     fn migrated(&self, root: &ShardingConfig) -> Option<ShardingConfig> {
         let mut explicit = lacks_resource_selector(root).then(|| root.clone())?;
         make_explicit(&mut explicit);

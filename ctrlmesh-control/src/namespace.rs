@@ -1,4 +1,4 @@
-//! All that the manager knows of one namespace.
+//! The snapshot of one namespace, from which every decision in this crate is made.
 
 use std::collections::BTreeMap;
 
@@ -17,32 +17,32 @@ use crate::unmeshed;
 /// The label, and its value, on the Leases, Roles and RoleBindings that the manager makes.
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ctrlmesh-manager");
 
-/// All that is known of one namespace at one moment.
+/// All that is known of one Kubernetes namespace at one moment: its pods, their Leases and its ctrlmesh resources.
 #[derive(Clone, Debug, Default)]
 pub struct Namespace {
-    /// Its name.
+    /// The namespace's name.
     pub name: String,
-    /// The moment.
+    /// When the snapshot was taken. Every decision takes this for the present time.
     pub now: Timestamp,
-    /// Its meshed pods.
+    /// The meshed pods.
     pub pods: Vec<MeshedPod>,
-    /// The other pods of its sharded workloads. Empty for anyone but the manager.
+    /// The pods of sharded workloads that take no orders. Only the manager fills this in.
     pub unmeshed: Vec<unmeshed::UnmeshedPod>,
-    /// Its agents' Leases, by pod UID.
+    /// The agents' Leases, by pod UID.
     pub leases: BTreeMap<String, AgentLease>,
-    /// Its ShardingConfigs.
+    /// The ShardingConfigs, including invalid ones.
     pub shards: Vec<Observed<ShardingConfig>>,
-    /// Its CircuitBreakers.
+    /// The CircuitBreakers, including invalid ones.
     pub breakers: Vec<Observed<CircuitBreaker>>,
-    /// Its FaultInjections.
+    /// The FaultInjections, including invalid ones.
     pub faults: Vec<Observed<FaultInjection>>,
-    /// How the labelling of the whole cluster goes. `None` for anyone but the manager.
+    /// The progress of labelling in the whole cluster. Only the manager fills this in.
     pub labelling: Option<Labelling>,
-    /// What each root targets, by the root's name, if that exists.
+    /// The workload that each root targets, by the root's name. A workload that does not exist has no entry.
     pub workloads: BTreeMap<String, Workload>,
 }
 
-/// A StatefulSet or Deployment.
+/// The StatefulSet or Deployment that a root targets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Workload {
     /// How many pods it should have.
@@ -52,7 +52,7 @@ pub struct Workload {
 }
 
 impl Namespace {
-    /// Its valid resources.
+    /// The valid ShardingConfigs, CircuitBreakers and FaultInjections.
     pub fn resources(&self) -> Resources {
         fn valid<R: Kind>(all: &[Observed<R>]) -> Vec<R> {
             all.iter().filter_map(Observed::valid).cloned().collect()
@@ -64,11 +64,12 @@ impl Namespace {
         }
     }
 
-    /// The pods that run or may yet.
+    /// The meshed pods that are running or have yet to start.
     pub fn active_pods(&self) -> impl Iterator<Item = &MeshedPod> {
         self.pods.iter().filter(|pod| pod.phase != Phase::Ended)
     }
 
+    /// The latest report of a pod's agent, however old it is.
     pub fn report(&self, pod: &MeshedPod) -> Option<&Report> {
         self.leases.get(&pod.uid)?.report.as_ref()
     }
@@ -81,14 +82,14 @@ impl Namespace {
         lease.may_run(self.pod_of(lease), self.now)
     }
 
-    /// What each active pod would get if it started now.
+    /// The shard, if any, that each active pod would get if it started now.
     pub fn assignments(&self) -> impl Iterator<Item = (&MeshedPod, Assignment)> {
         let shards = self.shards.iter().filter_map(Observed::valid).cloned().collect();
         let resources = Resources { shards, ..Resources::default() };
         self.active_pods().map(move |pod| (pod, Assignment::decide(&resources, &pod.identity)))
     }
 
-    /// Why there is no word from a pod's agent, or else its report.
+    /// The report of a pod's agent if its Lease is current, or else a message that says why there is none.
     pub fn fresh_report(&self, pod: &MeshedPod) -> Result<&Report, &'static str> {
         let reported = self.leases.get(&pod.uid).and_then(|lease| Some((lease, lease.report.as_ref()?)));
         match reported {

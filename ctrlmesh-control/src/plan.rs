@@ -1,4 +1,4 @@
-//! What the resources have for each pod, as a [`Board`] needs to know it.
+//! Works out which shard each pod should hold, and builds the [`Board`] that moves the pods there.
 
 use std::collections::BTreeMap;
 
@@ -18,11 +18,12 @@ use crate::namespace::Namespace;
 /// The shards as they will be once the manager has written every root's children.
 struct Plan {
     resources: Resources,
+    /// What a pod of each shard would hold, by the shard's name.
     holdings: BTreeMap<String, Holding>,
 }
 
 impl Namespace {
-    /// The state of its handovers.
+    /// The planner of this namespace's handovers, with each pod's present state and its target.
     pub fn board(&self) -> Board<'_> {
         let plan = self.plan();
         let present = self.pods.iter().map(|pod| (Some(pod), self.leases.get(&pod.uid)));
@@ -50,7 +51,8 @@ impl Namespace {
         }
     }
 
-    /// The children that exist lag behind their root, and are written one by one: no pod must be moved by that.
+    /// The shards that the roots ask for. The stored children lag behind their root and are written one by one, and
+    /// no pod must be moved because of such an intermediate state.
     fn plan(&self) -> Plan {
         let changes = self.child_changes();
         let is_outdated = |it: &&ShardingConfig| {
@@ -69,6 +71,8 @@ impl Namespace {
         Plan { holdings: holdings.collect(), resources }
     }
 
+    /// The shard that a pod should end up holding. While the resources are invalid or ambiguous, the pod keeps what
+    /// it has.
     fn destination(&self, plan: &Plan, pod: Option<&MeshedPod>, lease: Option<&AgentLease>) -> Target {
         let held = lease.and_then(AgentLease::held);
         let planned = held.and_then(Holding::name).and_then(|name| plan.holdings.get(name));
@@ -95,7 +99,7 @@ impl Namespace {
             Assignment::Shard { ref name, .. } if let Some(holding) = plan.holdings.get(name) => {
                 Target::Hold(holding.clone())
             }
-            // A slip in a root's selector must not cost the operator all its pods.
+            // A mistake in a root's selector must not cost the operator all its pods.
             Assignment::Undecided(why)
                 if plan.resources.shards.iter().any(|root| root::targets(root, pod)) =>
             {
@@ -118,8 +122,8 @@ impl Namespace {
     }
 }
 
-/// A pod that no shard selects must not run unsharded while another pod of its workload has a shard. Only here
-/// are all the pods known, with whatever labels they have been given one by one.
+/// Keeps a pod that no shard selects from running unsharded while another pod of its workload has a shard. An agent
+/// cannot decide this, because only the manager knows the labels of all the pods.
 fn hold_back_unselected(parties: &mut [Party<'_>]) {
     let sharded = parties.iter().filter_map(|it| Some((it.workload.clone()?, it.next()?.name()?.to_owned())));
     let sharded: BTreeMap<_, _> = sharded.collect();

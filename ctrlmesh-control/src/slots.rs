@@ -42,7 +42,8 @@ impl Namespace {
         slots
     }
 
-    /// Those that no other manager could give out differently: they are on record, or their pods have started.
+    /// The slots that no other manager could give out differently, because they are in the root's status or their
+    /// pods have started.
     pub(super) fn taken_slots(&self, root: &ShardingConfig) -> Vec<Slot> {
         let plan = root::active_root(root).filter(|it| matches!(it.target(), Target::Deployment(_)));
         let sizes = plan.map(root::sizes).unwrap_or_default();
@@ -99,7 +100,7 @@ impl Namespace {
         self.active_pods().filter(|pod| root::targets(root, &pod.identity))
     }
 
-    /// The slots on record whose pods may still run. What an agent says that it holds overrules the record.
+    /// The slots whose pods may still run. The shard that an agent reports overrules the one in the root's status.
     fn occupied(&self, root: &ShardingConfig) -> Vec<Slot> {
         let recorded = root.slots();
         let mut slots = Vec::new();
@@ -116,7 +117,8 @@ impl Namespace {
         slots
     }
 
-    /// The shard, or none, that a pod has started with and will keep.
+    /// The shard that a pod has started with: `Some(None)` if it has started unsharded, and `None` if it has not
+    /// started.
     fn started(&self, pod: &MeshedPod) -> Option<Option<&String>> {
         let report = self.report(pod).filter(|report| report.shard.is_some() || report.not_ready.is_none());
         report.map(|report| report.shard.as_ref())
@@ -135,11 +137,12 @@ impl Namespace {
         pods
     }
 
-    /// A slot's holder, unless it is on its way out.
+    /// The pod that holds `slot`, unless it is terminating.
     fn staying(&self, slot: &Slot) -> Option<&MeshedPod> {
         self.active_pods().find(|pod| pod.uid == slot.pod_uid && !pod.is_terminating)
     }
 
+    /// The revision number of the ReplicaSet that `pod` belongs to.
     fn revision(&self, root: &ShardingConfig, pod: &MeshedPod) -> Option<u64> {
         self.workloads.get(&root.name_any())?.revisions.get(pod.replica_set()?).copied()
     }

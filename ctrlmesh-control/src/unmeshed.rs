@@ -18,23 +18,24 @@ use crate::namespace::Namespace;
 
 /// The MutatingWebhookConfiguration that has a webhook for each sharded workload. The chart makes it empty.
 pub const CONFIGURATION: &str = "ctrlmesh-sharded";
-/// Where the manager answers those webhooks. The workload follows, as `kind/name` in lower case.
+/// The prefix of the paths at which the manager answers those webhooks. The workload follows, as `kind/name` in lower
+/// case.
 pub const PATH: &str = "/inject/";
 
-/// A webhook's name has room for this much of its workload's.
+/// How many bytes of a workload's name fit in the name of its webhook.
 const LONGEST_NAME: usize = 128;
 
 /// A pod of a sharded workload that has no agent, or one that reads a policy file and takes no orders.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UnmeshedPod {
-    /// The pod.
+    /// What is known of the pod.
     pub pod: MeshedPod,
     /// Whether its controller would replace it with a pod that does take orders.
     pub is_replaceable: bool,
 }
 
 impl UnmeshedPod {
-    /// `has_webhook` says whether the webhook of its workload is in force.
+    /// Reads `pod`. `has_webhook` says whether the webhook of its workload is in force.
     pub fn read(pod: &Pod, has_webhook: bool) -> Self {
         let has_policy_file = pod.annotations().contains_key(keys::POLICY_CONFIG_MAP);
         Self { pod: MeshedPod::read(pod), is_replaceable: has_webhook && !has_policy_file }
@@ -62,7 +63,7 @@ impl Namespace {
     }
 }
 
-/// How the names of the webhooks of one namespace end.
+/// The suffix that the names of all webhooks for `namespace` share.
 pub fn name_suffix(namespace: &str) -> String {
     format!(".{namespace}.sharded.{GROUP}")
 }

@@ -1,4 +1,4 @@
-//! Which shard owns which of the cluster's namespaces, and what an edit would move.
+//! `ctrlmesh shards`: says which shard owns which of the cluster's namespaces, and what an edit would move.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,39 +17,39 @@ use crate::explain::Share;
 pub struct Division {
     /// The namespace of the ShardingConfigs.
     pub namespace: String,
-    /// What makes them one operator's: `root NAME`, `lock NAME`, or nothing.
+    /// What the shards have in common that makes them one operator's: `root NAME`, `lock NAME`, or nothing.
     pub operator: String,
-    /// The shards.
+    /// The namespaces of each shard.
     pub shards: Vec<Portion>,
     /// The namespaces that no shard sees.
     pub unowned: Vec<String>,
-    /// Those that several own, which two leaders then reconcile.
+    /// The namespaces that several shards own, so that two leaders reconcile them.
     pub contested: Vec<String>,
 }
 
-/// What one shard has.
+/// The namespaces that one shard sees.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Portion {
     /// The ShardingConfig's name.
     pub name: String,
     /// The namespaces in which it sees all that its limits cover.
     pub owns: BTreeSet<String>,
-    /// Those in which it sees only some of the resources, or only objects with certain labels.
+    /// The namespaces in which it sees only some of the resources, or only objects with certain labels.
     pub partly: BTreeSet<String>,
 }
 
-/// Namespaces that change hands in the same way.
+/// Namespaces that an edit would move from the same shards to the same shards.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Move {
-    /// The shards that see them now.
+    /// The shards that would stop seeing them.
     pub from: Vec<String>,
-    /// The shards that would.
+    /// The shards that would start to see them.
     pub to: Vec<String>,
-    /// The namespaces.
+    /// The names of the namespaces.
     pub namespaces: Vec<String>,
 }
 
-/// One division of `namespaces` for each operator that `resources` shard.
+/// Says who owns each of `namespaces`, once for each operator that `resources` shard.
 pub fn divisions(resources: &Resources, namespaces: &[String]) -> Vec<Division> {
     let mut operators = BTreeMap::<_, Vec<_>>::new();
     let mut planned = resources.planned_shards();

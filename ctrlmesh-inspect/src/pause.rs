@@ -1,4 +1,4 @@
-//! A pause is a CircuitBreaker of its own, and resuming deletes it.
+//! `ctrlmesh pause` and `ctrlmesh resume`. A pause is a CircuitBreaker of its own, and resuming deletes it.
 //!
 //! So neither touches a resource that someone else keeps: a GitOps tool cannot undo the pause, and a
 //! `DryRun` is still there afterwards, with its shadow never having tried for the live lock.
@@ -15,21 +15,21 @@ const LONGEST_NAME: usize = 253;
 /// The pods of one namespace that a pause is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
-    /// Those that a workload or a CircuitBreaker selects.
+    /// The pods that a workload or a CircuitBreaker selects.
     Object {
-        /// Its kind.
+        /// The object's kind.
         kind: &'static str,
-        /// Its name.
+        /// The object's name.
         name: String,
     },
-    /// Those with these labels.
+    /// The pods with these labels.
     Selected(LabelSelector),
-    /// Every one.
+    /// Every meshed pod.
     All,
 }
 
 impl Subject {
-    /// The name of its pause. However a selector is spelt, it gives the same.
+    /// The name of the CircuitBreaker that pauses these pods. The order of a selector's terms makes no difference.
     pub fn pause_name(&self) -> String {
         let digest = |text: &str| {
             let mut hasher = fnv::FnvHasher::default();
@@ -52,7 +52,8 @@ impl Subject {
         }
     }
 
-    /// Its pause, given what it comes to as a `selector`.
+    /// The CircuitBreaker that pauses these pods. `selector` is what the subject resolves to, and `lock` names a
+    /// leader lock that stays writable.
     pub fn pause(&self, selector: Option<LabelSelector>, lock: Option<String>) -> CircuitBreaker {
         let spec = CircuitBreakerSpec {
             selector,
@@ -75,7 +76,7 @@ pub fn is_pause(breaker: &CircuitBreaker) -> bool {
         && spec.traffic_intercept_rules.is_empty()
 }
 
-/// The names of the CircuitBreakers that have this mode for any of the pods that `selector` picks.
+/// The names of the CircuitBreakers that set `writes` for any of the pods that `selector` picks.
 pub fn breakers_with(namespace: &Namespace, writes: Writes, selector: Option<&LabelSelector>) -> Vec<String> {
     let resources = namespace.resources();
     let pods = namespace.active_pods().filter(|pod| pod.identity.meets(selector));

@@ -1,4 +1,4 @@
-//! One line about each meshed pod.
+//! `ctrlmesh status`: sums up the state of each meshed pod.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{BreakerState, CircuitBreaker, Writes, title};
@@ -12,57 +12,58 @@ use ctrlmesh_policy::stuck::Reason;
 use kube::ResourceExt;
 use serde::Serialize;
 
-/// What a pod's agent says of itself. Of a silent one nothing is known.
+/// The state of one meshed pod, from its agent's report. With no recent report, only the names and `reason` are set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodStatus {
     /// The pod's namespace.
     pub namespace: String,
-    /// Its name.
+    /// The pod's name.
     pub pod: String,
-    /// The shard that it holds.
+    /// The shard that the pod holds.
     pub shard: Option<String>,
-    /// Whether it leads. That is known only of a lock that the agent renames.
+    /// Whether the pod leads. That is known only of a lock that the agent renames.
     pub leader: Option<bool>,
-    /// What redirects it.
+    /// What redirects the pod's connections to its agent.
     pub backend: Option<Backend>,
-    /// How what it enforces compares with the cluster's resources.
+    /// Whether the policy that the pod enforces matches the cluster's resources.
     pub policy: PolicyState,
-    /// Why that is not `InSync`.
+    /// Why `policy` is not `InSync`.
     pub reason: Option<String>,
-    /// What becomes of its writes. Not known while it holds an older CircuitBreaker than the cluster's.
+    /// What becomes of the pod's writes. It is not known while the agent has an older CircuitBreaker than the
+    /// cluster's.
     pub writes: Option<Writes>,
-    /// How many rules apply to it.
+    /// How many breaker rules apply to the pod.
     pub rules: usize,
-    /// Those that are open, as [`rule_title`] names them.
+    /// The rules that are open, as [`rule_title`] names them.
     pub open: Vec<String>,
-    /// How many of its rules are under Audit.
+    /// How many of the rules are under Audit.
     pub audit_rules: usize,
-    /// Those of them that would be open if they were enforced.
+    /// The Audit rules that would be open if they were enforced.
     pub audit_open: Vec<String>,
-    /// The clusters that it drives, if it drives any but its own.
+    /// The clusters that the operator calls, if it calls any but its own.
     pub clusters: Vec<ClusterStatus>,
-    /// The parts of its policy that it cannot enforce.
+    /// The parts of the pod's policy that its agent cannot enforce.
     pub shortfalls: Vec<String>,
-    /// The lock of another shard's pod that it waits for, and what to add to the policy.
+    /// If the pod waits for a lock that another shard's pod holds, a message that says what to add to the policy.
     pub lock_contention: Option<String>,
     /// What sharding keeps its operator from finishing, as the condition `Converging` says it.
     pub stuck: Vec<String>,
 }
 
-/// One cluster, as one pod's agent finds it.
+/// Whether one pod's agent can reach a cluster, and which version that runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
-    /// Its name.
+    /// The cluster's name.
     pub name: String,
-    /// Whether the last try reached it.
+    /// Whether the last attempt reached the cluster.
     pub reachable: bool,
-    /// Why not.
+    /// Why the last attempt failed.
     pub reason: Option<String>,
-    /// Its version, once the operator has had an answer from it.
+    /// The cluster's Kubernetes version, once the operator has had an answer from it.
     pub version: Option<String>,
-    /// Whose build that is.
+    /// The Kubernetes distribution that the version points to.
     pub distribution: Option<&'static str>,
 }
 
@@ -79,10 +80,10 @@ impl From<&Sighting> for ClusterStatus {
     }
 }
 
-/// How what a pod enforces compares with the cluster's resources.
+/// Whether the policy that a pod enforces matches the cluster's resources.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub enum PolicyState {
-    /// It is the same.
+    /// The agent enforces the present resources.
     InSync,
     /// The agent has yet to take up an edit.
     Behind,
@@ -90,16 +91,16 @@ pub enum PolicyState {
     Rejected,
     /// The pod has yet to be handed over from the shard that it holds.
     OlderShard,
-    /// It has its shard, and a handover still keeps it from writing to some of that.
+    /// The pod has its shard, but a handover still keeps it from writing to some of it.
     HandingOver,
-    /// All its requests are refused.
+    /// All the pod's requests are refused.
     NotReady,
-    /// There is no recent word from its agent.
+    /// The agent has not reported recently.
     #[default]
     NoReport,
 }
 
-/// The pods that run or may yet.
+/// The status of each meshed pod that is running or has yet to start.
 pub fn pod_statuses(namespace: &Namespace) -> Vec<PodStatus> {
     let resources = namespace.resources();
     namespace.active_pods().map(|pod| pod_status(namespace, pod, &resources)).collect()
@@ -146,6 +147,7 @@ pub(super) fn pod_status(namespace: &Namespace, pod: &MeshedPod, resources: &Res
     }
 }
 
+/// The most serious way in which the pod is out of sync, with a message. `None` if it is in sync.
 fn disagreement(
     namespace: &Namespace,
     pod: &MeshedPod,
@@ -163,6 +165,7 @@ fn disagreement(
         .or_else(|| Some((PolicyState::Behind, lag(pod, report, resources)?)))
 }
 
+/// The state of a pod that is in a handover, with what it waits for.
 fn unsettled(namespace: &Namespace, pod: &MeshedPod, report: &Report) -> Option<(PolicyState, String)> {
     let is_fenced = namespace.leases.get(&pod.uid)?.orders.as_ref().is_some_and(|it| !it.fence.is_open());
     let is_relisting = !report.handover.relisting.is_empty();
@@ -178,17 +181,19 @@ fn unsettled(namespace: &Namespace, pod: &MeshedPod, report: &Report) -> Option<
     }
 }
 
-/// As `breaker/rule`, or `breaker/rule@cluster` for its buckets in another cluster.
+/// Names a rule as `breaker/rule`, or as `breaker/rule@cluster` for its buckets in another cluster.
 pub fn rule_title(breaker: &str, rule: &str, cluster: &str) -> String {
     format!("{breaker}/{rule}{}{cluster}", if cluster.is_empty() { "" } else { "@" })
 }
 
-/// An agent reports every resource that it has rejected, also those that are for other pods.
+/// The error with which the agent has rejected a resource that selects `pod`. An agent also reports rejected
+/// resources that are for other pods.
 fn rejection<R: Kind>(all: &[Observed<R>], pod: &MeshedPod, report: &Report) -> Option<String> {
     let mut concerning = all.iter().map(|it| &it.resource).filter(|it| pod.identity.meets(it.selector()));
     concerning.find_map(|it| report.held(it)?.error.clone())
 }
 
+/// Says which resource the agent lacks the latest version of, or still enforces although it no longer applies.
 fn lag(pod: &MeshedPod, report: &Report, resources: &Resources) -> Option<String> {
     fn version(resource: &impl Kind, report: &Report) -> (String, bool) {
         (title(resource), report.is_current(resource))
@@ -207,6 +212,7 @@ fn lag(pod: &MeshedPod, report: &Report, resources: &Resources) -> Option<String
     spent.map(|spent| format!("its agent still enforces {spent}"))
 }
 
+/// The strictest `writes` of the agent's CircuitBreakers. `None` if an outdated one could make it stricter.
 fn writes(report: &Report, resources: &Resources) -> Option<Writes> {
     let held = report.resources.iter().filter(|it| it.kind == "CircuitBreaker" && it.generation.is_some());
     let in_force = held.map(|held| {

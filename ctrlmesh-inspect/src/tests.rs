@@ -1,3 +1,5 @@
+//! Tests of `status`, `pause`, `shards` and `doctor`.
+
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{CircuitBreaker, Writes, keys};
 use ctrlmesh_control::namespace::Namespace;

@@ -1,4 +1,4 @@
-//! Whether the agents have taken up a change to a CircuitBreaker.
+//! Says whether the agents have applied a change to a CircuitBreaker, for `pause`, `resume` and `breaker reset`.
 
 use ctrlmesh_api::meshed_pod::Phase;
 use ctrlmesh_api::resource::{CircuitBreaker, keys};
@@ -7,27 +7,27 @@ use ctrlmesh_handover::report::Report;
 use kube::ResourceExt;
 use serde::Serialize;
 
-/// What an agent's report should come to show of a CircuitBreaker.
+/// The change to a CircuitBreaker that an agent's report should come to show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {
-    /// This generation of it.
+    /// The agent has this generation of the CircuitBreaker.
     Spec,
-    /// This value of its reset annotation.
+    /// The agent has acted on this value of the reset annotation.
     Reset,
-    /// Nothing.
+    /// The agent no longer has the CircuitBreaker.
     Removal,
 }
 
-/// Where one pod stands.
+/// Whether one pod's agent has confirmed a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Uptake {
-    /// Its name.
+    /// The pod's name.
     pub pod: String,
     /// Why the change is not known to be in force there. `None` once it is.
     pub pending: Option<String>,
 }
 
-/// One entry for each pod that `breaker` selects, but for those that have yet to start or have stopped.
+/// One entry for each pod that `breaker` selects, except those that have yet to start or have stopped.
 pub fn uptake(namespace: &Namespace, breaker: &CircuitBreaker, awaited: Awaited) -> Vec<Uptake> {
     let selected = namespace.active_pods().filter(|pod| pod.identity.meets(breaker.spec.selector.as_ref()));
     let serving = selected.filter(|pod| match namespace.report(pod) {

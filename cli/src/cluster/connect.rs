@@ -1,4 +1,4 @@
-//! kubectl's flags, and its order of places to look.
+//! Connects to a cluster with kubectl's flags, and looks for a kubeconfig in the same places.
 
 use std::env;
 use std::ffi::OsString;
@@ -12,11 +12,11 @@ use kube::{Client, Config};
 
 use crate::values;
 
-/// A server that has gone silent must not hang a command.
+/// Keeps a server that has gone silent from hanging a command.
 const PATIENCE: Duration = Duration::from_secs(30);
 const HEADING: &str = "Cluster";
 
-/// Which cluster, and which of its namespaces.
+/// The flags that pick a cluster and one of its namespaces.
 #[derive(Args)]
 pub struct Connection {
     /// The kubeconfig file [default: those in KUBECONFIG, else ~/.kube/config, else the pod's own account]
@@ -30,7 +30,7 @@ pub struct Connection {
     pub namespace: Option<String>,
 }
 
-/// As [`Connection`], for a command that only reads.
+/// The flags of a command that only reads, and so may look at all namespaces.
 #[derive(Args)]
 pub struct Reach {
     #[command(flatten)]
@@ -41,7 +41,7 @@ pub struct Reach {
 }
 
 impl Reach {
-    /// The client, and the namespace unless all are meant.
+    /// Returns a client, and the namespace unless all are meant.
     pub async fn connect(&self) -> Result<(Client, Option<String>)> {
         let (client, namespace) = self.connection.connect().await?;
         Ok((client, Some(namespace).filter(|_| !self.all_namespaces)))
@@ -49,7 +49,7 @@ impl Reach {
 }
 
 impl Connection {
-    /// The client, and the namespace.
+    /// Returns a client, and the namespace.
     pub async fn connect(&self) -> Result<(Client, String)> {
         let mut config = self.config().await?;
         config.read_timeout = Some(PATIENCE);
@@ -78,7 +78,7 @@ impl Connection {
         config.with_context(|| format!("cannot use the context {name:?}"))
     }
 
-    /// Only a file that the flag names must exist.
+    /// The kubeconfig files to merge. A file that does not exist is skipped, unless `--kubeconfig` names it.
     fn files(&self) -> Vec<PathBuf> {
         let usual = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
             Some(list) => env::split_paths(&list).collect(),
@@ -102,7 +102,8 @@ fn in_cluster() -> Result<Config> {
     Ok(config)
 }
 
-/// kubectl takes these flags ahead of a command too. Here they belong to only some commands, so they are moved.
+/// Moves the cluster flags behind the subcommand. kubectl accepts them ahead of it too, but here only some
+/// subcommands have them.
 pub fn flags_last(mut words: Vec<OsString>) -> Vec<OsString> {
     const FLAGS: [&str; 4] = ["--kubeconfig", "--context", "--namespace", "-n"];
     let mut command = 1;

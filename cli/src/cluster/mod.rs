@@ -1,4 +1,4 @@
-//! Reaches a cluster as kubectl does, and reads what the commands decide from.
+//! Reaches a cluster as kubectl does, and reads the objects that the commands need.
 
 mod connect;
 mod snapshot;
@@ -14,9 +14,10 @@ use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 pub use snapshot::meshes;
 
+/// How many objects one page of a list has.
 const PAGE: u32 = 500;
 
-/// The apiserver's no, in its own words.
+/// An error response from the apiserver. It is displayed as just its message.
 #[derive(Debug)]
 struct Refused(Box<Status>);
 
@@ -28,7 +29,7 @@ impl fmt::Display for Refused {
 
 impl std::error::Error for Refused {}
 
-/// `error` without the dump of a whole `Status`.
+/// Converts `error` to one that a person can read, without the dump of a whole `Status`.
 pub fn plain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => Refused(status).into(),
@@ -49,7 +50,7 @@ pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 
-/// A resource in one namespace, or with `None` in all.
+/// The API of a resource in one namespace or, with `None`, in all.
 pub fn api<K>(client: &Client, namespace: Option<&str>) -> Api<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
@@ -57,7 +58,7 @@ where
     namespace.map_or_else(|| Api::all(client.clone()), |it| Api::namespaced(client.clone(), it))
 }
 
-/// Every object that `wanted` selects, a page at a time.
+/// Lists every object that `wanted` selects, a page at a time.
 pub async fn list<K>(api: &Api<K>, wanted: ListParams) -> Result<Vec<K>>
 where
     K: Resource + Clone + Debug + DeserializeOwned,
@@ -78,10 +79,12 @@ where
     }
 }
 
+/// List parameters with this label selector.
 pub fn labelled(selector: &str) -> ListParams {
     ListParams::default().labels(selector)
 }
 
+/// List parameters that select the objects called `name`.
 pub fn named(name: &str) -> ListParams {
     ListParams::default().fields(&format!("metadata.name={name}"))
 }

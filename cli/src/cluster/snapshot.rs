@@ -1,4 +1,4 @@
-//! What the manager would know of some namespaces.
+//! Reads the same snapshots of namespaces that the manager decides from.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,8 @@ use serde_json::json;
 
 use super::{api, code, labelled, list};
 
-/// The one `namespace`, or else each that has a meshed pod or a resource. Their workloads are left out.
+/// The snapshot of `namespace`, or else of each namespace that has a meshed pod or a ctrlmesh resource. Their
+/// `workloads` are left empty.
 pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Namespace>> {
     let (pods, leases) = (api::<Pod>(client, namespace), api::<Lease>(client, namespace));
     let (pods, leases, shards, breakers, faults) = tokio::try_join!(
@@ -45,6 +46,7 @@ pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Name
     Ok(found.by_name.into_values().collect())
 }
 
+/// Sorts listed objects into the snapshots of their namespaces.
 struct Found {
     now: Timestamp,
     by_name: BTreeMap<String, Namespace>,
@@ -57,7 +59,8 @@ impl Found {
     }
 }
 
-/// Each with its namespace. They are listed untyped, since one that does not parse would fail a typed list.
+/// Lists one kind of ctrlmesh resource, each with its namespace. The list is untyped, since one resource that does
+/// not parse would fail a typed list.
 async fn resources<R: Kind>(
     client: &Client,
     namespace: Option<&str>,
@@ -68,7 +71,7 @@ async fn resources<R: Kind>(
         None => Api::all_with(client.clone(), &kind),
     };
     match list(&api, ListParams::default()).await {
-        // With no CRD there are none. `doctor` says so.
+        // If the CRD is missing there are no resources. `doctor` reports the missing CRD.
         Err(error) if code(&error) == Some(404) => Ok(Vec::new()),
         listed => Ok(listed?.iter().map(|it| (it.namespace(), Observed::read(&json!(it)))).collect()),
     }

@@ -19,16 +19,19 @@ const WEBHOOKS: &str = "ctrlmesh";
 const MANAGER_LEASE: &str = "ctrlmesh-manager";
 const GROUPS_AT_ONCE: usize = 16;
 
+/// The Leases, in any namespace, on which managers elect a leader.
 pub async fn managers(client: &Client) -> Result<Vec<Lease>> {
     list(&Api::all(client.clone()), named(MANAGER_LEASE)).await
 }
 
+/// The health of the webhook that injects pods.
 pub async fn injector(client: &Client) -> Result<Webhook> {
     let found = list(&Api::<MutatingWebhookConfiguration>::all(client.clone()), named(WEBHOOKS)).await?;
     state(client, found.into_iter().flat_map(|it| it.webhooks).flatten().map(|it| it.client_config).collect())
         .await
 }
 
+/// The health of the webhook that validates resources.
 pub async fn validator(client: &Client) -> Result<Webhook> {
     let found = list(&Api::<ValidatingWebhookConfiguration>::all(client.clone()), named(WEBHOOKS)).await?;
     state(client, found.into_iter().flat_map(|it| it.webhooks).flatten().map(|it| it.client_config).collect())
@@ -41,7 +44,7 @@ async fn state(client: &Client, hooks: Vec<WebhookClientConfig>) -> Result<Webho
         let api = Api::<EndpointSlice>::namespaced(client.clone(), namespace);
         let slices = list(&api, labelled(&format!("kubernetes.io/service-name={name}"))).await?;
         let mut endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
-        // An endpoint that does not say counts as ready.
+        // An endpoint with no `ready` condition counts as ready.
         if !endpoints.any(|it| it.conditions.as_ref().and_then(|it| it.ready) != Some(false)) {
             return Ok(Webhook::NoEndpoint(format!("{namespace}/{name}")));
         }

@@ -1,4 +1,4 @@
-//! `ctrlmesh doctor`.
+//! `ctrlmesh doctor`: reads a cluster and prints what is wrong in it.
 
 mod installation;
 mod survey;

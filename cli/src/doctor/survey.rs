@@ -1,4 +1,4 @@
-//! Reads all that the doctor judges.
+//! Reads everything that `ctrlmesh doctor` examines.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,8 @@ use kube::{Api, Client, ResourceExt};
 use super::installation;
 use crate::cluster::{self, api, list, plain};
 
-/// Why some things could not be read. Someone who may see only their own namespace still gets an answer.
+/// The checks that were skipped for lack of permission, each with the reason. They are not errors, so that someone
+/// who may see only their own namespace still gets an answer.
 #[derive(Default)]
 struct Unread(Vec<String>);
 
@@ -33,6 +34,7 @@ impl Unread {
     }
 }
 
+/// Reads the installation, and `namespace` or else every namespace.
 pub async fn take(client: &Client, namespace: Option<&str>) -> Result<Survey> {
     let mut unread = Unread::default();
     let served = installation::served(client).await?;
@@ -88,7 +90,7 @@ async fn sites(client: &Client, namespace: Option<&str>, unread: &mut Unread) ->
     Ok(sites.into_values().collect())
 }
 
-/// Each with its number of replicas.
+/// The Deployments, StatefulSets and DaemonSets, each with its number of replicas.
 async fn workloads(client: &Client, namespace: Option<&str>) -> Result<Vec<(Template, Option<i32>)>> {
     let mut found = Vec::new();
     for it in list(&api::<Deployment>(client, namespace), ListParams::default()).await? {
@@ -107,7 +109,7 @@ async fn workloads(client: &Client, namespace: Option<&str>) -> Result<Vec<(Temp
     Ok(templates.collect())
 }
 
-/// Of the locks that operators have asked for, those that their accounts may not update.
+/// The renamed locks that operators have asked for and that their ServiceAccounts may not update.
 async fn forbidden_locks(client: &Client, mesh: &Namespace) -> Result<Vec<(String, LockUse)>> {
     let asked: Vec<_> = mesh.leases.values().flat_map(|it| &it.report).flat_map(|it| &it.locks).collect();
     let mut forbidden = Vec::new();

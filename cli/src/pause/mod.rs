@@ -1,4 +1,4 @@
-//! `ctrlmesh pause` and `ctrlmesh resume`.
+//! `ctrlmesh pause` and `ctrlmesh resume`: stop an operator's writes, and allow them again.
 
 mod target;
 
@@ -85,7 +85,7 @@ impl Pause {
     }
 }
 
-/// The names of the selected pods that run or may yet: those that a CircuitBreaker reaches, and the others.
+/// The names of the selected pods that have not ended: first those that a CircuitBreaker reaches, then the others.
 async fn pods(
     client: &Client,
     namespace: &str,
@@ -101,7 +101,7 @@ async fn pods(
     Ok([meshed, others].map(|pods| pods.into_iter().map(ResourceExt::name_any).collect()).into())
 }
 
-/// Creates `pause`, or brings an earlier one up to date. Says which.
+/// Creates `pause`, or brings an earlier one up to date. Returns the stored object and a word for what was done.
 async fn put(api: &Api<CircuitBreaker>, mut pause: CircuitBreaker) -> Result<(CircuitBreaker, &'static str)> {
     let (name, options) = (pause.name_any(), PostParams::default());
     let (written, done) = match breaker::find(api, &name).await? {
@@ -145,7 +145,7 @@ impl Resume {
     }
 }
 
-/// Deletes one that `pause` made, and allows writes in any other.
+/// Deletes `pause` if `ctrlmesh pause` made it. Any other CircuitBreaker is set to allow writes.
 async fn lift(
     api: &Api<CircuitBreaker>,
     pause: CircuitBreaker,
@@ -157,14 +157,14 @@ async fn lift(
         deleted.map_err(cluster::plain).with_context(|| format!("cannot delete CircuitBreaker/{name}"))?;
         return Ok((pause, "deleted", Awaited::Removal));
     }
-    // Only in the version that was read, so that a `DryRun` set meanwhile is not lost.
+    // The patch applies only to the version that was read, so that a `DryRun` set meanwhile is not lost.
     let change =
         json!({"metadata": {"resourceVersion": resource_version}, "spec": {"writes": Writes::Allowed}});
     let awaited = if pause.is_disabled() { Awaited::Removal } else { Awaited::Spec };
     Ok((breaker::patch(api, &name, change).await?, "set to writes: Allowed", awaited))
 }
 
-/// Resuming twice is no failure, unless something else still pauses the pods.
+/// Reports on a resume that found no pause. That is no failure, unless something else still pauses the pods.
 async fn nothing_to_lift(
     client: &Client,
     namespace: &str,
@@ -179,6 +179,7 @@ async fn nothing_to_lift(
 }
 
 impl Outcome {
+    /// Notes the other CircuitBreakers that still pause the selected pods, or make their writes dry runs.
     fn add_what_remains(&mut self, selector: Option<&LabelSelector>) {
         let namespace = &self.mesh.name;
         self.obstacles.extend(breakers_with(&self.mesh, Writes::Paused, selector).iter().map(|name| {

@@ -10,11 +10,13 @@ use serde::Deserialize;
 
 use crate::{breaker, cluster, values};
 
+/// The one kind of target that is not a workload.
 pub const BREAKER: &str = "CircuitBreaker";
-/// Each with its short name.
+/// The kinds that can be paused, each with its short name.
 const KINDS: [(&str, &str); 4] =
     [("Deployment", "deploy"), ("StatefulSet", "sts"), ("DaemonSet", "ds"), (BREAKER, "cbk")];
 
+/// The arguments that pick the pods to pause or resume.
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct Target {
@@ -30,11 +32,13 @@ pub struct Target {
 }
 
 impl Target {
+    /// The pods that the arguments name.
     pub fn subject(self) -> Subject {
         self.object.or(self.selector.map(Subject::Selected)).unwrap_or(Subject::All)
     }
 }
 
+/// Parses `KIND/NAME`, with the kind spelt in any way that kubectl accepts.
 fn object(text: &str) -> Result<Subject> {
     let (typed, name) = text.split_once('/').unwrap_or_default();
     let typed = typed.split('.').next().unwrap_or_default().to_lowercase();
@@ -47,7 +51,7 @@ fn object(text: &str) -> Result<Subject> {
     Ok(Subject::Object { kind, name: values::name(name)? })
 }
 
-/// What `subject` comes to in the cluster. `None` is every pod.
+/// The label selector that `subject` resolves to in the cluster. `None` selects every pod.
 pub async fn selector(client: &Client, namespace: &str, subject: &Subject) -> Result<Option<LabelSelector>> {
     match subject {
         Subject::All => Ok(None),

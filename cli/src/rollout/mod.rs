@@ -1,4 +1,4 @@
-//! `ctrlmesh rollout`.
+//! `ctrlmesh rollout`: shows a rollout, and gives it commands through an annotation on its root.
 
 mod view;
 
@@ -74,6 +74,7 @@ Examples:
     Retry(Instruction),
 }
 
+/// The arguments that pick a rollout, which every subcommand has.
 #[derive(Args)]
 struct Subject {
     /// The root ShardingConfig [default: the namespace's only one with a rollout]
@@ -86,6 +87,7 @@ struct Subject {
     connection: Connection,
 }
 
+/// The arguments of a subcommand that gives a rollout a command.
 #[derive(Args)]
 struct Instruction {
     /// How long to wait for the manager to act; after that the command stands, and the exit status is 1
@@ -140,7 +142,7 @@ impl Subject {
 }
 
 impl Instruction {
-    /// `order` is given the shard whose turn it is.
+    /// Sends a command and waits for the manager to act on it. `order` is called with the shard whose turn it is.
     async fn give(self, order: impl FnOnce(String) -> Order) -> Result<ExitCode> {
         let Self { timeout, subject } = self;
         let (client, namespace) = subject.connection.connect().await?;
@@ -181,7 +183,8 @@ async fn send(api: &Api<ShardingConfig>, root: &str, annotation: &str) -> Result
         .with_context(|| format!("cannot annotate ShardingConfig/{root}"))
 }
 
-/// The rollout may have ended, or given way to another, while the command was on its way.
+/// Fails unless `command` had its effect. The rollout may have ended, or given way to another, while the command was
+/// on its way.
 fn conclude(command: &Command, view: &View) -> Result<ExitCode> {
     let status = &view.status;
     let has_failed = matches!(status.phase, RolloutPhase::RollingBack | RolloutPhase::RolledBack);

@@ -1,4 +1,4 @@
-//! One rollout, as it is read and printed.
+//! Reads one rollout from the cluster, and prints it.
 
 use anstyle::Style;
 use anyhow::{Context, Result, bail};
@@ -14,9 +14,11 @@ use crate::cluster;
 use crate::output::{self, BAD, DOUBTFUL, Format, GOOD, tame};
 use crate::table::Table;
 
+/// One rollout, as `ctrlmesh rollout` shows it.
 pub struct View {
+    /// The root ShardingConfig.
     pub root: ShardingConfig,
-    /// Empty until the manager has written one.
+    /// The root's `status.rollout`. It is empty until the manager has written one.
     pub status: RolloutStatus,
     /// The revision of the workload's template, which the manager may have yet to see.
     template: String,
@@ -24,6 +26,7 @@ pub struct View {
 }
 
 impl View {
+    /// Reads the rollout of the root `name`, or else the namespace's only one.
     pub async fn read(client: &Client, namespace: &str, name: Option<&str>) -> Result<Self> {
         let mesh = cluster::meshes(client, Some(namespace)).await?.pop().unwrap_or_default();
         let root = pick(&mesh, name)?;
@@ -50,6 +53,7 @@ impl View {
         })
     }
 
+    /// Whether the manager has seen the workload's present template.
     fn is_current(&self) -> bool {
         self.template == *self.status.new_revision.as_ref().unwrap_or(&self.status.stable_revision)
     }
@@ -63,6 +67,8 @@ impl View {
         (rests && self.is_current()).then_some(self.status.phase)
     }
 
+    /// The command for the present revision, or an error if the rollout could not carry it out. `order` is called
+    /// with the shard whose turn it is.
     pub fn command(&self, order: impl FnOnce(String) -> Order) -> Result<Command> {
         let order = order(self.status.current_shard().unwrap_or_default().to_owned());
         let revision = match &self.status.new_revision {
@@ -101,6 +107,7 @@ impl View {
         format!("{style}{:?}{style:#}{separator}{}", status.phase, tame(&status.message))
     }
 
+    /// Prints the phase, each shard and the last check.
     pub fn print(&self, format: Format) -> Result<()> {
         if format == Format::Text {
             return output::print(&self.render());
@@ -181,7 +188,7 @@ fn pick<'a>(mesh: &'a Namespace, name: Option<&str>) -> Result<&'a ShardingConfi
     }
 }
 
-/// Untyped, since a revision is a hash of every field.
+/// Gets an object of the group `apps`. It is untyped, since a revision is a hash of every field.
 async fn get(client: &Client, namespace: &str, resource: &str, name: &str) -> Result<Option<Value>> {
     let path = format!("/apis/apps/v1/namespaces/{namespace}/{resource}");
     let request = kube::core::Request::new(path).get(name, &Default::default())?;

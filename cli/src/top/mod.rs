@@ -68,7 +68,7 @@ impl Top {
         }
         let mut before = None;
         loop {
-            // Not through `output`, which under NO_COLOR would strip it along with the colours.
+            // This bypasses `output`, which under NO_COLOR would strip the escape sequence along with the colours.
             std::io::Write::write_all(&mut std::io::stdout(), CLEAR_SCREEN.as_bytes())?;
             output::print(&view::render(&now, before.as_ref()))?;
             tokio::time::sleep(self.interval.get()).await;

@@ -1,4 +1,4 @@
-//! The ways to an agent's admin port.
+//! Fetches an agent's activity from its admin port, directly or through a port-forward.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -19,18 +19,21 @@ use crate::values;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Where an agent's admin port is reached.
 pub enum Source {
+    /// An address that is dialled directly.
     Address(SocketAddr),
-    /// A port-forward arrives on the pod's loopback.
+    /// A pod, by name. It is reached by a port-forward, which arrives on its loopback.
     Pod(Box<Api<Pod>>, String),
 }
 
-/// A pod's name, also as `kubectl get -o name` prints it.
+/// Parses a pod's name, also as `kubectl get -o name` prints it.
 pub fn pod(text: &str) -> Result<String> {
     values::name(text.strip_prefix("pod/").unwrap_or(text))
 }
 
 impl Source {
+    /// The admin port of the pod `name`. Fails unless that pod has an agent.
     pub async fn pod(connection: &Connection, name: &str) -> Result<Self> {
         let (client, namespace) = connection.connect().await?;
         let api = Api::namespaced(client, &namespace);
@@ -43,6 +46,7 @@ impl Source {
         Ok(Self::Pod(Box::new(api), name.to_owned()))
     }
 
+    /// Fetches the agent's activity once.
     pub async fn read(&self) -> Result<Activity> {
         let read = async {
             match self {
@@ -62,7 +66,7 @@ impl Source {
     }
 }
 
-/// A new one each time, since a port-forward carries one connection and the agent may restart.
+/// Fetches through a new port-forward. None is reused, since each carries one connection and the agent may restart.
 async fn forward(api: &Api<Pod>, name: &str) -> Result<Activity> {
     let mut forward = api.portforward(name, &[ADMIN_PORT]).await.map_err(cluster::plain)?;
     let read = fetch(forward.take_stream(ADMIN_PORT).context("the port was not forwarded")?).await;
@@ -70,7 +74,7 @@ async fn forward(api: &Api<Pod>, name: &str) -> Result<Activity> {
     read
 }
 
-/// Asks over a connection to the admin port.
+/// Requests the activity over a connection to the admin port.
 async fn fetch(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Activity> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);

@@ -11,9 +11,12 @@ use ctrlmesh_policy::breaker::RuleSnapshot;
 use crate::output::{BAD, DOUBTFUL, STRONG, count};
 use crate::table::Table;
 
+/// How many rows of requests are shown.
 const BUSIEST: usize = 12;
+/// How many objects are shown.
 const HOTTEST: usize = 8;
 
+/// How many requests there have been for one verb and resource.
 #[derive(Clone, Copy, Default)]
 struct Tally {
     all: u64,
@@ -21,7 +24,7 @@ struct Tally {
     failed: u64,
 }
 
-/// Rates are since `before`, or else since the agent started.
+/// Renders one screen. Rates are taken since `before`, or else since the agent started.
 pub fn render(now: &Activity, before: Option<&Activity>) -> String {
     let shard = now.shard.as_ref().map_or("not sharded".to_owned(), |shard| format!("shard {shard}"));
     let watches = now.resources.iter().map(|it| it.open_watches).sum::<u64>();

@@ -1,4 +1,4 @@
-//! How far each resource's labelling has come.
+//! Records how far the labelling of each resource has come.
 //!
 //! It is stored with the webhooks that it depends on, in one object, so the two cannot disagree unnoticed.
 
@@ -20,61 +20,65 @@ use super::{Goal, webhooks};
 pub const CONFIGURATION: &str = "ctrlmesh-labels";
 
 const VERSION: u32 = 1;
-/// For every apiserver to learn of new webhooks, and to finish the writes that it admitted without them.
+/// How long every apiserver needs to learn of new webhooks, and to finish the writes that it admitted without them.
 const SETTLING: SignedDuration = SignedDuration::from_secs(5);
-/// For agents to hear that they must stop, and for their last watches that rely on labels to end.
+/// How long agents need to learn that they must stop relying on labels, and to end their last watches that do.
 const GRACE: SignedDuration = SignedDuration::from_secs(LABELLED_WATCH_SECONDS as i64 + 300);
 
-/// The resources that have, or may still have, our labels.
+/// The stage of each resource that has, or may still have, ctrlmesh's labels.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
     version: u32,
     resources: BTreeMap<GroupResource, Stage>,
 }
 
-/// Where one resource is.
+/// How far the labelling of one resource has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "stage")]
 pub enum Stage {
-    /// The webhooks label what is written, and the manager the rest.
+    /// Entered when a shard first wants the labels, or when someone has changed the webhooks. The webhooks label the
+    /// objects that are written, and the manager labels the rest. A pass that finds nothing to change leads to
+    /// `Complete`.
     Backfill {
         /// When the webhooks were set.
         from: Timestamp,
     },
-    /// Agents may rely on the labels.
+    /// Entered once every object has the right labels, so agents may rely on them. It lasts until no shard wants
+    /// them, or until someone changes the webhooks.
     Complete {
-        /// The `resourceVersion` from which on none is wrong.
+        /// The `resourceVersion` from which on no label is wrong.
         since: u64,
     },
-    /// No shard wants the labels. Wrong ones are still kept out, for the watches that have yet to end.
+    /// Entered when no shard wants the labels any more. The manager removes them, while a webhook still keeps wrong
+    /// ones out for the watches that have yet to end. A pass that finds none left drops the resource from the state.
     Removal {
         /// When the last shard stopped wanting them.
         from: Timestamp,
     },
 }
 
-/// One walk through all the objects of a resource.
+/// One paginated list of all the objects of a resource, in which the manager corrects their labels.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pass {
-    /// The stage in which it began.
+    /// The resource's stage when the pass began.
     pub stage: Stage,
-    /// When it began.
+    /// When the pass began.
     pub began: Timestamp,
-    /// How many objects it has looked at.
+    /// How many objects the pass has looked at.
     pub seen: u64,
     /// How many of them did not meet the goal.
     pub amiss: u64,
-    /// The `resourceVersion` of its latest page.
+    /// The `resourceVersion` of the latest page.
     pub version: u64,
 }
 
 impl Stage {
-    /// What the objects should have.
+    /// Whether the objects should have the labels in this stage.
     pub fn goal(self) -> Goal {
         if matches!(self, Self::Removal { .. }) { Goal::Unlabelled } else { Goal::Labelled }
     }
 
-    /// From when on a pass that finds nothing amiss ends this stage.
+    /// The earliest time at which a pass can begin and, by finding nothing to change, end this stage.
     pub fn ripe_at(self) -> Option<Timestamp> {
         match self {
             Self::Backfill { from } => from.checked_add(SETTLING).ok(),
@@ -91,7 +95,8 @@ impl Default for Ledger {
 }
 
 impl Ledger {
-    /// What `stored` holds. If someone has changed the webhooks, wrong labels may have got in, so all starts anew.
+    /// Reads the state from an annotation of `stored`. If someone has changed the webhooks, wrong labels may have got
+    /// in, so every backfill starts again.
     pub fn read(stored: &MutatingWebhookConfiguration, now: Timestamp) -> Self {
         let ledger =
             stored.annotations().get(keys::LEDGER).and_then(|it| serde_json::from_str::<Self>(it).ok());
@@ -105,7 +110,8 @@ impl Ledger {
         ledger
     }
 
-    /// `stored` with this ledger and its webhooks, which reach the manager as `injector` does. `None` if it has them.
+    /// A copy of `stored` that has this state and its webhooks, or `None` if `stored` has them already. The webhooks
+    /// reach the manager as `injector` does.
     pub fn write(
         &self,
         stored: &MutatingWebhookConfiguration,
@@ -124,7 +130,7 @@ impl Ledger {
         (!is_current).then_some(next)
     }
 
-    /// Starts on the resources that are newly `wanted`, and starts to undo those that no longer are.
+    /// Starts a backfill for each resource that is newly `wanted`, and a removal for each that no longer is.
     pub fn want(&mut self, wanted: &BTreeSet<GroupResource>, now: Timestamp) {
         for (resource, stage) in &mut self.resources {
             match (wanted.contains(resource), stage.goal()) {
@@ -138,7 +144,7 @@ impl Ledger {
         }
     }
 
-    /// Takes in a pass that has come to its end.
+    /// Ends the resource's stage if the finished `pass` began late enough and found nothing to change.
     pub fn finish(&mut self, resource: &GroupResource, pass: &Pass) {
         let is_proof = self.resources.get(resource) == Some(&pass.stage)
             && pass.amiss == 0
@@ -150,7 +156,7 @@ impl Ledger {
         }
     }
 
-    /// Where each resource is.
+    /// The stage of each resource.
     pub fn stages(&self) -> &BTreeMap<GroupResource, Stage> {
         &self.resources
     }

@@ -22,12 +22,12 @@ pub(crate) use progress::status_of;
 pub use progress::{Labelling, Progress};
 pub use webhooks::{LABEL_PATH, UNLABEL_PATH, admit};
 
-/// What a resource's objects should have.
+/// Whether a resource's objects should have ctrlmesh's labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
-    /// Their namespace's labels.
+    /// Each object should have the labels that are computed from its namespace.
     Labelled,
-    /// None of ours.
+    /// No object should have any of ctrlmesh's labels.
     Unlabelled,
 }
 
@@ -40,7 +40,8 @@ impl Goal {
         wanted.filter(|(key, value)| labels.get(key) != value.as_ref()).collect()
     }
 
-    /// The merge patch for such an object, if it needs one. It is right whatever has been written meanwhile.
+    /// The merge patch for an object of `namespace` that has `labels`, if it needs one. The patch is right even if
+    /// the object has been written meanwhile.
     pub fn patch(self, namespace: &str, labels: &Labels) -> Option<Value> {
         let changes = self.changes(namespace, labels);
         (!changes.is_empty()).then(|| json!({"metadata": {"labels": changes}}))

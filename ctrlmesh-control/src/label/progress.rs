@@ -8,17 +8,18 @@ use ctrlmesh_wire::group_resource::GroupResource;
 
 use crate::conditions::Fault;
 
-/// Each resource that the manager may label. `None` until this leader has read the ledger.
+/// The progress of each resource that the manager may label. It is `None` until this leader has read the stored
+/// state.
 pub type Labelling = BTreeMap<GroupResource, Option<Progress>>;
 
-/// How one resource's labelling goes.
+/// The progress of labelling one resource.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// Set once the backfill is complete.
+    /// The `resourceVersion` from which on the labels are right. It is set once the backfill is complete.
     pub since: Option<u64>,
-    /// How many objects this leader has labelled, while it is not.
+    /// How many objects this leader has labelled in a backfill that is not yet complete.
     pub written: u64,
-    /// What went wrong last, unless it has gone well since.
+    /// The last error, unless there has been a success since.
     pub error: Option<String>,
 }
 
@@ -48,7 +49,7 @@ pub(crate) fn status_of(
     if targets.is_empty() {
         faults.push(("NoResources", "its limits name no namespaced resource".to_owned()));
     }
-    // What needs a person comes before what needs only time.
+    // A reason that needs a person to act is reported ahead of one that only needs time.
     let reason = faults.iter().map(|(reason, _)| *reason).min_by_key(|it| *it == "Backfilling");
     let message = faults.into_iter().map(|(_, message)| message).collect::<Vec<_>>().join("; ");
     Some((labelled, reason.map(|reason| (reason, message))))

@@ -1,3 +1,5 @@
+//! Tests of the labelling stages, the webhooks' patches and the status.
+
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::{ShardingConfig, keys};
 use ctrlmesh_policy::Policy;
@@ -18,7 +20,7 @@ fn pods() -> GroupResource {
     "pods".parse().unwrap()
 }
 
-/// Ends a pass that began at `second` and found `amiss` objects to change, and returns the stage then.
+/// Ends a pass that began at `second` and found `amiss` objects to change, and returns the resulting stage.
 fn pass(ledger: &mut Ledger, second: i64, amiss: u64) -> Option<Stage> {
     let stage = ledger.stages()[&pods()];
     ledger.finish(&pods(), &Pass { stage, began: at(second), seen: 9, amiss, version: 42 });

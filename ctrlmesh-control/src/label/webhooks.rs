@@ -18,11 +18,12 @@ use crate::admission::{Request, at_path, patched};
 
 /// Where the manager answers for [`Goal::Labelled`].
 pub const LABEL_PATH: &str = "/label";
-/// Where it answers for [`Goal::Unlabelled`].
+/// Where the manager answers for [`Goal::Unlabelled`].
 pub const UNLABEL_PATH: &str = "/unlabel";
 
-/// What the apiserver does when the manager does not answer, and after how many seconds.
+/// The `failurePolicy` and `timeoutSeconds` of a webhook that must answer.
 const REQUIRED: (&str, i32) = ("Fail", 10);
+/// The `failurePolicy` and `timeoutSeconds` of a webhook that is skipped when the manager is down.
 const OPTIONAL: (&str, i32) = ("Ignore", 2);
 
 /// Makes the object that is being written meet `goal`.
@@ -45,7 +46,8 @@ pub fn admit(request: &Request, goal: Goal) -> AdmissionResponse {
     patched(request, response, start.into_iter().chain(changes).collect())
 }
 
-/// Guards come first: what `fill` has added would look to them like a change.
+/// The webhooks for these resources. The required ones come first, because they would take the labels that `fill`
+/// adds for a change.
 pub(super) fn all(
     labelled: &[&GroupResource],
     unlabelled: &[&GroupResource],
@@ -73,13 +75,15 @@ pub(super) fn all(
     needed.collect()
 }
 
-/// Whether both are called for the same writes. Selectors are left out: a managed cluster may add its own.
+/// Whether both lists of webhooks are called for the same writes. Selectors are not compared, because a managed
+/// cluster may add its own.
 pub(super) fn select_alike(these: &[MutatingWebhook], those: &[MutatingWebhook]) -> bool {
     let essence = |it: &MutatingWebhook| json!([it.name, it.rules, it.match_conditions, it.failure_policy]);
     these.iter().map(essence).eq(those.iter().map(essence))
 }
 
-/// A create whose labels come from another namespace, or an update that gives one of them a new value.
+/// A CEL expression that matches a create whose labels come from another namespace, or an update that gives one of
+/// them a new value.
 fn may_be_wrong() -> String {
     let (keys, namespace) = (json!(LABEL_KEYS), keys::NAMESPACE);
     let (new, old) = ("object.metadata.labels", "oldObject.metadata.labels");
@@ -90,12 +94,14 @@ fn may_be_wrong() -> String {
     )
 }
 
+/// A CEL expression that matches every create, and an update of an object that lacks one of the labels.
 fn may_be_missing() -> String {
     let (keys, new) = (json!(LABEL_KEYS), "object.metadata.labels");
     format!("request.operation == 'CREATE' || !has({new}) || !{keys}.all(key, key in {new})")
 }
 
-/// Some built-in resources take new labels through their status.
+/// The rule for writes to `resource`. `with_status` adds its status, through which some built-in resources take new
+/// labels.
 fn rule(resource: &GroupResource, with_status: bool) -> RuleWithOperations {
     let status = with_status.then(|| format!("{}/status", resource.plural));
     RuleWithOperations {

@@ -1,4 +1,4 @@
-//! One check: each metric's value against its range.
+//! One check of a rollout: reads each metric and compares its value with the allowed range.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,8 @@ use super::fleet::Crew;
 use super::metric::{Evidence, Value};
 
 impl<'a> Situation<'a> {
-    /// A check waits for a new report from each pod, so that none is passed on what the last one saw.
+    /// Whether it is time for a check. A check waits for a new report from each pod, so that none passes on the data
+    /// that the last one saw.
     pub(super) fn check_is_due(&self, status: &RolloutStatus) -> bool {
         let (elapsed, interval) = (self.elapsed(status.checks.last_time.as_ref()), self.settings.interval());
         elapsed >= interval && (!self.tally_is_awaited(status) || elapsed >= interval + LEASE_DURATION)
@@ -34,7 +35,7 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// What Prometheus must be asked before [`Self::advance`].
+    /// The Prometheus queries whose results [`Self::advance`] needs now.
     pub fn queries(&self) -> Vec<String> {
         let is_due = |it: &&RolloutStatus| it.phase.is_trial() && !it.promoted_fully && self.check_is_due(it);
         let Some(status) = self.recorded().filter(is_due).filter(|it| self.is_warm(it)) else {
@@ -44,6 +45,7 @@ impl<'a> Situation<'a> {
         queries.map(|query| self.fill_in(query, status)).collect()
     }
 
+    /// The result of each metric, for the shards that have the new revision.
     pub(super) fn readings(&self, status: &RolloutStatus) -> Vec<Reading> {
         let mut crews = self.crews();
         crews.retain(|crew| status.updated_shards.contains(&crew.shard));
@@ -55,7 +57,7 @@ impl<'a> Situation<'a> {
         for metric in self.settings.metrics() {
             readings.extend(match (&metric.query, Builtin::named(&metric.name)) {
                 (Some(query), _) => Some(self.read_query(&metric, query, status)),
-                // A shard that has passed stays under watch, and the worst one counts.
+                // A shard that has passed is still measured, and the worst shard counts.
                 (None, builtin) => builtin.and_then(|builtin| {
                     let each = evidence.iter().map(|(shard, evidence)| {
                         judge(&metric, shard, evidence.measure(builtin), self.is_warm(status))
@@ -68,7 +70,7 @@ impl<'a> Situation<'a> {
         readings
     }
 
-    /// The pods of the new revision in `crew`.
+    /// The pods of one shard that run its approved revision.
     fn on_trial(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
         crew.pods.iter().copied().filter(|pod| self.runs(pod, status.approved(&crew.shard), status)).collect()
     }
@@ -77,7 +79,8 @@ impl<'a> Situation<'a> {
         let pods = self.on_trial(crew, status);
         let rules =
             pods.iter().filter_map(|pod| self.namespace.report(pod)).flat_map(|report| &report.breakers);
-        // One that was open before is inherited from the stable revision, and may be why there is a new one.
+        // A breaker that was open before the rollout is inherited from the stable revision, and may be the reason for
+        // the new one.
         let start = status.started_at.as_ref().map(|time| time.0);
         let opened = rules.filter(|it| it.opened_at.as_ref().is_some_and(|time| Some(time.0) >= start));
         let open: BTreeSet<_> = opened.map(|it| (&it.breaker, &it.rule)).collect();
@@ -90,6 +93,7 @@ impl<'a> Situation<'a> {
         }
     }
 
+    /// A reading with no data, for as long as the canary has made fewer than `minWrites` writes.
     fn too_few_writes(&self, status: &RolloutStatus) -> Option<Reading> {
         let (canary, wanted) = (status.updated_shards.first()?, self.settings.analysis.min_writes);
         let writes = status.traffic.updated.get(canary).map_or(0, |it| it.writes);
@@ -100,7 +104,7 @@ impl<'a> Situation<'a> {
         })
     }
 
-    /// Every series must be in range.
+    /// The reading of a metric that Prometheus gives. Every series must be in range.
     fn read_query(&self, metric: &Metric, query: &str, status: &RolloutStatus) -> Reading {
         let shard = status.current_shard().unwrap_or_default();
         let answer = self.source.answers.get(&self.fill_in(query, status)).filter(|_| self.is_warm(status));
@@ -119,6 +123,7 @@ impl<'a> Situation<'a> {
         worst.unwrap_or_else(|| judge(metric, shard, Err("the query matches no series"), true))
     }
 
+    /// Replaces the variables in `query`, such as `$shard` and `$pods`.
     fn fill_in(&self, query: &str, status: &RolloutStatus) -> String {
         let shard = status.current_shard().unwrap_or_default();
         let crew = self.crews().into_iter().find(|crew| crew.shard == shard);
@@ -137,7 +142,8 @@ impl<'a> Situation<'a> {
     }
 }
 
-/// Until the revision `is_warm`, a number may be low only because it has yet to get to work.
+/// Compares `value` with the metric's range. Until the revision `is_warm` it cannot fail a minimum, because the value
+/// may be low only because the operator has yet to start work.
 fn judge(metric: &Metric, shard: &str, value: Result<Value, &str>, is_warm: bool) -> Reading {
     let bound = |bound: &Option<Number>| bound.as_ref().and_then(Number::as_f64);
     let (result, message) = match value {
@@ -163,7 +169,7 @@ fn judge(metric: &Metric, shard: &str, value: Result<Value, &str>, is_warm: bool
     Reading { name: metric.name.clone(), result, message }
 }
 
-/// To four significant digits.
+/// Rounds `number` to four significant digits.
 fn brief(number: f64) -> f64 {
     format!("{number:.3e}").parse().unwrap_or(number)
 }

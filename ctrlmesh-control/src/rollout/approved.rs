@@ -1,4 +1,4 @@
-//! Which revision a new pod gets.
+//! Decides which revision the injector gives to a new pod.
 //!
 //! A StatefulSet's pod has a shard by its name. A Deployment's has none yet, so it gets the revision of a free
 //! slot, and later only a slot of that revision. Two that are admitted at once may be made for the same slot:
@@ -10,7 +10,8 @@ use ctrlmesh_api::resource::{RolloutStatus, ShardingConfig, keys};
 use ctrlmesh_api::root::{self, Target};
 use ctrlmesh_policy::observed::Observed;
 
-/// Whether the rollout of `root` decides the revision of `pod`. An edit that spoils the root does not end that.
+/// Whether the rollout of `root` decides the revision of `pod`. It still does after an edit that makes the root
+/// invalid.
 pub fn governs(root: &Observed<ShardingConfig>, pod: &MeshedPod) -> bool {
     let config = &root.resource;
     let has_rollout =
@@ -46,7 +47,7 @@ pub fn admits(config: &ShardingConfig, shard: &str, pod: &MeshedPod) -> bool {
     given.is_none_or(|(status, revision)| status.approved(shard) == revision)
 }
 
-/// Whether `pod` has a revision on trial in the canary of a root that asks for `dryRunShared`.
+/// Whether `pod` runs a new revision in the canary shard of a root that asks for `dryRunShared`.
 pub fn dry_runs_shared(config: &ShardingConfig, pod: &PodIdentity, shard: &str) -> bool {
     let root = root::active_root(config).filter(|it| it.rollout.as_ref().is_some_and(|it| it.dry_run_shared));
     let stable = config.rollout_status().map(|it| &it.stable_revision).filter(|it| !it.is_empty());
@@ -57,14 +58,14 @@ pub fn dry_runs_shared(config: &ShardingConfig, pod: &PodIdentity, shard: &str) 
 
 /// The slots of one ReplicaSet that no pod has, or is on its way to.
 pub(super) struct Vacancies<'a, 'p> {
-    /// The revision of each. Those of a shard that has no pod at all come first.
+    /// The approved revision of each free slot. The slots of a shard that has no pod at all come first.
     pub revisions: Vec<&'a str>,
     /// The pods that no slot is left for.
     pub spare: Vec<&'p MeshedPod>,
 }
 
 impl<'a, 'p> Vacancies<'a, 'p> {
-    /// For the ReplicaSet of `pod`.
+    /// The free slots of the ReplicaSet that `pod` belongs to.
     pub fn beside(
         pod: &MeshedPod,
         config: &ShardingConfig,
@@ -98,7 +99,8 @@ impl<'a, 'p> Vacancies<'a, 'p> {
     }
 }
 
-/// Which of the root's [`root::sizes`] `pod` is meant for, by its slot or its ordinal.
+/// The index in `sizes`, which are the root's [`root::sizes`], of the shard that `pod` is meant for by its slot or
+/// its ordinal.
 pub(super) fn place(config: &ShardingConfig, sizes: &[(String, u32)], pod: &MeshedPod) -> Option<usize> {
     if pod.replica_set().is_some() {
         let slot = slot_of(config, pod)?;
@@ -112,6 +114,7 @@ pub(super) fn place(config: &ShardingConfig, sizes: &[(String, u32)], pod: &Mesh
     })
 }
 
+/// The shard in which the root's status gives `pod` a slot.
 pub(super) fn slot_of<'a>(config: &'a ShardingConfig, pod: &MeshedPod) -> Option<&'a String> {
     config.slots().iter().find(|slot| slot.pod_uid == pod.uid).map(|slot| &slot.shard)
 }

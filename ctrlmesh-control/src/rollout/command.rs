@@ -1,4 +1,4 @@
-//! What a person tells a rollout, through an annotation on its root.
+//! The commands that a person gives a rollout, through an annotation on its root.
 //!
 //! A command names the revision, and an approval the shard, so one that arrives late cannot act on the next.
 
@@ -20,10 +20,10 @@ pub enum Order {
     Retry,
 }
 
-/// An order for one revision.
+/// A person's command to promote, abort or retry one revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
-    /// What to do.
+    /// What to do with the revision.
     pub order: Order,
     /// The revision that is meant.
     pub revision: String,
@@ -35,7 +35,7 @@ impl Command {
         format!("{self} {now}")
     }
 
-    /// Words after those that it needs are ignored.
+    /// Parses the annotation's value. Any words after those that the command needs are ignored.
     pub(super) fn decode(annotation: &str) -> Result<Self, String> {
         let (order, revision) = match annotation.split_whitespace().take(3).collect::<Vec<_>>()[..] {
             ["promote", revision, shard] => (Order::Promote(shard.to_owned()), revision),
@@ -51,7 +51,7 @@ impl Command {
         Ok(Self { order, revision: revision.to_owned() })
     }
 
-    /// Why it cannot be obeyed in `status`.
+    /// Why the command cannot be carried out in `status`, or `None` if it can.
     pub fn objection(&self, status: &RolloutStatus) -> Option<String> {
         use RolloutPhase::*;
         let Self { order, revision } = self;

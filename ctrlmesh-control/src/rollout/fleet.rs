@@ -1,4 +1,4 @@
-//! The workload's pods by shard: how far they have come, and which to replace next.
+//! Groups the workload's pods by shard, says how far each shard has come, and picks the pods to replace next.
 //!
 //! A pod's Ready condition plays no part, since some operators' followers never have it.
 
@@ -13,39 +13,42 @@ use serde::Serialize;
 use super::approved::{Vacancies, place, slot_of};
 use super::{Origin, Situation};
 
-/// A pod that is made this long after a rollout began has been before the injector, if there is one.
+/// A pod that is created this long after a rollout began would have been given a revision, if the injector were
+/// working.
 const INJECTOR_LAG: SignedDuration = SignedDuration::from_secs(30);
 
 /// One child of the root, and the pods that are meant for it.
 pub(super) struct Crew<'a> {
     pub shard: String,
+    /// How many pods the shard should have.
     pub size: u32,
     pub pods: Vec<&'a MeshedPod>,
 }
 
-/// How far one shard has come.
+/// How far a rollout has come in one shard.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ShardProgress {
     /// The child's name.
     pub shard: String,
-    /// Its approved revision.
+    /// The revision that the shard is approved to run.
     pub revision: String,
-    /// How many pods it should have.
+    /// How many pods the shard should have.
     pub replicas: u32,
-    /// How many have that revision and are at work.
+    /// How many of its pods have that revision and are working.
     pub running: usize,
-    /// What it waits for.
+    /// What the shard waits for, if anything.
     pub waiting_for: Option<String>,
 }
 
 impl<'a> Situation<'a> {
+    /// The pods that the root targets and selects.
     pub(super) fn pods(&self) -> impl Iterator<Item = &'a MeshedPod> + use<'a> {
         let config = self.config;
         self.namespace.targeted(config).filter(|pod| pod.identity.meets(config.spec.selector.as_ref()))
     }
 
-    /// In the order in which they are updated.
+    /// The pods of each shard, with the shards in the order in which they are updated.
     pub(super) fn crews(&self) -> Vec<Crew<'a>> {
         let sizes = root::sizes(self.root);
         let mut crews: Vec<_> =
@@ -58,19 +61,20 @@ impl<'a> Situation<'a> {
         crews
     }
 
-    /// What `pod` was made from, by the injector or else by Kubernetes.
+    /// The revision that `pod` was made from, by the injector or else by Kubernetes.
     pub(super) fn revision_of(&self, pod: &'a MeshedPod) -> Option<&'a str> {
         let original = || Some(self.source.origins.get(&Origin::of(pod)?)?.revision());
         labelled(pod).or_else(original)
     }
 
-    /// Only a pod with the label can be paused, so no other counts as one of the new revision.
+    /// Whether `pod` runs `revision`. Only a pod with the revision label can be paused, so no other counts as running
+    /// a new revision.
     pub(super) fn runs(&self, pod: &'a MeshedPod, revision: &str, status: &RolloutStatus) -> bool {
         self.revision_of(pod) == Some(revision)
             && (labelled(pod).is_some() || revision == status.stable_revision)
     }
 
-    /// Why `pod` is not at work.
+    /// Why `pod` is not working, or `None` if it is.
     fn trouble(&self, pod: &MeshedPod) -> Option<String> {
         let why = match self.namespace.fresh_report(pod) {
             _ if pod.is_terminating => "it is being deleted",
@@ -94,12 +98,14 @@ impl<'a> Situation<'a> {
         awaited.find_map(|pod| self.trouble(pod)).or(missing)
     }
 
+    /// The shard's pods that do not run its approved revision.
     fn outdated(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
         let approved = status.approved(&crew.shard);
         crew.pods.iter().copied().filter(|pod| !self.runs(pod, approved, status)).collect()
     }
 
-    /// Its successor would be no different.
+    /// Whether `pod` was created during the rollout and still got no revision. Replacing it would not help, because
+    /// the next pod would be no different.
     fn missed_the_injector(&self, pod: &MeshedPod, status: &RolloutStatus) -> bool {
         let is_late = |start: &Time| pod.created.duration_since(start.0) > INJECTOR_LAG;
         labelled(pod).is_none() && status.started_at.as_ref().is_some_and(is_late)
@@ -127,7 +133,7 @@ impl<'a> Situation<'a> {
         self.waiting_for(&crew, status)
     }
 
-    /// Each shard, as the status on record has it.
+    /// The progress of each shard, according to the stored status.
     pub fn progress(&self) -> Vec<ShardProgress> {
         let Some(status) = self.recorded() else { return Vec::new() };
         let progress = self.crews().into_iter().map(|crew| {
@@ -145,7 +151,7 @@ impl<'a> Situation<'a> {
         progress.collect()
     }
 
-    /// The pods to delete now, by the status on record.
+    /// The pods to delete now, according to the stored status.
     pub fn pods_to_replace(&self) -> Vec<&'a MeshedPod> {
         match self.recorded() {
             Some(status) if status.phase == RolloutPhase::RollingBack => self.pods_to_roll_back(status),
@@ -158,7 +164,8 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// One pod of one shard at a time: those that do not work anyway, then followers, then the leader.
+    /// The next pod to replace. One pod of one shard goes at a time: first those that do not work anyway, then
+    /// followers, then the leader.
     fn next_to_update(&self, status: &RolloutStatus) -> Option<&'a MeshedPod> {
         let mut crews = self.crews();
         crews.sort_by_key(|crew| status.current_shard() != Some(&crew.shard));
@@ -194,7 +201,8 @@ impl<'a> Situation<'a> {
             .collect()
     }
 
-    /// All shards at once, since none of them can write. An operator may act on SIGTERM, so the pause comes first.
+    /// The pods of the failed revision, in all shards at once, since none of them can write. They are deleted only
+    /// once they are paused, because an operator may write when it gets SIGTERM.
     fn pods_to_roll_back(&self, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
         let (mut condemned, mut pods) = (self.newcomers(status), Vec::new());
         if self.pause_is_awaited(&condemned, status) {
@@ -214,6 +222,7 @@ impl<'a> Situation<'a> {
     }
 }
 
+/// The revision in the label that the injector gave `pod`.
 fn labelled(pod: &MeshedPod) -> Option<&str> {
     pod.identity.labels.get(keys::REVISION).map(String::as_str)
 }

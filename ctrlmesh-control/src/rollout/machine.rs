@@ -1,4 +1,4 @@
-//! The phases of a rollout.
+//! The state machine that moves a rollout through its phases.
 //!
 //! ```text
 //!                          ┌────────── the next shard ──────────┐
@@ -16,26 +16,27 @@ use kube::ResourceExt;
 use super::{Command, Order, Situation};
 use crate::conditions::whole_seconds;
 
-/// The next status, and what is worth an Event once it is written.
+/// A rollout's next status, and the Events to record once that is written.
 #[derive(Debug)]
 pub struct Advance {
-    /// It equals the present one unless something has happened.
+    /// The next status. It equals the present one unless something has happened.
     pub status: RolloutStatus,
-    /// What has.
+    /// The Events that say what has happened.
     pub news: Vec<News>,
 }
 
-/// An Event.
+/// A Kubernetes Event about a rollout, to be recorded on its root.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct News {
-    /// Its reason.
+    /// The Event's reason.
     pub reason: &'static str,
-    /// Its message.
+    /// The Event's message.
     pub note: String,
-    /// Whether its type is Warning.
+    /// Whether the Event's type is `Warning`.
     pub is_warning: bool,
 }
 
+/// A rollout's status while one reconcile changes it.
 struct Machine<'a> {
     at: Situation<'a>,
     status: RolloutStatus,
@@ -57,7 +58,8 @@ impl Situation<'_> {
         Advance { status: machine.status, news: machine.news }
     }
 
-    /// What has run for longest is stable: the template may have changed in the edit that added the rollout.
+    /// The first status of a rollout. The oldest pod's revision is taken as stable, because the template may have
+    /// changed in the same edit that added the rollout.
     fn adopt(&self) -> RolloutStatus {
         let revisions = self.pods().filter_map(|pod| Some((pod.created, self.revision_of(pod)?)));
         let stable = revisions.min().map_or(self.source.template.revision(), |(_, revision)| revision);
@@ -73,9 +75,10 @@ impl Situation<'_> {
     }
 }
 
-/// What comes from outside.
+/// Reactions to edits of the root and of the workload.
 impl Machine<'_> {
-    /// A shard that has been removed is forgotten. One that has been added has its turn like any other.
+    /// Forgets the updated shards that the root no longer has. A shard that has been added gets its turn like any
+    /// other.
     fn follow_plan(&mut self) {
         let (shards, before) = (root::sizes(self.at.root), self.status.updated_shards.len());
         self.status.updated_shards.retain(|name| shards.iter().any(|(shard, _)| shard == name));
@@ -85,7 +88,8 @@ impl Machine<'_> {
         }
     }
 
-    /// A rollback is finished first, so that its pause lasts for as long as its pods.
+    /// Starts or cancels a rollout when the workload's template has changed. A rollback is finished first, so that
+    /// its pause lasts for as long as its pods.
     fn follow_template(&mut self) {
         let (wanted, status) = (self.at.source.template.revision(), &self.status);
         if status.phase == RollingBack
@@ -102,6 +106,7 @@ impl Machine<'_> {
         self.reset(Stable, None);
     }
 
+    /// Carries out the command in the root's annotation, if it is new.
     fn obey(&mut self) {
         let annotation = self.at.config.annotations().get(keys::ROLLOUT);
         if annotation == self.status.observed_command.as_ref() {
@@ -141,6 +146,7 @@ impl Machine<'_> {
         }
     }
 
+    /// Takes one step in the phases in which the new revision runs: `Updating`, `Analyzing` and `AwaitingApproval`.
     fn trial(&mut self) {
         let is_settled = self.unsettled().is_none();
         match (self.status.promoted_fully, is_settled, self.status.phase) {
@@ -153,12 +159,13 @@ impl Machine<'_> {
         if self.at.check_is_due(&self.status) {
             self.check();
         } else if self.at.newcomers(&self.status).iter().any(|pod| pod.is_terminating) {
-            // Its report will have gone by the next check.
+            // Count the terminating pod's traffic now, because its report will have gone by the next check.
             self.status.traffic = self.at.traffic(&self.status);
         }
     }
 
-    /// A check can fail from the moment that a pod of the new revision exists. It passes only after a whole interval.
+    /// Runs one check. A check can fail from the moment that a pod of the new revision exists, but passes only after
+    /// a whole interval.
     fn check(&mut self) {
         let (at, settings) = (self.at, self.at.settings);
         // More than this means that there was no manager, which is not the revision's fault.
@@ -191,6 +198,7 @@ impl Machine<'_> {
         }
     }
 
+    /// Moves on from a shard that has passed its checks, or waits for approval.
     fn pass(&mut self) {
         let shard = self.status.current_shard().unwrap_or_default();
         let note = format!("revision {} has passed its analysis in shard {shard}", self.revision());
@@ -218,6 +226,7 @@ impl Machine<'_> {
         self.status.started_at = self.status.since.clone();
     }
 
+    /// Gives the next shard the new revision, or completes the rollout if there is none.
     fn next_shard(&mut self) {
         let mut shards = root::sizes(self.at.root).into_iter().map(|(shard, _)| shard);
         let Some(shard) = shards.find(|it| !self.status.updated_shards.contains(it)) else {
@@ -241,7 +250,7 @@ impl Machine<'_> {
         self.enter(RollingBack);
     }
 
-    /// Forgets the last rollout.
+    /// Enters `phase` with a status that keeps nothing of the last rollout's progress.
     fn reset(&mut self, phase: RolloutPhase, new_revision: Option<String>) {
         let RolloutStatus { workload, stable_revision, started_at, observed_command, .. } =
             std::mem::take(&mut self.status);
@@ -276,7 +285,7 @@ impl Machine<'_> {
         self.news.push(News { reason, note, is_warning: false });
     }
 
-    /// The apiserver takes no Event with a message of over 1 KiB.
+    /// Records a warning. Its message is cut to 1 KiB, since the apiserver refuses a longer one.
     fn warn(&mut self, reason: &'static str, mut note: String) {
         note.truncate(note.floor_char_boundary(1024));
         self.news.push(News { reason, note, is_warning: true });
@@ -285,6 +294,7 @@ impl Machine<'_> {
 
 /// What each phase waits for.
 impl Machine<'_> {
+    /// What the present phase waits for, as `status.rollout.message` says it.
     fn waiting_for(&self) -> Option<String> {
         let (status, settings) = (&self.status, self.at.settings);
         let shard = status.current_shard().unwrap_or_default();
@@ -307,7 +317,7 @@ impl Machine<'_> {
         }
     }
 
-    /// Why the first shard cannot have its turn.
+    /// Why a pending rollout cannot start on its first shard.
     fn obstacle(&self) -> Option<String> {
         let Situation { source, settings, root, .. } = self.at;
         if !source.template.asks_for_injection() {
@@ -316,7 +326,8 @@ impl Machine<'_> {
                 keys::ENABLE_PROXY
             ));
         }
-        // An update that is stuck, perhaps on what the new revision mends, is not waited for for ever.
+        // Kubernetes' own update is waited for only until the deadline: it may be stuck on the very fault that the
+        // new revision mends.
         let is_patient = self.at.elapsed(self.status.since.as_ref()) < settings.deadline();
         let replacing = (source.is_replacing && is_patient).then(|| {
             format!(
@@ -327,6 +338,7 @@ impl Machine<'_> {
         self.at.hold().or(self.lost_template().or(replacing).filter(|_| !self.status.promoted_fully))
     }
 
+    /// A message if the stable revision's template is not stored anywhere, so that no rollback would be possible.
     fn lost_template(&self) -> Option<String> {
         let stable = &self.status.stable_revision;
         (!self.at.source.has(stable)).then(|| {
@@ -343,7 +355,8 @@ impl Machine<'_> {
         self.at.hold().or_else(|| updated.find_map(|crew| self.at.waiting_for(&crew, &self.status)))
     }
 
-    /// A pod of the failed revision that may still run. One that was deleted by force may be such.
+    /// The name of a pod of the failed revision that may still run. A pod that was deleted by force counts until its
+    /// Lease runs out.
     fn survivor(&self) -> Option<&str> {
         let namespace = self.at.namespace;
         let mut pods = self.at.newcomers(&self.status).into_iter();
@@ -355,7 +368,7 @@ impl Machine<'_> {
         pod.map(|it| it.name()).or_else(|| leases.find(|it| namespace.may_run(it)).map(|it| it.pod.as_str()))
     }
 
-    /// The last check's readings that had `result`.
+    /// The last check's readings that had `result`, as one message.
     fn findings(&self, result: ReadingResult) -> Option<String> {
         let readings = self.status.checks.readings.iter().filter(|it| it.result == result);
         let lines: Vec<_> = readings.map(|it| format!("{} {}", it.name, it.message)).collect();

@@ -1,4 +1,4 @@
-//! The built-in metrics.
+//! Computes a rollout's built-in metrics from what the agents have reported.
 
 use ctrlmesh_api::resource::Tally;
 use ctrlmesh_api::root::metric::Builtin;
@@ -6,13 +6,17 @@ use ctrlmesh_api::root::metric::Builtin;
 /// An error rate is taken over at least this many requests, so that one error at start-up is no failure.
 const FEWEST_REQUESTS: u64 = 20;
 
-/// What is known of the new revision in one shard.
+/// What has been measured of the new revision in one shard.
 pub struct Evidence {
+    /// The new revision's requests in this shard.
     pub own: Tally,
-    /// The stable revision's, with its time added up over its shards.
+    /// The stable revision's requests, with their time added up over its shards.
     pub stable: Tally,
+    /// How many pods of the shard have the new revision.
     pub pods: usize,
+    /// How many breakers have opened in those pods during the rollout.
     pub open_breakers: usize,
+    /// How often those pods have restarted.
     pub restarts: u32,
 }
 
@@ -24,7 +28,7 @@ pub struct Value {
     pub can_be_too_low: bool,
 }
 
-/// A count, over what a stable shard would have made in the same time, or over 1 if that is more.
+/// Divides a count by what a stable shard would have counted in the same time, or by 1 if that is more.
 fn against((count, millis): (u64, u64), (stable, stable_millis): (u64, u64)) -> Result<Value, &'static str> {
     if stable_millis == 0 && count > 0 {
         return Err("no pod of the stable revision has reported");

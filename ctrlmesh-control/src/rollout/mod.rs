@@ -36,7 +36,7 @@ pub use pause::PauseChanges;
 pub use prometheus::{Answer, query_path, read_answer};
 pub use source::{Origin, Source, stored_name};
 
-/// One root's rollout at one moment.
+/// One root's rollout at one moment: the root, its namespace and what has been read of its workload.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
     namespace: &'a Namespace,
@@ -47,17 +47,18 @@ pub struct Situation<'a> {
 }
 
 impl<'a> Situation<'a> {
-    /// `None` unless `config` is an active root that has a rollout.
+    /// The rollout of `config`. `None` unless that is an active root with `spec.root.rollout`.
     pub fn new(namespace: &'a Namespace, config: &'a ShardingConfig, source: &'a Source) -> Option<Self> {
         let root = root::active_root(config)?;
         Some(Self { namespace, config, root, settings: root.rollout.as_ref()?, source })
     }
 
-    /// The status on record, unless it is of a workload that the root no longer targets.
+    /// The root's stored `status.rollout`, unless it is about a workload that the root no longer targets.
     fn recorded(&self) -> Option<&'a RolloutStatus> {
         self.config.rollout_status().filter(|it| it.workload == self.root.target().to_string())
     }
 
+    /// How long ago `since` was. It is zero if there is no such time.
     fn elapsed(&self, since: Option<&Time>) -> Duration {
         let since = since.map_or(self.namespace.now, |time| time.0);
         Duration::try_from(self.namespace.now.duration_since(since)).unwrap_or_default()

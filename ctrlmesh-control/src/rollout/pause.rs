@@ -17,17 +17,17 @@ use crate::namespace::{MANAGED_BY, Namespace};
 /// How long a pod that does not confirm the pause holds up the rollback.
 const CONFIRMATION: Duration = Duration::from_secs(10);
 
-/// What must be done to a namespace's pauses.
+/// What must be done to the CircuitBreakers that pause a namespace's failed revisions.
 #[derive(Debug, Default)]
 pub struct PauseChanges {
-    /// Those that are missing and, with their `resourceVersion`, those that have been edited.
+    /// The pauses that are missing and, with their `resourceVersion`, those that someone has edited.
     pub write: Vec<CircuitBreaker>,
-    /// Those whose rollback is over.
+    /// The pauses whose rollback is over.
     pub remove: Vec<CircuitBreaker>,
 }
 
 impl Namespace {
-    /// There is one for as long as a root's status says that it is rolling back.
+    /// The changes that give each root a pause for exactly as long as its status says that it is rolling back.
     pub fn rollout_pauses(&self) -> PauseChanges {
         let wanted: Vec<_> = self.shards.iter().filter_map(|it| pause(&it.resource)).collect();
         let existing = || self.breakers.iter().map(|it| &it.resource);
@@ -61,6 +61,7 @@ impl Situation<'_> {
     }
 }
 
+/// The pause that `config` should have, if it is rolling back.
 fn pause(config: &ShardingConfig) -> Option<CircuitBreaker> {
     let status = config.rollout_status().filter(|it| it.phase == RolloutPhase::RollingBack)?;
     let (root, revision) = (config.name_any(), status.new_revision.clone()?);

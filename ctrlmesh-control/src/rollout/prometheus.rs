@@ -1,20 +1,20 @@
-//! The little of Prometheus's HTTP API that a check needs.
+//! The part of Prometheus's HTTP API that a rollout's checks need.
 
 use ctrlmesh_wire::request::escape;
 use serde_json::Value;
 
-/// How much of an error goes into a status.
+/// How many bytes of an error go into a status.
 const LONGEST_ERROR: usize = 200;
 
-/// The value of each series, or why there is none.
+/// The result of one query: the value of each series, or why there is none.
 pub type Answer = Result<Vec<f64>, String>;
 
-/// The path and query string that ask `query` of the present moment.
+/// The path and query string of the instant query `query`.
 pub fn query_path(query: &str) -> String {
     format!("/api/v1/query?query={}", escape(query))
 }
 
-/// Reads the reply to that.
+/// Parses Prometheus's reply to an instant query.
 pub fn read_answer(code: u16, body: &[u8]) -> Answer {
     let reply: Value = serde_json::from_slice(body).unwrap_or_default();
     if let Some(error) = reply["error"].as_str() {

@@ -1,6 +1,4 @@
-//! What a rollout must be told of its workload, and the ControllerRevisions in which it keeps templates.
-//!
-//! It keeps its own because Kubernetes' are pruned, and a paused Deployment has none for its present template.
+//! What the manager reads for a rollout besides the namespace's snapshot: the workload, templates and query results.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,38 +14,38 @@ use serde_json::Value;
 use super::{Answer, Situation};
 use crate::namespace::MANAGED_BY;
 
-/// What the manager reads for a rollout, besides what it watches.
+/// What the manager fetches for one rollout, besides the objects that it watches.
 #[derive(Clone, Debug, Default)]
 pub struct Source {
     /// The workload's present template.
     pub template: Template,
-    /// How many pods it should have.
+    /// How many pods the workload should have.
     pub replicas: u64,
-    /// Whether its own controller is replacing its pods.
+    /// Whether the workload's own controller is replacing its pods.
     pub is_replacing: bool,
-    /// Whether any of its pods is changing shard.
+    /// Whether any of the workload's pods is changing shard.
     pub is_handing_over: bool,
-    /// The workload, as the owner of what is stored.
+    /// The workload, as the owner of the ControllerRevisions that the rollout stores.
     pub owner: OwnerReference,
-    /// The templates of [`Situation::origins`], as far as they exist.
+    /// The template in each object that [`super::Situation::origins`] names, if that object exists.
     pub origins: BTreeMap<Origin, Template>,
     /// The revisions whose templates are stored.
     pub stored: BTreeSet<String>,
-    /// What Prometheus has said to each of [`Situation::queries`].
+    /// Prometheus's result for each of [`super::Situation::queries`].
     pub answers: BTreeMap<String, Answer>,
 }
 
 /// The object, by name, that holds the template from which Kubernetes made a pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
-    /// For a StatefulSet.
+    /// The ControllerRevision of a StatefulSet's pod.
     ControllerRevision(String),
-    /// For a Deployment.
+    /// The ReplicaSet of a Deployment's pod.
     ReplicaSet(String),
 }
 
 impl Origin {
-    /// That of `pod`.
+    /// The object that `pod` was made from.
     pub fn of(pod: &MeshedPod) -> Option<Self> {
         let revision = || pod.identity.labels.get(keys::CONTROLLER_REVISION).cloned();
         let set = pod.replica_set().map(|name| Self::ReplicaSet(name.to_owned()));
@@ -97,13 +95,13 @@ impl Source {
 }
 
 impl Situation<'_> {
-    /// Where to find the revision of the pods that were made before there was a rollout.
+    /// The objects that hold the templates of the pods which were made before there was a rollout.
     pub fn origins(&self) -> BTreeSet<Origin> {
         let unlabelled = self.pods().filter(|pod| !pod.identity.labels.contains_key(keys::REVISION));
         unlabelled.filter_map(Origin::of).collect()
     }
 
-    /// What must be stored before `status` is written, since the injector acts on that at once.
+    /// The ControllerRevisions to create before `status` is written, since the injector acts on the status at once.
     pub fn revisions_to_store(&self, status: &RolloutStatus) -> Vec<ControllerRevision> {
         let missing = needed(status).filter(|it| !self.source.stored.contains(*it));
         let stored = missing.filter_map(|it| self.source.known(it)).map(|template| {
@@ -113,7 +111,8 @@ impl Situation<'_> {
                     .map(|(key, value)| (key.to_owned(), value.to_owned()));
             let metadata = ObjectMeta {
                 labels: Some(labels.into()),
-                // Not the root: one that is deleted and put back must still find what the pods run.
+                // The owner is not the root, so that a root which is deleted and put back still finds the templates
+                // that the pods run.
                 owner_references: Some(vec![self.source.owner.clone()]),
                 ..self.stored(template.revision())
             };
@@ -122,7 +121,7 @@ impl Situation<'_> {
         stored.collect()
     }
 
-    /// What may be deleted once `status` is on record.
+    /// The ControllerRevisions that may be deleted once `status` is stored.
     pub fn spent_revisions(&self, status: &RolloutStatus) -> Vec<ControllerRevision> {
         let is_needed = |revision: &String| {
             needed(status).any(|it| it == revision)

@@ -1,6 +1,6 @@
-//! Adds up the agents' tallies over a rollout.
+//! Adds up the request counts that the agents report during a rollout.
 //!
-//! The new revision's count from its pods' first request, and never drop out: an operator that deletes
+//! The new revision's counts start with its pods' first request and never expire, because an operator that deletes
 //! everything as it starts has nothing left to delete by the second check.
 
 use ctrlmesh_api::resource::{RolloutStatus, Tally, Traffic};
@@ -8,7 +8,7 @@ use ctrlmesh_api::resource::{RolloutStatus, Tally, Traffic};
 use super::Situation;
 
 impl Situation<'_> {
-    /// `status.traffic`, with what has been reported since.
+    /// `status.traffic` plus what has been reported since it was written.
     pub(super) fn traffic(&self, status: &RolloutStatus) -> Traffic {
         let mut traffic = Traffic { counted: Default::default(), ..status.traffic.clone() };
         let crews = self.crews();

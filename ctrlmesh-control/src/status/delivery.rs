@@ -42,6 +42,8 @@ impl Namespace {
         self.delivery(observed, observed.resource.is_disabled(), &previous, |_, target| target, |_, _| {})
     }
 
+    /// The part of a status that both kinds share. `entry` makes the entry of one selected pod, and `add_conditions`
+    /// sets the conditions that only one kind has.
     fn delivery<R: Kind, T: Default + PartialEq>(
         &self,
         observed: &Observed<R>,
@@ -80,6 +82,7 @@ impl Namespace {
         delivery
     }
 
+    /// Which version of `resource` the agent of `pod` has, and why that is not the present one.
     fn target(&self, resource: &impl Kind, pod: &MeshedPod) -> TargetStatus {
         let held = self.report(pod).and_then(|report| report.held(resource));
         let message = match (self.fresh_report(pod), held.and_then(|held| held.error.as_ref())) {
@@ -96,6 +99,8 @@ impl Namespace {
         }
     }
 
+    /// The state of each of the breaker's rules in `pod`. Transition times are kept from `before` where nothing has
+    /// changed.
     fn snapshots(
         &self,
         breaker: &CircuitBreaker,

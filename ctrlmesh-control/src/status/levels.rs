@@ -1,4 +1,5 @@
-//! Bucket levels, as a CircuitBreaker's status keeps them for the pods that take another's place.
+//! Keeps bucket levels in a CircuitBreaker's status, so that a pod which replaces another does not start with full
+//! buckets.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +12,9 @@ use kube::ResourceExt;
 
 use crate::namespace::Namespace;
 
-/// How many levels one status keeps. Those with the fewest tokens come first.
+/// How many levels one status keeps. Beyond that, those with the most tokens are dropped.
 const MOST_KEPT: usize = 512;
-/// Levels that differ by less are the same, so that a bucket which only fills causes no write.
+/// Levels that differ by less than this count as equal, so that a bucket which only refills causes no write.
 const HALF_A_TOKEN: f64 = 0.5;
 
 impl Namespace {
@@ -58,7 +59,8 @@ impl Namespace {
     }
 }
 
-/// The report in `lease`, if it is about this very resource. What a shadow spends is nothing to other pods.
+/// The report in `lease`, if its agent has `breaker`. A shadow's report is ignored, because the tokens that it takes
+/// must not count against other pods.
 fn report_on<'a>(breaker: &CircuitBreaker, lease: &'a AgentLease) -> Option<&'a Report> {
     lease.report.as_ref().filter(|report| report.held(breaker).is_some() && !report.shadow)
 }

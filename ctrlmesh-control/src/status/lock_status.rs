@@ -1,4 +1,4 @@
-//! Whether each shard has locks of its own.
+//! The conditions of a ShardingConfig that say whether each shard has leader locks of its own.
 
 use std::collections::BTreeSet;
 
@@ -19,13 +19,14 @@ const LISTED: usize = 5;
 /// A pod that cannot lead, because a pod of another shard has the lock.
 struct Contest<'a> {
     lock: &'a UnlistedLock,
-    /// The two pods, each with its shard.
+    /// The name and the shard of the pod that waits.
     waiter: (&'a str, &'a str),
+    /// The name and the shard of the pod that holds the lock.
     holder: (&'a str, &'a str),
 }
 
 impl Namespace {
-    /// Sets the conditions on the locks of `config`, which `pods` hold.
+    /// Sets the conditions `LockRequested` and `LocksPerShard` of `config`, from the reports of its `pods`.
     pub(super) fn judge_locks(
         &self,
         config: &ShardingConfig,
@@ -52,7 +53,8 @@ impl Namespace {
         conditions.set(LOCKS_PER_SHARD, self.lock_contention(pods));
     }
 
-    /// What to add to the policy, if one of `pods` waits for a lock that a pod of another shard holds.
+    /// If one of `pods` waits for a lock that a pod of another shard holds, a reason and a message that says what to
+    /// add to the policy.
     pub fn lock_contention(&self, pods: &[&MeshedPod]) -> Option<Fault> {
         let contests: Vec<_> = pods.iter().flat_map(|pod| self.contests(pod)).collect();
         let Contest { lock, waiter, holder } = contests.first()?;
@@ -85,7 +87,7 @@ impl Namespace {
         contests.collect()
     }
 
-    /// Each with the name of the pod and of its shard.
+    /// The locks that `pod` uses and the policy does not list, each with the names of the pod and of its shard.
     fn unlisted_locks<'a>(
         &'a self,
         pod: &'a MeshedPod,

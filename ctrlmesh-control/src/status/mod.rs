@@ -1,4 +1,4 @@
-//! The status of each resource, from the agents' reports.
+//! Computes the status of each ctrlmesh resource from the agents' reports.
 
 mod delivery;
 mod levels;

@@ -1,4 +1,4 @@
-//! Open breakers, as a CircuitBreaker's status keeps them for the pods that did not trip them.
+//! Keeps open breakers in a CircuitBreaker's status, so that they also hold for the pods that did not trip them.
 
 use std::time::Duration;
 
@@ -9,9 +9,9 @@ use kube::ResourceExt;
 use crate::namespace::Namespace;
 
 impl Namespace {
-    /// Those on record and those newly reported, less those that have closed.
+    /// The open breakers in the stored status and those newly reported, less those that have closed.
     ///
-    /// The pod that reported one need not exist any more, and neither need the report.
+    /// A breaker stays open after the pod that reported it, and its report, have gone.
     pub(super) fn open_breakers(&self, observed: &Observed<CircuitBreaker>) -> Vec<OpenBreaker> {
         let breaker = &observed.resource;
         let reports = self.leases.values().filter_map(|lease| Some((&lease.pod, lease.report.as_ref()?)));
@@ -48,6 +48,7 @@ impl Namespace {
         open
     }
 
+    /// Whether the rule of `open` still exists, is enforced, and has not come to the end of its sleeping window.
     fn rule_holds(&self, breaker: &CircuitBreaker, open: &OpenBreaker) -> bool {
         let Some(rule) = breaker.spec.rate_limitings.iter().find(|rule| rule.name == open.rule) else {
             return false;
@@ -63,11 +64,13 @@ impl Namespace {
     }
 }
 
+/// Whether `known` already holds for the rule, the cluster and the shard of `other`.
 fn covers(known: &OpenBreaker, other: &OpenBreaker) -> bool {
     (&known.rule, &known.cluster) == (&other.rule, &other.cluster) && known.holds_for(other.shard.as_deref())
 }
 
-/// Those of `open` that `breaker`'s status does not have yet. Each is worth an Event.
+/// The entries of `open` that the stored status of `breaker` does not have yet. The manager records an Event for
+/// each.
 pub fn newly_opened<'a>(
     breaker: &'a CircuitBreaker,
     open: &'a [OpenBreaker],

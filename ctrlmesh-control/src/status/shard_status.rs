@@ -1,4 +1,4 @@
-//! The status of a ShardingConfig: who holds it, and what does not fit.
+//! The status of a ShardingConfig: which pods hold it, what it waits for, and its conditions.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{FilterMode, Labelled, Root, RootStatus, ShardingConfig, ShardingConfigStatus};
@@ -119,6 +119,8 @@ impl Namespace {
         outdated().map(|(pod, _)| pod.to_owned()).collect()
     }
 
+    /// Why the condition `ReplicasFit` is false: the workload is missing, or has more or fewer pods than the root's
+    /// shards need.
     fn misfit(&self, config: &ShardingConfig, root: &Root) -> Option<Fault> {
         let target = root.target();
         let Some(workload) = self.workloads.get(&config.name_any()) else {

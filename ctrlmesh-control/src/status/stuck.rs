@@ -1,4 +1,4 @@
-//! What the agents' reports, taken together, say is stuck.
+//! Combines the agents' reports of work that sharding keeps an operator from finishing into conditions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ pub const CLUSTER_SCOPED_VISIBLE: &str = "ClusterScopedVisible";
 
 /// How many problems a condition's message gives, and how many shards each names.
 const NAMED: usize = 5;
-/// A report is the pod's own word, so its texts are cut to this many characters.
+/// A report comes from a pod and is not trusted, so its texts are cut to this many characters.
 const LONGEST_TEXT: usize = 700;
 
 impl Namespace {
@@ -34,14 +34,15 @@ impl Namespace {
                 *is_ours |= pods.iter().any(|it| it.uid == pod.uid);
             }
         }
-        // One shard alone is at odds with something that is no shard, and would be so unsharded too.
+        // If only one shard's writes are overwritten, the other writer is not a shard, and the same would happen
+        // without sharding.
         shards.retain(|stuck, (names, is_ours)| {
             *is_ours && (stuck.reason != Reason::Overwritten || names.len() > 1)
         });
         shards.into_iter().map(|(stuck, (names, _))| (stuck.reason, message(stuck, &names))).collect()
     }
 
-    /// Sets the two conditions for a ShardingConfig that `pods` hold.
+    /// Sets the conditions [`CONVERGING`] and [`CLUSTER_SCOPED_VISIBLE`] of the ShardingConfig that `pods` hold.
     pub(super) fn judge_stuck(&self, pods: &[&MeshedPod], conditions: &mut Conditions<'_>) {
         let (hidden, stuck) =
             self.stuck_in(pods).into_iter().partition(|(reason, _)| *reason == Reason::ClusterScopedHidden);
@@ -65,8 +66,8 @@ fn message(stuck: &Stuck, shards: &BTreeSet<&str>) -> String {
     format!("In shard{plural} {}{more}, {}. {}.", cut(&names), cut(&stuck.problem), cut(&stuck.advice))
 }
 
-/// The conditions in `status` that say something is stuck which the stored status of `config` does not.
-/// A child has none, since its root says the same.
+/// The false conditions in `status` about stuck work or contended locks that the stored status of `config` does not
+/// have yet. A child has none, since its root reports the same.
 pub fn newly_stuck<'a>(config: &ShardingConfig, status: &'a ShardingConfigStatus) -> Vec<&'a Condition> {
     let is_new = |new: &&Condition| {
         let mut stored = config.status.iter().flat_map(|it| &it.conditions);

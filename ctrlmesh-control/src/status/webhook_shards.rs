@@ -8,7 +8,8 @@ use ctrlmesh_handover::holding::Holding;
 use crate::namespace::Namespace;
 
 impl Namespace {
-    /// By what they hold, which in a handover is not yet what `config` says.
+    /// The ready pods of `config`, grouped by the shard that they hold. During a handover that is not yet the shard
+    /// that `config` describes.
     pub(super) fn webhook_shards(&self, config: &ShardingConfig) -> Vec<WebhookShard> {
         let mut shards: Vec<(&Holding, Vec<WebhookPod>)> = Vec::new();
         let mut pods: Vec<_> = self.active_pods().collect();

@@ -1,4 +1,5 @@
-//! From resources to orders and status, one story each. The simulation in `handover` has the races.
+//! Tests that follow one handover each, from the resources to orders and status. The seeded simulation in
+//! `ctrlmesh-handover` covers the races.
 
 use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
 use ctrlmesh_api::resource::Step;
@@ -45,6 +46,7 @@ fn by_hand(pod: &str, key: &str, values: &[&str]) -> Value {
 }
 
 impl Namespace {
+    /// A namespace in which `pods` have taken up `shards` and may write.
     fn running(pods: &[MeshedPod], shards: &[(&str, Value)]) -> Self {
         let mut namespace = Self::of(pods);
         namespace.edit(shards);
@@ -57,7 +59,7 @@ impl Namespace {
         self.shards = shards.iter().map(|(name, spec)| observed(name, spec.clone())).collect();
     }
 
-    /// The manager and all agents but the `silent` do what they can. No pod is deleted.
+    /// Lets the manager, and every agent but the `silent` ones, act until nothing changes. No pod is deleted.
     fn settle(&mut self, silent: &[&str]) {
         for _ in 0..8 {
             for (config, status) in self.clone().shard_statuses() {
@@ -90,6 +92,7 @@ impl Namespace {
         self.orders_of(uid).hold.is_some() && self.orders_of(uid).fence.is_open()
     }
 
+    /// The UIDs of the pods that the manager would delete now.
     fn doomed(&self) -> Vec<&str> {
         self.pods_to_replace().into_iter().map(|pod| pod.uid.as_str()).collect()
     }

@@ -1,3 +1,5 @@
+//! Tests of the decisions that are made from a namespace's snapshot.
+
 mod handovers;
 mod rolling_update;
 mod status;
@@ -42,6 +44,7 @@ impl Namespace {
         Self { name: "ns".into(), pods: pods.to_vec(), ..Self::default() }
     }
 
+    /// Renews the Lease of `pod`, with `report` in it.
     fn hear(&mut self, pod: &MeshedPod, report: Option<Report>) {
         let lease = self.leases.entry(pod.uid.clone()).or_insert_with(|| AgentLease {
             name: pod.uid.clone(),

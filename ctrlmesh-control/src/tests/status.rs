@@ -1,3 +1,5 @@
+//! Tests of a CircuitBreaker's status: open breakers and bucket levels.
+
 use std::time::Duration;
 
 use ctrlmesh_api::meshed_pod::MeshedPod;

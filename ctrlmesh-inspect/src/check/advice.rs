@@ -1,4 +1,4 @@
-//! Choices in one ShardingConfig that work, but that often hurt an operator.
+//! Warns of choices in one ShardingConfig that are valid, but that often hurt an operator.
 
 use std::collections::BTreeSet;
 
@@ -13,9 +13,9 @@ use ctrlmesh_wire::problem::{Field, Problems};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::LabelSelector;
 
-/// `cluster_scoped` are the custom resources that are known to be so.
+/// Adds the warnings about `config`. `cluster_scoped` are the custom resources that are known to be cluster-scoped.
 pub(super) fn give(config: &ShardingConfig, cluster_scoped: &[Target], problems: &mut Problems) {
-    // What a child has, its root has, and that is where it can be changed.
+    // A child copies its root's settings, so the warnings are given for the root, where they can be acted on.
     if config.metadata.labels.as_ref().is_some_and(|it| it.contains_key(keys::AUTO_SHARDING_ROOT)) {
         return;
     }
@@ -65,7 +65,8 @@ const EVERY_RESOURCE: &str = "limits every resource (*), so the operator finds n
     namespace, and silently leaves it out of whatever it collects; name only the resources that it reconciles and \
     their children";
 
-/// Other objects often refer to a cluster-scoped one, as a Certificate does to its ClusterIssuer.
+/// Warns of a limit that hides cluster-scoped objects. Other objects often refer to those, as a Certificate does to
+/// its ClusterIssuer.
 fn hidden_cluster_scoped(limit: &Limit, spec: &ShardingConfigSpec, custom: &[Target], at: &mut Field<'_>) {
     let shard = Shard::new("", &ShardingConfigSpec { limits: vec![limit.clone()], ..spec.clone() }, "");
     for Target { group, resource, .. } in targets(limit).into_iter().filter(|it| it.resource != "namespaces")
@@ -134,6 +135,7 @@ fn labels(spec: &ShardingConfigSpec, limits: &[Limit], at: &mut Field<'_>) {
     }
 }
 
+/// Whether the selector of `limit` rules out every namespace hash.
 fn holds_no_hash(limit: &Limit) -> bool {
     let on_hash = || {
         limit.selector.iter().flat_map(LabelSelector::requirements).filter(|it| it.key == keys::SHARD_HASH)

@@ -1,4 +1,4 @@
-//! Whether an operator's shards divide the cluster: each object in exactly one, and each pod in at most one.
+//! Checks that an operator's shards divide the cluster: each object is in exactly one, and each pod in at most one.
 //!
 //! Selectors only compare against the values that they list. So trying each listed value, one that is
 //! not listed, and none, tries every case.
@@ -19,14 +19,18 @@ const MAX_LABEL_SETS: usize = 256;
 /// Stands for a value that no selector lists, and none can.
 const OTHER: &str = Keys::UNLISTED;
 
+/// A shard with its selectors parsed into requirements.
 struct Shard {
     config: ShardingConfig,
     /// The resource to report on: the shard, or the root that stands for it.
     written_as: String,
+    /// The requirements of `spec.selector`.
     pods: Vec<Requirement>,
+    /// For each of `spec.limits`, the resources that it names and the requirements of its selector.
     limits: Vec<(Vec<Target>, Vec<Requirement>)>,
 }
 
+/// Warns of shards that select the same pod, that overlap, or that leave a gap.
 pub(super) fn examine(resources: &Resources, problems: &mut Problems) {
     let shards: Vec<_> = resources.planned_shards().into_iter().map(|it| Shard::new(it, resources)).collect();
     for (index, shard) in shards.iter().enumerate() {
@@ -55,7 +59,8 @@ impl Shard {
         Self { written_as, pods: requirements(&config.spec.selector), limits, config }
     }
 
-    /// Selectors on unrelated keys are taken to be for different workloads.
+    /// Whether one pod could match both shards' selectors. Selectors on unrelated keys are taken to be for different
+    /// workloads.
     fn shares_a_pod_with(&self, other: &Self) -> bool {
         let (mine, theirs) = (keys_of(&self.pods), keys_of(&other.pods));
         let both = || self.pods.iter().chain(&other.pods);
@@ -85,6 +90,7 @@ impl Shard {
     }
 }
 
+/// Groups the shards by the operator that they belong to.
 fn families(shards: &[Shard]) -> Vec<Vec<&Shard>> {
     let mut families: Vec<Vec<&Shard>> = Vec::new();
     for shard in shards {
@@ -139,7 +145,8 @@ fn examine_family(family: &[&Shard], problems: &mut Problems) {
     }
 }
 
-/// The pod's own cluster, and those that `family` names. Other clusters are only worth a word if a shard claims them.
+/// The clusters to check: the pod's own, those that the shards name, and "any other" if a shard selects such
+/// clusters.
 fn clusters<'a>(family: &[&'a Shard]) -> BTreeSet<&'a str> {
     let listed = family.iter().flat_map(|it| &it.config.spec.limits).flat_map(|it| &it.clusters);
     let keyed = || {
@@ -154,6 +161,7 @@ fn keys_of<'a>(requirements: impl IntoIterator<Item = &'a Requirement>) -> BTree
     requirements.into_iter().map(|it| it.key.as_str()).collect()
 }
 
+/// The values to try for one label: each that `requirements` list, one that they do not, and none.
 fn candidates<'a>(requirements: impl Iterator<Item = &'a Requirement>) -> BTreeSet<Option<&'a str>> {
     requirements
         .flat_map(|it| &it.values)
@@ -193,7 +201,7 @@ fn samples<'a>(requirements: &[&'a Requirement], cluster: &'a str) -> impl Itera
     })
 }
 
-/// As in `pods in namespace "shop" with no label tier`.
+/// Describes a sample object, as in `pods in namespace "shop" with no label tier`.
 fn describe(resource: &Target, labels: &Labels, needs: &[Vec<&Requirement>]) -> String {
     let keys = keys_of(needs.iter().flatten().copied());
     let value = |key| labels.get(key).map_or("", String::as_str);

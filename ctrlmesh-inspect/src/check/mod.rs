@@ -18,7 +18,7 @@ use ctrlmesh_wire::problem::{Problem, Problems, Severity};
 use serde::Serialize;
 use serde_json::Value;
 
-/// A problem, and the file that it is in.
+/// A problem that `ctrlmesh check` has found, and the file that it is in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     /// The file's name.
@@ -28,14 +28,14 @@ pub struct Finding {
     pub problem: Problem,
 }
 
-/// Files that are judged together, as if each were applied in turn.
+/// The result of checking some files together, as if each were applied in turn.
 #[derive(Debug, Default)]
 pub struct Review {
-    /// What the files that loaded add up to.
+    /// The resources of all the files that could be loaded.
     pub resources: Resources,
-    /// What has been found.
+    /// The errors and warnings.
     pub findings: Vec<Finding>,
-    /// What the policy governs besides a pod's own apiserver, a line each.
+    /// A line for each kind of traffic that the policy governs besides requests to a pod's own apiserver.
     pub notes: Vec<String>,
     /// The pods and pod templates in the files that ask to be meshed, each under its object's title.
     pods: Vec<(String, Value)>,
@@ -46,7 +46,7 @@ pub struct Review {
 }
 
 impl Review {
-    /// Judges files, each given as its name and either its content or why that could not be read.
+    /// Checks files, each given as its name and either its content or why that could not be read.
     pub fn of(files: impl IntoIterator<Item = (String, Result<Vec<u8>, String>)>) -> Self {
         let mut review = Self::default();
         for (file, content) in files {
@@ -55,7 +55,7 @@ impl Review {
                 .findings
                 .extend(problems.0.into_iter().map(|problem| Finding { file: file.clone(), problem }));
         }
-        // With a resource missing or wrong, what is said of the whole would be wrong too.
+        // If a resource is missing or invalid, warnings about the resources as a whole would be misleading.
         if review.count(Severity::Error) == 0 {
             review.judge_together();
         }

@@ -1,4 +1,5 @@
-//! The parts of a policy that reach past a pod's own apiserver, and whether the pods in the same files intercept that.
+//! Checks that the pods in the files intercept the traffic that the policy governs besides their own apiserver's:
+//! webhook calls, other clusters and outside hosts.
 
 use std::collections::BTreeSet;
 

@@ -1,3 +1,5 @@
+//! Tests of the warnings that `ctrlmesh check` gives.
+
 use ctrlmesh_api::resource::{API_VERSION, keys};
 use serde_json::{Value, json};
 
@@ -27,7 +29,7 @@ fn root(shards: u32, replicas: u32, canary: Value) -> Value {
     config("root", json!({"root": root}))
 }
 
-/// Each document is a file of its own, named by its position.
+/// Checks `documents`, each as a file named by its position, and expects exactly these warnings.
 #[track_caller]
 fn assert_warnings(documents: &[Value], expected: &[&str]) {
     let review =

@@ -1,4 +1,4 @@
-//! Pods that should have an agent and have none, and those whose injected containers do not run.
+//! Finds pods that should have an agent and have none, and pods whose injected containers do not run.
 
 use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
 use ctrlmesh_api::pod::PodIdentity;
@@ -14,22 +14,24 @@ use kube::core::ObjectMeta;
 
 use super::{Cause, Finding, Site};
 
-/// A workload, and the pods that it makes.
+/// A workload and its pod template.
 #[derive(Clone, Debug, Default)]
 pub struct Template {
-    /// As `Kind/name`.
+    /// The workload, as `Kind/name`.
     pub workload: String,
-    /// The workload's own.
+    /// The workload's own metadata, not that of its pods.
     pub metadata: ObjectMeta,
-    /// What its pods are made from.
+    /// The pod template.
     pub pod: PodTemplateSpec,
 }
 
 impl Template {
+    /// Whether the template has been injected already, as by `ctrlmesh inject`.
     pub(super) fn has_agent(&self) -> bool {
         self.pod.spec.as_ref().is_some_and(runs_agent)
     }
 
+    /// Whether the request for injection is on the workload and not on its pod template.
     fn is_mislabelled(&self) -> bool {
         let is_on = |metadata: &ObjectMeta| asks(&metadata.labels) || asks(&metadata.annotations);
         is_on(&self.metadata) && !self.pod.metadata.as_ref().is_some_and(is_on) && !self.has_agent()
@@ -41,16 +43,18 @@ pub fn has_agent(pod: &Pod) -> bool {
     pod.labels().contains_key(keys::INJECTED) || pod.spec.as_ref().is_some_and(runs_agent)
 }
 
+/// Whether a pod's agent reads a policy file, and not the cluster's resources.
 pub(super) fn has_file_policy(pod: &Pod) -> bool {
     has_agent(pod) && !pod.labels().contains_key(keys::INJECTED)
 }
 
 fn runs_agent(spec: &PodSpec) -> bool {
-    // In node mode, a pod has only the first.
+    // In node mode, a pod has only the init container.
     let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
     containers.any(|it| it.name == INIT_CONTAINER || it.name == AGENT_CONTAINER)
 }
 
+/// Whether these labels or annotations ask for injection.
 fn asks(pairs: &Option<Labels>) -> bool {
     pairs.as_ref().and_then(|it| it.get(ENABLE_PROXY)).is_some_and(|it| it == "true")
 }
@@ -72,6 +76,7 @@ pub(super) fn examine(site: &Site) -> Vec<Finding> {
     mislabelled.chain(pods).collect()
 }
 
+/// Why a pod has no agent, if it seems to be meant to have one.
 fn absence(site: &Site, pod: &Pod, digest: &MeshedPod, resources: &Resources) -> Option<Finding> {
     let (namespace, name, workload) = (&site.mesh.name, digest.name(), digest.workload());
     let template = site.templates.iter().find(|it| Some(&it.workload) == workload.as_ref());
@@ -97,7 +102,8 @@ fn absence(site: &Site, pod: &Pod, digest: &MeshedPod, resources: &Resources) ->
     Some(cause.on(format!("Pod/{name}"), message, fix))
 }
 
-/// A resource that is plainly meant for `pod`. One with no selector is meant only for meshed pods.
+/// The title of a resource that is plainly meant for `pod`. A resource with no selector does not count, since it is
+/// meant only for meshed pods.
 fn singling_out(pod: &PodIdentity, resources: &Resources) -> Option<String> {
     let is_narrow =
         |it: &Option<LabelSelector>| it.iter().flat_map(LabelSelector::requirements).next().is_some();
@@ -110,6 +116,7 @@ fn singling_out(pod: &PodIdentity, resources: &Resources) -> Option<String> {
         .or_else(|| resources.faults_for(pod).find(|it| is_narrow(&it.spec.selector)).map(title))
 }
 
+/// A finding if a resource selects a pod whose agent reads a policy file.
 fn ignored_policy(pod: &Pod, identity: &PodIdentity, resources: &Resources) -> Option<Finding> {
     let by = singling_out(identity, resources).filter(|_| has_file_policy(pod))?;
     let message =

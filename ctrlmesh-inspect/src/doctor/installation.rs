@@ -1,4 +1,4 @@
-//! Whether ctrlmesh itself is there.
+//! Checks that ctrlmesh itself is installed and working: its CRDs, its manager and its webhooks.
 
 use ctrlmesh_api::lease::LEASE_DURATION;
 use ctrlmesh_api::resource::{self, GROUP};
@@ -11,27 +11,27 @@ use super::{Cause, Finding, Survey, has_agent};
 
 const INSTALL: &str = "install the Helm chart, as docs/install.md says";
 
-/// ctrlmesh's own parts. What could not be read is `None`.
+/// The state of ctrlmesh's own parts. A part that could not be read is `None`.
 #[derive(Clone, Debug, Default)]
 pub struct Installation {
-    /// The moment.
+    /// When the parts were read.
     pub now: Timestamp,
     /// The Leases on which managers elect a leader.
     pub managers: Option<Vec<Lease>>,
     /// The webhook that injects pods.
     pub injector: Option<Webhook>,
-    /// The one that checks resources.
+    /// The webhook that validates resources.
     pub validator: Option<Webhook>,
 }
 
-/// The state of a webhook's configuration.
+/// Whether the apiserver can call one of the manager's webhooks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Webhook {
-    /// There is none.
+    /// The webhook's configuration does not exist.
     Missing,
-    /// It has no CA, so the apiserver cannot trust the manager.
+    /// The configuration has no CA bundle, so the apiserver cannot trust the manager.
     NoAuthority,
-    /// The Service that it calls, as `namespace/name`, has no ready endpoint.
+    /// The Service that the webhook calls, given as `namespace/name`, has no ready endpoint.
     NoEndpoint(String),
     /// Nothing is known to be wrong.
     Serving,

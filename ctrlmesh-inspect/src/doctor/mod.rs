@@ -1,4 +1,7 @@
-//! The usual causes of "it is not filtering", each with its fix.
+//! `ctrlmesh doctor`: finds the usual reasons why an operator is not sharded or guarded, each with its fix.
+//!
+//! The command line reads a [`Survey`], and [`diagnose`] runs four groups of checks on it: `installation`,
+//! `injection`, `policy` and `pods`.
 
 mod injection;
 mod installation;
@@ -18,37 +21,37 @@ use serde::Serialize;
 pub use injection::{Template, has_agent};
 pub use installation::{Installation, Webhook};
 
-/// All that has been read of a cluster.
+/// All that `ctrlmesh doctor` has read of a cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
-    /// ctrlmesh's own parts.
+    /// The state of ctrlmesh's own parts.
     pub installation: Installation,
     /// The resources that each API group serves. `None` for a group that did not answer.
     pub served: BTreeMap<String, Option<BTreeSet<String>>>,
     /// The namespaces to examine.
     pub sites: Vec<Site>,
-    /// The others that have a resource or a meshed pod.
+    /// The other namespaces that have a ctrlmesh resource or a meshed pod.
     pub others: Vec<Namespace>,
-    /// Why some things could not be read.
+    /// A message for each check that was skipped because something could not be read.
     pub unread: Vec<String>,
 }
 
-/// A namespace to examine.
+/// A namespace that `ctrlmesh doctor` examines, with more than the manager would know of it.
 #[derive(Clone, Debug, Default)]
 pub struct Site {
-    /// What the manager would know of it.
+    /// What the manager would know of the namespace.
     pub mesh: Namespace,
-    /// Its own labels, if they could be read.
+    /// The Namespace object's labels, if they could be read.
     pub labels: Option<Labels>,
-    /// All its pods, meshed or not.
+    /// All the pods, meshed or not.
     pub pods: Vec<core::Pod>,
-    /// Its workloads.
+    /// All the workloads.
     pub templates: Vec<Template>,
     /// The renamed locks that a ServiceAccount, by name, needs and may not update.
     pub forbidden_locks: Vec<(String, LockUse)>,
 }
 
-/// A kind of fault. Scripts see these names.
+/// The kind of problem that a finding is about. Scripts see these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[expect(missing_docs, reason = "docs/troubleshooting.md explains each")]
 pub enum Cause {
@@ -86,16 +89,16 @@ pub enum Cause {
     Unchecked,
 }
 
-/// Something that is wrong.
+/// A problem that `ctrlmesh doctor` has found, and its fix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    /// An error is a fault. A warning may be meant, or may pass.
+    /// An error needs a fix. A warning may be intended, or may go away by itself.
     pub severity: Severity,
-    /// Its kind.
+    /// The kind of problem.
     pub cause: Cause,
-    /// Empty for what concerns the whole cluster.
+    /// The namespace. It is empty for a problem of the whole cluster.
     pub namespace: String,
-    /// What it is about, as `Kind/name`, if it is about one thing.
+    /// The object that has the problem, as `Kind/name`. It is empty if there is no single one.
     pub object: String,
     /// What is wrong.
     pub message: String,
@@ -104,6 +107,7 @@ pub struct Finding {
 }
 
 impl Cause {
+    /// An error of this kind about `object`.
     fn on(self, object: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) -> Finding {
         let (object, message, fix) = (object.into(), message.into(), fix.into());
         Finding { severity: Severity::Error, cause: self, namespace: String::new(), object, message, fix }
@@ -121,7 +125,7 @@ impl Finding {
 }
 
 impl Survey {
-    /// What is wrong, with causes ahead of their effects.
+    /// Runs every check. Causes are listed ahead of their effects.
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = installation::examine(self);
         for site in &self.sites {

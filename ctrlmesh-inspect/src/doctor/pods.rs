@@ -1,4 +1,4 @@
-//! Meshed pods that do not enforce what they should.
+//! Finds meshed pods that do not enforce the policy that they should.
 
 use ctrlmesh_api::lease::LEASE_DURATION;
 use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
@@ -58,7 +58,7 @@ pub(super) fn examine(site: &Site, survey: &Survey) -> Vec<Finding> {
     findings
 }
 
-/// A resource that selects no pod where it is, and that would select this one if it were here.
+/// A finding if a resource in another namespace selects no pod there, and would select `pod` if it were in the pod's.
 fn misplaced(pod: &MeshedPod, assignment: &Assignment, home: &Namespace, survey: &Survey) -> Option<Finding> {
     fn stray<R: Kind>(all: &[R], pod: &PodIdentity, other: &Namespace) -> Option<String> {
         let mut narrow =
@@ -88,7 +88,8 @@ fn misplaced(pod: &MeshedPod, assignment: &Assignment, home: &Namespace, survey:
     })
 }
 
-/// An operator may be meshed for its guards alone.
+/// A finding for a pod that no shard selects. That is not always wrong, since an operator may be meshed only for its
+/// breakers or faults.
 fn unsharded(pod: &PodIdentity, mesh: &Namespace, resources: &Resources) -> Option<Finding> {
     let is_guarded =
         resources.breakers_for(pod).next().is_some() || resources.faults_for(pod).next().is_some();
@@ -167,6 +168,7 @@ fn open_audit(status: &PodStatus) -> Option<Finding> {
     Some(Cause::AuditWouldRefuse.on("", message, fix).warning())
 }
 
+/// A warning for a pod that is still a shadow although no CircuitBreaker makes it one.
 fn lasting_shadow(status: &PodStatus, pod: &PodIdentity, resources: &Resources) -> Option<Finding> {
     let lasts = status.writes == Some(Writes::DryRun) && !makes_shadow(resources.breakers_for(pod));
     let message = "it is a shadow, so its writes are dry runs although no CircuitBreaker says so";

@@ -1,4 +1,4 @@
-//! Resources that do not do what they seem to.
+//! Finds ctrlmesh resources that are invalid, select no pod, or do not do what they seem to.
 
 use std::collections::BTreeSet;
 
@@ -33,6 +33,7 @@ pub(super) fn examine(site: &Site, survey: &Survey) -> Vec<Finding> {
     findings
 }
 
+/// A finding for each resource whose spec is invalid.
 pub(super) fn invalid(mesh: &Namespace) -> impl Iterator<Item = Finding> {
     fn errors<R: Kind>(all: &[Observed<R>]) -> impl Iterator<Item = Finding> {
         all.iter().filter_map(|Observed { resource, error }| {
@@ -49,13 +50,14 @@ fn is_child(config: &ShardingConfig) -> bool {
     config.labels().contains_key(keys::AUTO_SHARDING_ROOT)
 }
 
-/// The valid ones that people wrote, and that are switched on. What a child has, its root has.
+/// The valid, enabled ShardingConfigs that people wrote. Children are left out, since their root has the same
+/// problems.
 fn written_shards(mesh: &Namespace) -> impl Iterator<Item = &ShardingConfig> {
     let valid = mesh.shards.iter().filter_map(Observed::valid);
     valid.filter(|it| !is_child(it) && (it.spec.root.is_none() || root::active_root(it).is_some()))
 }
 
-/// Those of them that concern no meshed pod.
+/// The ShardingConfigs that people wrote and that select no meshed pod.
 pub(super) fn idle_shards(mesh: &Namespace) -> Vec<&ShardingConfig> {
     let is_idle = |config: &&ShardingConfig| {
         !mesh.active_pods().any(|pod| match config.spec.root {
@@ -66,11 +68,13 @@ pub(super) fn idle_shards(mesh: &Namespace) -> Vec<&ShardingConfig> {
     written_shards(mesh).filter(is_idle).collect()
 }
 
+/// A warning for a CircuitBreaker or FaultInjection that selects no meshed pod.
 fn idle_guard(resource: &impl Kind, mesh: &Namespace) -> Option<Finding> {
     let is_idle = !mesh.active_pods().any(|pod| pod.identity.meets(resource.selector()));
     is_idle.then(|| Cause::SelectsNoPod.on(title(resource), "it selects no meshed pod", COMPARE).warning())
 }
 
+/// Finds limits that hide nothing, or that name a resource which the cluster does not serve.
 fn limits(config: &ShardingConfig, survey: &Survey) -> Vec<Finding> {
     let (path, limits) = match &config.spec.root {
         Some(root) => ("spec.root.resourceSelector", &root.resource_selector),
@@ -89,7 +93,7 @@ fn limits(config: &ShardingConfig, survey: &Survey) -> Vec<Finding> {
         let message = format!(
             "{path}[{index}] names {resource:?} of group {group:?}, which the cluster does not serve"
         );
-        // Groups and resources multiply, so a sound limit may have pairs that mean nothing.
+        // A limit covers every pair of its groups and resources, so a sound one may have pairs that do not exist.
         let has_use = |target: &Target| unserved(target, survey).is_none();
         let mut siblings =
             limits.get(index).into_iter().flat_map(targets).filter(|it| it.resource == resource);
@@ -115,7 +119,8 @@ fn unserved(target: &Target, survey: &Survey) -> Option<String> {
     })
 }
 
-/// Those that the manager would write, whether or not it runs.
+/// A finding for each false condition that the manager would write. They are computed here, so the manager need not
+/// run.
 fn conditions(mesh: &Namespace) -> Vec<Finding> {
     let is_held = mesh.assignments().any(|(_, it)| matches!(it, Assignment::Shard { .. }));
     let statuses = mesh.shard_statuses().into_iter().filter(|(config, _)| !is_child(config));

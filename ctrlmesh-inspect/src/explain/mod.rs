@@ -1,6 +1,6 @@
-//! What a policy makes of one request, for `ctrlmesh explain`.
+//! `ctrlmesh explain`: says what a policy would do with one request.
 //!
-//! The answers come from the same compiled shards and guards that the agent asks.
+//! The answers come from the same compiled shards and breaker rules that the agent uses.
 
 mod outbound;
 mod question;
@@ -31,12 +31,12 @@ pub use write::WriteVerdict;
 
 const PASSES: &str = "sharding lets it pass";
 
-/// What becomes of a request.
+/// What `ctrlmesh explain` says of one request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Answer {
     /// The request, as it was understood.
     pub request: String,
-    /// What concerns the pod that was asked about, if one was.
+    /// Remarks on the request as a whole, such as the shard of the pod that was asked about.
     pub notes: Vec<String>,
     /// Every shard, those that hold the objects first.
     pub shards: Vec<InShard>,
@@ -47,40 +47,40 @@ pub struct Answer {
 /// What becomes of the request in one shard.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct InShard {
-    /// How many of the objects are in it.
+    /// How many of the request's objects are in the shard.
     pub holds: Share,
     /// The ShardingConfig's name.
     pub name: String,
-    /// The pods that hold it, as a label selector.
+    /// The pods that hold the shard, as a label selector.
     pub pods: String,
     /// What the fence does with the request, if it is a write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub write: Option<WriteVerdict>,
-    /// What happens when one of them makes the request.
+    /// What happens when one of those pods makes the request.
     pub effect: String,
 }
 
-/// How many of the objects that a request can be about are in a shard.
+/// How many of the objects that a request can be about a shard sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Share {
-    /// Every one.
+    /// The shard sees every one.
     All,
-    /// It depends on the object.
+    /// Whether the shard sees one depends on the object.
     Some,
-    /// Not one.
+    /// The shard sees none.
     None,
 }
 
-/// What the CircuitBreakers and FaultInjections of some pods make of the request.
+/// What the CircuitBreakers and FaultInjections of one group of pods do with the request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ForPods {
-    /// Which pods.
+    /// A description of the pods.
     pub pods: String,
-    /// What happens there.
+    /// The breaker rules that apply in those pods, and why.
     #[serde(flatten)]
     pub explanation: Explanation,
-    /// The faults that would strike the request there, ahead of any rule.
+    /// The faults that would be injected into the request there, ahead of any rule.
     pub faults: Vec<Threat>,
 }
 
@@ -118,6 +118,7 @@ pub fn explain(
     Ok(answer)
 }
 
+/// Says which shard `pod` holds, and which CircuitBreakers do not apply to it.
 fn notes(resources: &Resources, pod: &PodIdentity, assignment: &Assignment) -> Vec<String> {
     let shard = match assignment {
         Assignment::Unsharded => "this pod is not sharded, so it sees everything".to_owned(),
@@ -132,6 +133,7 @@ fn notes(resources: &Resources, pod: &PodIdentity, assignment: &Assignment) -> V
     [shard].into_iter().chain(idle).collect()
 }
 
+/// Explains the request in the shard `config`, whose pods run in the namespace `home`.
 fn in_shard(config: &ShardingConfig, home: &str, Question { request, scope }: &Question) -> InShard {
     let shard = Shard::new(&config.name_any(), &config.spec, home);
     let mut view = shard.view(request);
@@ -184,8 +186,8 @@ fn in_shard(config: &ShardingConfig, home: &str, Question { request, scope }: &Q
     InShard { holds, write, name: config.name_any(), pods: describe(config.spec.selector.as_ref()), effect }
 }
 
-/// One pod for each selector that the guards and faults have, by a description of the pods that it stands for.
-/// With a `pod`, only that.
+/// An example pod for each selector that the CircuitBreakers and FaultInjections have, keyed by a description of the
+/// pods that it stands for. If a `pod` is given, it is the only one.
 fn audiences(resources: &Resources, pod: Option<&PodIdentity>) -> BTreeMap<String, PodIdentity> {
     if let Some(pod) = pod {
         return [("this pod".to_owned(), pod.clone())].into();
@@ -216,6 +218,7 @@ fn audiences(resources: &Resources, pod: Option<&PodIdentity>) -> BTreeMap<Strin
     audiences.collect()
 }
 
+/// Writes `selector` as kubectl takes it.
 fn describe(selector: Option<&LabelSelector>) -> String {
     let terms =
         selector.into_iter().flat_map(LabelSelector::requirements).map(|it| match it.values.first() {

@@ -1,4 +1,4 @@
-//! What a policy makes of one call to an outside host.
+//! Explains one call to an outside host.
 
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::keys;
@@ -11,7 +11,7 @@ use http::{Method, Request, Uri};
 
 use super::{Answer, ForPods, audiences};
 
-/// A call to explain.
+/// A call to an outside host that `ctrlmesh explain` is asked about.
 #[derive(Clone, Debug)]
 pub struct OutboundQuestion {
     head: Request<()>,
@@ -38,7 +38,8 @@ impl OutboundQuestion {
     }
 }
 
-/// As [`super::explain`]. A call in TLS is explained twice: as it is if its host is inspected, and if not.
+/// As [`super::explain`], for a call to an outside host. A call in TLS is explained twice: for when its host is
+/// inspected, and for when it is not.
 pub fn explain_outbound(
     resources: &Resources,
     question: &OutboundQuestion,

@@ -1,4 +1,4 @@
-//! A request as a person types it, in kubectl's words.
+//! Parses a Kubernetes request as a person types it, in kubectl's words.
 
 use ctrlmesh_api::resource::names::{self, ANY, Target, builtin};
 use ctrlmesh_api::spelling::closest;
@@ -6,7 +6,7 @@ use ctrlmesh_policy::shard::Scope;
 use ctrlmesh_wire::problem::Problems;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-/// A request to explain.
+/// A Kubernetes request that `ctrlmesh explain` is asked about.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Question {
     /// The request. Whatever its verb, it may lack a name, and then stands for any object.

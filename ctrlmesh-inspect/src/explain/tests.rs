@@ -1,3 +1,5 @@
+//! Tests of `ctrlmesh explain` against the example policies.
+
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_policy::load;
 

@@ -10,13 +10,13 @@ use super::{PASSES, Share};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum WriteVerdict {
-    /// It passes.
+    /// The write passes.
     Allowed,
-    /// It passes if the object has an owner reference.
+    /// The write passes if the object has an owner reference.
     AllowedIfChild,
-    /// It passes for the objects whose names are the shard's.
+    /// The write passes for the objects whose names belong to the shard.
     DependsOnName,
-    /// It is refused.
+    /// The write is refused.
     Refused,
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::*;
 
-/// `v2` has begun its rollout.
+/// A cluster in which the image `v2`, which acts as `behaviour`, has begun its rollout.
 fn trying(analysis: Value, behaviour: Behaviour) -> World {
     let mut world = World::new(Kind::StatefulSet, json!({"analysis": analysis}));
     world.behaviours.insert("v2".into(), behaviour);

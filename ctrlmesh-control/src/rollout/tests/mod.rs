@@ -1,3 +1,5 @@
+//! Tests of rollouts, run against a simulated cluster.
+
 mod analysis;
 mod progress;
 mod settings;
@@ -14,7 +16,7 @@ const CANARY: &str = "db-0-canary";
 const FIRST: &str = "db-1-normal";
 const SECOND: &str = "db-2-normal";
 
-/// Deletes all that it sees as it starts, and then has nothing more to delete.
+/// An operator that deletes all that it sees as it starts, and then has nothing more to delete.
 const DESTRUCTIVE: Behaviour =
     |led| if led == 0 { Tally { requests: 9, writes: 8, deletes: 8, ..NOTHING } } else { GOOD(led) };
 

@@ -1,4 +1,4 @@
-//! A cluster in miniature: the workload's controller, the injector, the pods and the manager, second by second.
+//! A simulated cluster: the workload's controller, the injector, the pods and the manager, second by second.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -23,9 +23,9 @@ const DELAY: i64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
-    /// With `OnDelete`.
+    /// A StatefulSet with the update strategy `OnDelete`.
     StatefulSet,
-    /// Paused.
+    /// A paused Deployment.
     Deployment,
 }
 
@@ -157,7 +157,7 @@ impl World {
         }
     }
 
-    /// Returns how many seconds it took.
+    /// Runs until `test` holds, and returns how many seconds that took.
     pub fn until(&mut self, test: impl Fn(&Self) -> bool) -> u32 {
         let is_so = (1..3600).find(|_| {
             self.run(1);
@@ -206,7 +206,8 @@ impl World {
         approved::place(self.root(), &self.sizes, pod).map(|index| self.sizes[index].0.clone())
     }
 
-    /// The pods of one second are admitted at once, so none knows of the others.
+    /// Creates the missing pods, as the workload's controller would. The pods of one second are admitted at once, so
+    /// the injector sees none of the others.
     fn control(&mut self) {
         let (now, peers) = (self.namespace.now, self.namespace.pods.clone());
         self.sizes = root::sizes(self.root().spec.root.as_ref().unwrap());
@@ -250,6 +251,7 @@ impl World {
         }
     }
 
+    /// Runs each pod for a second, and removes those that have stopped.
     fn work(&mut self) {
         let now = self.namespace.now;
         for pod in self.namespace.pods.clone() {
@@ -267,7 +269,7 @@ impl World {
         }
     }
 
-    /// No pod is ever Ready.
+    /// Runs one pod's operator for a second and writes its report. No pod ever becomes Ready.
     fn serve(&mut self, pod: &MeshedPod, shard: &str, image: &str) {
         let leads = |pod: &MeshedPod| self.processes.get(&pod.uid).is_some_and(|it| it.led.is_some());
         let is_vacant = !self.pods_of(shard).iter().any(leads);
@@ -302,7 +304,7 @@ impl World {
         self.namespace.leases.insert(pod.uid.clone(), lease);
     }
 
-    /// As the manager does: the status goes through its stored form, and nothing else is remembered.
+    /// Reconciles as the manager does: the status goes through its stored form, and nothing else is remembered.
     fn manage(&mut self) {
         let queries = Situation::new(&self.namespace, self.root(), &self.source).unwrap().queries();
         self.source.answers = queries.iter().map(|query| (query.clone(), self.prometheus.clone())).collect();
