@@ -2,18 +2,17 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use ctrlmesh_api::resource::{CircuitBreaker, TriggerPolicy, Writes, keys};
-use ctrlmesh_inspect::uptake::Awaited;
+use ctrlmesh_inspect::confirmation::ExpectedChange;
 use ctrlmesh_policy::breaker::{backlog_word, takes_backlog};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::cluster::{self, Connection};
-use crate::uptake::Patience;
+use crate::cluster::{ConnectionArgs, breakers};
+use crate::confirmation::ConfirmationArgs;
 use crate::values;
 
 /// Act on a CircuitBreaker
@@ -21,14 +20,14 @@ use crate::values;
 #[command(after_help = "\
 Examples:
   ctrlmesh breaker reset guardrails -n operators")]
-pub struct Breaker {
+pub struct BreakerCommand {
     #[command(subcommand)]
-    action: Action,
+    action: BreakerSubcommand,
 }
 
 #[derive(Subcommand)]
-enum Action {
-    Reset(Reset),
+enum BreakerSubcommand {
+    Reset(ResetCommand),
 }
 
 /// Close a CircuitBreaker's breakers and fill its buckets, in every pod
@@ -38,7 +37,7 @@ Examples:
   ctrlmesh breaker reset guardrails -n operators
   ctrlmesh breaker reset guardrails --backlog 200 --rule deletes
   ctrlmesh breaker reset guardrails --timeout 2m -o json")]
-struct Reset {
+struct ResetCommand {
     /// The CircuitBreaker
     #[arg(value_parser = values::name)]
     name: String,
@@ -49,17 +48,18 @@ struct Reset {
     #[arg(long, value_name = "NAME", requires = "backlog")]
     rule: Option<String>,
     #[command(flatten)]
-    patience: Patience,
+    confirmation: ConfirmationArgs,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
-impl Breaker {
+impl BreakerCommand {
     pub async fn run(self) -> Result<ExitCode> {
-        let Action::Reset(Reset { name, backlog, rule, patience, connection }) = self.action;
+        let BreakerSubcommand::Reset(ResetCommand { name, backlog, rule, confirmation, connection }) =
+            self.action;
         let (client, namespace) = connection.connect().await?;
         let api = Api::namespaced(client.clone(), &namespace);
-        let breaker = get(&api, &name).await?;
+        let breaker = breakers::get(&api, &name).await?;
         if breaker.is_disabled() {
             bail!(
                 "CircuitBreaker/{name} is switched off, so no agent has it; remove its label {}",
@@ -72,8 +72,8 @@ impl Breaker {
             value = format!("{value} {}", backlog_word(rule.as_deref(), tokens));
         }
         let reset = json!({"metadata": {"annotations": {keys::RESET: value}}});
-        let breaker = patch(&api, &name, reset).await?;
-        let mut outcome = patience.wait(&client, &breaker, "reset", Awaited::Reset).await?;
+        let breaker = breakers::patch(&api, &name, reset).await?;
+        let mut outcome = confirmation.wait(&client, &breaker, "reset", ExpectedChange::Reset).await?;
 
         let rules = breaker.spec.rate_limitings.iter();
         let forced = rules.filter(|it| it.trigger_policy == Some(TriggerPolicy::ForceOpened));
@@ -85,7 +85,7 @@ impl Breaker {
                 .notes
                 .push(format!("writes stay paused until `ctrlmesh resume cbk/{name} -n {namespace}`"));
         }
-        patience.conclude(&breaker, "reset", &outcome)
+        confirmation.conclude(&breaker, "reset", &outcome)
     }
 }
 
@@ -110,31 +110,4 @@ fn check_backlog(breaker: &CircuitBreaker, rule: Option<&str>) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// The CircuitBreaker `name`, if there is one.
-pub async fn find(api: &Api<CircuitBreaker>, name: &str) -> Result<Option<CircuitBreaker>> {
-    match api.get(name).await.map_err(cluster::plain) {
-        Err(error) if cluster::code(&error) == Some(404) => Ok(None),
-        read => read.map(Some).with_context(|| format!("cannot read CircuitBreaker/{name}")),
-    }
-}
-
-/// The CircuitBreaker `name`. If there is none, the error names those that exist.
-pub async fn get(api: &Api<CircuitBreaker>, name: &str) -> Result<CircuitBreaker> {
-    if let Some(breaker) = find(api, name).await? {
-        return Ok(breaker);
-    }
-    let others = cluster::list(api, ListParams::default()).await.unwrap_or_default();
-    let hint = match others.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(", ") {
-        names if names.is_empty() => "pick the operator's with -n".to_owned(),
-        names => format!("it has {names}"),
-    };
-    bail!("namespace {} has no CircuitBreaker {name:?}; {hint}", api.namespace().unwrap_or_default())
-}
-
-/// Applies a JSON merge patch to the CircuitBreaker `name`.
-pub async fn patch(api: &Api<CircuitBreaker>, name: &str, change: Value) -> Result<CircuitBreaker> {
-    let patched = api.patch(name, &PatchParams::default(), &Patch::Merge(change)).await;
-    patched.map_err(cluster::plain).with_context(|| format!("cannot change CircuitBreaker/{name}"))
 }

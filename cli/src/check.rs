@@ -4,12 +4,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use ctrlmesh_inspect::check::Finding;
+use ctrlmesh_inspect::check::FileProblem;
 use ctrlmesh_wire::problem::Severity;
 use serde_json::json;
 
-use crate::files::{self, Files};
-use crate::output::{self, BAD, DOUBTFUL, Format, GOOD, STRONG, count};
+use crate::files::{self, FileArgs};
+use crate::output::{self, BAD, GOOD, OutputFormat, STRONG, count};
 
 /// Find mistakes in policy files
 ///
@@ -22,26 +22,26 @@ Examples:
   ctrlmesh check shards.yaml breaker.yaml
   ctrlmesh check -o json policies/
   kubectl get ctrlmesh -A -o yaml | ctrlmesh check -")]
-pub struct Check {
+pub struct CheckCommand {
     #[command(flatten)]
-    files: Files,
+    files: FileArgs,
     /// Output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: OutputFormat,
 }
 
-impl Check {
+impl CheckCommand {
     pub fn run(self) -> Result<ExitCode> {
-        let review = files::review(&self.files.paths());
-        let (errors, warnings) = (review.count(Severity::Error), review.count(Severity::Warning));
-        let resources: Vec<_> = review.resources.titles().collect();
+        let report = files::check(&self.files.paths());
+        let (errors, warnings) = (report.count(Severity::Error), report.count(Severity::Warning));
+        let resources: Vec<_> = report.resources.titles().collect();
         match self.output {
-            Format::Json => output::print_json(
-                &json!({"errors": errors, "warnings": warnings, "resources": resources, "problems": review.findings, "notes": review.notes}),
+            OutputFormat::Json => output::print_json(
+                &json!({"errors": errors, "warnings": warnings, "resources": resources, "problems": report.findings, "notes": report.notes}),
             )?,
-            Format::Text => {
-                let notes = review.notes.iter().map(|note| format!("{note}\n"));
-                let lines: String = review.findings.iter().map(line).chain(notes).collect();
+            OutputFormat::Text => {
+                let notes = report.notes.iter().map(|note| format!("{note}\n"));
+                let lines: String = report.findings.iter().map(line).chain(notes).collect();
                 let verdict = match errors {
                     0 => format!("{GOOD}ok:{GOOD:#} {}", count(resources.len(), "resource")),
                     _ => format!("{BAD}rejected:{BAD:#} {}", count(errors, "error")),
@@ -53,10 +53,7 @@ impl Check {
     }
 }
 
-fn line(Finding { file, problem }: &Finding) -> String {
-    let (style, word) = match problem.severity {
-        Severity::Error => (BAD, "error"),
-        Severity::Warning => (DOUBTFUL, "warning"),
-    };
+fn line(FileProblem { file, problem }: &FileProblem) -> String {
+    let (style, word) = output::severity_label(problem.severity);
     format!("{STRONG}{file}:{STRONG:#} {style}{word}:{style:#} {problem}\n")
 }

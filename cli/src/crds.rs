@@ -14,13 +14,13 @@ use crate::output::{self, ManifestFormat};
 Examples:
   ctrlmesh crds | kubectl apply -f -
   kubectl explain circuitbreaker.spec.rateLimitings")]
-pub struct Crds {
+pub struct CrdsCommand {
     /// Output format
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: ManifestFormat,
 }
 
-impl Crds {
+impl CrdsCommand {
     pub fn run(self) -> Result<ExitCode> {
         output::print_manifests(&resource::definitions(), self.output)?;
         Ok(ExitCode::SUCCESS)

@@ -8,13 +8,14 @@ use clap::{Args, ValueHint};
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_inspect::explain::{
-    Answer, ForPods, InShard, OutboundQuestion, Question, Share, explain, explain_outbound,
+    ExplainResult, OutboundCallToExplain, PodGroupExplanation, RequestToExplain, ShardExplanation,
+    ShardVisibility, explain, explain_outbound,
 };
 use ctrlmesh_policy::resources::Resources;
 use ctrlmesh_wire::cluster::HOME;
 use ctrlmesh_wire::selector::Labels;
 
-use crate::output::{self, DOUBTFUL, Format, GOOD, STRONG};
+use crate::output::{self, GOOD, OutputFormat, STRONG, WARNING};
 use crate::{files, values};
 
 /// Show which shard owns a request, which rule applies to it and why, and which faults strike it
@@ -28,7 +29,7 @@ Examples:
   ctrlmesh explain -f policy.yaml list caches.example.com --pod db-0 --pod-labels app=db
   ctrlmesh explain -f policy.yaml delete pods -n shop --cluster east
   ctrlmesh explain -f policy.yaml POST https://lb.example.com/pools/web/drain")]
-pub struct Explain {
+pub struct ExplainCommand {
     /// A policy file, or a folder of them; - is standard input. May be repeated
     #[arg(short, long, required = true, value_name = "FILE", value_hint = ValueHint::AnyPath)]
     filename: Vec<PathBuf>,
@@ -55,33 +56,37 @@ pub struct Explain {
     pod_namespace: Option<String>,
     /// Output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: OutputFormat,
 }
 
-impl Explain {
+impl ExplainCommand {
     pub fn run(self) -> Result<ExitCode> {
         let is_outbound = self.resource.contains("://");
         let answer = if is_outbound { self.outbound() } else { self.request() }?;
         match self.output {
-            Format::Json => output::print_json(&answer)?,
-            Format::Text => output::print(&render(&answer, is_outbound))?,
+            OutputFormat::Json => output::print_json(&answer)?,
+            OutputFormat::Text => output::print(&render(&answer, is_outbound))?,
         }
         Ok(ExitCode::SUCCESS)
     }
 
-    fn request(&self) -> Result<Answer> {
-        let question =
-            Question::parse(&self.verb, &self.resource, self.name.as_deref(), self.namespace.as_deref());
+    fn request(&self) -> Result<ExplainResult> {
+        let question = RequestToExplain::parse(
+            &self.verb,
+            &self.resource,
+            self.name.as_deref(),
+            self.namespace.as_deref(),
+        );
         let question = question.and_then(|it| it.in_cluster(&self.cluster)).map_err(Error::msg)?;
         let resources = files::resources(&self.filename)?;
         Ok(explain(&resources, &question, self.pod(&resources)?.as_ref())?)
     }
 
-    fn outbound(&self) -> Result<Answer> {
+    fn outbound(&self) -> Result<ExplainResult> {
         if self.name.is_some() || self.namespace.is_some() || self.cluster != HOME {
             bail!("a call to a URL has no object, namespace or cluster; give only METHOD URL");
         }
-        let question = OutboundQuestion::parse(&self.verb, &self.resource).map_err(Error::msg)?;
+        let question = OutboundCallToExplain::parse(&self.verb, &self.resource).map_err(Error::msg)?;
         let resources = files::resources(&self.filename)?;
         Ok(explain_outbound(&resources, &question, self.pod(&resources)?.as_ref())?)
     }
@@ -106,42 +111,42 @@ impl Explain {
     }
 }
 
-fn render(answer: &Answer, is_outbound: bool) -> String {
+fn render(answer: &ExplainResult, is_outbound: bool) -> String {
     let mut lines = vec![format!("{STRONG}{}{STRONG:#}", answer.request)];
     lines.extend(answer.notes.iter().map(|note| format!("  {note}")));
 
     lines.extend((!is_outbound).then(|| format!("\n{STRONG}Shards{STRONG:#}")));
-    let held = answer.shards.iter().filter(|it| it.holds != Share::None).count();
+    let held = answer.shards.iter().filter(|it| it.holds != ShardVisibility::None).count();
     if answer.shards.is_empty() {
         lines.extend((!is_outbound).then(|| "  the policy has none".to_owned()));
     } else if held == 0 {
-        lines.push(format!("  {DOUBTFUL}no shard owns it{DOUBTFUL:#}"));
+        lines.push(format!("  {WARNING}no shard owns it{WARNING:#}"));
     }
     lines.extend(answer.shards.iter().map(|it| shard(it, held == 1)));
 
     if answer.guards.is_empty() {
         lines.push(format!("\n{STRONG}Rules{STRONG:#}\n  no CircuitBreaker rule applies"));
     }
-    lines.extend(answer.guards.iter().flat_map(guards));
+    lines.extend(answer.guards.iter().flat_map(pod_group));
     lines.join("\n") + "\n"
 }
 
-fn shard(InShard { holds, name, pods, effect, .. }: &InShard, is_alone: bool) -> String {
+fn shard(ShardExplanation { holds, name, pods, effect, .. }: &ShardExplanation, is_alone: bool) -> String {
     let verdict = match holds {
-        Share::All if is_alone => "owns it",
-        Share::All => "sees it",
-        Share::Some => "sees a part",
-        Share::None => return format!("  {name} does not see it: {effect}"),
+        ShardVisibility::All if is_alone => "owns it",
+        ShardVisibility::All => "sees it",
+        ShardVisibility::Some => "sees a part",
+        ShardVisibility::None => return format!("  {name} does not see it: {effect}"),
     };
     let pods = if pods.is_empty() { "every pod" } else { pods };
     format!("  {GOOD}{name} {verdict}{GOOD:#}: {effect}\n    pods: {pods}")
 }
 
-fn guards(ForPods { pods, explanation, faults }: &ForPods) -> Vec<String> {
+fn pod_group(PodGroupExplanation { pods, explanation, faults }: &PodGroupExplanation) -> Vec<String> {
     let mut lines = vec![format!("\n{STRONG}Rules for {pods}{STRONG:#}")];
     lines.extend(explanation.notes.iter().map(|note| format!("  {note}")));
     lines.extend(
-        faults.iter().map(|it| format!("  {DOUBTFUL}{} strikes{DOUBTFUL:#}: it {}", it.fault, it.effect)),
+        faults.iter().map(|it| format!("  {WARNING}{} strikes{WARNING:#}: it {}", it.fault, it.effect)),
     );
     for it in &explanation.rules {
         let rule = format!("{}/{}", it.breaker, it.rule);

@@ -14,7 +14,7 @@ use ctrlmesh_wire::problem::Severity;
 /// The files that a command is given, as arguments or with `-f` as for kubectl.
 #[derive(Args)]
 #[group(required = true, multiple = true)]
-pub struct Files {
+pub struct FileArgs {
     /// Policy files, or folders of them; - is standard input
     #[arg(value_name = "FILE", value_hint = ValueHint::AnyPath)]
     files: Vec<PathBuf>,
@@ -23,7 +23,7 @@ pub struct Files {
     filename: Vec<PathBuf>,
 }
 
-impl Files {
+impl FileArgs {
     /// All the paths, whichever way they were given.
     pub fn paths(&self) -> Vec<PathBuf> {
         [self.filename.as_slice(), &self.files].concat()
@@ -31,7 +31,7 @@ impl Files {
 }
 
 /// Checks the files together.
-pub fn review(paths: &[PathBuf]) -> Review {
+pub fn check(paths: &[PathBuf]) -> Review {
     Review::of(contents(paths))
 }
 
@@ -45,10 +45,10 @@ pub fn contents(paths: &[PathBuf]) -> impl Iterator<Item = (String, Result<Vec<u
 
 /// The resources in the files. Fails if the files have an error.
 pub fn resources(paths: &[PathBuf]) -> Result<Resources> {
-    let review = review(paths);
-    let mut errors = review.findings.iter().filter(|it| it.problem.severity == Severity::Error);
+    let report = check(paths);
+    let mut errors = report.findings.iter().filter(|it| it.problem.severity == Severity::Error);
     match (errors.next(), errors.count()) {
-        (None, _) => Ok(review.resources),
+        (None, _) => Ok(report.resources),
         (Some(first), 0) => bail!("{}: {}", first.file, first.problem),
         (Some(first), more) => {
             bail!("{}: {} (and {more} more: `ctrlmesh check` lists them)", first.file, first.problem)

@@ -8,7 +8,7 @@ use ctrlmesh_api::resource::keys;
 use ctrlmesh_pod::inject::{self, Settings, Stage};
 use serde_json::Value;
 
-use crate::files::{self, Files};
+use crate::files::{self, FileArgs};
 use crate::output::{self, ManifestFormat};
 
 /// Add ctrlmesh to the pods of a manifest, as the manager's webhook would
@@ -21,9 +21,9 @@ Examples:
   ctrlmesh inject -f operator.yaml --image example.com/ctrlmesh:0.1.0 | kubectl apply -f -
   kubectl create configmap db-policy --from-file=policy.yaml
   helm template db ./chart | ctrlmesh inject -f - --policy-config-map db-policy | kubectl apply -f -")]
-pub struct Inject {
+pub struct InjectCommand {
     #[command(flatten)]
-    files: Files,
+    files: FileArgs,
     /// The ctrlmesh image
     #[arg(long, default_value_t = Settings::default().image)]
     image: String,
@@ -41,7 +41,7 @@ pub struct Inject {
     output: ManifestFormat,
 }
 
-impl Inject {
+impl InjectCommand {
     pub fn run(self) -> Result<ExitCode> {
         let settings = Settings {
             image: self.image.clone(),
@@ -59,7 +59,8 @@ impl Inject {
                 if let Some(pod) = inject::pod_in(&object).and_then(|pointer| object.pointer_mut(pointer))
                     && pod["metadata"]["labels"][keys::ENABLE_PROXY] != "false"
                 {
-                    self.mesh(pod, &settings, &title).with_context(|| format!("{title} cannot be meshed"))?;
+                    self.inject_pod(pod, &settings, &title)
+                        .with_context(|| format!("{title} cannot be meshed"))?;
                     injected += 1;
                 }
                 objects.push(object);
@@ -70,7 +71,7 @@ impl Inject {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn mesh(&self, pod: &mut Value, settings: &Settings, title: &str) -> Result<()> {
+    fn inject_pod(&self, pod: &mut Value, settings: &Settings, title: &str) -> Result<()> {
         // The ConfigMap is named in an annotation, so that the webhook too knows that the manager does not control
         // this pod.
         let annotated = match &self.policy_config_map {

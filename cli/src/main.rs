@@ -1,12 +1,13 @@
 //! The `ctrlmesh` command line. Each subcommand has a module of its own, which reads files or the cluster and prints.
 //!
-//! What the commands say is decided in `ctrlmesh-inspect`. To add a command, add its module, a variant of `Command`
+//! What the commands say is decided in `ctrlmesh-inspect`. To add a command, add its module, a variant of `CliSubcommand`
 //! and an arm in `main`.
 
 mod breaker;
 mod check;
 mod cluster;
 mod completions;
+mod confirmation;
 mod crds;
 mod doctor;
 mod explain;
@@ -21,12 +22,12 @@ mod shards;
 mod status;
 mod table;
 mod top;
-mod uptake;
 mod values;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Shards, canaries and guards Kubernetes operators, with no change to the operator.
 #[derive(Parser)]
@@ -46,48 +47,53 @@ Examples:
 )]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliSubcommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
-    Check(check::Check),
-    Explain(explain::Explain),
-    Status(status::Status),
-    Shards(shards::Shards),
-    Doctor(doctor::Doctor),
-    Top(top::Top),
-    Pause(pause::Pause),
-    Resume(pause::Resume),
-    Breaker(breaker::Breaker),
-    Rollout(rollout::Rollout),
-    Inject(inject::Inject),
-    Rbac(rbac::Rbac),
-    Crds(crds::Crds),
-    Reference(reference::Reference),
-    Completions(completions::Completions),
+enum CliSubcommand {
+    Check(check::CheckCommand),
+    Explain(explain::ExplainCommand),
+    Status(status::StatusCommand),
+    Shards(shards::ShardsCommand),
+    Doctor(doctor::DoctorCommand),
+    Top(top::TopCommand),
+    Pause(pause::PauseCommand),
+    Resume(pause::ResumeCommand),
+    Breaker(breaker::BreakerCommand),
+    Rollout(rollout::RolloutCommand),
+    Inject(inject::InjectCommand),
+    Rbac(rbac::RbacCommand),
+    Crds(crds::CrdsCommand),
+    Reference(reference::ReferenceCommand),
+    Completions(completions::CompletionsCommand),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse_from(cluster::flags_last(std::env::args_os().collect())).command {
-        Command::Check(command) => command.run(),
-        Command::Explain(command) => command.run(),
-        Command::Status(command) => cluster::block_on(command.run()),
-        Command::Shards(command) => cluster::block_on(command.run()),
-        Command::Doctor(command) => cluster::block_on(command.run()),
-        Command::Top(command) => cluster::block_on(command.run()),
-        Command::Pause(command) => cluster::block_on(command.run()),
-        Command::Resume(command) => cluster::block_on(command.run()),
-        Command::Breaker(command) => cluster::block_on(command.run()),
-        Command::Rollout(command) => cluster::block_on(command.run()),
-        Command::Reference(command) => command.run(),
-        Command::Inject(command) => command.run(),
-        Command::Rbac(command) => command.run(),
-        Command::Crds(command) => command.run(),
-        Command::Completions(command) => command.run(),
+        CliSubcommand::Check(command) => command.run(),
+        CliSubcommand::Explain(command) => command.run(),
+        CliSubcommand::Status(command) => block_on(command.run()),
+        CliSubcommand::Shards(command) => block_on(command.run()),
+        CliSubcommand::Doctor(command) => block_on(command.run()),
+        CliSubcommand::Top(command) => block_on(command.run()),
+        CliSubcommand::Pause(command) => block_on(command.run()),
+        CliSubcommand::Resume(command) => block_on(command.run()),
+        CliSubcommand::Breaker(command) => block_on(command.run()),
+        CliSubcommand::Rollout(command) => block_on(command.run()),
+        CliSubcommand::Reference(command) => command.run(),
+        CliSubcommand::Inject(command) => command.run(),
+        CliSubcommand::Rbac(command) => command.run(),
+        CliSubcommand::Crds(command) => command.run(),
+        CliSubcommand::Completions(command) => command.run(Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
-        output::complain(&error);
+        output::print_error(&error);
         ExitCode::FAILURE
     })
+}
+
+/// Runs a command that waits for the network.
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }

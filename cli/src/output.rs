@@ -5,13 +5,14 @@ use std::io::{ErrorKind, Write};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use ctrlmesh_wire::problem::Severity;
 use serde::Serialize;
 use serde_json::json;
 
 /// The style of errors and failures.
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 /// The style of warnings, and of states that need attention.
-pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 /// The style of success.
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 /// The style of headings and names.
@@ -19,7 +20,7 @@ pub const STRONG: Style = Style::new().bold();
 
 /// How a command prints its answer.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Text,
     Json,
 }
@@ -57,14 +58,22 @@ pub fn print_manifests(objects: &[impl Serialize], format: ManifestFormat) -> Re
 }
 
 /// Says on standard error why a command failed.
-pub fn complain(error: &anyhow::Error) {
+pub fn print_error(error: &anyhow::Error) {
     // If standard error is closed, there is nowhere left to report the failure.
     let _ = writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {error:#}");
 }
 
 /// Writes a warning to standard error.
 pub fn warn(text: &str) {
-    let _ = writeln!(anstream::stderr(), "{DOUBTFUL}warning:{DOUBTFUL:#} {text}");
+    let _ = writeln!(anstream::stderr(), "{WARNING}warning:{WARNING:#} {text}");
+}
+
+/// The style and the word that introduce a problem of this severity.
+pub fn severity_label(severity: Severity) -> (Style, &'static str) {
+    match severity {
+        Severity::Error => (BAD, "error"),
+        Severity::Warning => (WARNING, "warning"),
+    }
 }
 
 /// A number with its noun, as in `1 error` and `2 errors`.
@@ -73,7 +82,7 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// Replaces control characters, so that text from the cluster cannot drive the terminal.
-pub fn tame(text: &str) -> String {
+pub fn sanitize(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
 

@@ -11,7 +11,7 @@ use ctrlmesh_policy::lock::Locks;
 use ctrlmesh_policy::resources::Resources;
 use serde_json::{Value, json};
 
-use crate::files::{self, Files};
+use crate::files::{self, FileArgs};
 use crate::output::{self, ManifestFormat};
 use crate::values;
 
@@ -26,9 +26,9 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 Examples:
   ctrlmesh rbac shards.yaml --service-account db-operator | kubectl apply -f -
   ctrlmesh rbac shards.yaml -n kube-system --lock-resource leases,configmaps")]
-pub struct Rbac {
+pub struct RbacCommand {
     #[command(flatten)]
-    files: Files,
+    files: FileArgs,
     /// The namespace of a lock for which the policy gives none [default: the policy's]
     #[arg(short, long, value_parser = values::namespace)]
     namespace: Option<String>,
@@ -37,14 +37,14 @@ pub struct Rbac {
     service_account: Option<(Option<String>, String)>,
     /// What the operator keeps a lock in, where the policy does not say
     #[arg(long, value_name = "RESOURCE", value_delimiter = ',', default_value = "leases")]
-    lock_resource: Vec<LockResource>,
+    lock_resource: Vec<LockResourceArg>,
     /// Output format
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: ManifestFormat,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum LockResource {
+enum LockResourceArg {
     Leases,
     Configmaps,
     Endpoints,
@@ -55,9 +55,9 @@ enum LockResource {
 type RoleKey = (Option<String>, Option<String>, String);
 /// A lock's new names, by the group and plural of its resource. The key is `None` if the policy does not give the
 /// resource.
-type Renamed = BTreeMap<Option<(String, String)>, BTreeSet<String>>;
+type RenamedLocksByResource = BTreeMap<Option<(String, String)>, BTreeSet<String>>;
 
-impl Rbac {
+impl RbacCommand {
     pub fn run(self) -> Result<ExitCode> {
         let locks = renamed_locks(&files::resources(&self.files.paths())?);
         ensure!(
@@ -83,7 +83,7 @@ impl Rbac {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn rules(&self, renamed: &Renamed, is_pattern: bool) -> Vec<Value> {
+    fn rules(&self, renamed: &RenamedLocksByResource, is_pattern: bool) -> Vec<Value> {
         let mut rules = Vec::new();
         for (given, names) in renamed {
             let resources: Vec<(&str, &str)> = match given {
@@ -105,8 +105,8 @@ impl Rbac {
     }
 }
 
-fn renamed_locks(resources: &Resources) -> BTreeMap<RoleKey, Renamed> {
-    let mut roles = BTreeMap::<RoleKey, Renamed>::new();
+fn renamed_locks(resources: &Resources) -> BTreeMap<RoleKey, RenamedLocksByResource> {
+    let mut roles = BTreeMap::<RoleKey, RenamedLocksByResource>::new();
     let mut add = |home: &Option<String>, locks: &Locks| {
         for (spec, lock) in locks.renamed() {
             let role = roles.entry((home.clone(), spec.namespace.clone(), lock.name)).or_default();
@@ -121,9 +121,9 @@ fn renamed_locks(resources: &Resources) -> BTreeMap<RoleKey, Renamed> {
         .collect();
     shards.iter().for_each(|(home, locks)| add(home, locks));
     for breaker in &resources.breakers {
-        let (guards, home) = (Guards::compile([breaker]), &breaker.metadata.namespace);
+        let (rules, home) = (Guards::compile([breaker]), &breaker.metadata.namespace);
         let beside = shards.iter().filter(|(it, _)| *it == home).map(|(_, locks)| locks.clone());
-        beside.chain([Locks::default()]).for_each(|of_shard| add(home, &guards.locks(of_shard)));
+        beside.chain([Locks::default()]).for_each(|of_shard| add(home, &rules.locks(of_shard)));
     }
     roles
 }
@@ -132,7 +132,7 @@ fn resource_of(spec: &LockSpec) -> Option<(String, String)> {
     Some((spec.group().unwrap_or("*").to_owned(), spec.plural()?.to_owned()))
 }
 
-impl LockResource {
+impl LockResourceArg {
     fn group_and_plural(self) -> (&'static str, &'static str) {
         match self {
             Self::Leases => ("coordination.k8s.io", "leases"),

@@ -15,9 +15,9 @@ use crate::output;
 Examples:
   ctrlmesh reference | grep sleepingWindow
   ctrlmesh reference > docs/reference.md")]
-pub struct Reference;
+pub struct ReferenceCommand;
 
-impl Reference {
+impl ReferenceCommand {
     pub fn run(self) -> Result<ExitCode> {
         let mut page = format!(
             "# Resource reference\n\n\

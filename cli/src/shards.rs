@@ -7,18 +7,18 @@ use anstyle::Style;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueHint};
 use ctrlmesh_control::namespace::Namespace;
-use ctrlmesh_inspect::ownership::{Division, Move, Portion, divisions, moves};
-use ctrlmesh_inspect::status::{PodStatus, pod_statuses};
+use ctrlmesh_inspect::ownership::{NamespaceMove, NamespaceOwnership, ShardNamespaces, moves, ownerships};
+use ctrlmesh_inspect::status::{MeshedPodStatus, pod_statuses};
 use ctrlmesh_policy::resources::Resources;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use crate::cluster::{self, Reach};
+use crate::cluster::{self, NamespaceScopeArgs};
 use crate::files;
-use crate::output::{self, BAD, DOUBTFUL, Format, STRONG, count};
-use crate::table::Table;
+use crate::output::{self, BAD, OutputFormat, STRONG, WARNING, count};
+use crate::table::TextTable;
 
 /// The width of the largest shard's bar, in characters.
 const BAR: usize = 20;
@@ -32,7 +32,7 @@ Examples:
   ctrlmesh shards -n operators
   ctrlmesh shards -A --wide
   ctrlmesh shards -f root.yaml")]
-pub struct Shards {
+pub struct ShardsCommand {
     /// Preview this policy file or folder, and apply nothing; - is standard input. May be repeated
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::AnyPath)]
     filename: Vec<PathBuf>,
@@ -41,38 +41,38 @@ pub struct Shards {
     wide: bool,
     /// Output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
-    reach: Reach,
+    scope: NamespaceScopeArgs,
 }
 
-impl Shards {
+impl ShardsCommand {
     pub async fn run(self) -> Result<ExitCode> {
-        let (client, namespace) = self.reach.connect().await?;
+        let (client, namespace) = self.scope.connect().await?;
         let edit = self.edit(namespace.as_deref())?;
-        let meshes = read(&client, namespace.as_deref(), edit.as_ref()).await?;
+        let snapshots = read(&client, namespace.as_deref(), edit.as_ref()).await?;
         let names = cluster::list(&Api::<core::Namespace>::all(client), ListParams::default()).await?;
         let names: Vec<_> = names.iter().map(ResourceExt::name_any).collect();
 
-        let shards = meshes.iter().flat_map(|mesh| mesh.resources().shards).collect();
+        let shards = snapshots.iter().flat_map(|snapshot| snapshot.resources().shards).collect();
         let present = Resources { shards, ..Resources::default() };
-        let before = divisions(&present, &names);
-        let after = edit.map(|edit| divisions(&present.edited(edit), &names));
+        let before = ownerships(&present, &names);
+        let after = edit.map(|edit| ownerships(&present.edited(edit), &names));
         let moves = after.as_ref().map(|after| moves(&before, after, &names));
         let shown = after.unwrap_or(before);
         let invalid: Vec<_> =
-            meshes.iter().flat_map(|it| &it.shards).filter_map(|it| it.error.as_ref()).collect();
-        if self.output == Format::Json {
+            snapshots.iter().flat_map(|it| &it.shards).filter_map(|it| it.error.as_ref()).collect();
+        if self.output == OutputFormat::Json {
             output::print_json(&json!({"operators": shown, "moves": moves, "invalid": invalid}))?;
             return Ok(ExitCode::SUCCESS);
         }
-        let pods: Vec<_> = meshes.iter().flat_map(pod_statuses).collect();
-        let mut sections: Vec<_> = shown.iter().map(|it| self.division(it, &pods)).collect();
+        let pods: Vec<_> = snapshots.iter().flat_map(pod_statuses).collect();
+        let mut sections: Vec<_> = shown.iter().map(|it| self.ownership(it, &pods)).collect();
         if sections.is_empty() {
             sections.push(format!("No shard in {}.\n", output::place(namespace.as_deref())));
         }
         sections.extend(
-            invalid.iter().map(|it| format!("{DOUBTFUL}left out:{DOUBTFUL:#} {}\n", output::tame(it))),
+            invalid.iter().map(|it| format!("{WARNING}left out:{WARNING:#} {}\n", output::sanitize(it))),
         );
         sections.extend(moves.map(|moves| self.moves(&moves, names.len())));
         output::print(&sections.join("\n"))?;
@@ -88,7 +88,7 @@ impl Shards {
         ensure!(!shards.is_empty(), "there is no ShardingConfig to preview in that");
         let edit = Resources { shards, ..Resources::default() }
             .with_default_namespace(namespace.unwrap_or_default());
-        let asked = self.reach.connection.namespace.as_ref().filter(|_| namespace.is_some());
+        let asked = self.scope.connection.namespace.as_ref().filter(|_| namespace.is_some());
         for shard in &edit.shards {
             match (shard.name_any(), shard.namespace(), asked) {
                 (name, None, _) => bail!("ShardingConfig/{name} names no namespace; use -n in place of -A"),
@@ -101,11 +101,11 @@ impl Shards {
         Ok(Some(edit))
     }
 
-    fn division(&self, division: &Division, pods: &[PodStatus]) -> String {
-        let Division { namespace, operator, shards, unowned, contested } = division;
-        let size = |shard: &Portion| shard.owns.len() + shard.partly.len();
+    fn ownership(&self, ownership: &NamespaceOwnership, pods: &[MeshedPodStatus]) -> String {
+        let NamespaceOwnership { namespace, operator, shards, unowned, contested } = ownership;
+        let size = |shard: &ShardNamespaces| shard.owns.len() + shard.partly.len();
         let largest = shards.iter().map(size).max().unwrap_or(0).max(1);
-        let mut table = Table::new(["SHARD", "PODS", "COUNT", "BALANCE", "NAMESPACES"]);
+        let mut table = TextTable::new(["SHARD", "PODS", "COUNT", "BALANCE", "NAMESPACES"]);
         for shard in shards {
             let holders =
                 pods.iter().filter(|it| it.namespace == *namespace && it.shard.as_ref() == Some(&shard.name));
@@ -113,14 +113,15 @@ impl Shards {
             let partly = shard.partly.iter().map(|it| format!("{it} (partly)"));
             let names = self.sample(&shard.owns.iter().cloned().chain(partly).collect::<Vec<_>>());
             let bar = "█".repeat((size(shard) * BAR).div_ceil(largest));
-            let style = if holders == 0 { DOUBTFUL } else { Style::new() };
+            let style = if holders == 0 { WARNING } else { Style::new() };
             table.row(style, [shard.name.clone(), holders.to_string(), size(shard).to_string(), bar, names]);
         }
         let separator = if operator.is_empty() { "" } else { ", " };
-        let mut text =
-            format!("{STRONG}namespace {namespace}{separator}{}{STRONG:#}\n{table}", output::tame(operator));
-        for (style, what, names) in
-            [(DOUBTFUL, "in no shard", unowned), (BAD, "in several shards", contested)]
+        let mut text = format!(
+            "{STRONG}namespace {namespace}{separator}{}{STRONG:#}\n{table}",
+            output::sanitize(operator)
+        );
+        for (style, what, names) in [(WARNING, "in no shard", unowned), (BAD, "in several shards", contested)]
         {
             if !names.is_empty() {
                 text += &format!(
@@ -133,9 +134,9 @@ impl Shards {
         text
     }
 
-    fn moves(&self, moves: &[Move], total: usize) -> String {
-        let mut table = Table::new(["FROM", "TO", "COUNT", "NAMESPACES"]);
-        for Move { from, to, namespaces } in moves {
+    fn moves(&self, moves: &[NamespaceMove], total: usize) -> String {
+        let mut table = TextTable::new(["FROM", "TO", "COUNT", "NAMESPACES"]);
+        for NamespaceMove { from, to, namespaces } in moves {
             let [from, to] = [from, to].map(|it| if it.is_empty() { "-".to_owned() } else { it.join(", ") });
             table.row(Style::new(), [from, to, namespaces.len().to_string(), self.sample(namespaces)]);
         }
@@ -158,11 +159,11 @@ impl Shards {
 /// Reads the namespaces to show. For a preview, those are the ones that its files are for.
 async fn read(client: &Client, namespace: Option<&str>, edit: Option<&Resources>) -> Result<Vec<Namespace>> {
     let Some(edit) = edit.filter(|_| namespace.is_some()) else {
-        return cluster::meshes(client, namespace).await;
+        return cluster::snapshots(client, namespace).await;
     };
-    let mut meshes = Vec::new();
+    let mut snapshots = Vec::new();
     for home in edit.namespaces() {
-        meshes.extend(cluster::meshes(client, Some(home)).await?);
+        snapshots.extend(cluster::snapshots(client, Some(home)).await?);
     }
-    Ok(meshes)
+    Ok(snapshots)
 }

@@ -7,12 +7,12 @@ use anstyle::Style;
 use anyhow::Result;
 use clap::Args;
 use ctrlmesh_api::resource::Writes;
-use ctrlmesh_inspect::status::{ClusterStatus, PodStatus, PolicyState, pod_statuses};
+use ctrlmesh_inspect::status::{ClusterReachability, MeshedPodStatus, PolicySyncState, pod_statuses};
 use serde_json::json;
 
-use crate::cluster::{self, Reach};
-use crate::output::{self, BAD, DOUBTFUL, Format, tame};
-use crate::table::Table;
+use crate::cluster::{self, NamespaceScopeArgs};
+use crate::output::{self, BAD, OutputFormat, WARNING, sanitize};
+use crate::table::TextTable;
 
 /// Show each meshed pod's shard, leadership, backend, policy and breakers, and the clusters that it drives
 #[derive(Args)]
@@ -20,40 +20,40 @@ use crate::table::Table;
 Examples:
   ctrlmesh status -n operators
   ctrlmesh status -A -o json")]
-pub struct Status {
+pub struct StatusCommand {
     /// Output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
-    reach: Reach,
+    scope: NamespaceScopeArgs,
 }
 
-impl Status {
+impl StatusCommand {
     pub async fn run(self) -> Result<ExitCode> {
-        let (client, namespace) = self.reach.connect().await?;
-        let meshes = cluster::meshes(&client, namespace.as_deref()).await?;
-        let pods: Vec<_> = meshes.iter().flat_map(pod_statuses).collect();
+        let (client, namespace) = self.scope.connect().await?;
+        let snapshots = cluster::snapshots(&client, namespace.as_deref()).await?;
+        let pods: Vec<_> = snapshots.iter().flat_map(pod_statuses).collect();
         match self.output {
-            Format::Json => output::print_json(&json!({"pods": pods}))?,
-            Format::Text if pods.is_empty() => {
+            OutputFormat::Json => output::print_json(&json!({"pods": pods}))?,
+            OutputFormat::Text if pods.is_empty() => {
                 let place = output::place(namespace.as_deref());
                 output::print(&format!(
                     "No meshed pod in {place}. `ctrlmesh doctor` looks for the cause.\n"
                 ))?;
             }
-            Format::Text => output::print(&render(&pods, namespace.is_none()))?,
+            OutputFormat::Text => output::print(&render(&pods, namespace.is_none()))?,
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn render(pods: &[PodStatus], with_namespaces: bool) -> String {
-    let mut table = Table::new(["POD", "SHARD", "LEADER", "BACKEND", "POLICY", "WRITES", "BREAKERS"]);
+fn render(pods: &[MeshedPodStatus], with_namespaces: bool) -> String {
+    let mut table = TextTable::new(["POD", "SHARD", "LEADER", "BACKEND", "POLICY", "WRITES", "BREAKERS"]);
     let mut reasons = String::new();
     for it in pods {
         let name = if with_namespaces { format!("{}/{}", it.namespace, it.pod) } else { it.pod.clone() };
         for reason in it.reason.iter().chain(&it.shortfalls).chain(&it.lock_contention).chain(&it.stuck) {
-            reasons += &format!("\n{name}: {}", tame(reason));
+            reasons += &format!("\n{name}: {}", sanitize(reason));
         }
         let cell = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
         let cells = [
@@ -71,7 +71,7 @@ fn render(pods: &[PodStatus], with_namespaces: bool) -> String {
 }
 
 /// The cell that sums up a pod's enforced rules, and then those under Audit.
-fn breakers(pod: &PodStatus) -> Option<String> {
+fn breakers(pod: &MeshedPodStatus) -> Option<String> {
     let closed = pod.rules - pod.audit_rules;
     let enforced = match pod.open.is_empty() {
         true => (closed > 0).then(|| format!("{closed} closed")),
@@ -85,35 +85,35 @@ fn breakers(pod: &PodStatus) -> Option<String> {
 }
 
 /// A line for each cluster, and another wherever pods disagree about it.
-fn clusters(pods: &[PodStatus]) -> String {
-    let mut views = BTreeMap::<_, Vec<(&PodStatus, &ClusterStatus)>>::new();
+fn clusters(pods: &[MeshedPodStatus]) -> String {
+    let mut views = BTreeMap::<_, Vec<(&MeshedPodStatus, &ClusterReachability)>>::new();
     for pod in pods {
         for it in &pod.clusters {
             views.entry((&it.name, &pod.namespace, !it.reachable)).or_default().push((pod, it));
         }
     }
-    let mut table = Table::new(["CLUSTER", "REACHABLE", "VERSION", "DISTRIBUTION", "PODS"]);
+    let mut table = TextTable::new(["CLUSTER", "REACHABLE", "VERSION", "DISTRIBUTION", "PODS"]);
     let mut reasons = String::new();
     for ((name, namespace, is_down), views) in &views {
         let known = views.iter().find_map(|(_, it)| it.version.as_deref().zip(it.distribution));
         let (version, distribution) = known.unwrap_or(("-", "-"));
         let pods = format!("{} in {namespace}", views.len());
         let cells = [name.as_str(), if *is_down { "no" } else { "yes" }, version, distribution, &pods]
-            .map(|it| tame(it).to_string());
+            .map(|it| sanitize(it).to_string());
         table.row(if *is_down { BAD } else { Style::new() }, cells);
         if let Some((pod, reason)) = views.iter().find_map(|(pod, it)| Some((&pod.pod, it.reason.as_ref()?)))
         {
-            reasons += &format!("\n{pod} cannot reach {}: {}\n", tame(name), tame(reason));
+            reasons += &format!("\n{pod} cannot reach {}: {}\n", sanitize(name), sanitize(reason));
         }
     }
     if views.is_empty() { String::new() } else { format!("\n{table}{reasons}") }
 }
 
-fn style(pod: &PodStatus) -> Style {
+fn style(pod: &MeshedPodStatus) -> Style {
     match (pod.policy, pod.writes) {
-        (PolicyState::NotReady | PolicyState::NoReport, _) => BAD,
+        (PolicySyncState::NotReady | PolicySyncState::NoReport, _) => BAD,
         _ if !pod.open.is_empty() || pod.lock_contention.is_some() || !pod.stuck.is_empty() => BAD,
-        (PolicyState::InSync, Some(Writes::Allowed)) => Style::new(),
-        _ => DOUBTFUL,
+        (PolicySyncState::InSync, Some(Writes::Allowed)) => Style::new(),
+        _ => WARNING,
     }
 }

@@ -49,11 +49,11 @@ impl Namespace {
             account.leases.insert(lease_name(pod.name(), &pod.uid));
 
             let breakers = self.breakers.iter().filter_map(|it| it.valid());
-            let guards = Guards::compile(
+            let rules = Guards::compile(
                 breakers.filter(|it| !it.is_disabled() && pod.identity.meets(it.spec.selector.as_ref())),
             );
             let of_shard = assignment.locks(&self.name);
-            let in_force = guards.locks(of_shard.clone());
+            let in_force = rules.locks(of_shard.clone());
 
             // The manager can grant only what it holds, and one rule on a custom resource would fail the whole Role.
             let is_grantable =

@@ -23,7 +23,7 @@ impl Namespace {
         let mut changes = ChildChanges::default();
         let mut kept = Vec::new();
         for root in self.shards.iter().filter_map(|it| it.valid()) {
-            for child in self.yielded(root).0 {
+            for child in self.desired_children(root).0 {
                 kept.push(child.name_any());
                 changes.write.extend(self.restored(root, child));
             }
@@ -42,7 +42,7 @@ impl Namespace {
 
     /// The children that `root` should have, and the names that it cannot use because other ShardingConfigs have
     /// them.
-    pub(super) fn yielded(&self, root: &ShardingConfig) -> (Vec<ShardingConfig>, Vec<String>) {
+    pub(super) fn desired_children(&self, root: &ShardingConfig) -> (Vec<ShardingConfig>, Vec<String>) {
         let (own, taken): (Vec<_>, Vec<_>) = root::children(root).into_iter().partition(|child| {
             self.shard(&child.name_any())
                 .is_none_or(|existing| self.root_of(existing) == Some(root.name_any()))

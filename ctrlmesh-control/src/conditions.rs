@@ -7,10 +7,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
 /// How many pods a message names.
-const NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 /// Collects the conditions of one resource, keeping the transition times of those that have not changed.
-pub(super) struct Conditions<'a> {
+pub(super) struct ConditionsBuilder<'a> {
     previous: &'a [Condition],
     generation: Option<i64>,
     now: Time,
@@ -19,9 +19,9 @@ pub(super) struct Conditions<'a> {
 }
 
 /// Why a condition is false: its reason and message.
-pub(crate) type Fault = (&'static str, String);
+pub(crate) type ConditionFailure = (&'static str, String);
 
-impl<'a> Conditions<'a> {
+impl<'a> ConditionsBuilder<'a> {
     /// Starts with `Valid`, which every resource has.
     pub fn of<R: Kind>(observed: &Observed<R>, previous: &'a [Condition], now: Timestamp) -> Self {
         let generation = observed.resource.meta().generation;
@@ -30,10 +30,10 @@ impl<'a> Conditions<'a> {
         conditions
     }
 
-    /// Adds a condition, which is true unless there is a `fault`.
-    pub fn set(&mut self, kind: &str, fault: Option<Fault>) {
-        let status = if fault.is_some() { "False" } else { "True" };
-        let (reason, message) = fault.unwrap_or(("AsExpected", String::new()));
+    /// Adds a condition, which is true unless there is a `failure`.
+    pub fn set(&mut self, kind: &str, failure: Option<ConditionFailure>) {
+        let status = if failure.is_some() { "False" } else { "True" };
+        let (reason, message) = failure.unwrap_or(("AsExpected", String::new()));
         let unchanged = self.previous.iter().find(|it| it.type_ == kind && it.status == status);
         self.list.push(Condition {
             type_: kind.to_owned(),
@@ -47,13 +47,13 @@ impl<'a> Conditions<'a> {
 }
 
 /// A failure whose message names the first few of `pods`, each with what is wrong with it. `None` if there is no pod.
-pub(super) fn among<'a>(
+pub(super) fn failure_in_pods<'a>(
     reason: &'static str,
     pods: impl Iterator<Item = (&'a str, &'a str)>,
-) -> Option<Fault> {
+) -> Option<ConditionFailure> {
     let mut lines: Vec<_> = pods.map(|(pod, message)| format!("pod {pod}: {message}")).collect();
-    if let Some(more @ 1..) = lines.len().checked_sub(NAMED) {
-        lines.splice(NAMED.., [format!("and {more} more")]);
+    if let Some(more @ 1..) = lines.len().checked_sub(MAX_NAMED) {
+        lines.splice(MAX_NAMED.., [format!("and {more} more")]);
     }
     (!lines.is_empty()).then(|| (reason, lines.join(". ")))
 }

@@ -8,7 +8,7 @@ use ctrlmesh_handover::holding::Holding;
 use ctrlmesh_handover::planner::{Board, Party};
 use kube::ResourceExt;
 
-use crate::conditions::{Fault, among};
+use crate::conditions::{ConditionFailure, failure_in_pods};
 use crate::namespace::Namespace;
 
 impl Namespace {
@@ -17,25 +17,44 @@ impl Namespace {
         self.board().pods_to_replace()
     }
 
+    /// The unmeshed pods to delete now. They stay until a meshed pod of their workload is up and waiting for its
+    /// shard, so that an operator is not stopped for a mesh that cannot start.
+    pub fn pods_to_mesh(&self) -> Vec<&MeshedPod> {
+        let replaceable = self.unmeshed.iter().filter(|it| it.is_replaceable && !it.pod.is_terminating);
+        let mut pods: Vec<_> = replaceable.map(|it| &it.pod).collect();
+        if !pods.is_empty() {
+            let planner = self.board();
+            let successors = planner.parties.iter().filter(|state| {
+                state.next().and_then(Holding::name).is_some()
+                    && state.pod.is_some_and(|pod| self.fresh_report(pod).is_ok())
+            });
+            pods.retain(|pod| {
+                planner.unmeshed.contains(pod)
+                    && successors.clone().any(|state| state.workload == pod.workload())
+            });
+        }
+        pods
+    }
+
     /// Whether any pod of `config` still has an earlier shard, or is taking up a new one while it runs.
     pub fn is_handing_over(&self, config: &ShardingConfig) -> bool {
         self.awaited(&self.board(), config).iter().any(|it| it.step != Step::Start)
     }
 
     /// The pods that had a shard of `config` or are to get one, and have yet to do their part.
-    pub(super) fn awaited(&self, board: &Board<'_>, config: &ShardingConfig) -> Vec<Awaited> {
+    pub(super) fn awaited(&self, planner: &Board<'_>, config: &ShardingConfig) -> Vec<Awaited> {
         let workload = root::active_root(config).map(|root| root.target().to_string());
         let is_it =
             |holding: Option<&Holding>| holding.and_then(Holding::name) == config.metadata.name.as_deref();
-        let concerns = |party: &&Party<'_>| {
-            is_it(party.held())
-                || is_it(party.next())
-                || workload.is_some() && party.workload == workload
-                || party.pod.is_some_and(|pod| root::targets(config, &pod.identity))
+        let concerns = |state: &&Party<'_>| {
+            is_it(state.held())
+                || is_it(state.next())
+                || workload.is_some() && state.workload == workload
+                || state.pod.is_some_and(|pod| root::targets(config, &pod.identity))
         };
-        let parties = || board.parties.iter().filter(concerns);
+        let states = || planner.parties.iter().filter(concerns);
         let unmeshed =
-            board.unmeshed.iter().filter(|pod| parties().any(|party| party.workload == pod.workload()));
+            planner.unmeshed.iter().filter(|pod| states().any(|state| state.workload == pod.workload()));
         let unmeshed = unmeshed.map(|pod| Awaited {
             pod_name: pod.name().to_owned(),
             step: Step::Stop,
@@ -44,15 +63,20 @@ impl Namespace {
                 comes back, scale the workload to zero, and up again with a meshed pod template"
                     .to_owned(),
         });
-        unmeshed.chain(parties().filter_map(|party| board.awaited(party))).collect()
+        unmeshed.chain(states().filter_map(|state| planner.awaited(state))).collect()
     }
 }
 
 /// Why the condition `Settled` is false. `shards` are a root's children, or else the one ShardingConfig itself.
-pub(super) fn unsettled(board: &Board<'_>, awaited: &[Awaited], shards: &[ShardingConfig]) -> Option<Fault> {
-    among("HandingOver", awaited.iter().map(|it| (it.pod_name.as_str(), it.message.as_str()))).or_else(|| {
-        let unowned: Vec<_> =
-            shards.iter().map(ResourceExt::name_any).filter(|it| !board.is_held(it)).collect();
-        (!unowned.is_empty()).then(|| ("NoOwner", format!("no pod holds {}", unowned.join(", "))))
-    })
+pub(super) fn unsettled(
+    planner: &Board<'_>,
+    awaited: &[Awaited],
+    shards: &[ShardingConfig],
+) -> Option<ConditionFailure> {
+    failure_in_pods("HandingOver", awaited.iter().map(|it| (it.pod_name.as_str(), it.message.as_str())))
+        .or_else(|| {
+            let unowned: Vec<_> =
+                shards.iter().map(ResourceExt::name_any).filter(|it| !planner.is_held(it)).collect();
+            (!unowned.is_empty()).then(|| ("NoOwner", format!("no pod holds {}", unowned.join(", "))))
+        })
 }

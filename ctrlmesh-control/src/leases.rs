@@ -13,7 +13,7 @@ impl Namespace {
     /// The Leases that are missing and, with their `resourceVersion`, those whose orders have changed. They have
     /// only the fields that the manager sets.
     pub fn leases_to_write(&self) -> Vec<Lease> {
-        self.board().new_orders().map(|(party, orders)| rewritten(party, &orders)).collect()
+        self.board().new_orders().map(|(state, orders)| rewritten(state, &orders)).collect()
     }
 
     /// The Leases of pods that have gone. They may be deleted once their open breakers are on record.
@@ -26,14 +26,14 @@ impl Namespace {
     }
 }
 
-fn rewritten(party: &Party<'_>, orders: &Orders) -> Lease {
-    let mut lease = AgentLease::blank(party.name(), party.uid());
-    lease.metadata.resource_version = party.lease.map(|lease| lease.version.clone());
+fn rewritten(state: &Party<'_>, orders: &Orders) -> Lease {
+    let mut lease = AgentLease::blank(state.name(), state.uid());
+    lease.metadata.resource_version = state.lease.map(|lease| lease.version.clone());
     lease.labels_mut().insert(MANAGED_BY.0.to_owned(), MANAGED_BY.1.to_owned());
     let annotations = [
         (keys::ORDERS, Some(report::encode(orders))),
-        (keys::WORKLOAD, party.workload.clone()),
-        (keys::ACCOUNT, party.pod.map(|pod| pod.service_account.clone())),
+        (keys::WORKLOAD, state.workload.clone()),
+        (keys::ACCOUNT, state.pod.map(|pod| pod.service_account.clone())),
     ];
     lease
         .annotations_mut()

@@ -13,7 +13,7 @@ pub mod label;
 mod leases;
 mod migration;
 pub mod namespace;
-mod plan;
+mod pod_targets;
 pub mod rollout;
 mod slots;
 pub mod status;

@@ -16,25 +16,26 @@ use crate::namespace::Namespace;
 impl Namespace {
     /// The slots of a root, as they should be now.
     pub(super) fn slots(&self, root: &ShardingConfig) -> Vec<Slot> {
-        let Some(plan) = root::active_root(root).filter(|it| matches!(it.target(), Target::Deployment(_)))
+        let Some(spec) = root::active_root(root).filter(|it| matches!(it.target(), Target::Deployment(_)))
         else {
             return Vec::new();
         };
-        let sizes = root::sizes(plan);
+        let sizes = root::sizes(spec);
         let mut slots = self.taken_slots(root);
 
-        for pod in self.waiting(root, &slots) {
+        for pod in self.pods_without_slot(root, &slots) {
             let approving = sizes.iter().filter(|(shard, _)| crate::rollout::admits(root, shard, pod));
-            let vacancies = approving.filter_map(|(shard, size)| {
+            let free_slots = approving.filter_map(|(shard, size)| {
                 let holders = slots.iter().filter(|slot| slot.shard == *shard);
-                let staying: Vec<_> = holders.clone().filter_map(|slot| self.staying(slot)).collect();
-                let rivals = match root.spec.lock() {
+                let staying: Vec<_> = holders.clone().filter_map(|slot| self.live_holder(slot)).collect();
+                let competitors = match root.spec.lock() {
                     Some(_) => staying.iter().filter(|other| other.owner == pod.owner).count(),
                     None => holders.count(),
                 };
-                (rivals < *size as usize).then_some(((!staying.is_empty(), rivals, staying.len()), shard))
+                (competitors < *size as usize)
+                    .then_some(((!staying.is_empty(), competitors, staying.len()), shard))
             });
-            if let Some((_, shard)) = vacancies.min_by_key(|(need, _)| *need) {
+            if let Some((_, shard)) = free_slots.min_by_key(|(need, _)| *need) {
                 slots.push(slot(shard, pod));
             }
         }
@@ -45,24 +46,24 @@ impl Namespace {
     /// The slots that no other manager could give out differently, because they are in the root's status or their
     /// pods have started.
     pub(super) fn taken_slots(&self, root: &ShardingConfig) -> Vec<Slot> {
-        let plan = root::active_root(root).filter(|it| matches!(it.target(), Target::Deployment(_)));
-        let sizes = plan.map(root::sizes).unwrap_or_default();
-        let mut slots = self.occupied(root);
+        let spec = root::active_root(root).filter(|it| matches!(it.target(), Target::Deployment(_)));
+        let sizes = spec.map(root::sizes).unwrap_or_default();
+        let mut slots = self.occupied_slots(root);
         slots.retain(|slot| sizes.iter().any(|(shard, _)| *shard == slot.shard));
         slots
     }
 
     /// A pod to delete, because it will keep its shard for as long as it runs and its place is needed.
     pub fn pod_to_retire(&self, root: &ShardingConfig) -> Option<&MeshedPod> {
-        self.blocking_an_update(root).or_else(|| self.surplus(root))
+        self.blocking_an_update(root).or_else(|| self.surplus_pod(root))
     }
 
     /// A pod of a shard that has too many, while another has too few. A Deployment that is scaled down knows
     /// nothing of shards, and may keep the wrong pods. The one that replaces this goes where it is needed.
-    fn surplus(&self, root: &ShardingConfig) -> Option<&MeshedPod> {
+    fn surplus_pod(&self, root: &ShardingConfig) -> Option<&MeshedPod> {
         let slots = self.slots(root);
         let holders: Vec<_> =
-            slots.iter().map(|slot| Some((&slot.shard, self.staying(slot)?))).collect::<Option<_>>()?;
+            slots.iter().map(|slot| Some((&slot.shard, self.live_holder(slot)?))).collect::<Option<_>>()?;
         let owner = &holders.first()?.1.owner;
         let is_settled =
             self.targeted(root).all(|pod| pod.owner == *owner && pod.is_ready && !pod.is_terminating);
@@ -81,11 +82,11 @@ impl Namespace {
     fn blocking_an_update(&self, root: &ShardingConfig) -> Option<&MeshedPod> {
         let slots = self.slots(root);
         let successor =
-            self.waiting(root, &slots).into_iter().next().filter(|_| root.spec.lock().is_none())?;
+            self.pods_without_slot(root, &slots).into_iter().next().filter(|_| root.spec.lock().is_none())?;
         self.fresh_report(successor).ok()?;
         let newest = self.revision(root, successor)?;
 
-        let holders: Vec<_> = slots.iter().map(|slot| self.staying(slot)).collect::<Option<_>>()?;
+        let holders: Vec<_> = slots.iter().map(|slot| self.live_holder(slot)).collect::<Option<_>>()?;
         let holders: Vec<_> =
             holders.into_iter().map(|it| Some((self.revision(root, it)?, it))).collect::<Option<_>>()?;
         if holders.iter().any(|(revision, pod)| *revision >= newest && !pod.is_ready) {
@@ -101,12 +102,12 @@ impl Namespace {
     }
 
     /// The slots whose pods may still run. The shard that an agent reports overrules the one in the root's status.
-    fn occupied(&self, root: &ShardingConfig) -> Vec<Slot> {
+    fn occupied_slots(&self, root: &ShardingConfig) -> Vec<Slot> {
         let recorded = root.slots();
         let mut slots = Vec::new();
         for pod in self.targeted(root) {
             let on_record = || recorded.iter().find(|slot| slot.pod_uid == pod.uid).map(|slot| &slot.shard);
-            let shard = self.started(pod).unwrap_or_else(on_record);
+            let shard = self.started_shard(pod).unwrap_or_else(on_record);
             slots.extend(shard.map(|shard| slot(shard, pod)));
         }
         let lingering = recorded.iter().filter(|slot| {
@@ -119,17 +120,17 @@ impl Namespace {
 
     /// The shard that a pod has started with: `Some(None)` if it has started unsharded, and `None` if it has not
     /// started.
-    fn started(&self, pod: &MeshedPod) -> Option<Option<&String>> {
+    fn started_shard(&self, pod: &MeshedPod) -> Option<Option<&String>> {
         let report = self.report(pod).filter(|report| report.shard.is_some() || report.not_ready.is_none());
         report.map(|report| report.shard.as_ref())
     }
 
     /// The pods that could take a slot: the latest revision first, then the one that has waited longest.
-    fn waiting<'a>(&'a self, root: &'a ShardingConfig, slots: &[Slot]) -> Vec<&'a MeshedPod> {
+    fn pods_without_slot<'a>(&'a self, root: &'a ShardingConfig, slots: &[Slot]) -> Vec<&'a MeshedPod> {
         let mut pods: Vec<_> = self.targeted(root).collect();
         pods.retain(|pod| {
             !pod.is_terminating
-                && self.started(pod).is_none()
+                && self.started_shard(pod).is_none()
                 && pod.identity.meets(root.spec.selector.as_ref())
                 && slots.iter().all(|slot| slot.pod_uid != pod.uid)
         });
@@ -138,7 +139,7 @@ impl Namespace {
     }
 
     /// The pod that holds `slot`, unless it is terminating.
-    fn staying(&self, slot: &Slot) -> Option<&MeshedPod> {
+    fn live_holder(&self, slot: &Slot) -> Option<&MeshedPod> {
         self.active_pods().find(|pod| pod.uid == slot.pod_uid && !pod.is_terminating)
     }
 

@@ -8,13 +8,10 @@ use std::hash::Hasher;
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{GROUP, keys};
-use ctrlmesh_handover::holding::Holding;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, RuleWithOperations, WebhookClientConfig};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::ResourceExt;
-
-use crate::namespace::Namespace;
 
 /// The MutatingWebhookConfiguration that has a webhook for each sharded workload. The chart makes it empty.
 pub const CONFIGURATION: &str = "ctrlmesh-sharded";
@@ -23,7 +20,7 @@ pub const CONFIGURATION: &str = "ctrlmesh-sharded";
 pub const PATH: &str = "/inject/";
 
 /// How many bytes of a workload's name fit in the name of its webhook.
-const LONGEST_NAME: usize = 128;
+const MAX_NAME_BYTES: usize = 128;
 
 /// A pod of a sharded workload that has no agent, or one that reads a policy file and takes no orders.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,27 +39,6 @@ impl UnmeshedPod {
     }
 }
 
-impl Namespace {
-    /// The unmeshed pods to delete now. They stay until a meshed pod of their workload is up and waiting for its
-    /// shard, so that an operator is not stopped for a mesh that cannot start.
-    pub fn pods_to_mesh(&self) -> Vec<&MeshedPod> {
-        let replaceable = self.unmeshed.iter().filter(|it| it.is_replaceable && !it.pod.is_terminating);
-        let mut pods: Vec<_> = replaceable.map(|it| &it.pod).collect();
-        if !pods.is_empty() {
-            let board = self.board();
-            let successors = board.parties.iter().filter(|party| {
-                party.next().and_then(Holding::name).is_some()
-                    && party.pod.is_some_and(|pod| self.fresh_report(pod).is_ok())
-            });
-            pods.retain(|pod| {
-                board.unmeshed.contains(pod)
-                    && successors.clone().any(|party| party.workload == pod.workload())
-            });
-        }
-        pods
-    }
-}
-
 /// The suffix that the names of all webhooks for `namespace` share.
 pub fn name_suffix(namespace: &str) -> String {
     format!(".{namespace}.sharded.{GROUP}")
@@ -76,7 +52,7 @@ pub fn namespace_of(name: &str) -> Option<&str> {
 /// The name of the webhook for `workload`, which is `Kind/name`.
 pub fn webhook_name(namespace: &str, workload: &str) -> String {
     let mut name = workload.to_lowercase().replace('/', ".");
-    if name.len() > LONGEST_NAME {
+    if name.len() > MAX_NAME_BYTES {
         let mut hasher = fnv::FnvHasher::default();
         hasher.write(name.as_bytes());
         name = format!("{:016x}", hasher.finish());

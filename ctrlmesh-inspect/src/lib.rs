@@ -4,6 +4,7 @@
 //! It reads the agents' reports and not the resources' `status`, so it is right while the manager is down.
 
 pub mod check;
+pub mod confirmation;
 pub mod doctor;
 pub mod explain;
 pub mod ownership;
@@ -11,4 +12,3 @@ pub mod pause;
 pub mod status;
 #[cfg(test)]
 mod tests;
-pub mod uptake;

@@ -10,17 +10,17 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use kube::ResourceExt;
 use serde::Serialize;
 
-use crate::explain::Share;
+use crate::explain::ShardVisibility;
 
 /// How the shards of one operator divide the namespaces.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Division {
+pub struct NamespaceOwnership {
     /// The namespace of the ShardingConfigs.
     pub namespace: String,
     /// What the shards have in common that makes them one operator's: `root NAME`, `lock NAME`, or nothing.
     pub operator: String,
     /// The namespaces of each shard.
-    pub shards: Vec<Portion>,
+    pub shards: Vec<ShardNamespaces>,
     /// The namespaces that no shard sees.
     pub unowned: Vec<String>,
     /// The namespaces that several shards own, so that two leaders reconcile them.
@@ -29,7 +29,7 @@ pub struct Division {
 
 /// The namespaces that one shard sees.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Portion {
+pub struct ShardNamespaces {
     /// The ShardingConfig's name.
     pub name: String,
     /// The namespaces in which it sees all that its limits cover.
@@ -40,7 +40,7 @@ pub struct Portion {
 
 /// Namespaces that an edit would move from the same shards to the same shards.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Move {
+pub struct NamespaceMove {
     /// The shards that would stop seeing them.
     pub from: Vec<String>,
     /// The shards that would start to see them.
@@ -50,7 +50,7 @@ pub struct Move {
 }
 
 /// Says who owns each of `namespaces`, once for each operator that `resources` shard.
-pub fn divisions(resources: &Resources, namespaces: &[String]) -> Vec<Division> {
+pub fn ownerships(resources: &Resources, namespaces: &[String]) -> Vec<NamespaceOwnership> {
     let mut operators = BTreeMap::<_, Vec<_>>::new();
     let mut planned = resources.planned_shards();
     // By length first, so that db-10-normal follows db-9-normal.
@@ -59,23 +59,27 @@ pub fn divisions(resources: &Resources, namespaces: &[String]) -> Vec<Division> 
         let root = config.labels().get(keys::AUTO_SHARDING_ROOT).map(|root| format!("root {root}"));
         let operator = root.or_else(|| config.spec.lock().map(|lock| format!("lock {lock}")));
         let key = (config.namespace().unwrap_or_default(), operator.unwrap_or_default());
-        operators.entry(key).or_default().push(portion(&config, namespaces));
+        operators.entry(key).or_default().push(shard_namespaces(&config, namespaces));
     }
-    let divisions = operators.into_iter().map(|((namespace, operator), shards)| {
+    let ownerships = operators.into_iter().map(|((namespace, operator), shards)| {
         let those =
             |test: &dyn Fn(&String) -> bool| namespaces.iter().filter(|it| test(it)).cloned().collect();
         let unowned = those(&|name| !shards.iter().any(|it| it.sees(name)));
         let contested = those(&|name| shards.iter().filter(|it| it.owns.contains(name)).count() > 1);
-        Division { namespace, operator, shards, unowned, contested }
+        NamespaceOwnership { namespace, operator, shards, unowned, contested }
     });
-    divisions.collect()
+    ownerships.collect()
 }
 
 /// The namespaces that are not seen by the same shards `before` and `after`.
-pub fn moves(before: &[Division], after: &[Division], namespaces: &[String]) -> Vec<Move> {
-    let seers = |divisions: &[Division], name: &str| -> BTreeSet<_> {
+pub fn moves(
+    before: &[NamespaceOwnership],
+    after: &[NamespaceOwnership],
+    namespaces: &[String],
+) -> Vec<NamespaceMove> {
+    let seen_by = |ownerships: &[NamespaceOwnership], name: &str| -> BTreeSet<_> {
         let shards =
-            divisions.iter().flat_map(|it| it.shards.iter().map(move |shard| (&it.namespace, shard)));
+            ownerships.iter().flat_map(|it| it.shards.iter().map(move |shard| (&it.namespace, shard)));
         shards
             .filter(|(_, shard)| shard.sees(name))
             .map(|(home, it)| (home.clone(), it.name.clone()))
@@ -83,7 +87,7 @@ pub fn moves(before: &[Division], after: &[Division], namespaces: &[String]) -> 
     };
     let mut moves = BTreeMap::<_, Vec<_>>::new();
     for name in namespaces {
-        let (old, new) = (seers(before, name), seers(after, name));
+        let (old, new) = (seen_by(before, name), seen_by(after, name));
         let only = |these: &BTreeSet<(String, String)>, not| -> Vec<_> {
             these.difference(not).map(|(_, shard)| shard.clone()).collect()
         };
@@ -91,33 +95,35 @@ pub fn moves(before: &[Division], after: &[Division], namespaces: &[String]) -> 
             moves.entry((only(&old, &new), only(&new, &old))).or_default().push(name.clone());
         }
     }
-    moves.into_iter().map(|((from, to), namespaces)| Move { from, to, namespaces }).collect()
+    moves.into_iter().map(|((from, to), namespaces)| NamespaceMove { from, to, namespaces }).collect()
 }
 
-impl Portion {
+impl ShardNamespaces {
     fn sees(&self, namespace: &str) -> bool {
         self.owns.contains(namespace) || self.partly.contains(namespace)
     }
 }
 
-fn portion(config: &ShardingConfig, namespaces: &[String]) -> Portion {
+fn shard_namespaces(config: &ShardingConfig, namespaces: &[String]) -> ShardNamespaces {
     // What every shard sees, because it is shared or beside the pods, does not make a shard the owner of a namespace.
     let unshared = ShardingConfigSpec { shared: Vec::new(), ..config.spec.clone() };
     let shard = Shard::new(&config.name_any(), &unshared, "");
     let limited: Vec<_> = config.spec.limits.iter().flat_map(targets).collect();
-    let mut portion = Portion { name: config.name_any(), owns: BTreeSet::new(), partly: BTreeSet::new() };
+    let mut shard_namespaces =
+        ShardNamespaces { name: config.name_any(), owns: BTreeSet::new(), partly: BTreeSet::new() };
     for namespace in namespaces {
-        let shares: Vec<_> = limited.iter().map(|target| share(&shard, target, namespace)).collect();
-        if shares.iter().all(|it| *it == Share::All) {
-            portion.owns.insert(namespace.clone());
-        } else if shares.iter().any(|it| *it != Share::None) {
-            portion.partly.insert(namespace.clone());
+        let visibilities: Vec<_> =
+            limited.iter().map(|target| visibility(&shard, target, namespace)).collect();
+        if visibilities.iter().all(|it| *it == ShardVisibility::All) {
+            shard_namespaces.owns.insert(namespace.clone());
+        } else if visibilities.iter().any(|it| *it != ShardVisibility::None) {
+            shard_namespaces.partly.insert(namespace.clone());
         }
     }
-    portion
+    shard_namespaces
 }
 
-fn share(shard: &Shard, target: &Target, namespace: &str) -> Share {
+fn visibility(shard: &Shard, target: &Target, namespace: &str) -> ShardVisibility {
     let view = shard.view(&RequestInfo {
         group: target.group.clone(),
         resource: target.resource.clone(),
@@ -125,8 +131,8 @@ fn share(shard: &Shard, target: &Target, namespace: &str) -> Share {
         ..RequestInfo::to(Verb::List)
     });
     match (view.has_foreign_objects(), view.label_selector()) {
-        (true, _) => Share::None,
-        (false, Some(_)) => Share::Some,
-        (false, None) => Share::All,
+        (true, _) => ShardVisibility::None,
+        (false, Some(_)) => ShardVisibility::Some,
+        (false, None) => ShardVisibility::All,
     }
 }

@@ -10,11 +10,11 @@ use ctrlmesh_control::namespace::Namespace;
 use ctrlmesh_wire::selector::LabelSelector;
 use kube::ResourceExt;
 
-const LONGEST_NAME: usize = 253;
+const MAX_NAME_BYTES: usize = 253;
 
 /// The pods of one namespace that a pause is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum PauseSubject {
     /// The pods that a workload or a CircuitBreaker selects.
     Object {
         /// The object's kind.
@@ -28,7 +28,7 @@ pub enum Subject {
     All,
 }
 
-impl Subject {
+impl PauseSubject {
     /// The name of the CircuitBreaker that pauses these pods. The order of a selector's terms makes no difference.
     pub fn pause_name(&self) -> String {
         let digest = |text: &str| {
@@ -39,7 +39,7 @@ impl Subject {
         match self {
             Self::Object { kind, name } => {
                 let prefix = format!("pause-{}-", kind.to_lowercase());
-                let fits = prefix.len() + name.len() <= LONGEST_NAME;
+                let fits = prefix.len() + name.len() <= MAX_NAME_BYTES;
                 prefix + &if fits { name.clone() } else { digest(name) }
             }
             Self::Selected(selector) => {
@@ -67,7 +67,7 @@ impl Subject {
     }
 }
 
-/// Whether [`Subject::pause`] made `breaker`, and nobody has since given it rules that would be lost with it.
+/// Whether [`PauseSubject::pause`] made `breaker`, and nobody has since given it rules that would be lost with it.
 pub fn is_pause(breaker: &CircuitBreaker) -> bool {
     let spec = &breaker.spec;
     breaker.labels().contains_key(keys::PAUSE)

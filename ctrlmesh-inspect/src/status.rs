@@ -15,7 +15,7 @@ use serde::Serialize;
 /// The state of one meshed pod, from its agent's report. With no recent report, only the names and `reason` are set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct PodStatus {
+pub struct MeshedPodStatus {
     /// The pod's namespace.
     pub namespace: String,
     /// The pod's name.
@@ -27,7 +27,7 @@ pub struct PodStatus {
     /// What redirects the pod's connections to its agent.
     pub backend: Option<Backend>,
     /// Whether the policy that the pod enforces matches the cluster's resources.
-    pub policy: PolicyState,
+    pub policy: PolicySyncState,
     /// Why `policy` is not `InSync`.
     pub reason: Option<String>,
     /// What becomes of the pod's writes. It is not known while the agent has an older CircuitBreaker than the
@@ -42,7 +42,7 @@ pub struct PodStatus {
     /// The Audit rules that would be open if they were enforced.
     pub audit_open: Vec<String>,
     /// The clusters that the operator calls, if it calls any but its own.
-    pub clusters: Vec<ClusterStatus>,
+    pub clusters: Vec<ClusterReachability>,
     /// The parts of the pod's policy that its agent cannot enforce.
     pub shortfalls: Vec<String>,
     /// If the pod waits for a lock that another shard's pod holds, a message that says what to add to the policy.
@@ -54,7 +54,7 @@ pub struct PodStatus {
 /// Whether one pod's agent can reach a cluster, and which version that runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ClusterStatus {
+pub struct ClusterReachability {
     /// The cluster's name.
     pub name: String,
     /// Whether the last attempt reached the cluster.
@@ -67,22 +67,22 @@ pub struct ClusterStatus {
     pub distribution: Option<&'static str>,
 }
 
-impl From<&Sighting> for ClusterStatus {
-    fn from(sighting: &Sighting) -> Self {
-        let Sighting { name, unreachable, version } = sighting.clone();
+impl From<&Sighting> for ClusterReachability {
+    fn from(health: &Sighting) -> Self {
+        let Sighting { name, unreachable, version } = health.clone();
         Self {
             name,
             reachable: unreachable.is_none(),
             reason: unreachable,
             version,
-            distribution: sighting.distribution(),
+            distribution: health.distribution(),
         }
     }
 }
 
 /// Whether the policy that a pod enforces matches the cluster's resources.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub enum PolicyState {
+pub enum PolicySyncState {
     /// The agent enforces the present resources.
     InSync,
     /// The agent has yet to take up an edit.
@@ -101,25 +101,25 @@ pub enum PolicyState {
 }
 
 /// The status of each meshed pod that is running or has yet to start.
-pub fn pod_statuses(namespace: &Namespace) -> Vec<PodStatus> {
+pub fn pod_statuses(namespace: &Namespace) -> Vec<MeshedPodStatus> {
     let resources = namespace.resources();
     namespace.active_pods().map(|pod| pod_status(namespace, pod, &resources)).collect()
 }
 
-pub(super) fn pod_status(namespace: &Namespace, pod: &MeshedPod, resources: &Resources) -> PodStatus {
+pub(super) fn pod_status(namespace: &Namespace, pod: &MeshedPod, resources: &Resources) -> MeshedPodStatus {
     let name = pod.name().to_owned();
     let report = match namespace.fresh_report(pod) {
         Ok(report) => report,
-        Err(silence) => {
-            return PodStatus {
+        Err(no_report) => {
+            return MeshedPodStatus {
                 namespace: namespace.name.clone(),
                 pod: name,
-                reason: Some(silence.to_owned()),
+                reason: Some(no_report.to_owned()),
                 ..Default::default()
             };
         }
     };
-    let (policy, reason) = disagreement(namespace, pod, report, resources).unzip();
+    let (policy, reason) = sync_problem(namespace, pod, report, resources).unzip();
     let rules = || report.breakers.iter().filter(|it| it.cluster.is_empty());
     let open = |state: fn(&RuleState) -> Option<BreakerState>| {
         let open = report.breakers.iter().filter(|it| state(it) == Some(BreakerState::Opened));
@@ -127,13 +127,13 @@ pub(super) fn pod_status(namespace: &Namespace, pod: &MeshedPod, resources: &Res
     };
     let stuck =
         namespace.stuck_in(&[pod]).into_iter().filter(|(reason, _)| *reason != Reason::ClusterScopedHidden);
-    PodStatus {
+    MeshedPodStatus {
         namespace: namespace.name.clone(),
         pod: name,
         shard: report.shard.clone(),
         leader: (!report.locks.is_empty()).then_some(report.leader),
         backend: report.backend,
-        policy: policy.unwrap_or(PolicyState::InSync),
+        policy: policy.unwrap_or(PolicySyncState::InSync),
         reason,
         writes: writes(report, resources),
         rules: rules().count(),
@@ -148,36 +148,40 @@ pub(super) fn pod_status(namespace: &Namespace, pod: &MeshedPod, resources: &Res
 }
 
 /// The most serious way in which the pod is out of sync, with a message. `None` if it is in sync.
-fn disagreement(
+fn sync_problem(
     namespace: &Namespace,
     pod: &MeshedPod,
     report: &Report,
     resources: &Resources,
-) -> Option<(PolicyState, String)> {
+) -> Option<(PolicySyncState, String)> {
     let rejected = || {
         (rejection(&namespace.shards, pod, report))
             .or_else(|| rejection(&namespace.breakers, pod, report))
             .or_else(|| rejection(&namespace.faults, pod, report))
     };
-    (report.not_ready.clone().map(|why| (PolicyState::NotReady, why)))
-        .or_else(|| unsettled(namespace, pod, report))
-        .or_else(|| Some((PolicyState::Rejected, rejected()?)))
-        .or_else(|| Some((PolicyState::Behind, lag(pod, report, resources)?)))
+    (report.not_ready.clone().map(|why| (PolicySyncState::NotReady, why)))
+        .or_else(|| handover_state(namespace, pod, report))
+        .or_else(|| Some((PolicySyncState::Rejected, rejected()?)))
+        .or_else(|| Some((PolicySyncState::Behind, lag(pod, report, resources)?)))
 }
 
 /// The state of a pod that is in a handover, with what it waits for.
-fn unsettled(namespace: &Namespace, pod: &MeshedPod, report: &Report) -> Option<(PolicyState, String)> {
+fn handover_state(
+    namespace: &Namespace,
+    pod: &MeshedPod,
+    report: &Report,
+) -> Option<(PolicySyncState, String)> {
     let is_fenced = namespace.leases.get(&pod.uid)?.orders.as_ref().is_some_and(|it| !it.fence.is_open());
     let is_relisting = !report.handover.relisting.is_empty();
     if report.drift.is_none() && !is_fenced && !is_relisting {
         return None;
     }
-    let board = namespace.board();
-    let awaited = board.parties.iter().find(|it| it.uid() == pod.uid).and_then(|it| board.awaited(it));
+    let planner = namespace.board();
+    let awaited = planner.parties.iter().find(|it| it.uid() == pod.uid).and_then(|it| planner.awaited(it));
     match (&report.drift, awaited) {
-        (Some(drift), Some(it)) => Some((PolicyState::OlderShard, format!("{drift}; {}", it.message))),
-        (Some(drift), None) => Some((PolicyState::OlderShard, drift.clone())),
-        (None, awaited) => Some((PolicyState::HandingOver, awaited?.message)),
+        (Some(drift), Some(it)) => Some((PolicySyncState::OlderShard, format!("{drift}; {}", it.message))),
+        (Some(drift), None) => Some((PolicySyncState::OlderShard, drift.clone())),
+        (None, awaited) => Some((PolicySyncState::HandingOver, awaited?.message)),
     }
 }
 
@@ -207,9 +211,9 @@ fn lag(pod: &MeshedPod, report: &Report, resources: &Resources) -> Option<String
         return Some(format!("its agent does not have the latest {missing} yet"));
     }
     let held = report.resources.iter().filter(|it| it.error.is_none());
-    let spent =
+    let obsolete =
         held.map(|it| format!("{}/{}", it.kind, it.name)).find(|it| due.iter().all(|due| due.0 != *it));
-    spent.map(|spent| format!("its agent still enforces {spent}"))
+    obsolete.map(|obsolete| format!("its agent still enforces {obsolete}"))
 }
 
 /// The strictest `writes` of the agent's CircuitBreakers. `None` if an outdated one could make it stricter.

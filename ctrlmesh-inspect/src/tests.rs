@@ -11,11 +11,11 @@ use ctrlmesh_wire::selector::{LabelSelector, Operator, Requirement};
 use k8s_openapi::api::core::v1 as core;
 use serde_json::{Value, json};
 
-use crate::doctor::{Cause, Site, Survey};
-use crate::ownership::divisions;
-use crate::pause::Subject;
-use crate::status::{PolicyState, pod_statuses};
-use crate::uptake::{Awaited, uptake};
+use crate::confirmation::{ExpectedChange, confirmations};
+use crate::doctor::{ClusterSnapshot, ExaminedNamespace, FindingCause, diagnose};
+use crate::ownership::ownerships;
+use crate::pause::PauseSubject;
+use crate::status::{PolicySyncState, pod_statuses};
 
 fn observed<R: Kind>(name: &str, spec: Value) -> Observed<R> {
     let metadata = json!({"namespace": "ops", "name": name, "uid": name, "generation": 2});
@@ -59,23 +59,24 @@ fn holding(generation: i64) -> Report {
 fn a_pause_counts_only_once_the_agent_holds_that_generation() {
     let stop = observed::<CircuitBreaker>("stop", json!({"writes": "Paused"}));
     for (report, policy, writes) in [
-        (Report::default(), PolicyState::Behind, Some(Writes::Allowed)),
-        (holding(1), PolicyState::Behind, None),
-        (holding(2), PolicyState::InSync, Some(Writes::Paused)),
-        (Report { stopped: true, ..holding(2) }, PolicyState::NoReport, None),
+        (Report::default(), PolicySyncState::Behind, Some(Writes::Allowed)),
+        (holding(1), PolicySyncState::Behind, None),
+        (holding(2), PolicySyncState::InSync, Some(Writes::Paused)),
+        (Report { stopped: true, ..holding(2) }, PolicySyncState::NoReport, None),
     ] {
-        let mesh = Namespace { breakers: vec![stop.clone()], ..reporting(report) };
-        let status = &pod_statuses(&mesh)[0];
+        let snapshot = Namespace { breakers: vec![stop.clone()], ..reporting(report) };
+        let status = &pod_statuses(&snapshot)[0];
         assert_eq!((status.policy, status.writes), (policy, writes));
-        let is_confirmed = uptake(&mesh, &stop.resource, Awaited::Spec)[0].pending.is_none();
-        assert_eq!(is_confirmed, policy == PolicyState::InSync);
+        let is_confirmed =
+            confirmations(&snapshot, &stop.resource, ExpectedChange::Spec)[0].pending.is_none();
+        assert_eq!(is_confirmed, policy == PolicySyncState::InSync);
     }
     let deleted = reporting(holding(2));
     assert_eq!(
         pod_statuses(&deleted)[0].reason.as_deref(),
         Some("its agent still enforces CircuitBreaker/stop")
     );
-    assert!(uptake(&deleted, &stop.resource, Awaited::Removal)[0].pending.is_some());
+    assert!(confirmations(&deleted, &stop.resource, ExpectedChange::Removal)[0].pending.is_some());
 }
 
 #[test]
@@ -83,16 +84,16 @@ fn a_pause_has_one_valid_name_for_each_subject() {
     let [a, b] = ["a", "b"].map(|key| Requirement::new(key, Operator::In, ["1"]));
     let name = |terms: &[&Requirement]| {
         let match_expressions = terms.iter().copied().cloned().collect();
-        Subject::Selected(LabelSelector { match_expressions, ..Default::default() }).pause_name()
+        PauseSubject::Selected(LabelSelector { match_expressions, ..Default::default() }).pause_name()
     };
     assert_eq!(name(&[&a, &b]), name(&[&b, &a, &a]));
     assert_ne!(name(&[&a, &b]), name(&[&a]));
-    let long = Subject::Object { kind: "Deployment", name: "x".repeat(253) };
+    let long = PauseSubject::Object { kind: "Deployment", name: "x".repeat(253) };
     assert!(!long.pause(None, None).alone().validate().has_errors() && long.pause_name().len() <= 253);
 }
 
 #[test]
-fn gaps_overlaps_and_label_limits_show_in_a_division() {
+fn gaps_overlaps_and_label_limits_show_in_namespace_ownership() {
     let shard = |name, namespaces: &[&str], labels: Value| {
         let on_namespace = json!([{"key": keys::NAMESPACE, "operator": "In", "values": namespaces}]);
         let pods = json!([{"apiGroups": [""], "resources": ["pods"]}]);
@@ -108,7 +109,7 @@ fn gaps_overlaps_and_label_limits_show_in_a_division() {
         shard("z", &["c"], json!({"tier": "gold"})),
     ];
     let found =
-        divisions(&Resources { shards, ..Default::default() }, &["a", "b", "c", "d"].map(String::from));
+        ownerships(&Resources { shards, ..Default::default() }, &["a", "b", "c", "d"].map(String::from));
     let expected = json!([{
         "namespace": "ops", "operator": "", "unowned": ["d"], "contested": ["b"],
         "shards": [
@@ -121,11 +122,16 @@ fn gaps_overlaps_and_label_limits_show_in_a_division() {
 }
 
 /// What the doctor says of `pod` beside a CircuitBreaker for `app=db`.
-fn causes(pod: core::Pod) -> Vec<(Cause, String)> {
+fn causes(pod: core::Pod) -> Vec<(FindingCause, String)> {
     let breakers = vec![observed("guard", json!({"selector": {"matchLabels": {"app": "db"}}}))];
-    let mesh = Namespace { name: "ops".to_owned(), breakers, ..Namespace::default() };
-    let site = Site { mesh, labels: Some(Default::default()), pods: vec![pod], ..Site::default() };
-    let findings = Survey { sites: vec![site], ..Survey::default() }.findings();
+    let snapshot = Namespace { name: "ops".to_owned(), breakers, ..Namespace::default() };
+    let examined = ExaminedNamespace {
+        snapshot,
+        labels: Some(Default::default()),
+        pods: vec![pod],
+        ..ExaminedNamespace::default()
+    };
+    let findings = diagnose(&ClusterSnapshot { namespaces: vec![examined], ..ClusterSnapshot::default() });
     findings.into_iter().filter(|it| it.object == "Pod/db-0").map(|it| (it.cause, it.message)).collect()
 }
 
@@ -135,13 +141,19 @@ fn the_doctor_tells_the_ways_of_having_no_agent_apart() {
     let metadata = json!({"name": "db-0", "annotations": {keys::ENABLE_PROXY: "true"}});
     let sidecar = json!({"containers": [], "initContainers": [{"name": "ctrlmesh-proxy"}]});
     for (more, expected) in [
-        (labelled(json!({keys::ENABLE_PROXY: "true"})), Some((Cause::NotInjected, "created before"))),
-        (labelled(json!({keys::ENABLE_PROXY: "True"})), Some((Cause::NotOptedIn, "only \"true\" counts"))),
+        (labelled(json!({keys::ENABLE_PROXY: "true"})), Some((FindingCause::NotInjected, "created before"))),
+        (
+            labelled(json!({keys::ENABLE_PROXY: "True"})),
+            Some((FindingCause::NotOptedIn, "only \"true\" counts")),
+        ),
         (labelled(json!({keys::ENABLE_PROXY: "false", "app": "db"})), None),
-        (labelled(json!({"app": "db"})), Some((Cause::NotOptedIn, "CircuitBreaker/guard selects it"))),
+        (labelled(json!({"app": "db"})), Some((FindingCause::NotOptedIn, "CircuitBreaker/guard selects it"))),
         (labelled(json!({"app": "web"})), None),
-        (json!({"metadata": metadata}), Some((Cause::NotOptedIn, "only in a namespace"))),
-        (json!({"/metadata/labels": {"app": "db"}, "spec": sidecar}), Some((Cause::FilePolicy, "ignores"))),
+        (json!({"metadata": metadata}), Some((FindingCause::NotOptedIn, "only in a namespace"))),
+        (
+            json!({"/metadata/labels": {"app": "db"}, "spec": sidecar}),
+            Some((FindingCause::FilePolicy, "ignores")),
+        ),
     ] {
         let found = causes(pod(more));
         assert_eq!(found.iter().map(|it| it.0).collect::<Vec<_>>(), Vec::from_iter(expected.map(|it| it.0)));
@@ -166,7 +178,7 @@ fn the_doctor_reports_a_container_that_is_failing_and_not_one_that_once_did() {
     ] {
         let init = json!({"name": "ctrlmesh-init", "state": state, "lastState": last});
         let found = causes(pod(json!({"status": {"phase": "Pending", "initContainerStatuses": [init]}})));
-        assert_eq!(found, Vec::from_iter(expected.map(|it| (Cause::ContainerFailed, it.to_owned()))));
+        assert_eq!(found, Vec::from_iter(expected.map(|it| (FindingCause::ContainerFailed, it.to_owned()))));
     }
 }
 
@@ -180,8 +192,8 @@ fn a_shared_cluster_scoped_resource_gives_no_shard_a_namespace() {
     let shared = json!([{"apiGroups": ["example.com"], "resources": ["clusterissuers"]}]);
     let root = observed("root", json!({"root": root, "shared": shared})).resource;
     let resources = ctrlmesh_policy::resources::Resources { shards: vec![root], ..Default::default() };
-    let division = divisions(&resources, &["default".to_owned(), "team-a".to_owned()]).remove(0);
+    let ownership = ownerships(&resources, &["default".to_owned(), "team-a".to_owned()]).remove(0);
     let owned: Vec<_> =
-        division.shards.iter().map(|it| (Vec::from_iter(&it.owns), it.partly.len())).collect();
+        ownership.shards.iter().map(|it| (Vec::from_iter(&it.owns), it.partly.len())).collect();
     assert_eq!(owned, [(vec![&"default".to_owned()], 0), (vec![&"team-a".to_owned()], 0)]);
 }

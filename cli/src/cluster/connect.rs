@@ -13,12 +13,12 @@ use kube::{Client, Config};
 use crate::values;
 
 /// Keeps a server that has gone silent from hanging a command.
-const PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const HEADING: &str = "Cluster";
 
 /// The flags that pick a cluster and one of its namespaces.
 #[derive(Args)]
-pub struct Connection {
+pub struct ConnectionArgs {
     /// The kubeconfig file [default: those in KUBECONFIG, else ~/.kube/config, else the pod's own account]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = HEADING)]
     kubeconfig: Option<PathBuf>,
@@ -32,15 +32,15 @@ pub struct Connection {
 
 /// The flags of a command that only reads, and so may look at all namespaces.
 #[derive(Args)]
-pub struct Reach {
+pub struct NamespaceScopeArgs {
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionArgs,
     /// Every namespace, whatever --namespace says
     #[arg(short = 'A', long, help_heading = HEADING)]
     all_namespaces: bool,
 }
 
-impl Reach {
+impl NamespaceScopeArgs {
     /// Returns a client, and the namespace unless all are meant.
     pub async fn connect(&self) -> Result<(Client, Option<String>)> {
         let (client, namespace) = self.connection.connect().await?;
@@ -48,11 +48,11 @@ impl Reach {
     }
 }
 
-impl Connection {
+impl ConnectionArgs {
     /// Returns a client, and the namespace.
     pub async fn connect(&self) -> Result<(Client, String)> {
         let mut config = self.config().await?;
-        config.read_timeout = Some(PATIENCE);
+        config.read_timeout = Some(READ_TIMEOUT);
         // A person is waiting, and one broken aggregated API would hold `doctor` up for minutes.
         config.default_retry = false;
         let of_context = Some(config.default_namespace.clone()).filter(|it| !it.is_empty());

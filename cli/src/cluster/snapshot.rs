@@ -15,11 +15,12 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::{api, code, labelled, list};
+use super::error::status_code;
+use super::listing::{api, labelled, list};
 
 /// The snapshot of `namespace`, or else of each namespace that has a meshed pod or a ctrlmesh resource. Their
 /// `workloads` are left empty.
-pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Namespace>> {
+pub async fn snapshots(client: &Client, namespace: Option<&str>) -> Result<Vec<Namespace>> {
     let (pods, leases) = (api::<Pod>(client, namespace), api::<Lease>(client, namespace));
     let (pods, leases, shards, breakers, faults) = tokio::try_join!(
         list(&pods, labelled(keys::INJECTED)),
@@ -28,7 +29,7 @@ pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Name
         resources(client, namespace),
         resources(client, namespace),
     )?;
-    let mut found = Found { now: Timestamp::now(), by_name: BTreeMap::new() };
+    let mut found = SnapshotsByNamespace { now: Timestamp::now(), by_name: BTreeMap::new() };
     if let Some(name) = namespace {
         found.entry(Some(name.to_owned()));
     }
@@ -42,17 +43,17 @@ pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Name
     shards.into_iter().for_each(|(home, it)| found.entry(home).shards.push(it));
     breakers.into_iter().for_each(|(home, it)| found.entry(home).breakers.push(it));
     faults.into_iter().for_each(|(home, it)| found.entry(home).faults.push(it));
-    found.by_name.values_mut().for_each(|mesh| drop(mesh.migrate_roots()));
+    found.by_name.values_mut().for_each(|snapshot| drop(snapshot.migrate_roots()));
     Ok(found.by_name.into_values().collect())
 }
 
 /// Sorts listed objects into the snapshots of their namespaces.
-struct Found {
+struct SnapshotsByNamespace {
     now: Timestamp,
     by_name: BTreeMap<String, Namespace>,
 }
 
-impl Found {
+impl SnapshotsByNamespace {
     fn entry(&mut self, name: Option<String>) -> &mut Namespace {
         let new = |name: &String| Namespace { name: name.clone(), now: self.now, ..Namespace::default() };
         self.by_name.entry(name.unwrap_or_default()).or_insert_with_key(new)
@@ -72,7 +73,7 @@ async fn resources<R: Kind>(
     };
     match list(&api, ListParams::default()).await {
         // If the CRD is missing there are no resources. `doctor` reports the missing CRD.
-        Err(error) if code(&error) == Some(404) => Ok(Vec::new()),
+        Err(error) if status_code(&error) == Some(404) => Ok(Vec::new()),
         listed => Ok(listed?.iter().map(|it| (it.namespace(), Observed::read(&json!(it)))).collect()),
     }
 }

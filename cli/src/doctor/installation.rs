@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use ctrlmesh_inspect::doctor::Webhook;
+use ctrlmesh_inspect::doctor::WebhookHealth;
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
@@ -13,7 +13,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::{Api, Client};
 
-use crate::cluster::{labelled, list, named, plain};
+use crate::cluster::{labelled, list, named, readable_error};
 
 const WEBHOOKS: &str = "ctrlmesh";
 const MANAGER_LEASE: &str = "ctrlmesh-manager";
@@ -25,20 +25,20 @@ pub async fn managers(client: &Client) -> Result<Vec<Lease>> {
 }
 
 /// The health of the webhook that injects pods.
-pub async fn injector(client: &Client) -> Result<Webhook> {
+pub async fn injector(client: &Client) -> Result<WebhookHealth> {
     let found = list(&Api::<MutatingWebhookConfiguration>::all(client.clone()), named(WEBHOOKS)).await?;
     state(client, found.into_iter().flat_map(|it| it.webhooks).flatten().map(|it| it.client_config).collect())
         .await
 }
 
 /// The health of the webhook that validates resources.
-pub async fn validator(client: &Client) -> Result<Webhook> {
+pub async fn validator(client: &Client) -> Result<WebhookHealth> {
     let found = list(&Api::<ValidatingWebhookConfiguration>::all(client.clone()), named(WEBHOOKS)).await?;
     state(client, found.into_iter().flat_map(|it| it.webhooks).flatten().map(|it| it.client_config).collect())
         .await
 }
 
-async fn state(client: &Client, hooks: Vec<WebhookClientConfig>) -> Result<Webhook> {
+async fn state(client: &Client, hooks: Vec<WebhookClientConfig>) -> Result<WebhookHealth> {
     let services = hooks.iter().flat_map(|it| &it.service).map(|it| (&it.namespace, &it.name));
     for (namespace, name) in services.collect::<BTreeSet<_>>() {
         let api = Api::<EndpointSlice>::namespaced(client.clone(), namespace);
@@ -46,14 +46,14 @@ async fn state(client: &Client, hooks: Vec<WebhookClientConfig>) -> Result<Webho
         let mut endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
         // An endpoint with no `ready` condition counts as ready.
         if !endpoints.any(|it| it.conditions.as_ref().and_then(|it| it.ready) != Some(false)) {
-            return Ok(Webhook::NoEndpoint(format!("{namespace}/{name}")));
+            return Ok(WebhookHealth::NoEndpoint(format!("{namespace}/{name}")));
         }
     }
-    let lacks_authority = hooks.iter().any(|it| it.ca_bundle.as_ref().is_none_or(|it| it.0.is_empty()));
-    Ok(match (hooks.is_empty(), lacks_authority) {
-        (true, _) => Webhook::Missing,
-        (false, true) => Webhook::NoAuthority,
-        (false, false) => Webhook::Serving,
+    let lacks_ca_bundle = hooks.iter().any(|it| it.ca_bundle.as_ref().is_none_or(|it| it.0.is_empty()));
+    Ok(match (hooks.is_empty(), lacks_ca_bundle) {
+        (true, _) => WebhookHealth::Missing,
+        (false, true) => WebhookHealth::NoCaBundle,
+        (false, false) => WebhookHealth::Serving,
     })
 }
 
@@ -61,7 +61,8 @@ async fn state(client: &Client, hooks: Vec<WebhookClientConfig>) -> Result<Webho
 pub async fn served(client: &Client) -> Result<BTreeMap<String, Option<BTreeSet<String>>>> {
     let names =
         |list: APIResourceList| list.resources.into_iter().map(|it| it.name).filter(|it| !it.contains('/'));
-    let groups = client.list_api_groups().await.map_err(plain).context("cannot list the API groups")?;
+    let groups =
+        client.list_api_groups().await.map_err(readable_error).context("cannot list the API groups")?;
     let resources = stream::iter(groups.groups).map(|group| async move {
         let mut all = BTreeSet::new();
         for version in &group.versions {

@@ -1,18 +1,18 @@
 //! `ctrlmesh doctor`: reads a cluster and prints what is wrong in it.
 
 mod installation;
-mod survey;
+mod read;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use ctrlmesh_inspect::doctor::Finding;
+use ctrlmesh_inspect::doctor::{DoctorFinding, diagnose};
 use ctrlmesh_wire::problem::Severity;
 use serde_json::json;
 
-use crate::cluster::Reach;
-use crate::output::{self, BAD, DOUBTFUL, Format, GOOD, STRONG, count, tame};
+use crate::cluster::NamespaceScopeArgs;
+use crate::output::{self, BAD, GOOD, OutputFormat, STRONG, count, sanitize};
 
 /// Find out why an operator is not sharded or guarded as you meant
 ///
@@ -23,26 +23,26 @@ use crate::output::{self, BAD, DOUBTFUL, Format, GOOD, STRONG, count, tame};
 Examples:
   ctrlmesh doctor -n operators
   ctrlmesh doctor -A -o json")]
-pub struct Doctor {
+pub struct DoctorCommand {
     /// Output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
-    reach: Reach,
+    scope: NamespaceScopeArgs,
 }
 
-impl Doctor {
+impl DoctorCommand {
     pub async fn run(self) -> Result<ExitCode> {
-        let (client, namespace) = self.reach.connect().await?;
-        let survey = survey::take(&client, namespace.as_deref()).await?;
-        let (findings, pods) = (survey.findings(), survey.meshed_pods());
+        let (client, namespace) = self.scope.connect().await?;
+        let cluster = read::snapshot(&client, namespace.as_deref()).await?;
+        let (findings, pods) = (diagnose(&cluster), cluster.meshed_pods());
         let errors = findings.iter().filter(|it| it.severity == Severity::Error).count();
         let warnings = findings.len() - errors;
         match self.output {
-            Format::Json => output::print_json(
+            OutputFormat::Json => output::print_json(
                 &json!({"errors": errors, "warnings": warnings, "meshedPods": pods, "findings": findings}),
             )?,
-            Format::Text => {
+            OutputFormat::Text => {
                 let entries: String = findings.iter().map(|it| entry(it, namespace.is_none())).collect();
                 let (style, verdict) = if errors == 0 { (GOOD, "ok") } else { (BAD, "faulty") };
                 let counts = [count(pods, "meshed pod"), count(errors, "error"), count(warnings, "warning")];
@@ -57,14 +57,14 @@ impl Doctor {
     }
 }
 
-fn entry(finding: &Finding, with_namespace: bool) -> String {
-    let Finding { severity, cause, namespace, object, message, fix } = finding;
-    let (style, word) = if *severity == Severity::Error { (BAD, "error") } else { (DOUBTFUL, "warning") };
+fn entry(finding: &DoctorFinding, with_namespace: bool) -> String {
+    let DoctorFinding { severity, cause, namespace, object, message, fix } = finding;
+    let (style, word) = output::severity_label(*severity);
     let places = [if with_namespace { namespace.as_str() } else { "" }, object];
     let places: String = places.iter().filter(|it| !it.is_empty()).map(|it| format!("{it}: ")).collect();
     format!(
         "{style}{word}[{cause:?}]{style:#} {STRONG}{places}{STRONG:#}{}\n  fix: {}\n",
-        tame(message),
-        tame(fix)
+        sanitize(message),
+        sanitize(fix)
     )
 }

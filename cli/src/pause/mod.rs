@@ -8,18 +8,18 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
 use ctrlmesh_api::resource::{CircuitBreaker, Writes, keys};
-use ctrlmesh_inspect::pause::{Subject, breakers_with, is_pause};
-use ctrlmesh_inspect::uptake::Awaited;
+use ctrlmesh_inspect::confirmation::ExpectedChange;
+use ctrlmesh_inspect::pause::{PauseSubject, breakers_with, is_pause};
 use ctrlmesh_wire::selector::LabelSelector;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use self::target::{BREAKER, Target};
-use crate::cluster::{self, Connection};
-use crate::uptake::{Outcome, Patience};
-use crate::{breaker, values};
+use self::target::{BREAKER, PauseTargetArgs};
+use crate::cluster::{self, ConnectionArgs, breakers};
+use crate::confirmation::{ChangeOutcome, ConfirmationArgs};
+use crate::values;
 
 /// Refuse an operator's writes, while it keeps its caches and its leadership
 ///
@@ -30,16 +30,16 @@ Examples:
   ctrlmesh pause deployment/db-operator -n operators
   ctrlmesh pause -l app=db-operator,track=canary
   ctrlmesh pause circuitbreaker/guardrails")]
-pub struct Pause {
+pub struct PauseCommand {
     #[command(flatten)]
-    target: Target,
+    target: PauseTargetArgs,
     /// The operator's leader lock, if that is a ConfigMap or Endpoints object which no resource names
     #[arg(long, value_name = "NAME", value_parser = values::name)]
     leader_election_name: Option<String>,
     #[command(flatten)]
-    patience: Patience,
+    confirmation: ConfirmationArgs,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 /// Lift a pause
@@ -50,22 +50,22 @@ pub struct Pause {
 Examples:
   ctrlmesh resume deployment/db-operator -n operators
   ctrlmesh resume circuitbreaker/guardrails")]
-pub struct Resume {
+pub struct ResumeCommand {
     #[command(flatten)]
-    target: Target,
+    target: PauseTargetArgs,
     #[command(flatten)]
-    patience: Patience,
+    confirmation: ConfirmationArgs,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
-impl Pause {
+impl PauseCommand {
     pub async fn run(self) -> Result<ExitCode> {
         let ((client, namespace), subject) = (self.connection.connect().await?, self.target.subject());
         let selector = target::selector(&client, &namespace, &subject).await?;
         let (meshed, mut others) = pods(&client, &namespace, selector.as_ref()).await?;
         // A workload or a CircuitBreaker is known to exist, so it may be paused ahead of its pods.
-        let may_be_empty = others.is_empty() && matches!(subject, Subject::Object { .. });
+        let may_be_empty = others.is_empty() && matches!(subject, PauseSubject::Object { .. });
         ensure!(
             !meshed.is_empty() || may_be_empty,
             "nothing was paused: that selects no meshed pod in namespace {namespace}; \
@@ -77,11 +77,11 @@ impl Pause {
         let pause = subject.pause(selector, self.leader_election_name);
         let (pause, done) = put(&Api::namespaced(client.clone(), &namespace), pause).await?;
 
-        let mut outcome = self.patience.wait(&client, &pause, done, Awaited::Spec).await?;
+        let mut outcome = self.confirmation.wait(&client, &pause, done, ExpectedChange::Spec).await?;
         let unreached = |pod| format!("pod {pod} has no agent that follows the cluster's policy");
         outcome.obstacles.extend(others.iter().map(unreached));
         outcome.notes.push(format!("`ctrlmesh resume cbk/{} -n {namespace}` lifts it", pause.name_any()));
-        self.patience.conclude(&pause, "paused", &outcome)
+        self.confirmation.conclude(&pause, "paused", &outcome)
     }
 }
 
@@ -104,7 +104,7 @@ async fn pods(
 /// Creates `pause`, or brings an earlier one up to date. Returns the stored object and a word for what was done.
 async fn put(api: &Api<CircuitBreaker>, mut pause: CircuitBreaker) -> Result<(CircuitBreaker, &'static str)> {
     let (name, options) = (pause.name_any(), PostParams::default());
-    let (written, done) = match breaker::find(api, &name).await? {
+    let (written, done) = match breakers::find(api, &name).await? {
         None => (api.create(&options, &pause).await, "created"),
         Some(earlier) if !is_pause(&earlier) => {
             bail!(
@@ -121,27 +121,27 @@ async fn put(api: &Api<CircuitBreaker>, mut pause: CircuitBreaker) -> Result<(Ci
             (api.replace(&name, &options, &pause).await, "updated")
         }
     };
-    let written = written.map_err(cluster::plain);
+    let written = written.map_err(cluster::readable_error);
     Ok((written.with_context(|| format!("nothing was paused: cannot write CircuitBreaker/{name}"))?, done))
 }
 
-impl Resume {
+impl ResumeCommand {
     pub async fn run(self) -> Result<ExitCode> {
         let ((client, namespace), subject) = (self.connection.connect().await?, self.target.subject());
         let api = Api::namespaced(client.clone(), &namespace);
-        let pause = match (breaker::find(&api, &subject.pause_name()).await?.filter(is_pause), &subject) {
-            (None, Subject::Object { kind: BREAKER, name }) => Some(breaker::get(&api, name).await?)
+        let pause = match (breakers::find(&api, &subject.pause_name()).await?.filter(is_pause), &subject) {
+            (None, PauseSubject::Object { kind: BREAKER, name }) => Some(breakers::get(&api, name).await?)
                 .filter(|it| it.spec.writes == Writes::Paused || is_pause(it)),
             (pause, _) => pause,
         };
         let Some(pause) = pause else {
-            return nothing_to_lift(&client, &namespace, &subject, &self.patience).await;
+            return nothing_to_lift(&client, &namespace, &subject, &self.confirmation).await;
         };
-        let (lifted, done, awaited) = lift(&api, pause).await?;
+        let (lifted, done, expected) = lift(&api, pause).await?;
 
-        let mut outcome = self.patience.wait(&client, &lifted, done, awaited).await?;
-        outcome.add_what_remains(lifted.spec.selector.as_ref());
-        self.patience.conclude(&lifted, "resumed", &outcome)
+        let mut outcome = self.confirmation.wait(&client, &lifted, done, expected).await?;
+        outcome.add_remaining_restrictions(lifted.spec.selector.as_ref());
+        self.confirmation.conclude(&lifted, "resumed", &outcome)
     }
 }
 
@@ -149,43 +149,45 @@ impl Resume {
 async fn lift(
     api: &Api<CircuitBreaker>,
     pause: CircuitBreaker,
-) -> Result<(CircuitBreaker, &'static str, Awaited)> {
+) -> Result<(CircuitBreaker, &'static str, ExpectedChange)> {
     let (name, resource_version) = (pause.name_any(), pause.resource_version());
     if is_pause(&pause) {
         let preconditions = Some(Preconditions { uid: pause.uid(), resource_version: None });
         let deleted = api.delete(&name, &DeleteParams { preconditions, ..DeleteParams::default() }).await;
-        deleted.map_err(cluster::plain).with_context(|| format!("cannot delete CircuitBreaker/{name}"))?;
-        return Ok((pause, "deleted", Awaited::Removal));
+        deleted
+            .map_err(cluster::readable_error)
+            .with_context(|| format!("cannot delete CircuitBreaker/{name}"))?;
+        return Ok((pause, "deleted", ExpectedChange::Removal));
     }
     // The patch applies only to the version that was read, so that a `DryRun` set meanwhile is not lost.
     let change =
         json!({"metadata": {"resourceVersion": resource_version}, "spec": {"writes": Writes::Allowed}});
-    let awaited = if pause.is_disabled() { Awaited::Removal } else { Awaited::Spec };
-    Ok((breaker::patch(api, &name, change).await?, "set to writes: Allowed", awaited))
+    let expected = if pause.is_disabled() { ExpectedChange::Removal } else { ExpectedChange::Spec };
+    Ok((breakers::patch(api, &name, change).await?, "set to writes: Allowed", expected))
 }
 
 /// Reports on a resume that found no pause. That is no failure, unless something else still pauses the pods.
 async fn nothing_to_lift(
     client: &Client,
     namespace: &str,
-    subject: &Subject,
-    patience: &Patience,
+    subject: &PauseSubject,
+    confirmation: &ConfirmationArgs,
 ) -> Result<ExitCode> {
     let mut pause = subject.pause(target::selector(client, namespace, subject).await?, None);
     pause.metadata.namespace = Some(namespace.to_owned());
-    let mut outcome = patience.wait(client, &pause, "does not exist", Awaited::Removal).await?;
-    outcome.add_what_remains(pause.spec.selector.as_ref());
-    patience.conclude(&pause, "resumed", &outcome)
+    let mut outcome = confirmation.wait(client, &pause, "does not exist", ExpectedChange::Removal).await?;
+    outcome.add_remaining_restrictions(pause.spec.selector.as_ref());
+    confirmation.conclude(&pause, "resumed", &outcome)
 }
 
-impl Outcome {
+impl ChangeOutcome {
     /// Notes the other CircuitBreakers that still pause the selected pods, or make their writes dry runs.
-    fn add_what_remains(&mut self, selector: Option<&LabelSelector>) {
-        let namespace = &self.mesh.name;
-        self.obstacles.extend(breakers_with(&self.mesh, Writes::Paused, selector).iter().map(|name| {
+    fn add_remaining_restrictions(&mut self, selector: Option<&LabelSelector>) {
+        let namespace = &self.snapshot.name;
+        self.obstacles.extend(breakers_with(&self.snapshot, Writes::Paused, selector).iter().map(|name| {
             format!("CircuitBreaker/{name} still pauses writes; `ctrlmesh resume cbk/{name} -n {namespace}` lifts that")
         }));
-        let dry_runs = breakers_with(&self.mesh, Writes::DryRun, selector);
+        let dry_runs = breakers_with(&self.snapshot, Writes::DryRun, selector);
         self.notes
             .extend(dry_runs.iter().map(|name| format!("CircuitBreaker/{name} still makes writes dry runs")));
     }

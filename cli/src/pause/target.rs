@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use ctrlmesh_inspect::pause::Subject;
+use ctrlmesh_inspect::pause::PauseSubject;
 use ctrlmesh_wire::selector::LabelSelector;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 use serde::Deserialize;
 
-use crate::{breaker, cluster, values};
+use crate::cluster::{self, breakers};
+use crate::values;
 
 /// The one kind of target that is not a workload.
 pub const BREAKER: &str = "CircuitBreaker";
@@ -19,10 +20,10 @@ const KINDS: [(&str, &str); 4] =
 /// The arguments that pick the pods to pause or resume.
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-pub struct Target {
+pub struct PauseTargetArgs {
     /// The pods of deployment/NAME, statefulset/NAME or daemonset/NAME, or those that circuitbreaker/NAME selects
     #[arg(value_name = "KIND/NAME", value_parser = object)]
-    object: Option<Subject>,
+    object: Option<PauseSubject>,
     /// The pods with these labels, as for kubectl
     #[arg(short = 'l', long)]
     selector: Option<LabelSelector>,
@@ -31,15 +32,15 @@ pub struct Target {
     all: bool,
 }
 
-impl Target {
+impl PauseTargetArgs {
     /// The pods that the arguments name.
-    pub fn subject(self) -> Subject {
-        self.object.or(self.selector.map(Subject::Selected)).unwrap_or(Subject::All)
+    pub fn subject(self) -> PauseSubject {
+        self.object.or(self.selector.map(PauseSubject::Selected)).unwrap_or(PauseSubject::All)
     }
 }
 
 /// Parses `KIND/NAME`, with the kind spelt in any way that kubectl accepts.
-fn object(text: &str) -> Result<Subject> {
+fn object(text: &str) -> Result<PauseSubject> {
     let (typed, name) = text.split_once('/').unwrap_or_default();
     let typed = typed.split('.').next().unwrap_or_default().to_lowercase();
     let is_meant = |(kind, short): &(&str, &str)| {
@@ -48,21 +49,25 @@ fn object(text: &str) -> Result<Subject> {
     let Some((kind, _)) = KINDS.into_iter().find(is_meant) else {
         bail!("write deployment/NAME, statefulset/NAME, daemonset/NAME or circuitbreaker/NAME");
     };
-    Ok(Subject::Object { kind, name: values::name(name)? })
+    Ok(PauseSubject::Object { kind, name: values::name(name)? })
 }
 
 /// The label selector that `subject` resolves to in the cluster. `None` selects every pod.
-pub async fn selector(client: &Client, namespace: &str, subject: &Subject) -> Result<Option<LabelSelector>> {
+pub async fn selector(
+    client: &Client,
+    namespace: &str,
+    subject: &PauseSubject,
+) -> Result<Option<LabelSelector>> {
     match subject {
-        Subject::All => Ok(None),
-        Subject::Selected(selector) => Ok(Some(selector.clone())),
-        Subject::Object { kind: BREAKER, name } => {
-            Ok(breaker::get(&Api::namespaced(client.clone(), namespace), name).await?.spec.selector)
+        PauseSubject::All => Ok(None),
+        PauseSubject::Selected(selector) => Ok(Some(selector.clone())),
+        PauseSubject::Object { kind: BREAKER, name } => {
+            Ok(breakers::get(&Api::namespaced(client.clone(), namespace), name).await?.spec.selector)
         }
-        Subject::Object { kind, name } => {
+        PauseSubject::Object { kind, name } => {
             let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", kind));
             let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
-            let workload = api.get(name).await.map_err(cluster::plain);
+            let workload = api.get(name).await.map_err(cluster::readable_error);
             let workload =
                 workload.with_context(|| format!("cannot read {kind}/{name} in namespace {namespace}"))?;
             let selector = workload

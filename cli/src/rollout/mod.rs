@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use ctrlmesh_api::resource::{GoDuration, RolloutPhase, ShardingConfig, keys};
-use ctrlmesh_control::rollout::{Command, Order};
+use ctrlmesh_control::rollout::{ManualRolloutCommand, RolloutAction};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use self::view::View;
-use crate::cluster::{self, Connection};
-use crate::output::{self, Format};
+use self::view::RolloutView;
+use crate::cluster::{self, ConnectionArgs};
+use crate::output::{self, OutputFormat};
 use crate::values;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,13 +28,13 @@ Examples:
   ctrlmesh rollout status -n operators --watch
   ctrlmesh rollout promote -n operators
   ctrlmesh rollout abort db-root -n operators")]
-pub struct Rollout {
+pub struct RolloutCommand {
     #[command(subcommand)]
-    action: Action,
+    action: RolloutSubcommand,
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum RolloutSubcommand {
     /// Show the phase, each shard's revision, and the last check
     #[command(after_help = "\
 Examples:
@@ -48,7 +48,7 @@ Examples:
         #[arg(long, value_name = "DURATION", requires = "watch")]
         timeout: Option<GoDuration>,
         #[command(flatten)]
-        subject: Subject,
+        rollout: RolloutArgs,
     },
     /// Approve the shard that waits, and go on to the next
     #[command(after_help = "\
@@ -60,62 +60,66 @@ Examples:
         #[arg(long)]
         full: bool,
         #[command(flatten)]
-        instruction: Instruction,
+        args: RolloutActionArgs,
     },
     /// Pause the new revision's writes, and go back to the stable one
     #[command(after_help = "\
 Examples:
   ctrlmesh rollout abort -n operators")]
-    Abort(Instruction),
+    Abort(RolloutActionArgs),
     /// Start again with the revision that was rolled back
     #[command(after_help = "\
 Examples:
   ctrlmesh rollout retry -n operators")]
-    Retry(Instruction),
+    Retry(RolloutActionArgs),
 }
 
 /// The arguments that pick a rollout, which every subcommand has.
 #[derive(Args)]
-struct Subject {
+struct RolloutArgs {
     /// The root ShardingConfig [default: the namespace's only one with a rollout]
     #[arg(value_parser = values::name)]
     root: Option<String>,
     /// Output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 /// The arguments of a subcommand that gives a rollout a command.
 #[derive(Args)]
-struct Instruction {
+struct RolloutActionArgs {
     /// How long to wait for the manager to act; after that the command stands, and the exit status is 1
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     timeout: GoDuration,
     #[command(flatten)]
-    subject: Subject,
+    rollout: RolloutArgs,
 }
 
-impl Rollout {
+impl RolloutCommand {
     pub async fn run(self) -> Result<ExitCode> {
         match self.action {
-            Action::Status { watch: false, subject, .. } => {
-                let (client, namespace) = subject.connection.connect().await?;
-                subject.read(&client, &namespace).await?.print(subject.output).map(|()| ExitCode::SUCCESS)
+            RolloutSubcommand::Status { watch: false, rollout, .. } => {
+                let (client, namespace) = rollout.connection.connect().await?;
+                rollout.read(&client, &namespace).await?.print(rollout.output).map(|()| ExitCode::SUCCESS)
             }
-            Action::Status { timeout, subject, .. } => subject.watch(timeout.map(|it| it.get())).await,
-            Action::Promote { full: true, instruction } => instruction.give(|_| Order::PromoteFully).await,
-            Action::Promote { instruction, .. } => instruction.give(Order::Promote).await,
-            Action::Abort(instruction) => instruction.give(|_| Order::Abort).await,
-            Action::Retry(instruction) => instruction.give(|_| Order::Retry).await,
+            RolloutSubcommand::Status { timeout, rollout, .. } => {
+                rollout.watch(timeout.map(|it| it.get())).await
+            }
+            RolloutSubcommand::Promote { full: true, args } => {
+                args.send_and_wait(|_| RolloutAction::PromoteFully).await
+            }
+            RolloutSubcommand::Promote { args, .. } => args.send_and_wait(RolloutAction::Promote).await,
+            RolloutSubcommand::Abort(args) => args.send_and_wait(|_| RolloutAction::Abort).await,
+            RolloutSubcommand::Retry(args) => args.send_and_wait(|_| RolloutAction::Retry).await,
         }
     }
 }
 
-impl Subject {
-    async fn read(&self, client: &Client, namespace: &str) -> Result<View> {
-        View::read(client, namespace, self.root.as_deref()).await
+impl RolloutArgs {
+    async fn read(&self, client: &Client, namespace: &str) -> Result<RolloutView> {
+        RolloutView::read(client, namespace, self.root.as_deref()).await
     }
 
     async fn watch(&self, timeout: Option<Duration>) -> Result<ExitCode> {
@@ -124,15 +128,15 @@ impl Subject {
         loop {
             let view = self.read(&client, &namespace).await?;
             let is_late = timeout.is_some_and(|timeout| start.elapsed() >= timeout);
-            if view.rests_in().is_some() || is_late {
+            if view.resting_phase().is_some() || is_late {
                 view.print(self.output)?;
-                return match view.rests_in() {
+                return match view.resting_phase() {
                     Some(RolloutPhase::RolledBack) => Ok(ExitCode::FAILURE),
                     Some(_) => Ok(ExitCode::SUCCESS),
                     None => bail!("the time is up; the rollout goes on"),
                 };
             }
-            if self.output == Format::Text && view.headline() != last {
+            if self.output == OutputFormat::Text && view.headline() != last {
                 last = view.headline();
                 output::print(&format!("{last}\n"))?;
             }
@@ -141,24 +145,24 @@ impl Subject {
     }
 }
 
-impl Instruction {
-    /// Sends a command and waits for the manager to act on it. `order` is called with the shard whose turn it is.
-    async fn give(self, order: impl FnOnce(String) -> Order) -> Result<ExitCode> {
-        let Self { timeout, subject } = self;
-        let (client, namespace) = subject.connection.connect().await?;
-        let (view, start) = (subject.read(&client, &namespace).await?, Instant::now());
-        let command = view.command(order)?;
+impl RolloutActionArgs {
+    /// Sends a command and waits for the manager to act on it. `action` is called with the shard whose turn it is.
+    async fn send_and_wait(self, action: impl FnOnce(String) -> RolloutAction) -> Result<ExitCode> {
+        let Self { timeout, rollout } = self;
+        let (client, namespace) = rollout.connection.connect().await?;
+        let (view, start) = (rollout.read(&client, &namespace).await?, Instant::now());
+        let command = view.command(action)?;
         let (root, annotation) = (view.root.name_any(), command.encode(Timestamp::now()));
         send(&Api::namespaced(client.clone(), &namespace), &root, &annotation).await?;
         loop {
-            let view = subject.read(&client, &namespace).await?;
+            let view = rollout.read(&client, &namespace).await?;
             if view.root.annotations().get(keys::ROLLOUT) != Some(&annotation) {
                 bail!(
                     "another command has replaced this one; see `ctrlmesh rollout status {root} -n {namespace}`"
                 );
             }
             if view.status.observed_command.as_ref() == Some(&annotation) {
-                view.print(subject.output)?;
+                view.print(rollout.output)?;
                 return conclude(&command, &view);
             }
             if start.elapsed() >= timeout.get() {
@@ -179,23 +183,23 @@ async fn send(api: &Api<ShardingConfig>, root: &str, annotation: &str) -> Result
     let patched = api.patch_metadata(root, &PatchParams::default(), &change).await;
     patched
         .map(drop)
-        .map_err(cluster::plain)
+        .map_err(cluster::readable_error)
         .with_context(|| format!("cannot annotate ShardingConfig/{root}"))
 }
 
 /// Fails unless `command` had its effect. The rollout may have ended, or given way to another, while the command was
 /// on its way.
-fn conclude(command: &Command, view: &View) -> Result<ExitCode> {
+fn conclude(command: &ManualRolloutCommand, view: &RolloutView) -> Result<ExitCode> {
     let status = &view.status;
     let has_failed = matches!(status.phase, RolloutPhase::RollingBack | RolloutPhase::RolledBack);
-    let is_obeyed = match command.order {
-        Order::Abort => has_failed && status.new_revision.as_ref() == Some(&command.revision),
+    let took_effect = match command.action {
+        RolloutAction::Abort => has_failed && status.new_revision.as_ref() == Some(&command.revision),
         _ => {
             !has_failed
                 && *status.new_revision.as_ref().unwrap_or(&status.stable_revision) == command.revision
         }
     };
-    if !is_obeyed {
+    if !took_effect {
         bail!("the rollout of revision {} had moved on when the command arrived", command.revision);
     }
     Ok(ExitCode::SUCCESS)

@@ -5,17 +5,19 @@ use anyhow::{Context, Result, bail};
 use ctrlmesh_api::resource::{ReadingResult, RolloutPhase, RolloutStatus, ShardingConfig};
 use ctrlmesh_api::root::{self, Target};
 use ctrlmesh_control::namespace::Namespace;
-use ctrlmesh_control::rollout::{Command, Order, Origin, ShardProgress, Situation, Source};
+use ctrlmesh_control::rollout::{
+    ManualRolloutCommand, Origin, RolloutAction, ShardProgress, Situation, Source,
+};
 use ctrlmesh_pod::inject::Template;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::cluster;
-use crate::output::{self, BAD, DOUBTFUL, Format, GOOD, tame};
-use crate::table::Table;
+use crate::output::{self, BAD, GOOD, OutputFormat, WARNING, sanitize};
+use crate::table::TextTable;
 
 /// One rollout, as `ctrlmesh rollout` shows it.
-pub struct View {
+pub struct RolloutView {
     /// The root ShardingConfig.
     pub root: ShardingConfig,
     /// The root's `status.rollout`. It is empty until the manager has written one.
@@ -25,30 +27,30 @@ pub struct View {
     shards: Vec<ShardProgress>,
 }
 
-impl View {
+impl RolloutView {
     /// Reads the rollout of the root `name`, or else the namespace's only one.
     pub async fn read(client: &Client, namespace: &str, name: Option<&str>) -> Result<Self> {
-        let mesh = cluster::meshes(client, Some(namespace)).await?.pop().unwrap_or_default();
-        let root = pick(&mesh, name)?;
+        let snapshot = cluster::snapshots(client, Some(namespace)).await?.pop().unwrap_or_default();
+        let root = pick(&snapshot, name)?;
         let target = root::active_root(root).context("it is not a root")?.target();
         let workload = match target {
             Target::StatefulSet(name) => get(client, namespace, "statefulsets", name).await?,
             Target::Deployment(name) => get(client, namespace, "deployments", name).await?,
         };
-        let mut source = Source::read(&workload.with_context(|| format!("{target} does not exist"))?);
-        for origin in Situation::new(&mesh, root, &source).map(|it| it.origins()).unwrap_or_default() {
+        let mut inputs = Source::read(&workload.with_context(|| format!("{target} does not exist"))?);
+        for origin in Situation::new(&snapshot, root, &inputs).map(|it| it.origins()).unwrap_or_default() {
             let found = match &origin {
                 Origin::ControllerRevision(name) => {
                     get(client, namespace, "controllerrevisions", name).await?
                 }
                 Origin::ReplicaSet(name) => get(client, namespace, "replicasets", name).await?,
             };
-            source.origins.extend(found.map(|it| (origin, Template::of(&it))));
+            inputs.origins.extend(found.map(|it| (origin, Template::of(&it))));
         }
         Ok(Self {
-            shards: Situation::new(&mesh, root, &source).map(|it| it.progress()).unwrap_or_default(),
+            shards: Situation::new(&snapshot, root, &inputs).map(|it| it.progress()).unwrap_or_default(),
             status: root.rollout_status().cloned().unwrap_or_default(),
-            template: source.template.revision().to_owned(),
+            template: inputs.template.revision().to_owned(),
             root: root.clone(),
         })
     }
@@ -59,7 +61,7 @@ impl View {
     }
 
     /// The phase, if nothing more will happen without a person.
-    pub fn rests_in(&self) -> Option<RolloutPhase> {
+    pub fn resting_phase(&self) -> Option<RolloutPhase> {
         let rests = match self.status.phase {
             RolloutPhase::Stable => self.shards.iter().all(|it| it.waiting_for.is_none()),
             phase => matches!(phase, RolloutPhase::AwaitingApproval | RolloutPhase::RolledBack),
@@ -67,26 +69,26 @@ impl View {
         (rests && self.is_current()).then_some(self.status.phase)
     }
 
-    /// The command for the present revision, or an error if the rollout could not carry it out. `order` is called
+    /// The command for the present revision, or an error if the rollout could not carry it out. `action` is called
     /// with the shard whose turn it is.
-    pub fn command(&self, order: impl FnOnce(String) -> Order) -> Result<Command> {
-        let order = order(self.status.current_shard().unwrap_or_default().to_owned());
+    pub fn command(&self, action: impl FnOnce(String) -> RolloutAction) -> Result<ManualRolloutCommand> {
+        let action = action(self.status.current_shard().unwrap_or_default().to_owned());
         let revision = match &self.status.new_revision {
             Some(revision) if self.is_current() => revision.clone(),
             None if self.is_current() => {
                 bail!("no rollout is under way: the template is the stable revision")
             }
             // The manager looks at the template before it looks at a command.
-            _ if matches!(order, Order::Abort | Order::PromoteFully) => {
-                return Ok(Command { order, revision: self.template.clone() });
+            _ if matches!(action, RolloutAction::Abort | RolloutAction::PromoteFully) => {
+                return Ok(ManualRolloutCommand { action, revision: self.template.clone() });
             }
             _ => bail!(
                 "the template has changed, and the rollout of revision {} has yet to begin",
                 self.template
             ),
         };
-        let command = Command { order, revision };
-        command.objection(&self.status).map_or(Ok(command), |why| Err(anyhow::anyhow!(why)))
+        let command = ManualRolloutCommand { action, revision };
+        command.why_inapplicable(&self.status).map_or(Ok(command), |why| Err(anyhow::anyhow!(why)))
     }
 
     /// The phase, and what it waits for.
@@ -94,22 +96,22 @@ impl View {
         let status = &self.status;
         if !self.is_current() && status.phase != RolloutPhase::RollingBack {
             return format!(
-                "{DOUBTFUL}Pending{DOUBTFUL:#}: the manager has yet to see revision {}",
+                "{WARNING}Pending{WARNING:#}: the manager has yet to see revision {}",
                 self.template
             );
         }
         let style = match status.phase {
             RolloutPhase::Stable => GOOD,
             RolloutPhase::RollingBack | RolloutPhase::RolledBack => BAD,
-            _ => DOUBTFUL,
+            _ => WARNING,
         };
         let separator = if status.message.is_empty() { "" } else { ": " };
-        format!("{style}{:?}{style:#}{separator}{}", status.phase, tame(&status.message))
+        format!("{style}{:?}{style:#}{separator}{}", status.phase, sanitize(&status.message))
     }
 
     /// Prints the phase, each shard and the last check.
-    pub fn print(&self, format: Format) -> Result<()> {
-        if format == Format::Text {
+    pub fn print(&self, format: OutputFormat) -> Result<()> {
+        if format == OutputFormat::Text {
             return output::print(&self.render());
         }
         output::print_json(&json!({
@@ -124,11 +126,11 @@ impl View {
         if let Some(failure) = &status.failure {
             text += &format!(
                 "Revision {} failed: {}\n",
-                tame(status.new_revision.as_deref().unwrap_or_default()),
-                tame(failure)
+                sanitize(status.new_revision.as_deref().unwrap_or_default()),
+                sanitize(failure)
             );
         }
-        let mut shards = Table::new(["SHARD", "REVISION", "PODS", "WAITING FOR"]);
+        let mut shards = TextTable::new(["SHARD", "REVISION", "PODS", "WAITING FOR"]);
         for it in &self.shards {
             let revision = format!(
                 "{} ({})",
@@ -136,18 +138,18 @@ impl View {
                 if it.revision == status.stable_revision { "stable" } else { "new" }
             );
             let (style, waiting) =
-                it.waiting_for.clone().map_or((Style::new(), "-".to_owned()), |it| (DOUBTFUL, it));
+                it.waiting_for.clone().map_or((Style::new(), "-".to_owned()), |it| (WARNING, it));
             shards
                 .row(style, [it.shard.clone(), revision, format!("{}/{}", it.running, it.replicas), waiting]);
         }
         if !self.shards.is_empty() {
             text += &format!("\n{shards}");
         }
-        let mut readings = Table::new(["METRIC", "LAST CHECK", "VALUE"]);
+        let mut readings = TextTable::new(["METRIC", "LAST CHECK", "VALUE"]);
         for it in &status.checks.readings {
             let style = match it.result {
                 ReadingResult::Passed => Style::new(),
-                ReadingResult::NoData => DOUBTFUL,
+                ReadingResult::NoData => WARNING,
                 ReadingResult::Failed => BAD,
             };
             let value = it.message.strip_prefix("is ").unwrap_or(&it.message);
@@ -161,18 +163,20 @@ impl View {
 }
 
 /// The root `name`, or else the only one that has a rollout.
-fn pick<'a>(mesh: &'a Namespace, name: Option<&str>) -> Result<&'a ShardingConfig> {
+fn pick<'a>(snapshot: &'a Namespace, name: Option<&str>) -> Result<&'a ShardingConfig> {
     let has_rollout = |it: &ShardingConfig| root::active_root(it).is_some_and(|root| root.rollout.is_some());
-    let roots: Vec<_> = mesh
+    let roots: Vec<_> = snapshot
         .shards
         .iter()
         .filter(|it| has_rollout(&it.resource) || it.resource.rollout_status().is_some())
         .collect();
     let names = roots.iter().map(|it| it.resource.name_any()).collect::<Vec<_>>().join(", ");
     let (namespace, mut named) =
-        (&mesh.name, roots.iter().filter(|it| name.is_none_or(|name| it.resource.name_any() == name)));
+        (&snapshot.name, roots.iter().filter(|it| name.is_none_or(|name| it.resource.name_any() == name)));
     match (named.next(), named.next()) {
-        (Some(root), None) => root.valid().with_context(|| tame(root.error.as_deref().unwrap_or_default())),
+        (Some(root), None) => {
+            root.valid().with_context(|| sanitize(root.error.as_deref().unwrap_or_default()))
+        }
         (Some(_), Some(_)) => {
             bail!("namespace {namespace} has several roots with a rollout; name one of {names}")
         }
@@ -192,8 +196,8 @@ fn pick<'a>(mesh: &'a Namespace, name: Option<&str>) -> Result<&'a ShardingConfi
 async fn get(client: &Client, namespace: &str, resource: &str, name: &str) -> Result<Option<Value>> {
     let path = format!("/apis/apps/v1/namespaces/{namespace}/{resource}");
     let request = kube::core::Request::new(path).get(name, &Default::default())?;
-    match client.request(request).await.map_err(cluster::plain) {
-        Err(error) if cluster::code(&error) == Some(404) => Ok(None),
+    match client.request(request).await.map_err(cluster::readable_error) {
+        Err(error) if cluster::status_code(&error) == Some(404) => Ok(None),
         read => read.map(Some).with_context(|| format!("cannot read {resource}/{name}")),
     }
 }

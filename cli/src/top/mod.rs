@@ -1,6 +1,6 @@
 //! `ctrlmesh top`: fetches an agent's activity again and again.
 
-mod source;
+mod endpoint;
 mod view;
 
 use std::io::IsTerminal;
@@ -12,9 +12,9 @@ use clap::Args;
 use ctrlmesh_api::resource::GoDuration;
 use ctrlmesh_pod::installation::ADMIN_PORT;
 
-use self::source::Source;
-use crate::cluster::Connection;
-use crate::output::{self, Format};
+use self::endpoint::AgentEndpoint;
+use crate::cluster::ConnectionArgs;
+use crate::output::{self, OutputFormat};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
@@ -27,9 +27,9 @@ Examples:
   ctrlmesh top db-operator-0 -n operators
   kubectl exec -it db-operator-0 -c ctrlmesh-proxy -- ctrlmesh top
   ctrlmesh top db-operator-0 --once -o json")]
-pub struct Top {
+pub struct TopCommand {
     /// The pod [default: the one that this runs in]
-    #[arg(value_parser = source::pod)]
+    #[arg(value_parser = endpoint::pod)]
     pod: Option<String>,
     /// Without POD: the agent's admin port
     #[arg(long, conflicts_with = "pod", value_name = "ADDRESS", default_value_t = (Ipv4Addr::LOCALHOST, ADMIN_PORT).into())]
@@ -42,25 +42,25 @@ pub struct Top {
     once: bool,
     /// Output format; json implies --once
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
-impl Top {
+impl TopCommand {
     pub async fn run(self) -> Result<ExitCode> {
         ensure!(!self.interval.get().is_zero(), "--interval must be more than 0");
-        let source = match &self.pod {
-            Some(pod) => Source::pod(&self.connection, pod).await?,
-            None => Source::Address(self.agent),
+        let endpoint = match &self.pod {
+            Some(pod) => AgentEndpoint::pod(&self.connection, pod).await?,
+            None => AgentEndpoint::Address(self.agent),
         };
-        self.show(&source).await?;
+        self.show(&endpoint).await?;
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn show(&self, source: &Source) -> Result<()> {
-        let mut now = source.read().await?;
-        if self.output == Format::Json {
+    async fn show(&self, endpoint: &AgentEndpoint) -> Result<()> {
+        let mut now = endpoint.read().await?;
+        if self.output == OutputFormat::Json {
             return output::print_json(&now);
         }
         if self.once || !std::io::stdout().is_terminal() {
@@ -72,7 +72,7 @@ impl Top {
             std::io::Write::write_all(&mut std::io::stdout(), CLEAR_SCREEN.as_bytes())?;
             output::print(&view::render(&now, before.as_ref()))?;
             tokio::time::sleep(self.interval.get()).await;
-            before = Some(std::mem::replace(&mut now, source.read().await?));
+            before = Some(std::mem::replace(&mut now, endpoint.read().await?));
         }
     }
 }

@@ -8,8 +8,8 @@ use ctrlmesh_inspect::status::rule_title;
 use ctrlmesh_policy::activity::Activity;
 use ctrlmesh_policy::breaker::RuleSnapshot;
 
-use crate::output::{BAD, DOUBTFUL, STRONG, count};
-use crate::table::Table;
+use crate::output::{BAD, STRONG, WARNING, count};
+use crate::table::TextTable;
 
 /// How many rows of requests are shown.
 const BUSIEST: usize = 12;
@@ -18,7 +18,7 @@ const HOTTEST: usize = 8;
 
 /// How many requests there have been for one verb and resource.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct RequestCounts {
     all: u64,
     refused: u64,
     failed: u64,
@@ -41,8 +41,8 @@ pub fn render(now: &Activity, before: Option<&Activity>) -> String {
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-fn tallies(activity: &Activity) -> BTreeMap<(&str, String), Tally> {
-    let mut tallies = BTreeMap::<_, Tally>::new();
+fn request_counts(activity: &Activity) -> BTreeMap<(&str, String), RequestCounts> {
+    let mut request_counts = BTreeMap::<_, RequestCounts>::new();
     for it in &activity.requests {
         let resource = match (it.resource.as_str(), it.group.as_str()) {
             ("", _) => "(non-resource)".to_owned(),
@@ -50,31 +50,34 @@ fn tallies(activity: &Activity) -> BTreeMap<(&str, String), Tally> {
             (resource, group) => format!("{resource}.{group}"),
         };
         let resource = if it.cluster.is_empty() { resource } else { format!("{resource}@{}", it.cluster) };
-        let tally = tallies.entry((it.verb.as_str(), resource)).or_default();
-        tally.all += it.count;
+        let counts = request_counts.entry((it.verb.as_str(), resource)).or_default();
+        counts.all += it.count;
         match it.are_refused() {
-            true => tally.refused += it.count,
-            false if it.code >= 400 => tally.failed += it.count,
+            true => counts.refused += it.count,
+            false if it.code >= 400 => counts.failed += it.count,
             false => {}
         }
     }
-    tallies
+    request_counts
 }
 
 fn requests(now: &Activity, before: Option<&Activity>) -> String {
-    let earlier = before.map(tallies).unwrap_or_default();
+    let earlier = before.map(request_counts).unwrap_or_default();
     let seconds = now.uptime_seconds - before.map_or(0.0, |before| before.uptime_seconds);
-    let recent =
-        |key, tally: Tally| tally.all.saturating_sub(earlier.get(&key).map_or(0, |it: &Tally| it.all));
-    let mut rows: Vec<_> =
-        tallies(now).into_iter().map(|(key, tally)| (recent(key.clone(), tally), key, tally)).collect();
-    rows.sort_by_key(|(recent, _, tally)| std::cmp::Reverse((*recent, tally.all)));
+    let recent = |key, counts: RequestCounts| {
+        counts.all.saturating_sub(earlier.get(&key).map_or(0, |it: &RequestCounts| it.all))
+    };
+    let mut rows: Vec<_> = request_counts(now)
+        .into_iter()
+        .map(|(key, counts)| (recent(key.clone(), counts), key, counts))
+        .collect();
+    rows.sort_by_key(|(recent, _, counts)| std::cmp::Reverse((*recent, counts.all)));
 
     let left_out = left_out(rows.len(), BUSIEST, "row", "-o json has them all");
-    let mut table = Table::new(["VERB", "RESOURCE", "PER-SECOND", "TOTAL", "REFUSED", "FAILED"]);
-    for (recent, (verb, resource), tally) in rows.into_iter().take(BUSIEST) {
-        let [all, refused, failed] = [tally.all, tally.refused, tally.failed].map(|it| it.to_string());
-        let style = if tally.refused > 0 { DOUBTFUL } else { Style::new() };
+    let mut table = TextTable::new(["VERB", "RESOURCE", "PER-SECOND", "TOTAL", "REFUSED", "FAILED"]);
+    for (recent, (verb, resource), counts) in rows.into_iter().take(BUSIEST) {
+        let [all, refused, failed] = [counts.all, counts.refused, counts.failed].map(|it| it.to_string());
+        let style = if counts.refused > 0 { WARNING } else { Style::new() };
         table.row(
             style,
             [verb.to_owned(), resource, format!("{:.1}", recent as f64 / seconds), all, refused, failed],
@@ -94,14 +97,14 @@ fn left_out(total: usize, shown: usize, noun: &str, hint: &str) -> String {
 fn state(rule: &RuleSnapshot, state: BreakerState) -> (Style, String) {
     match (state == BreakerState::Opened, rule.enforcement == Enforcement::Audit) {
         (true, false) => (BAD, "open".to_owned()),
-        (true, true) => (DOUBTFUL, "would be open (audit)".to_owned()),
+        (true, true) => (WARNING, "would be open (audit)".to_owned()),
         (false, false) => (Style::new(), "closed".to_owned()),
         (false, true) => (Style::new(), "closed (audit)".to_owned()),
     }
 }
 
 fn rules(rules: &[RuleSnapshot]) -> String {
-    let mut table = Table::new(["RULE", "STATE", "TOKENS", "ALLOWED", "REFUSED"]);
+    let mut table = TextTable::new(["RULE", "STATE", "TOKENS", "ALLOWED", "REFUSED"]);
     for rule in rules {
         let (style, state) = state(rule, rule.state);
         let tokens = rule.tokens.map_or("-".to_owned(), |tokens| format!("{tokens}/{}", rule.burst));
@@ -120,7 +123,7 @@ fn hottest(rules: &[RuleSnapshot]) -> String {
     objects.sort_by(|(_, a), (_, b)| b.per_minute.total_cmp(&a.per_minute));
     let tracked = rules.iter().map(|rule| rule.tracked_objects.max(rule.hottest.len())).sum();
     let left_out = left_out(tracked, objects.len().min(HOTTEST), "object", "-o json has each rule's busiest");
-    let mut table = Table::new(["OBJECT", "PER-MINUTE", "TOTAL", "REFUSED", "STATE", "RULE"]);
+    let mut table = TextTable::new(["OBJECT", "PER-MINUTE", "TOTAL", "REFUSED", "STATE", "RULE"]);
     for (rule, it) in objects.into_iter().take(HOTTEST) {
         let (style, state) = state(rule, it.state);
         let (rate, name) =

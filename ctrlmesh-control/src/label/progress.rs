@@ -6,7 +6,7 @@ use ctrlmesh_api::resource::names::{ANY, Target};
 use ctrlmesh_api::resource::{Labelled, ShardingConfig};
 use ctrlmesh_wire::group_resource::GroupResource;
 
-use crate::conditions::Fault;
+use crate::conditions::ConditionFailure;
 
 /// The progress of each resource that the manager may label. It is `None` until this leader has read the stored
 /// state.
@@ -28,8 +28,8 @@ pub struct Progress {
 pub(crate) fn status_of(
     config: &ShardingConfig,
     labelling: &Labelling,
-) -> Option<(Vec<Labelled>, Option<Fault>)> {
-    let (mut labelled, mut faults) = (Vec::new(), Vec::new());
+) -> Option<(Vec<Labelled>, Option<ConditionFailure>)> {
+    let (mut labelled, mut failures) = (Vec::new(), Vec::new());
     let targets = config.spec.to_label();
     for (resource, progress) in labelling.iter().filter(|(it, _)| targets.iter().any(|target| target.is(it)))
     {
@@ -37,25 +37,25 @@ pub(crate) fn status_of(
         labelled
             .extend(since.map(|since| Labelled { resource: resource.to_string(), since: since.to_string() }));
         match (error, since) {
-            (Some(error), _) => faults.push(("CannotLabel", format!("{resource}: {error}"))),
-            (None, None) => faults.push(("Backfilling", format!("{resource}: {written} labelled so far"))),
+            (Some(error), _) => failures.push(("CannotLabel", format!("{resource}: {error}"))),
+            (None, None) => failures.push(("Backfilling", format!("{resource}: {written} labelled so far"))),
             (None, Some(_)) => {}
         }
     }
     for target in targets.iter().filter(|target| !labelling.keys().any(|it| target.is(it))) {
-        let message = format!("{}: add it to the chart's labelling.resources", spelled(target));
-        faults.push(("NotAllowed", message));
+        let message = format!("{}: add it to the chart's labelling.resources", qualified_name(target));
+        failures.push(("NotAllowed", message));
     }
     if targets.is_empty() {
-        faults.push(("NoResources", "its limits name no namespaced resource".to_owned()));
+        failures.push(("NoResources", "its limits name no namespaced resource".to_owned()));
     }
     // A reason that needs a person to act is reported ahead of one that only needs time.
-    let reason = faults.iter().map(|(reason, _)| *reason).min_by_key(|it| *it == "Backfilling");
-    let message = faults.into_iter().map(|(_, message)| message).collect::<Vec<_>>().join("; ");
+    let reason = failures.iter().map(|(reason, _)| *reason).min_by_key(|it| *it == "Backfilling");
+    let message = failures.into_iter().map(|(_, message)| message).collect::<Vec<_>>().join("; ");
     Some((labelled, reason.map(|reason| (reason, message))))
 }
 
-fn spelled(target: &Target) -> String {
+fn qualified_name(target: &Target) -> String {
     match target.group.as_str() {
         "" | ANY => target.resource.clone(),
         group => format!("{}.{group}", target.resource),

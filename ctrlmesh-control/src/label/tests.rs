@@ -1,14 +1,17 @@
 //! Tests of the labelling stages, the webhooks' patches and the status.
 
+use ctrlmesh_api::hash::namespace_labels;
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::{ShardingConfig, keys};
 use ctrlmesh_policy::Policy;
 use ctrlmesh_policy::resources::Resources;
 use ctrlmesh_wire::group_resource::GroupResource;
+use ctrlmesh_wire::selector::Labels;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, WebhookClientConfig};
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
 use kube::core::admission::AdmissionReview;
+use serde_json::{Value, json};
 
 use super::*;
 
@@ -21,51 +24,51 @@ fn pods() -> GroupResource {
 }
 
 /// Ends a pass that began at `second` and found `amiss` objects to change, and returns the resulting stage.
-fn pass(ledger: &mut Ledger, second: i64, amiss: u64) -> Option<Stage> {
-    let stage = ledger.stages()[&pods()];
-    ledger.finish(&pods(), &Pass { stage, began: at(second), seen: 9, amiss, version: 42 });
-    ledger.stages().get(&pods()).copied()
+fn pass(state: &mut Ledger, second: i64, amiss: u64) -> Option<Stage> {
+    let stage = state.stages()[&pods()];
+    state.finish(&pods(), &Pass { stage, began: at(second), seen: 9, amiss, version: 42 });
+    state.stages().get(&pods()).copied()
 }
 
 fn complete() -> Ledger {
-    let mut ledger = Ledger::default();
-    ledger.want(&[pods()].into(), at(0));
-    assert_eq!(pass(&mut ledger, 5, 0), Some(Stage::Complete { since: 42 }));
-    ledger
+    let mut state = Ledger::default();
+    state.want(&[pods()].into(), at(0));
+    assert_eq!(pass(&mut state, 5, 0), Some(Stage::Complete { since: 42 }));
+    state
 }
 
 #[test]
 fn only_a_clean_pass_under_settled_webhooks_completes_a_backfill() {
-    let (mut ledger, backfill) = (Ledger::default(), Stage::Backfill { from: at(0) });
-    ledger.want(&[pods()].into(), at(0));
-    assert_eq!(pass(&mut ledger, 4, 0), Some(backfill));
-    assert_eq!(pass(&mut ledger, 9, 1), Some(backfill));
+    let (mut state, backfill) = (Ledger::default(), Stage::Backfill { from: at(0) });
+    state.want(&[pods()].into(), at(0));
+    assert_eq!(pass(&mut state, 4, 0), Some(backfill));
+    assert_eq!(pass(&mut state, 9, 1), Some(backfill));
 
-    ledger.want(&[].into(), at(10));
-    ledger.want(&[pods()].into(), at(11));
-    ledger.finish(&pods(), &Pass { stage: backfill, began: at(9), seen: 9, amiss: 0, version: 42 });
+    state.want(&[].into(), at(10));
+    state.want(&[pods()].into(), at(11));
+    state.finish(&pods(), &Pass { stage: backfill, began: at(9), seen: 9, amiss: 0, version: 42 });
     assert_eq!(
-        ledger.stages()[&pods()],
+        state.stages()[&pods()],
         Stage::Backfill { from: at(11) },
         "that pass saw labels being removed"
     );
 }
 
 #[test]
-fn the_guard_outlasts_the_last_watch_that_relies_on_labels() {
-    let (mut ledger, removal) = (complete(), Some(Stage::Removal { from: at(100) }));
-    ledger.want(&[].into(), at(100));
+fn the_required_webhook_outlasts_the_last_watch_that_relies_on_labels() {
+    let (mut state, removal) = (complete(), Some(Stage::Removal { from: at(100) }));
+    state.want(&[].into(), at(100));
     let stored =
-        ledger.write(&MutatingWebhookConfiguration::default(), &WebhookClientConfig::default()).unwrap();
+        state.write(&MutatingWebhookConfiguration::default(), &WebhookClientConfig::default()).unwrap();
     let webhooks = json!(stored.webhooks);
     assert_eq!((&webhooks[0]["failurePolicy"], &webhooks[1]), (&json!("Fail"), &Value::Null));
-    assert_eq!(pass(&mut ledger, 100 + ctrlmesh_policy::shard::LABELLED_WATCH_SECONDS as i64, 0), removal);
-    assert_eq!(pass(&mut ledger, 1000, 1), removal);
-    assert_eq!(pass(&mut ledger, 1000, 0), None);
+    assert_eq!(pass(&mut state, 100 + ctrlmesh_policy::shard::LABELLED_WATCH_SECONDS as i64, 0), removal);
+    assert_eq!(pass(&mut state, 1000, 1), removal);
+    assert_eq!(pass(&mut state, 1000, 0), None);
 }
 
 #[test]
-fn a_stored_ledger_holds_only_while_its_webhooks_do() {
+fn a_stored_state_holds_only_while_its_webhooks_do() {
     let injector = json!({"service": {"namespace": "n", "name": "m", "path": "/inject"}, "caBundle": "YQ=="});
     let mut injector: WebhookClientConfig = serde_json::from_value(injector).unwrap();
     let mut stored = complete().write(&MutatingWebhookConfiguration::default(), &injector).unwrap();
@@ -134,20 +137,20 @@ fn the_status_lists_what_is_complete_and_says_why_the_rest_is_not() {
     ];
     let labelling = Labelling::from(labelling.map(|(name, progress)| (name.parse().unwrap(), progress)));
     let status = |resources: &[&str]| {
-        let (labelled, fault) = status_of(&config("Labels", resources), &labelling)?;
+        let (labelled, failure) = status_of(&config("Labels", resources), &labelling)?;
         Some((
             labelled.len(),
-            fault.map(|(reason, message)| format!("{reason}: {message}")).unwrap_or_default(),
+            failure.map(|(reason, message)| format!("{reason}: {message}")).unwrap_or_default(),
         ))
     };
-    for (resources, complete, fault) in [
+    for (resources, complete, failure) in [
         (&["pods", "nodes", "*"][..], 1, ""),
         (&["pods", "services"], 1, "Backfilling: services: 7 labelled so far"),
         (&["services", "deployments"], 0, "CannotLabel: services: 7 labelled so far; deployments.apps: no"),
         (&["pods", "jobs.batch"], 1, "NotAllowed: jobs.batch: add it to the chart's labelling.resources"),
         (&["*"], 0, "NoResources: its limits name no namespaced resource"),
     ] {
-        assert_eq!(status(resources), Some((complete, fault.to_owned())));
+        assert_eq!(status(resources), Some((complete, failure.to_owned())));
     }
     assert_eq!(status(&["pods", "secrets"]), None);
 }

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use kube::core::admission::AdmissionResponse;
 use serde_json::json;
 
-use super::Goal;
+use super::goal::Goal;
 use crate::admission::{Request, at_path, patched};
 
 /// Where the manager answers for [`Goal::Labelled`].
@@ -77,9 +77,10 @@ pub(super) fn all(
 
 /// Whether both lists of webhooks are called for the same writes. Selectors are not compared, because a managed
 /// cluster may add its own.
-pub(super) fn select_alike(these: &[MutatingWebhook], those: &[MutatingWebhook]) -> bool {
-    let essence = |it: &MutatingWebhook| json!([it.name, it.rules, it.match_conditions, it.failure_policy]);
-    these.iter().map(essence).eq(those.iter().map(essence))
+pub(super) fn match_same_writes(these: &[MutatingWebhook], those: &[MutatingWebhook]) -> bool {
+    let matching_fields =
+        |it: &MutatingWebhook| json!([it.name, it.rules, it.match_conditions, it.failure_policy]);
+    these.iter().map(matching_fields).eq(those.iter().map(matching_fields))
 }
 
 /// A CEL expression that matches a create whose labels come from another namespace, or an update that gives one of

@@ -10,9 +10,9 @@ use ctrlmesh_api::root::rollout::VARIABLES;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Number;
 
-use super::Situation;
-use super::fleet::Crew;
-use super::metric::{Evidence, Value};
+use super::metric::{MetricValue, ShardMeasurements};
+use super::pods::ShardPods;
+use super::snapshot::Situation;
 
 impl<'a> Situation<'a> {
     /// Whether it is time for a check. A check waits for a new report from each pod, so that none passes on the data
@@ -30,7 +30,7 @@ impl<'a> Situation<'a> {
             lease.is_none_or(|it| since >= self.elapsed(Some(&Time(it.renewed))) + interval)
         };
         match status.phase {
-            RolloutPhase::Analyzing => since >= interval && self.newcomers(status).iter().all(covers),
+            RolloutPhase::Analyzing => since >= interval && self.new_revision_pods(status).iter().all(covers),
             phase => phase == RolloutPhase::AwaitingApproval,
         }
     }
@@ -38,7 +38,7 @@ impl<'a> Situation<'a> {
     /// The Prometheus queries whose results [`Self::advance`] needs now.
     pub fn queries(&self) -> Vec<String> {
         let is_due = |it: &&RolloutStatus| it.phase.is_trial() && !it.promoted_fully && self.check_is_due(it);
-        let Some(status) = self.recorded().filter(is_due).filter(|it| self.is_warm(it)) else {
+        let Some(status) = self.stored_status().filter(is_due).filter(|it| self.is_warm(it)) else {
             return Vec::new();
         };
         let queries = self.settings.analysis.metrics.iter().filter_map(|it| it.query.as_deref());
@@ -47,11 +47,11 @@ impl<'a> Situation<'a> {
 
     /// The result of each metric, for the shards that have the new revision.
     pub(super) fn readings(&self, status: &RolloutStatus) -> Vec<Reading> {
-        let mut crews = self.crews();
-        crews.retain(|crew| status.updated_shards.contains(&crew.shard));
-        crews.sort_by_key(|crew| status.current_shard() == Some(&crew.shard));
-        let evidence: Vec<_> =
-            crews.iter().map(|crew| (crew.shard.as_str(), self.evidence(crew, status))).collect();
+        let mut groups = self.pods_by_shard();
+        groups.retain(|group| status.updated_shards.contains(&group.shard));
+        groups.sort_by_key(|group| status.current_shard() == Some(&group.shard));
+        let measurements: Vec<_> =
+            groups.iter().map(|group| (group.shard.as_str(), self.measurements(group, status))).collect();
 
         let mut readings = Vec::new();
         for metric in self.settings.metrics() {
@@ -59,8 +59,8 @@ impl<'a> Situation<'a> {
                 (Some(query), _) => Some(self.read_query(&metric, query, status)),
                 // A shard that has passed is still measured, and the worst shard counts.
                 (None, builtin) => builtin.and_then(|builtin| {
-                    let each = evidence.iter().map(|(shard, evidence)| {
-                        judge(&metric, shard, evidence.measure(builtin), self.is_warm(status))
+                    let each = measurements.iter().map(|(shard, measurements)| {
+                        compare_to_range(&metric, shard, measurements.measure(builtin), self.is_warm(status))
                     });
                     each.max_by_key(|it| it.result)
                 }),
@@ -71,12 +71,17 @@ impl<'a> Situation<'a> {
     }
 
     /// The pods of one shard that run its approved revision.
-    fn on_trial(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
-        crew.pods.iter().copied().filter(|pod| self.runs(pod, status.approved(&crew.shard), status)).collect()
+    fn approved_pods(&self, group: &ShardPods<'a>, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
+        group
+            .pods
+            .iter()
+            .copied()
+            .filter(|pod| self.runs(pod, status.approved(&group.shard), status))
+            .collect()
     }
 
-    fn evidence(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Evidence {
-        let pods = self.on_trial(crew, status);
+    fn measurements(&self, group: &ShardPods<'a>, status: &RolloutStatus) -> ShardMeasurements {
+        let pods = self.approved_pods(group, status);
         let rules =
             pods.iter().filter_map(|pod| self.namespace.report(pod)).flat_map(|report| &report.breakers);
         // A breaker that was open before the rollout is inherited from the stable revision, and may be the reason for
@@ -84,8 +89,8 @@ impl<'a> Situation<'a> {
         let start = status.started_at.as_ref().map(|time| time.0);
         let opened = rules.filter(|it| it.opened_at.as_ref().is_some_and(|time| Some(time.0) >= start));
         let open: BTreeSet<_> = opened.map(|it| (&it.breaker, &it.rule)).collect();
-        Evidence {
-            own: status.traffic.updated.get(&crew.shard).copied().unwrap_or_default(),
+        ShardMeasurements {
+            own: status.traffic.updated.get(&group.shard).copied().unwrap_or_default(),
             stable: status.traffic.stable,
             pods: pods.len(),
             open_breakers: open.len(),
@@ -107,27 +112,32 @@ impl<'a> Situation<'a> {
     /// The reading of a metric that Prometheus gives. Every series must be in range.
     fn read_query(&self, metric: &Metric, query: &str, status: &RolloutStatus) -> Reading {
         let shard = status.current_shard().unwrap_or_default();
-        let answer = self.source.answers.get(&self.fill_in(query, status)).filter(|_| self.is_warm(status));
+        let answer = self.inputs.answers.get(&self.fill_in(query, status)).filter(|_| self.is_warm(status));
         let values = match answer {
             Some(Ok(values)) => values,
-            Some(Err(why)) => return judge(metric, shard, Err(why), true),
+            Some(Err(why)) => return compare_to_range(metric, shard, Err(why), true),
             None => {
-                return judge(metric, shard, Err("the new revision has yet to run for an interval"), true);
+                return compare_to_range(
+                    metric,
+                    shard,
+                    Err("the new revision has yet to run for an interval"),
+                    true,
+                );
             }
         };
         let each = values.iter().map(|&number| match number.is_nan() {
             true => Err("the query gives NaN"),
-            false => Ok(Value { number, can_be_too_low: true }),
+            false => Ok(MetricValue { number, can_be_too_low: true }),
         });
-        let worst = each.map(|value| judge(metric, shard, value, true)).max_by_key(|it| it.result);
-        worst.unwrap_or_else(|| judge(metric, shard, Err("the query matches no series"), true))
+        let worst = each.map(|value| compare_to_range(metric, shard, value, true)).max_by_key(|it| it.result);
+        worst.unwrap_or_else(|| compare_to_range(metric, shard, Err("the query matches no series"), true))
     }
 
     /// Replaces the variables in `query`, such as `$shard` and `$pods`.
     fn fill_in(&self, query: &str, status: &RolloutStatus) -> String {
         let shard = status.current_shard().unwrap_or_default();
-        let crew = self.crews().into_iter().find(|crew| crew.shard == shard);
-        let pods = crew.iter().flat_map(|crew| self.on_trial(crew, status)).map(MeshedPod::name);
+        let group = self.pods_by_shard().into_iter().find(|group| group.shard == shard);
+        let pods = group.iter().flat_map(|group| self.approved_pods(group, status)).map(MeshedPod::name);
         let values = [
             self.namespace.name.clone(),
             shard.to_owned(),
@@ -144,12 +154,17 @@ impl<'a> Situation<'a> {
 
 /// Compares `value` with the metric's range. Until the revision `is_warm` it cannot fail a minimum, because the value
 /// may be low only because the operator has yet to start work.
-fn judge(metric: &Metric, shard: &str, value: Result<Value, &str>, is_warm: bool) -> Reading {
+fn compare_to_range(
+    metric: &Metric,
+    shard: &str,
+    value: Result<MetricValue, &str>,
+    is_warm: bool,
+) -> Reading {
     let bound = |bound: &Option<Number>| bound.as_ref().and_then(Number::as_f64);
     let (result, message) = match value {
         Err(why) => (ReadingResult::NoData, format!("has no data in shard {shard}: {why}")),
-        Ok(Value { number, can_be_too_low }) => {
-            let found = format!("is {} in shard {shard}", brief(number));
+        Ok(MetricValue { number, can_be_too_low }) => {
+            let found = format!("is {} in shard {shard}", rounded(number));
             match (
                 bound(&metric.min).filter(|min| number < *min),
                 bound(&metric.max).filter(|max| number > *max),
@@ -170,6 +185,6 @@ fn judge(metric: &Metric, shard: &str, value: Result<Value, &str>, is_warm: bool
 }
 
 /// Rounds `number` to four significant digits.
-fn brief(number: f64) -> f64 {
+fn rounded(number: f64) -> f64 {
     format!("{number:.3e}").parse().unwrap_or(number)
 }

@@ -30,10 +30,10 @@ pub fn depends_on_peers(config: &ShardingConfig, pod: &MeshedPod) -> bool {
 pub fn approved_for<'a>(config: &'a ShardingConfig, pod: &MeshedPod, peers: &[MeshedPod]) -> Option<&'a str> {
     let status = config.rollout_status()?;
     let approved = match pod.replica_set() {
-        Some(_) => Vacancies::beside(pod, config, status, peers).revisions.first().copied(),
+        Some(_) => FreeSlots::of_replica_set(pod, config, status, peers).revisions.first().copied(),
         None => {
             let sizes = root::active_root(config).map(root::sizes).unwrap_or_default();
-            place(config, &sizes, pod)
+            shard_index(config, &sizes, pod)
                 .and_then(|index| sizes.get(index))
                 .map(|(shard, _)| status.approved(shard))
         }
@@ -57,16 +57,16 @@ pub fn dry_runs_shared(config: &ShardingConfig, pod: &PodIdentity, shard: &str) 
 }
 
 /// The slots of one ReplicaSet that no pod has, or is on its way to.
-pub(super) struct Vacancies<'a, 'p> {
+pub(super) struct FreeSlots<'a, 'p> {
     /// The approved revision of each free slot. The slots of a shard that has no pod at all come first.
     pub revisions: Vec<&'a str>,
     /// The pods that no slot is left for.
     pub spare: Vec<&'p MeshedPod>,
 }
 
-impl<'a, 'p> Vacancies<'a, 'p> {
+impl<'a, 'p> FreeSlots<'a, 'p> {
     /// The free slots of the ReplicaSet that `pod` belongs to.
-    pub fn beside(
+    pub fn of_replica_set(
         pod: &MeshedPod,
         config: &ShardingConfig,
         status: &'a RolloutStatus,
@@ -78,30 +78,33 @@ impl<'a, 'p> Vacancies<'a, 'p> {
         for (shard, size) in root.map(root::sizes).unwrap_or_default() {
             let holders: Vec<_> = staying().filter(|it| slot_of(config, it) == Some(&shard)).collect();
             let taken = holders.iter().filter(|it| it.owner == pod.owner).count();
-            let vacancy = (!holders.is_empty(), status.approved(&shard));
-            free.extend(std::iter::repeat_n(vacancy, (size as usize).saturating_sub(taken)));
+            let free_slot = (!holders.is_empty(), status.approved(&shard));
+            free.extend(std::iter::repeat_n(free_slot, (size as usize).saturating_sub(taken)));
         }
         free.sort_by_key(|(is_served, _)| *is_served);
 
-        let mut vacancies =
-            Self { revisions: free.into_iter().map(|(_, it)| it).collect(), spare: Vec::new() };
+        let mut slots = Self { revisions: free.into_iter().map(|(_, it)| it).collect(), spare: Vec::new() };
         let mut waiting: Vec<_> =
             staying().filter(|it| it.owner == pod.owner && slot_of(config, it).is_none()).collect();
         waiting.sort_by_key(|it| it.created);
         for peer in waiting {
             let revision = peer.identity.labels.get(keys::REVISION).unwrap_or(&status.stable_revision);
-            match vacancies.revisions.iter().position(|it| it == revision) {
-                Some(index) => _ = vacancies.revisions.remove(index),
-                None => vacancies.spare.push(peer),
+            match slots.revisions.iter().position(|it| it == revision) {
+                Some(index) => _ = slots.revisions.remove(index),
+                None => slots.spare.push(peer),
             }
         }
-        vacancies
+        slots
     }
 }
 
 /// The index in `sizes`, which are the root's [`root::sizes`], of the shard that `pod` is meant for by its slot or
 /// its ordinal.
-pub(super) fn place(config: &ShardingConfig, sizes: &[(String, u32)], pod: &MeshedPod) -> Option<usize> {
+pub(super) fn shard_index(
+    config: &ShardingConfig,
+    sizes: &[(String, u32)],
+    pod: &MeshedPod,
+) -> Option<usize> {
     if pod.replica_set().is_some() {
         let slot = slot_of(config, pod)?;
         return sizes.iter().position(|(shard, _)| shard == slot);

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 
 /// What to do with the new revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum RolloutAction {
     /// Go on from the named shard, which has passed.
     Promote(String),
     /// Update the remaining shards with no analysis or approval.
@@ -22,14 +22,14 @@ pub enum Order {
 
 /// A person's command to promote, abort or retry one revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Command {
+pub struct ManualRolloutCommand {
     /// What to do with the revision.
-    pub order: Order,
+    pub action: RolloutAction,
     /// The revision that is meant.
     pub revision: String,
 }
 
-impl Command {
+impl ManualRolloutCommand {
     /// The annotation's value. The time makes a repeat count as a new command.
     pub fn encode(&self, now: Timestamp) -> String {
         format!("{self} {now}")
@@ -37,53 +37,55 @@ impl Command {
 
     /// Parses the annotation's value. Any words after those that the command needs are ignored.
     pub(super) fn decode(annotation: &str) -> Result<Self, String> {
-        let (order, revision) = match annotation.split_whitespace().take(3).collect::<Vec<_>>()[..] {
-            ["promote", revision, shard] => (Order::Promote(shard.to_owned()), revision),
-            ["promote-full", revision, ..] => (Order::PromoteFully, revision),
-            ["abort", revision, ..] => (Order::Abort, revision),
-            ["retry", revision, ..] => (Order::Retry, revision),
+        let (action, revision) = match annotation.split_whitespace().take(3).collect::<Vec<_>>()[..] {
+            ["promote", revision, shard] => (RolloutAction::Promote(shard.to_owned()), revision),
+            ["promote-full", revision, ..] => (RolloutAction::PromoteFully, revision),
+            ["abort", revision, ..] => (RolloutAction::Abort, revision),
+            ["retry", revision, ..] => (RolloutAction::Retry, revision),
             _ => {
                 return Err(
                     "write `promote REVISION SHARD`, or promote-full, abort or retry and the revision".into(),
                 );
             }
         };
-        Ok(Self { order, revision: revision.to_owned() })
+        Ok(Self { action, revision: revision.to_owned() })
     }
 
     /// Why the command cannot be carried out in `status`, or `None` if it can.
-    pub fn objection(&self, status: &RolloutStatus) -> Option<String> {
+    pub fn why_inapplicable(&self, status: &RolloutStatus) -> Option<String> {
         use RolloutPhase::*;
-        let Self { order, revision } = self;
+        let Self { action, revision } = self;
         if status.new_revision.as_ref() != Some(revision) {
             return Some(format!("revision {revision} is not being rolled out"));
         }
-        let why = match (order, status.phase) {
-            (Order::Promote(shard), AwaitingApproval) if status.current_shard() == Some(shard) => {
+        let why = match (action, status.phase) {
+            (RolloutAction::Promote(shard), AwaitingApproval) if status.current_shard() == Some(shard) => {
                 return None;
             }
-            (Order::PromoteFully | Order::Retry, RolledBack) => return None,
+            (RolloutAction::PromoteFully | RolloutAction::Retry, RolledBack) => return None,
             (_, RollingBack) => "is being rolled back",
-            (Order::Abort, RolledBack) => "has been rolled back already",
-            (Order::Promote(_), RolledBack) => {
+            (RolloutAction::Abort, RolledBack) => "has been rolled back already",
+            (RolloutAction::Promote(_), RolledBack) => {
                 "has been rolled back; `ctrlmesh rollout retry` starts it again"
             }
-            (Order::Promote(_), _) => "is not waiting for that approval; `promote --full` skips all analysis",
-            (Order::Retry, _) => "has not been rolled back",
-            (Order::PromoteFully | Order::Abort, _) => return None,
+            (RolloutAction::Promote(_), _) => {
+                "is not waiting for that approval; `promote --full` skips all analysis"
+            }
+            (RolloutAction::Retry, _) => "has not been rolled back",
+            (RolloutAction::PromoteFully | RolloutAction::Abort, _) => return None,
         };
         Some(format!("revision {revision} {why}"))
     }
 }
 
-impl fmt::Display for Command {
+impl fmt::Display for ManualRolloutCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let revision = &self.revision;
-        match &self.order {
-            Order::Promote(shard) => write!(f, "promote {revision} {shard}"),
-            Order::PromoteFully => write!(f, "promote-full {revision}"),
-            Order::Abort => write!(f, "abort {revision}"),
-            Order::Retry => write!(f, "retry {revision}"),
+        match &self.action {
+            RolloutAction::Promote(shard) => write!(f, "promote {revision} {shard}"),
+            RolloutAction::PromoteFully => write!(f, "promote-full {revision}"),
+            RolloutAction::Abort => write!(f, "abort {revision}"),
+            RolloutAction::Retry => write!(f, "retry {revision}"),
         }
     }
 }

@@ -6,6 +6,16 @@
 //! Stable ─▶ Pending ─▶ Updating ◀─▶ Analyzing ─▶ AwaitingApproval ─▶ Stable
 //!                          └────────────┴─────────────┴─▶ RollingBack ─▶ RolledBack
 //! ```
+//!
+//! | Phase | Entered when | Left when |
+//! |---|---|---|
+//! | `Stable` | The last shard has passed, or the template is the stable one again | The template changes |
+//! | `Pending` | The template changes, or a person retries | Nothing holds up the first shard |
+//! | `Updating` | A shard gets its turn, or one that has had it loses a pod | The updated shards run the new revision |
+//! | `Analyzing` | The updated shards run the new revision | Enough checks have passed |
+//! | `AwaitingApproval` | A shard has passed, and the root asks for approval | A person promotes it |
+//! | `RollingBack` | Checks fail, none passes by the deadline, or a person aborts | No pod of the new revision can run |
+//! | `RolledBack` | No pod of the new revision can run | The template changes, or a person retries |
 
 use ctrlmesh_api::lease::LEASE_DURATION;
 use ctrlmesh_api::resource::RolloutPhase::{self, *};
@@ -13,56 +23,42 @@ use ctrlmesh_api::resource::{Approval, Checks, ReadingResult, RolloutStatus, Tra
 use ctrlmesh_api::root;
 use kube::ResourceExt;
 
-use super::{Command, Order, Situation};
+use super::command::{ManualRolloutCommand, RolloutAction};
+use super::snapshot::Situation;
+use super::update::{Advance, News};
+use super::waiting::readings_with;
 use crate::conditions::whole_seconds;
 
-/// A rollout's next status, and the Events to record once that is written.
-#[derive(Debug)]
-pub struct Advance {
-    /// The next status. It equals the present one unless something has happened.
-    pub status: RolloutStatus,
-    /// The Events that say what has happened.
-    pub news: Vec<News>,
-}
-
-/// A Kubernetes Event about a rollout, to be recorded on its root.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct News {
-    /// The Event's reason.
-    pub reason: &'static str,
-    /// The Event's message.
-    pub note: String,
-    /// Whether the Event's type is `Warning`.
-    pub is_warning: bool,
-}
-
 /// A rollout's status while one reconcile changes it.
-struct Machine<'a> {
-    at: Situation<'a>,
+struct RolloutMachine<'a> {
+    rollout: Situation<'a>,
     status: RolloutStatus,
-    news: Vec<News>,
+    events: Vec<News>,
 }
 
 impl Situation<'_> {
     /// What the root's `status.rollout` should be now.
     pub fn advance(&self) -> Advance {
-        let in_use = |revision: &str| self.source.has(revision) || self.pods().next().is_some();
-        let recorded = self.recorded().filter(|it| in_use(&it.stable_revision)).cloned();
-        let mut machine =
-            Machine { at: *self, status: recorded.unwrap_or_else(|| self.adopt()), news: Vec::new() };
-        machine.follow_plan();
+        let in_use = |revision: &str| self.inputs.has(revision) || self.pods().next().is_some();
+        let recorded = self.stored_status().filter(|it| in_use(&it.stable_revision)).cloned();
+        let mut machine = RolloutMachine {
+            rollout: *self,
+            status: recorded.unwrap_or_else(|| self.initial_status()),
+            events: Vec::new(),
+        };
+        machine.follow_shards();
         machine.follow_template();
-        machine.obey();
+        machine.apply_command();
         machine.step();
-        machine.status.message = machine.waiting_for().unwrap_or_default();
-        Advance { status: machine.status, news: machine.news }
+        machine.status.message = self.waiting_for(&machine.status).unwrap_or_default();
+        Advance { status: machine.status, news: machine.events }
     }
 
     /// The first status of a rollout. The oldest pod's revision is taken as stable, because the template may have
     /// changed in the same edit that added the rollout.
-    fn adopt(&self) -> RolloutStatus {
+    fn initial_status(&self) -> RolloutStatus {
         let revisions = self.pods().filter_map(|pod| Some((pod.created, self.revision_of(pod)?)));
-        let stable = revisions.min().map_or(self.source.template.revision(), |(_, revision)| revision);
+        let stable = revisions.min().map_or(self.inputs.template.revision(), |(_, revision)| revision);
         let now = Some(whole_seconds(self.namespace.now));
         RolloutStatus {
             workload: self.root.target().to_string(),
@@ -76,11 +72,11 @@ impl Situation<'_> {
 }
 
 /// Reactions to edits of the root and of the workload.
-impl Machine<'_> {
+impl RolloutMachine<'_> {
     /// Forgets the updated shards that the root no longer has. A shard that has been added gets its turn like any
     /// other.
-    fn follow_plan(&mut self) {
-        let (shards, before) = (root::sizes(self.at.root), self.status.updated_shards.len());
+    fn follow_shards(&mut self) {
+        let (shards, before) = (root::sizes(self.rollout.root), self.status.updated_shards.len());
         self.status.updated_shards.retain(|name| shards.iter().any(|(shard, _)| shard == name));
         if self.status.updated_shards.len() < before {
             self.status.checks = self.fresh_checks();
@@ -91,7 +87,7 @@ impl Machine<'_> {
     /// Starts or cancels a rollout when the workload's template has changed. A rollback is finished first, so that
     /// its pause lasts for as long as its pods.
     fn follow_template(&mut self) {
-        let (wanted, status) = (self.at.source.template.revision(), &self.status);
+        let (wanted, status) = (self.rollout.inputs.template.revision(), &self.status);
         if status.phase == RollingBack
             || wanted == status.new_revision.as_ref().unwrap_or(&status.stable_revision)
         {
@@ -101,45 +97,50 @@ impl Machine<'_> {
             return self.start(wanted.to_owned());
         }
         if status.phase != RolledBack {
-            self.tell("RolloutCancelled", format!("the template is the stable revision {wanted} again"));
+            self.record_event(
+                "RolloutCancelled",
+                format!("the template is the stable revision {wanted} again"),
+            );
         }
         self.reset(Stable, None);
     }
 
     /// Carries out the command in the root's annotation, if it is new.
-    fn obey(&mut self) {
-        let annotation = self.at.config.annotations().get(keys::ROLLOUT);
+    fn apply_command(&mut self) {
+        let annotation = self.rollout.config.annotations().get(keys::ROLLOUT);
         if annotation == self.status.observed_command.as_ref() {
             return;
         }
         self.status.observed_command = annotation.cloned();
         let Some(annotation) = annotation else { return };
-        let command =
-            Command::decode(annotation).and_then(|it| it.objection(&self.status).map_or(Ok(it), Err));
+        let command = ManualRolloutCommand::decode(annotation)
+            .and_then(|it| it.why_inapplicable(&self.status).map_or(Ok(it), Err));
         match command {
-            Ok(Command { order: Order::Promote(_), .. }) => self.next_shard(),
-            Ok(Command { order: Order::Abort, .. }) => self.fail("it was aborted".to_owned()),
-            Ok(Command { order: Order::Retry, revision }) => self.start(revision),
-            Ok(Command { order: Order::PromoteFully, revision }) => {
+            Ok(ManualRolloutCommand { action: RolloutAction::Promote(_), .. }) => self.next_shard(),
+            Ok(ManualRolloutCommand { action: RolloutAction::Abort, .. }) => {
+                self.fail("it was aborted".to_owned())
+            }
+            Ok(ManualRolloutCommand { action: RolloutAction::Retry, revision }) => self.start(revision),
+            Ok(ManualRolloutCommand { action: RolloutAction::PromoteFully, revision }) => {
                 if self.status.phase == RolledBack {
                     self.start(revision);
                 }
                 self.status.promoted_fully = true;
             }
-            Err(why) => self.warn("CommandIgnored", format!("{}: {why}", keys::ROLLOUT)),
+            Err(why) => self.record_warning("CommandIgnored", format!("{}: {why}", keys::ROLLOUT)),
         }
     }
 }
 
 /// What the rollout does by itself.
-impl Machine<'_> {
+impl RolloutMachine<'_> {
     fn step(&mut self) {
         match self.status.phase {
-            Pending if self.obstacle().is_none() => self.next_shard(),
-            Updating | Analyzing | AwaitingApproval => self.trial(),
-            RollingBack if self.survivor().is_none() => {
+            Pending if self.rollout.start_blocker(&self.status).is_none() => self.next_shard(),
+            Updating | Analyzing | AwaitingApproval => self.step_analysis(),
+            RollingBack if self.rollout.remaining_failed_pod(&self.status).is_none() => {
                 let note = format!("no pod of revision {} is left", self.revision());
-                self.tell("RolledBack", note);
+                self.record_event("RolledBack", note);
                 self.enter(RolledBack);
             }
             _ => {}
@@ -147,8 +148,8 @@ impl Machine<'_> {
     }
 
     /// Takes one step in the phases in which the new revision runs: `Updating`, `Analyzing` and `AwaitingApproval`.
-    fn trial(&mut self) {
-        let is_settled = self.unsettled().is_none();
+    fn step_analysis(&mut self) {
+        let is_settled = self.rollout.update_blocker(&self.status).is_none();
         match (self.status.promoted_fully, is_settled, self.status.phase) {
             (true, true, _) => return self.next_shard(),
             (true, false, _) => return self.enter(Updating),
@@ -156,28 +157,29 @@ impl Machine<'_> {
             (_, false, Analyzing) => self.enter(Updating),
             _ => {}
         }
-        if self.at.check_is_due(&self.status) {
+        if self.rollout.check_is_due(&self.status) {
             self.check();
-        } else if self.at.newcomers(&self.status).iter().any(|pod| pod.is_terminating) {
+        } else if self.rollout.new_revision_pods(&self.status).iter().any(|pod| pod.is_terminating) {
             // Count the terminating pod's traffic now, because its report will have gone by the next check.
-            self.status.traffic = self.at.traffic(&self.status);
+            self.status.traffic = self.rollout.traffic(&self.status);
         }
     }
 
     /// Runs one check. A check can fail from the moment that a pod of the new revision exists, but passes only after
     /// a whole interval.
     fn check(&mut self) {
-        let (at, settings) = (self.at, self.at.settings);
+        let (rollout, settings) = (self.rollout, self.rollout.settings);
         // More than this means that there was no manager, which is not the revision's fault.
         let elapsed =
-            at.elapsed(self.status.checks.last_time.as_ref()).min(settings.interval() + LEASE_DURATION);
-        self.status.traffic = at.traffic(&self.status);
-        self.status.checks.readings = at.readings(&self.status);
-        self.status.checks.last_time = Some(whole_seconds(at.namespace.now));
+            rollout.elapsed(self.status.checks.last_time.as_ref()).min(settings.interval() + LEASE_DURATION);
+        self.status.traffic = rollout.traffic(&self.status);
+        self.status.checks.readings = rollout.readings(&self.status);
+        self.status.checks.last_time = Some(whole_seconds(rollout.namespace.now));
 
-        let is_awaited = self.status.phase != AwaitingApproval && at.hold().is_none();
-        let (is_warm, failures) = (at.is_warm(&self.status), self.findings(ReadingResult::Failed));
-        let has_data = self.findings(ReadingResult::NoData).is_none();
+        let is_awaited = self.status.phase != AwaitingApproval && rollout.hold_reason().is_none();
+        let (is_warm, failures) =
+            (rollout.is_warm(&self.status), readings_with(&self.status, ReadingResult::Failed));
+        let has_data = readings_with(&self.status, ReadingResult::NoData).is_none();
         let checks = &mut self.status.checks;
         if let Some(failures) = failures {
             (checks.failed, checks.passed) = (checks.failed.saturating_add(1), 0);
@@ -192,7 +194,7 @@ impl Machine<'_> {
         } else if is_awaited {
             checks.stalled_seconds = checks.stalled_seconds.saturating_add(elapsed.as_secs() as u32);
             if u64::from(checks.stalled_seconds) >= settings.deadline().as_secs() {
-                let why = self.waiting_for().unwrap_or_default();
+                let why = self.rollout.waiting_for(&self.status).unwrap_or_default();
                 self.fail(format!("no check passed in {} s: {why}", settings.deadline().as_secs()));
             }
         }
@@ -202,40 +204,40 @@ impl Machine<'_> {
     fn pass(&mut self) {
         let shard = self.status.current_shard().unwrap_or_default();
         let note = format!("revision {} has passed its analysis in shard {shard}", self.revision());
-        let needs_approval = match self.at.settings.approval {
+        let needs_approval = match self.rollout.settings.approval {
             Approval::Never => false,
             Approval::AfterCanary => self.status.updated_shards.len() == 1,
             Approval::AfterEachShard => true,
         };
         if needs_approval {
-            self.tell("AwaitingApproval", format!("{note}; `ctrlmesh rollout promote` goes on"));
+            self.record_event("AwaitingApproval", format!("{note}; `ctrlmesh rollout promote` goes on"));
             self.enter(AwaitingApproval);
         } else {
-            self.tell("ShardPassed", note);
+            self.record_event("ShardPassed", note);
             self.next_shard();
         }
     }
 }
 
 /// The transitions.
-impl Machine<'_> {
+impl RolloutMachine<'_> {
     fn start(&mut self, revision: String) {
         let note = format!("rolling out revision {revision} in place of {}", self.status.stable_revision);
-        self.tell("RolloutStarted", note);
+        self.record_event("RolloutStarted", note);
         self.reset(Pending, Some(revision));
         self.status.started_at = self.status.since.clone();
     }
 
     /// Gives the next shard the new revision, or completes the rollout if there is none.
     fn next_shard(&mut self) {
-        let mut shards = root::sizes(self.at.root).into_iter().map(|(shard, _)| shard);
+        let mut shards = root::sizes(self.rollout.root).into_iter().map(|(shard, _)| shard);
         let Some(shard) = shards.find(|it| !self.status.updated_shards.contains(it)) else {
-            self.tell("RolloutComplete", format!("every shard runs revision {}", self.revision()));
+            self.record_event("RolloutComplete", format!("every shard runs revision {}", self.revision()));
             self.status.stable_revision = self.revision().to_owned();
             return self.reset(Stable, None);
         };
         // The shard's old pods are about to go, and their counts with them.
-        self.status.traffic = self.at.traffic(&self.status);
+        self.status.traffic = self.rollout.traffic(&self.status);
         self.status.updated_shards.push(shard);
         self.status.checks = self.fresh_checks();
         self.enter(Updating);
@@ -243,7 +245,10 @@ impl Machine<'_> {
 
     fn fail(&mut self, why: String) {
         let (new, stable) = (self.revision(), &self.status.stable_revision);
-        self.warn("RolloutFailed", format!("pausing revision {new} and going back to {stable}: {why}"));
+        self.record_warning(
+            "RolloutFailed",
+            format!("pausing revision {new} and going back to {stable}: {why}"),
+        );
         self.status.failure = Some(why);
         self.status.updated_shards.clear();
         self.status.traffic = Traffic::default();
@@ -254,7 +259,7 @@ impl Machine<'_> {
     fn reset(&mut self, phase: RolloutPhase, new_revision: Option<String>) {
         let RolloutStatus { workload, stable_revision, started_at, observed_command, .. } =
             std::mem::take(&mut self.status);
-        let since = Some(whole_seconds(self.at.namespace.now));
+        let since = Some(whole_seconds(self.rollout.namespace.now));
         self.status = RolloutStatus {
             workload,
             phase,
@@ -269,109 +274,25 @@ impl Machine<'_> {
 
     fn enter(&mut self, phase: RolloutPhase) {
         if self.status.phase != phase {
-            (self.status.phase, self.status.since) = (phase, Some(whole_seconds(self.at.namespace.now)));
+            (self.status.phase, self.status.since) = (phase, Some(whole_seconds(self.rollout.namespace.now)));
         }
     }
 
     fn fresh_checks(&self) -> Checks {
-        Checks { last_time: Some(whole_seconds(self.at.namespace.now)), ..Checks::default() }
+        Checks { last_time: Some(whole_seconds(self.rollout.namespace.now)), ..Checks::default() }
     }
 
     fn revision(&self) -> &str {
         self.status.new_revision.as_deref().unwrap_or(&self.status.stable_revision)
     }
 
-    fn tell(&mut self, reason: &'static str, note: String) {
-        self.news.push(News { reason, note, is_warning: false });
+    fn record_event(&mut self, reason: &'static str, note: String) {
+        self.events.push(News { reason, note, is_warning: false });
     }
 
     /// Records a warning. Its message is cut to 1 KiB, since the apiserver refuses a longer one.
-    fn warn(&mut self, reason: &'static str, mut note: String) {
+    fn record_warning(&mut self, reason: &'static str, mut note: String) {
         note.truncate(note.floor_char_boundary(1024));
-        self.news.push(News { reason, note, is_warning: true });
-    }
-}
-
-/// What each phase waits for.
-impl Machine<'_> {
-    /// What the present phase waits for, as `status.rollout.message` says it.
-    fn waiting_for(&self) -> Option<String> {
-        let (status, settings) = (&self.status, self.at.settings);
-        let shard = status.current_shard().unwrap_or_default();
-        match status.phase {
-            Stable | RolledBack => self.lost_template().or_else(|| self.at.drift(status)),
-            Pending => self.obstacle(),
-            Updating => self.unsettled(),
-            Analyzing => {
-                let passed = format!(
-                    "shard {shard} has passed {} of {} checks",
-                    status.checks.passed,
-                    settings.passed_times()
-                );
-                self.findings(ReadingResult::Failed)
-                    .or_else(|| self.findings(ReadingResult::NoData))
-                    .or(Some(passed))
-            }
-            AwaitingApproval => Some(format!("shard {shard} has passed; `ctrlmesh rollout promote` goes on")),
-            RollingBack => self.survivor().map(|pod| format!("pod {pod} has yet to stop")),
-        }
-    }
-
-    /// Why a pending rollout cannot start on its first shard.
-    fn obstacle(&self) -> Option<String> {
-        let Situation { source, settings, root, .. } = self.at;
-        if !source.template.asks_for_injection() {
-            return Some(format!(
-                "the template lacks {}: \"true\", so its pods would miss the injector",
-                keys::ENABLE_PROXY
-            ));
-        }
-        // Kubernetes' own update is waited for only until the deadline: it may be stuck on the very fault that the
-        // new revision mends.
-        let is_patient = self.at.elapsed(self.status.since.as_ref()) < settings.deadline();
-        let replacing = (source.is_replacing && is_patient).then(|| {
-            format!(
-                "Kubernetes is replacing the pods of {}, each with one of the stable revision",
-                root.target()
-            )
-        });
-        self.at.hold().or(self.lost_template().or(replacing).filter(|_| !self.status.promoted_fully))
-    }
-
-    /// A message if the stable revision's template is not stored anywhere, so that no rollback would be possible.
-    fn lost_template(&self) -> Option<String> {
-        let stable = &self.status.stable_revision;
-        (!self.at.source.has(stable)).then(|| {
-            format!(
-                "the template of revision {stable} is lost, so no pod can be made of it; use `promote --full`"
-            )
-        })
-    }
-
-    /// Why the shards that have the new revision do not all run it.
-    fn unsettled(&self) -> Option<String> {
-        let mut updated =
-            self.at.crews().into_iter().filter(|it| self.status.updated_shards.contains(&it.shard));
-        self.at.hold().or_else(|| updated.find_map(|crew| self.at.waiting_for(&crew, &self.status)))
-    }
-
-    /// The name of a pod of the failed revision that may still run. A pod that was deleted by force counts until its
-    /// Lease runs out.
-    fn survivor(&self) -> Option<&str> {
-        let namespace = self.at.namespace;
-        let mut pods = self.at.newcomers(&self.status).into_iter();
-        let mut leases = namespace.leases.values().filter(|lease| {
-            lease.workload.as_ref() == Some(&self.status.workload)
-                && namespace.pods.iter().all(|it| it.uid != lease.pod_uid)
-        });
-        let pod = pods.find(|pod| !pod.is_terminating || namespace.fresh_report(pod).is_ok());
-        pod.map(|it| it.name()).or_else(|| leases.find(|it| namespace.may_run(it)).map(|it| it.pod.as_str()))
-    }
-
-    /// The last check's readings that had `result`, as one message.
-    fn findings(&self, result: ReadingResult) -> Option<String> {
-        let readings = self.status.checks.readings.iter().filter(|it| it.result == result);
-        let lines: Vec<_> = readings.map(|it| format!("{} {}", it.name, it.message)).collect();
-        (!lines.is_empty()).then(|| lines.join("; "))
+        self.events.push(News { reason, note, is_warning: true });
     }
 }

@@ -11,11 +11,11 @@ use ctrlmesh_api::resource::{
 use ctrlmesh_wire::selector::LabelSelector;
 use kube::{Resource, ResourceExt};
 
-use super::Situation;
+use super::snapshot::Situation;
 use crate::namespace::{MANAGED_BY, Namespace};
 
 /// How long a pod that does not confirm the pause holds up the rollback.
-const CONFIRMATION: Duration = Duration::from_secs(10);
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What must be done to the CircuitBreakers that pause a namespace's failed revisions.
 #[derive(Debug, Default)]
@@ -56,7 +56,7 @@ impl Situation<'_> {
             .iter()
             .filter_map(|pod| self.namespace.fresh_report(pod).ok())
             .filter(|it| it.not_ready.is_none());
-        self.elapsed(status.since.as_ref()) < CONFIRMATION
+        self.elapsed(status.since.as_ref()) < CONFIRMATION_TIMEOUT
             && serving.any(|report| breaker.is_none_or(|it| !report.is_current(&it.resource)))
     }
 }

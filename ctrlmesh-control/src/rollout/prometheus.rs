@@ -4,7 +4,7 @@ use ctrlmesh_wire::request::escape;
 use serde_json::Value;
 
 /// How many bytes of an error go into a status.
-const LONGEST_ERROR: usize = 200;
+const MAX_ERROR_BYTES: usize = 200;
 
 /// The result of one query: the value of each series, or why there is none.
 pub type Answer = Result<Vec<f64>, String>;
@@ -18,7 +18,7 @@ pub fn query_path(query: &str) -> String {
 pub fn read_answer(code: u16, body: &[u8]) -> Answer {
     let reply: Value = serde_json::from_slice(body).unwrap_or_default();
     if let Some(error) = reply["error"].as_str() {
-        return Err(format!("Prometheus says: {}", &error[..error.floor_char_boundary(LONGEST_ERROR)]));
+        return Err(format!("Prometheus says: {}", &error[..error.floor_char_boundary(MAX_ERROR_BYTES)]));
     }
     if code != 200 || reply["status"] != "success" {
         return Err(format!("the reply is not one of Prometheus's (status {code})"));

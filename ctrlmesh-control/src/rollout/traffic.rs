@@ -5,17 +5,17 @@
 
 use ctrlmesh_api::resource::{RolloutStatus, Tally, Traffic};
 
-use super::Situation;
+use super::snapshot::Situation;
 
 impl Situation<'_> {
     /// `status.traffic` plus what has been reported since it was written.
     pub(super) fn traffic(&self, status: &RolloutStatus) -> Traffic {
         let mut traffic = Traffic { counted: Default::default(), ..status.traffic.clone() };
-        let crews = self.crews();
-        for crew in &crews {
+        let groups = self.pods_by_shard();
+        for group in &groups {
             let (approved, is_updated) =
-                (status.approved(&crew.shard), status.updated_shards.contains(&crew.shard));
-            for pod in crew.pods.iter().filter(|pod| self.runs(pod, approved, status)) {
+                (status.approved(&group.shard), status.updated_shards.contains(&group.shard));
+            for pod in group.pods.iter().filter(|pod| self.runs(pod, approved, status)) {
                 let Some(tally) = self.namespace.report(pod).and_then(|report| report.tally) else {
                     continue;
                 };
@@ -23,15 +23,15 @@ impl Situation<'_> {
                 let new = match status.traffic.counted.get(&pod.uid) {
                     Some(counted) => tally.since(*counted),
                     // A lone shard has only its own past to be compared with.
-                    None if is_updated || crews.len() == 1 => tally,
+                    None if is_updated || groups.len() == 1 => tally,
                     None => continue,
                 };
                 let total = match is_updated {
-                    true => traffic.updated.entry(crew.shard.clone()).or_default(),
+                    true => traffic.updated.entry(group.shard.clone()).or_default(),
                     false => &mut traffic.stable,
                 };
                 // Rates are for a shard, however many pods it has.
-                *total = total.plus(Tally { millis: new.millis / u64::from(crew.size.max(1)), ..new });
+                *total = total.plus(Tally { millis: new.millis / u64::from(group.size.max(1)), ..new });
             }
         }
         traffic
@@ -39,7 +39,7 @@ impl Situation<'_> {
 
     /// Whether a pod of the new revision is reporting, but has said nothing new since it was last counted.
     pub(super) fn tally_is_awaited(&self, status: &RolloutStatus) -> bool {
-        self.newcomers(status).into_iter().any(|pod| {
+        self.new_revision_pods(status).into_iter().any(|pod| {
             let tally = self.namespace.fresh_report(pod).ok().and_then(|report| report.tally);
             tally.is_some() && tally.as_ref() == status.traffic.counted.get(&pod.uid)
         })

@@ -8,7 +8,7 @@ use ctrlmesh_api::resource::{
 use ctrlmesh_policy::observed::{Kind, Observed, spec_hash};
 use kube::ResourceExt;
 
-use crate::conditions::{Conditions, Fault, among, whole_seconds};
+use crate::conditions::{ConditionFailure, ConditionsBuilder, failure_in_pods, whole_seconds};
 use crate::namespace::Namespace;
 
 impl Namespace {
@@ -23,7 +23,7 @@ impl Namespace {
             BreakerTarget { target, limiting_snapshots: self.snapshots(breaker, pod, before) }
         };
         let has_audit = breaker.spec.rate_limitings.iter().any(|it| it.enforcement == Enforcement::Audit);
-        let audit = |conditions: &mut Conditions<'_>, targets: &[BreakerTarget]| {
+        let audit = |conditions: &mut ConditionsBuilder<'_>, targets: &[BreakerTarget]| {
             if has_audit {
                 conditions.set("AuditClosed", open_audits(targets));
             }
@@ -50,14 +50,14 @@ impl Namespace {
         is_disabled: bool,
         previous: &Delivery<T>,
         entry: impl Fn(&MeshedPod, TargetStatus) -> T,
-        add_conditions: impl FnOnce(&mut Conditions<'_>, &[T]),
+        add_conditions: impl FnOnce(&mut ConditionsBuilder<'_>, &[T]),
     ) -> Delivery<T> {
         let resource = &observed.resource;
         let selected =
             self.active_pods().filter(|pod| !is_disabled && pod.identity.meets(resource.selector()));
         let targets: Vec<_> = selected.map(|pod| (pod, self.target(resource, pod))).collect();
 
-        let mut conditions = Conditions::of(observed, &previous.conditions, self.now);
+        let mut conditions = ConditionsBuilder::of(observed, &previous.conditions, self.now);
         let behind =
             targets.iter().filter_map(|(pod, target)| Some((pod.name(), target.message.as_deref()?)));
         let idle = match (is_disabled, targets.is_empty()) {
@@ -65,7 +65,7 @@ impl Namespace {
             (true, _) => Some(("Disabled", "it is switched off".to_owned())),
             _ => None,
         };
-        conditions.set("InSync", idle.or_else(|| among("PodsBehind", behind)));
+        conditions.set("InSync", idle.or_else(|| failure_in_pods("PodsBehind", behind)));
         let target_status: Vec<_> = targets.into_iter().map(|(pod, target)| entry(pod, target)).collect();
         add_conditions(&mut conditions, &target_status);
 
@@ -86,7 +86,7 @@ impl Namespace {
     fn target(&self, resource: &impl Kind, pod: &MeshedPod) -> TargetStatus {
         let held = self.report(pod).and_then(|report| report.held(resource));
         let message = match (self.fresh_report(pod), held.and_then(|held| held.error.as_ref())) {
-            (Err(silence), _) => Some(silence.to_owned()),
+            (Err(no_report), _) => Some(no_report.to_owned()),
             (Ok(_), Some(error)) => Some(format!("its agent has rejected {error}")),
             (Ok(report), None) if report.is_current(resource) => None,
             (Ok(_), None) => Some("its agent does not have this version yet".to_owned()),
@@ -128,7 +128,7 @@ impl Namespace {
 }
 
 /// Names the Audit rules that would be open if they were enforced.
-fn open_audits(targets: &[BreakerTarget]) -> Option<Fault> {
+fn open_audits(targets: &[BreakerTarget]) -> Option<ConditionFailure> {
     let open = targets.iter().flat_map(|it| {
         let pod = it.target.pod_name.as_deref().unwrap_or_default();
         let rules =
@@ -138,5 +138,5 @@ fn open_audits(targets: &[BreakerTarget]) -> Option<Fault> {
         })
     });
     let open: Vec<_> = open.collect();
-    among("WouldBeOpen", open.iter().map(|(pod, message)| (*pod, message.as_str())))
+    failure_in_pods("WouldBeOpen", open.iter().map(|(pod, message)| (*pod, message.as_str())))
 }

@@ -8,7 +8,7 @@ use ctrlmesh_policy::assignment::Assignment;
 use ctrlmesh_policy::observed::Observed;
 use kube::ResourceExt;
 
-use crate::conditions::{Conditions, Fault, among};
+use crate::conditions::{ConditionFailure, ConditionsBuilder, failure_in_pods};
 use crate::handovers::unsettled;
 use crate::label;
 use crate::namespace::Namespace;
@@ -17,19 +17,19 @@ impl Namespace {
     /// What each ShardingConfig's status should be. It equals the present one unless something has happened.
     pub fn shard_statuses(&self) -> Vec<(&ShardingConfig, ShardingConfigStatus)> {
         let assignments: Vec<_> = self.assignments().collect();
-        let board = self.board();
-        self.shards.iter().map(|it| (&it.resource, self.shard_status(it, &assignments, &board))).collect()
+        let planner = self.board();
+        self.shards.iter().map(|it| (&it.resource, self.shard_status(it, &assignments, &planner))).collect()
     }
 
     fn shard_status(
         &self,
         observed: &Observed<ShardingConfig>,
         assignments: &[(&MeshedPod, Assignment)],
-        board: &Board<'_>,
+        planner: &Board<'_>,
     ) -> ShardingConfigStatus {
         let config = &observed.resource;
         let previous = config.status.clone().unwrap_or_default();
-        let mut conditions = Conditions::of(observed, &previous.conditions, self.now);
+        let mut conditions = ConditionsBuilder::of(observed, &previous.conditions, self.now);
         let mut status =
             ShardingConfigStatus { observed_generation: config.metadata.generation, ..Default::default() };
 
@@ -43,22 +43,25 @@ impl Namespace {
                     || pod.identity.meets(config.spec.selector.as_ref())
                     || self.report(pod).is_some_and(|report| report.shard.as_ref() == Some(&name))
             });
-            status.outdated_pods =
-                self.judge_pods(config, &pods.map(|(pod, _)| *pod).collect::<Vec<_>>(), &mut conditions);
-            status.waiting_for = self.awaited(board, config);
-            conditions.set("Settled", unsettled(board, &status.waiting_for, std::slice::from_ref(config)));
+            status.outdated_pods = self.set_pod_conditions(
+                config,
+                &pods.map(|(pod, _)| *pod).collect::<Vec<_>>(),
+                &mut conditions,
+            );
+            status.waiting_for = self.awaited(planner, config);
+            conditions.set("Settled", unsettled(planner, &status.waiting_for, std::slice::from_ref(config)));
         } else if let Some(root) = root::active_root(config) {
-            let (children, taken) = self.yielded(config);
+            let (children, taken) = self.desired_children(config);
             let conflict = format!(
                 "the names {} are taken by other ShardingConfigs; change spec.root.prefix",
                 taken.join(", ")
             );
             conditions.set("Planned", (!taken.is_empty()).then_some(("NameTaken", conflict)));
-            conditions.set("ReplicasFit", self.misfit(config, root));
+            conditions.set("ReplicasFit", self.replica_mismatch(config, root));
             status.outdated_pods =
-                self.judge_pods(config, &self.targeted(config).collect::<Vec<_>>(), &mut conditions);
-            status.waiting_for = self.awaited(board, config);
-            conditions.set("Settled", unsettled(board, &status.waiting_for, &children));
+                self.set_pod_conditions(config, &self.targeted(config).collect::<Vec<_>>(), &mut conditions);
+            status.waiting_for = self.awaited(planner, config);
+            conditions.set("Settled", unsettled(planner, &status.waiting_for, &children));
             let child_sharding_configs = children.iter().map(ResourceExt::name_any).collect();
             status.root = Some(RootStatus { child_sharding_configs, slots: self.slots(config) });
         } else {
@@ -71,33 +74,33 @@ impl Namespace {
             status.webhook_shards = self.webhook_shards(config);
         }
         if config.spec.filter == FilterMode::Labels {
-            status.labelled = self.judge_labels(config, &previous, &mut conditions);
+            status.labelled = self.set_label_condition(config, &previous, &mut conditions);
         }
         ShardingConfigStatus { conditions: conditions.list, ..status }
     }
 
     /// Sets the condition `Labelled`, and names the resources whose backfill is complete.
-    fn judge_labels(
+    fn set_label_condition(
         &self,
         config: &ShardingConfig,
         previous: &ShardingConfigStatus,
-        conditions: &mut Conditions<'_>,
+        conditions: &mut ConditionsBuilder<'_>,
     ) -> Vec<Labelled> {
-        let Some((labelled, fault)) = self.labelling.as_ref().and_then(|it| label::status_of(config, it))
+        let Some((labelled, failure)) = self.labelling.as_ref().and_then(|it| label::status_of(config, it))
         else {
             conditions.list.extend(previous.conditions.iter().find(|it| it.type_ == "Labelled").cloned());
             return previous.labelled.clone();
         };
-        conditions.set("Labelled", fault);
+        conditions.set("Labelled", failure);
         labelled
     }
 
     /// Sets the conditions that depend on `pods`, and names those that hold an older shard.
-    fn judge_pods(
+    fn set_pod_conditions(
         &self,
         config: &ShardingConfig,
         pods: &[&MeshedPod],
-        conditions: &mut Conditions<'_>,
+        conditions: &mut ConditionsBuilder<'_>,
     ) -> Vec<String> {
         let reports = || pods.iter().filter_map(|pod| Some((pod.name(), self.report(pod)?)));
         let outdated = || reports().filter_map(|(pod, report)| Some((pod, report.drift.as_deref()?)));
@@ -107,21 +110,21 @@ impl Namespace {
                 self.fresh_report(pod).map_or_else(Some, |report| report.not_ready.as_deref())?,
             ))
         });
-        let older = among("OlderShard", outdated());
+        let older = failure_in_pods("OlderShard", outdated());
         let none =
             pods.is_empty().then(|| ("NoPods", "it selects no meshed pod in its namespace".to_owned()));
-        conditions.set("InSync", none.or(older).or_else(|| among("PodsNotReady", unready)));
+        conditions.set("InSync", none.or(older).or_else(|| failure_in_pods("PodsNotReady", unready)));
 
-        self.judge_locks(config, pods, conditions);
+        self.set_lock_conditions(config, pods, conditions);
         if reports().any(|(_, report)| report.shard.is_some()) {
-            self.judge_stuck(pods, conditions);
+            self.set_stuck_conditions(pods, conditions);
         }
         outdated().map(|(pod, _)| pod.to_owned()).collect()
     }
 
     /// Why the condition `ReplicasFit` is false: the workload is missing, or has more or fewer pods than the root's
     /// shards need.
-    fn misfit(&self, config: &ShardingConfig, root: &Root) -> Option<Fault> {
+    fn replica_mismatch(&self, config: &ShardingConfig, root: &Root) -> Option<ConditionFailure> {
         let target = root.target();
         let Some(workload) = self.workloads.get(&config.name_any()) else {
             return Some(("WorkloadNotFound", format!("{target} does not exist")));

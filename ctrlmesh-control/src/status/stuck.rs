@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
 use super::LOCKS_PER_SHARD;
-use crate::conditions::Conditions;
+use crate::conditions::ConditionsBuilder;
 use crate::namespace::Namespace;
 
 /// The condition that is false while sharding keeps the operator from finishing some of its work.
@@ -18,9 +18,9 @@ pub const CONVERGING: &str = "Converging";
 pub const CLUSTER_SCOPED_VISIBLE: &str = "ClusterScopedVisible";
 
 /// How many problems a condition's message gives, and how many shards each names.
-const NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 /// A report comes from a pod and is not trusted, so its texts are cut to this many characters.
-const LONGEST_TEXT: usize = 700;
+const MAX_TEXT_CHARS: usize = 700;
 
 impl Namespace {
     /// What is stuck in any of `pods`: each problem's reason, and a message that names its shards and the fix.
@@ -43,25 +43,29 @@ impl Namespace {
     }
 
     /// Sets the conditions [`CONVERGING`] and [`CLUSTER_SCOPED_VISIBLE`] of the ShardingConfig that `pods` hold.
-    pub(super) fn judge_stuck(&self, pods: &[&MeshedPod], conditions: &mut Conditions<'_>) {
+    pub(super) fn set_stuck_conditions(&self, pods: &[&MeshedPod], conditions: &mut ConditionsBuilder<'_>) {
         let (hidden, stuck) =
             self.stuck_in(pods).into_iter().partition(|(reason, _)| *reason == Reason::ClusterScopedHidden);
-        let fault = |problems: Vec<(Reason, String)>| {
+        let failure = |problems: Vec<(Reason, String)>| {
             let reason = problems.first()?.0.as_str();
-            let more = (problems.len() > NAMED).then(|| format!("And {} more.", problems.len() - NAMED));
-            let lines = problems.into_iter().take(NAMED).map(|(_, message)| message).chain(more);
+            let more =
+                (problems.len() > MAX_NAMED).then(|| format!("And {} more.", problems.len() - MAX_NAMED));
+            let lines = problems.into_iter().take(MAX_NAMED).map(|(_, message)| message).chain(more);
             Some((reason, lines.collect::<Vec<_>>().join("\n")))
         };
-        conditions.set(CONVERGING, fault(stuck));
-        conditions.set(CLUSTER_SCOPED_VISIBLE, fault(hidden));
+        conditions.set(CONVERGING, failure(stuck));
+        conditions.set(CLUSTER_SCOPED_VISIBLE, failure(hidden));
     }
 }
 
 fn message(stuck: &Stuck, shards: &BTreeSet<&str>) -> String {
-    let cut = |text: &str| text.chars().take(LONGEST_TEXT).collect::<String>();
-    let more =
-        if shards.len() > NAMED { format!(" and {} more", shards.len() - NAMED) } else { String::new() };
-    let names = shards.iter().take(NAMED).copied().collect::<Vec<_>>().join(", ");
+    let cut = |text: &str| text.chars().take(MAX_TEXT_CHARS).collect::<String>();
+    let more = if shards.len() > MAX_NAMED {
+        format!(" and {} more", shards.len() - MAX_NAMED)
+    } else {
+        String::new()
+    };
+    let names = shards.iter().take(MAX_NAMED).copied().collect::<Vec<_>>().join(", ");
     let plural = if shards.len() > 1 { "s" } else { "" };
     format!("In shard{plural} {}{more}, {}. {}.", cut(&names), cut(&stuck.problem), cut(&stuck.advice))
 }

@@ -3,129 +3,28 @@
 
 use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
 use ctrlmesh_api::resource::Step;
-use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::orders::{Fence, Progress, REQUEST_TIMEOUT};
-use ctrlmesh_handover::report::{Orders, Report};
+use ctrlmesh_handover::orders::{Fence, REQUEST_TIMEOUT};
 use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::observed::Observed;
 
+use super::fixtures::{by_hand, live, replica, root};
 use super::*;
-use crate::children::ChildChanges;
-use crate::{conditions, unmeshed};
-
-/// A pod of the StatefulSet `db`.
-fn replica(ordinal: u32, life: u32) -> MeshedPod {
-    let name = format!("db-{ordinal}");
-    MeshedPod {
-        uid: format!("{name}.{life}"),
-        identity: PodIdentity {
-            labels: [(keys::POD_NAME.to_owned(), name.clone())].into(),
-            name,
-            namespace: "ns".into(),
-        },
-        owner: Some(("StatefulSet".into(), "db".into())),
-        ..MeshedPod::default()
-    }
-}
-
-fn root(shards: u32, each: u32) -> Value {
-    let auto = json!({"shardingSize": shards, "everyShardReplicas": each});
-    let root = json!({"prefix": "db", "targetStatefulSet": "db", "auto": auto, "resourceSelector": every_resource()});
-    json!({"controller": {"leaderElectionName": "lock"}, "root": root})
-}
-
-fn live(mut spec: Value) -> Value {
-    spec["handover"] = json!("Live");
-    spec
-}
-
-/// A shard that is written by hand for one pod.
-fn by_hand(pod: &str, key: &str, values: &[&str]) -> Value {
-    let limit = json!({"selector": {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}});
-    json!({"selector": {"matchLabels": {keys::POD_NAME: pod}}, "limits": [limit]})
-}
-
-impl Namespace {
-    /// A namespace in which `pods` have taken up `shards` and may write.
-    fn running(pods: &[MeshedPod], shards: &[(&str, Value)]) -> Self {
-        let mut namespace = Self::of(pods);
-        namespace.edit(shards);
-        namespace.settle(&[]);
-        assert!(namespace.pods.iter().all(|pod| namespace.may_write(&pod.uid)), "{:#?}", namespace.leases);
-        namespace
-    }
-
-    fn edit(&mut self, shards: &[(&str, Value)]) {
-        self.shards = shards.iter().map(|(name, spec)| observed(name, spec.clone())).collect();
-    }
-
-    /// Lets the manager, and every agent but the `silent` ones, act until nothing changes. No pod is deleted.
-    fn settle(&mut self, silent: &[&str]) {
-        for _ in 0..8 {
-            for (config, status) in self.clone().shard_statuses() {
-                let stored = self.shards.iter_mut().find(|it| it.resource.metadata == config.metadata);
-                stored.unwrap().resource.status = Some(status);
-            }
-            for mut lease in self.leases_to_write() {
-                lease.metadata.creation_timestamp = Some(conditions::whole_seconds(self.now));
-                let written = AgentLease::read(&lease).unwrap();
-                self.leases.entry(written.pod_uid.clone()).or_insert(written.clone()).orders =
-                    written.orders.clone();
-            }
-            for lease in self.leases.values_mut().filter(|it| !silent.contains(&it.pod_uid.as_str())) {
-                let (orders, report) = (lease.orders.clone().unwrap(), lease.report.get_or_insert_default());
-                let held = report.handover.held.take().filter(|_| !orders.switch).or(orders.hold);
-                report.shard = held.as_ref().and_then(|it| it.name().map(str::to_owned));
-                report.not_ready = held.is_none().then(String::new);
-                report.handover =
-                    Progress { serial: orders.serial, held, drained: true, ..Progress::default() };
-                lease.renewed = self.now;
-            }
-        }
-    }
-
-    fn orders_of(&self, uid: &str) -> Orders {
-        self.leases[uid].orders.clone().unwrap()
-    }
-
-    fn may_write(&self, uid: &str) -> bool {
-        self.orders_of(uid).hold.is_some() && self.orders_of(uid).fence.is_open()
-    }
-
-    /// The UIDs of the pods that the manager would delete now.
-    fn doomed(&self) -> Vec<&str> {
-        self.pods_to_replace().into_iter().map(|pod| pod.uid.as_str()).collect()
-    }
-
-    fn waits_for(&self) -> Vec<(String, Step)> {
-        self.shard_statuses().remove(0).1.waiting_for.into_iter().map(|it| (it.pod_name, it.step)).collect()
-    }
-
-    fn end(&mut self, uid: &str) {
-        self.pods.retain(|pod| pod.uid != uid);
-        self.leases.remove(uid);
-    }
-
-    fn report_of(&mut self, uid: &str) -> &mut Report {
-        self.leases.get_mut(uid).unwrap().report.as_mut().unwrap()
-    }
-}
+use crate::unmeshed;
 
 #[test]
-fn followers_go_first_and_the_heir_starts_when_the_leader_has_stopped() {
+fn followers_go_first_and_the_new_owner_starts_when_the_leader_has_stopped() {
     let mut namespace = Namespace::running(&[replica(0, 0), replica(1, 0)], &[("root", root(1, 2))]);
     namespace.report_of("db-0.0").leader = true;
     namespace.edit(&[("root", root(2, 2))]);
     namespace.pods.push(replica(2, 0));
-    assert!(namespace.doomed().is_empty(), "nothing is fenced yet");
+    assert!(namespace.to_delete().is_empty(), "nothing is fenced yet");
     assert!(namespace.is_handing_over(&namespace.shards[0].resource));
 
     namespace.settle(&[]);
-    assert_eq!(namespace.doomed(), ["db-1.0"]);
+    assert_eq!(namespace.to_delete(), ["db-1.0"]);
     namespace.pods[1].is_terminating = true;
-    assert!(namespace.doomed().is_empty(), "the follower could still take the lock");
+    assert!(namespace.to_delete().is_empty(), "the follower could still take the lock");
     namespace.end("db-1.0");
-    assert_eq!(namespace.doomed(), ["db-0.0"]);
+    assert_eq!(namespace.to_delete(), ["db-0.0"]);
 
     namespace.pods.push(replica(1, 1));
     namespace.settle(&[]);
@@ -164,7 +63,7 @@ fn a_shard_that_is_only_spelled_anew_is_not_touched() {
     // Its hash is 21, which is the second shard's.
     namespace.edit(&with_canary(&["trial", "team-a"]));
     namespace.settle(&[]);
-    assert_eq!((namespace.doomed(), namespace.orders_of("db-1.0")), (vec!["db-0.0", "db-2.0"], before));
+    assert_eq!((namespace.to_delete(), namespace.orders_of("db-1.0")), (vec!["db-0.0", "db-2.0"], before));
 }
 
 #[test]
@@ -173,7 +72,7 @@ fn the_first_root_and_its_removal_are_handovers_even_under_live() {
     namespace.edit(&[("root", live(root(2, 1)))]);
     namespace.settle(&[]);
     assert_eq!(
-        (namespace.doomed(), namespace.orders_of("db-0.0").fence),
+        (namespace.to_delete(), namespace.orders_of("db-0.0").fence),
         (vec!["db-0.0", "db-1.0"], Fence::Closed)
     );
 
@@ -182,7 +81,7 @@ fn the_first_root_and_its_removal_are_handovers_even_under_live() {
     namespace.end("db-0.0");
     namespace.pods.extend([replica(0, 1), pod(1, 0)]);
     namespace.settle(&[]);
-    assert_eq!(namespace.doomed(), ["db-1.0"]);
+    assert_eq!(namespace.to_delete(), ["db-1.0"]);
     assert!(namespace.orders_of("db-0.1").wait.unwrap().contains("db-1 to stop"));
     assert!(namespace.may_write(&pod(1, 0).uid), "it is of another workload");
 }
@@ -190,10 +89,10 @@ fn the_first_root_and_its_removal_are_handovers_even_under_live() {
 #[test]
 fn a_change_that_is_taken_back_lifts_the_fence() {
     let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]);
-    for (shards, doomed) in [(2, 1), (3, 1), (1, 0)] {
+    for (shards, to_delete) in [(2, 1), (3, 1), (1, 0)] {
         namespace.edit(&[("root", root(shards, 1))]);
         namespace.settle(&[]);
-        assert_eq!((namespace.doomed().len(), namespace.may_write("db-0.0")), (doomed, doomed == 0));
+        assert_eq!((namespace.to_delete().len(), namespace.may_write("db-0.0")), (to_delete, to_delete == 0));
     }
 }
 
@@ -213,7 +112,7 @@ fn under_live_the_old_owner_works_until_the_new_one_is_ready_to() {
     assert!(
         namespace.may_write("db-1.0")
             && namespace.orders_of("db-0.0").switch
-            && namespace.doomed().is_empty()
+            && namespace.to_delete().is_empty()
     );
     namespace.report_of("db-0.0").handover.relisting.push("pods".into());
     assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Relist)]);
@@ -250,11 +149,14 @@ fn shards_written_by_hand_hand_over_across_workloads_and_may_overlap() {
         Namespace::running(&[replica(0, 0), west.clone()], &shards(&["a", "b", "z"], &["c", "z"]));
     namespace.edit(&shards(&["a", "z"], &["b", "c", "z"]));
     namespace.settle(&["db-0.0"]);
-    assert!(namespace.doomed().is_empty(), "west serves c for as long as its successor would have to wait");
+    assert!(
+        namespace.to_delete().is_empty(),
+        "west serves c for as long as its successor would have to wait"
+    );
     namespace.end("db-1.0");
     namespace.pods.push(MeshedPod { uid: "db-1.1".into(), ..west });
     namespace.settle(&[]);
-    assert_eq!((namespace.doomed(), namespace.may_write("db-1.1")), (vec!["db-0.0"], false));
+    assert_eq!((namespace.to_delete(), namespace.may_write("db-1.1")), (vec!["db-0.0"], false));
 }
 
 #[test]
@@ -263,7 +165,7 @@ fn a_change_in_labels_is_never_live() {
         Namespace::running(&[replica(0, 0)], &[("gold", live(by_hand("db-0", "tier", &["a", "b"])))]);
     namespace.edit(&[("gold", live(by_hand("db-0", "tier", &["a"])))]);
     namespace.settle(&[]);
-    assert_eq!(namespace.doomed(), ["db-0.0"]);
+    assert_eq!(namespace.to_delete(), ["db-0.0"]);
 }
 
 #[test]
@@ -282,7 +184,7 @@ fn broken_resources_move_no_pod() {
         let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]);
         namespace.edit(&broken);
         namespace.settle(&[]);
-        assert!(namespace.may_write("db-0.0") && namespace.doomed().is_empty(), "{broken:?}");
+        assert!(namespace.may_write("db-0.0") && namespace.to_delete().is_empty(), "{broken:?}");
     }
 }
 
@@ -292,7 +194,7 @@ fn a_pod_with_no_controller_is_fenced_and_left_to_its_owner() {
         Namespace::running(&[MeshedPod { owner: None, ..replica(0, 0) }], &[("root", root(1, 1))]);
     namespace.edit(&[("root", root(2, 1))]);
     namespace.settle(&[]);
-    assert!(!namespace.may_write("db-0.0") && namespace.doomed().is_empty());
+    assert!(!namespace.may_write("db-0.0") && namespace.to_delete().is_empty());
     assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Stop)]);
 }
 
@@ -317,7 +219,7 @@ fn a_silent_unsharded_pod_is_waited_for_until_it_has_gone_and_its_writes_have_ru
     let silence = LEASE_DURATION + REQUEST_TIMEOUT;
     namespace.now += 100 * silence;
     namespace.settle(&["db-0.0"]);
-    assert!(!namespace.may_write("db-1.0") && namespace.doomed().is_empty());
+    assert!(!namespace.may_write("db-1.0") && namespace.to_delete().is_empty());
     assert!(namespace.shard_statuses()[0].1.waiting_for[0].message.contains("goes on writing"));
 
     namespace.pods.remove(0);
@@ -340,53 +242,8 @@ fn a_deployment_gives_up_the_pods_of_a_shard_that_has_gone() {
     namespace.report_of(&pod(1, 0).uid).leader = true;
     namespace.edit(&spec(1));
     namespace.settle(&[]);
-    assert_eq!(namespace.doomed(), [pod(1, 1).uid]);
+    assert_eq!(namespace.to_delete(), [pod(1, 1).uid]);
     assert!(namespace.orders_of(&pod(1, 0).uid).switch);
-}
-
-/// `root` and its children as release 0.1.0 stored them, with pods that hold those, and then `edited` in its place.
-fn upgraded(root: &Value, edited: &Value) -> Namespace {
-    let children = ctrlmesh_api::root::children(&observed("root", root.clone()).resource);
-    let mut namespace = Namespace::of(&[replica(0, 0), replica(1, 0)]);
-    namespace.shards = children.into_iter().map(|resource| Observed { resource, error: None }).collect();
-    for (pod, assignment) in namespace.clone().assignments() {
-        let held = ctrlmesh_handover::holding::Holding::of(&assignment);
-        let handover = Progress { serial: 1, held: held.clone(), drained: true, ..Progress::default() };
-        namespace.hear(pod, Some(Report { handover, ..Report::default() }));
-        namespace.leases.get_mut(&pod.uid).unwrap().orders =
-            Some(Orders { serial: 1, hold: held, ..Orders::default() });
-    }
-    namespace.shards.push(observed("root", edited.clone()));
-    namespace
-}
-
-fn dividing(resources: Value, shards: u32) -> Value {
-    let mut spec = root(shards, 1);
-    spec["root"]["resourceSelector"] = resources;
-    spec
-}
-
-#[test]
-fn a_root_in_use_is_given_its_resource_selector_with_no_handover() {
-    let implicit = dividing(json!([]), 2);
-    for stored in [&implicit, &root(2, 1)] {
-        let mut namespace = upgraded(stored, &implicit);
-        assert_eq!(json!(namespace.migrate_roots()[0].spec.root), root(2, 1)["root"]);
-        assert!(namespace.shards.iter().all(|it| it.error.is_none()));
-        assert!(namespace.leases_to_write().is_empty() && namespace.doomed().is_empty());
-    }
-}
-
-#[test]
-fn no_root_is_migrated_that_is_new_or_would_move_something() {
-    let narrow = dividing(json!([{"relateResources": [{"resources": ["pods"]}]}]), 2);
-    let (implicit, larger) = (dividing(json!([]), 2), dividing(json!([]), 3));
-    for (stored, edited) in [(&json!({}), &implicit), (&narrow, &implicit), (&implicit, &larger)] {
-        let mut namespace = upgraded(stored, edited);
-        assert_eq!(namespace.migrate_roots(), []);
-        assert_eq!(namespace.child_changes(), ChildChanges::default());
-        assert!(namespace.doomed().is_empty());
-    }
 }
 
 #[test]
@@ -401,7 +258,7 @@ fn a_pod_that_no_shard_selects_does_not_run_beside_its_workloads_shards() {
         let mut namespace = Namespace::running(&[selected.clone(), other.clone()], &[]);
         namespace.edit(&[("east", spec)]);
         namespace.settle(&[]);
-        assert_eq!(namespace.doomed(), [&selected.uid, &other.uid]);
+        assert_eq!(namespace.to_delete(), [&selected.uid, &other.uid]);
 
         namespace.leases.clear();
         namespace.settle(&[]);

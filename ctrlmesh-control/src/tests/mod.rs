@@ -1,6 +1,8 @@
 //! Tests of the decisions that are made from a namespace's snapshot.
 
+mod fixtures;
 mod handovers;
+mod migration;
 mod rolling_update;
 mod status;
 
@@ -45,7 +47,7 @@ impl Namespace {
     }
 
     /// Renews the Lease of `pod`, with `report` in it.
-    fn hear(&mut self, pod: &MeshedPod, report: Option<Report>) {
+    fn receive_report(&mut self, pod: &MeshedPod, report: Option<Report>) {
         let lease = self.leases.entry(pod.uid.clone()).or_insert_with(|| AgentLease {
             name: pod.uid.clone(),
             pod: pod.name().into(),
@@ -67,7 +69,7 @@ fn a_report_gets_no_grant_on_what_is_not_a_renamed_lock() {
     };
     let locks = vec![lock("mine", "mine---a"), lock("mine", "mine-too"), lock("mine", ""), lock("", "---a")];
     let mut namespace = Namespace::of(&[pod(1, 0)]);
-    namespace.hear(&pod(1, 0), Some(Report { locks: locks.clone(), ..Report::default() }));
+    namespace.receive_report(&pod(1, 0), Some(Report { locks: locks.clone(), ..Report::default() }));
     let account = namespace.accounts().remove(0);
     assert_eq!(account.locks, [locks[0].clone()].into());
     assert_eq!(account.lock_grants(&[(&locks[0], vec!["get", "patch"])]), []);
@@ -85,9 +87,9 @@ fn a_deployment_that_shrank_to_the_wrong_pods_gives_up_a_follower() {
         .push(observed("root", json!({"controller": {"leaderElectionName": "lock"}, "root": plan})));
     let retired = |it: &Namespace| it.pod_to_retire(&it.shards[0].resource).map(|pod| pod.uid.clone());
 
-    namespace.hear(&pods[0], Some(holding("db-1-normal")));
-    namespace.hear(&pods[1], Some(Report { leader: true, ..holding("db-1-normal") }));
+    namespace.receive_report(&pods[0], Some(holding("db-1-normal")));
+    namespace.receive_report(&pods[1], Some(Report { leader: true, ..holding("db-1-normal") }));
     assert_eq!(retired(&namespace), Some(pods[0].uid.clone()));
-    namespace.hear(&pods[0], Some(holding("db-2-normal")));
+    namespace.receive_report(&pods[0], Some(holding("db-2-normal")));
     assert_eq!(retired(&namespace), None);
 }

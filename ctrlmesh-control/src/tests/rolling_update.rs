@@ -10,7 +10,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
-struct Cluster {
+struct DeploymentSimulation {
     namespace: Namespace,
     replicas: usize,
     /// The sizes of the ReplicaSets of revisions 1 and 2.
@@ -19,7 +19,7 @@ struct Cluster {
     is_update_broken: bool,
 }
 
-impl Cluster {
+impl DeploymentSimulation {
     fn new(shards: usize, each: usize, lock: Option<&str>) -> Self {
         let auto = json!({"shardingSize": shards, "everyShardReplicas": each});
         let root = json!({"prefix": "db", "targetDeployment": "db", "auto": auto, "resourceSelector": every_resource()});
@@ -98,7 +98,7 @@ impl Cluster {
             };
             let is_broken = self.is_update_broken && pod.replica_set() == Some("db-v2");
             self.namespace.pods[index].is_ready = report.shard.is_some() && !is_broken;
-            self.namespace.hear(&pod, Some(report));
+            self.namespace.receive_report(&pod, Some(report));
         }
     }
 
@@ -131,7 +131,7 @@ proptest! {
 
     #[test]
     fn it_completes_with_every_shard_full(shards in 1..=3_usize, each in 1..=2_usize, elects: bool, steps in steps()) {
-        let mut cluster = Cluster::new(shards, each, elects.then_some("lock"));
+        let mut cluster = DeploymentSimulation::new(shards, each, elects.then_some("lock"));
         assert_eq!(cluster.holders(), vec![each; shards]);
         cluster.run(steps, |cluster| assert!(elects || cluster.holders().iter().all(|count| *count <= each)));
         assert_eq!(cluster.namespace.pods, cluster.staying(1));
@@ -140,7 +140,7 @@ proptest! {
 
     #[test]
     fn a_broken_revision_takes_one_slot_and_no_more(shards in 2..=3_usize, steps in steps()) {
-        let mut cluster = Cluster { is_update_broken: true, ..Cluster::new(shards, 1, None) };
+        let mut cluster = DeploymentSimulation { is_update_broken: true, ..DeploymentSimulation::new(shards, 1, None) };
         cluster.sizes[1] = 2;
         cluster.run(steps, |_| {});
         assert_eq!(cluster.staying(0).iter().filter(|it| it.is_ready).count(), shards - 1);

@@ -14,7 +14,7 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::LabelSelector;
 
 /// Adds the warnings about `config`. `cluster_scoped` are the custom resources that are known to be cluster-scoped.
-pub(super) fn give(config: &ShardingConfig, cluster_scoped: &[Target], problems: &mut Problems) {
+pub(super) fn add_warnings(config: &ShardingConfig, cluster_scoped: &[Target], problems: &mut Problems) {
     // A child copies its root's settings, so the warnings are given for the root, where they can be acted on.
     if config.metadata.labels.as_ref().is_some_and(|it| it.contains_key(keys::AUTO_SHARDING_ROOT)) {
         return;

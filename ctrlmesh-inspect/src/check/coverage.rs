@@ -20,7 +20,7 @@ const MAX_LABEL_SETS: usize = 256;
 const OTHER: &str = Keys::UNLISTED;
 
 /// A shard with its selectors parsed into requirements.
-struct Shard {
+struct ShardSelectors {
     config: ShardingConfig,
     /// The resource to report on: the shard, or the root that stands for it.
     written_as: String,
@@ -32,7 +32,8 @@ struct Shard {
 
 /// Warns of shards that select the same pod, that overlap, or that leave a gap.
 pub(super) fn examine(resources: &Resources, problems: &mut Problems) {
-    let shards: Vec<_> = resources.planned_shards().into_iter().map(|it| Shard::new(it, resources)).collect();
+    let shards: Vec<_> =
+        resources.planned_shards().into_iter().map(|it| ShardSelectors::new(it, resources)).collect();
     for (index, shard) in shards.iter().enumerate() {
         if let Some(earlier) = shards.iter().take(index).find(|earlier| shard.shares_a_pod_with(earlier)) {
             problems.on(&shard.written_as).child("spec.selector").warn(format!(
@@ -42,12 +43,12 @@ pub(super) fn examine(resources: &Resources, problems: &mut Problems) {
             ));
         }
     }
-    for family in families(&shards) {
-        examine_family(&family, problems);
+    for siblings in by_operator(&shards) {
+        examine_operator(&siblings, problems);
     }
 }
 
-impl Shard {
+impl ShardSelectors {
     fn new(config: ShardingConfig, resources: &Resources) -> Self {
         let requirements =
             |it: &Option<LabelSelector>| it.iter().flat_map(LabelSelector::requirements).collect();
@@ -91,29 +92,29 @@ impl Shard {
 }
 
 /// Groups the shards by the operator that they belong to.
-fn families(shards: &[Shard]) -> Vec<Vec<&Shard>> {
-    let mut families: Vec<Vec<&Shard>> = Vec::new();
+fn by_operator(shards: &[ShardSelectors]) -> Vec<Vec<&ShardSelectors>> {
+    let mut by_operator: Vec<Vec<&ShardSelectors>> = Vec::new();
     for shard in shards {
-        let related =
-            families.extract_if(.., |family| family.iter().any(|it| it.config.is_sibling_of(&shard.config)));
-        let family = related.flatten().chain([shard]).collect();
-        families.push(family);
+        let related = by_operator
+            .extract_if(.., |siblings| siblings.iter().any(|it| it.config.is_sibling_of(&shard.config)));
+        let siblings = related.flatten().chain([shard]).collect();
+        by_operator.push(siblings);
     }
-    families
+    by_operator
 }
 
 /// Reports each pair of shards that overlap, and the first gap, with an object that shows it.
-fn examine_family(family: &[&Shard], problems: &mut Problems) {
-    let limited = family.iter().flat_map(|it| &it.limits).flat_map(|(targets, _)| targets);
+fn examine_operator(siblings: &[&ShardSelectors], problems: &mut Problems) {
+    let limited = siblings.iter().flat_map(|it| &it.limits).flat_map(|(targets, _)| targets);
     let mut overlaps = BTreeMap::new();
     let mut gap = None;
-    let clusters = clusters(family);
+    let clusters = clusters(siblings);
     for (resource, cluster) in
         BTreeSet::from_iter(limited.flat_map(|it| clusters.iter().map(move |cluster| (it, *cluster))))
     {
-        let needs: Vec<_> = family.iter().map(|shard| shard.requirements_on(resource, cluster)).collect();
+        let needs: Vec<_> = siblings.iter().map(|shard| shard.requirements_on(resource, cluster)).collect();
         // Where no limit applies, every shard is meant to see everything.
-        if family.iter().all(|shard| shard.limits_on(resource, cluster).next().is_none()) {
+        if siblings.iter().all(|shard| shard.limits_on(resource, cluster).next().is_none()) {
             continue;
         }
         let place = match cluster {
@@ -124,7 +125,7 @@ fn examine_family(family: &[&Shard], problems: &mut Problems) {
         for labels in samples(&needs.concat(), cluster) {
             let holds = |it: &&Requirement| it.holds(labels.get(&it.key).map(String::as_str));
             let mut owners =
-                family.iter().zip(&needs).filter(|(_, it)| it.iter().all(holds)).map(|(it, _)| it);
+                siblings.iter().zip(&needs).filter(|(_, it)| it.iter().all(holds)).map(|(it, _)| it);
             let Some(first) = owners.next() else {
                 gap.get_or_insert_with(|| describe(resource, &labels, &needs) + &place);
                 continue;
@@ -139,7 +140,7 @@ fn examine_family(family: &[&Shard], problems: &mut Problems) {
         let message = format!("{first} and {second} overlap: both would reconcile {example}");
         problems.on(object).child("spec").warn(message);
     }
-    if let (Some(example), Some(last)) = (gap, family.last()) {
+    if let (Some(example), Some(last)) = (gap, siblings.last()) {
         let message = format!("this operator's shards leave a gap: none of them sees {example}");
         problems.on(&last.written_as).child("spec").warn(message);
     }
@@ -147,10 +148,10 @@ fn examine_family(family: &[&Shard], problems: &mut Problems) {
 
 /// The clusters to check: the pod's own, those that the shards name, and "any other" if a shard selects such
 /// clusters.
-fn clusters<'a>(family: &[&'a Shard]) -> BTreeSet<&'a str> {
-    let listed = family.iter().flat_map(|it| &it.config.spec.limits).flat_map(|it| &it.clusters);
+fn clusters<'a>(siblings: &[&'a ShardSelectors]) -> BTreeSet<&'a str> {
+    let listed = siblings.iter().flat_map(|it| &it.config.spec.limits).flat_map(|it| &it.clusters);
     let keyed = || {
-        family.iter().flat_map(|it| &it.limits).flat_map(|(_, it)| it).filter(|it| it.key == keys::CLUSTER)
+        siblings.iter().flat_map(|it| &it.limits).flat_map(|(_, it)| it).filter(|it| it.key == keys::CLUSTER)
     };
     let other = keyed().any(|it| it.holds(Some(OTHER))).then_some(OTHER);
     let named = listed.chain(keyed().flat_map(|it| &it.values)).map(String::as_str).filter(|it| *it != ANY);

@@ -5,7 +5,7 @@
 
 mod advice;
 mod coverage;
-mod reach;
+mod interception;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +20,7 @@ use serde_json::Value;
 
 /// A problem that `ctrlmesh check` has found, and the file that it is in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Finding {
+pub struct FileProblem {
     /// The file's name.
     pub file: String,
     /// What is wrong.
@@ -34,7 +34,7 @@ pub struct Review {
     /// The resources of all the files that could be loaded.
     pub resources: Resources,
     /// The errors and warnings.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<FileProblem>,
     /// A line for each kind of traffic that the policy governs besides requests to a pod's own apiserver.
     pub notes: Vec<String>,
     /// The pods and pod templates in the files that ask to be meshed, each under its object's title.
@@ -42,24 +42,24 @@ pub struct Review {
     /// The cluster-scoped custom resources that the files define.
     cluster_scoped: Vec<Target>,
     /// The last file to define each `Kind/name`.
-    homes: BTreeMap<String, String>,
+    defined_in: BTreeMap<String, String>,
 }
 
 impl Review {
     /// Checks files, each given as its name and either its content or why that could not be read.
     pub fn of(files: impl IntoIterator<Item = (String, Result<Vec<u8>, String>)>) -> Self {
-        let mut review = Self::default();
+        let mut report = Self::default();
         for (file, content) in files {
-            let problems = review.add(&file, content);
-            review
+            let problems = report.add(&file, content);
+            report
                 .findings
-                .extend(problems.0.into_iter().map(|problem| Finding { file: file.clone(), problem }));
+                .extend(problems.0.into_iter().map(|problem| FileProblem { file: file.clone(), problem }));
         }
         // If a resource is missing or invalid, warnings about the resources as a whole would be misleading.
-        if review.count(Severity::Error) == 0 {
-            review.judge_together();
+        if report.count(Severity::Error) == 0 {
+            report.check_together();
         }
-        review
+        report
     }
 
     /// How many findings are of this severity.
@@ -69,8 +69,8 @@ impl Review {
 
     fn add(&mut self, file: &str, content: Result<Vec<u8>, String>) -> Problems {
         let mut problems = Problems::default();
-        let pods = content.as_deref().map(reach::meshed_pods).unwrap_or_default();
-        self.homes.extend(pods.iter().map(|(title, _)| (title.clone(), file.to_owned())));
+        let pods = content.as_deref().map(interception::meshed_pods).unwrap_or_default();
+        self.defined_in.extend(pods.iter().map(|(title, _)| (title.clone(), file.to_owned())));
         let cluster_scoped = content.as_deref().map(advice::cluster_scoped_definitions).unwrap_or_default();
         let is_context = !pods.is_empty() || !cluster_scoped.is_empty();
         self.cluster_scoped.extend(cluster_scoped);
@@ -85,26 +85,26 @@ impl Review {
                 problems = resources.validate();
                 let titles: Vec<_> = resources.titles().collect();
                 for title in self.resources.append(resources) {
-                    let earlier = self.homes.get(&title).map_or("", String::as_str);
+                    let earlier = self.defined_in.get(&title).map_or("", String::as_str);
                     problems.on(&title).warn(format!("replaces the one in {earlier}, if both are applied"));
                 }
-                self.homes.extend(titles.into_iter().map(|title| (title, file.to_owned())));
+                self.defined_in.extend(titles.into_iter().map(|title| (title, file.to_owned())));
             }
         }
         problems
     }
 
-    fn judge_together(&mut self) {
+    fn check_together(&mut self) {
         let mut problems = self.resources.validate();
         for shard in &self.resources.shards {
-            advice::give(shard, &self.cluster_scoped, &mut problems);
+            advice::add_warnings(shard, &self.cluster_scoped, &mut problems);
         }
         coverage::examine(&self.resources, &mut problems);
-        self.notes = reach::examine(&self.resources, &self.pods, &mut problems);
+        self.notes = interception::examine(&self.resources, &self.pods, &mut problems);
         for problem in problems.0 {
             if !self.findings.iter().any(|known| known.problem == problem) {
-                let file = self.homes.get(&problem.object).cloned().unwrap_or_default();
-                self.findings.push(Finding { file, problem });
+                let file = self.defined_in.get(&problem.object).cloned().unwrap_or_default();
+                self.findings.push(FileProblem { file, problem });
             }
         }
     }

@@ -9,17 +9,18 @@ use ctrlmesh_wire::host::host_name;
 use ctrlmesh_wire::problem::Problems;
 use http::{Method, Request, Uri};
 
-use super::{Answer, ForPods, audiences};
+use super::pod_groups::pod_groups;
+use super::result::{ExplainResult, PodGroupExplanation};
 
 /// A call to an outside host that `ctrlmesh explain` is asked about.
 #[derive(Clone, Debug)]
-pub struct OutboundQuestion {
+pub struct OutboundCallToExplain {
     head: Request<()>,
     host: String,
     is_secure: bool,
 }
 
-impl OutboundQuestion {
+impl OutboundCallToExplain {
     /// Reads `METHOD URL`. The error says what to type instead.
     pub fn parse(method: &str, url: &str) -> Result<Self, String> {
         let method: Method =
@@ -42,9 +43,9 @@ impl OutboundQuestion {
 /// inspected, and for when it is not.
 pub fn explain_outbound(
     resources: &Resources,
-    question: &OutboundQuestion,
+    question: &OutboundCallToExplain,
     pod: Option<&PodIdentity>,
-) -> Result<Answer, Problems> {
+) -> Result<ExplainResult, Problems> {
     let seen = question.call(Form::http(question.is_secure, &question.head));
     let note = format!(
         "it is governed in shadows, and in pods that list port {} in the annotation {}",
@@ -57,7 +58,7 @@ pub fn explain_outbound(
         false => vec![("", seen)],
     };
     let mut guards = Vec::new();
-    for (pods, example) in audiences(resources, pod) {
+    for (pods, example) in pod_groups(resources, pod) {
         let policy = Policy::compile(resources, &example)?;
         for (case, call) in &calls {
             let (mut explanation, faults) =
@@ -65,8 +66,8 @@ pub fn explain_outbound(
             if explanation.notes.is_empty() && explanation.rules.is_empty() {
                 explanation.notes.push("no CircuitBreaker rule applies".to_owned());
             }
-            guards.push(ForPods { pods: format!("{pods}{case}"), explanation, faults });
+            guards.push(PodGroupExplanation { pods: format!("{pods}{case}"), explanation, faults });
         }
     }
-    Ok(Answer { request, notes: vec![note], shards: Vec::new(), guards })
+    Ok(ExplainResult { request, notes: vec![note], shards: Vec::new(), guards })
 }

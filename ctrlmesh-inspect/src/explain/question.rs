@@ -8,13 +8,13 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 /// A Kubernetes request that `ctrlmesh explain` is asked about.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Question {
+pub struct RequestToExplain {
     /// The request. Whatever its verb, it may lack a name, and then stands for any object.
     pub request: RequestInfo,
     pub(super) scope: Scope,
 }
 
-impl Question {
+impl RequestToExplain {
     /// Reads `VERB RESOURCE[.GROUP][/SUBRESOURCE or /NAME] [NAME]`. The error says what to type instead.
     pub fn parse(
         verb: &str,

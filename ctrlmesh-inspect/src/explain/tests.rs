@@ -1,5 +1,6 @@
 //! Tests of `ctrlmesh explain` against the example policies.
 
+use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_policy::load;
 
@@ -11,13 +12,13 @@ const BREAKER: &str = include_str!("../../../examples/policies/breaker.yaml");
 const SHADOW: &str = include_str!("../../../examples/policies/shadow.yaml");
 
 /// Reads `VERB RESOURCE [NAME] [-n NAMESPACE]`.
-fn question(line: &str) -> Result<Question, String> {
+fn question(line: &str) -> Result<RequestToExplain, String> {
     let (words, namespace) = line.split_once(" -n ").map_or((line, None), |(words, it)| (words, Some(it)));
     let words: Vec<_> = words.split(' ').collect();
-    Question::parse(words[0], words[1], words.get(2).copied(), namespace)
+    RequestToExplain::parse(words[0], words[1], words.get(2).copied(), namespace)
 }
 
-fn ask(policy: &str, line: &str, pod: Option<&PodIdentity>) -> Answer {
+fn ask(policy: &str, line: &str, pod: Option<&PodIdentity>) -> ExplainResult {
     explain(&load(policy.as_bytes()).unwrap(), &question(line).unwrap(), pod).unwrap()
 }
 
@@ -46,7 +47,7 @@ fn a_question_is_read_as_kubectl_would() {
 
 #[test]
 fn the_owner_comes_first() {
-    use Share::{All, None, Some};
+    use ShardVisibility::{All, None, Some};
     for (policy, line, first, shares) in [
         (ROOT, "delete pods -n team-a", "cache-2-normal", &[All, None, None, None][..]),
         (ROOT, "list caches.example.com -n staging", "cache-0-canary", &[All, None, None, None]),
@@ -66,7 +67,7 @@ fn the_owner_comes_first() {
 }
 
 #[test]
-fn a_stranger_is_told_what_happens_to_it() {
+fn a_shard_that_does_not_own_the_object_is_told_what_happens() {
     for (policy, line, expected) in [
         (SHARDS, "delete pods -n shop", "refused (fenceWrites)"),
         (ROOT, "delete pods -n shop", "refused (fenceWrites)"),
@@ -118,20 +119,20 @@ fn the_faults_that_would_strike_are_named() {
         spec: {selector: {matchLabels: {app: db}}, httpFault: [\
         {resourceRules: [{verbs: [update]}], abort: {httpStatus: 500, percent: 25, afterCommit: true}},\
         {resourceRules: [{resources: [pods]}], name: lost, watch: {dropAfter: 5s}}]}";
-    let threats = |line| -> Vec<_> {
+    let faults = |line| -> Vec<_> {
         let guards = ask(policy, line, None).guards;
-        let all = guards.iter().flat_map(|it| it.faults.iter().map(move |threat| (&it.pods, threat)));
+        let all = guards.iter().flat_map(|it| it.faults.iter().map(move |fault| (&it.pods, fault)));
         all.map(|(pods, it)| format!("{pods}: {}: {}", it.fault, it.effect)).collect()
     };
     assert_eq!(
-        threats("update pods -n a"),
+        faults("update pods -n a"),
         [
             "pods with app=db: FaultInjection flaky, httpFault[0]: fails 25% with 500 after the write is applied"
         ]
     );
     assert_eq!(
-        threats("watch pods"),
+        faults("watch pods"),
         ["pods with app=db: FaultInjection flaky, lost: cuts the watch off after 5s"]
     );
-    assert!(threats("get pods -n a").is_empty() && threats("update leases -n a").is_empty());
+    assert!(faults("get pods -n a").is_empty() && faults("update leases -n a").is_empty());
 }

@@ -2,32 +2,21 @@
 
 use ctrlmesh_policy::shard::{Denial, Permission, Shard};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
-use serde::Serialize;
 
-use super::{PASSES, Share};
-
-/// What the fence does with a write that would change something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum WriteVerdict {
-    /// The write passes.
-    Allowed,
-    /// The write passes if the object has an owner reference.
-    AllowedIfChild,
-    /// The write passes for the objects whose names belong to the shard.
-    DependsOnName,
-    /// The write is refused.
-    Refused,
-}
+use super::result::{ShardVisibility, WriteVerdict};
 
 /// The verdict on `write`, and a sentence that says it. `seen` is how many of its objects the shard's keys admit.
-pub(super) fn judge(shard: &Shard, write: &RequestInfo, seen: Share) -> (WriteVerdict, &'static str) {
+pub(super) fn verdict(
+    shard: &Shard,
+    write: &RequestInfo,
+    seen: ShardVisibility,
+) -> (WriteVerdict, &'static str) {
     let is_collection = write.verb == Verb::DeleteCollection;
     let is_any_object = write.namespace.is_empty() && write.name.is_empty();
     match shard.permission(write, &write.name) {
         // A `deletecollection` never reaches objects that the shard does not see, whatever `fenceWrites` says.
-        _ if is_collection && seen == Share::None => (WriteVerdict::Refused, "it is refused"),
-        _ if is_collection && seen == Share::Some => {
+        _ if is_collection && seen == ShardVisibility::None => (WriteVerdict::Refused, "it is refused"),
+        _ if is_collection && seen == ShardVisibility::Some => {
             (WriteVerdict::DependsOnName, "only the shard's objects are deleted")
         }
         Permission::AnyShard => (WriteVerdict::Allowed, "every shard may make this write"),
@@ -58,3 +47,6 @@ pub(super) fn judge(shard: &Shard, write: &RequestInfo, seen: Share) -> (WriteVe
         ),
     }
 }
+
+/// What is said of a request that sharding does not affect.
+pub(super) const PASSES: &str = "sharding lets it pass";

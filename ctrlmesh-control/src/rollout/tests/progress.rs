@@ -8,56 +8,48 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
-fn replaced(world: &World) -> Vec<(&str, bool)> {
-    world.replaced.iter().map(|(shard, led)| (shard.as_str(), *led)).collect()
+fn replaced(sim: &RolloutSimulation) -> Vec<(&str, bool)> {
+    sim.replaced.iter().map(|(shard, led)| (shard.as_str(), *led)).collect()
 }
 
 #[test]
 fn a_good_revision_goes_to_the_canary_and_then_shard_by_shard_followers_first() {
     for kind in KINDS {
-        let mut world = World::new(kind, json!({}));
-        assert_eq!((world.status().phase, world.replaced.len()), (Stable, 0), "adoption restarts nothing");
-        world.set_image("v2");
+        let mut sim = RolloutSimulation::new(kind, json!({}));
+        assert_eq!((sim.status().phase, sim.replaced.len()), (Stable, 0), "adoption restarts nothing");
+        sim.set_image("v2");
         for shard in [CANARY, FIRST, SECOND] {
-            world.until(|it| it.status().current_shard() == Some(shard) && it.status().checks.passed == 3);
-            assert_eq!(world.shards_that_ran("v2").last(), Some(&shard));
+            sim.until(|it| it.status().current_shard() == Some(shard) && it.status().checks.passed == 3);
+            assert_eq!(sim.shards_that_ran("v2").last(), Some(&shard));
         }
-        world.until_all_run("v2");
+        sim.until_all_run("v2");
         let expected = [(CANARY, true), (FIRST, false), (FIRST, true), (SECOND, false), (SECOND, true)];
-        assert_eq!(replaced(&world), expected, "{kind:?}");
+        assert_eq!(replaced(&sim), expected, "{kind:?}");
         assert_eq!(
-            world.reasons(),
+            sim.reasons(),
             ["RolloutStarted", "ShardPassed", "ShardPassed", "ShardPassed", "RolloutComplete"]
         );
 
-        let settled = world.status().clone();
-        world.run(100);
-        assert_eq!(
-            (world.status(), world.source.stored.len()),
-            (&settled, 1),
-            "nothing more is written or kept"
-        );
+        let settled = sim.status().clone();
+        sim.run(100);
+        assert_eq!((sim.status(), sim.inputs.stored.len()), (&settled, 1), "nothing more is written or kept");
     }
 }
 
 #[test]
 fn a_bad_revision_is_paused_in_the_canary_and_rolled_back_though_stable_pods_are_deleted() {
     for kind in KINDS {
-        let mut world = World::new(kind, json!({}));
-        world.behaviours.insert("v3".into(), DESTRUCTIVE);
-        world.set_image("v3");
-        world.run(2);
+        let mut sim = RolloutSimulation::new(kind, json!({}));
+        sim.behaviours.insert("v3".into(), DESTRUCTIVE);
+        sim.set_image("v3");
+        sim.run(2);
         // With the canary's, so that a Deployment's are all admitted for the same slot.
-        [FIRST, SECOND].into_iter().for_each(|shard| world.delete(&world.pods_of(shard)[0].uid));
+        [FIRST, SECOND].into_iter().for_each(|shard| sim.delete(&sim.pods_of(shard)[0].uid));
 
-        assert_eq!(world.failure(), "deleteRate is 8 in shard db-0-canary, over its max of 3");
-        let (pause, canary) = (world.namespace.breakers[0].resource.clone(), world.pods_of(CANARY).remove(0));
-        let paused: Vec<_> = world
-            .namespace
-            .pods
-            .iter()
-            .filter(|it| it.identity.meets(pause.spec.selector.as_ref()))
-            .collect();
+        assert_eq!(sim.failure(), "deleteRate is 8 in shard db-0-canary, over its max of 3");
+        let (pause, canary) = (sim.namespace.breakers[0].resource.clone(), sim.pods_of(CANARY).remove(0));
+        let paused: Vec<_> =
+            sim.namespace.pods.iter().filter(|it| it.identity.meets(pause.spec.selector.as_ref())).collect();
         assert_eq!(
             paused,
             [&canary],
@@ -65,130 +57,128 @@ fn a_bad_revision_is_paused_in_the_canary_and_rolled_back_though_stable_pods_are
         );
         assert!(!canary.is_terminating);
 
-        world.until_phase(RolledBack);
-        world.delete(&world.pods_of(SECOND)[0].uid);
-        world.until_all_run("v1");
-        world.run(1000);
-        assert_eq!(
-            (world.status().phase, world.shards_that_ran("v3")),
-            (RolledBack, vec![CANARY]),
-            "{kind:?}"
-        );
+        sim.until_phase(RolledBack);
+        sim.delete(&sim.pods_of(SECOND)[0].uid);
+        sim.until_all_run("v1");
+        sim.run(1000);
+        assert_eq!((sim.status().phase, sim.shards_that_ran("v3")), (RolledBack, vec![CANARY]), "{kind:?}");
         assert!(
-            world.namespace.breakers.is_empty() && replaced(&world).iter().all(|(shard, _)| *shard == CANARY)
+            sim.namespace.breakers.is_empty() && replaced(&sim).iter().all(|(shard, _)| *shard == CANARY)
         );
 
-        world.set_image("v4");
-        world.until_all_run("v4");
+        sim.set_image("v4");
+        sim.until_all_run("v4");
     }
 }
 
 #[test]
 fn with_no_canary_the_first_shard_goes_first_and_rolls_back_its_follower_first() {
     for kind in KINDS {
-        let mut world =
-            World::of(kind, json!({"auto": {"shardingSize": 2, "everyShardReplicas": 2}, "rollout": {}}));
-        world.behaviours.insert("v3".into(), DESTRUCTIVE);
-        world.set_image("v3");
-        world.until_phase(RolledBack);
-        assert_eq!(world.shards_that_ran("v3"), [FIRST]);
-        assert_eq!(replaced(&world), [(FIRST, false), (FIRST, true), (FIRST, false), (FIRST, true)]);
+        let mut sim = RolloutSimulation::of(
+            kind,
+            json!({"auto": {"shardingSize": 2, "everyShardReplicas": 2}, "rollout": {}}),
+        );
+        sim.behaviours.insert("v3".into(), DESTRUCTIVE);
+        sim.set_image("v3");
+        sim.until_phase(RolledBack);
+        assert_eq!(sim.shards_that_ran("v3"), [FIRST]);
+        assert_eq!(replaced(&sim), [(FIRST, false), (FIRST, true), (FIRST, false), (FIRST, true)]);
     }
 }
 
 #[test]
 fn an_approval_is_for_one_shard_of_one_revision() {
-    let mut world = World::new(Kind::StatefulSet, json!({"approval": "AfterEachShard"}));
-    world.set_image("v2");
-    world.command(Order::Promote(CANARY.into()), "v2");
-    assert_eq!(world.reasons().last(), Some(&"CommandIgnored"), "it has not passed yet");
-    world.until_phase(AwaitingApproval);
-    world.run(2000);
-    world.command(Order::Promote(CANARY.into()), "v1");
-    assert_eq!((world.status().phase, world.shards_that_ran("v2")), (AwaitingApproval, vec![CANARY]));
+    let mut sim = RolloutSimulation::new(WorkloadKind::StatefulSet, json!({"approval": "AfterEachShard"}));
+    sim.set_image("v2");
+    sim.command(RolloutAction::Promote(CANARY.into()), "v2");
+    assert_eq!(sim.reasons().last(), Some(&"CommandIgnored"), "it has not passed yet");
+    sim.until_phase(AwaitingApproval);
+    sim.run(2000);
+    sim.command(RolloutAction::Promote(CANARY.into()), "v1");
+    assert_eq!((sim.status().phase, sim.shards_that_ran("v2")), (AwaitingApproval, vec![CANARY]));
 
     for shard in [CANARY, FIRST, SECOND] {
-        world.until_phase(AwaitingApproval);
-        assert_eq!(world.status().current_shard(), Some(shard));
-        world.command(Order::Promote(shard.into()), "v2");
+        sim.until_phase(AwaitingApproval);
+        assert_eq!(sim.status().current_shard(), Some(shard));
+        sim.command(RolloutAction::Promote(shard.into()), "v2");
     }
-    assert_eq!(world.status().phase, Stable);
+    assert_eq!(sim.status().phase, Stable);
 }
 
 #[test]
 fn an_aborted_revision_leaves_every_shard_and_can_be_retried_or_forced() {
     for kind in KINDS {
-        let mut world = World::new(kind, json!({"approval": "AfterCanary"}));
-        world.set_image("v2");
-        world.until_phase(AwaitingApproval);
-        world.command(Order::Promote(CANARY.into()), "v2");
-        world.until(|it| it.status().current_shard() == Some(SECOND) && it.status().phase == Analyzing);
-        world.command(Order::Abort, "v2");
-        assert_eq!(world.status().failure.as_deref(), Some("it was aborted"));
-        world.until_all_run("v1");
+        let mut sim = RolloutSimulation::new(kind, json!({"approval": "AfterCanary"}));
+        sim.set_image("v2");
+        sim.until_phase(AwaitingApproval);
+        sim.command(RolloutAction::Promote(CANARY.into()), "v2");
+        sim.until(|it| it.status().current_shard() == Some(SECOND) && it.status().phase == Analyzing);
+        sim.command(RolloutAction::Abort, "v2");
+        assert_eq!(sim.status().failure.as_deref(), Some("it was aborted"));
+        sim.until_all_run("v1");
 
-        world.command(Order::Retry, "v2");
-        world.until_phase(AwaitingApproval);
-        world.command(Order::Abort, "v2");
-        world.until_phase(RolledBack);
-        world.behaviours.insert("v2".into(), DESTRUCTIVE);
-        world.command(Order::PromoteFully, "v2");
-        world.until_all_run("v2");
+        sim.command(RolloutAction::Retry, "v2");
+        sim.until_phase(AwaitingApproval);
+        sim.command(RolloutAction::Abort, "v2");
+        sim.until_phase(RolledBack);
+        sim.behaviours.insert("v2".into(), DESTRUCTIVE);
+        sim.command(RolloutAction::PromoteFully, "v2");
+        sim.until_all_run("v2");
     }
 }
 
 #[test]
 fn a_template_that_changes_in_mid_rollout_starts_from_the_canary_again() {
     for kind in KINDS {
-        let mut world = World::new(kind, json!({}));
-        world.set_image("v2");
-        world.until(|it| it.status().current_shard() == Some(FIRST) && it.status().phase == Analyzing);
-        world.set_image("v3");
-        world.until(|it| it.status().current_shard() == Some(CANARY) && it.status().checks.passed == 3);
-        assert_eq!(world.shards_that_ran("v3"), [CANARY]);
-        assert!(world.pods_of(FIRST).iter().all(|pod| world.image(pod) == "v1"), "nobody judges v2 any more");
+        let mut sim = RolloutSimulation::new(kind, json!({}));
+        sim.set_image("v2");
+        sim.until(|it| it.status().current_shard() == Some(FIRST) && it.status().phase == Analyzing);
+        sim.set_image("v3");
+        sim.until(|it| it.status().current_shard() == Some(CANARY) && it.status().checks.passed == 3);
+        assert_eq!(sim.shards_that_ran("v3"), [CANARY]);
+        assert!(sim.pods_of(FIRST).iter().all(|pod| sim.image(pod) == "v1"), "nobody judges v2 any more");
 
-        world.set_image("v1");
-        world.until_all_run("v1");
-        assert_eq!((world.status().phase, world.reasons().last()), (Stable, Some(&"RolloutCancelled")));
+        sim.set_image("v1");
+        sim.until_all_run("v1");
+        assert_eq!((sim.status().phase, sim.reasons().last()), (Stable, Some(&"RolloutCancelled")));
     }
 }
 
 #[test]
 fn a_rollout_that_is_added_with_a_new_template_takes_what_runs_for_stable() {
     for kind in KINDS {
-        let mut world = World::new(kind, json!({}));
-        world.root_mut().status.as_mut().unwrap().rollout = None;
-        world.source.stored.clear();
-        world.root_mut().annotations_mut().insert(keys::ROLLOUT.into(), format!("abort {}", revision("v2")));
-        world.set_image("v2");
-        world.run(1);
-        assert_eq!((&world.status().stable_revision, world.status().phase), (&revision("v1"), Updating));
+        let mut sim = RolloutSimulation::new(kind, json!({}));
+        sim.root_mut().status.as_mut().unwrap().rollout = None;
+        sim.inputs.stored.clear();
+        sim.root_mut().annotations_mut().insert(keys::ROLLOUT.into(), format!("abort {}", revision("v2")));
+        sim.set_image("v2");
+        sim.run(1);
+        assert_eq!((&sim.status().stable_revision, sim.status().phase), (&revision("v1"), Updating));
     }
 }
 
 #[test]
 fn it_waits_for_kubernetes_own_update_but_not_for_ever() {
-    let mut world = World::new(Kind::Deployment, json!({}));
-    world.source.is_replacing = true;
-    world.set_image("v2");
-    world.run(500);
-    assert!(world.status().message.starts_with("Kubernetes is replacing") && world.replaced.is_empty());
-    world.until_all_run("v2");
+    let mut sim = RolloutSimulation::new(WorkloadKind::Deployment, json!({}));
+    sim.inputs.is_replacing = true;
+    sim.set_image("v2");
+    sim.run(500);
+    assert!(sim.status().message.starts_with("Kubernetes is replacing") && sim.replaced.is_empty());
+    sim.until_all_run("v2");
 }
 
 #[test]
 fn a_handover_holds_a_rollout_back_but_not_its_failure() {
-    let mut world = World::new(Kind::StatefulSet, json!({}));
-    world.set_image("v2");
-    world.until(|it| it.status().current_shard() == Some(FIRST));
-    world.source.is_handing_over = true;
-    world.run(700);
-    assert_eq!((world.status().message.as_str(), world.replaced.len()), ("a handover is under way", 1));
+    let mut sim = RolloutSimulation::new(WorkloadKind::StatefulSet, json!({}));
+    sim.set_image("v2");
+    sim.until(|it| it.status().current_shard() == Some(FIRST));
+    sim.inputs.is_handing_over = true;
+    sim.run(700);
+    assert_eq!((sim.status().message.as_str(), sim.replaced.len()), ("a handover is under way", 1));
 
-    world.behaviours.insert("v2".into(), |_| Tally { requests: 1, writes: 1, deletes: 1, ..NOTHING });
-    assert!(world.failure().starts_with("deleteRate"));
-    world.until_phase(RolledBack);
+    sim.behaviours.insert("v2".into(), |_| Tally { requests: 1, writes: 1, deletes: 1, ..NOTHING });
+    assert!(sim.failure().starts_with("deleteRate"));
+    sim.until_phase(RolledBack);
 }
 
 #[test]
@@ -210,40 +200,40 @@ fn only_an_update_that_kubernetes_makes_itself_is_waited_for() {
 
 #[test]
 fn no_pod_is_deleted_for_a_template_that_would_miss_the_injector() {
-    let mut world = World::new(Kind::StatefulSet, json!({}));
+    let mut sim = RolloutSimulation::new(WorkloadKind::StatefulSet, json!({}));
     let mut unmeshed = workload("v2");
     unmeshed["spec"]["template"]["metadata"] = json!({});
-    world.source.template = Template::of(&unmeshed);
-    world.run(1000);
-    assert!(world.status().message.contains(keys::ENABLE_PROXY) && world.replaced.is_empty());
+    sim.inputs.template = Template::of(&unmeshed);
+    sim.run(1000);
+    assert!(sim.status().message.contains(keys::ENABLE_PROXY) && sim.replaced.is_empty());
 }
 
 #[test]
 fn without_an_injector_pods_are_not_replaced_for_ever() {
-    let mut world = World::new(Kind::Deployment, json!({}));
-    world.has_injector = false;
-    world.set_image("v2");
-    assert!(world.failure().contains("was not given its revision by the injector"));
-    assert!(world.replaced.len() < 40 && replaced(&world).iter().all(|(shard, _)| *shard == CANARY));
+    let mut sim = RolloutSimulation::new(WorkloadKind::Deployment, json!({}));
+    sim.has_injector = false;
+    sim.set_image("v2");
+    assert!(sim.failure().contains("was not given its revision by the injector"));
+    assert!(sim.replaced.len() < 40 && replaced(&sim).iter().all(|(shard, _)| *shard == CANARY));
 }
 
 #[test]
 fn a_shard_that_is_added_in_mid_rollout_has_its_turn() {
-    let mut world = World::new(Kind::StatefulSet, json!({}));
-    world.set_image("v2");
-    world.until(|it| it.status().current_shard() == Some(SECOND));
-    world.root_mut().spec.root.as_mut().unwrap().auto.as_mut().unwrap().sharding_size = 3;
-    world.until_all_run("v2");
-    assert!(world.shards_that_ran("v1").contains(&"db-3-normal"));
+    let mut sim = RolloutSimulation::new(WorkloadKind::StatefulSet, json!({}));
+    sim.set_image("v2");
+    sim.until(|it| it.status().current_shard() == Some(SECOND));
+    sim.root_mut().spec.root.as_mut().unwrap().auto.as_mut().unwrap().sharding_size = 3;
+    sim.until_all_run("v2");
+    assert!(sim.shards_that_ran("v1").contains(&"db-3-normal"));
 }
 
 #[test]
 fn an_ordinal_is_placed_where_the_roots_children_select_it() {
-    let world = World::new(Kind::StatefulSet, json!({}));
-    for child in root::children(world.root()) {
+    let sim = RolloutSimulation::new(WorkloadKind::StatefulSet, json!({}));
+    for child in root::children(sim.root()) {
         let selected =
-            world.namespace.pods.iter().filter(|pod| pod.identity.meets(child.spec.selector.as_ref()));
-        assert_eq!(selected.cloned().collect::<Vec<_>>(), world.pods_of(&child.name_any()));
+            sim.namespace.pods.iter().filter(|pod| pod.identity.meets(child.spec.selector.as_ref()));
+        assert_eq!(selected.cloned().collect::<Vec<_>>(), sim.pods_of(&child.name_any()));
     }
 }
 
@@ -255,19 +245,19 @@ proptest! {
         kind in 0..2usize,
         upsets in prop::collection::vec((0..8usize, 0..20u32), 0..25),
     ) {
-        let mut world = World::new(KINDS[kind], json!({}));
-        world.behaviours.insert("v3".into(), DESTRUCTIVE);
-        world.set_image("v3");
+        let mut sim = RolloutSimulation::new(KINDS[kind], json!({}));
+        sim.behaviours.insert("v3".into(), DESTRUCTIVE);
+        sim.set_image("v3");
         for (victim, seconds) in upsets {
-            match world.namespace.pods.get(victim).map(|pod| pod.uid.clone()) {
-                Some(uid) => world.delete(&uid),
-                None => world.has_manager = !world.has_manager,
+            match sim.namespace.pods.get(victim).map(|pod| pod.uid.clone()) {
+                Some(uid) => sim.delete(&uid),
+                None => sim.has_manager = !sim.has_manager,
             }
-            world.run(seconds);
+            sim.run(seconds);
         }
-        world.has_manager = true;
-        world.until_phase(RolledBack);
-        world.until_all_run("v1");
-        prop_assert!(world.shards_that_ran("v3").iter().all(|shard| *shard == CANARY));
+        sim.has_manager = true;
+        sim.until_phase(RolledBack);
+        sim.until_all_run("v1");
+        prop_assert!(sim.shards_that_ran("v3").iter().all(|shard| *shard == CANARY));
     }
 }

@@ -14,13 +14,13 @@ use kube::Api;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use crate::cluster::{self, Connection};
+use crate::cluster::{self, ConnectionArgs};
 use crate::values;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where an agent's admin port is reached.
-pub enum Source {
+pub enum AgentEndpoint {
     /// An address that is dialled directly.
     Address(SocketAddr),
     /// A pod, by name. It is reached by a port-forward, which arrives on its loopback.
@@ -32,12 +32,12 @@ pub fn pod(text: &str) -> Result<String> {
     values::name(text.strip_prefix("pod/").unwrap_or(text))
 }
 
-impl Source {
+impl AgentEndpoint {
     /// The admin port of the pod `name`. Fails unless that pod has an agent.
-    pub async fn pod(connection: &Connection, name: &str) -> Result<Self> {
+    pub async fn pod(connection: &ConnectionArgs, name: &str) -> Result<Self> {
         let (client, namespace) = connection.connect().await?;
         let api = Api::namespaced(client, &namespace);
-        let pod = api.get(name).await.map_err(cluster::plain);
+        let pod = api.get(name).await.map_err(cluster::readable_error);
         let pod = pod.with_context(|| format!("cannot read pod {name} in namespace {namespace}"))?;
         ensure!(
             has_agent(&pod),
@@ -54,7 +54,7 @@ impl Source {
                 Self::Pod(api, name) => forward(api, name).await,
             }
         };
-        let read = tokio::time::timeout(PATIENCE, read).await.context("it does not answer").flatten();
+        let read = tokio::time::timeout(FETCH_TIMEOUT, read).await.context("it does not answer").flatten();
         read.with_context(|| match self {
             Self::Address(address) => {
                 format!("cannot read an agent's activity at {address}; name a pod, or run this in its pod")
@@ -68,7 +68,7 @@ impl Source {
 
 /// Fetches through a new port-forward. None is reused, since each carries one connection and the agent may restart.
 async fn forward(api: &Api<Pod>, name: &str) -> Result<Activity> {
-    let mut forward = api.portforward(name, &[ADMIN_PORT]).await.map_err(cluster::plain)?;
+    let mut forward = api.portforward(name, &[ADMIN_PORT]).await.map_err(cluster::readable_error)?;
     let read = fetch(forward.take_stream(ADMIN_PORT).context("the port was not forwarded")?).await;
     forward.abort();
     read

@@ -16,7 +16,7 @@ use kube::ResourceExt;
 use crate::namespace::Namespace;
 
 /// The shards as they will be once the manager has written every root's children.
-struct Plan {
+struct DesiredShards {
     resources: Resources,
     /// What a pod of each shard would hold, by the shard's name.
     holdings: BTreeMap<String, Holding>,
@@ -25,27 +25,27 @@ struct Plan {
 impl Namespace {
     /// The planner of this namespace's handovers, with each pod's present state and its target.
     pub fn board(&self) -> Board<'_> {
-        let plan = self.plan();
+        let desired = self.desired_shards();
         let present = self.pods.iter().map(|pod| (Some(pod), self.leases.get(&pod.uid)));
         let deleted =
             self.leases.values().filter(|lease| self.pods.iter().all(|pod| pod.uid != lease.pod_uid));
-        let parties = present.chain(deleted.map(|lease| (None, Some(lease)))).map(|(pod, lease)| Party {
+        let states = present.chain(deleted.map(|lease| (None, Some(lease)))).map(|(pod, lease)| Party {
             pod,
             lease,
             workload: pod.map_or_else(|| lease?.workload.clone(), MeshedPod::workload),
-            target: self.destination(&plan, pod, lease),
+            target: self.target_of(&desired, pod, lease),
         });
-        let mut parties: Vec<_> = parties.collect();
-        hold_back_unselected(&mut parties);
+        let mut states: Vec<_> = states.collect();
+        hold_back_unselected(&mut states);
         Board {
-            parties,
+            parties: states,
             unmeshed: self
                 .unmeshed
                 .iter()
                 .map(|it| &it.pod)
                 .filter(|pod| pod.phase != Phase::Ended)
                 .collect(),
-            planned: plan.holdings.into_values().collect(),
+            planned: desired.holdings.into_values().collect(),
             now: self.now,
             atlas: Atlas::new(&self.name),
         }
@@ -53,7 +53,7 @@ impl Namespace {
 
     /// The shards that the roots ask for. The stored children lag behind their root and are written one by one, and
     /// no pod must be moved because of such an intermediate state.
-    fn plan(&self) -> Plan {
+    fn desired_shards(&self) -> DesiredShards {
         let changes = self.child_changes();
         let is_outdated = |it: &&ShardingConfig| {
             changes.remove.iter().chain(&changes.write).any(|new| new.name_any() == it.name_any())
@@ -68,16 +68,21 @@ impl Namespace {
         let holdings = resources.shards.iter().filter(|it| it.spec.root.is_none()).filter_map(|shard| {
             Some((shard.name_any(), Holding::of(&Assignment::to(shard.clone(), &resources))?))
         });
-        Plan { holdings: holdings.collect(), resources }
+        DesiredShards { holdings: holdings.collect(), resources }
     }
 
     /// The shard that a pod should end up holding. While the resources are invalid or ambiguous, the pod keeps what
     /// it has.
-    fn destination(&self, plan: &Plan, pod: Option<&MeshedPod>, lease: Option<&AgentLease>) -> Target {
+    fn target_of(
+        &self,
+        desired: &DesiredShards,
+        pod: Option<&MeshedPod>,
+        lease: Option<&AgentLease>,
+    ) -> Target {
         let held = lease.and_then(AgentLease::held);
-        let planned = held.and_then(Holding::name).and_then(|name| plan.holdings.get(name));
+        let planned = held.and_then(Holding::name).and_then(|name| desired.holdings.get(name));
         let broken = self.shards.iter().filter(|it| it.error.is_some());
-        let mut broken = broken.filter(|it| !plan.holdings.contains_key(&it.resource.name_any()));
+        let mut broken = broken.filter(|it| !desired.holdings.contains_key(&it.resource.name_any()));
         let own =
             broken.clone().find(|it| it.resource.metadata.name.as_deref() == held.and_then(Holding::name));
         let unclear = |why: String| Target::Unclear { why, keeps: planned.or(own.and(held)).cloned() };
@@ -91,19 +96,19 @@ impl Namespace {
         if let Some(own) = own {
             return invalid(own);
         }
-        let assignment = match Assignment::place(&plan.resources, pod) {
+        let assignment = match Assignment::place(&desired.resources, pod) {
             Ok(assignment) => assignment,
             Err(why) => return unclear(why),
         };
         match assignment {
-            Assignment::Shard { ref name, .. } if let Some(holding) = plan.holdings.get(name) => {
+            Assignment::Shard { ref name, .. } if let Some(holding) = desired.holdings.get(name) => {
                 Target::Hold(holding.clone())
             }
             // A mistake in a root's selector must not cost the operator all its pods.
             Assignment::Undecided(why)
-                if plan.resources.shards.iter().any(|root| root::targets(root, pod)) =>
+                if desired.resources.shards.iter().any(|root| root::targets(root, pod)) =>
             {
-                let mut roots = plan.resources.shards.iter().filter(|root| root::targets(root, pod));
+                let mut roots = desired.resources.shards.iter().filter(|root| root::targets(root, pod));
                 if roots.any(|root| pod.meets(root.spec.selector.as_ref())) {
                     Target::Nothing(why)
                 } else {
@@ -124,14 +129,14 @@ impl Namespace {
 
 /// Keeps a pod that no shard selects from running unsharded while another pod of its workload has a shard. An agent
 /// cannot decide this, because only the manager knows the labels of all the pods.
-fn hold_back_unselected(parties: &mut [Party<'_>]) {
-    let sharded = parties.iter().filter_map(|it| Some((it.workload.clone()?, it.next()?.name()?.to_owned())));
+fn hold_back_unselected(states: &mut [Party<'_>]) {
+    let sharded = states.iter().filter_map(|it| Some((it.workload.clone()?, it.next()?.name()?.to_owned())));
     let sharded: BTreeMap<_, _> = sharded.collect();
-    for party in parties {
-        if matches!(&party.target, Target::Hold(next) if next.name().is_none())
-            && let Some(shard) = party.workload.as_ref().and_then(|workload| sharded.get(workload))
+    for state in states {
+        if matches!(&state.target, Target::Hold(next) if next.name().is_none())
+            && let Some(shard) = state.workload.as_ref().and_then(|workload| sharded.get(workload))
         {
-            party.target = Target::Nothing(Assignment::unselected(party.name(), shard));
+            state.target = Target::Nothing(Assignment::unselected(state.name(), shard));
         }
     }
 }

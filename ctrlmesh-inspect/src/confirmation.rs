@@ -9,7 +9,7 @@ use serde::Serialize;
 
 /// The change to a CircuitBreaker that an agent's report should come to show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Awaited {
+pub enum ExpectedChange {
     /// The agent has this generation of the CircuitBreaker.
     Spec,
     /// The agent has acted on this value of the reset annotation.
@@ -20,7 +20,7 @@ pub enum Awaited {
 
 /// Whether one pod's agent has confirmed a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Uptake {
+pub struct PodConfirmation {
     /// The pod's name.
     pub pod: String,
     /// Why the change is not known to be in force there. `None` once it is.
@@ -28,7 +28,11 @@ pub struct Uptake {
 }
 
 /// One entry for each pod that `breaker` selects, except those that have yet to start or have stopped.
-pub fn uptake(namespace: &Namespace, breaker: &CircuitBreaker, awaited: Awaited) -> Vec<Uptake> {
+pub fn confirmations(
+    namespace: &Namespace,
+    breaker: &CircuitBreaker,
+    expected: ExpectedChange,
+) -> Vec<PodConfirmation> {
     let selected = namespace.active_pods().filter(|pod| pod.identity.meets(breaker.spec.selector.as_ref()));
     let serving = selected.filter(|pod| match namespace.report(pod) {
         Some(report) => !(report.stopped && pod.is_terminating),
@@ -36,19 +40,19 @@ pub fn uptake(namespace: &Namespace, breaker: &CircuitBreaker, awaited: Awaited)
     });
     let entries = serving.map(|pod| {
         let pending = match namespace.fresh_report(pod) {
-            Ok(report) if awaited.is_shown(breaker, report) => None,
+            Ok(report) if expected.is_shown(breaker, report) => None,
             Ok(report) => Some(match report.held(breaker).and_then(|held| held.error.as_ref()) {
                 Some(error) => format!("its agent has rejected {error}"),
                 None => "its agent has not taken it up yet".to_owned(),
             }),
-            Err(silence) => Some(silence.to_owned()),
+            Err(no_report) => Some(no_report.to_owned()),
         };
-        Uptake { pod: pod.name().to_owned(), pending }
+        PodConfirmation { pod: pod.name().to_owned(), pending }
     });
     entries.collect()
 }
 
-impl Awaited {
+impl ExpectedChange {
     fn is_shown(self, breaker: &CircuitBreaker, report: &Report) -> bool {
         match self {
             Self::Spec => report.is_current(breaker),

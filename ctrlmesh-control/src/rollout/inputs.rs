@@ -3,16 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_api::resource::{RolloutStatus, keys};
+use ctrlmesh_api::resource::keys;
 use ctrlmesh_pod::inject::Template;
-use k8s_openapi::api::apps::v1::ControllerRevision;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use k8s_openapi::apimachinery::pkg::runtime::RawExtension;
-use kube::ResourceExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
-use super::{Answer, Situation};
-use crate::namespace::MANAGED_BY;
+use super::prometheus::Answer;
 
 /// What the manager fetches for one rollout, besides the objects that it watches.
 #[derive(Clone, Debug, Default)]
@@ -53,11 +49,6 @@ impl Origin {
     }
 }
 
-/// The name of the ControllerRevision in which the root `root` keeps the template of `revision`.
-pub fn stored_name(root: &str, revision: &str) -> String {
-    format!("ctrlmesh-{root}-{revision}")
-}
-
 impl Source {
     /// Reads a StatefulSet or a Deployment.
     pub fn read(workload: &Value) -> Self {
@@ -84,7 +75,7 @@ impl Source {
         }
     }
 
-    fn known(&self, revision: &str) -> Option<&Template> {
+    pub(super) fn known(&self, revision: &str) -> Option<&Template> {
         self.origins.values().chain([&self.template]).find(|it| it.revision() == revision)
     }
 
@@ -92,51 +83,4 @@ impl Source {
     pub(super) fn has(&self, revision: &str) -> bool {
         self.stored.contains(revision) || self.known(revision).is_some()
     }
-}
-
-impl Situation<'_> {
-    /// The objects that hold the templates of the pods which were made before there was a rollout.
-    pub fn origins(&self) -> BTreeSet<Origin> {
-        let unlabelled = self.pods().filter(|pod| !pod.identity.labels.contains_key(keys::REVISION));
-        unlabelled.filter_map(Origin::of).collect()
-    }
-
-    /// The ControllerRevisions to create before `status` is written, since the injector acts on the status at once.
-    pub fn revisions_to_store(&self, status: &RolloutStatus) -> Vec<ControllerRevision> {
-        let missing = needed(status).filter(|it| !self.source.stored.contains(*it));
-        let stored = missing.filter_map(|it| self.source.known(it)).map(|template| {
-            let root = self.config.name_any();
-            let labels =
-                [MANAGED_BY, (keys::ROLLOUT_OF, root.as_str()), (keys::REVISION, template.revision())]
-                    .map(|(key, value)| (key.to_owned(), value.to_owned()));
-            let metadata = ObjectMeta {
-                labels: Some(labels.into()),
-                // The owner is not the root, so that a root which is deleted and put back still finds the templates
-                // that the pods run.
-                owner_references: Some(vec![self.source.owner.clone()]),
-                ..self.stored(template.revision())
-            };
-            ControllerRevision { metadata, data: Some(RawExtension(template.stored())), ..Default::default() }
-        });
-        stored.collect()
-    }
-
-    /// The ControllerRevisions that may be deleted once `status` is stored.
-    pub fn spent_revisions(&self, status: &RolloutStatus) -> Vec<ControllerRevision> {
-        let is_needed = |revision: &String| {
-            needed(status).any(|it| it == revision)
-                || self.pods().any(|pod| pod.identity.labels.get(keys::REVISION) == Some(revision))
-        };
-        let spent = self.source.stored.iter().filter(|it| !is_needed(it));
-        spent.map(|it| ControllerRevision { metadata: self.stored(it), ..Default::default() }).collect()
-    }
-
-    fn stored(&self, revision: &str) -> ObjectMeta {
-        let name = stored_name(&self.config.name_any(), revision);
-        ObjectMeta { namespace: self.config.namespace(), name: Some(name), ..ObjectMeta::default() }
-    }
-}
-
-fn needed(status: &RolloutStatus) -> impl Iterator<Item = &String> {
-    status.new_revision.iter().chain([&status.stable_revision])
 }

@@ -14,16 +14,17 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Goal, webhooks};
+use super::goal::Goal;
+use super::webhooks;
 
 /// The MutatingWebhookConfiguration that the chart makes empty, and the manager fills.
 pub const CONFIGURATION: &str = "ctrlmesh-labels";
 
 const VERSION: u32 = 1;
 /// How long every apiserver needs to learn of new webhooks, and to finish the writes that it admitted without them.
-const SETTLING: SignedDuration = SignedDuration::from_secs(5);
+const WEBHOOK_SETTLE_TIME: SignedDuration = SignedDuration::from_secs(5);
 /// How long agents need to learn that they must stop relying on labels, and to end their last watches that do.
-const GRACE: SignedDuration = SignedDuration::from_secs(LABELLED_WATCH_SECONDS as i64 + 300);
+const REMOVAL_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(LABELLED_WATCH_SECONDS as i64 + 300);
 
 /// The stage of each resource that has, or may still have, ctrlmesh's labels.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,9 +82,9 @@ impl Stage {
     /// The earliest time at which a pass can begin and, by finding nothing to change, end this stage.
     pub fn ripe_at(self) -> Option<Timestamp> {
         match self {
-            Self::Backfill { from } => from.checked_add(SETTLING).ok(),
+            Self::Backfill { from } => from.checked_add(WEBHOOK_SETTLE_TIME).ok(),
             Self::Complete { .. } => None,
-            Self::Removal { from } => from.checked_add(GRACE).ok(),
+            Self::Removal { from } => from.checked_add(REMOVAL_GRACE_PERIOD).ok(),
         }
     }
 }
@@ -98,16 +99,16 @@ impl Ledger {
     /// Reads the state from an annotation of `stored`. If someone has changed the webhooks, wrong labels may have got
     /// in, so every backfill starts again.
     pub fn read(stored: &MutatingWebhookConfiguration, now: Timestamp) -> Self {
-        let ledger =
+        let state =
             stored.annotations().get(keys::LEDGER).and_then(|it| serde_json::from_str::<Self>(it).ok());
-        let mut ledger = ledger.filter(|it| it.version == VERSION).unwrap_or_default();
-        let expected = ledger.webhooks(&WebhookClientConfig::default());
-        if !webhooks::select_alike(&expected, stored.webhooks.as_deref().unwrap_or_default()) {
-            for stage in ledger.resources.values_mut().filter(|stage| stage.goal() == Goal::Labelled) {
+        let mut state = state.filter(|it| it.version == VERSION).unwrap_or_default();
+        let expected = state.webhooks(&WebhookClientConfig::default());
+        if !webhooks::match_same_writes(&expected, stored.webhooks.as_deref().unwrap_or_default()) {
+            for stage in state.resources.values_mut().filter(|stage| stage.goal() == Goal::Labelled) {
                 *stage = Stage::Backfill { from: now };
             }
         }
-        ledger
+        state
     }
 
     /// A copy of `stored` that has this state and its webhooks, or `None` if `stored` has them already. The webhooks
@@ -120,7 +121,7 @@ impl Ledger {
         let (wanted, present) = (self.webhooks(injector), stored.webhooks.as_deref().unwrap_or_default());
         let text = serde_json::json!(self).to_string();
         let is_current = stored.annotations().get(keys::LEDGER) == Some(&text)
-            && webhooks::select_alike(&wanted, present)
+            && webhooks::match_same_writes(&wanted, present)
             && wanted
                 .iter()
                 .zip(present)

@@ -10,15 +10,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::SignedDuration;
 use serde::Serialize;
 
-use super::approved::{Vacancies, place, slot_of};
-use super::{Origin, Situation};
+use super::approved::{FreeSlots, shard_index, slot_of};
+use super::inputs::Origin;
+use super::snapshot::Situation;
 
 /// A pod that is created this long after a rollout began would have been given a revision, if the injector were
 /// working.
 const INJECTOR_LAG: SignedDuration = SignedDuration::from_secs(30);
 
 /// One child of the root, and the pods that are meant for it.
-pub(super) struct Crew<'a> {
+pub(super) struct ShardPods<'a> {
     pub shard: String,
     /// How many pods the shard should have.
     pub size: u32,
@@ -49,36 +50,37 @@ impl<'a> Situation<'a> {
     }
 
     /// The pods of each shard, with the shards in the order in which they are updated.
-    pub(super) fn crews(&self) -> Vec<Crew<'a>> {
+    pub(super) fn pods_by_shard(&self) -> Vec<ShardPods<'a>> {
         let sizes = root::sizes(self.root);
-        let mut crews: Vec<_> =
-            sizes.iter().cloned().map(|(shard, size)| Crew { shard, size, pods: Vec::new() }).collect();
+        let mut groups: Vec<_> =
+            sizes.iter().cloned().map(|(shard, size)| ShardPods { shard, size, pods: Vec::new() }).collect();
         for pod in self.pods() {
-            if let Some(crew) = place(self.config, &sizes, pod).and_then(|index| crews.get_mut(index)) {
-                crew.pods.push(pod);
+            if let Some(group) = shard_index(self.config, &sizes, pod).and_then(|index| groups.get_mut(index))
+            {
+                group.pods.push(pod);
             }
         }
-        crews
+        groups
     }
 
     /// The revision that `pod` was made from, by the injector or else by Kubernetes.
     pub(super) fn revision_of(&self, pod: &'a MeshedPod) -> Option<&'a str> {
-        let original = || Some(self.source.origins.get(&Origin::of(pod)?)?.revision());
-        labelled(pod).or_else(original)
+        let original = || Some(self.inputs.origins.get(&Origin::of(pod)?)?.revision());
+        revision_label(pod).or_else(original)
     }
 
     /// Whether `pod` runs `revision`. Only a pod with the revision label can be paused, so no other counts as running
     /// a new revision.
     pub(super) fn runs(&self, pod: &'a MeshedPod, revision: &str, status: &RolloutStatus) -> bool {
         self.revision_of(pod) == Some(revision)
-            && (labelled(pod).is_some() || revision == status.stable_revision)
+            && (revision_label(pod).is_some() || revision == status.stable_revision)
     }
 
     /// Why `pod` is not working, or `None` if it is.
-    fn trouble(&self, pod: &MeshedPod) -> Option<String> {
+    fn why_not_working(&self, pod: &MeshedPod) -> Option<String> {
         let why = match self.namespace.fresh_report(pod) {
             _ if pod.is_terminating => "it is being deleted",
-            Err(silence) => silence,
+            Err(no_report) => no_report,
             Ok(report) if let Some(reason) = &report.not_ready => reason,
             Ok(report) if report.locks.is_empty() && report.tally.is_none_or(|it| it.requests == 0) => {
                 "its operator has made no request yet"
@@ -89,31 +91,31 @@ impl<'a> Situation<'a> {
     }
 
     /// Why the shard cannot spare a pod yet.
-    fn shortage(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Option<String> {
-        let approved = status.approved(&crew.shard);
+    fn why_no_pod_to_spare(&self, group: &ShardPods<'a>, status: &RolloutStatus) -> Option<String> {
+        let approved = status.approved(&group.shard);
         let mut awaited =
-            crew.pods.iter().filter(|pod| pod.is_terminating || self.runs(pod, approved, status));
-        let missing = (crew.pods.len() < crew.size as usize)
-            .then(|| format!("shard {} has {} of its {} pods", crew.shard, crew.pods.len(), crew.size));
-        awaited.find_map(|pod| self.trouble(pod)).or(missing)
+            group.pods.iter().filter(|pod| pod.is_terminating || self.runs(pod, approved, status));
+        let missing = (group.pods.len() < group.size as usize)
+            .then(|| format!("shard {} has {} of its {} pods", group.shard, group.pods.len(), group.size));
+        awaited.find_map(|pod| self.why_not_working(pod)).or(missing)
     }
 
     /// The shard's pods that do not run its approved revision.
-    fn outdated(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
-        let approved = status.approved(&crew.shard);
-        crew.pods.iter().copied().filter(|pod| !self.runs(pod, approved, status)).collect()
+    fn outdated(&self, group: &ShardPods<'a>, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
+        let approved = status.approved(&group.shard);
+        group.pods.iter().copied().filter(|pod| !self.runs(pod, approved, status)).collect()
     }
 
     /// Whether `pod` was created during the rollout and still got no revision. Replacing it would not help, because
     /// the next pod would be no different.
     fn missed_the_injector(&self, pod: &MeshedPod, status: &RolloutStatus) -> bool {
         let is_late = |start: &Time| pod.created.duration_since(start.0) > INJECTOR_LAG;
-        labelled(pod).is_none() && status.started_at.as_ref().is_some_and(is_late)
+        revision_label(pod).is_none() && status.started_at.as_ref().is_some_and(is_late)
     }
 
     /// Why the shard is not yet run by its approved revision alone.
-    pub(super) fn waiting_for(&self, crew: &Crew<'a>, status: &RolloutStatus) -> Option<String> {
-        let outdated = self.outdated(crew, status);
+    pub(super) fn shard_waits_for(&self, group: &ShardPods<'a>, status: &RolloutStatus) -> Option<String> {
+        let outdated = self.outdated(group, status);
         if let Some(pod) = outdated.iter().find(|pod| self.missed_the_injector(pod, status)) {
             return Some(format!(
                 "pod {} was not given its revision by the injector; check the manager's webhooks, then delete it",
@@ -121,31 +123,34 @@ impl<'a> Situation<'a> {
             ));
         }
 
-        let is_leaderless = self.config.spec.lock().is_some() && !crew.pods.iter().any(|pod| self.leads(pod));
-        (self.shortage(crew, status))
+        let is_leaderless =
+            self.config.spec.lock().is_some() && !group.pods.iter().any(|pod| self.leads(pod));
+        (self.why_no_pod_to_spare(group, status))
             .or_else(|| outdated.first().map(|pod| format!("pod {} has yet to be replaced", pod.name())))
-            .or_else(|| is_leaderless.then(|| format!("no pod of shard {} leads", crew.shard)))
+            .or_else(|| is_leaderless.then(|| format!("no pod of shard {} leads", group.shard)))
     }
 
     /// What the first shard that has a pod of the wrong revision waits for.
     pub(super) fn drift(&self, status: &RolloutStatus) -> Option<String> {
-        let crew = self.crews().into_iter().find(|crew| !self.outdated(crew, status).is_empty())?;
-        self.waiting_for(&crew, status)
+        let group =
+            self.pods_by_shard().into_iter().find(|group| !self.outdated(group, status).is_empty())?;
+        self.shard_waits_for(&group, status)
     }
 
     /// The progress of each shard, according to the stored status.
     pub fn progress(&self) -> Vec<ShardProgress> {
-        let Some(status) = self.recorded() else { return Vec::new() };
-        let progress = self.crews().into_iter().map(|crew| {
-            let revision = status.approved(&crew.shard);
-            let is_running =
-                |pod: &&&'a MeshedPod| self.runs(pod, revision, status) && self.trouble(pod).is_none();
+        let Some(status) = self.stored_status() else { return Vec::new() };
+        let progress = self.pods_by_shard().into_iter().map(|group| {
+            let revision = status.approved(&group.shard);
+            let is_running = |pod: &&&'a MeshedPod| {
+                self.runs(pod, revision, status) && self.why_not_working(pod).is_none()
+            };
             ShardProgress {
-                running: crew.pods.iter().filter(is_running).count(),
-                waiting_for: self.waiting_for(&crew, status),
+                running: group.pods.iter().filter(is_running).count(),
+                waiting_for: self.shard_waits_for(&group, status),
                 revision: revision.to_owned(),
-                replicas: crew.size,
-                shard: crew.shard,
+                replicas: group.size,
+                shard: group.shard,
             }
         });
         progress.collect()
@@ -153,11 +158,11 @@ impl<'a> Situation<'a> {
 
     /// The pods to delete now, according to the stored status.
     pub fn pods_to_replace(&self) -> Vec<&'a MeshedPod> {
-        match self.recorded() {
+        match self.stored_status() {
             Some(status) if status.phase == RolloutPhase::RollingBack => self.pods_to_roll_back(status),
             // A handover may be waiting for the slot that a misplaced pod cannot take.
             Some(status) => {
-                let next = self.next_to_update(status).filter(|_| self.hold().is_none());
+                let next = self.next_to_update(status).filter(|_| self.hold_reason().is_none());
                 next.into_iter().chain(self.misplaced(status)).collect()
             }
             None => Vec::new(),
@@ -167,17 +172,17 @@ impl<'a> Situation<'a> {
     /// The next pod to replace. One pod of one shard goes at a time: first those that do not work anyway, then
     /// followers, then the leader.
     fn next_to_update(&self, status: &RolloutStatus) -> Option<&'a MeshedPod> {
-        let mut crews = self.crews();
-        crews.sort_by_key(|crew| status.current_shard() != Some(&crew.shard));
-        let crew = crews.iter().find(|crew| !self.outdated(crew, status).is_empty())?;
-        let outdated = self.outdated(crew, status);
+        let mut groups = self.pods_by_shard();
+        groups.sort_by_key(|group| status.current_shard() != Some(&group.shard));
+        let group = groups.iter().find(|group| !self.outdated(group, status).is_empty())?;
+        let outdated = self.outdated(group, status);
         if outdated.iter().any(|pod| pod.is_terminating || self.missed_the_injector(pod, status))
-            || !self.source.has(status.approved(&crew.shard))
+            || !self.inputs.has(status.approved(&group.shard))
         {
             return None;
         }
-        let idle = outdated.iter().copied().find(|pod| self.trouble(pod).is_some());
-        let can_spare = self.shortage(crew, status).is_none();
+        let idle = outdated.iter().copied().find(|pod| self.why_not_working(pod).is_some());
+        let can_spare = self.why_no_pod_to_spare(group, status).is_none();
         idle.or_else(|| {
             followers_first(outdated, |pod| self.leads(pod)).first().copied().filter(|_| can_spare)
         })
@@ -186,33 +191,33 @@ impl<'a> Situation<'a> {
     /// A Deployment's pod that was made for a slot which another has taken, while a slot of another revision is free.
     fn misplaced(&self, status: &RolloutStatus) -> Option<&'a MeshedPod> {
         let mut waiting =
-            self.pods().filter(|pod| labelled(pod).is_some() && slot_of(self.config, pod).is_none());
+            self.pods().filter(|pod| revision_label(pod).is_some() && slot_of(self.config, pod).is_none());
         waiting.find(|pod| {
-            let Vacancies { revisions, spare } =
-                Vacancies::beside(pod, self.config, status, &self.namespace.pods);
+            let FreeSlots { revisions, spare } =
+                FreeSlots::of_replica_set(pod, self.config, status, &self.namespace.pods);
             !revisions.is_empty() && spare.contains(pod)
         })
     }
 
     /// The pods of the new revision.
-    pub(super) fn newcomers(&self, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
+    pub(super) fn new_revision_pods(&self, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
         self.pods()
-            .filter(|pod| labelled(pod).is_some_and(|it| status.new_revision.as_deref() == Some(it)))
+            .filter(|pod| revision_label(pod).is_some_and(|it| status.new_revision.as_deref() == Some(it)))
             .collect()
     }
 
     /// The pods of the failed revision, in all shards at once, since none of them can write. They are deleted only
     /// once they are paused, because an operator may write when it gets SIGTERM.
     fn pods_to_roll_back(&self, status: &RolloutStatus) -> Vec<&'a MeshedPod> {
-        let (mut condemned, mut pods) = (self.newcomers(status), Vec::new());
-        if self.pause_is_awaited(&condemned, status) {
+        let (mut failed_pods, mut pods) = (self.new_revision_pods(status), Vec::new());
+        if self.pause_is_awaited(&failed_pods, status) {
             return pods;
         }
-        for crew in self.crews() {
-            let own: Vec<_> = condemned.extract_if(.., |pod| crew.pods.contains(pod)).collect();
+        for group in self.pods_by_shard() {
+            let own: Vec<_> = failed_pods.extract_if(.., |pod| group.pods.contains(pod)).collect();
             pods.extend(followers_first(own, |pod| self.leads(pod)));
         }
-        pods.extend(condemned);
+        pods.extend(failed_pods);
         pods.retain(|pod| !pod.is_terminating);
         pods
     }
@@ -223,6 +228,6 @@ impl<'a> Situation<'a> {
 }
 
 /// The revision in the label that the injector gave `pod`.
-fn labelled(pod: &MeshedPod) -> Option<&str> {
+fn revision_label(pod: &MeshedPod) -> Option<&str> {
     pod.identity.labels.get(keys::REVISION).map(String::as_str)
 }

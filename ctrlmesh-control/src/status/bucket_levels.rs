@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use crate::namespace::Namespace;
 
 /// How many levels one status keeps. Beyond that, those with the most tokens are dropped.
-const MOST_KEPT: usize = 512;
+const MAX_KEPT_LEVELS: usize = 512;
 /// Levels that differ by less than this count as equal, so that a bucket which only refills causes no write.
 const HALF_A_TOKEN: f64 = 0.5;
 
@@ -35,8 +35,8 @@ impl Namespace {
             return Vec::new();
         }
 
-        let (guards, now) = (Guards::compile([breaker]), self.now.as_duration().unsigned_abs());
-        let tokens = |it: &KeptLevel| guards.tokens_left(&it.level, now);
+        let (rules, now) = (Guards::compile([breaker]), self.now.as_duration().unsigned_abs());
+        let tokens = |it: &KeptLevel| rules.tokens_left(&it.level, now);
         let still_holds = |old: &&KeptLevel| {
             let has_report = self.leases.get(&old.pod_uid).is_some_and(|it| report_on(breaker, it).is_some());
             let latest = reported.iter().find(|it| it.pod_uid == old.pod_uid && key(it) == key(old));
@@ -53,7 +53,7 @@ impl Namespace {
         }
         let mut kept: Vec<_> = lowest.into_values().collect();
         kept.sort_by(|a, b| a.0.total_cmp(&b.0));
-        kept.truncate(MOST_KEPT);
+        kept.truncate(MAX_KEPT_LEVELS);
         kept.sort_by_key(|(_, it)| key(it));
         kept.into_iter().map(|(_, it)| it.clone()).collect()
     }

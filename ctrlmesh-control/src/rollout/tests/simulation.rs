@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
 use ctrlmesh_api::pod::PodIdentity;
-use ctrlmesh_api::resource::{RolloutPhase, ShardingConfigStatus, Tally, keys};
+use ctrlmesh_api::resource::{
+    RolloutPhase, RolloutStatus, ShardingConfig, ShardingConfigStatus, Tally, keys,
+};
+use ctrlmesh_api::root;
 use ctrlmesh_handover::lease::AgentLease;
 use ctrlmesh_handover::report::Report;
 use ctrlmesh_pod::inject::Template;
@@ -16,51 +19,52 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use crate::namespace::Namespace;
 use crate::rollout::*;
 
 /// How long a pod takes to start, and to stop.
 const DELAY: i64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum WorkloadKind {
     /// A StatefulSet with the update strategy `OnDelete`.
     StatefulSet,
     /// A paused Deployment.
     Deployment,
 }
 
-pub const KINDS: [Kind; 2] = [Kind::StatefulSet, Kind::Deployment];
+pub const KINDS: [WorkloadKind; 2] = [WorkloadKind::StatefulSet, WorkloadKind::Deployment];
 
 /// What a leader does each second, given how long it has led.
-pub type Behaviour = fn(u64) -> Tally;
+pub type OperatorBehaviour = fn(u64) -> Tally;
 
-pub const GOOD: Behaviour = |_| Tally { requests: 2, writes: 1, ..NOTHING };
+pub const GOOD: OperatorBehaviour = |_| Tally { requests: 2, writes: 1, ..NOTHING };
 pub const NOTHING: Tally = Tally { millis: 0, requests: 0, errors: 0, writes: 0, deletes: 0 };
 
-pub struct World {
+pub struct RolloutSimulation {
     pub namespace: Namespace,
-    pub source: Source,
-    pub news: Vec<News>,
+    pub inputs: Source,
+    pub events: Vec<News>,
     /// The shard of each pod that the manager has deleted, and whether it led.
     pub replaced: Vec<(String, bool)>,
     /// Each shard, with each image that has been served in it.
     pub served: BTreeSet<(String, String)>,
-    pub behaviours: BTreeMap<String, Behaviour>,
+    pub behaviours: BTreeMap<String, OperatorBehaviour>,
     /// The images whose agents never report.
     pub unschedulable: BTreeSet<String>,
     pub prometheus: Answer,
     pub asked: Vec<String>,
     pub has_manager: bool,
     pub has_injector: bool,
-    kind: Kind,
+    kind: WorkloadKind,
     sizes: Vec<(String, u32)>,
     images: BTreeMap<String, String>,
-    processes: BTreeMap<String, Process>,
+    processes: BTreeMap<String, SimulatedOperator>,
     serial: usize,
 }
 
 #[derive(Default)]
-struct Process {
+struct SimulatedOperator {
     tally: Tally,
     led: Option<u64>,
     ends: Option<Timestamp>,
@@ -75,9 +79,9 @@ pub fn revision(image: &str) -> String {
     Template::of(&workload(image)).revision().to_owned()
 }
 
-impl World {
+impl RolloutSimulation {
     /// A canary of one pod and two shards of two, which run `v1`.
-    pub fn new(kind: Kind, rollout: Value) -> Self {
+    pub fn new(kind: WorkloadKind, rollout: Value) -> Self {
         let canary = json!({"replicas": 1, "inNamespaces": ["trial"]});
         Self::of(
             kind,
@@ -85,7 +89,7 @@ impl World {
         )
     }
 
-    pub fn of(kind: Kind, mut root: Value) -> Self {
+    pub fn of(kind: WorkloadKind, mut root: Value) -> Self {
         root["prefix"] = json!("db");
         root["resourceSelector"] = json!(root::migration::every_resource());
         root[format!("target{kind:?}")] = json!("db");
@@ -93,10 +97,10 @@ impl World {
         let spec = json!({"controller": {"leaderElectionName": "lock"}, "root": root});
         let root = Observed::read(&json!({"metadata": metadata, "spec": spec}));
         assert_eq!(root.error, None);
-        let mut world = Self {
+        let mut sim = Self {
             namespace: Namespace { name: "ns".into(), shards: vec![root], ..Namespace::default() },
-            source: Source::default(),
-            news: Vec::new(),
+            inputs: Source::default(),
+            events: Vec::new(),
             replaced: Vec::new(),
             served: BTreeSet::new(),
             behaviours: BTreeMap::new(),
@@ -111,10 +115,10 @@ impl World {
             processes: BTreeMap::new(),
             serial: 0,
         };
-        world.source.replicas = 1;
-        world.set_image("v1");
-        world.run(60);
-        world
+        sim.inputs.replicas = 1;
+        sim.set_image("v1");
+        sim.run(60);
+        sim
     }
 
     pub fn root(&self) -> &ShardingConfig {
@@ -130,18 +134,19 @@ impl World {
     }
 
     pub fn set_image(&mut self, image: &str) {
-        self.source.template = Template::of(&workload(image));
+        self.inputs.template = Template::of(&workload(image));
         self.images.insert(revision(image), image.to_owned());
         // A paused Deployment keeps to its one ReplicaSet.
         let origin = match self.kind {
-            Kind::StatefulSet => Origin::ControllerRevision(revision(image)),
-            Kind::Deployment => Origin::ReplicaSet("db-abc".into()),
+            WorkloadKind::StatefulSet => Origin::ControllerRevision(revision(image)),
+            WorkloadKind::Deployment => Origin::ReplicaSet("db-abc".into()),
         };
-        self.source.origins.entry(origin).or_insert(self.source.template.clone());
+        self.inputs.origins.entry(origin).or_insert(self.inputs.template.clone());
     }
 
-    pub fn command(&mut self, order: Order, image: &str) {
-        let annotation = Command { order, revision: revision(image) }.encode(self.namespace.now);
+    pub fn command(&mut self, action: RolloutAction, image: &str) {
+        let annotation =
+            ManualRolloutCommand { action, revision: revision(image) }.encode(self.namespace.now);
         self.root_mut().annotations_mut().insert(keys::ROLLOUT.into(), annotation);
         self.run(1);
     }
@@ -149,10 +154,10 @@ impl World {
     pub fn run(&mut self, seconds: u32) {
         for _ in 0..seconds {
             self.namespace.now += Duration::from_secs(1);
-            self.control();
-            self.work();
+            self.create_pods();
+            self.run_pods();
             if self.has_manager {
-                self.manage();
+                self.reconcile();
             }
         }
     }
@@ -172,7 +177,7 @@ impl World {
 
     pub fn until_all_run(&mut self, image: &str) {
         self.until(|it| {
-            let progress = Situation::new(&it.namespace, it.root(), &it.source).unwrap().progress();
+            let progress = Situation::new(&it.namespace, it.root(), &it.inputs).unwrap().progress();
             it.status().stable_revision == revision(image)
                 && progress.iter().all(|it| it.waiting_for.is_none() && it.revision == revision(image))
         });
@@ -184,7 +189,7 @@ impl World {
     }
 
     pub fn reasons(&self) -> Vec<&str> {
-        self.news.iter().map(|it| it.reason).collect()
+        self.events.iter().map(|it| it.reason).collect()
     }
 
     pub fn pods_of(&self, shard: &str) -> Vec<MeshedPod> {
@@ -198,40 +203,41 @@ impl World {
     }
 
     pub fn image(&self, pod: &MeshedPod) -> &str {
-        let original = || self.source.origins[&Origin::of(pod).unwrap()].revision();
+        let original = || self.inputs.origins[&Origin::of(pod).unwrap()].revision();
         &self.images[pod.identity.labels.get(keys::REVISION).map_or_else(original, String::as_str)]
     }
 
     fn shard(&self, pod: &MeshedPod) -> Option<String> {
-        approved::place(self.root(), &self.sizes, pod).map(|index| self.sizes[index].0.clone())
+        approved::shard_index(self.root(), &self.sizes, pod).map(|index| self.sizes[index].0.clone())
     }
 
     /// Creates the missing pods, as the workload's controller would. The pods of one second are admitted at once, so
     /// the injector sees none of the others.
-    fn control(&mut self) {
+    fn create_pods(&mut self) {
         let (now, peers) = (self.namespace.now, self.namespace.pods.clone());
         self.sizes = root::sizes(self.root().spec.root.as_ref().unwrap());
         let replicas: u32 = self.sizes.iter().map(|(_, size)| size).sum();
         let missing: Vec<_> = match self.kind {
-            Kind::StatefulSet => (0..replicas)
+            WorkloadKind::StatefulSet => (0..replicas)
                 .map(|it| format!("db-{it}"))
                 .filter(|name| peers.iter().all(|it| it.name() != name))
                 .collect(),
-            Kind::Deployment => (peers.iter().filter(|it| !it.is_terminating).count()..replicas as usize)
+            WorkloadKind::Deployment => (peers.iter().filter(|it| !it.is_terminating).count()
+                ..replicas as usize)
                 .map(|it| format!("db-abc-{:05}", self.serial * 10 + it))
                 .collect(),
         };
         for name in missing {
             self.serial += 1;
             let (owner, labels) = match self.kind {
-                Kind::StatefulSet => (
+                WorkloadKind::StatefulSet => (
                     ("StatefulSet", "db"),
                     [
                         (keys::POD_NAME, name.as_str()),
-                        (keys::CONTROLLER_REVISION, self.source.template.revision()),
+                        (keys::CONTROLLER_REVISION, self.inputs.template.revision()),
                     ],
                 ),
-                Kind::Deployment => (("ReplicaSet", "db-abc"), [(keys::POD_TEMPLATE_HASH, "abc"); 2]),
+                WorkloadKind::Deployment => (("ReplicaSet", "db-abc"), [(keys::POD_TEMPLATE_HASH, "abc"); 2]),
             };
             let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
             let mut pod = MeshedPod {
@@ -244,7 +250,7 @@ impl World {
             };
             if self.has_injector && governs(&self.namespace.shards[0], &pod) {
                 let revision = approved_for(self.root(), &pod, &peers).unwrap().to_owned();
-                assert!(self.source.stored.contains(&revision), "the injector would not find {revision}");
+                assert!(self.inputs.stored.contains(&revision), "the injector would not find {revision}");
                 pod.identity.labels.insert(keys::REVISION.into(), revision);
             }
             self.namespace.pods.push(pod);
@@ -252,7 +258,7 @@ impl World {
     }
 
     /// Runs each pod for a second, and removes those that have stopped.
-    fn work(&mut self) {
+    fn run_pods(&mut self) {
         let now = self.namespace.now;
         for pod in self.namespace.pods.clone() {
             let (image, age) = (self.image(&pod).to_owned(), now.duration_since(pod.created).as_secs());
@@ -272,14 +278,14 @@ impl World {
     /// Runs one pod's operator for a second and writes its report. No pod ever becomes Ready.
     fn serve(&mut self, pod: &MeshedPod, shard: &str, image: &str) {
         let leads = |pod: &MeshedPod| self.processes.get(&pod.uid).is_some_and(|it| it.led.is_some());
-        let is_vacant = !self.pods_of(shard).iter().any(leads);
+        let has_no_leader = !self.pods_of(shard).iter().any(leads);
         let pauses = self.namespace.breakers.iter().map(|it| &it.resource);
         let pauses = pauses.filter(|it| pod.identity.meets(it.spec.selector.as_ref()));
         let resources: Vec<_> =
             pauses.map(|it| HeldResource { uid: it.name_any(), ..Default::default() }).collect();
 
         let process = self.processes.entry(pod.uid.clone()).or_default();
-        process.led = process.led.map(|it| it + 1).or(is_vacant.then_some(0));
+        process.led = process.led.map(|it| it + 1).or(has_no_leader.then_some(0));
         let behaviour = self.behaviours.get(image).unwrap_or(&GOOD);
         let done = process.led.filter(|_| resources.is_empty()).map_or(NOTHING, behaviour);
         process.tally = process.tally.plus(Tally { millis: 1000, ..done });
@@ -305,30 +311,30 @@ impl World {
     }
 
     /// Reconciles as the manager does: the status goes through its stored form, and nothing else is remembered.
-    fn manage(&mut self) {
-        let queries = Situation::new(&self.namespace, self.root(), &self.source).unwrap().queries();
-        self.source.answers = queries.iter().map(|query| (query.clone(), self.prometheus.clone())).collect();
+    fn reconcile(&mut self) {
+        let queries = Situation::new(&self.namespace, self.root(), &self.inputs).unwrap().queries();
+        self.inputs.answers = queries.iter().map(|query| (query.clone(), self.prometheus.clone())).collect();
         self.asked.extend(queries);
 
-        let situation = Situation::new(&self.namespace, self.root(), &self.source).unwrap();
-        let Advance { status, news } = situation.advance();
+        let rollout = Situation::new(&self.namespace, self.root(), &self.inputs).unwrap();
+        let Advance { status, news } = rollout.advance();
         let label = |it: ControllerRevision| it.name_any().replace("ctrlmesh-root-", "");
-        let mut stored = self.source.stored.clone();
-        stored.extend(situation.revisions_to_store(&status).into_iter().map(label));
-        let mut doomed = Vec::new();
+        let mut stored = self.inputs.stored.clone();
+        stored.extend(rollout.revisions_to_store(&status).into_iter().map(label));
+        let mut to_delete = Vec::new();
         if self.root().rollout_status() == Some(&status) {
-            doomed.extend(situation.pods_to_replace().into_iter().cloned());
-            situation.spent_revisions(&status).into_iter().for_each(|it| _ = stored.remove(&label(it)));
+            to_delete.extend(rollout.pods_to_replace().into_iter().cloned());
+            rollout.spent_revisions(&status).into_iter().for_each(|it| _ = stored.remove(&label(it)));
         }
-        self.source.stored = stored;
-        self.news.extend(news);
+        self.inputs.stored = stored;
+        self.events.extend(news);
         self.root_mut().status.get_or_insert_default().rollout =
             serde_json::from_value(json!(status)).unwrap();
         let slots = self.namespace.slots(self.root());
         let root = serde_json::from_value(json!({"slots": slots})).unwrap();
         self.root_mut().status = Some(ShardingConfigStatus { root, ..self.root().status.clone().unwrap() });
 
-        for pod in doomed {
+        for pod in to_delete {
             let leads = self.namespace.report(&pod).is_some_and(|it| it.leader);
             self.replaced.extend(self.shard(&pod).map(|shard| (shard, leads)));
             self.delete(&pod.uid);
