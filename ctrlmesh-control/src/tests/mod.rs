@@ -79,12 +79,12 @@ fn a_report_gets_no_grant_on_what_is_not_a_renamed_lock() {
 fn a_deployment_that_shrank_to_the_wrong_pods_gives_up_a_follower() {
     let pods = [0, 1].map(|serial| MeshedPod { is_ready: true, ..pod(1, serial) });
     let auto = json!({"shardingSize": 2, "everyShardReplicas": 1});
-    let plan =
+    let spec =
         json!({"prefix": "db", "targetDeployment": "db", "auto": auto, "resourceSelector": every_resource()});
     let mut namespace = Namespace::of(&pods);
     namespace
         .shards
-        .push(observed("root", json!({"controller": {"leaderElectionName": "lock"}, "root": plan})));
+        .push(observed("root", json!({"controller": {"leaderElectionName": "lock"}, "root": spec})));
     let retired = |it: &Namespace| it.pod_to_retire(&it.shards[0].resource).map(|pod| pod.uid.clone());
 
     namespace.receive_report(&pods[0], Some(holding("db-1-normal")));

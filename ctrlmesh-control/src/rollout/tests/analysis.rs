@@ -129,9 +129,9 @@ fn no_data_is_never_a_pass() {
 
 #[test]
 fn a_pod_that_never_reports_fails_the_rollout_and_costs_no_shard_its_leader() {
-    let plan = json!({"auto": {"shardingSize": 2, "everyShardReplicas": 2}, "rollout": {"progressDeadlineSeconds": 90}});
+    let spec = json!({"auto": {"shardingSize": 2, "everyShardReplicas": 2}, "rollout": {"progressDeadlineSeconds": 90}});
     for kind in KINDS {
-        let mut sim = RolloutSimulation::of(kind, plan.clone());
+        let mut sim = RolloutSimulation::of(kind, spec.clone());
         sim.unschedulable.insert("v2".into());
         sim.set_image("v2");
         assert!(sim.failure().ends_with("its agent has not reported yet"));

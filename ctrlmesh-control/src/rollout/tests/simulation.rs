@@ -317,7 +317,7 @@ impl RolloutSimulation {
         self.asked.extend(queries);
 
         let rollout = Situation::new(&self.namespace, self.root(), &self.inputs).unwrap();
-        let Advance { status, news } = rollout.advance();
+        let Advance { status, news: events } = rollout.advance();
         let label = |it: ControllerRevision| it.name_any().replace("ctrlmesh-root-", "");
         let mut stored = self.inputs.stored.clone();
         stored.extend(rollout.revisions_to_store(&status).into_iter().map(label));
@@ -327,7 +327,7 @@ impl RolloutSimulation {
             rollout.spent_revisions(&status).into_iter().for_each(|it| _ = stored.remove(&label(it)));
         }
         self.inputs.stored = stored;
-        self.events.extend(news);
+        self.events.extend(events);
         self.root_mut().status.get_or_insert_default().rollout =
             serde_json::from_value(json!(status)).unwrap();
         let slots = self.namespace.slots(self.root());
