@@ -11,10 +11,10 @@ use ctrlmesh_policy::resources::Resources;
 use ctrlmesh_wire::manifest::MAX_FILE_BYTES;
 use ctrlmesh_wire::problem::Severity;
 
-/// Files named either way: as arguments, or with `-f` as for kubectl.
+/// The files that a command is given, as arguments or with `-f` as for kubectl.
 #[derive(Args)]
 #[group(required = true, multiple = true)]
-pub struct Files {
+pub struct FileArgs {
     /// Policy files, or folders of them; - is standard input
     #[arg(value_name = "FILE", value_hint = ValueHint::AnyPath)]
     files: Vec<PathBuf>,
@@ -23,14 +23,15 @@ pub struct Files {
     filename: Vec<PathBuf>,
 }
 
-impl Files {
+impl FileArgs {
+    /// All the paths, whichever way they were given.
     pub fn paths(&self) -> Vec<PathBuf> {
         [self.filename.as_slice(), &self.files].concat()
     }
 }
 
-/// Judges the files together.
-pub fn review(paths: &[PathBuf]) -> Review {
+/// Checks the files together.
+pub fn check(paths: &[PathBuf]) -> Review {
     Review::of(contents(paths))
 }
 
@@ -42,12 +43,12 @@ pub fn contents(paths: &[PathBuf]) -> impl Iterator<Item = (String, Result<Vec<u
     })
 }
 
-/// The resources in files that have no errors.
+/// The resources in the files. Fails if the files have an error.
 pub fn resources(paths: &[PathBuf]) -> Result<Resources> {
-    let review = review(paths);
-    let mut errors = review.findings.iter().filter(|it| it.problem.severity == Severity::Error);
+    let report = check(paths);
+    let mut errors = report.findings.iter().filter(|it| it.problem.severity == Severity::Error);
     match (errors.next(), errors.count()) {
-        (None, _) => Ok(review.resources),
+        (None, _) => Ok(report.resources),
         (Some(first), 0) => bail!("{}: {}", first.file, first.problem),
         (Some(first), more) => {
             bail!("{}: {} (and {more} more: `ctrlmesh check` lists them)", first.file, first.problem)
@@ -55,7 +56,7 @@ pub fn resources(paths: &[PathBuf]) -> Result<Resources> {
     }
 }
 
-/// A folder's manifests, as kubectl picks them. Any other path, and a folder with none, stands for itself.
+/// The manifests in a folder, as kubectl picks them. Any other path, and a folder with none, is returned as it is.
 fn expand(path: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_manifest =

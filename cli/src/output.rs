@@ -5,17 +5,22 @@ use std::io::{ErrorKind, Write};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use ctrlmesh_wire::problem::Severity;
 use serde::Serialize;
 use serde_json::json;
 
+/// The style of errors and failures.
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
-pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+/// The style of warnings, and of states that need attention.
+pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+/// The style of success.
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+/// The style of headings and names.
 pub const STRONG: Style = Style::new().bold();
 
 /// How a command prints its answer.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Text,
     Json,
 }
@@ -36,6 +41,7 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Writes `value` to standard output as indented JSON.
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
 }
@@ -52,27 +58,35 @@ pub fn print_manifests(objects: &[impl Serialize], format: ManifestFormat) -> Re
 }
 
 /// Says on standard error why a command failed.
-pub fn complain(error: &anyhow::Error) {
-    // With standard error closed there is nowhere left to report that.
+pub fn print_error(error: &anyhow::Error) {
+    // If standard error is closed, there is nowhere left to report the failure.
     let _ = writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {error:#}");
 }
 
-/// Says on standard error what is doubtful about a command's result.
+/// Writes a warning to standard error.
 pub fn warn(text: &str) {
-    let _ = writeln!(anstream::stderr(), "{DOUBTFUL}warning:{DOUBTFUL:#} {text}");
+    let _ = writeln!(anstream::stderr(), "{WARNING}warning:{WARNING:#} {text}");
 }
 
-/// As in `1 error` and `2 errors`.
+/// The style and the word that introduce a problem of this severity.
+pub fn severity_label(severity: Severity) -> (Style, &'static str) {
+    match severity {
+        Severity::Error => (BAD, "error"),
+        Severity::Warning => (WARNING, "warning"),
+    }
+}
+
+/// A number with its noun, as in `1 error` and `2 errors`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Text that others chose, made unable to drive a terminal.
-pub fn tame(text: &str) -> String {
+/// Replaces control characters, so that text from the cluster cannot drive the terminal.
+pub fn sanitize(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
 
-/// Where a command looked.
+/// Names the namespace in which a command looked, or says that it looked in all.
 pub fn place(namespace: Option<&str>) -> String {
     namespace.map_or("all namespaces".to_owned(), |name| format!("namespace {name}"))
 }

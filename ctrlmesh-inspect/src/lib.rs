@@ -1,8 +1,10 @@
-//! What the command line says of policy files and of a cluster: `check`, `explain`, `doctor`, `status` and `shards`.
+//! What the command line says of policy files and of a cluster. Each module serves one or two of its commands, and
+//! does no I/O.
 //!
 //! It reads the agents' reports and not the resources' `status`, so it is right while the manager is down.
 
 pub mod check;
+pub mod confirmation;
 pub mod doctor;
 pub mod explain;
 pub mod ownership;
@@ -10,4 +12,3 @@ pub mod pause;
 pub mod status;
 #[cfg(test)]
 mod tests;
-pub mod uptake;

@@ -1,4 +1,4 @@
-//! What the manager would know of some namespaces.
+//! Reads the same snapshots of namespaces that the manager decides from.
 
 use std::collections::BTreeMap;
 
@@ -15,10 +15,12 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::{api, code, labelled, list};
+use super::error::status_code;
+use super::listing::{api, labelled, list};
 
-/// The one `namespace`, or else each that has a meshed pod or a resource. Their workloads are left out.
-pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Namespace>> {
+/// The snapshot of `namespace`, or else of each namespace that has a meshed pod or a ctrlmesh resource. Their
+/// `workloads` are left empty.
+pub async fn snapshots(client: &Client, namespace: Option<&str>) -> Result<Vec<Namespace>> {
     let (pods, leases) = (api::<Pod>(client, namespace), api::<Lease>(client, namespace));
     let (pods, leases, shards, breakers, faults) = tokio::try_join!(
         list(&pods, labelled(keys::INJECTED)),
@@ -27,7 +29,7 @@ pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Name
         resources(client, namespace),
         resources(client, namespace),
     )?;
-    let mut found = Found { now: Timestamp::now(), by_name: BTreeMap::new() };
+    let mut found = SnapshotsByNamespace { now: Timestamp::now(), by_name: BTreeMap::new() };
     if let Some(name) = namespace {
         found.entry(Some(name.to_owned()));
     }
@@ -41,23 +43,25 @@ pub async fn meshes(client: &Client, namespace: Option<&str>) -> Result<Vec<Name
     shards.into_iter().for_each(|(home, it)| found.entry(home).shards.push(it));
     breakers.into_iter().for_each(|(home, it)| found.entry(home).breakers.push(it));
     faults.into_iter().for_each(|(home, it)| found.entry(home).faults.push(it));
-    found.by_name.values_mut().for_each(|mesh| drop(mesh.migrate_roots()));
+    found.by_name.values_mut().for_each(|snapshot| drop(snapshot.migrate_roots()));
     Ok(found.by_name.into_values().collect())
 }
 
-struct Found {
+/// Sorts listed objects into the snapshots of their namespaces.
+struct SnapshotsByNamespace {
     now: Timestamp,
     by_name: BTreeMap<String, Namespace>,
 }
 
-impl Found {
+impl SnapshotsByNamespace {
     fn entry(&mut self, name: Option<String>) -> &mut Namespace {
         let new = |name: &String| Namespace { name: name.clone(), now: self.now, ..Namespace::default() };
         self.by_name.entry(name.unwrap_or_default()).or_insert_with_key(new)
     }
 }
 
-/// Each with its namespace. They are listed untyped, since one that does not parse would fail a typed list.
+/// Lists one kind of ctrlmesh resource, each with its namespace. The list is untyped, since one resource that does
+/// not parse would fail a typed list.
 async fn resources<R: Kind>(
     client: &Client,
     namespace: Option<&str>,
@@ -68,8 +72,8 @@ async fn resources<R: Kind>(
         None => Api::all_with(client.clone(), &kind),
     };
     match list(&api, ListParams::default()).await {
-        // With no CRD there are none. `doctor` says so.
-        Err(error) if code(&error) == Some(404) => Ok(Vec::new()),
+        // If the CRD is missing there are no resources. `doctor` reports the missing CRD.
+        Err(error) if status_code(&error) == Some(404) => Ok(Vec::new()),
         listed => Ok(listed?.iter().map(|it| (it.namespace(), Observed::read(&json!(it)))).collect()),
     }
 }

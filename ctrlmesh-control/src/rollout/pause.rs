@@ -11,23 +11,23 @@ use ctrlmesh_api::resource::{
 use ctrlmesh_wire::selector::LabelSelector;
 use kube::{Resource, ResourceExt};
 
-use super::Situation;
+use super::snapshot::Situation;
 use crate::namespace::{MANAGED_BY, Namespace};
 
 /// How long a pod that does not confirm the pause holds up the rollback.
-const CONFIRMATION: Duration = Duration::from_secs(10);
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What must be done to a namespace's pauses.
+/// What must be done to the CircuitBreakers that pause a namespace's failed revisions.
 #[derive(Debug, Default)]
 pub struct PauseChanges {
-    /// Those that are missing and, with their `resourceVersion`, those that have been edited.
+    /// The pauses that are missing and, with their `resourceVersion`, those that someone has edited.
     pub write: Vec<CircuitBreaker>,
-    /// Those whose rollback is over.
+    /// The pauses whose rollback is over.
     pub remove: Vec<CircuitBreaker>,
 }
 
 impl Namespace {
-    /// There is one for as long as a root's status says that it is rolling back.
+    /// The changes that give each root a pause for exactly as long as its status says that it is rolling back.
     pub fn rollout_pauses(&self) -> PauseChanges {
         let wanted: Vec<_> = self.shards.iter().filter_map(|it| pause(&it.resource)).collect();
         let existing = || self.breakers.iter().map(|it| &it.resource);
@@ -56,11 +56,12 @@ impl Situation<'_> {
             .iter()
             .filter_map(|pod| self.namespace.fresh_report(pod).ok())
             .filter(|it| it.not_ready.is_none());
-        self.elapsed(status.since.as_ref()) < CONFIRMATION
+        self.elapsed(status.since.as_ref()) < CONFIRMATION_TIMEOUT
             && serving.any(|report| breaker.is_none_or(|it| !report.is_current(&it.resource)))
     }
 }
 
+/// The pause that `config` should have, if it is rolling back.
 fn pause(config: &ShardingConfig) -> Option<CircuitBreaker> {
     let status = config.rollout_status().filter(|it| it.phase == RolloutPhase::RollingBack)?;
     let (root, revision) = (config.name_any(), status.new_revision.clone()?);

@@ -1,4 +1,4 @@
-//! The ways to an agent's admin port.
+//! Fetches an agent's activity from its admin port, directly or through a port-forward.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -14,27 +14,30 @@ use kube::Api;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use crate::cluster::{self, Connection};
+use crate::cluster::{self, ConnectionArgs};
 use crate::values;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub enum Source {
+/// Where an agent's admin port is reached.
+pub enum AgentEndpoint {
+    /// An address that is dialled directly.
     Address(SocketAddr),
-    /// A port-forward arrives on the pod's loopback.
+    /// A pod, by name. It is reached by a port-forward, which arrives on its loopback.
     Pod(Box<Api<Pod>>, String),
 }
 
-/// A pod's name, also as `kubectl get -o name` prints it.
+/// Parses a pod's name, also as `kubectl get -o name` prints it.
 pub fn pod(text: &str) -> Result<String> {
     values::name(text.strip_prefix("pod/").unwrap_or(text))
 }
 
-impl Source {
-    pub async fn pod(connection: &Connection, name: &str) -> Result<Self> {
+impl AgentEndpoint {
+    /// The admin port of the pod `name`. Fails unless that pod has an agent.
+    pub async fn pod(connection: &ConnectionArgs, name: &str) -> Result<Self> {
         let (client, namespace) = connection.connect().await?;
         let api = Api::namespaced(client, &namespace);
-        let pod = api.get(name).await.map_err(cluster::plain);
+        let pod = api.get(name).await.map_err(cluster::readable_error);
         let pod = pod.with_context(|| format!("cannot read pod {name} in namespace {namespace}"))?;
         ensure!(
             has_agent(&pod),
@@ -43,6 +46,7 @@ impl Source {
         Ok(Self::Pod(Box::new(api), name.to_owned()))
     }
 
+    /// Fetches the agent's activity once.
     pub async fn read(&self) -> Result<Activity> {
         let read = async {
             match self {
@@ -50,7 +54,7 @@ impl Source {
                 Self::Pod(api, name) => forward(api, name).await,
             }
         };
-        let read = tokio::time::timeout(PATIENCE, read).await.context("it does not answer").flatten();
+        let read = tokio::time::timeout(FETCH_TIMEOUT, read).await.context("it does not answer").flatten();
         read.with_context(|| match self {
             Self::Address(address) => {
                 format!("cannot read an agent's activity at {address}; name a pod, or run this in its pod")
@@ -62,15 +66,15 @@ impl Source {
     }
 }
 
-/// A new one each time, since a port-forward carries one connection and the agent may restart.
+/// Fetches through a new port-forward. None is reused, since each carries one connection and the agent may restart.
 async fn forward(api: &Api<Pod>, name: &str) -> Result<Activity> {
-    let mut forward = api.portforward(name, &[ADMIN_PORT]).await.map_err(cluster::plain)?;
+    let mut forward = api.portforward(name, &[ADMIN_PORT]).await.map_err(cluster::readable_error)?;
     let read = fetch(forward.take_stream(ADMIN_PORT).context("the port was not forwarded")?).await;
     forward.abort();
     read
 }
 
-/// Asks over a connection to the admin port.
+/// Requests the activity over a connection to the admin port.
 async fn fetch(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Activity> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);

@@ -1,4 +1,5 @@
-//! Bucket levels, as a CircuitBreaker's status keeps them for the pods that take another's place.
+//! Keeps bucket levels in a CircuitBreaker's status, so that a pod which replaces another does not start with full
+//! buckets.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +12,9 @@ use kube::ResourceExt;
 
 use crate::namespace::Namespace;
 
-/// How many levels one status keeps. Those with the fewest tokens come first.
-const MOST_KEPT: usize = 512;
-/// Levels that differ by less are the same, so that a bucket which only fills causes no write.
+/// How many levels one status keeps. Beyond that, those with the most tokens are dropped.
+const MAX_KEPT_LEVELS: usize = 512;
+/// Levels that differ by less than this count as equal, so that a bucket which only refills causes no write.
 const HALF_A_TOKEN: f64 = 0.5;
 
 impl Namespace {
@@ -34,8 +35,8 @@ impl Namespace {
             return Vec::new();
         }
 
-        let (guards, now) = (Guards::compile([breaker]), self.now.as_duration().unsigned_abs());
-        let tokens = |it: &KeptLevel| guards.tokens_left(&it.level, now);
+        let (rules, now) = (Guards::compile([breaker]), self.now.as_duration().unsigned_abs());
+        let tokens = |it: &KeptLevel| rules.tokens_left(&it.level, now);
         let still_holds = |old: &&KeptLevel| {
             let has_report = self.leases.get(&old.pod_uid).is_some_and(|it| report_on(breaker, it).is_some());
             let latest = reported.iter().find(|it| it.pod_uid == old.pod_uid && key(it) == key(old));
@@ -52,13 +53,14 @@ impl Namespace {
         }
         let mut kept: Vec<_> = lowest.into_values().collect();
         kept.sort_by(|a, b| a.0.total_cmp(&b.0));
-        kept.truncate(MOST_KEPT);
+        kept.truncate(MAX_KEPT_LEVELS);
         kept.sort_by_key(|(_, it)| key(it));
         kept.into_iter().map(|(_, it)| it.clone()).collect()
     }
 }
 
-/// The report in `lease`, if it is about this very resource. What a shadow spends is nothing to other pods.
+/// The report in `lease`, if its agent has `breaker`. A shadow's report is ignored, because the tokens that it takes
+/// must not count against other pods.
 fn report_on<'a>(breaker: &CircuitBreaker, lease: &'a AgentLease) -> Option<&'a Report> {
     lease.report.as_ref().filter(|report| report.held(breaker).is_some() && !report.shadow)
 }
