@@ -7,7 +7,6 @@
 mod attendant;
 mod handover;
 mod lookout;
-mod process;
 mod roster;
 mod sandbox;
 mod worker;
@@ -60,7 +59,6 @@ struct Node {
 }
 
 pub async fn run(options: options::Node) -> anyhow::Result<()> {
-    process::prepare();
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
 

@@ -23,7 +23,7 @@ use tracing::info;
 use super::handover::{self, Claim, Claimant, Ports};
 use super::roster::Seat;
 use super::sandbox::Sandbox;
-use super::{Node, process};
+use super::Node;
 use crate::admin;
 use crate::inbound::listen;
 use crate::pod::{Pod, Surroundings};
@@ -154,7 +154,6 @@ impl Worker {
             successor = claim.successor() => Some(successor),
             () = admin::serve_pod(claim.admin.clone(), pod.clone()) => None,
             () = self.seat.answer_for(&pod) => None,
-            () = tidy() => None,
             never = files.follow(&pod.policy) => match never {},
         };
         drop(followers);
@@ -215,13 +214,6 @@ impl Worker {
         };
         let files = file::Source::start(&pod.policy, volumes.policy, volumes.labels)?;
         Ok((files, cluster))
-    }
-}
-
-async fn tidy() {
-    loop {
-        sleep(super::TIDY_INTERVAL).await;
-        process::give_stack_back();
     }
 }
 
