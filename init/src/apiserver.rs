@@ -30,7 +30,7 @@ impl Apiserver {
         Ok(Self { host: name, port })
     }
 
-    /// The one that kubelet names in every container's environment.
+    /// Returns the apiserver that kubelet names in every container's environment.
     pub fn in_cluster() -> Result<Self> {
         let variable = |name| {
             std::env::var(name).ok().with_context(|| format!("{name} is not set; pass --apiserver HOST:PORT"))
@@ -69,7 +69,7 @@ impl FromStr for Apiserver {
     }
 }
 
-/// Every address of every name, once each, in the order given.
+/// Resolves `names` to their addresses, once each, in the order given.
 pub fn resolve(names: &[Apiserver]) -> Result<Vec<Endpoint>> {
     ensure!(!names.is_empty(), "no apiserver address was given");
     let mut endpoints = Vec::new();
@@ -88,7 +88,8 @@ pub fn resolve(names: &[Apiserver]) -> Result<Vec<Endpoint>> {
     Ok(endpoints)
 }
 
-/// A name can have addresses in a family that the pod lacks. Connecting a UDP socket sends nothing.
+/// Whether the pod has a route to `address`, which may be of a family that the pod lacks. Connecting a UDP socket sends
+/// nothing.
 pub(crate) fn is_routable(address: &SocketAddr) -> bool {
     let any: IpAddr =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };

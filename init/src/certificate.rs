@@ -12,7 +12,7 @@ use rcgen::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::state::StateDir;
+use crate::state::LockedStateDir;
 
 const FILES: [&str; 3] = [KEY_FILE, CERTIFICATE_FILE, AUTHORITY_FILE];
 
@@ -21,14 +21,14 @@ const FILES: [&str; 3] = [KEY_FILE, CERTIFICATE_FILE, AUTHORITY_FILE];
 pub struct Credentials {
     /// The server's key.
     pub key: String,
-    /// Its certificate.
+    /// The server's certificate.
     pub certificate: String,
     /// The CA's certificate.
     pub authority: String,
 }
 
 /// The CA's certificate as PEM, if it and the agent's certificate and key are all there.
-pub fn stored(state: &StateDir) -> Result<Option<Vec<u8>>> {
+pub fn stored(state: &LockedStateDir) -> Result<Option<Vec<u8>>> {
     if state.read_bytes(KEY_FILE)?.is_none() || state.read_bytes(CERTIFICATE_FILE)?.is_none() {
         return Ok(None);
     }
@@ -37,12 +37,12 @@ pub fn stored(state: &StateDir) -> Result<Option<Vec<u8>>> {
 
 /// Mints a CA, has it sign the agent's certificate, and returns the CA's certificate as PEM.
 /// The CA's key is never stored, so nothing else can ever be signed with it.
-pub fn mint(state: &StateDir, apiserver: &[Endpoint]) -> Result<Vec<u8>> {
+pub fn mint(state: &LockedStateDir, apiserver: &[Endpoint]) -> Result<Vec<u8>> {
     let ips: Vec<_> = apiserver.iter().map(|endpoint| endpoint.address.ip().to_string()).collect();
     let hosts = apiserver.iter().map(|endpoint| &endpoint.host).chain(&ips).map(String::as_str);
     let Credentials { key, certificate, authority } = Credentials::mint("pod", hosts.chain(SERVICE_NAMES))?;
     let pems = [key, certificate, authority];
-    // The CA goes first and returns last, so that a crash cannot leave a mixed set that looks whole.
+    // The CA's file is removed first and written last, so that a crash cannot leave a mixed set that looks whole.
     state.remove(AUTHORITY_FILE)?;
     for (name, pem) in FILES.iter().zip(&pems) {
         state.write_bytes(name, pem.as_bytes())?;
@@ -51,12 +51,13 @@ pub fn mint(state: &StateDir, apiserver: &[Endpoint]) -> Result<Vec<u8>> {
     Ok(authority.into_bytes())
 }
 
-pub fn remove(state: &StateDir) -> Result<()> {
+pub fn remove(state: &LockedStateDir) -> Result<()> {
     FILES.iter().try_for_each(|name| state.remove(name))
 }
 
 impl Credentials {
-    /// Mints them for `hosts`: addresses, names, and names that start with `*.`. `purpose` goes into the CA's name.
+    /// Mints a CA and a server certificate for `hosts`: addresses, names, and names that start with `*.`. `purpose`
+    /// goes into the CA's name.
     pub fn mint<'a>(purpose: &str, hosts: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let (ips, names): (BTreeSet<_>, _) =
             hosts.into_iter().partition(|host| host.parse::<IpAddr>().is_ok());

@@ -10,11 +10,12 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 /// Where the pod's cgroup is.
 #[derive(Clone, Debug)]
 pub enum PodCgroup {
-    /// This cgroup v2 directory.
+    /// The cgroup is this cgroup v2 directory, and the calling process is in it.
     At(PathBuf),
-    /// Above the calling process, in the first of these mounts of the cgroup tree that shows it.
+    /// The cgroup is to be found above the calling process's, in the first of these mounts of the cgroup tree that
+    /// shows it.
     Under(Vec<PathBuf>),
-    /// This cgroup v2 directory, which the caller is not in. So it cannot probe the programs there.
+    /// The cgroup is this cgroup v2 directory. The caller is outside it, and so cannot probe the programs there.
     Foreign(PathBuf),
 }
 
@@ -76,7 +77,7 @@ fn is_cgroup2(path: &Path) -> bool {
 }
 
 /// This process's cgroup, in the tree that `cgroup` is in.
-pub fn own_near(cgroup: &Path) -> Option<PathBuf> {
+pub fn own_cgroup_in_tree_of(cgroup: &Path) -> Option<PathBuf> {
     cgroup.ancestors().take_while(|it| is_cgroup2(it)).find_map(own_cgroup)
 }
 

@@ -9,7 +9,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
-use ctrlmesh_init::{Apiserver, BackendChoice, Directories, Extras, Options, PodCgroup, PolicyFile, Volumes};
+use ctrlmesh_init::{Apiserver, Directories, Extras, Options, PodCgroup, PolicyFile, Volumes};
+use ctrlmesh_pod::inject::BackendChoice;
 use ctrlmesh_pod::installation::{
     EGRESS_PORT, Installation, POD_LABELS_FILE, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR,
 };
@@ -19,7 +20,7 @@ use nix::sys::signal::{SigSet, Signal};
 /// Prepares a pod for ctrlmesh: sends its apiserver connections to the agent, and makes its clients trust it
 #[derive(Parser)]
 #[command(name = "ctrlmesh-init", version)]
-enum Command {
+enum InitCommand {
     /// Redirect this pod and fill its trust directory; safe to run again
     Install(InstallFlags),
     /// Show what is installed, and prove with a connection that it works
@@ -128,7 +129,7 @@ impl InstallFlags {
 }
 
 fn main() -> ExitCode {
-    let command = match Command::try_parse() {
+    let command = match InitCommand::try_parse() {
         Ok(command) => command,
         Err(error) if !error.use_stderr() => error.exit(),
         Err(error) if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
@@ -149,15 +150,15 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Result<String> {
+fn run(command: InitCommand) -> Result<String> {
     Ok(match command {
-        Command::Install(flags) => describe(&ctrlmesh_init::install(&flags.into_options()?)?),
-        Command::Status(flags) => describe(&ctrlmesh_init::status(&flags.state_dir)?),
-        Command::Uninstall(flags) => match ctrlmesh_init::uninstall(&flags.into())? {
+        InitCommand::Install(flags) => describe(&ctrlmesh_init::install(&flags.into_options()?)?),
+        InitCommand::Status(flags) => describe(&ctrlmesh_init::status(&flags.state_dir)?),
+        InitCommand::Uninstall(flags) => match ctrlmesh_init::uninstall(&flags.into())? {
             Some(installation) => format!("removed the {} redirect", installation.backend),
             None => "nothing was installed".to_owned(),
         },
-        Command::Wait(flags) => {
+        InitCommand::Wait(flags) => {
             exit_on_sigterm()?;
             let (directories, intercepts) = (flags.directories.into(), flags.intercept.unwrap_or_default());
             ctrlmesh_init::wait(Apiserver::in_cluster()?, &directories, flags.keep_cluster_ca, &intercepts)?;
@@ -175,7 +176,7 @@ fn exit_on_sigterm() -> Result<()> {
 }
 
 fn describe(installation: &Installation) -> String {
-    let addresses: Vec<_> = installation.apiserver.iter().map(|way| way.address.to_string()).collect();
+    let addresses: Vec<_> = installation.apiserver.iter().map(|it| it.address.to_string()).collect();
     let mut line = format!(
         "{} redirects {} to the agent's port {PROXY_PORT}",
         installation.backend,

@@ -28,7 +28,8 @@ pub fn ensure_pod_network(node_ips: &[IpAddr]) -> Result<()> {
     Ok(())
 }
 
-/// A node that is itself a container (kind, k3d) is not in the first namespace, hence the other signs.
+/// Returns the evidence that this is the host's network, if there is any. A node that is itself a container (kind, k3d)
+/// is not in the first namespace, so its addresses and bridges are checked too.
 fn sign_of_host(links: &[LinkMessage], addresses: &[AddressMessage], node_ips: &[IpAddr]) -> Option<String> {
     if Path::new(HOST_ONLY_SETTING).exists() {
         return Some("this is the machine's first network namespace".to_owned());

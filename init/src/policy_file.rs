@@ -7,19 +7,20 @@ use anyhow::Result;
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::makes_shadow;
 
-/// The policy file of a pod, with what selects from it.
+/// A pod's policy file, with the labels and the namespace that select resources from it.
 #[derive(Clone, Debug)]
 pub struct PolicyFile {
-    /// Where it is.
+    /// The path of the policy file.
     pub path: PathBuf,
-    /// The pod's labels, as the downward API writes them.
+    /// The file of the pod's labels, as the downward API writes them.
     pub labels: PathBuf,
     /// The pod's namespace.
     pub namespace: String,
 }
 
 impl PolicyFile {
-    /// A file that cannot be read is left to the agent, which reports it and starts no shadow that was not set up as one.
+    /// Whether the policy makes the pod a shadow. A file that cannot be read counts as no: the agent reports it, and
+    /// starts no shadow that was not set up as one.
     pub(crate) fn makes_shadow(&self) -> bool {
         let warn = |error: &anyhow::Error| {
             tracing::warn!("cannot tell from {} whether this pod is a shadow: {error:#}", self.path.display())

@@ -12,8 +12,8 @@ use ctrlmesh_pod::intercept::Diversions;
 use socket2::{Domain, Socket, Type};
 
 use crate::apiserver::is_routable;
-use crate::origin;
-use crate::socket_table::{self, Entry, canonical};
+use crate::original_destination;
+use crate::socket_table::{self, TcpSocketEntry, canonical};
 
 /// A redirected connection never leaves the kernel, so it is made at once.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,36 +25,37 @@ pub fn confirm(apiserver: &[Endpoint]) -> Result<()> {
     apiserver.iter().try_for_each(|endpoint| reach(endpoint.address, PROXY_PORT))
 }
 
-/// The same for all that `installation` redirects.
+/// Probes everything that `installation` redirects.
 pub fn confirm_all(installation: &Installation) -> Result<()> {
     confirm(&installation.apiserver)?;
     confirm_diversions(&installation.diversions)?;
     match installation.diversions.webhook {
-        // Under iptables that takes a connection from outside.
-        Some(port) if installation.backend == Backend::Ebpf => confirm_moved(port),
+        // Under iptables, only a connection from outside the pod could test the webhook's redirect.
+        Some(port) if installation.backend == Backend::Ebpf => confirm_webhook_moved(port),
         _ => Ok(()),
     }
 }
 
-/// The same for the outbound connections among `diversions`.
+/// Probes the outbound connections among `diversions`.
 pub fn confirm_diversions(diversions: &Diversions) -> Result<()> {
     // A cluster that the pod has no route to must not keep it from the others.
     let exact = diversions.addresses.iter().copied().filter(is_routable);
     let ends_of_range = [1, u16::MAX].into_iter().filter(|_| diversions.all_ports);
     exact
-        .chain(diversions.ports.iter().copied().chain(ends_of_range).flat_map(elsewhere))
+        .chain(diversions.ports.iter().copied().chain(ends_of_range).flat_map(outside_addresses))
         .try_for_each(|it| reach(it, EGRESS_PORT))
 }
 
-/// `port` on an outside host, in each family that the pod has a route for. The addresses are reserved for
+/// Returns `port` on an outside host, in each family that the pod has a route for. The addresses are reserved for
 /// documentation, so a probe that escapes reaches nobody.
-pub fn elsewhere(port: u16) -> impl Iterator<Item = SocketAddr> {
+pub fn outside_addresses(port: u16) -> impl Iterator<Item = SocketAddr> {
     let hosts: [IpAddr; 2] =
         [Ipv4Addr::new(192, 0, 2, 1).into(), Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1).into()];
     hosts.into_iter().map(move |ip| SocketAddr::new(ip, port)).filter(is_routable)
 }
 
-fn confirm_moved(port: u16) -> Result<()> {
+/// Proves that a socket which binds the webhook's `port` is moved to [`WEBHOOK_PORT`].
+fn confirm_webhook_moved(port: u16) -> Result<()> {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     match socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()) {
@@ -75,8 +76,8 @@ fn reach(address: SocketAddr, port: u16) -> Result<()> {
     let loopback: IpAddr =
         if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
     let agent = SocketAddr::new(loopback, port);
-    let listener = stand_in_for(agent)?;
-    listener.iter().try_for_each(origin::expect_redirects)?;
+    let listener = listen_unless_agent_does(agent)?;
+    listener.iter().try_for_each(original_destination::expect_redirects)?;
     dial(address, agent, listener.as_ref())?;
     // Java reaches IPv4 servers through IPv6 sockets, wherever the kernel has those.
     if let IpAddr::V4(ip) = address.ip()
@@ -88,16 +89,16 @@ fn reach(address: SocketAddr, port: u16) -> Result<()> {
 }
 
 /// Listens on the agent's address, unless the agent already does.
-fn stand_in_for(agent: SocketAddr) -> Result<Option<TcpListener>> {
+fn listen_unless_agent_does(agent: SocketAddr) -> Result<Option<TcpListener>> {
     match TcpListener::bind(agent) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
-            let is_holder = |entry: &Entry| {
+            let is_holder = |entry: &TcpSocketEntry| {
                 entry.listening
                     && entry.local.port() == agent.port()
                     && (entry.local.ip() == agent.ip() || entry.local.ip().is_unspecified())
             };
             match socket_table::read()?.into_iter().find(is_holder) {
-                Some(Entry { uid, .. }) if uid != AGENT_UID => bail!(
+                Some(TcpSocketEntry { uid, .. }) if uid != AGENT_UID => bail!(
                     "{agent} is in use by uid {uid}, which is not the agent's ({AGENT_UID}); \
                      move that server to another port"
                 ),
@@ -110,7 +111,8 @@ fn stand_in_for(agent: SocketAddr) -> Result<Option<TcpListener>> {
     }
 }
 
-/// The connection from `own`, if it waits at `listener`. Reading the socket table takes the kernel 10 ms or more.
+/// Accepts the connection from `own`, if it waits at `listener`. That spares reading the socket table, which takes the
+/// kernel 10 ms or more.
 fn arrival(listener: &TcpListener, own: Option<SocketAddr>) -> Option<TcpStream> {
     listener.set_nonblocking(true).ok()?;
     listener.accept().ok().filter(|(_, peer)| Some(*peer) == own).map(|(stream, _)| stream)
@@ -126,7 +128,8 @@ fn dial(target: SocketAddr, agent: SocketAddr, listener: Option<&TcpListener>) -
             listener.filter(|_| outcome.is_ok()).and_then(|listener| arrival(listener, own))
         {
             ensure!(
-                agent.port() != EGRESS_PORT || origin::dialled(&arrived) == Some(canonical(target)),
+                agent.port() != EGRESS_PORT
+                    || original_destination::dialled(&arrived) == Some(canonical(target)),
                 "a probe connection to {target} was redirected, but does not say where it was going"
             );
             return Ok(());

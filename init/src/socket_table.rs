@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 /// One socket. IPv4-mapped addresses are given as IPv4.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct TcpSocketEntry {
     pub local: SocketAddr,
     pub remote: SocketAddr,
     pub listening: bool,
@@ -17,7 +17,7 @@ pub struct Entry {
 }
 
 /// The sockets of the calling thread's network namespace.
-pub fn read() -> Result<Vec<Entry>> {
+pub fn read() -> Result<Vec<TcpSocketEntry>> {
     let mut entries = Vec::new();
     for path in ["/proc/thread-self/net/tcp", "/proc/thread-self/net/tcp6"] {
         match fs::read_to_string(path) {
@@ -30,10 +30,10 @@ pub fn read() -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-fn parse(line: &str) -> Option<Entry> {
+fn parse(line: &str) -> Option<TcpSocketEntry> {
     let fields: Vec<_> = line.split_whitespace().collect();
     let [_, local, remote, state, _, _, _, uid, _, inode, ..] = fields[..] else { return None };
-    Some(Entry {
+    Some(TcpSocketEntry {
         local: address(local)?,
         remote: address(remote)?,
         listening: state == "0A",
@@ -56,7 +56,7 @@ fn address(text: &str) -> Option<SocketAddr> {
     Some(canonical(SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?)))
 }
 
-/// An address in the form that an [`Entry`] has.
+/// Writes an IPv4-mapped address as IPv4, as a [`TcpSocketEntry`] has it.
 pub fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }

@@ -16,12 +16,12 @@ use crate::file::{replace, unless_missing};
 const PRIVATE: u32 = 0o700;
 
 /// An open state directory, locked until this is dropped.
-pub struct StateDir {
+pub struct LockedStateDir {
     path: PathBuf,
     handle: File,
 }
 
-impl StateDir {
+impl LockedStateDir {
     /// Makes the directory if need be, and hands it to the agent.
     pub fn create(path: &Path) -> Result<Self> {
         let create = || {
@@ -29,7 +29,7 @@ impl StateDir {
             capability::require(&[CHOWN, DAC_OVERRIDE])?;
             fs::create_dir_all(path)?;
             let state = Self::lock(path)?;
-            state.hand_over()?;
+            state.chown_to_agent()?;
             anyhow::Ok(state)
         };
         create().with_context(|| format!("cannot hand the state directory {} to the agent", path.display()))
@@ -51,7 +51,7 @@ impl StateDir {
         Ok(Self { path: path.to_owned(), handle })
     }
 
-    fn hand_over(&self) -> Result<()> {
+    fn chown_to_agent(&self) -> Result<()> {
         // A mistyped flag must not lock everyone else out of a directory such as /var/lib.
         if self.handle.metadata()?.uid() != AGENT_UID && !self.path_of(INSTALLATION_FILE).exists() {
             for entry in fs::read_dir(&self.path)? {
@@ -77,12 +77,12 @@ impl StateDir {
     /// Reads a JSON record whose `version` field must be `version`.
     pub fn read<T: DeserializeOwned>(&self, name: &str, version: u32) -> Result<Option<T>> {
         #[derive(Deserialize)]
-        struct Header {
+        struct VersionHeader {
             version: u32,
         }
         let Some(bytes) = self.read_bytes(name)? else { return Ok(None) };
         let decode = || {
-            let found = serde_json::from_slice::<Header>(&bytes)?.version;
+            let found = serde_json::from_slice::<VersionHeader>(&bytes)?.version;
             ensure!(found == version, "it has format {found}, and this release reads {version}");
             Ok(Some(serde_json::from_slice(&bytes)?))
         };

@@ -9,10 +9,11 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{Directories, file};
+use crate::file;
+use crate::options::Directories;
 
 const CA_FILE: &str = "ca.crt";
-/// Linked even before they exist.
+/// The files that get a link even before they exist.
 const USUAL_FILES: [&str; 2] = ["token", "namespace"];
 
 /// Refuses directories with which an install would overwrite the real volume, or expose the agent's key.
@@ -95,7 +96,8 @@ fn create(trust: &Path) -> io::Result<()> {
     fs::set_permissions(trust, Permissions::from_mode(0o755))
 }
 
-/// Whatever else the volume has (OpenShift adds `service-ca.crt`), without kubelet's `..data` machinery.
+/// Lists the volume's files other than `ca.crt` (OpenShift adds `service-ca.crt`), without kubelet's hidden ones such
+/// as `..data`.
 fn linked_names(volume: &Path) -> io::Result<BTreeSet<OsString>> {
     let mut names = BTreeSet::from(USUAL_FILES.map(OsString::from));
     for entry in fs::read_dir(volume)? {

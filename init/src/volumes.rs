@@ -14,7 +14,7 @@ use ctrlmesh_pod::volume_path::VolumePath;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
-/// Four times what a Secret can hold.
+/// The largest file that is read: four times what a Secret can hold.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// Where each volume that a pod's [`Intercepts`] name is, for this process.
@@ -22,7 +22,7 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 pub struct Volumes(pub BTreeMap<String, PathBuf>);
 
 impl Volumes {
-    /// Those of a container that has each volume below `dir`, under its name.
+    /// Returns the volumes of a container that mounts each one below `dir`, under its name.
     pub fn below(dir: &Path, intercepts: &Intercepts) -> Self {
         let names = intercepts.volumes().into_iter().chain([SHADOW_VOLUME]);
         Self(names.map(|name| (name.to_owned(), dir.join(name))).collect())
@@ -49,7 +49,7 @@ impl Volumes {
         })
     }
 
-    /// The content of a file.
+    /// Reads a file of at most 4 MiB from a volume.
     pub fn read(&self, at: &VolumePath) -> Result<Vec<u8>> {
         let read = || {
             let (file, mut content) = (File::from(self.open(&at.volume, &at.path)?), Vec::new());

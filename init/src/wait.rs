@@ -1,4 +1,4 @@
-//! The pod's side of node mode, which takes no privilege.
+//! `ctrlmesh-init wait`: holds a pod in node mode back until the node's agent serves it. It needs no privilege.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use ctrlmesh_pod::installation::{ADMIN_PORT, AUTHORITY_PATH, Endpoint, INTERCEPTS_PATH};
 use ctrlmesh_pod::intercept::Intercepts;
 
-use crate::{Apiserver, Directories, probe, resolve, trust};
+use crate::options::Directories;
+use crate::{Apiserver, probe, resolve, trust};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY: u64 = 64 << 10;
@@ -42,7 +43,7 @@ pub fn wait(
     }
 }
 
-/// The pod's CA, if all is ready.
+/// Returns the pod's CA if the node's agent serves the pod, and otherwise the reason to wait.
 fn served(apiserver: &[Endpoint], intercepts: &Intercepts) -> Result<String> {
     ask("/readyz")?;
     probe::confirm(apiserver)?;

@@ -61,14 +61,14 @@ pub enum Mode {
 }
 
 /// The value of `--backend`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum BackendChoice {
-    /// eBPF, or else iptables.
+    /// eBPF, else iptables
     Auto,
-    /// eBPF.
+    /// cgroup programs; needs cgroup v2 and Linux 5.10
     Ebpf,
-    /// iptables.
+    /// NAT rules, through nft or else legacy
     Iptables,
 }
 

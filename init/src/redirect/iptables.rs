@@ -9,18 +9,19 @@ use anyhow::{Context, Result, ensure};
 use ctrlmesh_pod::installation::{AGENT_UID, Backend, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 use ctrlmesh_pod::intercept::DNS_PORT;
 
-use super::{Plan, or_undo};
+use super::targets::RedirectTargets;
+use super::undo::or_undo;
 use crate::capability::{self, Capability, NET_ADMIN, NET_RAW};
 use crate::probe;
-use crate::state::StateDir;
+use crate::state::LockedStateDir;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Family {
+enum IpFamily {
     V4,
     V6,
 }
 
-impl Family {
+impl IpFamily {
     const ALL: [Self; 2] = [Self::V4, Self::V6];
 
     fn of(address: &SocketAddr) -> Self {
@@ -33,45 +34,45 @@ const CHAINS: [(&str, &str); 2] = [("CTRLMESH", "OUTPUT"), ("CTRLMESH_IN", "PRER
 
 /// Our part of one `nat` table: an entry for each of [`CHAINS`].
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Rules([Chain; 2]);
+struct NatRules([NatChain; 2]);
 
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Chain {
-    /// Its rules after `-A NAME`, as `iptables -S` prints them, if it exists.
+struct NatChain {
+    /// The chain's rules after `-A NAME`, as `iptables -S` prints them. `None` if the chain does not exist.
     rules: Option<Vec<String>>,
-    /// How many rules lead to it.
+    /// How many rules jump to the chain.
     jumps: usize,
 }
 
-impl Chain {
+impl NatChain {
     fn of(rules: Vec<String>) -> Self {
         if rules.is_empty() { Self::default() } else { Self { rules: Some(rules), jumps: 1 } }
     }
 }
 
-impl Rules {
-    fn redirecting(plan: &Plan<'_>, family: Family) -> Self {
-        let (prefix, loopback) = if family == Family::V4 { (32, "127.0.0.0/8") } else { (128, "::1/128") };
+impl NatRules {
+    fn redirecting(targets: &RedirectTargets<'_>, family: IpFamily) -> Self {
+        let (prefix, loopback) = if family == IpFamily::V4 { (32, "127.0.0.0/8") } else { (128, "::1/128") };
         let redirect =
             |port: u16, to: u16| format!("-p tcp -m tcp --dport {port} -j REDIRECT --to-ports {to}");
-        let exact = (plan.apiserver.iter().map(|it| (it, PROXY_PORT)))
-            .chain(plan.diversions.addresses.iter().map(|it| (it, EGRESS_PORT)))
-            .filter(|(address, _)| Family::of(address) == family)
+        let exact = (targets.apiserver.iter().map(|it| (it, PROXY_PORT)))
+            .chain(targets.diversions.addresses.iter().map(|it| (it, EGRESS_PORT)))
+            .filter(|(address, _)| IpFamily::of(address) == family)
             .map(|(address, to)| format!("-d {}/{prefix} {}", address.ip(), redirect(address.port(), to)));
-        let anywhere = plan
+        let anywhere = targets
             .diversions
             .ports
             .iter()
             .map(|port| format!("! -d {loopback} {}", redirect(*port, EGRESS_PORT)));
-        let rest = plan.diversions.all_ports.then(|| {
+        let rest = targets.diversions.all_ports.then(|| {
             format!("! -d {loopback} -p tcp -m tcp ! --dport {DNS_PORT} -j REDIRECT --to-ports {EGRESS_PORT}")
         });
         let mut outbound: Vec<_> = exact.chain(anywhere).chain(rest).collect();
         if !outbound.is_empty() {
             outbound.insert(0, format!("-m owner --uid-owner {AGENT_UID} -j RETURN"));
         }
-        let inbound = plan.diversions.webhook.map(|port| redirect(port, WEBHOOK_PORT));
-        Self([Chain::of(outbound), Chain::of(Vec::from_iter(inbound))])
+        let inbound = targets.diversions.webhook.map(|port| redirect(port, WEBHOOK_PORT));
+        Self([NatChain::of(outbound), NatChain::of(Vec::from_iter(inbound))])
     }
 
     fn parse(listing: &str) -> Self {
@@ -80,7 +81,7 @@ impl Rules {
             let (declaration, start, jump) =
                 (format!("-N {name}"), format!("-A {name} "), format!("-A {from} -j {name}"));
             let rules = lines().filter_map(|line| line.strip_prefix(&start)).map(str::to_owned).collect();
-            Chain {
+            NatChain {
                 rules: lines().any(|line| line == declaration).then_some(rules),
                 jumps: lines().filter(|line| *line == jump).count(),
             }
@@ -96,7 +97,7 @@ impl Rules {
         lines.extend(changing().map(|((name, _), _)| format!(":{name} - [0:0]")));
         for ((name, from), (now, wanted)) in changing() {
             lines.extend(wanted.rules.iter().flatten().map(|rule| format!("-A {name} {rule}")));
-            // First, ahead of a service mesh that redirects everything.
+            // The jump goes first, ahead of a service mesh that redirects everything.
             lines.extend((now.jumps..wanted.jumps).map(|_| format!("-I {from} 1 -j {name}")));
             lines.extend((wanted.jumps..now.jumps).map(|_| format!("-D {from} -j {name}")));
             lines.extend(wanted.rules.is_none().then(|| format!("-X {name}")));
@@ -105,10 +106,11 @@ impl Rules {
     }
 }
 
-fn is_used(plan: &Plan<'_>, family: Family) -> bool {
-    let elsewhere = probe::elsewhere(1).filter(|_| !plan.diversions.is_empty());
-    let mut addresses = plan.apiserver.iter().chain(&plan.diversions.addresses).copied().chain(elsewhere);
-    addresses.any(|address| Family::of(&address) == family)
+fn is_used(targets: &RedirectTargets<'_>, family: IpFamily) -> bool {
+    let outside_addresses = probe::outside_addresses(1).filter(|_| !targets.diversions.is_empty());
+    let mut addresses =
+        targets.apiserver.iter().chain(&targets.diversions.addresses).copied().chain(outside_addresses);
+    addresses.any(|address| IpFamily::of(&address) == family)
 }
 
 /// One of the two implementations of the iptables commands.
@@ -119,8 +121,8 @@ pub struct Iptables {
 }
 
 impl Iptables {
-    /// The commands behind `backend`, unless that is eBPF.
-    pub fn of(backend: Backend, state: &StateDir) -> Option<Self> {
+    /// Returns the commands behind `backend`, or `None` for eBPF.
+    pub fn of(backend: Backend, state: &LockedStateDir) -> Option<Self> {
         let (suffix, needs): (_, &[_]) = match backend {
             Backend::Ebpf => return None,
             Backend::IptablesNft => ("nft", &[NET_ADMIN]),
@@ -130,13 +132,13 @@ impl Iptables {
         Some(Self { suffix, needs, lock_file: state.path_of("xtables.lock") })
     }
 
-    pub fn apply(&self, plan: &Plan<'_>, commit: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn apply(&self, targets: &RedirectTargets<'_>, commit: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut changed = Vec::new();
-        let result = Family::ALL.into_iter().try_for_each(|family| {
-            let wanted = Rules::redirecting(plan, family);
+        let result = IpFamily::ALL.into_iter().try_for_each(|family| {
+            let wanted = NatRules::redirecting(targets, family);
             let current = match self.list(family) {
                 // A family that the pod does not use need not work.
-                Err(_) if !is_used(plan, family) => return Ok(()),
+                Err(_) if !is_used(targets, family) => return Ok(()),
                 current => current?,
             };
             self.change(family, &current, &wanted)?;
@@ -155,31 +157,31 @@ impl Iptables {
     pub fn remove(&self) -> Result<()> {
         self.list_working()?
             .iter()
-            .try_for_each(|(family, rules)| self.change(*family, rules, &Rules::default()))
+            .try_for_each(|(family, rules)| self.change(*family, rules, &NatRules::default()))
     }
 
     /// The rules of each family that this kernel supports, which must be at least one.
-    fn list_working(&self) -> Result<Vec<(Family, Rules)>> {
-        match Family::ALL.map(|family| self.list(family).map(|rules| (family, rules))) {
+    fn list_working(&self) -> Result<Vec<(IpFamily, NatRules)>> {
+        match IpFamily::ALL.map(|family| self.list(family).map(|rules| (family, rules))) {
             [Err(error), Err(_)] => Err(error),
             listings => Ok(listings.into_iter().flatten().collect()),
         }
     }
 
-    fn list(&self, family: Family) -> Result<Rules> {
-        Ok(Rules::parse(&self.run(family, "", &["-t", "nat", "-S"], "")?))
+    fn list(&self, family: IpFamily) -> Result<NatRules> {
+        Ok(NatRules::parse(&self.run(family, "", &["-t", "nat", "-S"], "")?))
     }
 
-    fn change(&self, family: Family, current: &Rules, wanted: &Rules) -> Result<()> {
+    fn change(&self, family: IpFamily, current: &NatRules, wanted: &NatRules) -> Result<()> {
         if current != wanted {
             self.run(family, "-restore", &["--noflush"], &current.script(wanted))?;
         }
         Ok(())
     }
 
-    fn run(&self, family: Family, tool: &str, arguments: &[&str], input: &str) -> Result<String> {
+    fn run(&self, family: IpFamily, tool: &str, arguments: &[&str], input: &str) -> Result<String> {
         capability::require(self.needs)?;
-        let stem = if family == Family::V4 { "iptables" } else { "ip6tables" };
+        let stem = if family == IpFamily::V4 { "iptables" } else { "ip6tables" };
         let program = format!("{stem}-{}{tool}", self.suffix);
         let mut child = Command::new(&program)
             .args(arguments)

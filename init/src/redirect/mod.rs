@@ -2,59 +2,37 @@
 
 mod ebpf;
 mod iptables;
-
-use std::collections::BTreeSet;
-use std::net::SocketAddr;
+mod targets;
+mod undo;
 
 use anyhow::{Result, bail, ensure};
+use ctrlmesh_pod::inject::BackendChoice;
 use ctrlmesh_pod::installation::{Backend, INSTALLATION_FILE, Installation};
-use ctrlmesh_pod::intercept::Diversions;
 
 use self::iptables::Iptables;
-use crate::state::StateDir;
+use self::targets::RedirectTargets;
+use crate::state::LockedStateDir;
 use crate::{PodCgroup, probe};
 
-/// The destinations to redirect.
-type Addresses = BTreeSet<SocketAddr>;
-
-/// All that a backend must redirect.
-struct Plan<'a> {
-    apiserver: Addresses,
-    diversions: &'a Diversions,
-}
-
-/// Which mechanisms may redirect a pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum BackendChoice {
-    /// eBPF, else iptables
-    Auto,
-    /// cgroup programs; needs cgroup v2 and Linux 5.10
-    Ebpf,
-    /// NAT rules, through nft or else legacy
-    Iptables,
-}
-
-impl BackendChoice {
-    fn candidates(self) -> &'static [Backend] {
-        match self {
-            Self::Auto => &[Backend::Ebpf, Backend::IptablesNft, Backend::IptablesLegacy],
-            Self::Ebpf => &[Backend::Ebpf],
-            Self::Iptables => &[Backend::IptablesNft, Backend::IptablesLegacy],
-        }
+/// Returns the backends that `choice` allows, in the order in which they are tried.
+fn candidates(choice: BackendChoice) -> &'static [Backend] {
+    match choice {
+        BackendChoice::Auto => &[Backend::Ebpf, Backend::IptablesNft, Backend::IptablesLegacy],
+        BackendChoice::Ebpf => &[Backend::Ebpf],
+        BackendChoice::Iptables => &[Backend::IptablesNft, Backend::IptablesLegacy],
     }
 }
 
-/// Redirects what is `wanted` with the first backend that works, which takes the place of the one that it names, and
-/// records the installation.
-/// A `previous` backend that is still in place is the only one tried, so a pod never has two.
+/// Redirects what is `wanted` with the first backend that works, and records the installation under that backend. A
+/// `previous` backend that is still in place is the only one tried, so a pod never has two.
 pub fn establish(
-    state: &StateDir,
+    state: &LockedStateDir,
     choice: BackendChoice,
     cgroup: &PodCgroup,
     previous: Option<Backend>,
     wanted: &Installation,
 ) -> Result<Installation> {
-    let mut candidates = choice.candidates().to_vec();
+    let mut candidates = candidates(choice).to_vec();
     if let Some(previous) = previous
         && is_in_place(state, previous)?
     {
@@ -81,25 +59,27 @@ pub fn establish(
     bail!("cannot redirect this pod: {}", failures.join(" "))
 }
 
-/// Each backend undoes its change unless `commit` succeeds.
-fn apply(state: &StateDir, cgroup: &PodCgroup, installation: &Installation) -> Result<()> {
+/// Redirects with the backend of `installation`, which undoes its change unless the probes pass and the record is
+/// written.
+fn apply(state: &LockedStateDir, cgroup: &PodCgroup, installation: &Installation) -> Result<()> {
     let apiserver = installation.apiserver.iter().map(|endpoint| endpoint.address).collect();
-    let plan = Plan { apiserver, diversions: &installation.diversions };
+    let targets = RedirectTargets { apiserver, diversions: &installation.diversions };
     let commit = || {
-        // Programs act only on the sockets of their cgroup. `wait` has those, and holds the pod until they do.
+        // eBPF programs act only on the sockets of their cgroup, so a node's agent cannot probe them. `wait` does that
+        // from inside the pod.
         if !matches!((installation.backend, cgroup), (Backend::Ebpf, PodCgroup::Foreign(_))) {
             probe::confirm_all(installation)?;
         }
         state.write(INSTALLATION_FILE, installation)
     };
     match Iptables::of(installation.backend, state) {
-        Some(iptables) => iptables.apply(&plan, commit),
-        None => ebpf::apply(state, cgroup, &plan, commit),
+        Some(iptables) => iptables.apply(&targets, commit),
+        None => ebpf::apply(state, cgroup, &targets, commit),
     }
 }
 
 /// Whether `backend` has a redirect in the calling thread's network namespace.
-pub fn is_in_place(state: &StateDir, backend: Backend) -> Result<bool> {
+pub fn is_in_place(state: &LockedStateDir, backend: Backend) -> Result<bool> {
     match Iptables::of(backend, state) {
         Some(iptables) => iptables.is_in_place(),
         None => ebpf::is_in_place(state),
@@ -107,9 +87,9 @@ pub fn is_in_place(state: &StateDir, backend: Backend) -> Result<bool> {
 }
 
 /// Removes the `recorded` backend's redirect, and whatever an install that was killed left behind.
-pub fn remove(state: &StateDir, recorded: Option<Backend>) -> Result<()> {
+pub fn remove(state: &LockedStateDir, recorded: Option<Backend>) -> Result<()> {
     ebpf::remove(state)?;
-    for &backend in BackendChoice::Iptables.candidates() {
+    for &backend in candidates(BackendChoice::Iptables) {
         if let Some(iptables) = Iptables::of(backend, state)
             && (recorded == Some(backend) || recorded.is_none() && iptables.is_in_place().unwrap_or(false))
         {
@@ -117,13 +97,4 @@ pub fn remove(state: &StateDir, recorded: Option<Backend>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Passes on `result`; if that is a failure, runs `undo` first.
-fn or_undo(result: Result<()>, undo: impl FnOnce() -> Result<()>) -> Result<()> {
-    let Err(error) = result else { return Ok(()) };
-    match undo() {
-        Ok(()) => Err(error),
-        Err(stuck) => bail!("{error:#}; undoing the redirect failed too, so recreate the pod: {stuck:#}"),
-    }
 }

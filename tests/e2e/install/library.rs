@@ -4,7 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{anyhow, ensure};
-use ctrlmesh_init::{BackendChoice, Directories, Options, PodCgroup};
+use ctrlmesh_init::{Directories, Options, PodCgroup};
+use ctrlmesh_pod::inject::BackendChoice;
 use ctrlmesh_tests::{Result, sandbox};
 use nix::sched::{CloneFlags, unshare};
 

@@ -16,13 +16,14 @@ use ctrlmesh_pod::installation::AGENT_UID;
 use ctrlmesh_pod::intercept::Diversions;
 use serde::{Deserialize, Serialize};
 
-use self::programs::Programs;
-use self::syscall::Hook;
-use super::{Addresses, Plan, or_undo};
+use self::programs::LoadedPrograms;
+use self::syscall::CgroupHook;
+use super::targets::{AddressSet, RedirectTargets};
+use super::undo::or_undo;
 use crate::PodCgroup;
 use crate::capability::{self, BPF, NET_ADMIN, SYS_ADMIN};
 use crate::file::unless_missing;
-use crate::state::StateDir;
+use crate::state::LockedStateDir;
 
 const RECORD_FILE: &str = "ebpf.json";
 const RECORD_VERSION: u32 = 1;
@@ -30,61 +31,68 @@ const RECORD_VERSION: u32 = 1;
 /// Every set of programs that may be attached. A pod has several once its sandbox has been recreated:
 /// the cgroup stays, the network namespace is new, and the old set matches nothing.
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct AttachmentRecord {
     version: u32,
-    /// Ids and cookies start again when the node does.
+    /// The node's boot id, since program ids and namespace cookies start again at each boot.
     boot: String,
-    attachments: Vec<Attachment>,
+    attachments: Vec<AttachedPrograms>,
 }
 
+/// One set of programs, with the cgroup that it was attached to and what it redirects.
 #[derive(Serialize, Deserialize)]
-struct Attachment {
+struct AttachedPrograms {
     cgroup: PathBuf,
     netns: u64,
-    addresses: Addresses,
+    addresses: AddressSet,
     #[serde(default, skip_serializing_if = "Diversions::is_empty")]
     diversions: Diversions,
-    /// Program ids, in the order of [`Hook::ALL`].
+    /// Program ids, in the order of [`CgroupHook::ALL`].
     programs: Vec<u32>,
 }
 
 pub fn apply(
-    state: &StateDir,
+    state: &LockedStateDir,
     cgroup: &PodCgroup,
-    plan: &Plan<'_>,
+    targets: &RedirectTargets<'_>,
     commit: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     capability::require(&[BPF, NET_ADMIN])?;
     // A node's agent is outside the cgroup, so it needs no exemption. No process can have the last uid.
     let exempt_uid = if matches!(cgroup, PodCgroup::Foreign(_)) { u32::MAX } else { AGENT_UID };
-    if let Some(port) = plan.diversions.webhook.filter(|_| exempt_uid == AGENT_UID) {
+    if let Some(port) = targets.diversions.webhook.filter(|_| exempt_uid == AGENT_UID) {
         ensure_open_to_all(port)?;
     }
     let cgroup = cgroup.locate()?;
     let netns = netns::cookie(&cgroup)?;
-    let mut record = Record::load(state)?;
+    let mut record = AttachmentRecord::load(state)?;
     for old in &record.attachments {
-        if old.cgroup == cgroup && old.netns == netns && old.is_for(plan) && old.is_whole()? {
+        if old.cgroup == cgroup && old.netns == netns && old.is_for(targets) && old.is_fully_attached()? {
             return commit();
         }
     }
 
     let handle = File::open(&cgroup).with_context(|| format!("cannot open {}", cgroup.display()))?;
-    let mut programs = Programs::load(netns, plan, exempt_uid)?;
-    let (addresses, diversions) = (plan.apiserver.clone(), plan.diversions.clone());
-    record.attachments.push(Attachment { cgroup, netns, addresses, diversions, programs: programs.ids()? });
+    let mut programs = LoadedPrograms::load(netns, targets, exempt_uid)?;
+    let (addresses, diversions) = (targets.apiserver.clone(), targets.diversions.clone());
+    record.attachments.push(AttachedPrograms {
+        cgroup,
+        netns,
+        addresses,
+        diversions,
+        programs: programs.ids()?,
+    });
     state.write(RECORD_FILE, &record)?;
     let result = programs.attach(&handle).and_then(|()| commit());
     or_undo(result, || programs.detach(&handle))?;
     programs.relay_log();
 
-    if let Err(error) = record.attachments.iter().rev().skip(1).try_for_each(Attachment::detach) {
+    if let Err(error) = record.attachments.iter().rev().skip(1).try_for_each(AttachedPrograms::detach) {
         tracing::info!("superseded programs stay until the pod ends: {error:#}");
     }
     Ok(())
 }
 
-/// A sidecar has no capability, and must listen on the webhook's own port.
+/// Fails unless any user may bind `port`: a sidecar has no capability, and must listen on the webhook's own port.
 fn ensure_open_to_all(port: u16) -> Result<()> {
     let first = fs::read_to_string("/proc/sys/net/ipv4/ip_unprivileged_port_start").unwrap_or_default();
     ensure!(
@@ -95,23 +103,23 @@ fn ensure_open_to_all(port: u16) -> Result<()> {
     Ok(())
 }
 
-pub fn is_in_place(state: &StateDir) -> Result<bool> {
-    for attachment in Record::load(state)?.attachments.iter().rev() {
-        if attachment.is_whole()? && attachment.netns == netns::cookie(&attachment.cgroup)? {
+pub fn is_in_place(state: &LockedStateDir) -> Result<bool> {
+    for attachment in AttachmentRecord::load(state)?.attachments.iter().rev() {
+        if attachment.is_fully_attached()? && attachment.netns == netns::cookie(&attachment.cgroup)? {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-pub fn remove(state: &StateDir) -> Result<()> {
-    Record::load(state)?.attachments.iter().try_for_each(Attachment::detach)?;
+pub fn remove(state: &LockedStateDir) -> Result<()> {
+    AttachmentRecord::load(state)?.attachments.iter().try_for_each(AttachedPrograms::detach)?;
     state.remove(RECORD_FILE)
 }
 
-impl Record {
-    /// The stored record, less the sets of which nothing is attached any more.
-    fn load(state: &StateDir) -> Result<Self> {
+impl AttachmentRecord {
+    /// Reads the stored record, and leaves out the sets of which nothing is attached any more.
+    fn load(state: &LockedStateDir) -> Result<Self> {
         const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
         let boot = fs::read_to_string(BOOT_ID).with_context(|| format!("cannot read {BOOT_ID}"))?;
         let mut record =
@@ -127,22 +135,22 @@ impl Record {
     }
 }
 
-impl Attachment {
-    fn is_for(&self, plan: &Plan<'_>) -> bool {
-        self.addresses == plan.apiserver && self.diversions == *plan.diversions
+impl AttachedPrograms {
+    fn is_for(&self, targets: &RedirectTargets<'_>) -> bool {
+        self.addresses == targets.apiserver && self.diversions == *targets.diversions
     }
 
-    fn is_whole(&self) -> Result<bool> {
-        Ok(self.attached()?.len() == Hook::needed(&self.diversions).len())
+    fn is_fully_attached(&self) -> Result<bool> {
+        Ok(self.attached()?.len() == CgroupHook::needed(&self.diversions).len())
     }
 
-    /// Those of the programs that the cgroup still has.
-    fn attached(&self) -> Result<Vec<(Hook, u32)>> {
+    /// Returns the programs of this set that the cgroup still has.
+    fn attached(&self) -> Result<Vec<(CgroupHook, u32)>> {
         let query = || {
             capability::require(&[NET_ADMIN])?;
             let mut attached = Vec::new();
             let Some(cgroup) = unless_missing(File::open(&self.cgroup))? else { return Ok(attached) };
-            for (hook, &id) in Hook::ALL.into_iter().zip(&self.programs) {
+            for (hook, &id) in CgroupHook::ALL.into_iter().zip(&self.programs) {
                 if syscall::query(&cgroup, hook)?.contains(&id) {
                     attached.push((hook, id));
                 }

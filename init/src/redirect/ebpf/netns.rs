@@ -20,16 +20,16 @@ use crate::cgroup;
 /// The cookie of the calling thread's network namespace. `pod` is the pod's cgroup.
 pub fn cookie(pod: &Path) -> Result<u64> {
     match syscall::cookie(&UnixDatagram::unbound()?, SO_NETNS_COOKIE) {
-        Err(Errno::ENOPROTOOPT) => ask_a_program(pod),
+        Err(Errno::ENOPROTOOPT) => cookie_from_program(pod),
         cookie => cookie.context("cannot identify the network namespace"),
     }
 }
 
 /// Before Linux 5.14 only a program can tell, and only of a socket in its cgroup. So one is attached to the
 /// caller's own cgroup for the length of one `connect`, by a link that cannot outlive the process.
-fn ask_a_program(pod: &Path) -> Result<u64> {
+fn cookie_from_program(pod: &Path) -> Result<u64> {
     capability::require(&[BPF, NET_ADMIN])?;
-    let own = cgroup::own_near(pod).with_context(|| {
+    let own = cgroup::own_cgroup_in_tree_of(pod).with_context(|| {
         format!(
             "cannot find this process in the cgroup tree of {}, as Linux before 5.14 needs",
             pod.display()

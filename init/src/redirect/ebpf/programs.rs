@@ -17,13 +17,14 @@ use ctrlmesh_pod::installation::{EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 use ctrlmesh_pod::intercept::Diversions;
 use nix::errno::Errno;
 
-use super::syscall::{self, Hook};
+use super::syscall::{self, CgroupHook};
 use crate::capability::{self, SYS_RESOURCE};
-use crate::redirect::Plan;
+use crate::redirect::targets::RedirectTargets;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ctrlmesh-ebpf/programs.o");
 
-/// Each new loader parses the kernel's megabytes of type information, which these programs have no use for.
+/// One loader serves all pods, since each new one parses megabytes of kernel type information that these programs do
+/// not use.
 static LOADER: LazyLock<Mutex<EbpfLoader<'static>>> = LazyLock::new(|| {
     let mut loader = EbpfLoader::new();
     loader.btf(None);
@@ -34,47 +35,51 @@ static LOADER: LazyLock<Mutex<EbpfLoader<'static>>> = LazyLock::new(|| {
 const LOG_BYTES: u32 = 4096;
 
 /// A loaded set of programs. Those that are not attached when this is dropped are unloaded.
-pub struct Programs {
+pub struct LoadedPrograms {
     object: Ebpf,
-    hooks: Vec<Hook>,
-    /// The name of the program that the kernel took, by that of its hook.
+    hooks: Vec<CgroupHook>,
+    /// For each hook's name, the name of the program that the kernel accepted.
     loaded: BTreeMap<&'static str, String>,
     log: EbpfLogger<KernelLog>,
-    attached: Vec<Hook>,
+    attached: Vec<CgroupHook>,
 }
 
-impl Programs {
-    pub fn load(netns: u64, plan: &Plan<'_>, exempt_uid: u32) -> Result<Self> {
-        let Diversions { addresses, webhook, .. } = plan.diversions;
+impl LoadedPrograms {
+    pub fn load(netns: u64, targets: &RedirectTargets<'_>, exempt_uid: u32) -> Result<Self> {
+        let Diversions { addresses, webhook, .. } = targets.diversions;
         // A shadow has an entry for nearly every port, so that no other pod's connections pay for a further lookup.
-        let ports = (1..=u16::MAX).filter(|port| plan.diversions.cover_port(*port));
+        let ports = (1..=u16::MAX).filter(|port| targets.diversions.cover_port(*port));
         let exact = |address: &SocketAddr| Destination::new(netns, *address);
         // The pod's own apiserver comes last, and so wins.
         let entries: Vec<_> = (addresses.iter().map(|it| (exact(it), EGRESS_PORT)))
             .chain(ports.map(|it| (Destination::of_port(netns, Destination::ANY_ADDRESS, it), EGRESS_PORT)))
             .chain(webhook.map(|it| (Destination::of_port(netns, Destination::LISTENER, it), WEBHOOK_PORT)))
-            .chain(plan.apiserver.iter().map(|it| (exact(it), PROXY_PORT)))
+            .chain(targets.apiserver.iter().map(|it| (exact(it), PROXY_PORT)))
             .collect();
         let mut object = open(entries.len().try_into()?)?;
         let mut routes = HashMap::try_from(map(&mut object, ROUTES_MAP)?)?;
         for (destination, port) in entries {
-            routes.insert(Plain(destination), Plain(Route { port: port_field(port), exempt_uid }), 0)?;
+            routes.insert(
+                MapBytes(destination),
+                MapBytes(Route { port: port_field(port), exempt_uid }),
+                0,
+            )?;
         }
 
-        let (hooks, mut loaded) = (Hook::needed(plan.diversions), BTreeMap::new());
+        let (hooks, mut loaded) = (CgroupHook::needed(targets.diversions), BTreeMap::new());
         for hook in &hooks {
-            loaded.insert(hook.name, verify_either(&mut object, hook.name)?);
+            loaded.insert(hook.name, load_or_fall_back_to_quiet(&mut object, hook.name)?);
         }
         let log = EbpfLogger::init_with_logger(&mut object, KernelLog)?;
         Ok(Self { object, hooks, loaded, log, attached: Vec::new() })
     }
 
-    /// The kernel's ids, in the order of [`Hook::ALL`]. A program that is not needed has 0, or nothing at the end.
+    /// The kernel's ids, in the order of [`CgroupHook::ALL`]. A program that is not needed has 0, or nothing at the end.
     pub fn ids(&self) -> Result<Vec<u32>> {
-        let id = |hook: Hook| {
+        let id = |hook: CgroupHook| {
             if self.loaded.contains_key(hook.name) { Ok(self.program(hook)?.info()?.id()) } else { Ok(0) }
         };
-        let mut ids = Hook::ALL.into_iter().map(id).collect::<Result<Vec<_>>>()?;
+        let mut ids = CgroupHook::ALL.into_iter().map(id).collect::<Result<Vec<_>>>()?;
         while ids.pop_if(|id| *id == 0).is_some() {}
         Ok(ids)
     }
@@ -102,14 +107,14 @@ impl Programs {
         self.log.flush();
     }
 
-    fn program(&self, hook: Hook) -> Result<&Program> {
+    fn program(&self, hook: CgroupHook) -> Result<&Program> {
         self.loaded
             .get(hook.name)
             .and_then(|name| self.object.program(name))
             .with_context(|| missing(hook.name))
     }
 
-    fn handle(&self, hook: Hook) -> Result<BorrowedFd<'_>> {
+    fn handle(&self, hook: CgroupHook) -> Result<BorrowedFd<'_>> {
         Ok(self.program(hook)?.fd()?.as_fd())
     }
 }
@@ -139,7 +144,7 @@ pub fn verify<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
 
 /// Loads the program `name`, or else its twin that logs nothing, and says which. Without `CAP_PERFMON`, older
 /// verifiers refuse the code of aya-log.
-fn verify_either(object: &mut Ebpf, name: &str) -> Result<String> {
+fn load_or_fall_back_to_quiet(object: &mut Ebpf, name: &str) -> Result<String> {
     let quiet = format!("{name}_quiet");
     match verify(object, name).map(drop) {
         Ok(()) => Ok(name.to_owned()),
@@ -156,7 +161,8 @@ pub fn why_not_attached(errno: Errno) -> &'static str {
     }
 }
 
-/// aya lifts the limit on locked memory by itself, if it may.
+/// Returns advice on the memlock limit, if that may be the cause of a failure. aya lifts the limit by itself where it
+/// may.
 fn memlock_advice() -> &'static str {
     let is_old = KernelVersion::current().is_ok_and(|version| version < KernelVersion::new(5, 11, 0));
     if is_old && capability::require(&[SYS_RESOURCE]).is_err() {
@@ -183,14 +189,14 @@ fn summarise(error: ProgramError) -> anyhow::Error {
 /// Lets aya copy the shared map types, which cannot depend on aya themselves.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Plain<T>(T);
+struct MapBytes<T>(T);
 
 #[expect(unsafe_code, reason = "the kernel takes map entries as bytes")]
 // SAFETY: it is `repr(C)`, holds only integers, and has no implicit padding.
-unsafe impl aya::Pod for Plain<Destination> {}
+unsafe impl aya::Pod for MapBytes<Destination> {}
 #[expect(unsafe_code, reason = "the kernel takes map entries as bytes")]
 // SAFETY: it is `repr(C)`, holds only integers, and has no implicit padding.
-unsafe impl aya::Pod for Plain<Route> {}
+unsafe impl aya::Pod for MapBytes<Route> {}
 
 /// Hands aya-log's records to `tracing`, with no process-wide `log` logger.
 struct KernelLog;
@@ -200,7 +206,7 @@ impl log::Log for KernelLog {
         true
     }
 
-    fn log(&self, record: &log::Record) {
+    fn log(&self, record: &log::AttachmentRecord) {
         tracing::info!("kernel: {}", record.args());
     }
 

@@ -20,15 +20,15 @@ const BPF_F_ALLOW_MULTI: u32 = 2;
 /// The most programs that one hook of one cgroup can have.
 const BPF_CGROUP_MAX_PROGS: usize = 64;
 
-/// A place where a cgroup runs programs, named as our program for it is.
+/// A point at which a cgroup runs eBPF programs. It has the name of our program for it.
 #[derive(Clone, Copy)]
-pub struct Hook {
+pub struct CgroupHook {
     pub name: &'static str,
     attach_type: u32,
 }
 
-impl Hook {
-    /// In the order of the state directory's record. Every pod needs the first four.
+impl CgroupHook {
+    /// All hooks, in the order of the state directory's record. Every pod needs the first four.
     pub const ALL: [Self; 7] = [
         Self { name: "getpeername4", attach_type: 29 },
         Self { name: "getpeername6", attach_type: 30 },
@@ -39,8 +39,8 @@ impl Hook {
         Self { name: "bind6", attach_type: 9 },
     ];
 
-    /// Those that a pod with these `diversions` needs, in the order of attachment: nothing is redirected before it
-    /// can be hidden and announced.
+    /// Returns the hooks that a pod with these `diversions` needs, in the order of attachment. The `connect` hooks come
+    /// last, so that nothing is redirected before the other programs are in place.
     pub fn needed(diversions: &Diversions) -> Vec<Self> {
         let is_needed = |hook: &Self| match hook.name {
             "announce" => diversions.has_outbound(),
@@ -75,18 +75,18 @@ struct QueryRequest {
 }
 
 /// Adds `program` to the cgroup's own, beside any others.
-pub fn attach(cgroup: &File, hook: Hook, program: BorrowedFd) -> nix::Result<()> {
+pub fn attach(cgroup: &File, hook: CgroupHook, program: BorrowedFd) -> nix::Result<()> {
     change(BPF_PROG_ATTACH, cgroup, hook, program, BPF_F_ALLOW_MULTI)
 }
 
-pub fn detach(cgroup: &File, hook: Hook, program: BorrowedFd) -> nix::Result<()> {
+pub fn detach(cgroup: &File, hook: CgroupHook, program: BorrowedFd) -> nix::Result<()> {
     change(BPF_PROG_DETACH, cgroup, hook, program, 0)
 }
 
 fn change(
     command: libc::c_int,
     cgroup: &File,
-    hook: Hook,
+    hook: CgroupHook,
     program: BorrowedFd,
     flags: u32,
 ) -> nix::Result<()> {
@@ -97,7 +97,7 @@ fn change(
 }
 
 /// The ids of the programs that are attached to the cgroup itself.
-pub fn query(cgroup: &File, hook: Hook) -> nix::Result<Vec<u32>> {
+pub fn query(cgroup: &File, hook: CgroupHook) -> nix::Result<Vec<u32>> {
     let mut ids = vec![0; BPF_CGROUP_MAX_PROGS];
     let mut request = QueryRequest {
         cgroup: cgroup.as_raw_fd(),

@@ -1,4 +1,4 @@
-//! Where a redirected connection was going. The agent can ask this with no privilege, under either backend.
+//! Finds where a redirected connection was going. The agent can ask this with no privilege, under either backend.
 
 #![expect(unsafe_code, reason = "no safe wrapper has these socket options")]
 
@@ -14,7 +14,8 @@ use socket2::SockRef;
 /// An IP header and a TCP header, each with all its options.
 const SYN_BYTES: usize = 128;
 
-/// Has the kernel keep the SYN of each connection to `listener`, which is where the eBPF programs leave their note.
+/// Has the kernel keep the SYN of each connection to `listener`, since the eBPF programs write the original destination
+/// there.
 pub fn expect_redirects(listener: &impl AsFd) -> io::Result<()> {
     let (socket, on): (_, libc::c_int) = (listener.as_fd().as_raw_fd(), 1);
     let length = size_of_val(&on) as libc::socklen_t;
@@ -25,7 +26,7 @@ pub fn expect_redirects(listener: &impl AsFd) -> io::Result<()> {
     Ok(Errno::result(result).map(drop)?)
 }
 
-/// What the client of a connection that was just accepted has dialled. `None` if that was the agent's own port.
+/// Returns the address that the client of a newly accepted connection dialled. `None` if that was the agent's own port.
 pub fn dialled(stream: &impl AsFd) -> Option<SocketAddr> {
     let by_nat = || {
         let socket = SockRef::from(stream);

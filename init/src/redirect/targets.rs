@@ -1,0 +1,15 @@
+//! The connections that a backend must redirect.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use ctrlmesh_pod::intercept::Diversions;
+
+/// The destinations to redirect.
+pub type AddressSet = BTreeSet<SocketAddr>;
+
+/// All that a backend must redirect.
+pub struct RedirectTargets<'a> {
+    pub apiserver: AddressSet,
+    pub diversions: &'a Diversions,
+}
