@@ -4,9 +4,9 @@ use std::time::Duration;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// Call this before any thread starts. By default each that reads a spooled list gets a heap of its own, and keeps
-/// 1.5 MiB there that trimming does not reach.
-pub fn share_one() {
+/// Makes all threads share one malloc arena. Call this before any thread starts. By default each thread that reads a
+/// spooled list gets an arena of its own, and keeps 1.5 MiB there that trimming does not reach.
+pub fn use_one_arena() {
     #[cfg(target_env = "gnu")]
     #[expect(unsafe_code, reason = "only the C library has the setting")]
     // SAFETY: it takes two integers, and no other thread is allocating yet.
@@ -16,7 +16,7 @@ pub fn share_one() {
 }
 
 /// Returns free pages from the middle of the heap, where glibc would keep what the largest list has used. Never ends.
-pub async fn keep_trim() {
+pub async fn trim_periodically() {
     loop {
         tokio::time::sleep(INTERVAL).await;
         #[cfg(target_env = "gnu")]

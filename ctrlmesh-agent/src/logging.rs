@@ -23,14 +23,15 @@ pub enum Format {
     Text,
 }
 
+/// Sends the agent's log to standard error.
 pub fn init(level: Level, format: Format, access_log: bool) {
     // Libraries stay quiet at every level: their debug output can hold headers, and so tokens.
     let ours =
         Targets::new().with_target("ctrlmesh", level).with_target(ACCESS, access_log.then_some(Level::INFO));
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let log = match format {
-        Format::Json => log.json().flatten_event(true).map_event_format(|it| Attributed(it, format)).boxed(),
-        Format::Text => log.map_event_format(|it| Attributed(it, format)).boxed(),
+        Format::Json => log.json().flatten_event(true).map_event_format(|it| WithPodName(it, format)).boxed(),
+        Format::Text => log.map_event_format(|it| WithPodName(it, format)).boxed(),
     };
     tracing_subscriber::registry().with(log).with(ours).init();
 }
@@ -43,17 +44,17 @@ thread_local! {
 ///
 /// A span would do the same. But the registry keeps a few bytes for ever for each span and thread that it has had at
 /// once, and those would keep a page each from being returned.
-pub fn about<T>(namespace: &str, pod: &str, work: impl FnOnce() -> T) -> T {
+pub fn with_pod<T>(namespace: &str, pod: &str, work: impl FnOnce() -> T) -> T {
     let outer = POD.replace(Some((namespace.to_owned(), pod.to_owned())));
     let done = work();
     POD.set(outer);
     done
 }
 
-/// Adds to each line the pod that it is [`about`].
-struct Attributed<F>(F, Format);
+/// A log format that adds to each line the pod that [`with_pod`] has named.
+struct WithPodName<F>(F, Format);
 
-impl<S, N, F> FormatEvent<S, N> for Attributed<F>
+impl<S, N, F> FormatEvent<S, N> for WithPodName<F>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,

@@ -41,7 +41,7 @@ use anyhow::Context;
 use crate::options::{Mode, Options};
 
 fn main() -> ExitCode {
-    heap::share_one();
+    heap::use_one_arena();
     let options = Options::from_command_line();
     logging::init(options.log_level, options.log_format, options.access_log);
     match run(options.mode) {
@@ -59,7 +59,7 @@ fn run(mode: Mode) -> anyhow::Result<()> {
     let runtime = runtime.context("cannot start the runtime")?;
     if !matches!(mode, Mode::Wait) {
         descriptors::raise_limit().context("cannot raise the limit on open files")?;
-        runtime.spawn(heap::keep_trim());
+        runtime.spawn(heap::trim_periodically());
     }
     match mode {
         Mode::Sidecar(options) => runtime.block_on(sidecar::run(options)),

@@ -74,6 +74,7 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Finds the pod's name, namespace and labels, from the flags or else from the files that kubelet provides.
 fn identity(options: &Sidecar) -> anyhow::Result<ctrlmesh_api::pod::PodIdentity> {
     let given_or_read = |given: &Option<String>, path: &std::path::Path, variable: &str| match given {
         Some(value) if !value.is_empty() => Ok(value.clone()),

@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use ctrlmesh_pod::node::pod_of_cgroup;
 
-pub struct Finder {
-    /// The version 2 tree first, since only that takes eBPF programs.
+/// Looks up pods' sandboxes in the node's cgroup trees and in `/proc`.
+pub struct SandboxFinder {
+    /// The mounted cgroup trees. Version 2 comes first, since only that takes eBPF programs.
     trees: Vec<PathBuf>,
     host_network: u64,
 }
 
-/// Where a pod's containers run.
-pub struct Sandbox {
+/// The cgroup and the network namespace in which a pod's containers run.
+pub struct PodSandbox {
     pub cgroup: PathBuf,
     pub network: File,
     /// The namespace's inode. No other can have it while `network` is open.
@@ -24,12 +25,12 @@ pub struct Sandbox {
 
 /// Another agent's thread, and the network namespace that it serves.
 #[derive(Clone, Copy)]
-pub struct Thread {
+pub struct WorkerThread {
     pub id: u32,
     pub network: u64,
 }
 
-impl Finder {
+impl SandboxFinder {
     pub fn new(root: &Path) -> anyhow::Result<Self> {
         let mut trees = vec![root.to_owned(), root.join("unified"), root.join("pids")];
         trees.retain(|tree| tree.join("cgroup.procs").exists());
@@ -39,35 +40,37 @@ impl Finder {
         Ok(Self { trees, host_network })
     }
 
-    /// The pod's sandbox, once it has a process. `reading` is told of each cgroup on the way there, before it is read.
-    pub fn find(&self, uid: &str, mut reading: impl FnMut(&Path)) -> Option<Sandbox> {
+    /// Returns the pod's sandbox, once that has a process. `before_read` is called with each cgroup on the way there.
+    pub fn find(&self, uid: &str, mut before_read: impl FnMut(&Path)) -> Option<PodSandbox> {
         self.trees.iter().find_map(|tree| {
-            let cgroup = pod_cgroup(tree, uid, &mut reading)?;
+            let cgroup = pod_cgroup(tree, uid, &mut before_read)?;
             let pid = self.oldest_process(&cgroup)?;
-            // Meanwhile the process may have ended, and its number gone to a stranger.
+            // Meanwhile the process may have ended, and its pid may have been reused.
             self.open(cgroup, pid).filter(|sandbox| processes(&sandbox.cgroup).contains(&pid))
         })
     }
 
     /// The sandbox in which an older agent's `thread` serves the pod. There may be no other way in, since CRI-O keeps
     /// a sandbox with no process in it, as between two containers.
-    pub fn inherit(&self, uid: &str, thread: Thread) -> Option<Sandbox> {
+    pub fn inherit(&self, uid: &str, thread: WorkerThread) -> Option<PodSandbox> {
         self.open(self.cgroup(uid)?, thread.id).filter(|sandbox| sandbox.network_id == thread.network)
     }
 
     /// Whether it is certain that none of the pod's containers runs. An agent that cannot see them does not know.
-    pub fn is_vacant(&self, uid: &str) -> bool {
+    pub fn has_no_containers(&self, uid: &str) -> bool {
         let is_helper = |pid| network_of(pid) == Some(self.host_network);
         self.cgroup(uid).is_some_and(|cgroup| processes(&cgroup).into_iter().all(is_helper))
     }
 
-    /// Whether the pod has moved to another network namespace. `witness` is a process that was last seen in this one.
-    pub fn is_replaced(&self, sandbox: &Sandbox, witness: &mut Option<u32>) -> bool {
+    /// Whether the pod has moved to another network namespace. `known_pid` remembers, between calls, a process that was
+    /// seen in the namespace of `sandbox`.
+    pub fn is_replaced(&self, sandbox: &PodSandbox, known_pid: &mut Option<u32>) -> bool {
         let is_inside = |pid: &u32| network_of(*pid) == Some(sandbox.network_id);
-        *witness =
-            witness.filter(is_inside).or_else(|| processes(&sandbox.cgroup).into_iter().find(is_inside));
-        // With no process, there is no telling. And one may have entered since the look above.
-        witness.is_none()
+        *known_pid =
+            known_pid.filter(is_inside).or_else(|| processes(&sandbox.cgroup).into_iter().find(is_inside));
+        // A pod with no process does not count as moved. A process may also have entered the sandbox since the look
+        // above.
+        known_pid.is_none()
             && self
                 .oldest_process(&sandbox.cgroup)
                 .and_then(network_of)
@@ -78,13 +81,14 @@ impl Finder {
         self.trees.iter().find_map(|tree| pod_cgroup(tree, uid, |_| {}))
     }
 
-    fn open(&self, cgroup: PathBuf, pid: u32) -> Option<Sandbox> {
+    fn open(&self, cgroup: PathBuf, pid: u32) -> Option<PodSandbox> {
         let network = File::open(format!("/proc/{pid}/ns/net")).ok()?;
         let network_id = network.metadata().ok()?.ino();
-        (network_id != self.host_network).then_some(Sandbox { cgroup, network, network_id })
+        (network_id != self.host_network).then_some(PodSandbox { cgroup, network, network_id })
     }
 
-    /// A later one may have made a namespace of its own. The runtime's helpers, such as conmon, are in the host's.
+    /// Returns the pod's oldest process, since a later one may have made a namespace of its own. The runtime's helpers,
+    /// such as conmon, are in the host's namespace and do not count.
     fn oldest_process(&self, cgroup: &Path) -> Option<u32> {
         let is_contained = |pid: &u32| network_of(*pid).is_some_and(|network| network != self.host_network);
         let dated =
@@ -93,16 +97,17 @@ impl Finder {
     }
 }
 
-/// Never looks inside a pod or a service, where a cgroup's name is anyone's choice.
-fn pod_cgroup(tree: &Path, uid: &str, mut reading: impl FnMut(&Path)) -> Option<PathBuf> {
+/// Searches `tree` for the pod's cgroup. It never looks inside a pod or a service, where anyone can choose a cgroup's
+/// name.
+fn pod_cgroup(tree: &Path, uid: &str, mut before_read: impl FnMut(&Path)) -> Option<PathBuf> {
     let mut pending = VecDeque::from([tree.to_owned()]);
     while let Some(parent) = pending.pop_front() {
-        reading(&parent);
+        before_read(&parent);
         for child in children(&parent) {
             let name = child.file_name().unwrap_or_default().to_string_lossy();
             match pod_of_cgroup(&name) {
                 Some(owner) if owner == uid => {
-                    reading(&child);
+                    before_read(&child);
                     return Some(child);
                 }
                 None if !name.ends_with(".service") && !name.ends_with(".scope") => pending.push_back(child),
@@ -113,7 +118,7 @@ fn pod_cgroup(tree: &Path, uid: &str, mut reading: impl FnMut(&Path)) -> Option<
     None
 }
 
-/// Those of `cgroup` and of all below it.
+/// Returns the pids in `cgroup` and in all cgroups below it.
 fn processes(cgroup: &Path) -> Vec<u32> {
     let (mut pending, mut pids) = (vec![cgroup.to_owned()], Vec::new());
     while let Some(cgroup) = pending.pop() {
@@ -134,7 +139,7 @@ fn network_of(pid: u32) -> Option<u64> {
     fs::metadata(format!("/proc/{pid}/ns/net")).ok().map(|namespace| namespace.ino())
 }
 
-/// In clock ticks since boot.
+/// Returns when a process started, in clock ticks since boot.
 fn started(pid: u32) -> Option<u64> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()
@@ -171,5 +176,14 @@ mod tests {
             assert_eq!(processes(&pod), [7, 8]);
             assert_eq!(pod_cgroup(tree.path(), UID, |_| {}), Some(pod));
         }
+    }
+
+    #[test]
+    fn a_cgroup_inside_a_service_is_not_taken_for_the_pod() {
+        let tree = tempfile::tempdir().unwrap();
+        for unit in ["system.slice/docker.service", "user.slice/session-1.scope"] {
+            fs::create_dir_all(tree.path().join(unit).join(format!("pod{UID}"))).unwrap();
+        }
+        assert_eq!(pod_cgroup(tree.path(), UID, |_| {}), None);
     }
 }

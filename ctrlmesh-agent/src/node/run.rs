@@ -1,0 +1,74 @@
+//! The node agent's main loop, and its admin endpoints.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use ctrlmesh_init::{Apiserver, resolve};
+use ctrlmesh_wire::request::escape;
+use http::{Response, StatusCode};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+use super::context::NodeContext;
+use super::pod_registry::PodRegistry;
+use crate::body::Body;
+use crate::inbound::listen;
+use crate::policy::cluster::client::Client;
+use crate::policy::cluster::watch;
+use crate::upstream::{Dialer, Upstream};
+use crate::{admin, metrics, options};
+
+/// How often the state directories of pods that have gone are looked for.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Serves the node's meshed pods until SIGTERM or SIGINT, and then drains them.
+pub async fn run(options: options::Node) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
+
+    let own_endpoints = resolve(&[Apiserver::in_cluster()?])?;
+    let dialer = Dialer::home(&own_endpoints, &options.service_account_dir.join("ca.crt"), None)?;
+    let client = Client::new(Arc::new(Upstream::new(dialer)), options.service_account_dir.join("token"));
+    let pods = format!("spec.nodeName={},status.phase!=Succeeded,status.phase!=Failed", options.node_name);
+    let pods = format!("/api/v1/pods?fieldSelector={}", escape(&pods));
+    let admin = listen::everywhere(options.admin_port)?;
+    let node = Arc::new(NodeContext::open(options, own_endpoints)?);
+    let registry = Arc::new(PodRegistry::new(node.clone()));
+    let shown = registry.clone();
+    tokio::spawn(admin::serve(admin, move |path, _| route(shown.clone(), path.to_owned())));
+    info!(version = env!("CARGO_PKG_VERSION"), "serving");
+
+    let sweep = async {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            registry.sweep();
+        }
+    };
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        () = watch::follow(&client, "pods", &pods, |change| registry.apply(change)) => {}
+        () = node.cgroup_watcher.run() => {}
+        () = sweep => {}
+    }
+    info!("stopping");
+    // The pods' redirects stay, so they fail closed until the next agent.
+    node.stopping.cancel();
+    node.work.close();
+    node.work.wait().await;
+    info!("stopped");
+    Ok(())
+}
+
+async fn route(registry: Arc<PodRegistry>, path: String) -> Response<Body> {
+    match path.as_str() {
+        "/healthz" => admin::text(StatusCode::OK, "ok"),
+        "/readyz" => match registry.readiness() {
+            Ok(()) => admin::text(StatusCode::OK, "ok"),
+            Err(reason) => admin::text(StatusCode::SERVICE_UNAVAILABLE, &reason),
+        },
+        "/metrics" => admin::typed(metrics::CONTENT_TYPE, metrics::render(registry.readings().await).ok()),
+        _ => admin::not_found(),
+    }
+}
