@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::build::Build;
-use crate::sandbox::Sandbox;
+use crate::build::BuildOutput;
+use crate::sandbox::TestSandbox;
 use crate::{clients, needs, paths, tools};
 
 #[derive(clap::Args)]
@@ -23,13 +23,13 @@ pub fn run(options: &Options) -> Result<()> {
         |name: &str| options.measures.is_empty() || options.measures.iter().any(|measure| measure == name);
     let mut targets = vec!["--release", "--bin=ctrlmesh-agent", "--bin=ctrlmesh-init", "--bench=bench"];
     targets.extend(takes("operator").then_some("--bin=ctrlmesh-manager"));
-    let mut build = Build::only(&targets)?;
+    let mut build = BuildOutput::only(&targets)?;
     if takes("operator") {
         build.programs.extend(clients::go::build()?);
     }
     // Unlike /tmp, the cache is almost always on a disk.
     let disk = tempfile::Builder::new().prefix("bench-").tempdir_in(paths::cache()?)?;
-    let mut sandbox = Sandbox::new(&build)?;
+    let mut sandbox = TestSandbox::new(&build)?;
     let chart = paths::workspace().join("target/performance.svg");
     if takes("peers") {
         sandbox.programs(tools::peers::programs()?);

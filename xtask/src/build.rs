@@ -6,16 +6,21 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::command::{Run, cargo};
+use crate::command::{CommandExt, cargo};
+
+/// The test target that CI runs.
+pub const TESTS: &str = "e2e";
+/// The test target of the long scenarios, which only run by name.
+pub const SCENARIOS: &str = "scenarios";
 
 /// The executables of one `cargo build`.
-pub struct Build {
+pub struct BuildOutput {
     /// The binaries.
     pub programs: Vec<PathBuf>,
     tests: Vec<(String, PathBuf)>,
 }
 
-impl Build {
+impl BuildOutput {
     /// Builds every binary, with more arguments for Cargo: `--release`, or `--test NAME`.
     pub fn run(arguments: &[&str]) -> Result<Self> {
         Self::only(&[&["--bins"], arguments].concat())
@@ -51,14 +56,13 @@ pub struct CargoTarget {
     pub name: String,
     /// `lib`, `bin`, `test` and so on.
     pub kind: String,
-    /// Its `lib.rs`, `main.rs` or the like.
+    /// The target's `lib.rs`, `main.rs` or the like.
     pub root: PathBuf,
 }
 
 /// The targets of every package in the workspace.
 pub fn targets() -> Result<Vec<CargoTarget>> {
-    let metadata: Value =
-        serde_json::from_str(&cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?)?;
+    let metadata = metadata()?;
     let packages = metadata["packages"].as_array().into_iter().flatten();
     let targets = packages.filter_map(|package| package["targets"].as_array()).flatten();
     let read = |target: &Value| {
@@ -69,4 +73,13 @@ pub fn targets() -> Result<Vec<CargoTarget>> {
         })
     };
     targets.map(|target| read(target).context("Cargo described a target in an unknown way")).collect()
+}
+
+/// The directory that Cargo builds in.
+pub fn target_directory() -> Result<PathBuf> {
+    Ok(metadata()?["target_directory"].as_str().context("no target directory")?.into())
+}
+
+fn metadata() -> Result<Value> {
+    Ok(serde_json::from_str(&cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?)?)
 }

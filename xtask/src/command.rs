@@ -8,9 +8,8 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 
 use crate::paths;
-use crate::tools::system;
 
-/// The Cargo that runs us, in the root of the checkout.
+/// Returns a command for the Cargo that runs xtask, in the root of the checkout.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(paths::workspace());
@@ -24,26 +23,27 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// `program` as root: through sudo, unless we are root already.
+/// Returns a command that runs `program` as root: through sudo, unless we are root already.
 pub fn as_root(program: impl AsRef<OsStr>) -> Result<Command> {
     if geteuid().is_root() {
         return Ok(Command::new(program));
     }
-    let mut sudo =
-        Command::new(system::find("sudo").context("this needs root: run it as root, or install sudo")?);
+    let mut sudo = Command::new(
+        paths::find_program("sudo").context("this needs root: run it as root, or install sudo")?,
+    );
     sudo.arg("--").arg(program);
     Ok(sudo)
 }
 
 /// Ways to run a command that must succeed.
-pub trait Run {
-    /// Runs it with its output shown.
+pub trait CommandExt {
+    /// Runs the command with its output shown.
     fn run(&mut self) -> Result<()>;
-    /// Runs it and returns its trimmed standard output. Its standard error is shown only if it fails.
+    /// Runs the command and returns its trimmed standard output. Its standard error is shown only if it fails.
     fn read(&mut self) -> Result<String>;
 }
 
-impl Run for Command {
+impl CommandExt for Command {
     fn run(&mut self) -> Result<()> {
         let status = self.status().with_context(|| format!("cannot run `{}`", line(self)))?;
         check(self, status, &[])

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::build::Build;
+use crate::build::BuildOutput;
 use crate::progress;
-use crate::sandbox::Sandbox;
+use crate::sandbox::TestSandbox;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -16,7 +16,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let sandbox = Sandbox::new(&Build::run(&[])?)?;
+    let sandbox = TestSandbox::new(&BuildOutput::run(&[])?)?;
     progress::step("Running", "the demo in private namespaces");
     sandbox.run(Command::new("demo").args(options.keep.then_some("--keep")))
 }

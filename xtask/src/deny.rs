@@ -1,15 +1,15 @@
-//! `cargo xtask deny`: holds the dependencies to `deny.toml`.
+//! `cargo xtask deny`: checks the dependencies against `deny.toml`.
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
-use crate::command::{Run, cargo};
-use crate::tools::{Version, packages, system};
+use crate::command::{CommandExt, cargo};
+use crate::tools::{ToolVersion, packages};
 use crate::{paths, progress};
 
-const VERSION: Version = Version(0, 19, 0);
+const VERSION: ToolVersion = ToolVersion(0, 19, 0);
 
 /// Advisories are left out: they need a database from outside the registries, and change with no commit of ours.
 pub fn check() -> Result<()> {
@@ -23,9 +23,11 @@ fn cargo_deny() -> Result<PathBuf> {
     let cached = root.join("bin/cargo-deny");
     let is_recent = |program: &PathBuf| {
         let report = Command::new(program).arg("--version").read();
-        report.ok().and_then(|it| Version::find(&it)).is_some_and(|version| version >= VERSION)
+        report.ok().and_then(|it| ToolVersion::find(&it)).is_some_and(|version| version >= VERSION)
     };
-    if let Some(program) = system::find("cargo-deny").into_iter().chain([cached.clone()]).find(is_recent) {
+    if let Some(program) =
+        paths::find_program("cargo-deny").into_iter().chain([cached.clone()]).find(is_recent)
+    {
         return Ok(program);
     }
     progress::step("Installing", format!("cargo-deny {VERSION} from conda-forge"));

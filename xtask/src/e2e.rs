@@ -7,15 +7,11 @@ use std::{env, thread};
 
 use anyhow::{Result, ensure};
 
-use crate::build::Build;
-use crate::command::Run;
-use crate::sandbox::Sandbox;
+use crate::build::{BuildOutput, SCENARIOS, TESTS};
+use crate::command::CommandExt;
+use crate::sandbox::TestSandbox;
 use crate::{clients, needs, paths, progress};
 
-/// The test target that CI runs.
-pub const TESTS: &str = "e2e";
-/// The test target of the long scenarios, which only run by name.
-pub const SCENARIOS: &str = "scenarios";
 /// Parts of the names of the tests that need streaming lists or CBOR.
 const RECENT_FEATURES: [&str; 3] = ["streaming_list", "streams_its_list", "in_cbor"];
 
@@ -68,7 +64,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Runs the tests of `target` whose path contains `filter`.
 pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> Result<()> {
-    let mut build = Build::run(&["--test", target])?;
+    let mut build = BuildOutput::run(&["--test", target])?;
     build.programs.extend(clients::go::build()?);
     let executable = build.test(target)?;
     let in_node_mode = filter == NODE_DATA_PATH;
@@ -86,7 +82,7 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
     }
     let count = tests.len();
     ensure!(count > 0, "no test matches {filter:?}; `cargo xtask e2e` lists the names");
-    let mut sandbox = Sandbox::new(&build)?;
+    let mut sandbox = TestSandbox::new(&build)?;
     if target == SCENARIOS {
         needs::provide(filter, &mut sandbox)?;
     }
@@ -108,7 +104,7 @@ fn threads() -> usize {
 }
 
 fn print_names() -> Result<()> {
-    let build = Build::run(&["--test", TESTS, "--test", SCENARIOS])?;
+    let build = BuildOutput::run(&["--test", TESTS, "--test", SCENARIOS])?;
     for (target, heading) in [(TESTS, "Tests (part of `cargo xtask test`)"), (SCENARIOS, "Long scenarios")] {
         let tests = list(build.test(target)?, "")?;
         let modules: BTreeSet<_> = tests.iter().filter_map(|test| test.split("::").next()).collect();

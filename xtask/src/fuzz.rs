@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::command::{Run, cargo};
+use crate::command::{CommandExt, cargo};
 use crate::tools::system;
 use crate::{clients, paths, progress};
 
@@ -85,7 +85,8 @@ impl Fuzzer {
     }
 }
 
-/// What the children that have ended took: `cutime` and `cstime`, which are in hundredths.
+/// Returns the CPU time of the child processes that have ended: `cutime` and `cstime`, which are in hundredths of a
+/// second.
 fn cpu_seconds() -> Result<u64> {
     let stat = fs::read_to_string("/proc/self/stat")?;
     let times = stat.split(' ').skip(15).take(2).map(str::parse::<u64>);

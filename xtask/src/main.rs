@@ -54,7 +54,7 @@ enum Task {
     /// Check that the last commit installs with `cargo install --git`, and runs
     CheckInstall,
     #[command(hide = true)]
-    Sandbox(sandbox::Stage),
+    Sandbox(sandbox::SandboxArgs),
 }
 
 fn main() -> ExitCode {
@@ -71,16 +71,16 @@ fn main() -> ExitCode {
         Task::Image(options) => image::run(&options),
         Task::Package(options) => package::run(&options),
         Task::CheckInstall => package::check_install(),
-        Task::Sandbox(stage) => stage.run(),
+        Task::Sandbox(args) => sandbox::run_subcommand(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => error.downcast_ref::<sandbox::Exit>().map_or_else(
+        Err(error) => error.downcast_ref::<sandbox::FailedExit>().map_or_else(
             || {
                 eprintln!("error: {error:#}");
                 ExitCode::FAILURE
             },
-            sandbox::Exit::code,
+            sandbox::FailedExit::code,
         ),
     }
 }

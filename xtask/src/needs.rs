@@ -11,15 +11,15 @@ use std::{env, fs};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-use crate::build::Build;
+use crate::build::{self, BuildOutput};
 use crate::image::{self, Arch, Image};
-use crate::sandbox::Sandbox;
-use crate::{clients, e2e, paths, tools};
+use crate::sandbox::TestSandbox;
+use crate::{clients, paths, tools};
 
 /// Gives `sandbox` what the scenario of `test`, a test's path, needs.
-pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
+pub fn provide(test: &str, sandbox: &mut TestSandbox) -> Result<()> {
     let module = test.split("::").next().unwrap_or_default();
-    let module = paths::workspace().join("tests").join(e2e::SCENARIOS).join(module);
+    let module = paths::workspace().join("tests").join(build::SCENARIOS).join(module);
     let source = fs::read_to_string(module.with_extension("rs"))
         .or_else(|_| fs::read_to_string(module.join("mod.rs")))?;
     let mut archives = Vec::new();
@@ -45,12 +45,13 @@ pub fn provide(test: &str, sandbox: &mut Sandbox) -> Result<()> {
     Ok(())
 }
 
-/// Kernels to boot, and the end-to-end tests to run on them.
-fn provide_guests(sandbox: &mut Sandbox) -> Result<()> {
+/// Provides kernels to boot, and the end-to-end tests to run on them.
+fn provide_guests(sandbox: &mut TestSandbox) -> Result<()> {
     tools::kernels::install()?;
-    // Under emulation, debug builds outlast the tests' patience.
-    sandbox.programs(Build::only(&["--release", "--bin=ctrlmesh-agent", "--bin=ctrlmesh-init"])?.programs);
-    let tests = Build::run(&["--test", e2e::TESTS])?.test(e2e::TESTS)?.to_owned();
+    // Under emulation, debug builds are so slow that the tests time out.
+    sandbox
+        .programs(BuildOutput::only(&["--release", "--bin=ctrlmesh-agent", "--bin=ctrlmesh-init"])?.programs);
+    let tests = BuildOutput::run(&["--test", build::TESTS])?.test(build::TESTS)?.to_owned();
     sandbox.env("CTRLMESH_GUEST_TESTS", tests.file_name().unwrap_or_default()).programs(vec![tests]);
     Ok(())
 }

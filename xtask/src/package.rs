@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::command::{Run, cargo};
+use crate::command::{CommandExt, cargo};
 use crate::image::{self, Arch, Image};
 use crate::tools::system;
 use crate::{paths, progress};
@@ -53,7 +53,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     let elsewhere = tempfile::tempdir()?;
     Command::new("tar").current_dir(&elsewhere).arg("-xzf").arg(dist.join(&archive)).run()?;
-    let (bin, runner) = (elsewhere.path().join(name), Runner::new(arch, &root)?);
+    let (bin, runner) = (elsewhere.path().join(name), ProgramLauncher::new(arch, &root)?);
     runner.exercise(&bin)?;
     ensure!(
         runner.command(&bin.join(PLUGIN)).arg("--version").read()?.ends_with(VERSION),
@@ -74,7 +74,7 @@ pub fn check_install() -> Result<()> {
     install.current_dir(&elsewhere).args(["install", "--locked", "--debug", "--root", "."]);
     install.arg(format!("--git=file://{}", paths::workspace().display())).args(PROGRAMS);
     install.arg("--target-dir").arg(paths::workspace().join("target/install")).run()?;
-    Runner(Vec::new()).exercise(&elsewhere.path().join("bin"))
+    ProgramLauncher(Vec::new()).exercise(&elsewhere.path().join("bin"))
 }
 
 fn unpack_image(archive: &Path, work: &Path, root: &Path) -> Result<()> {
@@ -89,9 +89,9 @@ fn unpack_image(archive: &Path, work: &Path, root: &Path) -> Result<()> {
 }
 
 /// The words that go before a program, so that it runs on this machine.
-struct Runner(Vec<OsString>);
+struct ProgramLauncher(Vec<OsString>);
 
-impl Runner {
+impl ProgramLauncher {
     /// Runs programs of `arch` with the libraries of the image in `root`.
     fn new(arch: Arch, root: &Path) -> Result<Self> {
         let libraries = root.join(format!("usr/lib/{}-linux-gnu", arch.cpu()));

@@ -4,14 +4,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::command::{Run, as_root, cargo};
+use crate::command::{CommandExt, as_root, cargo};
 use crate::tools::system;
 use crate::{build, clients, deny, e2e, ebpf, imports, paths, progress};
 
-type Check = fn() -> Result<()>;
+type CheckFn = fn() -> Result<()>;
 
 /// A new language's linter, or any other check, is one more line here.
-const CHECKS: &[(&str, Check)] = &[
+const CHECKS: &[(&str, CheckFn)] = &[
     ("the format of the Rust code", rustfmt),
     ("that no module imports in a cycle", imports::check),
     ("the dependencies' licences and versions", deny::check),
@@ -37,9 +37,9 @@ pub fn run() -> Result<()> {
     as_root("true")?.run()?;
     cargo().args(["test", "--workspace", "--lib", "--bins"]).args(integration_tests()?).run()?;
     progress::step("Testing", "end to end");
-    e2e::run_matching(e2e::TESTS, "", &[])?;
+    e2e::run_matching(build::TESTS, "", &[])?;
     progress::step("Testing", "the getting-started guide, on a real node");
-    e2e::run_matching(e2e::SCENARIOS, "getting_started", &[])
+    e2e::run_matching(build::SCENARIOS, "getting_started", &[])
 }
 
 fn rustfmt() -> Result<()> {
@@ -62,7 +62,7 @@ fn shellcheck() -> Result<()> {
 fn integration_tests() -> Result<Vec<String>> {
     let tests = build::targets()?.into_iter().filter(|it| it.kind == "test").map(|it| it.name);
     Ok(tests
-        .filter(|name| ![e2e::TESTS, e2e::SCENARIOS].contains(&name.as_str()))
+        .filter(|name| ![build::TESTS, build::SCENARIOS].contains(&name.as_str()))
         .map(|name| format!("--test={name}"))
         .collect())
 }

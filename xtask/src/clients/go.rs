@@ -7,16 +7,16 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::toolchain::{Found, Toolchain};
-use crate::command::Run;
-use crate::tools::Version;
+use super::toolchain::{LanguageToolchain, ToolchainDirs};
+use crate::command::CommandExt;
+use crate::tools::ToolVersion;
 use crate::{paths, progress};
 
-const GO: Toolchain = Toolchain {
+const GO: LanguageToolchain = LanguageToolchain {
     name: "Go",
     version: ("go", "version"),
     companions: &["gofmt"],
-    oldest: Version(1, 24, 0),
+    oldest: ToolVersion(1, 24, 0),
     packages: &["go-nocgo=1.26"],
 };
 
@@ -45,7 +45,7 @@ pub fn reference() -> Result<PathBuf> {
     compile(&GO.obtain()?, "reference", REFERENCE, "")
 }
 
-fn compile(toolchain: &Found, name: &str, module: &str, link_flags: &str) -> Result<PathBuf> {
+fn compile(toolchain: &ToolchainDirs, name: &str, module: &str, link_flags: &str) -> Result<PathBuf> {
     let program = paths::workspace().join("target/go").join(name);
     let link_flags = format!("-ldflags=-s -w {link_flags}");
     go(toolchain, module, "build")?.arg(link_flags).arg("-o").arg(&program).read()?;
@@ -65,8 +65,9 @@ pub fn lint() -> Result<()> {
     MODULES.into_iter().try_for_each(|module| go(&toolchain, module, "vet")?.arg("./...").run())
 }
 
-/// With the settings of the operator's Dockerfile, so that every build and `go vet` share compiled packages.
-fn go(toolchain: &Found, module: &str, verb: &str) -> Result<Command> {
+/// Returns a `go` command with the settings of the operator's Dockerfile, so that every build and `go vet` share
+/// compiled packages.
+fn go(toolchain: &ToolchainDirs, module: &str, verb: &str) -> Result<Command> {
     let mut go = toolchain.command("go", &paths::workspace().join(module))?;
     go.env("CGO_ENABLED", "0").args([verb, "-trimpath", "-buildvcs=false"]);
     Ok(go)

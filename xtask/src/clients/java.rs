@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 
-use super::toolchain::Toolchain;
-use super::{installed, sources};
-use crate::command::Run;
-use crate::tools::Version;
+use super::dependencies::{installed, sources};
+use super::toolchain::LanguageToolchain;
+use crate::command::CommandExt;
+use crate::tools::ToolVersion;
 
-const JAVA: Toolchain = Toolchain {
+const JAVA: LanguageToolchain = LanguageToolchain {
     name: "a JDK with Maven",
     version: ("javac", "--version"),
     companions: &["java", "mvn"],
-    oldest: Version(17, 0, 0),
+    oldest: ToolVersion(17, 0, 0),
     packages: &["openjdk=21", "maven=3"],
 };
 

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::toolchain::Toolchain;
-use super::{installed, sources};
-use crate::command::Run;
-use crate::tools::Version;
+use super::dependencies::{installed, sources};
+use super::toolchain::LanguageToolchain;
+use crate::command::CommandExt;
+use crate::tools::ToolVersion;
 
-const NODE: Toolchain = Toolchain {
+const NODE: LanguageToolchain = LanguageToolchain {
     name: "Node.js with npm",
     version: ("node", "--version"),
     companions: &["npm"],
-    oldest: Version(20, 19, 0),
+    oldest: ToolVersion(20, 19, 0),
     packages: &["nodejs=22"],
 };
 

@@ -5,17 +5,17 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::toolchain::Toolchain;
-use super::{installed, sources};
-use crate::command::Run;
-use crate::tools::Version;
+use super::dependencies::{installed, sources};
+use super::toolchain::LanguageToolchain;
+use crate::command::CommandExt;
+use crate::tools::ToolVersion;
 
-const PYTHON: Toolchain = Toolchain {
+const PYTHON: LanguageToolchain = LanguageToolchain {
     name: "Python with venv",
     // Debian leaves this module, without which venv fails, out of its python3 package.
     version: ("python3", "-cimport ensurepip, sys; print(sys.version)"),
     companions: &[],
-    oldest: Version(3, 11, 0),
+    oldest: ToolVersion(3, 11, 0),
     packages: &["python=3.13"],
 };
 

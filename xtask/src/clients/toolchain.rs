@@ -7,35 +7,35 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::Run;
-use crate::tools::{Version, packages, system};
+use crate::command::CommandExt;
+use crate::tools::{ToolVersion, packages, system};
 use crate::{paths, progress};
 
-/// What a language needs.
-pub struct Toolchain {
+/// The programs that another language needs, and where to get them.
+pub struct LanguageToolchain {
     pub name: &'static str,
     /// A command that prints its version.
     pub version: (&'static str, &'static str),
     /// The other programs that must be there.
     pub companions: &'static [&'static str],
-    pub oldest: Version,
+    pub oldest: ToolVersion,
     /// The conda-forge packages that provide it all.
     pub packages: &'static [&'static str],
 }
 
-/// The directories in which a [`Toolchain`] was found.
-pub struct Found(Vec<PathBuf>);
+/// The directories in which a [`LanguageToolchain`] was found.
+pub struct ToolchainDirs(Vec<PathBuf>);
 
-impl Toolchain {
-    pub fn obtain(&self) -> Result<Found> {
-        let system = Found(system::search_path());
+impl LanguageToolchain {
+    pub fn obtain(&self) -> Result<ToolchainDirs> {
+        let system = ToolchainDirs(paths::search_path());
         let Err(unfit) = self.check(&system) else {
             return Ok(system);
         };
         let prefix = paths::cache()?.join(self.packages.join("-").replace('=', "-"));
-        let turn = File::create(paths::cache()?.join("toolchains.lock"))?;
-        turn.lock()?;
-        let cached = Found([vec![prefix.join("bin")], system.0].concat());
+        let lock_file = File::create(paths::cache()?.join("toolchains.lock"))?;
+        lock_file.lock()?;
+        let cached = ToolchainDirs([vec![prefix.join("bin")], system.0].concat());
         if self.check(&cached).is_err() {
             progress::step("Installing", format!("{} from conda-forge, as {unfit:#}", self.name));
             packages::conda(self.packages, &prefix).and_then(|()| self.check(&cached)).with_context(|| {
@@ -46,16 +46,16 @@ impl Toolchain {
         Ok(cached)
     }
 
-    fn check(&self, found: &Found) -> Result<()> {
+    fn check(&self, found: &ToolchainDirs) -> Result<()> {
         let (program, argument) = self.version;
         let report = found.command(program, &paths::workspace())?.arg(argument).read()?;
-        let version = Version::find(&report).with_context(|| format!("{program} reports no version"))?;
+        let version = ToolVersion::find(&report).with_context(|| format!("{program} reports no version"))?;
         ensure!(version >= self.oldest, "{program} is only {version}");
         self.companions.iter().try_for_each(|program| found.path(program).map(drop))
     }
 }
 
-impl Found {
+impl ToolchainDirs {
     pub fn path(&self, program: &str) -> Result<PathBuf> {
         let path = self.0.iter().map(|dir| dir.join(program)).find(|path| path.is_file());
         path.with_context(|| format!("{program} is missing"))

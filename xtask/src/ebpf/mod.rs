@@ -8,8 +8,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use self::toolchain::Toolchain;
-use crate::command::{self, Run};
+use self::toolchain::BpfToolchain;
+use crate::command::{self, CommandExt};
 use crate::{paths, progress};
 
 const OBJECT: &str = "programs.o";
@@ -19,7 +19,7 @@ const REBUILD: &str = "run `cargo xtask build-ebpf` and commit the result";
 
 /// Rebuilds the committed object and its record.
 pub fn build() -> Result<()> {
-    let toolchain = Toolchain::find()?;
+    let toolchain = BpfToolchain::find()?;
     write(OBJECT, &compile(&toolchain)?)?;
     write(RECORD, format!("# {}\n{}\n", toolchain::version()?, digests()?).as_bytes())?;
     progress::step("Wrote", format!("ctrlmesh-ebpf/{OBJECT}"));
@@ -40,14 +40,14 @@ pub fn check() -> Result<()> {
         progress::step("Matched", format!("by digest only; to compare a rebuild too, use {built_with}"));
         return Ok(());
     }
-    let toolchain = Toolchain::find()?;
+    let toolchain = BpfToolchain::find()?;
     ensure!(compile(&toolchain)? == read(OBJECT)?, "{OBJECT} is not what its source compiles to: {REBUILD}");
     toolchain.cargo("clippy", &directory())?.args(["--", "--deny", "warnings"]).run()?;
     progress::step("Matched", "byte for byte");
     Ok(())
 }
 
-fn compile(toolchain: &Toolchain) -> Result<Vec<u8>> {
+fn compile(toolchain: &BpfToolchain) -> Result<Vec<u8>> {
     progress::step("Compiling", "the kernel programs");
     let object = toolchain.build(&directory(), "programs")?;
     let contains = |text: &[u8]| object.windows(text.len()).any(|window| window == text);

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::command::{self, Run};
+use crate::command::{self, CommandExt};
 use crate::{paths, progress};
 
 const TARGET: &str = "bpfel-unknown-none";
@@ -15,20 +15,20 @@ const LINKER_VERSION: &str = "0.13.0";
 /// Where `rust-src` puts the standard library, below a sysroot or a conda prefix.
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
-/// The compiler, as precisely as decides the object's bytes.
+/// Returns the compiler's version, with every detail that affects the object's bytes.
 pub fn version() -> Result<String> {
     let [release, host, llvm] = ["release", "host", "LLVM version"].map(rustc_fact);
     Ok(format!("rustc {} ({}, LLVM {})", release?, host?, llvm?))
 }
 
 /// The active Rust, with what it lacks for BPF.
-pub struct Toolchain {
+pub struct BpfToolchain {
     sysroot: PathBuf,
     library: PathBuf,
     linker: PathBuf,
 }
 
-impl Toolchain {
+impl BpfToolchain {
     /// Uses what is installed, and installs the rest.
     pub fn find() -> Result<Self> {
         let sysroot = PathBuf::from(rustc().args(["--print", "sysroot"]).read()?);

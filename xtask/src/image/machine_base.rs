@@ -10,10 +10,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
-use serde_json::Value;
 
-use super::{Arch, Recipe, Source};
-use crate::command::{Run, cargo};
+use super::recipe::{Arch, ImageContent, ImageRecipe};
+use crate::command::{CommandExt, cargo};
 use crate::tools::{packages, system};
 use crate::{clients, ebpf, paths, progress};
 
@@ -22,9 +21,9 @@ const SYSTEM: [&str; 3] = ["/usr", "/etc", "/var/lib/dpkg"];
 /// The variables, by prefix, that decide what a compiler can reuse.
 const INHERITED: [&str; 3] = ["CARGO_INCREMENTAL", "CARGO_PROFILE_", "RUSTFLAGS"];
 
-/// What a Dockerfile's builder image would hold.
+/// The settings and mounts with which this machine stands in for a Dockerfile's builder image.
 #[derive(Default)]
-struct Base {
+struct BuilderImage {
     /// The toolchain's programs.
     bin: PathBuf,
     environment: Vec<String>,
@@ -33,13 +32,13 @@ struct Base {
 }
 
 /// Builds `recipe` into `archive`, with `work` as scratch space.
-pub fn build(recipe: &Recipe, work: &Path, archive: &Path) -> Result<()> {
+pub fn build(recipe: &ImageRecipe, work: &Path, archive: &Path) -> Result<()> {
     system::require("buildah", "buildah")?;
-    let mut base = Base::default();
+    let mut base = BuilderImage::default();
     SYSTEM.iter().for_each(|dir| base.overlay(Path::new(dir)));
-    match recipe.source {
-        Source::Ctrlmesh { profile } => base.add_rust(profile, recipe.arch)?,
-        Source::Operator { .. } => base.add_go()?,
+    match recipe.content {
+        ImageContent::Ctrlmesh { profile } => base.add_rust(profile, recipe.arch)?,
+        ImageContent::Operator { .. } => base.add_go()?,
     }
     progress::step("Building", format!("the image {} with buildah, on this machine's system", recipe.tag));
     base.commit(work)?;
@@ -54,7 +53,7 @@ pub fn build(recipe: &Recipe, work: &Path, archive: &Path) -> Result<()> {
     buildah(work)?.args(["rmi", "--all", "--force"]).read().map(drop)
 }
 
-impl Base {
+impl BuilderImage {
     fn overlay(&mut self, dir: &Path) {
         let is_mounted = SYSTEM.iter().any(|system| dir.starts_with(system) && dir != Path::new(system));
         if !is_mounted {
@@ -74,16 +73,14 @@ impl Base {
         let crates =
             env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
         let crates = crates.context("neither CARGO_HOME nor HOME is set")?;
-        let metadata = cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?;
-        let metadata: Value = serde_json::from_str(&metadata)?;
-        let mut target = PathBuf::from(metadata["target_directory"].as_str().context("no target directory")?);
+        let mut target = crate::build::target_directory()?;
         self.bin = sysroot.join("bin");
         self.overlay(&sysroot);
         self.overlay(&crates);
 
         if arch == Arch::NATIVE {
-            // Compiled out here it is kept, and the Dockerfile's own `cargo build` finds it all fresh. The tests
-            // build the dev profile with the features of the whole workspace.
+            // A build outside the container is kept, and the Dockerfile's own `cargo build` then finds it fresh. The
+            // tests build the dev profile with the features of the whole workspace.
             let features = if profile == "dev" { &["--workspace"][..] } else { &[] };
             cargo().args(["build", "--bins", "--locked", "--profile", profile]).args(features).run()?;
             self.flags.push(format!("--build-arg=CARGO_FLAGS={}", features.join(" ")));
@@ -165,14 +162,14 @@ fn debian_release() -> Result<String> {
     Ok(release.context("only Debian can be its own base image; install Docker or podman")?.to_owned())
 }
 
-/// buildah, with a store that lasts for one build.
+/// Returns a buildah command whose store lasts for one build.
 fn buildah(work: &Path) -> Result<Command> {
     // For anyone else buildah makes a mount namespace by itself. In one, no mount can outlive an interrupted build.
     let mut buildah = Command::new(if geteuid().is_root() { "unshare" } else { "buildah" });
     if geteuid().is_root() {
         buildah.args(["--mount", "buildah"]);
     }
-    // Where it keeps `RUN --mount=type=cache`.
+    // buildah keeps `RUN --mount=type=cache` under `TMPDIR`.
     let lasting = paths::cache()?.join("buildah");
     fs::create_dir_all(&lasting)?;
     buildah.env("TMPDIR", lasting).arg("--storage-driver=vfs");

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use self::modules::Modules;
+use self::modules::CrateModules;
 use crate::build;
 
 pub fn check() -> Result<()> {
@@ -26,5 +26,5 @@ pub fn check() -> Result<()> {
 }
 
 fn cycles_in(root: &Path) -> Result<Vec<String>> {
-    Ok(cycles::find(&Modules::read(root)?.uses()))
+    Ok(cycles::find(&CrateModules::read(root)?.uses()))
 }

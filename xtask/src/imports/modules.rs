@@ -10,44 +10,44 @@ use syn::visit::{self, Visit};
 use syn::{Attribute, Ident, Item, UseTree, Visibility};
 
 /// The segments of a path. A module's is relative to its crate, whose root has none.
-pub type Segments = Vec<String>;
+pub type PathSegments = Vec<String>;
 
 /// How many segments and imports a path is followed through. `use anyhow::anyhow` would be followed for ever.
 const MAX_HOPS: usize = 24;
 
 /// The names that one module brings into scope, and the paths that its code uses.
 #[derive(Default)]
-struct Module {
-    imports: BTreeMap<String, Segments>,
+struct ModuleScope {
+    imports: BTreeMap<String, PathSegments>,
     /// The modules of which it imports everything.
-    globs: Vec<Segments>,
+    globs: Vec<PathSegments>,
     /// Its own types, traits, functions and constants.
     items: BTreeSet<String>,
-    paths: Vec<Segments>,
+    paths: Vec<PathSegments>,
 }
 
 /// The modules of one crate, without those under `#[cfg(test)]`.
 #[derive(Default)]
-pub struct Modules(BTreeMap<Segments, Module>);
+pub struct CrateModules(BTreeMap<PathSegments, ModuleScope>);
 
-impl Modules {
+impl CrateModules {
     /// Reads the crate whose `lib.rs` or `main.rs` is `root`.
     pub fn read(root: &Path) -> Result<Self> {
         let mut modules = Self::default();
-        modules.add(Segments::new(), &parse(root)?, root.parent().unwrap_or(root))?;
+        modules.add(PathSegments::new(), &parse(root)?, root.parent().unwrap_or(root))?;
         Ok(modules)
     }
 
     /// Each pair of a module and another whose items it uses. A re-export counts for the module that defines the item.
-    pub fn uses(&self) -> BTreeSet<(Segments, Segments)> {
+    pub fn uses(&self) -> BTreeSet<(PathSegments, PathSegments)> {
         let paths = self.0.iter().flat_map(|(name, module)| module.paths.iter().map(move |it| (name, it)));
         let uses = paths
             .filter_map(|(name, path)| Some((name.clone(), self.defining_module(name, path, MAX_HOPS)?)));
         uses.filter(|(user, used)| user != used).collect()
     }
 
-    fn add(&mut self, name: Segments, items: &[Item], directory: &Path) -> Result<()> {
-        let mut module = Module::default();
+    fn add(&mut self, name: PathSegments, items: &[Item], directory: &Path) -> Result<()> {
+        let mut module = ModuleScope::default();
         for item in items {
             match item {
                 // A file that `#[path]` borrows from another crate knows nothing of this one.
@@ -74,7 +74,7 @@ impl Modules {
     }
 
     /// The module that defines what `path` names in the module `from`. `None` if that is no item of this crate.
-    fn defining_module(&self, from: &[String], path: &[String], hops: usize) -> Option<Segments> {
+    fn defining_module(&self, from: &[String], path: &[String], hops: usize) -> Option<PathSegments> {
         let hops = hops.checked_sub(1)?;
         let (first, rest) = path.split_first()?;
         let module = self.0.get(from)?;
@@ -122,8 +122,8 @@ fn is_for_tests(attributes: &[Attribute]) -> bool {
     conditions.filter_map(|it| it.meta.require_list().ok()).any(|it| it.tokens.to_string() == "test")
 }
 
-impl Module {
-    fn add_use(&mut self, mut path: Segments, tree: &UseTree, is_reexport: bool) {
+impl ModuleScope {
+    fn add_use(&mut self, mut path: PathSegments, tree: &UseTree, is_reexport: bool) {
         let (name, alias) = match tree {
             UseTree::Path(it) => {
                 path.push(it.ident.to_string());
@@ -148,7 +148,7 @@ impl Module {
 
     /// A macro's arguments need not parse as Rust, so words that are joined by `::` are taken for paths.
     fn add_tokens(&mut self, tokens: TokenStream) {
-        let (mut path, mut colons) = (Segments::new(), 0);
+        let (mut path, mut colons) = (PathSegments::new(), 0);
         for token in tokens {
             match token {
                 TokenTree::Punct(it) if it.as_char() == ':' => colons += 1,
@@ -171,10 +171,10 @@ impl Module {
     }
 }
 
-impl Visit<'_> for Module {
+impl Visit<'_> for ModuleScope {
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
         if !is_for_tests(&item.attrs) {
-            self.add_use(Segments::new(), &item.tree, !matches!(item.vis, Visibility::Inherited));
+            self.add_use(PathSegments::new(), &item.tree, !matches!(item.vis, Visibility::Inherited));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Pid 1 of the sandbox: furnishes the namespaces, runs the command and reaps orphans.
+//! Pid 1 of the sandbox: sets up the namespaces and their files, runs the command and reaps orphans.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -13,25 +13,26 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, umask};
 use nix::sys::wait::{WaitStatus, wait};
 
-use super::{Exit, Stage, watched_signals};
+use super::args::SandboxArgs;
+use super::supervise::{FailedExit, watched_signals};
 
 /// `tests/src/sandbox.rs` names the same paths.
 const ROOT: &str = "/run/ctrlmesh-sandbox";
 
-pub fn run(stage: &Stage, cgroup: &Path) -> Result<()> {
+pub fn run(args: &SandboxArgs, cgroup: &Path) -> Result<()> {
     set_pdeathsig(Signal::SIGKILL)?;
     watched_signals().thread_unblock()?;
     umask(Mode::from_bits_truncate(0o022));
     // The host's /proc is still mounted, and knows us by the number that `nsenter` needs.
     let host_pid = fs::read_link("/proc/self")?;
     isolate(cgroup).context("cannot make the sandbox's namespaces")?;
-    furnish(stage)?;
+    mount_files(args)?;
 
     let root = Path::new(ROOT);
-    let (program, arguments) = stage.command.split_first().context("no command")?;
+    let (program, arguments) = args.command.split_first().context("no command")?;
     let mut command = Command::new(program);
     command.args(arguments).current_dir(root).env_clear();
-    for [name, value] in stage.env.as_chunks().0 {
+    for [name, value] in args.env.as_chunks().0 {
         if name == "PATH" {
             command.env(name, [root.join("bin").as_os_str(), value].join(":".as_ref()));
         } else {
@@ -63,15 +64,15 @@ fn isolate(cgroup: &Path) -> Result<()> {
 }
 
 /// Puts what pods need where their uids can reach it, even if the originals are under a private home.
-fn furnish(stage: &Stage) -> Result<()> {
+fn mount_files(args: &SandboxArgs) -> Result<()> {
     let root = Path::new(ROOT);
     for dir in ["bin", "cache", "checkout", "tmp"] {
         fs::create_dir_all(root.join(dir))?;
     }
     fs::set_permissions(root.join("tmp"), Permissions::from_mode(0o1777))?;
-    bind_read_only(&stage.checkout, &root.join("checkout"))?;
-    bind_read_only(&stage.cache, &root.join("cache"))?;
-    for program in &stage.programs {
+    bind_read_only(&args.checkout, &root.join("checkout"))?;
+    bind_read_only(&args.cache, &root.join("cache"))?;
+    for program in &args.programs {
         let target = root.join("bin").join(program.file_name().context("a program has no name")?);
         install(program, &target)
             .with_context(|| format!("cannot put {} in the sandbox", program.display()))?;
@@ -102,8 +103,8 @@ fn reap_until(command: u32) -> Result<()> {
         match wait()? {
             status if status.pid().map(i32::from) != command.try_into().ok() => {}
             WaitStatus::Exited(_, 0) => return Ok(()),
-            WaitStatus::Exited(_, code) => return Err(Exit(code.try_into()?).into()),
-            WaitStatus::Signaled(_, signal, _) => return Err(Exit::by_signal(signal as i32).into()),
+            WaitStatus::Exited(_, code) => return Err(FailedExit(code.try_into()?).into()),
+            WaitStatus::Signaled(_, signal, _) => return Err(FailedExit::by_signal(signal as i32).into()),
             _ => {}
         }
     }

@@ -12,7 +12,7 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
-use super::{supervise, watched_signals};
+use super::supervise::{supervise, watched_signals};
 
 const PREFIX: &str = "ctrlmesh-sandbox-";
 
@@ -49,8 +49,8 @@ fn own_cgroup() -> Result<PathBuf> {
 /// A keeper holds a lock on its cgroup, so one without a lock is from a keeper that got SIGKILL, and is removed.
 fn create_cgroup(parent: &Path) -> Result<(PathBuf, File)> {
     // Held until we return, lest another keeper find our cgroup before we have locked it.
-    let turn = File::open(parent)?;
-    turn.lock()?;
+    let lock_file = File::open(parent)?;
+    lock_file.lock()?;
     for sibling in fs::read_dir(parent)?.flatten() {
         let is_ours = sibling.file_name().to_string_lossy().starts_with(PREFIX);
         if is_ours && File::open(sibling.path()).is_ok_and(|dir| dir.try_lock().is_ok()) {

@@ -6,11 +6,11 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Version, system};
-use crate::command::Run;
+use super::{ToolVersion, system};
+use crate::command::CommandExt;
 use crate::progress;
 
-pub const RELEASE: Version = Version(1, 34, 1);
+pub const RELEASE: ToolVersion = ToolVersion(1, 34, 1);
 const RELEASES: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
 
 /// From `envtest-releases.yaml` in that repository.
@@ -35,7 +35,7 @@ pub fn install(bin: &Path) -> Result<()> {
     )
 }
 
-/// `bin` appears whole or not at all.
+/// Downloads and checks the archive, and unpacks it so that `bin` appears whole or not at all.
 fn unpack(url: &str, sha512: &str, bin: &Path) -> Result<()> {
     let mut curl = Command::new(system::require("curl", "curl")?);
     progress::step("Downloading", url);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::packages::Apt;
 use super::system;
-use crate::command::Run;
+use crate::command::CommandExt;
 use crate::{paths, progress};
 
 /// Each kernel series, and the Debian release that has it.
@@ -43,8 +43,8 @@ pub fn install() -> Result<()> {
     );
     system::require("qemu-system-x86_64", "qemu-system-x86")?;
     let kernels = paths::cache()?.join("kernels");
-    let turn = File::create(paths::cache()?.join("kernels.lock"))?;
-    turn.lock()?;
+    let lock_file = File::create(paths::cache()?.join("kernels.lock"))?;
+    lock_file.lock()?;
     for (series, suite) in KERNELS.into_iter().filter(|(series, _)| !kernels.join(series).exists()) {
         progress::step("Installing", format!("Linux {series} from Debian {suite}"));
         unpack(suite, &kernels, &kernels.join(series))

@@ -15,16 +15,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 
-use self::tool::{Installer, Tool};
-pub use self::version::Version;
+use self::tool::{Installer, RequiredTool};
 use crate::paths;
 
+pub use self::version::ToolVersion;
+
 /// What is installed when the machine has no Kubernetes of this minor version or later.
-const KUBERNETES: Version = Version(1, 34, 3);
+const KUBERNETES: ToolVersion = ToolVersion(1, 34, 3);
 /// The second version, for scenarios with several clusters.
-const OLDER_KUBERNETES: Version = Version(1, 29, 4);
+const OLDER_KUBERNETES: ToolVersion = ToolVersion(1, 29, 4);
 /// With etcd 3.4, a plain watch on a recent Kubernetes ends in an error.
-const OLDEST_ETCD: Version = Version(3, 5, 0);
+const OLDEST_ETCD: ToolVersion = ToolVersion(3, 5, 0);
 
 /// The paths of etcd, kube-apiserver and kubectl: from `KUBEBUILDER_ASSETS`, `PATH` or the cache, in that order.
 ///
@@ -42,8 +43,8 @@ pub fn controller_manager() -> Result<PathBuf> {
 pub fn older_apiserver() -> Result<PathBuf> {
     let conda = paths::cache()?.join(format!("kubernetes-{OLDER_KUBERNETES}"));
     let (real, link) = (conda.join("bin/kube-apiserver"), conda.join("older-apiserver"));
-    let turn = File::create(paths::cache()?.join("control-plane.lock"))?;
-    turn.lock()?;
+    let lock_file = File::create(paths::cache()?.join("control-plane.lock"))?;
+    lock_file.lock()?;
     if !link.exists() {
         packages::conda_kubernetes(OLDER_KUBERNETES, &conda)?;
         std::fs::hard_link(real, &link)?;
@@ -56,9 +57,9 @@ pub fn is_older_kubernetes() -> Result<bool> {
     Ok(chosen_kubernetes()?.is_some_and(|chosen| chosen.1 < KUBERNETES.1))
 }
 
-fn chosen_kubernetes() -> Result<Option<Version>> {
+fn chosen_kubernetes() -> Result<Option<ToolVersion>> {
     let chosen = env::var("CTRLMESH_KUBERNETES").ok().filter(|text| !text.is_empty()).map(|text| {
-        Version::find(&text)
+        ToolVersion::find(&text)
             .with_context(|| format!("CTRLMESH_KUBERNETES is {text:?}; write it like {KUBERNETES}"))
     });
     chosen.transpose()
@@ -68,27 +69,29 @@ fn chosen_kubernetes() -> Result<Option<Version>> {
 fn control_plane_and(components: &[&'static str]) -> Result<Vec<PathBuf>> {
     let chosen = chosen_kubernetes()?;
     let (exact, release) = (chosen.is_some(), chosen.unwrap_or(KUBERNETES));
-    let oldest = Version(release.0, release.1, 0);
-    let etcd = Tool { name: "etcd", version_arguments: &["--version"], oldest: OLDEST_ETCD, exact: false };
-    let apiserver = Tool { name: "kube-apiserver", version_arguments: &["--version"], oldest, exact };
-    let kubectl = Tool { name: "kubectl", version_arguments: &["version", "--client"], oldest, exact };
+    let oldest = ToolVersion(release.0, release.1, 0);
+    let etcd =
+        RequiredTool { name: "etcd", version_arguments: &["--version"], oldest: OLDEST_ETCD, exact: false };
+    let apiserver = RequiredTool { name: "kube-apiserver", version_arguments: &["--version"], oldest, exact };
+    let kubectl =
+        RequiredTool { name: "kubectl", version_arguments: &["version", "--client"], oldest, exact };
 
     let cache = paths::cache()?;
     let (conda, debian) = (cache.join(format!("kubernetes-{release}")), cache.join("etcd"));
     let envtest = cache.join(format!("envtest-{}", envtest::RELEASE));
     let mut dirs: Vec<_> = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().collect();
-    dirs.extend(system::search_path());
+    dirs.extend(paths::search_path());
     dirs.extend([conda.join("bin"), debian.clone(), envtest.clone()]);
 
     // Another run may be installing; until it is done, its files are not to be trusted.
-    let turn = File::create(cache.join("control-plane.lock"))?;
-    turn.lock()?;
+    let lock_file = File::create(cache.join("control-plane.lock"))?;
+    lock_file.lock()?;
     let from_conda = || packages::conda_kubernetes(release, &conda);
     let from_debian = || packages::debian_etcd(&debian);
     let from_envtest = || envtest::install(&envtest);
     let kubernetes: &[Installer] =
         if apiserver.accepts(envtest::RELEASE) { &[&from_conda, &from_envtest] } else { &[&from_conda] };
-    let obtain = |tool: Tool, installers| {
+    let obtain = |tool: RequiredTool, installers| {
         tool.obtain(&dirs, installers).map_err(|obstacles| {
             anyhow!(
                 "cannot get {tool}:\n  {}\nPut it on PATH, or install it with:\n  export KUBEBUILDER_ASSETS=$(go run \
@@ -103,7 +106,7 @@ fn control_plane_and(components: &[&'static str]) -> Result<Vec<PathBuf>> {
     let mut programs =
         vec![obtain(apiserver, kubernetes)?, obtain(kubectl, kubernetes)?, obtain(etcd, etcd_installers)?];
     for &name in components {
-        let tool = Tool { name, version_arguments: &["--version"], oldest, exact };
+        let tool = RequiredTool { name, version_arguments: &["--version"], oldest, exact };
         programs.push(tool.obtain(&dirs, &[&from_conda]).map_err(|obstacles| {
             anyhow!(
                 "cannot get {tool}:\n  {}\nPut it on PATH, or micromamba, which installs it",

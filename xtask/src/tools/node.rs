@@ -1,4 +1,4 @@
-//! The programs of a real node, and those that its scenarios type.
+//! Provides the programs of a real node, and the commands that its scenarios run.
 
 use std::env;
 use std::fs::File;
@@ -7,13 +7,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{Version, control_plane_and, packages, system};
-use crate::command::Run;
+use super::{ToolVersion, control_plane_and, packages, system};
+use crate::command::CommandExt;
 use crate::{paths, progress};
 
 const COMPONENTS: [&str; 4] = ["kubelet", "kube-proxy", "kube-controller-manager", "kube-scheduler"];
 
-/// Its containerd still speaks the CRI of Kubernetes 1.21, and its programs run on any recent glibc.
+/// The Debian release to take packages from. Its containerd still speaks the CRI of Kubernetes 1.21, and its programs
+/// run on any recent glibc.
 const SUITE: &str = "bookworm";
 const CONTAINERD: [&str; 3] = ["usr/bin/containerd", "usr/bin/containerd-shim-runc-v2", "usr/bin/ctr"];
 const RUNC: [&str; 1] = ["usr/sbin/runc"];
@@ -32,22 +33,30 @@ pub fn programs() -> Result<Vec<PathBuf>> {
     programs.retain(|path| COMPONENTS.iter().any(|name| path.ends_with(name)));
 
     let cache = paths::cache()?;
-    let turn = File::create(cache.join("node.lock"))?;
-    turn.lock()?;
+    let lock_file = File::create(cache.join("node.lock"))?;
+    lock_file.lock()?;
     programs.extend(container_runtime(&cache.join(format!("node-{SUITE}")))?);
     programs.push(helm(&cache.join("helm"))?);
     Ok(programs)
 }
 
 fn container_runtime(unpacked: &Path) -> Result<Vec<PathBuf>> {
-    let (path, cni_dirs) = (system::search_path(), CNI_DIRS.map(PathBuf::from));
+    let (path, cni_dirs) = (paths::search_path(), CNI_DIRS.map(PathBuf::from));
     let wanted: [(&str, &[&str], _); 4] = [
-        ("containerd", &CONTAINERD, together(&path, &CONTAINERD).filter(|found| suits_kubelet(&found[0]))),
-        ("runc", &RUNC, together(&path, &RUNC)),
-        ("containernetworking-plugins", &CNI, together(&cni_dirs, &CNI)),
-        ("busybox-static", &BUSYBOX, together(&path, &BUSYBOX).filter(|found| is_static(&found[0]))),
+        (
+            "containerd",
+            &CONTAINERD,
+            find_all_in_one_dir(&path, &CONTAINERD).filter(|found| suits_kubelet(&found[0])),
+        ),
+        ("runc", &RUNC, find_all_in_one_dir(&path, &RUNC)),
+        ("containernetworking-plugins", &CNI, find_all_in_one_dir(&cni_dirs, &CNI)),
+        (
+            "busybox-static",
+            &BUSYBOX,
+            find_all_in_one_dir(&path, &BUSYBOX).filter(|found| is_static(&found[0])),
+        ),
     ];
-    let cached = |files| together(&[unpacked.to_owned()], files);
+    let cached = |files| find_all_in_one_dir(&[unpacked.to_owned()], files);
     let missing = wanted.iter().filter(|(_, files, found)| found.is_none() && cached(files).is_none());
     let missing: Vec<_> = missing.map(|(package, files, _)| (*package, *files)).collect();
     if !missing.is_empty() {
@@ -63,8 +72,8 @@ fn container_runtime(unpacked: &Path) -> Result<Vec<PathBuf>> {
     Ok(programs)
 }
 
-/// The namesakes of `files` in the first of `dirs` that has them all.
-fn together(dirs: &[PathBuf], files: &[&str]) -> Option<Vec<PathBuf>> {
+/// Returns the files with the base names of `files`, from the first of `dirs` that has them all.
+fn find_all_in_one_dir(dirs: &[PathBuf], files: &[&str]) -> Option<Vec<PathBuf>> {
     dirs.iter().find_map(|dir| {
         let find = |file| Some(dir.join(Path::new(file).file_name()?)).filter(|path| path.is_file());
         files.iter().map(find).collect()
@@ -74,17 +83,18 @@ fn together(dirs: &[PathBuf], files: &[&str]) -> Option<Vec<PathBuf>> {
 /// 1.6 is the first containerd that a recent kubelet can use, and 2.0 the first that an old one cannot.
 fn suits_kubelet(containerd: &Path) -> bool {
     let may_be_old = env::var_os("CTRLMESH_KUBERNETES").is_some_and(|version| !version.is_empty());
-    let version = Command::new(containerd).arg("--version").read().ok().and_then(|text| Version::find(&text));
-    version.is_some_and(|version| version >= Version(1, 6, 0) && !(may_be_old && version.0 >= 2))
+    let version =
+        Command::new(containerd).arg("--version").read().ok().and_then(|text| ToolVersion::find(&text));
+    version.is_some_and(|version| version >= ToolVersion(1, 6, 0) && !(may_be_old && version.0 >= 2))
 }
 
-/// busybox is all that the pause image holds.
+/// Whether `program` is linked statically, as busybox must be: it is all that the pause image holds.
 fn is_static(program: &Path) -> bool {
     Command::new("ldd").arg(program).output().is_ok_and(|listing| !listing.status.success())
 }
 
 fn helm(prefix: &Path) -> Result<PathBuf> {
-    let helm = system::find("helm").unwrap_or_else(|| prefix.join("bin/helm"));
+    let helm = paths::find_program("helm").unwrap_or_else(|| prefix.join("bin/helm"));
     if !helm.exists() {
         progress::step("Installing", "Helm from conda-forge");
         packages::conda(&["kubernetes-helm"], prefix).context("cannot get helm; put it on PATH")?;

@@ -8,22 +8,23 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::{Version, system};
-use crate::command::Run;
-use crate::progress;
+use super::{ToolVersion, system};
+use crate::command::CommandExt;
+use crate::{paths, progress};
 
 /// The first Debian release with etcd 3.5. conda-forge has only 3.4.
 const ETCD_SUITE: &str = "trixie";
 
 /// Makes the environment `prefix`, with kube-apiserver and kubectl in its `bin`.
-pub fn conda_kubernetes(version: Version, prefix: &Path) -> Result<()> {
+pub fn conda_kubernetes(version: ToolVersion, prefix: &Path) -> Result<()> {
     progress::step("Installing", format!("Kubernetes {version} from conda-forge"));
     conda(&["server", "client"].map(|part| format!("kubernetes-{part}={version}")), prefix)
 }
 
 /// Makes the environment `prefix` of these conda-forge packages.
 pub fn conda(packages: &[impl AsRef<OsStr>], prefix: &Path) -> Result<()> {
-    let mut micromamba = Command::new(system::find("micromamba").context("micromamba is not on PATH")?);
+    let mut micromamba =
+        Command::new(paths::find_program("micromamba").context("micromamba is not on PATH")?);
     micromamba.args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"]).arg(prefix);
     micromamba.args(packages).read().map(drop)
 }
@@ -50,7 +51,7 @@ pub fn debian(suite: &str, packages: &[(&str, &[&str])], bin: &Path) -> Result<(
 pub struct Apt(TempDir);
 
 impl Apt {
-    /// Its files are under `dir` until it is dropped.
+    /// Fetches the package lists of `suite`. They stay under `dir` until the result is dropped.
     pub fn new(suite: &str, dir: &Path) -> Result<Self> {
         fs::create_dir_all(dir)?;
         let apt = Self(tempfile::tempdir_in(dir)?);
@@ -103,8 +104,9 @@ pub fn debian_source(suite: &str) -> Result<String> {
 fn debian_mirror() -> Result<String> {
     // Without --no-release-info, apt lists nothing until the system's own first update.
     let arguments = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
-    let mirrors =
-        Command::new(system::find("apt-get").context("this system has no apt")?).args(arguments).read()?;
+    let mirrors = Command::new(paths::find_program("apt-get").context("this system has no apt")?)
+        .args(arguments)
+        .read()?;
     let is_debian = |uri: &&str| uri.ends_with("/debian/") || uri.ends_with("/debian.list/");
     Ok(mirrors.lines().find(is_debian).context("apt uses no Debian mirror")?.to_owned())
 }

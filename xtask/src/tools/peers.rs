@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::{packages, system};
-use crate::command::Run;
+use crate::command::CommandExt;
 use crate::paths;
 
 const SUITE: &str = "bookworm";
@@ -16,11 +16,12 @@ const PEERS: [(&str, &str); 2] = [
     ("nginx", "libpcre2-8-0 libssl3"),
 ];
 
-/// Their paths. One that the machine lacks is unpacked into the cache: to install it would start it as a service.
+/// Returns the proxies' paths. One that the machine lacks is unpacked into the cache, since installing it would start
+/// it as a service.
 pub fn programs() -> Result<Vec<PathBuf>> {
     let unpacked = paths::cache()?.join(format!("peers-{SUITE}"));
     let obtain = |(name, libraries): (&str, &str)| {
-        let program = system::find(name).unwrap_or_else(|| unpacked.join(name));
+        let program = paths::find_program(name).unwrap_or_else(|| unpacked.join(name));
         if !program.exists() {
             packages::debian(SUITE, &[(name, &[&format!("usr/sbin/{name}")])], &unpacked)?;
         }

@@ -8,24 +8,25 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Version;
-use crate::command::Run;
+use super::ToolVersion;
+use crate::command::CommandExt;
 use crate::progress;
 
 /// One way to get a program into a directory that is searched.
 pub type Installer<'a> = &'a dyn Fn() -> Result<()>;
 
 /// A program, and the versions of it that will do.
-pub struct Tool {
+pub struct RequiredTool {
     pub name: &'static str,
     pub version_arguments: &'static [&'static str],
-    pub oldest: Version,
+    pub oldest: ToolVersion,
     /// Whether a later minor version is no substitute.
     pub exact: bool,
 }
 
-impl Tool {
-    /// Looks in `dirs`, and again after each of `installers` until it is there. Fails with all that stood in the way.
+impl RequiredTool {
+    /// Looks for the program in `dirs`, and again after each of `installers` until it is there. The error lists every
+    /// failure.
     pub fn obtain(&self, dirs: &[PathBuf], installers: &[Installer]) -> Result<PathBuf, Vec<String>> {
         let mut obstacles = match self.search(dirs) {
             Ok(path) => return Ok(path),
@@ -43,12 +44,12 @@ impl Tool {
         Err(obstacles)
     }
 
-    pub fn accepts(&self, version: Version) -> bool {
-        let Version(major, minor, _) = self.oldest;
-        version >= self.oldest && (!self.exact || version < Version(major, minor + 1, 0))
+    pub fn accepts(&self, version: ToolVersion) -> bool {
+        let ToolVersion(major, minor, _) = self.oldest;
+        version >= self.oldest && (!self.exact || version < ToolVersion(major, minor + 1, 0))
     }
 
-    /// The first that will do, or what is wrong with each one that is there.
+    /// Returns the first copy in `dirs` of an accepted version, or else what is wrong with each copy.
     fn search(&self, dirs: &[PathBuf]) -> Result<PathBuf, Vec<String>> {
         let mut unfit = Vec::new();
         for path in dirs.iter().map(|dir| dir.join(self.name)).filter(|path| path.is_file()) {
@@ -66,15 +67,15 @@ impl Tool {
         File::open(&real)?.read_exact(&mut magic)?;
         ensure!(&magic == b"\x7fELF", "it is a script, not the program itself");
         let report = Command::new(real).args(self.version_arguments).read()?;
-        let version = Version::find(&report).context("it reports no version")?;
+        let version = ToolVersion::find(&report).context("it reports no version")?;
         ensure!(self.accepts(version), "it is {version}, and we need {self}");
         Ok(())
     }
 }
 
-impl fmt::Display for Tool {
+impl fmt::Display for RequiredTool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Version(major, minor, _) = self.oldest;
+        let ToolVersion(major, minor, _) = self.oldest;
         write!(f, "{} {major}.{minor}{}", self.name, if self.exact { "" } else { " or later" })
     }
 }
@@ -89,8 +90,8 @@ mod tests {
     use super::*;
 
     /// A tool whose stand-in, `echo`, reports 3.5.16.
-    fn etcd(oldest: Version, exact: bool) -> Tool {
-        Tool { name: "etcd", version_arguments: &["etcd Version: 3.5.16"], oldest, exact }
+    fn etcd(oldest: ToolVersion, exact: bool) -> RequiredTool {
+        RequiredTool { name: "etcd", version_arguments: &["etcd Version: 3.5.16"], oldest, exact }
     }
 
     #[test]
@@ -98,7 +99,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (dirs, path) = ([dir.path().to_owned()], dir.path().join("etcd"));
         let (broken, working) = (|| bail!("no network"), || Ok(symlink("/bin/echo", &path)?));
-        let tool = etcd(Version(3, 5, 0), false);
+        let tool = etcd(ToolVersion(3, 5, 0), false);
 
         assert_eq!(tool.obtain(&dirs, &[&broken]), Err(vec!["no network".to_owned()]));
         assert_eq!(tool.obtain(&dirs, &[&broken, &working, &|| panic!("one too many")]), Ok(path.clone()));
@@ -112,9 +113,9 @@ mod tests {
         symlink("/bin/echo", real.path().join("etcd")).unwrap();
         let dirs = [shim.path().to_owned(), real.path().to_owned()];
 
-        assert_eq!(etcd(Version(3, 4, 0), false).obtain(&dirs, &[]), Ok(real.path().join("etcd")));
+        assert_eq!(etcd(ToolVersion(3, 4, 0), false).obtain(&dirs, &[]), Ok(real.path().join("etcd")));
         for (tool, need) in
-            [(etcd(Version(3, 6, 0), false), "3.6 or later"), (etcd(Version(3, 4, 0), true), "3.4")]
+            [(etcd(ToolVersion(3, 6, 0), false), "3.6 or later"), (etcd(ToolVersion(3, 4, 0), true), "3.4")]
         {
             let obstacles = tool.obtain(&dirs, &[]).unwrap_err();
             assert!(obstacles[0].ends_with("it is a script, not the program itself"), "{obstacles:?}");
