@@ -5,15 +5,17 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use ctrlmesh_tests::{Client, Cluster, Pod};
 
-use crate::replay::{self, Replies, capture};
+use crate::figures::MIB;
+use crate::replay::{self, RecordedReplies, capture};
 use crate::wire::Encoding;
-use crate::{MIB, objects, policy, populate, subject};
+use crate::{measured_pod, objects, policy, populate};
 
 const LIST_SIZE: usize = 1 << 30;
+/// The bound on peak resident memory. That includes code, since the kernel keeps no peak of anonymous memory alone.
 const MEMORY_BOUND: u64 = 32 << 20;
 const ROUNDS: usize = 3;
 
-/// Large ConfigMaps, which are few enough for the real apiserver to take in within minutes.
+/// Measures with large ConfigMaps, which are few enough for the real apiserver to take in within minutes.
 pub async fn from_apiserver(disk: &Path) -> Result<()> {
     println!("Filtering a list of ConfigMaps from the apiserver");
     let cluster = Cluster::builder().flag("--request-timeout=10m").start().await?;
@@ -21,23 +23,24 @@ pub async fn from_apiserver(disk: &Path) -> Result<()> {
     let config_map = |namespace: &str, number| objects::config_map(namespace, number, &dashboard);
     populate::with(&cluster, LIST_SIZE.div_ceil(dashboard.len()), config_map).await?;
 
-    let pod = subject::start(&cluster, cluster.address(), disk).await?;
+    let pod = measured_pod::start(&cluster, cluster.address(), disk).await?;
     measure(&pod, &cluster.admin(), "/api/v1/configmaps").await
 }
 
-/// Pods, of which a GiB is over 100,000: the apiserver encodes a few hundred, and a server of ours repeats them.
+/// Measures with Pods, of which a GiB is over 100,000: the apiserver encodes a few hundred, and a server of ours
+/// repeats them.
 pub async fn replayed(disk: &Path) -> Result<()> {
     println!("Filtering a list of Pods, captured from the apiserver and replayed");
     let (cluster, path) = (Cluster::start().await?, "/api/v1/pods");
     populate::with_pods(&cluster, 8 * populate::NAMESPACES).await?;
-    let (admin, mut replies) = (cluster.admin(), Replies::new());
+    let (admin, mut replies) = (cluster.admin(), RecordedReplies::new());
     for encoding in Encoding::BOTH {
         let list = encoding.inflate(&capture(&admin, path, encoding).await?, LIST_SIZE)?;
         replies.insert((path.to_owned(), encoding), list);
     }
     let server = replay::start(&cluster, replies).await?;
 
-    let pod = subject::start(&cluster, server.address(), disk).await?;
+    let pod = measured_pod::start(&cluster, server.address(), disk).await?;
     measure(&pod, &admin.at(server.address()), path).await
 }
 

@@ -15,22 +15,22 @@ use ctrlmesh_tests::manifest::shard;
 use ctrlmesh_tests::{Backend, Cluster, NodeAgent, PATIENCE, Pod, bpf, eventually, json, within};
 use tokio::time::sleep;
 
-use crate::{MIB, subject};
+use crate::figures::MIB;
+use crate::measured_pod;
 
 const AT_ONCE: usize = 200;
 const IN_ALL: usize = 1000;
-/// Of those, how many get their sandbox late, as after a slow volume. The agent then polls at its slowest.
+/// How many of the pods get their sandbox late, as after a slow volume. The agent then polls at its slowest.
 const LATE: usize = 60;
 const LATE_BY: Duration = Duration::from_secs(6);
 const NAMESPACE: &str = "operators";
-const MOST_P95: Duration = Duration::from_millis(100);
-const MOST_KIB: f64 = 200.0;
+const MAX_P95: Duration = Duration::from_millis(100);
+const MAX_KIB: f64 = 200.0;
 /// The C library keeps some stacks and pages of threads that have ended.
-const MOST_LEFT_MIB: f64 = 2.0;
-/// The agent returns free memory every 5 s.
-const SETTLE: Duration = Duration::from_secs(6);
+const MAX_LEFT_MIB: f64 = 2.0;
 
-struct Site {
+/// A cluster with one node agent, and the pods and eBPF programs that it has been given.
+struct NodeUnderTest {
     cluster: Cluster,
     node: NodeAgent,
     pods: VecDeque<Pod>,
@@ -38,43 +38,43 @@ struct Site {
 }
 
 pub async fn run(disk: &Path) -> Result<()> {
-    let mut site = Site::start(disk).await?;
+    let mut bench = NodeUnderTest::start(disk).await?;
     // The first pod pays for what is set up once.
-    site.add(Backend::Ebpf).await?;
-    let (descriptors, memory) = site.empty().await?;
+    bench.add(Backend::Ebpf).await?;
+    let (descriptors, memory) = bench.empty().await?;
 
     let mut times = Vec::new();
     for _ in 0..AT_ONCE {
-        times.push(site.add(Backend::Ebpf).await?);
+        times.push(bench.add(Backend::Ebpf).await?);
     }
-    sleep(SETTLE).await;
-    let each = (site.node.memory("RssAnon")? as f64 - memory) / 1024.0 / AT_ONCE as f64;
+    sleep(measured_pod::TRIM_DELAY).await;
+    let each = (bench.node.memory("RssAnon")? as f64 - memory) / 1024.0 / AT_ONCE as f64;
     println!("Node mode, {AT_ONCE} pods with policy from the cluster");
     let on_ebpf = report("on eBPF", times);
     println!(
         "  {each:.0} KiB and {} descriptors for each idle pod",
-        (site.node.handles()?.0 - descriptors) / AT_ONCE
+        (bench.node.handles()?.0 - descriptors) / AT_ONCE
     );
 
-    site.empty().await?;
-    let late = report(&format!("on eBPF, {LATE_BY:?} after the pod's creation"), site.add_late().await?);
+    bench.empty().await?;
+    let late = report(&format!("on eBPF, {LATE_BY:?} after the pod's creation"), bench.add_late().await?);
     let mut times = Vec::new();
     for number in AT_ONCE + LATE..IN_ALL {
         let backend = if number % 8 == 0 { Backend::Iptables } else { Backend::Ebpf };
-        let took = site.add(backend).await?;
+        let took = bench.add(backend).await?;
         times.extend((backend == Backend::Iptables).then_some(took));
-        site.keep(20).await?;
+        bench.keep(20).await?;
     }
     let on_iptables = report("on iptables", times);
-    let (descriptors_left, memory_left) = site.empty().await?;
+    let (descriptors_left, memory_left) = bench.empty().await?;
     println!("  after {IN_ALL} pods: {descriptors_left} descriptors, from {descriptors}");
     println!("  {:.1} MiB anonymous, from {:.1}", memory_left / MIB, memory / MIB);
-    println!("  none of {} eBPF programs is still loaded", site.programs.len());
+    println!("  none of {} eBPF programs is still loaded", bench.programs.len());
 
-    ensure!(on_ebpf.max(late).max(on_iptables) < MOST_P95, "enrolment is slower than {MOST_P95:?}");
-    ensure!(each < MOST_KIB, "an idle pod takes more than {MOST_KIB} KiB");
+    ensure!(on_ebpf.max(late).max(on_iptables) < MAX_P95, "enrolment is slower than {MAX_P95:?}");
+    ensure!(each < MAX_KIB, "an idle pod takes more than {MAX_KIB} KiB");
     ensure!(descriptors_left <= descriptors, "descriptors have leaked");
-    ensure!(memory_left - memory < MOST_LEFT_MIB * MIB, "memory has leaked");
+    ensure!(memory_left - memory < MAX_LEFT_MIB * MIB, "memory has leaked");
     Ok(())
 }
 
@@ -86,7 +86,8 @@ fn report(case: &str, mut times: Vec<Duration>) -> Duration {
     p95
 }
 
-/// Starts no process: joining a cgroup would take longer than what is measured.
+/// Asks the pod's admin port whether it is served. It starts no process, since joining a cgroup would take longer than
+/// what is measured.
 fn probe(pod: &Pod) -> Result<()> {
     let mut stream = pod.connect_to_loopback(ADMIN_PORT)?;
     stream.set_read_timeout(Some(PATIENCE))?;
@@ -95,7 +96,7 @@ fn probe(pod: &Pod) -> Result<()> {
     Ok(())
 }
 
-impl Site {
+impl NodeUnderTest {
     async fn start(disk: &Path) -> Result<Self> {
         let cluster = Cluster::start().await?;
         cluster.install_crds().await?;
@@ -105,7 +106,7 @@ impl Site {
         cluster.admin().create(config).await?;
         let node = cluster.node_agent().await?;
         fs::create_dir(node.states())?;
-        subject::move_to_disk(&node.states(), disk)?;
+        measured_pod::move_to_disk(&node.states(), disk)?;
         node.start().await?;
         Ok(Self { cluster, node, pods: VecDeque::new(), programs: Vec::new() })
     }
@@ -174,7 +175,7 @@ impl Site {
             Ok(())
         })
         .await?;
-        sleep(SETTLE).await;
+        sleep(measured_pod::TRIM_DELAY).await;
         Ok((self.node.handles()?.0, self.node.memory("RssAnon")? as f64))
     }
 }

@@ -4,11 +4,13 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
+pub const MIB: f64 = (1 << 20) as f64;
+
 /// One figure, measured several times.
 #[derive(Clone, Default)]
-pub struct Sample(Vec<f64>);
+pub struct Measurements(Vec<f64>);
 
-impl Sample {
+impl Measurements {
     pub fn add(&mut self, value: f64) {
         self.0.insert(self.0.partition_point(|it| *it < value), value);
     }
@@ -24,7 +26,7 @@ impl Sample {
     }
 }
 
-impl fmt::Display for Sample {
+impl fmt::Display for Measurements {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&rounded(self.median()))?;
         if self.0.len() > 1 {
@@ -34,7 +36,7 @@ impl fmt::Display for Sample {
     }
 }
 
-/// To no more digits than a benchmark can stand behind.
+/// Formats `value` to no more digits than a benchmark can support.
 pub fn rounded(value: f64) -> String {
     let decimals = [20.0, 2.0].into_iter().filter(|bound| value.abs() < *bound).count();
     format!("{value:.decimals$}")
@@ -42,9 +44,9 @@ pub fn rounded(value: f64) -> String {
 
 /// Notes each figure that is past its bound, so that one miss does not hide the other figures.
 #[derive(Default)]
-pub struct Bounds(Vec<String>);
+pub struct MissedTargets(Vec<String>);
 
-impl Bounds {
+impl MissedTargets {
     pub fn at_most(&mut self, what: &str, value: f64, bound: f64) {
         if value.is_nan() || bound.is_nan() || value > bound {
             self.0.push(format!("{what}: {} is over {}", rounded(value), rounded(bound)));

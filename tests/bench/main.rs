@@ -5,6 +5,7 @@ mod enrolment;
 mod figures;
 mod handover;
 mod idle;
+mod measured_pod;
 mod objects;
 mod operator;
 mod peers;
@@ -12,7 +13,6 @@ mod policy;
 mod populate;
 mod replay;
 mod scaling;
-mod subject;
 mod uncovered;
 mod wire;
 
@@ -24,14 +24,12 @@ use std::thread::available_parallelism;
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
-const MIB: f64 = (1 << 20) as f64;
-
 /// Measures the agent, and fails if a result is wrong or a figure is past its bound.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
     /// The measures to take [default: all]
-    measures: Vec<Measure>,
+    measures: Vec<Benchmark>,
     /// How often `peers` repeats each load
     #[arg(long, default_value_t = 7)]
     rounds: usize,
@@ -47,10 +45,10 @@ struct Options {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Measure {
+enum Benchmark {
     /// CPU, latency and throughput beside HAProxy and nginx
     Peers,
-    /// Resident memory with nothing to do, and for each of 10,000 idle watches
+    /// Anonymous memory with nothing to do, and for each of 10,000 idle watches
     Idle,
     /// CPU with ten times the objects, namespaces or rules
     Scaling,
@@ -84,23 +82,25 @@ async fn main() -> ExitCode {
 
 async fn run(options: &Options) -> Result<()> {
     println!("{}", machine()?);
-    let chosen = if options.measures.is_empty() { Measure::value_variants() } else { &options.measures };
-    let mut bounds = figures::Bounds::default();
+    let chosen = if options.measures.is_empty() { Benchmark::value_variants() } else { &options.measures };
+    let mut targets = figures::MissedTargets::default();
     for measure in chosen {
         println!();
         match measure {
-            Measure::Peers => peers::run(&options.disk, &options.chart, options.rounds, &mut bounds).await?,
-            Measure::Idle => idle::run(&options.disk, &mut bounds).await?,
-            Measure::Scaling => scaling::run(&options.disk, &mut bounds).await?,
-            Measure::Uncovered => uncovered::run(&options.disk, &mut bounds).await?,
-            Measure::BigList => big_list::from_apiserver(&options.disk).await?,
-            Measure::BigListReplayed => big_list::replayed(&options.disk).await?,
-            Measure::Enrolment => enrolment::run(&options.disk).await?,
-            Measure::Operator => operator::run(options.objects).await?,
-            Measure::Handover => handover::run(&mut bounds).await?,
+            Benchmark::Peers => {
+                peers::run(&options.disk, &options.chart, options.rounds, &mut targets).await?
+            }
+            Benchmark::Idle => idle::run(&options.disk, &mut targets).await?,
+            Benchmark::Scaling => scaling::run(&options.disk, &mut targets).await?,
+            Benchmark::Uncovered => uncovered::run(&options.disk, &mut targets).await?,
+            Benchmark::BigList => big_list::from_apiserver(&options.disk).await?,
+            Benchmark::BigListReplayed => big_list::replayed(&options.disk).await?,
+            Benchmark::Enrolment => enrolment::run(&options.disk).await?,
+            Benchmark::Operator => operator::run(options.objects).await?,
+            Benchmark::Handover => handover::run(&mut targets).await?,
         }
     }
-    bounds.verdict()
+    targets.verdict()
 }
 
 fn machine() -> Result<String> {

@@ -11,8 +11,7 @@ use ctrlmesh_tests::operator::Operator;
 use ctrlmesh_tests::sandbox::CHECKOUT;
 use ctrlmesh_tests::{Backend, Client, Cluster, Pod, Value, eventually, json, until};
 
-use crate::MIB;
-use crate::figures::{Sample, rounded};
+use crate::figures::{MIB, Measurements, rounded};
 
 const ROUNDS: usize = 3;
 const OBJECTS_A_NAMESPACE: usize = 50;
@@ -26,14 +25,14 @@ const SYNCED: &str = "Starting workers";
 
 /// One way to run the operator, and its figures.
 #[derive(Default)]
-struct Layout {
+struct ShardingSetup {
     /// `None` if it runs outside the mesh.
     filter: Option<&'static str>,
     pods: Vec<Pod>,
-    mib: Sample,
-    sync_seconds: Sample,
-    apiserver_seconds: Sample,
-    update_millis: Sample,
+    mib: Measurements,
+    sync_seconds: Measurements,
+    apiserver_seconds: Measurements,
+    update_millis: Measurements,
     sent: u64,
 }
 
@@ -42,16 +41,18 @@ pub async fn run(objects: usize) -> Result<()> {
     let cluster = Cluster::start().await?;
     populate(&cluster, objects).await?;
     let manager = cluster.labelling_manager(&["widgets.example.com"], &["list", "patch"], 50).await?;
-    let mut layouts =
-        vec![Layout { pods: vec![cluster.pod(Backend::Auto).create().await?], ..Layout::default() }];
+    let mut setups = vec![ShardingSetup {
+        pods: vec![cluster.pod(Backend::Auto).create().await?],
+        ..ShardingSetup::default()
+    }];
     for filter in ["Agent", "Labels"] {
         for shards in [2, 4, 8] {
-            layouts.push(Layout::sharded(&cluster, filter, shards).await?);
+            setups.push(ShardingSetup::sharded(&cluster, filter, shards).await?);
         }
     }
     for _ in 0..ROUNDS {
-        for layout in &mut layouts {
-            layout.measure(&cluster, objects).await?;
+        for setup in &mut setups {
+            setup.measure(&cluster, objects).await?;
         }
     }
     manager.kill();
@@ -62,7 +63,7 @@ pub async fn run(objects: usize) -> Result<()> {
         "| Shards | Filter | Largest operator, MiB | Slowest sync, s | Objects sent | Apiserver CPU to sync all, s | Apiserver CPU for an update, ms |"
     );
     println!("|---|---|---|---|---|---|---|");
-    for Layout { filter, pods, mib, sync_seconds, apiserver_seconds, update_millis, sent } in &layouts {
+    for ShardingSetup { filter, pods, mib, sync_seconds, apiserver_seconds, update_millis, sent } in &setups {
         let (shards, filter, mib) = (pods.len(), filter.unwrap_or("No mesh"), rounded(mib.median()));
         println!(
             "| {shards} | {filter} | {mib} | {sync_seconds} | {sent} | {apiserver_seconds} | {update_millis} |"
@@ -75,7 +76,7 @@ pub async fn run(objects: usize) -> Result<()> {
     Ok(())
 }
 
-impl Layout {
+impl ShardingSetup {
     async fn sharded(cluster: &Cluster, filter: &'static str, shards: usize) -> Result<Self> {
         let (admin, home) = (cluster.admin(), cluster.namespace("operators").await?);
         let root = json!({
@@ -130,7 +131,7 @@ impl Layout {
         Ok(())
     }
 
-    /// What all its agents have kept, and dropped.
+    /// Returns how many Widgets the agents of this setup have kept, and how many they have dropped.
     async fn filtered(&self) -> Result<[u64; 2]> {
         let mut sum = [0, 0];
         for pod in self.pods.iter().filter(|_| self.filter.is_some()) {

@@ -33,8 +33,13 @@ pub fn with_rules(shard: &Value, count: usize) -> String {
     with_rules_charging("get", shard, count)
 }
 
-/// The same, with the last rule on another `verb`.
+/// As [`with_rules`], with the last rule on another `verb`.
 pub fn with_rules_charging(verb: &str, shard: &Value, count: usize) -> String {
+    format!("{shard}\n---\n{}", breaker(verb, count))
+}
+
+/// A CircuitBreaker with `count` rules. The last charges for `verb` on any ConfigMap, and never runs out.
+pub fn breaker(verb: &str, count: usize) -> Value {
     let rule = |index: usize| {
         let resource = ["configmaps", "pods", "secrets", "services"][index % 4];
         let matches = if index + 1 == count {
@@ -49,9 +54,7 @@ pub fn with_rules_charging(verb: &str, shard: &Value, count: usize) -> String {
             "resourceRules": [matches],
         })
     };
-    let breaker =
-        resource("CircuitBreaker", json!({"rateLimitings": (0..count).map(rule).collect::<Vec<_>>()}));
-    format!("{shard}\n---\n{breaker}")
+    resource("CircuitBreaker", json!({"rateLimitings": (0..count).map(rule).collect::<Vec<_>>()}))
 }
 
 /// One of ctrlmesh's resources.

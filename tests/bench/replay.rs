@@ -16,10 +16,10 @@ use crate::wire::Encoding;
 const PIECE: usize = 64 << 10;
 
 /// Each reply, by its path and its encoding.
-pub type Replies = HashMap<(String, Encoding), Bytes>;
+pub type RecordedReplies = HashMap<(String, Encoding), Bytes>;
 
-/// Like the apiserver, it sends a large reply in pieces and with no length.
-pub async fn start(cluster: &Cluster, replies: Replies) -> Result<MockServer> {
+/// Starts a server for `replies`. Like the apiserver, it sends a large reply in pieces and with no length.
+pub async fn start(cluster: &Cluster, replies: RecordedReplies) -> Result<MockServer> {
     let replies = Arc::new(replies);
     MockServer::start(cluster.server_tls()?, move |request| {
         let accept = request.headers().get(ACCEPT).map(http::HeaderValue::as_bytes).unwrap_or_default();

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use ctrlmesh_tests::{Client, Cluster, MockServer, Pod, json};
 
-use crate::figures::{Bounds, Sample, rounded};
-use crate::replay::{self, Replies};
+use crate::figures::{Measurements, MissedTargets, rounded};
+use crate::replay::{self, RecordedReplies};
 use crate::wire::Encoding;
-use crate::{objects, policy, subject};
+use crate::{measured_pod, objects, policy};
 
 /// How much dearer a unit may measure before that counts as worse than linear.
 pub const NOISE: f64 = 1.25;
@@ -18,61 +18,66 @@ const LIST: &str = "/api/v1/configmaps";
 const OBJECT: &str = "/api/v1/namespaces/shop/configmaps/settings";
 
 #[derive(Clone, Copy)]
-struct Size {
+struct LoadSize {
     objects: usize,
     /// The objects are spread over them, and the shard names half of them.
     namespaces: usize,
     rules: usize,
 }
 
-const BASE: Size = Size { objects: 20_000, namespaces: 1_000, rules: policy::RULES };
+const BASE: LoadSize = LoadSize { objects: 20_000, namespaces: 1_000, rules: policy::RULES };
 
-struct Subject {
-    size: Size,
+struct ScaledAgent {
+    size: LoadSize,
     pod: Pod,
     client: Client,
     _server: MockServer,
 }
 
-pub async fn run(disk: &Path, bounds: &mut Bounds) -> Result<()> {
+pub async fn run(disk: &Path, targets: &mut MissedTargets) -> Result<()> {
     println!("| Ten times the | CPU for each | Before, µs | After, µs | Ratio |\n|---|---|---|---|---|");
     let cluster = Cluster::start().await?;
-    let base = Subject::start(&cluster, BASE, disk).await?;
+    let base = ScaledAgent::start(&cluster, BASE, disk).await?;
     for (what, size) in [
-        (format!("{} objects", BASE.objects), Size { objects: 10 * BASE.objects, ..BASE }),
-        (format!("{} namespaces", BASE.namespaces), Size { namespaces: 10 * BASE.namespaces, ..BASE }),
-        (format!("{} rules", BASE.rules), Size { rules: 10 * BASE.rules, ..BASE }),
+        (format!("{} objects", BASE.objects), LoadSize { objects: 10 * BASE.objects, ..BASE }),
+        (format!("{} namespaces", BASE.namespaces), LoadSize { namespaces: 10 * BASE.namespaces, ..BASE }),
+        (format!("{} rules", BASE.rules), LoadSize { rules: 10 * BASE.rules, ..BASE }),
     ] {
-        let larger = Subject::start(&cluster, size, disk).await?;
+        let larger = ScaledAgent::start(&cluster, size, disk).await?;
         let by_request = size.rules != BASE.rules;
-        let (mut before, mut after) = (Sample::default(), Sample::default());
+        let (mut before, mut after) = (Measurements::default(), Measurements::default());
         for _ in 0..ROUNDS {
-            for (subject, sample) in [(&base, &mut before), (&larger, &mut after)] {
-                sample.add(if by_request { subject.request().await? } else { subject.object().await? });
+            for (agent, sample) in [(&base, &mut before), (&larger, &mut after)] {
+                sample.add(if by_request { agent.request().await? } else { agent.object().await? });
             }
         }
         let (unit, ratio) =
             (if by_request { "GET" } else { "object listed" }, after.median() / before.median());
         println!("| {what} | {unit} | {before} | {after} | {} |", rounded(ratio));
-        bounds.at_most(&format!("The ratio for ten times {what}"), ratio, NOISE);
+        targets.at_most(&format!("The ratio for ten times {what}"), ratio, NOISE);
     }
     Ok(())
 }
 
-impl Subject {
-    async fn start(cluster: &Cluster, size: Size, disk: &Path) -> Result<Self> {
+impl ScaledAgent {
+    async fn start(cluster: &Cluster, size: LoadSize, disk: &Path) -> Result<Self> {
         let namespace = |number: usize| format!("team-{:05}", number % size.namespaces);
         let object = |number| objects::settings(&namespace(number), &format!("settings-{number:06}"));
         let items: Vec<_> = (0..size.objects).map(object).collect();
         let list = json!({"apiVersion": "v1", "kind": "ConfigMapList", "metadata": {}, "items": items});
         let reply = |path: &str, body: String| ((path.to_owned(), Encoding::Json), Bytes::from(body));
-        let replies = Replies::from([reply(LIST, list.to_string()), reply(OBJECT, object(0).to_string())]);
+        let replies =
+            RecordedReplies::from([reply(LIST, list.to_string()), reply(OBJECT, object(0).to_string())]);
         let server = replay::start(cluster, replies).await?;
 
         let shard = policy::shard("namespace", (0..size.namespaces).step_by(2).map(namespace).collect());
-        let pod =
-            subject::start_under(policy::with_rules(&shard, size.rules), cluster, server.address(), disk)
-                .await?;
+        let pod = measured_pod::start_under(
+            policy::with_rules(&shard, size.rules),
+            cluster,
+            server.address(),
+            disk,
+        )
+        .await?;
         let client = pod.client()?.connect().await?;
         let kept = Encoding::Json.identities(&replay::capture(&client, LIST, Encoding::Json).await?)?.len();
         ensure!(kept == size.objects / 2, "the shard has {kept} of {} objects, not half", size.objects);
@@ -82,7 +87,7 @@ impl Subject {
     /// The µs for each object of a filtered list.
     async fn object(&self) -> Result<f64> {
         let (seconds, _) =
-            subject::cost(&self.pod, replay::drain(&self.client, LIST, Encoding::Json)).await?;
+            measured_pod::cost(&self.pod, replay::drain(&self.client, LIST, Encoding::Json)).await?;
         Ok(seconds * 1e6 / self.size.objects as f64)
     }
 
@@ -95,6 +100,6 @@ impl Subject {
             }
             Ok(())
         };
-        Ok(subject::cost(&self.pod, requests).await?.0 * 1e6 / REQUESTS as f64)
+        Ok(measured_pod::cost(&self.pod, requests).await?.0 * 1e6 / REQUESTS as f64)
     }
 }

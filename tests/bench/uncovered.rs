@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use ctrlmesh_tests::{Client, Cluster, Pod, json};
 
-use crate::figures::{Bounds, Sample, rounded};
-use crate::replay::{self, Replies};
+use crate::figures::{Measurements, MissedTargets, rounded};
+use crate::replay::{self, RecordedReplies};
 use crate::wire::Encoding;
-use crate::{objects, policy, subject};
+use crate::{measured_pod, objects, policy};
 
 /// How much dearer a request may measure before that counts as a cost of the rule.
 const NOISE: f64 = 1.1;
@@ -20,11 +20,12 @@ const MAP: &str = "/api/v1/namespaces/shop/configmaps/settings";
 const STATUS: &str = "/apis/apps/v1/namespaces/shop/statefulsets/db/status";
 const EVENT: &str = "/api/v1/namespaces/shop/events/noted";
 
-pub async fn run(disk: &Path, bounds: &mut Bounds) -> Result<()> {
+pub async fn run(disk: &Path, targets: &mut MissedTargets) -> Result<()> {
     let cluster = Cluster::start().await?;
     let body = Bytes::from(objects::settings("shop", "settings").to_string());
     let reply = |path: &str| ((path.to_owned(), Encoding::Json), body.clone());
-    let server = replay::start(&cluster, Replies::from([MAPS, MAP, STATUS, EVENT].map(reply))).await?;
+    let server =
+        replay::start(&cluster, RecordedReplies::from([MAPS, MAP, STATUS, EVENT].map(reply))).await?;
     let rule = json!({
         "name": "careful", "bucket": {"burst": 20, "limit": 5, "interval": "1m"},
         "resourceRules": [
@@ -33,11 +34,11 @@ pub async fn run(disk: &Path, bounds: &mut Bounds) -> Result<()> {
             {"verbs": ["create"], "apiGroups": [""], "resources": ["pods"]},
         ],
     });
-    let mut subjects = Vec::new();
+    let mut agents = Vec::new();
     for rules in [json!([]), json!([rule])] {
         let policy = policy::resource("CircuitBreaker", json!({"rateLimitings": rules})).to_string();
-        let pod = subject::start_under(policy, &cluster, server.address(), disk).await?;
-        subjects.push((pod.client()?.connect().await?, pod));
+        let pod = measured_pod::start_under(policy, &cluster, server.address(), disk).await?;
+        agents.push((pod.client()?.connect().await?, pod));
     }
 
     println!("| Request | CPU with no rule, µs | With the rule, µs | Ratio |\n|---|---|---|---|");
@@ -49,16 +50,16 @@ pub async fn run(disk: &Path, bounds: &mut Bounds) -> Result<()> {
         ("Delete an Event", "DELETE", EVENT),
     ] {
         let body = if matches!(method, "POST" | "PUT") { body.clone() } else { Bytes::new() };
-        let mut samples = [Sample::default(), Sample::default()];
+        let mut samples = [Measurements::default(), Measurements::default()];
         for _ in 0..ROUNDS {
-            for ((client, pod), sample) in subjects.iter().zip(&mut samples) {
+            for ((client, pod), sample) in agents.iter().zip(&mut samples) {
                 sample.add(cost(pod, client, (method, path), &body).await?);
             }
         }
         let [without, with] = samples;
         let ratio = with.median() / without.median();
         println!("| {what} | {without} | {with} | {} |", rounded(ratio));
-        bounds.at_most(&format!("The ratio for {what:?} under a rule that does not cover it"), ratio, NOISE);
+        targets.at_most(&format!("The ratio for {what:?} under a rule that does not cover it"), ratio, NOISE);
     }
     Ok(())
 }
@@ -72,5 +73,5 @@ async fn cost(pod: &Pod, client: &Client, (method, path): (&str, &str), body: &B
         }
         Ok(())
     };
-    Ok(subject::cost(pod, requests).await?.0 * 1e6 / REQUESTS as f64)
+    Ok(measured_pod::cost(pod, requests).await?.0 * 1e6 / REQUESTS as f64)
 }

@@ -15,7 +15,7 @@ pub enum Encoding {
 
 /// Which object an item is.
 #[derive(PartialEq, Deserialize, Message)]
-pub struct Identity {
+pub struct ObjectIdentity {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, tag = "3")]
@@ -26,15 +26,15 @@ pub struct Identity {
 }
 
 #[derive(Deserialize, Message)]
-struct Item {
+struct ListItem {
     #[prost(message, required, tag = "1")]
-    metadata: Identity,
+    metadata: ObjectIdentity,
 }
 
 #[derive(Deserialize, Message)]
-struct List {
+struct DecodedList {
     #[prost(message, repeated, tag = "2")]
-    items: Vec<Item>,
+    items: Vec<ListItem>,
 }
 
 /// A protobuf list with its items left encoded.
@@ -48,7 +48,7 @@ struct OpaqueList {
 
 /// `runtime.Unknown`, which wraps every protobuf reply.
 #[derive(Message)]
-struct Envelope {
+struct ProtobufEnvelope {
     #[prost(bytes = "bytes", tag = "1")]
     type_meta: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
@@ -77,10 +77,10 @@ impl Encoding {
     }
 
     /// The objects in a list, in order.
-    pub fn identities(self, list: &Bytes) -> Result<Vec<Identity>> {
+    pub fn identities(self, list: &Bytes) -> Result<Vec<ObjectIdentity>> {
         let list = match self {
             Self::Json => serde_json::from_slice(list)?,
-            Self::Protobuf => List::decode(Envelope::open(list)?.raw)?,
+            Self::Protobuf => DecodedList::decode(ProtobufEnvelope::open(list)?.raw)?,
         };
         Ok(list.items.into_iter().map(|item| item.metadata).collect())
     }
@@ -97,20 +97,20 @@ impl Encoding {
                 Ok(format!("{head}\"items\":[{items}]}}\n").into())
             }
             Self::Protobuf => {
-                let envelope = Envelope::open(list)?;
+                let envelope = ProtobufEnvelope::open(list)?;
                 let OpaqueList { metadata, items } = OpaqueList::decode(envelope.raw.clone())?;
                 ensure!(!items.is_empty(), "the list is empty");
                 let times = size.div_ceil(items.iter().map(Bytes::len).sum());
                 let raw = OpaqueList { metadata, items: vec![items; times].concat() }.encode_to_vec().into();
                 let mut inflated = PROTOBUF_MAGIC.to_vec();
-                Envelope { raw, ..envelope }.encode(&mut inflated)?;
+                ProtobufEnvelope { raw, ..envelope }.encode(&mut inflated)?;
                 Ok(inflated.into())
             }
         }
     }
 }
 
-impl Envelope {
+impl ProtobufEnvelope {
     fn open(reply: &Bytes) -> Result<Self> {
         ensure!(reply.starts_with(PROTOBUF_MAGIC), "the reply is not Kubernetes protobuf");
         Ok(Self::decode(reply.slice(PROTOBUF_MAGIC.len()..))?)

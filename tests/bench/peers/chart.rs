@@ -1,7 +1,7 @@
 //! Draws the rows of a comparison as bars, in SVG.
 
-use super::proxy::Kind;
-use super::table::{Rival, Row, Table};
+use super::proxy::ProxyKind;
+use super::table::{Baseline, ComparisonRow, ComparisonTable};
 use crate::figures::rounded;
 
 const PANEL_WIDTH: usize = 420;
@@ -9,11 +9,11 @@ const PANEL_HEIGHT: usize = 124;
 const LABEL_WIDTH: usize = 170;
 const LONGEST_BAR: f64 = 190.0;
 
-/// A panel for each row in which the agent has a rival, two abreast.
-pub fn draw(table: &Table) -> String {
-    let rows: Vec<_> = table.0.iter().filter(|row| row.rival != Rival::None).collect();
+/// Draws a panel for each row that has a baseline, two side by side.
+pub fn draw(table: &ComparisonTable) -> String {
+    let rows: Vec<_> = table.0.iter().filter(|row| row.baseline != Baseline::None).collect();
     let (width, height) = (2 * PANEL_WIDTH, rows.len().div_ceil(2) * PANEL_HEIGHT + 10);
-    let place = |(index, row): (usize, &&Row)| {
+    let place = |(index, row): (usize, &&ComparisonRow)| {
         let (x, y) = (index % 2 * PANEL_WIDTH + 12, index / 2 * PANEL_HEIGHT + 24);
         format!("<g transform=\"translate({x} {y})\">\n{}</g>\n", panel(row))
     };
@@ -26,11 +26,11 @@ pub fn draw(table: &Table) -> String {
 }
 
 /// Bars are medians, and the line across each is its spread.
-fn panel(row: &Row) -> String {
+fn panel(row: &ComparisonRow) -> String {
     let longest =
-        Kind::COMPARED.map(|kind| row.of(kind).quantile(1.0)).into_iter().fold(f64::EPSILON, f64::max);
+        ProxyKind::COMPARED.map(|kind| row.of(kind).quantile(1.0)).into_iter().fold(f64::EPSILON, f64::max);
     let length = |value: f64| (value.max(0.0) / longest * LONGEST_BAR).round() as usize;
-    let bar = |(index, kind): (usize, Kind)| {
+    let bar = |(index, kind): (usize, ProxyKind)| {
         let (sample, top) = (row.of(kind), 10 + 20 * index);
         let [low, median, high] = [0.0, 0.5, 1.0].map(|share| length(sample.quantile(share)));
         format!(
@@ -38,7 +38,7 @@ fn panel(row: &Row) -> String {
              <rect x=\"{LABEL_WIDTH}\" y=\"{top}\" width=\"{median}\" height=\"15\" fill=\"{colour}\"/>\
              <path d=\"M{from} {middle}H{to}\" stroke=\"#222\"/><text x=\"{after}\" y=\"{text}\">{value}</text>\n",
             name = kind.name(),
-            colour = if kind == Kind::Agent { "#3b82d6" } else { "#c3c8cf" },
+            colour = if kind == ProxyKind::Agent { "#3b82d6" } else { "#c3c8cf" },
             value = rounded(sample.median()),
             text = top + 12,
             middle = top + 8,
@@ -47,6 +47,6 @@ fn panel(row: &Row) -> String {
             after = LABEL_WIDTH + high + 5,
         )
     };
-    let bars: String = Kind::COMPARED.into_iter().enumerate().map(bar).collect();
+    let bars: String = ProxyKind::COMPARED.into_iter().enumerate().map(bar).collect();
     format!("<text font-weight=\"bold\">{}</text>\n{bars}", row.title)
 }

@@ -12,10 +12,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ctrlmesh_tests::{Backend, Cluster};
 
-use self::proxy::{Kind, Proxy};
-use self::table::{Rival, Table};
-use crate::figures::Bounds;
-use crate::replay::{self, Replies, capture};
+use self::proxy::{ProxyKind, ProxyUnderTest};
+use self::table::{Baseline, ComparisonTable};
+use crate::figures::MissedTargets;
+use crate::replay::{self, RecordedReplies, capture};
 use crate::wire::Encoding;
 use crate::{objects, policy, populate};
 
@@ -23,14 +23,14 @@ const PODS: &str = "/api/v1/pods";
 const REPLAYED_LIST_SIZE: usize = 64 << 20;
 
 /// How many rounds there are, and how much of each load makes one.
-struct Rounds {
+struct RoundSizes {
     count: usize,
     gets: usize,
     events: usize,
     lists: usize,
 }
 
-pub async fn run(disk: &Path, chart: &Path, count: usize, bounds: &mut Bounds) -> Result<()> {
+pub async fn run(disk: &Path, chart: &Path, count: usize, targets: &mut MissedTargets) -> Result<()> {
     let cluster = Cluster::start().await?;
     let admin = cluster.admin();
     populate::with_pods(&cluster, 16 * populate::NAMESPACES).await?;
@@ -41,20 +41,20 @@ pub async fn run(disk: &Path, chart: &Path, count: usize, bounds: &mut Bounds) -
     admin.create(objects::settings(&namespace, "settings")).await?;
     let object = format!("/api/v1/namespaces/{namespace}/configmaps/settings");
 
-    let rounds = Rounds { count, gets: 500, events: 300, lists: 3 };
+    let rounds = RoundSizes { count, gets: 500, events: 300, lists: 3 };
     let table = on_one_thread(compare(&cluster, cluster.address(), &object, &rounds, disk))?;
-    table.report("Apiserver", bounds);
+    table.report("Apiserver", targets);
     fs::write(chart, chart::draw(&table)).with_context(|| format!("cannot write {}", chart.display()))?;
 
-    let mut replies = Replies::new();
+    let mut replies = RecordedReplies::new();
     replies.insert((object.clone(), Encoding::Json), capture(&admin, &object, Encoding::Json).await?);
     for encoding in Encoding::BOTH {
         let list = encoding.inflate(&capture(&admin, PODS, encoding).await?, REPLAYED_LIST_SIZE)?;
         replies.insert((PODS.to_owned(), encoding), list);
     }
     let server = replay::start(&cluster, replies).await?;
-    let rounds = Rounds { count, gets: 1_500, events: 0, lists: 1 };
-    on_one_thread(compare(&cluster, server.address(), &object, &rounds, disk))?.report("Replayed", bounds);
+    let rounds = RoundSizes { count, gets: 1_500, events: 0, lists: 1 };
+    on_one_thread(compare(&cluster, server.address(), &object, &rounds, disk))?.report("Replayed", targets);
     Ok(())
 }
 
@@ -69,51 +69,63 @@ async fn compare(
     cluster: &Cluster,
     server: SocketAddr,
     object: &str,
-    rounds: &Rounds,
+    rounds: &RoundSizes,
     disk: &Path,
-) -> Result<Table> {
+) -> Result<ComparisonTable> {
     let unmeshed = cluster.pod(Backend::Auto).apiserver(server).quiet().create().await?;
     let direct = unmeshed.client()?.connect().await?;
     let mut all = Vec::new();
-    for kind in Kind::COMPARED.into_iter().chain([Kind::AtWork]) {
-        all.push(Proxy::start(kind, cluster, server, disk).await?);
+    for kind in ProxyKind::COMPARED.into_iter().chain([ProxyKind::AgentFilteringAndCharging]) {
+        all.push(ProxyUnderTest::start(kind, cluster, server, disk).await?);
     }
-    let (compared, mut table) = (&all[..Kind::COMPARED.len()], Table::default());
+    let (compared, mut table) = (&all[..ProxyKind::COMPARED.len()], ComparisonTable::default());
     let is_apiserver = server == cluster.address();
     load::gets(&all, &direct, object, 100).await?;
-    let resident: Vec<_> = compared.iter().map(Proxy::resident_mib).collect::<Result<_>>()?;
+    let memory = |field| compared.iter().map(|it| it.memory_mib(field)).collect::<Result<Vec<_>>>();
+    let (anonymous, resident) = (memory("RssAnon")?, memory("VmRSS")?);
 
     for _ in 0..rounds.count {
         let gets = load::gets(&all, &direct, object, rounds.gets).await?;
-        table.add("CPU for a 1 KB GET, µs", Rival::BestPeerUncharged, &all, gets.iter().map(|it| it.cpu));
+        table.add("CPU for a 1 KB GET, µs", Baseline::BestPeerUncharged, &all, gets.iter().map(|it| it.cpu));
         let (cpu, speed): (Vec<_>, Vec<_>) =
             load::concurrent_gets(compared, object, rounds.gets).await?.into_iter().unzip();
         table.add(
             &format!("CPU for one of {} GETs at once, µs", load::AT_ONCE),
-            Rival::BestPeer,
+            Baseline::BestPeer,
             compared,
             cpu,
         );
         if is_apiserver {
             let events = load::events(compared, &direct, object, rounds.events).await?;
-            table.add("CPU for a watch event, µs", Rival::BestPeer, compared, events);
+            table.add("CPU for a watch event, µs", Baseline::BestPeer, compared, events);
         } else {
-            table.add("Thousands of those a second", Rival::None, compared, speed);
+            table.add("Thousands of those a second", Baseline::None, compared, speed);
         }
-        table.add("Latency added at p50, µs", Rival::Haproxy, compared, gets.iter().map(|it| it.added_p50));
-        table.add("Latency added at p99, µs", Rival::Haproxy, compared, gets.iter().map(|it| it.added_p99));
+        table.add(
+            "Latency added at p50, µs",
+            Baseline::Haproxy,
+            compared,
+            gets.iter().map(|it| it.added_p50),
+        );
+        table.add(
+            "Latency added at p99, µs",
+            Baseline::Haproxy,
+            compared,
+            gets.iter().map(|it| it.added_p99),
+        );
         for encoding in Encoding::BOTH {
             let (lists, name) =
                 (load::lists(&all, &direct, (PODS, encoding), rounds.lists).await?, encoding.name());
             let (cpu, speed) = (lists.iter().map(|it| it.cpu), lists.iter().map(|it| it.gb_a_second));
-            table.add(&format!("CPU for a {name} list, s/GB"), Rival::BestPeerUnfiltered, &all, cpu);
+            table.add(&format!("CPU for a {name} list, s/GB"), Baseline::BestPeerUnfiltered, &all, cpu);
             if !is_apiserver {
-                table.add(&format!("GB of that {name} a second"), Rival::None, &all, speed);
+                table.add(&format!("GB of that {name} a second"), Baseline::None, &all, speed);
             }
         }
     }
     if is_apiserver {
-        table.add("Resident memory before the rounds, MiB", Rival::None, compared, resident);
+        table.add("Anonymous memory before the rounds, MiB", Baseline::None, compared, anonymous);
+        table.add("Resident memory before the rounds, MiB", Baseline::None, compared, resident);
     }
     Ok(table)
 }

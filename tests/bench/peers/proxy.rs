@@ -9,27 +9,28 @@ use ctrlmesh_pod::installation::{PROXY_PORT, SERVICE_ACCOUNT_DIR};
 use ctrlmesh_tests::{Backend, Client, Cluster, Pod, eventually, json};
 use tokio::process::Child;
 
-use crate::{MIB, policy, subject};
+use crate::figures::MIB;
+use crate::{measured_pod, policy};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ProxyKind {
     /// The agent, with a shard that leaves Pods whole and rules that let the GETs by. It filters the watch.
     Agent,
     /// The agent doing what no peer does: it keeps half of the Pods, and records a charge for each GET.
-    AtWork,
+    AgentFilteringAndCharging,
     HaproxyHttp2,
     HaproxyHttp1,
     Nginx,
 }
 
-impl Kind {
+impl ProxyKind {
     pub const PEERS: [Self; 3] = [Self::HaproxyHttp2, Self::HaproxyHttp1, Self::Nginx];
     pub const COMPARED: [Self; 4] = [Self::Agent, Self::HaproxyHttp2, Self::HaproxyHttp1, Self::Nginx];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Agent => "ctrlmesh",
-            Self::AtWork => "ctrlmesh, at work",
+            Self::AgentFilteringAndCharging => "ctrlmesh, at work",
             Self::HaproxyHttp2 => "HAProxy, HTTP/2 upstream",
             Self::HaproxyHttp1 => "HAProxy, HTTP/1.1 upstream",
             Self::Nginx => "nginx",
@@ -37,24 +38,29 @@ impl Kind {
     }
 }
 
-pub struct Proxy {
-    pub kind: Kind,
+pub struct ProxyUnderTest {
+    pub kind: ProxyKind,
     pub pod: Pod,
     /// One HTTP/2 connection, as client-go has.
     pub client: Client,
     _peer: Option<Child>,
 }
 
-impl Proxy {
-    pub async fn start(kind: Kind, cluster: &Cluster, upstream: SocketAddr, disk: &Path) -> Result<Self> {
-        let (pod, peer) = if let Kind::Agent | Kind::AtWork = kind {
+impl ProxyUnderTest {
+    pub async fn start(
+        kind: ProxyKind,
+        cluster: &Cluster,
+        upstream: SocketAddr,
+        disk: &Path,
+    ) -> Result<Self> {
+        let (pod, peer) = if let ProxyKind::Agent | ProxyKind::AgentFilteringAndCharging = kind {
             let (mut shard, mut charged) = (policy::lower_half(), "get");
-            if kind == Kind::Agent {
+            if kind == ProxyKind::Agent {
                 shard["spec"]["shared"] = json!([{"apiGroups": [""], "resources": ["pods"]}]);
                 charged = "delete";
             }
             let policy = policy::with_rules_charging(charged, &shard, policy::RULES);
-            (subject::start_under(policy, cluster, upstream, disk).await?, None)
+            (measured_pod::start_under(policy, cluster, upstream, disk).await?, None)
         } else {
             let pod = cluster.pod(Backend::Auto).apiserver(upstream).quiet().install().await?;
             let peer = start_peer(kind, &pod, upstream)?;
@@ -65,20 +71,23 @@ impl Proxy {
         Ok(Self { kind, pod, client, _peer: peer })
     }
 
-    pub fn resident_mib(&self) -> Result<f64> {
+    /// Sums a `field` of `/proc/PID/status`, such as `VmRSS`, over the proxy's processes.
+    pub fn memory_mib(&self, field: &str) -> Result<f64> {
         let mut kib = 0.0;
         for pid in fs::read_to_string(self.pod.cgroup().join("agent/cgroup.procs"))?.lines() {
             let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-            let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-            kib += size.with_context(|| format!("no VmRSS in {status}"))?.trim().parse::<f64>()?;
+            let size = status
+                .lines()
+                .find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+            kib += size.with_context(|| format!("no {field} in {status}"))?.trim().parse::<f64>()?;
         }
         Ok(kib * 1024.0 / MIB)
     }
 }
 
-fn start_peer(kind: Kind, pod: &Pod, upstream: SocketAddr) -> Result<Child> {
+fn start_peer(kind: ProxyKind, pod: &Pod, upstream: SocketAddr) -> Result<Child> {
     let (program, flags, template): (_, &[&str], _) = match kind {
-        Kind::Nginx => ("nginx", &["-e", "stderr", "-c"], include_str!("nginx.conf")),
+        ProxyKind::Nginx => ("nginx", &["-e", "stderr", "-c"], include_str!("nginx.conf")),
         _ => ("haproxy", &["-db", "-f"], include_str!("haproxy.cfg")),
     };
     let blanks = [
@@ -87,7 +96,7 @@ fn start_peer(kind: Kind, pod: &Pod, upstream: SocketAddr) -> Result<Child> {
         ("{home}", pod.home().display().to_string()),
         ("{ca}", format!("{SERVICE_ACCOUNT_DIR}/ca.crt")),
         ("{apiserver}", upstream.to_string()),
-        ("{alpn}", if kind == Kind::HaproxyHttp2 { "h2" } else { "http/1.1" }.to_owned()),
+        ("{alpn}", if kind == ProxyKind::HaproxyHttp2 { "h2" } else { "http/1.1" }.to_owned()),
     ];
     let file = pod.home().join(program);
     fs::write(

@@ -1,4 +1,4 @@
-//! The pod whose agent is measured.
+//! Starts the pod whose agent is measured, and reads that agent's CPU time.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -15,13 +15,15 @@ use crate::policy;
 
 /// The kernel adds to [`cpu_time`] when a task leaves its core, which is a little after its last reply.
 pub const ACCOUNTING_DELAY: Duration = Duration::from_millis(5);
+/// How long to wait before reading an agent's memory. It returns free memory every 5 s.
+pub const TRIM_DELAY: Duration = Duration::from_secs(6);
 
 /// Starts a pod that takes `apiserver` for the cluster's, with half of the namespaces and the usual rules.
 pub async fn start(cluster: &Cluster, apiserver: SocketAddr, disk: &Path) -> Result<Pod> {
     start_under(policy::with_rules(&policy::lower_half(), policy::RULES), cluster, apiserver, disk).await
 }
 
-/// The same under any policy.
+/// Starts such a pod under any policy file.
 pub async fn start_under(
     policy: String,
     cluster: &Cluster,
@@ -29,6 +31,21 @@ pub async fn start_under(
     disk: &Path,
 ) -> Result<Pod> {
     let pod = cluster.pod(Backend::Auto).apiserver(apiserver).policy(policy).quiet().create().await?;
+    start_on_disk(pod, disk).await
+}
+
+/// Starts a pod that takes the policy of [`start`] from the cluster, where a manager must be running.
+pub async fn start_managed(cluster: &Cluster, disk: &Path) -> Result<Pod> {
+    let namespace = cluster.namespace("operators").await?;
+    for mut resource in [policy::lower_half(), policy::breaker("get", policy::RULES)] {
+        resource["metadata"]["namespace"] = namespace.as_str().into();
+        cluster.admin().create(resource).await?;
+    }
+    let pod = cluster.pod(Backend::Auto).namespace(&namespace).managed("StatefulSet", "operator");
+    start_on_disk(pod.quiet().create().await?, disk).await
+}
+
+async fn start_on_disk(pod: Pod, disk: &Path) -> Result<Pod> {
     move_to_disk(&pod.state_dir(), disk)?;
     pod.install().await?;
     pod.agent().start().await?;
@@ -50,7 +67,8 @@ pub async fn cost<T>(pod: &Pod, work: impl Future<Output = Result<T>>) -> Result
     Ok(((cpu_time(pod)? - before).as_secs_f64(), result))
 }
 
-/// The sandbox keeps pods' volumes in memory, where what the agent spools would be memory that is not counted.
+/// Mounts a directory of `disk` at `state_dir`. The sandbox keeps pods' volumes in memory, where what the agent spools
+/// would be memory that is not counted.
 pub fn move_to_disk(state_dir: &Path, disk: &Path) -> Result<()> {
     ensure!(
         statfs(disk)?.filesystem_type() != TMPFS_MAGIC,
