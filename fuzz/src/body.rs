@@ -8,7 +8,7 @@ use ctrlmesh_wire::body::{name, rename};
 use ctrlmesh_wire::encoding::Encoding;
 use serde_json::{Value, json};
 
-use crate::fields::{self, Fields, MAGIC};
+use crate::fields::{self, MAGIC, ProtobufFields};
 use crate::maps::mutate_value;
 use crate::reference::documents;
 use crate::reply::{CBOR, JSON, PROTOBUF, YAML};
@@ -19,13 +19,13 @@ const TYPES: [&str; 4] = [JSON, PROTOBUF, CBOR, YAML];
 const RENAMED: &str = "lock---shard";
 
 #[derive(Clone, Copy)]
-struct Body<'a> {
+struct RequestBody<'a> {
     content_type: &'static str,
     encoding: Encoding,
     bytes: &'a [u8],
 }
 
-impl<'a> Body<'a> {
+impl<'a> RequestBody<'a> {
     fn read(input: &'a [u8]) -> Option<Self> {
         let (&choice, bytes) = input.split_first()?;
         let content_type = TYPES[usize::from(choice) % TYPES.len()];
@@ -57,21 +57,21 @@ impl<'a> Body<'a> {
 
 /// Whether an encoder could have written `message`, and the messages along `path` in it.
 fn is_plain(message: &[u8], path: &[u32]) -> bool {
-    let Some(mut fields) = Fields::canonical(message) else { return false };
+    let Some(mut fields) = ProtobufFields::canonical(message) else { return false };
     path.split_first().is_none_or(|(&number, deeper)| {
         !fields.has(number) || fields.only(number).is_some_and(|payload| is_plain(payload, deeper))
     })
 }
 
-/// Panics at a finding.
+/// Checks one input, and panics if ctrlmesh gets it wrong.
 pub fn check(input: &[u8]) -> Option<()> {
-    let body = Body::read(input)?;
+    let body = RequestBody::read(input)?;
     lock(body);
     options(body);
     json_patch(body)
 }
 
-fn lock(body: Body<'_>) -> Option<()> {
+fn lock(body: RequestBody<'_>) -> Option<()> {
     let found = name(body.encoding, body.bytes);
     let mut lease = body.decode("lease", body.bytes)?;
     // No name has the character that stands for bytes that are not text.
@@ -85,7 +85,7 @@ fn lock(body: Body<'_>) -> Option<()> {
     Some(())
 }
 
-fn options(body: Body<'_>) -> Option<()> {
+fn options(body: RequestBody<'_>) -> Option<()> {
     let is_dry = |options: &Value| options["dryRun"].as_array().is_some_and(|it| !it.is_empty());
     if dry_run::is_set(body.encoding, body.bytes, Options::Eviction) {
         assert!(body.decode("eviction", body.bytes).is_none_or(|it| is_dry(&it["deleteOptions"])));
@@ -101,7 +101,7 @@ fn options(body: Body<'_>) -> Option<()> {
     Some(())
 }
 
-fn json_patch(body: Body<'_>) -> Option<()> {
+fn json_patch(body: RequestBody<'_>) -> Option<()> {
     let renamed = rename(body.encoding, body.bytes, "lock", RENAMED);
     let [mut patch] =
         documents(JSON, body.bytes).ok().filter(|_| body.content_type == JSON)?.try_into().ok()?;
@@ -121,10 +121,10 @@ fn json_patch(body: Body<'_>) -> Option<()> {
     Some(())
 }
 
-/// The next input.
+/// Derives the next input from `input`.
 pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
     let choice = mutator.rng.usize(..TYPES.len());
-    let (choice, bytes) = match (mutator.rng.u32(..32), Body::read(input)) {
+    let (choice, bytes) = match (mutator.rng.u32(..32), RequestBody::read(input)) {
         (0, _) if TYPES[choice] == PROTOBUF => (choice, sample_in_protobuf(mutator)),
         (0, _) => (choice, encode(TYPES[choice], mutator.sample(style()), &sample(mutator))),
         (1..16, Some(body)) if body.content_type == PROTOBUF => {
@@ -139,7 +139,7 @@ pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
     [&[choice as u8], &bytes[..]].concat()
 }
 
-fn decoded(body: Body<'_>) -> Vec<Value> {
+fn decoded(body: RequestBody<'_>) -> Vec<Value> {
     documents(body.content_type, body.bytes).unwrap_or_default()
 }
 

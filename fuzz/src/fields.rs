@@ -7,7 +7,7 @@ use crate::Mutator;
 pub const MAGIC: &[u8] = b"k8s\0";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Field {
+pub enum ProtobufField {
     /// A string or a message.
     Bytes(Vec<u8>),
     /// A number, as it was written with its key.
@@ -15,9 +15,9 @@ pub enum Field {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fields(pub Vec<(u32, Field)>);
+pub struct ProtobufFields(pub Vec<(u32, ProtobufField)>);
 
-impl Fields {
+impl ProtobufFields {
     pub fn decode(mut message: &[u8]) -> Option<Self> {
         let mut fields = Vec::new();
         while !message.is_empty() {
@@ -28,11 +28,11 @@ impl Fields {
                 WireType::StartGroup | WireType::EndGroup => return None,
                 WireType::LengthDelimited => {
                     bytes::merge(wire_type, &mut payload, &mut message, DecodeContext::default()).ok()?;
-                    (number, Field::Bytes(payload))
+                    (number, ProtobufField::Bytes(payload))
                 }
                 _ => {
                     skip_field(wire_type, number, &mut message, DecodeContext::default()).ok()?;
-                    (number, Field::Number(start[..start.len() - message.len()].to_vec()))
+                    (number, ProtobufField::Number(start[..start.len() - message.len()].to_vec()))
                 }
             });
         }
@@ -48,8 +48,8 @@ impl Fields {
         let mut out = Vec::new();
         for (number, field) in &self.0 {
             match field {
-                Field::Bytes(payload) => bytes::encode(*number, payload, &mut out),
-                Field::Number(written) => out.extend(written),
+                ProtobufField::Bytes(payload) => bytes::encode(*number, payload, &mut out),
+                ProtobufField::Number(written) => out.extend(written),
             }
         }
         out
@@ -63,7 +63,7 @@ impl Fields {
     pub fn only(&mut self, number: u32) -> Option<&mut Vec<u8>> {
         let mut found = self.0.iter_mut().filter(|(it, _)| *it == number);
         match (found.next()?, found.next()) {
-            ((_, Field::Bytes(payload)), None) => Some(payload),
+            ((_, ProtobufField::Bytes(payload)), None) => Some(payload),
             _ => None,
         }
     }
@@ -74,7 +74,7 @@ pub fn mutate(message: &[u8], mutator: &mut Mutator) -> Vec<u8> {
     if let Some(envelope) = message.strip_prefix(MAGIC) {
         return [MAGIC, &mutate(envelope, mutator)].concat();
     }
-    let Some(mut fields) = Fields::decode(message).filter(|it| !it.0.is_empty()) else {
+    let Some(mut fields) = ProtobufFields::decode(message).filter(|it| !it.0.is_empty()) else {
         return mutator.raw(message);
     };
     let at = mutator.rng.usize(..fields.0.len());
@@ -82,7 +82,9 @@ pub fn mutate(message: &[u8], mutator: &mut Mutator) -> Vec<u8> {
         (0, _) => drop(fields.0.remove(at)),
         (1, _) => fields.0.push(fields.0[at].clone()),
         (2, _) => mutator.rng.shuffle(&mut fields.0),
-        (3.., (_, Field::Bytes(payload))) if !mutator.one_in(8) => *payload = mutate(payload, mutator),
+        (3.., (_, ProtobufField::Bytes(payload))) if !mutator.one_in(8) => {
+            *payload = mutate(payload, mutator)
+        }
         _ => return mutator.raw(message),
     }
     fields.encode()

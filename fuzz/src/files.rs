@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::maps::mutate_value;
 use crate::{Mutator, kubernetes, state_file};
 
-/// Panics at a finding.
+/// Checks one input, and panics if ctrlmesh gets it wrong.
 pub fn check(input: &[u8]) -> Option<()> {
     if input.starts_with(state_file::MAGIC) {
         return state_file::check(input);
@@ -74,7 +74,7 @@ fn policy(file: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// The next input.
+/// Derives the next input from `input`.
 pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
     if mutator.one_in(500) {
         return state_file::sample();

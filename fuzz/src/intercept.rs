@@ -1,7 +1,7 @@
-//! What is read for other clusters, outside hosts and webhooks. Every reader gets every input.
+//! Fuzzes the parsers for other clusters, outside hosts and webhooks. Every parser gets every input.
 //!
-//! A connection's opening is held to httparse, and a gateway's path to decoding first and parting second, as a server
-//! does. A kubeconfig's copy must read as the original did. The others must come to an end.
+//! A connection's first bytes are compared with httparse, and a gateway's path with decoding first and splitting
+//! second, as a server does. A kubeconfig's copy must read as the original did. The other parsers must only terminate.
 
 use ctrlmesh_pod::gateway::Gateway;
 use ctrlmesh_pod::intercept::KubeconfigFile;
@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::Mutator;
 use crate::maps::mutate_value;
 
-/// Panics at a finding.
+/// Checks one input, and panics if ctrlmesh gets it wrong.
 pub fn check(input: &[u8]) -> Option<()> {
     opening(input);
     kubeconfig(input);
@@ -77,7 +77,7 @@ fn kubeconfig(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// The next input.
+/// Derives the next input from `input`.
 pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
     match serde_json::from_slice::<Value>(input) {
         Ok(mut value) if mutator.one_in(2) => {

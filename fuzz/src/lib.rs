@@ -1,4 +1,4 @@
-//! Holds each parser of ctrlmesh's to a decoder that shares no code with it.
+//! Compares each of ctrlmesh's parsers with a decoder that shares no code with it.
 //!
 //! Each public module is a target. Its `check` takes any bytes, and panics at a finding. Its `mutate` keeps enough
 //! of an input's structure to get past lengths and checksums.
@@ -16,7 +16,7 @@ mod state_file;
 mod stream;
 pub mod yaml;
 
-// What the filter's property tests are made of.
+// These modules are shared with the filter's property tests.
 #[path = "../../ctrlmesh-wire/tests/filter/generate.rs"]
 #[expect(dead_code, reason = "an input has its own chunk sizes")]
 mod generate;
@@ -35,7 +35,7 @@ pub use maps::{cbor, json};
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-/// The source of changes to an input.
+/// Makes random changes to an input.
 pub struct Mutator {
     rng: Rng,
     libfuzzer: fn(&mut [u8], usize, usize) -> usize,

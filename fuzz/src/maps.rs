@@ -7,18 +7,18 @@ use tungstenite::Message;
 
 use crate::reference::{Reference, Unreadable, documents};
 use crate::reply::{CBOR, JSON, Reply};
-use crate::stream::{self, SHAPES, Stream};
+use crate::stream::{self, FuzzedReply, SHAPES};
 use crate::write::{encode, style};
 use crate::{Mutator, generate};
 
 /// JSON lists, watches and WebSocket watches, against serde_json and tungstenite.
 pub mod json {
-    /// Panics at a finding.
+    /// Checks one input, and panics if ctrlmesh gets it wrong.
     pub fn check(input: &[u8]) -> Option<()> {
         super::check(super::JSON, input)
     }
 
-    /// The next input.
+    /// Derives the next input from `input`.
     pub fn mutate(input: &[u8], mutator: &mut crate::Mutator) -> Vec<u8> {
         super::mutate(super::JSON, input, mutator)
     }
@@ -26,19 +26,19 @@ pub mod json {
 
 /// CBOR lists, watches and WebSocket watches, against ciborium and tungstenite.
 pub mod cbor {
-    /// Panics at a finding.
+    /// Checks one input, and panics if ctrlmesh gets it wrong.
     pub fn check(input: &[u8]) -> Option<()> {
         super::check(super::CBOR, input)
     }
 
-    /// The next input.
+    /// Derives the next input from `input`.
     pub fn mutate(input: &[u8], mutator: &mut crate::Mutator) -> Vec<u8> {
         super::mutate(super::CBOR, input, mutator)
     }
 }
 
 fn check(content_type: &'static str, input: &[u8]) -> Option<()> {
-    let stream = Stream::read(content_type, input)?;
+    let stream = FuzzedReply::read(content_type, input)?;
     let (reply, outputs) = (stream.reply, stream.outputs());
     let sent = decode(reply, stream.body);
     let is_cut_off = sent == Err(Unreadable::CutOff);
@@ -76,11 +76,11 @@ fn decode(reply: Reply, body: &[u8]) -> Result<(Vec<Value>, Vec<Message>), Unrea
 
 fn mutate(content_type: &'static str, input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
     let decoded =
-        |stream: Stream<'_>| Some((input[0] as usize % 3, decode(stream.reply, stream.body).ok()?.0));
+        |stream: FuzzedReply<'_>| Some((input[0] as usize % 3, decode(stream.reply, stream.body).ok()?.0));
     let (shape, values) = match mutator.rng.u32(..64) {
         0 => (0, vec![mutator.sample(generate::list())]),
         1 => (mutator.rng.usize(1..3), mutator.sample(generate::events())),
-        2..10 if let Some((shape, mut values)) = Stream::read(content_type, input).and_then(decoded) => {
+        2..10 if let Some((shape, mut values)) = FuzzedReply::read(content_type, input).and_then(decoded) => {
             values.iter_mut().for_each(|value| mutate_value(value, mutator));
             (shape, values)
         }
@@ -90,7 +90,7 @@ fn mutate(content_type: &'static str, input: &[u8], mutator: &mut Mutator) -> Ve
     let parts = Vec::from_iter(values.iter().map(|value| encode(content_type, style, value)));
     let body =
         if SHAPES[shape] == Shape::WebSocket { stream::frames(&parts, mutator) } else { parts.concat() };
-    Stream::input(shape, &body, mutator)
+    FuzzedReply::input(shape, &body, mutator)
 }
 
 /// Changes one key or value somewhere in `value`.

@@ -6,14 +6,14 @@ use ctrlmesh_wire::filter::{ObjectRef, Shape, Verdict};
 use proptest::collection::vec;
 use proptest::prelude::any;
 
-use crate::fields::{self, Field, Fields, MAGIC};
+use crate::fields::{self, MAGIC, ProtobufField, ProtobufFields};
 use crate::reply::{PROTOBUF, judge};
-use crate::stream::{self, Stream};
+use crate::stream::{self, FuzzedReply};
 use crate::{Mutator, generate, messages};
 
-/// Panics at a finding.
+/// Checks one input, and panics if ctrlmesh gets it wrong.
 pub fn check(input: &[u8]) -> Option<()> {
-    let stream = Stream::read(PROTOBUF, input)?;
+    let stream = FuzzedReply::read(PROTOBUF, input)?;
     let (shape, outputs) = (stream.reply.shape, stream.outputs());
     let sent = parts(shape, stream.body);
     let is_cut_off = shape == Shape::Watch && sent.is_none();
@@ -51,14 +51,17 @@ fn parts(shape: Shape, mut body: &[u8]) -> Option<Vec<Vec<u8>>> {
 
 /// Changes `message` by way of its fields, and says whether to keep it. Like all below, this gives `None` for what
 /// no apiserver sends.
-fn edit(message: &mut Vec<u8>, change: impl FnOnce(&mut Fields) -> Option<bool>) -> Option<bool> {
-    let mut fields = Fields::canonical(message)?;
+fn edit(message: &mut Vec<u8>, change: impl FnOnce(&mut ProtobufFields) -> Option<bool>) -> Option<bool> {
+    let mut fields = ProtobufFields::canonical(message)?;
     let kept = change(&mut fields)?;
     *message = fields.encode();
     Some(kept)
 }
 
-fn edit_envelope(envelope: &mut Vec<u8>, change: impl FnOnce(&mut Fields) -> Option<bool>) -> Option<bool> {
+fn edit_envelope(
+    envelope: &mut Vec<u8>,
+    change: impl FnOnce(&mut ProtobufFields) -> Option<bool>,
+) -> Option<bool> {
     let mut unknown = envelope.strip_prefix(MAGIC)?.to_vec();
     let kept = edit(&mut unknown, change)?;
     *envelope = [MAGIC, &unknown].concat();
@@ -68,8 +71,8 @@ fn edit_envelope(envelope: &mut Vec<u8>, change: impl FnOnce(&mut Fields) -> Opt
 fn list(envelope: &mut Vec<u8>) -> Option<bool> {
     edit_envelope(envelope, |unknown| {
         let is_usual = unknown.0.is_sorted_by_key(|(number, _)| *number)
-            && unknown.0.iter().all(|(_, field)| matches!(field, Field::Bytes(_)));
-        let mut type_meta = Fields::decode(unknown.only(1).filter(|_| is_usual)?)?;
+            && unknown.0.iter().all(|(_, field)| matches!(field, ProtobufField::Bytes(_)));
+        let mut type_meta = ProtobufFields::decode(unknown.only(1).filter(|_| is_usual)?)?;
         let (api_version, kind) = (type_meta.only(1)?.clone(), type_meta.only(2)?.clone());
         let raw = unknown.only(2)?;
         match (&api_version[..], &kind[..]) {
@@ -80,9 +83,9 @@ fn list(envelope: &mut Vec<u8>) -> Option<bool> {
     })
 }
 
-fn items(list: &mut Fields, metadata: u32, items: u32) -> Option<bool> {
+fn items(list: &mut ProtobufFields, metadata: u32, items: u32) -> Option<bool> {
     for (number, field) in std::mem::take(&mut list.0) {
-        let Field::Bytes(mut payload) = field else { return None };
+        let ProtobufField::Bytes(mut payload) = field else { return None };
         let kept = match number {
             _ if number == items => object(&mut payload)?,
             _ if number == metadata => edit(&mut payload, |metadata| {
@@ -91,7 +94,7 @@ fn items(list: &mut Fields, metadata: u32, items: u32) -> Option<bool> {
             })?,
             _ => return None,
         };
-        list.0.extend(kept.then_some((number, Field::Bytes(payload))));
+        list.0.extend(kept.then_some((number, ProtobufField::Bytes(payload))));
     }
     Some(true)
 }
@@ -122,9 +125,10 @@ fn object(object: &mut Vec<u8>) -> Option<bool> {
     })
 }
 
-/// The next input.
+/// Derives the next input from `input`.
 pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
-    let decoded = |stream: Stream<'_>| Some((input[0] as usize % 3, parts(stream.reply.shape, stream.body)?));
+    let decoded =
+        |stream: FuzzedReply<'_>| Some((input[0] as usize % 3, parts(stream.reply.shape, stream.body)?));
     let (shape, parts) = match mutator.rng.u32(..64) {
         0 => {
             let (items, remaining, is_beta) =
@@ -135,7 +139,7 @@ pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
             let events = mutator.sample(vec((generate::event_type(), messages::object()), 0..4));
             (mutator.rng.usize(1..3), events.iter().map(|(it, object)| messages::event(it, object)).collect())
         }
-        2..32 if let Some((shape, mut parts)) = Stream::read(PROTOBUF, input).and_then(decoded) => {
+        2..32 if let Some((shape, mut parts)) = FuzzedReply::read(PROTOBUF, input).and_then(decoded) => {
             if let Some(part) = mutator.rng.choice(&mut parts) {
                 *part = fields::mutate(part, mutator);
             }
@@ -148,5 +152,5 @@ pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
         Shape::Watch => parts.iter().flat_map(|event| messages::framed(event)).collect(),
         Shape::WebSocket => stream::frames(&parts, mutator),
     };
-    Stream::input(shape, &body, mutator)
+    FuzzedReply::input(shape, &body, mutator)
 }

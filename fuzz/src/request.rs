@@ -14,7 +14,7 @@ use crate::{Mutator, kubernetes};
 
 const KEYS: [&str; 6] = ["watch", "dryRun", "fieldSelector", "labelSelector", "includeObject", "continue"];
 
-/// Panics at a finding.
+/// Checks one input, and panics if ctrlmesh gets it wrong.
 pub fn check(input: &[u8]) -> Option<()> {
     let text = str::from_utf8(input).ok()?;
     selector(text);
@@ -125,7 +125,7 @@ fn media_type(text: &str) -> Option<()> {
     Some(())
 }
 
-/// The next input.
+/// Derives the next input from `input`.
 pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
     if input.is_empty() || !mutator.one_in(8) {
         return mutator.raw(input);

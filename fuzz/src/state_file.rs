@@ -18,7 +18,7 @@ const SUM: usize = SLOT - 8;
 const PADDING: [u8; 2] = [0, 0xff];
 const NOW: Time = Time::from_secs(1_800_000_000);
 
-static GUARDS: LazyLock<Guards> = LazyLock::new(|| {
+static BREAKER_RULES: LazyLock<Guards> = LazyLock::new(|| {
     Guards::compile(
         &ctrlmesh_policy::load(include_bytes!("../../examples/policies/breaker.yaml")).unwrap().breakers,
     )
@@ -37,27 +37,27 @@ pub fn check(input: &[u8]) -> Option<()> {
 }
 
 fn run(ledger: &mut Ledger) {
-    ledger.adopt(&GUARDS, NOW);
+    ledger.adopt(&BREAKER_RULES, NOW);
     for method in ["DELETE", "PUT"] {
         let request =
             RequestInfo::classify(method, "/api/v1/namespaces/a/pods/b", &Query::default()).unwrap();
-        ledger.charge(&GUARDS.bill(&request), NOW);
+        ledger.charge(&BREAKER_RULES.bill(&request), NOW);
     }
     ledger.snapshot(NOW, 3);
 }
 
 /// The fields of a rule, and the objects that it tracks, by their digests.
-type Rules = BTreeMap<Vec<u8>, (Vec<u8>, BTreeMap<Vec<u8>, Vec<u8>>)>;
+type DecodedRules = BTreeMap<Vec<u8>, (Vec<u8>, BTreeMap<Vec<u8>, Vec<u8>>)>;
 
 /// The boot and the rules of a sound file, each field in one spelling.
-fn read(file: &[u8]) -> Option<(Vec<u8>, Rules)> {
+fn read(file: &[u8]) -> Option<(Vec<u8>, DecodedRules)> {
     let (slots, []) = file.as_chunks::<SLOT>() else { return None };
     let (header, others) = slots.split_first()?;
     let start = [MAGIC, &1_u32.to_le_bytes(), &(slots.len() as u64).to_le_bytes()].concat();
     let is_sound = slots.iter().enumerate().all(|(index, slot)| slot[SUM..] == checksum(index, slot));
     (is_sound && header.starts_with(&start)).then_some(())?;
 
-    let (mut rules, mut objects, mut count) = (Rules::new(), Vec::new(), 0);
+    let (mut rules, mut objects, mut count) = (DecodedRules::new(), Vec::new(), 0);
     for slot in others {
         let key = slot[1..9].to_vec();
         match slot[0] {

@@ -14,13 +14,13 @@ use crate::reply::{Reply, chunks};
 pub const SHAPES: [Shape; 3] = [Shape::List, Shape::Watch, Shape::WebSocket];
 
 /// One reply on its way through the filter.
-pub struct Stream<'a> {
+pub struct FuzzedReply<'a> {
     pub reply: Reply,
     pub body: &'a [u8],
     sizes: [usize; 2],
 }
 
-impl<'a> Stream<'a> {
+impl<'a> FuzzedReply<'a> {
     pub fn read(content_type: &'static str, input: &'a [u8]) -> Option<Self> {
         let &[form, size, ref body @ ..] = input else { return None };
         let reply =
@@ -62,7 +62,7 @@ pub fn messages(frames: &[u8]) -> Option<(Vec<Vec<u8>>, Vec<Message>)> {
     // A client cannot tell that its last message is unfinished, but by reading one more.
     const LAST: &[u8] = b"the last message";
     let stream = [frames, &[0x82, LAST.len() as u8], LAST].concat();
-    let mut client = WebSocket::from_raw_socket(Replay(&stream), Role::Client, Some(small_buffers()));
+    let mut client = WebSocket::from_raw_socket(ReplayedSocket(&stream), Role::Client, Some(small_buffers()));
     let (mut data, mut control) = (Vec::new(), Vec::new());
     loop {
         match client.read() {
@@ -81,15 +81,15 @@ fn small_buffers() -> WebSocketConfig {
 }
 
 /// A connection that has these bytes to read, and then nothing yet.
-struct Replay<'a>(&'a [u8]);
+struct ReplayedSocket<'a>(&'a [u8]);
 
-impl Read for Replay<'_> {
+impl Read for ReplayedSocket<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.0.is_empty() { Err(io::ErrorKind::WouldBlock.into()) } else { self.0.read(buffer) }
     }
 }
 
-impl Write for Replay<'_> {
+impl Write for ReplayedSocket<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Ok(bytes.len())
     }

@@ -9,12 +9,12 @@ use serde_json::Value;
 use crate::maps::mutate_value;
 use crate::reference::Reference;
 use crate::reply::{Reply, YAML};
-use crate::stream::Stream;
+use crate::stream::FuzzedReply;
 use crate::{Mutator, generate, kubernetes};
 
-/// Panics at a finding.
+/// Checks one input, and panics if ctrlmesh gets it wrong.
 pub fn check(input: &[u8]) -> Option<()> {
-    let mut stream = Stream::read(YAML, input)?;
+    let mut stream = FuzzedReply::read(YAML, input)?;
     stream.reply = Reply { shape: Shape::List, ..stream.reply };
     let Some(yaml) = serde_json::from_slice(stream.body).ok().and_then(|list| write(&list)) else {
         let [whole, in_pieces] = stream.outputs();
@@ -46,7 +46,7 @@ fn read(yaml: &[u8]) -> Option<Value> {
     serde_json::from_str(kubernetes::ask("readYAML", yaml)?.as_str()?).ok()
 }
 
-/// The next input.
+/// Derives the next input from `input`.
 pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
     let list = input.get(2..).and_then(|body| serde_json::from_slice::<Value>(body).ok());
     let body = match (mutator.rng.u32(..32), list) {
@@ -58,5 +58,5 @@ pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
         }
         _ => return mutator.raw(input),
     };
-    Stream::input(0, body.as_bytes(), mutator)
+    FuzzedReply::input(0, body.as_bytes(), mutator)
 }
