@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::command::CommandExt;
-use crate::tools::{ToolVersion, packages, system};
+use crate::tools::{ToolVersion, packages};
 use crate::{paths, progress};
 
 /// The programs that another language needs, and where to get them.

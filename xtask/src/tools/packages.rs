@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::{ToolVersion, system};
+use super::ToolVersion;
 use crate::command::CommandExt;
 use crate::{paths, progress};
 
