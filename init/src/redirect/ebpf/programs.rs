@@ -206,7 +206,7 @@ impl log::Log for KernelLog {
         true
     }
 
-    fn log(&self, record: &log::AttachmentRecord) {
+    fn log(&self, record: &log::Record) {
         tracing::info!("kernel: {}", record.args());
     }
 
