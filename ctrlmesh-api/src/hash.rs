@@ -21,19 +21,20 @@ pub fn bucket(namespace: &str) -> u32 {
     namespace.bytes().fold(OFFSET_BASIS, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(PRIME)) % BUCKETS
 }
 
-/// All that a selector can tell of a namespace.
+/// The values that a shard's selector can test of a namespace: its name and its two hashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Keys<'a> {
-    /// Its name, or [`Keys::UNLISTED`].
+    /// The namespace's name, or [`Keys::UNLISTED`].
     pub namespace: &'a str,
-    /// Its [`shard_hash`].
+    /// The namespace's [`shard_hash`].
     pub hash: u32,
-    /// Its [`bucket`].
+    /// The namespace's [`bucket`].
     pub bucket: u32,
 }
 
 impl<'a> Keys<'a> {
-    /// Stands for a name that no selector lists, and none can.
+    /// Stands for any namespace that no selector lists by name. It is not a valid label value, so no selector can list
+    /// it.
     pub const UNLISTED: &'static str = "(any other)";
 
     /// The keys of the namespace with this name.
@@ -60,10 +61,11 @@ impl<'a> Keys<'a> {
     }
 }
 
-/// The namespace is never selected on. It shows whether the other two were copied from elsewhere.
+/// The labels that objects get under `filter: Labels`. The namespace label is never selected on: it shows whether the
+/// other two were copied from an object in another namespace.
 pub const LABEL_KEYS: [&str; 3] = [keys::NAMESPACE, keys::SHARD_HASH, keys::BUCKET];
 
-/// The labels of an object in `namespace`.
+/// The [`LABEL_KEYS`], with their values for an object in `namespace`.
 pub fn namespace_labels(namespace: &str) -> Labels {
     let values = [namespace.to_owned(), shard_hash(namespace).to_string(), bucket(namespace).to_string()];
     LABEL_KEYS.map(str::to_owned).into_iter().zip(values).collect()

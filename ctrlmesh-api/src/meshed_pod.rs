@@ -1,4 +1,4 @@
-//! The little that the manager keeps of a pod.
+//! The summary of a meshed pod that the manager keeps in place of the whole object.
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::jiff::Timestamp;
@@ -10,42 +10,42 @@ use crate::resource::keys;
 /// A pod that has an agent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MeshedPod {
-    /// Its name, namespace and labels.
+    /// The pod's name, namespace and labels.
     pub identity: PodIdentity,
-    /// Its UID.
+    /// The pod's UID.
     pub uid: String,
-    /// Its ServiceAccount's name.
+    /// The name of the pod's ServiceAccount.
     pub service_account: String,
-    /// Its address.
+    /// The pod's IP address.
     pub ip: Option<String>,
-    /// When it was made.
+    /// When the pod was created.
     pub created: Timestamp,
-    /// The kind and name of its controller.
+    /// The kind and name of the pod's controller.
     pub owner: Option<(String, String)>,
-    /// How far it has come.
+    /// Whether the pod is pending, running or has ended.
     pub phase: Phase,
-    /// Whether its Ready condition holds.
+    /// Whether the pod's Ready condition is true.
     pub is_ready: bool,
-    /// Whether it is being deleted.
+    /// Whether the pod is being deleted.
     pub is_terminating: bool,
-    /// How often its own containers have been restarted.
+    /// How often the pod's containers have been restarted, not counting ctrlmesh's.
     pub restarts: u32,
 }
 
-/// How far a pod has come.
+/// A pod's `status.phase`, reduced to whether its operator can be running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
-    /// Its operator has not started.
+    /// The phase is `Pending` or unset: the operator has not started.
     #[default]
     Pending,
-    /// Its operator may be running.
+    /// The phase is `Running` or `Unknown`: the operator may be running.
     Running,
-    /// Its containers have ended for good.
+    /// The phase is `Succeeded` or `Failed`: the containers have ended for good.
     Ended,
 }
 
 impl MeshedPod {
-    /// Keeps what matters of `pod`.
+    /// Summarises `pod`.
     pub fn read(pod: &core::Pod) -> Self {
         let status = pod.status.as_ref();
         let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
@@ -75,12 +75,12 @@ impl MeshedPod {
         }
     }
 
-    /// Its name.
+    /// The pod's name.
     pub fn name(&self) -> &str {
         &self.identity.name
     }
 
-    /// The name of its ReplicaSet, if it has one.
+    /// The name of the pod's ReplicaSet, if it has one.
     pub fn replica_set(&self) -> Option<&str> {
         self.owner.as_ref().filter(|(kind, _)| kind == "ReplicaSet").map(|(_, name)| name.as_str())
     }
@@ -107,7 +107,7 @@ impl MeshedPod {
             }
     }
 
-    /// What it is a replica of, as `Kind/name`. The ReplicaSets of one Deployment are one workload.
+    /// The workload that the pod is a replica of, as `Kind/name`. The ReplicaSets of one Deployment are one workload.
     pub fn workload(&self) -> Option<String> {
         let hash = self.identity.labels.get(keys::POD_TEMPLATE_HASH);
         let deployment =

@@ -1,20 +1,20 @@
-//! The pod that a policy is compiled for.
+//! A pod's name, namespace and labels, and how the labels are read from a downward-API file.
 
 use ctrlmesh_wire::selector::{LabelSelector, Labels};
 
-/// What decides which resources apply to a pod.
+/// The name, namespace and labels of a pod, which decide the resources that apply to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodIdentity {
-    /// Its name.
+    /// The pod's name.
     pub name: String,
-    /// Its namespace.
+    /// The pod's namespace.
     pub namespace: String,
-    /// Its labels.
+    /// The pod's labels.
     pub labels: Labels,
 }
 
 impl PodIdentity {
-    /// Whether a resource with this namespace belongs to the pod's. One with none does.
+    /// Whether the pod is in `namespace`. A resource with no namespace (`None`) applies to a pod in any.
     pub fn is_in(&self, namespace: Option<&str>) -> bool {
         namespace.is_none_or(|namespace| namespace == self.namespace)
     }

@@ -1,6 +1,6 @@
 //! Guesses what a misspelt word was meant to be.
 
-/// The known word that `word` is a slip for, if one is near enough.
+/// The known word that `word` is probably a misspelling of, if one is near enough.
 pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let allowed = (word.len() / 4).clamp(1, 3);

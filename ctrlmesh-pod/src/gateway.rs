@@ -1,4 +1,4 @@
-//! Paths below which one server passes requests on to another cluster.
+//! Gateways: paths below which one apiserver passes requests on to another cluster, as Karmada's does.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,7 +14,7 @@ pub const PREFIX_HEADER: &str = "mesh-pre-url-added";
 const ANY: &str = "*";
 const CLUSTER: &str = "{cluster}";
 
-/// A path prefix, and how it names a cluster.
+/// A gateway's path prefix, and how that names a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Gateway {
@@ -22,6 +22,7 @@ pub struct Gateway {
     name: Name,
 }
 
+/// Where a gateway's cluster gets its name: from the path segment at an index, or from a kubeconfig.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Name {
     Segment(usize),
@@ -31,16 +32,16 @@ enum Name {
 /// A request, without its gateway's prefix.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Inner<'a> {
-    /// The cluster that it is for.
+    /// The cluster that the request is for.
     pub cluster: String,
     /// What was taken off the path, as it was spelled.
     pub prefix: &'a str,
-    /// The rest.
+    /// The path after the prefix.
     pub path: String,
 }
 
 impl Gateway {
-    /// The path of a kubeconfig's server, behind which there is one `cluster`.
+    /// The gateway for the path of a kubeconfig's server, behind which there is one `cluster`.
     pub fn fixed(path: &str, cluster: &str) -> Self {
         let segments = segments(path).map(|(segment, _)| segment.into_owned());
         Self {
@@ -51,7 +52,7 @@ impl Gateway {
 
     /// Reads [`PREFIX_HEADER`], which may spell the cluster out.
     ///
-    /// It must lead to an object's subresource. A shorter prefix could make a list look like something else.
+    /// The prefix must lead to an object's subresource. A shorter one could make a list look like something else.
     pub fn of_header(value: &str) -> Result<Self, String> {
         let segments: Vec<_> = value.split('/').filter(|it| !it.is_empty()).map(str::to_owned).collect();
         let is_deep = match Vec::from_iter(segments.iter().map(String::as_str))[..] {
@@ -67,12 +68,12 @@ impl Gateway {
         Ok(Self { name: Name::Segment(segments.len() - 2), segments })
     }
 
-    /// How many segments it has. Of several that fit a request, the longest is meant.
+    /// How many segments the prefix has. Of several gateways that match a request, the longest applies.
     pub fn depth(&self) -> usize {
         self.segments.len()
     }
 
-    /// The request for `path`, if that lies below this gateway.
+    /// Takes the gateway's prefix off `path`. `None` if the path does not lie below this gateway.
     pub fn open<'a>(&self, path: &'a str) -> Result<Option<Inner<'a>>, String> {
         let (mut given, mut taken, mut end) = (segments(path), Vec::new(), 0);
         for wanted in &self.segments {
@@ -88,7 +89,8 @@ impl Gateway {
         let (prefix, rest) = path.split_at(end);
         let Some(rest) = separator_at(rest).and_then(|length| rest.get(length..)) else { return Ok(None) };
 
-        // Some gateways tidy the path, and would then serve another request than the one that was judged.
+        // Some gateways normalise the path, and would then serve another request than the one that the policy was
+        // applied to.
         let is_untidy = |(segment, _): (Cow<'_, str>, usize)| matches!(&*segment, "" | "." | "..");
         if !prefix.is_empty() && !rest.is_empty() && segments(rest.trim_end_matches('/')).any(is_untidy) {
             return Err("the path below the gateway has an empty, . or .. segment".to_owned());
@@ -104,7 +106,7 @@ impl Gateway {
     }
 }
 
-/// Each segment of `path`, decoded, and where it ends. A server decodes first, so `%2F` parts two as well.
+/// Each segment of `path`, decoded, and where it ends. A server decodes first, so `%2F` separates segments as well.
 fn segments(path: &str) -> impl Iterator<Item = (Cow<'_, str>, usize)> {
     let mut start = Some(0);
     std::iter::from_fn(move || {

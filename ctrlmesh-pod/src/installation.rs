@@ -1,4 +1,4 @@
-//! What `ctrlmesh-init` leaves for the agent: names, numbers and the record in the state directory.
+//! What `ctrlmesh-init` and the agent agree on: a uid, ports, paths, and the record of an install.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -68,7 +68,7 @@ impl fmt::Display for Backend {
 pub struct Endpoint {
     /// The IP address or DNS name that clients dial, which the apiserver's certificate must cover.
     pub host: String,
-    /// Where that leads. Connections to it are redirected.
+    /// The address that `host` resolves to. Connections to it are redirected.
     pub address: SocketAddr,
 }
 
@@ -78,14 +78,14 @@ pub struct Endpoint {
 pub struct Installation {
     /// The format of this record; see [`Self::VERSION`].
     pub version: u32,
-    /// What redirects the pod.
+    /// The mechanism that redirects the pod's connections.
     pub backend: Backend,
     /// The apiserver's addresses, in the order in which the agent tries them.
     pub apiserver: Vec<Endpoint>,
-    /// What else the pod has asked for.
+    /// What the pod has asked to have intercepted besides its own apiserver.
     #[serde(default, skip_serializing_if = "Intercepts::is_empty")]
     pub intercepts: Intercepts,
-    /// What is redirected for that.
+    /// The connections that are redirected for `intercepts`.
     #[serde(default, skip_serializing_if = "Diversions::is_empty")]
     pub diversions: Diversions,
     /// Whether the operator's `ca.crt` also holds the cluster's CA, so that a copy of it is of use to others.
@@ -109,11 +109,11 @@ impl Installation {
     }
 }
 
-/// Who listens where in a pod whose webhook is intercepted.
+/// The ports of the agent and the operator in a pod whose webhook is intercepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WebhookPorts {
-    /// Where calls arrive.
+    /// The port on which the agent receives calls.
     pub agent: u16,
-    /// Where the agent passes them on to.
+    /// The port on which the operator receives them from the agent.
     pub operator: u16,
 }

@@ -11,35 +11,35 @@ use crate::intercept::{Intercepts, SHADOW_VOLUME};
 /// A pod that waits for the node's agent, or is served by it. None of this can change while the pod lives.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
-    /// Its UID, which is safe as a file's name.
+    /// The pod's UID, which is safe as a file's name.
     pub uid: String,
-    /// Its namespace.
+    /// The pod's namespace.
     pub namespace: String,
-    /// Its name.
+    /// The pod's name.
     pub name: String,
-    /// What is to redirect it.
+    /// The mechanism that is to redirect the pod's connections.
     pub backend: BackendChoice,
-    /// Whether its `ca.crt` also holds the cluster's CA.
+    /// Whether the pod's `ca.crt` also holds the cluster's CA.
     pub keep_cluster_ca: bool,
     has_policy_file: bool,
-    /// What else it asks for, with the directory of each volume that this names; or why that cannot be had.
+    /// The pod's intercepts, with the directory of each volume that they name; or why they cannot be served.
     intercepts: Result<(Intercepts, BTreeMap<String, String>), String>,
 }
 
-/// The volumes that the agent reads. kubelet writes these kinds itself, and mounts them read-only whatever a pod
-/// asks for, so no container can plant a link in them.
+/// Where the node has the volumes that the agent reads for one pod. kubelet writes these kinds itself, and mounts them
+/// read-only whatever a pod asks for, so no container can plant a link in them.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Volumes {
-    /// Holds `token` and `ca.crt`.
+    /// The directory that holds `token` and `ca.crt`.
     pub account: PathBuf,
-    /// The pod's labels.
+    /// The file of the pod's labels.
     pub labels: PathBuf,
-    /// Its policy, if that comes from a ConfigMap.
+    /// The pod's policy file, if its policy comes from a ConfigMap.
     pub policy: Option<PathBuf>,
 }
 
 impl Member {
-    /// `None` for a pod that was not injected for node mode, or has ended. This goes by the spec: a label
+    /// Reads a pod. `None` if it was not injected for node mode, or has ended. This goes by the spec, because a label
     /// could be taken off a running pod.
     pub fn read(pod: &Value) -> Option<Self> {
         let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
@@ -68,20 +68,20 @@ impl Member {
         })
     }
 
-    /// What else it asks to have intercepted, and where the volumes for that are, given the `pods` directory of
-    /// kubelet. Unlike [`Self::volumes`], a container may have put anything in these.
+    /// The pod's intercepts, and where the volumes for them are, given the `pods` directory of kubelet. Unlike
+    /// [`Self::volumes`], a container may have put anything in these.
     pub fn intercepts(&self, pods: &Path) -> Result<(Intercepts, BTreeMap<String, PathBuf>), String> {
         let (intercepts, dirs) = self.intercepts.clone()?;
         let volumes = pods.join(&self.uid).join("volumes");
         Ok((intercepts, dirs.into_iter().map(|(name, dir)| (name, volumes.join(dir))).collect()))
     }
 
-    /// Its `/etc/hosts`, as kubelet has written that.
+    /// The pod's `/etc/hosts`, as kubelet has written it.
     pub fn hosts_file(&self, pods: &Path) -> PathBuf {
         pods.join(&self.uid).join("etc-hosts")
     }
 
-    /// Where its volumes are, given the `pods` directory of kubelet.
+    /// Where the pod's volumes are, given the `pods` directory of kubelet.
     pub fn volumes(&self, pods: &Path) -> Volumes {
         let of =
             |kind: &str, name: &str| pods.join(format!("{}/volumes/kubernetes.io~{kind}/{name}", self.uid));
@@ -102,7 +102,7 @@ pub fn pod_of_cgroup(name: &str) -> Option<String> {
     is_uid(&uid).then_some(uid)
 }
 
-/// A static pod's has no dashes.
+/// Whether `text` looks like a pod's UID. That of a static pod has no dashes.
 fn is_uid(text: &str) -> bool {
     (32..=36).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
 }

@@ -1,4 +1,5 @@
-//! A file of the operator's, by the volume that it is on: the agent does not share the operator's mounts.
+//! Names one of the operator's files by the volume that it is on, because the agent does not share the operator's
+//! mounts.
 
 use std::fmt;
 
@@ -10,9 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct VolumePath {
     /// The volume's name.
     pub volume: String,
-    /// The way from the volume's root. It is empty for that.
+    /// The path from the volume's root. It is empty for the root itself.
     pub path: String,
-    /// Where the operator sees it.
+    /// The path at which the operator sees the file.
     pub seen_at: String,
 }
 
@@ -23,7 +24,8 @@ impl VolumePath {
         Self { volume: self.volume.clone(), path: join(&self.path), seen_at: join(&self.seen_at) }
     }
 
-    /// What the operator finds at `reference`, which this file holds. `None` if that is not on the same volume.
+    /// The file that `reference`, a path written in this file, leads to for the operator. `None` if that is not on the
+    /// same volume.
     pub fn beside(&self, reference: &str) -> Option<Self> {
         let mut here = steps(&self.seen_at);
         here.pop();

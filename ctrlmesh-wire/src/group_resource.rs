@@ -6,9 +6,9 @@ use crate::selector::is_dns_subdomain;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct GroupResource {
-    /// Its API group; empty for the core group.
+    /// The API group, which is empty for the core group.
     pub group: String,
-    /// Its plural name.
+    /// The resource's plural name.
     pub plural: String,
 }
 

@@ -75,10 +75,10 @@ fn likely_fix(text: &str, line: usize, what: &str) -> Option<&'static str> {
     })
 }
 
-/// What to tell a person of a character for which [`is_odd_space`] holds.
+/// The advice to give for a character that [`is_odd_space`] finds.
 pub const ODD_SPACE: &str = "there is a non-breaking or invisible space here; retype it as a plain one";
 
-/// What a copy from a web page leaves where a space seems to be.
+/// Whether `c` is a non-ASCII or invisible space, as text that is copied from a web page often has.
 pub fn is_odd_space(c: char) -> bool {
     !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
 }
@@ -111,7 +111,7 @@ fn separate_json(text: &str) -> Cow<'_, str> {
     yaml.into()
 }
 
-/// The most that a policy file may hold, with its aliases expanded.
+/// The most bytes that a manifest may have, with its aliases expanded.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 
 /// Every object in a manifest, of whatever kind, with its lists unpacked.

@@ -1,23 +1,24 @@
-//! What is wrong with a policy, and where.
+//! Collects what validation finds wrong in a manifest, each problem with the path of its field, as Kubernetes'
+//! `field.ErrorList` does.
 
 use std::fmt;
 
 use serde::Serialize;
 
-/// Whether a problem stops a policy from being used.
+/// Whether a problem stops a manifest from being used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
-    /// The policy is rejected.
+    /// The manifest is rejected.
     Error,
-    /// The policy works, but probably not as its author meant.
+    /// The manifest works, but probably not as its author meant.
     Warning,
 }
 
 /// One finding about one field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
-    /// Whether the policy is rejected for it.
+    /// Whether the problem rejects the manifest.
     pub severity: Severity,
     /// The resource, as `Kind/name`. Empty when the problem is with the file itself.
     pub object: String,
@@ -50,17 +51,17 @@ impl Problems {
         Field { problems: self, object: object.into(), path: String::new() }
     }
 
-    /// The problems that reject the policy.
+    /// The problems that reject the manifest.
     pub fn errors(&self) -> impl Iterator<Item = &Problem> {
         self.0.iter().filter(|problem| problem.severity == Severity::Error)
     }
 
-    /// The problems that do not.
+    /// The problems that do not reject the manifest.
     pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
         self.0.iter().filter(|problem| problem.severity == Severity::Warning)
     }
 
-    /// Whether the policy is rejected.
+    /// Whether the manifest is rejected.
     pub fn has_errors(&self) -> bool {
         self.errors().next().is_some()
     }
@@ -80,7 +81,7 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
-/// A place in a resource that problems can be reported at.
+/// Reports problems at one field of a resource.
 #[derive(Debug)]
 pub struct Field<'a> {
     problems: &'a mut Problems,
@@ -89,18 +90,18 @@ pub struct Field<'a> {
 }
 
 impl Field<'_> {
-    /// The field `name` of this one.
+    /// The reporter for the subfield `name`.
     pub fn child(&mut self, name: &str) -> Field<'_> {
         let path = if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) };
         Field { problems: self.problems, object: self.object.clone(), path }
     }
 
-    /// Entry `index` of this one's list `name`.
+    /// The reporter for entry `index` of the subfield `name`, which is a list.
     pub fn item(&mut self, name: &str, index: usize) -> Field<'_> {
         self.child(&format!("{name}[{index}]"))
     }
 
-    /// Entry `index` of this one, which is a list.
+    /// The reporter for entry `index` of this field, which is a list.
     pub fn index(&mut self, index: usize) -> Field<'_> {
         Field {
             problems: self.problems,
@@ -109,7 +110,7 @@ impl Field<'_> {
         }
     }
 
-    /// Rejects the policy because of this field.
+    /// Rejects the manifest because of this field.
     pub fn error(&mut self, message: impl Into<String>) {
         self.report(Severity::Error, message.into());
     }

@@ -132,7 +132,7 @@ impl fmt::Display for Requirement {
     }
 }
 
-/// Reads a selector as kubectl takes it, but for an empty one, which is more likely an unset variable.
+/// Reads a selector as kubectl does. An empty one is an error, since it is more likely an unset variable.
 impl FromStr for LabelSelector {
     type Err = String;
 
@@ -174,6 +174,7 @@ fn is_label_key(key: &str) -> bool {
     }
 }
 
+/// Whether `name` is a valid label value, or the part of a label key after its prefix. An empty one is not.
 pub(crate) fn is_label_name(name: &str) -> bool {
     name.len() <= 63 && is_word(name, |c| c.is_ascii_alphanumeric(), "-_.")
 }
@@ -184,6 +185,7 @@ pub fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(|part| is_word(part, lower, "-"))
 }
 
+/// Whether `word` starts and ends with a `letter`, and has only those and the characters of `inner` between.
 fn is_word(word: &str, letter: impl Fn(char) -> bool, inner: &str) -> bool {
     word.starts_with(&letter)
         && word.ends_with(&letter)

@@ -43,7 +43,7 @@ pub struct CircuitBreakerSpec {
 }
 
 impl CircuitBreaker {
-    /// Whether its label switches it off.
+    /// Whether the label [`keys::DISABLE_BREAKER`] switches the resource off.
     pub fn is_disabled(&self) -> bool {
         self.labels().contains_key(keys::DISABLE_BREAKER)
     }
@@ -53,7 +53,8 @@ impl CircuitBreaker {
         self.status.as_ref().map_or(&[], |status| &status.open)
     }
 
-    /// Those of them that a pod of `shard` must keep open too. A reset counts at once, manager or not.
+    /// The recorded open breakers that a pod of `shard` must keep open too. A reset takes effect at once, even while
+    /// the manager is down.
     pub fn open_for<'a>(&'a self, shard: Option<&'a str>) -> impl Iterator<Item = &'a OpenBreaker> {
         let reset = self.annotations().get(keys::RESET);
         self.open().iter().filter(move |open| open.holds_for(shard) && !open.is_reset_by(reset))
@@ -63,12 +64,12 @@ impl CircuitBreaker {
 /// What becomes of a pod's writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Writes {
-    /// They pass, within the rules.
+    /// Writes pass, within the rules.
     #[default]
     Allowed,
-    /// They are refused.
+    /// Writes are refused.
     Paused,
-    /// They become server-side dry runs.
+    /// Writes become server-side dry runs.
     DryRun,
 }
 
@@ -146,10 +147,10 @@ pub enum TriggerPolicy {
 /// Whether a rule's refusals are real.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Enforcement {
-    /// They are.
+    /// The rule refuses requests.
     #[default]
     Enforce,
-    /// They are only counted and logged.
+    /// What the rule would refuse is only counted and logged.
     Audit,
 }
 
@@ -169,10 +170,10 @@ pub struct RecoverPolicy {
 /// What closes an open breaker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RecoverType {
-    /// A person.
+    /// A person closes the breaker, by setting the reset annotation.
     #[default]
     Manual,
-    /// Time.
+    /// The breaker closes when its sleeping window has passed.
     SleepingWindow,
 }
 
@@ -208,18 +209,18 @@ pub struct TrafficInterceptRule {
 /// Whether the listed hosts may be called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum InterceptType {
-    /// They may.
+    /// The listed hosts may be called.
     Whitelist,
-    /// They may not.
+    /// The listed hosts may not be called.
     Blacklist,
 }
 
 /// How hosts are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ContentType {
-    /// By name.
+    /// Each entry is a host name.
     Normal,
-    /// By regular expression.
+    /// Each entry is a regular expression.
     Regexp,
 }
 

@@ -17,10 +17,10 @@ pub struct GoDuration {
 }
 
 impl GoDuration {
-    /// What the apiserver holds the text to.
+    /// The pattern in the schema, by which the apiserver validates the text.
     pub const PATTERN: &str = r"^\+?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$";
 
-    /// How long it is: at most 292 years, as in Go.
+    /// The duration, which is at most 292 years, as in Go.
     pub fn get(&self) -> Duration {
         self.value
     }
@@ -44,6 +44,7 @@ fn nanoseconds(text: &str) -> Option<u64> {
     }
 }
 
+/// The nanoseconds in one number with its unit, such as `1.5` and `h`.
 fn term(number: &str, unit: &str) -> Option<u128> {
     let unit: u128 = match unit {
         "ns" => 1,

@@ -33,7 +33,7 @@ pub struct FaultInjectionSpec {
 }
 
 impl FaultInjection {
-    /// Whether `spec.disabled` or its label switches it off.
+    /// Whether `spec.disabled` or the label [`keys::DISABLE_FAULTS`] switches the resource off.
     pub fn is_disabled(&self) -> bool {
         self.spec.disabled || self.labels().contains_key(keys::DISABLE_FAULTS)
     }
@@ -68,7 +68,7 @@ pub struct HttpFault {
 
 /// Each entry comes with its path below the fault, such as `match.resources[0]`, to report problems at.
 impl HttpFault {
-    /// The requests to the apiserver that it strikes, under any spelling.
+    /// The rules for requests to the apiserver, under any spelling.
     pub fn all_resource_rules(&self) -> Vec<(String, &ResourceRule)> {
         let mut rules = Vec::new();
         if let Some(Match::Rules(matches)) = &self.matches {
@@ -79,7 +79,7 @@ impl HttpFault {
         rules
     }
 
-    /// The requests to other hosts that it strikes, by host, path and headers.
+    /// The rules that match requests to other hosts by host, path and headers.
     pub fn http_matches(&self) -> Vec<(String, &HttpMatch)> {
         match &self.matches {
             Some(Match::Rules(matches)) => with_paths("match.httpMatch", &matches.http_match).collect(),
@@ -87,7 +87,7 @@ impl HttpFault {
         }
     }
 
-    /// The requests to other hosts that it strikes, by URL.
+    /// The rules that match requests to other hosts by URL.
     pub fn url_matches(&self) -> Vec<(String, &UrlMatch)> {
         match &self.matches {
             Some(Match::Urls(urls)) => with_paths("match", urls).collect(),
@@ -142,9 +142,9 @@ pub struct WatchFault {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Match {
-    /// A list. It comes first because serde would also read a list as a struct's fields in order.
+    /// `match` is a list. This variant comes first because serde would also read a list as a struct's fields in order.
     Urls(Vec<UrlMatch>),
-    /// An object.
+    /// `match` is an object.
     Rules(MatchRules),
 }
 
@@ -159,7 +159,8 @@ impl JsonSchema for Match {
             "x-kubernetes-preserve-unknown-fields": true,
             "properties": MatchRules::json_schema(generator).get("properties"),
             "items": UrlMatch::json_schema(generator),
-            // Only what is neither a list nor an object meets these bounds, by escaping them.
+            // A bound applies only to its own type, so these contradictory ones are met only by what is neither a list
+            // nor an object.
             "not": {"minItems": 1, "maxItems": 0, "minProperties": 1, "maxProperties": 0},
         })
     }

@@ -9,14 +9,14 @@ use super::names::{self, ANY, Target, builtin};
 use super::{FilterMode, Limit, ShardingConfig, ShardingConfigSpec};
 
 impl Target {
-    /// Whether this names `resource`, in its own group or in any.
+    /// Whether the pattern names `resource`, in its own group or in any.
     pub fn is(&self, resource: &GroupResource) -> bool {
         self.resource == resource.plural && (self.group == ANY || self.group == resource.group)
     }
 }
 
 impl ShardingConfigSpec {
-    /// The resources that it asks to have labelled: those that its limits name, unless they are in no namespace.
+    /// The resources that the spec asks to have labelled: those that its limits name, unless they are cluster-scoped.
     pub fn to_label(&self) -> BTreeSet<Target> {
         let limits: &[Limit] = match &self.root {
             _ if self.filter != FilterMode::Labels => &[],
@@ -33,14 +33,14 @@ impl ShardingConfigSpec {
         limits.iter().flat_map(targets).filter(|it| it.resource != ANY && !is_homeless(it)).collect()
     }
 
-    /// Whether it asks to have `resource` labelled.
+    /// Whether the spec asks to have `resource` labelled.
     pub fn labels(&self, resource: &GroupResource) -> bool {
         self.to_label().iter().any(|target| target.is(resource))
     }
 }
 
 impl ShardingConfig {
-    /// The resources whose labels its agents may rely on, each with the version from which on.
+    /// The resources whose labels agents may rely on, each with the first resourceVersion at which they may.
     pub fn labelled(&self) -> Vec<(GroupResource, u64)> {
         let listed = self.status.iter().flat_map(|status| &status.labelled);
         let listed = listed.filter_map(|it| Some((it.resource.parse().ok()?, it.since.parse().ok()?)));
@@ -49,7 +49,7 @@ impl ShardingConfig {
     }
 }
 
-/// The resources that a valid limit covers.
+/// The resources that a limit covers. The limit must have been validated: its problems are not reported again.
 pub fn targets(limit: &Limit) -> Vec<Target> {
     let mut reported_already = Problems::default();
     let at = &mut reported_already.on("");

@@ -45,13 +45,13 @@ pub struct KeptLevel {
 }
 
 impl KeptLevel {
-    /// `level`, as reported by the pod `pod_uid` of this `shard` and `workload`.
+    /// The record of `level`, as reported by the pod `pod_uid` of this `shard` and `workload`.
     pub fn new(level: BucketLevel, shard: Option<&str>, workload: Option<&str>, pod_uid: &str) -> Self {
         let workload = workload.filter(|_| shard.is_none()).map(str::to_owned);
         Self { level, shard: shard.map(str::to_owned), workload, pod_uid: pod_uid.to_owned() }
     }
 
-    /// Whether the pods of this `shard` and `workload` take it over.
+    /// Whether the pods of this `shard` and `workload` start from this level.
     pub fn is_for(&self, shard: Option<&str>, workload: Option<&str>) -> bool {
         self.shard.as_deref() == shard && (shard.is_some() || self.workload.as_deref() == workload)
     }

@@ -33,7 +33,7 @@ pub use status::*;
 
 /// The API group of all three resources.
 pub const GROUP: &str = "ctrlmesh.kusionstack.io";
-/// Their `apiVersion`.
+/// The `apiVersion` of all three resources.
 pub const API_VERSION: &str = "ctrlmesh.kusionstack.io/v1alpha1";
 
 /// The definitions that a cluster needs in order to serve the resources.

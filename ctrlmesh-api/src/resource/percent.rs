@@ -15,7 +15,7 @@ pub struct Percent {
 }
 
 impl Percent {
-    /// What the apiserver holds the string form to.
+    /// The pattern in the schema, by which the apiserver validates the string form.
     pub const PATTERN: &str = r"^0*(100(\.0*)?|[0-9]{1,2}(\.[0-9]*)?|\.[0-9]+)$";
 
     /// The number, from 0 to 100.
@@ -57,7 +57,8 @@ impl JsonSchema for Percent {
             "minimum": 0,
             "maximum": 100,
             "pattern": Self::PATTERN,
-            // Only what is neither a number nor a string meets these bounds, by escaping them.
+            // A bound applies only to its own type, so these contradictory ones are met only by what is neither a
+            // number nor a string.
             "not": {"minimum": 1, "maximum": 0, "minLength": 1, "maxLength": 0},
         })
     }

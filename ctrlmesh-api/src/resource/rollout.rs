@@ -1,4 +1,4 @@
-//! `root.rollout`, and the status in which a rollout keeps all that it knows.
+//! The spec of `root.rollout`, and the status that holds all of a rollout's state.
 
 use std::collections::BTreeMap;
 
@@ -36,12 +36,12 @@ pub struct Rollout {
 /// Where a rollout waits for a person.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Approval {
-    /// Nowhere.
+    /// The rollout never waits.
     #[default]
     Never,
-    /// Once the first shard has passed its analysis.
+    /// The rollout waits once the first shard has passed its analysis.
     AfterCanary,
-    /// Each time that a shard has.
+    /// The rollout waits each time that a shard has passed its analysis.
     AfterEachShard,
 }
 
@@ -132,20 +132,22 @@ pub struct RolloutStatus {
 /// What a rollout is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RolloutPhase {
-    /// The template is the stable revision.
+    /// The workload's template is the stable revision. A new template leads to `Pending`.
     #[default]
     Stable,
-    /// There is a new revision, and no shard has it yet.
+    /// There is a new revision, and no shard has it yet. `Updating` follows when the first shard can take it.
     Pending,
-    /// A shard's pods are being replaced.
+    /// One shard's pods are being replaced. `Analyzing` follows once they run.
     Updating,
-    /// They run, and are being checked.
+    /// The shard's new pods run, and are being checked. If they pass, the rollout waits for approval or goes on to the
+    /// next shard; if they fail, it rolls back.
     Analyzing,
-    /// They have passed. The checks go on.
+    /// The shard has passed its analysis, and waits for `ctrlmesh rollout promote`. The checks go on meanwhile.
     AwaitingApproval,
-    /// The new revision's writes are paused, and its pods are being replaced.
+    /// The rollout has failed or was aborted. The new revision's writes are paused, and its pods are being replaced.
+    /// `RolledBack` follows.
     RollingBack,
-    /// They have gone. The template is still the new revision.
+    /// The new revision's pods have gone, but the workload's template is still the new revision.
     RolledBack,
 }
 
@@ -185,11 +187,11 @@ pub struct Reading {
 /// What came of reading a metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum ReadingResult {
-    /// It is in its range.
+    /// The metric is in its range.
     Passed,
-    /// It has no value.
+    /// The metric has no value.
     NoData,
-    /// It is outside its range.
+    /// The metric is outside its range.
     Failed,
 }
 

@@ -70,7 +70,7 @@ pub struct ShardingConfigSpec {
 }
 
 impl ShardingConfig {
-    /// The slots that its status records, if it is a root that targets a Deployment.
+    /// The slots that the status records, if this is a root that targets a Deployment.
     pub fn slots(&self) -> &[Slot] {
         self.status.as_ref().and_then(|status| status.root.as_ref()).map_or(&[], |root| &root.slots)
     }
@@ -94,10 +94,10 @@ impl ShardingConfigSpec {
 /// Who leaves out other shards' objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum FilterMode {
-    /// The agent. No object is written to.
+    /// The agent filters. No object is written to.
     #[default]
     Agent,
-    /// The apiserver, by labels, with the agent behind it.
+    /// The apiserver filters by labels, and the agent filters what it sends once more.
     Labels,
 }
 
@@ -196,7 +196,7 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// Its `leaderElectionName`, unless that is empty.
+    /// The `leaderElectionName`, unless that is empty.
     pub fn main_lock(&self) -> Option<&str> {
         self.leader_election_name.as_deref().filter(|name| !name.is_empty())
     }
@@ -223,22 +223,22 @@ impl LockSpec {
         Self { name: name.to_owned(), ..Self::default() }
     }
 
-    /// Whether its name ends in `*`.
+    /// Whether the lock's name ends in `*`.
     pub fn is_pattern(&self) -> bool {
         self.name.ends_with('*')
     }
 
-    /// Whether it stands for a lock that the operator calls `name`.
+    /// Whether this entry covers a lock that the operator calls `name`.
     pub fn matches(&self, name: &str) -> bool {
         self.name.strip_suffix('*').map_or(self.name == name, |prefix| name.starts_with(prefix))
     }
 
-    /// The plural name of its resource, if it gives one.
+    /// The plural name of the lock's resource, if one is given.
     pub fn plural(&self) -> Option<&str> {
         self.resource.as_deref()?.split('.').next()
     }
 
-    /// The API group of its resource, if it gives one or the resource is built in.
+    /// The API group of the lock's resource, if one is given or the resource is built in.
     pub fn group(&self) -> Option<&str> {
         let resource = self.resource.as_deref()?;
         resource.split_once('.').map(|(_, group)| group).or_else(|| super::names::only_group_of(resource))
@@ -319,9 +319,10 @@ pub struct Auto {
 /// How a root divides namespaces among its shards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Strategy {
-    /// In blocks of the key shard-hash.
+    /// Each shard gets a block of values of the key shard-hash.
     #[default]
     Modulo,
-    /// By the key bucket. A new shard takes some from each of the others, and no other bucket moves.
+    /// Each shard gets values of the key bucket. A new shard takes some from each of the others, and no other bucket
+    /// moves.
     Consistent,
 }

@@ -1,4 +1,4 @@
-//! What the resources report back.
+//! The status of a ShardingConfig: its pods, its handover, and a root's children and slots.
 
 use std::fmt;
 
@@ -102,15 +102,15 @@ pub struct Awaited {
 /// A pod's part in a handover.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Step {
-    /// End its writes to what it loses.
+    /// The pod must finish its writes to the objects that it loses, and start no more.
     Fence,
-    /// Stop running.
+    /// The pod must stop running.
     Stop,
-    /// Start with its shard.
+    /// The pod must start with its new shard.
     Start,
-    /// Take up its shard while it runs.
+    /// The pod must switch to its new shard while it runs.
     Switch,
-    /// List again what it watches.
+    /// The pod must list again what it watches.
     Relist,
 }
 
@@ -175,12 +175,13 @@ pub struct OpenBreaker {
 }
 
 impl OpenBreaker {
-    /// Whether it is open for the pods of `shard`.
+    /// Whether the breaker is open for the pods of `shard`.
     pub fn holds_for(&self, shard: Option<&str>) -> bool {
         self.shard.is_none() || self.shard.as_deref() == shard
     }
 
-    /// Whether the reset annotation, which now has the value `reset`, has closed it. Removing it does not.
+    /// Whether the reset annotation, which now has the value `reset`, has closed the breaker. Removing the annotation
+    /// does not close it.
     pub fn is_reset_by(&self, reset: Option<&String>) -> bool {
         reset.is_some() && reset != self.reset.as_ref()
     }
@@ -275,8 +276,8 @@ pub struct LimitingSnapshot {
 /// Whether a breaker refuses requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum BreakerState {
-    /// It does.
+    /// The breaker refuses its rule's requests.
     Opened,
-    /// It does not.
+    /// The breaker lets its rule's requests pass.
     Closed,
 }

@@ -1,4 +1,4 @@
-//! Arithmetic on the counts from which a rollout judges a revision.
+//! The counts of requests from which a rollout judges a revision, and their arithmetic.
 
 use super::Tally;
 
@@ -12,7 +12,7 @@ impl Tally {
         if has_grown { self.combine(earlier, u64::saturating_sub) } else { self }
     }
 
-    /// Both together.
+    /// The sum of both.
     pub fn plus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_add)
     }

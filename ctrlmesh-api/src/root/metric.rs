@@ -2,20 +2,27 @@
 
 use crate::resource::Metric;
 
-/// What the agents' reports and the pods' status give.
+/// A rollout metric that is computed from the agents' reports and the pods' status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Builtin {
+    /// The share of requests that fail, from 0 to 1.
     ErrorRate,
+    /// How fast the new revision writes, compared with the stable one.
     WriteRate,
+    /// How fast the new revision deletes objects, compared with the stable one.
     DeleteRate,
+    /// How many breakers are open in the new revision's pods.
     OpenBreakers,
+    /// How often the new revision's containers have restarted.
     Restarts,
 }
 
 impl Builtin {
+    /// Every built-in metric.
     pub const ALL: [Self; 5] =
         [Self::ErrorRate, Self::WriteRate, Self::DeleteRate, Self::OpenBreakers, Self::Restarts];
 
+    /// The metric's name in `analysis.metrics`.
     pub fn name(self) -> &'static str {
         match self {
             Self::ErrorRate => "errorRate",
@@ -26,6 +33,7 @@ impl Builtin {
         }
     }
 
+    /// The built-in metric of this name, if there is one.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|it| it.name() == name)
     }

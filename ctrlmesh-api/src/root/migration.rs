@@ -1,5 +1,7 @@
-//! Release 0.1.0 let a root leave out `resourceSelector`, which then divided every resource. Such a root is refused
-//! now, unless it is in use: then it is given the explicit form, which means the same.
+//! Migrates a root that has no `resourceSelector`.
+//!
+//! Release 0.1.0 let a root leave that field out, and then divided every resource. Such a root is refused now, unless
+//! it is in use: then it is given the explicit form, which means the same.
 
 use serde_json::{Value, json};
 
@@ -17,7 +19,7 @@ pub fn lacks_resource_selector(config: &ShardingConfig) -> bool {
     config.spec.root.as_ref().is_some_and(|root| !root.disable && root.resource_selector.is_empty())
 }
 
-/// Gives `config` the explicit form, if it is such a root.
+/// Gives `config` the explicit form, if it is a root that has no `resourceSelector`.
 pub fn make_explicit(config: &mut ShardingConfig) {
     if lacks_resource_selector(config)
         && let Some(root) = &mut config.spec.root

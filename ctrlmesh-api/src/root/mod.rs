@@ -18,7 +18,7 @@ use crate::resource::{Auto, Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, S
 
 pub use target::{Target, targets};
 
-/// `config`'s plan, if it is a root that is neither disabled nor being deleted.
+/// The `spec.root` of `config`, if it is a root that is neither disabled nor being deleted.
 pub fn active_root(config: &ShardingConfig) -> Option<&Root> {
     config.spec.root.as_ref().filter(|root| !root.disable && config.metadata.deletion_timestamp.is_none())
 }
@@ -57,12 +57,12 @@ pub fn sizes(root: &Root) -> Vec<(String, u32)> {
         .collect()
 }
 
-/// The canary is number 0.
+/// The name of child `number` of `root`. The canary is number 0.
 pub fn child_name(root: &Root, number: u32) -> String {
     format!("{}-{number}-{}", root.prefix, if number == 0 { "canary" } else { "normal" })
 }
 
-/// Whether the counts are ones that a plan can be made for.
+/// Whether the numbers of shards and replicas are in range, so that children can be made.
 pub fn is_bounded(root: &Root) -> bool {
     let fits = |auto: &Auto| {
         (1..=auto.strategy.max_shards()).contains(&auto.sharding_size)
@@ -71,11 +71,12 @@ pub fn is_bounded(root: &Root) -> bool {
     root.auto.as_ref().is_some_and(fits) && root.canary.as_ref().is_none_or(|it| it.replicas <= MAX_REPLICAS)
 }
 
-/// A canary with no pods or no namespaces is as none: it takes neither from the other shards.
+/// Whether the canary has both pods and namespaces. If it lacks either, it takes nothing from the other shards.
 fn takes_part(canary: &Canary) -> bool {
     canary.replicas > 0 && !(canary.in_namespaces.is_empty() && canary.in_shard_hash.is_empty())
 }
 
+/// The requirement that a namespace is the canary's (`In`) or is not (`NotIn`).
 fn share(canary: &Canary, operator: Operator) -> Requirement {
     if canary.in_namespaces.is_empty() {
         Requirement::new(keys::SHARD_HASH, operator, &canary.in_shard_hash)
@@ -84,6 +85,7 @@ fn share(canary: &Canary, operator: Operator) -> Requirement {
     }
 }
 
+/// Child `number`, which has the pods with these `ordinals`, and the namespaces that meet `share`.
 fn child(
     config: &ShardingConfig,
     root: &Root,
@@ -102,7 +104,8 @@ fn child(
 
     let mut limits = root.resource_selector.clone();
     if limits.is_empty() {
-        // These are the children that such a root had before it was refused, by which it is known to be in use.
+        // A root with no `resourceSelector` still yields the children that it had in release 0.1.0. The migration finds
+        // by them that it is in use.
         limits.push(Limit::default());
     }
     for limit in &mut limits {

@@ -1,4 +1,4 @@
-//! The defaults of `root.rollout`, and what can be wrong with it.
+//! The defaults of `root.rollout`, and its validation.
 
 use std::time::Duration;
 
@@ -13,31 +13,35 @@ use crate::resource::{
 use crate::root;
 use crate::spelling::closest;
 
-/// A shard can pass no check before its second, and needs time to start besides.
+/// The fewest intervals in a deadline: a shard's first check only takes a baseline, and its pods need time to start.
 const INTERVALS_TO_PASS: u32 = 3;
 const MOST_METRICS: usize = 20;
 const LONGEST_NAME: usize = 63;
 
 impl Rollout {
-    /// Agents report no more often than they renew their Leases.
+    /// The time between two checks. It is at least the interval at which agents renew their Leases, since they report
+    /// no more often.
     pub fn interval(&self) -> Duration {
         Duration::from_secs(self.analysis.check_interval_seconds.unwrap_or(30).into()).max(RENEW_INTERVAL)
     }
 
+    /// How many failed checks fail the rollout.
     pub fn failed_times(&self) -> u32 {
         self.analysis.check_failed_times.unwrap_or(2)
     }
 
+    /// How many passed checks in a row pass a shard.
     pub fn passed_times(&self) -> u32 {
         self.analysis.check_passed_times.unwrap_or(4)
     }
 
+    /// How long a shard may go without passing a check.
     pub fn deadline(&self) -> Duration {
         let default = Duration::from_secs(600).max(self.interval() * INTERVALS_TO_PASS);
         self.progress_deadline_seconds.map_or(default, |seconds| Duration::from_secs(seconds.into()))
     }
 
-    /// Naming only queries adds them to the defaults.
+    /// The metrics to check. The defaults are among them unless a built-in metric is named.
     pub fn metrics(&self) -> Vec<Metric> {
         let named = &self.analysis.metrics;
         let defaults = named.iter().all(|it| it.query.is_some()).then(Builtin::defaults);
@@ -45,7 +49,7 @@ impl Rollout {
     }
 }
 
-/// `at` is `root`'s own field.
+/// Reports what is wrong with the rollout of `root`. `at` is the field `spec.root`.
 pub fn validate(root: &Root, at: &mut Field<'_>) {
     let Some(rollout) = &root.rollout else { return };
     let (analysis, at) = (&rollout.analysis, &mut at.child("rollout"));
@@ -127,7 +131,7 @@ fn query(text: &str, at: &mut Field<'_>) {
 }
 
 impl ShardingConfig {
-    /// Where its rollout stands, if it has one.
+    /// The status of the root's rollout, if it has one.
     pub fn rollout_status(&self) -> Option<&RolloutStatus> {
         self.status.as_ref()?.rollout.as_ref()
     }
@@ -147,11 +151,11 @@ impl RolloutStatus {
 }
 
 impl RolloutPhase {
-    /// Whether some shard has the new revision on trial.
+    /// Whether some shard runs the new revision, and the rollout has neither completed nor failed.
     pub fn is_trial(self) -> bool {
         matches!(self, Self::Updating | Self::Analyzing | Self::AwaitingApproval)
     }
 }
 
-/// What a query may hold.
+/// The variables that are filled in in a metric's query.
 pub const VARIABLES: [&str; 5] = ["$namespace", "$shard", "$pods", "$revision", "$interval"];

@@ -6,7 +6,8 @@ use crate::resource::{ShardingConfig, keys};
 use crate::root;
 
 impl ShardingConfig {
-    /// Whether the two seem to be shards of one operator: they have a lock or a StatefulSet in common, or neither.
+    /// Whether the two seem to be shards of one operator: they have a lock or a StatefulSet in common, or neither has
+    /// any.
     pub fn is_sibling_of(&self, other: &Self) -> bool {
         let locks = (self.spec.locks(), other.spec.locks());
         let sets = (self.stateful_set(), other.stateful_set());
@@ -15,7 +16,7 @@ impl ShardingConfig {
             && (has_lock_in_common || sets.0 == sets.1 && (sets.0.is_some() || locks.0 == locks.1))
     }
 
-    /// The pods that its selector lists by name, if it does.
+    /// The pods that the selector lists by name, if it lists any.
     pub fn pod_names(&self) -> Option<Vec<String>> {
         let requirements = self.spec.selector.as_ref()?.requirements();
         let by_name = requirements.filter(|it| it.key == keys::POD_NAME && it.operator == Operator::In);

@@ -9,7 +9,7 @@ use crate::hash::{BUCKETS, HASHES};
 use crate::resource::{Strategy, keys};
 
 impl Strategy {
-    /// The most shards that it can give something each.
+    /// The most shards among which the strategy can divide namespaces with none left empty.
     pub fn max_shards(self) -> u32 {
         match self {
             Self::Modulo => HASHES,

@@ -13,14 +13,14 @@ const RANDOM_SUFFIX: usize = 5;
 /// A root's workload, by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target<'a> {
-    /// Its pods are divided by ordinal.
+    /// A StatefulSet, whose pods are divided by ordinal.
     StatefulSet(&'a str),
-    /// Its pods are divided by the slots that the manager gives them.
+    /// A Deployment, whose pods are divided by the slots that the manager gives them.
     Deployment(&'a str),
 }
 
 impl Root {
-    /// Its workload.
+    /// The workload whose pods the root divides.
     pub fn target(&self) -> Target<'_> {
         match self.target_deployment.as_str() {
             "" => Target::StatefulSet(&self.target_stateful_set),

@@ -1,4 +1,4 @@
-//! The containers that are added.
+//! The containers that injection adds.
 
 use serde_json::{Value, json};
 
@@ -12,10 +12,11 @@ use crate::intercept::{self, Intercepts, SHADOW_VOLUME};
 /// How long the agent waits after SIGTERM for the last connection, where nothing stops it last.
 const LINGER_SECONDS: u32 = 10;
 
-/// Any uid but the agent's, whose connections are not redirected.
+/// The uid of `ctrlmesh-init wait`. It can be any but the agent's, whose connections are not redirected.
 const WAITER_UID: u32 = 65534;
 
-/// `account` is the mount of the service-account volume that the operator uses.
+/// The init container that redirects a pod in sidecar mode. `account` is the mount of the service-account volume that
+/// the operator uses.
 pub fn init(settings: &Settings, account: Value) -> Value {
     let mut command =
         vec![json!("ctrlmesh-init"), json!("install"), json!("--backend"), json!(settings.backend)];
@@ -25,7 +26,7 @@ pub fn init(settings: &Settings, account: Value) -> Value {
         vec![account, mount(volumes::STATE, STATE_DIR, false), mount(volumes::TRUST, TRUST_DIR, false)];
     mounts.extend(settings.intercepts.volumes().into_iter().map(|it| by_name(it, true)));
     if settings.policy_config_map.is_some() {
-        // It reads the policy only to learn whether the pod is a shadow.
+        // `ctrlmesh-init` reads the policy only to learn whether the pod is a shadow.
         command.push(policy_flag());
         mounts.push(mount(volumes::POLICY, volumes::POLICY_DIR, true));
         mounts.push(mount(volumes::POD, volumes::POD_DIR, true));
@@ -51,7 +52,7 @@ pub fn init(settings: &Settings, account: Value) -> Value {
     container
 }
 
-/// All that a pod runs of ctrlmesh in node mode.
+/// The init container that waits for the node's agent. It is all that a pod runs of ctrlmesh in node mode.
 pub fn waiter(settings: &Settings, account: Value) -> Value {
     let mut command = vec!["ctrlmesh-init", "wait"];
     command.extend(settings.keep_cluster_ca.then_some("--keep-cluster-ca"));
@@ -72,6 +73,7 @@ pub fn waiter(settings: &Settings, account: Value) -> Value {
     container
 }
 
+/// The agent's container in sidecar mode.
 pub fn agent(settings: &Settings) -> Value {
     let mut command =
         vec![json!("ctrlmesh-agent"), json!("sidecar"), json!("--log-level"), json!(settings.log_level)];
@@ -93,7 +95,8 @@ pub fn agent(settings: &Settings) -> Value {
     let ready = json!({"path": "/readyz", "port": ADMIN_PORT});
     if settings.is_native() {
         container["restartPolicy"] = json!("Always");
-        // This is what holds the next container. A restart would not help an agent that waits for its shard.
+        // The startup probe holds the next container back. It allows a day, since a restart would not help an agent
+        // that waits for its shard.
         container["startupProbe"] = json!({"httpGet": ready, "periodSeconds": 1, "failureThreshold": 86_400});
     } else {
         // kubelet starts the next container when this hook returns, and signals all of them at once at the end.
@@ -112,7 +115,8 @@ pub fn agent(settings: &Settings) -> Value {
     container
 }
 
-/// Its security context is complete, so that the pod's own `runAsUser` and `runAsNonRoot` do not reach it.
+/// The fields that all added containers share. The security context is complete, so that the pod's own `runAsUser` and
+/// `runAsNonRoot` do not apply.
 fn container(name: &str, settings: &Settings, uid: u32) -> Value {
     json!({
         "name": name,
@@ -143,6 +147,7 @@ fn with_intercepts(
     variables.into_iter().chain((!intercepts.is_empty()).then(|| intercepts_variable(intercepts))).collect()
 }
 
+/// The environment variable that records `intercepts` in the pod's spec.
 pub fn intercepts_variable(intercepts: &Intercepts) -> Value {
     // Escaped, since kubelet would expand `$(NAME)`.
     json!({"name": intercept::VARIABLE, "value": intercepts.to_string().replace('$', "\\u0024")})

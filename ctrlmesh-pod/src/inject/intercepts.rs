@@ -1,4 +1,4 @@
-//! From a pod's annotations and mounts to its [`Intercepts`].
+//! Works out a pod's [`Intercepts`] from its annotations and mounts.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::installation::{ADMIN_PORT, PROXY_PORT, WEBHOOK_PORT};
 use crate::intercept::{Intercepts, KubeconfigFile, WebhookServer};
 use crate::volume_path::{VolumePath, steps};
 
-/// An install proves each port with a connection.
+/// The most egress ports of one pod. There is a limit because an install tests each port with a connection.
 const MOST_PORTS: usize = 32;
 
 impl Intercepts {
@@ -53,7 +53,7 @@ impl Intercepts {
     }
 }
 
-/// Reads each entry of the annotation `key`. They are parted by commas or white space.
+/// Reads each entry of the annotation `key`. Entries are separated by commas or white space.
 fn each<T, C: FromIterator<T>>(
     pod: &Value,
     key: &str,

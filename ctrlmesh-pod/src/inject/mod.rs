@@ -35,7 +35,7 @@ pub(crate) const BACKEND_VARIABLE: &str = "CTRLMESH_BACKEND";
 const INIT_CONTAINERS: &str = "/spec/initContainers";
 const CONTAINERS: &str = "/spec/containers";
 
-/// What is being injected.
+/// Whether a pod is injected during admission or earlier, as a manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// A pod in admission. Kubernetes has already given it its token, if it is to have one.
@@ -44,7 +44,7 @@ pub enum Stage {
     Manifest,
 }
 
-/// A pod that cannot be meshed, and why.
+/// Why a pod cannot be meshed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Unsuitable(String);
@@ -52,11 +52,11 @@ pub struct Unsuitable(String);
 /// A pod with ctrlmesh in it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Injected {
-    /// The pod.
+    /// The pod after injection.
     pub pod: Value,
-    /// The JSON patch that leads to it. Every operation is an `add`.
+    /// The JSON patch from the original pod to this one. Every operation is an `add`.
     pub patch: Vec<Value>,
-    /// What will probably not work as its author expects.
+    /// Warnings about what will probably not work as the pod's author expects.
     pub warnings: Vec<String>,
 }
 
@@ -138,7 +138,7 @@ fn add_containers(patch: &mut Patch, settings: &Settings) {
     }
 }
 
-/// A manifest may have been injected before it was known to be a shadow's.
+/// Records in the init container that the pod is a shadow. A manifest may have been injected before that was known.
 fn mark_as_shadow(patch: &mut Patch) {
     let Some(earlier) = intercepts(&patch.document).ok().filter(|it| !it.is_shadow) else { return };
     let Some(init) = position(&patch.document, INIT_CONTAINERS, INIT_CONTAINER) else { return };
@@ -150,7 +150,7 @@ fn mark_as_shadow(patch: &mut Patch) {
     }
 }
 
-/// The container that holds a pod until the node's agent serves it, if the pod is in node mode.
+/// The init container that holds a pod back until the node's agent serves it, if the pod is in node mode.
 pub fn waiter(pod: &Value) -> Option<&Value> {
     items(pod, INIT_CONTAINERS).iter().find(|it| it["name"] == INIT_CONTAINER && it["command"][1] == "wait")
 }
@@ -167,7 +167,7 @@ fn position(pod: &Value, list: &str, name: &str) -> Option<usize> {
     items(pod, list).iter().position(|entry| entry["name"] == name)
 }
 
-/// The pod's own containers, each with its JSON pointer.
+/// The pod's own containers, which are all but ctrlmesh's, each with its JSON pointer.
 fn own_containers(pod: &Value) -> impl Iterator<Item = (String, &Value)> {
     let of = move |list| {
         items(pod, list).iter().enumerate().map(move |(index, it)| (format!("{list}/{index}"), it))
@@ -177,7 +177,8 @@ fn own_containers(pod: &Value) -> impl Iterator<Item = (String, &Value)> {
     of(CONTAINERS).chain(of(INIT_CONTAINERS)).filter(move |(_, container)| !is_ours(container))
 }
 
-/// Those of them that start after `ctrlmesh-init`. The others are not redirected, and would find its volumes empty.
+/// The pod's own containers that start after `ctrlmesh-init`. The others are not redirected, and would find its volumes
+/// empty.
 fn meshed_containers(pod: &Value) -> impl Iterator<Item = (String, &Value)> {
     let earlier = 0..position(pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();
     let earlier: Vec<_> = earlier.map(|index| format!("{INIT_CONTAINERS}/{index}")).collect();

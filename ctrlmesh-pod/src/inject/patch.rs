@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+/// A JSON document that is being added to, and the JSON patch operations so far.
 pub struct Patch {
     pub document: Value,
     pub operations: Vec<Value>,
@@ -49,6 +50,7 @@ impl Patch {
         }
     }
 
+    /// Appends to the list at `list`, which is made if need be.
     pub fn push(&mut self, list: &str, value: Value) {
         self.insert(list, usize::MAX, value);
     }

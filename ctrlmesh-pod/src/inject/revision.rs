@@ -1,7 +1,7 @@
 //! Turns a pod that was made from one template into the pod that another would have made.
 //!
-//! By the time that a webhook sees a pod, its controller and earlier admission have added to it: a host name,
-//! claims, a token, tolerations. So only what differs between the two templates is changed, and all that stays.
+//! By the time that a webhook sees a pod, its controller and earlier admission have added to it: a host name, claims, a
+//! token, tolerations. So only what differs between the two templates is changed, and those additions stay.
 
 use std::hash::Hasher;
 
@@ -36,7 +36,8 @@ pub struct Template {
 }
 
 impl Template {
-    /// That of a StatefulSet, a Deployment, a ReplicaSet or a ControllerRevision, without what each of them adds.
+    /// The template of a StatefulSet, a Deployment, a ReplicaSet or a ControllerRevision, without what each of them
+    /// adds.
     pub fn of(object: &Value) -> Self {
         let template = &object.get("data").unwrap_or(object)["spec"]["template"];
         let map = |name: &str| template["metadata"][name].as_object().cloned().unwrap_or_default();
@@ -48,23 +49,24 @@ impl Template {
         Self { content, revision: format!("{:010x}", hasher.finish() >> 24) }
     }
 
-    /// A hash of it. It is stored, so the way that it is made must never change.
+    /// A hash of the template. It is stored, so the way that it is computed must never change.
     pub fn revision(&self) -> &str {
         &self.revision
     }
 
-    /// The `data` of a ControllerRevision from which [`Self::of`] gives it back.
+    /// The `data` of a ControllerRevision, from which [`Self::of`] reads the template back.
     pub fn stored(&self) -> Value {
         json!({"spec": {"template": self.content}})
     }
 
-    /// Whether its pods come before the injector.
+    /// Whether the template's pods ask to be meshed, and so are sent to the injector.
     pub fn asks_for_injection(&self) -> bool {
         super::is_requested(&self.content)
     }
 }
 
-/// Neither the order of keys nor a null counts: the same template is written out by several controllers.
+/// Hashes `value`. Neither the order of keys nor a null counts, because several controllers write out the same
+/// template.
 fn digest(value: &Value, hasher: &mut impl Hasher) {
     match value {
         Value::Object(fields) => {
@@ -85,12 +87,12 @@ fn digest(value: &Value, hasher: &mut impl Hasher) {
     hasher.write(b",");
 }
 
-/// The revision that a new pod must have.
+/// The change from the template that a new pod was made from to the one that it must have.
 #[derive(Clone, Debug)]
 pub struct Revision {
-    /// What the pod was made from.
+    /// The template that the pod was made from.
     pub origin: Template,
-    /// What its shard has approved.
+    /// The template that is approved for the pod's shard.
     pub approved: Template,
 }
 

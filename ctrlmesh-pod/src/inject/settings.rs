@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Unsuitable;
 use crate::intercept::Intercepts;
 
-/// The chart's `injection` values, with its image.
+/// How pods are injected: the chart's `injection` values and its image, and what is known of one pod.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Settings {
@@ -20,11 +20,11 @@ pub struct Settings {
     pub mode: Mode,
     /// The image of both containers.
     pub image: String,
-    /// Their `imagePullPolicy`.
+    /// The `imagePullPolicy` of both containers.
     pub image_pull_policy: String,
-    /// Secrets of the pod's namespace to pull it with.
+    /// The Secrets of the pod's namespace to pull the image with.
     pub image_pull_secrets: Vec<String>,
-    /// What redirects the pod.
+    /// The mechanism that redirects the pod's connections.
     pub backend: BackendChoice,
     /// Whether the agent is a native sidecar. `None` leaves it to the cluster's version.
     pub native_sidecar: Option<bool>,
@@ -45,7 +45,7 @@ pub struct Settings {
     /// The CircuitBreakers of the pod's namespace, which may make it a shadow.
     #[serde(skip)]
     pub breakers: Vec<CircuitBreaker>,
-    /// What else is intercepted. It follows from the pod.
+    /// What is intercepted besides the pod's own apiserver. It is worked out from the pod.
     #[serde(skip)]
     pub intercepts: Intercepts,
 }
@@ -54,9 +54,9 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    /// In the pod.
+    /// The agent runs in the pod.
     Sidecar,
-    /// In a DaemonSet.
+    /// The agent runs in a DaemonSet, and serves every meshed pod of its node.
     Node,
 }
 
@@ -83,7 +83,7 @@ pub enum LogLevel {
     Debug,
 }
 
-/// A container's `resources`. Unlike Kubernetes' own type, it does not pass over a misspelt field.
+/// A container's `resources`. Unlike Kubernetes' own type, this one rejects a misspelt field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Resources {
@@ -127,6 +127,7 @@ impl Settings {
         makes_shadow(self.breakers.iter().filter(selects))
     }
 
+    /// These settings, with the overrides from the labels and annotations of `pod`.
     pub(super) fn for_pod(&self, pod: &Value) -> Result<Self, Unsuitable> {
         let mut settings = self.clone();
         if pod["metadata"]["labels"][keys::ENABLE_IPTABLES] == "true" {

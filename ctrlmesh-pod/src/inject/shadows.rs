@@ -1,4 +1,5 @@
-//! How the pod's own containers come to trust the agent for other clusters and inspected hosts.
+//! Mounts the agent's copies of kubeconfigs, and its CA bundle, so that the pod's own containers trust the agent for
+//! other clusters and inspected hosts.
 //!
 //! As with the service account, a volume that holds a kubeconfig moves aside, and the agent's copy takes its place.
 
@@ -12,7 +13,8 @@ use crate::intercept::{BUNDLE_DIR, BUNDLE_FILE, Intercepts, SHADOW_VOLUME, VOLUM
 use crate::volume_path::steps;
 
 const BUNDLE_MOUNT: &str = "/var/run/secrets/ctrlmesh/egress";
-/// Between them these reach Go, OpenSSL, rustls, Python's requests, the AWS SDKs and Node.
+/// The variables that name a CA bundle. Between them they cover Go, OpenSSL, rustls, Python's requests, the AWS SDKs
+/// and Node.
 const BUNDLE_VARIABLES: [&str; 4] =
     ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
 
@@ -24,11 +26,13 @@ pub struct Mount<'a> {
     pub path: &'a str,
     pub volume: &'a str,
     pub sub_path: &'a str,
-    /// Whether it has a `subPathExpr`.
+    /// Whether the mount has a `subPathExpr`.
     pub is_computed: bool,
+    /// Whether an earlier injection has already pointed the mount at the agent's copy.
     is_shadowed: bool,
 }
 
+/// Every mount of the pod's own containers, as it was before injection.
 pub fn mounts(pod: &Value) -> Vec<Mount<'_>> {
     let all = own_containers(pod).flat_map(|(pointer, container)| {
         items(container, "/volumeMounts").iter().enumerate().map(move |(index, mount)| {
@@ -45,11 +49,12 @@ pub fn mounts(pod: &Value) -> Vec<Mount<'_>> {
     all.filter(|it| !it.path.starts_with(VOLUMES_DIR)).collect()
 }
 
-/// The mount at which `volume` is found by its name.
+/// The mount of `volume` in the directory of its name below [`VOLUMES_DIR`].
 pub fn by_name(volume: &str, read_only: bool) -> Value {
     mount(volume, &format!("{VOLUMES_DIR}/{volume}"), read_only)
 }
 
+/// Points each mount that shows a kubeconfig at the agent's copy, and adds the CA bundle if any host is inspected.
 pub fn mount_copies(patch: &mut Patch, intercepts: &Intercepts, warnings: &mut Vec<String>) {
     let pod = patch.document.clone();
     let all = mounts(&pod);

@@ -1,4 +1,5 @@
-//! Pods that could not work if they were meshed. Each is refused: admitted as it is, it would act on every shard.
+//! Finds the pods that could not work if they were meshed. Such a pod is refused, because without an agent it would act
+//! on every shard.
 
 use serde_json::Value;
 
@@ -9,6 +10,7 @@ use super::{
 };
 use crate::installation::{ADMIN_PORT, AGENT_UID, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 
+/// Fails with the first reason why `pod` cannot be meshed with these settings.
 pub fn check(pod: &Value, settings: &Settings) -> Result<(), Unsuitable> {
     let of_container = |(_, container): (String, &Value)| {
         Some(format!("container {} {}", container["name"], container_obstacle(pod, container, settings)?))

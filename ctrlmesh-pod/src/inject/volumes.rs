@@ -36,6 +36,7 @@ const KINDS: [(&str, &str); 6] = [
 /// Where every Kubernetes client looks for its token and CA.
 const USUAL_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
+/// The volumes that a pod with these settings gets.
 pub fn of(settings: &Settings) -> Vec<Value> {
     let field = |path: &str| json!({"items": [{"path": path, "fieldRef": {"fieldPath": format!("metadata.{path}")}}]});
     let mut volumes = vec![
@@ -56,7 +57,7 @@ pub fn of(settings: &Settings) -> Vec<Value> {
         volumes.push(json!({"name": CGROUP, "hostPath": {"path": "/sys/fs/cgroup", "type": "Directory"}}));
     }
     if settings.intercepts.uses_shadow() {
-        // In memory, as the Secrets are that it has copies of.
+        // The copies are kept in memory, as the Secrets are that they are made from.
         volumes.push(json!({"name": SHADOW_VOLUME, "emptyDir": {"medium": "Memory"}}));
     }
     volumes.extend(
@@ -78,6 +79,7 @@ pub fn on_node(pod: &Value, name: &str) -> Result<String, String> {
     }
 }
 
+/// An entry of `volumeMounts`.
 pub fn mount(volume: &str, path: &str, read_only: bool) -> Value {
     json!({"name": volume, "mountPath": path, "readOnly": read_only})
 }

@@ -32,7 +32,8 @@ pub const BUNDLE_FILE: &str = "ca.crt";
 /// The one outbound port that a shadow may use freely.
 pub const DNS_PORT: u16 = 53;
 
-/// All that is opt-in. An older release must not pass over what it cannot do, so an unknown field is an error.
+/// What a pod has opted in to having intercepted. An older release must not ignore what it cannot do, so an unknown
+/// field is an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Intercepts {
@@ -48,7 +49,7 @@ pub struct Intercepts {
     /// The outbound ports whose traffic is governed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub egress_ports: BTreeSet<u16>,
-    /// The hosts whose TLS is opened. `*.` stands for one label.
+    /// The hosts whose TLS the agent terminates, to inspect requests. `*.` stands for one label.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub inspected: BTreeSet<String>,
     /// Authorities that verify those hosts, besides the public ones.
@@ -63,19 +64,19 @@ pub struct Intercepts {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WebhookServer {
-    /// The port that it listens on.
+    /// The port that the operator listens on.
     pub port: u16,
-    /// The directory of its `tls.crt` and `tls.key`.
+    /// The directory of the webhook's `tls.crt` and `tls.key`.
     pub cert_dir: VolumePath,
 }
 
 /// A kubeconfig that the pod mounts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KubeconfigFile {
-    /// What a policy calls its one cluster, in place of the name that it has there.
+    /// The name of the file's one cluster in policies, in place of the name that it has in the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// Where it is.
+    /// Where the file is.
     pub at: VolumePath,
 }
 
@@ -95,7 +96,7 @@ impl Intercepts {
         self.is_shadow || !self.egress_ports.is_empty()
     }
 
-    /// Whether it applies to those on `port`.
+    /// Whether the policy applies to calls to outside hosts on `port`.
     pub fn governs_port(&self, port: u16) -> bool {
         (self.is_shadow && port != DNS_PORT) || self.egress_ports.contains(&port)
     }
@@ -111,7 +112,7 @@ impl Intercepts {
         files.chain(self.webhook.iter().map(|it| &it.cert_dir)).map(|it| it.volume.as_str()).collect()
     }
 
-    /// Whether TLS to `host` is opened.
+    /// Whether the agent terminates TLS to `host`.
     pub fn inspects(&self, host: &str) -> bool {
         let wildcard =
             || host.split_once('.').is_some_and(|(_, rest)| self.inspected.contains(&format!("*.{rest}")));
@@ -127,12 +128,13 @@ impl Intercepts {
         }
     }
 
-    /// Whether `port` is given and not governed. A pod that lists [`EGRESS_PORT`] reaches any by the explicit form.
+    /// Whether `port` is given and not governed. A pod that lists [`EGRESS_PORT`] can reach any port through that one,
+    /// so none is left alone.
     pub fn leaves_alone(&self, port: Option<u16>) -> bool {
         port.is_some_and(|port| !self.governs_port(port) && !self.egress_ports.contains(&EGRESS_PORT))
     }
 
-    /// What must be redirected for these, given the `servers` of their kubeconfigs.
+    /// The connections that must be redirected, given the `servers` of the pod's kubeconfigs.
     pub fn diversions<'a>(&self, servers: impl IntoIterator<Item = &'a Server>) -> Diversions {
         let ports = self.egress_ports.iter().copied().filter(|port| *port != EGRESS_PORT).collect();
         let webhook = self.webhook.as_ref().map(|it| it.port);
@@ -174,42 +176,42 @@ impl fmt::Display for Intercepts {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Diversions {
-    /// Those to these addresses go to [`EGRESS_PORT`].
+    /// Connections to these addresses go to [`EGRESS_PORT`].
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub addresses: BTreeSet<SocketAddr>,
-    /// So do those to these ports, on any address but loopback.
+    /// Connections to these ports, on any address but loopback, go to [`EGRESS_PORT`].
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub ports: BTreeSet<u16>,
-    /// Whether so do those to every other port but [`DNS_PORT`].
+    /// Whether connections to every other port but [`DNS_PORT`] go to [`EGRESS_PORT`] too.
     #[serde(rename = "allPorts", skip_serializing_if = "std::ops::Not::not")]
     pub all_ports: bool,
-    /// Those that come in for this port go to the agent.
+    /// Incoming connections to this port go to the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<u16>,
 }
 
 impl Diversions {
-    /// Whether there are none.
+    /// Whether nothing is redirected.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
-    /// Whether any outbound connection is among them.
+    /// Whether any outbound connection is redirected.
     pub fn has_outbound(&self) -> bool {
         !self.addresses.is_empty() || !self.ports.is_empty() || self.all_ports
     }
 
-    /// Whether connections to `port` are among them, on any address but loopback.
+    /// Whether connections to `port` are redirected, on any address but loopback.
     pub fn cover_port(&self, port: u16) -> bool {
         (self.all_ports && port != DNS_PORT) || self.ports.contains(&port)
     }
 
-    /// Whether connections to `server` are among them.
+    /// Whether connections to `server` are redirected.
     pub fn cover(&self, server: &Server) -> bool {
         self.cover_port(server.port) || server.address().is_some_and(|it| self.addresses.contains(&it))
     }
 
-    /// Adds those of an earlier install, on which a running operator may rely.
+    /// Adds the redirects of an earlier install, on which a running operator may rely.
     pub fn keep(&mut self, earlier: &Self) {
         self.addresses.extend(&earlier.addresses);
         self.ports.extend(&earlier.ports);

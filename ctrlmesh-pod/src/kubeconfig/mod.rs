@@ -27,24 +27,24 @@ pub const SERVICE_NAMES: [&str; 4] =
 /// A kubeconfig that can be intercepted.
 pub struct Kubeconfig {
     document: Value,
-    /// One for each of its `clusters`, in their order.
+    /// One entry for each of the file's `clusters`, in their order.
     pub entries: Vec<Entry>,
 }
 
 /// One cluster, with the certificates of the users that its contexts pair it with.
 #[derive(Clone)]
 pub struct Entry {
-    /// What a policy calls it.
+    /// The cluster's name in policies.
     pub name: String,
-    /// Where it is.
+    /// The host and port of the cluster's server.
     pub server: Server,
-    /// Whether that is the pod's own apiserver.
+    /// Whether the server is the pod's own apiserver.
     pub is_home: bool,
     /// The server's path, which may be empty.
     pub gateway: Gateway,
-    /// The name that its certificate must have, if that is not its host.
+    /// The name that the server's certificate must have, if that is not its host.
     pub tls_name: Option<String>,
-    /// What verifies it. With none, the public authorities do.
+    /// The CA that verifies the server. With none, the public authorities do.
     pub authority: Option<Material>,
     /// Client certificates, each with its key.
     pub identities: Vec<[Material; 2]>,
@@ -62,14 +62,14 @@ pub struct Server {
 /// PEM, or where to find it.
 #[derive(Clone)]
 pub enum Material {
-    /// It was in the kubeconfig.
+    /// The PEM itself, which was in the kubeconfig.
     Data(Vec<u8>),
-    /// It is a file beside that.
+    /// A file on the kubeconfig's volume.
     File(VolumePath),
 }
 
 impl Entry {
-    /// Why the agent could not tell its requests from those of `other`, if it could not.
+    /// Why the agent could not tell this cluster's requests from those of `other`. `None` if it could.
     pub fn conflict(&self, other: &Self) -> Option<String> {
         let (name, theirs) = (&self.name, &other.name);
         Some(if self.is_home || other.is_home {
@@ -91,7 +91,7 @@ impl Entry {
 }
 
 impl Server {
-    /// Its address, unless it has a name instead.
+    /// The socket address, unless the host is a DNS name.
     pub fn address(&self) -> Option<SocketAddr> {
         Some(SocketAddr::new(self.host.parse::<IpAddr>().ok()?, self.port))
     }
@@ -135,7 +135,8 @@ impl Kubeconfig {
         Ok(Self { entries: entries.collect::<Result<_, _>>()?, document })
     }
 
-    /// The same file, but that each cluster trusts only the `authority` that is given for it, as PEM.
+    /// The copy that the operator reads: the same file, except that each cluster trusts only the CA that `authority`
+    /// gives for it, as PEM.
     pub fn shadow(&self, authority: impl Fn(&Entry) -> String) -> Vec<u8> {
         let mut document = self.document.clone();
         let clusters = document.get_mut("clusters").and_then(Value::as_array_mut).into_iter().flatten();

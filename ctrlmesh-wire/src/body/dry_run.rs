@@ -16,9 +16,9 @@ const OPTIONS_FIELD: u64 = 2;
 /// Where a body has its `DeleteOptions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Options {
-    /// It is one.
+    /// The body is itself a `DeleteOptions`.
     Delete,
-    /// It is an `Eviction`, with them in `deleteOptions`.
+    /// The body is an `Eviction`, with the options in `deleteOptions`.
     Eviction,
 }
 
@@ -49,6 +49,7 @@ pub fn set(encoding: Encoding, body: &[u8]) -> Result<Vec<u8>, BodyError> {
     })
 }
 
+/// Whether the array at `keys` holds only `All`, and no key on the way to it is repeated.
 fn says_all<S: Syntax>(doc: &[u8], mut at: usize, keys: &[&str]) -> scan::Result<bool> {
     for key in keys {
         let mut members = S::members(doc, at)?.collect::<scan::Result<Vec<_>>>()?;

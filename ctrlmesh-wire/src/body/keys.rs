@@ -12,7 +12,7 @@ const ANNOTATIONS: u64 = 12;
 const OWNER_REFERENCES: u64 = 13;
 const DATA: u64 = 2;
 
-/// The outline of a ConfigMap or Endpoints.
+/// The keys and owner kinds of a ConfigMap or Endpoints, without any value.
 #[derive(Debug, Default)]
 pub struct Keys {
     /// The keys of `metadata.annotations`.
@@ -23,7 +23,7 @@ pub struct Keys {
     pub data: Vec<String>,
 }
 
-/// The outline of an object or a merge patch. That of a JSON patch is empty.
+/// Reads the keys of an object or a merge patch. A JSON patch gives none.
 pub fn keys(encoding: Encoding, body: &[u8]) -> Result<Keys, BodyError> {
     Ok(match Document::open(encoding, body)? {
         Document::Json(text) if !is_json_patch(&text) => of_maps::<Json>(&text)?,

@@ -1,4 +1,4 @@
-//! Reads what a CircuitBreaker needs from a body: an object's UID and labels, and a delete's propagation policy.
+//! Reads an object's UID and labels, and a delete's propagation policy, from a body.
 
 use super::{Document, find_all};
 use crate::encoding::Encoding;

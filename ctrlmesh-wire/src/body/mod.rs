@@ -1,4 +1,7 @@
-//! Reads and changes `metadata.name` in a whole request or reply body, and leaves the rest as it is.
+//! Reads and edits single fields of a whole request or reply body, in any encoding, and leaves the other bytes as they
+//! are.
+//!
+//! For a list or a watch that is still arriving, see [`crate::filter`].
 
 pub mod dry_run;
 mod keys;
@@ -23,10 +26,10 @@ pub const MAX_BYTES: usize = 3 << 20;
 /// Why a body cannot be read. The text never quotes it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BodyError {
-    /// It is over [`MAX_BYTES`].
+    /// The body is over [`MAX_BYTES`].
     #[error("the body is larger than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
-    /// It is not what its `Content-Type` says, for this reason.
+    /// The body is not what its `Content-Type` says, for this reason.
     #[error("the body is malformed: {0}")]
     Malformed(String),
 }
@@ -68,7 +71,7 @@ pub fn rename(encoding: Encoding, body: &[u8], from: &str, to: &str) -> Result<O
     })
 }
 
-/// A body that is ready to be read.
+/// A body of acceptable size, and the scanner that reads it. CBOR and protobuf are read from the body itself.
 enum Document<'a> {
     Empty,
     /// Valid JSON: the body itself, or what its YAML means.
@@ -104,7 +107,7 @@ fn yaml_to_json(body: &[u8]) -> scan::Result<Vec<u8>> {
     let first = serde_saphyr::read_with_options::<_, serde_json::Value>(&mut reader, options).next();
     // The parser's own message may quote the body.
     let value = first.transpose().map_err(|_| WireError::Expected("YAML"))?;
-    // It goes on under its own content type.
+    // The result is forwarded with the YAML content type, so it must be valid YAML too.
     Ok(scan::yaml::of_json(&value.unwrap_or_default().to_string()).into())
 }
 

@@ -1,4 +1,4 @@
-//! Reads where a list goes on.
+//! Reads the `continue` token from one page of a list.
 
 use super::{BodyError, Document, find_all};
 use crate::encoding::Encoding;

@@ -5,16 +5,17 @@ use super::{FilterError, MAX_OBJECT_BYTES, Result};
 /// The part of one object that has arrived so far.
 #[derive(Default)]
 pub struct Carry {
+    /// The bytes that have arrived, unless the object is being skipped.
     held: Vec<u8>,
-    /// How much has arrived, held or not. Zero between objects.
+    /// How many bytes have arrived, buffered or not. Zero between objects.
     length: usize,
     /// The object is known to be unwanted, so its bytes are only counted.
     skipping: bool,
 }
 
 impl Carry {
-    /// Adds a piece, and gives the whole object at the `last` one unless it was skipped. An object
-    /// that comes in one piece is not copied. Of any other, `unwanted` sees the first piece.
+    /// Adds a piece, and returns the whole object at the `last` one unless it was skipped. An object that comes in one
+    /// piece is not copied. For any other, `unwanted` is shown the first piece and says whether to skip the object.
     pub fn gather<'a>(
         &'a mut self,
         (piece, last): (&'a [u8], bool),

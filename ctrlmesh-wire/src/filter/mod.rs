@@ -1,8 +1,11 @@
-//! Drops foreign objects from a list or a watch as it streams past.
+//! Drops or renames objects in a list or a watch as it streams past.
 //!
-//! A [`Filter`] takes a reply's body in chunks of any size. It finds where each object ends, reads
-//! its name and namespace, asks a [`Judge`], and copies the kept objects byte for byte. It holds
-//! one object at most, and only if that is split between chunks. What it cannot read is an error.
+//! A [`Filter`] takes a reply's body in chunks of any size. It finds where each object ends, reads its name and
+//! namespace, asks a [`Judge`] what to do, and copies the kept objects byte for byte. It buffers one object at most,
+//! and only if that is split between chunks. What it cannot read is an error.
+//!
+//! Call [`negotiate()`] on the request first, so that the reply is one that can be filtered. `list` and `watch` have a
+//! parser for each encoding, and all of them pass their objects to `object`.
 
 mod carry;
 mod list;
@@ -21,27 +24,27 @@ pub const MAX_OBJECT_BYTES: usize = 32 << 20;
 /// The deepest nesting in one JSON or CBOR object.
 pub const MAX_DEPTH: usize = 10_000;
 
-/// Which object a [`Judge`] is asked about.
+/// The object that a [`Judge`] is asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ObjectRef<'a> {
-    /// Empty for a cluster-scoped object.
+    /// The object's namespace, which is empty for a cluster-scoped object.
     pub namespace: &'a str,
-    /// Never empty.
+    /// The object's name, which is never empty.
     pub name: &'a str,
 }
 
-/// What becomes of an object.
+/// What the filter does with one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// The caller gets it unchanged.
+    /// The client gets the object unchanged.
     Keep,
-    /// The caller never sees it.
+    /// The client never sees the object.
     Drop,
-    /// The caller gets it with this `metadata.name`.
+    /// The client gets the object with this `metadata.name`.
     Rename(String),
 }
 
-/// Decides on each object, once, in the order of the reply.
+/// The function that says what to do with each object. It is called once for each, in the order of the reply.
 pub type Judge = Box<dyn FnMut(ObjectRef<'_>) -> Verdict + Send>;
 
 /// How a reply carries its objects.
@@ -67,7 +70,7 @@ pub enum FilterError {
     /// The reply has something else where this should be.
     #[error("the reply is malformed: expected {0}")]
     Malformed(&'static str),
-    /// An object has no name to judge it by.
+    /// An object has no name to decide by.
     #[error("an object in the reply has no metadata.name, so its shard is unknown")]
     Anonymous,
     /// An object is over [`MAX_OBJECT_BYTES`].
@@ -81,7 +84,7 @@ pub enum FilterError {
 impl From<WireError> for FilterError {
     fn from(error: WireError) -> Self {
         match error {
-            // Readers are given whole objects, so this is a length that lies, not a reply that stopped.
+            // Scanners are given whole objects, so this is a wrong length inside one, not a reply that was cut off.
             WireError::Truncated => Self::Malformed("a value that ends within its object"),
             WireError::Expected(what) => Self::Malformed(what),
             WireError::TooDeep => Self::TooDeep,
@@ -91,12 +94,12 @@ impl From<WireError> for FilterError {
 
 type Result<T> = std::result::Result<T, FilterError>;
 
-/// The state machine for one shape in one encoding.
+/// A state machine that reads one kind of reply in one encoding.
 trait Form: Send {
     /// Takes one or more bytes off `input`, or moves to a state that will.
     fn step(&mut self, input: &mut &[u8], sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<()>;
 
-    /// Checks that the reply was whole, and gives the bytes that go before all output.
+    /// Checks that the reply was whole, and returns the prefix: the bytes that go before all output.
     fn finish(&mut self, sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<Vec<u8>>;
 }
 

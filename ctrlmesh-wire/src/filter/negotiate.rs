@@ -8,7 +8,8 @@ use crate::request::Query;
 pub struct Negotiated {
     /// The `Accept` header to send.
     pub accept: String,
-    /// The caller wants Table rows without objects, so the filter takes them out once it has judged.
+    /// Whether the client asked for Table rows without objects. The filter needs them, and takes them out once it has
+    /// decided.
     pub strip_objects: bool,
 }
 
@@ -21,7 +22,8 @@ pub fn negotiate(accept: Option<&str>, query: &mut Query<'_>) -> Negotiated {
     }
     let asked = accept.filter(|it| !it.is_empty()).unwrap_or("application/json");
     let readable: Vec<&str> = asked.split(',').filter(|clause| is_readable(clause)).collect();
-    // With nothing left the apiserver's own 406 is the best answer, and any other fails in the filter.
+    // If no type is readable, the request goes as it came: the apiserver answers 406, or else its reply fails in the
+    // filter.
     let accept = if readable.is_empty() { asked } else { &readable.join(",") };
     Negotiated { accept: accept.trim().to_owned(), strip_objects }
 }

@@ -1,4 +1,4 @@
-//! Reads who one object or Table row is, and applies the verdict on it.
+//! Reads the name and namespace of one object or Table row, asks the callback, and turns its answer into edits.
 
 use std::borrow::Cow;
 
@@ -6,7 +6,7 @@ use super::carry::Carry;
 use super::{FilterError, Judge, ObjectRef, Result, Verdict};
 use crate::scan::{Edit, Syntax, protobuf, utf8};
 
-/// What every form needs: a buffer for the object under way, and the means to decide on it.
+/// What every parser needs: a buffer for the object under way, and the means to decide on it.
 pub struct Sieve {
     pub carry: Carry,
     pub court: Court,
@@ -67,21 +67,24 @@ impl<'a> Identity<'a> {
     }
 }
 
-/// Asks the judge once for each object, and turns its verdict into edits. `None` drops the object.
+/// Asks the callback once for each object, and turns its answer into edits. A method that returns no edits (`None`)
+/// drops the object.
 pub struct Court {
     judge: Judge,
     strip_objects: bool,
-    /// The verdict on an object whose end has not arrived.
+    /// The answer for an object whose end has not arrived.
     early: Option<Verdict>,
 }
 
 impl Court {
+    /// What to do with the object. The callback is not asked again if it has already answered for the first bytes.
     pub fn verdict(&mut self, identity: &Identity<'_>) -> Verdict {
         let object = ObjectRef { namespace: &identity.namespace, name: &identity.name };
         self.early.take().unwrap_or_else(|| (self.judge)(object))
     }
 
-    /// Judges an object by its first bytes, if they identify it, so that a foreign one need not be held.
+    /// Decides by an object's first bytes, if they name it, and returns whether it is dropped and so need not be
+    /// buffered.
     pub fn drops_early(&mut self, identity: Option<Identity<'_>>) -> bool {
         let Some(identity) = identity else { return false };
         self.early = Some(self.verdict(&identity)).filter(|verdict| *verdict != Verdict::Drop);

@@ -1,4 +1,4 @@
-//! The little that ctrlmesh reads and writes of a `fieldSelector`.
+//! Reads and writes the `metadata.name` term of a `fieldSelector`.
 
 const NAME: &str = "metadata.name";
 

@@ -1,7 +1,7 @@
 //! Classifies a request as the apiserver does: its verb, resource, namespace and name.
 //!
-//! Any disagreement with the apiserver would be a way past the filter, so this follows its reading
-//! of odd paths and queries too. An end-to-end test holds it to the apiserver's audit log.
+//! A proxy that read a request differently from the apiserver could be bypassed, so this follows the apiserver's
+//! reading of odd paths and queries too. An end-to-end test compares it with the apiserver's audit log.
 
 pub mod field_selector;
 mod page;
@@ -33,7 +33,7 @@ pub enum Verb {
 }
 
 impl Verb {
-    /// The verbs that a rule can name.
+    /// The verbs that an RBAC rule can name.
     pub const NAMED: [Self; 8] = [
         Self::Get,
         Self::List,
@@ -82,7 +82,7 @@ impl fmt::Display for Verb {
 /// A request for an API resource. A part that it does not have is empty.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RequestInfo {
-    /// What it does.
+    /// What the request does.
     pub verb: Verb,
     /// The API group; empty for the core group.
     pub group: String,
@@ -112,12 +112,12 @@ impl RequestInfo {
         Self { verb, ..self.clone() }
     }
 
-    /// Its cluster, as a policy names it.
+    /// The name of the request's cluster, which is [`crate::cluster::HOME`] for the pod's own.
     pub fn cluster_name(&self) -> &str {
         if self.cluster.is_empty() { crate::cluster::HOME } else { &self.cluster }
     }
 
-    /// The request as it would be in the cluster that a policy calls `name`.
+    /// The same request to the cluster called `name`.
     pub fn in_cluster(self, name: &str) -> Self {
         Self { cluster: if name == crate::cluster::HOME { String::new() } else { name.to_owned() }, ..self }
     }
@@ -179,7 +179,8 @@ impl RequestInfo {
         self
     }
 
-    /// The path that lists its resource, in its namespace if it has one. A watch's own may be of the old `/watch/` form.
+    /// The path that lists the request's resource, in its namespace if it has one. A watch's own path may be of the old
+    /// `/watch/` form, so it cannot be reused.
     pub fn collection_path(&self) -> String {
         let root =
             if self.group.is_empty() { "/api".to_owned() } else { format!("/apis/{}", escape(&self.group)) };
@@ -243,7 +244,7 @@ impl fmt::Display for RequestInfo {
     }
 }
 
-/// Whether a reply with this status `code` says for good what became of a write.
+/// Whether a reply with this status `code` says for certain whether a write was applied.
 ///
 /// With a 500 or 504 the apiserver may be saying that it, or etcd, ran out of time. A proxy in front of it answers
 /// with a 502, a 503 or a 5xx of its own when it loses the connection. After any of those, the write may yet be applied.

@@ -14,10 +14,13 @@ use std::ops::Range;
 /// Why some bytes could not be read. It never quotes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WireError {
+    /// The bytes end inside a value.
     #[error("a value is cut short")]
     Truncated,
+    /// The bytes have something else where this should be.
     #[error("expected {0}")]
     Expected(&'static str),
+    /// A value is nested past the scanner's limit.
     #[error("it is nested too deeply")]
     TooDeep,
 }
@@ -156,7 +159,7 @@ pub fn take<'a>(input: &mut &'a [u8], count: usize) -> &'a [u8] {
     taken
 }
 
-/// Takes what `input` has of the `left` bytes that are still due, and counts them off.
+/// Takes up to `left` bytes off the front of `input`, and subtracts their number from `left`.
 pub fn take_due<'a>(input: &mut &'a [u8], left: &mut u64) -> &'a [u8] {
     let taken = take(input, usize::try_from(*left).unwrap_or(usize::MAX));
     *left -= taken.len() as u64;

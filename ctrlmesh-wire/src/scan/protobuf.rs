@@ -15,7 +15,7 @@ pub const NAMESPACE: [u64; 2] = [1, 3];
 
 const DELIMITED: u64 = 2;
 
-/// What comes before a field's payload. A varint is all header.
+/// The tag and length that come before a field's payload. A varint's value counts as part of its header.
 #[derive(Clone, Copy)]
 pub struct Header {
     pub number: u64,

@@ -68,7 +68,7 @@ fn siblings(doc: &[u8], at: usize, column: usize) -> impl Iterator<Item = usize>
     })
 }
 
-/// The entry whose key is at `start`. A key in quotes keeps them: none of ours is ever quoted.
+/// The entry whose key is at `start`. A key in quotes keeps them: no key that is looked for is ever quoted.
 fn member_at(doc: &[u8], start: usize) -> Option<Member<'_>> {
     let next = next_line(doc, start);
     let line = doc.get(start..next)?;
@@ -138,7 +138,7 @@ impl Syntax for Yaml {
     }
 }
 
-/// To the apiserver these characters end a line, and to our parser they do not.
+/// Rejects the characters that end a line for the apiserver's YAML parser and not for ours.
 pub(crate) fn check_breaks(yaml: &[u8]) -> Result<()> {
     let has = |mark| memchr::memmem::find(yaml, str::as_bytes(mark)).is_some();
     if ["\u{85}", "\u{2028}", "\u{2029}"].into_iter().any(has) {

@@ -45,7 +45,7 @@ fn forms(objects: &[(&str, &str, &str)]) -> Vec<(Reply, Vec<Vec<u8>>)> {
     forms
 }
 
-/// Every form of a reply with a foreign object and then a kept one.
+/// Every form of a reply with a dropped object and then a kept one.
 pub fn samples() -> Vec<(Reply, Vec<Vec<u8>>)> {
     forms(&[("theirs", "a", "}]"), ("mine", "b", "\"\\")])
 }
@@ -209,7 +209,7 @@ proptest! {
         }
         for body in [body, noise] {
             let (whole, in_pieces) = (reply.run(&body, &[usize::MAX]), reply.run(&body, &sizes));
-            // A foreign object that is dropped by its first bytes is not read any further.
+            // An object that is dropped by its first bytes is not read any further.
             prop_assert!(whole.is_err() || whole == in_pieces);
         }
     }

@@ -1,4 +1,4 @@
-//! Particular replies, and what happens when.
+//! Particular replies, and when the filter writes each part of them.
 
 use std::sync::mpsc;
 

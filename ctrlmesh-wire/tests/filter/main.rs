@@ -1,4 +1,4 @@
-//! Holds the stream filter to "decode, filter, encode", with decoders that share no code with it.
+//! Compares the stream filter with "decode, filter, encode", using decoders that share no code with it.
 //!
 //! The fuzz targets are built from `generate`, `messages`, `reference`, `reply` and `write` too.
 #![cfg(test)]

@@ -1,4 +1,4 @@
-//! The property for JSON, CBOR and YAML.
+//! Filtering equals "decode, filter, encode" in JSON, CBOR and YAML.
 
 use ctrlmesh_wire::filter::Shape;
 use proptest::prelude::*;

@@ -1,4 +1,4 @@
-//! The property for protobuf.
+//! Filtering equals "decode, filter, encode" in protobuf.
 
 use ctrlmesh_wire::filter::{ObjectRef, Shape, Verdict};
 use proptest::collection::vec;

@@ -1,4 +1,5 @@
-//! "Decode, filter" for JSON, CBOR and YAML. `None` is a reply that no apiserver sends, which has no right result.
+//! The reference filter, which works on decoded JSON, CBOR and YAML. It returns `None` for a reply that no apiserver
+//! sends, which has no right result.
 
 use ciborium::Value as Tree;
 use ctrlmesh_wire::filter::{ObjectRef, Verdict};
@@ -8,10 +9,10 @@ use crate::reply::{JSON, judge};
 
 const SELF_DESCRIBED: u64 = 55799;
 
-/// Why some bytes are no documents.
+/// Why some bytes cannot be decoded.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Unreadable {
-    /// They are the start of some.
+    /// The bytes end inside a document.
     CutOff,
     Malformed,
 }
@@ -49,7 +50,7 @@ fn value(tree: Tree) -> Option<Value> {
 /// Filters decoded values.
 pub struct Reference {
     strip_objects: bool,
-    /// Those of a Table that was dropped.
+    /// The columns of a Table that was dropped.
     columns: Option<Value>,
     /// A new name is spelled in the filter's own way, so the bytes may differ.
     pub renamed: bool,

@@ -7,7 +7,7 @@ pub const YAML: &str = "application/yaml";
 pub const CBOR: &str = "application/cbor";
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
-/// The shard of every test: all but the namespace `theirs`, with one renamed lock.
+/// The callback of every test: it drops the namespace `theirs`, and renames two objects.
 pub fn judge(object: ObjectRef<'_>) -> Verdict {
     match (object.namespace, object.name) {
         ("theirs", _) | ("", "theirs") => Verdict::Drop,

@@ -1,6 +1,6 @@
 //! The resources that Kubernetes itself serves, and the other names that kubectl takes for them.
 
-/// A group, and its resources as `plural` or `plural=short`.
+/// Each built-in group, and its resources as `plural` or `plural=short`.
 const GROUPS: &[(&str, &str)] = &[
     (
         "",
@@ -76,12 +76,15 @@ pub const SUBRESOURCES: &[&str] = &[
 /// One built-in resource.
 #[derive(Clone, Copy)]
 pub struct Builtin {
+    /// The API group, which is empty for the core group.
     pub group: &'static str,
+    /// The resource's plural name.
     pub plural: &'static str,
     short_names: &'static str,
 }
 
 impl Builtin {
+    /// Whether the resource's objects are in namespaces.
     pub fn is_namespaced(&self) -> bool {
         !CLUSTER_SCOPED.split(' ').any(|it| it == self.plural)
     }
@@ -92,10 +95,12 @@ impl Builtin {
     }
 }
 
+/// Every built-in API group.
 pub fn groups() -> impl Iterator<Item = &'static str> {
     GROUPS.iter().map(|(group, _)| *group)
 }
 
+/// Every built-in resource.
 pub fn resources() -> impl Iterator<Item = Builtin> {
     GROUPS.iter().flat_map(|(group, resources)| {
         resources.split(' ').map(|names| {

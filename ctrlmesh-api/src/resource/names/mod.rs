@@ -46,7 +46,7 @@ pub fn verbs(verbs: &[String], at: &mut Field<'_>) -> Vec<Option<Verb>> {
 pub fn namespaces(namespaces: &[String], at: &mut Field<'_>) -> Vec<String> {
     each(namespaces, "namespaces", at, |text, at| match text.trim() {
         ANY => ANY.to_owned(),
-        // What a request for a cluster-scoped object, or across all namespaces, has.
+        // A request for a cluster-scoped object, or across all namespaces, has an empty namespace.
         "" => String::new(),
         name => {
             check_namespace(name, at);
@@ -114,6 +114,7 @@ pub fn check_namespace(name: &str, at: &mut Field<'_>) {
     }
 }
 
+/// Reads each entry of the list `name`, or [`ANY`] if the list is empty.
 fn each<T>(
     list: &[String],
     name: &str,
@@ -145,6 +146,7 @@ pub fn verb(text: &str, at: &mut Field<'_>) -> Option<Verb> {
     verb
 }
 
+/// Reads an API group, which may be spelled with a version or as `core`.
 fn group(text: &str, at: &mut Field<'_>) -> String {
     let lower = text.trim().to_ascii_lowercase();
     let name = match lower.split_once('/') {

@@ -1,4 +1,5 @@
-//! A CBOR list. Its array starts with a count, so all up to there becomes the prefix.
+//! Filters a CBOR list. Its array starts with a count that is known only at the end, so all the bytes up to there are
+//! returned last, as the prefix.
 
 use super::{Entries, Key, Outline};
 use crate::filter::carry::hold;
@@ -7,6 +8,7 @@ use crate::filter::{FilterError, Form, MAX_DEPTH, Result};
 use crate::scan::cbor::{ARRAY, BREAK, Cbor, Head, MAP, NULL, Scanner, TAG, encode_head, has_next, head};
 use crate::scan::{Lookahead, Scan, Syntax, take};
 
+/// The parser for a CBOR list or Table.
 pub struct List {
     state: State,
     scanner: Scanner,
@@ -18,19 +20,29 @@ pub struct List {
     prefix: Option<Vec<u8>>,
     /// How many members of the list's map are still to come, if it said.
     members: Option<u64>,
+    /// How many entries have been written.
     kept: u64,
 }
 
-/// What comes next. `start` is a position in `held`, and `left` counts entries if the array said.
+/// What the parser expects next. `start` is a position in `pending`, and `left` counts the remaining entries if the
+/// array gave a length.
 #[derive(Clone, Copy)]
 enum State {
+    /// At the start: reads any tags and the head of the list's map, then goes to `Key`.
     Open,
+    /// Between members: goes to `RestOfKey`, or to `End` at the map's break.
     Key,
+    /// Inside a key: goes to `Array` for `items` or `rows`, and to `Value` for any other.
     RestOfKey { start: usize },
+    /// Inside a value that is not the array of entries: goes to `Key` at its end.
     Value { key: Key, start: usize },
+    /// After the key `items` or `rows`: reads the array's head and goes to `Entry`, or to `Value` for a null.
     Array(Entries),
+    /// Between entries: goes to `RestOfEntry`, or to `Key` at the array's end.
     Entry { entries: Entries, left: Option<u64> },
+    /// Inside an entry: writes or drops it at its end, and goes to `Entry`.
     RestOfEntry { entries: Entries, left: Option<u64> },
+    /// After the map's break: any further byte is an error.
     Nothing,
 }
 
@@ -73,7 +85,7 @@ impl List {
         }
     }
 
-    /// Holds the next piece of a key or a value, and moves on once that is whole.
+    /// Buffers the next piece of a key or a value, and moves on once that is whole.
     fn member(&mut self, input: &mut &[u8], key: Option<Key>, start: usize) -> Result<State> {
         let (piece, last) = self.scanner.take(input)?;
         hold(&mut self.held, piece)?;

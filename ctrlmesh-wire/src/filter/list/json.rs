@@ -1,4 +1,4 @@
-//! A JSON list. Kept items go out as they come; the closing brace only once all was read.
+//! Filters a JSON list. Kept items are written as they arrive, and the closing brace only once the whole list was read.
 
 use super::{Entries, Key, Outline};
 use crate::filter::carry::hold;
@@ -7,6 +7,7 @@ use crate::filter::{FilterError, Form, MAX_DEPTH, Result};
 use crate::scan::json::{Json, Scanner, skip_space};
 use crate::scan::{Scan, Syntax, take};
 
+/// The parser for a JSON list or Table.
 pub struct List {
     state: State,
     scanner: Scanner,
@@ -17,19 +18,30 @@ pub struct List {
     any_kept: bool,
 }
 
-/// What comes next. `start` is a position in `held`.
+/// What the parser expects next. `start` is a position in `pending`.
 #[derive(Clone, Copy)]
 enum State {
+    /// At the start: reads `{` and goes to `Key`.
     Open,
+    /// After `{` or a comma: a quote leads to `RestOfKey`, and the `}` of an empty map to `End`.
     Key { first: bool },
+    /// Inside a key: goes to `Colon` at its end.
     RestOfKey { start: usize },
+    /// After a key: reads `:` and goes to `Value`.
     Colon(Key),
+    /// After a colon: the `[` of `items` or `rows` leads to `Entry`, and anything else to `RestOfValue`.
     Value(Key),
+    /// Inside a value that is not the array of entries: goes to `AfterValue` at its end.
     RestOfValue { key: Key, start: usize },
+    /// After a value: a comma leads to `Key`, and `}` to `End`.
     AfterValue,
+    /// After `[` or a comma in the array: `{` leads to `RestOfEntry`, and the `]` of an empty array to `AfterValue`.
     Entry { entries: Entries, first: bool },
+    /// Inside an entry: writes or drops it at its end, and goes to `AfterEntry`.
     RestOfEntry(Entries),
+    /// After an entry: a comma leads to `Entry`, and `]` to `AfterValue`.
     AfterEntry(Entries),
+    /// After the closing brace: only white space may follow.
     Nothing,
 }
 
@@ -76,7 +88,7 @@ impl List {
         Ok(next)
     }
 
-    /// Holds the next piece of a key or a value, and says whether that is whole.
+    /// Buffers the next piece of a key or a value, and says whether that is whole.
     fn hold_value(&mut self, input: &mut &[u8]) -> Result<bool> {
         let (piece, last) = self.scanner.take(input)?;
         hold(&mut self.held, piece).map(|()| last)

@@ -1,4 +1,4 @@
-//! Lists and Tables: one state machine for each encoding, and what those made of maps share.
+//! Filters lists and Tables, with one parser for each encoding.
 
 mod cbor;
 mod json;
@@ -10,7 +10,7 @@ use super::{FilterError, Form, Result};
 use crate::encoding::Encoding;
 use crate::scan::{Edit, Syntax, write_edited};
 
-/// The state machine for a list in `encoding`.
+/// The parser for a list in `encoding`.
 pub fn form(encoding: Encoding) -> Box<dyn Form> {
     match encoding {
         Encoding::Json => Box::new(json::List::new()),
@@ -43,7 +43,7 @@ impl Key {
     }
 }
 
-/// What a list's array holds.
+/// Whether a reply's array holds the `items` of a list or the `rows` of a Table.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Entries {
     Items,
@@ -81,7 +81,7 @@ impl Entries {
     }
 }
 
-/// What has been seen at the top of a reply, to tell a list from an object that was never judged.
+/// The keys seen so far at the top of a reply. They tell a list from a single object, which must not pass unfiltered.
 #[derive(Default)]
 struct Outline {
     kind: String,
@@ -101,7 +101,7 @@ impl Outline {
             Key::Metadata if S::is_null(doc, at) => {}
             Key::Metadata => {
                 self.has_metadata = true;
-                // It counts foreign objects too, and the right number is unknown.
+                // The server's count includes the dropped objects, and the right number is unknown.
                 let edits = S::remove(doc, at, "remainingItemCount")?;
                 write_edited(&std::mem::take(doc), edits, doc);
             }

@@ -1,4 +1,5 @@
-//! A protobuf list. Its envelope starts with the list's length, so all up to there becomes the prefix.
+//! Filters a protobuf list. Its envelope starts with a length that is known only at the end, so all the bytes up to
+//! there are returned last, as the prefix.
 
 use crate::filter::carry::{check_size, hold};
 use crate::filter::object::{Identity, Sieve};
@@ -6,11 +7,12 @@ use crate::filter::{FilterError, Form, Result, Verdict};
 use crate::scan::protobuf::{self, Header, MAGIC, RAW, TYPE_META, write_field, write_header};
 use crate::scan::{Lookahead, take, take_due};
 
-/// The field of `ListMeta` that counts foreign objects too.
+/// The field of `ListMeta` that is removed, because it counts the dropped objects too.
 const REMAINING_ITEM_COUNT: u64 = 4;
 
 const NOT_A_LIST: FilterError = FilterError::Malformed("a protobuf list or Status");
 
+/// The parser for a protobuf list or `Status`.
 #[derive(Default)]
 pub struct List {
     lookahead: Lookahead,
@@ -20,14 +22,15 @@ pub struct List {
     prefix: Vec<u8>,
     /// The envelope after the list.
     suffix: Vec<u8>,
-    /// Known from the point where the list starts.
+    /// How the list numbers its fields. `None` until the list starts.
     layout: Option<Layout>,
     /// How much of the list follows the field under way.
     unread: u64,
+    /// How many bytes of the list have been written, which is the length that its envelope must state.
     written: u64,
 }
 
-/// What a field is.
+/// Which part of the reply a protobuf field is. A number is the field's own.
 #[derive(Clone, Copy)]
 enum Part {
     Envelope,
@@ -58,6 +61,7 @@ impl Layout {
 }
 
 impl List {
+    /// The buffer that a field of the envelope goes to now.
     fn envelope(&mut self) -> &mut Vec<u8> {
         if self.layout.is_some() { &mut self.suffix } else { &mut self.prefix }
     }
@@ -95,6 +99,7 @@ impl List {
         Ok(())
     }
 
+    /// Takes the next piece of a field, and writes what is kept of the field once it is whole.
     fn read(&mut self, part: Part, piece: (&[u8], bool), sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<()> {
         let Sieve { carry, court } = sieve;
         let before = out.len();

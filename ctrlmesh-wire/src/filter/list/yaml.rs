@@ -1,4 +1,4 @@
-//! A YAML list. Each top-level key and each item starts in the first column, and nothing else does.
+//! Filters a YAML list. Each top-level key and each item starts in the first column, and nothing else does.
 
 use super::{Entries, Key, Outline};
 use crate::filter::carry::check_size;
@@ -9,6 +9,7 @@ use crate::scan::{Syntax, take, write_edited};
 
 const DASH: &[u8] = b"- ";
 
+/// The parser for a YAML list or Table. It reads one block, which is a top-level key or an item, at a time.
 #[derive(Default)]
 pub struct List {
     outline: Outline,
@@ -19,7 +20,7 @@ pub struct List {
     array: Option<Array>,
 }
 
-/// The array under way.
+/// The `items` or `rows` array that is being read.
 struct Array {
     entries: Entries,
     /// The line with its key, until an entry is kept. If none is, that line needs a `[]`.
@@ -89,7 +90,7 @@ impl Form for List {
     fn finish(&mut self, sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<Vec<u8>> {
         let lacks_value =
             self.block.strip_suffix(b":\n").is_some_and(|key| key.iter().all(u8::is_ascii_alphabetic));
-        // What looks malformed or nameless in the very last block is one that stopped early.
+        // If the very last block looks malformed or nameless, the reply was cut off inside it.
         let ends_well = self.line.is_empty() && !lacks_value && self.end_block(sieve, out).is_ok();
         if !ends_well || !self.outline.has_metadata || self.outline.check().is_err() {
             return Err(FilterError::Truncated);

@@ -16,18 +16,18 @@ const TYPE: [u64; 1] = [1];
 /// The path from a protobuf event to its object's envelope.
 const OBJECT: [u64; 2] = [2, 1];
 
-/// Whether an event of this type is about the stream, and so is for every shard.
+/// Whether an event of this type is about the stream and not about an object, and so is always kept.
 fn is_for_all(event_type: &[u8]) -> bool {
     matches!(event_type, b"BOOKMARK" | b"ERROR")
 }
 
-/// Where an event's object is, and whether the event is for every shard.
+/// Where an event's object is, and whether the event is always kept.
 fn open<S: Syntax>(event: &[u8]) -> Result<(usize, bool)> {
     let event_type = S::string(event, S::find(event, 0, &["type"])?.ok_or(NOT_AN_EVENT)?)?;
     Ok((S::find(event, 0, &["object"])?.ok_or(NOT_AN_EVENT)?, is_for_all(event_type.as_bytes())))
 }
 
-/// The object to judge an event by, if its first bytes are enough to tell.
+/// The name of an event's object, if the event's first bytes are enough to tell.
 pub fn peek<S: Syntax>(start: &[u8]) -> Option<Identity<'_>> {
     let (object, _) = open::<S>(start).ok().filter(|(_, for_all)| !for_all)?;
     Identity::read::<S>(start, object).ok()?
@@ -85,7 +85,8 @@ impl Events {
     }
 }
 
-/// Even for a caller who wants no objects, the apiserver leaves the one that ends a streaming list.
+/// The edits to a bookmark's row. Even for a client that wants no objects, the apiserver leaves the one that ends a
+/// streaming list.
 fn bookmark_row<S: Syntax>(event: &[u8], row: usize, court: &Court) -> Result<Vec<Edit>> {
     Ok(match S::find(event, row, &["object"])? {
         Some(object) if S::find(event, object, &END_OF_INITIAL_EVENTS)?.is_none() => {

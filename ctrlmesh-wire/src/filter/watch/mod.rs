@@ -1,4 +1,4 @@
-//! Watches: the ways in which a stream is cut into events.
+//! Filters watches, with one parser for each way in which a stream is divided into events.
 
 mod event;
 mod websocket;
@@ -17,7 +17,7 @@ use crate::scan::{Lookahead, Scan, Syntax, big_endian, take, take_due, write_edi
 /// An event is one more level around its object.
 const MAX_EVENT_DEPTH: usize = MAX_DEPTH + 1;
 
-/// The state machine for a watch in `encoding`, if the apiserver has such a thing.
+/// The parser for a watch in `encoding`. The apiserver serves no watch in YAML.
 pub fn form(encoding: Encoding) -> Option<Box<dyn Form>> {
     match encoding {
         Encoding::Json => Some(Box::new(Sequence::<Json, json::Scanner>::new(true))),
@@ -27,7 +27,7 @@ pub fn form(encoding: Encoding) -> Option<Box<dyn Form>> {
     }
 }
 
-/// The state machine for a watch over WebSocket, in any encoding.
+/// The parser for a watch over WebSocket, in any encoding.
 pub fn websocket() -> Box<dyn Form> {
     Box::new(websocket::Frames::default())
 }
@@ -37,7 +37,7 @@ fn end_of_stream(between_events: bool) -> Result<Vec<u8>> {
     if between_events { Ok(Vec::new()) } else { Err(FilterError::Truncated) }
 }
 
-/// JSON or CBOR events, one after another.
+/// The parser for JSON or CBOR events, which follow one another with no length.
 struct Sequence<S, Scanner> {
     scanner: Scanner,
     events: Events,
@@ -73,7 +73,8 @@ impl<S: Syntax + Send, Scanner: Scan + Send> Form for Sequence<S, Scanner> {
         };
         if let Some(edits) = self.events.decide::<S>(event, court)? {
             write_edited(event, edits, out);
-            // Not waiting for the server's own keeps a reader of lines from ever seeing half an event.
+            // The newline is written now, not when the server's arrives, so a client that reads lines never sees half
+            // an event.
             out.extend(self.lines.then_some(b'\n'));
         }
         Ok(())
@@ -84,7 +85,7 @@ impl<S: Syntax + Send, Scanner: Scan + Send> Form for Sequence<S, Scanner> {
     }
 }
 
-/// Protobuf events, each after four bytes of length.
+/// The parser for protobuf events, each of which follows four bytes of length.
 #[derive(Default)]
 struct LengthPrefixed {
     lookahead: Lookahead,

@@ -1,4 +1,4 @@
-//! A watch over WebSocket (RFC 6455). Each message is one event, and goes out as one frame.
+//! Filters a watch over WebSocket (RFC 6455). Each message is one event, and goes out as one frame.
 
 use std::borrow::Cow;
 
@@ -18,6 +18,7 @@ const BINARY: u8 = 2;
 const CLOSE: u8 = 8;
 const PONG: u8 = 10;
 
+/// The parser for the server's frames.
 #[derive(Default)]
 pub struct Frames {
     lookahead: Lookahead,
@@ -29,6 +30,7 @@ pub struct Frames {
     events: Events,
 }
 
+/// The frame that is being read.
 #[derive(Clone, Copy)]
 struct Frame {
     opcode: u8,

@@ -25,9 +25,10 @@ pub const MAP: u8 = 5;
 pub const TAG: u8 = 6;
 const SIMPLE: u8 = 7;
 
-/// What every value starts with.
+/// The head that every CBOR value starts with.
 #[derive(Clone, Copy)]
 pub struct Head {
+    /// The value's major type, such as [`MAP`].
     pub major: u8,
     /// A length, a count or a number. `None` is an indefinite length, or a break.
     pub argument: Option<u64>,

@@ -1,9 +1,9 @@
-//! Finds where a CBOR value ends, by counting the values that its containers still owe.
+//! Finds where a CBOR value ends, by counting the values that its open containers still lack.
 
 use super::{ARRAY, BYTES, Head, MAP, SIMPLE, TAG, TEXT, head};
 use crate::scan::{Lookahead, Result, Scan, WireError, take_due};
 
-/// How far into a value the bytes so far have led.
+/// Finds the end of one CBOR value that arrives in pieces.
 ///
 /// The default has no limit on depth, so it need not remember containers of a definite length, and
 /// allocates nothing for them.
@@ -13,13 +13,14 @@ pub struct Scanner {
     lookahead: Lookahead,
     /// Bytes of a string that are still to come.
     text: u64,
-    /// Values that the innermost remembered container still owes.
+    /// How many values the innermost remembered container still lacks.
     owed: u64,
     open: Vec<Container>,
 }
 
+/// An array, a map or a string in parts whose end has not arrived.
 struct Container {
-    /// What the container around this one owes after it.
+    /// How many values the container around this one lacks after it.
     outer_owed: u64,
     indefinite: bool,
 }

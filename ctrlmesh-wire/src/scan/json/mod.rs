@@ -1,4 +1,4 @@
-//! JSON, compact or indented.
+//! Finds and edits values in JSON, compact or indented.
 
 mod scan;
 
@@ -46,7 +46,8 @@ fn unquote(doc: &[u8], at: usize) -> Result<(Cow<'_, [u8]>, usize)> {
     if !text.contains(&b'\\') {
         return Ok((text.into(), end));
     }
-    // Go takes a lone surrogate for U+FFFD, where serde refuses. Either way it is no word of ours.
+    // Go takes a lone surrogate for U+FFFD, where serde refuses. Either way the string is none of the keys that are
+    // looked for.
     let unescaped = serde_json::from_slice::<String>(quoted);
     Ok((unescaped.map_or(text.into(), |text| text.into_bytes().into()), end))
 }

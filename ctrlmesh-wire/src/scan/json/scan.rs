@@ -10,7 +10,7 @@ use crate::scan::{Result, Scan, WireError, tail};
 
 const BLOCK: usize = u64::BITS as usize;
 
-/// How far into a value the bytes so far have led.
+/// Finds the end of one JSON value that arrives in pieces.
 pub struct Scanner {
     max_depth: usize,
     inside: Inside,
@@ -20,6 +20,7 @@ pub struct Scanner {
     escaped: bool,
 }
 
+/// The kind of value that is being scanned, which its first byte gives. It is `Nothing` between values.
 #[derive(Clone, Copy)]
 enum Inside {
     Nothing,
