@@ -93,7 +93,7 @@ impl MeshedPod {
             keys::POD_TEMPLATE_HASH,
             keys::CONTROLLER_REVISION,
             keys::REVISION,
-            "apps.kubernetes.io/pod-index",
+            keys::POD_INDEX,
         ];
         let mut common =
             self.identity.labels.iter().filter(|(key, _)| !PER_POD.contains(&key.as_str())).peekable();

@@ -19,12 +19,12 @@ const CLUSTER: &str = "{cluster}";
 #[serde(try_from = "String", into = "String")]
 pub struct Gateway {
     segments: Vec<String>,
-    name: Name,
+    name: GatewayClusterName,
 }
 
 /// Where a gateway's cluster gets its name: from the path segment at an index, or from a kubeconfig.
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Name {
+enum GatewayClusterName {
     Segment(usize),
     Fixed(String),
 }
@@ -46,7 +46,7 @@ impl Gateway {
         let segments = segments(path).map(|(segment, _)| segment.into_owned());
         Self {
             segments: segments.filter(|it| !it.is_empty()).collect(),
-            name: Name::Fixed(cluster.to_owned()),
+            name: GatewayClusterName::Fixed(cluster.to_owned()),
         }
     }
 
@@ -65,7 +65,7 @@ impl Gateway {
                 "the header {PREFIX_HEADER} must be a gateway's path, as /apis/GROUP/VERSION/RESOURCE/NAME/proxy"
             ));
         }
-        Ok(Self { name: Name::Segment(segments.len() - 2), segments })
+        Ok(Self { name: GatewayClusterName::Segment(segments.len() - 2), segments })
     }
 
     /// How many segments the prefix has. Of several gateways that match a request, the longest applies.
@@ -91,13 +91,16 @@ impl Gateway {
 
         // Some gateways normalise the path, and would then serve another request than the one that the policy was
         // applied to.
-        let is_untidy = |(segment, _): (Cow<'_, str>, usize)| matches!(&*segment, "" | "." | "..");
-        if !prefix.is_empty() && !rest.is_empty() && segments(rest.trim_end_matches('/')).any(is_untidy) {
+        let is_unnormalised = |(segment, _): (Cow<'_, str>, usize)| matches!(&*segment, "" | "." | "..");
+        if !prefix.is_empty() && !rest.is_empty() && segments(rest.trim_end_matches('/')).any(is_unnormalised)
+        {
             return Err("the path below the gateway has an empty, . or .. segment".to_owned());
         }
         let cluster = match &self.name {
-            Name::Fixed(name) => name.clone(),
-            Name::Segment(index) => taken.get(*index).map(ToString::to_string).unwrap_or_default(),
+            GatewayClusterName::Fixed(name) => name.clone(),
+            GatewayClusterName::Segment(index) => {
+                taken.get(*index).map(ToString::to_string).unwrap_or_default()
+            }
         };
         if !is_name(&cluster) {
             return Err(format!("the gateway's path names no one cluster; {NAME_RULE}"));
@@ -129,14 +132,14 @@ impl FromStr for Gateway {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let segments: Vec<_> = text.split('/').filter(|it| !it.is_empty()).map(str::to_owned).collect();
-        let is_sound = |it: &String| {
+        let is_valid = |it: &String| {
             [ANY, CLUSTER].contains(&it.as_str())
                 || it.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c))
         };
         let last = |mark: &str| segments.iter().rposition(|it| it == mark);
         match last(CLUSTER).or(last(ANY)) {
-            Some(index) if text.starts_with('/') && index > 0 && segments.iter().all(is_sound) => {
-                Ok(Self { name: Name::Segment(index), segments })
+            Some(index) if text.starts_with('/') && index > 0 && segments.iter().all(is_valid) => {
+                Ok(Self { name: GatewayClusterName::Segment(index), segments })
             }
             _ => Err(format!(
                 "{text:?} is no gateway; write a path with {CLUSTER} for one segment, as \

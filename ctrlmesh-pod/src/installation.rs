@@ -1,22 +1,16 @@
 //! What `ctrlmesh-init` and the agent agree on: a uid, ports, paths, and the record of an install.
 
 use std::fmt;
-use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::intercept::{Diversions, Intercepts};
 
+pub use crate::address::Endpoint;
+pub use crate::ports::{ADMIN_PORT, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
+
 /// The agent's uid and gid. Its connections are the only ones that are not redirected.
 pub const AGENT_UID: u32 = 1359;
-/// Where redirected connections arrive, on `127.0.0.1` and `::1`.
-pub const PROXY_PORT: u16 = 5443;
-/// Where the agent serves `/readyz`, `/healthz` and `/metrics`.
-pub const ADMIN_PORT: u16 = 5441;
-/// Where the agent takes webhook calls under iptables. Under eBPF it has the operator's port, and the operator this.
-pub const WEBHOOK_PORT: u16 = 5445;
-/// Where connections to other clusters and outside services arrive, on `127.0.0.1` and `::1`.
-pub const EGRESS_PORT: u16 = 15002;
 
 /// The default state directory, which only the agent can read.
 pub const STATE_DIR: &str = "/var/lib/ctrlmesh";
@@ -60,16 +54,6 @@ impl fmt::Display for Backend {
             Self::IptablesLegacy => "iptables-legacy",
         })
     }
-}
-
-/// One way to reach the pod's apiserver.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Endpoint {
-    /// The IP address or DNS name that clients dial, which the apiserver's certificate must cover.
-    pub host: String,
-    /// The address that `host` resolves to. Connections to it are redirected.
-    pub address: SocketAddr,
 }
 
 /// The record of a finished `ctrlmesh-init install`.

@@ -61,8 +61,8 @@ impl Member {
             has_policy_file: named(&spec["volumes"], volumes::POLICY).is_some(),
             intercepts: inject::intercepts(pod).and_then(|intercepts| {
                 let names =
-                    intercepts.volumes().into_iter().chain(intercepts.uses_shadow().then_some(SHADOW_VOLUME));
-                let dirs = names.map(|name| Ok((name.to_owned(), volumes::on_node(pod, name)?)));
+                    intercepts.volumes().into_iter().chain(intercepts.uses_copies().then_some(SHADOW_VOLUME));
+                let dirs = names.map(|name| Ok((name.to_owned(), volumes::dir_on_node(pod, name)?)));
                 dirs.collect::<Result<_, String>>().map(|dirs| (intercepts.clone(), dirs))
             }),
         })

@@ -33,6 +33,17 @@ impl Encoding {
     }
 }
 
+/// The same JSON, fit for a YAML reader: YAML has no room for some characters that JSON leaves bare.
+pub fn json_as_yaml(json: &str) -> String {
+    let escape = |c: char| match c {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        _ => c.to_string(),
+    };
+    json.chars().map(escape).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::Encoding::{self, *};

@@ -1,6 +1,18 @@
-//! Kubernetes on the wire: requests, selectors, manifests, and the bodies of replies in each encoding.
+//! Kubernetes on the wire: requests, selectors, manifests, and bodies in each of the apiserver's encodings.
 //!
-//! This crate knows nothing of shards, breakers or ctrlmesh's resources.
+//! This crate knows nothing of shards, breakers or ctrlmesh's resources, and does no I/O.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Tell the verb, resource and name of a request, or edit its query | [`request`] |
+//! | Read or edit one field of a whole body | [`body`] |
+//! | Drop objects from a list or a watch as it streams past | [`filter`] |
+//! | Tell a body's encoding, or read and write protobuf fields | [`encoding`], [`protobuf`] |
+//! | Read a file of YAML or JSON documents, and report what is wrong in it | [`manifest`], [`problem`] |
+//! | Parse and evaluate a label selector | [`selector`] |
+//! | Parse the name of a resource, a host or a cluster | [`group_resource`], [`host`], [`cluster`] |
+//!
+//! `body` and `filter` are built on the private module `scan`, which finds values without decoding what is around them.
 
 pub mod body;
 pub mod cluster;
@@ -14,4 +26,4 @@ pub mod request;
 mod scan;
 pub mod selector;
 
-pub use scan::{protobuf, yaml};
+pub use scan::{ScanError, protobuf};

@@ -7,6 +7,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::{Error, NonFiniteFloatPolicy, UserMessageFormatter};
 
+/// The most bytes that a manifest may have, with its aliases expanded.
+pub const MAX_FILE_BYTES: usize = 4 << 20;
 /// Bounds what aliases to empty values can expand to; they cost memory but have no bytes to count.
 const MAX_NODES: usize = MAX_FILE_BYTES / 4;
 
@@ -110,9 +112,6 @@ fn separate_json(text: &str) -> Cow<'_, str> {
     }
     yaml.into()
 }
-
-/// The most bytes that a manifest may have, with its aliases expanded.
-pub const MAX_FILE_BYTES: usize = 4 << 20;
 
 /// Every object in a manifest, of whatever kind, with its lists unpacked.
 pub fn objects(bytes: &[u8]) -> Result<Vec<Value>, String> {

@@ -7,7 +7,8 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CircuitBreakerStatus, GoDuration, OpenBreaker, ResourceRule, is_default, keys};
+use super::rule::ResourceRule;
+use super::{CircuitBreakerStatus, GoDuration, OpenBreaker, is_default, keys};
 
 /// Rate limits, breakers and a switch for all writes.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

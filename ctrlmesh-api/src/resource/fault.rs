@@ -9,7 +9,8 @@ use kube::{CustomResource, ResourceExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{FaultInjectionStatus, GoDuration, Percent, ResourceRule, is_default, keys};
+use super::rule::ResourceRule;
+use super::{FaultInjectionStatus, GoDuration, Percent, is_default, keys};
 
 /// Delays and failures to inject.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

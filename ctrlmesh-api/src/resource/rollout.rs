@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
 use super::is_default;
+use super::request_counts::Tally;
 
 /// The most seconds that an interval or a deadline may have: a day.
 pub const MAX_SECONDS: u32 = 86_400;
@@ -209,23 +210,22 @@ pub struct Traffic {
     pub counted: BTreeMap<String, Tally>,
 }
 
-/// Counts of requests. Those for Leases are left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Tally {
-    /// The time that they were counted over, in milliseconds.
-    #[schemars(with = "i64")]
-    pub millis: u64,
-    /// All requests.
-    #[schemars(with = "i64")]
-    pub requests: u64,
-    /// Those that failed.
-    #[schemars(with = "i64")]
-    pub errors: u64,
-    /// Writes, deletes included.
-    #[schemars(with = "i64")]
-    pub writes: u64,
-    /// The objects that they removed.
-    #[schemars(with = "i64")]
-    pub deletes: u64,
+impl RolloutStatus {
+    /// The revision that `shard`'s pods should have.
+    pub fn approved(&self, shard: &str) -> &str {
+        let new = self.new_revision.as_deref().filter(|_| self.updated_shards.iter().any(|it| it == shard));
+        new.unwrap_or(&self.stable_revision)
+    }
+
+    /// The shard whose turn it is.
+    pub fn current_shard(&self) -> Option<&str> {
+        self.updated_shards.last().map(String::as_str)
+    }
+}
+
+impl RolloutPhase {
+    /// Whether some shard runs the new revision, and the rollout has neither completed nor failed.
+    pub fn is_trial(self) -> bool {
+        matches!(self, Self::Updating | Self::Analyzing | Self::AwaitingApproval)
+    }
 }

@@ -11,7 +11,7 @@ pub enum Builtin {
     WriteRate,
     /// How fast the new revision deletes objects, compared with the stable one.
     DeleteRate,
-    /// How many breakers are open in the new revision's pods.
+    /// How many enforced breakers have opened since the rollout began.
     OpenBreakers,
     /// How often the new revision's containers have restarted.
     Restarts,

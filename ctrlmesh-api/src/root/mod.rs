@@ -1,5 +1,6 @@
 //! Divides a workload's pods, and the cluster's namespaces, among the children of a root.
 
+mod children;
 pub mod metric;
 pub mod migration;
 pub mod rollout;
@@ -9,112 +10,5 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
-
-use ctrlmesh_wire::selector::{Operator, Requirement};
-use kube::ResourceExt;
-
-use crate::resource::{Auto, Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, ShardingConfigSpec, keys};
-
-pub use target::{Target, targets};
-
-/// The `spec.root` of `config`, if it is a root that is neither disabled nor being deleted.
-pub fn active_root(config: &ShardingConfig) -> Option<&Root> {
-    config.spec.root.as_ref().filter(|root| !root.disable && config.metadata.deletion_timestamp.is_none())
-}
-
-/// The StatefulSet that a pod of this name would belong to.
-pub fn stateful_set_of(pod: &str) -> Option<&str> {
-    let (name, ordinal) = pod.rsplit_once('-')?;
-    ordinal.parse::<u32>().is_ok().then_some(name)
-}
-
-/// The ShardingConfigs that `config` yields, the canary first. Only a valid, active root yields any.
-pub fn children(config: &ShardingConfig) -> Vec<ShardingConfig> {
-    let Some(root) = active_root(config).filter(|root| is_bounded(root)) else { return Vec::new() };
-    let Some(Auto { sharding_size, every_shard_replicas, strategy }) = root.auto else { return Vec::new() };
-    let canary = root.canary.as_ref().filter(|canary| takes_part(canary));
-    let first = canary.map_or(0, |canary| canary.replicas);
-
-    let mut children = Vec::new();
-    if let Some(canary) = canary {
-        children.push(child(config, root, 0, 0..first, &[share(canary, Operator::In)]));
-    }
-    for (index, hashes) in (0..).zip(strategy.shares(sharding_size)) {
-        let share: Vec<_> = canary.map(|it| share(it, Operator::NotIn)).into_iter().chain([hashes]).collect();
-        let start = first + index * every_shard_replicas;
-        children.push(child(config, root, index + 1, start..start + every_shard_replicas, &share));
-    }
-    children
-}
-
-/// The name of each child of a valid `root` and its number of pods, in the order of [`children`].
-pub fn sizes(root: &Root) -> Vec<(String, u32)> {
-    let Some(auto) = root.auto.as_ref().filter(|_| is_bounded(root)) else { return Vec::new() };
-    let canary = root.canary.iter().filter(|it| takes_part(it)).map(|it| (child_name(root, 0), it.replicas));
-    canary
-        .chain((1..=auto.sharding_size).map(|number| (child_name(root, number), auto.every_shard_replicas)))
-        .collect()
-}
-
-/// The name of child `number` of `root`. The canary is number 0.
-pub fn child_name(root: &Root, number: u32) -> String {
-    format!("{}-{number}-{}", root.prefix, if number == 0 { "canary" } else { "normal" })
-}
-
-/// Whether the numbers of shards and replicas are in range, so that children can be made.
-pub fn is_bounded(root: &Root) -> bool {
-    let fits = |auto: &Auto| {
-        (1..=auto.strategy.max_shards()).contains(&auto.sharding_size)
-            && (1..=MAX_REPLICAS).contains(&auto.every_shard_replicas)
-    };
-    root.auto.as_ref().is_some_and(fits) && root.canary.as_ref().is_none_or(|it| it.replicas <= MAX_REPLICAS)
-}
-
-/// Whether the canary has both pods and namespaces. If it lacks either, it takes nothing from the other shards.
-fn takes_part(canary: &Canary) -> bool {
-    canary.replicas > 0 && !(canary.in_namespaces.is_empty() && canary.in_shard_hash.is_empty())
-}
-
-/// The requirement that a namespace is the canary's (`In`) or is not (`NotIn`).
-fn share(canary: &Canary, operator: Operator) -> Requirement {
-    if canary.in_namespaces.is_empty() {
-        Requirement::new(keys::SHARD_HASH, operator, &canary.in_shard_hash)
-    } else {
-        Requirement::new(keys::NAMESPACE, operator, &canary.in_namespaces)
-    }
-}
-
-/// Child `number`, which has the pods with these `ordinals`, and the namespaces that meet `share`.
-fn child(
-    config: &ShardingConfig,
-    root: &Root,
-    number: u32,
-    ordinals: Range<u32>,
-    share: &[Requirement],
-) -> ShardingConfig {
-    let name = child_name(root, number);
-    let mut selector = config.spec.selector.clone().unwrap_or_default();
-    selector.match_expressions.push(match root.target() {
-        Target::StatefulSet(set) => {
-            Requirement::new(keys::POD_NAME, Operator::In, ordinals.map(|it| format!("{set}-{it}")))
-        }
-        Target::Deployment(_) => Requirement::new(keys::SLOT, Operator::In, [&name]),
-    });
-
-    let mut limits = root.resource_selector.clone();
-    if limits.is_empty() {
-        // A root with no `resourceSelector` still yields the children that it had in release 0.1.0. The migration finds
-        // by them that it is in use.
-        limits.push(Limit::default());
-    }
-    for limit in &mut limits {
-        limit.selector.get_or_insert_default().match_expressions.extend_from_slice(share);
-    }
-
-    let spec = ShardingConfigSpec { selector: Some(selector), limits, root: None, ..config.spec.clone() };
-    let mut child = ShardingConfig::new(&name, spec);
-    child.metadata.namespace = config.namespace();
-    child.labels_mut().insert(keys::AUTO_SHARDING_ROOT.to_owned(), config.name_any());
-    child
-}
+pub use children::{child_name, children, is_bounded, sizes};
+pub use target::{Target, active_root, stateful_set_of, targets};

@@ -5,18 +5,18 @@ use std::time::Duration;
 use ctrlmesh_wire::problem::Field;
 use serde_json::Number;
 
+use super::children::sizes;
 use super::metric::Builtin;
 use crate::lease::RENEW_INTERVAL;
-use crate::resource::{
-    MAX_CHECKS, MAX_SECONDS, Metric, Rollout, RolloutPhase, RolloutStatus, Root, ShardingConfig,
-};
-use crate::root;
+use crate::resource::{MAX_CHECKS, MAX_SECONDS, Metric, Rollout, Root};
 use crate::spelling::closest;
 
-/// The fewest intervals in a deadline: a shard's first check only takes a baseline, and its pods need time to start.
+/// The variables that are filled in in a metric's query.
+pub const VARIABLES: [&str; 5] = ["$namespace", "$shard", "$pods", "$revision", "$interval"];
+/// The fewest intervals in a deadline: a shard can pass no check before its second, and needs time to start.
 const INTERVALS_TO_PASS: u32 = 3;
-const MOST_METRICS: usize = 20;
-const LONGEST_NAME: usize = 63;
+const MAX_METRICS: usize = 20;
+const MAX_NAME_LENGTH: usize = 63;
 
 impl Rollout {
     /// The time between two checks. It is at least the interval at which agents renew their Leases, since they report
@@ -68,29 +68,29 @@ pub fn validate(root: &Root, at: &mut Field<'_>) {
         let advice = format!("no shard could pass a check in that time; use at least {}", least.as_secs());
         at.child("progressDeadlineSeconds").error(advice);
     }
-    if rollout.dry_run_shared && root::sizes(root).len() == 1 {
+    if rollout.dry_run_shared && sizes(root).len() == 1 {
         at.child("dryRunShared").warn("with one shard, nothing writes shared objects during a rollout");
     }
-    if analysis.metrics.len() > MOST_METRICS {
-        at.child("analysis.metrics").error(format!("has more than {MOST_METRICS} entries"));
+    if analysis.metrics.len() > MAX_METRICS {
+        at.child("analysis.metrics").error(format!("has more than {MAX_METRICS} entries"));
     }
-    for (index, it) in analysis.metrics.iter().enumerate().take(MOST_METRICS) {
+    for (index, it) in analysis.metrics.iter().enumerate().take(MAX_METRICS) {
         let at = &mut at.item("analysis.metrics", index);
         if analysis.metrics.iter().take(index).any(|earlier| earlier.name == it.name) {
             at.child("name").error(format!("{:?} is listed twice; give one entry both min and max", it.name));
         }
-        name(it, &mut at.child("name"));
-        range(it, at);
-        it.query.iter().for_each(|text| query(text, &mut at.child("query")));
+        validate_name(it, &mut at.child("name"));
+        validate_range(it, at);
+        it.query.iter().for_each(|text| validate_query(text, &mut at.child("query")));
     }
 }
 
-fn name(Metric { name, query, .. }: &Metric, at: &mut Field<'_>) {
+fn validate_name(Metric { name, query, .. }: &Metric, at: &mut Field<'_>) {
     let known = Builtin::ALL.map(Builtin::name);
     match (Builtin::named(name), query) {
         (Some(_), Some(_)) => at.error(format!("{name} is built in; give the query another name")),
-        (None, Some(_)) if !(1..=LONGEST_NAME).contains(&name.len()) => {
-            at.error(format!("use 1 to {LONGEST_NAME} characters"));
+        (None, Some(_)) if !(1..=MAX_NAME_LENGTH).contains(&name.len()) => {
+            at.error(format!("use 1 to {MAX_NAME_LENGTH} characters"));
         }
         (None, None) => at.error(match closest(name, known) {
             Some(meant) => format!("unknown metric {name:?}; did you mean {meant:?}?"),
@@ -100,7 +100,7 @@ fn name(Metric { name, query, .. }: &Metric, at: &mut Field<'_>) {
     }
 }
 
-fn range(metric: &Metric, at: &mut Field<'_>) {
+fn validate_range(metric: &Metric, at: &mut Field<'_>) {
     let (min, max) =
         (metric.min.as_ref().and_then(Number::as_f64), metric.max.as_ref().and_then(Number::as_f64));
     match (Builtin::named(&metric.name), min, max) {
@@ -116,7 +116,7 @@ fn range(metric: &Metric, at: &mut Field<'_>) {
     }
 }
 
-fn query(text: &str, at: &mut Field<'_>) {
+fn validate_query(text: &str, at: &mut Field<'_>) {
     if text.trim().is_empty() {
         at.error("is empty");
     }
@@ -129,33 +129,3 @@ fn query(text: &str, at: &mut Field<'_>) {
         }
     }
 }
-
-impl ShardingConfig {
-    /// The status of the root's rollout, if it has one.
-    pub fn rollout_status(&self) -> Option<&RolloutStatus> {
-        self.status.as_ref()?.rollout.as_ref()
-    }
-}
-
-impl RolloutStatus {
-    /// The revision that `shard`'s pods should have.
-    pub fn approved(&self, shard: &str) -> &str {
-        let new = self.new_revision.as_deref().filter(|_| self.updated_shards.iter().any(|it| it == shard));
-        new.unwrap_or(&self.stable_revision)
-    }
-
-    /// The shard whose turn it is.
-    pub fn current_shard(&self) -> Option<&str> {
-        self.updated_shards.last().map(String::as_str)
-    }
-}
-
-impl RolloutPhase {
-    /// Whether some shard runs the new revision, and the rollout has neither completed nor failed.
-    pub fn is_trial(self) -> bool {
-        matches!(self, Self::Updating | Self::Analyzing | Self::AwaitingApproval)
-    }
-}
-
-/// The variables that are filled in in a metric's query.
-pub const VARIABLES: [&str; 5] = ["$namespace", "$shard", "$pods", "$revision", "$interval"];

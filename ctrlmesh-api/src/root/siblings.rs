@@ -2,8 +2,8 @@
 
 use ctrlmesh_wire::selector::Operator;
 
+use super::target::stateful_set_of;
 use crate::resource::{ShardingConfig, keys};
-use crate::root;
 
 impl ShardingConfig {
     /// Whether the two seem to be shards of one operator: they have a lock or a StatefulSet in common, or neither has
@@ -24,6 +24,6 @@ impl ShardingConfig {
     }
 
     fn stateful_set(&self) -> Option<String> {
-        root::stateful_set_of(self.pod_names()?.first()?).map(str::to_owned)
+        stateful_set_of(self.pod_names()?.first()?).map(str::to_owned)
     }
 }

@@ -21,17 +21,18 @@ impl Strategy {
     pub(super) fn shares(self, count: u32) -> Vec<Requirement> {
         match self {
             Self::Modulo => (0..count)
-                .map(|index| Requirement::new(keys::SHARD_HASH, Operator::In, block(index, count)))
+                .map(|index| Requirement::new(keys::SHARD_HASH, Operator::In, hash_block(index, count)))
                 .collect(),
-            Self::Consistent => {
-                deal(count).iter().map(|it| Requirement::new(keys::BUCKET, Operator::In, it)).collect()
-            }
+            Self::Consistent => assign_buckets(count)
+                .iter()
+                .map(|it| Requirement::new(keys::BUCKET, Operator::In, it))
+                .collect(),
         }
     }
 }
 
 /// The hashes of shard `index` of `count`: blocks of ceil(32 / count), or even ones if that left a shard none.
-pub(super) fn block(index: u32, count: u32) -> Range<u32> {
+pub(super) fn hash_block(index: u32, count: u32) -> Range<u32> {
     let size = HASHES.div_ceil(count);
     if size * (count - 1) < HASHES {
         index * size..HASHES.min((index + 1) * size)
@@ -42,7 +43,7 @@ pub(super) fn block(index: u32, count: u32) -> Range<u32> {
 
 /// The buckets of each of `count` shards, in order. The first shard starts with all. Each further one takes
 /// its even part, a bucket at a time: the highest of the first shard that has the most.
-pub(super) fn deal(count: u32) -> Vec<Vec<u32>> {
+pub(super) fn assign_buckets(count: u32) -> Vec<Vec<u32>> {
     let mut shards = vec![Vec::from_iter(0..BUCKETS)];
     for number in 2..=count {
         let take = |_| shards.iter_mut().min_by_key(|it| Reverse(it.len()))?.pop();

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::{active_root, stateful_set_of};
 use crate::pod::PodIdentity;
 use crate::resource::{Root, ShardingConfig, keys};
 
@@ -57,4 +56,15 @@ impl fmt::Display for Target<'_> {
 pub fn targets(config: &ShardingConfig, pod: &PodIdentity) -> bool {
     pod.is_in(config.metadata.namespace.as_deref())
         && active_root(config).is_some_and(|root| root.target().owns(pod))
+}
+
+/// The `spec.root` of `config`, if it is a root that is neither disabled nor being deleted.
+pub fn active_root(config: &ShardingConfig) -> Option<&Root> {
+    config.spec.root.as_ref().filter(|root| !root.disable && config.metadata.deletion_timestamp.is_none())
+}
+
+/// The StatefulSet that a pod of this name would belong to.
+pub fn stateful_set_of(pod: &str) -> Option<&str> {
+    let (name, ordinal) = pod.rsplit_once('-')?;
+    ordinal.parse::<u32>().is_ok().then_some(name)
 }

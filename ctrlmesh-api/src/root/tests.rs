@@ -1,8 +1,10 @@
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::strategy::{block, deal};
+use super::strategy::{assign_buckets, hash_block};
 use super::*;
 use crate::hash::{BUCKETS, HASHES, bucket, shard_hash};
+use crate::resource::{ShardingConfig, keys};
 
 fn root(canary: Value, shards: u32) -> ShardingConfig {
     serde_json::from_value(json!({"metadata": {"name": "root", "namespace": "ops"}, "spec": {
@@ -80,13 +82,13 @@ fn a_root_from_before_resource_selector_was_required_divided_every_resource() {
 #[test]
 fn every_hash_has_one_shard_and_every_shard_a_hash() {
     for count in 1..=HASHES {
-        let blocks: Vec<_> = (0..count).map(|index| block(index, count)).collect();
+        let blocks: Vec<_> = (0..count).map(|index| hash_block(index, count)).collect();
         assert!(blocks.iter().all(|block| !block.is_empty()), "{count}");
         assert!(blocks.into_iter().flatten().eq(0..HASHES), "{count}");
     }
-    assert_eq!([0, 1, 2].map(|index| block(index, 3)), [0..11, 11..22, 22..32]);
-    assert_eq!(block(6, 7), 30..32);
-    assert!((0..9).all(|index| (3..=4).contains(&block(index, 9).len())));
+    assert_eq!([0, 1, 2].map(|index| hash_block(index, 3)), [0..11, 11..22, 22..32]);
+    assert_eq!(hash_block(6, 7), 30..32);
+    assert!((0..9).all(|index| (3..=4).contains(&hash_block(index, 9).len())));
 }
 
 #[test]
@@ -106,14 +108,14 @@ fn buckets_and_their_shards_never_change() {
     assert_eq!(["", "a", "foobar"].map(bucket), [0xc5, 0x2c, 0x68]);
     assert_eq!(["default", "kube-system", "team-a", "team-1"].map(bucket), [222, 94, 214, 102]);
     let third: Vec<_> = (85..128).chain(214..256).collect();
-    assert_eq!(deal(3), [Vec::from_iter(0..85), Vec::from_iter(128..214), third]);
+    assert_eq!(assign_buckets(3), [Vec::from_iter(0..85), Vec::from_iter(128..214), third]);
 }
 
 #[test]
-fn buckets_are_dealt_evenly_and_move_only_to_a_new_shard() {
+fn buckets_are_spread_evenly_and_move_only_to_a_new_shard() {
     let mut before = Vec::<Vec<u32>>::new();
     for count in 1..=BUCKETS {
-        let shards = deal(count);
+        let shards = assign_buckets(count);
         let even = (BUCKETS / count) as usize..=BUCKETS.div_ceil(count) as usize;
         assert!(shards.iter().all(|it| even.contains(&it.len())), "{count}");
         let mut all = shards.concat();

@@ -2,18 +2,19 @@
 
 use serde_json::{Value, json};
 
-use super::settings::BackendChoice;
-use super::shadows::by_name;
+use super::copies::mount_by_name;
+use super::pod_json::{AGENT_CONTAINER, BACKEND_VARIABLE, INIT_CONTAINER};
+use super::settings::{BackendChoice, Settings};
 use super::volumes::{self, mount};
-use super::{AGENT_CONTAINER, BACKEND_VARIABLE, INIT_CONTAINER, Settings};
-use crate::installation::{ADMIN_PORT, AGENT_UID, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
+use crate::installation::{AGENT_UID, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
 use crate::intercept::{self, Intercepts, SHADOW_VOLUME};
+use crate::ports::ADMIN_PORT;
 
 /// How long the agent waits after SIGTERM for the last connection, where nothing stops it last.
 const LINGER_SECONDS: u32 = 10;
 
 /// The uid of `ctrlmesh-init wait`. It can be any but the agent's, whose connections are not redirected.
-const WAITER_UID: u32 = 65534;
+const WAIT_CONTAINER_UID: u32 = 65534;
 
 /// The init container that redirects a pod in sidecar mode. `account` is the mount of the service-account volume that
 /// the operator uses.
@@ -24,7 +25,7 @@ pub fn init(settings: &Settings, account: Value) -> Value {
 
     let mut mounts =
         vec![account, mount(volumes::STATE, STATE_DIR, false), mount(volumes::TRUST, TRUST_DIR, false)];
-    mounts.extend(settings.intercepts.volumes().into_iter().map(|it| by_name(it, true)));
+    mounts.extend(settings.intercepts.volumes().into_iter().map(|it| mount_by_name(it, true)));
     if settings.policy_config_map.is_some() {
         // `ctrlmesh-init` reads the policy only to learn whether the pod is a shadow.
         command.push(policy_flag());
@@ -53,7 +54,7 @@ pub fn init(settings: &Settings, account: Value) -> Value {
 }
 
 /// The init container that waits for the node's agent. It is all that a pod runs of ctrlmesh in node mode.
-pub fn waiter(settings: &Settings, account: Value) -> Value {
+pub fn wait_container(settings: &Settings, account: Value) -> Value {
     let mut command = vec!["ctrlmesh-init", "wait"];
     command.extend(settings.keep_cluster_ca.then_some("--keep-cluster-ca"));
     let mut mounts = vec![account, mount(volumes::TRUST, TRUST_DIR, false)];
@@ -65,7 +66,7 @@ pub fn waiter(settings: &Settings, account: Value) -> Value {
     mounts
         .extend(settings.policy_config_map.iter().map(|_| mount(volumes::POLICY, volumes::POLICY_DIR, true)));
 
-    let mut container = container(INIT_CONTAINER, settings, WAITER_UID);
+    let mut container = container(INIT_CONTAINER, settings, WAIT_CONTAINER_UID);
     container["command"] = command.into();
     container["env"] =
         with_intercepts([json!({"name": BACKEND_VARIABLE, "value": settings.backend})], settings);
@@ -88,8 +89,8 @@ pub fn agent(settings: &Settings) -> Value {
         mounts.push(mount(volumes::POLICY, volumes::POLICY_DIR, true));
     }
 
-    mounts.extend(settings.intercepts.volumes().into_iter().map(|it| by_name(it, true)));
-    mounts.extend(settings.intercepts.uses_shadow().then(|| by_name(SHADOW_VOLUME, false)));
+    mounts.extend(settings.intercepts.volumes().into_iter().map(|it| mount_by_name(it, true)));
+    mounts.extend(settings.intercepts.uses_copies().then(|| mount_by_name(SHADOW_VOLUME, false)));
 
     let mut container = container(AGENT_CONTAINER, settings, AGENT_UID);
     let ready = json!({"path": "/readyz", "port": ADMIN_PORT});

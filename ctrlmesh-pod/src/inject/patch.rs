@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 /// A JSON document that is being added to, and the JSON patch operations so far.
-pub struct Patch {
+pub struct PatchBuilder {
     pub document: Value,
     pub operations: Vec<Value>,
 }
@@ -13,7 +13,7 @@ pub fn items<'a>(document: &'a Value, pointer: &str) -> &'a [Value] {
     document.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
-impl Patch {
+impl PatchBuilder {
     pub fn new(document: Value) -> Self {
         Self { document, operations: Vec::new() }
     }
@@ -27,7 +27,7 @@ impl Patch {
     }
 
     /// Sets the member at `path`, and the objects that lead to it, unless they are there.
-    pub fn default(&mut self, path: &[&str], value: Value) {
+    pub fn set_default(&mut self, path: &[&str], value: Value) {
         let mut parent = String::new();
         for (depth, key) in path.iter().enumerate() {
             let pointer = child(&parent, key);

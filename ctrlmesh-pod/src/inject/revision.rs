@@ -8,6 +8,8 @@ use std::hash::Hasher;
 use ctrlmesh_api::resource::keys;
 use serde_json::{Map, Value, json};
 
+use super::pod_json::is_requested;
+
 /// The lists that admission adds to, and the field that tells their entries apart. With none, all of an entry does.
 const MERGED_LISTS: [(&str, Option<&str>); 8] = [
     ("containers", Some("name")),
@@ -61,7 +63,7 @@ impl Template {
 
     /// Whether the template's pods ask to be meshed, and so are sent to the injector.
     pub fn asks_for_injection(&self) -> bool {
-        super::is_requested(&self.content)
+        is_requested(&self.content)
     }
 }
 

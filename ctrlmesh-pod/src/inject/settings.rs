@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Unsuitable;
+use super::error::InjectionError;
 use crate::intercept::Intercepts;
 
 /// How pods are injected: the chart's `injection` values and its image, and what is known of one pod.
@@ -29,7 +29,7 @@ pub struct Settings {
     /// Whether the agent is a native sidecar. `None` leaves it to the cluster's version.
     pub native_sidecar: Option<bool>,
     /// What each of the two containers requests, and is limited to.
-    pub resources: Resources,
+    pub resources: ContainerResources,
     /// The agent's `--log-level`.
     pub log_level: LogLevel,
     /// The agent's `--access-log`.
@@ -86,7 +86,7 @@ pub enum LogLevel {
 /// A container's `resources`. Unlike Kubernetes' own type, this one rejects a misspelt field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Resources {
+pub struct ContainerResources {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     requests: BTreeMap<String, Quantity>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -104,7 +104,7 @@ impl Default for Settings {
             image_pull_secrets: Vec::new(),
             backend: BackendChoice::Auto,
             native_sidecar: None,
-            resources: Resources { requests: requests.into(), ..Resources::default() },
+            resources: ContainerResources { requests: requests.into(), ..ContainerResources::default() },
             log_level: LogLevel::Info,
             access_log: false,
             keep_cluster_ca: false,
@@ -128,14 +128,14 @@ impl Settings {
     }
 
     /// These settings, with the overrides from the labels and annotations of `pod`.
-    pub(super) fn for_pod(&self, pod: &Value) -> Result<Self, Unsuitable> {
+    pub(super) fn for_pod(&self, pod: &Value) -> Result<Self, InjectionError> {
         let mut settings = self.clone();
         if pod["metadata"]["labels"][keys::ENABLE_IPTABLES] == "true" {
             settings.backend = BackendChoice::Iptables;
         }
         if let Some(mode) = pod["metadata"]["labels"][keys::MODE].as_str() {
             settings.mode = serde_json::from_value(mode.into()).map_err(|error| {
-                Unsuitable(format!("the label {} cannot be {mode:?}: {error}", keys::MODE))
+                InjectionError(format!("the label {} cannot be {mode:?}: {error}", keys::MODE))
             })?;
         }
         let as_json = |text: &str| serde_json::from_str(text);
@@ -148,7 +148,7 @@ impl Settings {
         read(pod, keys::KEEP_CLUSTER_CA, as_json, &mut settings.keep_cluster_ca)?;
         // The manager lists no peers for a pod that has a policy of its own.
         let webhook = self.webhook.as_ref().filter(|_| settings.policy_config_map.is_none());
-        settings.intercepts = Intercepts::of(pod, webhook).map_err(Unsuitable)?;
+        settings.intercepts = Intercepts::of(pod, webhook).map_err(InjectionError)?;
         // With a policy of its own, a pod is found to be a shadow when it is redirected.
         settings.intercepts.is_shadow |= settings.policy_config_map.is_none() && self.makes_shadow(pod);
         Ok(settings)
@@ -161,11 +161,25 @@ fn read<T: DeserializeOwned>(
     key: &str,
     parse: impl Fn(&str) -> serde_json::Result<Value>,
     setting: &mut T,
-) -> Result<(), Unsuitable> {
+) -> Result<(), InjectionError> {
     if let Some(text) = pod["metadata"]["annotations"][key].as_str() {
         let parsed = parse(text).and_then(serde_json::from_value);
         *setting = parsed
-            .map_err(|error| Unsuitable(format!("the annotation {key} cannot be {text:?}: {error}")))?;
+            .map_err(|error| InjectionError(format!("the annotation {key} cannot be {text:?}: {error}")))?;
     }
     Ok(())
+}
+
+/// Whether a pod is injected during admission or earlier, as a manifest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// A pod in admission. Kubernetes has already given it its token, if it is to have one.
+    Admission,
+    /// A manifest, or a workload's template.
+    Manifest,
+}
+
+/// Whether a cluster of this version runs an init container with `restartPolicy: Always` as a sidecar.
+pub fn has_native_sidecars(major: u32, minor: u32) -> bool {
+    (major, minor) >= (1, 29)
 }

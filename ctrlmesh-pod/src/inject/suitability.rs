@@ -3,31 +3,34 @@
 
 use serde_json::Value;
 
+use super::error::InjectionError;
 use super::patch::items;
-use super::{
-    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, Mode, Settings, Unsuitable, own_containers,
-    position, volumes, waiter,
+use super::pod_json::{
+    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, own_containers, position, waiter,
 };
-use crate::installation::{ADMIN_PORT, AGENT_UID, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
+use super::settings::{Mode, Settings};
+use super::volumes;
+use crate::installation::AGENT_UID;
+use crate::ports::{ADMIN_PORT, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 
 /// Fails with the first reason why `pod` cannot be meshed with these settings.
-pub fn check(pod: &Value, settings: &Settings) -> Result<(), Unsuitable> {
+pub fn check(pod: &Value, settings: &Settings) -> Result<(), InjectionError> {
     let of_container = |(_, container): (String, &Value)| {
-        Some(format!("container {} {}", container["name"], container_obstacle(pod, container, settings)?))
+        Some(format!("container {} {}", container["name"], container_problem(pod, container, settings)?))
     };
-    match pod_obstacle(pod, settings)
+    match pod_problem(pod, settings)
         .map(str::to_owned)
         .or_else(|| own_containers(pod).find_map(of_container))
         .or_else(|| {
             let mut read = settings.intercepts.volumes().into_iter().filter(|_| settings.mode == Mode::Node);
-            read.find_map(|name| volumes::on_node(pod, name).err())
+            read.find_map(|name| volumes::dir_on_node(pod, name).err())
         }) {
-        Some(obstacle) => Err(Unsuitable(obstacle)),
+        Some(problem) => Err(InjectionError(problem)),
         None => Ok(()),
     }
 }
 
-fn pod_obstacle(pod: &Value, settings: &Settings) -> Option<&'static str> {
+fn pod_problem(pod: &Value, settings: &Settings) -> Option<&'static str> {
     let spec = &pod["spec"];
     let has = |name| [INIT_CONTAINERS, CONTAINERS].iter().any(|list| position(pod, list, name).is_some());
     let runs_to_completion = spec["restartPolicy"] == "Never" || spec["restartPolicy"] == "OnFailure";
@@ -48,7 +51,7 @@ fn pod_obstacle(pod: &Value, settings: &Settings) -> Option<&'static str> {
     })
 }
 
-fn container_obstacle(pod: &Value, container: &Value, settings: &Settings) -> Option<String> {
+fn container_problem(pod: &Value, container: &Value, settings: &Settings) -> Option<String> {
     let uid = container["securityContext"]["runAsUser"]
         .as_u64()
         .or(pod["spec"]["securityContext"]["runAsUser"].as_u64());
@@ -72,7 +75,9 @@ fn container_obstacle(pod: &Value, container: &Value, settings: &Settings) -> Op
     {
         return Some(format!("has port {port}, which the agent needs; move it"));
     }
-    let path = items(container, "/volumeMounts").iter().find(|mount| volumes::is_within_account(mount))?;
+    let path = items(container, "/volumeMounts")
+        .iter()
+        .find(|mount| volumes::is_inside_service_account_dir(mount))?;
     Some(format!(
         "mounts {} by itself; mount one volume at the whole service-account directory",
         path["mountPath"]

@@ -1,3 +1,8 @@
+use ctrlmesh_api::resource::keys;
+use serde_json::{Value, json};
+
+use super::patch::items;
+use super::pod_json::{CONTAINERS, INIT_CONTAINERS};
 use super::*;
 
 const USUAL: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -25,7 +30,7 @@ fn with(mut pod: Value, path: &[&str], value: Value) -> Value {
     pod
 }
 
-fn admitted(pod: Value) -> Injected {
+fn admitted(pod: Value) -> InjectedPod {
     inject(pod, &Settings::default(), Stage::Admission).unwrap()
 }
 
@@ -44,7 +49,7 @@ fn mounts<'a>(pod: &'a Value, container: &str) -> Vec<(&'a str, &'a str)> {
 
 #[test]
 fn a_native_sidecar_comes_before_the_pods_own_init_containers() {
-    let Injected { pod, patch, warnings } = admitted(pod());
+    let InjectedPod { pod, patch, warnings } = admitted(pod());
     assert_eq!(names(&pod, INIT_CONTAINERS), [INIT_CONTAINER, AGENT_CONTAINER, "migrate"]);
     for container in ["/spec/initContainers/2", "/spec/containers/0"] {
         assert_eq!(mounts(&pod, container), [("kube-api-access-x", ASIDE), ("ctrlmesh-trust", USUAL)]);

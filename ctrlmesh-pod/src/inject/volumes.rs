@@ -2,11 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::patch::{Patch, items};
-use super::settings::BackendChoice;
-use super::{
-    INIT_CONTAINER, INIT_CONTAINERS, Mode, Settings, Stage, meshed_containers, own_containers, position,
-};
+use super::patch::{PatchBuilder, items};
+use super::pod_json::{INIT_CONTAINER, INIT_CONTAINERS, meshed_containers, own_containers, position};
+use super::settings::{BackendChoice, Mode, Settings, Stage};
 use crate::installation::SERVICE_ACCOUNT_DIR;
 use crate::intercept::SHADOW_VOLUME;
 
@@ -56,7 +54,7 @@ pub fn of(settings: &Settings) -> Vec<Value> {
     if settings.mode == Mode::Sidecar && settings.backend != BackendChoice::Iptables {
         volumes.push(json!({"name": CGROUP, "hostPath": {"path": "/sys/fs/cgroup", "type": "Directory"}}));
     }
-    if settings.intercepts.uses_shadow() {
+    if settings.intercepts.uses_copies() {
         // The copies are kept in memory, as the Secrets are that they are made from.
         volumes.push(json!({"name": SHADOW_VOLUME, "emptyDir": {"medium": "Memory"}}));
     }
@@ -67,7 +65,7 @@ pub fn of(settings: &Settings) -> Vec<Value> {
 }
 
 /// Where kubelet has the volume `name` of `pod`, below that pod's `volumes`.
-pub fn on_node(pod: &Value, name: &str) -> Result<String, String> {
+pub fn dir_on_node(pod: &Value, name: &str) -> Result<String, String> {
     let volume = items(pod, "/spec/volumes").iter().find(|it| it["name"] == name).unwrap_or(&Value::Null);
     match KINDS.iter().find(|(field, _)| volume[field].is_object()) {
         Some(("csi", dir)) => Ok(format!("kubernetes.io~{dir}/{name}/mount")),
@@ -85,7 +83,7 @@ pub fn mount(volume: &str, path: &str, read_only: bool) -> Value {
 }
 
 /// The first service-account volume that the pod's containers have, as a mount at ctrlmesh's path for it.
-pub fn real_account(pod: &Value) -> Option<Value> {
+pub fn service_account_mount(pod: &Value) -> Option<Value> {
     let mut mounts = own_containers(pod).flat_map(|(_, container)| items(container, "/volumeMounts"));
     let mut mount = mounts.find(|mount| below_usual_dir(mount) == Some(""))?.clone();
     mount["mountPath"] = SERVICE_ACCOUNT_DIR.into();
@@ -93,7 +91,7 @@ pub fn real_account(pod: &Value) -> Option<Value> {
 }
 
 /// Whether `mount` puts a single file into the service-account directory.
-pub fn is_within_account(mount: &Value) -> bool {
+pub fn is_inside_service_account_dir(mount: &Value) -> bool {
     below_usual_dir(mount).is_some_and(|rest| rest.starts_with('/'))
 }
 
@@ -105,7 +103,7 @@ fn below_usual_dir(mount: &Value) -> Option<&str> {
 
 /// Moves each container's service-account volume aside, and puts the trust directory in its place.
 /// A container that is not to have a token gets none.
-pub fn mount_trust(patch: &mut Patch, stage: Stage, warnings: &mut Vec<String>) {
+pub fn mount_trust(patch: &mut PatchBuilder, stage: Stage, warnings: &mut Vec<String>) {
     let pod = patch.document.clone();
     let token_is_to_come = stage == Stage::Manifest && pod["spec"]["automountServiceAccountToken"] != false;
     let unmeshed = position(&pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();

@@ -3,21 +3,24 @@
 //! Injection works the [`Intercepts`] out from the pod's annotations and mounts, and writes them into its spec, where
 //! they cannot change. An install turns them into [`Diversions`].
 
+mod redirects;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::net::SocketAddr;
 use std::str::FromStr;
 
 use ctrlmesh_api::resource::names::is_namespace;
 use serde::{Deserialize, Serialize};
 
+use crate::address::Server;
 use crate::gateway::Gateway;
-use crate::installation::EGRESS_PORT;
-use crate::kubeconfig::Server;
+use crate::ports::EGRESS_PORT;
 use crate::volume_path::VolumePath;
+
+pub use crate::ports::DNS_PORT;
+pub use redirects::Diversions;
 
 /// The variable of the init container that holds the [`Intercepts`], as JSON.
 pub const VARIABLE: &str = "CTRLMESH_INTERCEPT";
@@ -29,8 +32,6 @@ pub const SHADOW_VOLUME: &str = "ctrlmesh-shadow";
 pub const BUNDLE_DIR: &str = "egress.d";
 /// The authorities that a container trusts, if any host is inspected.
 pub const BUNDLE_FILE: &str = "ca.crt";
-/// The one outbound port that a shadow may use freely.
-pub const DNS_PORT: u16 = 53;
 
 /// What a pod has opted in to having intercepted. An older release must not ignore what it cannot do, so an unknown
 /// field is an error.
@@ -102,7 +103,7 @@ impl Intercepts {
     }
 
     /// Whether the agent fills [`SHADOW_VOLUME`].
-    pub fn uses_shadow(&self) -> bool {
+    pub fn uses_copies(&self) -> bool {
         !self.kubeconfigs.is_empty() || !self.inspected.is_empty()
     }
 
@@ -169,51 +170,5 @@ impl FromStr for Intercepts {
 impl fmt::Display for Intercepts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         serde_json::json!(self).fmt(f)
-    }
-}
-
-/// The connections that are redirected, besides those to the pod's own apiserver.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Diversions {
-    /// Connections to these addresses go to [`EGRESS_PORT`].
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub addresses: BTreeSet<SocketAddr>,
-    /// Connections to these ports, on any address but loopback, go to [`EGRESS_PORT`].
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub ports: BTreeSet<u16>,
-    /// Whether connections to every other port but [`DNS_PORT`] go to [`EGRESS_PORT`] too.
-    #[serde(rename = "allPorts", skip_serializing_if = "std::ops::Not::not")]
-    pub all_ports: bool,
-    /// Incoming connections to this port go to the agent.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub webhook: Option<u16>,
-}
-
-impl Diversions {
-    /// Whether nothing is redirected.
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    /// Whether any outbound connection is redirected.
-    pub fn has_outbound(&self) -> bool {
-        !self.addresses.is_empty() || !self.ports.is_empty() || self.all_ports
-    }
-
-    /// Whether connections to `port` are redirected, on any address but loopback.
-    pub fn cover_port(&self, port: u16) -> bool {
-        (self.all_ports && port != DNS_PORT) || self.ports.contains(&port)
-    }
-
-    /// Whether connections to `server` are redirected.
-    pub fn cover(&self, server: &Server) -> bool {
-        self.cover_port(server.port) || server.address().is_some_and(|it| self.addresses.contains(&it))
-    }
-
-    /// Adds the redirects of an earlier install, on which a running operator may rely.
-    pub fn keep(&mut self, earlier: &Self) {
-        self.addresses.extend(&earlier.addresses);
-        self.ports.extend(&earlier.ports);
     }
 }

@@ -5,24 +5,20 @@
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ctrlmesh_wire::cluster::{HOME, NAME_RULE, is_name};
+use ctrlmesh_wire::encoding::json_as_yaml;
 use ctrlmesh_wire::host::host_name;
 use http::Uri;
 use serde_json::Value;
 
+use crate::address::Endpoint;
 use crate::gateway::Gateway;
-use crate::installation::Endpoint;
 use crate::intercept::KubeconfigFile;
 use crate::volume_path::VolumePath;
 
-/// The names by which every pod knows its own apiserver.
-pub const SERVICE_NAMES: [&str; 4] =
-    ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+pub use crate::address::{SERVICE_NAMES, Server};
 
 /// A kubeconfig that can be intercepted.
 pub struct Kubeconfig {
@@ -48,15 +44,6 @@ pub struct Entry {
     pub authority: Option<Material>,
     /// Client certificates, each with its key.
     pub identities: Vec<[Material; 2]>,
-}
-
-/// A host and port, as clients dial them.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Server {
-    /// An IP address, or a DNS name in lower case.
-    pub host: String,
-    /// The port.
-    pub port: u16,
 }
 
 /// PEM, or where to find it.
@@ -87,29 +74,6 @@ impl Entry {
         } else {
             return None;
         })
-    }
-}
-
-impl Server {
-    /// The socket address, unless the host is a DNS name.
-    pub fn address(&self) -> Option<SocketAddr> {
-        Some(SocketAddr::new(self.host.parse::<IpAddr>().ok()?, self.port))
-    }
-
-    fn is_one_of(&self, home: &[Endpoint]) -> bool {
-        home.iter().any(|it| {
-            let is_named = it.host == self.host || SERVICE_NAMES.contains(&self.host.as_str());
-            Some(it.address) == self.address() || is_named && it.address.port() == self.port
-        })
-    }
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.address() {
-            Some(address) => address.fmt(f),
-            None => write!(f, "{}:{}", self.host, self.port),
-        }
     }
 }
 
@@ -151,7 +115,7 @@ impl Kubeconfig {
                 );
             }
         }
-        ctrlmesh_wire::yaml::of_json(&format!("{document:#}\n")).into_bytes()
+        json_as_yaml(&format!("{document:#}\n")).into_bytes()
     }
 }
 

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::installation::Endpoint;
+use crate::address::Endpoint;
 use crate::intercept::KubeconfigFile;
 use crate::kubeconfig::{Entry, Gateway, Kubeconfig, Material};
 use crate::volume_path::VolumePath;

@@ -1,10 +1,10 @@
 //! Reads and sets `dryRun` in the `DeleteOptions` of a body.
 
-use super::{BodyError, Document};
+use super::document::{BodyError, ReadableBody};
 use crate::encoding::Encoding;
 use crate::scan::cbor::Cbor;
 use crate::scan::json::{Json, skip_space};
-use crate::scan::{self, Syntax, WireError, protobuf};
+use crate::scan::{self, DocumentSyntax, ScanError, protobuf};
 
 const KEY: &str = "dryRun";
 const ALL: &str = "All";
@@ -28,29 +28,29 @@ pub fn is_set(encoding: Encoding, body: &[u8], options: Options) -> bool {
         Options::Delete => (&[KEY], &[DRY_RUN_FIELD]),
         Options::Eviction => (&["deleteOptions", KEY], &[OPTIONS_FIELD, DRY_RUN_FIELD]),
     };
-    let is_set = match Document::open(encoding, body) {
-        Ok(Document::Json(text)) => says_all::<Json>(&text, skip_space(&text, 0), keys),
-        Ok(Document::Cbor) => says_all::<Cbor>(body, 0, keys),
-        Ok(Document::Protobuf) => protobuf::unwrap(body)
+    let is_set = match ReadableBody::open(encoding, body) {
+        Ok(ReadableBody::Json(text)) => says_all::<Json>(&text, skip_space(&text, 0), keys),
+        Ok(ReadableBody::Cbor) => says_all::<Cbor>(body, 0, keys),
+        Ok(ReadableBody::Protobuf) => protobuf::unwrap(body)
             .and_then(|message| protobuf::get(message, fields))
             .map(|value| value == Some(ALL.as_bytes())),
-        Ok(Document::Empty) | Err(_) => Ok(false),
+        Ok(ReadableBody::Empty) | Err(_) => Ok(false),
     };
     is_set == Ok(true)
 }
 
 /// The `DeleteOptions` in `body`, with `dryRun: [All]`. YAML comes back as JSON, which is YAML too.
 pub fn set(encoding: Encoding, body: &[u8]) -> Result<Vec<u8>, BodyError> {
-    Ok(match Document::open(encoding, body)? {
-        Document::Empty => set_in_json(b"{}")?,
-        Document::Json(text) => set_in_json(&text)?,
-        Document::Cbor => set_in_cbor(body)?,
-        Document::Protobuf => set_in_protobuf(body)?,
+    Ok(match ReadableBody::open(encoding, body)? {
+        ReadableBody::Empty => set_in_json(b"{}")?,
+        ReadableBody::Json(text) => set_in_json(&text)?,
+        ReadableBody::Cbor => set_in_cbor(body)?,
+        ReadableBody::Protobuf => set_in_protobuf(body)?,
     })
 }
 
 /// Whether the array at `keys` holds only `All`, and no key on the way to it is repeated.
-fn says_all<S: Syntax>(doc: &[u8], mut at: usize, keys: &[&str]) -> scan::Result<bool> {
+fn says_all<S: DocumentSyntax>(doc: &[u8], mut at: usize, keys: &[&str]) -> scan::Result<bool> {
     for key in keys {
         let mut members = S::members(doc, at)?.collect::<scan::Result<Vec<_>>>()?;
         members.retain(|member| *member.key == *key.as_bytes());
@@ -63,12 +63,12 @@ fn says_all<S: Syntax>(doc: &[u8], mut at: usize, keys: &[&str]) -> scan::Result
 
 /// The bytes of each member but `dryRun`. They are copied, since a decoder would settle repeated keys and broken
 /// text in its own way, and not in the apiserver's.
-fn other_members<S: Syntax>(doc: &[u8]) -> scan::Result<Vec<&[u8]>> {
+fn other_members<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Vec<&[u8]>> {
     let mut others = Vec::new();
     for member in S::members(doc, 0)? {
         let member = member?;
         if *member.key != *KEY.as_bytes() {
-            others.push(doc.get(member.start..S::end(doc, member.value)?).ok_or(WireError::Truncated)?);
+            others.push(doc.get(member.start..S::end(doc, member.value)?).ok_or(ScanError::Truncated)?);
         }
     }
     Ok(others)

@@ -1,10 +1,10 @@
 //! Reads the keys of an object's annotations and data, and the kinds of its owners.
 
-use super::{BodyError, Document, find_all, is_json_patch};
+use super::document::{BodyError, ReadableBody, find_all, is_json_patch};
 use crate::encoding::Encoding;
 use crate::scan::cbor::Cbor;
 use crate::scan::json::Json;
-use crate::scan::{self, Syntax, protobuf};
+use crate::scan::{self, DocumentSyntax, protobuf};
 
 /// The protobuf fields that are read: of any object, of its metadata, and of a ConfigMap.
 const METADATA: u64 = 1;
@@ -25,15 +25,15 @@ pub struct Keys {
 
 /// Reads the keys of an object or a merge patch. A JSON patch gives none.
 pub fn keys(encoding: Encoding, body: &[u8]) -> Result<Keys, BodyError> {
-    Ok(match Document::open(encoding, body)? {
-        Document::Json(text) if !is_json_patch(&text) => of_maps::<Json>(&text)?,
-        Document::Cbor => of_maps::<Cbor>(body)?,
-        Document::Protobuf => of_protobuf(protobuf::unwrap(body)?)?,
-        Document::Json(_) | Document::Empty => Keys::default(),
+    Ok(match ReadableBody::open(encoding, body)? {
+        ReadableBody::Json(text) if !is_json_patch(&text) => of_maps::<Json>(&text)?,
+        ReadableBody::Cbor => of_maps::<Cbor>(body)?,
+        ReadableBody::Protobuf => of_protobuf(protobuf::unwrap(body)?)?,
+        ReadableBody::Json(_) | ReadableBody::Empty => Keys::default(),
     })
 }
 
-fn of_maps<S: Syntax>(doc: &[u8]) -> scan::Result<Keys> {
+fn of_maps<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Keys> {
     let keys_at = |path: &[&str]| match find_all::<S>(doc, 0, path)?.pop() {
         Some(map) => S::members(doc, map)?.map(|member| member.map(|it| text(&it.key))).collect(),
         None => scan::Result::Ok(Vec::new()),

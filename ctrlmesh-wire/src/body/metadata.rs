@@ -1,33 +1,33 @@
 //! Reads an object's UID and labels, and a delete's propagation policy, from a body.
 
-use super::{Document, find_all};
+use super::document::{ReadableBody, find_all};
 use crate::encoding::Encoding;
 use crate::request::Query;
 use crate::scan::cbor::Cbor;
 use crate::scan::json::Json;
-use crate::scan::{self, Syntax, protobuf, utf8};
+use crate::scan::{self, DocumentSyntax, protobuf, utf8};
 use crate::selector::Labels;
 
 /// The UID in a reply: that of an object, or of the one that a `Status` says was deleted.
 pub fn uid(encoding: Encoding, reply: &[u8]) -> Option<String> {
     const PATHS: [[&str; 2]; 2] = [["metadata", "uid"], ["details", "uid"]];
     const FIELDS: [[u64; 2]; 2] = [[1, 5], [5, 6]];
-    let uid = match Document::open(encoding, reply).ok()? {
-        Document::Json(text) => PATHS.iter().find_map(|path| string::<Json>(&text, path)),
-        Document::Cbor => PATHS.iter().find_map(|path| string::<Cbor>(reply, path)),
-        Document::Protobuf => FIELDS.iter().find_map(|path| protobuf_string(reply, path)),
-        Document::Empty => None,
+    let uid = match ReadableBody::open(encoding, reply).ok()? {
+        ReadableBody::Json(text) => PATHS.iter().find_map(|path| string::<Json>(&text, path)),
+        ReadableBody::Cbor => PATHS.iter().find_map(|path| string::<Cbor>(reply, path)),
+        ReadableBody::Protobuf => FIELDS.iter().find_map(|path| protobuf_string(reply, path)),
+        ReadableBody::Empty => None,
     };
     uid.filter(|uid| !uid.is_empty())
 }
 
 /// An object's labels. `None` if the body cannot be read.
 pub fn labels(encoding: Encoding, body: &[u8]) -> Option<Labels> {
-    match Document::open(encoding, body).ok()? {
-        Document::Json(text) => label_map::<Json>(&text).ok(),
-        Document::Cbor => label_map::<Cbor>(body).ok(),
-        Document::Protobuf => protobuf_labels(body).ok(),
-        Document::Empty => None,
+    match ReadableBody::open(encoding, body).ok()? {
+        ReadableBody::Json(text) => label_map::<Json>(&text).ok(),
+        ReadableBody::Cbor => label_map::<Cbor>(body).ok(),
+        ReadableBody::Protobuf => protobuf_labels(body).ok(),
+        ReadableBody::Empty => None,
     }
 }
 
@@ -40,26 +40,28 @@ pub fn orphans(query: &Query<'_>, encoding: Option<Encoding>, body: &[u8]) -> Op
     let (flag, policy) = if body.is_empty() {
         (query.first(FLAG).map(|_| query.flag(FLAG)), query.first(POLICY).map(String::from))
     } else {
-        match Document::open(encoding?, body).ok()? {
-            Document::Json(text) => (boolean::<Json>(&text, FLAG, b't'), string::<Json>(&text, &[POLICY])),
-            Document::Cbor => (boolean::<Cbor>(body, FLAG, 0xf5), string::<Cbor>(body, &[POLICY])),
-            Document::Protobuf => (protobuf_boolean(body, 3), protobuf_string(body, &[4])),
-            Document::Empty => (None, None),
+        match ReadableBody::open(encoding?, body).ok()? {
+            ReadableBody::Json(text) => {
+                (boolean::<Json>(&text, FLAG, b't'), string::<Json>(&text, &[POLICY]))
+            }
+            ReadableBody::Cbor => (boolean::<Cbor>(body, FLAG, 0xf5), string::<Cbor>(body, &[POLICY])),
+            ReadableBody::Protobuf => (protobuf_boolean(body, 3), protobuf_string(body, &[4])),
+            ReadableBody::Empty => (None, None),
         }
     };
     flag.or(policy.map(|policy| policy == "Orphan"))
 }
 
-fn string<S: Syntax>(doc: &[u8], path: &[&str]) -> Option<String> {
+fn string<S: DocumentSyntax>(doc: &[u8], path: &[&str]) -> Option<String> {
     S::string(doc, find_all::<S>(doc, 0, path).ok()?.pop()?).ok().map(String::from)
 }
 
 /// `true_byte` is how the syntax starts the value `true`.
-fn boolean<S: Syntax>(doc: &[u8], key: &str, true_byte: u8) -> Option<bool> {
+fn boolean<S: DocumentSyntax>(doc: &[u8], key: &str, true_byte: u8) -> Option<bool> {
     Some(*doc.get(find_all::<S>(doc, 0, &[key]).ok()?.pop()?)? == true_byte)
 }
 
-fn label_map<S: Syntax>(doc: &[u8]) -> scan::Result<Labels> {
+fn label_map<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Labels> {
     let mut labels = Labels::new();
     for at in find_all::<S>(doc, 0, &["metadata", "labels"])? {
         for member in S::members(doc, at)? {

@@ -3,7 +3,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::encoding::Encoding::{Cbor, Json, Protobuf, Yaml};
+use crate::encoding::Encoding::{self, Cbor, Json, Protobuf, Yaml};
 
 /// A Lease in its envelope. `metadata` is that message's fields.
 fn lease(metadata: &[u8]) -> Vec<u8> {

@@ -2,33 +2,21 @@
 
 use std::borrow::Cow;
 
-use super::carry::Carry;
-use super::{FilterError, Judge, ObjectRef, Result, Verdict};
-use crate::scan::{Edit, Syntax, protobuf, utf8};
-
-/// What every parser needs: a buffer for the object under way, and the means to decide on it.
-pub struct Sieve {
-    pub carry: Carry,
-    pub court: Court,
-}
-
-impl Sieve {
-    pub fn new(judge: Judge, strip_objects: bool) -> Self {
-        Self { carry: Carry::default(), court: Court { judge, strip_objects, early: None } }
-    }
-}
+use super::callback::{Judge, ObjectRef, Verdict};
+use super::error::{FilterError, Result};
+use crate::scan::{ByteEdit, DocumentSyntax, protobuf, utf8};
 
 /// An object's name and namespace.
-pub struct Identity<'a> {
+pub struct ObjectName<'a> {
     name: Cow<'a, str>,
     namespace: Cow<'a, str>,
     /// Where the name's value starts. Unused in protobuf.
     name_at: usize,
 }
 
-impl<'a> Identity<'a> {
+impl<'a> ObjectName<'a> {
     /// Reads the object at `at`, as far as its name and namespace. `None` if it has no name.
-    pub fn read<S: Syntax>(doc: &'a [u8], at: usize) -> Result<Option<Self>> {
+    pub fn read<S: DocumentSyntax>(doc: &'a [u8], at: usize) -> Result<Option<Self>> {
         let Some(metadata) = S::find(doc, at, &["metadata"])? else { return Ok(None) };
         let (mut name, mut namespace) = (None, None);
         for member in S::members(doc, metadata)? {
@@ -69,52 +57,60 @@ impl<'a> Identity<'a> {
 
 /// Asks the callback once for each object, and turns its answer into edits. A method that returns no edits (`None`)
 /// drops the object.
-pub struct Court {
-    judge: Judge,
+pub struct ObjectDecider {
+    callback: Judge,
     strip_objects: bool,
     /// The answer for an object whose end has not arrived.
     early: Option<Verdict>,
 }
 
-impl Court {
+impl ObjectDecider {
+    pub fn new(callback: Judge, strip_objects: bool) -> Self {
+        Self { callback, strip_objects, early: None }
+    }
+
     /// What to do with the object. The callback is not asked again if it has already answered for the first bytes.
-    pub fn verdict(&mut self, identity: &Identity<'_>) -> Verdict {
-        let object = ObjectRef { namespace: &identity.namespace, name: &identity.name };
-        self.early.take().unwrap_or_else(|| (self.judge)(object))
+    pub fn action(&mut self, object_name: &ObjectName<'_>) -> Verdict {
+        let object = ObjectRef { namespace: &object_name.namespace, name: &object_name.name };
+        self.early.take().unwrap_or_else(|| (self.callback)(object))
     }
 
     /// Decides by an object's first bytes, if they name it, and returns whether it is dropped and so need not be
     /// buffered.
-    pub fn drops_early(&mut self, identity: Option<Identity<'_>>) -> bool {
-        let Some(identity) = identity else { return false };
-        self.early = Some(self.verdict(&identity)).filter(|verdict| *verdict != Verdict::Drop);
+    pub fn drops_early(&mut self, object_name: Option<ObjectName<'_>>) -> bool {
+        let Some(object_name) = object_name else { return false };
+        self.early = Some(self.action(&object_name)).filter(|action| *action != Verdict::Drop);
         self.early.is_none()
     }
 
     /// Decides on an object in `doc`.
-    pub fn object<S: Syntax>(&mut self, doc: &[u8], identity: &Identity<'_>) -> Result<Option<Vec<Edit>>> {
-        Ok(match self.verdict(identity) {
+    pub fn object<S: DocumentSyntax>(
+        &mut self,
+        doc: &[u8],
+        object_name: &ObjectName<'_>,
+    ) -> Result<Option<Vec<ByteEdit>>> {
+        Ok(match self.action(object_name) {
             Verdict::Keep => Some(Vec::new()),
             Verdict::Drop => None,
-            Verdict::Rename(name) => Some(vec![S::set_string(doc, identity.name_at, &name)?]),
+            Verdict::Rename(name) => Some(vec![S::set_string(doc, object_name.name_at, &name)?]),
         })
     }
 
     /// Decides on the Table row at `at`.
-    pub fn row<S: Syntax>(&mut self, doc: &[u8], at: usize) -> Result<Option<Vec<Edit>>> {
+    pub fn row<S: DocumentSyntax>(&mut self, doc: &[u8], at: usize) -> Result<Option<Vec<ByteEdit>>> {
         let object = S::find(doc, at, &["object"])?.ok_or(FilterError::Anonymous)?;
-        let identity = Identity::read::<S>(doc, object)?.ok_or(FilterError::Anonymous)?;
+        let object_name = ObjectName::read::<S>(doc, object)?.ok_or(FilterError::Anonymous)?;
         let mut edits = Vec::from_iter(self.strip::<S>(doc, object)?);
-        match self.verdict(&identity) {
+        match self.action(&object_name) {
             Verdict::Keep => {}
             Verdict::Drop => return Ok(None),
             Verdict::Rename(name) => {
                 if edits.is_empty() {
-                    edits.push(S::set_string(doc, identity.name_at, &name)?);
+                    edits.push(S::set_string(doc, object_name.name_at, &name)?);
                 }
                 let cells =
                     S::find(doc, at, &["cells"])?.map_or(Ok(Vec::new()), |at| S::elements(doc, at))?;
-                let is_name = |&cell: &usize| S::string(doc, cell).is_ok_and(|text| text == identity.name);
+                let is_name = |&cell: &usize| S::string(doc, cell).is_ok_and(|text| text == object_name.name);
                 if let Some(cell) = cells.into_iter().find(is_name) {
                     edits.push(S::set_string(doc, cell, &name)?);
                 }
@@ -124,7 +120,7 @@ impl Court {
     }
 
     /// Takes out a row's object, if the caller asked for rows without.
-    pub fn strip<S: Syntax>(&self, doc: &[u8], object: usize) -> Result<Option<Edit>> {
+    pub fn strip<S: DocumentSyntax>(&self, doc: &[u8], object: usize) -> Result<Option<ByteEdit>> {
         Ok(self.strip_objects.then(|| S::set_null(doc, object)).transpose()?)
     }
 }

@@ -3,7 +3,7 @@
 const NAME: &str = "metadata.name";
 
 /// The name that `selector` requires, if it requires one.
-pub fn required_name(selector: &str) -> Option<String> {
+pub(super) fn required_name(selector: &str) -> Option<String> {
     // The apiserver sorts the terms, then takes the first that pins the name.
     let name = terms(selector).filter(|term| name_in(term).is_some()).min().and_then(name_in)?;
     let is_path_segment = name != "." && name != ".." && !name.contains(['/', '%']);

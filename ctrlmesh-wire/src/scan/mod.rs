@@ -1,7 +1,7 @@
 //! Readers for the apiserver's encodings that find a value's bytes without building a tree.
 //!
 //! The stream filter and the body editor share them. A position is an offset into the document,
-//! a change is an [`Edit`] of a range, and no reader recurses on its input.
+//! a change is a [`ByteEdit`] of a range, and no reader recurses on its input.
 
 pub mod cbor;
 pub mod json;
@@ -13,7 +13,7 @@ use std::ops::Range;
 
 /// Why some bytes could not be read. It never quotes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum WireError {
+pub enum ScanError {
     /// The bytes end inside a value.
     #[error("a value is cut short")]
     Truncated,
@@ -25,10 +25,10 @@ pub enum WireError {
     TooDeep,
 }
 
-pub type Result<T> = std::result::Result<T, WireError>;
+pub type Result<T> = std::result::Result<T, ScanError>;
 
 /// One entry of a map.
-pub struct Member<'a> {
+pub struct MapEntry<'a> {
     pub key: Cow<'a, [u8]>,
     /// Where the key starts.
     pub start: usize,
@@ -40,9 +40,9 @@ pub struct Member<'a> {
 ///
 /// Each function reads the value that starts at `at`, and looks no further than it must. So it
 /// works on the first part of a document too, or says [`WireError::Truncated`].
-pub trait Syntax {
+pub trait DocumentSyntax {
     /// A map's entries. A value is skipped only when the entry after it is asked for.
-    fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<Member<'_>>>>;
+    fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<MapEntry<'_>>>>;
 
     /// Where each element of an array starts.
     fn elements(doc: &[u8], at: usize) -> Result<Vec<usize>>;
@@ -57,13 +57,13 @@ pub trait Syntax {
     fn is_null(doc: &[u8], at: usize) -> bool;
 
     /// Replaces a value with null.
-    fn set_null(doc: &[u8], at: usize) -> Result<Edit>;
+    fn set_null(doc: &[u8], at: usize) -> Result<ByteEdit>;
 
     /// Replaces a string with another.
-    fn set_string(doc: &[u8], at: usize, text: &str) -> Result<Edit>;
+    fn set_string(doc: &[u8], at: usize, text: &str) -> Result<ByteEdit>;
 
     /// Takes `key` out of a map, if it is there.
-    fn remove(doc: &[u8], at: usize, key: &str) -> Result<Vec<Edit>>;
+    fn remove(doc: &[u8], at: usize, key: &str) -> Result<Vec<ByteEdit>>;
 
     /// The first value at `path`, through nested maps. A null counts as absent.
     fn find(doc: &[u8], mut at: usize, path: &[&str]) -> Result<Option<usize>> {
@@ -77,7 +77,7 @@ pub trait Syntax {
     }
 
     /// A map's first entry for `key`.
-    fn member<'a>(doc: &'a [u8], at: usize, key: &str) -> Result<Option<Member<'a>>> {
+    fn member<'a>(doc: &'a [u8], at: usize, key: &str) -> Result<Option<MapEntry<'a>>> {
         Self::members(doc, at)?
             .find(|it| it.as_ref().map_or(true, |it| *it.key == *key.as_bytes()))
             .transpose()
@@ -85,13 +85,13 @@ pub trait Syntax {
 }
 
 /// New bytes for one range of a document.
-pub struct Edit {
+pub struct ByteEdit {
     pub range: Range<usize>,
     pub bytes: Vec<u8>,
 }
 
 /// Appends `doc` to `out` with `edits` made. They must not overlap.
-pub fn write_edited(doc: &[u8], mut edits: Vec<Edit>, out: &mut Vec<u8>) {
+pub fn write_edited(doc: &[u8], mut edits: Vec<ByteEdit>, out: &mut Vec<u8>) {
     edits.sort_unstable_by_key(|edit| edit.range.start);
     let mut copied = 0;
     for edit in edits {
@@ -103,7 +103,7 @@ pub fn write_edited(doc: &[u8], mut edits: Vec<Edit>, out: &mut Vec<u8>) {
 }
 
 /// Finds where a value ends, from pieces of any size. It is ready for the next value afterwards.
-pub trait Scan {
+pub trait ValueScanner {
     /// A scanner that refuses nesting past `max_depth`.
     fn limited(max_depth: usize) -> Self;
 
@@ -119,9 +119,9 @@ pub trait Scan {
 
 /// Reads a header of a few bytes that may be split between chunks.
 #[derive(Default)]
-pub struct Lookahead(Vec<u8>);
+pub struct HeaderBuffer(Vec<u8>);
 
-impl Lookahead {
+impl HeaderBuffer {
     /// Takes one header off `input`, or all of `input` if that is not enough. `parse` gives the
     /// header and its length.
     pub fn read<T>(
@@ -136,7 +136,7 @@ impl Lookahead {
         while let Some(&byte) = input.split_off_first() {
             self.0.push(byte);
             match parse(&self.0) {
-                Err(WireError::Truncated) => {}
+                Err(ScanError::Truncated) => {}
                 parsed => {
                     self.0.clear();
                     return parsed.map(|(header, _)| Some(header));
@@ -160,7 +160,7 @@ pub fn take<'a>(input: &mut &'a [u8], count: usize) -> &'a [u8] {
 }
 
 /// Takes up to `left` bytes off the front of `input`, and subtracts their number from `left`.
-pub fn take_due<'a>(input: &mut &'a [u8], left: &mut u64) -> &'a [u8] {
+pub fn take_counted<'a>(input: &mut &'a [u8], left: &mut u64) -> &'a [u8] {
     let taken = take(input, usize::try_from(*left).unwrap_or(usize::MAX));
     *left -= taken.len() as u64;
     taken
@@ -173,7 +173,7 @@ pub fn big_endian(bytes: &[u8], at: usize, width: usize) -> Result<u64> {
 
 /// The `length` bytes at `at`.
 fn span(doc: &[u8], at: usize, length: u64) -> Result<&[u8]> {
-    usize::try_from(length).ok().and_then(|length| doc.get(at..)?.get(..length)).ok_or(WireError::Truncated)
+    usize::try_from(length).ok().and_then(|length| doc.get(at..)?.get(..length)).ok_or(ScanError::Truncated)
 }
 
 /// All from `at` on, which may be nothing.
@@ -183,5 +183,5 @@ fn tail(doc: &[u8], at: usize) -> &[u8] {
 
 /// `bytes` as a string.
 pub fn utf8(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).map_err(|_| WireError::Expected("UTF-8 text"))
+    str::from_utf8(bytes).map_err(|_| ScanError::Expected("UTF-8 text"))
 }

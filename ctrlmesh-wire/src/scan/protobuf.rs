@@ -1,6 +1,6 @@
 //! Protobuf fields, and the envelope that Kubernetes puts around a message.
 
-use super::{Result, WireError, span, tail};
+use super::{Result, ScanError, span, tail};
 
 /// What an envelope starts with. A `runtime.Unknown` message follows.
 pub const MAGIC: &[u8] = b"k8s\0";
@@ -9,15 +9,15 @@ pub const TYPE_META: u64 = 1;
 /// The envelope's field for the message itself.
 pub const RAW: u64 = 2;
 /// The path from any object to its `metadata.name`.
-pub const NAME: [u64; 2] = [1, 1];
+pub(crate) const NAME: [u64; 2] = [1, 1];
 /// The path from any object to its `metadata.namespace`.
-pub const NAMESPACE: [u64; 2] = [1, 3];
+pub(crate) const NAMESPACE: [u64; 2] = [1, 3];
 
 const DELIMITED: u64 = 2;
 
 /// The tag and length that come before a field's payload. A varint's value counts as part of its header.
 #[derive(Clone, Copy)]
-pub struct Header {
+pub(crate) struct ProtobufFieldHeader {
     pub number: u64,
     /// Whether the payload is a string, bytes or a message.
     pub delimited: bool,
@@ -25,8 +25,8 @@ pub struct Header {
 }
 
 /// One field of a message.
-pub struct Field<'a> {
-    pub header: Header,
+pub(crate) struct ProtobufField<'a> {
+    pub header: ProtobufFieldHeader,
     pub payload: &'a [u8],
     /// The header and the payload, as they were written.
     pub bytes: &'a [u8],
@@ -36,38 +36,38 @@ pub struct Field<'a> {
 fn varint(bytes: &[u8], at: usize) -> Result<(u64, usize)> {
     let mut value = 0;
     for index in 0..10 {
-        let byte = bytes.get(at + index).ok_or(WireError::Truncated)?;
+        let byte = bytes.get(at + index).ok_or(ScanError::Truncated)?;
         value |= u64::from(byte & 0x7f) << (7 * index);
         if byte & 0x80 == 0 {
             return Ok((value, at + index + 1));
         }
     }
-    Err(WireError::Expected("a varint of at most ten bytes"))
+    Err(ScanError::Expected("a varint of at most ten bytes"))
 }
 
 /// The header that `bytes` start with, and its length.
-pub fn header(bytes: &[u8]) -> Result<(Header, usize)> {
+pub(crate) fn header(bytes: &[u8]) -> Result<(ProtobufFieldHeader, usize)> {
     let (tag, at) = varint(bytes, 0)?;
     let (length, end) = match tag & 7 {
         // Go would cut such a number short, and take this for another field.
-        _ if tag > u32::MAX.into() => return Err(WireError::Expected("a protobuf field")),
+        _ if tag > u32::MAX.into() => return Err(ScanError::Expected("a protobuf field")),
         0 => (0, varint(bytes, at)?.1),
         1 => (8, at),
         DELIMITED => varint(bytes, at)?,
         5 => (4, at),
-        _ => return Err(WireError::Expected("a protobuf field")),
+        _ => return Err(ScanError::Expected("a protobuf field")),
     };
-    Ok((Header { number: tag >> 3, delimited: tag & 7 == DELIMITED, length }, end))
+    Ok((ProtobufFieldHeader { number: tag >> 3, delimited: tag & 7 == DELIMITED, length }, end))
 }
 
-fn field(message: &[u8]) -> Result<Field<'_>> {
+fn field(message: &[u8]) -> Result<ProtobufField<'_>> {
     let (header, start) = header(message)?;
     let payload = span(message, start, header.length)?;
-    Ok(Field { header, payload, bytes: &message[..start + payload.len()] })
+    Ok(ProtobufField { header, payload, bytes: &message[..start + payload.len()] })
 }
 
 /// A message's fields, in the order written.
-pub fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<Field<'_>>> {
+pub(crate) fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<ProtobufField<'_>>> {
     std::iter::from_fn(move || {
         let next = (!message.is_empty()).then(|| field(message))?;
         message = next.as_ref().map_or(&[], |field| tail(message, field.bytes.len()));
@@ -81,12 +81,12 @@ pub fn get<'a>(message: &'a [u8], path: &[u64]) -> Result<Option<&'a [u8]>> {
     fields(message).try_fold(None, |found, field| match field? {
         field if field.header.number != number => Ok(found),
         field if field.header.delimited => Ok(get(field.payload, deeper)?.or(found)),
-        _ => Err(WireError::Expected("a length-delimited field")),
+        _ => Err(ScanError::Expected("a length-delimited field")),
     })
 }
 
 /// As much of the first payload at `path` as there is, in a message that may be cut short.
-pub fn peek<'a>(message: &'a [u8], path: &[u64]) -> Option<&'a [u8]> {
+pub(crate) fn peek<'a>(message: &'a [u8], path: &[u64]) -> Option<&'a [u8]> {
     path.iter().try_fold(message, |mut message, &number| {
         loop {
             let (header, start) = header(message).ok()?;
@@ -99,11 +99,15 @@ pub fn peek<'a>(message: &'a [u8], path: &[u64]) -> Option<&'a [u8]> {
 }
 
 /// `message` with the payload that [`get`] finds passed through `edit`, and the lengths around it put right.
-pub fn rewrite(message: &[u8], path: &[u64], edit: &impl Fn(&[u8]) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+pub(crate) fn rewrite(
+    message: &[u8],
+    path: &[u64],
+    edit: &impl Fn(&[u8]) -> Result<Vec<u8>>,
+) -> Result<Vec<u8>> {
     let Some((&number, deeper)) = path.split_first() else { return edit(message) };
     let (mut target, mut at) = (None, 0);
     for field in fields(message) {
-        let Field { header, payload, bytes } = field?;
+        let ProtobufField { header, payload, bytes } = field?;
         if header.number == number && header.delimited && get(payload, deeper)?.is_some() {
             target = Some((at..at + bytes.len(), payload));
         }
@@ -117,7 +121,7 @@ pub fn rewrite(message: &[u8], path: &[u64], edit: &impl Fn(&[u8]) -> Result<Vec
 }
 
 /// `message` without its field `number`.
-pub fn without(message: &[u8], number: u64) -> Result<Vec<u8>> {
+pub(crate) fn without(message: &[u8], number: u64) -> Result<Vec<u8>> {
     fields(message).try_fold(Vec::new(), |mut out, field| {
         let field = field?;
         if field.header.number != number {
@@ -128,12 +132,12 @@ pub fn without(message: &[u8], number: u64) -> Result<Vec<u8>> {
 }
 
 /// `object` under another `metadata.name`.
-pub fn renamed(object: &[u8], name: &str) -> Result<Vec<u8>> {
+pub(crate) fn renamed(object: &[u8], name: &str) -> Result<Vec<u8>> {
     rewrite(object, &NAME, &|_| Ok(name.into()))
 }
 
 fn without_magic(envelope: &[u8]) -> Result<&[u8]> {
-    envelope.strip_prefix(MAGIC).ok_or(WireError::Expected("Kubernetes' protobuf prefix"))
+    envelope.strip_prefix(MAGIC).ok_or(ScanError::Expected("Kubernetes' protobuf prefix"))
 }
 
 /// The message in an envelope.
@@ -142,12 +146,12 @@ pub fn unwrap(envelope: &[u8]) -> Result<&[u8]> {
 }
 
 /// `envelope` with its message passed through `edit`.
-pub fn rewrap(envelope: &[u8], edit: &impl Fn(&[u8]) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+pub(crate) fn rewrap(envelope: &[u8], edit: &impl Fn(&[u8]) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     Ok([MAGIC, &rewrite(without_magic(envelope)?, &[RAW], edit)?].concat())
 }
 
 /// Appends the header of a length-delimited field.
-pub fn write_header(number: u64, length: u64, out: &mut Vec<u8>) {
+pub(crate) fn write_header(number: u64, length: u64, out: &mut Vec<u8>) {
     for mut value in [number << 3 | DELIMITED, length] {
         while value >= 0x80 {
             out.push(value as u8 | 0x80);

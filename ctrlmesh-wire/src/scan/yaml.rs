@@ -4,14 +4,14 @@
 
 use std::borrow::Cow;
 
-use super::{Edit, Member, Result, Syntax, WireError, tail, utf8};
+use super::{ByteEdit, DocumentSyntax, MapEntry, Result, ScanError, tail, utf8};
 
 /// The apiserver writes YAML 1.1, where U+2028 and U+2029 break lines too. After a string that ends
 /// in one, the next key or item follows with no `\n` between them.
 const BREAKS: [&[u8]; 3] = [b"\n", "\u{2028}".as_bytes(), "\u{2029}".as_bytes()];
 
 /// The length of `bytes` up to and including the first byte that could end a line.
-pub fn possible_line(bytes: &[u8]) -> Option<usize> {
+pub fn next_possible_line_end(bytes: &[u8]) -> Option<usize> {
     memchr::memchr3(b'\n', 0xa8, 0xa9, bytes).map(|at| at + 1)
 }
 
@@ -34,7 +34,7 @@ fn is_line_start(doc: &[u8], at: usize) -> bool {
 
 /// Where the line after the one with `at` starts.
 fn next_line(doc: &[u8], mut at: usize) -> usize {
-    while let Some(length) = possible_line(tail(doc, at)) {
+    while let Some(length) = next_possible_line_end(tail(doc, at)) {
         at += length;
         if is_line_start(doc, at) {
             return at;
@@ -69,24 +69,24 @@ fn siblings(doc: &[u8], at: usize, column: usize) -> impl Iterator<Item = usize>
 }
 
 /// The entry whose key is at `start`. A key in quotes keeps them: no key that is looked for is ever quoted.
-fn member_at(doc: &[u8], start: usize) -> Option<Member<'_>> {
+fn member_at(doc: &[u8], start: usize) -> Option<MapEntry<'_>> {
     let next = next_line(doc, start);
     let line = doc.get(start..next)?;
     let colon = line.windows(2).position(|it| matches!(it, [b':', b' ' | b'\n']))?;
     let inline = start + colon + 2;
     let value = if inline < next { inline } else { next + indentation(tail(doc, next)).unwrap_or(0) };
-    Some(Member { key: line[..colon].into(), start, value })
+    Some(MapEntry { key: line[..colon].into(), start, value })
 }
 
-/// The [`Syntax`] of the apiserver's YAML.
+/// The [`DocumentSyntax`] of the apiserver's YAML.
 pub struct Yaml;
 
-impl Syntax for Yaml {
-    fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<Member<'_>>>> {
+impl DocumentSyntax for Yaml {
+    fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<MapEntry<'_>>>> {
         let (column, margin) = columns(doc, at);
         let empty = tail(doc, at).starts_with(b"{}\n");
         if column != margin && !empty {
-            return Err(WireError::Expected("a YAML mapping in block style"));
+            return Err(ScanError::Expected("a YAML mapping in block style"));
         }
         let starts = siblings(doc, at, column).take_while(move |_| !empty);
         Ok(starts.filter_map(|start| member_at(doc, start)).map(Ok))
@@ -114,27 +114,27 @@ impl Syntax for Yaml {
             return Ok(word.into());
         }
         check_breaks(text.as_bytes())?;
-        serde_saphyr::from_str::<String>(text).map(Cow::Owned).map_err(|_| WireError::Expected("a string"))
+        serde_saphyr::from_str::<String>(text).map(Cow::Owned).map_err(|_| ScanError::Expected("a string"))
     }
 
     fn is_null(doc: &[u8], at: usize) -> bool {
         tail(doc, at).starts_with(b"null\n")
     }
 
-    fn set_null(doc: &[u8], at: usize) -> Result<Edit> {
+    fn set_null(doc: &[u8], at: usize) -> Result<ByteEdit> {
         let colon = doc.get(..at).unwrap_or_default().trim_ascii_end().len();
-        Ok(Edit { range: colon..Self::end(doc, at)?, bytes: b" null\n".into() })
+        Ok(ByteEdit { range: colon..Self::end(doc, at)?, bytes: b" null\n".into() })
     }
 
-    fn set_string(doc: &[u8], at: usize, text: &str) -> Result<Edit> {
+    fn set_string(doc: &[u8], at: usize, text: &str) -> Result<ByteEdit> {
         let quoted = format!("{}\n", serde_json::Value::from(text));
-        Ok(Edit { range: at..Self::end(doc, at)?, bytes: quoted.into() })
+        Ok(ByteEdit { range: at..Self::end(doc, at)?, bytes: quoted.into() })
     }
 
-    fn remove(doc: &[u8], at: usize, key: &str) -> Result<Vec<Edit>> {
-        let Some(Member { start, value, .. }) = Self::member(doc, at, key)? else { return Ok(Vec::new()) };
+    fn remove(doc: &[u8], at: usize, key: &str) -> Result<Vec<ByteEdit>> {
+        let Some(MapEntry { start, value, .. }) = Self::member(doc, at, key)? else { return Ok(Vec::new()) };
         let line = start - columns(doc, start).0;
-        Ok(vec![Edit { range: line..Self::end(doc, value)?, bytes: Vec::new() }])
+        Ok(vec![ByteEdit { range: line..Self::end(doc, value)?, bytes: Vec::new() }])
     }
 }
 
@@ -142,20 +142,9 @@ impl Syntax for Yaml {
 pub(crate) fn check_breaks(yaml: &[u8]) -> Result<()> {
     let has = |mark| memchr::memmem::find(yaml, str::as_bytes(mark)).is_some();
     if ["\u{85}", "\u{2028}", "\u{2029}"].into_iter().any(has) {
-        return Err(WireError::Expected("YAML in which U+0085, U+2028 and U+2029 are escaped"));
+        return Err(ScanError::Expected("YAML in which U+0085, U+2028 and U+2029 are escaped"));
     }
     Ok(())
-}
-
-/// The same JSON, fit for a YAML reader: YAML has no room for some characters that JSON leaves bare.
-pub fn of_json(json: &str) -> String {
-    let escape = |c: char| match c {
-        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-            format!("\\u{:04x}", u32::from(c))
-        }
-        _ => c.to_string(),
-    };
-    json.chars().map(escape).collect()
 }
 
 #[cfg(test)]

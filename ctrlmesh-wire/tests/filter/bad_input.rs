@@ -98,7 +98,7 @@ fn a_nameless_object_fails_the_reply_for_good() {
 }
 
 #[test]
-fn what_cannot_be_judged_does_not_get_through() {
+fn what_has_no_readable_name_does_not_get_through() {
     let secret = r#"{"kind":"Secret","metadata":{"name":"a","namespace":"theirs"}}"#;
     for (shape, body) in [
         (Shape::List, secret.to_owned()),

@@ -23,7 +23,7 @@ fn an_event_is_written_whole_as_soon_as_it_is_here() {
 }
 
 #[test]
-fn each_object_is_judged_once_wherever_it_is_split() {
+fn the_callback_sees_each_object_once_wherever_it_is_split() {
     for (reply, parts) in samples() {
         let body = parts.concat();
         for cut in 0..body.len() {

@@ -6,7 +6,7 @@ use proptest::sample::select;
 use serde_json::{Value, json};
 
 /// Pieces of text that look like structure in one encoding or another.
-const TRAPS: &[&str] = &[
+const STRUCTURE_LOOKALIKES: &[&str] = &[
     "\"",
     "\\",
     "\\\\\\",
@@ -32,7 +32,7 @@ const KEYS: &[&str] =
     &["a", "data", "items", "metadata", "name", "namespace", "object", "rows", "spec", "type"];
 
 pub fn text() -> impl Strategy<Value = String> {
-    vec(select(TRAPS), 0..6).prop_map(|pieces| pieces.concat())
+    vec(select(STRUCTURE_LOOKALIKES), 0..6).prop_map(|pieces| pieces.concat())
 }
 
 pub fn name() -> impl Strategy<Value = String> {

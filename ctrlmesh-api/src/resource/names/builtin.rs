@@ -90,7 +90,7 @@ impl Builtin {
     }
 
     /// Whether kubectl would take the lower-case `name` for this resource.
-    pub fn answers_to(&self, name: &str) -> bool {
+    pub(super) fn has_name(&self, name: &str) -> bool {
         self.plural == name || self.plural == plural(name) || self.short_names.split('=').any(|it| it == name)
     }
 }

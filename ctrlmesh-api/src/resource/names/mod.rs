@@ -7,6 +7,7 @@ pub mod builtin;
 #[cfg(test)]
 mod tests;
 
+use ctrlmesh_wire::group_resource::GroupResource;
 use ctrlmesh_wire::problem::Field;
 use ctrlmesh_wire::request::Verb;
 use ctrlmesh_wire::selector::is_dns_subdomain;
@@ -217,13 +218,13 @@ fn resource(text: &str, groups: &[String], at: &mut Field<'_>) -> Vec<Target> {
 
 /// The plural that `name` stands for in one of `groups`.
 fn plural(name: &str, groups: &[String], at: &mut Field<'_>) -> String {
-    let in_reach = || builtin::resources().filter(|it| groups.iter().any(|g| g == ANY || g == it.group));
-    if let Some(known) = in_reach().find(|it| it.answers_to(name)) {
+    let in_groups = || builtin::resources().filter(|it| groups.iter().any(|g| g == ANY || g == it.group));
+    if let Some(known) = in_groups().find(|it| it.has_name(name)) {
         return known.plural.to_owned();
     }
     let only_builtin = groups.iter().all(|group| is_builtin(group));
-    let similar = closest(name, in_reach().map(|it| it.plural));
-    if only_builtin && let Some(known) = builtin::resources().find(|it| it.answers_to(name)) {
+    let similar = closest(name, in_groups().map(|it| it.plural));
+    if only_builtin && let Some(known) = builtin::resources().find(|it| it.has_name(name)) {
         at.warn(format!(
             "never matches: {} are in the API group {:?}; add it to apiGroups",
             known.plural, known.group
@@ -251,5 +252,12 @@ fn check_subresource(name: &str, groups: &[String], at: &mut Field<'_>) {
         at.warn(format!("{name:?} is not a built-in subresource; did you mean {meant:?}?"));
     } else if groups.iter().all(|group| group == ANY || is_builtin(group)) {
         at.warn(format!("{name:?} is not a built-in subresource; an object's name goes in names"));
+    }
+}
+
+impl Target {
+    /// Whether the pattern names `resource`, in its own group or in any.
+    pub fn is(&self, resource: &GroupResource) -> bool {
+        self.resource == resource.plural && (self.group == ANY || self.group == resource.group)
     }
 }

@@ -32,7 +32,7 @@ fn what_kubectl_takes_is_understood() {
 }
 
 #[test]
-fn what_would_be_idle_is_reported_with_its_fix() {
+fn what_would_never_match_is_reported_with_its_fix() {
     for (groups, resources, severity, field, fix) in [
         ("", "deployments", Severity::Warning, "resources[0]", r#"API group "apps""#),
         ("", "secrets podz", Severity::Warning, "resources[1]", r#""pods""#),

@@ -1,26 +1,26 @@
 //! Filters a JSON list. Kept items are written as they arrive, and the closing brace only once the whole list was read.
 
-use super::{Entries, Key, Outline};
-use crate::filter::carry::hold;
-use crate::filter::object::Sieve;
-use crate::filter::{FilterError, Form, MAX_DEPTH, Result};
-use crate::scan::json::{Json, Scanner, skip_space};
-use crate::scan::{Scan, Syntax, take};
+use super::keys::{EntryKind, ListKey, SeenListKeys};
+use crate::filter::buffer::append_within_limit;
+use crate::filter::error::{FilterError, MAX_DEPTH, Result};
+use crate::filter::parser::{FilterContext, ReplyParser};
+use crate::scan::json::{Json, JsonScanner, skip_space};
+use crate::scan::{DocumentSyntax, ValueScanner, take};
 
 /// The parser for a JSON list or Table.
-pub struct List {
-    state: State,
-    scanner: Scanner,
-    outline: Outline,
+pub struct JsonListParser {
+    state: JsonListState,
+    scanner: JsonScanner,
+    seen_keys: SeenListKeys,
     /// What was read and not yet written, apart from items. In the array, it is what goes before
     /// the next kept item: a comma unless that is the first, and white space.
-    held: Vec<u8>,
+    pending: Vec<u8>,
     any_kept: bool,
 }
 
 /// What the parser expects next. `start` is a position in `pending`.
 #[derive(Clone, Copy)]
-enum State {
+enum JsonListState {
     /// At the start: reads `{` and goes to `Key`.
     Open,
     /// After `{` or a comma: a quote leads to `RestOfKey`, and the `}` of an empty map to `End`.
@@ -28,94 +28,101 @@ enum State {
     /// Inside a key: goes to `Colon` at its end.
     RestOfKey { start: usize },
     /// After a key: reads `:` and goes to `Value`.
-    Colon(Key),
+    Colon(ListKey),
     /// After a colon: the `[` of `items` or `rows` leads to `Entry`, and anything else to `RestOfValue`.
-    Value(Key),
+    Value(ListKey),
     /// Inside a value that is not the array of entries: goes to `AfterValue` at its end.
-    RestOfValue { key: Key, start: usize },
+    RestOfValue { key: ListKey, start: usize },
     /// After a value: a comma leads to `Key`, and `}` to `End`.
     AfterValue,
     /// After `[` or a comma in the array: `{` leads to `RestOfEntry`, and the `]` of an empty array to `AfterValue`.
-    Entry { entries: Entries, first: bool },
+    Entry { entries: EntryKind, first: bool },
     /// Inside an entry: writes or drops it at its end, and goes to `AfterEntry`.
-    RestOfEntry(Entries),
+    RestOfEntry(EntryKind),
     /// After an entry: a comma leads to `Entry`, and `]` to `AfterValue`.
-    AfterEntry(Entries),
+    AfterEntry(EntryKind),
     /// After the closing brace: only white space may follow.
-    Nothing,
+    End,
 }
 
-impl List {
+impl JsonListParser {
     pub fn new() -> Self {
-        let scanner = Scanner::limited(MAX_DEPTH);
-        Self { state: State::Open, scanner, outline: Outline::default(), held: Vec::new(), any_kept: false }
+        let scanner = JsonScanner::limited(MAX_DEPTH);
+        Self {
+            state: JsonListState::Open,
+            scanner,
+            seen_keys: SeenListKeys::default(),
+            pending: Vec::new(),
+            any_kept: false,
+        }
     }
 
     /// Reads white space and one punctuation mark, or sees a key, a value or an entry begin.
-    fn between_values(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<State> {
-        hold(&mut self.held, take(input, skip_space(input, 0)))?;
+    fn between_values(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<JsonListState> {
+        append_within_limit(&mut self.pending, take(input, skip_space(input, 0)))?;
         let Some(&byte) = input.first() else { return Ok(self.state) };
-        let start = self.held.len();
+        let start = self.pending.len();
         let next = match (self.state, byte) {
-            (State::Open, b'{') => State::Key { first: true },
-            (State::Key { .. }, b'"') => return Ok(State::RestOfKey { start }),
-            (State::Colon(key), b':') => State::Value(key),
-            (State::Value(Key::Entries(entries)), b'[') => {
-                (self.outline.has_entries, self.any_kept) = (true, false);
-                State::Entry { entries, first: true }
+            (JsonListState::Open, b'{') => JsonListState::Key { first: true },
+            (JsonListState::Key { .. }, b'"') => return Ok(JsonListState::RestOfKey { start }),
+            (JsonListState::Colon(key), b':') => JsonListState::Value(key),
+            (JsonListState::Value(ListKey::Entries(entries)), b'[') => {
+                (self.seen_keys.has_entries, self.any_kept) = (true, false);
+                JsonListState::Entry { entries, first: true }
             }
-            (State::Value(key), _) => return Ok(State::RestOfValue { key, start }),
-            (State::AfterValue, b',') => State::Key { first: false },
-            (State::AfterValue | State::Key { first: true }, b'}') => {
-                self.outline.check()?;
-                State::Nothing
+            (JsonListState::Value(key), _) => return Ok(JsonListState::RestOfValue { key, start }),
+            (JsonListState::AfterValue, b',') => JsonListState::Key { first: false },
+            (JsonListState::AfterValue | JsonListState::Key { first: true }, b'}') => {
+                self.seen_keys.check()?;
+                JsonListState::End
             }
-            (State::Entry { entries, .. }, b'{') => return Ok(State::RestOfEntry(entries)),
-            (State::AfterEntry(entries), b',') => {
+            (JsonListState::Entry { entries, .. }, b'{') => return Ok(JsonListState::RestOfEntry(entries)),
+            (JsonListState::AfterEntry(entries), b',') => {
                 take(input, 1);
-                return Ok(State::Entry { entries, first: false });
+                return Ok(JsonListState::Entry { entries, first: false });
             }
-            (State::AfterEntry(_) | State::Entry { first: true, .. }, b']') => {
-                self.held.drain(..if self.any_kept { 1 } else { start });
-                State::AfterValue
+            (JsonListState::AfterEntry(_) | JsonListState::Entry { first: true, .. }, b']') => {
+                self.pending.drain(..if self.any_kept { 1 } else { start });
+                JsonListState::AfterValue
             }
             _ => return Err(FilterError::Malformed("a JSON list")),
         };
-        self.held.extend_from_slice(take(input, 1));
-        if let State::Entry { .. } | State::Nothing = next {
-            out.append(&mut self.held);
+        self.pending.extend_from_slice(take(input, 1));
+        if let JsonListState::Entry { .. } | JsonListState::End = next {
+            out.append(&mut self.pending);
         }
         Ok(next)
     }
 
     /// Buffers the next piece of a key or a value, and says whether that is whole.
-    fn hold_value(&mut self, input: &mut &[u8]) -> Result<bool> {
+    fn buffer_value(&mut self, input: &mut &[u8]) -> Result<bool> {
         let (piece, last) = self.scanner.take(input)?;
-        hold(&mut self.held, piece).map(|()| last)
+        append_within_limit(&mut self.pending, piece).map(|()| last)
     }
 }
 
-impl Form for List {
-    fn step(&mut self, input: &mut &[u8], sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<()> {
+impl ReplyParser for JsonListParser {
+    fn step(&mut self, input: &mut &[u8], context: &mut FilterContext, out: &mut Vec<u8>) -> Result<()> {
         match self.state {
-            State::RestOfKey { start } => {
-                if self.hold_value(input)? {
-                    self.state = State::Colon(Key::of(Json::string(&self.held, start)?.as_bytes()));
+            JsonListState::RestOfKey { start } => {
+                if self.buffer_value(input)? {
+                    self.state =
+                        JsonListState::Colon(ListKey::of(Json::string(&self.pending, start)?.as_bytes()));
                 }
             }
-            State::RestOfValue { key, start } => {
-                if self.hold_value(input)? {
-                    self.outline.note::<Json>(key, &mut self.held, start)?;
-                    self.state = State::AfterValue;
+            JsonListState::RestOfValue { key, start } => {
+                if self.buffer_value(input)? {
+                    self.seen_keys.note::<Json>(key, &mut self.pending, start)?;
+                    self.state = JsonListState::AfterValue;
                 }
             }
-            State::RestOfEntry(entries) => {
+            JsonListState::RestOfEntry(entries) => {
                 let piece @ (_, last) = self.scanner.take(input)?;
-                self.any_kept |= entries.sift::<Json>(piece, &self.held, sieve, out)?;
+                self.any_kept |= entries.filter_piece::<Json>(piece, &self.pending, context, out)?;
                 if last {
-                    self.held.clear();
-                    self.held.extend(self.any_kept.then_some(b','));
-                    self.state = State::AfterEntry(entries);
+                    self.pending.clear();
+                    self.pending.extend(self.any_kept.then_some(b','));
+                    self.state = JsonListState::AfterEntry(entries);
                 }
             }
             _ => self.state = self.between_values(input, out)?,
@@ -123,9 +130,9 @@ impl Form for List {
         Ok(())
     }
 
-    fn finish(&mut self, _: &mut Sieve, out: &mut Vec<u8>) -> Result<Vec<u8>> {
-        let State::Nothing = self.state else { return Err(FilterError::Truncated) };
-        out.append(&mut self.held);
+    fn finish(&mut self, _: &mut FilterContext, out: &mut Vec<u8>) -> Result<Vec<u8>> {
+        let JsonListState::End = self.state else { return Err(FilterError::Truncated) };
+        out.append(&mut self.pending);
         Ok(Vec::new())
     }
 }

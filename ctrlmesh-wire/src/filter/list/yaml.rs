@@ -1,38 +1,38 @@
 //! Filters a YAML list. Each top-level key and each item starts in the first column, and nothing else does.
 
-use super::{Entries, Key, Outline};
-use crate::filter::carry::check_size;
-use crate::filter::object::Sieve;
-use crate::filter::{FilterError, Form, Result};
-use crate::scan::yaml::{Yaml, ends_line, indentation, possible_line};
-use crate::scan::{Syntax, take, write_edited};
+use super::keys::{EntryKind, ListKey, SeenListKeys};
+use crate::filter::buffer::check_size;
+use crate::filter::error::{FilterError, Result};
+use crate::filter::parser::{FilterContext, ReplyParser};
+use crate::scan::yaml::{Yaml, ends_line, indentation, next_possible_line_end};
+use crate::scan::{DocumentSyntax, take, write_edited};
 
 const DASH: &[u8] = b"- ";
 
 /// The parser for a YAML list or Table. It reads one block, which is a top-level key or an item, at a time.
 #[derive(Default)]
-pub struct List {
-    outline: Outline,
+pub struct YamlListParser {
+    seen_keys: SeenListKeys,
     /// The whole lines of the key or item under way.
     block: Vec<u8>,
     /// The line under way.
     line: Vec<u8>,
-    array: Option<Array>,
+    array: Option<OpenYamlArray>,
 }
 
 /// The `items` or `rows` array that is being read.
-struct Array {
-    entries: Entries,
+struct OpenYamlArray {
+    entries: EntryKind,
     /// The line with its key, until an entry is kept. If none is, that line needs a `[]`.
     unwritten: Option<Vec<u8>>,
 }
 
-impl List {
-    fn end_block(&mut self, sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<()> {
+impl YamlListParser {
+    fn end_block(&mut self, context: &mut FilterContext, out: &mut Vec<u8>) -> Result<()> {
         match (self.block.starts_with(DASH), &mut self.array) {
             (true, Some(array)) => {
                 if let Some(edits) =
-                    array.entries.decide::<Yaml>(&self.block, DASH.len(), &mut sieve.court)?
+                    array.entries.decide::<Yaml>(&self.block, DASH.len(), &mut context.decider)?
                 {
                     out.extend(array.unwritten.take().into_iter().flatten());
                     write_edited(&self.block, edits, out);
@@ -48,15 +48,15 @@ impl List {
     fn member(&mut self, out: &mut Vec<u8>) -> Result<()> {
         self.end_array(out);
         let member = Yaml::members(&self.block, 0)?.next().ok_or(FilterError::Malformed("a YAML list"))??;
-        let (key, at) = (Key::of(&member.key), member.value);
+        let (key, at) = (ListKey::of(&member.key), member.value);
         match (key, self.block.get(at..).unwrap_or_default()) {
-            (Key::Entries(entries), b"" | b"[]\n") => {
-                self.outline.has_entries = true;
+            (ListKey::Entries(entries), b"" | b"[]\n") => {
+                self.seen_keys.has_entries = true;
                 let unwritten = Some([&*member.key, b":\n"].concat());
-                self.array = Some(Array { entries, unwritten });
+                self.array = Some(OpenYamlArray { entries, unwritten });
             }
             _ => {
-                self.outline.note::<Yaml>(key, &mut self.block, at)?;
+                self.seen_keys.note::<Yaml>(key, &mut self.block, at)?;
                 out.extend_from_slice(&self.block);
             }
         }
@@ -71,28 +71,28 @@ impl List {
     }
 }
 
-impl Form for List {
-    fn step(&mut self, input: &mut &[u8], sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<()> {
-        let piece = take(input, possible_line(input).unwrap_or(input.len()));
+impl ReplyParser for YamlListParser {
+    fn step(&mut self, input: &mut &[u8], context: &mut FilterContext, out: &mut Vec<u8>) -> Result<()> {
+        let piece = take(input, next_possible_line_end(input).unwrap_or(input.len()));
         check_size(self.line.len() + piece.len())?;
         self.line.extend_from_slice(piece);
         if !ends_line(&self.line) {
             return Ok(());
         }
         if indentation(&self.line) == Some(0) && !self.block.is_empty() {
-            self.end_block(sieve, out)?;
+            self.end_block(context, out)?;
         }
         check_size(self.block.len() + self.line.len())?;
         self.block.append(&mut self.line);
         Ok(())
     }
 
-    fn finish(&mut self, sieve: &mut Sieve, out: &mut Vec<u8>) -> Result<Vec<u8>> {
+    fn finish(&mut self, context: &mut FilterContext, out: &mut Vec<u8>) -> Result<Vec<u8>> {
         let lacks_value =
             self.block.strip_suffix(b":\n").is_some_and(|key| key.iter().all(u8::is_ascii_alphabetic));
         // If the very last block looks malformed or nameless, the reply was cut off inside it.
-        let ends_well = self.line.is_empty() && !lacks_value && self.end_block(sieve, out).is_ok();
-        if !ends_well || !self.outline.has_metadata || self.outline.check().is_err() {
+        let ends_well = self.line.is_empty() && !lacks_value && self.end_block(context, out).is_ok();
+        if !ends_well || !self.seen_keys.has_metadata || self.seen_keys.check().is_err() {
             return Err(FilterError::Truncated);
         }
         self.end_array(out);

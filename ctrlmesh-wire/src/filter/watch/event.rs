@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use crate::filter::object::{Court, Identity};
-use crate::filter::{FilterError, Result, Verdict};
-use crate::scan::{Edit, Syntax, protobuf};
+use crate::filter::callback::Verdict;
+use crate::filter::error::{FilterError, MAX_DEPTH, Result};
+use crate::filter::object::{ObjectDecider, ObjectName};
+use crate::scan::{ByteEdit, DocumentSyntax, protobuf};
 
 const NOT_AN_EVENT: FilterError = FilterError::Malformed("a watch event with a type and an object");
 
@@ -17,46 +18,50 @@ const TYPE: [u64; 1] = [1];
 const OBJECT: [u64; 2] = [2, 1];
 
 /// Whether an event of this type is about the stream and not about an object, and so is always kept.
-fn is_for_all(event_type: &[u8]) -> bool {
+fn is_always_kept(event_type: &[u8]) -> bool {
     matches!(event_type, b"BOOKMARK" | b"ERROR")
 }
 
 /// Where an event's object is, and whether the event is always kept.
-fn open<S: Syntax>(event: &[u8]) -> Result<(usize, bool)> {
+fn open<S: DocumentSyntax>(event: &[u8]) -> Result<(usize, bool)> {
     let event_type = S::string(event, S::find(event, 0, &["type"])?.ok_or(NOT_AN_EVENT)?)?;
-    Ok((S::find(event, 0, &["object"])?.ok_or(NOT_AN_EVENT)?, is_for_all(event_type.as_bytes())))
+    Ok((S::find(event, 0, &["object"])?.ok_or(NOT_AN_EVENT)?, is_always_kept(event_type.as_bytes())))
 }
 
 /// The name of an event's object, if the event's first bytes are enough to tell.
-pub fn peek<S: Syntax>(start: &[u8]) -> Option<Identity<'_>> {
-    let (object, _) = open::<S>(start).ok().filter(|(_, for_all)| !for_all)?;
-    Identity::read::<S>(start, object).ok()?
+pub fn peek<S: DocumentSyntax>(start: &[u8]) -> Option<ObjectName<'_>> {
+    let (object, _) = open::<S>(start).ok().filter(|(_, always_kept)| !always_kept)?;
+    ObjectName::read::<S>(start, object).ok()?
 }
 
 /// Decides on the JSON or CBOR events of one watch.
 #[derive(Default)]
-pub struct Events {
+pub struct EventDecider {
     /// A Table watch names its columns only in its first event. These are from one that was dropped.
     columns: Option<Vec<u8>>,
 }
 
-impl Events {
+impl EventDecider {
     /// The edits to make to `event`, or `None` to drop it.
-    pub fn decide<S: Syntax>(&mut self, event: &[u8], court: &mut Court) -> Result<Option<Vec<Edit>>> {
-        let (object, for_all) = open::<S>(event)?;
-        if !for_all && let Some(identity) = Identity::read::<S>(event, object)? {
-            return court.object::<S>(event, &identity);
+    pub fn decide<S: DocumentSyntax>(
+        &mut self,
+        event: &[u8],
+        decider: &mut ObjectDecider,
+    ) -> Result<Option<Vec<ByteEdit>>> {
+        let (object, always_kept) = open::<S>(event)?;
+        if !always_kept && let Some(object_name) = ObjectName::read::<S>(event, object)? {
+            return decider.object::<S>(event, &object_name);
         }
         // Unlike an object, a Table has no name.
         let Some(rows) = S::find(event, object, &["rows"])? else {
-            return if for_all { Ok(Some(Vec::new())) } else { Err(FilterError::Anonymous) };
+            return if always_kept { Ok(Some(Vec::new())) } else { Err(FilterError::Anonymous) };
         };
         let mut edits = Some(Vec::new());
         for row in S::elements(event, rows)? {
-            let more = if for_all {
-                Some(bookmark_row::<S>(event, row, court)?)
+            let more = if always_kept {
+                Some(bookmark_row::<S>(event, row, decider)?)
             } else {
-                court.row::<S>(event, row)?
+                decider.row::<S>(event, row)?
             };
             edits = edits.zip(more).map(|(edits, more)| edits.into_iter().chain(more).collect());
         }
@@ -65,18 +70,18 @@ impl Events {
     }
 
     /// Saves the columns of a dropped Table, or gives the saved ones to a kept Table that has none.
-    fn pass_on_columns<S: Syntax>(
+    fn pass_on_columns<S: DocumentSyntax>(
         &mut self,
         event: &[u8],
         table: usize,
-        kept: Option<&mut Vec<Edit>>,
+        kept: Option<&mut Vec<ByteEdit>>,
     ) -> Result<()> {
         let Some(columns) = S::member(event, table, "columnDefinitions")? else { return Ok(()) };
         let range = columns.value..S::end(event, columns.value)?;
         let has_none = S::is_null(event, range.start) || S::elements(event, range.start)?.is_empty();
         match kept {
             Some(edits) => {
-                edits.extend(self.columns.take().filter(|_| has_none).map(|bytes| Edit { range, bytes }))
+                edits.extend(self.columns.take().filter(|_| has_none).map(|bytes| ByteEdit { range, bytes }))
             }
             None if has_none => {}
             None => self.columns = event.get(range).map(Vec::from),
@@ -87,29 +92,33 @@ impl Events {
 
 /// The edits to a bookmark's row. Even for a client that wants no objects, the apiserver leaves the one that ends a
 /// streaming list.
-fn bookmark_row<S: Syntax>(event: &[u8], row: usize, court: &Court) -> Result<Vec<Edit>> {
+fn bookmark_row<S: DocumentSyntax>(
+    event: &[u8],
+    row: usize,
+    decider: &ObjectDecider,
+) -> Result<Vec<ByteEdit>> {
     Ok(match S::find(event, row, &["object"])? {
         Some(object) if S::find(event, object, &END_OF_INITIAL_EVENTS)?.is_none() => {
-            Vec::from_iter(court.strip::<S>(event, object)?)
+            Vec::from_iter(decider.strip::<S>(event, object)?)
         }
         _ => Vec::new(),
     })
 }
 
 /// Like [`peek`], for protobuf.
-pub fn peek_protobuf(start: &[u8]) -> Option<Identity<'_>> {
+pub fn peek_protobuf(start: &[u8]) -> Option<ObjectName<'_>> {
     let event_type = protobuf::fields(start).next()?.ok().filter(|it| [it.header.number] == TYPE)?.payload;
-    let envelope = protobuf::peek(start, &OBJECT).filter(|_| !is_for_all(event_type))?;
-    Identity::peek_protobuf(protobuf::peek(envelope.strip_prefix(protobuf::MAGIC)?, &[protobuf::RAW])?)
+    let envelope = protobuf::peek(start, &OBJECT).filter(|_| !is_always_kept(event_type))?;
+    ObjectName::peek_protobuf(protobuf::peek(envelope.strip_prefix(protobuf::MAGIC)?, &[protobuf::RAW])?)
 }
 
 /// The protobuf event to send in place of `event`, if any.
-pub fn decide_protobuf<'a>(event: &'a [u8], court: &mut Court) -> Result<Option<Cow<'a, [u8]>>> {
-    if is_for_all(protobuf::get(event, &TYPE)?.ok_or(NOT_AN_EVENT)?) {
+pub fn decide_protobuf<'a>(event: &'a [u8], decider: &mut ObjectDecider) -> Result<Option<Cow<'a, [u8]>>> {
+    if is_always_kept(protobuf::get(event, &TYPE)?.ok_or(NOT_AN_EVENT)?) {
         return Ok(Some(event.into()));
     }
     let object = protobuf::unwrap(protobuf::get(event, &OBJECT)?.ok_or(NOT_AN_EVENT)?)?;
-    Ok(match court.verdict(&Identity::read_protobuf(object)?) {
+    Ok(match decider.action(&ObjectName::read_protobuf(object)?) {
         Verdict::Keep => Some(event.into()),
         Verdict::Drop => None,
         Verdict::Rename(name) => {
@@ -118,4 +127,12 @@ pub fn decide_protobuf<'a>(event: &'a [u8], court: &mut Court) -> Result<Option<
             Some(protobuf::rewrite(event, &OBJECT, &rename)?.into())
         }
     })
+}
+
+/// An event is one more level around its object.
+pub const MAX_EVENT_DEPTH: usize = MAX_DEPTH + 1;
+
+/// A stream may end between events, and nowhere else.
+pub fn end_of_stream(between_events: bool) -> Result<Vec<u8>> {
+    if between_events { Ok(Vec::new()) } else { Err(FilterError::Truncated) }
 }

@@ -5,73 +5,67 @@ mod websocket;
 
 use std::marker::PhantomData;
 
-use self::event::Events;
-use super::carry::check_size;
-use super::object::Sieve;
-use super::{FilterError, Form, MAX_DEPTH, Result};
+use self::event::{EventDecider, MAX_EVENT_DEPTH, end_of_stream};
+use super::buffer::check_size;
+use super::error::{FilterError, Result};
+use super::parser::{FilterContext, ReplyParser};
 use crate::encoding::Encoding;
-use crate::scan::cbor::{self, Cbor};
-use crate::scan::json::{self, Json};
-use crate::scan::{Lookahead, Scan, Syntax, big_endian, take, take_due, write_edited};
-
-/// An event is one more level around its object.
-const MAX_EVENT_DEPTH: usize = MAX_DEPTH + 1;
+use crate::scan::cbor::{Cbor, CborScanner};
+use crate::scan::json::{self, Json, JsonScanner};
+use crate::scan::{DocumentSyntax, HeaderBuffer, ValueScanner, big_endian, take, take_counted, write_edited};
 
 /// The parser for a watch in `encoding`. The apiserver serves no watch in YAML.
-pub fn form(encoding: Encoding) -> Option<Box<dyn Form>> {
+pub fn parser(encoding: Encoding) -> Option<Box<dyn ReplyParser>> {
     match encoding {
-        Encoding::Json => Some(Box::new(Sequence::<Json, json::Scanner>::new(true))),
-        Encoding::Cbor => Some(Box::new(Sequence::<Cbor, cbor::Scanner>::new(false))),
-        Encoding::Protobuf => Some(Box::new(LengthPrefixed::default())),
+        Encoding::Json => Some(Box::new(ConcatenatedWatchParser::<Json, JsonScanner>::new(true))),
+        Encoding::Cbor => Some(Box::new(ConcatenatedWatchParser::<Cbor, CborScanner>::new(false))),
+        Encoding::Protobuf => Some(Box::new(ProtobufWatchParser::default())),
         Encoding::Yaml => None,
     }
 }
 
 /// The parser for a watch over WebSocket, in any encoding.
-pub fn websocket() -> Box<dyn Form> {
-    Box::new(websocket::Frames::default())
-}
-
-/// A stream may end between events, and nowhere else.
-fn end_of_stream(between_events: bool) -> Result<Vec<u8>> {
-    if between_events { Ok(Vec::new()) } else { Err(FilterError::Truncated) }
+pub fn websocket() -> Box<dyn ReplyParser> {
+    Box::new(websocket::WebSocketWatchParser::default())
 }
 
 /// The parser for JSON or CBOR events, which follow one another with no length.
-struct Sequence<S, Scanner> {
+struct ConcatenatedWatchParser<S, Scanner> {
     scanner: Scanner,
-    events: Events,
+    events: EventDecider,
     /// Each event has a line of its own.
     lines: bool,
     syntax: PhantomData<S>,
 }
 
-impl<S, Scanner: Scan> Sequence<S, Scanner> {
+impl<S, Scanner: ValueScanner> ConcatenatedWatchParser<S, Scanner> {
     fn new(lines: bool) -> Self {
         Self {
             scanner: Scanner::limited(MAX_EVENT_DEPTH),
-            events: Events::default(),
+            events: EventDecider::default(),
             lines,
             syntax: PhantomData,
         }
     }
 }
 
-impl<S: Syntax + Send, Scanner: Scan + Send> Form for Sequence<S, Scanner> {
+impl<S: DocumentSyntax + Send, Scanner: ValueScanner + Send> ReplyParser
+    for ConcatenatedWatchParser<S, Scanner>
+{
     fn step(
         &mut self,
         input: &mut &[u8],
-        Sieve { carry, court }: &mut Sieve,
+        FilterContext { buffer, decider }: &mut FilterContext,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        if self.lines && carry.is_idle() {
+        if self.lines && buffer.is_idle() {
             take(input, json::skip_space(input, 0));
         }
         let piece = self.scanner.take(input)?;
-        let Some(event) = carry.gather(piece, |start| court.drops_early(event::peek::<S>(start)))? else {
+        let Some(event) = buffer.gather(piece, |start| decider.drops_early(event::peek::<S>(start)))? else {
             return Ok(());
         };
-        if let Some(edits) = self.events.decide::<S>(event, court)? {
+        if let Some(edits) = self.events.decide::<S>(event, decider)? {
             write_edited(event, edits, out);
             // The newline is written now, not when the server's arrives, so a client that reads lines never sees half
             // an event.
@@ -80,37 +74,38 @@ impl<S: Syntax + Send, Scanner: Scan + Send> Form for Sequence<S, Scanner> {
         Ok(())
     }
 
-    fn finish(&mut self, sieve: &mut Sieve, _: &mut Vec<u8>) -> Result<Vec<u8>> {
-        end_of_stream(sieve.carry.is_idle())
+    fn finish(&mut self, context: &mut FilterContext, _: &mut Vec<u8>) -> Result<Vec<u8>> {
+        end_of_stream(context.buffer.is_idle())
     }
 }
 
 /// The parser for protobuf events, each of which follows four bytes of length.
 #[derive(Default)]
-struct LengthPrefixed {
-    lookahead: Lookahead,
+struct ProtobufWatchParser {
+    header_buffer: HeaderBuffer,
     /// How much of the event under way is still to come.
     left: u64,
 }
 
-impl Form for LengthPrefixed {
+impl ReplyParser for ProtobufWatchParser {
     fn step(
         &mut self,
         input: &mut &[u8],
-        Sieve { carry, court }: &mut Sieve,
+        FilterContext { buffer, decider }: &mut FilterContext,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         if self.left == 0 {
-            let length = self.lookahead.read(input, |bytes| Ok((big_endian(bytes, 0, 4)?, 4)))?;
+            let length = self.header_buffer.read(input, |bytes| Ok((big_endian(bytes, 0, 4)?, 4)))?;
             let Some(length) = length else { return Ok(()) };
             check_size(length)?;
             self.left = length;
         }
-        let piece = (take_due(input, &mut self.left), self.left == 0);
-        let Some(event) = carry.gather(piece, |start| court.drops_early(event::peek_protobuf(start)))? else {
+        let piece = (take_counted(input, &mut self.left), self.left == 0);
+        let Some(event) = buffer.gather(piece, |start| decider.drops_early(event::peek_protobuf(start)))?
+        else {
             return Ok(());
         };
-        if let Some(event) = event::decide_protobuf(event, court)? {
+        if let Some(event) = event::decide_protobuf(event, decider)? {
             let length = u32::try_from(event.len()).map_err(|_| FilterError::TooLarge)?;
             out.extend_from_slice(&length.to_be_bytes());
             out.extend_from_slice(&event);
@@ -118,7 +113,7 @@ impl Form for LengthPrefixed {
         Ok(())
     }
 
-    fn finish(&mut self, _: &mut Sieve, _: &mut Vec<u8>) -> Result<Vec<u8>> {
-        end_of_stream(self.left == 0 && self.lookahead.is_empty())
+    fn finish(&mut self, _: &mut FilterContext, _: &mut Vec<u8>) -> Result<Vec<u8>> {
+        end_of_stream(self.left == 0 && self.header_buffer.is_empty())
     }
 }

@@ -2,14 +2,16 @@
 
 use std::borrow::Cow;
 
-use super::event::{Events, decide_protobuf};
-use super::{MAX_EVENT_DEPTH, end_of_stream};
-use crate::filter::carry::check_size;
-use crate::filter::object::{Court, Sieve};
-use crate::filter::{FilterError, Form, Result};
-use crate::scan::cbor::{self, Cbor};
-use crate::scan::json::{self, Json};
-use crate::scan::{self, Lookahead, Scan, Syntax, WireError, big_endian, take_due, write_edited};
+use super::event::{EventDecider, MAX_EVENT_DEPTH, decide_protobuf, end_of_stream};
+use crate::filter::buffer::check_size;
+use crate::filter::error::{FilterError, Result};
+use crate::filter::object::ObjectDecider;
+use crate::filter::parser::{FilterContext, ReplyParser};
+use crate::scan::cbor::{self, Cbor, CborScanner};
+use crate::scan::json::{Json, JsonScanner};
+use crate::scan::{
+    self, DocumentSyntax, HeaderBuffer, ScanError, ValueScanner, big_endian, take_counted, write_edited,
+};
 
 const FINAL: u8 = 0x80;
 const CONTINUATION: u8 = 0;
@@ -20,36 +22,36 @@ const PONG: u8 = 10;
 
 /// The parser for the server's frames.
 #[derive(Default)]
-pub struct Frames {
-    lookahead: Lookahead,
-    frame: Option<Frame>,
+pub struct WebSocketWatchParser {
+    header_buffer: HeaderBuffer,
+    frame: Option<WebSocketFrame>,
     /// The opcode of the message under way.
     message: Option<u8>,
     /// The payload of the control frame under way, which may come between a message's fragments.
     control: Vec<u8>,
-    events: Events,
+    events: EventDecider,
 }
 
 /// The frame that is being read.
 #[derive(Clone, Copy)]
-struct Frame {
+struct WebSocketFrame {
     opcode: u8,
     is_final: bool,
     /// How much of the payload is still to come.
     left: u64,
 }
 
-fn header(bytes: &[u8]) -> scan::Result<(Frame, usize)> {
-    let &[first, second, ..] = bytes else { return Err(WireError::Truncated) };
+fn header(bytes: &[u8]) -> scan::Result<(WebSocketFrame, usize)> {
+    let &[first, second, ..] = bytes else { return Err(ScanError::Truncated) };
     if first & 0x70 != 0 || second & 0x80 != 0 {
-        return Err(WireError::Expected("a WebSocket frame that is neither compressed nor masked"));
+        return Err(ScanError::Expected("a WebSocket frame that is neither compressed nor masked"));
     }
     let (left, size) = match second {
         126 => (big_endian(bytes, 2, 2)?, 4),
         127 => (big_endian(bytes, 2, 8)?, 10),
         short => (u64::from(short), 2),
     };
-    Ok((Frame { opcode: first & 0x0f, is_final: first & FINAL != 0, left }, size))
+    Ok((WebSocketFrame { opcode: first & 0x0f, is_final: first & FINAL != 0, left }, size))
 }
 
 fn write_frame(opcode: u8, payload: &[u8], out: &mut Vec<u8>) {
@@ -63,8 +65,8 @@ fn write_frame(opcode: u8, payload: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(payload);
 }
 
-impl Frames {
-    fn start(&mut self, frame: Frame) -> Result<Frame> {
+impl WebSocketWatchParser {
+    fn start(&mut self, frame: WebSocketFrame) -> Result<WebSocketFrame> {
         match (frame.opcode, self.message) {
             (TEXT | BINARY, None) => self.message = Some(frame.opcode),
             (CONTINUATION, Some(_)) => {}
@@ -76,27 +78,31 @@ impl Frames {
 
     /// The message to send in place of `message`, if any. The 101 names no encoding, but each
     /// starts in its own way.
-    fn decide<'a>(&mut self, message: &'a [u8], court: &mut Court) -> Result<Option<Cow<'a, [u8]>>> {
+    fn decide<'a>(
+        &mut self,
+        message: &'a [u8],
+        decider: &mut ObjectDecider,
+    ) -> Result<Option<Cow<'a, [u8]>>> {
         if message.starts_with(b"{") {
-            self.decide_in::<Json, json::Scanner>(message.trim_ascii_end().len(), message, court)
+            self.decide_in::<Json, JsonScanner>(message.trim_ascii_end().len(), message, decider)
         } else if message.starts_with(cbor::SELF_DESCRIBED) {
-            self.decide_in::<Cbor, cbor::Scanner>(message.len(), message, court)
+            self.decide_in::<Cbor, CborScanner>(message.len(), message, decider)
         } else {
-            decide_protobuf(message, court)
+            decide_protobuf(message, decider)
         }
     }
 
     /// Decides on a message whose first `length` bytes must be exactly one event.
-    fn decide_in<'a, S: Syntax, Scanner: Scan>(
+    fn decide_in<'a, S: DocumentSyntax, Scanner: ValueScanner>(
         &mut self,
         length: usize,
         message: &'a [u8],
-        court: &mut Court,
+        decider: &mut ObjectDecider,
     ) -> Result<Option<Cow<'a, [u8]>>> {
         if Scanner::limited(MAX_EVENT_DEPTH).feed(message)? != Some(length) {
             return Err(FilterError::Malformed("one event in each WebSocket message"));
         }
-        Ok(self.events.decide::<S>(message, court)?.map(|edits| {
+        Ok(self.events.decide::<S>(message, decider)?.map(|edits| {
             if edits.is_empty() {
                 return message.into();
             }
@@ -107,18 +113,19 @@ impl Frames {
     }
 }
 
-impl Form for Frames {
+impl ReplyParser for WebSocketWatchParser {
     fn step(
         &mut self,
         input: &mut &[u8],
-        Sieve { carry, court }: &mut Sieve,
+        FilterContext { buffer, decider }: &mut FilterContext,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         if self.frame.is_none() {
-            self.frame = self.lookahead.read(input, header)?.map(|frame| self.start(frame)).transpose()?;
+            self.frame =
+                self.header_buffer.read(input, header)?.map(|frame| self.start(frame)).transpose()?;
         }
         let Some(mut frame) = self.frame else { return Ok(()) };
-        let piece = take_due(input, &mut frame.left);
+        let piece = take_counted(input, &mut frame.left);
         self.frame = Some(frame).filter(|frame| frame.left > 0);
         let last = frame.is_final && frame.left == 0;
         if frame.opcode >= CLOSE {
@@ -126,16 +133,16 @@ impl Form for Frames {
             if last {
                 write_frame(frame.opcode, &self.control, out);
             }
-        } else if let Some(message) = carry.gather((piece, last), |_| false)?
+        } else if let Some(message) = buffer.gather((piece, last), |_| false)?
             && let Some(opcode) = self.message.take()
-            && let Some(message) = self.decide(message, court)?
+            && let Some(message) = self.decide(message, decider)?
         {
             write_frame(opcode, &message, out);
         }
         Ok(())
     }
 
-    fn finish(&mut self, _: &mut Sieve, _: &mut Vec<u8>) -> Result<Vec<u8>> {
-        end_of_stream(self.frame.is_none() && self.message.is_none() && self.lookahead.is_empty())
+    fn finish(&mut self, _: &mut FilterContext, _: &mut Vec<u8>) -> Result<Vec<u8>> {
+        end_of_stream(self.frame.is_none() && self.message.is_none() && self.header_buffer.is_empty())
     }
 }

@@ -1,18 +1,18 @@
 //! Finds and edits values in JSON, compact or indented.
 
-mod scan;
+mod scanner;
 
 use std::borrow::Cow;
 
-use super::{Edit, Member, Result, Scan, Syntax, WireError, tail, utf8};
+use super::{ByteEdit, DocumentSyntax, MapEntry, Result, ScanError, ValueScanner, tail, utf8};
 
-pub use scan::Scanner;
+pub use scanner::JsonScanner;
 
-/// The [`Syntax`] of JSON.
+/// The [`DocumentSyntax`] of JSON.
 pub struct Json;
 
 /// Whether JSON takes `byte` for white space.
-pub fn is_space(byte: u8) -> bool {
+fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
 }
 
@@ -26,8 +26,8 @@ fn expect(doc: &[u8], at: usize, byte: u8, what: &'static str) -> Result<usize> 
     let at = skip_space(doc, at);
     match doc.get(at) {
         Some(&found) if found == byte => Ok(skip_space(doc, at + 1)),
-        Some(_) => Err(WireError::Expected(what)),
-        None => Err(WireError::Truncated),
+        Some(_) => Err(ScanError::Expected(what)),
+        None => Err(ScanError::Truncated),
     }
 }
 
@@ -41,7 +41,7 @@ fn after(doc: &[u8], value: usize, close: u8) -> Result<Option<usize>> {
 fn unquote(doc: &[u8], at: usize) -> Result<(Cow<'_, [u8]>, usize)> {
     let end = Json::end(doc, at)?;
     let Some(quoted @ [b'"', text @ .., b'"']) = doc.get(at..end) else {
-        return Err(WireError::Expected("a string"));
+        return Err(ScanError::Expected("a string"));
     };
     if !text.contains(&b'\\') {
         return Ok((text.into(), end));
@@ -52,13 +52,13 @@ fn unquote(doc: &[u8], at: usize) -> Result<(Cow<'_, [u8]>, usize)> {
     Ok((unescaped.map_or(text.into(), |text| text.into_bytes().into()), end))
 }
 
-fn member_at(doc: &[u8], start: usize) -> Result<Member<'_>> {
+fn member_at(doc: &[u8], start: usize) -> Result<MapEntry<'_>> {
     let (key, end) = unquote(doc, start)?;
-    Ok(Member { key, start, value: expect(doc, end, b':', "a colon")? })
+    Ok(MapEntry { key, start, value: expect(doc, end, b':', "a colon")? })
 }
 
-impl Syntax for Json {
-    fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<Member<'_>>>> {
+impl DocumentSyntax for Json {
+    fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<MapEntry<'_>>>> {
         let first = expect(doc, at, b'{', "a JSON object")?;
         let mut first = Some(first).filter(|&at| doc.get(at) != Some(&b'}'));
         let mut previous = None;
@@ -84,7 +84,7 @@ impl Syntax for Json {
     }
 
     fn end(doc: &[u8], at: usize) -> Result<usize> {
-        Ok(at + Scanner::limited(usize::MAX).feed(tail(doc, at))?.ok_or(WireError::Truncated)?)
+        Ok(at + JsonScanner::limited(usize::MAX).feed(tail(doc, at))?.ok_or(ScanError::Truncated)?)
     }
 
     fn string(doc: &[u8], at: usize) -> Result<Cow<'_, str>> {
@@ -98,16 +98,19 @@ impl Syntax for Json {
         tail(doc, at).starts_with(b"null")
     }
 
-    fn set_null(doc: &[u8], at: usize) -> Result<Edit> {
-        Ok(Edit { range: at..Self::end(doc, at)?, bytes: b"null".into() })
+    fn set_null(doc: &[u8], at: usize) -> Result<ByteEdit> {
+        Ok(ByteEdit { range: at..Self::end(doc, at)?, bytes: b"null".into() })
     }
 
-    fn set_string(doc: &[u8], at: usize, text: &str) -> Result<Edit> {
-        Ok(Edit { range: at..Self::end(doc, at)?, bytes: serde_json::Value::from(text).to_string().into() })
+    fn set_string(doc: &[u8], at: usize, text: &str) -> Result<ByteEdit> {
+        Ok(ByteEdit {
+            range: at..Self::end(doc, at)?,
+            bytes: serde_json::Value::from(text).to_string().into(),
+        })
     }
 
-    fn remove(doc: &[u8], at: usize, key: &str) -> Result<Vec<Edit>> {
-        let Some(Member { start, value, .. }) = Self::member(doc, at, key)? else { return Ok(Vec::new()) };
+    fn remove(doc: &[u8], at: usize, key: &str) -> Result<Vec<ByteEdit>> {
+        let Some(MapEntry { start, value, .. }) = Self::member(doc, at, key)? else { return Ok(Vec::new()) };
         // One comma goes too: the one after the entry, or else the one before it.
         let range = match after(doc, value, b'}')? {
             Some(next) => start..next,
@@ -116,6 +119,6 @@ impl Syntax for Json {
                 before.strip_suffix(b",").unwrap_or(before).len()..Self::end(doc, value)?
             }
         };
-        Ok(vec![Edit { range, bytes: Vec::new() }])
+        Ok(vec![ByteEdit { range, bytes: Vec::new() }])
     }
 }

@@ -7,13 +7,13 @@ use ctrlmesh_wire::cluster::{self, HOME, NAME_RULE};
 use ctrlmesh_wire::host::host_name;
 use serde_json::Value;
 
-use super::shadows::{Mount, mounts};
-use crate::installation::{ADMIN_PORT, PROXY_PORT, WEBHOOK_PORT};
+use super::copies::{OriginalMount, mounts};
 use crate::intercept::{Intercepts, KubeconfigFile, WebhookServer};
-use crate::volume_path::{VolumePath, steps};
+use crate::ports::{ADMIN_PORT, PROXY_PORT, WEBHOOK_PORT};
+use crate::volume_path::{VolumePath, path_segments};
 
 /// The most egress ports of one pod. There is a limit because an install tests each port with a connection.
-const MOST_PORTS: usize = 32;
+const MAX_EGRESS_PORTS: usize = 32;
 
 impl Intercepts {
     /// What `pod`, or a pod template, asks for. `webhook` is from its ShardingConfig.
@@ -30,7 +30,7 @@ impl Intercepts {
             egress_ports: each(pod, keys::EGRESS_PORTS, port)?,
             inspected: each(pod, keys::EGRESS_INSPECT, inspected)?,
             egress_ca: each::<_, Vec<_>>(pod, keys::EGRESS_CA, |it| locate(pod, it)).and_then(only)?,
-            is_shadow: each::<_, Vec<_>>(pod, keys::SHADOW, truth)?.contains(&true),
+            is_shadow: each::<_, Vec<_>>(pod, keys::SHADOW, boolean)?.contains(&true),
         };
         intercepts.check().map(|()| intercepts)
     }
@@ -43,8 +43,8 @@ impl Intercepts {
             format!(
                 "no outbound port is intercepted, so nothing can be inspected; add the annotation {ports}"
             )
-        } else if self.egress_ports.len() > MOST_PORTS {
-            format!("the annotation {ports} can list {MOST_PORTS} ports")
+        } else if self.egress_ports.len() > MAX_EGRESS_PORTS {
+            format!("the annotation {ports} can list {MAX_EGRESS_PORTS} ports")
         } else if paths.len() < files.len() || BTreeSet::from_iter(&names).len() < names.len() {
             format!("the annotation {} has a name or a file twice", keys::KUBECONFIGS)
         } else {
@@ -86,7 +86,7 @@ fn kubeconfig(pod: &Value, entry: &str) -> Result<KubeconfigFile, String> {
     }
 }
 
-fn truth(text: &str) -> Result<bool, String> {
+fn boolean(text: &str) -> Result<bool, String> {
     text.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))
 }
 
@@ -118,9 +118,11 @@ fn locate(pod: &Value, path: &str) -> Result<VolumePath, String> {
     if !path.starts_with('/') {
         return Err(format!("{path:?} is not an absolute path"));
     }
-    let wanted = steps(path);
-    let below = |mount: &Mount<'_>| {
-        Some(steps(mount.path)).filter(|it| wanted.starts_with(it)).and_then(|it| wanted.get(it.len()..))
+    let wanted = path_segments(path);
+    let below = |mount: &OriginalMount<'_>| {
+        Some(path_segments(mount.path))
+            .filter(|it| wanted.starts_with(it))
+            .and_then(|it| wanted.get(it.len()..))
     };
     let mut found = Vec::new();
     for container in mounts(pod).chunk_by(|one, other| one.container == other.container) {
@@ -129,7 +131,7 @@ fn locate(pod: &Value, path: &str) -> Result<VolumePath, String> {
         if mount.is_computed {
             return Err(format!("{path} is mounted by subPathExpr; use subPath"));
         }
-        let path = [steps(mount.sub_path).as_slice(), rest].concat().join("/");
+        let path = [path_segments(mount.sub_path).as_slice(), rest].concat().join("/");
         found.push(VolumePath {
             volume: mount.volume.to_owned(),
             path,

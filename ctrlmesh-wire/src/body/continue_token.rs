@@ -1,32 +1,32 @@
 //! Reads the `continue` token from one page of a list.
 
-use super::{BodyError, Document, find_all};
+use super::document::{BodyError, ReadableBody, find_all};
 use crate::encoding::Encoding;
 use crate::scan::cbor::Cbor;
 use crate::scan::json::Json;
-use crate::scan::{self, Syntax, WireError, protobuf, utf8};
+use crate::scan::{self, DocumentSyntax, ScanError, protobuf, utf8};
 
 /// The field of a protobuf `ListMeta` for the token.
 const CONTINUE: u64 = 3;
 
 /// The `metadata.continue` of a list or Table that has no items. `None` if it is the last page.
 pub fn continue_token(encoding: Encoding, empty_page: &[u8]) -> Result<Option<String>, BodyError> {
-    let token = match Document::open(encoding, empty_page)? {
-        Document::Json(text) => of_maps::<Json>(&text)?,
-        Document::Cbor => of_maps::<Cbor>(empty_page)?,
-        Document::Protobuf => of_protobuf(protobuf::unwrap(empty_page)?)?,
-        Document::Empty => None,
+    let token = match ReadableBody::open(encoding, empty_page)? {
+        ReadableBody::Json(text) => of_maps::<Json>(&text)?,
+        ReadableBody::Cbor => of_maps::<Cbor>(empty_page)?,
+        ReadableBody::Protobuf => of_protobuf(protobuf::unwrap(empty_page)?)?,
+        ReadableBody::Empty => None,
     };
     Ok(token.filter(|token| !token.is_empty()))
 }
 
-fn of_maps<S: Syntax>(doc: &[u8]) -> scan::Result<Option<String>> {
+fn of_maps<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Option<String>> {
     let found = find_all::<S>(doc, 0, &["metadata", "continue"])?.pop();
     found.map(|at| S::string(doc, at).map(String::from)).transpose()
 }
 
 /// Lists differ in how they number their metadata, but with no items it is the only field.
-fn of_protobuf(list: &[u8]) -> Result<Option<String>, WireError> {
+fn of_protobuf(list: &[u8]) -> Result<Option<String>, ScanError> {
     let Some(metadata) = protobuf::fields(list).next().transpose()? else { return Ok(None) };
     protobuf::get(metadata.payload, &[CONTINUE])?.map(|token| utf8(token).map(String::from)).transpose()
 }

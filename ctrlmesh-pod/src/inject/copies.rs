@@ -6,11 +6,11 @@
 use ctrlmesh_api::resource::keys;
 use serde_json::{Value, json};
 
-use super::patch::{Patch, items};
+use super::patch::{PatchBuilder, items};
+use super::pod_json::{meshed_containers, own_containers};
 use super::volumes::mount;
-use super::{meshed_containers, own_containers};
 use crate::intercept::{BUNDLE_DIR, BUNDLE_FILE, Intercepts, SHADOW_VOLUME, VOLUMES_DIR};
-use crate::volume_path::steps;
+use crate::volume_path::path_segments;
 
 const BUNDLE_MOUNT: &str = "/var/run/secrets/ctrlmesh/egress";
 /// The variables that name a CA bundle. Between them they cover Go, OpenSSL, rustls, Python's requests, the AWS SDKs
@@ -19,7 +19,7 @@ const BUNDLE_VARIABLES: [&str; 4] =
     ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
 
 /// A mount of one of the pod's own containers, as it was before injection.
-pub struct Mount<'a> {
+pub struct OriginalMount<'a> {
     /// The container's JSON pointer.
     pub container: String,
     index: usize,
@@ -29,54 +29,61 @@ pub struct Mount<'a> {
     /// Whether the mount has a `subPathExpr`.
     pub is_computed: bool,
     /// Whether an earlier injection has already pointed the mount at the agent's copy.
-    is_shadowed: bool,
+    is_copy: bool,
 }
 
 /// Every mount of the pod's own containers, as it was before injection.
-pub fn mounts(pod: &Value) -> Vec<Mount<'_>> {
+pub fn mounts(pod: &Value) -> Vec<OriginalMount<'_>> {
     let all = own_containers(pod).flat_map(|(pointer, container)| {
         items(container, "/volumeMounts").iter().enumerate().map(move |(index, mount)| {
             let text = |key: &str| mount[key].as_str().unwrap_or_default();
-            let is_shadowed = text("name") == SHADOW_VOLUME;
+            let is_copy = text("name") == SHADOW_VOLUME;
             let (volume, sub_path) = match text("subPath") {
-                sub_path if is_shadowed => sub_path.split_once('/').unwrap_or((sub_path, "")),
+                sub_path if is_copy => sub_path.split_once('/').unwrap_or((sub_path, "")),
                 sub_path => (text("name"), sub_path),
             };
             let (container, is_computed) = (pointer.clone(), !text("subPathExpr").is_empty());
-            Mount { container, index, path: text("mountPath"), volume, sub_path, is_computed, is_shadowed }
+            OriginalMount {
+                container,
+                index,
+                path: text("mountPath"),
+                volume,
+                sub_path,
+                is_computed,
+                is_copy,
+            }
         })
     });
     all.filter(|it| !it.path.starts_with(VOLUMES_DIR)).collect()
 }
 
 /// The mount of `volume` in the directory of its name below [`VOLUMES_DIR`].
-pub fn by_name(volume: &str, read_only: bool) -> Value {
+pub fn mount_by_name(volume: &str, read_only: bool) -> Value {
     mount(volume, &format!("{VOLUMES_DIR}/{volume}"), read_only)
 }
 
 /// Points each mount that shows a kubeconfig at the agent's copy, and adds the CA bundle if any host is inspected.
-pub fn mount_copies(patch: &mut Patch, intercepts: &Intercepts, warnings: &mut Vec<String>) {
+pub fn mount_copies(patch: &mut PatchBuilder, intercepts: &Intercepts, warnings: &mut Vec<String>) {
     let pod = patch.document.clone();
     let all = mounts(&pod);
     for (pointer, container) in meshed_containers(&pod) {
         let list = format!("{pointer}/volumeMounts");
-        let shows_kubeconfig = |mount: &&Mount<'_>| {
+        let shows_kubeconfig = |mount: &&OriginalMount<'_>| {
             let mut files =
                 intercepts.kubeconfigs.iter().map(|it| &it.at).filter(|it| it.volume == mount.volume);
-            !mount.is_computed && files.any(|it| steps(&it.path).starts_with(&steps(mount.sub_path)))
+            !mount.is_computed
+                && files.any(|it| path_segments(&it.path).starts_with(&path_segments(mount.sub_path)))
         };
-        for mount in
-            all.iter().filter(|it| it.container == pointer && !it.is_shadowed).filter(shows_kubeconfig)
-        {
+        for mount in all.iter().filter(|it| it.container == pointer && !it.is_copy).filter(shows_kubeconfig) {
             let at = format!("{list}/{}", mount.index);
             patch.set(&at, "name", SHADOW_VOLUME.into());
             patch.set(
                 &at,
                 "subPath",
-                [&[mount.volume], steps(mount.sub_path).as_slice()].concat().join("/").into(),
+                [&[mount.volume], path_segments(mount.sub_path).as_slice()].concat().join("/").into(),
             );
             patch.set(&at, "readOnly", true.into());
-            add_once(patch, &list, "mountPath", by_name(mount.volume, true));
+            add_once(patch, &list, "mountPath", mount_by_name(mount.volume, true));
         }
         if !intercepts.inspected.is_empty() {
             trust_bundle(patch, &pointer, container, warnings);
@@ -84,7 +91,7 @@ pub fn mount_copies(patch: &mut Patch, intercepts: &Intercepts, warnings: &mut V
     }
 }
 
-fn trust_bundle(patch: &mut Patch, pointer: &str, container: &Value, warnings: &mut Vec<String>) {
+fn trust_bundle(patch: &mut PatchBuilder, pointer: &str, container: &Value, warnings: &mut Vec<String>) {
     let mut bundle = mount(SHADOW_VOLUME, BUNDLE_MOUNT, true);
     bundle["subPath"] = BUNDLE_DIR.into();
     add_once(patch, &format!("{pointer}/volumeMounts"), "mountPath", bundle);
@@ -103,7 +110,7 @@ fn trust_bundle(patch: &mut Patch, pointer: &str, container: &Value, warnings: &
 }
 
 /// Adds `entry` to a list, unless that has one with the same `key`.
-fn add_once(patch: &mut Patch, list: &str, key: &str, entry: Value) {
+fn add_once(patch: &mut PatchBuilder, list: &str, key: &str, entry: Value) {
     if items(&patch.document, list).iter().all(|it| it[key] != entry[key]) {
         patch.push(list, entry);
     }

@@ -1,19 +1,19 @@
 //! Puts together an object that is split between chunks.
 
-use super::{FilterError, MAX_OBJECT_BYTES, Result};
+use super::error::{FilterError, MAX_OBJECT_BYTES, Result};
 
 /// The part of one object that has arrived so far.
 #[derive(Default)]
-pub struct Carry {
+pub struct ObjectBuffer {
     /// The bytes that have arrived, unless the object is being skipped.
-    held: Vec<u8>,
+    pending: Vec<u8>,
     /// How many bytes have arrived, buffered or not. Zero between objects.
     length: usize,
     /// The object is known to be unwanted, so its bytes are only counted.
     skipping: bool,
 }
 
-impl Carry {
+impl ObjectBuffer {
     /// Adds a piece, and returns the whole object at the `last` one unless it was skipped. An object that comes in one
     /// piece is not copied. For any other, `unwanted` is shown the first piece and says whether to skip the object.
     pub fn gather<'a>(
@@ -27,14 +27,14 @@ impl Carry {
             return Ok(Some(piece));
         }
         if first {
-            self.held.clear();
+            self.pending.clear();
             self.skipping = unwanted(piece);
         }
         if !self.skipping {
-            self.held.extend_from_slice(piece);
+            self.pending.extend_from_slice(piece);
         }
         self.length = if last { 0 } else { self.length + piece.len() };
-        Ok((last && !self.skipping).then_some(&self.held))
+        Ok((last && !self.skipping).then_some(&self.pending))
     }
 
     /// Whether no object is under way.
@@ -45,7 +45,7 @@ impl Carry {
     /// Frees the buffer if no object is under way, so that a quiet watch keeps none.
     pub fn release(&mut self) {
         if self.is_idle() {
-            self.held = Vec::new();
+            self.pending = Vec::new();
         }
     }
 }
@@ -60,7 +60,7 @@ pub fn check_size(size: impl TryInto<usize>) -> Result<()> {
 }
 
 /// Appends to a buffer that must stay within the limit for one object.
-pub fn hold(buffer: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
+pub fn append_within_limit(buffer: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
     check_size(buffer.len() + bytes.len())?;
     buffer.extend_from_slice(bytes);
     Ok(())

@@ -6,14 +6,14 @@
 
 use wide::u8x16;
 
-use crate::scan::{Result, Scan, WireError, tail};
+use crate::scan::{Result, ScanError, ValueScanner, tail};
 
 const BLOCK: usize = u64::BITS as usize;
 
 /// Finds the end of one JSON value that arrives in pieces.
-pub struct Scanner {
+pub struct JsonScanner {
     max_depth: usize,
-    inside: Inside,
+    inside: JsonValueKind,
     depth: usize,
     in_string: bool,
     /// The last byte was a backslash that escapes the next.
@@ -22,33 +22,35 @@ pub struct Scanner {
 
 /// The kind of value that is being scanned, which its first byte gives. It is `Nothing` between values.
 #[derive(Clone, Copy)]
-enum Inside {
+enum JsonValueKind {
     Nothing,
     Literal,
     String,
     Container,
 }
 
-impl Scan for Scanner {
+impl ValueScanner for JsonScanner {
     fn limited(max_depth: usize) -> Self {
-        Self { max_depth, inside: Inside::Nothing, depth: 0, in_string: false, escaped: false }
+        Self { max_depth, inside: JsonValueKind::Nothing, depth: 0, in_string: false, escaped: false }
     }
 
     fn feed(&mut self, bytes: &[u8]) -> Result<Option<usize>> {
         let mut from = 0;
-        if let Inside::Nothing = self.inside {
+        if let JsonValueKind::Nothing = self.inside {
             (self.inside, from) = match bytes.first() {
                 None => return Ok(None),
-                Some(b'{' | b'[') => (Inside::Container, 0),
-                Some(b'"') => (Inside::String, 1),
-                Some(&byte) if is_literal(byte) => (Inside::Literal, 0),
-                Some(_) => return Err(WireError::Expected("a JSON value")),
+                Some(b'{' | b'[') => (JsonValueKind::Container, 0),
+                Some(b'"') => (JsonValueKind::String, 1),
+                Some(&byte) if is_literal(byte) => (JsonValueKind::Literal, 0),
+                Some(_) => return Err(ScanError::Expected("a JSON value")),
             };
         }
         let end = match self.inside {
-            Inside::Container => self.container(bytes)?,
-            Inside::String => self.string(bytes, from),
-            Inside::Literal | Inside::Nothing => bytes.iter().position(|&byte| !is_literal(byte)),
+            JsonValueKind::Container => self.container(bytes)?,
+            JsonValueKind::String => self.string(bytes, from),
+            JsonValueKind::Literal | JsonValueKind::Nothing => {
+                bytes.iter().position(|&byte| !is_literal(byte))
+            }
         };
         if end.is_some() {
             *self = Self::limited(self.max_depth);
@@ -61,7 +63,7 @@ fn is_literal(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.')
 }
 
-impl Scanner {
+impl JsonScanner {
     fn string(&mut self, bytes: &[u8], mut at: usize) -> Option<usize> {
         while at < bytes.len() {
             if std::mem::take(&mut self.escaped) {
@@ -94,7 +96,7 @@ impl Scanner {
     /// Reads a block whose first `length` bytes are real, and whose others are spaces.
     #[inline(always)]
     fn block(&mut self, block: &[u8; BLOCK], length: usize) -> Result<Option<usize>> {
-        let masks = Masks::of(block);
+        let masks = JsonBlockMasks::of(block);
         let quotes = masks.quotes & !self.escaped_bytes(masks.backslashes, length);
         let strings = running_parity(quotes) ^ if self.in_string { u64::MAX } else { 0 };
         self.in_string = strings >> (BLOCK - 1) == 1;
@@ -118,7 +120,7 @@ impl Scanner {
                 return Ok(Some(at as usize + 1));
             }
             if self.depth > self.max_depth {
-                return Err(WireError::TooDeep);
+                return Err(ScanError::TooDeep);
             }
             brackets &= brackets - 1;
         }
@@ -142,14 +144,14 @@ impl Scanner {
 
 /// One bit for each byte of a block, the first byte's lowest.
 #[derive(Default)]
-struct Masks {
+struct JsonBlockMasks {
     quotes: u64,
     backslashes: u64,
     opens: u64,
     closes: u64,
 }
 
-impl Masks {
+impl JsonBlockMasks {
     #[inline(always)]
     fn of(block: &[u8; BLOCK]) -> Self {
         let mut masks = Self::default();

@@ -1,0 +1,111 @@
+//! The steps of an injection, in order.
+
+use ctrlmesh_api::resource::keys;
+use serde_json::{Value, json};
+
+use super::error::InjectionError;
+use super::patch::PatchBuilder;
+use super::pod_json::{
+    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, intercepts, position, waiter,
+};
+use super::settings::{Mode, Settings, Stage};
+use super::{containers, copies, suitability, volumes};
+use crate::installation::SERVICE_ACCOUNT_DIR;
+use crate::intercept::{self, Intercepts};
+
+/// A pod with ctrlmesh in it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InjectedPod {
+    /// The pod after injection.
+    pub pod: Value,
+    /// The JSON patch from the original pod to this one. Every operation is an `add`.
+    pub patch: Vec<Value>,
+    /// Warnings about what will probably not work as the pod's author expects.
+    pub warnings: Vec<String>,
+}
+
+/// Meshes `pod`, or a pod template. Its annotations override `defaults`.
+pub fn inject(pod: Value, defaults: &Settings, stage: Stage) -> Result<InjectedPod, InjectionError> {
+    let mut settings = defaults.for_pod(&pod)?;
+    // A pod that was injected as a manifest keeps the layout that it was given then.
+    if let Some(list) =
+        [INIT_CONTAINERS, CONTAINERS].into_iter().find(|it| position(&pod, it, AGENT_CONTAINER).is_some())
+    {
+        (settings.mode, settings.native_sidecar) = (Mode::Sidecar, Some(list == INIT_CONTAINERS));
+    } else if waiter(&pod).is_some() {
+        settings.mode = Mode::Node;
+    }
+    suitability::check(&pod, &settings)?;
+
+    let mut patch = PatchBuilder::new(pod);
+    if position(&patch.document, INIT_CONTAINERS, INIT_CONTAINER).is_none() {
+        add_containers(&mut patch, &settings);
+    } else if position(&patch.document, "/spec/volumes", volumes::POLICY).is_some()
+        != settings.policy_config_map.is_some()
+    {
+        let reason = "it was injected with another source of policy; inject the original manifest instead";
+        return Err(InjectionError(reason.to_owned()));
+    } else if intercepts(&patch.document).is_ok_and(|it| {
+        let Intercepts { webhook, is_shadow, .. } = settings.intercepts.clone();
+        Intercepts { webhook, is_shadow, ..it } != settings.intercepts
+    }) {
+        let reason = "it was injected with other kubeconfigs, gateways or egress; inject the original manifest instead";
+        return Err(InjectionError(reason.to_owned()));
+    }
+    if settings.intercepts.is_shadow {
+        mark_as_shadow(&mut patch);
+    }
+    let mut warnings = Vec::new();
+    copies::mount_copies(&mut patch, &settings.intercepts, &mut warnings);
+    volumes::mount_trust(&mut patch, stage, &mut warnings);
+    if settings.policy_config_map.is_none() {
+        patch.set_default(&["metadata", "labels", keys::INJECTED], json!(settings.mode));
+    }
+    Ok(InjectedPod { pod: patch.document, patch: patch.operations, warnings })
+}
+
+fn add_containers(patch: &mut PatchBuilder, settings: &Settings) {
+    let account = volumes::service_account_mount(&patch.document)
+        .unwrap_or_else(|| volumes::mount(volumes::TOKEN, SERVICE_ACCOUNT_DIR, true));
+    let (init, agent) = (containers::init(settings, account.clone()), containers::agent(settings));
+    if settings.mode == Mode::Node {
+        patch.insert(INIT_CONTAINERS, 0, containers::wait_container(settings, account));
+    } else if settings.is_native() {
+        // First, so that the pod's own init containers are meshed too.
+        patch.insert(INIT_CONTAINERS, 0, init);
+        patch.insert(INIT_CONTAINERS, 1, agent);
+    } else {
+        // Last, since until the agent runs nothing that is redirected can reach the apiserver.
+        patch.push(INIT_CONTAINERS, init);
+        let first = patch.document["spec"]["containers"][0]["name"].clone();
+        patch.set_default(&["metadata", "annotations", "kubectl.kubernetes.io/default-container"], first);
+        patch.insert(CONTAINERS, 0, agent);
+    }
+    for volume in volumes::of(settings) {
+        patch.push("/spec/volumes", volume);
+    }
+    for name in &settings.image_pull_secrets {
+        if position(&patch.document, "/spec/imagePullSecrets", name).is_none() {
+            patch.push("/spec/imagePullSecrets", json!({"name": name}));
+        }
+    }
+}
+
+/// Records in the init container that the pod is a shadow. A manifest may have been injected before that was known.
+fn mark_as_shadow(patch: &mut PatchBuilder) {
+    let Some(earlier) = intercepts(&patch.document).ok().filter(|it| !it.is_shadow) else { return };
+    let Some(init) = position(&patch.document, INIT_CONTAINERS, INIT_CONTAINER) else { return };
+    let env = format!("{INIT_CONTAINERS}/{init}/env");
+    let mut variable = containers::intercepts_variable(&Intercepts { is_shadow: true, ..earlier });
+    match position(&patch.document, &env, intercept::VARIABLE) {
+        Some(index) => patch.set(&format!("{env}/{index}"), "value", variable["value"].take()),
+        None => patch.push(&env, variable),
+    }
+}
+
+/// `pod` with the annotation `key`, unless it has that already.
+pub fn annotated(pod: Value, key: &str, value: &str) -> Value {
+    let mut patch = PatchBuilder::new(pod);
+    patch.set_default(&["metadata", "annotations", key], json!(value));
+    patch.document
+}

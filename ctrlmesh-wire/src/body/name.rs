@@ -1,0 +1,82 @@
+//! Reads and changes `metadata.name`, in an object or in any kind of patch.
+
+use std::borrow::Cow;
+
+use super::document::{BodyError, ReadableBody, find_all, is_json_patch};
+use crate::encoding::Encoding;
+use crate::scan::cbor::Cbor;
+use crate::scan::json::{Json, skip_space};
+use crate::scan::{self, DocumentSyntax, protobuf, utf8, write_edited};
+
+const NAME: &[&str] = &["metadata", "name"];
+
+/// An object's `metadata.name`, if it has one. Of several, the last counts, as in the apiserver.
+pub fn name(encoding: Encoding, body: &[u8]) -> Result<Option<String>, BodyError> {
+    let name = match ReadableBody::open(encoding, body)? {
+        ReadableBody::Json(text) if !is_json_patch(&text) => last_name::<Json>(&text)?,
+        ReadableBody::Cbor => last_name::<Cbor>(body)?,
+        ReadableBody::Protobuf => {
+            protobuf::get(protobuf::unwrap(body)?, &protobuf::NAME)?.map(utf8).transpose()?.map(String::from)
+        }
+        ReadableBody::Json(_) | ReadableBody::Empty => None,
+    };
+    Ok(name.filter(|name| !name.is_empty()))
+}
+
+/// `body` with its `metadata.name` changed to `to`, or `None` if that is not `from`.
+///
+/// The body is an object or any kind of patch. In a JSON patch, each operation whose value gives
+/// that name is changed. YAML comes back as JSON, which is YAML too.
+pub fn rename(encoding: Encoding, body: &[u8], from: &str, to: &str) -> Result<Option<Vec<u8>>, BodyError> {
+    Ok(match ReadableBody::open(encoding, body)? {
+        ReadableBody::Json(text) if is_json_patch(&text) => {
+            replace::<Json>(&text, &patched_names(&text)?, from, to)?
+        }
+        ReadableBody::Json(text) => rename_object::<Json>(&text, from, to)?,
+        ReadableBody::Cbor => rename_object::<Cbor>(body, from, to)?,
+        ReadableBody::Protobuf if name(encoding, body)?.as_deref() == Some(from) => {
+            Some(protobuf::rewrap(body, &|object| protobuf::renamed(object, to))?)
+        }
+        ReadableBody::Protobuf | ReadableBody::Empty => None,
+    })
+}
+
+fn last_name<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Option<String>> {
+    find_all::<S>(doc, 0, NAME)?.pop().map(|at| S::string(doc, at).map(Cow::into_owned)).transpose()
+}
+
+fn rename_object<S: DocumentSyntax>(doc: &[u8], from: &str, to: &str) -> scan::Result<Option<Vec<u8>>> {
+    replace::<S>(doc, find_all::<S>(doc, 0, NAME)?.pop().as_slice(), from, to)
+}
+
+/// Where the operations of a JSON patch give a value for `metadata.name`.
+fn patched_names(patch: &[u8]) -> scan::Result<Vec<usize>> {
+    let mut names = Vec::new();
+    for operation in Json::elements(patch, skip_space(patch, 0))? {
+        let Some(path) = find_all::<Json>(patch, operation, &["path"])?.pop() else { continue };
+        let name: &[&str] = match &*Json::string(patch, path)? {
+            "" => &["value", "metadata", "name"],
+            "/metadata" => &["value", "name"],
+            "/metadata/name" => &["value"],
+            _ => continue,
+        };
+        names.extend(find_all::<Json>(patch, operation, name)?);
+    }
+    Ok(names)
+}
+
+/// `doc` with `to` at each of `places` that says `from`, or `None` if none does.
+fn replace<S: DocumentSyntax>(
+    doc: &[u8],
+    places: &[usize],
+    from: &str,
+    to: &str,
+) -> scan::Result<Option<Vec<u8>>> {
+    let matching = places.iter().filter(|&&at| S::string(doc, at).is_ok_and(|name| name == from));
+    let edits = matching.map(|&at| S::set_string(doc, at, to)).collect::<scan::Result<Vec<_>>>()?;
+    Ok((!edits.is_empty()).then(|| {
+        let mut out = Vec::with_capacity(doc.len() + to.len());
+        write_edited(doc, edits, &mut out);
+        out
+    }))
+}
