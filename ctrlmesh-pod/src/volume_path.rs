@@ -27,17 +27,17 @@ impl VolumePath {
     /// The file that `reference`, a path written in this file, leads to for the operator. `None` if that is not on the
     /// same volume.
     pub fn beside(&self, reference: &str) -> Option<Self> {
-        let mut here = path_segments(&self.seen_at);
+        let mut here = steps(&self.seen_at);
         here.pop();
         let seen_at = if reference.starts_with('/') {
             reference.to_owned()
         } else {
             format!("{}/{reference}", here.join("/"))
         };
-        let there = path_segments(&seen_at);
+        let there = steps(&seen_at);
         let common = here.iter().zip(&there).take_while(|(one, other)| one == other).count();
 
-        let mut path = path_segments(&self.path);
+        let mut path = steps(&self.path);
         path.truncate(path.len().checked_sub(1 + here.len() - common)?);
         path.extend(there.iter().skip(common));
         Some(Self {
@@ -55,7 +55,7 @@ impl fmt::Display for VolumePath {
 }
 
 /// The parts of `path`, with `.` and `..` worked out.
-pub(crate) fn path_segments(path: &str) -> Vec<&str> {
+pub fn steps(path: &str) -> Vec<&str> {
     let mut segments = Vec::new();
     for segment in path.split('/') {
         match segment {

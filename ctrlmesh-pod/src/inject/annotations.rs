@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::copies::{OriginalMount, mounts};
 use crate::intercept::{Intercepts, KubeconfigFile, WebhookServer};
 use crate::ports::{ADMIN_PORT, PROXY_PORT, WEBHOOK_PORT};
-use crate::volume_path::{VolumePath, path_segments};
+use crate::volume_path::{VolumePath, steps};
 
 /// The most egress ports of one pod. There is a limit because an install tests each port with a connection.
 const MAX_EGRESS_PORTS: usize = 32;
@@ -118,11 +118,9 @@ fn locate(pod: &Value, path: &str) -> Result<VolumePath, String> {
     if !path.starts_with('/') {
         return Err(format!("{path:?} is not an absolute path"));
     }
-    let wanted = path_segments(path);
+    let wanted = steps(path);
     let below = |mount: &OriginalMount<'_>| {
-        Some(path_segments(mount.path))
-            .filter(|it| wanted.starts_with(it))
-            .and_then(|it| wanted.get(it.len()..))
+        Some(steps(mount.path)).filter(|it| wanted.starts_with(it)).and_then(|it| wanted.get(it.len()..))
     };
     let mut found = Vec::new();
     for container in mounts(pod).chunk_by(|one, other| one.container == other.container) {
@@ -131,7 +129,7 @@ fn locate(pod: &Value, path: &str) -> Result<VolumePath, String> {
         if mount.is_computed {
             return Err(format!("{path} is mounted by subPathExpr; use subPath"));
         }
-        let path = [path_segments(mount.sub_path).as_slice(), rest].concat().join("/");
+        let path = [steps(mount.sub_path).as_slice(), rest].concat().join("/");
         found.push(VolumePath {
             volume: mount.volume.to_owned(),
             path,

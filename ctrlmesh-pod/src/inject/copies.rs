@@ -10,7 +10,7 @@ use super::patch::{PatchBuilder, items};
 use super::pod_json::{meshed_containers, own_containers};
 use super::volumes::mount;
 use crate::intercept::{BUNDLE_DIR, BUNDLE_FILE, Intercepts, SHADOW_VOLUME, VOLUMES_DIR};
-use crate::volume_path::path_segments;
+use crate::volume_path::steps;
 
 const BUNDLE_MOUNT: &str = "/var/run/secrets/ctrlmesh/egress";
 /// The variables that name a CA bundle. Between them they cover Go, OpenSSL, rustls, Python's requests, the AWS SDKs
@@ -71,8 +71,7 @@ pub fn mount_copies(patch: &mut PatchBuilder, intercepts: &Intercepts, warnings:
         let shows_kubeconfig = |mount: &&OriginalMount<'_>| {
             let mut files =
                 intercepts.kubeconfigs.iter().map(|it| &it.at).filter(|it| it.volume == mount.volume);
-            !mount.is_computed
-                && files.any(|it| path_segments(&it.path).starts_with(&path_segments(mount.sub_path)))
+            !mount.is_computed && files.any(|it| steps(&it.path).starts_with(&steps(mount.sub_path)))
         };
         for mount in all.iter().filter(|it| it.container == pointer && !it.is_copy).filter(shows_kubeconfig) {
             let at = format!("{list}/{}", mount.index);
@@ -80,7 +79,7 @@ pub fn mount_copies(patch: &mut PatchBuilder, intercepts: &Intercepts, warnings:
             patch.set(
                 &at,
                 "subPath",
-                [&[mount.volume], path_segments(mount.sub_path).as_slice()].concat().join("/").into(),
+                [&[mount.volume], steps(mount.sub_path).as_slice()].concat().join("/").into(),
             );
             patch.set(&at, "readOnly", true.into());
             add_once(patch, &list, "mountPath", mount_by_name(mount.volume, true));
