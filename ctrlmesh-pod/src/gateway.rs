@@ -1,4 +1,4 @@
-//! Paths below which one server passes requests on to another cluster.
+//! Gateways: paths below which one apiserver passes requests on to another cluster, as Karmada's does.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,16 +14,17 @@ pub const PREFIX_HEADER: &str = "mesh-pre-url-added";
 const ANY: &str = "*";
 const CLUSTER: &str = "{cluster}";
 
-/// A path prefix, and how it names a cluster.
+/// A gateway's path prefix, and how that names a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Gateway {
     segments: Vec<String>,
-    name: Name,
+    name: GatewayClusterName,
 }
 
+/// Where a gateway's cluster gets its name: from the path segment at an index, or from a kubeconfig.
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Name {
+enum GatewayClusterName {
     Segment(usize),
     Fixed(String),
 }
@@ -31,27 +32,27 @@ enum Name {
 /// A request, without its gateway's prefix.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Inner<'a> {
-    /// The cluster that it is for.
+    /// The cluster that the request is for.
     pub cluster: String,
     /// What was taken off the path, as it was spelled.
     pub prefix: &'a str,
-    /// The rest.
+    /// The path after the prefix.
     pub path: String,
 }
 
 impl Gateway {
-    /// The path of a kubeconfig's server, behind which there is one `cluster`.
+    /// The gateway for the path of a kubeconfig's server, behind which there is one `cluster`.
     pub fn fixed(path: &str, cluster: &str) -> Self {
         let segments = segments(path).map(|(segment, _)| segment.into_owned());
         Self {
             segments: segments.filter(|it| !it.is_empty()).collect(),
-            name: Name::Fixed(cluster.to_owned()),
+            name: GatewayClusterName::Fixed(cluster.to_owned()),
         }
     }
 
     /// Reads [`PREFIX_HEADER`], which may spell the cluster out.
     ///
-    /// It must lead to an object's subresource. A shorter prefix could make a list look like something else.
+    /// The prefix must lead to an object's subresource. A shorter one could make a list look like something else.
     pub fn of_header(value: &str) -> Result<Self, String> {
         let segments: Vec<_> = value.split('/').filter(|it| !it.is_empty()).map(str::to_owned).collect();
         let is_deep = match Vec::from_iter(segments.iter().map(String::as_str))[..] {
@@ -64,15 +65,15 @@ impl Gateway {
                 "the header {PREFIX_HEADER} must be a gateway's path, as /apis/GROUP/VERSION/RESOURCE/NAME/proxy"
             ));
         }
-        Ok(Self { name: Name::Segment(segments.len() - 2), segments })
+        Ok(Self { name: GatewayClusterName::Segment(segments.len() - 2), segments })
     }
 
-    /// How many segments it has. Of several that fit a request, the longest is meant.
+    /// How many segments the prefix has. Of several gateways that match a request, the longest applies.
     pub fn depth(&self) -> usize {
         self.segments.len()
     }
 
-    /// The request for `path`, if that lies below this gateway.
+    /// Takes the gateway's prefix off `path`. `None` if the path does not lie below this gateway.
     pub fn open<'a>(&self, path: &'a str) -> Result<Option<Inner<'a>>, String> {
         let (mut given, mut taken, mut end) = (segments(path), Vec::new(), 0);
         for wanted in &self.segments {
@@ -88,14 +89,18 @@ impl Gateway {
         let (prefix, rest) = path.split_at(end);
         let Some(rest) = separator_at(rest).and_then(|length| rest.get(length..)) else { return Ok(None) };
 
-        // Some gateways tidy the path, and would then serve another request than the one that was judged.
-        let is_untidy = |(segment, _): (Cow<'_, str>, usize)| matches!(&*segment, "" | "." | "..");
-        if !prefix.is_empty() && !rest.is_empty() && segments(rest.trim_end_matches('/')).any(is_untidy) {
+        // Some gateways normalise the path, and would then serve another request than the one that the policy was
+        // applied to.
+        let is_unnormalised = |(segment, _): (Cow<'_, str>, usize)| matches!(&*segment, "" | "." | "..");
+        if !prefix.is_empty() && !rest.is_empty() && segments(rest.trim_end_matches('/')).any(is_unnormalised)
+        {
             return Err("the path below the gateway has an empty, . or .. segment".to_owned());
         }
         let cluster = match &self.name {
-            Name::Fixed(name) => name.clone(),
-            Name::Segment(index) => taken.get(*index).map(ToString::to_string).unwrap_or_default(),
+            GatewayClusterName::Fixed(name) => name.clone(),
+            GatewayClusterName::Segment(index) => {
+                taken.get(*index).map(ToString::to_string).unwrap_or_default()
+            }
         };
         if !is_name(&cluster) {
             return Err(format!("the gateway's path names no one cluster; {NAME_RULE}"));
@@ -104,7 +109,7 @@ impl Gateway {
     }
 }
 
-/// Each segment of `path`, decoded, and where it ends. A server decodes first, so `%2F` parts two as well.
+/// Each segment of `path`, decoded, and where it ends. A server decodes first, so `%2F` separates segments as well.
 fn segments(path: &str) -> impl Iterator<Item = (Cow<'_, str>, usize)> {
     let mut start = Some(0);
     std::iter::from_fn(move || {
@@ -127,14 +132,14 @@ impl FromStr for Gateway {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let segments: Vec<_> = text.split('/').filter(|it| !it.is_empty()).map(str::to_owned).collect();
-        let is_sound = |it: &String| {
+        let is_valid = |it: &String| {
             [ANY, CLUSTER].contains(&it.as_str())
                 || it.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c))
         };
         let last = |mark: &str| segments.iter().rposition(|it| it == mark);
         match last(CLUSTER).or(last(ANY)) {
-            Some(index) if text.starts_with('/') && index > 0 && segments.iter().all(is_sound) => {
-                Ok(Self { name: Name::Segment(index), segments })
+            Some(index) if text.starts_with('/') && index > 0 && segments.iter().all(is_valid) => {
+                Ok(Self { name: GatewayClusterName::Segment(index), segments })
             }
             _ => Err(format!(
                 "{text:?} is no gateway; write a path with {CLUSTER} for one segment, as \

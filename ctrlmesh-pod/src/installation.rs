@@ -1,22 +1,16 @@
-//! What `ctrlmesh-init` leaves for the agent: names, numbers and the record in the state directory.
+//! What `ctrlmesh-init` and the agent agree on: a uid, ports, paths, and the record of an install.
 
 use std::fmt;
-use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::intercept::{Diversions, Intercepts};
 
+pub use crate::address::Endpoint;
+pub use crate::ports::{ADMIN_PORT, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
+
 /// The agent's uid and gid. Its connections are the only ones that are not redirected.
 pub const AGENT_UID: u32 = 1359;
-/// Where redirected connections arrive, on `127.0.0.1` and `::1`.
-pub const PROXY_PORT: u16 = 5443;
-/// Where the agent serves `/readyz`, `/healthz` and `/metrics`.
-pub const ADMIN_PORT: u16 = 5441;
-/// Where the agent takes webhook calls under iptables. Under eBPF it has the operator's port, and the operator this.
-pub const WEBHOOK_PORT: u16 = 5445;
-/// Where connections to other clusters and outside services arrive, on `127.0.0.1` and `::1`.
-pub const EGRESS_PORT: u16 = 15002;
 
 /// The default state directory, which only the agent can read.
 pub const STATE_DIR: &str = "/var/lib/ctrlmesh";
@@ -62,30 +56,20 @@ impl fmt::Display for Backend {
     }
 }
 
-/// One way to reach the pod's apiserver.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Endpoint {
-    /// The IP address or DNS name that clients dial, which the apiserver's certificate must cover.
-    pub host: String,
-    /// Where that leads. Connections to it are redirected.
-    pub address: SocketAddr,
-}
-
 /// The record of a finished `ctrlmesh-init install`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Installation {
     /// The format of this record; see [`Self::VERSION`].
     pub version: u32,
-    /// What redirects the pod.
+    /// The mechanism that redirects the pod's connections.
     pub backend: Backend,
     /// The apiserver's addresses, in the order in which the agent tries them.
     pub apiserver: Vec<Endpoint>,
-    /// What else the pod has asked for.
+    /// What the pod has asked to have intercepted besides its own apiserver.
     #[serde(default, skip_serializing_if = "Intercepts::is_empty")]
     pub intercepts: Intercepts,
-    /// What is redirected for that.
+    /// The connections that are redirected for `intercepts`.
     #[serde(default, skip_serializing_if = "Diversions::is_empty")]
     pub diversions: Diversions,
     /// Whether the operator's `ca.crt` also holds the cluster's CA, so that a copy of it is of use to others.
@@ -109,11 +93,11 @@ impl Installation {
     }
 }
 
-/// Who listens where in a pod whose webhook is intercepted.
+/// The ports of the agent and the operator in a pod whose webhook is intercepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WebhookPorts {
-    /// Where calls arrive.
+    /// The port on which the agent receives calls.
     pub agent: u16,
-    /// Where the agent passes them on to.
+    /// The port on which the operator receives them from the agent.
     pub operator: u16,
 }

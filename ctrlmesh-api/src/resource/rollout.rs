@@ -1,4 +1,4 @@
-//! `root.rollout`, and the status in which a rollout keeps all that it knows.
+//! The spec of `root.rollout`, and the status that holds all of a rollout's state.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
 use super::is_default;
+use super::request_counts::Tally;
 
 /// The most seconds that an interval or a deadline may have: a day.
 pub const MAX_SECONDS: u32 = 86_400;
@@ -36,12 +37,12 @@ pub struct Rollout {
 /// Where a rollout waits for a person.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Approval {
-    /// Nowhere.
+    /// The rollout never waits.
     #[default]
     Never,
-    /// Once the first shard has passed its analysis.
+    /// The rollout waits once the first shard has passed its analysis.
     AfterCanary,
-    /// Each time that a shard has.
+    /// The rollout waits each time that a shard has passed its analysis.
     AfterEachShard,
 }
 
@@ -132,20 +133,22 @@ pub struct RolloutStatus {
 /// What a rollout is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RolloutPhase {
-    /// The template is the stable revision.
+    /// The workload's template is the stable revision. A new template leads to `Pending`.
     #[default]
     Stable,
-    /// There is a new revision, and no shard has it yet.
+    /// There is a new revision, and no shard has it yet. `Updating` follows when the first shard can take it.
     Pending,
-    /// A shard's pods are being replaced.
+    /// One shard's pods are being replaced. `Analyzing` follows once they run.
     Updating,
-    /// They run, and are being checked.
+    /// The shard's new pods run, and are being checked. If they pass, the rollout waits for approval or goes on to the
+    /// next shard; if they fail, it rolls back.
     Analyzing,
-    /// They have passed. The checks go on.
+    /// The shard has passed its analysis, and waits for `ctrlmesh rollout promote`. The checks go on meanwhile.
     AwaitingApproval,
-    /// The new revision's writes are paused, and its pods are being replaced.
+    /// The rollout has failed or was aborted. The new revision's writes are paused, and its pods are being replaced.
+    /// `RolledBack` follows.
     RollingBack,
-    /// They have gone. The template is still the new revision.
+    /// The new revision's pods have gone, but the workload's template is still the new revision.
     RolledBack,
 }
 
@@ -185,11 +188,11 @@ pub struct Reading {
 /// What came of reading a metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum ReadingResult {
-    /// It is in its range.
+    /// The metric is in its range.
     Passed,
-    /// It has no value.
+    /// The metric has no value.
     NoData,
-    /// It is outside its range.
+    /// The metric is outside its range.
     Failed,
 }
 
@@ -207,23 +210,22 @@ pub struct Traffic {
     pub counted: BTreeMap<String, Tally>,
 }
 
-/// Counts of requests. Those for Leases are left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Tally {
-    /// The time that they were counted over, in milliseconds.
-    #[schemars(with = "i64")]
-    pub millis: u64,
-    /// All requests.
-    #[schemars(with = "i64")]
-    pub requests: u64,
-    /// Those that failed.
-    #[schemars(with = "i64")]
-    pub errors: u64,
-    /// Writes, deletes included.
-    #[schemars(with = "i64")]
-    pub writes: u64,
-    /// The objects that they removed.
-    #[schemars(with = "i64")]
-    pub deletes: u64,
+impl RolloutStatus {
+    /// The revision that `shard`'s pods should have.
+    pub fn approved(&self, shard: &str) -> &str {
+        let new = self.new_revision.as_deref().filter(|_| self.updated_shards.iter().any(|it| it == shard));
+        new.unwrap_or(&self.stable_revision)
+    }
+
+    /// The shard whose turn it is.
+    pub fn current_shard(&self) -> Option<&str> {
+        self.updated_shards.last().map(String::as_str)
+    }
+}
+
+impl RolloutPhase {
+    /// Whether some shard runs the new revision, and the rollout has neither completed nor failed.
+    pub fn is_trial(self) -> bool {
+        matches!(self, Self::Updating | Self::Analyzing | Self::AwaitingApproval)
+    }
 }

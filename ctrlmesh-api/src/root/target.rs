@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::{active_root, stateful_set_of};
 use crate::pod::PodIdentity;
 use crate::resource::{Root, ShardingConfig, keys};
 
@@ -13,14 +12,14 @@ const RANDOM_SUFFIX: usize = 5;
 /// A root's workload, by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target<'a> {
-    /// Its pods are divided by ordinal.
+    /// A StatefulSet, whose pods are divided by ordinal.
     StatefulSet(&'a str),
-    /// Its pods are divided by the slots that the manager gives them.
+    /// A Deployment, whose pods are divided by the slots that the manager gives them.
     Deployment(&'a str),
 }
 
 impl Root {
-    /// Its workload.
+    /// The workload whose pods the root divides.
     pub fn target(&self) -> Target<'_> {
         match self.target_deployment.as_str() {
             "" => Target::StatefulSet(&self.target_stateful_set),
@@ -57,4 +56,15 @@ impl fmt::Display for Target<'_> {
 pub fn targets(config: &ShardingConfig, pod: &PodIdentity) -> bool {
     pod.is_in(config.metadata.namespace.as_deref())
         && active_root(config).is_some_and(|root| root.target().owns(pod))
+}
+
+/// The `spec.root` of `config`, if it is a root that is neither disabled nor being deleted.
+pub fn active_root(config: &ShardingConfig) -> Option<&Root> {
+    config.spec.root.as_ref().filter(|root| !root.disable && config.metadata.deletion_timestamp.is_none())
+}
+
+/// The StatefulSet that a pod of this name would belong to.
+pub fn stateful_set_of(pod: &str) -> Option<&str> {
+    let (name, ordinal) = pod.rsplit_once('-')?;
+    ordinal.parse::<u32>().is_ok().then_some(name)
 }

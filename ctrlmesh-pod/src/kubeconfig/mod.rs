@@ -5,71 +5,58 @@
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ctrlmesh_wire::cluster::{HOME, NAME_RULE, is_name};
+use ctrlmesh_wire::encoding::json_as_yaml;
 use ctrlmesh_wire::host::host_name;
 use http::Uri;
 use serde_json::Value;
 
+use crate::address::Endpoint;
 use crate::gateway::Gateway;
-use crate::installation::Endpoint;
 use crate::intercept::KubeconfigFile;
 use crate::volume_path::VolumePath;
 
-/// The names by which every pod knows its own apiserver.
-pub const SERVICE_NAMES: [&str; 4] =
-    ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+pub use crate::address::{SERVICE_NAMES, Server};
 
 /// A kubeconfig that can be intercepted.
 pub struct Kubeconfig {
     document: Value,
-    /// One for each of its `clusters`, in their order.
+    /// One entry for each of the file's `clusters`, in their order.
     pub entries: Vec<Entry>,
 }
 
 /// One cluster, with the certificates of the users that its contexts pair it with.
 #[derive(Clone)]
 pub struct Entry {
-    /// What a policy calls it.
+    /// The cluster's name in policies.
     pub name: String,
-    /// Where it is.
+    /// The host and port of the cluster's server.
     pub server: Server,
-    /// Whether that is the pod's own apiserver.
+    /// Whether the server is the pod's own apiserver.
     pub is_home: bool,
     /// The server's path, which may be empty.
     pub gateway: Gateway,
-    /// The name that its certificate must have, if that is not its host.
+    /// The name that the server's certificate must have, if that is not its host.
     pub tls_name: Option<String>,
-    /// What verifies it. With none, the public authorities do.
+    /// The CA that verifies the server. With none, the public authorities do.
     pub authority: Option<Material>,
     /// Client certificates, each with its key.
     pub identities: Vec<[Material; 2]>,
 }
 
-/// A host and port, as clients dial them.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Server {
-    /// An IP address, or a DNS name in lower case.
-    pub host: String,
-    /// The port.
-    pub port: u16,
-}
-
 /// PEM, or where to find it.
 #[derive(Clone)]
 pub enum Material {
-    /// It was in the kubeconfig.
+    /// The PEM itself, which was in the kubeconfig.
     Data(Vec<u8>),
-    /// It is a file beside that.
+    /// A file on the kubeconfig's volume.
     File(VolumePath),
 }
 
 impl Entry {
-    /// Why the agent could not tell its requests from those of `other`, if it could not.
+    /// Why the agent could not tell this cluster's requests from those of `other`. `None` if it could.
     pub fn conflict(&self, other: &Self) -> Option<String> {
         let (name, theirs) = (&self.name, &other.name);
         Some(if self.is_home || other.is_home {
@@ -87,29 +74,6 @@ impl Entry {
         } else {
             return None;
         })
-    }
-}
-
-impl Server {
-    /// Its address, unless it has a name instead.
-    pub fn address(&self) -> Option<SocketAddr> {
-        Some(SocketAddr::new(self.host.parse::<IpAddr>().ok()?, self.port))
-    }
-
-    fn is_one_of(&self, home: &[Endpoint]) -> bool {
-        home.iter().any(|it| {
-            let is_named = it.host == self.host || SERVICE_NAMES.contains(&self.host.as_str());
-            Some(it.address) == self.address() || is_named && it.address.port() == self.port
-        })
-    }
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.address() {
-            Some(address) => address.fmt(f),
-            None => write!(f, "{}:{}", self.host, self.port),
-        }
     }
 }
 
@@ -135,7 +99,8 @@ impl Kubeconfig {
         Ok(Self { entries: entries.collect::<Result<_, _>>()?, document })
     }
 
-    /// The same file, but that each cluster trusts only the `authority` that is given for it, as PEM.
+    /// The copy that the operator reads: the same file, except that each cluster trusts only the CA that `authority`
+    /// gives for it, as PEM.
     pub fn shadow(&self, authority: impl Fn(&Entry) -> String) -> Vec<u8> {
         let mut document = self.document.clone();
         let clusters = document.get_mut("clusters").and_then(Value::as_array_mut).into_iter().flatten();
@@ -150,7 +115,7 @@ impl Kubeconfig {
                 );
             }
         }
-        ctrlmesh_wire::yaml::of_json(&format!("{document:#}\n")).into_bytes()
+        json_as_yaml(&format!("{document:#}\n")).into_bytes()
     }
 }
 

@@ -1,88 +1,25 @@
 //! Classifies a request as the apiserver does: its verb, resource, namespace and name.
 //!
-//! Any disagreement with the apiserver would be a way past the filter, so this follows its reading
-//! of odd paths and queries too. An end-to-end test holds it to the apiserver's audit log.
+//! A proxy that read a request differently from the apiserver could be bypassed, so this follows the apiserver's
+//! reading of odd paths and queries too. An end-to-end test compares it with the apiserver's audit log.
 
+mod continue_token;
 pub mod field_selector;
-mod page;
 mod query;
+mod verb;
 
 use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
-pub use page::Token;
+pub use continue_token::Token;
 pub use query::{AMBIGUOUS, Query, escape};
-
-/// What a request does, as RBAC names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[expect(missing_docs, reason = "each is the Kubernetes verb of that name")]
-pub enum Verb {
-    Get,
-    List,
-    Watch,
-    Create,
-    Update,
-    Patch,
-    Delete,
-    DeleteCollection,
-    /// The retired `/proxy/` path prefix.
-    Proxy,
-    /// An HTTP method that the apiserver has no verb for.
-    Other,
-}
-
-impl Verb {
-    /// The verbs that a rule can name.
-    pub const NAMED: [Self; 8] = [
-        Self::Get,
-        Self::List,
-        Self::Watch,
-        Self::Create,
-        Self::Update,
-        Self::Patch,
-        Self::Delete,
-        Self::DeleteCollection,
-    ];
-
-    /// The name that RBAC and the audit log use.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Get => "get",
-            Self::List => "list",
-            Self::Watch => "watch",
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Patch => "patch",
-            Self::Delete => "delete",
-            Self::DeleteCollection => "deletecollection",
-            Self::Proxy => "proxy",
-            Self::Other => "other",
-        }
-    }
-
-    fn of_method(method: &str) -> Self {
-        match method {
-            "GET" | "HEAD" => Self::Get,
-            "POST" => Self::Create,
-            "PUT" => Self::Update,
-            "PATCH" => Self::Patch,
-            "DELETE" => Self::Delete,
-            _ => Self::Other,
-        }
-    }
-}
-
-impl fmt::Display for Verb {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
+pub use verb::Verb;
 
 /// A request for an API resource. A part that it does not have is empty.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RequestInfo {
-    /// What it does.
+    /// What the request does.
     pub verb: Verb,
     /// The API group; empty for the core group.
     pub group: String,
@@ -112,12 +49,12 @@ impl RequestInfo {
         Self { verb, ..self.clone() }
     }
 
-    /// Its cluster, as a policy names it.
+    /// The name of the request's cluster, which is [`crate::cluster::HOME`] for the pod's own.
     pub fn cluster_name(&self) -> &str {
         if self.cluster.is_empty() { crate::cluster::HOME } else { &self.cluster }
     }
 
-    /// The request as it would be in the cluster that a policy calls `name`.
+    /// The same request to the cluster called `name`.
     pub fn in_cluster(self, name: &str) -> Self {
         Self { cluster: if name == crate::cluster::HOME { String::new() } else { name.to_owned() }, ..self }
     }
@@ -179,7 +116,8 @@ impl RequestInfo {
         self
     }
 
-    /// The path that lists its resource, in its namespace if it has one. A watch's own may be of the old `/watch/` form.
+    /// The path that lists the request's resource, in its namespace if it has one. A watch's own path may be of the old
+    /// `/watch/` form, so it cannot be reused.
     pub fn collection_path(&self) -> String {
         let root =
             if self.group.is_empty() { "/api".to_owned() } else { format!("/apis/{}", escape(&self.group)) };
@@ -243,7 +181,7 @@ impl fmt::Display for RequestInfo {
     }
 }
 
-/// Whether a reply with this status `code` says for good what became of a write.
+/// Whether a reply with this status `code` says for certain whether a write was applied.
 ///
 /// With a 500 or 504 the apiserver may be saying that it, or etcd, ran out of time. A proxy in front of it answers
 /// with a 502, a 503 or a 5xx of its own when it loses the connection. After any of those, the write may yet be applied.

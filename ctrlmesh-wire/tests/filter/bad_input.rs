@@ -45,7 +45,7 @@ fn forms(objects: &[(&str, &str, &str)]) -> Vec<(Reply, Vec<Vec<u8>>)> {
     forms
 }
 
-/// Every form of a reply with a foreign object and then a kept one.
+/// Every form of a reply with a dropped object and then a kept one.
 pub fn samples() -> Vec<(Reply, Vec<Vec<u8>>)> {
     forms(&[("theirs", "a", "}]"), ("mine", "b", "\"\\")])
 }
@@ -98,7 +98,7 @@ fn a_nameless_object_fails_the_reply_for_good() {
 }
 
 #[test]
-fn what_cannot_be_judged_does_not_get_through() {
+fn what_has_no_readable_name_does_not_get_through() {
     let secret = r#"{"kind":"Secret","metadata":{"name":"a","namespace":"theirs"}}"#;
     for (shape, body) in [
         (Shape::List, secret.to_owned()),
@@ -209,7 +209,7 @@ proptest! {
         }
         for body in [body, noise] {
             let (whole, in_pieces) = (reply.run(&body, &[usize::MAX]), reply.run(&body, &sizes));
-            // A foreign object that is dropped by its first bytes is not read any further.
+            // An object that is dropped by its first bytes is not read any further.
             prop_assert!(whole.is_err() || whole == in_pieces);
         }
     }

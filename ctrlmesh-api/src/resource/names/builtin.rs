@@ -1,6 +1,6 @@
 //! The resources that Kubernetes itself serves, and the other names that kubectl takes for them.
 
-/// A group, and its resources as `plural` or `plural=short`.
+/// Each built-in group, and its resources as `plural` or `plural=short`.
 const GROUPS: &[(&str, &str)] = &[
     (
         "",
@@ -76,26 +76,31 @@ pub const SUBRESOURCES: &[&str] = &[
 /// One built-in resource.
 #[derive(Clone, Copy)]
 pub struct Builtin {
+    /// The API group, which is empty for the core group.
     pub group: &'static str,
+    /// The resource's plural name.
     pub plural: &'static str,
     short_names: &'static str,
 }
 
 impl Builtin {
+    /// Whether the resource's objects are in namespaces.
     pub fn is_namespaced(&self) -> bool {
         !CLUSTER_SCOPED.split(' ').any(|it| it == self.plural)
     }
 
     /// Whether kubectl would take the lower-case `name` for this resource.
-    pub fn answers_to(&self, name: &str) -> bool {
+    pub(super) fn has_name(&self, name: &str) -> bool {
         self.plural == name || self.plural == plural(name) || self.short_names.split('=').any(|it| it == name)
     }
 }
 
+/// Every built-in API group.
 pub fn groups() -> impl Iterator<Item = &'static str> {
     GROUPS.iter().map(|(group, _)| *group)
 }
 
+/// Every built-in resource.
 pub fn resources() -> impl Iterator<Item = Builtin> {
     GROUPS.iter().flat_map(|(group, resources)| {
         resources.split(' ').map(|names| {
