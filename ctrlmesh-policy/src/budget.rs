@@ -1,26 +1,27 @@
-//! What one pod may take of an agent that it shares with others.
+//! Limits on how much of the node agent one pod may use, since it shares the agent with others.
 //!
-//! Memory is bounded by fixed limits. Disk and descriptors vary from node to node, so there the rule is that the more
-//! a pod holds, the more it must leave free: one that holds little is served whatever the others do.
+//! Memory is bounded by fixed limits. Disk and file descriptors vary from node to node, so there the rule is that the
+//! more a pod holds, the more it must leave free: one that holds little is served whatever the others do.
 
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 use crate::refusal::Refusal;
 
 /// How many requests for Leases may pass a full budget, so that a flood does not cost an operator its leadership.
-const FOR_LEASES: u64 = 64;
-/// No pod's connection takes the last of these. They are for state files, and for enrolling another pod.
+const EXTRA_LEASE_REQUESTS: u64 = 64;
+/// How many file descriptors no pod's connection may take. They are kept for state files, and for enrolling another
+/// pod.
 const SPARE_DESCRIPTORS: u64 = 128;
 
-/// The same for each pod of a node.
+/// How much of the node agent each pod may use. All the pods of a node have the same limits.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Requests whose replies have yet to be sent in full. An open watch is one.
+    /// The number of requests whose replies have yet to be sent in full. An open watch is one.
     pub requests: u64,
-    /// What the agent has ready for the pod, and cannot send until that reads. A stalled reply counts with all that
-    /// the apiserver may send after it.
+    /// The bytes that the agent has ready for the pod, and cannot send until the pod reads. A stalled reply counts
+    /// with all that the apiserver may send after it.
     pub unread_bytes: u64,
-    /// Filtered lists that are held on disk.
+    /// The bytes of filtered lists that are held on disk.
     pub spooled_bytes: u64,
 }
 
@@ -28,18 +29,18 @@ impl Limits {
     /// Whether a pod that has `requests` in flight and `unread` bytes may make another.
     pub fn admit(&self, requests: u64, unread: u64, is_election: bool) -> Result<(), Refusal> {
         if requests < self.requests && unread < self.unread_bytes
-            || requests < self.requests.saturating_add(FOR_LEASES) && is_election
+            || requests < self.requests.saturating_add(EXTRA_LEASE_REQUESTS) && is_election
         {
             Ok(())
         } else if requests >= self.requests {
-            Err(over(format!("it has {requests} requests and watches open"), "requests"))
+            Err(over_limit(format!("it has {requests} requests and watches open"), "requests"))
         } else {
             Err(unread_too_much(unread))
         }
     }
 
-    /// Whether a reply may go on, of which `own` bytes of the pod's `unread` are. Refusing new requests is not enough,
-    /// since watches that are open can stall later.
+    /// Whether a reply may go on, when it accounts for `own` of the pod's `unread` bytes. Refusing new requests is not
+    /// enough, since watches that are open can stall later.
     pub fn pass_on(&self, unread: u64, own: u64) -> Result<(), Refusal> {
         if own > 0 && unread / 2 >= self.unread_bytes { Err(unread_too_much(unread)) } else { Ok(()) }
     }
@@ -48,7 +49,7 @@ impl Limits {
     pub fn spool(&self, spooled: u64, free: u64) -> Result<(), Refusal> {
         let held = || format!("its lists would take {} MiB of the node's disk", spooled >> 20);
         if spooled > self.spooled_bytes {
-            Err(over(held(), "spoolMiB"))
+            Err(over_limit(held(), "spoolMiB"))
         } else if spooled > free {
             Err(Refusal::OverBudget(format!("{}, which has only {} MiB free", held(), free >> 20)))
         } else {
@@ -57,7 +58,7 @@ impl Limits {
     }
 }
 
-/// Whether leader election may be what makes `request`.
+/// Whether `request` may be part of leader election.
 pub fn is_election(request: &RequestInfo) -> bool {
     (request.group.as_str(), request.resource.as_str()) == ("coordination.k8s.io", "leases")
         && !matches!(request.verb, Verb::List | Verb::Watch)
@@ -65,18 +66,18 @@ pub fn is_election(request: &RequestInfo) -> bool {
 
 /// Whether a pod with `load` connections and requests may have descriptor `number`, of a process's `limit`.
 ///
-/// The kernel gives out the lowest number that is free. So with nothing counted, the highest are left to the pods
-/// that have least.
+/// The kernel gives out the lowest number that is free. So this leaves the highest numbers to the pods with the least
+/// load, without counting descriptors.
 pub fn affords_descriptor(number: u64, limit: u64, load: u64) -> bool {
     let shared = limit.saturating_sub(SPARE_DESCRIPTORS);
     number < shared - load.min(shared / 2)
 }
 
 fn unread_too_much(unread: u64) -> Refusal {
-    over(format!("it has left {} MiB of replies unread", unread >> 20), "unreadMiB")
+    over_limit(format!("it has left {} MiB of replies unread", unread >> 20), "unreadMiB")
 }
 
-fn over(why: String, value: &str) -> Refusal {
+fn over_limit(why: String, value: &str) -> Refusal {
     Refusal::OverBudget(format!("{why} (the chart's nodeAgent.perPod.{value} sets the limit)"))
 }
 
@@ -98,8 +99,8 @@ mod tests {
             assert!(!admits(10, 0, &line) && !admits(0, 1 << 20, &line));
         }
         let renewal = format!("PUT {leases}/lock");
-        assert!(admits(9 + FOR_LEASES, u64::MAX, &renewal));
-        assert!(!admits(10 + FOR_LEASES, 0, &renewal));
+        assert!(admits(9 + EXTRA_LEASE_REQUESTS, u64::MAX, &renewal));
+        assert!(!admits(10 + EXTRA_LEASE_REQUESTS, 0, &renewal));
     }
 
     #[test]

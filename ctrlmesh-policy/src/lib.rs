@@ -14,6 +14,7 @@ pub mod fault;
 mod load;
 pub mod lock;
 pub mod observed;
+mod outcome;
 pub mod pod_ca;
 pub mod refusal;
 pub mod resources;

@@ -5,7 +5,9 @@ use ctrlmesh_wire::protobuf;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use serde_json::{Value, json};
 
-/// A request that the apiserver did not, or not wholly, answer.
+use crate::outcome::FORWARDED;
+
+/// Why the agent answers a request itself, in place of the apiserver or an outside host.
 ///
 /// None is a 404, unless the apiserver said so or a fault asks for one: an operator would clean up after the object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -13,25 +15,25 @@ pub enum Refusal {
     /// The agent cannot tell yet what this pod may see.
     #[error("the agent is not ready: {0}")]
     NotReady(String),
-    /// The pod holds as much of its node's agent as one pod may.
+    /// The pod is using as much of the node agent as one pod may.
     #[error("this pod is over its budget: {0}")]
     OverBudget(String),
     /// The `deletecollection` would reach outside the named ShardingConfig.
     #[error("it is outside this pod's shard, ShardingConfig {0}")]
     OutsideShard(String),
-    /// The write is not this shard's to make.
+    /// The object is not one that this shard may write.
     #[error("{message}")]
     NotPermitted {
-        /// Why not, and what to add to the policy.
+        /// Why the shard may not write it, and what to add to the policy.
         message: String,
         /// Whether the shard sees the object and another owns it. A healthy operator meets that, and settles once
         /// the owner has written.
         is_routine: bool,
     },
     /// The write is to what the shard has just gained, and the operator's informers on these resources have yet to relist.
-    #[error("this pod's shard has just gained it, and the operator's caches may not show all of it yet{}", awaiting(.0))]
+    #[error("this pod's shard has just gained it, and the operator's caches may not show all of it yet{}", still_to_relist(.0))]
     Relisting(Vec<String>),
-    /// The list would go on from what was read before a handover.
+    /// The list would continue from what was read before a handover.
     #[error(
         "this pod's shard has changed since the list began; list again, with no version or continue token"
     )]
@@ -39,7 +41,7 @@ pub enum Refusal {
     /// A handover forbids the write, for this reason.
     #[error("{0}")]
     Fenced(&'static str),
-    /// It is a write, and the manager may have given its object to another pod.
+    /// The agent's Lease has expired, so the manager may have given the write's object to another pod.
     #[error("the agent has not been able to renew its Lease, so another pod may own the object by now")]
     LeaseLapsed,
     /// The apiserver forbade a request for the leader lock under its new name.
@@ -57,7 +59,7 @@ pub enum Refusal {
         ctrlmesh_api::resource::keys::KEEP_CLUSTER_CA
     )]
     PodCa,
-    /// A rule of a CircuitBreaker refuses it.
+    /// A rule of a CircuitBreaker refuses the request.
     #[error("{message}")]
     Breaker {
         /// Which rule refuses, why, and how its breaker closes.
@@ -67,27 +69,27 @@ pub enum Refusal {
         /// In how many seconds the same request would pass, if that is soon.
         retry_after: Option<u32>,
     },
-    /// It is a write, and the named CircuitBreaker has paused those.
+    /// The named CircuitBreaker has paused writes.
     #[error("CircuitBreaker {0} has writes: Paused")]
     Paused(String),
-    /// It is a write that would really be applied, from a pod that may only try its writes.
+    /// The pod's writes must be dry runs, and this one would really be applied.
     #[error("{cause}, and {why}")]
     NoDryRun {
-        /// Why the pod may only try its writes.
+        /// Why the pod's writes must be dry runs.
         cause: String,
-        /// Why it cannot be a dry run.
+        /// Why this write cannot be a dry run.
         why: String,
     },
-    /// It is a canary's write to an object that every shard sees, and cannot be a dry run, for this reason.
+    /// A canary writes to an object that every shard sees, and the write cannot be a dry run, for this reason.
     #[error("the root has rollout.dryRunShared, every shard sees this object, and {0}")]
     NoSharedDryRun(String),
-    /// It is a call to an outside host that `trafficInterceptRules` do not allow, for this reason.
+    /// The `trafficInterceptRules` do not allow this call to an outside host, for this reason.
     #[error("{0}")]
     Denied(String),
-    /// It is a call to an outside host, from a pod whose writes are paused or dry runs.
+    /// A pod whose writes are paused or dry runs calls an outside host that no Whitelist rule names.
     #[error("{0}")]
     EgressHeld(String),
-    /// It names another host than its connection is for.
+    /// The request names another host than the one that its connection is for.
     #[error("this connection is for {0}")]
     Misdirected(String),
     /// An outside host gave no answer.
@@ -96,7 +98,7 @@ pub enum Refusal {
     /// The caller has presented a client certificate that the agent cannot present in its turn.
     #[error("the client certificate is in none of the kubeconfigs that the pod names for {0}")]
     UnknownCertificate(String),
-    /// It is a webhook call that no pod can answer, for this reason.
+    /// No pod can answer this webhook call, for this reason.
     #[error("{0}")]
     NoOwner(String),
     /// The apiserver refused a request that the agent had to make first, as it would have refused this one.
@@ -104,13 +106,13 @@ pub enum Refusal {
     Relayed {
         /// The apiserver's status code.
         code: u16,
-        /// Its message.
+        /// The apiserver's message.
         said: String,
     },
-    /// A FaultInjection aborts it.
+    /// A FaultInjection aborts the request.
     #[error("failure injected by {fault}")]
     Fault {
-        /// The resource, and the entry in it.
+        /// The name of the FaultInjection, and of the entry in it.
         fault: String,
         /// The status code to answer with.
         code: u16,
@@ -147,7 +149,7 @@ pub struct Answer {
 }
 
 impl Refusal {
-    /// How to tell the caller of `request`.
+    /// The HTTP reply that tells the caller of `request` about this refusal.
     pub fn answer(&self, request: Option<&RequestInfo>) -> Answer {
         // On a 5xx an informer relists; on a 429 it resumes its watch where it was.
         let is_watch = request.is_some_and(|request| request.verb == Verb::Watch);
@@ -160,7 +162,8 @@ impl Refusal {
                 (502, Some(1))
             }
             Self::Interrupted(_) | Self::Unfilterable(_) => (502, None),
-            // Some clients resend on a 429 or a 5xx by themselves, and this write was decided on from half a cache.
+            // Some clients resend on a 429 or a 5xx by themselves, and the operator decided on this write from an
+            // incomplete cache.
             Self::Relisting(_) => (403, None),
             Self::Expired => (410, None),
             Self::OutsideShard(_)
@@ -216,7 +219,7 @@ impl Refusal {
             Self::UnknownCertificate(_) => "unknown_certificate",
             Self::NoOwner(_) => "no_owner",
             Self::Fault { .. } => "fault",
-            Self::Relayed { .. } => crate::activity::FORWARDED,
+            Self::Relayed { .. } => FORWARDED,
             Self::NoDryRun { .. } | Self::NoSharedDryRun(_) => "no_dry_run",
             Self::BadRequest(_) | Self::BodyTooLarge | Self::Misdirected(_) => "bad_request",
             Self::Unreachable(_) | Self::Unprocessed | Self::Interrupted(_) | Self::HostFailed(_) => {
@@ -227,7 +230,7 @@ impl Refusal {
     }
 }
 
-fn awaiting(resources: &[String]) -> String {
+fn still_to_relist(resources: &[String]) -> String {
     if resources.is_empty() { String::new() } else { format!("; still to relist: {}", resources.join(", ")) }
 }
 

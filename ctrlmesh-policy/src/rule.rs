@@ -1,4 +1,4 @@
-//! A compiled resource rule: which requests it matches, and how closely.
+//! Compiles an entry of `resourceRules` into a pattern, which tells whether it matches a request and how specifically.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,20 +8,21 @@ use ctrlmesh_api::resource::names::{self, ANY, Target};
 use ctrlmesh_wire::problem::Field;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-/// The requests that one entry of `resourceRules` stands for.
+/// A pattern over requests, compiled from one entry of `resourceRules`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
     pub(crate) targets: Vec<Target>,
-    /// `None` is any verb.
+    /// The verbs, in which `None` stands for `*`.
     pub(crate) verbs: Vec<Option<Verb>>,
     pub(crate) namespaces: BTreeSet<String>,
     pub(crate) names: BTreeSet<String>,
     pub(crate) clusters: BTreeSet<String>,
 }
 
-/// Which parts of a request a pattern names, where it could have said `*`. The greater is the closer match.
+/// Which parts of a request a pattern names, where it could have said `*`. The greater value is the more specific
+/// match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Specificity {
+pub struct MatchSpecificity {
     // The order of the fields is the order of precedence.
     named: u8,
     verb: bool,
@@ -36,7 +37,7 @@ pub struct Specificity {
 }
 
 impl Pattern {
-    /// Reads `rule`, and reports at `at` what could never match.
+    /// Compiles `rule`, and reports at `at` whatever in it could never match.
     pub fn compile(rule: &ResourceRule, at: &mut Field<'_>) -> Self {
         let pattern = Self {
             targets: names::targets(&rule.api_groups, &rule.resources, at),
@@ -59,12 +60,12 @@ impl Pattern {
 
     /// Whether the pattern would cover `request` if the object had the right name.
     pub fn matches_but_for_name(&self, request: &RequestInfo) -> bool {
-        self.fit(request, false).is_some()
+        self.specificity_given_name(request, false).is_some()
     }
 
     /// How closely the pattern matches `request`, if it does.
-    pub fn specificity(&self, request: &RequestInfo) -> Option<Specificity> {
-        self.fit(request, names_it(&self.names, &request.name)?)
+    pub fn specificity(&self, request: &RequestInfo) -> Option<MatchSpecificity> {
+        self.specificity_given_name(request, lookup(&self.names, &request.name)?)
     }
 
     /// Whether the object's name makes a difference.
@@ -77,7 +78,8 @@ impl Pattern {
         self.verbs.iter().any(|verb| matches!(verb, None | Some(Verb::Delete)))
     }
 
-    /// A review is a `get`, unless the pattern names its resource or its group, which has nothing but reviews.
+    /// The verb that `request` is matched under. A review is a `get`, unless the pattern names its resource or its
+    /// group, which has nothing but reviews.
     fn verb_of(&self, request: &RequestInfo) -> Verb {
         let is_named = |target: &Target| match (target.group.as_str(), target.resource.as_str()) {
             (group, ANY) => group == request.group,
@@ -105,20 +107,22 @@ impl Pattern {
 
     /// Whether the pattern covers the cluster of `request`, and its namespace if it has one.
     pub(crate) fn covers_place(&self, request: &RequestInfo) -> bool {
-        (request.namespace.is_empty() || names_it(&self.namespaces, &request.namespace).is_some())
-            && names_it(&self.clusters, request.cluster_name()).is_some()
+        (request.namespace.is_empty() || lookup(&self.namespaces, &request.namespace).is_some())
+            && lookup(&self.clusters, request.cluster_name()).is_some()
     }
 
-    fn fit(&self, request: &RequestInfo, name: bool) -> Option<Specificity> {
+    /// How specifically the pattern matches all of `request` but its name. `name` is whether the pattern names the
+    /// object.
+    fn specificity_given_name(&self, request: &RequestInfo, name: bool) -> Option<MatchSpecificity> {
         let removes = request.verb == Verb::DeleteCollection || is_eviction(request);
         let verb = self.verbs.contains(&Some(self.verb_of(request)))
             || (removes && self.verbs.contains(&Some(Verb::Delete)));
         if !verb && !self.verbs.contains(&None) {
             return None;
         }
-        let namespace = names_it(&self.namespaces, &request.namespace)?;
-        let cluster = names_it(&self.clusters, request.cluster_name())?;
-        let fit = |target: &Target| {
+        let namespace = lookup(&self.namespaces, &request.namespace)?;
+        let cluster = lookup(&self.clusters, request.cluster_name())?;
+        let of_target = |target: &Target| {
             let (group, resource) = (target.group == request.group, target.resource == request.resource);
             let subresource = !target.subresource.is_empty();
             // A wildcard that reached Leases could cost the operator its leadership.
@@ -126,7 +130,7 @@ impl Pattern {
                 && (resource || (target.resource == ANY && !request.is_lease()))
                 && (!subresource || target.subresource == request.subresource);
             let named = [verb, resource, group, namespace].into_iter().map(u8::from).sum();
-            matches.then_some(Specificity {
+            matches.then_some(MatchSpecificity {
                 named,
                 verb,
                 resource,
@@ -138,7 +142,7 @@ impl Pattern {
                 cluster,
             })
         };
-        self.targets.iter().filter_map(fit).max()
+        self.targets.iter().filter_map(of_target).max()
     }
 }
 
@@ -147,14 +151,14 @@ pub fn is_eviction(request: &RequestInfo) -> bool {
     request.verb == Verb::Create && request.subresource == "eviction" && request.is("", "pods")
 }
 
-/// Whether `list` holds `value` by name, or only by `*`. `None` if by neither.
-fn names_it(list: &BTreeSet<String>, value: &str) -> Option<bool> {
+/// `Some(true)` if `list` names `value`, `Some(false)` if it covers it only by `*`, and `None` if it does neither.
+fn lookup(list: &BTreeSet<String>, value: &str) -> Option<bool> {
     let named = value != ANY && list.contains(value);
     (named || list.contains(ANY)).then_some(named)
 }
 
-/// As in `names the verb, resource and group`.
-impl fmt::Display for Specificity {
+/// Formats as in `names the verb, resource and group`.
+impl fmt::Display for MatchSpecificity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [
             (self.verb, "verb"),

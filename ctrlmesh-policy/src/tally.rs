@@ -1,32 +1,34 @@
-//! Which of an agent's requests count when a rollout judges a revision.
+//! Sums up an agent's requests into the [`Tally`] by which a rollout judges a revision.
 
 use ctrlmesh_api::resource::Tally;
 
 use crate::activity::{Activity, DRY_RUN, FORWARDED, Requests};
 
-/// The refusals that the operator has brought on itself. An outage, a pause or a handover says nothing of it.
-const EARNED: [&str; 5] = ["breaker", "outside_shard", "fault", "bad_request", "no_dry_run"];
+/// The outcomes of refusals that the operator itself has caused. An outage, a pause or a handover says nothing about
+/// the operator.
+const CAUSED_BY_OPERATOR: [&str; 5] = ["breaker", "outside_shard", "fault", "bad_request", "no_dry_run"];
 
-/// Every healthy operator meets these: not found, conflict, and a version that has expired.
-const ROUTINE: [u16; 3] = [404, 409, 410];
+/// The status codes that every healthy operator meets: not found, conflict, and a version that has expired.
+const ROUTINE_CODES: [u16; 3] = [404, 409, 410];
 
-/// Leader election would drown out the operator's work.
-fn counts(requests: &Requests) -> bool {
+/// Whether `requests` say something about the operator. Leases are left out, since leader election would outnumber its
+/// real work.
+fn is_counted(requests: &Requests) -> bool {
     let outcome = requests.outcome.as_str();
     (requests.group.as_str(), requests.resource.as_str()) != ("coordination.k8s.io", "leases")
-        && ([FORWARDED, DRY_RUN].contains(&outcome) || EARNED.contains(&outcome))
+        && ([FORWARDED, DRY_RUN].contains(&outcome) || CAUSED_BY_OPERATOR.contains(&outcome))
 }
 
 impl Activity {
-    /// What an agent has seen since it started.
+    /// The totals since the agent started, of the requests that count for a rollout.
     pub fn tally(&self) -> Tally {
         let sum = |test: fn(&Requests) -> bool| {
-            self.requests.iter().filter(|it| counts(it) && test(it)).map(|it| it.count).sum()
+            self.requests.iter().filter(|it| is_counted(it) && test(it)).map(|it| it.count).sum()
         };
         Tally {
             millis: (self.uptime_seconds * 1000.0) as u64,
             requests: sum(|_| true),
-            errors: sum(|it| it.code >= 400 && !ROUTINE.contains(&it.code)),
+            errors: sum(|it| it.code >= 400 && !ROUTINE_CODES.contains(&it.code)),
             writes: sum(Requests::are_writes),
             deletes: self.removed,
         }

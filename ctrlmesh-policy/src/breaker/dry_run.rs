@@ -1,4 +1,5 @@
-//! Which requests the apiserver takes for dry runs. A mistake here would apply a write, so doubt means no.
+//! Tells which requests the apiserver treats as dry runs. A mistake here would apply a write, so when in doubt the
+//! answer is no.
 
 use ctrlmesh_api::resource::names::is_builtin;
 use ctrlmesh_wire::body::dry_run::{Options, is_set};
@@ -16,18 +17,19 @@ const SUBRESOURCES: [&str; 9] =
 const CUSTOM_RESOURCE_VERBS: [&str; 8] =
     ["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"];
 
-/// Whether what a request is sent to honours `dryRun`.
+/// Whether the endpoint that a request is sent to honours `dryRun`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Support {
-    /// It does.
+    /// The endpoint honours it.
     Yes,
-    /// It does if the kube-apiserver serves it itself: see [`is_local`] and [`is_custom_resource`].
+    /// The endpoint honours it if the kube-apiserver itself serves the API: see [`is_local`] and
+    /// [`is_custom_resource`].
     UnlessAggregated,
-    /// It may not, for this reason.
+    /// The endpoint may ignore it, for this reason.
     No(&'static str),
 }
 
-/// What the path alone tells. `request` is `None` for one that names no resource.
+/// Judges from the path alone whether `dryRun` is honoured. `request` is `None` for a path that names no resource.
 pub fn support(request: Option<&RequestInfo>) -> Support {
     let Some(request) = request else { return Support::No("only API resources have dry runs") };
     if !SUBRESOURCES.contains(&request.subresource.as_str()) {

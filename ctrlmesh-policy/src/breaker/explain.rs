@@ -1,4 +1,4 @@
-//! Which rules apply to a request and why, for `ctrlmesh explain`.
+//! Explains which rules apply to a request or an outbound call, and why, for `ctrlmesh explain`.
 
 use std::sync::Arc;
 
@@ -6,33 +6,33 @@ use ctrlmesh_api::resource::TriggerPolicy;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use serde::Serialize;
 
-use super::effects::Cascade;
-use super::matching::Match;
-use super::workload::Workload;
-use super::{Guards, Rule};
+use super::cost::{Cascade, Workload};
+use super::dry_run::{Support, is_proxied, support};
+use super::rules::{Guards, PatternMatch, Rule};
+use crate::egress::{Listing, Outbound, TrafficRule};
 use crate::lock::NamedLock;
 
-/// What a pod's CircuitBreakers make of one request.
+/// How a pod's CircuitBreakers would treat one request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Explanation {
-    /// What concerns the request beyond any one rule: `spec.writes`, or that it is about a leader lock.
+    /// Remarks that are about no single rule: the effect of `spec.writes`, or that the request is for a leader lock.
     pub notes: Vec<String>,
     /// Every rule that matches, those that apply first.
-    pub rules: Vec<RuleMatch>,
+    pub rules: Vec<RuleExplanation>,
 }
 
-/// One rule that matches a request.
+/// One rule that matches a request, and whether it applies.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct RuleMatch {
+pub struct RuleExplanation {
     /// The CircuitBreaker's name.
     pub breaker: String,
     /// The rule's name.
     pub rule: String,
-    /// Whether it has a say in the request.
+    /// Whether the rule applies. One that matches does not if another is more specific.
     pub applies: bool,
-    /// Why it has, or has not.
+    /// Why the rule applies, or does not.
     pub why: String,
-    /// What it does where it applies.
+    /// What the rule does to the requests that it applies to.
     pub effect: String,
 }
 
@@ -58,11 +58,11 @@ impl Guards {
             let winner = winner?;
             Some(describe(it, false, &format!("but {} {}", winner.rule, winner.specificity)))
         });
-        let mut rules: Vec<RuleMatch> = applies.chain(loses).collect();
+        let mut rules: Vec<RuleExplanation> = applies.chain(loses).collect();
         for indirect in self.explain_effects(request) {
             match rules.iter_mut().find(|it| (&it.breaker, &it.rule) == (&indirect.breaker, &indirect.rule)) {
                 Some(direct) if direct.applies => direct.why += &format!("; {}", indirect.why),
-                Some(beaten) => *beaten = indirect,
+                Some(overridden) => *overridden = indirect,
                 None => rules.push(indirect),
             }
         }
@@ -71,7 +71,7 @@ impl Guards {
     }
 
     /// The rules that pay for what `request` may create, or make Kubernetes remove.
-    fn explain_effects(&self, request: &RequestInfo) -> Vec<RuleMatch> {
+    fn explain_effects(&self, request: &RequestInfo) -> Vec<RuleExplanation> {
         let of_workload = |kind| self.paying_for_workload(request, kind);
         let (paying, what) = match self.cascade(request) {
             Some(Cascade::Namespace) => (self.paying(request), "each of its objects in the Namespace"),
@@ -100,10 +100,10 @@ impl Guards {
             let creates = applying.filter(|it| it.pattern.names_verb(Verb::Create));
             found.extend(creates.map(|it| (it.rule.clone(), why.to_owned())));
         }
-        found.retain(|(rule, _)| !rule.is_meter());
+        found.retain(|(rule, _)| !rule.is_removal_counter());
         found.sort_by_key(|(rule, _)| rule.id);
         found.dedup();
-        let describe = |(rule, why): (Arc<Rule>, String)| RuleMatch {
+        let describe = |(rule, why): (Arc<Rule>, String)| RuleExplanation {
             breaker: rule.breaker.clone(),
             rule: rule.name.clone(),
             applies: true,
@@ -112,10 +112,57 @@ impl Guards {
         };
         found.into_iter().map(describe).collect()
     }
+
+    /// Explains a call to an outside host.
+    pub fn explain_outbound(&self, call: &Outbound<'_>) -> Explanation {
+        let note = match (self.leave(call), TrafficRule::judge(&self.traffic_rules, call)) {
+            (Err(refusal), _) => {
+                return Explanation { notes: vec![format!("it is refused: {refusal}")], rules: Vec::new() };
+            }
+            (_, Listing::Allowed(rule)) => {
+                Some(format!("{rule} allows it, to the addresses of that name alone"))
+            }
+            _ => None,
+        };
+        let rules = self.outbound_rules(call).into_iter().map(|(rule, position)| RuleExplanation {
+            breaker: rule.breaker.clone(),
+            rule: rule.name.clone(),
+            applies: true,
+            why: format!("restRules[{position}] matches, and no enforced rule is more specific"),
+            effect: effect(rule),
+        });
+        Explanation { notes: Vec::from_iter(note), rules: rules.collect() }
+    }
+
+    fn explain_writes(&self, request: &RequestInfo, lock: Option<&NamedLock>) -> Vec<String> {
+        let mut notes = Vec::new();
+        let is_exempt = lock.is_some() && !request.is_lease();
+        if is_exempt {
+            notes.push("this is the leader lock, which no rule applies to".to_owned());
+        } else if request.is_lease() {
+            notes.push("only a rule that names leases applies to a Lease".to_owned());
+        }
+        let lock = lock.filter(|it| it.is_shadows_own()).map(|it| &it.lock);
+        if let Some(by) = self.paused_by(Some(request)).filter(|_| request.is_write() && !is_exempt) {
+            notes.push(format!("CircuitBreaker {by} has writes: Paused, so this is refused"));
+        } else if let Some(cause) = self.dry_run_cause().filter(|_| request.is_write() || is_proxied(request))
+        {
+            let outcome = match (lock, support(Some(request))) {
+                (Some(lock), _) => format!("really written, as {}", lock.renamed),
+                (None, Support::Yes) => "sent as a dry run".to_owned(),
+                (None, Support::UnlessAggregated) => {
+                    "sent as a dry run, or refused if its API is aggregated".to_owned()
+                }
+                (None, Support::No(why)) => format!("refused: {why}"),
+            };
+            notes.push(format!("{cause}, so this is {outcome}"));
+        }
+        notes
+    }
 }
 
-fn describe(found: &Match<'_>, applies: bool, rest: &str) -> RuleMatch {
-    RuleMatch {
+fn describe(found: &PatternMatch<'_>, applies: bool, rest: &str) -> RuleExplanation {
+    RuleExplanation {
         breaker: found.rule.breaker.clone(),
         rule: found.rule.name.clone(),
         applies,
@@ -124,7 +171,7 @@ fn describe(found: &Match<'_>, applies: bool, rest: &str) -> RuleMatch {
     }
 }
 
-pub(super) fn effect(rule: &Rule) -> String {
+fn effect(rule: &Rule) -> String {
     let each = if rule.per_object { " for each object" } else { "" };
     let interval = std::time::Duration::from_nanos(rule.rate.interval);
     let allows =

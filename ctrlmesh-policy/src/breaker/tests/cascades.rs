@@ -13,7 +13,7 @@ fn replica_set(image: &str, replicas: u32) -> StoredObject {
 fn a_rule_that_counts_requests_neither_pays_for_a_cascade_nor_lifts_another() {
     let on_pods = |more| on_deletes("pods", 5, more).replace("[delete]", "[delete], resources: [pods]");
     let scale = request("PUT /apis/apps/v1/namespaces/a/deployments/b/scale");
-    assert!(!Agent::new(&[&on_pods("triggerPolicy: LimiterOnly")]).guards.watches_scaling(&scale));
+    assert!(!TestAgent::new(&[&on_pods("triggerPolicy: LimiterOnly")]).rules.watches_scaling(&scale));
 
     for (closer, expected) in [
         ("triggerPolicy: LimiterOnly", "all"),
@@ -21,9 +21,10 @@ fn a_rule_that_counts_requests_neither_pays_for_a_cascade_nor_lifts_another() {
         ("triggerPolicy: Normal", "pods"),
         ("triggerPolicy: ForceClosed", ""),
     ] {
-        let (agent, mut bill) = (Agent::new(&[&on_deletes("all", 5, ""), &on_pods(closer)]), Bill::default());
-        agent.guards.add_dependent(&mut bill, &Removal::unknown(request(DELETE)));
-        let paying: Vec<_> = bill.lines.iter().map(|line| line.rule.name.as_str()).collect();
+        let (agent, mut cost) =
+            (TestAgent::new(&[&on_deletes("all", 5, ""), &on_pods(closer)]), Bill::default());
+        agent.rules.add_dependent(&mut cost, &Removal::unknown(request(DELETE)));
+        let paying: Vec<_> = cost.rule_costs.iter().map(|it| it.rule.name.as_str()).collect();
         assert_eq!(paying.join(" "), expected, "{closer}");
     }
 }
@@ -42,7 +43,7 @@ fn an_earlier_revision_is_free_to_scale_down_but_not_to_delete_with_its_pods() {
 
 #[test]
 fn deleting_a_volume_or_a_role_starts_no_search_for_dependents() {
-    let guards = Agent::new(&[&on_deletes("r", 5, "")]).guards;
+    let compiled = TestAgent::new(&[&on_deletes("r", 5, "")]).rules;
     for (path, expected) in [
         ("/api/v1/persistentvolumes", None),
         ("/apis/storage.k8s.io/v1/volumeattachments", None),
@@ -50,6 +51,6 @@ fn deleting_a_volume_or_a_role_starts_no_search_for_dependents() {
         ("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", None),
         ("/apis/example.com/v1/clusterrolebindings", Some(Cascade::Dependents)),
     ] {
-        assert_eq!(guards.cascade(&request(&format!("DELETE {path}/a"))), expected, "{path}");
+        assert_eq!(compiled.cascade(&request(&format!("DELETE {path}/a"))), expected, "{path}");
     }
 }

@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn opened(more: &str) -> Agent {
-    let mut agent = Agent::new(&[&on_deletes("r", 2, more)]);
+fn opened(more: &str) -> TestAgent {
+    let mut agent = TestAgent::new(&[&on_deletes("r", 2, more)]);
     assert_eq!(agent.passes(DELETE, 3), 2);
     agent
 }
@@ -14,7 +14,7 @@ fn with_reset(value: &str, more: &str) -> String {
 }
 
 #[test]
-fn an_open_breaker_stays_open_unless_its_rule_can_no_longer_be() {
+fn an_open_breaker_stays_open_unless_its_rule_can_no_longer_open() {
     for (edited, passes) in [
         (on_deletes("r", 100, ""), 0),
         (on_deletes("r", 2, "perObject: true"), 0),
@@ -41,7 +41,7 @@ fn only_a_new_value_of_the_annotation_resets() {
         agent.apply(&with_reset("1", more));
         assert_eq!(agent.passes(DELETE, 3), 0);
 
-        agent.guards = compile(&with_reset("2", more));
+        agent.rules = compile(&with_reset("2", more));
         agent.restart();
         assert_eq!(agent.passes(DELETE, 3), 2, "a reset while the agent was down");
     }
@@ -58,8 +58,8 @@ fn rules_of_one_name_in_two_resources_are_two_rules() {
 }
 
 #[test]
-fn a_trial_that_ends_starts_afresh() {
-    let mut agent = Agent::new(&[&on_deletes("r", 2, "enforcement: Audit")]);
+fn a_rule_starts_afresh_when_its_audit_ends() {
+    let mut agent = TestAgent::new(&[&on_deletes("r", 2, "enforcement: Audit")]);
     assert_eq!(agent.passes(DELETE, 9), 9);
     agent.apply(&breaker("name: cb", &[&on_deletes("r", 2, "")]));
     assert_eq!(agent.passes(DELETE, 9), 2);
@@ -71,7 +71,7 @@ fn a_rule_that_is_gone_for_a_moment_keeps_its_state() {
         let mut agent = opened("");
         agent.apply("");
         assert_eq!(agent.passes(DELETE, 9), 9);
-        assert!(agent.ledger.snapshot(agent.now, 0).is_empty());
+        assert!(agent.states.snapshot(agent.now, 0).is_empty());
         agent.wait(absence);
         agent.apply(&breaker("name: cb", &[&on_deletes("r", burst, "")]));
         assert_eq!(agent.passes(DELETE, 9), passes, "after {absence} s, with burst {burst}");

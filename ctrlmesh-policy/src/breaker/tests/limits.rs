@@ -13,7 +13,7 @@ fn the_trigger_policy_decides_what_an_empty_bucket_means() {
     for (policy, at_first, an_hour_later) in
         [("LimiterOnly", 3, 3), ("Normal", 3, 0), ("ForceOpened", 0, 0), ("ForceClosed", 9, 9)]
     {
-        let mut agent = Agent::new(&[&on_deletes("r", 3, &format!("triggerPolicy: {policy}"))]);
+        let mut agent = TestAgent::new(&[&on_deletes("r", 3, &format!("triggerPolicy: {policy}"))]);
         assert_eq!(agent.passes(DELETE, 9), at_first, "{policy}");
         agent.wait(3600);
         assert_eq!(agent.passes(DELETE, 9), an_hour_later, "{policy}");
@@ -23,7 +23,7 @@ fn the_trigger_policy_decides_what_an_empty_bucket_means() {
 
 #[test]
 fn a_sleeping_window_is_not_prolonged_by_refusals() {
-    let mut agent = Agent::new(&[&on_deletes("r", 9, WINDOW)]);
+    let mut agent = TestAgent::new(&[&on_deletes("r", 9, WINDOW)]);
     assert_eq!(agent.passes(DELETE, 10), 9);
     agent.wait(289);
     assert_eq!(agent.refusal(DELETE).unwrap().retry_after(), None);
@@ -36,7 +36,7 @@ fn a_sleeping_window_is_not_prolonged_by_refusals() {
 
 #[test]
 fn a_retry_is_invited_only_when_every_rule_will_soon_allow_it() {
-    let mut agent = Agent::new(&[&on_deletes("r", 1, LIMITER)]);
+    let mut agent = TestAgent::new(&[&on_deletes("r", 1, LIMITER)]);
     agent.passes(DELETE, 1);
     agent.wait(49);
     assert_eq!(agent.refusal(DELETE).unwrap().retry_after(), None);
@@ -44,13 +44,13 @@ fn a_retry_is_invited_only_when_every_rule_will_soon_allow_it() {
     assert_eq!(agent.refusal(DELETE).unwrap().retry_after(), Some(10));
 
     agent.apply(&breaker("name: cb", &[&on_deletes("r", 1, LIMITER), &on_deletes("stop", 0, "")]));
-    let trip = agent.refusal(DELETE).unwrap();
-    assert_eq!((trip.rule.name.as_str(), trip.retry_after()), ("stop", None));
+    let refusal = agent.refusal(DELETE).unwrap();
+    assert_eq!((refusal.rule.name.as_str(), refusal.retry_after()), ("stop", None));
 }
 
 #[test]
 fn a_refused_request_costs_no_rule_anything() {
-    let mut agent = Agent::new(&[&on_deletes("tight", 2, LIMITER), &on_deletes("loose", 10, "")]);
+    let mut agent = TestAgent::new(&[&on_deletes("tight", 2, LIMITER), &on_deletes("loose", 10, "")]);
     assert_eq!(agent.passes(DELETE, 20), 2);
     let (tight, loose) = (agent.rule("tight"), agent.rule("loose"));
     assert_eq!((loose.tokens, loose.state), (Some(8), BreakerState::Closed));
@@ -58,30 +58,30 @@ fn a_refused_request_costs_no_rule_anything() {
 }
 
 #[test]
-fn an_audit_rule_refuses_nothing_and_shadows_nothing() {
+fn an_audit_rule_refuses_nothing_and_overrides_nothing() {
     let trial = "name: trial, enforcement: Audit, bucket: {burst: 1, limit: 1, interval: 1m}, \
                  resourceRules: [{verbs: [delete], resources: [pods]}]";
-    let mut agent = Agent::new(&[trial, &on_deletes("real", 4, "")]);
+    let mut agent = TestAgent::new(&[trial, &on_deletes("real", 4, "")]);
     assert_eq!(agent.passes(DELETE, 4), 4);
     assert_eq!((agent.rule("trial").refused, agent.rule("trial").state), (3, BreakerState::Opened));
     assert_eq!(agent.refusal(DELETE).unwrap().rule.name, "real");
 }
 
-fn delete_collection(agent: &mut Agent, names: &[&str]) -> Option<Cause> {
+fn delete_collection(agent: &mut TestAgent, names: &[&str]) -> Option<Cause> {
     let call = request("DELETE /api/v1/namespaces/a/pods");
-    let mut bill = agent.guards.bill(&call);
+    let mut cost = agent.rules.bill(&call);
     for name in names {
         agent
-            .guards
-            .add_object(&mut bill, &Removal::unknown(RequestInfo { name: (*name).into(), ..call.clone() }));
+            .rules
+            .add_object(&mut cost, &Removal::unknown(RequestInfo { name: (*name).into(), ..call.clone() }));
     }
-    agent.pay(&bill).refusal().map(|trip| trip.cause)
+    agent.charge(&cost).refusal().map(|refusal| refusal.cause)
 }
 
 #[test]
 fn a_deletecollection_is_paid_whole_or_not_at_all() {
-    let mut agent = Agent::new(&[&on_deletes("r", 5, LIMITER)]);
-    assert_eq!(delete_collection(&mut agent, &["x"; 6]), Some(Cause::Short { cost: 6, tokens: 5 }));
+    let mut agent = TestAgent::new(&[&on_deletes("r", 5, LIMITER)]);
+    assert_eq!(delete_collection(&mut agent, &["x"; 6]), Some(Cause::TooFewTokens { cost: 6, tokens: 5 }));
     assert_eq!(delete_collection(&mut agent, &["x"; 5]), None);
     assert_eq!(delete_collection(&mut agent, &[]), None);
     assert_eq!(agent.rule("r").tokens, Some(0));
@@ -90,21 +90,21 @@ fn a_deletecollection_is_paid_whole_or_not_at_all() {
 #[test]
 fn a_deletecollection_cannot_take_an_object_that_a_rule_names() {
     let keep = "name: keep, triggerPolicy: ForceOpened, resourceRules: [{verbs: [delete], names: [b]}]";
-    let mut agent = Agent::new(&[keep]);
-    assert_eq!(agent.guards.counting(&request("DELETE /api/v1/namespaces/a/pods")).len(), 1);
+    let mut agent = TestAgent::new(&[keep]);
+    assert_eq!(agent.rules.counting(&request("DELETE /api/v1/namespaces/a/pods")).len(), 1);
     assert_eq!(delete_collection(&mut agent, &["a", "c"]), None);
     assert_eq!(delete_collection(&mut agent, &["a", "b"]), Some(Cause::Forced));
 }
 
 #[test]
 fn a_rule_on_deletecollection_alone_counts_calls() {
-    let mut agent = Agent::new(&[&on_deletes("r", 1, LIMITER).replace("[delete]", "[deletecollection]")]);
-    assert!(agent.guards.counting(&request("DELETE /api/v1/namespaces/a/pods")).is_empty());
+    let mut agent = TestAgent::new(&[&on_deletes("r", 1, LIMITER).replace("[delete]", "[deletecollection]")]);
+    assert!(agent.rules.counting(&request("DELETE /api/v1/namespaces/a/pods")).is_empty());
     assert_eq!(delete_collection(&mut agent, &["x"; 6]), None);
-    assert_eq!(delete_collection(&mut agent, &[]), Some(Cause::Short { cost: 1, tokens: 0 }));
+    assert_eq!(delete_collection(&mut agent, &[]), Some(Cause::TooFewTokens { cost: 1, tokens: 0 }));
 }
 
-fn flood(agent: &mut Agent, objects: usize, each: usize) -> usize {
+fn flood(agent: &mut TestAgent, objects: usize, each: usize) -> usize {
     (0..objects).map(|index| agent.passes(&format!("{DELETE}-{each}-{index}"), each)).sum()
 }
 
@@ -112,12 +112,12 @@ fn flood(agent: &mut Agent, objects: usize, each: usize) -> usize {
 fn a_flood_of_cold_objects_frees_no_hot_or_open_one() {
     for policy in ["LimiterOnly", "Normal"] {
         let mut agent =
-            Agent::new(&[&on_deletes("r", 1, &format!("perObject: true, triggerPolicy: {policy}"))]);
+            TestAgent::new(&[&on_deletes("r", 1, &format!("perObject: true, triggerPolicy: {policy}"))]);
         assert_eq!(agent.passes(DELETE, 5), 1);
         agent.wait(1);
         assert_eq!(flood(&mut agent, 3 * TRACKED_OBJECTS, 1), 3 * TRACKED_OBJECTS);
         assert_eq!(agent.passes(DELETE, 1), 0, "{policy}");
-        assert!(agent.ledger.snapshot(agent.now, usize::MAX)[0].hottest.len() <= TRACKED_OBJECTS);
+        assert!(agent.states.snapshot(agent.now, usize::MAX)[0].hottest.len() <= TRACKED_OBJECTS);
         let hottest = &agent.rule("r").hottest[0];
         assert_eq!((hottest.object.as_str(), hottest.requests, hottest.refused), ("pods a/b", 6, 5));
     }
@@ -125,7 +125,7 @@ fn a_flood_of_cold_objects_frees_no_hot_or_open_one() {
 
 #[test]
 fn new_loops_are_caught_in_a_table_full_of_warmer_objects() {
-    let mut agent = Agent::new(&[&on_deletes("r", 5, "perObject: true")]);
+    let mut agent = TestAgent::new(&[&on_deletes("r", 5, "perObject: true")]);
     flood(&mut agent, TRACKED_OBJECTS, 3);
     let passed: usize = (0..20).map(|turn| agent.passes(&format!("{DELETE}{}", turn % 2), 1)).sum();
     assert_eq!(passed, 10);
@@ -133,7 +133,7 @@ fn new_loops_are_caught_in_a_table_full_of_warmer_objects() {
 
 #[test]
 fn objects_that_find_the_table_full_of_open_ones_share_a_bucket() {
-    let mut agent = Agent::new(&[&on_deletes("r", 2, "perObject: true")]);
+    let mut agent = TestAgent::new(&[&on_deletes("r", 2, "perObject: true")]);
     flood(&mut agent, TRACKED_OBJECTS, 3);
     assert_eq!(agent.rule("r").open_objects, TRACKED_OBJECTS);
     assert_eq!(flood(&mut agent, 10, 1), 2);
@@ -141,10 +141,10 @@ fn objects_that_find_the_table_full_of_open_ones_share_a_bucket() {
 
 #[test]
 fn each_cluster_has_a_breaker_of_its_own_that_outlasts_a_restart() {
-    let mut agent = Agent::new(&[&on_deletes("r", 2, "")]);
-    let passes = |agent: &mut Agent, cluster: &str| {
-        let bill = agent.guards.bill(&request(DELETE).in_cluster(cluster));
-        (0..3).filter(|_| agent.pay(&bill).refusal().is_none()).count()
+    let mut agent = TestAgent::new(&[&on_deletes("r", 2, "")]);
+    let passes = |agent: &mut TestAgent, cluster: &str| {
+        let cost = agent.rules.bill(&request(DELETE).in_cluster(cluster));
+        (0..3).filter(|_| agent.charge(&cost).refusal().is_none()).count()
     };
     assert_eq!(["east", "home"].map(|it| passes(&mut agent, it)), [2, 2]);
     agent.restart();

@@ -1,5 +1,7 @@
 //! Which rules apply, and what is reported of those that cannot.
 
+use std::collections::BTreeSet;
+
 use ctrlmesh_api::resource::LockSpec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -13,8 +15,8 @@ fn on(name: &str, pattern: &str) -> String {
 }
 
 fn applying(rules: &[String], line: &str) -> Vec<String> {
-    let guards = compile(&breaker("name: cb", &rules.iter().map(String::as_str).collect::<Vec<_>>()));
-    let explained = guards.explain(&request(line), None).rules;
+    let compiled = compile(&breaker("name: cb", &rules.iter().map(String::as_str).collect::<Vec<_>>()));
+    let explained = compiled.explain(&request(line), None).rules;
     explained.into_iter().filter(|it| it.applies).map(|it| it.rule).collect()
 }
 
@@ -49,8 +51,8 @@ fn a_closer_rule_on_deletecollection_does_not_lift_the_limit_on_objects() {
 
 #[test]
 fn an_explanation_says_why_a_rule_lost() {
-    let guards = compile(&breaker("name: cb", &[&on("all", ""), &on("deletes", "verbs: [delete]")]));
-    let rules = guards.explain(&request(DELETE), None).rules;
+    let compiled = compile(&breaker("name: cb", &[&on("all", ""), &on("deletes", "verbs: [delete]")]));
+    let rules = compiled.explain(&request(DELETE), None).rules;
     assert_eq!(rules[0].effect, "allows 1 at once and 1 every 60s, then opens until it is reset");
     assert_eq!(
         rules[1].why,
@@ -68,9 +70,9 @@ fn a_request_is_compared_with_few_of_many_rules() {
             )
         })
         .collect();
-    let guards = compile(&breaker("name: cb", &rules.iter().map(String::as_str).collect::<Vec<_>>()));
+    let compiled = compile(&breaker("name: cb", &rules.iter().map(String::as_str).collect::<Vec<_>>()));
     let delete = request("DELETE /api/v1/namespaces/x0s/x1s/x2s");
-    assert_eq!(guards.index.candidates(&delete, Some(&delete.name)).count(), 3);
+    assert_eq!(compiled.index.candidates(&delete, Some(&delete.name)).count(), 3);
 }
 
 fn any_pattern() -> impl Strategy<Value = String> {
@@ -92,9 +94,9 @@ proptest! {
     ) {
         let rules: Vec<String> = patterns.iter().enumerate().map(|(n, it)| on(&format!("r{n}"), it)).collect();
         let yaml = breaker("name: cb", &rules.iter().map(String::as_str).collect::<Vec<_>>());
-        let (guards, get) = (Guards::compile(&resources(&yaml).breakers), request(&format!("GET /{group}/v1/{rest}")));
-        let indexed: BTreeSet<_> = guards.matching(&get).iter().map(|it| it.rule.id).collect();
-        let scanned = guards.rules.iter().filter(|it| it.patterns[0].matches(&get)).map(|it| it.id).collect();
+        let (compiled, get) = (Guards::compile(&resources(&yaml).breakers), request(&format!("GET /{group}/v1/{rest}")));
+        let indexed: BTreeSet<_> = compiled.matching(&get).iter().map(|it| it.rule.id).collect();
+        let scanned = compiled.rules.iter().filter(|it| it.patterns[0].matches(&get)).map(|it| it.id).collect();
         prop_assert_eq!(indexed, scanned);
     }
 }
@@ -148,7 +150,7 @@ fn locks_are_known_from_the_resource_or_else_the_shard() {
     };
     let (shadow, paused) =
         (with("writes: DryRun, leaderElectionName: own"), with("writes: Paused, leaderElectionName: own"));
-    for (guards, path, expected) in [
+    for (compiled, path, expected) in [
         (&shadow, "configmaps/own", Some("own---east---dryrun")),
         (&shadow, "endpoints/shards", Some("shards---east---dryrun")),
         (&paused, "configmaps/own", Some("own")),
@@ -156,7 +158,7 @@ fn locks_are_known_from_the_resource_or_else_the_shard() {
         (&shadow, "secrets/own", None),
         (&shadow, "configmaps/x", None),
     ] {
-        let locks = guards.locks(Locks::of_shard("east", vec![LockSpec::named("shards")], "a"));
+        let locks = compiled.locks(Locks::of_shard("east", vec![LockSpec::named("shards")], "a"));
         let found = locks.presumed(&request(&format!("PUT /api/v1/namespaces/a/{path}")));
         assert_eq!(found.map(|it| it.lock.renamed).as_deref(), expected, "{path}");
     }

@@ -1,10 +1,14 @@
+//! Tests of the breakers as an agent drives them, and the helpers that those share.
+
 mod cascades;
 mod edits;
 mod levels;
 mod limits;
 mod matching;
-mod settling;
+mod refunds;
 mod state_file;
+
+use std::time::Duration;
 
 use super::*;
 use crate::load;
@@ -40,33 +44,33 @@ fn compile(yaml: &str) -> Guards {
 }
 
 /// What an agent keeps, with a clock that the test moves and a state file in memory.
-struct Agent {
-    guards: Guards,
-    ledger: Ledger,
+struct TestAgent {
+    rules: Guards,
+    states: Ledger,
     now: Time,
     file: Vec<u8>,
 }
 
-impl Agent {
-    fn new(rules: &[&str]) -> Self {
-        let (guards, ledger) = Default::default();
-        let mut agent = Self { guards, ledger, now: Time::from_secs(1_000_000), file: Vec::new() };
-        agent.apply(&breaker("name: cb", rules));
+impl TestAgent {
+    fn new(entries: &[&str]) -> Self {
+        let (rules, states) = Default::default();
+        let mut agent = Self { rules, states, now: Time::from_secs(1_000_000), file: Vec::new() };
+        agent.apply(&breaker("name: cb", entries));
         agent
     }
 
     fn apply(&mut self, yaml: &str) {
-        self.guards = compile(yaml);
+        self.rules = compile(yaml);
         self.adopt();
     }
 
     fn adopt(&mut self) {
-        self.ledger.adopt(&self.guards, self.now);
-        self.file = self.ledger.encode(Boot::new("boot", Time::ZERO));
+        self.states.adopt(&self.rules, self.now);
+        self.file = self.states.encode(Boot::new("boot", Time::ZERO));
     }
 
     fn restart(&mut self) {
-        self.ledger = Ledger::decode(&self.file).map_or_else(|_| Ledger::lost(), |(ledger, _)| ledger);
+        self.states = Ledger::decode(&self.file).map_or_else(|_| Ledger::lost(), |(states, _)| states);
         self.adopt();
     }
 
@@ -74,24 +78,24 @@ impl Agent {
         self.now += Duration::from_secs(seconds);
     }
 
-    fn pay(&mut self, bill: &Bill) -> Verdict {
-        let verdict = self.ledger.charge(bill, self.now);
-        self.store(&verdict);
-        verdict
+    fn charge(&mut self, cost: &Bill) -> Verdict {
+        let result = self.states.charge(cost, self.now);
+        self.store(&result);
+        result
     }
 
-    fn store(&mut self, verdict: &Verdict) {
-        if verdict.has_grown {
-            self.file = self.ledger.encode(Boot::new("boot", Time::ZERO));
+    fn store(&mut self, result: &Verdict) {
+        if result.has_grown {
+            self.file = self.states.encode(Boot::new("boot", Time::ZERO));
         }
-        for Record { offset, bytes } in verdict.records.iter().filter(|_| !verdict.has_grown) {
+        for Record { offset, bytes } in result.records.iter().filter(|_| !result.has_grown) {
             self.file[*offset as usize..][..bytes.len()].copy_from_slice(bytes);
         }
     }
 
     fn refusal(&mut self, line: &str) -> Option<Trip> {
-        let bill = self.guards.bill(&request(line));
-        self.pay(&bill).refusal().cloned()
+        let cost = self.rules.bill(&request(line));
+        self.charge(&cost).refusal().cloned()
     }
 
     /// How many of `tries` requests pass.
@@ -100,6 +104,6 @@ impl Agent {
     }
 
     fn rule(&self, name: &str) -> RuleSnapshot {
-        self.ledger.snapshot(self.now, 3).into_iter().find(|it| it.rule == name).unwrap()
+        self.states.snapshot(self.now, 3).into_iter().find(|it| it.rule == name).unwrap()
     }
 }

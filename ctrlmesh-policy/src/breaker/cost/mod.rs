@@ -1,0 +1,28 @@
+//! Prices a request: how many tokens it would take from each rule.
+//!
+//! The result is a [`Bill`]. `direct` adds what the request itself does, and `side_effects` what it makes Kubernetes
+//! create or remove, which `cascade` and `workload` work out. The agent looks up the objects and passes them in.
+//! Nothing here takes a token.
+
+mod cascade;
+mod delete_collection;
+mod direct;
+mod object_key;
+mod prepaid;
+mod removal;
+mod request_cost;
+mod side_effects;
+mod stored_object;
+mod workload;
+
+pub use cascade::Cascade;
+pub use delete_collection::pin;
+pub use object_key::TRACKED_OBJECTS;
+pub use prepaid::{Kept, Prepaid};
+pub use removal::Removal;
+pub use request_cost::Bill;
+pub use stored_object::{StoredMetadata, StoredObject, Uid, uid_of};
+pub use workload::{Workload, WorkloadRemovals};
+
+pub(super) use object_key::ObjectKey;
+pub(super) use request_cost::{RuleCost, UNKNOWN_UID};

@@ -1,0 +1,46 @@
+//! Matches a call to an outside host against `trafficInterceptRules` and `restRules`.
+
+use std::sync::Arc;
+
+use super::breaker_rules::Guards;
+use super::matching::most_specific_by;
+use super::rule::Rule;
+use crate::egress::{Leave, Listing, Outbound, TrafficRule};
+use crate::refusal::Refusal;
+
+impl Guards {
+    /// Whether `call` may be made at all. No method is known to be harmless there, so a pause covers them all.
+    pub fn leave(&self, call: &Outbound<'_>) -> Result<Leave, Refusal> {
+        let paused = self.paused_by.as_ref().map(|by| format!("CircuitBreaker {by} has writes: Paused"));
+        match (TrafficRule::judge(&self.traffic_rules, call), paused.as_deref().or(self.dry_run_cause())) {
+            (Listing::Allowed(_), _) => Ok(Leave::ByName),
+            (Listing::Denied(rule), _) => Err(Refusal::Denied(format!("{rule} refuses {call}"))),
+            (Listing::LeftOut(rule), _) => {
+                Err(Refusal::Denied(format!("no rule allows {call}, and there is {rule}")))
+            }
+            (Listing::Unlisted, Some(cause)) => {
+                Err(Refusal::EgressHeld(format!("{cause}, and no Whitelist rule names {call}")))
+            }
+            (Listing::Unlisted, None) => Ok(Leave::AsDialled),
+        }
+    }
+
+    /// The DNS names that `trafficInterceptRules` spell out for `port`, those of Blacklists first.
+    pub fn named_hosts(&self, port: u16) -> Vec<String> {
+        TrafficRule::names(&self.traffic_rules, port)
+    }
+
+    /// The rules whose `restRules` match `call` most specifically, each with the position of that entry.
+    pub(crate) fn outbound_rules(&self, call: &Outbound<'_>) -> Vec<(&Arc<Rule>, usize)> {
+        let matching = self.rules.iter().filter_map(|rule| {
+            let matchers = rule.outbound.iter().enumerate().filter(|(_, it)| it.matches(call));
+            matchers
+                .map(|(position, it)| (it.closeness(), position))
+                .max()
+                .map(|(closeness, position)| (rule, closeness, position))
+        });
+        let winners =
+            most_specific_by(&matching.collect::<Vec<_>>(), |(rule, closeness, _)| (rule.audit, *closeness));
+        winners.into_iter().map(|(rule, _, position)| (rule, position)).collect()
+    }
+}

@@ -1,0 +1,128 @@
+//! Warns about rules that never apply, or apply less than their author meant, because other rules override them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ctrlmesh_api::resource::names::{self, ANY};
+use ctrlmesh_api::resource::{CircuitBreaker, TriggerPolicy, title};
+use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use kube::ResourceExt;
+
+use super::breaker_rules::Guards;
+use super::rule::Rule;
+use crate::rule::Pattern;
+
+/// Keeps a pattern with long lists from making validation slow.
+const MAX_SAMPLES: usize = 4096;
+
+/// Compares each rule with those that are certain to apply to the same pods.
+pub(super) fn warn_of_overlaps(breakers: &[CircuitBreaker], problems: &mut Problems) {
+    let enabled = || breakers.iter().filter(|it| !it.is_disabled());
+    let mut pending: Vec<&CircuitBreaker> = enabled().collect();
+    while let Some(&first) = pending.first() {
+        let is_beside = |it: &&CircuitBreaker| it.metadata.namespace == first.metadata.namespace;
+        let selects_alike = |it: &&CircuitBreaker| it.spec.selector == first.spec.selector;
+        let together =
+            enabled().filter(|it| is_beside(it) && (selects_alike(it) || it.spec.selector.is_none()));
+        let compiled = Guards::compile(together);
+        let overrides = compiled.accidental_overrides();
+        for breaker in pending.extract_if(.., |it| is_beside(&&**it) && selects_alike(&&**it)) {
+            let (name, mut object) = (breaker.name_any(), problems.on(title(breaker)));
+            for (index, rule) in compiled.rules.iter().filter(|rule| rule.breaker == name).enumerate() {
+                let at = &mut object.item("spec.rateLimitings", index);
+                if let Some(other) = compiled.always_overridden_by(rule) {
+                    at.warn(format!(
+                        "is shadowed: all that it matches is decided by others, such as {other}"
+                    ));
+                } else if let Some(warning) = overrides.get(&rule.id) {
+                    at.warn(warning);
+                }
+            }
+        }
+    }
+}
+
+impl Guards {
+    /// A rule that decides in the place of `rule`, if `rule` decides nothing.
+    fn always_overridden_by(&self, rule: &Rule) -> Option<&Arc<Rule>> {
+        let mut requests = rule.patterns.iter().flat_map(samples);
+        let last = requests
+            .by_ref()
+            .take(MAX_SAMPLES)
+            .try_fold(None, |_, it| self.overriding_rule(rule, &it).map(Some))?;
+        last.filter(|_| requests.next().is_none() && rule.outbound.is_empty() && !rule.has_selectors())
+    }
+
+    /// The rule that overrides `rule` for `request`, if one does.
+    fn overriding_rule(&self, rule: &Rule, request: &RequestInfo) -> Option<&Arc<Rule>> {
+        let applying = self.applying(request, None);
+        let mut others = applying.iter().map(|it| it.rule).filter(|it| it.id != rule.id);
+        if applying.iter().all(|it| it.rule.id != rule.id) {
+            return others.find(|it| !it.has_selectors());
+        }
+        // Equally specific rules all apply: nothing adds to a ForceOpened, and a ForceClosed exempts from nothing.
+        others.filter(|it| !it.audit && !it.has_selectors()).find(|other| match rule.trigger {
+            TriggerPolicy::ForceOpened => false,
+            TriggerPolicy::ForceClosed => other.trigger != TriggerPolicy::ForceClosed,
+            _ => other.trigger == TriggerPolicy::ForceOpened,
+        })
+    }
+
+    /// A general rate limit on some resources lifts a limit on, say, all deletes for them. Few mean that.
+    /// Gives the warning for each rule that is lifted so.
+    fn accidental_overrides(&self) -> HashMap<u64, String> {
+        let mut warnings = HashMap::new();
+        let is_limit = |rule: &Rule| !rule.audit && rule.trigger != TriggerPolicy::ForceClosed;
+        let general = self.rules.iter().filter(|it| it.has_bucket() && !it.audit).flat_map(|it| &it.patterns);
+        for pattern in general.filter(|it| it.verbs.contains(&None)) {
+            for request in samples(pattern).take(MAX_SAMPLES) {
+                let applying = self.applying(&request, None);
+                let Some(winner) = applying.iter().find(|it| it.pattern == pattern) else { continue };
+                let lifted = self.matching(&request).into_iter().filter(|it| {
+                    is_limit(it.rule)
+                        && !it.pattern.verbs.contains(&None)
+                        && applying.iter().all(|other| other.rule.id != it.rule.id)
+                });
+                for lifted in lifted {
+                    warnings.entry(lifted.rule.id).or_insert_with(|| {
+                        format!(
+                            "is shadowed for {request}: {} is more specific there, though it names no verb; \
+                             list that rule's verbs, or name the same resources here",
+                            winner.rule
+                        )
+                    });
+                }
+            }
+        }
+        warnings
+    }
+}
+
+/// A request for each combination of a pattern's values. `*` stays, as a value that no pattern names.
+fn samples(pattern: &Pattern) -> impl Iterator<Item = RequestInfo> {
+    let verbs =
+        Verb::NAMED.into_iter().filter(|verb| pattern.verbs.iter().any(|it| it.is_none_or(|it| it == *verb)));
+    pattern.targets.iter().flat_map(move |target| {
+        let verbs = verbs.clone();
+        let known = (target.group == ANY).then(|| names::only_group_of(&target.resource)).flatten();
+        let group = known.unwrap_or(&target.group);
+        let places = pattern
+            .namespaces
+            .iter()
+            .flat_map(|namespace| pattern.names.iter().map(move |name| (namespace, name)));
+        let places = places.flat_map(|place| pattern.clusters.iter().map(move |cluster| (place, cluster)));
+        places.flat_map(move |((namespace, name), cluster)| {
+            verbs.clone().map(move |verb| RequestInfo {
+                verb,
+                group: group.to_owned(),
+                version: String::new(),
+                resource: target.resource.clone(),
+                subresource: target.subresource.clone(),
+                namespace: namespace.clone(),
+                name: if name == ANY { String::new() } else { name.clone() },
+                cluster: if cluster == ANY { String::new() } else { cluster.clone() },
+            })
+        })
+    })
+}
