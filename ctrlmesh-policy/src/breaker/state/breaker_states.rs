@@ -72,8 +72,8 @@ impl Ledger {
                     state.apply_edit(rule, now);
                     state
                 }
-                None if self.lost && !rule.audit => RuleState::open(rule, BucketBreaker::lost(rule, now)),
-                None => RuleState::open(rule, BucketBreaker::new(rule.rate, now)),
+                None if self.lost && !rule.audit => RuleState::for_rule(rule, BucketBreaker::lost(rule, now)),
+                None => RuleState::for_rule(rule, BucketBreaker::new(rule.rate, now)),
             };
             self.rule_states.insert(rule.id, state);
             for id in self.clusters.iter().map(|cluster| rule.id_in(cluster)).filter(|id| *id != rule.id) {
@@ -107,7 +107,7 @@ impl Ledger {
             RuleState {
                 cluster: cluster.clone(),
                 settings: home.settings,
-                ..RuleState::open(&rule, breaker)
+                ..RuleState::for_rule(&rule, breaker)
             },
         );
         self.clusters.insert(cluster);

@@ -87,10 +87,10 @@ impl Ledger {
             rule_cost.tokens = rule_cost.tokens.saturating_sub(paid as u32);
         }
         self.lower_to_inherited(cost, now);
-        let held =
+        let to_reserve =
             cost.rule_costs.iter().filter(|it| it.rule.counts_effects() && !it.rule.audit && it.tokens > 0);
         let affordabilities =
-            held.map(|it| match self.rule_states.get(&self.id_in(&cost.cluster, &it.rule)) {
+            to_reserve.map(|it| match self.rule_states.get(&self.id_in(&cost.cluster, &it.rule)) {
                 Some(state) => state.affordability(it.tokens, now),
                 None if it.tokens > it.rule.rate.burst => Affordability::WouldOpen,
                 None => Affordability::Payable,

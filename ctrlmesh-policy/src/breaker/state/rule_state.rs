@@ -89,7 +89,7 @@ impl RuleState {
         }
     }
 
-    pub fn open(rule: &Arc<Rule>, breaker: BucketBreaker) -> Self {
+    pub fn for_rule(rule: &Arc<Rule>, breaker: BucketBreaker) -> Self {
         let settings = RuleSettings { rate: rule.rate, audit: rule.audit, reset: rule.reset };
         Self {
             rule: Some(Arc::clone(rule)),
