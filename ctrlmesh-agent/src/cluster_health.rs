@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ctrlmesh_handover::report::Sighting;
-use ctrlmesh_wire::cluster::{HOME, MOST_CLUSTERS};
+use ctrlmesh_wire::cluster::{ClusterId, HOME, MOST_CLUSTERS};
 
 /// How long a version is taken to hold, unless the cluster goes away meanwhile.
 const VERSION_LIFETIME: Duration = Duration::from_secs(300);
@@ -14,7 +14,7 @@ const MAX_REASON_BYTES: usize = 200;
 
 /// The health of each cluster that a pod calls.
 #[derive(Default)]
-pub struct ClusterHealthTable(Mutex<BTreeMap<String, Record>>);
+pub struct ClusterHealthTable(Mutex<BTreeMap<ClusterId, Record>>);
 
 #[derive(Default)]
 struct Record {
@@ -25,7 +25,7 @@ struct Record {
 
 impl ClusterHealthTable {
     /// Notes that `cluster` has answered a request, and says whether to ask for its version.
-    pub fn reached(&self, cluster: &str) -> bool {
+    pub fn reached(&self, cluster: &ClusterId) -> bool {
         let is_due = self.with(cluster, |record| {
             record.unreachable = None;
             let is_due = record.asked.is_none_or(|at| at.elapsed() >= VERSION_LIFETIME);
@@ -36,37 +36,37 @@ impl ClusterHealthTable {
     }
 
     /// Notes that a connection to `cluster` could be made.
-    pub fn connected(&self, cluster: &str) {
+    pub fn connected(&self, cluster: &ClusterId) {
         self.with(cluster, |record| record.unreachable = None);
     }
 
-    pub fn missed(&self, cluster: &str, mut why: String) {
+    pub fn missed(&self, cluster: &ClusterId, mut why: String) {
         why.truncate(why.floor_char_boundary(MAX_REASON_BYTES));
         self.with(cluster, |record| (record.unreachable, record.asked) = (Some(why), None));
     }
 
-    pub fn is_missed(&self, cluster: &str) -> bool {
+    pub fn is_missed(&self, cluster: &ClusterId) -> bool {
         self.lock().get(cluster).is_some_and(|record| record.unreachable.is_some())
     }
 
-    pub fn runs(&self, cluster: &str, version: String) {
+    pub fn runs(&self, cluster: &ClusterId, version: String) {
         self.with(cluster, |record| record.version = Some(version));
     }
 
-    pub fn forget(&self, cluster: &str) {
+    pub fn forget(&self, cluster: &ClusterId) {
         self.lock().remove(cluster);
     }
 
     pub fn all(&self) -> Vec<Sighting> {
-        let sighting = |(name, record): (&String, &Record)| Sighting {
-            name: if name.is_empty() { HOME } else { name }.to_owned(),
+        let sighting = |(cluster, record): (&ClusterId, &Record)| Sighting {
+            name: cluster.name().to_owned(),
             unreachable: record.unreachable.clone(),
             version: record.version.clone(),
         };
         self.lock().iter().map(sighting).collect()
     }
 
-    fn with<T>(&self, cluster: &str, act: impl FnOnce(&mut Record) -> T) -> Option<T> {
+    fn with<T>(&self, cluster: &ClusterId, act: impl FnOnce(&mut Record) -> T) -> Option<T> {
         let mut records = self.lock();
         if !records.contains_key(cluster) && records.len() < MOST_CLUSTERS {
             records.insert(cluster.to_owned(), Record::default());
@@ -74,7 +74,7 @@ impl ClusterHealthTable {
         records.get_mut(cluster).map(act)
     }
 
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Record>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<ClusterId, Record>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,8 +2,9 @@
 
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::orders::Orders;
 use ctrlmesh_handover::planner::Party;
-use ctrlmesh_handover::report::{self, Orders};
+use ctrlmesh_handover::report;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 

@@ -9,6 +9,7 @@ use ctrlmesh_policy::breaker::RuleState;
 use ctrlmesh_policy::observed::{Kind, Observed};
 use ctrlmesh_policy::resources::Resources;
 use ctrlmesh_policy::stuck::Reason;
+use ctrlmesh_wire::cluster::ClusterId;
 use kube::ResourceExt;
 use serde::Serialize;
 
@@ -120,7 +121,7 @@ pub(super) fn pod_status(namespace: &Namespace, pod: &MeshedPod, resources: &Res
         }
     };
     let (policy, reason) = sync_problem(namespace, pod, report, resources).unzip();
-    let rules = || report.breakers.iter().filter(|it| it.cluster.is_empty());
+    let rules = || report.breakers.iter().filter(|it| it.cluster.is_home());
     let open = |state: fn(&RuleState) -> Option<BreakerState>| {
         let open = report.breakers.iter().filter(|it| state(it) == Some(BreakerState::Opened));
         open.map(|it| rule_title(&it.breaker, &it.rule, &it.cluster)).collect()
@@ -186,8 +187,11 @@ fn handover_state(
 }
 
 /// Names a rule as `breaker/rule`, or as `breaker/rule@cluster` for its buckets in another cluster.
-pub fn rule_title(breaker: &str, rule: &str, cluster: &str) -> String {
-    format!("{breaker}/{rule}{}{cluster}", if cluster.is_empty() { "" } else { "@" })
+pub fn rule_title(breaker: &str, rule: &str, cluster: &ClusterId) -> String {
+    match cluster.other() {
+Some(cluster) => format!("{breaker}/{rule}@{cluster}"),
+None => format!("{breaker}/{rule}"),
+}
 }
 
 /// The error with which the agent has rejected a resource that selects `pod`. An agent also reports rejected

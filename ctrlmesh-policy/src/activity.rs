@@ -1,9 +1,11 @@
 //! The counters that an agent has kept since it started. Its metrics and `ctrlmesh top` are both made from them.
 
+use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use serde::{Deserialize, Serialize};
 
 use crate::breaker::RuleSnapshot;
+
 pub use crate::outcome::{CANCELLED, DRY_RUN, FORWARDED};
 
 /// The path at which the admin port serves [`Activity`] as JSON. It names objects, so only callers on loopback get it.
@@ -35,9 +37,9 @@ pub struct Activity {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Requests {
-    /// The cluster that the requests were for; empty for the pod's own.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub cluster: String,
+    /// The cluster that the requests were for.
+    #[serde(default, skip_serializing_if = "ClusterId::is_home")]
+    pub cluster: ClusterId,
     /// The Kubernetes verb, such as `list`.
     pub verb: String,
     /// The API group.
@@ -70,9 +72,9 @@ impl Requests {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceTraffic {
-    /// The cluster that the resource is in; empty for the pod's own.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub cluster: String,
+    /// The cluster that the resource is in.
+    #[serde(default, skip_serializing_if = "ClusterId::is_home")]
+    pub cluster: ClusterId,
     /// The API group.
     pub group: String,
     /// The resource, as in [`Requests`].

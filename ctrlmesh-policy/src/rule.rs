@@ -108,7 +108,7 @@ impl Pattern {
     /// Whether the pattern covers the cluster of `request`, and its namespace if it has one.
     pub(crate) fn covers_place(&self, request: &RequestInfo) -> bool {
         (request.namespace.is_empty() || lookup(&self.namespaces, &request.namespace).is_some())
-            && lookup(&self.clusters, request.cluster_name()).is_some()
+            && lookup(&self.clusters, request.cluster.name()).is_some()
     }
 
     /// How specifically the pattern matches all of `request` but its name. `name` is whether the pattern names the
@@ -121,7 +121,7 @@ impl Pattern {
             return None;
         }
         let namespace = lookup(&self.namespaces, &request.namespace)?;
-        let cluster = lookup(&self.clusters, request.cluster_name())?;
+        let cluster = lookup(&self.clusters, request.cluster.name())?;
         let of_target = |target: &Target| {
             let (group, resource) = (target.group == request.group, target.resource == request.resource);
             let subresource = !target.subresource.is_empty();

@@ -49,7 +49,7 @@ fn request_counts(activity: &Activity) -> BTreeMap<(&str, String), RequestCounts
             (resource, "") => resource.to_owned(),
             (resource, group) => format!("{resource}.{group}"),
         };
-        let resource = if it.cluster.is_empty() { resource } else { format!("{resource}@{}", it.cluster) };
+        let resource = it.cluster.other().map_or_else(|| resource.clone(), |cluster| format!("{resource}@{cluster}"));
         let counts = request_counts.entry((it.verb.as_str(), resource)).or_default();
         counts.all += it.count;
         match it.are_refused() {

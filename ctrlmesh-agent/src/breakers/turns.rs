@@ -20,7 +20,7 @@ impl Turns {
     }
 
     fn lock_of(&self, request: &RequestInfo) -> Arc<AsyncMutex<()>> {
-        let key = [&request.cluster, &request.resource, &request.namespace, &request.name].map(String::clone);
+        let key = [request.cluster.stored(), &request.resource, &request.namespace, &request.name].map(str::to_owned);
         let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         locks.retain(|_, lock| lock.strong_count() > 0);
         let lock = locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();

@@ -49,5 +49,5 @@ impl<T: Copy, const SECONDS: u64> ResourceCache<T, SECONDS> {
 }
 
 fn key(request: &RequestInfo) -> [String; 4] {
-    [&request.cluster, &request.group, &request.version, &request.resource].map(String::clone)
+    [request.cluster.stored(), &request.group, &request.version, &request.resource].map(str::to_owned)
 }

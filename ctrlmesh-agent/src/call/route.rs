@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use super::resource_cache::DiscoveryCache;
+use ctrlmesh_wire::cluster::ClusterId;
+
 use crate::cluster_health::ClusterHealthTable;
 use crate::upstream::Upstream;
+use super::resource_cache::DiscoveryCache;
 
 /// The server that a call is sent to, and the cluster that it is for.
 pub struct Route {
     pub upstream: Arc<Upstream>,
-    /// Empty for the pod's own cluster, and for a server that is no apiserver.
-    pub cluster: String,
+    /// The cluster whose policy applies. It means nothing for a server that is no apiserver.
+    pub cluster: ClusterId,
     /// A gateway's path. It is left off the call's own path until that is sent, so that stages see the inner request.
     pub prefix: String,
     pub(super) discovery: Arc<DiscoveryCache>,
@@ -29,7 +31,7 @@ impl Route {
     pub fn to_cluster(
         &self,
         upstream: Arc<Upstream>,
-        cluster: String,
+        cluster: ClusterId,
         prefix: String,
         health: Arc<ClusterHealthTable>,
     ) -> Arc<Self> {

@@ -10,23 +10,24 @@ use ctrlmesh_pod::installation::{AUTHORITY_FILE, Installation};
 use ctrlmesh_pod::intercept::KubeconfigFile;
 use ctrlmesh_pod::kubeconfig::{Entry, Kubeconfig, Material, Server};
 use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::cluster::ClusterId;
 use futures_util::future::join_all;
 use rustls::RootCertStore;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{error, info};
 
-use super::keyring::Pem;
-use super::lock::lock;
-use super::paths::Paths;
-use super::remote::{Remote, Terms};
-use super::table::Clusters;
 use crate::budget::Budget;
 use crate::file_poller::{FilePoller, POLL_INTERVAL};
 use crate::state::StateDir;
 use crate::tls;
 use crate::upstream::Resolver;
 use crate::volume_copies::{Copies, Dir};
+use super::keyring::Pem;
+use super::lock::lock;
+use super::paths::Paths;
+use super::remote::{Remote, Terms};
+use super::table::Clusters;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -160,7 +161,7 @@ impl KubeconfigFollower {
                 continue;
             }
             let alike = || entries().filter(|(entry, _)| entry.server == *server);
-            let mut clusters: Vec<_> = alike().map(|(it, _)| (it.name.clone(), it.gateway.clone())).collect();
+            let mut clusters: Vec<_> = alike().map(|(it, _)| (ClusterId::Other(it.name.clone()), it.gateway.clone())).collect();
             clusters.sort_by_key(|(_, path)| path.depth());
             let roots = Arc::new(alike().flat_map(|(_, (roots, _))| roots.roots.iter().cloned()).collect());
             let terms = Terms {
@@ -228,7 +229,7 @@ async fn probe(clusters: Arc<Clusters>) {
             servers.listed.iter().filter_map(|it| servers.remotes.get(it).cloned()).collect()
         };
         let listed: BTreeSet<_> = remotes.iter().flat_map(|it| it.clusters()).map(|(name, _)| name).collect();
-        shown.difference(&listed).for_each(|gone: &String| health.forget(gone));
+        shown.difference(&listed).for_each(|gone: &ClusterId| health.forget(gone));
         shown = listed;
         let probes = remotes.iter().map(async |remote| {
             let reached = async { remote.upstream(None)?.reach().await }.await;

@@ -7,16 +7,17 @@ use anyhow::Result;
 use ctrlmesh_pod::gateway::Gateway;
 use ctrlmesh_pod::kubeconfig::Server;
 use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::cluster::ClusterId;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use tokio_rustls::TlsAcceptor;
 
-use super::keyring::{Keyring, Pem};
-use super::lock::lock;
 use crate::budget::Budget;
 use crate::state::StateDir;
 use crate::tls;
 use crate::upstream::{Dialer, Peer, Resolver, Trust, Upstream, Way};
+use super::keyring::{Keyring, Pem};
+use super::lock::lock;
 
 /// This is more than an operator usually has client certificates. The oldest are let go, and close once their requests have ended.
 const MOST_UPSTREAMS: usize = 32;
@@ -43,7 +44,7 @@ struct State {
 #[derive(Clone)]
 pub struct Terms {
     /// The clusters behind it, each with its path. There is at least one.
-    pub clusters: Vec<(String, Gateway)>,
+    pub clusters: Vec<(ClusterId, Gateway)>,
     pub tls_name: String,
     pub roots: Arc<RootCertStore>,
 }
@@ -83,7 +84,7 @@ impl Remote {
         Ok(())
     }
 
-    pub fn clusters(&self) -> Vec<(String, Gateway)> {
+    pub fn clusters(&self) -> Vec<(ClusterId, Gateway)> {
         lock(&self.state).terms.clusters.clone()
     }
 
@@ -124,7 +125,7 @@ impl Caller {
     }
 
     /// The connections that carry this caller's requests, and the name of the cluster that the server itself is.
-    pub(super) fn upstream(&self) -> Result<(Arc<Upstream>, String), Refusal> {
+    pub(super) fn upstream(&self) -> Result<(Arc<Upstream>, ClusterId), Refusal> {
         let cluster = lock(&self.remote.state).terms.clusters.first().map(|(name, _)| name.clone());
         Ok((self.remote.upstream(self.certificate.as_ref())?, cluster.unwrap_or_default()))
     }

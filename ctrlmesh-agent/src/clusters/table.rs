@@ -7,12 +7,13 @@ use ctrlmesh_pod::gateway::{Gateway, Inner};
 use ctrlmesh_pod::intercept::Intercepts;
 use ctrlmesh_pod::kubeconfig::Server;
 use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::cluster::ClusterId;
 
+use crate::call::Route;
+use crate::cluster_health::ClusterHealthTable;
 use super::lock::lock;
 use super::paths::Paths;
 use super::remote::{Caller, Remote};
-use crate::call::Route;
-use crate::cluster_health::ClusterHealthTable;
 
 /// The clusters that a pod calls besides its own.
 pub struct Clusters {
@@ -51,7 +52,7 @@ impl Clusters {
         path: &str,
     ) -> Result<(Arc<Route>, Option<String>), Refusal> {
         let (upstream, cluster) =
-            caller.map_or_else(|| Ok((home.upstream.clone(), String::new())), Caller::upstream)?;
+            caller.map_or_else(|| Ok((home.upstream.clone(), ClusterId::Home)), Caller::upstream)?;
         let paths = lock(&self.servers).paths.on(caller.map(Caller::server));
         let mut gateways: Vec<_> = paths.iter().chain(&self.gateways).chain(named).collect();
         gateways.sort_by_key(|it| std::cmp::Reverse(it.depth()));
@@ -62,7 +63,7 @@ impl Clusters {
             .map_err(Refusal::BadRequest)?;
         Ok(match inner {
             Some(Inner { cluster, prefix, path }) => {
-                (home.to_cluster(upstream, cluster, prefix.to_owned(), self.health.clone()), Some(path))
+                (home.to_cluster(upstream, ClusterId::Other(cluster), prefix.to_owned(), self.health.clone()), Some(path))
             }
             None => (home.to_cluster(upstream, cluster, String::new(), self.health.clone()), None),
         })

@@ -8,13 +8,14 @@ use ctrlmesh_handover::report::Sighting;
 use ctrlmesh_policy::activity::{Activity, ResourceTraffic};
 use ctrlmesh_policy::breaker::RuleSnapshot;
 use ctrlmesh_policy::stuck::Stuck;
+use ctrlmesh_wire::cluster::ClusterId;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::{BUCKETS, Histogram, OtherCounts};
 use crate::policy::PolicyHealth;
+use super::{BUCKETS, Histogram, OtherCounts};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -276,8 +277,8 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 }
 
 /// The series of the pod's own cluster have no such label, so they are the same whether or not it has others.
-fn in_cluster(mut labels: Labels, cluster: &str) -> Labels {
-    labels.extend((!cluster.is_empty()).then(|| ("cluster", cluster.to_owned())));
+fn in_cluster(mut labels: Labels, cluster: &ClusterId) -> Labels {
+    labels.extend(cluster.other().map(|name| ("cluster", name.to_owned())));
     labels
 }
 

@@ -3,14 +3,15 @@
 mod expose;
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ctrlmesh_api::resource::names::is_builtin_resource;
 use ctrlmesh_policy::activity::{Activity, Requests, ResourceTraffic};
 use ctrlmesh_policy::egress::Outbound;
+use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 pub use self::expose::{CONTENT_TYPE, Labels, Reading, render};
@@ -50,7 +51,7 @@ pub struct OtherCounts {
 
 #[derive(Default)]
 struct Resource {
-    cluster: String,
+    cluster: ClusterId,
     group: String,
     resource: String,
     /// The requests, by verb, code and outcome.
@@ -169,28 +170,28 @@ impl Metrics {
 impl Tables {
     /// A URL can name anything, so a resource or a cluster is counted as `other` until it is known to exist.
     fn resource(&mut self, request: Option<&RequestInfo>, exists: bool) -> &mut Resource {
-        let key @ [group, resource, cluster] =
-            request.map_or([""; 3], |it| [&it.group, &it.resource, &it.cluster]);
+        let key @ (group, resource, cluster) =
+            request.map_or(("", "", &ClusterId::Home), |it| (&it.group, &it.resource, &it.cluster));
         let index = self.find(key).unwrap_or_else(|_| {
-            let is_known = cluster.is_empty() || self.resources.iter().any(|it| it.cluster == cluster);
+            let is_known = cluster.is_home() || self.resources.iter().any(|it| it.cluster == *cluster);
             let has_room = self.resources.len() < MAX_RESOURCES;
-            let is_builtin =
-                is_builtin_resource(group, resource) && (cluster.is_empty() || is_known && has_room);
+            let is_builtin = is_builtin_resource(group, resource) && (cluster.is_home() || is_known && has_room);
             match request.is_none() || is_builtin || exists && has_room {
                 true => self.add(key),
-                false => self.add(["", OTHER, if is_known { cluster } else { OTHER }]),
+                false if is_known => self.add(("", OTHER, cluster)),
+                false => self.add(("", OTHER, &ClusterId::Other(OTHER.to_owned()))),
             }
         });
         &mut self.resources[index]
     }
 
-    fn find(&self, key: [&str; 3]) -> Result<usize, usize> {
-        self.resources.binary_search_by(|it| [it.group.as_str(), &it.resource, &it.cluster].cmp(&key))
+    fn find(&self, key: (&str, &str, &ClusterId)) -> Result<usize, usize> {
+        self.resources.binary_search_by(|it| (it.group.as_str(), it.resource.as_str(), &it.cluster).cmp(&key))
     }
 
-    fn add(&mut self, key: [&str; 3]) -> usize {
+    fn add(&mut self, key: (&str, &str, &ClusterId)) -> usize {
         self.find(key).unwrap_or_else(|index| {
-            let [group, resource, cluster] = key.map(str::to_owned);
+            let (group, resource, cluster) = (key.0.to_owned(), key.1.to_owned(), key.2.clone());
             self.resources.insert(index, Resource { cluster, group, resource, ..Resource::default() });
             index
         })

@@ -57,7 +57,7 @@ impl Drop for Observation<'_> {
         info!(
             target: ACCESS,
             verb = verb.as_str(),
-            cluster = part(|it| &it.cluster),
+            cluster = request.and_then(|it| it.cluster.other()),
             group = part(|it| &it.group),
             resource = part(|it| &it.resource),
             subresource = part(|it| &it.subresource),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ctrlmesh_api::pod::PodIdentity;
-use ctrlmesh_control::rollout::dry_runs_shared;
+use ctrlmesh_api::root::dry_runs_shared;
 use ctrlmesh_policy::Policy;
 use ctrlmesh_policy::breaker::Guards;
 use ctrlmesh_policy::fault::Faults;

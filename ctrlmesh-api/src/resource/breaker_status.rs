@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use ctrlmesh_wire::cluster::ClusterId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,8 +31,8 @@ pub struct OpenBreaker {
     /// The rule's name.
     pub rule: String,
     /// The cluster that it is for, unless that is the pod's own.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub cluster: String,
+    #[serde(default, skip_serializing_if = "ClusterId::is_home")]
+    pub cluster: ClusterId,
     /// The shard that it is open for. With none, it is open for every selected pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
@@ -60,8 +61,8 @@ impl OpenBreaker {
 impl fmt::Display for OpenBreaker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rule {} opened in pod {}, and refuses its requests ", self.rule, self.pod_name)?;
-        if !self.cluster.is_empty() {
-            write!(f, "to cluster {} ", self.cluster)?;
+        if let Some(cluster) = self.cluster.other() {
+            write!(f, "to cluster {cluster} ")?;
         }
         match &self.shard {
             Some(shard) => write!(f, "in every pod of the shard {shard}"),
@@ -89,8 +90,8 @@ pub struct LimitingSnapshot {
     /// The rule's name.
     pub name: String,
     /// The cluster that it is for, unless that is the pod's own.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub cluster: String,
+    #[serde(default, skip_serializing_if = "ClusterId::is_home")]
+    pub cluster: ClusterId,
     /// Opened refuses the rule's requests; Closed lets them pass.
     pub state: BreakerState,
     /// Set for an Audit rule, which refuses nothing: the state that it would have if it were enforced.

@@ -1,5 +1,6 @@
 //! The level of a rule's bucket, as an agent reports it and a CircuitBreaker's status keeps it.
 
+use ctrlmesh_wire::cluster::ClusterId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,8 +12,8 @@ pub struct BucketLevel {
     /// The rule's name.
     pub rule: String,
     /// The cluster that it is for, unless that is the pod's own.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub cluster: String,
+    #[serde(default, skip_serializing_if = "ClusterId::is_home")]
+    pub cluster: ClusterId,
     /// The tokens that it held.
     #[schemars(with = "i64")]
     pub tokens: u32,

@@ -1,5 +1,6 @@
 //! Divides a workload's pods, and the cluster's namespaces, among the children of a root.
 
+mod canary;
 mod children;
 pub mod metric;
 pub mod migration;
@@ -12,3 +13,4 @@ mod tests;
 
 pub use children::{child_name, children, is_bounded, sizes};
 pub use target::{Target, active_root, stateful_set_of, targets};
+pub use canary::dry_runs_shared;

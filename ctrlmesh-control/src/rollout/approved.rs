@@ -47,15 +47,6 @@ pub fn admits(config: &ShardingConfig, shard: &str, pod: &MeshedPod) -> bool {
     given.is_none_or(|(status, revision)| status.approved(shard) == revision)
 }
 
-/// Whether `pod` runs a new revision in the canary shard of a root that asks for `dryRunShared`.
-pub fn dry_runs_shared(config: &ShardingConfig, pod: &PodIdentity, shard: &str) -> bool {
-    let root = root::active_root(config).filter(|it| it.rollout.as_ref().is_some_and(|it| it.dry_run_shared));
-    let stable = config.rollout_status().map(|it| &it.stable_revision).filter(|it| !it.is_empty());
-    root.is_some_and(|root| root::sizes(root).first().is_some_and(|(canary, _)| canary == shard))
-        && root::targets(config, pod)
-        && pod.labels.get(keys::REVISION).zip(stable).is_some_and(|(own, stable)| own != stable)
-}
-
 /// The slots of one ReplicaSet that no pod has, or is on its way to.
 pub(super) struct FreeSlots<'a, 'p> {
     /// The approved revision of each free slot. The slots of a shard that has no pod at all come first.

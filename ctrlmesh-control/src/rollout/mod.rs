@@ -24,7 +24,7 @@ mod update;
 mod waiting;
 
 pub(super) use approved::admits;
-pub use approved::{approved_for, depends_on_peers, dry_runs_shared, governs};
+pub use approved::{approved_for, depends_on_peers, governs};
 pub use command::{ManualRolloutCommand, RolloutAction};
 pub use inputs::{Origin, Source};
 pub use pause::PauseChanges;

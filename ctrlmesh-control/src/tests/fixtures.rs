@@ -3,11 +3,11 @@
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::Step;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::orders::Progress;
-use ctrlmesh_handover::report::{Orders, Report};
+use ctrlmesh_handover::orders::{Orders, Progress};
+use ctrlmesh_handover::report::Report;
 
-use super::*;
 use crate::conditions;
+use super::*;
 
 /// A pod of the StatefulSet `db`.
 pub(super) fn replica(ordinal: u32, life: u32) -> MeshedPod {

@@ -1,12 +1,12 @@
 //! Tests of the migration of roots that have no `resourceSelector`.
 
-use ctrlmesh_handover::orders::Progress;
-use ctrlmesh_handover::report::{Orders, Report};
+use ctrlmesh_handover::orders::{Orders, Progress};
+use ctrlmesh_handover::report::Report;
 use ctrlmesh_policy::observed::Observed;
 
-use super::fixtures::{replica, root};
-use super::*;
 use crate::children::ChildChanges;
+use super::*;
+use super::fixtures::{replica, root};
 
 /// `root` and its children as release 0.1.0 stored them, with pods that hold those, and then `edited` in its place.
 fn upgraded(root: &Value, edited: &Value) -> Namespace {

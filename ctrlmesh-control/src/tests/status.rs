@@ -7,11 +7,12 @@ use ctrlmesh_api::resource::{BreakerState, BucketLevel};
 use ctrlmesh_handover::report::Report;
 use ctrlmesh_policy::breaker::RuleState;
 use ctrlmesh_policy::observed::HeldResource;
+use ctrlmesh_wire::cluster::ClusterId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 
-use super::*;
 use crate::status::newly_opened;
+use super::*;
 
 /// A pod of shard `a` has just tripped the one rule, which sleeps for a minute.
 fn tripped() -> Namespace {
@@ -23,7 +24,7 @@ fn tripped() -> Namespace {
     let mut namespace = Namespace::of(&[pod(1, 0)]);
     namespace.breakers.push(observed("careful", json!({"rateLimitings": [rule]})));
     let state = RuleState {
-        cluster: String::new(),
+        cluster: ClusterId::Home,
         breaker: "careful".into(),
         rule: "deletes".into(),
         state: BreakerState::Opened,
@@ -100,7 +101,7 @@ fn time_alone_changes_no_status_until_an_agent_falls_silent() {
 /// Has `pod` report that its bucket holds `tokens` of 10.
 fn spend(namespace: &mut Namespace, pod: &MeshedPod, shard: Option<&str>, tokens: u32) {
     let (rule, at) = ("deletes".to_owned(), MicroTime(namespace.now));
-    let level = BucketLevel { rule, cluster: String::new(), tokens, burst: 10, at, reset: None };
+    let level = BucketLevel { rule, cluster: ClusterId::Home, tokens, burst: 10, at, reset: None };
     let report = Report {
         shard: shard.map(str::to_owned),
         resources: vec![HeldResource { uid: "careful".into(), ..HeldResource::default() }],

@@ -9,6 +9,7 @@ use std::hash::Hasher;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
+use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
 use fnv::FnvHasher;
 use serde::{Deserialize, Serialize};
@@ -36,7 +37,7 @@ impl Key {
             hasher.write(part.as_bytes());
             hasher.write_u8(0xff);
         }
-        hasher.write(request.cluster.as_bytes());
+        hasher.write(request.cluster.stored().as_bytes());
         Self(hasher.finish())
     }
 
@@ -56,15 +57,15 @@ pub struct WatchedCollection {
     resource: Box<str>,
     namespace: Box<str>,
     name: Box<str>,
-    #[serde(default, skip_serializing_if = "str::is_empty")]
-    cluster: Box<str>,
+    #[serde(default, skip_serializing_if = "ClusterId::is_home")]
+    cluster: ClusterId,
 }
 
 impl WatchedCollection {
     pub fn of(request: &RequestInfo) -> Self {
         let RequestInfo { group, resource, namespace, name, .. } = request;
         let [group, resource, namespace, name] = [group, resource, namespace, name].map(|it| it[..].into());
-        Self { group, resource, namespace, name, cluster: request.cluster[..].into() }
+        Self { group, resource, namespace, name, cluster: request.cluster.clone() }
     }
 
     pub fn request(&self) -> RequestInfo {
@@ -73,7 +74,7 @@ impl WatchedCollection {
             resource: self.resource.to_string(),
             namespace: self.namespace.to_string(),
             name: self.name.to_string(),
-            cluster: self.cluster.to_string(),
+            cluster: self.cluster.clone(),
             ..RequestInfo::to(Verb::Watch)
         }
     }

@@ -27,7 +27,7 @@ struct MinResourceVersion {
 /// The resource as kubectl names it, `deployments.apps`. Another cluster's name is added, since each cluster counts its
 /// own versions.
 pub fn resource(request: &RequestInfo) -> String {
-    let parts = [("", &request.resource), (".", &request.group), (" in cluster ", &request.cluster)];
+    let parts = [("", &*request.resource), (".", &request.group), (" in cluster ", request.cluster.stored())];
     parts.into_iter().filter(|(_, part)| !part.is_empty()).flat_map(|(before, part)| [before, part]).collect()
 }
 

@@ -195,5 +195,5 @@ impl Leadership {
 }
 
 fn object_key(request: &RequestInfo, name: &str) -> [String; 4] {
-    [request.cluster.as_str(), &request.resource, &request.namespace, name].map(str::to_owned)
+    [request.cluster.stored(), &request.resource, &request.namespace, name].map(str::to_owned)
 }

@@ -24,7 +24,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::orders::Progress;
 
-pub use crate::orders::Orders;
 pub use cluster::Sighting;
 pub use leadership::Leadership;
 

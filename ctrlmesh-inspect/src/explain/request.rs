@@ -109,13 +109,13 @@ fn in_shard(
     if matches!(request.verb, Verb::List | Verb::Watch)
         && Source::suits_builtin(request) != Some(false)
         && let Some(source) =
-            view.source((config.spec.labels(&resource) && request.cluster.is_empty()).then_some(0))
+            view.source((config.spec.labels(&resource) && request.cluster.is_home()).then_some(0))
     {
         effect += &format!("; {}", source.describe());
     }
     if config.spec.webhook.is_some()
         && request.is_write()
-        && request.cluster.is_empty()
+        && request.cluster.is_home()
         && holds != ShardVisibility::None
     {
         effect += match view.is_shared(&request.namespace, &request.name) {

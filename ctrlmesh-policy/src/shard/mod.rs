@@ -74,7 +74,7 @@ impl Shard {
     /// The `resourceVersion` from which the shard may rely on the labels of `request`'s resource.
     pub fn labelled_since(&self, request: &RequestInfo) -> Option<u64> {
         // The manager labels only its own cluster.
-        let mut labelled = self.labelled.iter().filter(|_| request.cluster.is_empty());
+        let mut labelled = self.labelled.iter().filter(|_| request.cluster.is_home());
         labelled.find(|(it, _)| request.is(&it.group, &it.plural)).map(|(_, since)| *since)
     }
 

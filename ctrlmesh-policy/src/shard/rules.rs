@@ -105,7 +105,7 @@ impl CompiledLimit {
     }
 
     pub fn admits_cluster(&self, request: &RequestInfo) -> bool {
-        self.on_cluster.iter().all(|requirement| requirement.holds(Some(request.cluster_name())))
+        self.on_cluster.iter().all(|requirement| requirement.holds(Some(request.cluster.name())))
     }
 
     pub fn has_computed_keys(&self) -> bool {
@@ -114,7 +114,7 @@ impl CompiledLimit {
 
     /// Whether the limit divides by anything but real labels.
     pub fn is_keyed(&self) -> bool {
-        self.has_computed_keys() || !self.on_cluster.is_empty()
+        self.has_computed_keys() || !self.on_cluster.is_home()
     }
 }
 
@@ -158,7 +158,7 @@ pub(super) enum ResourceMatch {
 
 /// Whether `request` is for one of `clusters`.
 pub(super) fn is_among(clusters: &[String], request: &RequestInfo) -> bool {
-    clusters.iter().any(|it| it == ANY || it == request.cluster_name())
+    clusters.iter().any(|it| it == ANY || it == request.cluster.name())
 }
 
 /// The closest way in which any of `targets` matches `request`'s resource.

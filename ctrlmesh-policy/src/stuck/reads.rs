@@ -45,7 +45,7 @@ impl HiddenReads {
     /// Notes that the filter has dropped a cluster-scoped object from the reply to `request`.
     pub fn hid_cluster_scoped(&mut self, request: &RequestInfo) {
         // A shard that is keyed on clusters is meant to have nothing of the others.
-        if !request.is("", "namespaces") && request.cluster.is_empty() {
+        if !request.is("", "namespaces") && request.cluster.is_home() {
             insert(&mut self.cluster_scoped, resource_of(request));
         }
     }

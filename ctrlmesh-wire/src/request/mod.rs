@@ -12,6 +12,8 @@ use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
+use crate::cluster::ClusterId;
+
 pub use continue_token::Token;
 pub use query::{AMBIGUOUS, Query, escape};
 pub use verb::Verb;
@@ -33,8 +35,8 @@ pub struct RequestInfo {
     pub namespace: String,
     /// The object's name, from the path or from a list's field selector. A create has its name in the body.
     pub name: String,
-    /// The cluster; empty for the pod's own.
-    pub cluster: String,
+    /// The cluster that the request is for.
+    pub cluster: ClusterId,
 }
 
 impl RequestInfo {
@@ -49,14 +51,9 @@ impl RequestInfo {
         Self { verb, ..self.clone() }
     }
 
-    /// The name of the request's cluster, which is [`crate::cluster::HOME`] for the pod's own.
-    pub fn cluster_name(&self) -> &str {
-        if self.cluster.is_empty() { crate::cluster::HOME } else { &self.cluster }
-    }
-
     /// The same request to the cluster called `name`.
     pub fn in_cluster(self, name: &str) -> Self {
-        Self { cluster: if name == crate::cluster::HOME { String::new() } else { name.to_owned() }, ..self }
+        Self { cluster: if name == crate::cluster::HOME { ClusterId::Home } else { ClusterId::Other(name.to_owned()) }, ..self }
     }
 
     /// Classifies a request by its method, undecoded path and query.
@@ -88,7 +85,7 @@ impl RequestInfo {
             subresource: if verb == Verb::Proxy { String::new() } else { part(2) },
             namespace: namespace.to_owned(),
             name: part(1),
-            cluster: String::new(),
+            cluster: ClusterId::Home,
         };
         Some(info.refine(query))
     }
@@ -174,8 +171,8 @@ impl fmt::Display for RequestInfo {
         if !self.namespace.is_empty() && !self.is("", "namespaces") {
             write!(f, " in namespace {:?}", self.namespace)?;
         }
-        if !self.cluster.is_empty() {
-            write!(f, " in cluster {:?}", self.cluster)?;
+        if let Some(cluster) = self.cluster.other() {
+            write!(f, " in cluster {cluster:?}")?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use ctrlmesh_api::resource::BreakerState;
 use ctrlmesh_policy::breaker::RuleState;
+use ctrlmesh_wire::cluster::ClusterId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::Value;
 
@@ -78,7 +79,7 @@ fn a_breaker_counts_only_if_it_opened_during_the_rollout() {
         let rule = RuleState {
             breaker: "b".into(),
             rule: "r".into(),
-            cluster: String::new(),
+            cluster: ClusterId::Home,
             state,
             audit_state: None,
             opened_at,

@@ -27,8 +27,8 @@ impl ObjectKey {
         let name = if name.is_empty() { "*" } else { name };
         let dot = if group.is_empty() { "" } else { "." };
         let slash = if namespace.is_empty() { "" } else { "/" };
-        let place = if request.cluster.is_empty() { "" } else { " in cluster " };
-        Self::labelled(&format!("{resource}{dot}{group} {namespace}{slash}{name}{place}{}", request.cluster))
+        let place = request.cluster.other().map(|name| format!(" in cluster {name}")).unwrap_or_default();
+        Self::labelled(&format!("{resource}{dot}{group} {namespace}{slash}{name}{place}"))
     }
 
     /// The host of `call`, which counts as one object. The path is left out, because it can hold a secret and labels

@@ -4,12 +4,13 @@
 
 use std::ops::Range;
 
+use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::selector::LabelSelector;
 use serde::{Deserialize, Serialize};
 
-use super::stored_object::{StoredObject, Uid};
 use crate::breaker::digest::digest;
 use crate::breaker::time::Time;
+use super::stored_object::{StoredObject, Uid};
 
 /// Pods that were paid for when their workload shrank. Which ones will go is often not known by then.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +41,7 @@ pub enum Kept {
 impl Prepaid {
     /// Whether `pod` in `cluster` may be one of the prepaid pods. Under [`Kept::Count`], the workload must also have a
     /// surplus.
-    pub fn may_cover(&self, cluster: &str, pod: &StoredObject) -> bool {
+    pub fn may_cover(&self, cluster: &ClusterId, pod: &StoredObject) -> bool {
         let metadata = &pod.metadata;
         let is_unwanted = match &self.kept {
             Kept::Count(_) => true,
@@ -57,6 +58,6 @@ impl Prepaid {
     }
 }
 
-pub(super) fn namespace_digest(cluster: &str, namespace: &str) -> u64 {
-    digest(&[cluster.as_bytes(), namespace.as_bytes()])
+pub(super) fn namespace_digest(cluster: &ClusterId, namespace: &str) -> u64 {
+    digest(&[cluster.stored().as_bytes(), namespace.as_bytes()])
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use ctrlmesh_api::resource::TriggerPolicy;
+use ctrlmesh_wire::cluster::ClusterId;
 
+use crate::breaker::rules::Rule;
 use super::object_key::{ObjectKey, TRACKED_OBJECTS};
 use super::prepaid::Prepaid;
 use super::removal::Removal;
 use super::stored_object::Uid;
-use crate::breaker::rules::Rule;
 
 /// Stands in for the UID of an object that a delete names, and that could not be looked up.
 pub(crate) const UNKNOWN_UID: Uid = 0;
@@ -19,8 +20,8 @@ const MAX_UIDS: usize = 8192;
 #[derive(Clone, Debug, Default)]
 pub struct Bill {
     pub(crate) rule_costs: Vec<RuleCost>,
-    /// The cluster whose buckets are charged; empty for the pod's own.
-    pub(crate) cluster: String,
+    /// The cluster whose buckets are charged.
+    pub(crate) cluster: ClusterId,
     /// Whether counting objects stopped early, because the cost was already more than a full bucket.
     pub(crate) is_incomplete: bool,
     /// The further cost of an update or apply of an existing object, due only if it creates the object after all.

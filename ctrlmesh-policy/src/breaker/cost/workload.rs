@@ -7,10 +7,11 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::{LabelSelector, Labels};
 use serde_json::Value;
 
+use crate::activity::_::_serde::Deserialize;
+use crate::breaker::time::Time;
 use super::prepaid::{Kept, Prepaid, namespace_digest};
 use super::removal::Removal;
 use super::stored_object::StoredObject;
-use crate::breaker::time::Time;
 
 /// How many of a StatefulSet's pods are matched by name. The rest are counted without their names.
 const MAX_NAMED_PODS: usize = 5000;

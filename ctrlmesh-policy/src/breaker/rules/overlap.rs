@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ctrlmesh_api::resource::names::{self, ANY};
 use ctrlmesh_api::resource::{CircuitBreaker, TriggerPolicy, title};
+use ctrlmesh_api::resource::names::{self, ANY};
+use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::problem::Problems;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use kube::ResourceExt;
 
+use crate::rule::Pattern;
 use super::breaker_rules::Guards;
 use super::rule::Rule;
-use crate::rule::Pattern;
 
 /// Keeps a pattern with long lists from making validation slow.
 const MAX_SAMPLES: usize = 4096;
@@ -121,7 +122,7 @@ fn samples(pattern: &Pattern) -> impl Iterator<Item = RequestInfo> {
                 subresource: target.subresource.clone(),
                 namespace: namespace.clone(),
                 name: if name == ANY { String::new() } else { name.clone() },
-                cluster: if cluster == ANY { String::new() } else { cluster.clone() },
+                cluster: if cluster == ANY { ClusterId::Home } else { ClusterId::Other(cluster.clone()) },
             })
         })
     })

@@ -4,12 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use ctrlmesh_api::resource::TriggerPolicy;
+use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::selector::{LabelSelector, Labels};
 
-use super::bucket_rate::BucketRate;
 use crate::breaker::digest::digest;
 use crate::egress::Matcher;
 use crate::rule::Pattern;
+use super::bucket_rate::BucketRate;
 
 /// One compiled entry of a CircuitBreaker's `rateLimitings`.
 #[derive(Debug, PartialEq, Eq)]
@@ -49,11 +50,11 @@ impl Rule {
 
     /// The key of the rule's state for `cluster`. A `perObject` rule has one table for all clusters, since each
     /// object's key includes its cluster.
-    pub(crate) fn id_in(&self, cluster: &str) -> u64 {
-        if cluster.is_empty() || self.per_object {
+    pub(crate) fn id_in(&self, cluster: &ClusterId) -> u64 {
+        if cluster.is_home() || self.per_object {
             self.id
         } else {
-            digest(&[&self.id.to_le_bytes(), cluster.as_bytes()])
+            digest(&[&self.id.to_le_bytes(), cluster.stored().as_bytes()])
         }
     }
 

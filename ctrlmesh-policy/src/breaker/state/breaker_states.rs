@@ -1,25 +1,25 @@
 //! The state of every rule of one pod, and how it is carried over an edit of the policy.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ctrlmesh_api::resource::BucketLevel;
-use ctrlmesh_wire::cluster::MOST_CLUSTERS;
+use ctrlmesh_wire::cluster::{ClusterId, MOST_CLUSTERS};
 
+use crate::breaker::rules::{Guards, Rule};
+use crate::breaker::time::Time;
 use super::bucket_breaker::{BreakerPhase, BucketBreaker};
 use super::object_history::History;
 use super::rule_state::RuleState;
 use super::token_bucket::TokenBucket;
-use crate::breaker::rules::{Guards, Rule};
-use crate::breaker::time::Time;
 
 /// How long the state of a rule outlasts the rule. Saving a file in place, or `kubectl replace --force`,
 /// takes a rule away for a moment, and that must not close its breaker.
 const REMOVED_RULE_GRACE: Duration = Duration::from_secs(60);
 
 /// The name under which all clusters after the first [`MOST_CLUSTERS`] share buckets. No real cluster can have it.
-const OTHER_CLUSTERS: &str = "(others)";
+static OTHER_CLUSTERS: LazyLock<ClusterId> = LazyLock::new(|| ClusterId::Other("(others)".to_owned()));
 
 /// The bucket levels and breaker states of all the rules of one pod. They outlast edits of the policy, and restarts.
 #[derive(Debug, Default)]
@@ -29,7 +29,7 @@ pub struct Ledger {
     pub(super) levels: SharedBucketLevels,
     /// The clusters, besides the pod's own, that have rule states. A rule gets one for a cluster with its first
     /// request there.
-    clusters: BTreeSet<String>,
+    clusters: BTreeSet<ClusterId>,
     /// Whether the state file was unreadable, and no policy has been applied since.
     lost: bool,
     /// The objects that are free to delete. They are stored in a journal of their own, and not in the state file.
@@ -63,7 +63,7 @@ impl Ledger {
         former.retain(|_, state| {
             state.removed_at.is_none_or(|removed_at| now.saturating_sub(removed_at) < REMOVED_RULE_GRACE)
         });
-        self.clusters = former.values().map(|it| it.cluster.clone()).filter(|it| !it.is_empty()).collect();
+        self.clusters = former.values().map(|it| it.cluster.clone()).filter(|it| !it.is_home()).collect();
         for rule in &compiled.rules {
             let is_same =
                 |it: &RuleState| it.removed_at.is_none() || it.rule.as_ref().is_none_or(|old| old == rule);
@@ -92,7 +92,7 @@ impl Ledger {
     }
 
     /// Creates the state of `rule` for `cluster` if it has none. Returns whether it did.
-    pub(super) fn ensure_state_in(&mut self, cluster: &str, rule: &Rule, now: Time) -> bool {
+    pub(super) fn ensure_state_in(&mut self, cluster: &ClusterId, rule: &Rule, now: Time) -> bool {
         let Some(home) = self.rule_states.get(&rule.id) else { return false };
         let Some(rule) = home.active_rule().map(Arc::clone) else { return false };
         let (cluster, id) = (self.bucket_cluster(cluster).to_owned(), self.id_in(cluster, &rule));
@@ -116,19 +116,18 @@ impl Ledger {
     }
 
     /// The key of the state of `rule` for `cluster`.
-    pub(super) fn id_in(&self, cluster: &str, rule: &Rule) -> u64 {
+    pub(super) fn id_in(&self, cluster: &ClusterId, rule: &Rule) -> u64 {
         self.rule_states
             .get(&rule.id)
-            .filter(|_| !cluster.is_empty())
+            .filter(|_| !cluster.is_home())
             .and_then(RuleState::active_rule)
             .map_or(rule.id, |rule| rule.id_in(self.bucket_cluster(cluster)))
     }
 
-    fn bucket_cluster<'a>(&self, cluster: &'a str) -> &'a str {
+    fn bucket_cluster<'a>(&self, cluster: &'a ClusterId) -> &'a ClusterId {
         if self.clusters.len() < MOST_CLUSTERS || self.clusters.contains(cluster) {
             cluster
-        } else {
-            OTHER_CLUSTERS
+        } else { &OTHER_CLUSTERS
         }
     }
 

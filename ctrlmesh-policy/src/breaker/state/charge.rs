@@ -53,7 +53,7 @@ impl Ledger {
 
     pub(super) fn pay(&mut self, cost: &Bill, kind: ChargeKind, now: Time) -> Verdict {
         let mut result = Verdict::default();
-        if !cost.cluster.is_empty() {
+        if !cost.cluster.is_home() {
             cost.rule_costs
                 .iter()
                 .for_each(|it| result.has_grown |= self.ensure_state_in(&cost.cluster, &it.rule, now));

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
+use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::request::RequestInfo;
 use serde::{Deserialize, Serialize};
 
@@ -115,7 +116,7 @@ impl History {
     }
 
     /// The advance payments that may cover `pod` in `cluster`.
-    pub fn prepaid_for(&self, cluster: &str, pod: &StoredObject, now: Time) -> Vec<Prepaid> {
+    pub fn prepaid_for(&self, cluster: &ClusterId, pod: &StoredObject, now: Time) -> Vec<Prepaid> {
         let is_valid = |it: &&Prepaid| now.saturating_sub(it.at) < PAID_FOR && it.may_cover(cluster, pod);
         self.prepaid.iter().filter(is_valid).cloned().collect()
     }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ctrlmesh_api::resource::keys::RESET;
+
 use crate::breaker::rules::Rule;
 use crate::refusal::Refusal;
 

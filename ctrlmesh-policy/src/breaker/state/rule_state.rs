@@ -4,13 +4,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ctrlmesh_wire::cluster::ClusterId;
+
+use crate::breaker::cost::{RuleCost, TRACKED_OBJECTS};
+use crate::breaker::rules::{BucketRate, Rule};
+use crate::breaker::time::Time;
 use super::backlog::BacklogTokens;
 use super::bucket_breaker::{BucketBreaker, BucketRefusal};
 use super::object_table::ObjectBreakerTable;
 use super::rule_refusal::{Cause, Trip};
-use crate::breaker::cost::{RuleCost, TRACKED_OBJECTS};
-use crate::breaker::rules::{BucketRate, Rule};
-use crate::breaker::time::Time;
 
 /// The settings that a rule had when its state was last updated. Comparing them with the rule shows how it was edited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,8 +58,8 @@ pub(super) struct RuleState {
     pub rule: Option<Arc<Rule>>,
     /// When the rule left the policy.
     pub removed_at: Option<Time>,
-    /// The cluster that this state is for; empty for the pod's own.
-    pub cluster: String,
+    /// The cluster that this state is for.
+    pub cluster: ClusterId,
     pub settings: RuleSettings,
     /// Under `perObject`, this is the breaker of the objects that find no room in the table.
     pub breaker: BucketBreaker,
@@ -77,7 +79,7 @@ impl RuleState {
         Self {
             rule: None,
             removed_at: None,
-            cluster: String::new(),
+            cluster: ClusterId::Home,
             settings,
             breaker,
             objects,
@@ -156,9 +158,8 @@ impl RuleState {
         now: Time,
         changed: &mut Vec<BreakerIndex>,
     ) -> Result<u32, Trip> {
-        let cluster = &self.cluster;
         let refusal = |BucketRefusal { cause, wait }, object: Option<String>| {
-            let detail = object.or_else(|| (!cluster.is_empty()).then(|| format!("cluster {cluster}")));
+            let detail = object.or_else(|| self.cluster.other().map(|name| format!("cluster {name}")));
             Trip { rule: Arc::clone(rule), cause, detail, wait }
         };
         self.breaker.check(rule, 0, now).map_err(|denial| refusal(denial, None))?;

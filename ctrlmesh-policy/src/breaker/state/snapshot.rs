@@ -1,14 +1,15 @@
 //! Snapshots of the rules' state, for metrics and `ctrlmesh top`.
 
 use ctrlmesh_api::resource::{BreakerState, Enforcement};
+use ctrlmesh_wire::cluster::ClusterId;
 use serde::{Deserialize, Serialize};
 
+use crate::breaker::rules::Rule;
+use crate::breaker::time::Time;
 use super::breaker_states::Ledger;
 use super::bucket_breaker::BucketBreaker;
 use super::object_table::ObjectBreakerTable;
 use super::rule_state::RuleState;
-use crate::breaker::rules::Rule;
-use crate::breaker::time::Time;
 
 /// The state and counters of one rule at one moment. The counters start at zero when the agent starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,9 +19,9 @@ pub struct RuleSnapshot {
     pub breaker: String,
     /// The rule's name.
     pub rule: String,
-    /// The cluster that this state is for; empty for the pod's own.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub cluster: String,
+    /// The cluster that this state is for.
+    #[serde(default, skip_serializing_if = "ClusterId::is_home")]
+    pub cluster: ClusterId,
     /// Whether the rule is enforced or only audited.
     pub enforcement: Enforcement,
     /// Whether the rule refuses all that it matches.

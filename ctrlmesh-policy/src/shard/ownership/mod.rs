@@ -219,7 +219,7 @@ impl Shard {
     }
 
     fn is_own_namespace(&self, resource: &RequestInfo, namespace: &str) -> bool {
-        !namespace.is_empty() && namespace == self.rules.own_namespace && resource.cluster.is_empty()
+        !namespace.is_empty() && namespace == self.rules.own_namespace && resource.cluster.is_home()
     }
 }
 

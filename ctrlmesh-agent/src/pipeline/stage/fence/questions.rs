@@ -66,7 +66,7 @@ pub async fn is_exempt(pod: &PodIdentity, call: &mut Call, write: &RequestInfo) 
     if dry_run::is_callers_own(call, write).await? {
         return Ok(true);
     }
-    let is_beside = write.cluster.is_empty() && write.namespace == pod.namespace;
+    let is_beside = write.cluster.is_home() && write.namespace == pod.namespace;
     if !(is_beside && write.is("", "pods") && Action::of(write) == Action::Delete) || write.name.is_empty() {
         return Ok(false);
     }

@@ -40,8 +40,8 @@ impl RuleState {
             bytes.extend(rate.interval.to_le_bytes());
             bytes.extend([u8::from(audit), u8::from(reset.is_some())]);
             bytes.extend(reset.unwrap_or_default().to_le_bytes());
-            bytes.push(self.cluster.len() as u8);
-            bytes.extend(self.cluster.as_bytes());
+            bytes.push(self.cluster.stored().len() as u8);
+            bytes.extend(self.cluster.stored().as_bytes());
             bytes.extend(self.backlog.tokens.to_le_bytes());
             bytes.extend(nanos(self.backlog.until));
             return seal(self.first_record + self.object_records(), bytes);

@@ -107,7 +107,7 @@ impl Ledger {
             (RULE, TRACKED_OBJECTS) => Some(ObjectBreakerTable::restore(std::mem::take(objects))),
             _ => return None,
         };
-        let cluster = record.text()?;
+        let cluster = record.text()?.into();
         // A file from before backlogs has zeros here.
         let backlog = BacklogTokens { tokens: u32::from_le_bytes(record.take()?), until: record.time()? };
         let state = RuleState { cluster, backlog, ..RuleState::new(settings, breaker, table) };

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use ctrlmesh_api::resource::{BucketLevel, CircuitBreaker, keys};
+use ctrlmesh_wire::cluster::ClusterId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -171,7 +172,7 @@ impl Ledger {
 
 /// The level of `bucket` for the Lease. Its time is set back to when the bucket held whole tokens, so that no part of
 /// one is lost.
-fn level_of(rule: &Rule, cluster: &str, bucket: TokenBucket, reset: Option<String>) -> BucketLevel {
+fn level_of(rule: &Rule, cluster: &ClusterId, bucket: TokenBucket, reset: Option<String>) -> BucketLevel {
     let part = bucket.credit % u128::from(rule.rate.interval);
     let earned_in = part.checked_div(rule.rate.limit.into()).and_then(|nanos| u64::try_from(nanos).ok());
     let at = bucket.at.saturating_sub(Duration::from_nanos(earned_in.unwrap_or(0)));

@@ -2,6 +2,7 @@
 //! CircuitBreaker's status lists.
 
 use ctrlmesh_api::resource::{BreakerState, CircuitBreaker, TriggerPolicy, keys};
+use ctrlmesh_wire::cluster::ClusterId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -17,7 +18,7 @@ impl Ledger {
     pub fn open_shared(&mut self, breakers: &[CircuitBreaker], shard: Option<&str>, now: Time) {
         let elsewhere =
             breakers.iter().flat_map(|it| it.open_for(shard).map(move |open| (it.name_any(), open)));
-        for (breaker, open) in elsewhere.filter(|(_, open)| (1..=63).contains(&open.cluster.len())) {
+        for (breaker, open) in elsewhere.filter(|(_, open)| open.cluster.other().is_some_and(|name| name.len() <= 63)) {
             let mut rules = self.rule_states.values().filter_map(|it| it.active_rule());
             if let Some(rule) = rules.find(|it| it.breaker == breaker && it.name == open.rule).cloned() {
                 self.ensure_state_in(&open.cluster, &rule, now);
@@ -74,9 +75,9 @@ pub struct RuleState {
     pub breaker: String,
     /// The rule's name.
     pub rule: String,
-    /// The cluster that the breaker is for; empty for the pod's own.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub cluster: String,
+    /// The cluster that the breaker is for.
+    #[serde(default, skip_serializing_if = "ClusterId::is_home")]
+    pub cluster: ClusterId,
     /// Whether the rule refuses what it matches.
     pub state: BreakerState,
     /// Set for an Audit rule, whose `state` is always closed: the state that it would have if it were enforced.
