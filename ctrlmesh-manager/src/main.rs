@@ -1,14 +1,19 @@
-//! The control plane. Running pods do not depend on it.
+//! The manager, which is ctrlmesh's control plane. Running pods do not depend on it.
 //!
-//! Every replica serves [`health`] and the webhooks. Only the one that wins the [`election`] runs the
-//! [`controller`].
+//! Every replica serves [`health`] and the admission [`webhook`]s. Only the one that wins the [`election`] runs
+//! the [`controller`] and the [`labeller`]. This crate does the reading and writing, through [`apiserver`]. The
+//! decisions are in [`ctrlmesh_control`], which does no I/O.
+//!
+//! The unit tests need no cluster. They run on a paused clock against the in-memory `apiserver::fake`.
 
+mod apiserver;
+mod clock;
 mod controller;
 mod election;
 mod health;
 mod labeller;
+mod listener;
 mod options;
-mod templates;
 mod webhook;
 
 use std::process::ExitCode;
@@ -21,16 +26,16 @@ use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use crate::election::Election;
-use crate::health::Readiness;
-use crate::options::Options;
+use crate::election::LeaderElection;
+use crate::health::ReplicaReadiness;
+use crate::options::ManagerOptions;
 
 /// How long webhooks are still served after SIGTERM, while the Service stops sending calls here.
-const LINGER: Duration = Duration::from_secs(5);
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(5);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let options = match Options::try_parse() {
+    let options = match ManagerOptions::try_parse() {
         Ok(options) => options,
         Err(help) if !help.use_stderr() => help.exit(),
         Err(mistake) => {
@@ -50,30 +55,32 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(options: Options) -> anyhow::Result<()> {
+async fn run(options: ManagerOptions) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
     let client = connect().await?;
 
-    let prometheus = controller::Prometheus::new(options.prometheus_url.as_ref())?;
-    let readiness = Arc::new(Readiness::default());
-    let mut election = Election::new(&client, &options.namespace, readiness.gate("the apiserver"));
-    let admin = health::bind(options.admin_port).await?;
+    let prometheus = controller::PrometheusClient::new(options.prometheus_url.as_ref())?;
+    let readiness = Arc::new(ReplicaReadiness::default());
+    let mut election = LeaderElection::new(&client, &options.namespace, readiness.gate("the apiserver"));
+    let admin = listener::bind(options.admin_port).await?;
     let serves_webhooks = !options.no_webhooks;
     if serves_webhooks {
-        webhook::start(&client, &options, readiness.gate("the webhooks' certificate")).await?;
+        webhook::start(&client, options.webhook_server(), readiness.gate("the webhooks' certificate"))
+            .await?;
     }
     tokio::spawn(health::serve(admin, readiness));
 
     info!(version = env!("CARGO_PKG_VERSION"), webhooks = serves_webhooks, "started");
+    let lead = || controller::run(client.clone(), prometheus.clone(), &options.labelling, serves_webhooks);
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        never = election.run(|| controller::run(client.clone(), prometheus.clone(), &options.labelling, serves_webhooks)) => match never {},
+        never = election.run(lead) => match never {},
     }
-    election.resign().await;
+    election.release().await;
     if serves_webhooks {
-        tokio::time::sleep(LINGER).await;
+        tokio::time::sleep(SHUTDOWN_DELAY).await;
     }
     info!("stopped");
     Ok(())

@@ -1,4 +1,4 @@
-//! The command line.
+//! The manager's command line.
 
 use std::path::PathBuf;
 
@@ -11,16 +11,17 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::webhook::MAX_PERIOD;
+use crate::labeller::LabellerOptions;
+use crate::webhook::{MAX_RENEWAL_PERIOD, WebhookServerConfig};
 
 /// Injects ctrlmesh into pods, plans shards and keeps status, in all namespaces.
 ///
 /// It uses its pod's ServiceAccount, or KUBECONFIG.
 #[derive(Debug, Parser)]
 #[command(name = "ctrlmesh-manager", version)]
-pub struct Options {
+pub struct ManagerOptions {
     /// The manager's own namespace, where its replicas elect a leader
-    #[arg(long, env = "POD_NAMESPACE", value_parser = namespace)]
+    #[arg(long, env = "POD_NAMESPACE", value_parser = parse_namespace)]
     pub namespace: String,
     /// Run only the controllers: inject no pod and validate no resource
     #[arg(long)]
@@ -35,13 +36,13 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub certificate_dir: Option<PathBuf>,
     /// How often to replace the certificate that the manager makes itself
-    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = renewal)]
+    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = parse_renewal)]
     pub certificate_renewal: GoDuration,
     /// Where to send the queries of rollouts' metrics, such as http://prometheus.monitoring:9090
-    #[arg(long, value_name = "URL", value_parser = url)]
+    #[arg(long, value_name = "URL", value_parser = parse_url)]
     pub prometheus_url: Option<Uri>,
     #[command(flatten)]
-    pub labelling: crate::labeller::Settings,
+    pub labelling: LabellerOptions,
     /// Where to serve /readyz and /healthz
     #[arg(long, value_name = "PORT", default_value_t = ADMIN_PORT)]
     pub admin_port: u16,
@@ -61,7 +62,19 @@ enum LogFormat {
     Text,
 }
 
-impl Options {
+impl ManagerOptions {
+    /// Returns the options that the webhook server needs.
+    pub fn webhook_server(&self) -> WebhookServerConfig {
+        WebhookServerConfig {
+            port: self.webhook_port,
+            namespace: self.namespace.clone(),
+            injection: self.injection.clone(),
+            certificate_dir: self.certificate_dir.clone(),
+            certificate_renewal: self.certificate_renewal.get(),
+        }
+    }
+
+    /// Sends the log to standard error, at the level and in the format that were asked for.
     pub fn start_logging(&self) {
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         let lines = match self.log_format {
@@ -76,14 +89,14 @@ impl Options {
     }
 }
 
-fn renewal(text: &str) -> Result<GoDuration, String> {
+fn parse_renewal(text: &str) -> Result<GoDuration, String> {
     let period = text.parse::<GoDuration>().map_err(|error| error.to_string())?;
     // A shorter one could pass before a replica has looked at the Secret again.
-    let is_in_range = period.get().as_secs() >= 15 && period.get() <= MAX_PERIOD;
-    if is_in_range { Ok(period) } else { Err(format!("use 15s to {}h", MAX_PERIOD.as_secs() / 3600)) }
+    let is_in_range = period.get().as_secs() >= 15 && period.get() <= MAX_RENEWAL_PERIOD;
+    if is_in_range { Ok(period) } else { Err(format!("use 15s to {}h", MAX_RENEWAL_PERIOD.as_secs() / 3600)) }
 }
 
-fn url(text: &str) -> Result<Uri, &'static str> {
+fn parse_url(text: &str) -> Result<Uri, &'static str> {
     let is_plain =
         |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && !text.contains(['@', '?']);
     text.parse()
@@ -92,11 +105,35 @@ fn url(text: &str) -> Result<Uri, &'static str> {
         .ok_or("write http://HOST:PORT or https://HOST:PORT, with no user or query")
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+fn parse_namespace(text: &str) -> Result<String, &'static str> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     if is_plain && (1..=63).contains(&text.len()) {
         Ok(text.to_owned())
     } else {
         Err("a namespace's name is 1 to 63 lower-case letters, digits and '-'")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_that_cannot_work_are_rejected() {
+        let parses = |args: &str| {
+            let args = format!("ctrlmesh-manager --namespace system {args}");
+            ManagerOptions::try_parse_from(args.split_whitespace()).is_ok()
+        };
+        for (good, bad) in [
+            ("--certificate-renewal 15s", "--certificate-renewal 14s"),
+            ("--certificate-renewal 4320h", "--certificate-renewal 4321h"),
+            ("--prometheus-url https://p.example", "--prometheus-url https://user:secret@p.example"),
+            ("--prometheus-url http://p.example:9090", "--prometheus-url p.example:9090"),
+            ("--label-rate 1", "--label-rate 0"),
+            ("--label-resources pods", "--label-resources pods --no-webhooks"),
+            (r#"--injection {"image":"a"}"#, r#"--injection {"imag":"a"}"#),
+        ] {
+            assert!(parses(good) && !parses(bad), "{good}, but not {bad}");
+        }
     }
 }

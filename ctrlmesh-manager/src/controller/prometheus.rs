@@ -1,6 +1,7 @@
 //! Asks Prometheus for a rollout's metrics.
 //!
-//! Its address is the manager's own setting, and no resource's: a namespace cannot aim the manager at a host.
+//! Its address comes from the manager's command line and never from a resource, so that no user of a namespace
+//! can make the manager call another host.
 
 use std::time::Duration;
 
@@ -11,15 +12,18 @@ use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use kube::{Client, Config};
 
-/// A pass waits for this, and with it a failure of the built-in metrics.
+use crate::apiserver::concise_error;
+
+/// This is short because a reconcile waits for the answer, which also delays a rollback on the built-in metrics.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
-/// Holds a client, if there is an address. The client has no credentials.
+/// A client for `--prometheus-url`, if that was given. It has no credentials.
 #[derive(Clone)]
-pub struct Prometheus(Option<Client>);
+pub struct PrometheusClient(Option<Client>);
 
-impl Prometheus {
+impl PrometheusClient {
+    /// Makes the client. Without a `url`, every query fails with a message that says so.
     pub fn new(url: Option<&Uri>) -> Result<Self> {
         let client = url.map(|url| {
             let mut config = Config::new(url.clone());
@@ -34,7 +38,8 @@ impl Prometheus {
             .context("cannot use --prometheus-url; for https, name a CA file in SSL_CERT_FILE")
     }
 
-    pub async fn ask(&self, query: &str) -> Answer {
+    /// Runs an instant query.
+    pub async fn query(&self, query: &str) -> Answer {
         let reply = tokio::time::timeout(TIMEOUT, self.get(&query_path(query))).await;
         match reply.context("Prometheus did not answer in time").flatten() {
             Ok((code, body)) => read_answer(code, &body),
@@ -47,7 +52,7 @@ impl Prometheus {
             bail!("the manager has no --prometheus-url (in the chart, prometheus.url)")
         };
         let sent = client.send(Request::get(path).body(Body::empty())?).await;
-        let (head, body) = sent.map_err(super::explain).context("cannot reach Prometheus")?.into_parts();
+        let (head, body) = sent.map_err(concise_error).context("cannot reach Prometheus")?.into_parts();
         let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(anyhow::Error::from_boxed);
         Ok((head.status.as_u16(), body.context("cannot read Prometheus's reply")?.to_bytes().into()))
     }

@@ -1,4 +1,4 @@
-//! The namespaces that wait for a pass. None is in two passes at once, and none waits twice.
+//! The work queue of namespaces. No namespace is reconciled twice at once, and none is queued twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -7,33 +7,37 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+/// The namespaces that need to be reconciled.
 #[derive(Default)]
-pub struct Queue {
-    state: Mutex<State>,
+pub struct NamespaceQueue {
+    state: Mutex<QueueState>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
-    /// With the time from which each is due.
+struct QueueState {
+    /// The queued namespaces, each with the time from which it is due.
     waiting: BTreeMap<String, Instant>,
-    taken: BTreeSet<String>,
-    resting_until: BTreeMap<String, Instant>,
+    /// The namespaces that are being reconciled.
+    in_progress: BTreeSet<String>,
+    /// The earliest time at which a namespace that has just been reconciled may be in_progress again.
+    not_before: BTreeMap<String, Instant>,
 }
 
-impl Queue {
+impl NamespaceQueue {
+    /// Queues `namespace` to be reconciled as soon as possible.
     pub fn push(&self, namespace: String) {
         self.push_after(namespace, Duration::ZERO);
     }
 
-    /// Asks for a pass in `delay`. A change meanwhile does not have to wait that long.
+    /// Queues `namespace` to be reconciled after `delay`, or sooner if it is also pushed with a shorter one.
     pub fn push_after(&self, namespace: String, delay: Duration) {
         let due = Instant::now() + delay;
         self.lock().waiting.entry(namespace).and_modify(|known| *known = due.min(*known)).or_insert(due);
         self.changed.notify_one();
     }
 
-    /// The namespace that has been due for longest. It is not given out again before [`Self::finish`].
+    /// Waits for the namespace that has been due for longest. It is not given out again before [`Self::finish`].
     pub async fn take(&self) -> String {
         loop {
             let next = self.lock().next();
@@ -41,7 +45,7 @@ impl Queue {
                 Some((due, namespace)) if due <= Instant::now() => {
                     let mut state = self.lock();
                     state.waiting.remove(&namespace);
-                    state.taken.insert(namespace.clone());
+                    state.in_progress.insert(namespace.clone());
                     return namespace;
                 }
                 Some((due, _)) => drop(timeout_at(due, self.changed.notified()).await),
@@ -50,25 +54,25 @@ impl Queue {
         }
     }
 
-    /// Ends a pass. The next one starts no sooner than after `rest`.
-    pub fn finish(&self, namespace: &str, rest: Duration) {
+    /// Ends a reconcile of `namespace`. The next one starts no sooner than after `min_interval`.
+    pub fn finish(&self, namespace: &str, min_interval: Duration) {
         let (mut state, now) = (self.lock(), Instant::now());
-        state.taken.remove(namespace);
-        state.resting_until.retain(|_, until| *until > now);
-        state.resting_until.insert(namespace.to_owned(), now + rest);
+        state.in_progress.remove(namespace);
+        state.not_before.retain(|_, until| *until > now);
+        state.not_before.insert(namespace.to_owned(), now + min_interval);
         self.changed.notify_one();
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, QueueState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
+impl QueueState {
     fn next(&self) -> Option<(Instant, String)> {
-        let free = self.waiting.iter().filter(|(namespace, _)| !self.taken.contains(*namespace));
+        let free = self.waiting.iter().filter(|(namespace, _)| !self.in_progress.contains(*namespace));
         let due = free.map(|(namespace, since)| {
-            (self.resting_until.get(namespace).unwrap_or(since).max(since), namespace)
+            (self.not_before.get(namespace).unwrap_or(since).max(since), namespace)
         });
         due.min().map(|(due, namespace)| (*due, namespace.clone()))
     }
@@ -81,8 +85,8 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_change_during_a_pass_gets_one_more_pass_after_it() {
-        let queue = Queue::default();
+    async fn a_change_during_a_reconcile_gets_one_more_reconcile_after_it() {
+        let queue = NamespaceQueue::default();
         let next = || queue.take().now_or_never();
         queue.push("a".into());
         assert_eq!(next().as_deref(), Some("a"));
@@ -96,6 +100,6 @@ mod tests {
 
         queue.finish("b", Duration::from_secs(3600));
         queue.push("b".into());
-        assert_eq!(next(), None, "it is resting");
+        assert_eq!(next(), None, "its minimum interval has not passed");
     }
 }

@@ -4,21 +4,36 @@ use anyhow::{Context, Result};
 use ctrlmesh_api::resource::{RolloutPhase, RolloutStatus, ShardingConfig, ShardingConfigStatus};
 use ctrlmesh_api::root;
 use ctrlmesh_control::namespace::Namespace;
-use ctrlmesh_control::rollout::{Advance, Situation, Source};
+use ctrlmesh_control::rollout::{Situation, Source};
 use futures_util::future::join_all;
 use kube::ResourceExt;
 use kube::runtime::events::EventType;
 
-use super::reconcile::Reconciler;
-use crate::templates::Templates;
+use super::pods::delete_pod;
+use super::prometheus::PrometheusClient;
+use crate::apiserver::{ObjectWriter, TemplateReader, record_event};
 
-impl Reconciler<'_> {
-    /// Leaves in `namespace` the statuses that it has written, so that a pause follows a failure at once.
-    pub(super) async fn rollouts(&self, namespace: &mut Namespace) -> Vec<Result<()>> {
+/// Makes the reads and writes that rollouts need.
+pub struct RolloutReconciler {
+    writer: ObjectWriter,
+    prometheus: PrometheusClient,
+}
+
+impl RolloutReconciler {
+    /// Makes a reconciler that asks `prometheus` for the rollouts' metrics.
+    pub fn new(writer: ObjectWriter, prometheus: PrometheusClient) -> Self {
+        Self { writer, prometheus }
+    }
+
+    /// Advances each root's rollout, then creates or deletes the CircuitBreakers that pause failed revisions.
+    ///
+    /// It copies the statuses that it has written into `namespace`, so that a pause follows a failure at once.
+    pub async fn reconcile(&self, namespace: &mut Namespace) -> Vec<Result<()>> {
         let mut results = Vec::new();
-        let roots = namespace.shards.iter().filter_map(|it| it.valid()).filter(|it| is_concerned(it));
+        let roots =
+            namespace.shards.iter().filter_map(|it| it.valid()).filter(|it| has_rollout_or_its_status(it));
         for config in roots.cloned().collect::<Vec<_>>() {
-            let written = self.rollout(namespace, &config).await.map(|rollout| {
+            let written = self.reconcile_root(namespace, &config).await.map(|rollout| {
                 let known = namespace.shards.iter_mut().filter(|it| it.resource.metadata == config.metadata);
                 known.for_each(|it| it.resource.status.get_or_insert_default().rollout = rollout.clone());
             });
@@ -26,7 +41,7 @@ impl Reconciler<'_> {
         }
         let pauses = namespace.rollout_pauses();
         for pause in &pauses.write {
-            results.push(self.writer.put(pause).await);
+            results.push(self.writer.create_or_replace(pause).await);
         }
         // After a failed write, the status that calls for a pause may be one that the cache has yet to see.
         if results.iter().all(Result::is_ok) {
@@ -37,29 +52,35 @@ impl Reconciler<'_> {
         results
     }
 
-    /// Returns the status that is on record afterwards.
-    async fn rollout(&self, namespace: &Namespace, config: &ShardingConfig) -> Result<Option<RolloutStatus>> {
+    /// Advances one rollout, and returns the status that is stored afterwards. Pods are deleted only when the stored
+    /// status is current, because the injector reads it to choose the revision of their replacements.
+    async fn reconcile_root(
+        &self,
+        namespace: &Namespace,
+        config: &ShardingConfig,
+    ) -> Result<Option<RolloutStatus>> {
         let recorded = config.rollout_status().cloned();
         let Some(root) = root::active_root(config).filter(|root| root.rollout.is_some()) else {
-            return self.record(config, None).await;
+            return self.write_status(config, None).await;
         };
-        let templates = Templates::new(&self.writer.0, &namespace.name);
+        let templates = TemplateReader::new(self.writer.client(), &namespace.name);
         let Some(workload) = templates.workload(root.target()).await? else { return Ok(recorded) };
-        let mut source = Source::read(&workload);
-        source.is_handing_over = namespace.is_handing_over(config);
-        let source = self.complete(source, &templates, namespace, config).await?;
-        let situation = Situation::new(namespace, config, &source).context("the root has no rollout")?;
+        let mut inputs = Source::read(&workload);
+        inputs.is_handing_over = namespace.is_handing_over(config);
+        let inputs = self.read_templates_and_metrics(inputs, &templates, namespace, config).await?;
+        let situation = Situation::new(namespace, config, &inputs).context("the root has no rollout")?;
 
-        let Advance { status, news } = situation.advance();
+        let next = situation.advance();
+        let (status, events) = (next.status, next.news);
         for revision in situation.revisions_to_store(&status) {
-            self.writer.put(&revision).await?;
+            self.writer.create_or_replace(&revision).await?;
         }
         if recorded.as_ref() != Some(&status) {
-            // Only one write can succeed from this version, so each piece of news gets one Event.
-            let written = self.record(config, Some(status)).await?;
-            for it in news {
+            // Only one write can succeed from this version, so no Event is recorded twice.
+            let written = self.write_status(config, Some(status)).await?;
+            for it in events {
                 let kind = if it.is_warning { EventType::Warning } else { EventType::Normal };
-                self.announce(config, kind, it.reason, it.note).await;
+                record_event(self.writer.client(), config, kind, it.reason, it.note).await;
             }
             return Ok(written);
         }
@@ -67,7 +88,7 @@ impl Reconciler<'_> {
         for pod in situation.pods_to_replace() {
             let note =
                 format!("deleted pod {}, so that its successor gets the approved revision", pod.name());
-            self.delete_pod(config, pod, reason, note).await?;
+            delete_pod(&self.writer, config, pod, reason, note).await?;
         }
         for revision in situation.spent_revisions(&status) {
             self.writer.delete(&revision).await?;
@@ -75,35 +96,36 @@ impl Reconciler<'_> {
         Ok(recorded)
     }
 
-    /// Adds what the rollout asks for.
-    async fn complete(
+    /// Adds to `inputs` the stored revisions, and the pod templates and Prometheus's answers that the rollout needs.
+    async fn read_templates_and_metrics(
         &self,
-        mut source: Source,
-        templates: &Templates<'_>,
+        mut inputs: Source,
+        templates: &TemplateReader<'_>,
         namespace: &Namespace,
         config: &ShardingConfig,
     ) -> Result<Source> {
-        source.stored = templates.stored_revisions(&config.name_any()).await?;
-        let asked = Situation::new(namespace, config, &source).map(|it| (it.origins(), it.queries()));
+        inputs.stored = templates.stored_revisions(&config.name_any()).await?;
+        let asked = Situation::new(namespace, config, &inputs).map(|it| (it.origins(), it.queries()));
         let (origins, queries) = asked.unwrap_or_default();
         for origin in origins {
-            source.origins.extend(templates.origin(&origin).await?.map(|template| (origin, template)));
+            inputs.origins.extend(templates.origin(&origin).await?.map(|template| (origin, template)));
         }
-        let answers = join_all(queries.iter().map(|query| self.prometheus.ask(query))).await;
-        source.answers = queries.into_iter().zip(answers).collect();
-        Ok(source)
+        let answers = join_all(queries.iter().map(|query| self.prometheus.query(query))).await;
+        inputs.answers = queries.into_iter().zip(answers).collect();
+        Ok(inputs)
     }
 
-    async fn record(
+    async fn write_status(
         &self,
         config: &ShardingConfig,
         rollout: Option<RolloutStatus>,
     ) -> Result<Option<RolloutStatus>> {
         let status = ShardingConfigStatus { rollout, ..config.status.clone().unwrap_or_default() };
-        self.writer.status(config, &status).await.map(|()| status.rollout)
+        self.writer.replace_status(config, &status).await.map(|()| status.rollout)
     }
 }
 
-fn is_concerned(config: &ShardingConfig) -> bool {
+/// Whether `config` has a rollout, or the status of one that must be cleared.
+fn has_rollout_or_its_status(config: &ShardingConfig) -> bool {
     config.rollout_status().is_some() || root::active_root(config).is_some_and(|root| root.rollout.is_some())
 }

@@ -1,4 +1,4 @@
-//! Passes over the objects of one resource, a page at a time and at a set pace.
+//! Lists the objects of one resource, a page at a time, and corrects their labels at a limited rate.
 
 use std::time::Duration;
 
@@ -14,30 +14,39 @@ use serde_json::Value;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::Settings;
-use crate::controller::{MANAGER, explain};
+use super::options::LabellerOptions;
+use crate::apiserver::{FIELD_MANAGER, concise_error};
+use crate::clock;
 
-/// Between passes over a complete resource. They label what was written while the webhook did not answer.
+/// The time between passes once the backfill is complete. They label what was written while the webhook did not answer.
 const AUDIT_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 const RETRY_DELAY: SignedDuration = SignedDuration::from_secs(5);
-const MAX_PAGE: u32 = 500;
+const MAX_PAGE_SIZE: u32 = 500;
 /// A page is kept to this many seconds of writes.
 const PAGE_SECONDS: u32 = 10;
 const CONCURRENT_WRITES: usize = 8;
 
-pub struct Sweep {
+/// The repeated passes over the objects of one resource, for as long as it stays in one stage.
+pub struct LabelSweep {
     stage: Stage,
-    state: State,
+    state: SweepState,
+    /// How many objects have been patched.
     written: u64,
+    /// The last failure, until a pass ends without one.
     error: Option<String>,
 }
 
-enum State {
-    Resting { until: Timestamp, last: Option<Pass> },
-    Walking(Walk),
+/// Whether a sweep is between two passes or in the middle of one.
+enum SweepState {
+    /// Entered at the start, and when a pass has ended or failed. A new pass begins at `until`. `last` is the
+    /// pass before, if it reached its last page.
+    Waiting { until: Timestamp, last: Option<Pass> },
+    /// Entered when a page is done and more follow. Each step does one more, until the last or an error.
+    Listing(PassInProgress),
 }
 
-struct Walk {
+/// A pass that has begun, with its place in the paginated list.
+struct PassInProgress {
     pass: Pass,
     /// `None` if the objects are out of reach: the resource has gone, or the manager may no longer label it.
     kind: Option<ApiResource>,
@@ -46,18 +55,24 @@ struct Walk {
     failure: Option<String>,
 }
 
-impl Sweep {
-    /// A new leader looks at once, since there may have been none for a while.
-    pub fn new(stage: Stage, is_seen_through: bool) -> Self {
-        let until =
-            if is_seen_through && stage.ripe_at().is_none() { after(AUDIT_INTERVAL) } else { Timestamp::MIN };
-        Self { stage, state: State::Resting { until, last: None }, written: 0, error: None }
+impl LabelSweep {
+    /// `follows_own_sweep` says that this leader swept the resource in its previous stage. Otherwise the first pass
+    /// begins at once even if the backfill is complete, since there may have been no leader for a while.
+    pub fn new(stage: Stage, follows_own_sweep: bool) -> Self {
+        let until = if follows_own_sweep && stage.ripe_at().is_none() {
+            after(AUDIT_INTERVAL)
+        } else {
+            Timestamp::MIN
+        };
+        Self { stage, state: SweepState::Waiting { until, last: None }, written: 0, error: None }
     }
 
+    /// Returns the stage that this sweep was started for.
     pub fn stage(&self) -> Stage {
         self.stage
     }
 
+    /// Returns the progress, for the status of ShardingConfigs.
     pub fn progress(&self) -> Progress {
         let error = self.error.clone();
         match self.stage {
@@ -68,33 +83,37 @@ impl Sweep {
 
     /// The last pass, if it came to its end and no other has begun.
     pub fn finished(&self) -> Option<&Pass> {
-        if let State::Resting { last, .. } = &self.state { last.as_ref() } else { None }
+        if let SweepState::Waiting { last, .. } = &self.state { last.as_ref() } else { None }
     }
 
+    /// Whether a pass is under way, or it is time for the next.
     pub fn is_due(&self) -> bool {
-        !matches!(self.state, State::Resting { until, .. } if until > Timestamp::now())
+        !matches!(self.state, SweepState::Waiting { until, .. } if until > clock::now())
     }
 
-    /// Sees to one page.
-    pub async fn step(&mut self, client: &Client, resource: &GroupResource, settings: &Settings) {
-        let resting = State::Resting { until: after(RETRY_DELAY), last: None };
-        let state = std::mem::replace(&mut self.state, resting);
+    /// Lists one page and corrects its objects, beginning a new pass if none is under way.
+    pub async fn step(&mut self, client: &Client, resource: &GroupResource, options: &LabellerOptions) {
+        let waiting = SweepState::Waiting { until: after(RETRY_DELAY), last: None };
+        let state = std::mem::replace(&mut self.state, waiting);
         let stepped = async {
-            let mut walk = match state {
-                State::Walking(walk) => walk,
-                State::Resting { .. } => Walk::begin(client, resource, self.stage, settings).await?,
+            let mut current = match state {
+                SweepState::Listing(current) => current,
+                SweepState::Waiting { .. } => {
+                    PassInProgress::begin(client, resource, self.stage, options).await?
+                }
             };
-            self.written += walk.page(client, settings.label_rate).await?;
-            anyhow::Ok(walk)
+            self.written += current.correct_page(client, options.label_rate).await?;
+            anyhow::Ok(current)
         };
         match stepped.await {
-            Ok(walk) if walk.next_page.is_some() => {
-                self.error = walk.failure.clone().or(self.error.take());
-                self.state = State::Walking(walk);
+            Ok(current) if current.next_page.is_some() => {
+                self.error = current.failure.clone().or(self.error.take());
+                self.state = SweepState::Listing(current);
             }
-            Ok(Walk { pass, failure, .. }) => {
+            Ok(PassInProgress { pass, failure, .. }) => {
                 info!(%resource, seen = pass.seen, amiss = pass.amiss, failure, "passed over the labels");
-                self.state = State::Resting { until: next_after(&pass, failure.is_some()), last: Some(pass) };
+                self.state =
+                    SweepState::Waiting { until: next_pass_at(&pass, failure.is_some()), last: Some(pass) };
                 self.error = failure;
             }
             Err(error) => {
@@ -105,65 +124,67 @@ impl Sweep {
     }
 }
 
-fn next_after(pass: &Pass, has_failed: bool) -> Timestamp {
+/// Returns when the pass after `pass` should begin.
+fn next_pass_at(pass: &Pass, has_failed: bool) -> Timestamp {
     // An object that cannot be written must not keep the apiserver listing without end.
-    let rest =
-        Timestamp::now().duration_since(pass.began).saturating_mul(10).clamp(RETRY_DELAY, AUDIT_INTERVAL);
+    let backoff =
+        clock::now().duration_since(pass.began).saturating_mul(10).clamp(RETRY_DELAY, AUDIT_INTERVAL);
     match pass.stage.ripe_at() {
-        _ if has_failed => after(rest),
+        _ if has_failed => after(backoff),
         None => after(AUDIT_INTERVAL),
-        Some(ripe) => ripe.max(after(SignedDuration::from_secs(1))),
+        Some(earliest) => earliest.max(after(SignedDuration::from_secs(1))),
     }
 }
 
 fn after(delay: SignedDuration) -> Timestamp {
-    Timestamp::now().checked_add(delay).unwrap_or(Timestamp::MAX)
+    clock::now().checked_add(delay).unwrap_or(Timestamp::MAX)
 }
 
-impl Walk {
+impl PassInProgress {
     async fn begin(
         client: &Client,
         resource: &GroupResource,
         stage: Stage,
-        settings: &Settings,
+        options: &LabellerOptions,
     ) -> Result<Self> {
-        let pass = Pass { stage, began: Timestamp::now(), seen: 0, amiss: 0, version: 0 };
-        let mut walk = Self { pass, kind: None, next_page: None, failure: None };
-        if !settings.label_resources.contains(resource) {
-            return Ok(walk);
+        let pass = Pass { stage, began: clock::now(), seen: 0, amiss: 0, version: 0 };
+        let mut current = Self { pass, kind: None, next_page: None, failure: None };
+        if !options.label_resources.contains(resource) {
+            return Ok(current);
         }
         let served = match discovery::group(client, &resource.group).await {
             Ok(group) => group.resources_by_stability(),
             Err(kube::Error::Discovery(_)) => Vec::new(),
-            Err(error) => return Err(explain(error).context("cannot discover it")),
+            Err(error) => return Err(concise_error(error).context("cannot discover it")),
         };
         let found = served.into_iter().find(|(it, _)| it.plural == resource.plural);
         if stage.goal() == Goal::Labelled {
             let (_, capabilities) = found.as_ref().context("the cluster has no such resource")?;
             ensure!(capabilities.scope == Scope::Namespaced, "only a namespaced resource can be labelled");
         }
-        walk.kind = found.filter(|(_, it)| it.scope == Scope::Namespaced).map(|(kind, _)| kind);
-        Ok(walk)
+        current.kind = found.filter(|(_, it)| it.scope == Scope::Namespaced).map(|(kind, _)| kind);
+        Ok(current)
     }
 
-    /// Returns how many objects it has written.
-    async fn page(&mut self, client: &Client, rate: u32) -> Result<u64> {
+    /// Corrects the objects of the next page, and returns how many it has patched.
+    async fn correct_page(&mut self, client: &Client, rate: u32) -> Result<u64> {
         let Some(kind) = &self.kind else { return Ok(0) };
         let params = ListParams {
-            limit: Some(MAX_PAGE.min(rate * PAGE_SECONDS)),
+            limit: Some(MAX_PAGE_SIZE.min(rate * PAGE_SECONDS)),
             continue_token: self.next_page.take(),
             ..ListParams::default()
         };
         let page = match Api::<DynamicObject>::all_with(client.clone(), kind).list_metadata(&params).await {
             Ok(page) => page,
-            // The list's version has been compacted. To go on from the present is as good, since right labels stay right.
+            // The list's version has been compacted. Going on from the present is as good, because
+            // the webhooks keep right labels right.
             Err(kube::Error::Api(ref status))
                 if let Some(token) = status.metadata.as_ref().and_then(|it| it.continue_.as_ref()) =>
             {
                 self.next_page = Some(token.clone());
                 return Ok(0);
             }
-            Err(error) => return Err(explain(error).context("cannot list it")),
+            Err(error) => return Err(concise_error(error).context("cannot list it")),
         };
         let version = page.metadata.resource_version.and_then(|it| it.parse().ok());
         self.pass.version = version.context("its resourceVersions are no numbers")?;
@@ -179,7 +200,7 @@ impl Walk {
             sleep(Duration::from_secs(1) / rate).await;
             patch
         });
-        let writes = paced.map(|(namespace, name, patch)| write(client, kind, namespace, name, patch));
+        let writes = paced.map(|(namespace, name, patch)| patch_labels(client, kind, namespace, name, patch));
         let results: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
         self.pass.amiss += results.len() as u64;
         let first = results.iter().find_map(|result| result.as_ref().err());
@@ -188,7 +209,8 @@ impl Walk {
     }
 }
 
-async fn write(
+/// Sends `patch` for one object. It is no error if the object has gone.
+async fn patch_labels(
     client: &Client,
     kind: &ApiResource,
     namespace: String,
@@ -196,10 +218,10 @@ async fn write(
     patch: Value,
 ) -> Result<()> {
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, kind);
-    let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
     match api.patch_metadata(&name, &params, &Patch::Merge(patch)).await {
         Ok(_) => Ok(()),
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        Err(error) => Err(explain(error).context(format!("cannot write {namespace}/{name}"))),
+        Err(error) => Err(concise_error(error).context(format!("cannot write {namespace}/{name}"))),
     }
 }

@@ -1,4 +1,4 @@
-//! Where the webhooks' certificate comes from: a Secret that the replicas keep together, or cert-manager's files.
+//! Keeps the webhooks' certificate current, from a Secret that the replicas share or from cert-manager's files.
 
 use std::convert::Infallible;
 use std::fmt::Debug;
@@ -12,7 +12,6 @@ use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use rustls::ServerConfig;
@@ -25,36 +24,32 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
-use super::rotation::{Keyring, Pair, Schedule};
-use crate::options::Options;
+use super::rotation::{CertificateAndKey, CertificateSet, RotationSchedule};
+use crate::apiserver::MAIN_CONFIGURATION;
+use crate::clock;
 
 const SECRET: &str = "ctrlmesh-webhook";
 const SERVICE: &str = "ctrlmesh-manager";
-/// The name of both webhook configurations.
-const CONFIGURATION: &str = "ctrlmesh";
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub enum Source {
+/// Where the serving certificate comes from.
+pub enum CertificateSource {
+    /// A directory with `tls.crt` and `tls.key`, which someone else renews.
     Files(PathBuf),
-    Own { client: Client, namespace: String, schedule: Schedule },
+    /// A Secret in which the replicas keep self-signed certificates, which they rotate themselves.
+    Secret { client: Client, namespace: String, schedule: RotationSchedule },
 }
 
-impl Source {
-    pub fn new(client: &Client, options: &Options) -> Self {
-        let own = || Self::Own {
-            client: client.clone(),
-            namespace: options.namespace.clone(),
-            schedule: Schedule {
-                host: format!("{SERVICE}.{}.svc", options.namespace),
-                period: options.certificate_renewal.get(),
-            },
-        };
-        options.certificate_dir.clone().map_or_else(own, Self::Files)
+impl CertificateSource {
+    /// Uses the Secret in the manager's `namespace`, and rotates its certificate every `period`.
+    pub fn secret(client: &Client, namespace: &str, period: Duration) -> Self {
+        let schedule = RotationSchedule { host: format!("{SERVICE}.{namespace}.svc"), period };
+        Self::Secret { client: client.clone(), namespace: namespace.to_owned(), schedule }
     }
 
     /// Keeps `current` up to date. On a failure, the last certificate stays.
-    pub async fn follow(self, current: watch::Sender<Option<TlsAcceptor>>) -> Infallible {
+    pub async fn keep_current(self, current: watch::Sender<Option<TlsAcceptor>>) -> Infallible {
         let mut serving = None;
         loop {
             let refreshed = self.read().await.and_then(|pair| {
@@ -72,55 +67,64 @@ impl Source {
         }
     }
 
-    async fn read(&self) -> anyhow::Result<Pair> {
+    /// Returns the certificate to serve now.
+    pub async fn read(&self) -> anyhow::Result<CertificateAndKey> {
         match self {
             Self::Files(dir) => {
                 let read = |name| {
                     std::fs::read_to_string(dir.join(name))
                         .with_context(|| format!("{}/{name}", dir.display()))
                 };
-                Ok(Pair { certificate: read("tls.crt")?, key: read("tls.key")? })
+                Ok(CertificateAndKey { certificate: read("tls.crt")?, key: read("tls.key")? })
             }
-            Self::Own { client, namespace, schedule } => maintain(client, namespace, schedule).await,
+            Self::Secret { client, namespace, schedule } => {
+                reconcile_secret(client, namespace, schedule).await
+            }
         }
     }
 }
 
-/// One round, which any replica may run at any time: of two that write at once, one gets a conflict and tries again.
-async fn maintain(client: &Client, namespace: &str, schedule: &Schedule) -> anyhow::Result<Pair> {
+/// Fills or rotates the Secret as needed, and returns the certificate to serve once the apiserver trusts it.
+///
+/// Any replica may do this at any time. If two write at once, one gets a conflict and tries again.
+async fn reconcile_secret(
+    client: &Client,
+    namespace: &str,
+    schedule: &RotationSchedule,
+) -> anyhow::Result<CertificateAndKey> {
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
     let mut secret = secrets
         .get(SECRET)
         .await
         .with_context(|| format!("cannot read Secret {SECRET}, which the chart makes"))?;
-    let now = Timestamp::now();
-    let usable = Keyring::read_from(&secret).filter(|it| it.is_usable(now));
-    let mut save = async |keyring: Keyring| {
-        keyring.write_to(&mut secret);
+    let now = clock::now();
+    let usable = CertificateSet::read_from(&secret).filter(|it| it.is_usable(now));
+    let mut save = async |certificates: CertificateSet| {
+        certificates.write_to(&mut secret);
         let saved = secrets.replace(SECRET, &PostParams::default(), &secret).await;
-        saved.with_context(|| format!("cannot write Secret {SECRET}")).map(|_| keyring)
+        saved.with_context(|| format!("cannot write Secret {SECRET}")).map(|_| certificates)
     };
 
-    let mut keyring = match usable {
-        Some(keyring) => keyring,
+    let mut certificates = match usable {
+        Some(certificates) => certificates,
         None => save(schedule.start(now)?).await?,
     };
-    let bundle = keyring.bundle();
-    let was_trusted = publish::<MutatingWebhookConfiguration>(client, &bundle).await?
-        & publish::<ValidatingWebhookConfiguration>(client, &bundle).await?;
-    if was_trusted && schedule.is_due(&keyring, now) {
-        keyring = save(schedule.advance(keyring, now)?).await?;
+    let bundle = certificates.bundle();
+    let was_trusted = set_ca_bundle::<MutatingWebhookConfiguration>(client, &bundle).await?
+        & set_ca_bundle::<ValidatingWebhookConfiguration>(client, &bundle).await?;
+    if was_trusted && schedule.is_due(&certificates, now) {
+        certificates = save(schedule.rotate(certificates, now)?).await?;
     }
-    Ok(keyring.current)
+    Ok(certificates.current)
 }
 
 /// Makes `bundle` the `caBundle` of each webhook. Returns whether it already was.
-async fn publish<K>(client: &Client, bundle: &str) -> anyhow::Result<bool>
+async fn set_ca_bundle<K>(client: &Client, bundle: &str) -> anyhow::Result<bool>
 where
     K: kube::Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
 {
-    let (api, what) = (Api::<K>::all(client.clone()), || format!("{} {CONFIGURATION}", K::kind(&())));
-    let stored = json!(api.get(CONFIGURATION).await.with_context(|| format!("cannot read {}", what()))?);
+    let (api, what) = (Api::<K>::all(client.clone()), || format!("{} {MAIN_CONFIGURATION}", K::kind(&())));
+    let stored = json!(api.get(MAIN_CONFIGURATION).await.with_context(|| format!("cannot read {}", what()))?);
     let bundle = json!(ByteString(bundle.into()));
     let webhooks = stored["webhooks"].as_array().into_iter().flatten();
     let stale = webhooks.filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle);
@@ -131,11 +135,11 @@ where
     }
     let patch =
         json!({"metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]}, "webhooks": updates});
-    let patched = api.patch(CONFIGURATION, &PatchParams::default(), &Patch::Strategic(patch)).await;
+    let patched = api.patch(MAIN_CONFIGURATION, &PatchParams::default(), &Patch::Strategic(patch)).await;
     patched.with_context(|| format!("cannot update {}", what())).map(|_| false)
 }
 
-fn acceptor(pair: &Pair) -> anyhow::Result<TlsAcceptor> {
+fn acceptor(pair: &CertificateAndKey) -> anyhow::Result<TlsAcceptor> {
     let chain = CertificateDer::pem_slice_iter(pair.certificate.as_bytes()).collect::<Result<_, _>>()?;
     let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?;
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small and builds anywhere")]

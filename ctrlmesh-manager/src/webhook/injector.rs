@@ -1,27 +1,51 @@
-//! Meshes a new pod, as its namespace's ShardingConfigs and CircuitBreakers have it.
+//! Injects the agent into a new pod, according to its namespace's ShardingConfigs and CircuitBreakers.
+
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig, keys};
 use ctrlmesh_api::root::migration::explicit_spec;
 use ctrlmesh_control::admission::{self, Request};
-use ctrlmesh_pod::inject::Settings;
+use ctrlmesh_pod::inject::{Settings, has_native_sidecars};
 use ctrlmesh_policy::observed::{Kind, Observed};
 use ctrlmesh_policy::webhook;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::core::admission::AdmissionResponse;
 use kube::{Api, Client};
 use serde_json::json;
+use tracing::{info, warn};
 
 use super::revision;
-use crate::controller::explain;
+use crate::apiserver::concise_error;
 
-pub struct Injector {
-    pub settings: Settings,
-    pub client: Client,
+/// The handler of the `/inject` webhooks.
+pub struct PodInjector {
+    settings: Settings,
+    client: Client,
 }
 
-impl Injector {
-    /// A pod whose revision, webhook or CircuitBreakers cannot be told is refused, and its controller tries again.
+impl PodInjector {
+    /// Waits for the cluster's version, unless `settings` already say whether to inject native sidecars.
+    pub async fn for_cluster(client: Client, mut settings: Settings) -> Self {
+        // Managed clusters report a minor version such as "29+".
+        let number = |text: &str| text.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
+        while settings.native_sidecar.is_none() {
+            match client.apiserver_version().await {
+                Ok(it) => {
+                    settings.native_sidecar = Some(has_native_sidecars(number(&it.major), number(&it.minor)))
+                }
+                Err(error) => {
+                    warn!(%error, "cannot learn the cluster's version");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            }
+        }
+        info!(image = settings.image, native_sidecar = settings.native_sidecar, "injecting");
+        Self { settings, client }
+    }
+
+    /// Answers for one pod. If its revision, webhook or CircuitBreakers cannot be read, the pod is denied, and its
+    /// controller tries again.
     pub async fn inject(&self, request: &Request) -> AdmissionResponse {
         self.try_inject(request)
             .await
@@ -45,7 +69,7 @@ impl Injector {
         Ok(admission::inject(request, &settings, revision.as_ref()))
     }
 
-    /// The resources as they are now: only the leader has caches.
+    /// Lists from the apiserver, because only the leader has caches.
     async fn list<R: Kind>(&self, namespace: &str, which: ListParams) -> Result<Vec<Observed<R>>> {
         let kind = ApiResource::erase::<R>(&());
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &kind);
@@ -54,7 +78,7 @@ impl Injector {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
             listed => {
                 let listed =
-                    listed.map_err(explain).with_context(|| format!("cannot list {}s", kind.kind))?;
+                    listed.map_err(concise_error).with_context(|| format!("cannot list {}s", kind.kind))?;
                 // The leader may have yet to migrate a root. If it refuses one instead, it grants the pod no shard.
                 let read = |it: &DynamicObject| {
                     let spec = explicit_spec(&it.data["spec"]);

@@ -13,24 +13,24 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use crate::controller::explain;
-use crate::templates::Templates;
+use crate::apiserver::{TemplateReader, concise_error};
 
-/// `None` if none of the namespace's `configs` has a rollout that governs `pod`, or an earlier call has seen to that.
+/// Returns the template that `pod` was made from and the one that it must have. Returns `None` if no rollout in
+/// `configs` governs the pod, or if an earlier call of the webhook has already given it a revision.
 pub async fn find(
     client: &Client,
     pod: &MeshedPod,
     configs: &[Observed<ShardingConfig>],
 ) -> Result<Option<Revision>> {
-    let is_due = |_: &&Observed<_>| !pod.identity.labels.contains_key(keys::REVISION);
-    let root = configs.iter().filter(is_due).find(|it| governs(it, pod)).map(|it| &it.resource);
+    let lacks_revision = |_: &&Observed<_>| !pod.identity.labels.contains_key(keys::REVISION);
+    let root = configs.iter().filter(lacks_revision).find(|it| governs(it, pod)).map(|it| &it.resource);
     let (namespace, Some(root), Some(origin)) = (&pod.identity.namespace, root, Origin::of(pod)) else {
         return Ok(None);
     };
     let peers = if depends_on_peers(root, pod) { peers(client, pod).await? } else { Vec::new() };
     let Some(revision) = approved_for(root, pod, &peers) else { return Ok(None) };
 
-    let (templates, name) = (Templates::new(client, namespace), root.name_any());
+    let (templates, name) = (TemplateReader::new(client, namespace), root.name_any());
     let origin = templates.origin(&origin).await?.context("the template that it was made from has gone")?;
     let approved = match origin.revision() == revision {
         true => Some(origin.clone()),
@@ -44,8 +44,9 @@ pub async fn find(
     Ok(Some(Revision { origin, approved: approved.with_context(lost)? }))
 }
 
+/// Lists the meshed pods in the namespace of `pod`.
 async fn peers(client: &Client, pod: &MeshedPod) -> Result<Vec<MeshedPod>> {
     let api = Api::<Pod>::namespaced(client.clone(), &pod.identity.namespace);
     let listed = api.list(&ListParams::default().labels(keys::INJECTED)).await;
-    Ok(listed.map_err(explain).context("cannot list pods")?.iter().map(MeshedPod::read).collect())
+    Ok(listed.map_err(concise_error).context("cannot list pods")?.iter().map(MeshedPod::read).collect())
 }

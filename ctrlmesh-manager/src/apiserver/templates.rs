@@ -12,19 +12,21 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::controller::explain;
+use super::error::concise_error;
 
-/// Those of one namespace.
-pub struct Templates<'a> {
+/// Reads the pod templates of one namespace, from workloads, ReplicaSets and ControllerRevisions.
+pub struct TemplateReader<'a> {
     client: &'a Client,
     namespace: &'a str,
 }
 
-impl<'a> Templates<'a> {
+impl<'a> TemplateReader<'a> {
+    /// Makes a reader for `namespace`.
     pub fn new(client: &'a Client, namespace: &'a str) -> Self {
         Self { client, namespace }
     }
 
+    /// Reads the whole StatefulSet or Deployment that a root targets.
     pub async fn workload(&self, target: Target<'_>) -> Result<Option<Value>> {
         match target {
             Target::StatefulSet(name) => self.get::<StatefulSet>(name).await,
@@ -32,6 +34,7 @@ impl<'a> Templates<'a> {
         }
     }
 
+    /// Reads the template from which Kubernetes made a pod.
     pub async fn origin(&self, origin: &Origin) -> Result<Option<Template>> {
         let found = match origin {
             Origin::ControllerRevision(name) => self.get::<ControllerRevision>(name).await,
@@ -40,16 +43,17 @@ impl<'a> Templates<'a> {
         Ok(found?.as_ref().map(Template::of))
     }
 
-    /// What the root `root` has stored for `revision`.
+    /// Reads the template that the rollout of `root` has stored for `revision`.
     pub async fn stored(&self, root: &str, revision: &str) -> Result<Option<Template>> {
         self.origin(&Origin::ControllerRevision(stored_name(root, revision))).await
     }
 
+    /// Lists the revisions whose templates the rollout of `root` has stored.
     pub async fn stored_revisions(&self, root: &str) -> Result<BTreeSet<String>> {
         let api = Api::<ControllerRevision>::namespaced(self.client.clone(), self.namespace);
         let listed =
             api.list_metadata(&ListParams::default().labels(&format!("{}={root}", keys::ROLLOUT_OF))).await;
-        let listed = listed.map_err(explain).context("cannot list ControllerRevisions")?;
+        let listed = listed.map_err(concise_error).context("cannot list ControllerRevisions")?;
         Ok(listed.iter().filter_map(|it| it.labels().get(keys::REVISION).cloned()).collect())
     }
 
@@ -58,7 +62,8 @@ impl<'a> Templates<'a> {
         let found = Api::<DynamicObject>::namespaced_with(self.client.clone(), self.namespace, &kind)
             .get_opt(name)
             .await;
-        let found = found.map_err(explain).with_context(|| format!("cannot read {} {name}", kind.kind))?;
+        let found =
+            found.map_err(concise_error).with_context(|| format!("cannot read {} {name}", kind.kind))?;
         Ok(found.map(|object| json!(object)))
     }
 }

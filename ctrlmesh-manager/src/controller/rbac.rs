@@ -1,4 +1,6 @@
-//! Keeps the Roles and RoleBindings of one namespace's accounts.
+//! Keeps the Roles and RoleBindings of one namespace's meshed ServiceAccounts.
+//!
+//! The decisions are in [`ctrlmesh_control::access`].
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -9,24 +11,40 @@ use ctrlmesh_control::access::{Account, Grant, LOCK_VERBS};
 use ctrlmesh_control::namespace::Namespace;
 use ctrlmesh_handover::report::LockUse;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::{Api, ResourceExt};
 use tokio::time::Instant;
 
-use super::world::World;
-use super::write::{Object, Writer, explain, post};
+use crate::apiserver::{NamespacedObject, ObjectWriter, concise_error, post_params};
 
 /// How long the answer to an access review is used.
-const REVIEW_LIFE: Duration = Duration::from_secs(5);
+const REVIEW_TTL: Duration = Duration::from_secs(5);
 
-type Reviews = BTreeMap<(String, String, LockUse), (Instant, Vec<&'static str>)>;
+/// By a ServiceAccount's namespace and name and by lock: when it was reviewed, and the verbs that were allowed.
+type AccessReviewCache = BTreeMap<(String, String, LockUse), (Instant, Vec<&'static str>)>;
 
-#[derive(Default)]
-pub struct Grants {
-    reviews: Mutex<Reviews>,
+/// The Roles and RoleBindings that the manager has already made for the ServiceAccounts of one namespace.
+pub struct ExistingRbac {
+    /// The Roles. One for a lock is in the lock's namespace.
+    pub roles: Vec<Role>,
+    /// The RoleBindings, each beside its Role.
+    pub bindings: Vec<RoleBinding>,
 }
 
-impl Grants {
-    pub async fn reconcile(&self, writer: &Writer, world: &World, namespace: &Namespace) -> Vec<Result<()>> {
+/// RbacReconciler ServiceAccounts what their agents need, and their shards' locks.
+#[derive(Default)]
+pub struct RbacReconciler {
+    reviews: Mutex<AccessReviewCache>,
+}
+
+impl RbacReconciler {
+    /// Applies the Roles and RoleBindings that are missing or differ, then deletes those that are not needed.
+    pub async fn reconcile(
+        &self,
+        writer: &ObjectWriter,
+        namespace: &Namespace,
+        existing: ExistingRbac,
+    ) -> Vec<Result<()>> {
         let (mut wanted, mut results) = (Vec::new(), Vec::new());
         for account in namespace.accounts() {
             wanted.push(account.agent_grant());
@@ -38,7 +56,7 @@ impl Grants {
         // A review that failed is no reason to take a leader's lock away.
         let may_remove = results.is_empty();
         let (roles, bindings): (Vec<_>, Vec<_>) = wanted.into_iter().map(|it| (it.role, it.binding)).unzip();
-        let (old_roles, old_bindings) = (world.roles.of(&namespace.name), world.bindings.of(&namespace.name));
+        let ExistingRbac { roles: old_roles, bindings: old_bindings } = existing;
         for role in differing(&roles, &old_roles, |new, old| new.rules == old.rules) {
             results.push(writer.apply(role).await);
         }
@@ -56,10 +74,10 @@ impl Grants {
         results
     }
 
-    async fn lock_grants(&self, writer: &Writer, account: &Account) -> Result<Vec<Grant>> {
+    async fn lock_grants(&self, writer: &ObjectWriter, account: &Account) -> Result<Vec<Grant>> {
         let mut allowed = Vec::new();
         for lock in &account.locks {
-            let verbs = self.verbs(writer, account, lock).await;
+            let verbs = self.allowed_verbs(writer, account, lock).await;
             allowed.push((
                 lock,
                 verbs.with_context(|| format!("cannot review {}'s right to {}", account.name, lock.name))?,
@@ -68,33 +86,39 @@ impl Grants {
         Ok(account.lock_grants(&allowed))
     }
 
-    /// What `account` may do to the original of `lock`.
-    async fn verbs(&self, writer: &Writer, account: &Account, lock: &LockUse) -> Result<Vec<&'static str>> {
+    /// Returns the verbs that `account` may use on `lock` under its original name.
+    async fn allowed_verbs(
+        &self,
+        writer: &ObjectWriter,
+        account: &Account,
+        lock: &LockUse,
+    ) -> Result<Vec<&'static str>> {
         // Every shard's lock has the same original.
         let original = LockUse { renamed: String::new(), ..lock.clone() };
         let key = (account.namespace.clone(), account.name.clone(), original);
         if let Some((_, verbs)) = self.fresh_reviews().get(&key) {
             return Ok(verbs.clone());
         }
-        let (api, mut verbs) = (Api::<SubjectAccessReview>::all(writer.0.clone()), Vec::new());
+        let (api, mut verbs) = (Api::<SubjectAccessReview>::all(writer.client().clone()), Vec::new());
         for verb in LOCK_VERBS {
-            let status = api.create(&post(), &account.review(lock, verb)).await.map_err(explain)?.status;
+            let status =
+                api.create(&post_params(), &account.review(lock, verb)).await.map_err(concise_error)?.status;
             verbs.extend(status.is_some_and(|status| status.allowed).then_some(verb));
         }
         self.fresh_reviews().insert(key, (Instant::now(), verbs.clone()));
         Ok(verbs)
     }
 
-    fn fresh_reviews(&self) -> MutexGuard<'_, Reviews> {
+    fn fresh_reviews(&self) -> MutexGuard<'_, AccessReviewCache> {
         let mut reviews = self.reviews.lock().unwrap_or_else(PoisonError::into_inner);
-        reviews.retain(|_, (asked, _)| asked.elapsed() < REVIEW_LIFE);
+        reviews.retain(|_, (asked, _)| asked.elapsed() < REVIEW_TTL);
         reviews
     }
 }
 
-/// Those of `these` for which `those` have no object of the same name that is `alike`.
-fn differing<'a, K: Object>(these: &'a [K], those: &[K], alike: fn(&K, &K) -> bool) -> Vec<&'a K> {
-    let is_twin =
+/// Returns each object in `these` that has no counterpart in `those` with the same name for which `alike` holds.
+fn differing<'a, K: NamespacedObject>(these: &'a [K], those: &[K], alike: fn(&K, &K) -> bool) -> Vec<&'a K> {
+    let is_counterpart =
         |a: &K, b: &K| a.namespace() == b.namespace() && a.name_any() == b.name_any() && alike(a, b);
-    these.iter().filter(|this| !those.iter().any(|that| is_twin(this, that))).collect()
+    these.iter().filter(|this| !those.iter().any(|that| is_counterpart(this, that))).collect()
 }

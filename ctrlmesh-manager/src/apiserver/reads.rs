@@ -1,0 +1,29 @@
+//! Reads single objects that the manager does not watch. Each error names its object.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, WebhookClientConfig};
+use kube::{Api, Client};
+
+use super::error::concise_error;
+use super::writer::NamespacedObject;
+
+/// The name of the chart's MutatingWebhookConfiguration for injection, and of its ValidatingWebhookConfiguration.
+pub const MAIN_CONFIGURATION: &str = "ctrlmesh";
+
+/// Reads an object, or returns `None` if it does not exist.
+pub async fn get_opt<K: NamespacedObject>(client: &Client, namespace: &str, name: &str) -> Result<Option<K>> {
+    let found = Api::<K>::namespaced(client.clone(), namespace).get_opt(name).await;
+    found.map_err(concise_error).with_context(|| format!("cannot read {} {name}", K::kind(&())))
+}
+
+/// Reads one of the MutatingWebhookConfigurations that the chart creates.
+pub async fn webhook_configuration(client: &Client, name: &str) -> Result<MutatingWebhookConfiguration> {
+    let found = Api::all(client.clone()).get(name).await.map_err(concise_error);
+    found.with_context(|| format!("cannot read MutatingWebhookConfiguration {name}, which the chart makes"))
+}
+
+/// Reads the injector's address and `caBundle`. The webhooks that the manager registers itself use the same.
+pub async fn injector_client_config(client: &Client) -> Result<WebhookClientConfig> {
+    let webhooks = webhook_configuration(client, MAIN_CONFIGURATION).await?.webhooks;
+    Ok(webhooks.into_iter().flatten().next().context("the injector has no webhook")?.client_config)
+}

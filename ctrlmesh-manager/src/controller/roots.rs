@@ -1,0 +1,45 @@
+//! The writes that follow from a root's spec: its migration, and its children.
+
+use anyhow::Result;
+use ctrlmesh_api::resource::ShardingConfig;
+use ctrlmesh_api::root::migration::every_resource;
+use ctrlmesh_control::namespace::Namespace;
+use kube::ResourceExt;
+use kube::runtime::events::EventType;
+use serde_json::json;
+
+use crate::apiserver::{ObjectWriter, record_event};
+
+/// Gives a `resourceSelector` to each root that is in use without one, both in `namespace` and in the cluster.
+pub async fn migrate(writer: &ObjectWriter, namespace: &mut Namespace) -> Vec<Result<()>> {
+    let mut results = Vec::new();
+    for root in namespace.migrate_roots() {
+        results.push(store_resource_selector(writer, &root).await);
+    }
+    results
+}
+
+/// Deletes the children that no root calls for, and then writes those that are missing or have been edited.
+pub async fn reconcile_children(writer: &ObjectWriter, namespace: &Namespace) -> Vec<Result<()>> {
+    let (children, mut results) = (namespace.child_changes(), Vec::new());
+    for child in &children.remove {
+        results.push(writer.delete(child).await);
+    }
+    for child in &children.write {
+        results.push(writer.create_or_replace(child).await);
+    }
+    results
+}
+
+/// Patches only that one field, so that the rest of the root stays as its owner wrote it.
+async fn store_resource_selector(writer: &ObjectWriter, root: &ShardingConfig) -> Result<()> {
+    let patch = json!({
+        "metadata": {"resourceVersion": root.resource_version()},
+        "spec": {"root": {"resourceSelector": every_resource()}},
+    });
+    writer.patch(root, &patch).await?;
+    let note = "spec.root.resourceSelector is required now. It has been set to every resource (*), which is \
+        what this root divided already; add it to the root's manifest";
+    record_event(writer.client(), root, EventType::Warning, "RootMigrated", note.to_owned()).await;
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! Tests of the webhooks against the fake apiserver.
+
+mod admission;
+mod certificate;
