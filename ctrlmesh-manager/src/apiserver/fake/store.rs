@@ -83,7 +83,11 @@ impl ObjectStore {
         let stored = self.get(resource, &name).cloned();
         let object = match (request.verb, stored.clone()) {
             ("list", _) => return Ok(self.list(request)),
-            ("create" | "apply", None) => request.body.clone(),
+            ("create" | "apply", None) => {
+                let mut object = request.body.clone();
+                object["metadata"]["namespace"] = json!(Some(&request.namespace).filter(|it| !it.is_empty()));
+                object
+            }
             ("create", Some(_)) => return Err(failure(409)),
             (_, None) => return Err(failure(404)),
             ("get", Some(stored)) => return Ok(stored),
