@@ -71,7 +71,7 @@ async fn wait_seconds(seconds: u64) {
 #[tokio::test(start_paused = true)]
 async fn the_webhooks_are_stored_before_each_object_is_patched_once() {
     let fixture = LabellerFixture::new(2);
-    fixture.while_leading(wait_seconds(3600)).await;
+    fixture.while_leading(wait_seconds(60)).await;
     let dry_run = format!("{UPDATE} (dry run)");
     assert_eq!(
         fixture.api.take_writes(),
@@ -150,7 +150,7 @@ async fn labels_that_are_no_longer_wanted_are_removed_without_finishing_the_back
         fixture.is_wanted.set(false);
         wait_seconds(20).await;
         assert_eq!((fixture.labelled_count(), fixture.webhook_count()), (0, 1));
-        wait_seconds(3600).await;
+        wait_seconds(920).await;
         assert_eq!(fixture.webhook_count(), 0);
     };
     fixture.while_leading(test).await;

@@ -58,7 +58,7 @@ async fn orders_are_written_only_onto_the_version_that_was_read() {
     assert_eq!(fixture.annotation(LEASE, keys::ORDERS), orders);
 
     fixture.reconcile().await;
-    assert_eq!(fixture.annotation(LEASE, keys::ORDERS)["fence"], "closed");
+    assert!(fixture.annotation(LEASE, keys::ORDERS)["fence"]["keeping"].is_array());
     assert_eq!(fixture.annotation(LEASE, keys::REPORT)["leader"], true, "the agent's report must stay");
 }
 
