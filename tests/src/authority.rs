@@ -1,5 +1,7 @@
 //! A certificate authority: a cluster's, an outside host's or a webhook's.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
@@ -9,7 +11,6 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::client::crypto;
 use crate::sandbox::unique;
 
 /// A self-signed CA.
@@ -83,4 +84,12 @@ impl Identity {
         let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
         Ok((vec![certificate], PrivateKeyDer::from_pem_slice(self.key.as_bytes())?))
     }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which a test network can do without")]
+pub(crate) fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Go's first choice.
+    provider.cipher_suites.sort_by_key(|it| it.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider.into()
 }

@@ -24,8 +24,8 @@ use tokio_rustls::client::TlsStream;
 
 pub use self::reply::{Reply, Stream};
 pub use self::request::Request;
-use crate::authority::Identity;
-use crate::pod::Container;
+use crate::authority::{Identity, crypto};
+use crate::container::Container;
 
 type Body = BoxBody<Bytes, anyhow::Error>;
 
@@ -173,31 +173,6 @@ impl Client {
         Ok(tls)
     }
 
-    /// Starts a request with any method. `path` includes the query, and is sent as it is.
-    pub fn request(&self, method: &str, path: impl AsRef<str>) -> Request {
-        Request::new(self.clone(), method, path.as_ref())
-    }
-
-    /// Starts a `GET`.
-    pub fn get(&self, path: impl AsRef<str>) -> Request {
-        self.request("GET", path)
-    }
-
-    /// Starts a `POST`.
-    pub fn post(&self, path: impl AsRef<str>) -> Request {
-        self.request("POST", path)
-    }
-
-    /// Starts a `PUT`.
-    pub fn put(&self, path: impl AsRef<str>) -> Request {
-        self.request("PUT", path)
-    }
-
-    /// Starts a `DELETE`.
-    pub fn delete(&self, path: impl AsRef<str>) -> Request {
-        self.request("DELETE", path)
-    }
-
     /// A bare TCP connection.
     pub async fn dial(&self) -> Result<TcpStream> {
         let socket = match (&self.network, &self.origin) {
@@ -259,10 +234,3 @@ impl Client {
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which a test network can do without")]
-pub(crate) fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // Go's first choice.
-    provider.cipher_suites.sort_by_key(|it| it.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
-    provider.into()
-}

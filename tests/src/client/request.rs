@@ -21,8 +21,35 @@ pub struct Request {
     body: Body,
 }
 
+impl Client {
+    /// Starts a request with any method. `path` includes the query, and is sent as it is.
+    pub fn request(&self, method: &str, path: impl AsRef<str>) -> Request {
+        Request::new(self.clone(), method, path.as_ref())
+    }
+
+    /// Starts a `GET`.
+    pub fn get(&self, path: impl AsRef<str>) -> Request {
+        self.request("GET", path)
+    }
+
+    /// Starts a `POST`.
+    pub fn post(&self, path: impl AsRef<str>) -> Request {
+        self.request("POST", path)
+    }
+
+    /// Starts a `PUT`.
+    pub fn put(&self, path: impl AsRef<str>) -> Request {
+        self.request("PUT", path)
+    }
+
+    /// Starts a `DELETE`.
+    pub fn delete(&self, path: impl AsRef<str>) -> Request {
+        self.request("DELETE", path)
+    }
+}
+
 impl Request {
-    pub(super) fn new(client: Client, method: &str, path: &str) -> Self {
+    fn new(client: Client, method: &str, path: &str) -> Self {
         let body = Empty::new().map_err(anyhow::Error::from).boxed();
         Self { client, path: path.to_owned(), head: http::Request::builder().method(method), body }
     }

@@ -21,7 +21,6 @@ pub use self::members::GATEWAY;
 use crate::authority::{Authority, Identity};
 use crate::client::Client;
 use crate::network::{Addresses, NODE};
-use crate::pod::{Backend, PodBuilder};
 use crate::sandbox::unique;
 use crate::wait::eventually;
 
@@ -118,11 +117,6 @@ impl Cluster {
     /// As [`Self::start`], with options.
     pub fn builder() -> ClusterBuilder {
         ClusterBuilder::default()
-    }
-
-    /// Describes a pod of this cluster.
-    pub fn pod(&self, backend: Backend) -> PodBuilder {
-        PodBuilder::new(self.clone(), backend)
     }
 
     /// A client that may do anything, and talks straight to the apiserver.

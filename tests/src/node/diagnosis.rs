@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Node;
+use super::log_tail::{section, tail};
 use crate::process::Run;
 
 const QUERIES: [&[&str]; 2] = [
@@ -33,15 +34,6 @@ impl Node {
         }
         report
     }
-}
-
-pub(super) fn tail(title: &str, file: &Path, lines: usize) -> String {
-    section(title, &String::from_utf8_lossy(&fs::read(file).unwrap_or_default()), lines)
-}
-
-fn section(title: &str, text: &str, lines: usize) -> String {
-    let last = text.lines().skip(text.lines().count().saturating_sub(lines));
-    format!("\n---- {title}\n{}", last.map(|line| format!("{line:.400}\n")).collect::<String>())
 }
 
 fn entries(dir: &Path) -> Vec<PathBuf> {

@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use tokio::process::Command;
 
-use super::Node;
-use super::diagnosis::tail;
+use super::log_tail::tail;
 use crate::cluster::Cluster;
 use crate::process::Daemon;
 use crate::sandbox;
@@ -24,7 +23,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub fn boot(cluster: &Cluster) -> Result<Self> {
+    pub fn boot(cluster: &Cluster, node_name: &str) -> Result<Self> {
         let control_plane = cluster.private()?;
         let dir = sandbox::scratch("node")?;
         let this =
@@ -51,7 +50,7 @@ impl Machine {
             "--mount-proc",
         ]);
         boot.arg("bash").arg(Path::new(sandbox::CHECKOUT).join("tests/src/node/machine/boot.sh"));
-        boot.args([Node::NAME, &control_plane.host.addresses().v4.to_string()]);
+        boot.args([node_name, &control_plane.host.addresses().v4.to_string()]);
         this.init.spawn(boot.arg(cluster.minor_version().to_string()).current_dir(&this.dir))?;
         Ok(this)
     }

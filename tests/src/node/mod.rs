@@ -2,6 +2,7 @@
 
 mod chart;
 mod diagnosis;
+mod log_tail;
 mod machine;
 mod runtime;
 
@@ -73,7 +74,7 @@ impl Node {
             "there is no kubelet in the sandbox; add the line `//! Needs: node` to the scenario"
         );
         let cluster = Cluster::builder().for_node().start().await?;
-        let node = Self { machine: Machine::boot(&cluster)?, cluster };
+        let node = Self { machine: Machine::boot(&cluster, Self::NAME)?, cluster };
         node.machine.until("the node takes pods", || node.takes_pods()).await?;
         for archive in env::var_os("CTRLMESH_IMAGES").iter().flat_map(env::split_paths) {
             node.import(&Path::new(sandbox::CHECKOUT).join(archive)).await?;

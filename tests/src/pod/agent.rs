@@ -9,8 +9,9 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::{Pod, volume};
+use super::Pod;
 use crate::process::Run;
+use crate::volume;
 use crate::wait::eventually;
 
 const APPLIED: &str = "policy applied";
@@ -18,7 +19,7 @@ const REJECTED: &str = "policy rejected";
 
 /// Comes from [`Pod::agent`].
 #[derive(Clone, Copy)]
-pub struct Agent<'a>(pub(super) &'a Pod);
+pub struct Agent<'a>(&'a Pod);
 
 impl Agent<'_> {
     /// Its command line, for a test that runs it itself.
@@ -160,6 +161,11 @@ fn message_of(record: &Value) -> &str {
 }
 
 impl Pod {
+    /// The pod's agent.
+    pub fn agent(&self) -> Agent<'_> {
+        Agent(self)
+    }
+
     /// Replaces the policy file with different text, and waits until the agent has applied it.
     pub async fn set_policy(&self, policy: impl AsRef<[u8]>) -> Result<()> {
         if !self.agent().verdict_on(|| self.write_policy(policy)).await? {

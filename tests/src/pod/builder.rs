@@ -11,51 +11,19 @@ use ctrlmesh_pod::inject::{self, Mode, Settings, Stage};
 use ctrlmesh_policy::observed::Observed;
 use serde_json::{Value, json};
 
+use super::Pod;
 use super::cgroup::Cgroup;
-use super::extras::Extras;
-use super::{NodeAgent, Pod, volume};
+use super::spec::{Backend, Extras, StandInSpec};
 use crate::cluster::Cluster;
 use crate::network::Host;
+use crate::node_agent::NodeAgent;
 use crate::process::Daemon;
-use crate::sandbox;
-
-/// How a pod's connections reach its agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Backend {
-    /// `--backend auto`.
-    Auto,
-    /// `--backend ebpf`.
-    Ebpf,
-    /// `--backend iptables`.
-    Iptables,
-}
-
-impl Backend {
-    /// The value of `--backend`.
-    pub fn flag(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Ebpf => "ebpf",
-            Self::Iptables => "iptables",
-        }
-    }
-}
+use crate::{sandbox, volume};
 
 /// Comes from [`Cluster::pod`]. Ends with [`Self::start`], [`Self::install`] or [`Self::create`].
 #[must_use]
 pub struct PodBuilder {
-    pub(super) cluster: Cluster,
-    pub(super) backend: Backend,
-    pub(super) name: String,
-    pub(super) namespace: String,
-    pub(super) apiserver: SocketAddr,
-    pub(super) init_flags: Vec<String>,
-    pub(super) agent_flags: Vec<String>,
-    pub(super) rlimits: Vec<String>,
-    pub(super) quiet: bool,
-    pub(super) is_pending: bool,
-    pub(super) node: Option<NodeAgent>,
-    pub(super) extras: Extras,
+    pub(super) spec: StandInSpec,
     mode: Mode,
     labels: BTreeMap<String, String>,
     policy: String,
@@ -63,9 +31,16 @@ pub struct PodBuilder {
     rules: Value,
 }
 
+impl Cluster {
+    /// Describes a pod of this cluster.
+    pub fn pod(&self, backend: Backend) -> PodBuilder {
+        PodBuilder::new(self.clone(), backend)
+    }
+}
+
 impl PodBuilder {
-    pub(crate) fn new(cluster: Cluster, backend: Backend) -> Self {
-        Self {
+    fn new(cluster: Cluster, backend: Backend) -> Self {
+        let spec = StandInSpec {
             apiserver: cluster.address(),
             cluster,
             backend,
@@ -78,6 +53,9 @@ impl PodBuilder {
             is_pending: false,
             node: None,
             extras: Extras::default(),
+        };
+        Self {
+            spec,
             mode: if env::var_os("CTRLMESH_MODE").is_some_and(|mode| mode == "node") {
                 Mode::Node
             } else {
@@ -94,13 +72,15 @@ impl PodBuilder {
     }
 
     /// Names the pod and its service account. The default is unique.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.spec.name = name.into();
+        self
     }
 
     /// Its namespace, created if need be. The default is a new one.
-    pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), ..self }
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.spec.namespace = namespace.into();
+        self
     }
 
     /// Adds or replaces a label. Every pod starts with `app: operator`.
@@ -123,8 +103,9 @@ impl PodBuilder {
     }
 
     /// Puts it in node mode, on the node of `agent`. End with [`Self::create`], and then [`Pod::wait_command`].
-    pub fn on(self, agent: &NodeAgent) -> Self {
-        Self { node: Some(agent.clone()), mode: Mode::Node, ..self }
+    pub fn on(mut self, agent: &NodeAgent) -> Self {
+        self.spec.node = Some(agent.clone());
+        self.mode(Mode::Node)
     }
 
     /// In node mode it gets a node to itself, whose agent is its [`Pod::agent`]. `CTRLMESH_MODE` sets the default.
@@ -133,8 +114,9 @@ impl PodBuilder {
     }
 
     /// In node mode, gives it no process until [`Pod::start_sandbox`].
-    pub fn pending(self) -> Self {
-        Self { is_pending: true, ..self }
+    pub fn pending(mut self) -> Self {
+        self.spec.is_pending = true;
+        self
     }
 
     /// All that its service account may do, as the `rules` of a ClusterRole. The default is everything.
@@ -143,31 +125,33 @@ impl PodBuilder {
     }
 
     /// What `KUBERNETES_SERVICE_HOST` and `_PORT` say. The default is [`Cluster::address`].
-    pub fn apiserver(self, apiserver: SocketAddr) -> Self {
-        Self { apiserver, ..self }
+    pub fn apiserver(mut self, apiserver: SocketAddr) -> Self {
+        self.spec.apiserver = apiserver;
+        self
     }
 
     /// Adds an argument to `ctrlmesh-init install`, such as `--keep-cluster-ca`.
     pub fn init_flag(mut self, flag: impl Into<String>) -> Self {
-        self.init_flags.push(flag.into());
+        self.spec.init_flags.push(flag.into());
         self
     }
 
     /// Adds an argument to `ctrlmesh-agent sidecar`.
     pub fn agent_flag(mut self, flag: impl Into<String>) -> Self {
-        self.agent_flags.push(flag.into());
+        self.spec.agent_flags.push(flag.into());
         self
     }
 
     /// Starts its sidecar under a resource limit, which is an argument of `prlimit`: `--nofile=1024`.
     pub fn rlimit(mut self, limit: impl Into<String>) -> Self {
-        self.rlimits.push(limit.into());
+        self.spec.rlimits.push(limit.into());
         self
     }
 
     /// Does not print the agent's log when the pod goes. Only a test runner hides it on success.
-    pub fn quiet(self) -> Self {
-        Self { quiet: true, ..self }
+    pub fn quiet(mut self) -> Self {
+        self.spec.quiet = true;
+        self
     }
 
     /// Creates the pod, runs `ctrlmesh-init install`, starts the agent and waits until it is ready.
@@ -186,11 +170,11 @@ impl PodBuilder {
 
     /// Stops short of `install`: an ordinary pod, which talks straight to the apiserver.
     pub async fn create(mut self) -> Result<Pod> {
-        if self.node.is_none() && self.mode == Mode::Node {
-            self.node = Some(self.cluster.node_agent().await?);
+        if self.spec.node.is_none() && self.mode == Mode::Node {
+            self.spec.node = Some(self.spec.cluster.node_agent().await?);
         }
-        self.cluster.ensure_namespace(&self.namespace).await?;
-        self.cluster.service_account(&self.namespace, &self.name, &self.rules).await?;
+        self.spec.cluster.ensure_namespace(&self.spec.namespace).await?;
+        self.spec.cluster.service_account(&self.spec.namespace, &self.spec.name, &self.rules).await?;
         let dir = sandbox::scratch("pod")?;
         for name in ["state", "trust", "home", "tmp"] {
             volume::empty_dir(&dir.join(name))?;
@@ -202,11 +186,11 @@ impl PodBuilder {
         let cgroup =
             Cgroup::create(&uid.as_ref().map_or_else(|| sandbox::unique("pod"), |uid| format!("pod{uid}")))?;
         let agent =
-            self.node.as_ref().map_or_else(|| Arc::new(Daemon::new("agent", &dir)), NodeAgent::daemon);
+            self.spec.node.as_ref().map_or_else(|| Arc::new(Daemon::new("agent", &dir)), NodeAgent::daemon);
         let pod =
-            Pod { spec: self, uid, injected, pause: Daemon::new("pause", &dir), dir, agent, cgroup, host };
+            Pod { spec: self.spec, uid, injected, pause: Daemon::new("pause", &dir), dir, agent, cgroup, host };
         fs::create_dir(pod.dir.join("policy"))?;
-        fs::write(pod.policy_file(), &pod.spec.policy)?;
+        fs::write(pod.policy_file(), &self.policy)?;
         pod.rotate_token().await?;
         pod.write_extras()?;
         pod.join_node()?;
@@ -218,14 +202,14 @@ impl PodBuilder {
         if self.owner.is_none() {
             return Ok(Vec::new());
         }
-        let path = format!("/apis/{API_VERSION}/namespaces/{}/circuitbreakers", self.namespace);
-        let list = self.cluster.admin().get(path).send().await?.json().unwrap_or_default();
+        let path = format!("/apis/{API_VERSION}/namespaces/{}/circuitbreakers", self.spec.namespace);
+        let list = self.spec.cluster.admin().get(path).send().await?.json().unwrap_or_default();
         Ok(list["items"].as_array().into_iter().flatten().map(|it| Observed::read(it).resource).collect())
     }
 
     /// Its Pod object before injection, and after.
     fn manifests(&self, breakers: Vec<CircuitBreaker>) -> Result<(Value, Value)> {
-        let Self { name, namespace, labels, owner, node, extras, mode, .. } = self;
+        let Self { spec: StandInSpec { name, namespace, node, extras, .. }, labels, owner, mode, .. } = self;
         let mut object = json!({
             "apiVersion": "v1", "kind": "Pod",
             "metadata": {
@@ -238,7 +222,7 @@ impl PodBuilder {
         if let Some(node) = node {
             object["spec"]["nodeName"] = node.name().into();
             object["metadata"]["labels"][keys::INJECTED] = "node".into();
-            object = inject::annotated(object, keys::BACKEND, self.backend.flag());
+            object = inject::annotated(object, keys::BACKEND, self.spec.backend.flag());
             if owner.is_none() {
                 object = inject::annotated(object, keys::POLICY_CONFIG_MAP, "policy");
             }
@@ -249,13 +233,13 @@ impl PodBuilder {
     }
 
     async fn create_object(&self, plain: Value, injected: &Value) -> Result<Option<String>> {
-        let object = match (&self.node, &self.owner) {
+        let object = match (&self.spec.node, &self.owner) {
             (Some(_), _) => injected,
             (None, Some(_)) => &plain,
             (None, None) => return Ok(None),
         };
         // Admission hears of a new service account a little late.
-        let admin = self.cluster.admin();
+        let admin = self.spec.cluster.admin();
         let created = crate::eventually("the Pod is admitted", || admin.create(object.clone())).await?;
         Ok(created["metadata"]["uid"].as_str().map(str::to_owned))
     }

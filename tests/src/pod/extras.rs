@@ -1,6 +1,5 @@
 //! What a stand-in pod needs for its other traffic: annotations, volumes and host names. Injection decides the rest.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::net::IpAddr;
@@ -10,54 +9,34 @@ use anyhow::Result;
 use ctrlmesh_api::resource::Webhook;
 use ctrlmesh_pod::inject;
 use ctrlmesh_pod::intercept::SHADOW_VOLUME;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Pod, PodBuilder, volume};
-
-/// Where the operator finds each [`PodBuilder::secret`], under its name.
-pub const SECRETS: &str = "/var/run/secrets/test";
-
-#[derive(Default)]
-pub(super) struct Extras {
-    pub annotations: BTreeMap<String, String>,
-    pub webhook: Option<Webhook>,
-    secrets: BTreeMap<String, Vec<(String, String)>>,
-    hosts: String,
-}
-
-impl Extras {
-    /// The part of the pod's spec that mounts its Secrets.
-    pub fn add_to(&self, spec: &mut Value) {
-        let each = |entry: fn(&String) -> Value| self.secrets.keys().map(entry).collect();
-        spec["volumes"] = each(|name| json!({"name": name, "secret": {"secretName": name}}));
-        spec["containers"][0]["volumeMounts"] =
-            each(|name| json!({"name": name, "mountPath": format!("{SECRETS}/{name}")}));
-    }
-}
+use super::{Pod, PodBuilder};
+use crate::volume;
 
 impl PodBuilder {
     /// Adds an annotation, which injection reads.
     pub fn annotation(mut self, key: &str, value: impl Into<String>) -> Self {
-        self.extras.annotations.insert(key.into(), value.into());
+        self.spec.extras.annotations.insert(key.into(), value.into());
         self
     }
 
-    /// Mounts a volume of `files`, each a name and a text, below [`SECRETS`].
+    /// Mounts a volume of `files`, each a name and a text, below [`SECRETS`](super::SECRETS).
     pub fn secret(mut self, name: &str, files: &[(&str, &str)]) -> Self {
         let files = files.iter().map(|(name, text)| ((*name).into(), (*text).into()));
-        self.extras.secrets.insert(name.into(), files.collect());
+        self.spec.extras.secrets.insert(name.into(), files.collect());
         self
     }
 
     /// Adds a line to its `/etc/hosts`.
     pub fn host_alias(mut self, name: &str, address: impl Into<IpAddr>) -> Self {
-        self.extras.hosts += &format!("{} {name}\n", address.into());
+        self.spec.extras.hosts += &format!("{} {name}\n", address.into());
         self
     }
 
     /// Injects it as under a ShardingConfig with this `spec.webhook`.
     pub fn webhook(mut self, webhook: Webhook) -> Self {
-        self.extras.webhook = Some(webhook);
+        self.spec.extras.webhook = Some(webhook);
         self
     }
 }

@@ -3,10 +3,9 @@
 mod agent;
 mod builder;
 mod cgroup;
-mod container;
 mod extras;
-mod node_agent;
-mod volume;
+mod node_mode;
+mod spec;
 
 use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -21,15 +20,16 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 
 use self::cgroup::Cgroup;
+use self::spec::StandInSpec;
 use crate::client::{Client, Reply};
+use crate::container::Container;
 use crate::network::{Addresses, Host};
 use crate::process::{Daemon, Run};
+use crate::volume;
 
 pub use self::agent::Agent;
-pub use self::builder::{Backend, PodBuilder};
-pub(crate) use self::container::Container;
-pub use self::extras::SECRETS;
-pub use self::node_agent::NodeAgent;
+pub use self::builder::PodBuilder;
+pub use self::spec::{Backend, SECRETS};
 
 /// The uid and gid of a pod's own programs.
 pub const OPERATOR_UID: u32 = 65532;
@@ -41,7 +41,7 @@ const STOCK_SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/servicea
 ///
 /// Dropping it kills its processes and prints the agent's log, which the test runner shows if the test failed.
 pub struct Pod {
-    spec: PodBuilder,
+    spec: StandInSpec,
     uid: Option<String>,
     /// Its manifest, as injection leaves it.
     injected: Value,
@@ -128,11 +128,6 @@ impl Pod {
         let policy: Vec<_> = policy.map(|(flag, file)| format!("--{flag}={}", file.display())).collect();
         [&["install".to_owned()][..], &flags, &policy, &self.intercept_flags(), &self.spec.init_flags]
             .concat()
-    }
-
-    /// The pod's agent.
-    pub fn agent(&self) -> Agent<'_> {
-        Agent(self)
     }
 
     /// Gets `path` from the agent's admin port.

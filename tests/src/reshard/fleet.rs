@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use ctrlmesh_api::resource::{API_VERSION, keys};
 use tokio::time::{Instant, sleep};
 
-use super::Setup;
+use super::setup::Setup;
 use super::widgets::{Widgets, shard_of};
 
 pub const NAMESPACE: &str = "widget-system";

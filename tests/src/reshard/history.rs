@@ -7,7 +7,7 @@ use crate::{Node, Result, Value};
 use anyhow::{Context, ensure};
 use k8s_openapi::jiff::Timestamp;
 
-use super::Setup;
+use super::setup::Setup;
 use super::fleet::LOCK;
 use super::widgets::shard_of;
 

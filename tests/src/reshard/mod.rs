@@ -6,6 +6,7 @@
 mod fleet;
 mod history;
 mod logs;
+mod setup;
 mod widgets;
 
 use std::time::Duration;
@@ -19,6 +20,7 @@ use self::Handover::{Live, Restart};
 use self::fleet::Fleet;
 use self::history::{History, summary};
 use self::logs::Logs;
+pub use self::setup::Setup;
 use self::widgets::Widgets;
 
 const WALK: [u32; 4] = [1, 2, 5, 3];
@@ -28,19 +30,6 @@ pub const RELIST_DELAY: Duration = Duration::from_secs(10);
 const SILENCE: Duration = Duration::from_secs(40 + 60 - 15);
 /// client-go's pause before a relist doubles with each one, until it has gone this long without.
 const BACKOFF_RESET: Duration = Duration::from_secs(120);
-
-/// How the operator is run.
-#[derive(Clone, Copy)]
-pub struct Setup {
-    /// The root's `spec.handover`.
-    pub handover: Handover,
-    /// `StatefulSet` or `Deployment`.
-    pub workload: &'static str,
-    /// `sidecar` or `node`.
-    pub mode: &'static str,
-    /// Pods in each shard.
-    pub replicas: u32,
-}
 
 /// Reshards while the manager is killed twice and a leader is cut off from the apiserver.
 pub async fn disrupted(setup: Setup) -> Result<()> {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
-use super::{SHARDS, owner};
+use super::shards::{SHARDS, owner};
 use crate::operator::{Event, Kind};
 
 /// A promise that was broken.

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use super::{SHARDS, Trial, policy};
+use super::Trial;
+use super::shards::{SHARDS, policy};
 use crate::manifest::PROTOBUF;
 use crate::{Cluster, Pod, eventually};
 

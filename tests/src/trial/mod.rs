@@ -4,13 +4,13 @@
 
 mod audit;
 mod fault;
+mod shards;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use ctrlmesh_api::resource::keys;
 use futures_util::future::try_join_all;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use serde_json::{Value, json};
@@ -18,36 +18,13 @@ use tokio::time::sleep;
 
 pub use self::audit::{Audit, Violation};
 pub use self::fault::Fault;
-use crate::manifest::{file, resource};
+pub use self::shards::{SHARDS, owner, policy};
 use crate::operator::{Event, Kind, Library, Operator};
 use crate::{Backend, Cluster, Pod, sandbox};
 
-/// How many shards, and so pods, there are.
-pub const SHARDS: usize = 3;
 const NAMESPACES_EACH: usize = 3;
 /// After failures, a stock informer sleeps up to a minute before its next list, and again before its next watch.
 const PATIENCE: Duration = Duration::from_secs(300);
-
-/// The shard of a namespace, worked out without the code under test.
-pub fn owner(namespace: &str) -> usize {
-    namespace.bytes().map(usize::from).sum::<usize>() % 32 % SHARDS
-}
-
-/// The policy of a pod that sees what belongs to `shards`, with `more` documents. Its breaker refuses nothing, but
-/// makes each write a write to the state directory.
-pub fn policy(shards: &[usize], more: &[Value]) -> String {
-    let hashes: Vec<_> =
-        (0..32).filter(|it| shards.contains(&(it % SHARDS))).map(|it| it.to_string()).collect();
-    let selector =
-        json!({"matchExpressions": [{"key": keys::SHARD_HASH, "operator": "In", "values": hashes}]});
-    let shard = json!({"selector": {"matchLabels": {"app": "operator"}}, "limits": [{"selector": selector}]});
-    let rule = json!({
-        "name": "writes", "triggerPolicy": "LimiterOnly", "resourceRules": [{"verbs": ["create", "patch", "delete"]}],
-        "bucket": {"burst": 10_000, "limit": 10_000, "interval": "1s"},
-    });
-    let breaker = resource("CircuitBreaker", "roomy", json!({"rateLimitings": [rule]}));
-    file(&[&[resource("ShardingConfig", "shard", shard), breaker], more].concat())
-}
 
 /// The pods, their programs, and what those have reported.
 pub struct Trial {

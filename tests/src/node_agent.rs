@@ -1,26 +1,21 @@
-//! The real `ctrlmesh-agent node`, with stand-in pods for which the harness plays kubelet.
+//! The real `ctrlmesh-agent node`, on a stand-in node that has no kubelet.
 
 use std::fs;
-use std::net::{Ipv4Addr, TcpStream};
-use std::os::unix::fs::symlink;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::Result;
-use ctrlmesh_pod::intercept::SHADOW_VOLUME;
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{Container, Pod, volume};
 use crate::client::{Client, Reply};
 use crate::cluster::Cluster;
 use crate::process::Daemon;
-use crate::sandbox;
-
-const WAITER_UID: u32 = 65534;
+use crate::{sandbox, volume};
 
 /// Comes from [`Cluster::node_agent`]. Clones refer to the same process.
 #[derive(Clone)]
@@ -117,15 +112,19 @@ impl NodeAgent {
         self.dir.join("pods")
     }
 
-    pub(super) fn name(&self) -> &str {
+    pub(crate) fn kubelet_pods_dir(&self) -> PathBuf {
+        self.dir.join("kubelet")
+    }
+
+    pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
-    pub(super) fn daemon(&self) -> Arc<Daemon> {
+    pub(crate) fn daemon(&self) -> Arc<Daemon> {
         self.daemon.clone()
     }
 
-    pub(super) fn command(&self) -> Command {
+    pub(crate) fn command(&self) -> Command {
         let (mut command, apiserver) = (Command::new("ctrlmesh-agent"), self.cluster.address());
         if let Some(most) = self.descriptors {
             command = Command::new("prlimit");
@@ -135,71 +134,9 @@ impl NodeAgent {
         command.env("KUBERNETES_SERVICE_PORT", apiserver.port().to_string());
         command.args(["node", "--node-name", &self.name, "--cgroup-root", sandbox::CGROUP]);
         command.arg(format!("--admin-port={}", self.admin_port)).arg("--state-dir").arg(&self.dir);
-        command.arg("--kubelet-pods-dir").arg(self.dir.join("kubelet"));
+        command.arg("--kubelet-pods-dir").arg(self.kubelet_pods_dir());
         command.arg("--service-account-dir").arg(self.dir.join("account")).args(&self.flags);
         command
     }
 }
 
-impl Pod {
-    /// `ctrlmesh-init wait`, as node mode's init container runs it.
-    pub fn wait_command(&self) -> Command {
-        let mut command =
-            Container { uid: Some(WAITER_UID), ..self.container("init", None) }.command("ctrlmesh-init");
-        command.args(["wait", "--trust-dir"]).arg(self.trust_dir()).args(&self.spec.init_flags);
-        command
-    }
-
-    /// Ends its processes, and then deletes its Pod object, as kubelet does.
-    pub async fn delete(self) -> Result<()> {
-        let path =
-            format!("/api/v1/namespaces/{}/pods/{}?gracePeriodSeconds=0", self.namespace(), self.name());
-        let admin = self.spec.cluster.admin();
-        drop(self);
-        admin.delete(path).send().await?.success().map(drop)
-    }
-
-    /// Starts the process that a node's agent finds it by.
-    pub fn start_sandbox(&self) -> Result<()> {
-        self.pause.spawn(self.root_command("sleep").arg("infinity"))
-    }
-
-    /// Leaves its network namespace with no process in it, as CRI-O does between two containers.
-    pub fn vacate(&self) {
-        self.pause.kill();
-    }
-
-    /// A connection to a port on its loopback address. Unlike [`Self::connect`], this starts no process.
-    pub fn connect_to_loopback(&self, port: u16) -> Result<TcpStream> {
-        self.host.inside(|| Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?))
-    }
-
-    /// In node mode: shows its volumes where kubelet keeps them, and starts its sandbox.
-    pub(super) fn join_node(&self) -> Result<()> {
-        let Some(dir) = self.kubelet_dir() else { return Ok(()) };
-        let own = [
-            ("projected", "ctrlmesh-token", self.service_account_dir()),
-            ("downward-api", "ctrlmesh-pod", self.dir.join("podinfo")),
-            ("configmap", "ctrlmesh-policy", self.dir.join("policy")),
-            ("empty-dir", SHADOW_VOLUME, self.volumes_dir().join(SHADOW_VOLUME)),
-        ];
-        let secrets = self.secret_names().map(|name| ("secret", name, self.volumes_dir().join(name)));
-        for (kind, name, source) in own.into_iter().chain(secrets) {
-            let kind = dir.join(format!("volumes/kubernetes.io~{kind}"));
-            fs::create_dir_all(&kind)?;
-            symlink(source, kind.join(name))?;
-        }
-        fs::copy(self.hosts_file(), dir.join("etc-hosts"))?;
-        if self.spec.is_pending { Ok(()) } else { self.start_sandbox() }
-    }
-
-    pub(super) fn leave_node(&self) {
-        self.pause.kill();
-        // A test that waits for what follows from this fails if it did not work.
-        let _ = self.kubelet_dir().map(fs::remove_dir_all);
-    }
-
-    fn kubelet_dir(&self) -> Option<PathBuf> {
-        Some(self.spec.node.as_ref()?.dir.join("kubelet").join(self.uid()?))
-    }
-}

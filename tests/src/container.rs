@@ -15,13 +15,13 @@ use tokio::process::Command;
 /// What a process needs to be one of a pod's containers.
 #[derive(Clone)]
 pub(crate) struct Container {
-    pub(super) network: PathBuf,
-    pub(super) cgroup: PathBuf,
+    pub network: PathBuf,
+    pub cgroup: PathBuf,
     /// Each is a source and a target.
-    pub(super) mounts: Vec<(PathBuf, String)>,
+    pub mounts: Vec<(PathBuf, String)>,
     /// None is root, with every capability.
-    pub(super) uid: Option<u32>,
-    pub(super) environment: Vec<(String, OsString)>,
+    pub uid: Option<u32>,
+    pub environment: Vec<(String, OsString)>,
 }
 
 impl Container {

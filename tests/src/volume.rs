@@ -9,13 +9,13 @@ use anyhow::{Context, Result};
 use crate::sandbox::unique;
 
 /// Creates an emptyDir.
-pub(super) fn empty_dir(dir: &Path) -> Result<()> {
+pub(crate) fn empty_dir(dir: &Path) -> Result<()> {
     fs::create_dir(dir)?;
     Ok(fs::set_permissions(dir, fs::Permissions::from_mode(0o777))?)
 }
 
 /// Creates or updates a projected volume: each file is a link into `..data`, a link that is swapped in one step.
-pub(super) fn project(dir: &Path, files: &[(&str, &[u8])]) -> Result<()> {
+pub(crate) fn project(dir: &Path, files: &[(&str, &[u8])]) -> Result<()> {
     let write = || {
         let (data, previous) = (dir.join("..data"), fs::read_link(dir.join("..data")));
         let version = unique("..version");

@@ -1,0 +1,16 @@
+//! The variants of the resharding test.
+
+use ctrlmesh_api::resource::Handover;
+
+/// How the operator is run.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    /// The root's `spec.handover`.
+    pub handover: Handover,
+    /// `StatefulSet` or `Deployment`.
+    pub workload: &'static str,
+    /// `sidecar` or `node`.
+    pub mode: &'static str,
+    /// Pods in each shard.
+    pub replicas: u32,
+}
