@@ -6,8 +6,8 @@ use base64::prelude::BASE64_STANDARD;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::{config_map, file, limit, resource, shard};
 use ctrlmesh_tests::{
-    Backend, Client, Cluster, GATEWAY, Identity, MockServer, Mode, Pod, PodBuilder, Result, SECRETS, Value,
-    eventually, in_each_setup, json, sandbox,
+    Backend, CertificateAndKey, Client, Cluster, GATEWAY, MockServer, Mode, Pod, PodBuilder, Result, SECRETS,
+    Value, eventually, in_each_setup, json, sandbox,
 };
 use tokio::sync::OnceCell;
 
@@ -16,14 +16,14 @@ in_each_setup!(each_cluster_is_sharded_limited_and_sees_its_own_credentials);
 const NAME: &str = "api.member.test";
 
 /// A member, and the cluster that the pods run in, whose gateway leads to the member too.
-struct Fleet {
+struct HomeAndMember {
     home: Cluster,
     member: Cluster,
     _gateway: MockServer,
 }
 
-async fn fleet() -> Result<&'static Fleet> {
-    static FLEET: OnceCell<Fleet> = OnceCell::const_new();
+async fn fleet() -> Result<&'static HomeAndMember> {
+    static FLEET: OnceCell<HomeAndMember> = OnceCell::const_new();
     // On a runtime of its own, since the gateway must outlast the test that happens to start it.
     let start = || async {
         let runtime = Box::leak(Box::new(
@@ -31,16 +31,16 @@ async fn fleet() -> Result<&'static Fleet> {
         ));
         let started = runtime.spawn(async {
             let (home, member) = (Cluster::start().await?, Cluster::shared().await?);
-            anyhow::Ok(Fleet { _gateway: home.gateway_to(&member).await?, home, member })
+            anyhow::Ok(HomeAndMember { _gateway: home.gateway_to(&member).await?, home, member })
         });
         started.await?
     };
     FLEET.get_or_try_init(start).await
 }
 
-impl Fleet {
+impl HomeAndMember {
     /// The member is `east` by its address and a token, and `west` by its name and a client certificate.
-    fn files(&self, token: &str, identity: &Identity) -> [(&'static str, String); 4] {
+    fn files(&self, token: &str, identity: &CertificateAndKey) -> [(&'static str, String); 4] {
         let by_certificate =
             json!({"client-certificate": "tls.crt", "client-key": format!("{SECRETS}/members/tls.key")});
         [
@@ -86,7 +86,7 @@ async fn kubectl(pod: &Pod, cluster: &str, line: &str) -> Result<String> {
 }
 
 /// A client of `west` that has the agent's CA for it, and no credentials.
-async fn stranger(fleet: &Fleet, pod: &Pod) -> Result<Client> {
+async fn stranger(fleet: &HomeAndMember, pod: &Pod) -> Result<Client> {
     let config: Value = serde_json::from_str(&kubectl(pod, "west", "config view --raw -o json").await?)?;
     let ca =
         config["clusters"][0]["cluster"]["certificate-authority-data"].as_str().context("it has no CA")?;
@@ -98,7 +98,7 @@ async fn each_cluster_is_sharded_limited_and_sees_its_own_credentials(
     mode: Mode,
     backend: Backend,
 ) -> Result<()> {
-    let fleet @ Fleet { member, .. } = fleet().await?;
+    let fleet @ HomeAndMember { member, .. } = fleet().await?;
     let (own, foreign) = (member.namespace("own").await?, member.namespace("foreign").await?);
     for namespace in [&own, &foreign] {
         member.admin().create(config_map(namespace, "first")).await?;
@@ -160,7 +160,7 @@ async fn each_cluster_is_sharded_limited_and_sees_its_own_credentials(
 
 #[tokio::test]
 async fn a_certificate_is_presented_only_for_its_holder_and_a_rotation_is_followed() -> Result<()> {
-    let fleet @ Fleet { member, .. } = fleet().await?;
+    let fleet @ HomeAndMember { member, .. } = fleet().await?;
     let (token, first) = (member.member_token().await?.0, member.client_certificate("first")?);
     let pod = fleet.pod(Backend::Auto, &fleet.files(&token, &first)).start().await?;
     let (west, second) = (stranger(fleet, &pod).await?, member.client_certificate("second")?);
@@ -203,7 +203,7 @@ async fn a_certificate_is_presented_only_for_its_holder_and_a_rotation_is_follow
 
 #[tokio::test]
 async fn a_cluster_is_verified_against_its_own_ca_alone() -> Result<()> {
-    let fleet @ Fleet { home, member, .. } = fleet().await?;
+    let fleet @ HomeAndMember { home, member, .. } = fleet().await?;
     let (token, account) = member.member_token().await?;
     let mut files = fleet.files(&token, &member.client_certificate("operator")?);
     files[0].1 = home.kubeconfig("east", &format!("https://{}", member.address()), &json!({"token": token}));
@@ -219,7 +219,7 @@ async fn a_cluster_is_verified_against_its_own_ca_alone() -> Result<()> {
 
 #[tokio::test]
 async fn the_cluster_is_a_key_to_shard_by_and_a_header_can_name_the_gateway() -> Result<()> {
-    let Fleet { home, member, .. } = fleet().await?;
+    let HomeAndMember { home, member, .. } = fleet().await?;
     let namespace = member.namespace("any").await?;
     member.admin().create(config_map(&namespace, "one")).await?;
     let mut limit = limit(&["configmaps"], &["south"]);
@@ -240,7 +240,7 @@ async fn the_cluster_is_a_key_to_shard_by_and_a_header_can_name_the_gateway() ->
 
 #[tokio::test]
 async fn a_path_that_has_left_its_kubeconfig_stays_filtered() -> Result<()> {
-    let fleet @ Fleet { home, member, .. } = fleet().await?;
+    let fleet @ HomeAndMember { home, member, .. } = fleet().await?;
     let own = member.namespace("own").await?;
     let mut files = fleet.files("unused", &member.client_certificate("operator")?);
     let behind = |name| {

@@ -49,7 +49,7 @@ async fn a_pod_with_two_shards_is_refused_with_the_reason(backend: Backend) -> R
 
 /// How a mock's reply ends.
 #[derive(Clone, Copy)]
-enum End {
+enum ReplyEnd {
     Cleanly,
     ByReset,
 }
@@ -59,7 +59,7 @@ async fn answered_with(
     backend: Backend,
     header: (&'static str, &'static str),
     body: impl Into<Bytes>,
-    end: End,
+    end: ReplyEnd,
 ) -> Result<(Pod, MockServer)> {
     let (cluster, body) = (Cluster::shared().await?, body.into());
     let mock = MockServer::start(cluster.server_tls()?, move |_| {
@@ -68,7 +68,7 @@ async fn answered_with(
             Err(io::Error::other("cut"))
         });
         let frames = stream::iter([Ok(Frame::data(body.clone()))]);
-        let frames = frames.chain(reset.take(usize::from(matches!(end, End::ByReset))));
+        let frames = frames.chain(reset.take(usize::from(matches!(end, ReplyEnd::ByReset))));
         async move { Ok(http::Response::builder().header(header.0, header.1).body(StreamBody::new(frames))?) }
     });
     let mock = mock.await?;
@@ -107,7 +107,7 @@ async fn a_reply_that_cannot_be_filtered_is_withheld(backend: Backend) -> Result
         (JSON, r#"{"items":[{"spec":"foreign"}]}"#, "/api/v1/pods"),
         (JSON, r#"{"type":"ADDED","object":{"spec":"foreign"}}"#, "/api/v1/pods?watch=1"),
     ] {
-        let (pod, _mock) = answered_with(backend, header, body, End::Cleanly).await?;
+        let (pod, _mock) = answered_with(backend, header, body, ReplyEnd::Cleanly).await?;
         assert_fails(&pod, path).await?;
         if header.1 == "gzip" {
             assert!(pod.client()?.get(path).send().await?.text().contains("compressed"));
@@ -124,11 +124,11 @@ async fn a_cut_off_list_is_an_error(backend: Backend) -> Result<()> {
     let item = protobuf_field(2, &protobuf_field(1, &metadata));
     let protobuf = [protobuf_envelope("v1", "PodList", 2 * item.len()), item].concat();
 
-    for end in [End::Cleanly, End::ByReset] {
+    for end in [ReplyEnd::Cleanly, ReplyEnd::ByReset] {
         for (header, body) in [(JSON, json.into()), (("content-type", PROTOBUF), protobuf.clone())] {
             let (pod, _mock) = answered_with(backend, header, body, end).await?;
             assert_fails(&pod, "/api/v1/pods").await?;
-            if matches!(end, End::ByReset) {
+            if matches!(end, ReplyEnd::ByReset) {
                 assert_fails(&pod, "/api/v1/namespaces/own/pods").await?;
             }
         }

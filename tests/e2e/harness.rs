@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::Context;
-use ctrlmesh_tests::{Backend, Cluster, MockServer, OPERATOR_UID, Protocol, Result, Run, json};
+use ctrlmesh_tests::{Backend, Cluster, MockServer, OPERATOR_UID, Protocol, Result, RunCommand, json};
 use http_body_util::Full;
 use tokio::net::TcpStream;
 use tokio::time::timeout;

@@ -4,13 +4,13 @@ use std::fs;
 
 use bytes::Bytes;
 use ctrlmesh_tests::manifest::{config_map, shard};
-use ctrlmesh_tests::{Backend, Cluster, Output, Protocol, Result, Run, until};
+use ctrlmesh_tests::{Backend, Cluster, CommandOutput, Protocol, Result, RunCommand, until};
 use futures_util::{StreamExt, stream};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
 use nix::sys::signal::Signal;
 
-fn assert_one_line(output: &Output, expected: &[&str]) {
+fn assert_one_line(output: &CommandOutput, expected: &[&str]) {
     assert!(!output.status.success());
     assert_eq!(output.stderr.lines().count(), 1, "{}", output.stderr);
     assert!(expected.iter().all(|text| output.stderr.contains(text)), "{}", output.stderr);

@@ -16,7 +16,7 @@ fn sharded(pod: PodBuilder, operator: &str, namespaces: &[&str]) -> PodBuilder {
 }
 
 /// Two namespaces, with objects of one resource.
-struct World {
+struct NarrowingFixture {
     cluster: Cluster,
     kind: Value,
     plural: &'static str,
@@ -26,7 +26,7 @@ struct World {
     west: String,
 }
 
-impl World {
+impl NarrowingFixture {
     async fn both() -> Result<[Self; 2]> {
         let (cluster, group) = (Cluster::shared().await?, format!("{}.example.com", unique("narrow")));
         let gadgets = cluster.admin().define(&group, "Gadget", "Namespaced").await?;
@@ -78,7 +78,7 @@ impl World {
 
 #[tokio::test]
 async fn a_shard_of_one_namespace_is_sent_no_other() -> Result<()> {
-    for world in World::both().await? {
+    for world in NarrowingFixture::both().await? {
         let pod = sharded(world.cluster.pod(Backend::Auto), "In", &[&world.east]).start().await?;
         world.assert_narrowed(&pod).await?;
         let theirs = format!("{}fieldSelector=metadata.namespace%3D{}", world.list, world.west);
@@ -89,7 +89,7 @@ async fn a_shard_of_one_namespace_is_sent_no_other() -> Result<()> {
 
 #[tokio::test]
 async fn a_shard_is_not_sent_the_namespaces_that_it_excludes() -> Result<()> {
-    for world in World::both().await? {
+    for world in NarrowingFixture::both().await? {
         let pod = sharded(world.cluster.pod(Backend::Auto), "NotIn", &[&world.west, "other"]).start().await?;
         world.assert_narrowed(&pod).await?;
     }

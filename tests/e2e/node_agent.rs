@@ -12,8 +12,8 @@ use ctrlmesh_handover::lease::{AgentLease, lease_name};
 use ctrlmesh_pod::installation::AGENT_UID;
 use ctrlmesh_tests::manifest::{file, resource, shard};
 use ctrlmesh_tests::{
-    Backend, Cluster, NodeAgent, Pod, Protocol, Result, Run, Value, bpf, eventually, json, on_each_backend,
-    until, within,
+    Backend, Cluster, NodeAgent, Pod, Protocol, Result, RunCommand, Value, bpf, eventually, json,
+    on_each_backend, until, within,
 };
 use nix::sys::stat::Mode;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -163,8 +163,8 @@ async fn a_pod_with_no_process_holds_up_no_upgrade() -> Result<()> {
         [enrolled(&old, Backend::Auto, "").await?, enrolled(&old, Backend::Auto, "").await?];
     // A sandbox that has been torn down cannot be taken over.
     fs::write(ruined.state_dir().join("installation.json"), "{")?;
-    resting.vacate();
-    ruined.vacate();
+    resting.stop_sandbox();
+    ruined.stop_sandbox();
 
     let new = old.successor().await?;
     assert!(new.admin("/metrics").await?.text().contains(&format!("pod=\"{}\"", resting.name())));

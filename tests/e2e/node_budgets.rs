@@ -7,7 +7,7 @@ use bytes::Bytes;
 use ctrlmesh_pod::installation::PROXY_PORT;
 use ctrlmesh_tests::manifest::{PROTOBUF, protobuf_envelope, protobuf_field, shard};
 use ctrlmesh_tests::{
-    Backend, Client, Cluster, MockServer, NodeAgent, Pod, Result, Run, Stream, eventually, until,
+    Backend, Client, Cluster, MockServer, NodeAgent, Pod, Result, RunCommand, Stream, eventually, until,
 };
 use futures_util::{StreamExt, stream};
 use http::Response;
@@ -21,7 +21,7 @@ const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/own/leases/lock";
 const LIST_BYTES: usize = 3 << 20;
 static EVENTS: [u8; 16 << 10] = [b'\n'; 16 << 10];
 
-struct Scene {
+struct NoisyNeighbourFixture {
     node: NodeAgent,
     greedy: Pod,
     neighbour: Pod,
@@ -30,7 +30,7 @@ struct Scene {
     apiserver: MockServer,
 }
 
-impl Scene {
+impl NoisyNeighbourFixture {
     async fn start(limit: impl FnOnce(NodeAgent) -> NodeAgent) -> Result<Self> {
         let (cluster, calm) = (Cluster::shared().await?, CancellationToken::new());
         let apiserver = apiserver(&cluster, calm.clone()).await?;
@@ -98,7 +98,7 @@ async fn is_refused(client: &Client, path: &str, limit: &str) -> Result<()> {
 
 #[tokio::test]
 async fn a_flood_of_watches_is_refused_but_its_election_goes_on() -> Result<()> {
-    let scene = Scene::start(|node| node.flag("--pod-requests=30")).await?;
+    let scene = NoisyNeighbourFixture::start(|node| node.flag("--pod-requests=30")).await?;
     let client = scene.greedy.client()?.connect().await?;
     let flood = watches(&client, 30).await?;
 
@@ -114,7 +114,7 @@ async fn a_flood_of_watches_is_refused_but_its_election_goes_on() -> Result<()> 
 #[tokio::test]
 async fn watches_that_all_stall_are_held_only_up_to_the_budget() -> Result<()> {
     const STALLED: usize = 60;
-    let scene = Scene::start(|node| node.flag("--pod-unread-mib=1")).await?;
+    let scene = NoisyNeighbourFixture::start(|node| node.flag("--pod-unread-mib=1")).await?;
     let client = scene.slow_reader().await?;
     let stalled = watches(&client, STALLED).await?;
     scene.calm.cancel();
@@ -136,7 +136,7 @@ async fn watches_that_all_stall_are_held_only_up_to_the_budget() -> Result<()> {
 
 #[tokio::test]
 async fn lists_that_lie_unread_on_disk_end_at_the_budget() -> Result<()> {
-    let scene = Scene::start(|node| node.flag("--pod-spool-mib=7")).await?;
+    let scene = NoisyNeighbourFixture::start(|node| node.flag("--pod-spool-mib=7")).await?;
     let client = scene.slow_reader().await?;
     let list = || client.get(LIST).header("accept", PROTOBUF).stream();
     let unread = [list().await?, list().await?];
@@ -153,7 +153,7 @@ async fn lists_that_lie_unread_on_disk_end_at_the_budget() -> Result<()> {
 #[tokio::test]
 async fn floods_of_connections_leave_descriptors_for_the_others() -> Result<()> {
     const DESCRIPTORS: usize = 400;
-    let scene = Scene::start(|node| node.descriptors(DESCRIPTORS)).await?;
+    let scene = NoisyNeighbourFixture::start(|node| node.descriptors(DESCRIPTORS)).await?;
     let accomplice = enrolled(&scene.node, &scene.apiserver).await?;
     let (before, _) = scene.node.handles()?;
     let flood = [&scene.greedy, &accomplice]

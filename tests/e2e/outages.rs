@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use ctrlmesh_tests::manifest::{config_map, file, resource, shard};
-use ctrlmesh_tests::operator::{Kind, Library, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
 use ctrlmesh_tests::{Backend, Cluster, Protocol, Result, eventually, json};
 use futures_util::future::try_join_all;
 
@@ -114,10 +114,10 @@ async fn across_a_restart_an_informer_resumes_and_a_breaker_loses_no_tokens() ->
     let policy =
         [shard("a", &["default"]), resource("CircuitBreaker", "careful", json!({"rateLimitings": [rule]}))];
     let pod = cluster.pod(Backend::Auto).policy(file(&policy)).start().await?;
-    let informer = Operator::start(&mut Library::ClientGo.command(&pod))?;
-    informer.wait_for(Kind::Synced).await?;
+    let informer = Operator::start(&mut ClientLibrary::ClientGo.command(&pod))?;
+    informer.wait_for(ClientEventKind::Synced).await?;
     cluster.admin().create(config_map("default", "before")).await?;
-    informer.wait_for_object(Kind::Add, "default/before").await?;
+    informer.wait_for_object(ClientEventKind::Add, "default/before").await?;
 
     let earlier = informer.events().len();
     cluster.kill_apiserver()?;
@@ -130,11 +130,11 @@ async fn across_a_restart_an_informer_resumes_and_a_breaker_loses_no_tokens() ->
     }
     cluster.start_apiserver().await?;
     cluster.admin().create(config_map("default", "after")).await?;
-    informer.wait_for_object(Kind::Add, "default/after").await?;
+    informer.wait_for_object(ClientEventKind::Add, "default/after").await?;
 
     // Whether it must list from there on is between it and the apiserver.
     let first_answered = informer.events().into_iter().skip(earlier).find(|event| event.status != 429);
-    assert_eq!(first_answered.map(|event| event.kind), Some(Kind::Watch));
+    assert_eq!(first_answered.map(|event| event.kind), Some(ClientEventKind::Watch));
     assert_eq!((delete("before").await?.status.as_u16(), delete("after").await?.status.as_u16()), (200, 429));
     Ok(())
 }

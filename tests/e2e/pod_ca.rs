@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::{PROTOBUF, protobuf_envelope, protobuf_field};
-use ctrlmesh_tests::{Backend, Cluster, Mode, Pod, Protocol, Reply, Result, Run, Value, json};
+use ctrlmesh_tests::{Backend, Cluster, Mode, Pod, Protocol, Reply, Result, RunCommand, Value, json};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
 

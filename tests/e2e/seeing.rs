@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use ctrlmesh_tests::manifest::{config_map, file, resource, shard};
-use ctrlmesh_tests::{Backend, Cluster, Pod, Result, Run, eventually, json};
+use ctrlmesh_tests::{Backend, Cluster, Pod, Result, RunCommand, eventually, json};
 
 /// A sharded pod that has listed, written outside its shard, run into a breaker and looped on one object.
 async fn busy_pod() -> Result<Pod> {

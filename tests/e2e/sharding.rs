@@ -11,13 +11,13 @@ on_each_backend!(
 );
 
 /// Two namespaces, each with a ConfigMap and a Secret named after it, labelled so that a list can pick out this test's.
-struct World {
+struct TwoNamespaces {
     cluster: Cluster,
     east: String,
     west: String,
 }
 
-impl World {
+impl TwoNamespaces {
     async fn create() -> Result<Self> {
         let cluster = Cluster::shared().await?;
         let world =
@@ -74,7 +74,7 @@ fn maps_in(namespace: &str) -> String {
 }
 
 async fn a_list_is_filtered_and_a_get_is_not(backend: Backend) -> Result<()> {
-    let world = World::create().await?;
+    let world = TwoNamespaces::create().await?;
     let pod = world.pod(backend, json!({})).await?;
     let client = pod.client()?;
     assert_eq!(client.get("/api/v1/namespaces").send().await?.names()?, [world.east.as_str()]);
@@ -87,7 +87,7 @@ async fn a_list_is_filtered_and_a_get_is_not(backend: Backend) -> Result<()> {
 
 #[tokio::test]
 async fn a_wildcard_limit_spares_what_every_shard_needs() -> Result<()> {
-    let world = World::create().await?;
+    let world = TwoNamespaces::create().await?;
     world.add_cluster_roles().await?;
     let shared =
         json!({"shared": [{"apiGroups": [""], "resources": ["secrets"], "namespaces": [world.west]}]});
@@ -106,7 +106,7 @@ async fn a_wildcard_limit_spares_what_every_shard_needs() -> Result<()> {
 }
 
 async fn label_requirements_join_the_callers_selector(backend: Backend) -> Result<()> {
-    let world = World::create().await?;
+    let world = TwoNamespaces::create().await?;
     world.add_cluster_roles().await?;
     for (name, size) in [("gold-large", "large"), ("gold-small", "small")] {
         let metadata =
@@ -133,7 +133,7 @@ async fn label_requirements_join_the_callers_selector(backend: Backend) -> Resul
 }
 
 async fn foreign_writes_are_refused_unless_the_fence_is_off(backend: Backend) -> Result<()> {
-    let world = World::create().await?;
+    let world = TwoNamespaces::create().await?;
     world
         .pod(backend, json!({"fenceWrites": false}))
         .await?
@@ -170,7 +170,7 @@ async fn foreign_writes_are_refused_unless_the_fence_is_off(backend: Backend) ->
 }
 
 async fn deletecollection_stays_in_the_shard(backend: Backend) -> Result<()> {
-    let world = World::create().await?;
+    let world = TwoNamespaces::create().await?;
     world.add_cluster_roles().await?;
     let pod = world
         .pod(backend, json!({"limits": [limit(&["configmaps", "clusterroles"], &[&world.east])]}))

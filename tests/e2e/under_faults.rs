@@ -6,20 +6,20 @@
 
 use std::fs;
 
+use ctrlmesh_tests::chaos::{ChaosTest, ConsistencyViolation, Disruption, policy};
 use ctrlmesh_tests::manifest::resource;
-use ctrlmesh_tests::trial::{Fault, Trial, Violation, policy};
 use ctrlmesh_tests::{Cluster, Result, Value, json};
 
 #[tokio::test]
 async fn no_informer_is_misled_and_no_write_is_repeated() -> Result<()> {
-    let seed = Fault::seed(Some(1))?;
-    let mut trial = Trial::ready_for_faults(seed).await?;
-    for fault in Fault::plan(seed, 1) {
-        trial.suffer(fault).await?;
-        trial.write(0).await?;
-        println!("after {fault:?}: {}", trial.audit());
+    let seed = Disruption::seed(Some(1))?;
+    let mut chaos = ChaosTest::on_private_cluster(seed).await?;
+    for fault in Disruption::schedule(seed, 1) {
+        chaos.disrupt(fault).await?;
+        chaos.write(0).await?;
+        println!("after {fault:?}: {}", chaos.check());
     }
-    trial.finish().await?.verdict()
+    chaos.finish().await?.ensure_consistent()
 }
 
 fn injected(verb: &str, mut fault: Value) -> Value {
@@ -31,22 +31,29 @@ fn injected(verb: &str, mut fault: Value) -> Value {
 #[tokio::test]
 async fn the_audit_catches_a_filter_that_keeps_too_much() -> Result<()> {
     let leaky = |shard| policy(&[shard, 0], &[]);
-    let mut trial = Trial::start(&Cluster::start().await?, 1, leaky).await?;
-    trial.until("a violation is found", |audit| audit.verdict().is_err()).await?;
-    assert_eq!(trial.finish().await?.violations(), [Violation::ForeignObject, Violation::WrongCache]);
+    let mut chaos = ChaosTest::start(&Cluster::start().await?, 1, leaky).await?;
+    chaos.until("a violation is found", |check| check.ensure_consistent().is_err()).await?;
+    assert_eq!(
+        chaos.finish().await?.violations(),
+        [ConsistencyViolation::ForeignObject, ConsistencyViolation::WrongCache]
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn the_audit_catches_a_filter_that_drops_too_much() -> Result<()> {
-    let mut trial = Trial::start(&Cluster::start().await?, 1, |shard| policy(&[shard], &[])).await?;
-    let pod = trial.pod(0);
+    let mut chaos = ChaosTest::start(&Cluster::start().await?, 1, |shard| policy(&[shard], &[])).await?;
+    let pod = chaos.pod(0);
     pod.agent().kill();
     fs::remove_file(pod.state_dir().join("shard.json"))?;
     // The relist turns what is dropped into deletions.
     pod.write_policy(policy(&[1], &[injected("watch", json!({"watch": {"expireAfter": "100ms"}}))]))?;
     pod.agent().start().await?;
-    trial.until("a deletion is false", |audit| audit.violations().contains(&Violation::FalseDeletion)).await
+    chaos
+        .until("a deletion is false", |check| {
+            check.violations().contains(&ConsistencyViolation::FalseDeletion)
+        })
+        .await
 }
 
 #[tokio::test]
@@ -56,9 +63,9 @@ async fn the_audit_catches_a_write_that_is_sent_again() -> Result<()> {
         let invitation =
             injected(verb, json!({"abort": {"httpStatus": 429, "afterCommit": true, "percent": 5}}));
         let inviting = |shard| policy(&[shard], std::slice::from_ref(&invitation));
-        let mut trial = Trial::start(&cluster, 1, inviting).await?;
-        trial.until("a violation is found", |audit| audit.verdict().is_err()).await?;
-        assert_eq!(trial.audit().violations(), [Violation::AppliedTwice], "{verb}");
+        let mut chaos = ChaosTest::start(&cluster, 1, inviting).await?;
+        chaos.until("a violation is found", |check| check.ensure_consistent().is_err()).await?;
+        assert_eq!(chaos.check().violations(), [ConsistencyViolation::AppliedTwice], "{verb}");
     }
     Ok(())
 }

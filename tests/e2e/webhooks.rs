@@ -8,15 +8,15 @@ use bytes::Bytes;
 use ctrlmesh_api::resource::Webhook;
 use ctrlmesh_tests::manifest::shard;
 use ctrlmesh_tests::{
-    Authority, Backend, Client, Identity, MockServer, Mode, Pod, Protocol, Result, SECRETS, Value,
-    eventually, in_each_setup, json, until,
+    Backend, CertificateAndKey, Client, MockServer, Mode, Pod, Protocol, Result, SECRETS, TestAuthority,
+    Value, eventually, in_each_setup, json, until,
 };
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use tokio::net::TcpStream;
 
-use crate::manager::Site;
+use crate::manager::ManagedNamespace;
 
 in_each_setup!(a_review_is_answered_by_the_shard_that_owns_its_object);
 
@@ -28,7 +28,13 @@ fn webhook() -> Webhook {
 }
 
 /// A pod of the hand-written shard `name`, which holds the namespace of that name.
-async fn start(site: &Site, name: &str, identity: &Identity, mode: Mode, backend: Backend) -> Result<Pod> {
+async fn start(
+    site: &ManagedNamespace,
+    name: &str,
+    identity: &CertificateAndKey,
+    mode: Mode,
+    backend: Backend,
+) -> Result<Pod> {
     let mut spec = shard(name, &[name])["spec"].take();
     spec["selector"] = json!({"matchLabels": {"part": name}});
     spec["webhook"] = json!(webhook());
@@ -44,14 +50,14 @@ async fn start(site: &Site, name: &str, identity: &Identity, mode: Mode, backend
     set_ready(site, &pod, "True").await.map(|()| pod)
 }
 
-async fn set_ready(site: &Site, pod: &Pod, ready: &str) -> Result<()> {
+async fn set_ready(site: &ManagedNamespace, pod: &Pod, ready: &str) -> Result<()> {
     let path = format!("/api/v1/namespaces/{}/pods/{}/status", pod.namespace(), pod.name());
     let status = json!({"podIP": pod.addresses().v4, "conditions": [{"type": "Ready", "status": ready}]});
     site.admin.merge(path, json!({"status": status})).await.map(drop)
 }
 
 /// The pod's own server, which answers with the pod's name.
-async fn serve(pod: &Pod, identity: &Identity) -> Result<MockServer> {
+async fn serve(pod: &Pod, identity: &CertificateAndKey) -> Result<MockServer> {
     let (listener, name) = (pod.listen((Ipv6Addr::UNSPECIFIED, PORT).into()).await?, pod.name().to_owned());
     MockServer::on(listener, Some(identity.server_tls()?), move |request: Request<Incoming>| {
         let body = Full::new(Bytes::from(name.clone()));
@@ -75,7 +81,7 @@ async fn answered(client: &Client, body: &Value, expected: &str) -> Result<()> {
 }
 
 async fn a_review_is_answered_by_the_shard_that_owns_its_object(mode: Mode, backend: Backend) -> Result<()> {
-    let (site, authority) = (Site::new().await?, Authority::new()?);
+    let (site, authority) = (ManagedNamespace::new().await?, TestAuthority::new()?);
     let identity = authority.server([SERVICE])?;
     let (a, b) = tokio::try_join!(
         start(&site, "a", &identity, mode, backend),
@@ -84,7 +90,7 @@ async fn a_review_is_answered_by_the_shard_that_owns_its_object(mode: Mode, back
     let probe = async |pod: &Pod| TcpStream::connect((pod.addresses().v4, PORT)).await.is_ok();
     until("a TCP probe fails before the operator listens", || async { Ok(!probe(&a).await) }).await?;
     let (_of_a, of_b) = (serve(&a, &identity).await?, serve(&b, &identity).await?);
-    let via = |pod: &Pod, ca: &Authority| {
+    let via = |pod: &Pod, ca: &TestAuthority| {
         site.admin.token(None).at((pod.addresses().v4, PORT).into()).named(SERVICE).trusting(&ca.pem())
     };
     let (via_a, via_b) = (via(&a, &authority)?, via(&b, &authority)?);
@@ -107,7 +113,7 @@ async fn a_review_is_answered_by_the_shard_that_owns_its_object(mode: Mode, back
     assert_eq!(via_a.post("/").json(&review("configmaps", "nobody")).send().await?.status, 503);
 
     // One pod hears of a rotation before the other.
-    let next = Authority::new()?;
+    let next = TestAuthority::new()?;
     a.set_secret("serving", &next.server([SERVICE])?.files())?;
     let via_a = via(&a, &next)?;
     answered(&via_a, &review("configmaps", "b"), "b").await?;
@@ -126,7 +132,7 @@ async fn a_review_is_answered_by_the_shard_that_owns_its_object(mode: Mode, back
 
 #[tokio::test]
 async fn a_call_that_fails_in_the_middle_of_its_body_leaves_its_connection_usable() -> Result<()> {
-    let (site, authority) = (Site::new().await?, Authority::new()?);
+    let (site, authority) = (ManagedNamespace::new().await?, TestAuthority::new()?);
     let identity = authority.server([SERVICE])?;
     let pod = start(&site, "a", &identity, Mode::Sidecar, Backend::Auto).await?;
     let listener = pod.listen((Ipv6Addr::UNSPECIFIED, PORT).into()).await?;
@@ -150,7 +156,7 @@ async fn a_call_that_fails_in_the_middle_of_its_body_leaves_its_connection_usabl
 
 #[tokio::test]
 async fn routing_follows_a_handover() -> Result<()> {
-    let (site, authority) = (Site::new().await?, Authority::new()?);
+    let (site, authority) = (ManagedNamespace::new().await?, TestAuthority::new()?);
     let identity = authority.server([SERVICE])?;
     let start = |name| start(&site, name, &identity, Mode::Sidecar, Backend::Auto);
     let (a, b) = tokio::try_join!(start("a"), start("b"))?;

@@ -7,7 +7,9 @@ use std::fs;
 use anyhow::Context;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::sandbox::CHECKOUT;
-use ctrlmesh_tests::{Authority, Backend, Mode, Node, OutsideHost, Result, eventually, in_each_setup, json};
+use ctrlmesh_tests::{
+    Backend, Mode, Node, OutsideHost, Result, TestAuthority, eventually, in_each_setup, json,
+};
 
 in_each_setup!(each_call_ends_as_the_example_says);
 
@@ -16,7 +18,7 @@ const HOSTS: [&str; 2] = ["example.com", "example.org"];
 
 async fn each_call_ends_as_the_example_says(mode: Mode, backend: Backend) -> Result<()> {
     Node::run(async |node| {
-        let authority = Authority::new()?;
+        let authority = TestAuthority::new()?;
         let host = OutsideHost::start(&authority.server(HOSTS)?).await?;
         node.install_chart_for(mode, backend).await?;
         node.client_namespace(NAMESPACE).await?;

@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use ctrlmesh_tests::trial::{Fault, Trial};
+use ctrlmesh_tests::chaos::{ChaosTest, Disruption};
 use ctrlmesh_tests::{Result, progress};
 
 const WRITES: usize = 100_000;
@@ -12,18 +12,18 @@ const ROUNDS: usize = 3;
 
 #[tokio::test]
 async fn no_informer_is_misled_and_no_write_is_repeated() -> Result<()> {
-    let (seed, started) = (Fault::seed(None)?, Instant::now());
-    let plan = Fault::plan(seed, ROUNDS);
-    let mut trial = Trial::ready_for_faults(seed).await?;
+    let (seed, started) = (Disruption::seed(None)?, Instant::now());
+    let plan = Disruption::schedule(seed, ROUNDS);
+    let mut chaos = ChaosTest::on_private_cluster(seed).await?;
     for (fault, number) in plan.iter().zip(1..) {
-        trial.suffer(*fault).await?;
-        trial.write(WRITES * number / plan.len()).await?;
+        chaos.disrupt(*fault).await?;
+        chaos.write(WRITES * number / plan.len()).await?;
         // So that the next fault strikes a running watch, and not an informer that is asleep.
-        trial.catch_up().await?;
-        progress(format!("{:.0?}, after {fault:?}: {}", started.elapsed(), trial.audit()));
-        trial.audit().verdict()?;
+        chaos.catch_up().await?;
+        progress(format!("{:.0?}, after {fault:?}: {}", started.elapsed(), chaos.check()));
+        chaos.check().ensure_consistent()?;
     }
-    let audit = trial.finish().await?;
-    progress(format!("{:.0?}, in the end: {audit}", started.elapsed()));
-    audit.verdict()
+    let check = chaos.finish().await?;
+    progress(format!("{:.0?}, in the end: {check}", started.elapsed()));
+    check.ensure_consistent()
 }

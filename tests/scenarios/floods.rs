@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use bytes::Bytes;
-use ctrlmesh_tests::flood::{Stall, raise_descriptor_limit};
+use ctrlmesh_tests::flood::{StallPoint, raise_descriptor_limit};
 use ctrlmesh_tests::{Backend, Cluster, MockServer, Protocol, Result, eventually, progress};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -43,7 +43,7 @@ async fn ten_thousand_watches_outlast_a_flood() -> Result<()> {
     let mut watches: Vec<_> = stream::iter(0..WATCHES).map(|_| watch()).buffered(32).try_collect().await?;
     let before = report("with the watches")?;
     let mut stalled = Vec::new();
-    for stall in Stall::ALL {
+    for stall in StallPoint::ALL {
         stalled.push(stall.flood(&client, 1000).await?);
         assert!(report(&format!("after {stall:?}"))? <= before + 1024 + 2);
     }
@@ -61,14 +61,17 @@ async fn ten_thousand_watches_outlast_a_flood() -> Result<()> {
 async fn with_no_crowd_a_stalled_client_has_its_time_and_no_more() -> Result<()> {
     let pod = Cluster::shared().await?.pod(Backend::Auto).start().await?;
     let client = pod.client()?;
-    let wait_out = async |stall: Stall| {
-        let allowed =
-            Duration::from_secs(if matches!(stall, Stall::Silent | Stall::InHandshake) { 32 } else { 90 });
+    let wait_out = async |stall: StallPoint| {
+        let allowed = Duration::from_secs(if matches!(stall, StallPoint::Silent | StallPoint::InHandshake) {
+            32
+        } else {
+            90
+        });
         let (started, mut stalled) = (Instant::now(), stall.connect(&client).await?);
         let closed = timeout(allowed + Duration::from_secs(30), stalled.closed()).await;
         closed.with_context(|| format!("{stall:?} is never closed"))?;
         assert!(started.elapsed() >= allowed, "{stall:?} was closed after {:?}", started.elapsed());
         anyhow::Ok(())
     };
-    try_join_all(Stall::ALL.map(wait_out)).await.map(drop)
+    try_join_all(StallPoint::ALL.map(wait_out)).await.map(drop)
 }

@@ -6,13 +6,13 @@
 
 use ctrlmesh_tests::Result;
 use ctrlmesh_tests::reshard::Handover::{Live, Restart};
-use ctrlmesh_tests::reshard::{self, Setup};
+use ctrlmesh_tests::reshard::{self, ReshardSetup};
 
 macro_rules! disrupted {
     ($($name:ident: $handover:expr, $workload:literal, $mode:literal, $replicas:literal;)+) => {$(
         #[tokio::test]
         async fn $name() -> Result<()> {
-            reshard::disrupted(Setup { handover: $handover, workload: $workload, mode: $mode, replicas: $replicas }).await
+            reshard::disrupted(ReshardSetup { handover: $handover, workload: $workload, mode: $mode, replicas: $replicas }).await
         }
     )+};
 }

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ctrlmesh_tests::{
-    Authority, Backend, Mode, Node, Result, Value, eventually, in_each_setup, json, progress,
+    Backend, Mode, Node, Result, TestAuthority, Value, eventually, in_each_setup, json, progress,
 };
 
 in_each_setup!(admissions);
@@ -106,7 +106,7 @@ async fn restart(node: &Node, ordinal: u32) -> Result<()> {
 /// Under a new CA, which in the end is the only one that the apiserver trusts.
 async fn rotate_certificate(node: &Node) -> Result<()> {
     const NAME: &str = "widget-webhook.widget-system.svc";
-    let (admin, authority) = (node.admin(), Authority::new()?);
+    let (admin, authority) = (node.admin(), TestAuthority::new()?);
     let trust = async |bundle: String| {
         let patch = json!([{"op": "replace", "path": "/webhooks/0/clientConfig/caBundle", "value": BASE64_STANDARD.encode(bundle)}]);
         let request =

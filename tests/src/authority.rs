@@ -14,19 +14,19 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use crate::sandbox::unique;
 
 /// A self-signed CA.
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct TestAuthority(CertifiedIssuer<'static, KeyPair>);
 
 /// A certificate and its key, as PEM.
 #[derive(Clone)]
-pub struct Identity {
+pub struct CertificateAndKey {
     /// The certificate.
     pub certificate: String,
     /// The key.
     pub key: String,
 }
 
-impl Authority {
-    /// A new one.
+impl TestAuthority {
+    /// Generates a CA with a new key.
     pub fn new() -> Result<Self> {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, unique("test-ca"));
@@ -35,36 +35,43 @@ impl Authority {
         Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
     }
 
-    /// Its certificate.
+    /// The CA's certificate, as PEM.
     pub fn pem(&self) -> String {
         self.0.pem()
     }
 
     /// A serving certificate for DNS names and addresses.
-    pub fn server(&self, names: impl IntoIterator<Item = impl ToString>) -> Result<Identity> {
+    pub fn server(&self, names: impl IntoIterator<Item = impl ToString>) -> Result<CertificateAndKey> {
         let mut params = CertificateParams::new(Vec::from_iter(names.into_iter().map(|it| it.to_string())))?;
         params.distinguished_name.push(DnType::CommonName, "server");
         self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
     /// A client certificate for an administrator called `user`.
-    pub fn client(&self, user: &str) -> Result<Identity> {
+    pub fn client(&self, user: &str) -> Result<CertificateAndKey> {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, user);
         params.distinguished_name.push(DnType::OrganizationName, "system:masters");
         self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
-    fn sign(&self, mut params: CertificateParams, usage: ExtendedKeyUsagePurpose) -> Result<Identity> {
+    fn sign(
+        &self,
+        mut params: CertificateParams,
+        usage: ExtendedKeyUsagePurpose,
+    ) -> Result<CertificateAndKey> {
         params.extended_key_usages = vec![usage];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        Ok(Identity { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
+        Ok(CertificateAndKey {
+            certificate: params.signed_by(&key, &self.0)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }
 
-impl Identity {
-    /// As the files of a `kubernetes.io/tls` Secret.
+impl CertificateAndKey {
+    /// The certificate and key as the files of a `kubernetes.io/tls` Secret.
     pub fn files(&self) -> [(&str, &str); 2] {
         [("tls.crt", &self.certificate), ("tls.key", &self.key)]
     }
@@ -86,6 +93,7 @@ impl Identity {
     }
 }
 
+/// The TLS algorithms of every client and server in the tests.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which a test network can do without")]
 pub(crate) fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();

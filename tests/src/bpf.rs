@@ -1,4 +1,4 @@
-//! Looks at a cgroup's programs, and plays another tool that attaches its own.
+//! Lists a cgroup's eBPF programs, and attaches one as another tool on the node would.
 
 use std::fs::File;
 use std::net::{IpAddr, SocketAddr};
@@ -20,14 +20,14 @@ const HOOKS: [u32; 4] = [CONNECT4, 11, 29, 30];
 
 /// How a program shares its hook with those of the cgroups below.
 #[derive(Clone, Copy)]
-pub enum Sharing {
-    /// They can have none.
+pub enum AttachMode {
+    /// The cgroups below can have no program on that hook.
     Exclusive = 0,
-    /// Theirs run too.
+    /// The programs of the cgroups below run too.
     Multi = 2,
 }
 
-/// The ids of the socket-address programs on `cgroup` itself. Version 1 can have none.
+/// The ids of the socket-address programs on `cgroup` itself. On cgroup v1 there are none.
 pub fn attached(cgroup: &Path) -> Result<Vec<u32>> {
     if !crate::sandbox::has_cgroup2() {
         return Ok(Vec::new());
@@ -48,7 +48,7 @@ pub fn is_loaded(id: u32) -> bool {
 }
 
 /// Attaches a socket load balancer, as some CNIs have: a `connect4` program that sends `service` to `backend`.
-pub fn balance(cgroup: &Path, sharing: Sharing, service: SocketAddr, backend: SocketAddr) -> Result<()> {
+pub fn balance(cgroup: &Path, sharing: AttachMode, service: SocketAddr, backend: SocketAddr) -> Result<()> {
     let (IpAddr::V4(from), IpAddr::V4(to)) = (service.ip(), backend.ip()) else { bail!("IPv4 only") };
     let instruction = |code: u8, registers: u8, offset: u16, value: u32| {
         u64::from(code) | u64::from(registers) << 8 | u64::from(offset) << 16 | u64::from(value) << 32

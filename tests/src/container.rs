@@ -14,17 +14,17 @@ use tokio::process::Command;
 
 /// What a process needs to be one of a pod's containers.
 #[derive(Clone)]
-pub(crate) struct Container {
+pub(crate) struct PodContainer {
     pub network: PathBuf,
     pub cgroup: PathBuf,
-    /// Each is a source and a target.
+    /// Read-only bind mounts, each a source and a target.
     pub mounts: Vec<(PathBuf, String)>,
-    /// None is root, with every capability.
+    /// With `None`, the process runs as root, with every capability.
     pub uid: Option<u32>,
     pub environment: Vec<(String, OsString)>,
 }
 
-impl Container {
+impl PodContainer {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.pod_exec();
         command.args(["run", "--"]).arg(program);

@@ -1,4 +1,4 @@
-//! The far end of exec, attach, port-forward and logs, for a cluster that has no kubelet.
+//! A mock server for exec, attach, port-forward and logs, for a cluster that has no kubelet.
 
 use std::convert::Infallible;
 

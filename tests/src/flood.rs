@@ -7,13 +7,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::process::Command;
 
-use crate::{Client, Protocol, Run, eventually};
+use crate::{Client, Protocol, RunCommand, eventually};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
-/// Where a client stops.
+/// The point at which a client stops sending.
 #[derive(Clone, Copy, Debug)]
-pub enum Stall {
+pub enum StallPoint {
     /// Before its first byte.
     Silent,
     /// Inside its TLS hello.
@@ -24,15 +24,15 @@ pub enum Stall {
     InHeaders(Protocol, usize),
 }
 
-trait Socket: AsyncRead + AsyncWrite + Unpin {}
+trait ByteStream: AsyncRead + AsyncWrite + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin> ByteStream for T {}
 
 /// A connection that has stalled. Dropping it hangs up.
-pub struct Stalled(Box<dyn Socket>);
+pub struct StalledConnection(Box<dyn ByteStream>);
 
-impl Stall {
-    /// Every place, with small headers.
+impl StallPoint {
+    /// Every stall point, with small headers.
     pub const ALL: [Self; 6] = [
         Self::Silent,
         Self::InHandshake,
@@ -43,27 +43,27 @@ impl Stall {
     ];
 
     /// Connects as `client` would, and gets that far unless the server hangs up first.
-    pub async fn connect(self, client: &Client) -> Result<Stalled> {
+    pub async fn connect(self, client: &Client) -> Result<StalledConnection> {
         self.send(client, &self.bytes()).await
     }
 
-    /// So many connections, made a few at a time. One that a slow machine keeps past a deadline is made again.
-    pub async fn flood(self, client: &Client, count: usize) -> Result<Vec<Stalled>> {
+    /// Makes `count` stalled connections, a few at a time. One that a slow machine keeps past a deadline is made again.
+    pub async fn flood(self, client: &Client, count: usize) -> Result<Vec<StalledConnection>> {
         let bytes = self.bytes();
         let connect = |_| eventually("a client connects", || self.send(client, &bytes));
         stream::iter(0..count).map(connect).buffered(8).try_collect().await
     }
 
-    async fn send(self, client: &Client, bytes: &[u8]) -> Result<Stalled> {
-        let mut socket: Box<dyn Socket> = match self {
+    async fn send(self, client: &Client, bytes: &[u8]) -> Result<StalledConnection> {
+        let mut socket: Box<dyn ByteStream> = match self {
             Self::Silent | Self::InHandshake => Box::new(client.dial().await?),
             Self::AfterHandshake(it) | Self::InHeaders(it, _) => Box::new(client.protocol(it).tls().await?),
         };
         let _ = socket.write_all(bytes).await.and(socket.flush().await);
-        Ok(Stalled(socket))
+        Ok(StalledConnection(socket))
     }
 
-    /// What it sends.
+    /// The bytes that a client sends before it stalls here.
     pub fn bytes(self) -> Vec<u8> {
         match self {
             Self::Silent | Self::AfterHandshake(_) => Vec::new(),
@@ -84,7 +84,7 @@ impl Stall {
     }
 }
 
-impl Stalled {
+impl StalledConnection {
     /// Resolves when the server has hung up.
     pub async fn closed(&mut self) {
         while self.0.read(&mut [0; 256]).await.is_ok_and(|length| length > 0) {}

@@ -40,7 +40,7 @@ impl Cluster {
             });
             self.admin().create(configuration).await?;
         }
-        self.let_manager(verbs, resources).await?;
+        self.grant_labeller(verbs, resources).await?;
         self.manager_with(&[
             format!("--certificate-dir={}", dir.display()),
             format!("--webhook-port={port}"),
@@ -51,7 +51,7 @@ impl Cluster {
     }
 
     /// Sets what a [`Self::labelling_manager`] may do to `resources`.
-    pub async fn let_manager(&self, verbs: &[&str], resources: &[&str]) -> Result<()> {
+    pub async fn grant_labeller(&self, verbs: &[&str], resources: &[&str]) -> Result<()> {
         let mut rules: Vec<Value> =
             serde_saphyr::from_str(&fs::read_to_string(Path::new(CHECKOUT).join(RULES))?)?;
         for resource in resources {

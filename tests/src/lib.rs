@@ -1,6 +1,6 @@
 //! A private cluster with stand-in pods: real etcd, kube-apiserver, kernel and ctrlmesh binaries, but no kubelet.
 //!
-//! A test reads as a story: start a cluster, start a pod, ask, assert.
+//! A test starts a cluster and a pod, sends requests from the pod, and checks the replies.
 //!
 //! ```no_run
 //! use ctrlmesh_tests::{Backend, Cluster, Result, on_each_backend};
@@ -16,13 +16,14 @@
 //! }
 //! ```
 //!
-//! All of it runs inside the [`sandbox`] that `cargo xtask e2e NAME` makes. The test process plays the node: it is
+//! All of it runs inside the [`sandbox`] that `cargo xtask e2e NAME` makes. The test process acts as the node: it is
 //! at [`NODE`], and routes between pods and clusters, each of which has a network namespace of its own.
 //!
 //! Scenarios that need a kubelet, images and controllers run on a [`Node`] instead.
 
 mod authority;
 pub mod bpf;
+pub mod chaos;
 mod client;
 mod cluster;
 mod container;
@@ -41,13 +42,12 @@ mod pod;
 mod process;
 pub mod reshard;
 pub mod sandbox;
-pub mod trial;
 mod volume;
 mod wait;
 
 pub use anyhow::Result;
-pub use authority::{Authority, Identity};
-pub use client::{Client, Protocol, Reply, Request, Stream};
+pub use authority::{CertificateAndKey, TestAuthority};
+pub use client::{Client, Protocol, Reply, RequestBuilder, Stream};
 pub use cluster::{Cluster, ClusterBuilder, GATEWAY};
 pub use ctrlmesh_pod::inject::Mode;
 pub use echo_kubelet::EchoKubelet;
@@ -58,11 +58,11 @@ pub use node::Node;
 pub use node_agent::NodeAgent;
 pub use outside::OutsideHost;
 pub use pod::{Agent, Backend, OPERATOR_UID, Pod, PodBuilder, SECRETS};
-pub use process::{Output, Run};
+pub use process::{CommandOutput, RunCommand};
 pub use serde_json::{Value, json};
 pub use wait::{PATIENCE, eventually, eventually_within, until, within};
 
-/// Tells how a long scenario is going. The test runner would hold `println!` back until the test has failed.
+/// Prints the progress of a long scenario at once. The test runner would hold `println!` back until the test has failed.
 pub fn progress(line: impl std::fmt::Display) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "{line}");

@@ -14,16 +14,16 @@ use tokio::process::Command;
 
 use crate::client::Client;
 use crate::cluster::Cluster;
-use crate::process::Daemon;
+use crate::process::ServerProcess;
 use crate::sandbox::{self, CHECKOUT};
 use crate::wait::eventually;
 
 pub(crate) const NAMESPACE: &str = "ctrlmesh-system";
 const RULES: &str = "deploy/helm/ctrlmesh/files/controller-rules.yaml";
 
-/// One replica. It serves every namespace, so keep it off [`Cluster::shared`].
+/// One replica of the manager. It serves every namespace, so keep it off [`Cluster::shared`].
 pub struct Manager {
-    daemon: Daemon,
+    daemon: ServerProcess,
     kubeconfig: PathBuf,
     admin_port: u16,
     flags: Vec<String>,
@@ -66,8 +66,12 @@ impl Cluster {
         });
         fs::write(&kubeconfig, config.to_string())?;
         let admin_port = NEXT_PORT.fetch_add(1, Ordering::Relaxed);
-        let manager =
-            Manager { daemon: Daemon::new("manager", &dir), kubeconfig, admin_port, flags: flags.to_vec() };
+        let manager = Manager {
+            daemon: ServerProcess::new("manager", &dir),
+            kubeconfig,
+            admin_port,
+            flags: flags.to_vec(),
+        };
         manager.start().await?;
         Ok(manager)
     }

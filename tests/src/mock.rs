@@ -24,9 +24,9 @@ pub struct MockServer {
     _task: JoinSet<()>,
 }
 
-trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+trait ByteStream: AsyncRead + AsyncWrite + Unpin + Send {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> ByteStream for T {}
 
 impl MockServer {
     /// Answers every request with `handler`, on [`NODE`]. An error from it, or from its body, cuts the reply off.
@@ -58,7 +58,7 @@ impl MockServer {
                 let (acceptor, service) = (acceptor.clone(), service_fn(handler.clone()));
                 connections.spawn(async move {
                     socket.set_nodelay(true)?;
-                    let (is_http2, io): (_, Box<dyn Io>) = if let Some(acceptor) = acceptor {
+                    let (is_http2, io): (_, Box<dyn ByteStream>) = if let Some(acceptor) = acceptor {
                         let tls = acceptor.accept(socket).await?;
                         (tls.get_ref().1.alpn_protocol() == Some(b"h2"), Box::new(tls))
                     } else {

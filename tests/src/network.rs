@@ -45,19 +45,19 @@ impl Addresses {
         }
     }
 
-    /// Both, IPv4 first.
+    /// Both addresses, IPv4 first.
     pub fn both(self) -> [IpAddr; 2] {
         [self.v4.into(), self.v6.into()]
     }
 }
 
 /// A network namespace with a veth to the node. It goes when this and its last process and socket have gone.
-pub(crate) struct Host {
+pub(crate) struct NetworkNamespace {
     namespace: File,
     number: u16,
 }
 
-impl Host {
+impl NetworkNamespace {
     pub async fn create() -> Result<Self> {
         static NODE_IS_UP: OnceCell<()> = OnceCell::const_new();
         static NEXT: AtomicU16 = AtomicU16::new(1);
@@ -68,7 +68,7 @@ impl Host {
             Ok(File::open("/proc/thread-self/ns/net")?)
         })?;
         let host = Self { namespace, number: NEXT.fetch_add(1, Ordering::Relaxed) };
-        host.plug_in().await.context("cannot connect a network namespace to the test network")?;
+        host.connect_to_node().await.context("cannot connect a network namespace to the test network")?;
         Ok(host)
     }
 
@@ -76,7 +76,7 @@ impl Host {
         Addresses::numbered(128, self.number, 2)
     }
 
-    /// What another process opens to enter the namespace.
+    /// The path that another process opens to enter the namespace.
     pub fn namespace_path(&self) -> PathBuf {
         format!("/proc/{}/fd/{}", std::process::id(), self.namespace.as_raw_fd()).into()
     }
@@ -89,7 +89,7 @@ impl Host {
         })
     }
 
-    /// Second addresses, like those of a Service. They answer after [`Self::expose_service`].
+    /// A second pair of addresses, like those of a Service. They answer after [`Self::expose_service`].
     pub fn service(&self) -> Addresses {
         Addresses::numbered(96, self.number, 1)
     }
@@ -119,7 +119,7 @@ impl Host {
         Ok(())
     }
 
-    async fn plug_in(&self) -> Result<()> {
+    async fn connect_to_node(&self) -> Result<()> {
         let (node, inside) = (netlink()?, self.netlink()?);
         let gateway = Addresses::numbered(128, self.number, 1);
         let (near, far) = (format!("veth{}", self.number), format!("peer{}", self.number));
@@ -168,7 +168,7 @@ async fn set_up_node() -> Result<()> {
     Ok(())
 }
 
-/// Otherwise a new IPv6 address is unusable for its first second. Acts on the calling thread's namespace.
+/// Makes a new IPv6 address usable at once, not after a second. Acts on the calling thread's namespace.
 fn skip_duplicate_address_detection() -> Result<()> {
     ["all", "default"]
         .iter()
@@ -208,7 +208,7 @@ fn full_length(address: IpAddr) -> u8 {
     if address.is_ipv4() { 32 } else { 128 }
 }
 
-/// A thread that has changed its namespace must not go on to run other work.
+/// Runs `work` on a new thread, because one that has changed its namespace must not go on to run other work.
 fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| scope.spawn(work).join()).map_err(|_| anyhow!("a namespace thread panicked"))?
 }

@@ -14,16 +14,16 @@ use tokio::process::Command;
 
 use crate::client::{Client, Reply};
 use crate::cluster::Cluster;
-use crate::process::Daemon;
+use crate::process::ServerProcess;
 use crate::{sandbox, volume};
 
-/// Comes from [`Cluster::node_agent`]. Clones refer to the same process.
+/// A node's agent, from [`Cluster::node_agent`]. Clones refer to the same process.
 #[derive(Clone)]
 pub struct NodeAgent {
     cluster: Cluster,
     name: String,
     dir: PathBuf,
-    daemon: Arc<Daemon>,
+    daemon: Arc<ServerProcess>,
     admin_port: u16,
     flags: Vec<String>,
     descriptors: Option<usize>,
@@ -46,7 +46,7 @@ impl Cluster {
 impl NodeAgent {
     fn new(cluster: Cluster, name: String, dir: PathBuf) -> Result<Self> {
         static NEXT_PORT: AtomicU16 = AtomicU16::new(26441);
-        let daemon = Arc::new(Daemon::new("agent", &sandbox::scratch("agent")?));
+        let daemon = Arc::new(ServerProcess::new("agent", &sandbox::scratch("agent")?));
         let admin_port = NEXT_PORT.fetch_add(1, Ordering::Relaxed);
         Ok(Self { cluster, name, dir, daemon, admin_port, flags: Vec::new(), descriptors: None })
     }
@@ -69,7 +69,7 @@ impl NodeAgent {
         self.daemon.until("the node's agent is ready", is_ready).await
     }
 
-    /// Starts another on the same node, as an upgrade does, and waits until that is ready.
+    /// Starts another agent on the same node, as an upgrade does, and waits until that is ready.
     pub async fn successor(&self) -> Result<Self> {
         let next = Self::new(self.cluster.clone(), self.name.clone(), self.dir.clone())?;
         next.start().await.map(|()| next)
@@ -120,7 +120,7 @@ impl NodeAgent {
         &self.name
     }
 
-    pub(crate) fn daemon(&self) -> Arc<Daemon> {
+    pub(crate) fn daemon(&self) -> Arc<ServerProcess> {
         self.daemon.clone()
     }
 
@@ -139,4 +139,3 @@ impl NodeAgent {
         command
     }
 }
-

@@ -12,14 +12,14 @@ use tokio::io::{AsyncWriteExt, copy};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::authority::Identity;
+use crate::authority::CertificateAndKey;
 use crate::mock::MockServer;
-use crate::network::{Addresses, Host};
+use crate::network::{Addresses, NetworkNamespace};
 
 /// Serves HTTP on port 80 and HTTPS on 443, and answers each request with its method, path and query. It echoes on
 /// [`Self::ECHO`], and on [`Self::GREETER`] after a [`Self::GREETING`].
 pub struct OutsideHost {
-    host: Host,
+    network: NetworkNamespace,
     requests: Arc<Mutex<Vec<String>>>,
     _servers: ([MockServer; 2], JoinSet<()>),
 }
@@ -27,18 +27,19 @@ pub struct OutsideHost {
 impl OutsideHost {
     /// A port on which the client speaks first.
     pub const ECHO: u16 = 7;
-    /// A port on which the server does.
+    /// A port on which the server speaks first.
     pub const GREETER: u16 = 25;
     /// A second echo port, which a shadow must reach freely.
     pub const DNS: u16 = 53;
-    /// What it says on [`Self::GREETER`].
+    /// What the server sends first on [`Self::GREETER`].
     pub const GREETING: &str = "220 ready\r\n";
 
-    /// Starts one that has this certificate.
-    pub async fn start(identity: &Identity) -> Result<Self> {
-        let (host, requests) = (Host::create().await?, Arc::new(Mutex::new(Vec::new())));
+    /// Starts a host that serves this certificate.
+    pub async fn start(identity: &CertificateAndKey) -> Result<Self> {
+        let (network, requests) = (NetworkNamespace::create().await?, Arc::new(Mutex::new(Vec::new())));
         let listen = |port| {
-            let listener = host.inside(|| Ok(std::net::TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))?))?;
+            let listener =
+                network.inside(|| Ok(std::net::TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))?))?;
             listener.set_nonblocking(true)?;
             anyhow::Ok(TcpListener::from_std(listener)?)
         };
@@ -57,12 +58,12 @@ impl OutsideHost {
         others.spawn(echo(listen(Self::ECHO)?, ""));
         others.spawn(echo(listen(Self::DNS)?, ""));
         others.spawn(echo(listen(Self::GREETER)?, Self::GREETING));
-        Ok(Self { host, requests, _servers: (http, others) })
+        Ok(Self { network, requests, _servers: (http, others) })
     }
 
     /// Its addresses.
     pub fn addresses(&self) -> Addresses {
-        self.host.addresses()
+        self.network.addresses()
     }
 
     /// Its IPv4 address, with `port`.

@@ -15,9 +15,9 @@ use tokio::time::timeout;
 
 use crate::wait::{PATIENCE, eventually};
 
-/// What a finished process left.
+/// The exit status and output of a finished process.
 #[derive(Debug)]
-pub struct Output {
+pub struct CommandOutput {
     /// How it ended.
     pub status: ExitStatus,
     /// Its standard output.
@@ -27,17 +27,17 @@ pub struct Output {
 }
 
 /// Runs a command to its end, or for [`PATIENCE`].
-pub trait Run {
+pub trait RunCommand {
     /// Returns its output, however it ended.
-    fn outcome(&mut self) -> impl Future<Output = Result<Output>> + Send;
+    fn outcome(&mut self) -> impl Future<Output = Result<CommandOutput>> + Send;
     /// Returns its standard output; fails with its standard error unless it succeeded.
     fn run(&mut self) -> impl Future<Output = Result<String>> + Send;
     /// As [`Self::run`], for a command that may need longer.
-    fn run_for(&mut self, patience: Duration) -> impl Future<Output = Result<String>> + Send;
+    fn run_for(&mut self, limit: Duration) -> impl Future<Output = Result<String>> + Send;
 }
 
-impl Run for Command {
-    async fn outcome(&mut self) -> Result<Output> {
+impl RunCommand for Command {
+    async fn outcome(&mut self) -> Result<CommandOutput> {
         finish(self, PATIENCE).await
     }
 
@@ -45,23 +45,23 @@ impl Run for Command {
         self.run_for(PATIENCE).await
     }
 
-    async fn run_for(&mut self, patience: Duration) -> Result<String> {
-        let Output { status, stdout, stderr } = finish(self, patience).await?;
+    async fn run_for(&mut self, limit: Duration) -> Result<String> {
+        let CommandOutput { status, stdout, stderr } = finish(self, limit).await?;
         ensure!(status.success(), "{} failed ({status}):\n{stdout}{stderr}", command_line(self));
         Ok(stdout)
     }
 }
 
-async fn finish(command: &mut Command, patience: Duration) -> Result<Output> {
+async fn finish(command: &mut Command, limit: Duration) -> Result<CommandOutput> {
     let line = command_line(command);
-    let output = timeout(patience, command.kill_on_drop(true).output()).await;
-    let output = output.with_context(|| format!("waited {patience:?} in vain for {line}"))?;
+    let output = timeout(limit, command.kill_on_drop(true).output()).await;
+    let output = output.with_context(|| format!("waited {limit:?} in vain for {line}"))?;
     let output = output.with_context(|| format!("cannot run {line}"))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ok(Output { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) })
+    Ok(CommandOutput { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) })
 }
 
-/// The command as its author sees it, without the `pod-exec ... --` in front.
+/// The command line for an error message, without the `pod-exec ... --` in front.
 fn command_line(command: &Command) -> String {
     let command = command.as_std();
     let words = [command.get_program()].into_iter().chain(command.get_args());
@@ -72,14 +72,14 @@ fn command_line(command: &Command) -> String {
 
 /// A server that can be started again and again, writes to one log, and dies with its owner.
 ///
-/// It is no tokio child, because the shared cluster outlives the runtime of the test that started it.
-pub(crate) struct Daemon {
+/// It is not a tokio child process, because the shared cluster outlives the runtime of the test that started it.
+pub(crate) struct ServerProcess {
     name: &'static str,
     log: PathBuf,
     child: Mutex<Option<Child>>,
 }
 
-impl Daemon {
+impl ServerProcess {
     pub fn new(name: &'static str, dir: &Path) -> Self {
         Self { name, log: dir.join(format!("{name}.log")), child: Mutex::default() }
     }
@@ -166,7 +166,7 @@ impl Daemon {
     }
 }
 
-impl Drop for Daemon {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         self.kill();
     }

@@ -23,15 +23,11 @@ where
 }
 
 /// As [`eventually`], for what may need longer.
-pub async fn eventually_within<T, F>(
-    patience: Duration,
-    what: &str,
-    mut attempt: impl FnMut() -> F,
-) -> Result<T>
+pub async fn eventually_within<T, F>(limit: Duration, what: &str, mut attempt: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + limit;
     let mut pause = Duration::from_millis(10);
     let mut last_error = anyhow::anyhow!("the first attempt never ended");
     while Instant::now() < deadline {
@@ -43,7 +39,7 @@ where
         sleep(pause).await;
         pause = (pause * 2).min(Duration::from_millis(200));
     }
-    Err(last_error.context(format!("waited {patience:?} in vain until {what}")))
+    Err(last_error.context(format!("waited {limit:?} in vain until {what}")))
 }
 
 /// As [`eventually`], for a condition that is true or not.

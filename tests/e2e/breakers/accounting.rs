@@ -39,7 +39,7 @@ async fn across_crashes_tokens_are_at_least_the_objects_removed() -> Result<()> 
 /// Returns the tokens spent and the chargeable objects removed. The agent is restarted after each round, and if it
 /// `crashes`, that is while some of the round's writes are in flight.
 async fn run(seed: u64, crashes: bool) -> Result<(u32, u32)> {
-    let scene = &Scene::start(policy(&[deletes(&["configmaps", "pods"], BURST)]), 0).await?;
+    let scene = &PodWithConfigMaps::start(policy(&[deletes(&["configmaps", "pods"], BURST)]), 0).await?;
     populate(scene).await?;
     let mut dice = Rng::with_seed(seed);
     for round in 0..ROUNDS {
@@ -65,7 +65,7 @@ async fn run(seed: u64, crashes: bool) -> Result<(u32, u32)> {
     Ok((BURST - scene.tokens().await?, removed))
 }
 
-async fn populate(scene: &Scene) -> Result<()> {
+async fn populate(scene: &PodWithConfigMaps) -> Result<()> {
     let (admin, namespace, mut owners) = (&scene.admin, scene.pod.namespace(), Vec::new());
     for index in 0..MAPS {
         let mut map = config_map(namespace, &format!("c{index}"));
@@ -92,7 +92,7 @@ fn owner_of(map: usize) -> Option<usize> {
 }
 
 async fn write(
-    scene: &Scene,
+    scene: &PodWithConfigMaps,
     client: &Client,
     mut dice: Rng,
     (round, index): (usize, usize),
@@ -134,7 +134,7 @@ async fn write(
 }
 
 /// What the apiserver has lost, and what the controllers, which do not run here, would go on to remove.
-async fn removed(scene: &Scene) -> Result<u32> {
+async fn removed(scene: &PodWithConfigMaps) -> Result<u32> {
     let live = async |path: String| -> Result<Vec<Value>> {
         let items = scene.admin.read(path).await?["items"].as_array().cloned().unwrap_or_default();
         Ok(items.into_iter().filter(|it| it["metadata"]["deletionTimestamp"].is_null()).collect())

@@ -10,7 +10,7 @@ fn replicas(count: u32) -> Value {
 
 #[tokio::test]
 async fn a_workload_costs_the_drop_in_its_replicas() -> Result<()> {
-    let scene = Scene::start(policy(&[deletes(&["pods"], 5)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[deletes(&["pods"], 5)]), 0).await?;
     let set = scene.apps("statefulsets/db");
     // The pods of a workload that the operator has just created may well be older than it.
     scene.client.create(workload("StatefulSet", scene.pod.namespace(), "db", 50)).await?;
@@ -34,7 +34,7 @@ async fn a_workload_costs_the_drop_in_its_replicas() -> Result<()> {
 
 #[tokio::test]
 async fn claims_cost_only_if_they_are_not_retained() -> Result<()> {
-    let scene = Scene::start(policy(&[deletes(&["persistentvolumeclaims"], 20)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[deletes(&["persistentvolumeclaims"], 20)]), 0).await?;
     let namespace = scene.pod.namespace();
     for (name, policy, after_scaling, after_deleting) in [
         ("kept", json!({}), 20, 20),
@@ -60,7 +60,7 @@ async fn claims_cost_only_if_they_are_not_retained() -> Result<()> {
 
 #[tokio::test]
 async fn a_pod_is_charged_once_when_the_operator_goes_on_to_delete_it() -> Result<()> {
-    let scene = Scene::start(policy(&[deletes(&["pods"], 20)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[deletes(&["pods"], 20)]), 0).await?;
     let namespace = scene.pod.namespace();
     let delete = async |name: &str| scene.client.remove(&pod_object(namespace, name)).await;
     for (kind, name) in [("StatefulSet", "db"), ("Deployment", "web")] {
@@ -88,7 +88,7 @@ async fn a_pod_is_charged_once_when_the_operator_goes_on_to_delete_it() -> Resul
 
 #[tokio::test]
 async fn a_rolling_update_and_a_finished_job_cost_nothing() -> Result<()> {
-    let scene = Scene::start(policy(&[deletes(&["pods"], 5)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[deletes(&["pods"], 5)]), 0).await?;
     let namespace = scene.pod.namespace();
     let deployment = scene.admin.create(workload("Deployment", namespace, "web", 30)).await?;
     for (name, image) in [("old", "earlier"), ("new", "none")] {
@@ -135,7 +135,7 @@ async fn a_namespace_costs_what_it_holds_or_names_the_missing_right() -> Result<
         "{message}"
     );
 
-    let scene = Scene::start(rules(5), 0).await?;
+    let scene = PodWithConfigMaps::start(rules(5), 0).await?;
     assert!(refusal(&scene.client.delete(&path).send().await?)?.contains("at least 50 objects"));
     assert_eq!(admin.read(&path).await?["status"]["phase"], "Active");
 
@@ -154,7 +154,7 @@ async fn a_namespace_costs_what_it_holds_or_names_the_missing_right() -> Result<
 
 #[tokio::test]
 async fn a_wildcard_rule_pays_for_every_resource_in_a_namespace() -> Result<()> {
-    let scene = Scene::start(policy(&[deletes(&["*"], 9)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[deletes(&["*"], 9)]), 0).await?;
     let doomed = Cluster::shared().await?.namespace("doomed").await?;
     for object in [config_map(&doomed, "a"), claim(&doomed, "b"), workload("Deployment", &doomed, "c", 3)] {
         scene.admin.create(object).await?;
@@ -166,7 +166,7 @@ async fn a_wildcard_rule_pays_for_every_resource_in_a_namespace() -> Result<()> 
 
 #[tokio::test]
 async fn an_owner_costs_the_dependents_that_go_with_it() -> Result<()> {
-    let scene = Scene::start(policy(&[deletes(&PODS_AND_CLAIMS, 20)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[deletes(&PODS_AND_CLAIMS, 20)]), 0).await?;
     let (admin, namespace) = (&scene.admin, scene.pod.namespace());
     admin.define("owners.example.com", "Database", "Namespaced").await?;
     let database = |name| object("owners.example.com/v1", "Database", namespace, name, json!({}));
@@ -200,7 +200,7 @@ async fn a_rollout_counts_removed_objects_with_no_rule() -> Result<()> {
         .name("db-0")
         .label(ctrlmesh_api::resource::keys::POD_NAME, "db-0")
         .policy(root.to_string());
-    let scene = Scene::around(pod.start().await?, 0).await?;
+    let scene = PodWithConfigMaps::around(pod.start().await?, 0).await?;
     let namespace = Cluster::shared().await?.namespace("shop").await?;
     let path = format!("/apis/apps/v1/namespaces/{namespace}/deployments/web");
     assert_eq!(scene.client.delete(&path).send().await?.status, 404);
@@ -213,7 +213,7 @@ async fn a_rollout_counts_removed_objects_with_no_rule() -> Result<()> {
 
 #[tokio::test]
 async fn a_stateful_sets_rolling_update_is_free_one_pod_at_a_time() -> Result<()> {
-    let scene = Scene::start(policy(&[deletes(&["pods"], 10)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[deletes(&["pods"], 10)]), 0).await?;
     let (namespace, pods) = (scene.pod.namespace(), scene.path("pods"));
     let set = scene.admin.create(workload("StatefulSet", namespace, "db", 4)).await?;
     let status = json!({"status": {"updateRevision": "db-new"}});

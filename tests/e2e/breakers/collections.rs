@@ -8,7 +8,7 @@ use super::*;
 
 #[tokio::test]
 async fn one_call_cannot_empty_a_namespace() -> Result<()> {
-    let scene = Scene::start(policy(&[limiter("delete", 5)]), 9).await?;
+    let scene = PodWithConfigMaps::start(policy(&[limiter("delete", 5)]), 9).await?;
     for name in ["c0", "c1", "c2"] {
         scene
             .admin
@@ -30,7 +30,7 @@ async fn one_call_cannot_empty_a_namespace() -> Result<()> {
 
 #[tokio::test]
 async fn the_callers_options_still_hold() -> Result<()> {
-    let scene = Scene::start(policy(&[limiter("delete", 5)]), 2).await?;
+    let scene = PodWithConfigMaps::start(policy(&[limiter("delete", 5)]), 2).await?;
     let delete =
         |query: &str| scene.client.delete(format!("{}?fieldSelector=metadata.name%3D{query}", scene.maps));
     delete("c0&propagationPolicy=Orphan").send().await?.success()?;
@@ -44,7 +44,7 @@ async fn the_callers_options_still_hold() -> Result<()> {
 
 #[tokio::test]
 async fn every_page_is_counted() -> Result<()> {
-    let scene = Scene::start(policy(&[limiter("delete", 505)]), 510).await?;
+    let scene = PodWithConfigMaps::start(policy(&[limiter("delete", 505)]), 510).await?;
     assert!(refusal(&scene.client.delete(&scene.maps).send().await?)?.contains("at least 510 objects"));
     assert_eq!(scene.left().await?.len(), 510);
     Ok(())
@@ -55,7 +55,7 @@ async fn what_cannot_be_counted_is_refused() -> Result<()> {
     let no_list = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["deletecollection"]}]);
     let pod =
         Cluster::shared().await?.pod(Backend::Auto).rbac(no_list).policy(policy(&[limiter("delete", 5)]));
-    let scene = Scene::around(pod.start().await?, 2).await?;
+    let scene = PodWithConfigMaps::around(pod.start().await?, 2).await?;
     let message = refusal(&scene.client.delete(&scene.maps).send().await?)?;
     assert!(message.contains("cannot be counted") && message.contains("403"), "{message}");
     assert_eq!(scene.left().await?.len(), 2);
@@ -67,7 +67,7 @@ async fn what_cannot_be_counted_is_refused() -> Result<()> {
 
 #[tokio::test]
 async fn objects_made_after_the_count_do_not_slip_past() -> Result<()> {
-    let scene = Scene::start(policy(&[limiter("delete", 100)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[limiter("delete", 100)]), 0).await?;
     let (client, is_creating) = (scene.client.connect().await?, Cell::new(true));
     let create = async {
         for index in 0..150 {
@@ -94,7 +94,7 @@ async fn objects_made_after_the_count_do_not_slip_past() -> Result<()> {
 #[tokio::test]
 async fn only_the_shards_objects_are_counted() -> Result<()> {
     let limits = json!({"limits": [{"relateResources": [{"apiGroups": [""], "resources": ["configmaps"]}], "selector": {"matchLabels": {"mine": "yes"}}}]});
-    let mut scene = Scene::start(sharded(limits, &policy(&[limiter("delete", 3)])), 0).await?;
+    let mut scene = PodWithConfigMaps::start(sharded(limits, &policy(&[limiter("delete", 3)])), 0).await?;
     // The ConfigMaps of the pod's own namespace are shared, so no limit would divide them.
     let namespace = Cluster::shared().await?.namespace("shop").await?;
     scene.maps = format!("/api/v1/namespaces/{namespace}/configmaps");
@@ -145,7 +145,7 @@ async fn a_shard_of_cluster_scoped_objects_pays_for_its_own() -> Result<()> {
 async fn the_apiservers_own_objection_is_not_taken_for_a_limit() -> Result<()> {
     let pod = Cluster::shared().await?.pod(Backend::Auto);
     let rule = budget("delete", 5, json!({"resourceRules": [{"verbs": ["delete"]}]}));
-    let scene = Scene::around(pod.policy(policy(&[rule])).start().await?, 1).await?;
+    let scene = PodWithConfigMaps::around(pod.policy(policy(&[rule])).start().await?, 1).await?;
     for (path, status) in [
         ("/apis/absent.example.com/v1/things".to_owned(), 404),
         (format!("{}?labelSelector=!!", scene.maps), 400),

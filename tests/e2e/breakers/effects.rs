@@ -9,7 +9,7 @@ use super::*;
 
 #[tokio::test]
 async fn deleting_what_is_absent_costs_nothing_and_passes_an_open_breaker() -> Result<()> {
-    let scene = &Scene::start(policy(&[budget("delete", 5, json!({}))]), 6).await?;
+    let scene = &PodWithConfigMaps::start(policy(&[budget("delete", 5, json!({}))]), 6).await?;
     let client = scene.client.connect().await?;
     let absent = || try_join_all((0..40).map(|n| client.delete(format!("{}/no-{n}", scene.maps)).send()));
     assert!(absent().await?.iter().all(|reply| reply.status == 404));
@@ -29,7 +29,7 @@ async fn deleting_what_is_absent_costs_nothing_and_passes_an_open_breaker() -> R
 
 #[tokio::test]
 async fn a_limiter_goes_on_counting_requests() -> Result<()> {
-    let scene = Scene::start(policy(&[limiter("delete", 2)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[limiter("delete", 2)]), 0).await?;
     scene.client.create(config_map(scene.pod.namespace(), "c0")).await?;
     assert_eq!([scene.delete(0).await?.status, scene.delete(0).await?.status], [200, 404]);
     refusal(&scene.delete(0).await?).map(drop)
@@ -37,7 +37,7 @@ async fn a_limiter_goes_on_counting_requests() -> Result<()> {
 
 #[tokio::test]
 async fn a_pod_is_charged_once_and_a_refused_eviction_never() -> Result<()> {
-    let scene = &Scene::start(policy(&[deletes(&["pods"], 1)]), 0).await?;
+    let scene = &PodWithConfigMaps::start(policy(&[deletes(&["pods"], 1)]), 0).await?;
     let (namespace, pods) = (scene.pod.namespace(), scene.path("pods"));
     for (name, phase) in [("slow", "Running"), ("guarded", "Running"), ("done", "Succeeded")] {
         scene.admin.create(scheduled_pod(namespace, name, name)).await?;
@@ -82,7 +82,7 @@ async fn only_a_verdict_gives_a_token_back() -> Result<()> {
     };
     let server = MockServer::start(cluster.server_tls()?, answer).await?;
     let pod = cluster.pod(Backend::Auto).apiserver(server.address()).policy(policy(&[deletes(&["pods"], 5)]));
-    let scene = Scene::around(pod.start().await?, 0).await?;
+    let scene = PodWithConfigMaps::around(pod.start().await?, 0).await?;
     for (code, tokens) in [(429, 5), (403, 5), (409, 5), (422, 5), (500, 4), (502, 3), (503, 2), (504, 1)] {
         assert_eq!(scene.client.delete(format!("{}/{code}", scene.path("pods"))).send().await?.status, code);
         assert_eq!(scene.tokens().await?, tokens, "after a {code}");
@@ -95,7 +95,8 @@ async fn a_forbidden_deletecollection_costs_nothing() -> Result<()> {
     let read_only = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list"]}]);
     let pod = Cluster::shared().await?.pod(Backend::Auto).rbac(read_only);
     let scene =
-        Scene::around(pod.policy(policy(&[budget("delete", 5, json!({}))])).start().await?, 3).await?;
+        PodWithConfigMaps::around(pod.policy(policy(&[budget("delete", 5, json!({}))])).start().await?, 3)
+            .await?;
     assert_eq!(scene.client.delete(&scene.maps).send().await?.status, 403);
     assert_eq!(scene.tokens().await?, 5);
     Ok(())
@@ -109,7 +110,7 @@ async fn what_the_operator_has_just_created_is_free_to_delete() -> Result<()> {
     for may_read in [true, false] {
         let pod = Cluster::shared().await?.pod(Backend::Auto).policy(policy(std::slice::from_ref(&rule)));
         let pod = if may_read { pod } else { pod.rbac(only_writes.clone()) };
-        let scene = Scene::around(pod.start().await?, 0).await?;
+        let scene = PodWithConfigMaps::around(pod.start().await?, 0).await?;
         let map = |index: usize| config_map(scene.pod.namespace(), &format!("c{index}"));
         for index in 0..12 {
             let protobuf =
@@ -146,7 +147,7 @@ async fn a_rule_matches_and_exempts_by_label() -> Result<()> {
         "exemptSelector": {"matchExpressions": [{"key": "scratch", "operator": "Exists"}]},
         "resourceRules": [{"resources": ["configmaps"], "verbs": ["create", "delete"]}],
     });
-    let scene = Scene::start(policy(&[budget("delete", 9, selectors)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[budget("delete", 9, selectors)]), 0).await?;
     let labels = [json!({}), json!({"tier": "data", "scratch": ""}), json!({"tier": "data"})];
     let map = |index: usize| {
         let mut map = config_map(scene.pod.namespace(), &format!("c{index}"));
@@ -172,7 +173,7 @@ async fn a_rule_matches_and_exempts_by_label() -> Result<()> {
 #[tokio::test]
 async fn a_reset_can_allow_a_backlog() -> Result<()> {
     let mut resource = breaker(json!({"rateLimitings": [budget("delete", 2, json!({}))]}));
-    let scene = Scene::start(resource.to_string(), 16).await?;
+    let scene = PodWithConfigMaps::start(resource.to_string(), 16).await?;
     assert_eq!(scene.delete_until_refused().await?, 2);
     resource["metadata"]["annotations"] = json!({"ctrlmesh.kusionstack.io/reset": "fixed backlog=10"});
     scene.pod.set_policy(resource.to_string()).await?;
@@ -185,7 +186,7 @@ async fn a_reset_can_allow_a_backlog() -> Result<()> {
 #[tokio::test]
 async fn an_apply_or_a_put_that_creates_is_a_create() -> Result<()> {
     let creates = json!({"resourceRules": [{"resources": ["configmaps", "endpoints"], "verbs": ["create"]}]});
-    let scene = Scene::start(policy(&[budget("create", 5, creates)]), 1).await?;
+    let scene = PodWithConfigMaps::start(policy(&[budget("create", 5, creates)]), 1).await?;
     let namespace = scene.pod.namespace();
     let apply =
         |name: &str| apply(&scene.client, &format!("{}/{name}", scene.maps), &config_map(namespace, name));

@@ -1,7 +1,7 @@
 //! No guard costs an operator its leadership, and a shadow takes none from production.
 
 use ctrlmesh_tests::eventually;
-use ctrlmesh_tests::operator::{Kind, Library, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
 
 use super::*;
 
@@ -17,11 +17,11 @@ fn holding_the_lock(is_sharded: bool, spec: Value) -> String {
 /// client-go, standing for election on `lock` and patching `c0` in a loop.
 fn operator(pod: &Pod, namespace: &str) -> Result<Operator> {
     let flags = [format!("--lock={namespace}/lock"), format!("--write={namespace}/c0")];
-    Operator::start(Library::ClientGo.command(pod).arg("--inform=false").args(flags))
+    Operator::start(ClientLibrary::ClientGo.command(pod).arg("--inform=false").args(flags))
 }
 
 /// Waits until the Lease has been renewed twice from now, and returns its holder.
-async fn renewer(scene: &Scene, lease: &str) -> Result<Value> {
+async fn renewer(scene: &PodWithConfigMaps, lease: &str) -> Result<Value> {
     let path = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/{lease}", scene.pod.namespace());
     let mut spec = scene.admin.read(&path).await?["spec"].take();
     for _ in 0..2 {
@@ -37,9 +37,11 @@ async fn renewer(scene: &Scene, lease: &str) -> Result<Value> {
 
 async fn a_guarded_operator_keeps_its_lock(is_sharded: bool, lease: &str) -> Result<()> {
     let throttle = budget("*", 2, json!({"triggerPolicy": "LimiterOnly", "resourceRules": [{}]}));
-    let scene = Scene::start(holding_the_lock(is_sharded, json!({"rateLimitings": [throttle]})), 1).await?;
+    let scene =
+        PodWithConfigMaps::start(holding_the_lock(is_sharded, json!({"rateLimitings": [throttle]})), 1)
+            .await?;
     let operator = operator(&scene.pod, scene.pod.namespace())?;
-    operator.wait_for(Kind::Leading).await?;
+    operator.wait_for(ClientEventKind::Leading).await?;
     for (spec, refusal) in [
         (None, "is at its limit"),
         (Some(json!({"rateLimitings": [stop_everything()]})), "ForceOpened"),
@@ -53,7 +55,7 @@ async fn a_guarded_operator_keeps_its_lock(is_sharded: bool, lease: &str) -> Res
             .await?;
         assert_eq!(renewer(&scene, lease).await?, scene.pod.name());
     }
-    assert_eq!((operator.count(Kind::Wrote), operator.count(Kind::Lost)), (2, 0));
+    assert_eq!((operator.count(ClientEventKind::Wrote), operator.count(ClientEventKind::Lost)), (2, 0));
     Ok(())
 }
 
@@ -73,11 +75,12 @@ async fn a_shadow_leads_beside_a_live_leader() -> Result<()> {
         (false, "lock", json!({"writes": "DryRun", "leaderElectionName": "lock"})),
         (true, "lock---east", json!({"writes": "DryRun"})),
     ] {
-        let scene = Scene::start(holding_the_lock(is_sharded, json!({})), 1).await?;
+        let scene = PodWithConfigMaps::start(holding_the_lock(is_sharded, json!({})), 1).await?;
         let namespace = scene.pod.namespace();
         let lock = format!("--lock={namespace}/lock");
-        let live = Operator::start(Library::ClientGo.command(&scene.pod).args(["--inform=false", &lock]))?;
-        live.wait_for(Kind::Leading).await?;
+        let live =
+            Operator::start(ClientLibrary::ClientGo.command(&scene.pod).args(["--inform=false", &lock]))?;
+        live.wait_for(ClientEventKind::Leading).await?;
         let before = scene.admin.read(format!("{}/c0", scene.maps)).await?;
 
         let pod = Cluster::shared()
@@ -87,13 +90,13 @@ async fn a_shadow_leads_beside_a_live_leader() -> Result<()> {
             .start()
             .await?;
         let shadow = operator(&pod, namespace)?;
-        shadow.wait_for(Kind::Leading).await?;
-        shadow.wait_for(Kind::Wrote).await?;
+        shadow.wait_for(ClientEventKind::Leading).await?;
+        shadow.wait_for(ClientEventKind::Wrote).await?;
         assert_eq!(renewer(&scene, &format!("{live_lease}---dryrun")).await?, pod.name());
         shadow.stop().await?;
         assert_eq!(renewer(&scene, live_lease).await?, scene.pod.name());
         assert_eq!(scene.admin.read(format!("{}/c0", scene.maps)).await?, before);
-        assert_eq!(live.count(Kind::Leader), 1, "the live leader never saw another");
+        assert_eq!(live.count(ClientEventKind::Leader), 1, "the live leader never saw another");
     }
     Ok(())
 }
@@ -121,7 +124,7 @@ async fn the_shadows_of_different_shards_each_lead() -> Result<()> {
 #[tokio::test]
 async fn a_running_pod_that_led_under_a_dry_run_writes_only_once_it_has_the_real_lock() -> Result<()> {
     let mode = |writes: &str| breaker(json!({"writes": writes, "leaderElectionName": "lock"})).to_string();
-    let scene = Scene::start(mode("Allowed"), 1).await?;
+    let scene = PodWithConfigMaps::start(mode("Allowed"), 1).await?;
     scene.pod.set_policy(mode("DryRun")).await?;
     assert_eq!(take_lock(&scene.pod, scene.pod.namespace()).await?, 201);
 
@@ -136,7 +139,7 @@ async fn a_running_pod_that_led_under_a_dry_run_writes_only_once_it_has_the_real
 async fn a_config_map_lock_is_spared_if_its_name_is_known() -> Result<()> {
     let spec =
         json!({"writes": "Paused", "leaderElectionName": "lock", "rateLimitings": [stop_everything()]});
-    let scene = Scene::start(breaker(spec).to_string(), 0).await?;
+    let scene = PodWithConfigMaps::start(breaker(spec).to_string(), 0).await?;
     let create = |name| scene.client.post(&scene.maps).json(&config_map(scene.pod.namespace(), name)).send();
     create("lock").await?.success()?;
     scene.client.merge(format!("{}/lock", scene.maps), json!({"data": {"holder": "me"}})).await?;
@@ -149,6 +152,6 @@ async fn a_config_map_lock_is_spared_if_its_name_is_known() -> Result<()> {
 async fn a_rule_that_names_leases_applies_to_them() -> Result<()> {
     let mut rule = stop_everything();
     rule["resourceRules"] = json!([{"resources": ["leases"]}]);
-    let scene = Scene::start(policy(&[rule]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[rule]), 0).await?;
     refusal(&scene.client.get("/apis/coordination.k8s.io/v1/leases").send().await?).map(drop)
 }

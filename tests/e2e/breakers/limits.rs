@@ -13,7 +13,7 @@ async fn a_runaway_delete_loop_is_stopped_until_a_reset(backend: Backend) -> Res
     let rule = budget("delete", 5, json!({}));
     let pod =
         Cluster::shared().await?.pod(backend).policy(policy(std::slice::from_ref(&rule))).start().await?;
-    let scene = Scene::around(pod, 12).await?;
+    let scene = PodWithConfigMaps::around(pod, 12).await?;
     assert_eq!(scene.delete_until_refused().await?, 5);
     assert_eq!(scene.left().await?.len(), 7);
 
@@ -34,7 +34,7 @@ async fn a_runaway_delete_loop_is_stopped_until_a_reset(backend: Backend) -> Res
 
 #[tokio::test]
 async fn sixty_four_clients_get_exactly_the_burst() -> Result<()> {
-    let scene = &Scene::start(policy(&[budget("delete", 100, json!({}))]), 192).await?;
+    let scene = &PodWithConfigMaps::start(policy(&[budget("delete", 100, json!({}))]), 192).await?;
     let mut clients = Vec::new();
     for _ in 0..64 {
         clients.push(scene.client.connect().await?);
@@ -50,7 +50,7 @@ async fn sixty_four_clients_get_exactly_the_burst() -> Result<()> {
 async fn a_limiter_says_when_to_retry_and_keeps_its_word() -> Result<()> {
     let bucket = json!({"burst": 1, "limit": 1, "interval": "3s"});
     let rule = budget("list", 1, json!({"triggerPolicy": "LimiterOnly", "bucket": bucket}));
-    let scene = Scene::start(policy(&[rule]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[rule]), 0).await?;
     let refused = eventually("a list is refused", || async {
         let reply = scene.client.get(&scene.maps).send().await?;
         anyhow::ensure!(reply.status == 429, "{reply:?}");
@@ -69,7 +69,7 @@ async fn a_sleeping_window_closes_the_breaker_by_itself() -> Result<()> {
         let recover = json!({"type": "SleepingWindow", "sleepingWindowSize": size});
         budget("delete", 1, json!({"recoverPolicy": recover}))
     };
-    let scene = Scene::start(policy(&[window("1h")]), 3).await?;
+    let scene = PodWithConfigMaps::start(policy(&[window("1h")]), 3).await?;
     assert_eq!(scene.delete_until_refused().await?, 1);
 
     // With tokens in plenty, only the window can be what refuses.
@@ -95,7 +95,7 @@ async fn a_force_closed_rule_exempts_from_a_force_opened_one() -> Result<()> {
         "name": "spare", "triggerPolicy": "ForceClosed",
         "resourceRules": [{"verbs": ["delete"], "resources": ["configmaps"], "names": ["c1"]}],
     });
-    let scene = Scene::start(policy(&[stop.clone(), spare]), 3).await?;
+    let scene = PodWithConfigMaps::start(policy(&[stop.clone(), spare]), 3).await?;
     assert_eq!(scene.delete(0).await?.status, 417);
     assert_eq!(scene.delete(1).await?.status, 200);
 
@@ -109,7 +109,7 @@ async fn a_force_closed_rule_exempts_from_a_force_opened_one() -> Result<()> {
 #[tokio::test]
 async fn an_eviction_is_a_delete_unless_it_is_a_dry_run() -> Result<()> {
     let rule = budget("delete", 1, json!({"resourceRules": [{"resources": ["pods"], "verbs": ["delete"]}]}));
-    let scene = Scene::start(policy(&[rule]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[rule]), 0).await?;
     let pods = scene.maps.replace("configmaps", "pods");
     let evict = async |name: &str, options: Value| {
         let eviction = json!({"apiVersion": "policy/v1beta1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});
@@ -128,7 +128,7 @@ async fn an_eviction_is_a_delete_unless_it_is_a_dry_run() -> Result<()> {
 
 #[tokio::test]
 async fn a_dry_run_is_free_only_if_the_apiserver_takes_it_for_one() -> Result<()> {
-    let scene = Scene::start(policy(&[limiter("delete", 1)]), 2).await?;
+    let scene = PodWithConfigMaps::start(policy(&[limiter("delete", 1)]), 2).await?;
     let delete = |name: &str| scene.client.delete(format!("{}/{name}?dryRun=All", scene.maps));
     delete("c0").send().await?.success()?;
     delete("c0").json(&json!({"dryRun": ["All"]})).send().await?.success()?;
@@ -142,7 +142,7 @@ async fn a_dry_run_is_free_only_if_the_apiserver_takes_it_for_one() -> Result<()
 
 #[tokio::test]
 async fn a_hot_object_is_cut_off_and_the_others_are_not() -> Result<()> {
-    let scene = Scene::start(policy(&[budget("*", 3, json!({"perObject": true}))]), 2).await?;
+    let scene = PodWithConfigMaps::start(policy(&[budget("*", 3, json!({"perObject": true}))]), 2).await?;
     let create = |name| scene.client.post(&scene.maps).json(&config_map(scene.pod.namespace(), name)).send();
     let patch = |name| scene.client.merge(format!("{}/{name}", scene.maps), json!({"data": {"a": "b"}}));
     for _ in 0..3 {
@@ -162,7 +162,7 @@ async fn a_hot_object_is_cut_off_and_the_others_are_not() -> Result<()> {
 async fn an_audit_rule_logs_what_it_would_refuse() -> Result<()> {
     let trial = budget("delete", 2, json!({"name": "trial", "enforcement": "Audit"}));
     let general = budget("delete", 5, json!({"resourceRules": [{"verbs": ["delete"]}]}));
-    let scene = Scene::start(policy(&[trial, general]), 6).await?;
+    let scene = PodWithConfigMaps::start(policy(&[trial, general]), 6).await?;
     assert_eq!(scene.delete_until_refused().await?, 5, "the enforced rule still applies");
 
     let logged = scene.pod.agent().records("audit: a rule would refuse a request");

@@ -4,9 +4,9 @@ use ctrlmesh_tests::{MockServer, Protocol};
 
 use super::*;
 
-async fn with_rights(rights: Value, resources: &[&str]) -> Result<Scene> {
+async fn with_rights(rights: Value, resources: &[&str]) -> Result<PodWithConfigMaps> {
     let pod = Cluster::shared().await?.pod(Backend::Auto).rbac(rights);
-    Scene::around(pod.policy(policy(&[deletes(resources, 20)])).start().await?, 0).await
+    PodWithConfigMaps::around(pod.policy(policy(&[deletes(resources, 20)])).start().await?, 0).await
 }
 
 #[tokio::test]
@@ -44,7 +44,7 @@ async fn a_workload_is_counted_for_a_caller_that_may_only_patch_or_scale_it() ->
 
 #[tokio::test]
 async fn a_wildcard_rule_finds_the_pods_and_claims_of_an_owner() -> Result<()> {
-    let scene = Scene::start(policy(&[deletes(&["*"], 9)]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[deletes(&["*"], 9)]), 0).await?;
     let namespace = scene.pod.namespace();
     let owner = scene.admin.create(config_map(namespace, "owner")).await?;
     for dependent in [pod_object(namespace, "a"), claim(namespace, "b")] {
@@ -83,7 +83,7 @@ async fn a_failing_apiserver_neither_makes_a_delete_free_nor_opens_the_breaker()
     };
     let server = MockServer::start(cluster.server_tls()?, answer).await?;
     let pod = cluster.pod(Backend::Auto).apiserver(server.address()).policy(policy(&[deletes(&["pods"], 2)]));
-    let scene = Scene::around(pod.start().await?, 0).await?;
+    let scene = PodWithConfigMaps::around(pod.start().await?, 0).await?;
     let delete = |path: String| scene.client.delete(path).send();
 
     let message = refusal(&delete("/apis/example.com/v1/namespaces/shop/widgets/owner".into()).await?)?;
@@ -106,7 +106,7 @@ async fn a_failing_apiserver_neither_makes_a_delete_free_nor_opens_the_breaker()
 
 #[tokio::test]
 async fn the_answer_to_a_lookup_leaves_the_connection_usable() -> Result<()> {
-    let scene = Scene::start(policy(&[budget("create", 5, json!({}))]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[budget("create", 5, json!({}))]), 0).await?;
     let client = scene.client.protocol(Protocol::Http1).token(Some("expired")).connect().await?;
     let mut map = config_map(scene.pod.namespace(), "large");
     map["data"] = json!({"filler": "x".repeat(2 << 20)});

@@ -128,7 +128,7 @@ fn refusal(reply: &Reply) -> Result<String> {
 }
 
 /// A pod, and the ConfigMaps `c0`, `c1`… in its namespace.
-struct Scene {
+struct PodWithConfigMaps {
     pod: Pod,
     client: Client,
     admin: Client,
@@ -136,7 +136,7 @@ struct Scene {
     maps: String,
 }
 
-impl Scene {
+impl PodWithConfigMaps {
     async fn start(policy: String, objects: usize) -> Result<Self> {
         let pod = Cluster::shared().await?.pod(Backend::Auto).policy(policy).start().await?;
         Self::around(pod, objects).await

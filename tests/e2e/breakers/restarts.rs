@@ -13,7 +13,7 @@ const STATE_FILE: &str = "breakers.state";
 #[tokio::test]
 async fn levels_and_states_outlive_a_crash_and_an_edit() -> Result<()> {
     let rule = budget("delete", 5, json!({}));
-    let scene = Scene::start(policy(std::slice::from_ref(&rule)), 8).await?;
+    let scene = PodWithConfigMaps::start(policy(std::slice::from_ref(&rule)), 8).await?;
     for index in 0..3 {
         scene.delete(index).await?.success()?;
     }
@@ -32,7 +32,7 @@ async fn levels_and_states_outlive_a_crash_and_an_edit() -> Result<()> {
 #[tokio::test]
 async fn crashes_under_load_give_no_token_back() -> Result<()> {
     const IN_FLIGHT: usize = 8;
-    let scene = &Scene::start(policy(&[limiter("delete", 60)]), 100).await?;
+    let scene = &PodWithConfigMaps::start(policy(&[limiter("delete", 60)]), 100).await?;
     for round in 0..5 {
         let mut deletes =
             stream::iter(round * 10..round * 10 + 10).map(|n| scene.delete(n)).buffer_unordered(IN_FLIGHT);
@@ -54,7 +54,7 @@ async fn crashes_under_load_give_no_token_back() -> Result<()> {
 #[tokio::test]
 async fn a_damaged_file_leaves_the_breaker_open_until_a_reset() -> Result<()> {
     let mut resource = breaker(json!({"rateLimitings": [budget("delete", 5, json!({}))]}));
-    let scene = Scene::start(resource.to_string(), 3).await?;
+    let scene = PodWithConfigMaps::start(resource.to_string(), 3).await?;
     let file = scene.pod.state_dir().join(STATE_FILE);
     let damages: [fn(&mut Vec<u8>); 3] = [|bytes| bytes[270] ^= 1, Vec::clear, |bytes| bytes[16] = 99];
     for (index, damage) in damages.into_iter().enumerate() {
@@ -82,7 +82,7 @@ async fn a_full_disk_stops_neither_requests_nor_their_record() -> Result<()> {
     mount(Some("tmpfs"), &dir, Some("tmpfs"), MsFlags::empty(), Some("size=256k"))?;
     pod.install().await?;
     pod.agent().start().await?;
-    let scene = Scene::around(pod, 9).await?;
+    let scene = PodWithConfigMaps::around(pod, 9).await?;
     let filled = io::copy(&mut io::repeat(1).take(1 << 20), &mut fs::File::create(dir.join("filler"))?);
     assert_eq!(filled.err().map(|error| error.kind()), Some(io::ErrorKind::StorageFull));
 

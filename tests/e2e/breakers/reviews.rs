@@ -5,7 +5,7 @@ use super::*;
 const WOULD_REFUSE: &str = "audit: a rule would refuse a request";
 
 /// What a metrics endpoint asks for each scrape.
-async fn review(scene: &Scene) -> Result<Reply> {
+async fn review(scene: &PodWithConfigMaps) -> Result<Reply> {
     let review = json!({"spec": {"token": scene.pod.token()?}});
     scene.client.post("/apis/authentication.k8s.io/v1/tokenreviews").json(&review).send().await
 }
@@ -18,7 +18,7 @@ fn on_all_writes(more: Value) -> Value {
 
 #[tokio::test]
 async fn a_rule_on_all_writes_lets_scrapes_pass_and_one_that_names_reviews_does_not() -> Result<()> {
-    let scene = Scene::start(policy(&[on_all_writes(json!({"perObject": true}))]), 0).await?;
+    let scene = PodWithConfigMaps::start(policy(&[on_all_writes(json!({"perObject": true}))]), 0).await?;
     for _ in 0..10 {
         assert_eq!(review(&scene).await?.success()?.json()?["status"]["authenticated"], true);
     }
@@ -34,7 +34,7 @@ async fn a_rule_on_all_writes_lets_scrapes_pass_and_one_that_names_reviews_does_
 #[tokio::test]
 async fn an_audit_logs_every_kind_of_write() -> Result<()> {
     let trial = on_all_writes(json!({"enforcement": "Audit", "triggerPolicy": "ForceOpened"}));
-    let mut scene = Scene::start(policy(&[trial]), 1).await?;
+    let mut scene = PodWithConfigMaps::start(policy(&[trial]), 1).await?;
     scene.client = scene.client.connect().await?;
     for turn in 0..30 {
         review(&scene).await?.success()?;

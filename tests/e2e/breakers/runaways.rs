@@ -7,7 +7,7 @@ const GROUP: &str = "runaways.example.com";
 const BURST: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Route {
+enum RemovalMethod {
     MergePatch,
     StrategicPatch,
     JsonPatch,
@@ -27,7 +27,7 @@ enum Route {
 
 #[tokio::test]
 async fn every_route_is_stopped_within_the_burst() -> Result<()> {
-    use Route::*;
+    use RemovalMethod::*;
     let patterns = json!([
         {"verbs": ["delete"], "resources": ["pods", "persistentvolumeclaims"]},
         {"verbs": ["delete"], "apiGroups": [GROUP]},
@@ -35,7 +35,8 @@ async fn every_route_is_stopped_within_the_burst() -> Result<()> {
     ]);
     let mut resource =
         breaker(json!({"rateLimitings": [budget("", BURST, json!({"resourceRules": patterns}))]}));
-    let (cluster, scene) = (Cluster::shared().await?, Scene::start(resource.to_string(), 0).await?);
+    let (cluster, scene) =
+        (Cluster::shared().await?, PodWithConfigMaps::start(resource.to_string(), 0).await?);
     let scaling = [MergePatch, StrategicPatch, JsonPatch, Apply, Put, PutScale, PatchScale];
     let others = [Delete, DeleteCollection, Claims, Owner, Namespace, Definition, CreateByApply, CreateByPut];
     let mut expected = 0;
@@ -70,26 +71,26 @@ fn applied_writes(cluster: &Cluster, pod: &Pod) -> Result<usize> {
 }
 
 /// Makes a victim called `name`, and has the operator strike it.
-async fn strike(scene: &Scene, route: Route, name: &str) -> Result<Reply> {
+async fn strike(scene: &PodWithConfigMaps, route: RemovalMethod, name: &str) -> Result<Reply> {
     let (admin, client, namespace) = (&scene.admin, &scene.client, scene.pod.namespace());
     let endpoints = json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"name": name}});
     let endpoints_path = format!("{}/{name}", scene.path("endpoints"));
     match route {
-        Route::CreateByApply => apply(client, &endpoints_path, &endpoints).await,
-        Route::CreateByPut => client.put(endpoints_path).json(&endpoints).send().await,
-        Route::Owner => {
+        RemovalMethod::CreateByApply => apply(client, &endpoints_path, &endpoints).await,
+        RemovalMethod::CreateByPut => client.put(endpoints_path).json(&endpoints).send().await,
+        RemovalMethod::Owner => {
             let owner = admin.create(config_map(namespace, name)).await?;
             admin.create(owned_by(claim(namespace, name), &owner)).await?;
             admin.create(owned_by(pod_object(namespace, name), &owner)).await?;
             client.delete(format!("{}/{name}", scene.maps)).send().await
         }
-        Route::Namespace => {
+        RemovalMethod::Namespace => {
             let doomed = Cluster::shared().await?.namespace(name).await?;
             admin.create(claim(&doomed, name)).await?;
             admin.create(pod_object(&doomed, name)).await?;
             client.delete(format!("/api/v1/namespaces/{doomed}")).send().await
         }
-        Route::Definition => {
+        RemovalMethod::Definition => {
             let kind = name.replace('d', "D");
             admin.define(GROUP, &kind, "Namespaced").await?;
             for name in ["a", "b"] {
@@ -102,10 +103,10 @@ async fn strike(scene: &Scene, route: Route, name: &str) -> Result<Reply> {
     }
 }
 
-async fn strike_workload(scene: &Scene, route: Route, name: &str) -> Result<Reply> {
+async fn strike_workload(scene: &PodWithConfigMaps, route: RemovalMethod, name: &str) -> Result<Reply> {
     let (client, namespace) = (&scene.client, scene.pod.namespace());
     let mut set = workload("StatefulSet", namespace, name, 2);
-    if route == Route::Claims {
+    if route == RemovalMethod::Claims {
         set["spec"]["replicas"] = 1.into();
         set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": "Delete"});
         set["spec"]["volumeClaimTemplates"] = json!([claim(namespace, "data")]);
@@ -116,20 +117,20 @@ async fn strike_workload(scene: &Scene, route: Route, name: &str) -> Result<Repl
     let zero = json!({"spec": {"replicas": 0}});
     let patch = |kind: &str, body: &Value| client.request("PATCH", &path).body(kind, body.to_string()).send();
     match route {
-        Route::MergePatch => merge(client, &path, &zero).await,
-        Route::StrategicPatch => patch("application/strategic-merge-patch+json", &zero).await,
-        Route::JsonPatch => {
+        RemovalMethod::MergePatch => merge(client, &path, &zero).await,
+        RemovalMethod::StrategicPatch => patch("application/strategic-merge-patch+json", &zero).await,
+        RemovalMethod::JsonPatch => {
             let operations = json!([{"op": "replace", "path": "/spec/replicas", "value": 0}]);
             patch("application/json-patch+json", &operations).await
         }
-        Route::Apply => apply(client, &path, &emptied).await,
-        Route::Put => client.put(&path).json(&emptied).send().await,
-        Route::PutScale => {
+        RemovalMethod::Apply => apply(client, &path, &emptied).await,
+        RemovalMethod::Put => client.put(&path).json(&emptied).send().await,
+        RemovalMethod::PutScale => {
             let scale = object("autoscaling/v1", "Scale", namespace, name, json!({}));
             client.put(format!("{path}/scale")).json(&scale).send().await
         }
-        Route::PatchScale => merge(client, &format!("{path}/scale"), &zero).await,
-        Route::DeleteCollection => {
+        RemovalMethod::PatchScale => merge(client, &format!("{path}/scale"), &zero).await,
+        RemovalMethod::DeleteCollection => {
             client
                 .delete(scene.apps(&format!("statefulsets?fieldSelector=metadata.name%3D{name}")))
                 .send()

@@ -198,7 +198,7 @@ async fn no_write_changes_anything() -> Result<()> {
 
 #[tokio::test]
 async fn what_has_no_dry_run_is_refused() -> Result<()> {
-    let scene = Scene::start(String::new(), 0).await?;
+    let scene = PodWithConfigMaps::start(String::new(), 0).await?;
     let core = format!("/api/v1/namespaces/{}", scene.pod.namespace());
     for mode in ["DryRun", "Paused"] {
         scene.pod.set_policy(writes(mode)).await?;
@@ -270,7 +270,7 @@ async fn an_aggregated_api_is_not_trusted() -> Result<()> {
 
 #[tokio::test]
 async fn delete_options_in_cbor_are_no_way_round() -> Result<()> {
-    let scene = Scene::start(writes("DryRun"), 1).await?;
+    let scene = PodWithConfigMaps::start(writes("DryRun"), 1).await?;
     let options: &[u8] = b"\xd9\xd9\xf7\xa1\x52gracePeriodSeconds\x00";
     scene
         .client

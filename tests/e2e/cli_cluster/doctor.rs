@@ -7,11 +7,11 @@ use ctrlmesh_tests::Cluster;
 
 use super::*;
 
-impl Person {
+impl CliUser {
     /// Waits until the doctor's errors have just these causes. Returns what it then prints.
     async fn finds(&self, expected: &[&str]) -> Result<String> {
         eventually(&format!("the doctor finds {expected:?}"), || async {
-            let Output { status, stdout, stderr } = self.command("doctor").outcome().await?;
+            let CommandOutput { status, stdout, stderr } = self.command("doctor").outcome().await?;
             let errors =
                 stdout.lines().filter_map(|line| Some(line.strip_prefix("error[")?.split_once(']')?.0));
             let is_right = errors.collect::<BTreeSet<_>>() == expected.iter().copied().collect();
@@ -23,7 +23,7 @@ impl Person {
 }
 
 /// The injector's configuration alone. It has no rules, so the apiserver never calls it.
-async fn configure_webhook(site: &Site, person: &Person) -> Result<()> {
+async fn configure_webhook(site: &ManagedNamespace, person: &CliUser) -> Result<()> {
     let service = json!({"namespace": "ctrlmesh-system", "name": "ctrlmesh-manager"});
     let hook = json!({
         "name": "inject.ctrlmesh.kusionstack.io", "admissionReviewVersions": ["v1"], "sideEffects": "None",
@@ -57,11 +57,11 @@ fn shard(resource: &str) -> Value {
     })
 }
 
-async fn remove(site: &Site, path: String) -> Result<()> {
+async fn remove(site: &ManagedNamespace, path: String) -> Result<()> {
     site.admin.delete(path).send().await?.success().map(drop)
 }
 
-async fn mistakes_in_opting_in(site: &Site, person: &Person) -> Result<()> {
+async fn mistakes_in_opting_in(site: &ManagedNamespace, person: &CliUser) -> Result<()> {
     let workload = site.workload("Deployment", "db", 1, json!({keys::ENABLE_PROXY: "true"})).await?;
     let metadata =
         json!({"namespace": site.namespace, "name": "early", "labels": {keys::ENABLE_PROXY: "true"}});
@@ -80,8 +80,8 @@ async fn mistakes_in_opting_in(site: &Site, person: &Person) -> Result<()> {
 #[tokio::test]
 async fn it_names_each_mistake_on_the_way_to_a_working_shard() -> Result<()> {
     let cluster = Cluster::start().await?;
-    let (site, elsewhere) = (Site::on(&cluster).await?, Site::on(&cluster).await?);
-    let person = Person::admin(&site).await?;
+    let (site, elsewhere) = (ManagedNamespace::on(&cluster).await?, ManagedNamespace::on(&cluster).await?);
+    let person = CliUser::admin(&site).await?;
     person.finds(&["CrdsMissing", "ManagerMissing", "WebhookMissing", "NothingMeshed"]).await?;
     let manager = cluster.manager().await?;
     configure_webhook(&site, &person).await?;
@@ -111,7 +111,7 @@ async fn it_names_each_mistake_on_the_way_to_a_working_shard() -> Result<()> {
     );
     assert_eq!(person.json("doctor -A").await?["errors"], 0);
     let reads = json!([{"apiGroups": ["apps", "coordination.k8s.io", "ctrlmesh.kusionstack.io"], "resources": ["*"], "verbs": ["list"]}, {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]);
-    let said = Person::with(&site, reads).await?.finds(&[]).await?;
+    let said = CliUser::with(&site, reads).await?.finds(&[]).await?;
     assert!(said.contains("warning[Unchecked] did not check the injector"), "{said}");
 
     site.apply("ShardingConfig", "two", shard("widgets")).await?;

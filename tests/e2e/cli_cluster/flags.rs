@@ -9,8 +9,8 @@ use super::*;
 
 #[tokio::test]
 async fn flags_files_and_contexts_take_precedence_as_for_kubectl() -> Result<()> {
-    let site = Site::new().await?;
-    let person = Person::admin(&site).await?;
+    let site = ManagedNamespace::new().await?;
+    let person = CliUser::admin(&site).await?;
     let (own, beside) = (person.kubeconfig.display(), |name| person.kubeconfig.with_file_name(name));
     let (first, absent) = (beside("first"), beside("absent"));
     fs::write(&first, "current-context: public\n")?;
@@ -26,7 +26,7 @@ async fn flags_files_and_contexts_take_precedence_as_for_kubectl() -> Result<()>
     }
     person.fails("status --context sight", "no context \"sight\"; it has site, public").await?;
     person.fails(&format!("status --kubeconfig {}", absent.display()), "cannot read the kubeconfig").await?;
-    Person::with(&site, json!([])).await?.fails("status", "is forbidden: User").await?;
+    CliUser::with(&site, json!([])).await?.fails("status", "is forbidden: User").await?;
 
     symlink(Path::new(sandbox::BIN).join("ctrlmesh"), beside("kubectl-ctrlmesh"))?;
     let path = format!("{}:{}", beside("").display(), std::env::var("PATH")?);

@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_shard_that_waits_for_another_shards_lock_is_told_what_to_add() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.shard(2, 1).await?;
     let rules = json!([{"apiGroups": ["", "coordination.k8s.io"], "resources": ["configmaps", "leases"], "verbs": ["*"]}]);
     let (holder, waiter) =
@@ -29,7 +29,7 @@ async fn a_shard_that_waits_for_another_shards_lock_is_told_what_to_add() -> Res
     let entries = format!(
         r#"locks: [{{name: "for-life", namespace: "{home}", resource: configmaps}}, {{name: "second", namespace: "{home}", resource: leases}}]"#
     );
-    let person = Person::admin(&site).await?;
+    let person = CliUser::admin(&site).await?;
     let said = person.until("status", &entries).await?;
     assert!(
         said.contains("pod db-1 of shard db-2-normal waits")

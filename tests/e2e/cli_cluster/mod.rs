@@ -12,23 +12,23 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_tests::{Output, Pod, Result, Run, Value, eventually, json, sandbox};
+use ctrlmesh_tests::{CommandOutput, Pod, Result, RunCommand, Value, eventually, json, sandbox};
 use tokio::process::Command;
 
-use crate::manager::{LOCK, Site, write};
+use crate::manager::{LOCK, ManagedNamespace, write};
 
-/// Someone at a terminal, whose context has the site's namespace.
-struct Person {
+/// Someone at a terminal, whose context has the operator's namespace.
+struct CliUser {
     kubeconfig: PathBuf,
 }
 
-impl Person {
-    async fn admin(site: &Site) -> Result<Self> {
+impl CliUser {
+    async fn admin(site: &ManagedNamespace) -> Result<Self> {
         Self::with(site, json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await
     }
 
     /// One who may do only what `rules` say.
-    async fn with(site: &Site, rules: Value) -> Result<Self> {
+    async fn with(site: &ManagedNamespace, rules: Value) -> Result<Self> {
         let (account, dir) = (sandbox::unique("person"), sandbox::scratch("person")?);
         site.cluster.service_account(&site.namespace, &account, &rules).await?;
         fs::write(dir.join("ca.crt"), site.cluster.ca())?;
@@ -59,7 +59,7 @@ impl Person {
 
     /// Checks that a command ends with status 1, and says `expected`.
     async fn fails(&self, line: &str, expected: &str) -> Result<()> {
-        let Output { status, stdout, stderr } = self.command(line).outcome().await?;
+        let CommandOutput { status, stdout, stderr } = self.command(line).outcome().await?;
         let said = stdout + &stderr;
         ensure!(status.code() == Some(1) && said.contains(expected), "{line}: {status}: {said}");
         Ok(())
@@ -67,7 +67,7 @@ impl Person {
 
     /// What a command prints with `-o json`, however it ends.
     async fn json(&self, line: &str) -> Result<Value> {
-        let Output { stdout, stderr, .. } = self.command(&format!("{line} -o json")).outcome().await?;
+        let CommandOutput { stdout, stderr, .. } = self.command(&format!("{line} -o json")).outcome().await?;
         serde_json::from_str(&stdout).context(stderr)
     }
 

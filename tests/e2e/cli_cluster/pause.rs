@@ -4,8 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn a_workload_is_paused_and_resumed_and_no_other() -> Result<()> {
-    let site = Site::new().await?;
-    let person = Person::admin(&site).await?;
+    let site = ManagedNamespace::new().await?;
+    let person = CliUser::admin(&site).await?;
     site.workload("StatefulSet", "db", 1, json!({})).await?;
     let web = site.pod("web-0").label("app", "web").managed("StatefulSet", "web");
     let (db, web) = tokio::try_join!(site.replica(0).start(), web.start())?;
@@ -35,8 +35,8 @@ async fn a_workload_is_paused_and_resumed_and_no_other() -> Result<()> {
 
 #[tokio::test]
 async fn a_dry_run_outlasts_a_pause_of_its_own_circuit_breaker() -> Result<()> {
-    let site = Site::new().await?;
-    let person = Person::admin(&site).await?;
+    let site = ManagedNamespace::new().await?;
+    let person = CliUser::admin(&site).await?;
     site.apply("CircuitBreaker", "shadow", json!({"writes": "DryRun", "leaderElectionName": LOCK})).await?;
     let pod = site.replica(0).start().await?;
     person.until("status", "InSync DryRun").await?;

@@ -4,8 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn a_rollout_is_shown_aborted_retried_and_forced() -> Result<()> {
-    let site = Site::new().await?;
-    let person = Person::admin(&site).await?;
+    let site = ManagedNamespace::new().await?;
+    let person = CliUser::admin(&site).await?;
     site.workload("StatefulSet", "db", 2, json!({})).await?;
     site.shard(2, 1).await?;
     person.fails("rollout status", "has spec.root.rollout").await?;

@@ -6,8 +6,8 @@ use super::*;
 
 #[tokio::test]
 async fn status_follows_a_breaker_from_its_opening_to_its_reset() -> Result<()> {
-    let site = Site::new().await?;
-    let person = Person::admin(&site).await?;
+    let site = ManagedNamespace::new().await?;
+    let person = CliUser::admin(&site).await?;
     site.shard(1, 2).await?;
     site.limit("careful", json!({"bucket": {"burst": 1, "limit": 1, "interval": "24h"}})).await?;
     let (leader, follower) =
@@ -46,8 +46,8 @@ async fn status_follows_a_breaker_from_its_opening_to_its_reset() -> Result<()> 
 
 #[tokio::test]
 async fn an_audit_rule_that_would_open_is_shown_as_an_audit() -> Result<()> {
-    let site = Site::new().await?;
-    let person = Person::admin(&site).await?;
+    let site = ManagedNamespace::new().await?;
+    let person = CliUser::admin(&site).await?;
     let bucket = json!({"burst": 1, "limit": 1, "interval": "24h"});
     site.limit("trial", json!({"enforcement": "Audit", "bucket": bucket})).await?;
     let pod = site.replica(0).start().await?;
@@ -77,8 +77,8 @@ async fn an_audit_rule_that_would_open_is_shown_as_an_audit() -> Result<()> {
 
 #[tokio::test]
 async fn shards_agrees_with_the_agent_and_a_preview_applies_nothing() -> Result<()> {
-    let site = Site::new().await?;
-    let person = Person::admin(&site).await?;
+    let site = ManagedNamespace::new().await?;
+    let person = CliUser::admin(&site).await?;
     let mut root = site.shard(2, 1).await?;
     let rules = json!([{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list"]}]);
     let pod = site.replica(0).rbac(rules).start().await?;

@@ -6,11 +6,11 @@ use ctrlmesh_api::hash::shard_hash;
 use ctrlmesh_tests::manifest::config_map;
 use ctrlmesh_tests::{Client, Pod, Result, Value, eventually, json, sandbox};
 
-use super::Person;
-use crate::manager::Site;
+use super::CliUser;
+use crate::manager::ManagedNamespace;
 
 /// Two shards that divide `resources`. Returns their pods, and a name that the second owns.
-async fn two_shards(site: &Site, resources: &[&str]) -> Result<(Pod, Pod, String)> {
+async fn two_shards(site: &ManagedNamespace, resources: &[&str]) -> Result<(Pod, Pod, String)> {
     let root = json!({
         "prefix": "db", "targetStatefulSet": "db", "auto": {"shardingSize": 2, "everyShardReplicas": 1},
         "resourceSelector": [{"relateResources": [{"apiGroups": ["*"], "resources": resources}]}],
@@ -27,7 +27,7 @@ async fn two_shards(site: &Site, resources: &[&str]) -> Result<(Pod, Pod, String
 }
 
 /// Waits for the root's `Converging` to be false for `reason`, and for its message and every other view to have `texts`.
-async fn assert_reported(site: &Site, pod: &Pod, reason: &str, texts: &[&str]) -> Result<()> {
+async fn assert_reported(site: &ManagedNamespace, pod: &Pod, reason: &str, texts: &[&str]) -> Result<()> {
     let has_all = |said: &str| texts.iter().all(|text| said.contains(text));
     let message = eventually("the root says what is stuck", || async {
         let root = site.condition("ShardingConfig", "root", "Converging", reason).await?;
@@ -45,7 +45,7 @@ async fn assert_reported(site: &Site, pod: &Pod, reason: &str, texts: &[&str]) -
     })
     .await?;
 
-    let person = Person::admin(site).await?;
+    let person = CliUser::admin(site).await?;
     let status = person.run("status").await?;
     assert!(has_all(&status), "{status}");
     let doctor = person.json("doctor").await?;
@@ -86,7 +86,7 @@ async fn while_repeating(
 
 #[tokio::test]
 async fn a_write_that_is_refused_for_a_minute_is_reported_with_the_lines_to_add() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let (pod, _other, theirs) = two_shards(&site, &["*"]).await?;
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": theirs}});
     site.admin.create(role).await?;
@@ -112,7 +112,7 @@ async fn a_write_that_is_refused_for_a_minute_is_reported_with_the_lines_to_add(
 
 #[tokio::test]
 async fn shards_that_overwrite_each_other_are_reported_and_those_that_cooperate_are_not() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let (first, second, _) = two_shards(&site, &["pods"]).await?;
     for name in ["targets", "heartbeats"] {
         site.admin.create(config_map(&site.namespace, name)).await?;
@@ -135,7 +135,7 @@ async fn shards_that_overwrite_each_other_are_reported_and_those_that_cooperate_
 
 #[tokio::test]
 async fn what_a_shard_needs_and_cannot_watch_is_reported() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let (pod, _other, theirs) = two_shards(&site, &["secrets", "clusterroles"]).await?;
     let password =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": theirs, "name": "password"}});

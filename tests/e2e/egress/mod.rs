@@ -8,7 +8,8 @@ use anyhow::Context;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::{file, resource};
 use ctrlmesh_tests::{
-    Authority, Backend, Client, Cluster, Mode, OutsideHost, Pod, PodBuilder, Result, Run, SECRETS, Value,
+    Backend, Client, Cluster, Mode, OutsideHost, Pod, PodBuilder, Result, RunCommand, SECRETS, TestAuthority,
+    Value,
 };
 
 /// Its TLS is opened.
@@ -18,15 +19,15 @@ const UNOPENED: &str = "api.example.com";
 const FOREIGN: &str = "elsewhere.test";
 
 /// Two hosts, and a CA that vouches for all three names on both.
-struct World {
-    authority: Authority,
+struct EgressHosts {
+    authority: TestAuthority,
     ours: OutsideHost,
     foreign: OutsideHost,
 }
 
-impl World {
+impl EgressHosts {
     async fn start() -> Result<Self> {
-        let authority = Authority::new()?;
+        let authority = TestAuthority::new()?;
         let identity = authority.server([LB, UNOPENED, FOREIGN])?;
         let (ours, foreign) = (OutsideHost::start(&identity).await?, OutsideHost::start(&identity).await?);
         Ok(Self { authority, ours, foreign })

@@ -3,7 +3,7 @@
 use ctrlmesh_tests::{Backend, Mode, OutsideHost, Pod, Result, in_each_setup, json, within};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{FOREIGN, LB, World, breaker};
+use super::{EgressHosts, FOREIGN, LB, breaker};
 
 in_each_setup!(other_protocols_pass_or_are_refused);
 
@@ -11,7 +11,7 @@ in_each_setup!(other_protocols_pass_or_are_refused);
 const OPENINGS: [&[u8]; 4] = [b"*1\r\n$4\r\nPING\r\n", b"GET key\r\n", b"GET", &[22, 3, 1]];
 
 async fn other_protocols_pass_or_are_refused(mode: Mode, backend: Backend) -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod = world.pod(mode, backend).await?.start().await?;
     let both = async |host: &OutsideHost| {
         let greeted = talk(&pod, host, OutsideHost::GREETER, b"", OutsideHost::GREETING.as_bytes());

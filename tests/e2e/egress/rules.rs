@@ -7,14 +7,14 @@ use ctrlmesh_api::resource::keys;
 use ctrlmesh_pod::installation::EGRESS_PORT;
 use ctrlmesh_tests::manifest::{file, resource};
 use ctrlmesh_tests::{
-    Authority, Backend, Cluster, MockServer, Mode, NODE, OutsideHost, Protocol, Result, Run, in_each_setup,
-    json,
+    Backend, Cluster, MockServer, Mode, NODE, OutsideHost, Protocol, Result, RunCommand, TestAuthority,
+    in_each_setup, json,
 };
 use http::{Request, Response};
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
 
-use super::{FOREIGN, LB, UNOPENED, World, breaker, client, code, failure, policy};
+use super::{EgressHosts, FOREIGN, LB, UNOPENED, breaker, client, code, failure, policy};
 
 in_each_setup!(
     every_rule_holds_for_http_and_https,
@@ -27,7 +27,7 @@ in_each_setup!(
 const DELAY: Duration = Duration::from_millis(700);
 
 async fn every_rule_holds_for_http_and_https(mode: Mode, backend: Backend) -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     for scheme in ["http", "https"] {
         let pod = world.pod(mode, backend).await?.policy(policy(scheme)).start().await?;
         let lb = client(&pod, scheme, &world.ours, LB).await?;
@@ -61,7 +61,7 @@ async fn every_rule_holds_for_http_and_https(mode: Mode, backend: Backend) -> Re
 }
 
 async fn unopened_tls_goes_by_its_server_name(mode: Mode, backend: Backend) -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod = world.pod(mode, backend).await?.policy(policy("https")).start().await?;
     let api = world.end_to_end(&pod, &world.ours, UNOPENED)?;
     assert_eq!(code(&api, "GET", "/").await?, 200);
@@ -88,7 +88,7 @@ async fn unopened_tls_goes_by_its_server_name(mode: Mode, backend: Backend) -> R
 }
 
 async fn an_allowed_name_leads_to_no_other_address(mode: Mode, backend: Backend) -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod = world.pod(mode, backend).await?.policy(policy("https")).start().await?;
     for scheme in ["http", "https"] {
         let reply = client(&pod, scheme, &world.foreign, LB).await?.get("/").send().await?;
@@ -103,7 +103,7 @@ async fn an_allowed_name_leads_to_no_other_address(mode: Mode, backend: Backend)
 }
 
 async fn a_pod_that_did_not_opt_in_is_untouched(mode: Mode, backend: Backend) -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod = world.bystander(mode, backend).await?.policy(policy("https")).start().await?;
     assert!(pod.connect((Ipv4Addr::LOCALHOST, EGRESS_PORT).into()).await.is_err());
     assert_eq!(pod.command("sh").args(["-c", "echo $SSL_CERT_FILE"]).run().await?, "\n");
@@ -115,7 +115,7 @@ async fn a_pod_that_did_not_opt_in_is_untouched(mode: Mode, backend: Backend) ->
 }
 
 async fn the_explicit_form_is_governed_too(mode: Mode, backend: Backend) -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod = world.pod(mode, backend).await?.policy(policy("https")).start().await?;
     let agent = pod.client_of((Ipv4Addr::LOCALHOST, EGRESS_PORT));
     for (url, expected) in [
@@ -145,7 +145,7 @@ async fn the_explicit_form_is_governed_too(mode: Mode, backend: Backend) -> Resu
 
 #[tokio::test]
 async fn a_pause_or_a_dry_run_holds_all_but_the_whitelisted() -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.start().await?;
     let (foreign, unopened) = (
         client(&pod, "http", &world.foreign, FOREIGN).await?,
@@ -171,7 +171,7 @@ async fn a_pause_or_a_dry_run_holds_all_but_the_whitelisted() -> Result<()> {
 
 #[tokio::test]
 async fn a_refused_call_leaves_its_connection_usable() -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let rule = json!({"name": "lb", "interceptType": "Blacklist", "contents": [LB]});
     let policy = breaker(json!({"trafficInterceptRules": [rule]}));
     let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.policy(policy).start().await?;
@@ -185,8 +185,8 @@ async fn a_refused_call_leaves_its_connection_usable() -> Result<()> {
 
 #[tokio::test]
 async fn an_inspected_host_must_prove_itself_and_the_ca_vouches_for_no_other() -> Result<()> {
-    let world = World::start().await?;
-    let impostor = OutsideHost::start(&Authority::new()?.server([LB])?).await?;
+    let world = EgressHosts::start().await?;
+    let impostor = OutsideHost::start(&TestAuthority::new()?.server([LB])?).await?;
     let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.start().await?;
     let reply = client(&pod, "https", &impostor, LB).await?.get("/").send().await?;
     assert!(reply.status == 502 && reply.text().contains("UnknownIssuer"), "{reply:?}");
@@ -200,7 +200,7 @@ async fn an_inspected_host_must_prove_itself_and_the_ca_vouches_for_no_other() -
 
 #[tokio::test]
 async fn a_rule_that_needs_a_path_on_an_unopened_host_is_reported() -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.start().await?;
     pod.set_policy(policy("https").replace("lb.example.com/pools", "api.example.com/pools")).await?;
     let log = pod.agent().log();
@@ -211,7 +211,7 @@ async fn a_rule_that_needs_a_path_on_an_unopened_host_is_reported() -> Result<()
 
 #[tokio::test]
 async fn a_dead_address_is_passed_over_as_its_client_would_have() -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.host_alias(UNOPENED, NODE.v6).start().await?;
     let (plain, secure) =
         (client(&pod, "http", &world.ours, UNOPENED).await?, world.end_to_end(&pod, &world.ours, UNOPENED)?);

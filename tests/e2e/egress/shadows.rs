@@ -17,7 +17,7 @@ async fn writes_for_real(pod: &Pod, name: &str) -> Result<bool> {
     Ok(pod.direct_client()?.get(path).send().await?.status.is_success())
 }
 
-async fn assert_confined(world: &World, pod: &Pod) -> Result<()> {
+async fn assert_confined(world: &EgressHosts, pod: &Pod) -> Result<()> {
     assert!(!writes_for_real(pod, "tried").await?);
     let plain = client(pod, "http", &world.foreign, FOREIGN).await?;
     for client in [plain.at((world.foreign.addresses().v6, 80).into()), plain] {
@@ -30,7 +30,7 @@ async fn assert_confined(world: &World, pod: &Pod) -> Result<()> {
 }
 
 async fn a_shadow_with_no_egress_ports_stays_confined_for_life(mode: Mode, backend: Backend) -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod =
         world.bystander(mode, backend).await?.policy(breaker(json!({"writes": "DryRun"}))).start().await?;
     assert_confined(&world, &pod).await?;
@@ -51,7 +51,7 @@ async fn a_shadow_with_no_egress_ports_stays_confined_for_life(mode: Mode, backe
 
 #[tokio::test]
 async fn the_annotation_alone_makes_a_shadow() -> Result<()> {
-    let world = World::start().await?;
+    let world = EgressHosts::start().await?;
     let pod = world.bystander(Mode::Sidecar, Backend::Iptables).await?.annotation(keys::SHADOW, "true");
     assert_confined(&world, &pod.start().await?).await
 }

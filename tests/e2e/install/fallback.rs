@@ -3,7 +3,7 @@
 use ctrlmesh_tests::{Backend, Result, sandbox};
 
 use super::init::Init;
-use super::{Footprint, expect_no_redirect, expect_redirected, plain_pod};
+use super::{KernelRedirects, expect_no_redirect, expect_redirected, plain_pod};
 
 /// A node with only cgroup v1 has a tmpfs here, and no `unified` in it.
 const CGROUP_V1: &str = r#"mount -t tmpfs tmpfs /sys/fs/cgroup; mkdir /sys/fs/cgroup/memory; exec "$@""#;
@@ -18,7 +18,7 @@ async fn ebpf_comes_first_if_the_machine_has_cgroup_v2() -> Result<()> {
             output.stdout.starts_with("ebpf redirects") && !output.stderr.contains("fell back"),
             "{output:?}"
         );
-        assert_eq!(Footprint::of(&pod).await?.rules, [""; 0]);
+        assert_eq!(KernelRedirects::of(&pod).await?.rules, [""; 0]);
     } else {
         assert!(output.stderr.contains("fell back to iptables-nft: [ebpf] no cgroup v2 tree"), "{output:?}");
     }
@@ -77,9 +77,9 @@ async fn either_flavour_of_iptables_is_enough() -> Result<()> {
         expect_redirected(&pod, v6).await?;
 
         // With both flavours to choose from, a rerun stays with the one in place.
-        let before = Footprint::of(&pod).await?;
+        let before = KernelRedirects::of(&pod).await?;
         install().succeeds().await?;
-        assert_eq!(Footprint::of(&pod).await?, before);
+        assert_eq!(KernelRedirects::of(&pod).await?, before);
         Init::other(&pod, "uninstall").succeeds().await?;
         expect_no_redirect(&pod).await?;
     }

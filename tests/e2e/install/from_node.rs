@@ -1,8 +1,8 @@
 //! A node's agent installs the same redirect, from outside the pod's cgroup.
 
-use ctrlmesh_tests::{Backend, Cluster, Result, Run, on_each_backend};
+use ctrlmesh_tests::{Backend, Cluster, Result, RunCommand, on_each_backend};
 
-use super::Footprint;
+use super::KernelRedirects;
 
 on_each_backend!(it_is_installed_once_and_known_again_after_a_crash);
 
@@ -16,7 +16,7 @@ async fn it_is_installed_once_and_known_again_after_a_crash(backend: Backend) ->
         // It trusts only the pod's CA, so the apiserver itself could not answer.
         pod.client()?.read("/version").await?;
         node.kill();
-        Footprint::of(&pod).await
+        KernelRedirects::of(&pod).await
     };
 
     let first = serve().await?;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_tests::{Output, Pod, Result, Run, sandbox};
+use ctrlmesh_tests::{CommandOutput, Pod, Result, RunCommand, sandbox};
 
 #[must_use]
 pub struct Init<'a> {
@@ -78,7 +78,7 @@ impl<'a> Init<'a> {
         Ok(self.through(format!(r#"PATH={}:$PATH exec "$@""#, bin.display())))
     }
 
-    pub async fn succeeds(self) -> Result<Output> {
+    pub async fn succeeds(self) -> Result<CommandOutput> {
         let output = self.outcome().await?;
         ensure!(output.status.success(), "ctrlmesh-init failed: {output:?}");
         Ok(output)
@@ -86,14 +86,14 @@ impl<'a> Init<'a> {
 
     /// It must exit non-zero, having printed one line, which has `reason` in it.
     pub async fn fails_with(self, reason: &str) -> Result<String> {
-        let Output { status, stdout, stderr } = self.outcome().await?;
+        let CommandOutput { status, stdout, stderr } = self.outcome().await?;
         ensure!(!status.success(), "ctrlmesh-init should have failed with {reason:?}: {stdout}{stderr}");
         ensure!(stdout.is_empty() && stderr.lines().count() == 1, "not one line: {stdout}{stderr}");
         ensure!(stderr.contains(reason), "expected {reason:?} in: {stderr}");
         Ok(stderr)
     }
 
-    async fn outcome(self) -> Result<Output> {
+    async fn outcome(self) -> Result<CommandOutput> {
         let bounds = format!("--bounding-set=-all,+{}", self.capabilities.join(",+"));
         let mut command = self.pod.root_command("sh");
         command.args(["-ec", &self.script, "sh", "setpriv", "--no-new-privs", "--inh-caps=-all", &bounds]);

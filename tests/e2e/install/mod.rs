@@ -17,7 +17,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::ensure;
 use ctrlmesh_pod::installation::PROXY_PORT;
-use ctrlmesh_tests::{Backend, Cluster, Pod, Result, Run, bpf, within};
+use ctrlmesh_tests::{Backend, Cluster, Pod, Result, RunCommand, bpf, within};
 
 /// A pod before `install`, and its cluster.
 async fn plain_pod(backend: Backend) -> Result<(Cluster, Pod)> {
@@ -40,12 +40,12 @@ async fn expect_redirected(pod: &Pod, address: SocketAddr) -> Result<()> {
 
 /// What the kernel holds for a pod, asked without ctrlmesh's help.
 #[derive(Debug, Default, PartialEq)]
-struct Footprint {
+struct KernelRedirects {
     programs: Vec<u32>,
     rules: Vec<String>,
 }
 
-impl Footprint {
+impl KernelRedirects {
     async fn of(pod: &Pod) -> Result<Self> {
         let script =
             "for save in iptables-nft ip6tables-nft iptables-legacy ip6tables-legacy; do $save-save; done";
@@ -56,7 +56,7 @@ impl Footprint {
 }
 
 async fn expect_no_redirect(pod: &Pod) -> Result<()> {
-    let footprint = Footprint::of(pod).await?;
-    ensure!(footprint == Footprint::default(), "left behind: {footprint:?}");
+    let footprint = KernelRedirects::of(pod).await?;
+    ensure!(footprint == KernelRedirects::default(), "left behind: {footprint:?}");
     Ok(())
 }

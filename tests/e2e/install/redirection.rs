@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 use ctrlmesh_pod::installation::AGENT_UID;
-use ctrlmesh_tests::{Backend, NODE, Pod, Result, Run, on_each_backend, sandbox, within};
+use ctrlmesh_tests::{Backend, NODE, Pod, Result, RunCommand, on_each_backend, sandbox, within};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 use super::init::Init;

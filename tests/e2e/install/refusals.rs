@@ -4,7 +4,7 @@ use std::fs;
 use std::net::Ipv4Addr;
 
 use ctrlmesh_pod::installation::{PROXY_PORT, SERVICE_ACCOUNT_DIR};
-use ctrlmesh_tests::{Backend, Result, Run, on_each_backend};
+use ctrlmesh_tests::{Backend, Result, RunCommand, on_each_backend};
 
 use super::init::Init;
 use super::{expect_no_redirect, plain_pod};

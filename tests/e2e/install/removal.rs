@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::ensure;
-use ctrlmesh_tests::{Backend, Result, Run, eventually, on_each_backend};
+use ctrlmesh_tests::{Backend, Result, RunCommand, eventually, on_each_backend};
 
 use super::init::Init;
 use super::{bpf, expect_no_redirect, expect_redirected, plain_pod};

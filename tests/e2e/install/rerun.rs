@@ -5,10 +5,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use ctrlmesh_tests::{Backend, Pod, Result, Run, on_each_backend};
+use ctrlmesh_tests::{Backend, Pod, Result, RunCommand, on_each_backend};
 
 use super::init::Init;
-use super::{Footprint, expect_redirected, plain_pod};
+use super::{KernelRedirects, expect_redirected, plain_pod};
 
 on_each_backend!(
     under_traffic_it_changes_nothing,
@@ -21,7 +21,7 @@ async fn under_traffic_it_changes_nothing(backend: Backend) -> Result<()> {
     let (_, pod) = plain_pod(backend).await?;
     Init::install(&pod).succeeds().await?;
     pod.agent().start().await?;
-    let before = (Footprint::of(&pod).await?, files(&pod)?);
+    let before = (KernelRedirects::of(&pod).await?, files(&pod)?);
 
     // Each request is a new connection that trusts only the pod's CA, so a gap would fail it.
     let (client, done) = (pod.client()?, Cell::new(false));
@@ -41,7 +41,7 @@ async fn under_traffic_it_changes_nothing(backend: Backend) -> Result<()> {
     };
     tokio::try_join!(traffic, reruns)?;
 
-    assert_eq!((Footprint::of(&pod).await?, files(&pod)?), before);
+    assert_eq!((KernelRedirects::of(&pod).await?, files(&pod)?), before);
     Ok(())
 }
 
@@ -50,7 +50,7 @@ async fn installs_at_the_same_time_make_one_redirect(backend: Backend) -> Result
     let install = || Init::install(&pod).succeeds();
     tokio::try_join!(install(), install(), install())?;
 
-    let Footprint { programs, rules } = Footprint::of(&pod).await?;
+    let KernelRedirects { programs, rules } = KernelRedirects::of(&pod).await?;
     let jumps = rules.iter().filter(|rule| rule.starts_with("-A OUTPUT")).count();
     assert_eq!((programs.len(), jumps), if backend == Backend::Ebpf { (4, 0) } else { (0, 1) });
     Ok(())
@@ -74,7 +74,7 @@ async fn a_new_sandbox_is_redirected_with_the_same_ca(backend: Backend) -> Resul
 async fn another_backend_or_name_is_refused_and_the_redirect_stays(backend: Backend) -> Result<()> {
     let (cluster, pod) = plain_pod(backend).await?;
     Init::install(&pod).succeeds().await?;
-    let before = (Footprint::of(&pod).await?, files(&pod)?);
+    let before = (KernelRedirects::of(&pod).await?, files(&pod)?);
 
     let other = if backend == Backend::Ebpf { "iptables" } else { "ebpf" };
     Init::install(&pod).set("--backend", other).fails_with("already redirected by").await?;
@@ -82,7 +82,7 @@ async fn another_backend_or_name_is_refused_and_the_redirect_stays(backend: Back
     let kept = Init::install(&pod).set("--backend", "auto").capability("bpf").succeeds().await?;
 
     assert!(kept.stdout.starts_with(backend.flag()), "{kept:?}");
-    assert_eq!((Footprint::of(&pod).await?, files(&pod)?), before);
+    assert_eq!((KernelRedirects::of(&pod).await?, files(&pod)?), before);
     Ok(())
 }
 
@@ -90,13 +90,13 @@ async fn another_backend_or_name_is_refused_and_the_redirect_stays(backend: Back
 async fn rules_that_someone_removed_come_back() -> Result<()> {
     let (cluster, pod) = plain_pod(Backend::Iptables).await?;
     Init::install(&pod).succeeds().await?;
-    let before = Footprint::of(&pod).await?;
+    let before = KernelRedirects::of(&pod).await?;
 
     for chain in ["CTRLMESH", "OUTPUT"] {
         pod.root_command("iptables-nft").args(["-t", "nat", "-F", chain]).run().await?;
         Init::other(&pod, "status").fails_with("redirect").await?;
         Init::install(&pod).succeeds().await?;
-        assert_eq!(Footprint::of(&pod).await?, before);
+        assert_eq!(KernelRedirects::of(&pod).await?, before);
     }
     expect_redirected(&pod, cluster.address()).await
 }

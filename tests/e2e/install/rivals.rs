@@ -7,19 +7,19 @@ use ctrlmesh_tests::{Backend, NODE, Pod, Result};
 use tokio::net::TcpListener;
 
 use super::init::Init;
-use super::{Footprint, expect_redirected, plain_pod};
-use ctrlmesh_tests::bpf::{self, Sharing};
+use super::{KernelRedirects, expect_redirected, plain_pod};
+use ctrlmesh_tests::bpf::{self, AttachMode};
 
 /// A pod whose cgroup has a socket load balancer on it, with the Service address and its backend.
-struct Balanced {
+struct LoadBalancedPod {
     pod: Pod,
     service: SocketAddr,
     backend: SocketAddr,
     _server: TcpListener,
 }
 
-impl Balanced {
-    async fn new(backend: Backend, sharing: Sharing) -> Result<Self> {
+impl LoadBalancedPod {
+    async fn new(backend: Backend, sharing: AttachMode) -> Result<Self> {
         let (cluster, pod) = plain_pod(backend).await?;
         let server = TcpListener::bind((NODE.v4, 0)).await?;
         let (service, backend) = (cluster.address(), server.local_addr()?);
@@ -42,21 +42,21 @@ impl Balanced {
 
 #[tokio::test]
 async fn one_on_an_ancestor_runs_after_ours() -> Result<()> {
-    let scene = Balanced::new(Backend::Ebpf, Sharing::Multi).await?;
+    let scene = LoadBalancedPod::new(Backend::Ebpf, AttachMode::Multi).await?;
     scene.install_below().succeeds().await?;
     expect_redirected(&scene.pod, scene.service).await
 }
 
 #[tokio::test]
 async fn one_that_runs_first_is_named_and_nothing_is_left() -> Result<()> {
-    let scene = Balanced::new(Backend::Auto, Sharing::Multi).await?;
-    let before = Footprint::of(&scene.pod).await?;
+    let scene = LoadBalancedPod::new(Backend::Auto, AttachMode::Multi).await?;
+    let before = KernelRedirects::of(&scene.pod).await?;
 
     let cause =
         format!("another cgroup connect program (a socket load balancer?) sent it to {}", scene.backend);
     let line = Init::install(&scene.pod).fails_with(&cause).await?;
     assert_eq!(line.matches(&cause).count(), 3, "each backend should have tried: {line}");
-    assert_eq!(Footprint::of(&scene.pod).await?, before);
+    assert_eq!(KernelRedirects::of(&scene.pod).await?, before);
     Init::other(&scene.pod, "status").fails_with("nothing is installed").await?;
 
     // The advice in that line works.
@@ -72,18 +72,18 @@ async fn one_that_arrives_later_fails_a_rerun_but_the_redirect_stays() -> Result
     Init::install(&pod).succeeds().await?;
     pod.agent().start().await?;
     let server = TcpListener::bind((NODE.v4, 0)).await?;
-    bpf::balance(pod.cgroup(), Sharing::Multi, cluster.address(), server.local_addr()?)?;
-    let before = Footprint::of(&pod).await?;
+    bpf::balance(pod.cgroup(), AttachMode::Multi, cluster.address(), server.local_addr()?)?;
+    let before = KernelRedirects::of(&pod).await?;
 
     Init::install(&pod).fails_with("another cgroup connect program").await?;
     Init::other(&pod, "status").fails_with("another cgroup connect program").await?;
-    assert_eq!(Footprint::of(&pod).await?, before);
+    assert_eq!(KernelRedirects::of(&pod).await?, before);
     Ok(())
 }
 
 #[tokio::test]
 async fn an_exclusive_one_on_an_ancestor_means_iptables() -> Result<()> {
-    let scene = Balanced::new(Backend::Auto, Sharing::Exclusive).await?;
+    let scene = LoadBalancedPod::new(Backend::Auto, AttachMode::Exclusive).await?;
     let install = || scene.install_below().set("--apiserver", scene.backend);
 
     install().set("--backend", "ebpf").fails_with("has an exclusive program").await?;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use ctrlmesh_pod::installation::AGENT_UID;
-use ctrlmesh_tests::{Backend, Pod, Result, Run};
+use ctrlmesh_tests::{Backend, Pod, Result, RunCommand};
 
 use super::init::Init;
 use super::plain_pod;

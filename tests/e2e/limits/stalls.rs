@@ -4,7 +4,7 @@
 
 use anyhow::Context;
 use ctrlmesh_pod::installation::ADMIN_PORT;
-use ctrlmesh_tests::flood::{Stall, raise_descriptor_limit};
+use ctrlmesh_tests::flood::{StallPoint, raise_descriptor_limit};
 use ctrlmesh_tests::manifest::config_map;
 use ctrlmesh_tests::{Cluster, EchoKubelet, Pod, Protocol, Result, Stream, eventually, sandbox, within};
 use futures_util::future::try_join_all;
@@ -45,7 +45,7 @@ async fn more_connections_than_descriptors_leave_room_for_work() -> Result<()> {
 
     let (mut stalled, mut idle) = (Vec::new(), Vec::new());
     for _ in 0..40 {
-        for stall in Stall::ALL {
+        for stall in StallPoint::ALL {
             stalled.push(eventually("a client connects", || stall.connect(&client)).await?);
         }
         let leaked = eventually("a client is answered", || async {
@@ -70,7 +70,7 @@ async fn unfinished_headers_share_one_budget() -> Result<()> {
     let (client, mut watches) = (pod.bulk_client()?, watches(&pod).await?);
     for protocol in Protocol::BOTH {
         // Together, more than the cap.
-        let mut stalled = Stall::InHeaders(protocol, 750_000).flood(&client, 72).await?;
+        let mut stalled = StallPoint::InHeaders(protocol, 750_000).flood(&client, 72).await?;
         within("the first is closed", stalled[0].closed()).await?;
         assert_serves(&pod, &mut watches).await?;
         let large = client.protocol(protocol).get("/version").header("x", "x".repeat(1_000_000));
@@ -90,7 +90,7 @@ async fn a_flood_of_the_admin_port_costs_another_peer_nothing() -> Result<()> {
     for size in [0, 100, 30_000].repeat(100) {
         let mut socket = TcpStream::connect((pod.addresses().v4, ADMIN_PORT)).await?;
         // It may have been closed already.
-        let _ = socket.write_all(&Stall::InHeaders(Protocol::Http1, size).bytes()).await;
+        let _ = socket.write_all(&StallPoint::InHeaders(Protocol::Http1, size).bytes()).await;
         stalled.push(socket);
     }
     let mut answer = String::new();

@@ -26,8 +26,9 @@ pub fn event(accept: &str, mut message: &[u8]) -> Result<Value> {
             Ok(value)
         }
         PROTOBUF => {
-            let Pair { first: event_type, second: extension } = Pair::decode(message)?;
-            let object = protobuf_object(&open(&Pair::decode(&*extension.concat())?.first.concat())?.1)?;
+            let FirstTwoFields { first: event_type, second: extension } = FirstTwoFields::decode(message)?;
+            let object =
+                protobuf_object(&open(&FirstTwoFields::decode(&*extension.concat())?.first.concat())?.1)?;
             Ok(json!({"type": String::from_utf8(event_type.concat())?, "object": object}))
         }
         other => bail!("there is no watch in {other}"),
@@ -66,7 +67,7 @@ fn from_cbor(value: Cbor) -> Result<Value> {
 
 /// Fields 1 and 2, which are all that matter of an envelope, a list, an event or an object.
 #[derive(Message)]
-struct Pair {
+struct FirstTwoFields {
     #[prost(bytes, repeated, tag = 1)]
     first: Vec<Vec<u8>>,
     #[prost(bytes, repeated, tag = 2)]
@@ -85,20 +86,21 @@ struct ListMeta {
 
 /// An envelope's `apiVersion/kind` and its message.
 fn open(envelope: &[u8]) -> Result<(String, Vec<u8>)> {
-    let unknown = Pair::decode(envelope.strip_prefix(b"k8s\0").context("no protobuf prefix")?)?;
-    let Pair { first: api_version, second: kind } = Pair::decode(&*unknown.first.concat())?;
+    let unknown = FirstTwoFields::decode(envelope.strip_prefix(b"k8s\0").context("no protobuf prefix")?)?;
+    let FirstTwoFields { first: api_version, second: kind } =
+        FirstTwoFields::decode(&*unknown.first.concat())?;
     Ok((String::from_utf8([api_version.concat(), kind.concat()].join(&b'/'))?, unknown.second.concat()))
 }
 
 /// An object's name, and all of its bytes.
 fn protobuf_object(object: &[u8]) -> Result<Value> {
-    let name = Pair::decode(&*Pair::decode(object)?.first.concat())?.first.concat();
+    let name = FirstTwoFields::decode(&*FirstTwoFields::decode(object)?.first.concat())?.first.concat();
     Ok(json!({"metadata": {"name": String::from_utf8(name)?}, "bytes": object.escape_ascii().to_string()}))
 }
 
 fn protobuf_list(body: &[u8]) -> Result<Value> {
     let (kind, list) = open(body)?;
-    let Pair { first, second } = Pair::decode(&*list)?;
+    let FirstTwoFields { first, second } = FirstTwoFields::decode(&*list)?;
     let (metadata, items) =
         if kind.starts_with("meta.k8s.io/v1beta1/") { (second, first) } else { (first, second) };
     let ListMeta { resource_version, next_page, remaining_item_count } =

@@ -1,8 +1,8 @@
 //! In every form of list and watch, a sharded pod gets the direct reply without the foreign objects.
 
 mod decode;
+mod fixture;
 mod pages;
-mod scene;
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
-use self::scene::{Resource, Scene};
+use self::fixture::{Resource, ShardedListFixture};
 
 const JSON: &str = "application/json";
 const YAML: &str = "application/yaml";
@@ -22,21 +22,21 @@ const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 /// One way to ask for objects.
 #[derive(Debug)]
-struct Form {
+struct ListForm {
     accept: String,
     options: &'static str,
 }
 
 /// Every form in which the apiserver lists `resource`, or watches it.
-fn forms(scene: &Scene, resource: &Resource, is_watch: bool) -> Vec<Form> {
+fn forms(scene: &ShardedListFixture, resource: &Resource, is_watch: bool) -> Vec<ListForm> {
     let metadata = if is_watch { "PartialObjectMetadata" } else { "PartialObjectMetadataList" };
-    let mut forms = vec![Form { accept: JSON.into(), options: "pretty=true" }];
+    let mut forms = vec![ListForm { accept: JSON.into(), options: "pretty=true" }];
     for encoding in [JSON, PROTOBUF, YAML, CBOR] {
         if (encoding == YAML && is_watch) || (encoding == CBOR && scene.cluster.minor_version() < 32) {
             continue;
         }
         if encoding != PROTOBUF || !resource.is_custom {
-            forms.push(Form { accept: encoding.into(), options: "" });
+            forms.push(ListForm { accept: encoding.into(), options: "" });
         }
         let mut views = vec![(metadata, "v1", ""), (metadata, "v1beta1", "")];
         if [JSON, YAML].contains(&encoding) {
@@ -44,7 +44,10 @@ fn forms(scene: &Scene, resource: &Resource, is_watch: bool) -> Vec<Form> {
             views.extend([("Table", "v1", "includeObject=None"), ("Table", "v1", "includeObject=Object")]);
         }
         for (kind, version, options) in views {
-            forms.push(Form { accept: format!("{encoding};as={kind};g=meta.k8s.io;v={version}"), options });
+            forms.push(ListForm {
+                accept: format!("{encoding};as={kind};g=meta.k8s.io;v={version}"),
+                options,
+            });
         }
     }
     forms
@@ -58,13 +61,13 @@ fn forget_ages(table: &mut Value) {
 }
 
 /// The pod's connections, one for each version of HTTP.
-async fn connections(scene: &Scene) -> Result<[Client; 2]> {
+async fn connections(scene: &ShardedListFixture) -> Result<[Client; 2]> {
     let [first, second] = Protocol::BOTH.map(|protocol| scene.pod.client().map(|it| it.protocol(protocol)));
     Ok([first?.connect().await?, second?.connect().await?])
 }
 
 /// A list's `Content-Type`, and the list.
-async fn list(client: &Client, path: &str, form: &Form) -> Result<(String, Value)> {
+async fn list(client: &Client, path: &str, form: &ListForm) -> Result<(String, Value)> {
     let request = client.get(format!("{path}&{}", form.options)).header("accept", &form.accept);
     let reply = request.send().await?.success()?;
     let mut list = decode::list(&form.accept, &reply.body).with_context(|| format!("{form:?}: {reply:?}"))?;
@@ -74,7 +77,7 @@ async fn list(client: &Client, path: &str, form: &Form) -> Result<(String, Value
 
 #[tokio::test]
 async fn lists_whole_and_in_pages() -> Result<()> {
-    let scene = Scene::new(0).await?;
+    let scene = ShardedListFixture::new(0).await?;
     let (direct, meshed) = (scene.pod.direct_client()?.connect().await?, connections(&scene).await?);
     for resource in &scene.resources {
         // The limit that gives the same page directly. It is searched for once, since no form changes it.
@@ -115,7 +118,7 @@ async fn lists_whole_and_in_pages() -> Result<()> {
 
 #[tokio::test]
 async fn a_large_list_for_a_caller_that_accepts_gzip() -> Result<()> {
-    let scene = Scene::new(50_000).await?;
+    let scene = ShardedListFixture::new(50_000).await?;
     let (direct, meshed) = (scene.pod.direct_client()?.connect().await?, connections(&scene).await?);
     for resource in &scene.resources {
         let path = format!("{}?resourceVersion={}&resourceVersionMatch=Exact", resource.path, resource.after);
@@ -146,11 +149,11 @@ enum Transport {
 
 /// A watch's events, up to the shard's one deletion or the bookmark that ends a streaming list.
 async fn watch(
-    scene: &Scene,
+    scene: &ShardedListFixture,
     client: Client,
     transport: Transport,
     path: &str,
-    form: &Form,
+    form: &ListForm,
 ) -> Result<Vec<Value>> {
     let request =
         |client: &Client| client.get(format!("{path}&{}", form.options)).header("accept", &form.accept);
@@ -192,7 +195,7 @@ async fn watch(
 
 /// Watches in every form and over every transport. `types` are those of the events to expect.
 async fn check_watches(path: impl Fn(&Resource) -> String, types: &[&str]) -> Result<()> {
-    let scene = Scene::new(0).await?;
+    let scene = ShardedListFixture::new(0).await?;
     let transports =
         [Transport::Http(Protocol::Http1), Transport::Http(Protocol::Http2), Transport::WebSocket];
     for resource in &scene.resources {

@@ -32,7 +32,7 @@ async fn lead(pod: &Pod, namespace: &str) -> Result<()> {
 
 #[tokio::test]
 async fn an_agent_gets_the_three_resources_and_its_own_lease() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let (pod, other) = tokio::try_join!(site.replica(0).start(), site.replica(1).start())?;
     let client = pod.direct_client()?;
     assert_eq!(client.get(site.lease_path(&pod)).send().await?.status, 200);
@@ -58,7 +58,7 @@ async fn an_agent_gets_the_three_resources_and_its_own_lease() -> Result<()> {
 
 #[tokio::test]
 async fn a_lock_in_another_namespace_is_granted_only_to_one_who_may_update_the_original() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let elsewhere = site.cluster.namespace("locks").await?;
     site.shard(2, 1).await?;
     let (entitled, reader) = tokio::try_join!(
@@ -91,7 +91,7 @@ async fn a_lock_in_another_namespace_is_granted_only_to_one_who_may_update_the_o
 
 #[tokio::test]
 async fn a_shadow_is_granted_its_dry_run_lock() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.apply("CircuitBreaker", "shadow", json!({"writes": "DryRun", "leaderElectionName": LOCK})).await?;
     let pod = site.replica(0).rbac(lock_rules(&["get", "update"])).start().await?;
     lead(&pod, &site.namespace).await?;

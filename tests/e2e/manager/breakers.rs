@@ -11,13 +11,13 @@ async fn trip(pod: &Pod) -> Result<()> {
     Ok(())
 }
 
-async fn until_open(site: &Site, pod: &Pod) -> Result<Report> {
+async fn until_open(site: &ManagedNamespace, pod: &Pod) -> Result<Report> {
     site.report(pod, |report| report.breakers.iter().any(|it| it.opened_at.is_some())).await
 }
 
 #[tokio::test]
 async fn it_outlives_the_pod_that_tripped_it_until_a_reset() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.shard(2, 2).await?;
     site.limit("careful", one_token()).await?;
     let (leader, follower, other_shard) =
@@ -53,7 +53,7 @@ async fn it_outlives_the_pod_that_tripped_it_until_a_reset() -> Result<()> {
 
 #[tokio::test]
 async fn among_unsharded_pods_it_holds_for_all_until_its_window_ends() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let sleeping = |window: &str| {
         let mut settings = one_token();
         settings["recoverPolicy"] = json!({"type": "SleepingWindow", "sleepingWindowSize": window});

@@ -6,7 +6,7 @@ const KIND: &str = "ShardingConfig";
 
 #[tokio::test]
 async fn children_follow_their_root_whoever_edits_them() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let (first, second) = (site.path(KIND, "db-1-normal"), site.path(KIND, "db-2-normal"));
     let root = site.shard(2, 1).await?;
     let child = site.until(&first, |it| it["status"].is_object()).await?;
@@ -38,7 +38,7 @@ async fn children_follow_their_root_whoever_edits_them() -> Result<()> {
 
 #[tokio::test]
 async fn neither_an_invalid_root_nor_a_name_that_is_taken_costs_a_shard() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let by_hand =
         site.apply(KIND, "db-2-normal", json!({"selector": {"matchLabels": {"app": "other"}}})).await?;
     site.shard(2, 1).await?;
@@ -56,7 +56,7 @@ async fn neither_an_invalid_root_nor_a_name_that_is_taken_costs_a_shard() -> Res
 
 #[tokio::test]
 async fn status_names_a_misfit_an_unused_lock_and_pods_with_an_older_shard() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.shard(1, 1).await?;
     site.condition(KIND, "root", "ReplicasFit", "WorkloadNotFound").await?;
     site.workload("StatefulSet", "db", 2, json!({})).await?;
@@ -78,7 +78,7 @@ async fn status_names_a_misfit_an_unused_lock_and_pods_with_an_older_shard() -> 
 
 #[tokio::test]
 async fn no_pod_starts_unsharded_while_a_sibling_holds_a_shard() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let root = site.shard(2, 1).await?;
     let holder = site.replica(0).start().await?;
     site.report(&holder, |report| report.shard.is_some()).await?;

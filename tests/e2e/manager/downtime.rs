@@ -1,6 +1,6 @@
 //! The manager can be down, and so can the apiserver.
 
-use ctrlmesh_tests::Run;
+use ctrlmesh_tests::RunCommand;
 
 use super::*;
 
@@ -11,7 +11,7 @@ fn leads(manager: &Manager) -> bool {
 #[tokio::test]
 async fn pods_carry_on_without_the_manager_and_without_the_apiserver() -> Result<()> {
     let cluster = Cluster::start().await?;
-    let (manager, site) = (cluster.manager().await?, Site::on(&cluster).await?);
+    let (manager, site) = (cluster.manager().await?, ManagedNamespace::on(&cluster).await?);
     site.shard(1, 2).await?;
     let (pod, peer) = tokio::try_join!(site.replica(0).start(), site.replica(1).start())?;
     assert!(manager.stop().await?.success());
@@ -43,7 +43,7 @@ async fn pods_carry_on_without_the_manager_and_without_the_apiserver() -> Result
 async fn both_replicas_are_ready_and_one_works_until_it_stops_or_dies() -> Result<()> {
     let cluster = Cluster::start().await?;
     let (first, second, site) =
-        (cluster.manager().await?, cluster.manager().await?, Site::on(&cluster).await?);
+        (cluster.manager().await?, cluster.manager().await?, ManagedNamespace::on(&cluster).await?);
     let yields = async |shards: u32| {
         site.shard(shards, 1).await?;
         site.until(&site.path("ShardingConfig", &format!("db-{shards}-normal")), |it| it["spec"].is_object())

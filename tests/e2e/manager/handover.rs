@@ -12,7 +12,7 @@ use super::*;
 
 const KIND: &str = "ShardingConfig";
 
-impl Site {
+impl ManagedNamespace {
     /// A namespace that the first of two shards keeps, and one that it loses to the second.
     async fn kept_and_moved(&self) -> Result<(String, String)> {
         let find = |moves| {
@@ -55,7 +55,7 @@ async fn sees(pod: &Pod, namespace: &str) -> Result<bool> {
 
 #[tokio::test]
 async fn the_heir_starts_when_the_old_owner_has_finished_its_writes_and_stopped() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let (kept, moved) = site.kept_and_moved().await?;
     site.shard(1, 1).await?;
     let old = site.replica(0).start().await?;
@@ -100,7 +100,7 @@ async fn the_heir_starts_when_the_old_owner_has_finished_its_writes_and_stopped(
 }
 
 /// Leaves the operator's token good, and restarts the agent with one that is not. Returns the former.
-async fn cut_off_from_its_lease(site: &Site, pod: &Pod) -> Result<String> {
+async fn cut_off_from_its_lease(site: &ManagedNamespace, pod: &Pod) -> Result<String> {
     let token = pod.token()?;
     pod.set_credentials("expired", &site.cluster.ca())?;
     pod.agent().restart().await.map(|()| token)
@@ -117,7 +117,7 @@ fn renewed_long_ago() -> Value {
 
 #[tokio::test]
 async fn a_silent_shard_is_waited_out_and_cannot_write_when_it_returns() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let (_, moved) = site.kept_and_moved().await?;
     site.shard(1, 1).await?;
     let old = site.replica(0).start().await?;
@@ -143,7 +143,7 @@ async fn a_silent_shard_is_waited_out_and_cannot_write_when_it_returns() -> Resu
 
 #[tokio::test]
 async fn a_silent_unsharded_pod_keeps_writing_and_shards_wait_until_it_has_confirmed() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let (_, moved) = site.kept_and_moved().await?;
     let old = site.replica(0).start().await?;
     let token = cut_off_from_its_lease(&site, &old).await?;
@@ -167,7 +167,7 @@ async fn a_silent_unsharded_pod_keeps_writing_and_shards_wait_until_it_has_confi
 
 #[tokio::test]
 async fn a_pod_is_ready_only_once_its_lease_says_what_it_holds() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.shard(1, 1).await?;
     let pod = site.replica(0).start().await?;
     let lease = serde_json::from_value(site.admin.read(site.lease_path(&pod)).await?)?;
@@ -178,7 +178,7 @@ async fn a_pod_is_ready_only_once_its_lease_says_what_it_holds() -> Result<()> {
 
 #[tokio::test]
 async fn under_live_no_pod_is_replaced_and_the_fence_stays_up() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let (kept, moved) = site.kept_and_moved().await?;
     site.shard(1, 1).await?;
     let reshard = |shards: u32| {

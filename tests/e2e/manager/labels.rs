@@ -6,7 +6,7 @@ use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::{Cluster, Manager, Pod, Reply, Result, Stream, Value, eventually, json, until};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::{LOCK, Site};
+use super::{LOCK, ManagedNamespace};
 
 const RESOURCES: [&str; 2] = ["gadgets.example.com", "pods"];
 const GADGETS: &str = "/apis/example.com/v1/gadgets";
@@ -18,15 +18,15 @@ const RATE: u32 = 5;
 /// More than the manager's page at that rate. They sort first, so that all its work is on a later page.
 const FILLERS: usize = 52;
 
-struct Scene {
-    site: Site,
+struct LabellingFixture {
+    site: ManagedNamespace,
     manager: Manager,
     pod: Pod,
 }
 
 #[tokio::test]
 async fn the_apiserver_filters_once_all_is_labelled_and_no_object_leaves_its_shard() -> Result<()> {
-    let scene = Scene::start().await?;
+    let scene = LabellingFixture::start().await?;
     let mut early = scene.watch().await?;
     // It has been sent all the others by then, so they do not count as dropped from a list.
     scene.create(OWN, "first", json!(namespace_labels(OWN))).await?.success()?;
@@ -43,14 +43,14 @@ async fn the_apiserver_filters_once_all_is_labelled_and_no_object_leaves_its_sha
     scene.assert_nothing_went([narrowed], "last").await
 }
 
-impl Scene {
+impl LabellingFixture {
     /// The manager may not write to the objects yet.
     async fn start() -> Result<Self> {
         let cluster = Cluster::start().await?;
         cluster.admin().define("example.com", "Gadget", "Namespaced").await?;
         cluster.ensure_namespace(OWN).await?;
         let manager = cluster.labelling_manager(&RESOURCES, &["list"], RATE).await?;
-        let site = Site::on(&cluster).await?;
+        let site = ManagedNamespace::on(&cluster).await?;
         let admin = site.admin.connect().await?;
         for number in 0..FILLERS {
             admin
@@ -77,7 +77,7 @@ impl Scene {
             (["bare", "copied", "first"].map(str::to_owned).to_vec(), FILLERS as u64)
         );
 
-        self.site.cluster.let_manager(&["list", "patch"], &RESOURCES).await?;
+        self.site.cluster.grant_labeller(&["list", "patch"], &RESOURCES).await?;
         self.site.condition("ShardingConfig", "root", "Labelled", "AsExpected").await?;
         for name in ["bare", "copied"] {
             assert_eq!(self.labels(OWN, name).await?, json!(namespace_labels(OWN)));
@@ -265,7 +265,7 @@ impl Scene {
     }
 }
 
-async fn root(site: &Site, shards: u32, filter: &str) -> Result<()> {
+async fn root(site: &ManagedNamespace, shards: u32, filter: &str) -> Result<()> {
     let root = json!({
         "prefix": "db", "targetStatefulSet": "db",
         "auto": {"strategy": "Consistent", "shardingSize": shards, "everyShardReplicas": 1},

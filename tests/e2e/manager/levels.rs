@@ -5,7 +5,7 @@ use ctrlmesh_tests::manifest::config_map;
 use super::*;
 
 /// Makes the ConfigMaps `c0` to `c9`, and a rule that allows five deletes.
-async fn guard_deletes(site: &Site) -> Result<()> {
+async fn guard_deletes(site: &ManagedNamespace) -> Result<()> {
     let rule = json!({
         "name": "deletes", "bucket": {"burst": 5, "limit": 1, "interval": "24h"},
         "resourceRules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["delete"]}],
@@ -29,7 +29,7 @@ async fn delete(pod: &Pod, indices: std::ops::Range<u32>) -> Result<Vec<u16>> {
 
 #[tokio::test]
 async fn a_pod_that_crashes_right_after_spending_leaves_its_successor_the_rest() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     guard_deletes(&site).await?;
     let first = site.replica(0).start().await?;
     assert_eq!(delete(&first, 0..4).await?, [200; 4]);
@@ -45,7 +45,7 @@ async fn a_pod_that_crashes_right_after_spending_leaves_its_successor_the_rest()
 
 #[tokio::test]
 async fn a_follower_that_becomes_leader_takes_over_the_leaders_level() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     guard_deletes(&site).await?;
     let rules = json!([{"apiGroups": ["", "coordination.k8s.io"], "resources": ["configmaps", "leases"], "verbs": ["*"]}]);
     let (leader, follower) = tokio::try_join!(site.replica(0).start(), site.replica(1).rbac(rules).start())?;
@@ -73,7 +73,7 @@ async fn a_follower_that_becomes_leader_takes_over_the_leaders_level() -> Result
 
 #[tokio::test]
 async fn a_backlog_that_one_pod_has_spent_is_not_spent_again_by_the_next() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     guard_deletes(&site).await?;
     let (first, second) = tokio::try_join!(site.replica(0).start(), site.replica(1).start())?;
     let breaker = site.path("CircuitBreaker", "careful");

@@ -15,7 +15,7 @@ fn implicit_root() -> Value {
 
 #[tokio::test]
 async fn a_new_root_is_refused_and_gives_no_pod_a_shard() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.apply(KIND, "root", implicit_root()).await?;
     let root = site.condition(KIND, "root", "Valid", "InvalidSpec").await?;
     assert!(root["status"].to_string().contains("resourceSelector: [{relateResources"), "{root}");
@@ -25,7 +25,7 @@ async fn a_new_root_is_refused_and_gives_no_pod_a_shard() -> Result<()> {
 
 #[tokio::test]
 async fn a_root_in_use_is_migrated_with_no_handover_however_its_old_manifest_comes_back() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     // The pod starts with the child that release 0.1.0 made, which belongs to no root until it is labelled below.
     let child =
         root::children(&ShardingConfig::new("root", serde_json::from_value(implicit_root())?)).remove(0);

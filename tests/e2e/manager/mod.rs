@@ -27,13 +27,13 @@ use tokio::sync::OnceCell;
 pub const LOCK: &str = "db-lock";
 
 /// An operator's namespace, on a cluster that has a manager.
-pub struct Site {
+pub struct ManagedNamespace {
     pub cluster: Cluster,
     pub admin: Client,
     pub namespace: String,
 }
 
-impl Site {
+impl ManagedNamespace {
     /// On the cluster and manager that these tests share.
     pub async fn new() -> Result<Self> {
         static MANAGED: OnceCell<(Cluster, Manager)> = OnceCell::const_new();

@@ -6,7 +6,7 @@ const KIND: &str = "CircuitBreaker";
 
 #[tokio::test]
 async fn a_new_resource_is_enforced_and_its_status_says_so() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let pod = site.replica(0).start().await?;
     assert_eq!(write(&pod).await?, 201);
     assert!(site.report(&pod, |report| report.not_ready.is_none()).await?.backend.is_some());
@@ -32,7 +32,7 @@ async fn a_new_resource_is_enforced_and_its_status_says_so() -> Result<()> {
 
 #[tokio::test]
 async fn an_invalid_resource_keeps_its_last_good_version_and_stops_no_other() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.limit("stop", forced_open()).await?;
     let pod = site.replica(0).start().await?;
 
@@ -55,7 +55,7 @@ async fn an_invalid_resource_keeps_its_last_good_version_and_stops_no_other() ->
 
 #[tokio::test]
 async fn the_agents_token_rotates_and_is_never_lent() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     let pod = site.replica(0).install().await?;
     pod.set_credentials("expired", &site.cluster.ca())?;
     pod.agent().start_unready().await?;
@@ -74,7 +74,7 @@ async fn the_agents_token_rotates_and_is_never_lent() -> Result<()> {
 
 #[tokio::test]
 async fn at_rest_nothing_is_written_but_renewals() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.workload("StatefulSet", "db", 1, json!({})).await?;
     site.shard(1, 1).await?;
     site.limit("roomy", json!({"bucket": {"burst": 100, "limit": 1, "interval": "1s"}})).await?;

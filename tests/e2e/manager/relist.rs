@@ -1,7 +1,7 @@
 //! Under `handover: Live` a running operator relists, and writes to what it has gained only once it has.
 
 use ctrlmesh_tests::manifest::{PROTOBUF, config_map, limit};
-use ctrlmesh_tests::operator::{Kind, Library, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
 use ctrlmesh_tests::{Stream, until, within};
 use ctrlmesh_wire::request::escape;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -12,8 +12,8 @@ const MAPS: &str = "/api/v1/configmaps";
 const STREAMING: &str = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
 
 /// A pod whose shard is to keep one namespace, lose one and gain one. Each has the ConfigMap `a`.
-struct Move {
-    site: Site,
+struct LiveHandoverFixture {
+    site: ManagedNamespace,
     pod: Pod,
     client: Client,
     kept: String,
@@ -21,9 +21,9 @@ struct Move {
     gained: String,
 }
 
-impl Move {
+impl LiveHandoverFixture {
     async fn prepare(is_filtered: bool) -> Result<Self> {
-        let site = Site::new().await?;
+        let site = ManagedNamespace::new().await?;
         let [kept, lost, gained] =
             ["kept", "lost", "gained"].map(|name| format!("{}-{name}", site.namespace));
         for namespace in [&kept, &lost, &gained] {
@@ -118,7 +118,7 @@ async fn watches_and_older_reads_expire_in_json_protobuf_and_in_cbor() -> Result
         (PROTOBUF, b"\0\0"),
         ("application/cbor", b"\xd9\xd9\xf7"),
     ];
-    let it = Move::prepare(true).await?;
+    let it = LiveHandoverFixture::prepare(true).await?;
     let (old, page) = (from(&it.list("").await?), it.list("limit=1").await?);
     let mut watches = Vec::new();
     for (accept, _) in FORMS {
@@ -161,7 +161,7 @@ async fn watches_and_older_reads_expire_in_json_protobuf_and_in_cbor() -> Result
 
 #[tokio::test]
 async fn a_restarted_agent_still_waits_for_a_streaming_list() -> Result<()> {
-    let it = Move::prepare(true).await?;
+    let it = LiveHandoverFixture::prepare(true).await?;
     let old = from(&it.list("").await?);
     let watch = it.watch(&old, "application/json").await?;
     it.begin().await?;
@@ -188,25 +188,29 @@ async fn a_restarted_agent_still_waits_for_a_streaming_list() -> Result<()> {
 
 #[tokio::test]
 async fn stock_informers_follow_with_a_list_or_a_streaming_list() -> Result<()> {
-    const LIBRARIES: [Library; 4] =
-        [Library::ClientGo, Library::ClientGoStreaming, Library::KubeRs, Library::KubeRsStreaming];
-    let it = Move::prepare(true).await?;
+    const LIBRARIES: [ClientLibrary; 4] = [
+        ClientLibrary::ClientGo,
+        ClientLibrary::ClientGoStreaming,
+        ClientLibrary::KubeRs,
+        ClientLibrary::KubeRsStreaming,
+    ];
+    let it = LiveHandoverFixture::prepare(true).await?;
     let mut operators = Vec::new();
     for library in LIBRARIES {
         let operator = Operator::start(&mut library.command(&it.pod))?;
-        operator.wait_for(Kind::Synced).await?;
+        operator.wait_for(ClientEventKind::Synced).await?;
         operators.push(operator);
     }
 
     it.begin().await?;
     it.until_it_may_write().await?;
     for operator in &operators {
-        operator.wait_for_object(Kind::Add, &format!("{}/a", it.gained)).await?;
+        operator.wait_for_object(ClientEventKind::Add, &format!("{}/a", it.gained)).await?;
     }
     // A kube-rs watcher does not say what a relist has dropped.
     for operator in &operators[..2] {
-        operator.wait_for_object(Kind::Delete, &format!("{}/a", it.lost)).await?;
-        assert_eq!(operator.count(Kind::Delete), 1);
+        operator.wait_for_object(ClientEventKind::Delete, &format!("{}/a", it.lost)).await?;
+        assert_eq!(operator.count(ClientEventKind::Delete), 1);
     }
     Ok(())
 }
@@ -214,7 +218,7 @@ async fn stock_informers_follow_with_a_list_or_a_streaming_list() -> Result<()> 
 /// The agent does not read such a watch, and so cannot know where an event ends.
 #[tokio::test]
 async fn a_watch_that_was_not_filtered_ends_and_expires_when_it_resumes() -> Result<()> {
-    let it = Move::prepare(false).await?;
+    let it = LiveHandoverFixture::prepare(false).await?;
     let old = from(&it.list("").await?);
     let mut watch = it.watch(&old, "application/json").await?;
     it.site.admin.create(config_map(&it.lost, "b")).await?;

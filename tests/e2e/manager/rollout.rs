@@ -20,7 +20,7 @@ async fn a_revision_that_fails_in_the_canary_is_paused_and_reaches_no_other_pod(
     let cluster = Cluster::start().await?;
     let prometheus = Prometheus::start().await?;
     let (_manager, injector) = injecting_manager(&cluster, &prometheus.url).await?;
-    let (site, trial) = (Site::on(&cluster).await?, cluster.namespace("trial").await?);
+    let (site, trial) = (ManagedNamespace::on(&cluster).await?, cluster.namespace("trial").await?);
     site.release("v1").await?;
     let metrics = json!([{"name": "lag", "max": 1, "query": "lag{pod=~\"$pods\"}"}]);
     let analysis = json!({"checkIntervalSeconds": 1, "checkFailedTimes": 1, "metrics": metrics});
@@ -78,7 +78,7 @@ fn template(version: &str) -> Value {
     json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "operator", "image": version}]}})
 }
 
-impl Site {
+impl ManagedNamespace {
     /// Gives the StatefulSet a template, and makes the ControllerRevision that its controller would.
     async fn release(&self, version: &str) -> Result<()> {
         let object = |kind: &str, name: &str| json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"namespace": self.namespace, "name": name}});

@@ -8,7 +8,7 @@ use super::*;
 #[tokio::test]
 async fn a_shadow_never_writes_after_its_circuit_breaker_is_deleted() -> Result<()> {
     for mode in [Mode::Sidecar, Mode::Node] {
-        let site = Site::new().await?;
+        let site = ManagedNamespace::new().await?;
         site.apply("CircuitBreaker", "shadow", json!({"writes": "DryRun", "leaderElectionName": LOCK}))
             .await?;
         let rules = json!([{"apiGroups": ["", "coordination.k8s.io"], "resources": ["configmaps", "leases"], "verbs": ["*"]}]);
@@ -37,7 +37,7 @@ async fn a_shadow_never_writes_after_its_circuit_breaker_is_deleted() -> Result<
 async fn the_injector_marks_the_pods_that_a_dry_run_selects() -> Result<()> {
     let cluster = Cluster::start().await?;
     let _manager = cluster.labelling_manager(&["configmaps"], &["list", "patch"], 1).await?;
-    let site = Site::on(&cluster).await?;
+    let site = ManagedNamespace::on(&cluster).await?;
     let on_pods =
         json!([{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}]);
     let webhooks = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/ctrlmesh";

@@ -2,7 +2,7 @@
 
 use super::*;
 
-impl Site {
+impl ManagedNamespace {
     /// A Deployment `db` with revisions 1 and 2, and a root that has one slot in each of two shards.
     pub(super) async fn deployment(&self, lock: Option<&str>) -> Result<()> {
         self.workload("Deployment", "db", 2, json!({})).await?;
@@ -28,7 +28,7 @@ impl Site {
 
 #[tokio::test]
 async fn with_leader_election_a_surge_pod_joins_a_shard_at_once() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.deployment(Some(LOCK)).await?;
     let old = [site.member("v1", "aaaaa").start().await?, site.member("v1", "bbbbb").start().await?];
     assert_eq!(
@@ -45,7 +45,7 @@ async fn with_leader_election_a_surge_pod_joins_a_shard_at_once() -> Result<()> 
 
 #[tokio::test]
 async fn without_it_a_slot_is_refilled_only_once_its_holder_has_gone() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.deployment(None).await?;
     let old = [site.member("v1", "aaaaa").start().await?, site.member("v1", "bbbbb").start().await?];
     site.shard_of(&old[0]).await?;

@@ -10,12 +10,12 @@ const KIND: &str = "ShardingConfig";
 
 /// The workload `db` under a root of two shards.
 struct Operator {
-    site: Site,
+    site: ManagedNamespace,
     is_deployment: bool,
 }
 
 impl Operator {
-    async fn new(site: Site, is_deployment: bool) -> Result<Self> {
+    async fn new(site: ManagedNamespace, is_deployment: bool) -> Result<Self> {
         site.cluster.service_account(&site.namespace, "default", &json!([])).await?;
         if is_deployment {
             site.deployment(Some(LOCK)).await?;
@@ -114,8 +114,8 @@ async fn a_workload_is_sharded_and_leaves_the_mesh_with_no_second_leader() -> Re
     });
     cluster.admin().create(configuration).await?;
     let manager = cluster.labelling_manager(&["configmaps"], &["list", "patch"], 1).await?;
-    let set = Operator::new(Site::on(&cluster).await?, false).await?;
-    let deployment = Operator::new(Site::on(&cluster).await?, true).await?;
+    let set = Operator::new(ManagedNamespace::on(&cluster).await?, false).await?;
+    let deployment = Operator::new(ManagedNamespace::on(&cluster).await?, true).await?;
     let (first, second) = tokio::try_join!(
         set.is_sharded_while_it_runs_unmeshed(),
         deployment.is_sharded_while_it_runs_unmeshed()
@@ -137,7 +137,7 @@ async fn a_workload_is_sharded_and_leaves_the_mesh_with_no_second_leader() -> Re
 
 #[tokio::test]
 async fn with_no_webhooks_a_shard_waits_for_unmeshed_pods_and_none_is_deleted() -> Result<()> {
-    let operator = Operator::new(Site::new().await?, false).await?;
+    let operator = Operator::new(ManagedNamespace::new().await?, false).await?;
     let (site, old) = (&operator.site, operator.run_unmeshed().await?);
     let new = start_unready(operator.meshed()).await?;
     site.held_back(&new, "db-0 to stop, since that pod is not meshed").await?;
@@ -156,7 +156,7 @@ fn selecting(pod: &str) -> Value {
 
 #[tokio::test]
 async fn a_pod_that_no_shard_selects_is_not_ready_and_says_why() -> Result<()> {
-    let site = Site::new().await?;
+    let site = ManagedNamespace::new().await?;
     site.apply(KIND, "east", selecting("db-0")).await?;
     site.apply(KIND, "west", selecting("db-1")).await?;
     let extra = start_unready(site.replica(2)).await?;

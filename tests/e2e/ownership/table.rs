@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use ctrlmesh_tests::Run;
+use ctrlmesh_tests::RunCommand;
 use tokio::process::Command;
 
 use super::*;

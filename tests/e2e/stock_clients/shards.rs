@@ -1,6 +1,6 @@
 //! An operator in two shards of one namespace each, and what every client library must see of it.
 
-use ctrlmesh_tests::operator::{Kind, Library, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
 use ctrlmesh_tests::{Backend, Cluster, Pod, Result, Value, json};
 
 const LOCK: &str = "operator-lock";
@@ -54,7 +54,7 @@ pub fn config_map(namespace: &str, name: &str) -> Value {
 }
 
 /// Checks that the library reports every change in its shard and no other. Returns it for further questions.
-pub async fn informer_sees_only_its_shard(backend: Backend, library: Library) -> Result<Operator> {
+pub async fn informer_sees_only_its_shard(backend: Backend, library: ClientLibrary) -> Result<Operator> {
     let shards = Shards::create(backend).await?;
     let (admin, foreign, own) = (shards.cluster.admin(), &shards.east, &shards.west);
     // These sort before our own, so the first page of a client that pages has nothing of the shard on it.
@@ -65,25 +65,32 @@ pub async fn informer_sees_only_its_shard(backend: Backend, library: Library) ->
     let pod = shards.pod(own).await?;
 
     let operator = Operator::start(&mut library.command(&pod))?;
-    operator.wait_for(Kind::Synced).await?;
+    operator.wait_for(ClientEventKind::Synced).await?;
     // A watch keeps order, so a leak of the foreign changes would come before our own.
     shards.churn(foreign).await?;
     shards.churn(own).await?;
     let (old, new) = (format!("{own}/old"), format!("{own}/new"));
-    operator.wait_for_object(Kind::Delete, &new).await?;
+    operator.wait_for_object(ClientEventKind::Delete, &new).await?;
 
     let events = operator.events();
     let seen = events.iter().map(|event| (event.kind, event.object.as_str()));
-    let seen =
-        seen.filter(|(kind, _)| matches!(kind, Kind::Add | Kind::Update | Kind::Delete | Kind::Synced));
+    let seen = seen.filter(|(kind, _)| {
+        matches!(
+            kind,
+            ClientEventKind::Add
+                | ClientEventKind::Update
+                | ClientEventKind::Delete
+                | ClientEventKind::Synced
+        )
+    });
     assert_eq!(
         seen.collect::<Vec<_>>(),
         [
-            (Kind::Add, &*old),
-            (Kind::Synced, ""),
-            (Kind::Add, &new),
-            (Kind::Update, &new),
-            (Kind::Delete, &new)
+            (ClientEventKind::Add, &*old),
+            (ClientEventKind::Synced, ""),
+            (ClientEventKind::Add, &new),
+            (ClientEventKind::Update, &new),
+            (ClientEventKind::Delete, &new)
         ]
     );
     Ok(operator)
@@ -98,7 +105,7 @@ pub struct Election {
 
 impl Election {
     /// Checks that two shards each win "the same" lock, and that a second pod of one shard does not.
-    pub async fn hold(backend: Backend, library: Library, flags: &[&str]) -> Result<Self> {
+    pub async fn hold(backend: Backend, library: ClientLibrary, flags: &[&str]) -> Result<Self> {
         let shards = Shards::create(backend).await?;
         let (east, west) = (&shards.east, &shards.west);
         let pods = [shards.pod(east).await?, shards.pod(west).await?, shards.pod(east).await?];
@@ -106,12 +113,12 @@ impl Election {
         let stand = |pod| Operator::start(library.command(pod).arg(&lock).args(flags));
 
         let (east_leader, west_leader) = (stand(&pods[0])?, stand(&pods[1])?);
-        east_leader.wait_for(Kind::Leading).await?;
-        west_leader.wait_for(Kind::Leading).await?;
+        east_leader.wait_for(ClientEventKind::Leading).await?;
+        west_leader.wait_for(ClientEventKind::Leading).await?;
         let follower = stand(&pods[2])?;
-        follower.wait_for_object(Kind::Leader, pods[0].name()).await?;
+        follower.wait_for_object(ClientEventKind::Leader, pods[0].name()).await?;
 
-        assert_eq!(follower.count(Kind::Leading), 0);
+        assert_eq!(follower.count(ClientEventKind::Leading), 0);
         let election = Self { shards, pods, operators: [east_leader, west_leader, follower] };
         election.assert_holders(0, 1).await?;
         Ok(election)
@@ -126,7 +133,7 @@ impl Election {
         let holders: Vec<_> = leases["items"].as_array().into_iter().flatten().map(holder).collect();
         let held = |shard, pod: usize| json!([format!("{LOCK}---{shard}"), self.pods[pod].name()]);
         assert_eq!(holders, [held(east, east_pod), held(west, west_pod)]);
-        assert!(self.operators.iter().all(|operator| operator.count(Kind::Lost) == 0));
+        assert!(self.operators.iter().all(|operator| operator.count(ClientEventKind::Lost) == 0));
         Ok(())
     }
 }

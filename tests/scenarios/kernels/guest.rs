@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{env, fs};
 
-use ctrlmesh_tests::{Cluster, Result, Run, sandbox};
+use ctrlmesh_tests::{Cluster, Result, RunCommand, sandbox};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(40 * 60);
 pub async fn run(series: &str, cgroups: &str, arguments: &[String]) -> Result<String> {
     let (cluster, dir) = (start_cluster().await?, sandbox::scratch("guest")?);
     let kernel = Path::new(sandbox::CACHE).join("kernels").join(series);
-    fs::write(dir.join("invitation"), cluster.invitation())?;
+    fs::write(dir.join("external-cluster"), cluster.connection_info())?;
     fs::write(dir.join("run-tests"), script(arguments)?)?;
     fs::copy(Path::new(sandbox::CHECKOUT).join("tests/scenarios/kernels/init.sh"), dir.join("init"))?;
     fs::set_permissions(dir.join("init"), fs::Permissions::from_mode(0o755))?;
@@ -52,7 +52,7 @@ fn script(arguments: &[String]) -> Result<String> {
     let (path, tests) = (env::var("PATH")?, env::var("CTRLMESH_GUEST_TESTS")?);
     Ok(format!(
         "cd /run/ctrlmesh-sandbox
-        export PATH='{path}' HOME=$PWD/tmp TMPDIR=$PWD/tmp CTRLMESH_INVITATION=$PWD/invitation
+        export PATH='{path}' HOME=$PWD/tmp TMPDIR=$PWD/tmp CTRLMESH_EXTERNAL_CLUSTER=$PWD/external-cluster
         for tool in iptables-nft ip6tables-nft; do $tool -t nat -A POSTROUTING -o eth0 -j MASQUERADE; done
         {tests} --test-threads=1 --color=never --exact {}",
         arguments.join(" ")

@@ -23,7 +23,7 @@ mount -t tmpfs -o mode=755 tmpfs /host/run
 mkdir -p $sandbox/bin $sandbox/tmp
 chmod 1777 $sandbox/tmp
 mount --move /programs $sandbox/bin
-cp /invitation $sandbox
+cp /external-cluster $sandbox
 
 if [ "${CGROUPS:?}" = v2 ]; then
   mount -t cgroup2 cgroup2 /host/sys/fs/cgroup

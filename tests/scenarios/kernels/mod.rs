@@ -5,7 +5,7 @@
 mod guest;
 
 use anyhow::ensure;
-use ctrlmesh_tests::{Result, Run};
+use ctrlmesh_tests::{Result, RunCommand};
 use tokio::process::Command;
 
 /// The tests that need eBPF, besides each `::ebpf`. Any other must pass with cgroup v1.

@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::deployment::Deployment;
 use super::kubelet::running_pods;
-use super::state::State;
-use super::subjects::{ControllerManager, JavaOperatorSdk, Kopf, Subject};
+use super::state::ObjectSnapshot;
+use super::subjects::{ControllerManager, JavaOperatorSdk, Kopf, OperatorUnderTest};
 use super::{audit, documented, text};
 
 const ROUND: Duration = Duration::from_secs(20);
@@ -47,7 +47,7 @@ async fn stays_closed_through_ten_minutes_of_ordinary_work() -> Result<()> {
 
 /// Creates and then updates an application in each round. Returns the operator, which keeps running for the
 /// others' sake, and how many pods it has deleted.
-async fn work<S: Subject>(cluster: &Cluster) -> Result<(Deployment, u64)> {
+async fn work<S: OperatorUnderTest>(cluster: &Cluster) -> Result<(Deployment, u64)> {
     let admin = cluster.admin().connect().await?;
     let mut deployment = Deployment::install::<S>(cluster).await?;
     let mut breaker = documented("recipes/stop-mass-deletion.md", "careful")?;
@@ -62,7 +62,7 @@ async fn work<S: Subject>(cluster: &Cluster) -> Result<(Deployment, u64)> {
             for manifest in S::application(json!({"namespace": namespace, "name": "shop"}), version) {
                 admin.apply(manifest).await?;
             }
-            let settled = State::settled::<S>(&admin, std::slice::from_ref(&namespace)).await;
+            let settled = ObjectSnapshot::settled::<S>(&admin, std::slice::from_ref(&namespace)).await;
             ensure_closed(&deployment, text(&breaker["metadata"]["name"])).await?;
             settled?;
         }

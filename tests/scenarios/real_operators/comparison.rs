@@ -8,8 +8,8 @@ use ctrlmesh_tests::{Cluster, Result, eventually, json, progress};
 use super::audit;
 use super::deployment::Deployment;
 use super::kubelet::running_pods;
-use super::state::State;
-use super::subjects::{ControllerManager, JavaOperatorSdk, Kopf, Subject};
+use super::state::ObjectSnapshot;
+use super::subjects::{ControllerManager, JavaOperatorSdk, Kopf, OperatorUnderTest};
 
 const TENANT: &str = "team-";
 
@@ -44,7 +44,7 @@ async fn java_operator_sdk() -> Result<()> {
     compare::<JavaOperatorSdk>().await
 }
 
-async fn compare<S: Subject>() -> Result<()> {
+async fn compare<S: OperatorUnderTest>() -> Result<()> {
     let (expected, last) = unmeshed::<S>().await.context("outside the mesh")?;
     progress(format!("{} has left {} objects outside the mesh", S::NAME, last.len()));
 
@@ -71,7 +71,7 @@ async fn compare<S: Subject>() -> Result<()> {
 }
 
 /// The states after each of [`IN_THREE_SHARDS`], and after the last step.
-async fn unmeshed<S: Subject>() -> Result<(Vec<State>, State)> {
+async fn unmeshed<S: OperatorUnderTest>() -> Result<(Vec<ObjectSnapshot>, ObjectSnapshot)> {
     let cluster = cluster_with_tenants().await?;
     let mut deployment = Deployment::install::<S>(&cluster).await?;
     deployment.run_unmeshed().await?;
@@ -85,7 +85,7 @@ async fn unmeshed<S: Subject>() -> Result<(Vec<State>, State)> {
     .await
 }
 
-async fn take<S: Subject>(cluster: &Cluster, step: Step) -> Result<State> {
+async fn take<S: OperatorUnderTest>(cluster: &Cluster, step: Step) -> Result<ObjectSnapshot> {
     let admin = cluster.admin().connect().await?;
     for namespace in tenants() {
         let application =
@@ -99,7 +99,7 @@ async fn take<S: Subject>(cluster: &Cluster, step: Step) -> Result<State> {
             Step::Remove(name) => admin.remove(&application(name, 1)[0]).await?,
         }
     }
-    State::settled::<S>(&admin, &tenants()).await.with_context(|| format!("after {step:?}"))
+    ObjectSnapshot::settled::<S>(&admin, &tenants()).await.with_context(|| format!("after {step:?}"))
 }
 
 /// Each object has one writer, and each shard has done its part of the work.

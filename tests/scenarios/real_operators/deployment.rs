@@ -8,7 +8,7 @@ use ctrlmesh_tests::operator::Operator;
 use ctrlmesh_tests::{Backend, Client, Cluster, Pod, PodBuilder, Result, Value, json};
 use tokio::process::Command;
 
-use super::subjects::Subject;
+use super::subjects::OperatorUnderTest;
 use super::{LONG_PATIENCE, documented, items, text};
 
 const TEMPLATE_HASH: &str = "v1";
@@ -33,7 +33,7 @@ struct Replica {
 
 impl Deployment {
     /// Installs the operator, with no pod yet.
-    pub async fn install<S: Subject>(cluster: &Cluster) -> Result<Self> {
+    pub async fn install<S: OperatorUnderTest>(cluster: &Cluster) -> Result<Self> {
         let admin = cluster.admin();
         let this = Self {
             cluster: cluster.clone(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use ctrlmesh_tests::{Client, Result, Value, eventually_within};
 
-use super::subjects::Subject;
+use super::subjects::OperatorUnderTest;
 use super::{LONG_PATIENCE, items, text};
 
 /// Fields whose values depend on when, or in how many steps, an object was written.
@@ -13,11 +13,11 @@ const INCIDENTAL: [&str; 4] = ["resourceVersion", "managedFields", "generation",
 
 /// The objects, each as a line of JSON, in order.
 #[derive(PartialEq, Eq)]
-pub struct State(Vec<String>);
+pub struct ObjectSnapshot(Vec<String>);
 
-impl State {
+impl ObjectSnapshot {
     /// Waits until the operator has no more to do in `namespaces`.
-    pub async fn settled<S: Subject>(admin: &Client, namespaces: &[String]) -> Result<Self> {
+    pub async fn settled<S: OperatorUnderTest>(admin: &Client, namespaces: &[String]) -> Result<Self> {
         let admin = admin.connect().await?;
         eventually_within(LONG_PATIENCE, &format!("{} has done its work", S::NAME), || async {
             // The lists are not read at one moment, so only two readings that agree show a state.
@@ -45,7 +45,7 @@ impl State {
         self.0.len()
     }
 
-    async fn read<S: Subject>(admin: &Client, namespaces: &[String]) -> Result<Self> {
+    async fn read<S: OperatorUnderTest>(admin: &Client, namespaces: &[String]) -> Result<Self> {
         let mut objects = Vec::new();
         for (path, namespace) in S::LISTS.iter().flat_map(|path| namespaces.iter().map(move |it| (path, it)))
         {

@@ -1,13 +1,13 @@
 //! The operators under test, and the work that users give them.
 
-use ctrlmesh_tests::operator::Framework;
+use ctrlmesh_tests::operator::OperatorFramework;
 use ctrlmesh_tests::{Client, Pod, Result, Value, eventually, json};
 use tokio::process::Command;
 
 use super::{items, text};
 
 /// An operator, as its user installs and uses it.
-pub trait Subject {
+pub trait OperatorUnderTest {
     /// The name of its Deployment, and of its root in `docs/operators.md`.
     const NAME: &str;
     /// The paths that list what it reconciles and what it makes.
@@ -29,7 +29,7 @@ pub trait Subject {
 
 pub struct ControllerManager;
 
-impl Subject for ControllerManager {
+impl OperatorUnderTest for ControllerManager {
     const NAME: &str = "kube-controller-manager";
     const LISTS: &[&str] = &[
         "/apis/apps/v1/deployments",
@@ -103,7 +103,7 @@ impl Subject for ControllerManager {
 
 pub struct Kopf;
 
-impl Subject for Kopf {
+impl OperatorUnderTest for Kopf {
     const NAME: &str = "site-operator";
     const LISTS: &[&str] = &["/apis/example.com/v1/sites", "/api/v1/configmaps", "/api/v1/pods"];
 
@@ -129,7 +129,7 @@ impl Subject for Kopf {
     }
 
     fn command(pod: &Pod) -> Command {
-        Framework::Kopf.command(pod)
+        OperatorFramework::Kopf.command(pod)
     }
 
     fn application(metadata: Value, version: usize) -> Vec<Value> {
@@ -149,7 +149,7 @@ impl Subject for Kopf {
 
 pub struct JavaOperatorSdk;
 
-impl Subject for JavaOperatorSdk {
+impl OperatorUnderTest for JavaOperatorSdk {
     const NAME: &str = "database-operator";
     const LISTS: &[&str] =
         &["/apis/example.com/v1/databases", "/apis/apps/v1/statefulsets", "/api/v1/configmaps"];
@@ -166,7 +166,7 @@ impl Subject for JavaOperatorSdk {
     }
 
     fn command(pod: &Pod) -> Command {
-        Framework::JavaOperatorSdk.command(pod)
+        OperatorFramework::JavaOperatorSdk.command(pod)
     }
 
     fn application(metadata: Value, version: usize) -> Vec<Value> {

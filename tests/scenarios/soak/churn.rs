@@ -2,9 +2,9 @@
 
 use anyhow::{Context, ensure};
 use ctrlmesh_policy::activity::{self, Activity};
-use ctrlmesh_tests::flood::Stall;
+use ctrlmesh_tests::flood::StallPoint;
 use ctrlmesh_tests::manifest::{PROTOBUF, config_map, file, resource, shard};
-use ctrlmesh_tests::operator::{Kind, Library, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
 use ctrlmesh_tests::{Backend, Client, Cluster, EchoKubelet, Pod, Protocol, Result, Value, json, within};
 use futures_util::future::try_join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,7 +13,7 @@ const ALL_MAPS: &str = "/api/v1/configmaps?labelSelector=!ballast";
 
 /// Where a pod's policy comes from.
 #[derive(Clone, Copy, Debug)]
-pub enum Source {
+pub enum PolicySource {
     File,
     Cluster,
 }
@@ -22,7 +22,7 @@ pub struct Churn {
     /// A stock informer and leader election, all the way through.
     operator: Operator,
     pub pod: Pod,
-    source: Source,
+    source: PolicySource,
     admin: Client,
     /// One connection, all the way through.
     lasting: Client,
@@ -32,7 +32,7 @@ pub struct Churn {
 }
 
 impl Churn {
-    pub async fn start(cluster: &Cluster, kubelet: &EchoKubelet, source: Source) -> Result<Self> {
+    pub async fn start(cluster: &Cluster, kubelet: &EchoKubelet, source: PolicySource) -> Result<Self> {
         let (admin, home) = (cluster.admin(), cluster.namespace("operators").await?);
         let echo = kubelet.namespace().to_owned();
         let own = [cluster.namespace("own").await?, cluster.namespace("own").await?, echo];
@@ -45,8 +45,8 @@ impl Churn {
         }
         let mut pod = cluster.pod(Backend::Iptables).namespace(&home).agent_flag("--access-log");
         match source {
-            Source::File => pod = pod.policy(file(&policy(&own, 0))),
-            Source::Cluster => {
+            PolicySource::File => pod = pod.policy(file(&policy(&own, 0))),
+            PolicySource::Cluster => {
                 apply(&admin, &home, policy(&own, 0)).await?;
                 pod = pod.managed("StatefulSet", "operator");
             }
@@ -54,8 +54,8 @@ impl Churn {
         let pod = pod.start().await?;
         let arguments =
             ["--selector=!ballast".to_owned(), format!("--lock={home}/lock"), "--lease-duration=60s".into()];
-        let operator = Operator::start(Library::ClientGo.command(&pod).args(arguments))?;
-        operator.wait_for(Kind::Leading).await?;
+        let operator = Operator::start(ClientLibrary::ClientGo.command(&pod).args(arguments))?;
+        operator.wait_for(ClientEventKind::Leading).await?;
         let exec = format!("{}/exec?command=sh&stdin=1&stdout=1", kubelet.pod_path());
         Ok(Self { operator, lasting: pod.bulk_client()?.connect().await?, pod, source, admin, own, exec })
     }
@@ -66,16 +66,21 @@ impl Churn {
         self.list(&client, round).await?;
         self.be_refused(round).await?;
         self.tunnel(&client).await?;
-        drop(Stall::ALL[round % Stall::ALL.len()].connect(&client).await?);
+        drop(StallPoint::ALL[round % StallPoint::ALL.len()].connect(&client).await?);
         match round % 10 {
             0 | 5 => self.edit_policy(round).await?,
             1 => drop(self.pod.rotate_token().await?),
-            2 => drop(Stall::InHeaders(Protocol::BOTH[round / 10 % 2], 200_000).connect(&client).await?),
-            3 if matches!(self.source, Source::File) => self.pod.write_policy(format!("{{[ {round}"))?,
+            2 => drop(StallPoint::InHeaders(Protocol::BOTH[round / 10 % 2], 200_000).connect(&client).await?),
+            3 if matches!(self.source, PolicySource::File) => {
+                self.pod.write_policy(format!("{{[ {round}"))?
+            }
             4 => drop(self.pod.admin("/metrics").await?.success()?),
             _ => {}
         }
-        ensure!(self.operator.news()?.iter().all(|event| event.kind != Kind::Lost), "the lock was lost");
+        ensure!(
+            self.operator.new_events()?.iter().all(|event| event.kind != ClientEventKind::Lost),
+            "the lock was lost"
+        );
         Ok(())
     }
 
@@ -143,8 +148,8 @@ impl Churn {
 
     async fn edit_policy(&self, round: usize) -> Result<()> {
         match self.source {
-            Source::File => self.pod.write_policy(file(&policy(&self.own, round))),
-            Source::Cluster => apply(&self.admin, self.pod.namespace(), policy(&self.own, round)).await,
+            PolicySource::File => self.pod.write_policy(file(&policy(&self.own, round))),
+            PolicySource::Cluster => apply(&self.admin, self.pod.namespace(), policy(&self.own, round)).await,
         }
     }
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use ctrlmesh_tests::{Cluster, EchoKubelet, Result, progress};
 use tokio::time::sleep_until;
 
-use self::churn::{Churn, Source};
+use self::churn::{Churn, PolicySource};
 
 const SECONDS: &str = "CTRLMESH_SOAK_SECONDS";
 const ROUND: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ async fn memory_and_descriptors_stay_flat() -> Result<()> {
     let cluster = Cluster::builder().flag("--goaway-chance=0.005").start().await?;
     let (_manager, kubelet) = (cluster.manager().await?, EchoKubelet::start(&cluster).await?);
     let mut pods = Vec::new();
-    for source in [Source::File, Source::Cluster] {
+    for source in [PolicySource::File, PolicySource::Cluster] {
         pods.push((source, Churn::start(&cluster, &kubelet, source).await?, Vec::new()));
     }
 

@@ -32,11 +32,11 @@ struct Options {
     #[arg(long)]
     uid: Option<u32>,
     #[command(subcommand)]
-    action: Action,
+    action: PodAction,
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum PodAction {
     /// Become a program
     Run { program: OsString, arguments: Vec<OsString> },
     /// Connect, and pass the socket back over standard input
@@ -49,10 +49,10 @@ fn main() -> Result<()> {
     let options = Options::parse();
     enter(&options)?;
     match options.action {
-        Action::Run { program, arguments } => Err(Command::new(&program).args(arguments).exec())
+        PodAction::Run { program, arguments } => Err(Command::new(&program).args(arguments).exec())
             .with_context(|| format!("cannot run {}", program.display())),
-        Action::Connect { address } => pass_back(TcpStream::connect(address).map(OwnedFd::from)),
-        Action::Listen { address } => pass_back(TcpListener::bind(address).map(OwnedFd::from)),
+        PodAction::Connect { address } => pass_back(TcpStream::connect(address).map(OwnedFd::from)),
+        PodAction::Listen { address } => pass_back(TcpListener::bind(address).map(OwnedFd::from)),
     }
 }
 

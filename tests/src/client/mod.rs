@@ -23,9 +23,9 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 pub use self::reply::{Reply, Stream};
-pub use self::request::Request;
-use crate::authority::{Identity, crypto};
-use crate::container::Container;
+pub use self::request::RequestBuilder;
+use crate::authority::{CertificateAndKey, crypto};
+use crate::container::PodContainer;
 
 type Body = BoxBody<Bytes, anyhow::Error>;
 
@@ -42,7 +42,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Both, to loop over.
+    /// Both versions, to loop over.
     pub const BOTH: [Self; 2] = [Self::Http1, Self::Http2];
 
     fn alpn(self) -> &'static [u8] {
@@ -53,35 +53,35 @@ impl Protocol {
     }
 }
 
-/// Comes from [`Pod::client`](crate::Pod::client) or [`Cluster::admin`](crate::Cluster::admin).
+/// An HTTP client, from [`Pod::client`](crate::Pod::client) or [`Cluster::admin`](crate::Cluster::admin).
 ///
 /// It speaks HTTP/2, never retries, and opens a connection for each request until [`Self::connect`] is called.
 #[derive(Clone)]
 pub struct Client {
-    /// Where sockets are made; the node, if none.
-    origin: Option<Container>,
+    /// The container that makes the sockets. With none, the test process does.
+    origin: Option<PodContainer>,
     /// A network namespace to make them in instead.
     network: Option<PathBuf>,
     address: SocketAddr,
-    /// Without these it speaks plain HTTP.
+    /// The CAs that it trusts. With none, it speaks plain HTTP.
     roots: Option<Arc<RootCertStore>>,
-    /// What it calls the server, in place of its address.
+    /// The server's name for TLS and `Host`, in place of its address.
     name: Option<String>,
-    identity: Option<Identity>,
+    identity: Option<CertificateAndKey>,
     token: Option<String>,
     protocol: Protocol,
     window: u32,
-    connection: Option<Connection>,
+    connection: Option<HttpConnection>,
 }
 
 #[derive(Clone)]
-enum Connection {
+enum HttpConnection {
     Http1(Arc<Mutex<http1::SendRequest<Body>>>),
     Http2(http2::SendRequest<Body>),
 }
 
 impl Client {
-    pub(crate) fn plain(origin: Option<Container>, address: SocketAddr) -> Self {
+    pub(crate) fn plain(origin: Option<PodContainer>, address: SocketAddr) -> Self {
         Self {
             origin,
             network: None,
@@ -97,7 +97,7 @@ impl Client {
     }
 
     pub(crate) fn secure(
-        origin: Option<Container>,
+        origin: Option<PodContainer>,
         address: SocketAddr,
         ca: &str,
         token: &str,
@@ -130,7 +130,7 @@ impl Client {
     }
 
     /// The same client, with a client certificate.
-    pub fn presenting(&self, identity: &Identity) -> Self {
+    pub fn presenting(&self, identity: &CertificateAndKey) -> Self {
         Self { identity: Some(identity.clone()), connection: None, ..self.clone() }
     }
 
@@ -159,7 +159,7 @@ impl Client {
         let config = ClientConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);
-        let mut config = match self.identity.as_ref().map(Identity::der).transpose()? {
+        let mut config = match self.identity.as_ref().map(CertificateAndKey::der).transpose()? {
             Some((chain, key)) => config.with_client_auth_cert(chain, key)?,
             None => config.with_no_client_auth(),
         };
@@ -185,19 +185,19 @@ impl Client {
         Ok(socket)
     }
 
-    /// Its server, as a URL has it.
+    /// The host and port for a URL.
     fn authority(&self) -> String {
         self.name.clone().unwrap_or_else(|| self.address.to_string())
     }
 
-    async fn open(&self) -> Result<Connection> {
+    async fn open(&self) -> Result<HttpConnection> {
         match self.roots {
             Some(_) => self.handshake(TokioIo::new(self.tls().await?)).await,
             None => self.handshake(TokioIo::new(self.dial().await?)).await,
         }
     }
 
-    async fn handshake<T>(&self, io: T) -> Result<Connection>
+    async fn handshake<T>(&self, io: T) -> Result<HttpConnection>
     where
         T: hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
     {
@@ -205,7 +205,7 @@ impl Client {
             let (sender, driver) =
                 http1::Builder::new().max_buf_size(MAX_HEADERS as usize).handshake(io).await?;
             tokio::spawn(driver.with_upgrades());
-            return Ok(Connection::Http1(Arc::new(Mutex::new(sender))));
+            return Ok(HttpConnection::Http1(Arc::new(Mutex::new(sender))));
         }
         // client-go's windows: a stream that nobody reads must not stall the others on our side.
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
@@ -215,7 +215,7 @@ impl Client {
             .handshake(io)
             .await?;
         tokio::spawn(driver);
-        Ok(Connection::Http2(sender))
+        Ok(HttpConnection::Http2(sender))
     }
 
     async fn exchange(&self, request: http::Request<Body>) -> Result<http::Response<Incoming>> {
@@ -224,13 +224,12 @@ impl Client {
             None => self.open().await?,
         };
         Ok(match connection {
-            Connection::Http1(sender) => {
+            HttpConnection::Http1(sender) => {
                 let mut sender = sender.lock().await;
                 sender.ready().await?;
                 sender.send_request(request).await?
             }
-            Connection::Http2(mut sender) => sender.send_request(request).await?,
+            HttpConnection::Http2(mut sender) => sender.send_request(request).await?,
         })
     }
 }
-

@@ -1,4 +1,4 @@
-//! Terse ways to set a test up. Unlike [`Request::send`](super::Request::send), these fail on any status but 2xx.
+//! Reads and writes Kubernetes objects in one call, to set a test up. Unlike [`RequestBuilder::send`](super::RequestBuilder::send), these fail on any status but 2xx.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -10,6 +10,11 @@ impl Client {
     /// Gets an object or a list.
     pub async fn read(&self, path: impl AsRef<str>) -> Result<Value> {
         self.get(path).send().await?.success()?.json()
+    }
+
+    /// Gets the present version of `object`.
+    pub async fn read_again(&self, object: &Value) -> Result<Value> {
+        self.read(path(object)?).await
     }
 
     /// The names in the list at `path`, which must end in `?` or `&`, read in pages of `limit`.
@@ -89,7 +94,7 @@ fn collection(object: &Value) -> Result<String> {
     })
 }
 
-/// Right for every built-in kind, which saves a round of discovery.
+/// The resource name of `kind`. This is right for every built-in kind, which saves a round of discovery.
 fn plural(kind: &str) -> String {
     let kind = kind.to_lowercase();
     match kind.strip_suffix('y') {

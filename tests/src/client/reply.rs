@@ -24,7 +24,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Itself, if the status is 2xx.
+    /// Returns the reply if its status is 2xx, and fails otherwise.
     pub fn success(self) -> Result<Self> {
         ensure!(self.status.is_success(), "{self:?}");
         Ok(self)
@@ -124,7 +124,7 @@ impl Stream {
         }
     }
 
-    /// Whether more bytes came.
+    /// Reads more of the body. Returns false at its end.
     async fn fill(&mut self) -> Result<bool> {
         while let Some(frame) = within(&format!("more of {}", self.request), self.body.frame()).await? {
             let frame = frame.with_context(|| format!("the reply to {} was cut off", self.request))?;

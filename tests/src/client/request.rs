@@ -1,4 +1,4 @@
-//! A request being put together.
+//! Builds a request and sends it.
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -12,9 +12,9 @@ use serde_json::Value;
 use super::{Body, Client, Protocol, Reply, Stream};
 use crate::wait::within;
 
-/// Ends with [`Self::send`], [`Self::stream`] or [`Self::upgrade`]. Any status is an `Ok`.
+/// A request that has not been sent. Finish it with [`Self::send`], [`Self::stream`] or [`Self::upgrade`]. Any status is an `Ok`.
 #[must_use]
-pub struct Request {
+pub struct RequestBuilder {
     client: Client,
     path: String,
     head: http::request::Builder,
@@ -23,32 +23,32 @@ pub struct Request {
 
 impl Client {
     /// Starts a request with any method. `path` includes the query, and is sent as it is.
-    pub fn request(&self, method: &str, path: impl AsRef<str>) -> Request {
-        Request::new(self.clone(), method, path.as_ref())
+    pub fn request(&self, method: &str, path: impl AsRef<str>) -> RequestBuilder {
+        RequestBuilder::new(self.clone(), method, path.as_ref())
     }
 
     /// Starts a `GET`.
-    pub fn get(&self, path: impl AsRef<str>) -> Request {
+    pub fn get(&self, path: impl AsRef<str>) -> RequestBuilder {
         self.request("GET", path)
     }
 
     /// Starts a `POST`.
-    pub fn post(&self, path: impl AsRef<str>) -> Request {
+    pub fn post(&self, path: impl AsRef<str>) -> RequestBuilder {
         self.request("POST", path)
     }
 
     /// Starts a `PUT`.
-    pub fn put(&self, path: impl AsRef<str>) -> Request {
+    pub fn put(&self, path: impl AsRef<str>) -> RequestBuilder {
         self.request("PUT", path)
     }
 
     /// Starts a `DELETE`.
-    pub fn delete(&self, path: impl AsRef<str>) -> Request {
+    pub fn delete(&self, path: impl AsRef<str>) -> RequestBuilder {
         self.request("DELETE", path)
     }
 }
 
-impl Request {
+impl RequestBuilder {
     fn new(client: Client, method: &str, path: &str) -> Self {
         let body = Empty::new().map_err(anyhow::Error::from).boxed();
         Self { client, path: path.to_owned(), head: http::Request::builder().method(method), body }

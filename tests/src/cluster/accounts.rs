@@ -53,7 +53,7 @@ impl Cluster {
         self.bound_token(namespace, account, Value::Null).await
     }
 
-    /// One that is valid only while `object`, a reference or null, exists.
+    /// A token that is valid only while `object`, a reference or null, exists.
     pub(crate) async fn bound_token(&self, namespace: &str, account: &str, object: Value) -> Result<String> {
         let request =
             self.admin().post(format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"));

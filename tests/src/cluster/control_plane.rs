@@ -9,9 +9,9 @@ use ctrlmesh_pod::kubeconfig::SERVICE_NAMES;
 use rcgen::KeyPair;
 use tokio::process::Command;
 
-use crate::authority::Authority;
-use crate::network::{Addresses, Host};
-use crate::process::{Daemon, Run};
+use crate::authority::TestAuthority;
+use crate::network::{Addresses, NetworkNamespace};
+use crate::process::{RunCommand, ServerProcess};
 use crate::sandbox;
 
 pub(super) const PORT: u16 = 443;
@@ -39,9 +39,9 @@ rules:
 
 /// Each control plane has a network namespace to itself, so all can use the usual ports.
 pub(crate) struct ControlPlane {
-    pub host: Host,
-    pub apiserver: Daemon,
-    pub etcd: Daemon,
+    pub network: NetworkNamespace,
+    pub apiserver: ServerProcess,
+    pub etcd: ServerProcess,
     pub dir: PathBuf,
     pub minor_version: u32,
     program: &'static str,
@@ -53,16 +53,17 @@ impl ControlPlane {
     /// Prepares everything and starts etcd.
     pub async fn create(program: &'static str, extra_flags: Vec<String>, for_node: bool) -> Result<Self> {
         let dir = sandbox::scratch("cluster")?;
-        let host = Host::create().await?;
-        host.expose_service().await?;
+        let network = NetworkNamespace::create().await?;
+        network.expose_service().await?;
         let signer = KeyPair::generate()?;
         fs::write(dir.join("signer.key"), signer.serialize_pem())?;
         fs::write(dir.join("signer.pub"), signer.public_key_pem())?;
         fs::write(dir.join("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
         fs::write(dir.join("audit-policy.yaml"), AUDIT_POLICY)?;
-        let (apiserver, etcd) = (Daemon::new("kube-apiserver", &dir), Daemon::new("etcd", &dir));
+        let (apiserver, etcd) =
+            (ServerProcess::new("kube-apiserver", &dir), ServerProcess::new("etcd", &dir));
         let this = Self {
-            host,
+            network,
             apiserver,
             etcd,
             dir,
@@ -87,15 +88,16 @@ impl ControlPlane {
         ]))
     }
 
-    pub(super) fn spawn_apiserver(&self, authority: &Authority) -> Result<()> {
-        let addresses = [self.host.service(), self.host.addresses(), KUBERNETES_SERVICE].map(Addresses::both);
+    pub(super) fn spawn_apiserver(&self, authority: &TestAuthority) -> Result<()> {
+        let addresses =
+            [self.network.service(), self.network.addresses(), KUBERNETES_SERVICE].map(Addresses::both);
         for (name, pem) in authority.server(names(&addresses.concat()))?.files() {
             fs::write(self.dir.join(name), pem)?;
         }
         fs::write(self.dir.join("client-ca.crt"), authority.pem())?;
         let mut command = self.command(self.program);
         command.arg(format!("--secure-port={PORT}"));
-        command.arg(format!("--advertise-address={}", self.host.addresses().v4));
+        command.arg(format!("--advertise-address={}", self.network.addresses().v4));
         command.args([
             "--bind-address=::",
             "--etcd-servers=http://127.0.0.1:2379",
@@ -121,7 +123,7 @@ impl ControlPlane {
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new("pod-exec");
-        command.current_dir(&self.dir).arg("--network").arg(self.host.namespace_path());
+        command.current_dir(&self.dir).arg("--network").arg(self.network.namespace_path());
         command.args(["run", "--", program]);
         command
     }

@@ -1,4 +1,4 @@
-//! What can happen to etcd behind the apiserver's back.
+//! Restarts, compacts and writes to etcd without going through the apiserver.
 
 use std::net::Ipv4Addr;
 
@@ -35,7 +35,7 @@ impl Cluster {
         .await
     }
 
-    /// Writes custom resources straight into etcd, each under its key.
+    /// Writes objects as JSON straight into etcd, each under its key.
     pub async fn put_in_etcd(&self, objects: impl Iterator<Item = (String, Value)>) -> Result<()> {
         /// The most that etcd takes in one transaction.
         const BATCH: usize = 128;
@@ -53,7 +53,7 @@ impl Cluster {
     }
 
     fn etcd(&self) -> Result<Client> {
-        let network = self.private()?.host.namespace_path();
+        let network = self.private()?.network.namespace_path();
         Ok(Client::plain(None, (Ipv4Addr::LOCALHOST, 2379).into()).inside(network))
     }
 }

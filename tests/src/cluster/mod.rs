@@ -3,8 +3,8 @@
 mod accounts;
 mod control_plane;
 mod etcd;
+mod external;
 mod members;
-mod visit;
 
 use std::fs;
 use std::net::SocketAddr;
@@ -18,7 +18,7 @@ use tokio::sync::OnceCell;
 
 use self::control_plane::{ADMIN_TOKEN, ControlPlane, PORT};
 pub use self::members::GATEWAY;
-use crate::authority::{Authority, Identity};
+use crate::authority::{CertificateAndKey, TestAuthority};
 use crate::client::Client;
 use crate::network::{Addresses, NODE};
 use crate::sandbox::unique;
@@ -29,32 +29,32 @@ use crate::wait::eventually;
 /// There is no controller manager: nothing is garbage-collected, and a deleted namespace stays `Terminating`.
 /// Clones refer to the same cluster, which stops when the last of them and of its pods has gone.
 #[derive(Clone)]
-pub struct Cluster(Arc<State>);
+pub struct Cluster(Arc<ClusterState>);
 
-struct State {
-    /// None if it runs on another machine.
+struct ClusterState {
+    /// `None` if the control plane runs on another machine.
     control_plane: Option<ControlPlane>,
     service: Addresses,
     minor_version: u32,
-    trust: Mutex<Trust>,
+    trust: Mutex<ClusterTrust>,
     shared: bool,
 }
 
-/// The CA of the moment, and an administrator who trusts it.
-struct Trust {
-    /// Its key stays with the control plane.
-    authority: Option<Authority>,
+/// The cluster's present CA, and an admin client that trusts it.
+struct ClusterTrust {
+    /// `None` if the control plane, which keeps the CA's key, runs on another machine.
+    authority: Option<TestAuthority>,
     ca: String,
     admin: Client,
 }
 
-impl Trust {
-    fn authority(&self) -> Result<&Authority> {
-        self.authority.as_ref().context(ELSEWHERE)
+impl ClusterTrust {
+    fn authority(&self) -> Result<&TestAuthority> {
+        self.authority.as_ref().context(NO_LOCAL_CONTROL_PLANE)
     }
 }
 
-const ELSEWHERE: &str = "the control plane is outside this guest";
+const NO_LOCAL_CONTROL_PLANE: &str = "the control plane is outside this guest";
 
 /// Configures a private cluster.
 #[derive(Default)]
@@ -78,20 +78,25 @@ impl ClusterBuilder {
         Self { program: Some("older-apiserver"), ..self }
     }
 
-    /// Leaves on what a real node and its controllers need.
+    /// Keeps the apiserver features that a real node and its controllers need.
     pub(crate) fn for_node(self) -> Self {
         Self { for_node: true, ..self }
     }
 
-    /// Starts it and waits until it is ready.
+    /// Starts the cluster and waits until it is ready.
     pub async fn start(self) -> Result<Cluster> {
         let control_plane =
             ControlPlane::create(self.program.unwrap_or("kube-apiserver"), self.flags, self.for_node).await?;
         let trust = Mutex::new(new_trust(&control_plane)?);
-        let (service, minor_version) = (control_plane.host.service(), control_plane.minor_version);
+        let (service, minor_version) = (control_plane.network.service(), control_plane.minor_version);
         let control_plane = Some(control_plane);
-        let cluster =
-            Cluster(Arc::new(State { control_plane, service, minor_version, trust, shared: self.shared }));
+        let cluster = Cluster(Arc::new(ClusterState {
+            control_plane,
+            service,
+            minor_version,
+            trust,
+            shared: self.shared,
+        }));
         cluster.start_apiserver().await?;
         Ok(cluster)
     }
@@ -102,7 +107,7 @@ impl Cluster {
     /// Other tests' objects are in it too, so use [`Self::namespace`] and [`unique`] names.
     pub async fn shared() -> Result<Self> {
         static SHARED: OnceCell<Cluster> = OnceCell::const_new();
-        let start = async || match Self::visit()? {
+        let start = async || match Self::external()? {
             Some(cluster) => Ok(cluster),
             None => ClusterBuilder { shared: true, ..Self::builder() }.start().await,
         };
@@ -144,12 +149,12 @@ impl Cluster {
         (self.0.service.v4, PORT).into()
     }
 
-    /// Its IPv6 address.
+    /// The apiserver's IPv6 address.
     pub fn address_v6(&self) -> SocketAddr {
         (self.0.service.v6, PORT).into()
     }
 
-    /// The 34 of Kubernetes 1.34.
+    /// The apiserver's minor version: 34 for Kubernetes 1.34.
     pub fn minor_version(&self) -> u32 {
         self.0.minor_version
     }
@@ -165,7 +170,7 @@ impl Cluster {
     }
 
     /// A client certificate with which `user` may do anything.
-    pub fn client_certificate(&self, user: &str) -> Result<Identity> {
+    pub fn client_certificate(&self, user: &str) -> Result<CertificateAndKey> {
         self.trust().authority()?.client(user)
     }
 
@@ -225,17 +230,17 @@ impl Cluster {
 
     /// Makes all packets between pods and the apiserver vanish. [`Self::admin`] still works.
     pub async fn black_hole(&self) -> Result<()> {
-        self.private()?.host.set_black_hole(true).await
+        self.private()?.network.set_black_hole(true).await
     }
 
     /// Undoes [`Self::black_hole`].
     pub async fn heal(&self) -> Result<()> {
-        self.private()?.host.set_black_hole(false).await
+        self.private()?.network.set_black_hole(false).await
     }
 
     /// The kubeconfig of [`Self::admin`].
     pub(crate) fn admin_kubeconfig(&self, ca_file: &std::path::Path) -> Value {
-        let addresses = self.0.control_plane.as_ref().map_or(self.0.service, |it| it.host.addresses());
+        let addresses = self.0.control_plane.as_ref().map_or(self.0.service, |it| it.network.addresses());
         let server = format!("https://{}:{PORT}", addresses.v4);
         json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
@@ -251,17 +256,17 @@ impl Cluster {
     }
 
     fn control_plane(&self) -> Result<&ControlPlane> {
-        self.0.control_plane.as_ref().context(ELSEWHERE)
+        self.0.control_plane.as_ref().context(NO_LOCAL_CONTROL_PLANE)
     }
 
-    fn trust(&self) -> MutexGuard<'_, Trust> {
+    fn trust(&self) -> MutexGuard<'_, ClusterTrust> {
         self.0.trust.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn new_trust(control_plane: &ControlPlane) -> Result<Trust> {
-    let authority = Authority::new()?;
-    let address = (control_plane.host.addresses().v4, PORT).into();
+fn new_trust(control_plane: &ControlPlane) -> Result<ClusterTrust> {
+    let authority = TestAuthority::new()?;
+    let address = (control_plane.network.addresses().v4, PORT).into();
     let admin = Client::secure(None, address, &authority.pem(), ADMIN_TOKEN)?;
-    Ok(Trust { ca: authority.pem(), authority: Some(authority), admin })
+    Ok(ClusterTrust { ca: authority.pem(), authority: Some(authority), admin })
 }

@@ -1,4 +1,4 @@
-//! ctrlmesh on the node, and pods to try it with.
+//! Installs the Helm chart on a real node, and makes client pods to test it with.
 
 use std::fs;
 
@@ -49,7 +49,7 @@ impl Node {
         self.helm(&arguments).await.map(drop)
     }
 
-    /// Installs it with one manager, for pods in this mode and on this backend.
+    /// Installs the chart with one manager, for pods in this mode and on this backend.
     pub async fn install_chart_for(&self, mode: Mode, backend: Backend) -> Result<()> {
         let mode = if mode == Mode::Node { "mode=node" } else { "mode=sidecar" };
         self.install_chart(&[mode, &format!("injection.backend={}", backend.flag()), "manager.replicas=1"])

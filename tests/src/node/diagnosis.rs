@@ -1,11 +1,11 @@
-//! What a person would look at first when a scenario has failed.
+//! Collects logs, events and pods for the report of a failed scenario.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Node;
 use super::log_tail::{section, tail};
-use crate::process::Run;
+use crate::process::RunCommand;
 
 const QUERIES: [&[&str]; 2] = [
     &[
@@ -21,7 +21,7 @@ const QUERIES: [&[&str]; 2] = [
 impl Node {
     /// The ends of the daemons' and containers' logs, the latest events, and the pods.
     pub async fn diagnosis(&self) -> String {
-        let mut report = self.machine.logs();
+        let mut report = self.processes.logs();
         // From the files, which are there even if the apiserver or the kubelet is not.
         let logs = self.host_path("/var/log/pods");
         for log in entries(&logs).iter().flat_map(|pod| entries(pod)).flat_map(|it| entries(&it)) {

@@ -3,7 +3,7 @@
 mod chart;
 mod diagnosis;
 mod log_tail;
-mod machine;
+mod processes;
 mod runtime;
 
 use std::ffi::OsStr;
@@ -17,15 +17,15 @@ use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::process::Command;
 
-use self::machine::Machine;
+use self::processes::NodeProcesses;
 use crate::client::Client;
 use crate::cluster::Cluster;
-use crate::process::Run;
+use crate::process::RunCommand;
 use crate::sandbox;
 use crate::wait::eventually;
 
 /// A script may hold several waits of its own.
-const SCRIPT_PATIENCE: Duration = Duration::from_secs(600);
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A cluster of one node, which runs real pods. Each is independent of all others, and goes when it is dropped.
 ///
@@ -48,7 +48,7 @@ const SCRIPT_PATIENCE: Duration = Duration::from_secs(600);
 /// `CTRLMESH_KUBERNETES=1.21.2 cargo xtask e2e NAME` runs a scenario on another version.
 pub struct Node {
     // Before the cluster, so that it is dropped first.
-    machine: Machine,
+    processes: NodeProcesses,
     cluster: Cluster,
 }
 
@@ -74,8 +74,8 @@ impl Node {
             "there is no kubelet in the sandbox; add the line `//! Needs: node` to the scenario"
         );
         let cluster = Cluster::builder().for_node().start().await?;
-        let node = Self { machine: Machine::boot(&cluster, Self::NAME)?, cluster };
-        node.machine.until("the node takes pods", || node.takes_pods()).await?;
+        let node = Self { processes: NodeProcesses::boot(&cluster, Self::NAME)?, cluster };
+        node.processes.until("the node takes pods", || node.takes_pods()).await?;
         for archive in env::var_os("CTRLMESH_IMAGES").iter().flat_map(env::split_paths) {
             node.import(&Path::new(sandbox::CHECKOUT).join(archive)).await?;
         }
@@ -106,30 +106,30 @@ impl Node {
     /// A program as an administrator would run it: in the (read-only) checkout, with `KUBECONFIG` set and kubectl,
     /// helm and ctrlmesh on `PATH`. It is in the node's network, so it reaches Services and pods' addresses too.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = self.machine.in_network(None, program);
-        command.env("KUBECONFIG", self.machine.kubeconfig()).env("HOME", self.machine.home());
+        let mut command = self.processes.in_network(None, program);
+        command.env("KUBECONFIG", self.processes.kubeconfig()).env("HOME", self.processes.home());
         command.current_dir(sandbox::CHECKOUT);
         command
     }
 
     /// Runs kubectl, and returns what it printed.
     pub async fn kubectl(&self, arguments: &[&str]) -> Result<String> {
-        self.command("kubectl").args(arguments).run_for(SCRIPT_PATIENCE).await
+        self.command("kubectl").args(arguments).run_for(SCRIPT_TIMEOUT).await
     }
 
     /// Runs helm, and returns what it printed.
     pub async fn helm(&self, arguments: &[&str]) -> Result<String> {
-        self.command("helm").args(arguments).run_for(SCRIPT_PATIENCE).await
+        self.command("helm").args(arguments).run_for(SCRIPT_TIMEOUT).await
     }
 
     /// Runs a bash script up to its first failure, and returns what it printed. It may write under `$HOME`.
     pub async fn shell(&self, script: &str) -> Result<String> {
-        self.command("bash").args(["-euo", "pipefail", "-c", script]).run_for(SCRIPT_PATIENCE).await
+        self.command("bash").args(["-euo", "pipefail", "-c", script]).run_for(SCRIPT_TIMEOUT).await
     }
 
     /// Applies YAML or JSON manifests with kubectl.
     pub async fn apply(&self, manifests: &str) -> Result<()> {
-        let file = self.machine.home().join(sandbox::unique("manifests"));
+        let file = self.processes.home().join(sandbox::unique("manifests"));
         fs::write(&file, manifests)?;
         self.command("kubectl").args(["apply", "--filename"]).arg(file).run().await.map(drop)
     }
@@ -165,7 +165,7 @@ impl Node {
 
     /// Where a file of the node, under `/var` or `/run`, is for the test process.
     pub fn host_path(&self, path: &str) -> PathBuf {
-        self.machine.dir().join(path.trim_start_matches('/'))
+        self.processes.dir().join(path.trim_start_matches('/'))
     }
 }
 

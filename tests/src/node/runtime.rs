@@ -1,4 +1,4 @@
-//! What an administrator would do with ctr or crictl, behind the kubelet's back.
+//! Acts on containerd directly, as ctr or crictl would, without going through the kubelet.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 use tokio::process::Command;
 
 use super::{Node, pod_path};
-use crate::process::Run;
+use crate::process::RunCommand;
 use crate::wait::within;
 
 impl Node {

@@ -7,11 +7,11 @@ use serde::Deserialize;
 /// One thing that a client program saw.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Event {
+pub struct ClientEvent {
     /// What happened.
     #[serde(rename = "event")]
-    pub kind: Kind,
-    /// The ConfigMap as `namespace/name`; for [`Kind::Leader`], the pod.
+    pub kind: ClientEventKind,
+    /// The ConfigMap as `namespace/name`; for [`ClientEventKind::Leader`], the pod.
     #[serde(default)]
     pub object: String,
     /// The HTTP status of a read or a write; 0 if there was no answer.
@@ -26,7 +26,7 @@ pub struct Event {
     /// The ConfigMap's `resourceVersion`, under `--contents` or `--churn`.
     #[serde(default)]
     pub version: u64,
-    /// Its `data`, likewise.
+    /// The ConfigMap's `data`, under the same flags.
     #[serde(default)]
     pub data: BTreeMap<String, String>,
     /// Which write of `--churn` it is about.
@@ -34,10 +34,10 @@ pub struct Event {
     pub write: String,
 }
 
-/// What an [`Event`] is about.
+/// What an [`ClientEvent`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum ClientEventKind {
     /// An object entered the cache.
     Add,
     /// An object in the cache changed.

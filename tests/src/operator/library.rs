@@ -15,12 +15,12 @@ const JAVA_OPTIONS: [&str; 4] = [
 
 /// A client library, and how it fills its cache. Its program follows the ConfigMaps of every namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Library {
+pub enum ClientLibrary {
     /// client-go with protobuf, listing and then watching. It also takes, in any combination:
     /// `--selector=LABELS` or `--inform=false`; `--lock=NAMESPACE/NAME` with `--lease-duration=15s`; and, to patch an existing
     /// ConfigMap in a loop, `--write=NAMESPACE/NAME` with `--write-interval=50ms`.
     ClientGo,
-    /// The same, with streaming lists.
+    /// client-go with streaming lists. It takes the same flags.
     ClientGoStreaming,
     /// A kube-rs watcher that lists in small pages.
     KubeRs,
@@ -28,13 +28,13 @@ pub enum Library {
     KubeRsStreaming,
     /// The official Python client. Only `cargo xtask e2e clients` provides it.
     Python,
-    /// The official Node client, likewise.
+    /// The official Node client. Only that scenario provides it.
     Node,
-    /// fabric8 for Java, likewise. It also takes `--lock=NAMESPACE/NAME`.
+    /// fabric8 for Java, from that scenario too. It also takes `--lock=NAMESPACE/NAME`.
     Fabric8,
 }
 
-impl Library {
+impl ClientLibrary {
     /// Its program in the operator's container of `pod`, for [`Operator::start`](super::Operator::start).
     pub fn command(self, pod: &Pod) -> Command {
         match self {
@@ -61,14 +61,14 @@ impl Library {
 
 /// An operator framework. Its program is a small, ordinary operator that prints no events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Framework {
+pub enum OperatorFramework {
     /// kopf, with the ClusterKopfPeering `default`. The scenario needs the line `//! Needs: kopf`.
     Kopf,
     /// The Java Operator SDK, with leader election. The scenario needs `//! Needs: java-operator-sdk`.
     JavaOperatorSdk,
 }
 
-impl Framework {
+impl OperatorFramework {
     /// Its operator in the operator's container of `pod`, for [`Operator::start`](super::Operator::start).
     pub fn command(self, pod: &Pod) -> Command {
         match self {

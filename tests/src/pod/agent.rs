@@ -1,4 +1,4 @@
-//! A pod's `ctrlmesh-agent`: its life, its log and its policy.
+//! Starts and stops a pod's `ctrlmesh-agent`, reads its log, and edits its policy file.
 
 use std::fs;
 use std::process::ExitStatus;
@@ -10,14 +10,14 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::Pod;
-use crate::process::Run;
+use crate::process::RunCommand;
 use crate::volume;
 use crate::wait::eventually;
 
 const APPLIED: &str = "policy applied";
 const REJECTED: &str = "policy rejected";
 
-/// Comes from [`Pod::agent`].
+/// A handle to a pod's agent process, from [`Pod::agent`].
 #[derive(Clone, Copy)]
 pub struct Agent<'a>(&'a Pod);
 
@@ -132,7 +132,7 @@ impl Agent<'_> {
         eventually(&format!("the agent logs {message:?}"), latest).await
     }
 
-    /// Does `edit`, waits for the agent's verdict on the policy file, and returns whether it was applied.
+    /// Does `edit`, waits until the agent has applied or rejected the policy file, and returns whether it was applied.
     pub async fn verdict_on(self, edit: impl FnOnce() -> Result<()>) -> Result<bool> {
         let verdicts = || {
             let records = self.all_records();

@@ -12,15 +12,15 @@ use ctrlmesh_policy::observed::Observed;
 use serde_json::{Value, json};
 
 use super::Pod;
-use super::cgroup::Cgroup;
-use super::spec::{Backend, Extras, StandInSpec};
+use super::cgroup::PodCgroup;
+use super::spec::{Backend, ExtraPodSettings, StandInSpec};
 use crate::cluster::Cluster;
-use crate::network::Host;
+use crate::network::NetworkNamespace;
 use crate::node_agent::NodeAgent;
-use crate::process::Daemon;
+use crate::process::ServerProcess;
 use crate::{sandbox, volume};
 
-/// Comes from [`Cluster::pod`]. Ends with [`Self::start`], [`Self::install`] or [`Self::create`].
+/// Describes a stand-in pod, from [`Cluster::pod`]. Finish it with [`Self::start`], [`Self::install`] or [`Self::create`].
 #[must_use]
 pub struct PodBuilder {
     pub(super) spec: StandInSpec,
@@ -52,7 +52,7 @@ impl PodBuilder {
             quiet: false,
             is_pending: false,
             node: None,
-            extras: Extras::default(),
+            extras: ExtraPodSettings::default(),
         };
         Self {
             spec,
@@ -80,6 +80,12 @@ impl PodBuilder {
     /// Its namespace, created if need be. The default is a new one.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.spec.namespace = namespace.into();
+        self
+    }
+
+    /// Replaces the backend that [`Cluster::pod`] was given.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.spec.backend = backend;
         self
     }
 
@@ -161,14 +167,14 @@ impl PodBuilder {
         Ok(pod)
     }
 
-    /// Stops short of the agent.
+    /// Creates the pod and runs `ctrlmesh-init install`, but does not start the agent.
     pub async fn install(self) -> Result<Pod> {
         let pod = self.create().await?;
         pod.install().await?;
         Ok(pod)
     }
 
-    /// Stops short of `install`: an ordinary pod, which talks straight to the apiserver.
+    /// Creates the pod and does not run `install`, so the pod talks straight to the apiserver.
     pub async fn create(mut self) -> Result<Pod> {
         if self.spec.node.is_none() && self.mode == Mode::Node {
             self.spec.node = Some(self.spec.cluster.node_agent().await?);
@@ -182,13 +188,25 @@ impl PodBuilder {
         let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
         volume::project(&dir.join("podinfo"), &[("labels", labels.join("\n").as_bytes())])?;
         let (plain, injected) = self.manifests(self.breakers().await?)?;
-        let (host, uid) = (Host::create().await?, self.create_object(plain, &injected).await?);
-        let cgroup =
-            Cgroup::create(&uid.as_ref().map_or_else(|| sandbox::unique("pod"), |uid| format!("pod{uid}")))?;
-        let agent =
-            self.spec.node.as_ref().map_or_else(|| Arc::new(Daemon::new("agent", &dir)), NodeAgent::daemon);
-        let pod =
-            Pod { spec: self.spec, uid, injected, pause: Daemon::new("pause", &dir), dir, agent, cgroup, host };
+        let (network, uid) = (NetworkNamespace::create().await?, self.create_object(plain, &injected).await?);
+        let cgroup = PodCgroup::create(
+            &uid.as_ref().map_or_else(|| sandbox::unique("pod"), |uid| format!("pod{uid}")),
+        )?;
+        let agent = self
+            .spec
+            .node
+            .as_ref()
+            .map_or_else(|| Arc::new(ServerProcess::new("agent", &dir)), NodeAgent::daemon);
+        let pod = Pod {
+            spec: self.spec,
+            uid,
+            injected,
+            pause: ServerProcess::new("pause", &dir),
+            dir,
+            agent,
+            cgroup,
+            network,
+        };
         fs::create_dir(pod.dir.join("policy"))?;
         fs::write(pod.policy_file(), &self.policy)?;
         pod.rotate_token().await?;

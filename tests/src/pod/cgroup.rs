@@ -12,10 +12,10 @@ use crate::sandbox;
 
 const CONTAINERS: [&str; 3] = ["init", "agent", "operator"];
 
-/// Dropping it kills the pod's processes and removes it.
-pub(super) struct Cgroup(PathBuf);
+/// A pod's cgroup. Dropping it kills the pod's processes and removes it.
+pub(super) struct PodCgroup(PathBuf);
 
-impl Cgroup {
+impl PodCgroup {
     pub fn create(name: &str) -> Result<Self> {
         let hierarchy = if sandbox::has_cgroup2() { "" } else { "pids" };
         let path = Path::new(sandbox::CGROUP).join(hierarchy).join(name);
@@ -30,7 +30,7 @@ impl Cgroup {
     }
 }
 
-impl Drop for Cgroup {
+impl Drop for PodCgroup {
     fn drop(&mut self) {
         // What is still there after that goes with the sandbox.
         let deadline = Instant::now() + Duration::from_secs(5);

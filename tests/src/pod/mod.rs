@@ -19,12 +19,12 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 
-use self::cgroup::Cgroup;
+use self::cgroup::PodCgroup;
 use self::spec::StandInSpec;
 use crate::client::{Client, Reply};
-use crate::container::Container;
-use crate::network::{Addresses, Host};
-use crate::process::{Daemon, Run};
+use crate::container::PodContainer;
+use crate::network::{Addresses, NetworkNamespace};
+use crate::process::{RunCommand, ServerProcess};
 use crate::volume;
 
 pub use self::agent::Agent;
@@ -37,7 +37,8 @@ pub const OPERATOR_UID: u32 = 65532;
 /// Where every Kubernetes client looks for its token and CA.
 const STOCK_SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/// Comes from [`Cluster::pod`](crate::Cluster::pod). It has a service account, and if [`PodBuilder::managed`] a Pod object.
+/// A stand-in pod, from [`Cluster::pod`](crate::Cluster::pod). It has a service account and, if it is
+/// [`PodBuilder::managed`], a Pod object.
 ///
 /// Dropping it kills its processes and prints the agent's log, which the test runner shows if the test failed.
 pub struct Pod {
@@ -46,11 +47,11 @@ pub struct Pod {
     /// Its manifest, as injection leaves it.
     injected: Value,
     dir: PathBuf,
-    agent: Arc<Daemon>,
+    agent: Arc<ServerProcess>,
     /// In node mode, the process that its agent finds it by.
-    pause: Daemon,
-    cgroup: Cgroup,
-    host: Host,
+    pause: ServerProcess,
+    cgroup: PodCgroup,
+    network: NetworkNamespace,
 }
 
 impl Pod {
@@ -68,7 +69,7 @@ impl Pod {
     /// As [`Self::client`], for thousands of connections: they cost no process each. They are made in the pod's
     /// network but outside its cgroup, so only [`Backend::Iptables`] redirects them.
     pub fn bulk_client(&self) -> Result<Client> {
-        Ok(self.client()?.inside(self.host.namespace_path()))
+        Ok(self.client()?.inside(self.network.namespace_path()))
     }
 
     /// A client with the pod's token that goes straight to the cluster's apiserver, to compare with.
@@ -76,7 +77,7 @@ impl Pod {
         Ok(self.spec.cluster.admin().at(self.spec.cluster.address()).token(Some(&self.token()?)))
     }
 
-    /// A program in the operator's container. See [`Run`].
+    /// A program in the operator's container. See [`RunCommand`].
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         self.operator().command(program)
     }
@@ -93,7 +94,7 @@ impl Pod {
 
     /// A program in the operator's container, as another uid.
     pub fn command_as(&self, uid: u32, program: impl AsRef<OsStr>) -> Command {
-        Container { uid: Some(uid), ..self.operator() }.command(program)
+        PodContainer { uid: Some(uid), ..self.operator() }.command(program)
     }
 
     /// A connection that the operator made. An IPv4-mapped address makes a dual-stack socket.
@@ -193,7 +194,7 @@ impl Pod {
         self.uid.as_deref()
     }
 
-    /// False in node mode.
+    /// Whether its agent is a sidecar, and not the agent of its node.
     pub fn has_sidecar(&self) -> bool {
         self.spec.node.is_none()
     }
@@ -203,14 +204,14 @@ impl Pod {
         &self.spec.namespace
     }
 
-    /// Who the apiserver takes it for.
+    /// The user name under which the apiserver authenticates it.
     pub fn user(&self) -> String {
         format!("system:serviceaccount:{}:{}", self.namespace(), self.name())
     }
 
     /// Its own addresses, which the test process and other pods can reach.
     pub fn addresses(&self) -> Addresses {
-        self.host.addresses()
+        self.network.addresses()
     }
 
     /// Its cgroup. Its processes are in the children `init`, `agent` and `operator`.
@@ -256,7 +257,7 @@ impl Pod {
         if self.trust_dir().join("ca.crt").exists() { self.trust_dir() } else { self.service_account_dir() }
     }
 
-    fn operator(&self) -> Container {
+    fn operator(&self) -> PodContainer {
         let mut operator = self.container("operator", Some(OPERATOR_UID));
         operator.mounts.push((self.operator_volume(), STOCK_SERVICE_ACCOUNT_DIR.into()));
         operator.mounts.extend(self.extra_mounts());
@@ -264,7 +265,7 @@ impl Pod {
         operator
     }
 
-    fn container(&self, name: &str, uid: Option<u32>) -> Container {
+    fn container(&self, name: &str, uid: Option<u32>) -> PodContainer {
         let environment: [(_, OsString); _] = [
             ("PATH", env::var_os("PATH").unwrap_or_default()),
             ("HOME", self.home().into()),
@@ -275,8 +276,8 @@ impl Pod {
             ("KUBERNETES_SERVICE_HOST", self.spec.apiserver.ip().to_string().into()),
             ("KUBERNETES_SERVICE_PORT", self.spec.apiserver.port().to_string().into()),
         ];
-        Container {
-            network: self.host.namespace_path(),
+        PodContainer {
+            network: self.network.namespace_path(),
             cgroup: self.cgroup().join(name),
             mounts: vec![
                 (self.service_account_dir(), SERVICE_ACCOUNT_DIR.into()),

@@ -10,7 +10,7 @@ use ctrlmesh_pod::intercept::SHADOW_VOLUME;
 use tokio::process::Command;
 
 use super::Pod;
-use crate::container::Container;
+use crate::container::PodContainer;
 
 const WAITER_UID: u32 = 65534;
 
@@ -18,7 +18,7 @@ impl Pod {
     /// `ctrlmesh-init wait`, as node mode's init container runs it.
     pub fn wait_command(&self) -> Command {
         let mut command =
-            Container { uid: Some(WAITER_UID), ..self.container("init", None) }.command("ctrlmesh-init");
+            PodContainer { uid: Some(WAITER_UID), ..self.container("init", None) }.command("ctrlmesh-init");
         command.args(["wait", "--trust-dir"]).arg(self.trust_dir()).args(&self.spec.init_flags);
         command
     }
@@ -38,13 +38,13 @@ impl Pod {
     }
 
     /// Leaves its network namespace with no process in it, as CRI-O does between two containers.
-    pub fn vacate(&self) {
+    pub fn stop_sandbox(&self) {
         self.pause.kill();
     }
 
     /// A connection to a port on its loopback address. Unlike [`Self::connect`], this starts no process.
     pub fn connect_to_loopback(&self, port: u16) -> Result<TcpStream> {
-        self.host.inside(|| Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?))
+        self.network.inside(|| Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?))
     }
 
     /// In node mode: shows its volumes where kubelet keeps them, and starts its sandbox.

@@ -48,19 +48,19 @@ pub(super) struct StandInSpec {
     pub is_pending: bool,
     /// The agent of its node, in node mode.
     pub node: Option<NodeAgent>,
-    pub extras: Extras,
+    pub extras: ExtraPodSettings,
 }
 
 /// What a pod needs for traffic that does not go to its own apiserver.
 #[derive(Default)]
-pub(super) struct Extras {
+pub(super) struct ExtraPodSettings {
     pub annotations: BTreeMap<String, String>,
     pub webhook: Option<Webhook>,
     pub secrets: BTreeMap<String, Vec<(String, String)>>,
     pub hosts: String,
 }
 
-impl Extras {
+impl ExtraPodSettings {
     /// The part of the pod's spec that mounts its Secrets.
     pub fn add_to(&self, spec: &mut Value) {
         let each = |entry: fn(&String) -> Value| self.secrets.keys().map(entry).collect();

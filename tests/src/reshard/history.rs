@@ -7,16 +7,16 @@ use crate::{Node, Result, Value};
 use anyhow::{Context, ensure};
 use k8s_openapi::jiff::Timestamp;
 
-use super::setup::Setup;
-use super::fleet::LOCK;
+use super::operator::LOCK;
+use super::setup::ReshardSetup;
 use super::widgets::shard_of;
 
 const OPERATOR: &str = r#""username":"system:serviceaccount:widget-system:widget-operator""#;
 
-/// Pods are named by their UIDs, since a StatefulSet reuses names.
+/// What the audit log shows of a run. Pods are named by their UIDs, since a StatefulSet reuses names.
 #[derive(Default)]
-pub struct History {
-    pub moves: Vec<Move>,
+pub struct WriteHistory {
+    pub moves: Vec<NamespaceMove>,
     /// The time without a writer of each namespace that stayed in its shard while the shard's leader changed.
     pub pauses: Vec<Duration>,
     /// Each pod that wrote to a Widget, and its shard.
@@ -27,7 +27,7 @@ pub struct History {
 
 /// A namespace's change of shard.
 #[derive(Debug)]
-pub struct Move {
+pub struct NamespaceMove {
     pub namespace: String,
     /// How many shards the new plan has.
     pub shards: u32,
@@ -35,13 +35,13 @@ pub struct Move {
     /// The new owner, and when its first write came.
     pub pod: String,
     pub at: Timestamp,
-    /// Since the old owner's last write.
+    /// The time since the old owner's last write.
     pub gap: Duration,
 }
 
 /// One pod's writes to a namespace, with none by another between them. Those that failed count too.
 #[derive(Debug)]
-struct Tenure {
+struct WriterPeriod {
     pod: String,
     shard: u32,
     first: Timestamp,
@@ -49,9 +49,9 @@ struct Tenure {
     last: Timestamp,
 }
 
-impl History {
-    /// Fails unless each of `namespaces` had the owners that `plans` give it, strictly one after the other.
-    pub fn read(node: &Node, namespaces: &[String], plans: &[u32]) -> Result<Self> {
+impl WriteHistory {
+    /// Fails unless each of `namespaces` had the owners that `shard_counts` give it, strictly one after the other.
+    pub fn read(node: &Node, namespaces: &[String], shard_counts: &[u32]) -> Result<Self> {
         let mut events = node.cluster().audit(OPERATOR)?;
         // The format has a fixed width.
         events.sort_by(|a, b| {
@@ -62,10 +62,10 @@ impl History {
 
         let mut history = Self::default();
         for namespace in namespaces {
-            let tenures = tenures(&events, namespace, &shards)?;
+            let periods = periods(&events, namespace, &shards)?;
             history
-                .add(namespace, &tenures, plans)
-                .with_context(|| format!("{namespace} had {tenures:#?}"))?;
+                .add(namespace, &periods, shard_counts)
+                .with_context(|| format!("{namespace} had {periods:#?}"))?;
         }
         // A list of one object is the agent's, for the version.
         let is_whole = |event: &Value| {
@@ -84,51 +84,64 @@ impl History {
         self.moves.iter().map(|it| it.gap).collect()
     }
 
-    fn add(&mut self, namespace: &str, tenures: &[Tenure], plans: &[u32]) -> Result<()> {
-        let mut owners: Vec<_> = plans.iter().map(|shards| (*shards, shard_of(namespace, *shards))).collect();
+    fn add(&mut self, namespace: &str, periods: &[WriterPeriod], shard_counts: &[u32]) -> Result<()> {
+        let mut owners: Vec<_> =
+            shard_counts.iter().map(|shards| (*shards, shard_of(namespace, *shards))).collect();
         owners.dedup_by_key(|(_, shard)| *shard);
-        let reigns: Vec<_> = tenures.chunk_by(|a, b| a.shard == b.shard).collect();
+        let by_shard: Vec<_> = periods.chunk_by(|a, b| a.shard == b.shard).collect();
         ensure!(
-            reigns.iter().map(|reign| reign[0].shard).eq(owners.iter().map(|(_, shard)| *shard)),
+            by_shard
+                .iter()
+                .map(|shard_periods| shard_periods[0].shard)
+                .eq(owners.iter().map(|(_, shard)| *shard)),
             "the plans and their owners are {owners:?}"
         );
-        for reign in &reigns {
-            let returned =
-                reign.iter().enumerate().find(|(i, it)| reign[..*i].iter().any(|old| old.pod == it.pod));
+        for shard_periods in &by_shard {
+            let returned = shard_periods
+                .iter()
+                .enumerate()
+                .find(|(i, it)| shard_periods[..*i].iter().any(|old| old.pod == it.pod));
             ensure!(returned.is_none(), "a pod wrote after its successor: {returned:?}");
         }
 
-        let mut plans = owners.iter().skip(1).map(|(shards, _)| *shards);
-        for (old, new) in tenures.iter().zip(tenures.iter().skip(1)) {
+        let mut shard_counts = owners.iter().skip(1).map(|(shards, _)| *shards);
+        for (old, new) in periods.iter().zip(periods.iter().skip(1)) {
             let gap = new.first.duration_since(old.last).try_into().context("two pods' writes overlapped")?;
-            match (old.shard != new.shard).then(|| plans.next()).flatten() {
+            match (old.shard != new.shard).then(|| shard_counts.next()).flatten() {
                 Some(shards) => {
                     let (namespace, pod) = (namespace.to_owned(), new.pod.clone());
-                    self.moves.push(Move { namespace, shards, from: old.shard, pod, at: new.first, gap });
+                    self.moves.push(NamespaceMove {
+                        namespace,
+                        shards,
+                        from: old.shard,
+                        pod,
+                        at: new.first,
+                        gap,
+                    });
                 }
                 None => self.pauses.push(gap),
             }
         }
-        self.writers.extend(tenures.iter().map(|it| (it.pod.clone(), it.shard)));
+        self.writers.extend(periods.iter().map(|it| (it.pod.clone(), it.shard)));
         Ok(())
     }
 }
 
-fn tenures(events: &[Value], namespace: &str, shards: &BTreeMap<&str, u32>) -> Result<Vec<Tenure>> {
+fn periods(events: &[Value], namespace: &str, shards: &BTreeMap<&str, u32>) -> Result<Vec<WriterPeriod>> {
     let is_read = |event: &Value| matches!(event["verb"].as_str(), Some("get" | "list" | "watch"));
-    let mut tenures: Vec<Tenure> = Vec::new();
+    let mut periods: Vec<WriterPeriod> = Vec::new();
     for write in events.iter().filter(|it| it["objectRef"]["namespace"] == namespace && !is_read(it)) {
         let (pod, first, last) =
             (pod(write), time(write, "requestReceivedTimestamp")?, time(write, "stageTimestamp")?);
-        match tenures.last_mut().filter(|tenure| tenure.pod == pod) {
-            Some(tenure) => tenure.last = tenure.last.max(last),
+        match periods.last_mut().filter(|period| period.pod == pod) {
+            Some(period) => period.last = period.last.max(last),
             None => {
                 let shard = *shards.get(pod).with_context(|| format!("a pod with no lock made {write}"))?;
-                tenures.push(Tenure { pod: pod.to_owned(), shard, first, last });
+                periods.push(WriterPeriod { pod: pod.to_owned(), shard, first, last });
             }
         }
     }
-    Ok(tenures)
+    Ok(periods)
 }
 
 fn pod(event: &Value) -> &str {
@@ -144,14 +157,17 @@ fn time(event: &Value, field: &str) -> Result<Timestamp> {
     Ok(event[field].as_str().with_context(|| format!("an audit event has no {field}"))?.parse()?)
 }
 
-/// By the nearest rank.
+/// A percentile, by the nearest-rank method.
 fn percentile(samples: impl IntoIterator<Item = Duration>, percent: usize) -> Duration {
     let mut samples = Vec::from_iter(samples);
     samples.sort();
     samples.get((samples.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(Duration::MAX)
 }
 
-pub fn summary(Setup { handover, workload, mode, .. }: Setup, history: &History) -> String {
+pub fn summary(
+    ReshardSetup { handover, workload, mode, .. }: ReshardSetup,
+    history: &WriteHistory,
+) -> String {
     let mut gaps: BTreeMap<String, Vec<Duration>> = BTreeMap::new();
     for it in &history.moves {
         for row in [format!("moved, to {} shards", it.shards), "moved".to_owned()] {

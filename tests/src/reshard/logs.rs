@@ -8,30 +8,32 @@ use crate::{Node, Result, until};
 use anyhow::ensure;
 use tokio::time::sleep;
 
-use super::fleet::NAMESPACE;
+use super::operator::NAMESPACE;
 
-pub struct Logs {
+/// Hard links to the operator's logs, which the kubelet deletes with their pods.
+pub struct OperatorLogs {
     /// The kubelet's directory, with `NAMESPACE_POD_UID/CONTAINER/RUN.log`.
     pods: PathBuf,
     /// Has a hard link `UID_RUN.log` to each of the operator's.
     kept: PathBuf,
 }
 
+/// A deletion of a Widget that the operator has logged.
 #[derive(Debug)]
-pub struct Deletion {
+pub struct LoggedDeletion {
     pub namespace: String,
     /// The Widget was missing from a list. No event said that it had been deleted.
     pub is_inferred: bool,
 }
 
-impl Logs {
+impl OperatorLogs {
     pub fn new(node: &Node) -> Result<Self> {
         let kept = node.host_path("/var/log/kept");
         fs::create_dir(&kept)?;
         Ok(Self { pods: node.host_path("/var/log/pods"), kept })
     }
 
-    /// Never returns, but with an error.
+    /// Keeps each new log. It returns only with an error.
     pub async fn keep_collecting(&self) -> Result<()> {
         loop {
             self.collect()?;
@@ -49,7 +51,7 @@ impl Logs {
     }
 
     /// What the pods have logged whose UID starts with `uid`.
-    pub fn deletions(&self, uid: &str) -> Result<Vec<Deletion>> {
+    pub fn deletions(&self, uid: &str) -> Result<Vec<LoggedDeletion>> {
         let mut log = String::new();
         for file in
             fs::read_dir(&self.kept)?.flatten().filter(|it| it.file_name().to_string_lossy().starts_with(uid))
@@ -59,7 +61,10 @@ impl Logs {
         ensure!(log.contains("msg=reconciled"), "the log of pod {uid} is lost");
         let deletion = |line: &str| {
             let (namespace, rest) = line.split_once("msg=deleted namespace=")?.1.split_once(' ')?;
-            Some(Deletion { namespace: namespace.to_owned(), is_inferred: rest.contains("inferred=true") })
+            Some(LoggedDeletion {
+                namespace: namespace.to_owned(),
+                is_inferred: rest.contains("inferred=true"),
+            })
         };
         Ok(log.lines().filter_map(deletion).collect())
     }

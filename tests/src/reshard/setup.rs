@@ -4,7 +4,7 @@ use ctrlmesh_api::resource::Handover;
 
 /// How the operator is run.
 #[derive(Clone, Copy)]
-pub struct Setup {
+pub struct ReshardSetup {
     /// The root's `spec.handover`.
     pub handover: Handover,
     /// `StatefulSet` or `Deployment`.

@@ -13,13 +13,14 @@ const PERIOD: Duration = Duration::from_millis(500);
 /// There is a namespace for each of these hashes: at least one for each pair of shards that it can move between.
 const HASHES: [u32; 12] = [0, 7, 10, 11, 13, 15, 16, 20, 21, 22, 27, 31];
 
-pub struct Widgets {
+/// The Widgets, and the writer that keeps changing them.
+pub struct WidgetLoad {
     admin: Client,
     pub namespaces: Vec<String>,
-    is_resting: Cell<bool>,
+    is_paused: Cell<bool>,
 }
 
-/// Worked out from the documented hash, and not by ctrlmesh.
+/// The shard of a namespace, worked out from the documented hash, and not by ctrlmesh.
 pub fn shard_of(namespace: &str, shards: u32) -> u32 {
     hash(namespace) / 32_u32.div_ceil(shards) + 1
 }
@@ -32,7 +33,7 @@ fn path(namespace: &str) -> String {
     format!("/apis/example.com/v1/namespaces/{namespace}/widgets/sample")
 }
 
-impl Widgets {
+impl WidgetLoad {
     pub async fn create(node: &Node) -> Result<Self> {
         let admin = node.admin().connect().await?;
         let names = ('a'..='z').flat_map(|last| ["a", "z"].map(|first| format!("team-{first}{last}")));
@@ -45,16 +46,16 @@ impl Widgets {
             let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata});
             eventually("Widgets are served", || admin.create(widget.clone())).await?;
         }
-        Ok(Self { admin, namespaces, is_resting: Cell::new(false) })
+        Ok(Self { admin, namespaces, is_paused: Cell::new(false) })
     }
 
-    /// Returns only if a write fails.
+    /// Changes the Widgets in turn. It returns only if a write fails.
     pub async fn keep_writing(&self) -> Result<()> {
         let mut turns = interval(PERIOD / HASHES.len() as u32);
         turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
         for (count, namespace) in self.namespaces.iter().cycle().enumerate() {
             turns.tick().await;
-            if self.is_resting.get() {
+            if self.is_paused.get() {
                 // The apiserver would close an idle connection.
                 self.admin.read(path(namespace)).await?;
             } else {
@@ -65,17 +66,17 @@ impl Widgets {
     }
 
     /// Lets `time` pass with no writes, and then changes each Widget once.
-    pub async fn rest(&self, time: Duration) -> Result<()> {
-        self.is_resting.set(true);
+    pub async fn pause(&self, time: Duration) -> Result<()> {
+        self.is_paused.set(true);
         sleep(time).await;
-        self.is_resting.set(false);
+        self.is_paused.set(false);
         for namespace in &self.namespaces {
             self.admin.merge(path(namespace), json!({"spec": {"message": "rested"}})).await?;
         }
         Ok(())
     }
 
-    /// By namespace.
+    /// Reads every Widget, by namespace.
     pub async fn read(&self) -> Result<BTreeMap<String, Value>> {
         let list = self.admin.read("/apis/example.com/v1/widgets").await?;
         let items = list["items"].as_array().context("no items")?.iter();
@@ -84,7 +85,7 @@ impl Widgets {
             .collect())
     }
 
-    /// Returns its namespace.
+    /// Deletes one Widget, and returns its namespace.
     pub async fn delete_one(&self) -> Result<&str> {
         self.admin.delete(path(&self.namespaces[0])).send().await?.success()?;
         Ok(&self.namespaces[0])

@@ -1,7 +1,7 @@
 //! What `cargo xtask demo` runs in the sandbox. It prints only what it saw, and fails if that is not what ctrlmesh
 //! promises.
 
-mod stage;
+mod setup;
 mod terminal;
 
 use std::process::ExitCode;
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use ctrlmesh_tests::{Client, Pod};
 
-use crate::stage::{BURST, LOCK, NAMESPACE, Operator, VICTIM, VICTIM_PODS};
+use crate::setup::{BURST, DemoPod, LOCK, NAMESPACE, TARGET_NAMESPACE, TARGET_PODS};
 use crate::terminal::{first_column, heading, note, prompt, quote};
 
 #[derive(Parser)]
@@ -31,18 +31,18 @@ async fn main() -> ExitCode {
 
 async fn demo(options: Options) -> Result<()> {
     heading("A real control plane, and two copies of one operator");
-    let cluster = stage::cluster().await?;
-    let operators = stage::operators(&cluster).await?;
+    let cluster = setup::cluster().await?;
+    let operators = setup::operators(&cluster).await?;
 
-    if let Err(error) = story(&cluster.admin(), &operators).await {
-        for Operator { pod, .. } in &operators {
+    if let Err(error) = show_features(&cluster.admin(), &operators).await {
+        for DemoPod { pod, .. } in &operators {
             eprintln!("\nThe log of {}'s agent:\n{}", pod.name(), pod.agent().log());
         }
         return Err(error);
     }
     if options.keep {
         heading("Still running. Open a shell in a pod from another terminal; Ctrl-C here removes everything");
-        for Operator { pod, .. } in &operators {
+        for DemoPod { pod, .. } in &operators {
             note(terminal::shell_command(pod)?);
         }
         std::future::pending::<()>().await;
@@ -50,7 +50,7 @@ async fn demo(options: Options) -> Result<()> {
     Ok(())
 }
 
-async fn story(admin: &Client, operators: &[Operator; 2]) -> Result<()> {
+async fn show_features(admin: &Client, operators: &[DemoPod; 2]) -> Result<()> {
     heading("The same stock kubectl, the same rights: each pod sees only its shard");
     for operator in operators {
         sees_only_its_shard(operator).await?;
@@ -61,10 +61,10 @@ async fn story(admin: &Client, operators: &[Operator; 2]) -> Result<()> {
     }
     each_shard_has_a_lock(admin, operators).await?;
     heading("A bug deletes every pod that it can find, until the breaker opens");
-    runs_away(admin, &operators[0].pod).await
+    breaker_stops_mass_deletion(admin, &operators[0].pod).await
 }
 
-async fn sees_only_its_shard(Operator { pod, namespaces, .. }: &Operator) -> Result<()> {
+async fn sees_only_its_shard(DemoPod { pod, namespaces, .. }: &DemoPod) -> Result<()> {
     for script in ["kubectl get namespaces", "kubectl get configmaps --all-namespaces"] {
         let table = prompt(pod, script).await?;
         quote(&table);
@@ -83,8 +83,8 @@ async fn takes_the_lock(pod: &Pod) -> Result<()> {
     Ok(())
 }
 
-async fn each_shard_has_a_lock(admin: &Client, operators: &[Operator]) -> Result<()> {
-    for Operator { pod, shard, .. } in operators {
+async fn each_shard_has_a_lock(admin: &Client, operators: &[DemoPod]) -> Result<()> {
+    for DemoPod { pod, shard, .. } in operators {
         let name = format!("{LOCK}---{shard}");
         let lease =
             admin.read(format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{name}")).await?;
@@ -95,11 +95,13 @@ async fn each_shard_has_a_lock(admin: &Client, operators: &[Operator]) -> Result
     Ok(())
 }
 
-async fn runs_away(admin: &Client, pod: &Pod) -> Result<()> {
-    let count = || async { admin.get(format!("/api/v1/namespaces/{VICTIM}/pods")).send().await?.names() };
+async fn breaker_stops_mass_deletion(admin: &Client, pod: &Pod) -> Result<()> {
+    let count =
+        || async { admin.get(format!("/api/v1/namespaces/{TARGET_NAMESPACE}/pods")).send().await?.names() };
     let before = count().await?.len();
-    let script =
-        format!("for p in $(kubectl -n {VICTIM} get pods -o name); do kubectl -n {VICTIM} delete $p; done");
+    let script = format!(
+        "for p in $(kubectl -n {TARGET_NAMESPACE} get pods -o name); do kubectl -n {TARGET_NAMESPACE} delete $p; done"
+    );
     let output = prompt(pod, &script).await?;
 
     let is_refusal = |line: &&str| line.contains("TooManyRequests") && line.contains("podDeletes");
@@ -111,7 +113,7 @@ async fn runs_away(admin: &Client, pod: &Pod) -> Result<()> {
 
     let after = count().await?.len();
     note(format!("In the apiserver, {after} of {before} pods survived."));
-    let expected = VICTIM_PODS - BURST;
+    let expected = TARGET_PODS - BURST;
     ensure!(after == expected && refusals.len() == expected, "the breaker should have saved {expected}");
     Ok(())
 }

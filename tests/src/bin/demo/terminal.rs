@@ -8,7 +8,7 @@ use std::io::{IsTerminal, stdout};
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result};
-use ctrlmesh_tests::{Pod, Run, sandbox};
+use ctrlmesh_tests::{Pod, RunCommand, sandbox};
 
 const BOLD: &str = "1";
 const CYAN: &str = "36";

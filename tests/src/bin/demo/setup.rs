@@ -18,11 +18,11 @@ const SHOPS: [&str; 2] = ["shop-east", "shop-west"];
 const BANKS: [&str; 2] = ["bank-north", "bank-south"];
 
 /// The namespace whose pods the runaway loop goes for.
-pub const VICTIM: &str = SHOPS[0];
-pub const VICTIM_PODS: usize = 25;
+pub const TARGET_NAMESPACE: &str = SHOPS[0];
+pub const TARGET_PODS: usize = 25;
 
 /// A pod, and the shard that it should get.
-pub struct Operator {
+pub struct DemoPod {
     pub pod: Pod,
     pub shard: &'static str,
     pub namespaces: [&'static str; 2],
@@ -45,8 +45,8 @@ pub async fn cluster() -> Result<Cluster> {
             .await?;
     }
     let spec = json!({"containers": [{"name": "web", "image": "example.com/web"}]});
-    for number in 1..=VICTIM_PODS {
-        let metadata = json!({"namespace": VICTIM, "name": format!("web-{number:02}")});
+    for number in 1..=TARGET_PODS {
+        let metadata = json!({"namespace": TARGET_NAMESPACE, "name": format!("web-{number:02}")});
         admin.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
     }
     cluster.ensure_namespace(NAMESPACE).await?;
@@ -54,10 +54,10 @@ pub async fn cluster() -> Result<Cluster> {
     Ok(cluster)
 }
 
-pub async fn operators(cluster: &Cluster) -> Result<[Operator; 2]> {
+pub async fn operators(cluster: &Cluster) -> Result<[DemoPod; 2]> {
     Ok([
-        Operator { pod: pod(cluster, "operator-0", Backend::Ebpf).await?, shard: "shops", namespaces: SHOPS },
-        Operator {
+        DemoPod { pod: pod(cluster, "operator-0", Backend::Ebpf).await?, shard: "shops", namespaces: SHOPS },
+        DemoPod {
             pod: pod(cluster, "operator-1", Backend::Iptables).await?,
             shard: "banks",
             namespaces: BANKS,

@@ -10,24 +10,28 @@ use tokio::process::Command;
 
 use super::log_tail::tail;
 use crate::cluster::Cluster;
-use crate::process::Daemon;
+use crate::process::ServerProcess;
 use crate::sandbox;
 
 const LOGS: [&str; 5] = ["containerd", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubelet"];
 
-/// It shares the control plane's network, as on any cluster of one node: so the apiserver reaches Services and pods.
-pub(super) struct Machine {
-    init: Daemon,
+/// The node's daemons. They share the control plane's network, as on any cluster of one node, so the apiserver
+/// reaches Services and pods.
+pub(super) struct NodeProcesses {
+    init: ServerProcess,
     dir: PathBuf,
     network: PathBuf,
 }
 
-impl Machine {
+impl NodeProcesses {
     pub fn boot(cluster: &Cluster, node_name: &str) -> Result<Self> {
         let control_plane = cluster.private()?;
         let dir = sandbox::scratch("node")?;
-        let this =
-            Self { init: Daemon::new("boot", &dir), dir, network: control_plane.host.namespace_path() };
+        let this = Self {
+            init: ServerProcess::new("boot", &dir),
+            dir,
+            network: control_plane.network.namespace_path(),
+        };
         let ca = this.dir.join("ca.crt");
         fs::write(&ca, cluster.ca())?;
         fs::write(this.kubeconfig(), cluster.admin_kubeconfig(&ca).to_string())?;
@@ -50,7 +54,7 @@ impl Machine {
             "--mount-proc",
         ]);
         boot.arg("bash").arg(Path::new(sandbox::CHECKOUT).join("tests/src/node/machine/boot.sh"));
-        boot.args([node_name, &control_plane.host.addresses().v4.to_string()]);
+        boot.args([node_name, &control_plane.network.addresses().v4.to_string()]);
         this.init.spawn(boot.arg(cluster.minor_version().to_string()).current_dir(&this.dir))?;
         Ok(this)
     }
@@ -93,7 +97,7 @@ impl Machine {
     }
 }
 
-impl Drop for Machine {
+impl Drop for NodeProcesses {
     fn drop(&mut self) {
         // The kernel ends every pod with the node's pid 1. The files go early only to give their memory back.
         self.init.kill();

@@ -1,4 +1,4 @@
-//! The operator's pods and their root, as an administrator changes them, and what goes wrong meanwhile.
+//! Installs and reshards the example operator as an administrator would, and disrupts it meanwhile.
 
 use std::time::Duration;
 
@@ -8,30 +8,31 @@ use anyhow::{Context, ensure};
 use ctrlmesh_api::resource::{API_VERSION, keys};
 use tokio::time::{Instant, sleep};
 
-use super::setup::Setup;
-use super::widgets::{Widgets, shard_of};
+use super::setup::ReshardSetup;
+use super::widgets::{WidgetLoad, shard_of};
 
 pub const NAMESPACE: &str = "widget-system";
 /// A shard's leader lock is this, its number, and `-normal`.
 pub const LOCK: &str = "widget-operator-lock---widgets-";
 /// Longer than a silent pod holds a handover up, with the manager's own Lease to wait for on top.
-const PATIENCE: Duration = Duration::from_secs(300);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(500);
 
-pub struct Fleet<'a> {
+/// The example operator's workload and its root.
+pub struct ShardedOperator<'a> {
     node: &'a Node,
     admin: Client,
-    setup: Setup,
+    setup: ReshardSetup,
 }
 
 /// A pod whose packets to and from the apiserver vanish.
-pub struct Cut {
+pub struct IsolatedPod {
     pub pod: String,
     address: String,
 }
 
-impl<'a> Fleet<'a> {
-    pub async fn install(node: &'a Node, setup: Setup, shards: u32) -> Result<Self> {
+impl<'a> ShardedOperator<'a> {
+    pub async fn install(node: &'a Node, setup: ReshardSetup, shards: u32) -> Result<Self> {
         node.install_chart(&[&format!("mode={}", setup.mode), "manager.replicas=1"]).await?;
         node.shell(
             "kubectl apply -f examples/operator/deploy/crd.yaml -f examples/operator/deploy/rbac.yaml
@@ -61,7 +62,7 @@ impl<'a> Fleet<'a> {
         if self.admin.read(self.workload()).await?["spec"]["replicas"].as_u64() < Some(pods.into()) {
             self.scale(pods).await?;
             let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases");
-            patiently("the new pods' agents report", async || {
+            poll_until("the new pods' agents report", async || {
                 let leases = self.admin.read(&leases).await?;
                 let reports = items(&leases["items"])
                     .filter(|it| it["metadata"]["annotations"][keys::REPORT].is_string());
@@ -75,8 +76,8 @@ impl<'a> Fleet<'a> {
     }
 
     /// Waits for the handover to `shards` to end and for each to be at work, and removes the pods that are left over.
-    pub async fn finish(&self, shards: u32, widgets: &Widgets) -> Result<()> {
-        self.until_condition(&own("shardingconfigs", "widgets"), "Settled").await?;
+    pub async fn finish(&self, shards: u32, widgets: &WidgetLoad) -> Result<()> {
+        self.until_condition(&resource_path("shardingconfigs", "widgets"), "Settled").await?;
         // A Deployment removes unready pods first, which by then are only those that have no shard.
         self.until_reconciled(widgets, shards, |_| true).await?;
         let pods = shards * self.setup.replicas;
@@ -87,12 +88,12 @@ impl<'a> Fleet<'a> {
     /// Waits until the leader of each chosen shard has reconciled its Widgets, as they are now or later.
     pub async fn until_reconciled(
         &self,
-        widgets: &Widgets,
+        widgets: &WidgetLoad,
         shards: u32,
         is_chosen: fn(u32) -> bool,
     ) -> Result<()> {
         let before = widgets.read().await?;
-        patiently(&format!("the Widgets are reconciled by {shards} shards"), async || {
+        poll_until(&format!("the Widgets are reconciled by {shards} shards"), async || {
             let widgets = widgets.read().await?;
             for shard in (1..=shards).filter(|shard| is_chosen(*shard)) {
                 let leader = self.leader(shard).await?;
@@ -112,8 +113,8 @@ impl<'a> Fleet<'a> {
     }
 
     pub async fn until_waiting_for(&self, pod: &str) -> Result<()> {
-        patiently(&format!("the root's status names {pod}"), async || {
-            let root = self.admin.read(own("shardingconfigs", "widgets")).await?;
+        poll_until(&format!("the root's status names {pod}"), async || {
+            let root = self.admin.read(resource_path("shardingconfigs", "widgets")).await?;
             ensure!(
                 items(&root["status"]["waitingFor"]).any(|it| it["podName"] == pod),
                 "{}",
@@ -126,10 +127,10 @@ impl<'a> Fleet<'a> {
 
     pub async fn inject(&self, fault: Value) -> Result<()> {
         self.apply("FaultInjection", "drill", json!({"httpFault": [fault]})).await?;
-        self.until_condition(&own("faultinjections", "drill"), "InSync").await
+        self.until_condition(&resource_path("faultinjections", "drill"), "InSync").await
     }
 
-    /// Its container starts again, and waits for the dead one's Lease to expire.
+    /// Kills the manager. Its container starts again, and waits for the dead one's Lease to expire.
     pub async fn kill_manager(&self) -> Result<()> {
         let pods = self.node.ready_pods(Node::SYSTEM, "app.kubernetes.io/component=manager", 1).await?;
         self.node
@@ -138,18 +139,19 @@ impl<'a> Fleet<'a> {
     }
 
     /// Cuts off the leader of `shard`. The kubelet still reaches it.
-    pub async fn cut_off(&self, shard: u32) -> Result<Cut> {
+    pub async fn isolate_leader(&self, shard: u32) -> Result<IsolatedPod> {
         let pod = self.leader(shard).await?;
         let address = self.node.ready_pod(NAMESPACE, &pod).await?["status"]["podIP"].take();
-        let cut = Cut { pod, address: address.as_str().context("it has no address")?.to_owned() };
-        self.firewall("--insert", &cut).await.map(|()| cut)
+        let isolated =
+            IsolatedPod { pod, address: address.as_str().context("it has no address")?.to_owned() };
+        self.firewall("--insert", &isolated).await.map(|()| isolated)
     }
 
-    pub async fn heal(&self, cut: Cut) -> Result<()> {
-        self.firewall("--delete", &cut).await
+    pub async fn reconnect(&self, isolated: IsolatedPod) -> Result<()> {
+        self.firewall("--delete", &isolated).await
     }
 
-    async fn firewall(&self, edit: &str, Cut { address, .. }: &Cut) -> Result<()> {
+    async fn firewall(&self, edit: &str, IsolatedPod { address, .. }: &IsolatedPod) -> Result<()> {
         let script = format!(
             "iptables-nft {edit} INPUT --source {address} --protocol tcp --dport 443 --jump DROP
              iptables-nft {edit} OUTPUT --destination {address} --protocol tcp --sport 443 --jump DROP"
@@ -165,7 +167,7 @@ impl<'a> Fleet<'a> {
     }
 
     async fn apply_root(&self, shards: u32) -> Result<()> {
-        let Setup { handover, workload, replicas, .. } = self.setup;
+        let ReshardSetup { handover, workload, replicas, .. } = self.setup;
         let divided = json!([{"apiGroups": ["example.com"], "resources": ["widgets"]}, {"apiGroups": [""], "resources": ["secrets"]}]);
         let root = json!({
             "prefix": "widgets",
@@ -181,7 +183,7 @@ impl<'a> Fleet<'a> {
     async fn apply(&self, kind: &str, name: &str, spec: Value) -> Result<()> {
         let mut object = resource(kind, name, spec);
         object["metadata"]["namespace"] = NAMESPACE.into();
-        patiently(&format!("the {kind} is admitted"), async || {
+        poll_until(&format!("the {kind} is admitted"), async || {
             self.admin.apply(object.clone()).await.map(drop)
         })
         .await
@@ -199,7 +201,7 @@ impl<'a> Fleet<'a> {
     }
 
     async fn until_condition(&self, path: &str, condition: &str) -> Result<()> {
-        patiently(&format!("{path} is {condition}"), async || {
+        poll_until(&format!("{path} is {condition}"), async || {
             let object = self.admin.read(path).await?;
             let status = &object["status"];
             let holds =
@@ -211,7 +213,7 @@ impl<'a> Fleet<'a> {
     }
 }
 
-fn own(resource: &str, name: &str) -> String {
+fn resource_path(resource: &str, name: &str) -> String {
     format!("/apis/{API_VERSION}/namespaces/{NAMESPACE}/{resource}/{name}")
 }
 
@@ -220,14 +222,14 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// As `eventually`, for waits that span Leases' lifetimes: for longer, and at less cost.
-async fn patiently(what: &str, attempt: impl AsyncFn() -> Result<()>) -> Result<()> {
+async fn poll_until(what: &str, attempt: impl AsyncFn() -> Result<()>) -> Result<()> {
     let started = Instant::now();
     loop {
         match attempt().await {
-            Err(_) if started.elapsed() < PATIENCE => sleep(POLL).await,
+            Err(_) if started.elapsed() < HANDOVER_TIMEOUT => sleep(POLL).await,
             outcome => {
                 println!("{:5.1?} until {what}", started.elapsed());
-                return outcome.with_context(|| format!("waited {PATIENCE:?} in vain until {what}"));
+                return outcome.with_context(|| format!("waited {HANDOVER_TIMEOUT:?} in vain until {what}"));
             }
         }
     }

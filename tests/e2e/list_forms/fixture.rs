@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use ctrlmesh_tests::{Backend, Cluster, Pod, Result, Value, json};
 
-/// A resource whose objects the scene has made.
+/// A resource whose objects the fixture has made.
 pub struct Resource {
     /// Its path across all namespaces.
     pub path: String,
@@ -13,7 +13,7 @@ pub struct Resource {
     pub after: String,
 }
 
-pub struct Scene {
+pub struct ShardedListFixture {
     pub cluster: Cluster,
     pub pod: Pod,
     pub resources: Vec<Resource>,
@@ -21,7 +21,7 @@ pub struct Scene {
     mine: String,
 }
 
-impl Scene {
+impl ShardedListFixture {
     /// Makes a built-in and a custom resource's history. It starts with a foreign object, and ends
     /// with the only deletion in the shard. Each object has an annotation of `padding` bytes.
     pub async fn new(padding: usize) -> Result<Self> {

@@ -1,4 +1,4 @@
-//! What goes wrong in a trial, and in which order.
+//! The disruptions of a chaos test, and their order.
 
 use std::io::{self, Read};
 use std::time::{Duration, Instant, SystemTime};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use super::Trial;
+use super::ChaosTest;
 use super::shards::{SHARDS, policy};
 use crate::manifest::PROTOBUF;
 use crate::{Cluster, Pod, eventually};
@@ -17,36 +17,36 @@ const SEED: &str = "CTRLMESH_SEED";
 /// Over the 35 s after which the agent gives its connections up.
 const LONG_SILENCE: Duration = Duration::from_secs(40);
 
-/// One thing that goes wrong, and comes right again. A number is the shard whose pod it strikes.
+/// A temporary failure. The first number, if any, is the shard whose pod it affects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// SIGKILL, and a start half a second later.
+pub enum Disruption {
+    /// The agent gets SIGKILL, and is started half a second later.
     AgentKilled(usize),
-    /// SIGKILL, and a start.
+    /// The apiserver gets SIGKILL, and is started again.
     ApiserverRestarts,
-    /// Likewise, under a running apiserver.
+    /// etcd gets SIGKILL, and is started again, under a running apiserver.
     EtcdRestarts,
-    /// Up to its latest revision.
+    /// etcd is compacted up to its latest revision.
     EtcdCompacted,
-    /// All between the pods and the apiserver, for this long.
+    /// All packets between the pods and the apiserver are dropped for this long.
     PacketsVanish(Duration),
     /// Every pod gets a new token, and the old one is revoked.
     TokenRotates,
     /// The apiserver restarts under a new CA, which the pods get only afterwards.
     CaRotates,
-    /// The file is damaged in one of several ways, and the agent restarts before it is mended.
+    /// The policy file is damaged in one of four ways, and the agent restarts before it is repaired.
     PolicyCorrupted(usize, u8),
-    /// No byte is free in it, while the agent restarts, takes an edit and is asked for a large list.
+    /// The state directory is full while the agent restarts, takes an edit and is asked for a large list.
     StateDirectoryFills(usize),
 }
 
-impl Fault {
-    /// Every fault once in each round, in an order that follows from `seed`. In every second round, packets vanish
+impl Disruption {
+    /// Every disruption once in each round, in an order that follows from `seed`. In every second round, packets vanish
     /// for longer than the agent waits for them.
-    pub fn plan(seed: u64, rounds: usize) -> Vec<Self> {
+    pub fn schedule(seed: u64, rounds: usize) -> Vec<Self> {
         let mut random = Rng::with_seed(seed);
         let round = |number: usize| {
-            let mut faults = [
+            let mut disruptions = [
                 Self::AgentKilled(random.usize(..SHARDS)),
                 Self::ApiserverRestarts,
                 Self::EtcdRestarts,
@@ -57,8 +57,8 @@ impl Fault {
                 Self::PolicyCorrupted(random.usize(..SHARDS), random.u8(..4)),
                 Self::StateDirectoryFills(number % SHARDS),
             ];
-            random.shuffle(&mut faults);
-            faults
+            random.shuffle(&mut disruptions);
+            disruptions
         };
         (0..rounds).flat_map(round).collect()
     }
@@ -77,56 +77,56 @@ impl Fault {
     }
 }
 
-impl Trial {
-    /// A trial on a cluster of its own. Each shard has too much for its protobuf list to be held in memory.
-    pub async fn ready_for_faults(seed: u64) -> Result<Self> {
-        let mut trial = Self::start(&Cluster::start().await?, seed, |shard| policy(&[shard], &[])).await?;
-        for namespace in &trial.namespaces {
-            trial.plant(namespace, "ballast", 750_000).await?;
+impl ChaosTest {
+    /// Starts a test on a cluster of its own. Each shard has too much for its protobuf list to be held in memory.
+    pub async fn on_private_cluster(seed: u64) -> Result<Self> {
+        let mut chaos = Self::start(&Cluster::start().await?, seed, |shard| policy(&[shard], &[])).await?;
+        for namespace in &chaos.namespaces {
+            chaos.create_config_map(namespace, "ballast", 750_000).await?;
         }
-        trial.catch_up().await?;
-        Ok(trial)
+        chaos.catch_up().await?;
+        Ok(chaos)
     }
 
-    /// Brings `fault` about, and returns once it is over.
-    pub async fn suffer(&mut self, fault: Fault) -> Result<()> {
-        match fault {
-            Fault::AgentKilled(shard) => {
+    /// Causes `disruption`, and returns once it is over.
+    pub async fn disrupt(&mut self, disruption: Disruption) -> Result<()> {
+        match disruption {
+            Disruption::AgentKilled(shard) => {
                 self.pod(shard).agent().kill();
                 sleep(Duration::from_millis(500)).await;
                 self.pod(shard).agent().start().await
             }
-            Fault::ApiserverRestarts => self.cluster.restart_apiserver().await,
-            Fault::EtcdRestarts => self.cluster.restart_etcd().await,
-            Fault::EtcdCompacted => self.cluster.compact_etcd().await,
-            Fault::PacketsVanish(time) => {
+            Disruption::ApiserverRestarts => self.cluster.restart_apiserver().await,
+            Disruption::EtcdRestarts => self.cluster.restart_etcd().await,
+            Disruption::EtcdCompacted => self.cluster.compact_etcd().await,
+            Disruption::PacketsVanish(time) => {
                 self.cluster.black_hole().await?;
                 sleep(time).await;
                 self.cluster.heal().await
             }
-            Fault::TokenRotates => self.rotate_tokens().await,
-            Fault::CaRotates => {
+            Disruption::TokenRotates => self.rotate_tokens().await,
+            Disruption::CaRotates => {
                 self.cluster.rotate_ca().await?;
-                let mut pods = self.members.iter().map(|member| &member.pod);
+                let mut pods = self.shard_pods.iter().map(|shard_pod| &shard_pod.pod);
                 pods.try_for_each(|pod| pod.set_credentials(&pod.token()?, &self.cluster.ca()))
             }
-            Fault::PolicyCorrupted(shard, way) => self.corrupt_policy(shard, way).await,
-            Fault::StateDirectoryFills(shard) => self.fill_state_directory(shard).await,
+            Disruption::PolicyCorrupted(shard, damage_kind) => self.corrupt_policy(shard, damage_kind).await,
+            Disruption::StateDirectoryFills(shard) => self.fill_state_directory(shard).await,
         }
-        .with_context(|| format!("in {fault:?}"))
+        .with_context(|| format!("in {disruption:?}"))
     }
 
     async fn rotate_tokens(&mut self) -> Result<()> {
-        for member in &mut self.members {
-            let new = eventually("a token is issued", || member.pod.take_revocable_token()).await?;
-            self.cluster.admin().remove(&std::mem::replace(&mut member.token_secret, new)).await?;
+        for shard_pod in &mut self.shard_pods {
+            let new = eventually("a token is issued", || shard_pod.pod.take_revocable_token()).await?;
+            self.cluster.admin().remove(&std::mem::replace(&mut shard_pod.token_secret, new)).await?;
         }
         Ok(())
     }
 
-    async fn corrupt_policy(&mut self, shard: usize, way: u8) -> Result<()> {
+    async fn corrupt_policy(&mut self, shard: usize, damage_kind: u8) -> Result<()> {
         let good = policy(&[shard], &[]);
-        let damaged = match way {
+        let damaged = match damage_kind {
             0 => good.as_bytes()[..good.len() - 20].to_vec(),
             1 => good.replace("limits", "limit").into(),
             2 => good.bytes().map(|byte| byte ^ 0x80).collect(),
