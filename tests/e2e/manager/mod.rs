@@ -14,6 +14,8 @@ mod relist;
 mod rollout;
 mod shadows;
 mod slots;
+mod stored_formats;
+mod stored_formats;
 mod unmeshed;
 
 use anyhow::{Context, ensure};
