@@ -15,7 +15,6 @@ mod rollout;
 mod shadows;
 mod slots;
 mod stored_formats;
-mod stored_formats;
 mod unmeshed;
 
 use anyhow::{Context, ensure};
