@@ -34,6 +34,8 @@ mod sidecar;
 mod socket;
 mod state;
 mod stuck;
+#[cfg(test)]
+mod testing;
 mod tls;
 mod upload;
 mod upstream;

@@ -7,6 +7,8 @@
 mod fence;
 pub mod relist;
 mod shard;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use self::fence::HandoverFence;

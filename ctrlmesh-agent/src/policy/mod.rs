@@ -4,6 +4,8 @@ mod health;
 mod in_force;
 mod shadow;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use self::health::PolicyHealth;
 pub use self::in_force::InForce;

@@ -127,3 +127,6 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut content)?;
     Ok(content)
 }
+
+#[cfg(test)]
+mod tests;

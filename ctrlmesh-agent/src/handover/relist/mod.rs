@@ -5,6 +5,8 @@
 
 mod request;
 mod state;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use self::request::RelistCheck;

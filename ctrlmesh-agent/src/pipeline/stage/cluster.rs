@@ -80,3 +80,6 @@ fn learn_version(call: &Call, health: Arc<ClusterHealthTable>) {
     };
     tokio::spawn(timeout(VERSION_TIMEOUT, learn));
 }
+
+#[cfg(test)]
+mod tests;

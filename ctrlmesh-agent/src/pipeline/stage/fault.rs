@@ -45,3 +45,6 @@ pub async fn after_commit(outcome: Outcome, failure: Option<Refusal>) -> Outcome
     while body.frame().await.transpose()?.is_some() {}
     Err(failure)
 }
+
+#[cfg(test)]
+mod tests;

@@ -46,3 +46,6 @@ impl Scan {
         Err(Refusal::PodCa)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,6 +3,8 @@
 mod charge;
 mod cost;
 mod shadow;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::fmt::Display;

@@ -5,6 +5,8 @@
 
 mod questions;
 mod shared_write;
+#[cfg(test)]
+mod tests;
 
 use std::pin::Pin;
 use std::time::Instant;

@@ -6,6 +6,8 @@ mod identify;
 mod peering;
 mod rename;
 mod send;
+#[cfg(test)]
+mod tests;
 mod unlisted;
 
 pub use self::identify::identify;

@@ -1,0 +1,234 @@
+//! A meshed pod in front of a [`FakeApiserver`], whose operator is played by the test.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use ctrlmesh_api::pod::PodIdentity;
+use ctrlmesh_handover::holding::Holding;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::orders::{Fence, Progress};
+use ctrlmesh_handover::report::{Orders, Report};
+use ctrlmesh_init::{Credentials, Volumes};
+use ctrlmesh_pod::installation::Installation;
+use ctrlmesh_policy::Policy;
+use ctrlmesh_policy::cache::Obstacles;
+use ctrlmesh_policy::pod_ca::Fingerprint;
+use futures_util::FutureExt;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::sync::Notify;
+
+use super::apiserver::FakeApiserver;
+use crate::breakers::Breakers;
+use crate::call::Route;
+use crate::clusters::Clusters;
+use crate::handover::relist::Relists;
+use crate::handover::{HandoverFence, ShardHolder};
+use crate::inbound::Handler;
+use crate::metrics::Metrics;
+use crate::pipeline::ApiserverHandler;
+use crate::pod::Pod;
+use crate::policy::PolicyStore;
+use crate::state::StateDir;
+use crate::tls;
+use crate::upstream::Resolver;
+
+/// The pod `operator-0` in the namespace `system`, with the label `app: operator`.
+pub struct TestPod {
+    pub pod: Arc<Pod>,
+    pub apiserver: FakeApiserver,
+    /// The pod's private CA, as PEM.
+    pub authority: String,
+    dir: Arc<TempDir>,
+}
+
+/// What the operator is answered.
+#[derive(Debug)]
+pub struct OperatorReply {
+    pub code: u16,
+    /// Null unless it is one JSON document.
+    pub body: Value,
+}
+
+impl TestPod {
+    /// A pod with a policy file that holds `policy`.
+    pub async fn with(policy: &str) -> Self {
+        let pod = Self::without_policy().await;
+        pod.apply(policy);
+        pod
+    }
+
+    /// A pod whose policy file has yet to be read.
+    pub async fn without_policy() -> Self {
+        Self::open(Arc::new(TempDir::new().unwrap()), FakeApiserver::start().await, false)
+    }
+
+    /// A pod under the manager that knows `policy`, and has no orders yet.
+    pub async fn managed(policy: &str) -> Self {
+        let pod = Self::open(Arc::new(TempDir::new().unwrap()), FakeApiserver::start().await, true);
+        pod.apply(policy);
+        pod
+    }
+
+    /// A pod under the manager that holds the shard in `policy`, and has renewed its Lease.
+    pub async fn running(policy: &str) -> Self {
+        let pod = Self::managed(policy).await;
+        pod.order(policy, Fence::Open);
+        pod.renew();
+        pod
+    }
+
+    /// The same pod under a new agent process, which has only the state directory and no policy yet.
+    pub fn restart(self) -> Self {
+        Self::open(self.dir, self.apiserver, self.pod.fence.is_some())
+    }
+
+    /// Puts a pod together as [`Pod::open`] does, but with no TLS to the apiserver.
+    fn open(dir: Arc<TempDir>, apiserver: FakeApiserver, is_managed: bool) -> Self {
+        let (state, home) = (StateDir::new(dir.path().to_owned()), apiserver.upstream());
+        let installation = json!({"version": 1, "backend": "ebpf", "apiserver": []});
+        let installation: Installation = serde_json::from_value(installation).unwrap();
+        let Credentials { authority, certificate, key } = Credentials::mint("test", ["localhost"]).unwrap();
+        let (shard, changed) = (ShardHolder::open(state.clone()).unwrap(), Arc::new(Notify::new()));
+        let breakers = Arc::new(Breakers::open(state.clone(), changed.clone()));
+        let fence = is_managed.then(|| {
+            let fence =
+                HandoverFence::open(state.clone(), "system", shard.held(), home.clone(), changed.clone());
+            Arc::new(fence.unwrap())
+        });
+        let relists =
+            Relists::open(state.clone(), changed.clone(), "system", shard.held().is_some()).unwrap();
+        let intercepts = installation.intercepts.clone();
+        let policy =
+            PolicyStore::open(identity(), state.clone(), intercepts, shard, breakers.clone(), fence.clone());
+        let (leadership, stuck, drain) = Default::default();
+        let pod = Pod {
+            identity: tls::identity(certificate.as_bytes(), key.as_bytes()).unwrap(),
+            private_ca: Some(Arc::new(Fingerprint::of(authority.as_bytes()).unwrap())),
+            volumes: Volumes([].into()),
+            resolver: Arc::new(Resolver::new(None, &[])),
+            home: Route::to(home),
+            clusters: Arc::new(Clusters::new(&installation.intercepts)),
+            policy: policy.unwrap(),
+            metrics: Metrics::new(),
+            report_changed: changed,
+            budget: None,
+            state,
+            installation,
+            breakers,
+            fence,
+            relists,
+            leadership,
+            stuck,
+            drain,
+        };
+        Self { pod: Arc::new(pod), apiserver, authority, dir }
+    }
+
+    /// Replaces the policy.
+    pub fn apply(&self, policy: &str) {
+        self.pod
+            .policy
+            .apply(ctrlmesh_policy::load(policy.as_bytes()).unwrap(), Obstacles::default())
+            .unwrap();
+    }
+
+    /// Has the manager order the pod to hold the shard in `policy`, behind `fence`.
+    pub fn order(&self, policy: &str, fence: Fence) {
+        let hold = Some(holding(policy));
+        let handover = Progress { held: hold.clone(), ..Progress::default() };
+        let lease = AgentLease {
+            report: Some(Report { handover, ..Report::default() }),
+            orders: Some(Orders { hold, fence, switch: true, ..Orders::default() }),
+            ..AgentLease::default()
+        };
+        self.pod.policy.obey(&lease, &self.pod.relists).unwrap();
+    }
+
+    /// Has the apiserver accept a renewal of the pod's Lease.
+    pub fn renew(&self) {
+        self.pod.fence.as_ref().unwrap().renewed(&self.progress(), Instant::now());
+    }
+
+    /// What the pod would report of its handover.
+    pub fn progress(&self) -> Progress {
+        self.pod.fence.as_ref().unwrap().lock().progress(Instant::now())
+    }
+
+    /// The tokens left to the policy's first rule.
+    pub fn tokens(&self) -> u32 {
+        self.pod.breakers.snapshot(0)[0].tokens.unwrap()
+    }
+
+    /// Sends a request with no body. `line` is a method and a target, as `GET /version`.
+    pub async fn send(&self, line: &str) -> OperatorReply {
+        self.send_request(Self::request(line, &Value::Null)).await
+    }
+
+    pub async fn send_json(&self, line: &str, body: &Value) -> OperatorReply {
+        self.send_request(Self::request(line, body)).await
+    }
+
+    pub async fn send_request(&self, request: Request<Full<Bytes>>) -> OperatorReply {
+        let (head, body) = self.begin(request).await.into_parts();
+        let body = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap_or_default();
+        OperatorReply { code: head.status.as_u16(), body }
+    }
+
+    /// A request with the operator's token. A null `body` is none.
+    pub fn request(line: &str, body: &Value) -> Request<Full<Bytes>> {
+        let (method, target) = line.split_once(' ').unwrap();
+        let request = Request::builder().method(method).uri(target).header(AUTHORIZATION, "Bearer operator");
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        request.header(CONTENT_TYPE, "application/json").body(body.into()).unwrap()
+    }
+
+    /// Takes `request` through the whole pipeline. Its connection is in memory, so it suits a paused clock.
+    async fn begin(&self, request: Request<Full<Bytes>>) -> Response<Incoming> {
+        let (operator, agent) = tokio::io::duplex(16 << 10);
+        let handler = Arc::new(ApiserverHandler { pod: self.pod.clone(), caller: None });
+        let service = service_fn(move |request| handler.clone().handle(request).map(Ok::<_, Infallible>));
+        tokio::spawn(
+            hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(agent), service),
+        );
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(operator)).await.unwrap();
+        tokio::spawn(connection);
+        sender.send_request(request).await.unwrap()
+    }
+}
+
+impl OperatorReply {
+    /// Asserts that this is a `Status` with `code`, whose message has `words`.
+    #[track_caller]
+    pub fn assert_refused(&self, code: u16, words: &str) {
+        let message = self.body["message"].as_str().unwrap_or_default();
+        assert!(self.code == code && message.contains(words), "expected {code} with {words:?}, got {self:?}");
+    }
+
+    /// The names of a list's objects.
+    #[track_caller]
+    pub fn names(&self) -> Vec<&str> {
+        let items = self.body["items"].as_array().unwrap_or_else(|| panic!("{self:?} is no list"));
+        items.iter().map(|item| item["metadata"]["name"].as_str().unwrap()).collect()
+    }
+}
+
+fn identity() -> PodIdentity {
+    let labels = [("app".to_owned(), "operator".to_owned())].into();
+    PodIdentity { name: "operator-0".to_owned(), namespace: "system".to_owned(), labels }
+}
+
+/// The shard that `policy` gives a [`TestPod`].
+pub fn holding(policy: &str) -> Holding {
+    let resources = ctrlmesh_policy::load(policy.as_bytes()).unwrap();
+    Holding::of(&Policy::compile(&resources, &identity()).unwrap().assignment).unwrap()
+}
