@@ -29,11 +29,7 @@ pub struct Connection {
 impl Pool {
     /// Takes out a connection that is between requests. [`Self::send`] or [`Self::add`] puts it back.
     pub fn take_idle(&self) -> Option<Connection> {
-        let (mut connections, mut idle) = (self.lock(), 0);
-        connections.retain(|it| {
-            idle += usize::from(it.sender.is_ready());
-            !it.sender.is_closed() && (idle <= MAX_IDLE || !it.sender.is_ready())
-        });
+        let mut connections = self.trimmed();
         let position = connections.iter().position(|it| it.sender.is_ready())?;
         Some(connections.remove(position))
     }
@@ -74,11 +70,21 @@ impl Pool {
     }
 
     fn put(&self, connection: Connection) {
-        let mut connections = self.lock();
+        let mut connections = self.trimmed();
         if connections.len() >= MAX_CONNECTIONS {
             connections.remove(0);
         }
         connections.push(connection);
+    }
+
+    /// Locks the pool, and lets go of the connections that are closed, or idle and past [`MAX_IDLE`].
+    fn trimmed(&self) -> MutexGuard<'_, Vec<Connection>> {
+        let (mut connections, mut idle) = (self.lock(), 0);
+        connections.retain(|it| {
+            idle += usize::from(it.sender.is_ready());
+            !it.sender.is_closed() && (idle <= MAX_IDLE || !it.sender.is_ready())
+        });
+        connections
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<Connection>> {
@@ -108,3 +114,6 @@ fn in_origin_form(mut head: Request<()>) -> Request<()> {
     *head.uri_mut() = head.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
     head
 }
+
+#[cfg(test)]
+mod tests;
