@@ -3,6 +3,8 @@
 pub mod canary;
 pub mod narrow;
 mod page;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -100,11 +102,16 @@ impl ShardStage<'_> {
 /// request is sent once for each, narrowed to its name: that needs no `delete` permission, and keeps the options.
 async fn delete_each(call: &mut Call, request: &RequestInfo, shard: &Shard, view: View) -> Outcome {
     let mut pages = Pages::new(call, Some(view), Detail::Metadata)?;
+    let mut has_deleted = false;
     loop {
         let objects = match pages.next_or_error_reply().await {
             Ok(Some(objects)) => objects,
             Ok(None) => return Ok(respond::success()),
             Err(EarlyReply::Answered(reply)) => return Ok(reply.map(body::full)),
+            // The caller must not be told that nothing was sent.
+            Err(EarlyReply::Refused(Refusal::Unreachable(why))) if has_deleted => {
+                return Err(Refusal::Interrupted(why));
+            }
             Err(EarlyReply::Refused(refusal)) => return Err(refusal),
         };
         let is_own = |name: &&String| !shard.fences_writes() || shard.permission(request, name).is_granted();
@@ -119,6 +126,7 @@ async fn delete_each(call: &mut Call, request: &RequestInfo, shard: &Shard, view
             if !reply.status().is_success() {
                 return Ok(reply.map(body::full));
             }
+            has_deleted = true;
         }
     }
 }
