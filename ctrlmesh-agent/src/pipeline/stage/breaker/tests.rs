@@ -115,6 +115,13 @@ async fn a_pause_stops_writes_but_neither_reads_nor_leases() {
 }
 
 #[tokio::test]
+async fn a_pause_spares_the_callers_own_dry_run() {
+    let (pod, dry_run) = (TestPod::with(&writes("Paused")).await, format!("{UPDATE}?dryRun=All"));
+    pod.send_json(&dry_run, &object("east/web")).await;
+    assert_eq!(pod.apiserver.lines(), [dry_run]);
+}
+
+#[tokio::test]
 async fn under_dry_run_a_delete_is_one_in_its_body_too() {
     let (pod, delete) = (TestPod::with("").await, "DELETE /api/v1/namespaces/east/pods/web");
     pod.apply(&writes("DryRun"));
