@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ctrlmesh_handover::report::Sighting;
-use ctrlmesh_wire::cluster::{ClusterId, HOME, MOST_CLUSTERS};
+use ctrlmesh_wire::cluster::{ClusterId, MOST_CLUSTERS};
 
 /// How long a version is taken to hold, unless the cluster goes away meanwhile.
 const VERSION_LIFETIME: Duration = Duration::from_secs(300);

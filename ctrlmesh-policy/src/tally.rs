@@ -1,7 +1,6 @@
 //! Sums up an agent's requests into the [`Tally`] by which a rollout judges a revision.
 
 use ctrlmesh_api::resource::Tally;
-use ctrlmesh_wire::cluster::ClusterId;
 
 use crate::activity::{Activity, DRY_RUN, FORWARDED, Requests};
 
@@ -55,7 +54,7 @@ mod tests {
             ("delete", "", "pods", 429, paused, 64),
         ];
         let requests = requests.map(|(verb, group, resource, code, outcome, count)| Requests {
-            cluster: ClusterId::Home,
+            cluster: Default::default(),
             verb: verb.into(),
             group: group.into(),
             resource: resource.into(),

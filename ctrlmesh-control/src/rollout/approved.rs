@@ -5,7 +5,6 @@
 //! the one that is left over is never served, and is replaced.
 
 use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
-use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::{RolloutStatus, ShardingConfig, keys};
 use ctrlmesh_api::root::{self, Target};
 use ctrlmesh_policy::observed::Observed;

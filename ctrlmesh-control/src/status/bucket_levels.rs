@@ -72,5 +72,5 @@ fn levels_in(breaker: &CircuitBreaker, lease: &AgentLease, report: &Report) -> V
 }
 
 fn key(it: &KeptLevel) -> (&str, &str, Option<&str>, Option<&str>) {
-    (&it.level.rule, &it.level.cluster, it.shard.as_deref(), it.workload.as_deref())
+    (&it.level.rule, it.level.cluster.stored(), it.shard.as_deref(), it.workload.as_deref())
 }

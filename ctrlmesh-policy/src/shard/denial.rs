@@ -71,6 +71,6 @@ pub fn shared_entry(request: &RequestInfo, more: &str) -> String {
         "" => String::new(),
         value => format!(", {field}: [{value:?}]"),
     };
-    let (namespaces, clusters) = (list("namespaces", namespace), list("clusters", cluster));
+    let (namespaces, clusters) = (list("namespaces", namespace), list("clusters", cluster.other().unwrap_or_default()));
     format!("{{apiGroups: [{group:?}], resources: [{resource}]{namespaces}{clusters}{more}}}")
 }

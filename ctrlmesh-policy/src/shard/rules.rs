@@ -114,7 +114,7 @@ impl CompiledLimit {
 
     /// Whether the limit divides by anything but real labels.
     pub fn is_keyed(&self) -> bool {
-        self.has_computed_keys() || !self.on_cluster.is_home()
+        self.has_computed_keys() || !self.on_cluster.is_empty()
     }
 }
 

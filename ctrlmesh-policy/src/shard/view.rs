@@ -159,7 +159,7 @@ impl View {
         let mut limits = self.limits.iter().filter_map(|(index, _)| self.rules.limits.get((*index)?));
         !self.limits.is_empty()
             && limits
-                .all(|it| !it.on_cluster.is_home() && !it.has_computed_keys() && it.on_labels.is_empty())
+                .all(|it| !it.on_cluster.is_empty() && !it.has_computed_keys() && it.on_labels.is_empty())
     }
 
     pub(super) fn kind(&self) -> ResourceClass {

@@ -5,9 +5,9 @@ use std::ops::Range;
 use ctrlmesh_api::resource::keys::POD_TEMPLATE_HASH;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::{LabelSelector, Labels};
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::activity::_::_serde::Deserialize;
 use crate::breaker::time::Time;
 use super::prepaid::{Kept, Prepaid, namespace_digest};
 use super::removal::Removal;

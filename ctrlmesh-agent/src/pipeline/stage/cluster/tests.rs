@@ -30,7 +30,7 @@ async fn a_gateway_that_the_pod_names_needs_no_header() {
         let head = Request::get(format!("https://localhost{prefix}/api/v1/pods")).body(()).unwrap();
         let mut call = Call::of(head, Payload::Whole(Bytes::new()), pod.pod.home.clone());
         super::route(&clusters, &mut call, None).unwrap();
-        assert_eq!([call.path(), &call.route.prefix, &call.route.cluster], ["/api/v1/pods", prefix, cluster]);
+        assert_eq!([call.path(), &call.route.prefix, call.route.cluster.stored()], ["/api/v1/pods", prefix, cluster]);
     }
 }
 
@@ -61,6 +61,6 @@ async fn a_cluster_is_unreachable_from_its_gateways_503_until_its_next_answer() 
     for (code, is_missed) in [(503, true), (200, false)] {
         pod.apiserver.on(&format!("GET {GATEWAY}/api/v1/pods"), code, json!({}));
         pod.send_request(through_gateway("GET", "/api/v1/pods")).await;
-        assert_eq!(pod.pod.clusters.health.is_missed("edge"), is_missed, "after a {code}");
+        assert_eq!(pod.pod.clusters.health.is_missed(&"edge".to_owned().into()), is_missed, "after a {code}");
     }
 }
