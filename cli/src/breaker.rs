@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
-use ctrlmesh_api::resource::{CircuitBreaker, TriggerPolicy, Writes, keys};
+use ctrlmesh_api::resource::{CircuitBreaker, TriggerPolicy, WriteMode, keys};
 use ctrlmesh_inspect::confirmation::ExpectedChange;
 use ctrlmesh_policy::breaker::{backlog_word, takes_backlog};
 use k8s_openapi::jiff::Timestamp;
@@ -80,7 +80,7 @@ impl BreakerCommand {
         outcome.notes.extend(
             forced.map(|it| format!("rule {} stays open: its triggerPolicy is ForceOpened", it.name)),
         );
-        if breaker.spec.writes == Writes::Paused {
+        if breaker.spec.writes == WriteMode::Paused {
             outcome
                 .notes
                 .push(format!("writes stay paused until `ctrlmesh resume cbk/{name} -n {namespace}`"));

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use ctrlmesh_inspect::check::FileProblem;
-use ctrlmesh_wire::problem::Severity;
+use ctrlmesh_wire::problem::ProblemSeverity;
 use serde_json::json;
 
 use crate::files::{self, FileArgs};
@@ -33,7 +33,8 @@ pub struct CheckCommand {
 impl CheckCommand {
     pub fn run(self) -> Result<ExitCode> {
         let report = files::check(&self.files.paths());
-        let (errors, warnings) = (report.count(Severity::Error), report.count(Severity::Warning));
+        let (errors, warnings) =
+            (report.count(ProblemSeverity::Error), report.count(ProblemSeverity::Warning));
         let resources: Vec<_> = report.resources.titles().collect();
         match self.output {
             OutputFormat::Json => output::print_json(

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Args;
 use ctrlmesh_api::resource::{CircuitBreaker, GoDuration};
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_inspect::confirmation::{ExpectedChange, PodConfirmation, confirmations};
 use kube::{Client, ResourceExt};
 use serde_json::json;
@@ -31,7 +31,7 @@ pub struct ConfirmationArgs {
 /// What came of a change to a CircuitBreaker.
 pub struct ChangeOutcome {
     /// The namespace as it was last seen.
-    pub snapshot: Namespace,
+    pub snapshot: NamespaceSnapshot,
     /// Whether each selected pod has confirmed the change.
     pub pods: Vec<PodConfirmation>,
     /// What the person should know.

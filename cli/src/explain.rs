@@ -11,7 +11,7 @@ use ctrlmesh_inspect::explain::{
     ExplainResult, OutboundCallToExplain, PodGroupExplanation, RequestToExplain, ShardExplanation,
     ShardVisibility, explain, explain_outbound,
 };
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_wire::cluster::HOME;
 use ctrlmesh_wire::selector::Labels;
 
@@ -91,7 +91,7 @@ impl ExplainCommand {
         Ok(explain_outbound(&resources, &question, self.pod(&resources)?.as_ref())?)
     }
 
-    fn pod(&self, resources: &Resources) -> Result<Option<PodIdentity>> {
+    fn pod(&self, resources: &PolicyResources) -> Result<Option<PodIdentity>> {
         if self.pod.is_none() && self.pod_labels.is_none() && self.pod_namespace.is_none() {
             return Ok(None);
         }

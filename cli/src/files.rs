@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
-use ctrlmesh_inspect::check::Review;
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_inspect::check::PolicyCheckReport;
+use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_wire::manifest::MAX_FILE_BYTES;
-use ctrlmesh_wire::problem::Severity;
+use ctrlmesh_wire::problem::ProblemSeverity;
 
 /// The files that a command is given, as arguments or with `-f` as for kubectl.
 #[derive(Args)]
@@ -31,8 +31,8 @@ impl FileArgs {
 }
 
 /// Checks the files together.
-pub fn check(paths: &[PathBuf]) -> Review {
-    Review::of(contents(paths))
+pub fn check(paths: &[PathBuf]) -> PolicyCheckReport {
+    PolicyCheckReport::of(contents(paths))
 }
 
 /// Each file's name, and what it holds or why it cannot be read.
@@ -44,9 +44,9 @@ pub fn contents(paths: &[PathBuf]) -> impl Iterator<Item = (String, Result<Vec<u
 }
 
 /// The resources in the files. Fails if the files have an error.
-pub fn resources(paths: &[PathBuf]) -> Result<Resources> {
+pub fn resources(paths: &[PathBuf]) -> Result<PolicyResources> {
     let report = check(paths);
-    let mut errors = report.findings.iter().filter(|it| it.problem.severity == Severity::Error);
+    let mut errors = report.findings.iter().filter(|it| it.problem.severity == ProblemSeverity::Error);
     match (errors.next(), errors.count()) {
         (None, _) => Ok(report.resources),
         (Some(first), 0) => bail!("{}: {}", first.file, first.problem),

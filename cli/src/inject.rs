@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_pod::inject::{self, Settings, Stage};
+use ctrlmesh_pod::inject::{self, InjectionSettings, InjectionStage};
 use serde_json::Value;
 
 use crate::files::{self, FileArgs};
@@ -25,7 +25,7 @@ pub struct InjectCommand {
     #[command(flatten)]
     files: FileArgs,
     /// The ctrlmesh image
-    #[arg(long, default_value_t = Settings::default().image)]
+    #[arg(long, default_value_t = InjectionSettings::default().image)]
     image: String,
     /// What redirects the pods, unless their own label or annotation says
     #[arg(long, default_value = "auto", value_parser = ["auto", "ebpf", "iptables"])]
@@ -43,11 +43,11 @@ pub struct InjectCommand {
 
 impl InjectCommand {
     pub fn run(self) -> Result<ExitCode> {
-        let settings = Settings {
+        let settings = InjectionSettings {
             image: self.image.clone(),
             backend: serde_json::from_value(self.backend.as_str().into())?,
             native_sidecar: Some(!self.no_native_sidecar),
-            ..Settings::default()
+            ..InjectionSettings::default()
         };
         let (mut objects, mut injected) = (Vec::new(), 0);
         for (name, content) in files::contents(&self.files.paths()) {
@@ -71,14 +71,14 @@ impl InjectCommand {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn inject_pod(&self, pod: &mut Value, settings: &Settings, title: &str) -> Result<()> {
+    fn inject_pod(&self, pod: &mut Value, settings: &InjectionSettings, title: &str) -> Result<()> {
         // The ConfigMap is named in an annotation, so that the webhook too knows that the manager does not control
         // this pod.
         let annotated = match &self.policy_config_map {
             Some(name) => inject::annotated(pod.take(), keys::POLICY_CONFIG_MAP, name),
             None => pod.take(),
         };
-        let injected = inject::inject(annotated, settings, Stage::Manifest)?;
+        let injected = inject::inject(annotated, settings, InjectionStage::Manifest)?;
         injected.warnings.iter().for_each(|warning| output::warn(&format!("{title}: {warning}")));
         if injected.patch.is_empty() {
             output::warn(&format!("{title} is injected already, and is left as it is"));

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use ctrlmesh_wire::problem::Severity;
+use ctrlmesh_wire::problem::ProblemSeverity;
 use serde::Serialize;
 use serde_json::json;
 
@@ -69,10 +69,10 @@ pub fn warn(text: &str) {
 }
 
 /// The style and the word that introduce a problem of this severity.
-pub fn severity_label(severity: Severity) -> (Style, &'static str) {
+pub fn severity_label(severity: ProblemSeverity) -> (Style, &'static str) {
     match severity {
-        Severity::Error => (BAD, "error"),
-        Severity::Warning => (WARNING, "warning"),
+        ProblemSeverity::Error => (BAD, "error"),
+        ProblemSeverity::Warning => (WARNING, "warning"),
     }
 }
 

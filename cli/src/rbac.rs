@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use ctrlmesh_api::resource::LockSpec;
-use ctrlmesh_policy::breaker::Guards;
-use ctrlmesh_policy::lock::Locks;
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::breaker::BreakerRules;
+use ctrlmesh_policy::lock::LeaderLocks;
+use ctrlmesh_policy::resources::PolicyResources;
 use serde_json::{Value, json};
 
 use crate::files::{self, FileArgs};
@@ -105,9 +105,9 @@ impl RbacCommand {
     }
 }
 
-fn renamed_locks(resources: &Resources) -> BTreeMap<RoleKey, RenamedLocksByResource> {
+fn renamed_locks(resources: &PolicyResources) -> BTreeMap<RoleKey, RenamedLocksByResource> {
     let mut roles = BTreeMap::<RoleKey, RenamedLocksByResource>::new();
-    let mut add = |home: &Option<String>, locks: &Locks| {
+    let mut add = |home: &Option<String>, locks: &LeaderLocks| {
         for (spec, lock) in locks.renamed() {
             let role = roles.entry((home.clone(), spec.namespace.clone(), lock.name)).or_default();
             role.entry(resource_of(spec)).or_default().insert(lock.renamed);
@@ -116,14 +116,14 @@ fn renamed_locks(resources: &Resources) -> BTreeMap<RoleKey, RenamedLocksByResou
     let shards = resources.planned_shards();
     let shards: Vec<_> = (shards.iter().map(|it| (&it.metadata, it.spec.locks())))
         .map(|(it, specs)| {
-            (&it.namespace, Locks::of_shard(it.name.as_deref().unwrap_or_default(), specs, ""))
+            (&it.namespace, LeaderLocks::of_shard(it.name.as_deref().unwrap_or_default(), specs, ""))
         })
         .collect();
     shards.iter().for_each(|(home, locks)| add(home, locks));
     for breaker in &resources.breakers {
-        let (rules, home) = (Guards::compile([breaker]), &breaker.metadata.namespace);
+        let (rules, home) = (BreakerRules::compile([breaker]), &breaker.metadata.namespace);
         let beside = shards.iter().filter(|(it, _)| *it == home).map(|(_, locks)| locks.clone());
-        beside.chain([Locks::default()]).for_each(|of_shard| add(home, &rules.locks(of_shard)));
+        beside.chain([LeaderLocks::default()]).for_each(|of_shard| add(home, &rules.locks(of_shard)));
     }
     roles
 }

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use anstyle::Style;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueHint};
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_inspect::ownership::{NamespaceMove, NamespaceOwnership, ShardNamespaces, moves, ownerships};
 use ctrlmesh_inspect::status::{MeshedPodStatus, pod_statuses};
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::resources::PolicyResources;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -55,7 +55,7 @@ impl ShardsCommand {
         let names: Vec<_> = names.iter().map(ResourceExt::name_any).collect();
 
         let shards = snapshots.iter().flat_map(|snapshot| snapshot.resources().shards).collect();
-        let present = Resources { shards, ..Resources::default() };
+        let present = PolicyResources { shards, ..PolicyResources::default() };
         let before = ownerships(&present, &names);
         let after = edit.map(|edit| ownerships(&present.edited(edit), &names));
         let moves = after.as_ref().map(|after| moves(&before, after, &names));
@@ -80,13 +80,13 @@ impl ShardsCommand {
     }
 
     /// The ShardingConfigs of the files, each in the namespace to which kubectl would apply it.
-    fn edit(&self, namespace: Option<&str>) -> Result<Option<Resources>> {
+    fn edit(&self, namespace: Option<&str>) -> Result<Option<PolicyResources>> {
         if self.filename.is_empty() {
             return Ok(None);
         }
         let shards = files::resources(&self.filename)?.shards;
         ensure!(!shards.is_empty(), "there is no ShardingConfig to preview in that");
-        let edit = Resources { shards, ..Resources::default() }
+        let edit = PolicyResources { shards, ..PolicyResources::default() }
             .with_default_namespace(namespace.unwrap_or_default());
         let asked = self.scope.connection.namespace.as_ref().filter(|_| namespace.is_some());
         for shard in &edit.shards {
@@ -157,7 +157,11 @@ impl ShardsCommand {
 }
 
 /// Reads the namespaces to show. For a preview, those are the ones that its files are for.
-async fn read(client: &Client, namespace: Option<&str>, edit: Option<&Resources>) -> Result<Vec<Namespace>> {
+async fn read(
+    client: &Client,
+    namespace: Option<&str>,
+    edit: Option<&PolicyResources>,
+) -> Result<Vec<NamespaceSnapshot>> {
     let Some(edit) = edit.filter(|_| namespace.is_some()) else {
         return cluster::snapshots(client, namespace).await;
     };

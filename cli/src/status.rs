@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anstyle::Style;
 use anyhow::Result;
 use clap::Args;
-use ctrlmesh_api::resource::Writes;
+use ctrlmesh_api::resource::WriteMode;
 use ctrlmesh_inspect::status::{ClusterReachability, MeshedPodStatus, PolicySyncState, pod_statuses};
 use serde_json::json;
 
@@ -113,7 +113,7 @@ fn style(pod: &MeshedPodStatus) -> Style {
     match (pod.policy, pod.writes) {
         (PolicySyncState::NotReady | PolicySyncState::NoReport, _) => BAD,
         _ if !pod.open.is_empty() || pod.lock_contention.is_some() || !pod.stuck.is_empty() => BAD,
-        (PolicySyncState::InSync, Some(Writes::Allowed)) => Style::new(),
+        (PolicySyncState::InSync, Some(WriteMode::Allowed)) => Style::new(),
         _ => WARNING,
     }
 }

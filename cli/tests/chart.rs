@@ -4,7 +4,7 @@
 use std::fs;
 use std::process::{Command, Output};
 
-use ctrlmesh_pod::inject::Settings;
+use ctrlmesh_pod::inject::InjectionSettings;
 use serde_json::Value;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -29,7 +29,10 @@ fn the_charts_defaults_are_the_injectors() {
         serde_saphyr::from_str(&chart("values.yaml")).unwrap(),
         serde_saphyr::from_str(&chart("Chart.yaml")).unwrap(),
     );
-    assert_eq!(serde_json::from_value::<Settings>(values["injection"].clone()).unwrap(), Settings::default());
+    assert_eq!(
+        serde_json::from_value::<InjectionSettings>(values["injection"].clone()).unwrap(),
+        InjectionSettings::default()
+    );
     assert_eq!(metadata["appVersion"], env!("CARGO_PKG_VERSION"));
 }
 

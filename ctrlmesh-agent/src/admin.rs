@@ -5,7 +5,7 @@ use std::future::ready;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use ctrlmesh_pod::installation::{AUTHORITY_FILE, AUTHORITY_PATH, INTERCEPTS_PATH};
+use ctrlmesh_pod::installation::{CA_FILE, CA_PATH, INTERCEPTS_PATH};
 use ctrlmesh_policy::activity;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
@@ -16,8 +16,8 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tracing::debug;
 
-use crate::body::{self, Body};
-use crate::inbound::listen::{self, Listeners};
+use crate::body::{self, ResponseBody};
+use crate::inbound::listen::{self, PortListeners};
 use crate::metrics;
 use crate::pod::Pod;
 
@@ -30,20 +30,20 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_HEADER_BYTES: usize = 32 << 10;
 
 /// Answers for one pod until it is dropped, through a drain too.
-pub async fn serve_pod(listeners: Listeners, pod: Arc<Pod>) {
+pub async fn serve_pod(listeners: PortListeners, pod: Arc<Pod>) {
     serve(listeners, move |path, peer| ready(route(&pod, path, peer))).await;
 }
 
 /// Answers each GET with what `route` makes of its path and peer.
-pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
-    listeners: Listeners,
+pub async fn serve<F: Future<Output = Response<ResponseBody>> + Send + 'static>(
+    listeners: PortListeners,
     route: impl Fn(&str, SocketAddr) -> F + Clone + Send + 'static,
 ) {
     futures_util::future::join_all(listeners.iter().map(|listener| accept_all(listener, route.clone())))
         .await;
 }
 
-async fn accept_all<F: Future<Output = Response<Body>> + Send + 'static>(
+async fn accept_all<F: Future<Output = Response<ResponseBody>> + Send + 'static>(
     listener: &TcpListener,
     route: impl Fn(&str, SocketAddr) -> F + Clone + Send + 'static,
 ) {
@@ -84,7 +84,7 @@ fn oldest_of_the_greediest<T>(open: &[(IpAddr, T)]) -> usize {
     (0..open.len()).rev().max_by_key(share).unwrap_or_default()
 }
 
-fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<Body> {
+fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<ResponseBody> {
     match path {
         "/healthz" => text(StatusCode::OK, "ok"),
         // Readiness ignores the apiserver: an outage there must not take every operator out of its Services.
@@ -98,8 +98,8 @@ fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<Body> {
             typed("application/json", serde_json::to_string(&pod.activity(HOTTEST)).ok())
         }
         activity::PATH => text(StatusCode::FORBIDDEN, "this names objects, so it is served on loopback only"),
-        AUTHORITY_PATH if peer.ip().is_loopback() => {
-            let authority = pod.state.read(AUTHORITY_FILE).ok().flatten();
+        CA_PATH if peer.ip().is_loopback() => {
+            let authority = pod.state.read(CA_FILE).ok().flatten();
             typed("application/x-pem-file", authority.and_then(|pem| String::from_utf8(pem).ok()))
         }
         INTERCEPTS_PATH if peer.ip().is_loopback() => {
@@ -109,11 +109,11 @@ fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<Body> {
     }
 }
 
-pub fn not_found() -> Response<Body> {
+pub fn not_found() -> Response<ResponseBody> {
     text(StatusCode::NOT_FOUND, "try /readyz, /healthz or /metrics")
 }
 
-pub fn typed(content_type: &'static str, content: Option<String>) -> Response<Body> {
+pub fn typed(content_type: &'static str, content: Option<String>) -> Response<ResponseBody> {
     let Some(content) = content else {
         return text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the reply");
     };
@@ -122,7 +122,7 @@ pub fn typed(content_type: &'static str, content: Option<String>) -> Response<Bo
     response
 }
 
-pub fn text(status: StatusCode, line: &str) -> Response<Body> {
+pub fn text(status: StatusCode, line: &str) -> Response<ResponseBody> {
     let mut response = Response::new(body::full(format!("{line}\n")));
     *response.status_mut() = status;
     response

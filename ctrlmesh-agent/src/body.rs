@@ -7,29 +7,31 @@ use ctrlmesh_policy::refusal::Refusal;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 
-use crate::upload::Upload;
+use crate::upload::StreamingBody;
 
 /// A reply's body. An error resets the caller's stream, so a cut-off reply never looks whole.
-pub type Body = UnsyncBoxBody<Bytes, Refusal>;
+pub type ResponseBody = UnsyncBoxBody<Bytes, Refusal>;
 
 /// A body from a peer or a file, whose every error means that it broke off.
-pub fn relayed(body: impl http_body::Body<Data = Bytes, Error: Error + 'static> + Send + 'static) -> Body {
-    Body::new(body.map_err(|error| Refusal::Interrupted(describe(&error))))
+pub fn relayed(
+    body: impl http_body::Body<Data = Bytes, Error: Error + 'static> + Send + 'static,
+) -> ResponseBody {
+    ResponseBody::new(body.map_err(|error| Refusal::Interrupted(describe(&error))))
 }
 
-pub fn full(content: impl Into<Bytes>) -> Body {
+pub fn full(content: impl Into<Bytes>) -> ResponseBody {
     relayed(Full::new(content.into()))
 }
 
 /// A request's body.
-pub enum Payload {
+pub enum RequestBody {
     /// The whole body is in memory, so it can be read, edited and sent again.
     Whole(Bytes),
     /// The body is still coming from the caller.
-    Streaming(Upload),
+    Streaming(StreamingBody),
 }
 
-impl Payload {
+impl RequestBody {
     /// The body to send. A whole one is kept for a retry, while a streaming one can be taken only once.
     pub fn lend(&mut self) -> Self {
         match self {

@@ -10,28 +10,28 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use ctrlmesh_policy::budget::{Limits, affords_descriptor, is_election};
+use ctrlmesh_policy::budget::{PodBudgetLimits, affords_descriptor, is_election};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::RequestInfo;
 use http::Response;
 use http_body::{Frame, SizeHint};
 use nix::sys::statvfs::statvfs;
 
-use crate::body::Body;
+use crate::body::ResponseBody;
 use crate::drain::Drain;
 use crate::http_limits::STREAM_WINDOW;
 
 /// The limits that a node's agent sets for each of its pods.
 #[derive(Clone, Copy)]
-pub struct Allowance {
-    pub limits: Limits,
+pub struct BudgetLimits {
+    pub limits: PodBudgetLimits,
     /// How many file descriptors the whole process may have.
     pub descriptors: u64,
 }
 
 /// What one pod is using of a node's agent.
-pub struct Budget {
-    allowance: Allowance,
+pub struct PodBudget {
+    allowance: BudgetLimits,
     /// Knows how many connections the pod has.
     drain: Drain,
     requests: AtomicU64,
@@ -39,8 +39,8 @@ pub struct Budget {
     spooled: AtomicU64,
 }
 
-impl Budget {
-    pub fn new(allowance: Allowance, drain: Drain) -> Arc<Self> {
+impl PodBudget {
+    pub fn new(allowance: BudgetLimits, drain: Drain) -> Arc<Self> {
         Arc::new(Self { allowance, drain, requests: 0.into(), unread: 0.into(), spooled: 0.into() })
     }
 
@@ -59,8 +59,8 @@ impl Budget {
     }
 
     /// An empty reservation of disk space, for a list that may be spooled.
-    pub fn room(self: &Arc<Self>) -> Room {
-        Room { budget: self.clone(), bytes: 0 }
+    pub fn spool_reservation(self: &Arc<Self>) -> SpoolReservation {
+        SpoolReservation { budget: self.clone(), bytes: 0 }
     }
 }
 
@@ -68,35 +68,38 @@ impl Budget {
 pub struct RequestPermit(Option<Arc<InFlightRequest>>);
 
 /// Counts a request against `budget`, or refuses it if the pod has too many open or too much unread.
-pub fn admit(budget: Option<&Arc<Budget>>, request: Option<&RequestInfo>) -> Result<RequestPermit, Refusal> {
+pub fn admit(
+    budget: Option<&Arc<PodBudget>>,
+    request: Option<&RequestInfo>,
+) -> Result<RequestPermit, Refusal> {
     budget.map(|budget| budget.admit(request)).transpose().map(RequestPermit)
 }
 
 impl RequestPermit {
     /// Makes the permit last until the last byte of `reply` has been sent, which can be long after its body has ended.
-    pub fn hold_during(self, reply: Response<Body>) -> Response<Body> {
+    pub fn hold_during(self, reply: Response<ResponseBody>) -> Response<ResponseBody> {
         let Some(request) = self.0 else { return reply };
-        reply.map(|body| Body::new(Metered { body, request, is_held_up: false }))
+        reply.map(|body| ResponseBody::new(BudgetedBody { body, request, is_held_up: false }))
     }
 }
 
 /// A request that counts against a budget until it is dropped.
 struct InFlightRequest {
-    budget: Arc<Budget>,
+    budget: Arc<PodBudget>,
     unread: AtomicU64,
     is_election: bool,
 }
 
 impl InFlightRequest {
     fn count_unread(self: &Arc<Self>, data: Bytes) -> Result<Bytes, Refusal> {
-        let Budget { allowance, unread, .. } = &*self.budget;
+        let PodBudget { allowance, unread, .. } = &*self.budget;
         if !self.is_election {
             allowance.limits.pass_on(unread.load(Relaxed), self.unread.load(Relaxed))?;
         }
         for count in [unread, &self.unread] {
             count.fetch_add(data.len() as u64, Relaxed);
         }
-        Ok(Bytes::from_owner(Unread { data, request: self.clone() }))
+        Ok(Bytes::from_owner(UnreadChunk { data, request: self.clone() }))
     }
 }
 
@@ -107,18 +110,18 @@ impl Drop for InFlightRequest {
 }
 
 /// A part of a reply, which the connection drops once it has written it.
-struct Unread {
+struct UnreadChunk {
     data: Bytes,
     request: Arc<InFlightRequest>,
 }
 
-impl AsRef<[u8]> for Unread {
+impl AsRef<[u8]> for UnreadChunk {
     fn as_ref(&self) -> &[u8] {
         &self.data
     }
 }
 
-impl Drop for Unread {
+impl Drop for UnreadChunk {
     fn drop(&mut self) {
         for count in [&self.request.budget.unread, &self.request.unread] {
             count.fetch_sub(self.data.len() as u64, Relaxed);
@@ -127,15 +130,15 @@ impl Drop for Unread {
 }
 
 /// A reply's body, whose unread bytes count against the pod's budget.
-struct Metered {
-    body: Body,
+struct BudgetedBody {
+    body: ResponseBody,
     request: Arc<InFlightRequest>,
     /// True from when the body gives data until it is asked for more, which is at once unless the caller has stopped reading.
     /// Meanwhile the apiserver can fill the stream's window, so that counts as unread.
     is_held_up: bool,
 }
 
-impl Metered {
+impl BudgetedBody {
     fn set_held_up(&mut self, is_held_up: bool) {
         match (std::mem::replace(&mut self.is_held_up, is_held_up), is_held_up) {
             (false, true) => _ = self.request.budget.unread.fetch_add(STREAM_WINDOW.into(), Relaxed),
@@ -145,13 +148,13 @@ impl Metered {
     }
 }
 
-impl Drop for Metered {
+impl Drop for BudgetedBody {
     fn drop(&mut self) {
         self.set_held_up(false);
     }
 }
 
-impl http_body::Body for Metered {
+impl http_body::Body for BudgetedBody {
     type Data = Bytes;
     type Error = Refusal;
 
@@ -177,18 +180,18 @@ impl http_body::Body for Metered {
 }
 
 /// The disk space that one spooled list takes of its pod's budget.
-pub struct Room {
-    budget: Arc<Budget>,
+pub struct SpoolReservation {
+    budget: Arc<PodBudget>,
     bytes: u64,
 }
 
-impl Room {
+impl SpoolReservation {
     /// Grows the reservation to `bytes` in all, for a file in `dir`.
     pub fn grow_to(&mut self, bytes: u64, dir: &Path) -> Result<(), Refusal> {
         if self.bytes == 0 && !self.budget.has_descriptor() {
             return Err(Refusal::OverBudget(NO_DESCRIPTOR.to_owned()));
         }
-        let (Budget { allowance, spooled, .. }, more) = (&*self.budget, bytes - self.bytes);
+        let (PodBudget { allowance, spooled, .. }, more) = (&*self.budget, bytes - self.bytes);
         // If the disk cannot be asked, writing to it will say why.
         let free =
             statvfs(dir).map_or(u64::MAX, |it| it.blocks_available().saturating_mul(it.fragment_size()));
@@ -199,7 +202,7 @@ impl Room {
     }
 }
 
-impl Drop for Room {
+impl Drop for SpoolReservation {
     fn drop(&mut self) {
         self.budget.spooled.fetch_sub(self.bytes, Relaxed);
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ctrlmesh_handover::report::Sighting;
-use ctrlmesh_wire::cluster::{ClusterId, MOST_CLUSTERS};
+use ctrlmesh_handover::report::ClusterHealth;
+use ctrlmesh_wire::cluster::{ClusterId, MAX_CLUSTERS};
 
 /// How long a version is taken to hold, unless the cluster goes away meanwhile.
 const VERSION_LIFETIME: Duration = Duration::from_secs(300);
@@ -14,10 +14,10 @@ const MAX_REASON_BYTES: usize = 200;
 
 /// The health of each cluster that a pod calls.
 #[derive(Default)]
-pub struct ClusterHealthTable(Mutex<BTreeMap<ClusterId, Record>>);
+pub struct ClusterHealthTable(Mutex<BTreeMap<ClusterId, ClusterHealthEntry>>);
 
 #[derive(Default)]
-struct Record {
+struct ClusterHealthEntry {
     unreachable: Option<String>,
     version: Option<String>,
     asked: Option<Instant>,
@@ -57,8 +57,8 @@ impl ClusterHealthTable {
         self.lock().remove(cluster);
     }
 
-    pub fn all(&self) -> Vec<Sighting> {
-        let sighting = |(cluster, record): (&ClusterId, &Record)| Sighting {
+    pub fn all(&self) -> Vec<ClusterHealth> {
+        let sighting = |(cluster, record): (&ClusterId, &ClusterHealthEntry)| ClusterHealth {
             name: cluster.name().to_owned(),
             unreachable: record.unreachable.clone(),
             version: record.version.clone(),
@@ -66,15 +66,15 @@ impl ClusterHealthTable {
         self.lock().iter().map(sighting).collect()
     }
 
-    fn with<T>(&self, cluster: &ClusterId, act: impl FnOnce(&mut Record) -> T) -> Option<T> {
+    fn with<T>(&self, cluster: &ClusterId, act: impl FnOnce(&mut ClusterHealthEntry) -> T) -> Option<T> {
         let mut records = self.lock();
-        if !records.contains_key(cluster) && records.len() < MOST_CLUSTERS {
-            records.insert(cluster.to_owned(), Record::default());
+        if !records.contains_key(cluster) && records.len() < MAX_CLUSTERS {
+            records.insert(cluster.to_owned(), ClusterHealthEntry::default());
         }
         records.get_mut(cluster).map(act)
     }
 
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<ClusterId, Record>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<ClusterId, ClusterHealthEntry>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

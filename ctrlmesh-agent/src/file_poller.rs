@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use ctrlmesh_init::Volumes;
+use ctrlmesh_init::InterceptVolumes;
 use ctrlmesh_pod::volume_path::VolumePath;
 use tokio::time::sleep;
 
@@ -39,7 +39,7 @@ impl FilePoller {
     }
 
     /// Reads and follows a file on one of the operator's volumes.
-    pub fn read(&mut self, volumes: &Volumes, at: &VolumePath) -> Result<Vec<u8>> {
+    pub fn read(&mut self, volumes: &InterceptVolumes, at: &VolumePath) -> Result<Vec<u8>> {
         let (own, path) = (volumes.clone(), at.clone());
         self.add(move || File::from(own.open(&path.volume, &path.path).ok()?).metadata().ok());
         volumes.read(at)
@@ -111,7 +111,7 @@ mod tests {
     #[test]
     fn a_certificate_is_not_read_while_its_key_is_being_written() {
         let dir = tempfile::tempdir().unwrap();
-        let volumes = Volumes([("tls".to_owned(), dir.path().to_owned())].into());
+        let volumes = InterceptVolumes([("tls".to_owned(), dir.path().to_owned())].into());
         let mut poller = FilePoller::default();
         for name in ["tls.crt", "tls.key"] {
             let at =

@@ -2,14 +2,14 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ctrlmesh_handover::report::Leadership;
+use ctrlmesh_handover::report::LeadershipTracker;
 
 /// A pod's [`Leadership`].
 #[derive(Default)]
-pub struct SharedLeadership(Mutex<Leadership>);
+pub struct SharedLeadership(Mutex<LeadershipTracker>);
 
 impl SharedLeadership {
-    pub fn lock(&self) -> MutexGuard<'_, Leadership> {
+    pub fn lock(&self) -> MutexGuard<'_, LeadershipTracker> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

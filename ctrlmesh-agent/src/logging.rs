@@ -15,7 +15,7 @@ use tracing_subscriber::registry::LookupSpan;
 pub const ACCESS: &str = "access";
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     /// One JSON object a line.
     #[default]
     Json,
@@ -24,14 +24,16 @@ pub enum Format {
 }
 
 /// Sends the agent's log to standard error.
-pub fn init(level: Level, format: Format, access_log: bool) {
+pub fn init(level: Level, format: LogFormat, access_log: bool) {
     // Libraries stay quiet at every level: their debug output can hold headers, and so tokens.
     let ours =
         Targets::new().with_target("ctrlmesh", level).with_target(ACCESS, access_log.then_some(Level::INFO));
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let log = match format {
-        Format::Json => log.json().flatten_event(true).map_event_format(|it| WithPodName(it, format)).boxed(),
-        Format::Text => log.map_event_format(|it| WithPodName(it, format)).boxed(),
+        LogFormat::Json => {
+            log.json().flatten_event(true).map_event_format(|it| WithPodName(it, format)).boxed()
+        }
+        LogFormat::Text => log.map_event_format(|it| WithPodName(it, format)).boxed(),
     };
     tracing_subscriber::registry().with(log).with(ours).init();
 }
@@ -52,7 +54,7 @@ pub fn with_pod<T>(namespace: &str, pod: &str, work: impl FnOnce() -> T) -> T {
 }
 
 /// A log format that adds to each line the pod that [`with_pod`] has named.
-struct WithPodName<F>(F, Format);
+struct WithPodName<F>(F, LogFormat);
 
 impl<S, N, F> FormatEvent<S, N> for WithPodName<F>
 where
@@ -72,7 +74,7 @@ where
         let mut line = String::new();
         self.0.format_event(context, Writer::new(&mut line), event)?;
         match (self.1, line.strip_suffix("}\n")) {
-            (Format::Json, Some(open)) => {
+            (LogFormat::Json, Some(open)) => {
                 writeln!(
                     out,
                     "{open},\"span\":{}}}",

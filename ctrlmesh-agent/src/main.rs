@@ -47,11 +47,11 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use crate::options::{Mode, Options};
+use crate::options::{AgentCommand, AgentOptions};
 
 fn main() -> ExitCode {
     heap::use_one_arena();
-    let options = Options::from_command_line();
+    let options = AgentOptions::from_command_line();
     logging::init(options.log_level, options.log_format, options.access_log);
     match run(options.mode) {
         Ok(()) => ExitCode::SUCCESS,
@@ -62,17 +62,17 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(mode: Mode) -> anyhow::Result<()> {
+fn run(mode: AgentCommand) -> anyhow::Result<()> {
     // One thread outruns an apiserver, and spares every request the hand-offs between threads.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;
-    if !matches!(mode, Mode::Wait) {
+    if !matches!(mode, AgentCommand::Wait) {
         descriptors::raise_limit().context("cannot raise the limit on open files")?;
         runtime.spawn(heap::trim_periodically());
     }
     match mode {
-        Mode::Sidecar(options) => runtime.block_on(sidecar::run(options)),
-        Mode::Node(options) => runtime.block_on(node::run(options)),
-        Mode::Wait => runtime.block_on(wait::until_ready()),
+        AgentCommand::Sidecar(options) => runtime.block_on(sidecar::run(options)),
+        AgentCommand::Node(options) => runtime.block_on(node::run(options)),
+        AgentCommand::Wait => runtime.block_on(wait::until_ready()),
     }
 }

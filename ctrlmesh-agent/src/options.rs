@@ -5,42 +5,42 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, value_parser};
-use ctrlmesh_init::Apiserver;
+use ctrlmesh_init::ApiserverAddress;
 use ctrlmesh_pod::installation::{ADMIN_PORT, POD_LABELS_FILE, SERVICE_ACCOUNT_DIR, STATE_DIR};
 use ctrlmesh_pod::intercept::VOLUMES_DIR;
 use tracing::Level;
 
-use crate::logging::Format;
+use crate::logging::LogFormat;
 
 /// Shards and guards the apiserver traffic that ctrlmesh-init has redirected.
 #[derive(Debug, Parser)]
 #[command(version)]
-pub struct Options {
+pub struct AgentOptions {
     #[command(subcommand)]
-    pub mode: Mode,
+    pub mode: AgentCommand,
     /// The least severe level to log: error, warn, info or debug.
     #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
     pub log_level: Level,
     /// How to write the log, which goes to standard error.
     #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
-    pub log_format: Format,
+    pub log_format: LogFormat,
     /// Also log every request: what it was about, its code and its outcome. Never its query or body.
     #[arg(long, global = true)]
     pub access_log: bool,
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Mode {
+pub enum AgentCommand {
     /// Serve the pod that this process runs in.
-    Sidecar(Sidecar),
+    Sidecar(SidecarOptions),
     /// Serve every pod of this node that was injected for node mode.
-    Node(Node),
+    Node(NodeOptions),
     /// Wait until the pod's agent is ready. As a postStart hook, this holds the containers that follow.
     Wait,
 }
 
 #[derive(Debug, Args)]
-pub struct Sidecar {
+pub struct SidecarOptions {
     /// The directory that `ctrlmesh-init install` prepared.
     #[arg(long, default_value = STATE_DIR, value_name = "DIR")]
     pub state_dir: PathBuf,
@@ -76,7 +76,7 @@ pub struct Sidecar {
 }
 
 #[derive(Debug, Args)]
-pub struct Node {
+pub struct NodeOptions {
     /// The name of this node.
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     pub node_name: String,
@@ -98,7 +98,7 @@ pub struct Node {
     /// The apiserver as pods dial it, as IP:PORT or NAME:PORT; repeat it for each address of the same server
     /// [default: $KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT].
     #[arg(long, value_name = "ADDR")]
-    pub apiserver: Vec<Apiserver>,
+    pub apiserver: Vec<ApiserverAddress>,
     /// Where to serve /readyz, /healthz, and /metrics for all pods.
     #[arg(long, default_value_t = ADMIN_PORT, value_name = "PORT")]
     pub admin_port: u16,
@@ -116,7 +116,7 @@ pub struct Node {
     pub drain_seconds: u32,
 }
 
-impl Options {
+impl AgentOptions {
     /// Parses the arguments, or exits. A mistake takes one line, so that it reads well as a container's last words.
     pub fn from_command_line() -> Self {
         Self::try_parse().unwrap_or_else(|error| {

@@ -6,23 +6,23 @@ use std::sync::Arc;
 use anyhow::Result;
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::WebhookAgent;
-use ctrlmesh_init::Volumes;
-use ctrlmesh_pod::installation::Installation;
-use ctrlmesh_policy::activity::Activity;
-use ctrlmesh_policy::pod_ca::Fingerprint;
-use ctrlmesh_policy::stuck::Stuck;
+use ctrlmesh_init::InterceptVolumes;
+use ctrlmesh_pod::installation::InstallationRecord;
+use ctrlmesh_policy::activity::AgentActivity;
+use ctrlmesh_policy::pod_ca::CaFingerprint;
+use ctrlmesh_policy::stuck::StuckWork;
 use rustls::sign::CertifiedKey;
 use tokio::sync::Notify;
 
-use crate::breakers::Breakers;
-use crate::budget::{Allowance, Budget};
-use crate::call::Route;
-use crate::clusters::Clusters;
+use crate::breakers::BreakerStore;
+use crate::budget::{BudgetLimits, PodBudget};
+use crate::call::UpstreamRoute;
+use crate::clusters::ClusterTable;
 use crate::drain::Drain;
-use crate::handover::relist::Relists;
+use crate::handover::relist::RelistState;
 use crate::handover::{HandoverFence, ShardHolder};
 use crate::leadership::SharedLeadership;
-use crate::metrics::{Labels, Metrics, Reading};
+use crate::metrics::{MetricLabels, MetricsSnapshot, PodMetrics};
 use crate::policy::PolicyStore;
 use crate::state::StateDir;
 use crate::stuck::StuckDetector;
@@ -32,37 +32,37 @@ use crate::upstream::{Dialer, PodNames, Resolver, Upstream};
 /// The state of one meshed pod. A sidecar has one, and a node's agent has one for each pod.
 pub struct Pod {
     pub state: StateDir,
-    pub installation: Installation,
+    pub installation: InstallationRecord,
     /// The certificate that the agent shows for the pod's own apiserver.
     pub identity: Arc<CertifiedKey>,
     /// The CA that no write may carry. `None` if the operator's `ca.crt` is fit to be published.
-    pub private_ca: Option<Arc<Fingerprint>>,
-    pub volumes: Volumes,
+    pub private_ca: Option<Arc<CaFingerprint>>,
+    pub volumes: InterceptVolumes,
     pub resolver: Arc<Resolver>,
     /// The route to the pod's own apiserver.
-    pub home: Arc<Route>,
-    pub clusters: Arc<Clusters>,
+    pub home: Arc<UpstreamRoute>,
+    pub clusters: Arc<ClusterTable>,
     pub policy: PolicyStore,
-    pub breakers: Arc<Breakers>,
+    pub breakers: Arc<BreakerStore>,
     /// `None` with a policy file, where there are no handovers.
     pub fence: Option<Arc<HandoverFence>>,
-    pub relists: Arc<Relists>,
+    pub relists: Arc<RelistState>,
     pub leadership: SharedLeadership,
     pub stuck: StuckDetector,
-    pub metrics: Metrics,
+    pub metrics: PodMetrics,
     /// Told of a change that the manager should hear of before the next regular renewal of the Lease.
     pub report_changed: Arc<Notify>,
     pub drain: Drain,
     /// `None` in a sidecar, which shares its agent with no other pod.
-    pub budget: Option<Arc<Budget>>,
+    pub budget: Option<Arc<PodBudget>>,
 }
 
 /// What a sidecar and a node's agent each find out about a pod in their own way.
 pub struct PodEnvironment<'a> {
     pub cluster_ca: &'a Path,
-    pub volumes: Volumes,
+    pub volumes: InterceptVolumes,
     pub names: Option<PodNames>,
-    pub allowance: Option<Allowance>,
+    pub allowance: Option<BudgetLimits>,
     /// Whether the policy comes from the cluster. The pod then needs the manager's orders to start.
     pub is_managed: bool,
 }
@@ -74,14 +74,14 @@ impl Pod {
         let PodEnvironment { cluster_ca, volumes, names, allowance, is_managed } = environment;
         let installation = state.installation()?;
         let (drain, report_changed) = (Drain::default(), Arc::new(Notify::new()));
-        let budget = allowance.map(|allowance| Budget::new(allowance, drain.clone()));
+        let budget = allowance.map(|allowance| PodBudget::new(allowance, drain.clone()));
         let home =
             Arc::new(Upstream::new(Dialer::home(&installation.apiserver, cluster_ca, budget.clone())?));
 
         let (shard, namespace) = (ShardHolder::open(state.clone())?, &identity.namespace);
-        let breakers = Arc::new(Breakers::open(state.clone(), report_changed.clone()));
+        let breakers = Arc::new(BreakerStore::open(state.clone(), report_changed.clone()));
         let relists =
-            Relists::open(state.clone(), report_changed.clone(), namespace, shard.held().is_some())?;
+            RelistState::open(state.clone(), report_changed.clone(), namespace, shard.held().is_some())?;
         let open_fence = || {
             HandoverFence::open(state.clone(), namespace, shard.held(), home.clone(), report_changed.clone())
         };
@@ -99,11 +99,11 @@ impl Pod {
             identity: state.identity()?,
             private_ca: (!installation.keep_cluster_ca).then(|| state.ca_fingerprint()).transpose()?,
             resolver: Arc::new(Resolver::new(names, &installation.apiserver)),
-            home: Route::to(home),
-            clusters: Arc::new(Clusters::new(&installation.intercepts)),
+            home: UpstreamRoute::to(home),
+            clusters: Arc::new(ClusterTable::new(&installation.intercepts)),
             leadership: SharedLeadership::default(),
             stuck: StuckDetector::default(),
-            metrics: Metrics::new(),
+            metrics: PodMetrics::new(),
             breakers,
             fence,
             relists,
@@ -117,9 +117,9 @@ impl Pod {
     }
 
     /// What the pod has done so far, with the `hottest` objects of each rule.
-    pub fn activity(&self, hottest: usize) -> Activity {
+    pub fn activity(&self, hottest: usize) -> AgentActivity {
         let (pod, policy) = (self.policy.pod(), self.policy.current().ok());
-        Activity {
+        AgentActivity {
             namespace: pod.namespace,
             pod: pod.name,
             shard: policy.and_then(|policy| Some(policy.shard.as_ref()?.name().to_owned())),
@@ -129,13 +129,13 @@ impl Pod {
     }
 
     /// What sharding keeps the operator from finishing.
-    pub fn stuck_now(&self) -> Vec<Stuck> {
+    pub fn stuck_now(&self) -> Vec<StuckWork> {
         self.stuck.now(self.policy.current().ok().as_ref().and_then(|policy| policy.shard.as_ref()))
     }
 
     /// The pod's metrics, each with these `labels`. It takes the pod's locks, which a write to disk may hold.
-    pub fn read_metrics(&self, labels: Labels) -> Reading {
-        Reading {
+    pub fn read_metrics(&self, labels: MetricLabels) -> MetricsSnapshot {
+        MetricsSnapshot {
             labels,
             activity: self.activity(0),
             counts: self.metrics.other_counts(),

@@ -7,15 +7,15 @@ use rustls::sign::SingleCertAndKey;
 use tokio::task::JoinSet;
 
 use crate::clusters::KubeconfigFollower;
-use crate::inbound::listen::{Doors, Listeners};
-use crate::inbound::{self, Gate};
+use crate::inbound::listen::{PodListeners, PortListeners};
+use crate::inbound::{self, ConnectionLimiter};
 use crate::pipeline::ApiserverHandler;
 use crate::pod::Pod;
 use crate::{descriptors, egress, tls, webhook};
 
 /// Serves the pod until it drains. By the time that this returns, the files that the operator reads are in place.
 /// They are kept up to date until the result is dropped.
-pub fn serve(pod: &Arc<Pod>, doors: Doors) -> Result<JoinSet<()>> {
+pub fn serve(pod: &Arc<Pod>, doors: PodListeners) -> Result<JoinSet<()>> {
     let mut tasks = JoinSet::new();
     let kubeconfigs = KubeconfigFollower {
         clusters: pod.clusters.clone(),
@@ -33,9 +33,9 @@ pub fn serve(pod: &Arc<Pod>, doors: Doors) -> Result<JoinSet<()>> {
 }
 
 /// Serves the connections to the pod's own apiserver.
-fn serve_home(pod: &Arc<Pod>, listeners: Listeners) -> Result<()> {
+fn serve_home(pod: &Arc<Pod>, listeners: PortListeners) -> Result<()> {
     let tls = tls::acceptor(Arc::new(SingleCertAndKey::from(pod.identity.clone())), None)?;
-    let (gate, owner) = (Gate::start(descriptors::limit()), pod.clone());
+    let (gate, owner) = (ConnectionLimiter::start(descriptors::limit()), pod.clone());
     inbound::accept(listeners, &gate, pod.budget.as_ref(), &pod.drain, move |stream, connection| {
         let (tls, handler) = (tls.clone(), Arc::new(ApiserverHandler { pod: owner.clone(), caller: None }));
         async move { connection.serve_tls(stream, &tls, |_| handler).await }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use ctrlmesh_init::Volumes;
+use ctrlmesh_init::InterceptVolumes;
 use ctrlmesh_pod::installation::{ADMIN_PORT, AGENT_UID};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::admin;
-use crate::inbound::listen::{self, Doors};
-use crate::options::Sidecar;
+use crate::inbound::listen::{self, PodListeners};
+use crate::options::SidecarOptions;
 use crate::pod::{Pod, PodEnvironment};
 use crate::policy_source::{cluster, file};
 use crate::serve::serve;
@@ -20,13 +20,13 @@ use crate::sidecar::cluster::ClusterSource;
 use crate::sidecar::file::FileSource;
 use crate::state::StateDir;
 
-pub async fn run(options: Sidecar) -> anyhow::Result<()> {
+pub async fn run(options: SidecarOptions) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
 
     let state = StateDir::new(options.state_dir.clone());
     let cluster_ca = options.service_account_dir.join("ca.crt");
-    let volumes = Volumes::below(&options.volumes_dir, &state.installation()?.intercepts);
+    let volumes = InterceptVolumes::below(&options.volumes_dir, &state.installation()?.intercepts);
     let environment = PodEnvironment {
         cluster_ca: &cluster_ca,
         volumes,
@@ -36,7 +36,7 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
     };
     let pod = Arc::new(Pod::open(identity(&options)?, state, environment)?);
     // The ports come before any write to the state directory, so a second agent cannot disturb the first.
-    let doors = Doors::open(&pod.installation, &Vec::new())?;
+    let doors = PodListeners::open(&pod.installation, &Vec::new())?;
     let admin = listen::everywhere(ADMIN_PORT)?;
     let cluster = match (&options.policy, options.pod_uid.as_deref()) {
         (Some(_), _) => None,
@@ -84,7 +84,7 @@ pub async fn run(options: Sidecar) -> anyhow::Result<()> {
 }
 
 /// Finds the pod's name, namespace and labels, from the flags or else from the files that kubelet provides.
-fn identity(options: &Sidecar) -> anyhow::Result<ctrlmesh_api::pod::PodIdentity> {
+fn identity(options: &SidecarOptions) -> anyhow::Result<ctrlmesh_api::pod::PodIdentity> {
     let given_or_read = |given: &Option<String>, path: &std::path::Path, variable: &str| match given {
         Some(value) if !value.is_empty() => Ok(value.clone()),
         _ => fs::read_to_string(path)

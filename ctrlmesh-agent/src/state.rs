@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_init::Credentials;
+use ctrlmesh_init::ServerCredentials;
 use ctrlmesh_pod::installation::{
-    AGENT_UID, AUTHORITY_FILE, CERTIFICATE_FILE, INSTALLATION_FILE, Installation, KEY_FILE,
+    AGENT_UID, CA_FILE, CERTIFICATE_FILE, INSTALLATION_FILE, InstallationRecord, KEY_FILE,
 };
-use ctrlmesh_policy::pod_ca::Fingerprint;
+use ctrlmesh_policy::pod_ca::CaFingerprint;
 use rustls::sign::CertifiedKey;
 
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ impl StateDir {
     }
 
     /// The record of the redirect that this agent is the other end of.
-    pub fn installation(&self) -> anyhow::Result<Installation> {
+    pub fn installation(&self) -> anyhow::Result<InstallationRecord> {
         let path = self.0.join(INSTALLATION_FILE);
         let record = self.read(INSTALLATION_FILE)?.with_context(|| {
             format!(
@@ -35,10 +35,10 @@ impl StateDir {
                 path.display()
             )
         })?;
-        let installation: Installation = serde_json::from_slice(&record)
+        let installation: InstallationRecord = serde_json::from_slice(&record)
             .with_context(|| format!("{} is damaged; run `ctrlmesh-init install` again", path.display()))?;
         ensure!(
-            installation.version <= Installation::VERSION,
+            installation.version <= InstallationRecord::VERSION,
             "{} is from a newer ctrlmesh-init; use the agent of the same release",
             path.display()
         );
@@ -68,9 +68,9 @@ impl StateDir {
     }
 
     /// The fingerprint of the CA that signed the agent's certificate.
-    pub fn ca_fingerprint(&self) -> anyhow::Result<Arc<Fingerprint>> {
-        let fingerprint = self.read(AUTHORITY_FILE)?.and_then(|pem| Fingerprint::of(&pem));
-        let path = self.0.join(AUTHORITY_FILE);
+    pub fn ca_fingerprint(&self) -> anyhow::Result<Arc<CaFingerprint>> {
+        let fingerprint = self.read(CA_FILE)?.and_then(|pem| CaFingerprint::of(&pem));
+        let path = self.0.join(CA_FILE);
         fingerprint
             .map(Arc::new)
             .with_context(|| format!("{} is missing or damaged; replace the pod", path.display()))
@@ -83,12 +83,12 @@ impl StateDir {
         name: &str,
         purpose: &str,
         hosts: impl IntoIterator<Item = &'a str>,
-    ) -> anyhow::Result<Credentials> {
+    ) -> anyhow::Result<ServerCredentials> {
         if let Some(stored) = self.read(name)? {
             let damaged = || format!("{} is damaged; replace the pod", self.0.join(name).display());
             return serde_json::from_slice(&stored).ok().with_context(damaged);
         }
-        let credentials = Credentials::mint(purpose, hosts)?;
+        let credentials = ServerCredentials::mint(purpose, hosts)?;
         self.write(name, &serde_json::to_vec(&credentials)?).map(|()| credentials)
     }
 

@@ -4,18 +4,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use ctrlmesh_policy::shard::Shard;
-use ctrlmesh_policy::stuck::{Detector, Stuck};
+use ctrlmesh_policy::stuck::{StuckWork, StuckWorkTracker};
 
 #[derive(Clone, Default)]
-pub struct StuckDetector(Arc<Mutex<Detector>>);
+pub struct StuckDetector(Arc<Mutex<StuckWorkTracker>>);
 
 impl StuckDetector {
-    pub fn lock(&self) -> MutexGuard<'_, Detector> {
+    pub fn lock(&self) -> MutexGuard<'_, StuckWorkTracker> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// What is stuck now. Nothing is, in a pod that holds no shard.
-    pub fn now(&self, shard: Option<&Shard>) -> Vec<Stuck> {
+    pub fn now(&self, shard: Option<&Shard>) -> Vec<StuckWork> {
         shard.map(|shard| self.lock().stuck(shard, Instant::now())).unwrap_or_default()
     }
 }

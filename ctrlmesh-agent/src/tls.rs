@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_init::Credentials;
+use ctrlmesh_init::ServerCredentials;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
@@ -54,7 +54,7 @@ pub fn acceptor(
 }
 
 /// A resolver that serves a certificate which the agent has issued itself.
-pub fn minted(credentials: &Credentials) -> Result<Arc<SingleCertAndKey>> {
+pub fn minted(credentials: &ServerCredentials) -> Result<Arc<SingleCertAndKey>> {
     Ok(Arc::new(identity(credentials.certificate.as_bytes(), credentials.key.as_bytes())?.into()))
 }
 
@@ -88,9 +88,9 @@ pub fn fingerprint(bytes: &[u8]) -> String {
 /// Takes the one server whose certificate has this [`fingerprint`]. With none, it takes any: that is for a server
 /// in the agent's own pod.
 #[derive(Debug)]
-pub struct Pin(pub Option<String>);
+pub struct PinnedCertificate(pub Option<String>);
 
-impl ServerCertVerifier for Pin {
+impl ServerCertVerifier for PinnedCertificate {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,

@@ -16,19 +16,19 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 /// A webhook's review is the largest body that a caller has reason to send.
-const MOST_DISCARDED_BYTES: u64 = MAX_REVIEW_BYTES as u64;
-const LONGEST_DISCARD: Duration = Duration::from_secs(10);
+const MAX_DISCARDED_BYTES: u64 = MAX_REVIEW_BYTES as u64;
+const MAX_DISCARD: Duration = Duration::from_secs(10);
 /// A caller that is silent for this long may be waiting for the answer, as a streaming gRPC client does.
-const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+const MAX_SILENCE: Duration = Duration::from_secs(2);
 
 /// A body that goes back to its [`Unread`] if it is dropped before its end, by whichever stage or task has it then.
-pub struct Upload {
+pub struct StreamingBody {
     source: Option<(Incoming, oneshot::Sender<Incoming>)>,
-    screen: Option<Screen>,
+    screen: Option<BodyScanner>,
 }
 
 /// Is shown each chunk of a [`Upload`] before any stage or server does, and says whether to stop there.
-pub type Screen = Box<dyn FnMut(&[u8]) -> bool + Send + Sync>;
+pub type BodyScanner = Box<dyn FnMut(&[u8]) -> bool + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum UploadError {
@@ -39,20 +39,20 @@ pub enum UploadError {
 }
 
 /// What will be left of an [`Upload`].
-pub struct Unread(oneshot::Receiver<Incoming>);
+pub struct UnreadBody(oneshot::Receiver<Incoming>);
 
-impl Upload {
-    pub fn new(incoming: Incoming) -> (Self, Unread) {
+impl StreamingBody {
+    pub fn new(incoming: Incoming) -> (Self, UnreadBody) {
         let (sender, receiver) = oneshot::channel();
-        (Self { source: Some((incoming, sender)), screen: None }, Unread(receiver))
+        (Self { source: Some((incoming, sender)), screen: None }, UnreadBody(receiver))
     }
 
-    pub fn set_screen(&mut self, screen: Screen) {
+    pub fn set_screen(&mut self, screen: BodyScanner) {
         self.screen = Some(screen);
     }
 }
 
-impl Body for Upload {
+impl Body for StreamingBody {
     type Data = Bytes;
     type Error = UploadError;
 
@@ -82,7 +82,7 @@ impl Body for Upload {
     }
 }
 
-impl Drop for Upload {
+impl Drop for StreamingBody {
     fn drop(&mut self) {
         if let Some((incoming, sender)) = self.source.take() {
             // Nobody waits for it once the request has been answered.
@@ -91,19 +91,19 @@ impl Drop for Upload {
     }
 }
 
-impl Unread {
+impl UnreadBody {
     /// Reads the rest of the body and keeps none of it. It gives up on one that is too long or too slow.
     pub async fn discard(self) {
         let read = async {
-            let mut rest = timeout(LONGEST_SILENCE, self.0).await.ok()?.ok()?;
-            let mut room = MOST_DISCARDED_BYTES;
+            let mut rest = timeout(MAX_SILENCE, self.0).await.ok()?.ok()?;
+            let mut room = MAX_DISCARDED_BYTES;
             while rest.size_hint().lower() <= room {
-                let frame = timeout(LONGEST_SILENCE, rest.frame()).await.ok()??.ok()?;
+                let frame = timeout(MAX_SILENCE, rest.frame()).await.ok()??.ok()?;
                 room = room.checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64))?;
             }
             Some(())
         };
         // The caller is answered however this ends.
-        let _ = timeout(LONGEST_DISCARD, read).await;
+        let _ = timeout(MAX_DISCARD, read).await;
     }
 }

@@ -11,27 +11,33 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_init::Volumes;
-use ctrlmesh_pod::intercept::{SHADOW_VOLUME, VOLUMES_DIR};
+use ctrlmesh_init::InterceptVolumes;
+use ctrlmesh_pod::intercept::{COPIES_VOLUME, VOLUMES_DIR};
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK};
 
 /// kubelet keeps its own files under such names, so no volume has one to show.
 const DRAFT: &str = "..draft";
 
 /// What takes the place of some files of a volume, by their paths. With `None`, the last copy stays.
-pub type Copies = BTreeMap<String, Option<Vec<u8>>>;
+pub type FileCopies = BTreeMap<String, Option<Vec<u8>>>;
 
-pub struct Dir(OwnedFd);
+pub struct CopyDirectory(OwnedFd);
 
-impl Dir {
+impl CopyDirectory {
     /// The directory `name` of the volume for copies, which is made if need be.
-    pub fn open(volumes: &Volumes, name: &str) -> Result<Self> {
-        let root = Self(volumes.open(SHADOW_VOLUME, "")?);
-        root.child(name).with_context(|| format!("cannot write to the volume {SHADOW_VOLUME}"))
+    pub fn open(volumes: &InterceptVolumes, name: &str) -> Result<Self> {
+        let root = Self(volumes.open(COPIES_VOLUME, "")?);
+        root.child(name).with_context(|| format!("cannot write to the volume {COPIES_VOLUME}"))
     }
 
     /// Makes this directory show `dir` of `volume`: the `copies` as files, and all else as links to the real thing.
-    pub fn mirror(&self, volumes: &Volumes, volume: &str, dir: &Path, copies: &Copies) -> Result<()> {
+    pub fn mirror(
+        &self,
+        volumes: &InterceptVolumes,
+        volume: &str,
+        dir: &Path,
+        copies: &FileCopies,
+    ) -> Result<()> {
         let real = Self(volumes.open(volume, &dir.to_string_lossy())?).names()?;
         for name in &real {
             let path = dir.join(name);
@@ -116,8 +122,8 @@ mod tests {
     #[test]
     fn a_planted_link_leads_no_write_out_of_the_volume() -> Result<()> {
         let [real, shadow, outside] = [(); 3].map(|()| tempfile::tempdir().unwrap());
-        let volumes = Volumes(
-            [("v", &real), (SHADOW_VOLUME, &shadow)]
+        let volumes = InterceptVolumes(
+            [("v", &real), (COPIES_VOLUME, &shadow)]
                 .map(|(name, dir)| (name.into(), dir.path().into()))
                 .into(),
         );
@@ -125,8 +131,8 @@ mod tests {
         for file in ["east/config", "east/token", "other"] {
             fs::write(real.path().join(file), "real")?;
         }
-        let copies = Copies::from([("east/config".to_owned(), Some(b"copy".to_vec()))]);
-        let publish = || Dir::open(&volumes, "v")?.mirror(&volumes, "v", "".as_ref(), &copies);
+        let copies = FileCopies::from([("east/config".to_owned(), Some(b"copy".to_vec()))]);
+        let publish = || CopyDirectory::open(&volumes, "v")?.mirror(&volumes, "v", "".as_ref(), &copies);
         let (east, victim) = (shadow.path().join("v/east"), outside.path().join("config"));
         fs::write(&victim, "untouched")?;
 

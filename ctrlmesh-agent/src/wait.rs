@@ -11,15 +11,15 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 /// kubelet does nothing else for a pod while a hook runs, not even delete it. After this, the hook fails
 /// and the other containers start; their requests are refused until the agent is ready.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 const INTERVAL: Duration = Duration::from_millis(100);
 
 pub async fn until_ready() -> anyhow::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         match timeout_at(deadline, probe()).await.context("it does not answer").flatten() {
             Err(_) if Instant::now() + INTERVAL < deadline => sleep(INTERVAL).await,
-            result => return result.with_context(|| format!("gave up on the agent after {PATIENCE:?}")),
+            result => return result.with_context(|| format!("gave up on the agent after {WAIT_TIMEOUT:?}")),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The keys that are computed from a namespace's name. None of them depends on the number of shards.
 
-use ctrlmesh_wire::selector::{Labels, Requirement};
+use ctrlmesh_wire::selector::{LabelRequirement, Labels};
 
 use crate::resource::keys;
 
@@ -23,7 +23,7 @@ pub fn bucket(namespace: &str) -> u32 {
 
 /// The values that a shard's selector can test of a namespace: its name and its two hashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Keys<'a> {
+pub struct NamespaceKeys<'a> {
     /// The namespace's name, or [`Keys::UNLISTED`].
     pub namespace: &'a str,
     /// The namespace's [`shard_hash`].
@@ -32,7 +32,7 @@ pub struct Keys<'a> {
     pub bucket: u32,
 }
 
-impl<'a> Keys<'a> {
+impl<'a> NamespaceKeys<'a> {
     /// Stands for any namespace that no selector lists by name. It is not a valid label value, so no selector can list
     /// it.
     pub const UNLISTED: &'static str = "(any other)";
@@ -49,7 +49,7 @@ impl<'a> Keys<'a> {
     }
 
     /// Whether `requirement` holds. `None` if it is about a real label.
-    pub fn meets(&self, requirement: &Requirement) -> Option<bool> {
+    pub fn meets(&self, requirement: &LabelRequirement) -> Option<bool> {
         let value = match requirement.key.as_str() {
             keys::NAMESPACE => self.namespace,
             keys::SHARD_HASH => &self.hash.to_string(),

@@ -28,17 +28,17 @@ impl PodIdentity {
 /// A line of a labels file that is not a label.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line} is not of the form key=\"value\", as the downward API writes metadata.labels")]
-pub struct BadLabels {
+pub struct LabelsFileError {
     /// The line's number, from 1.
     pub line: usize,
 }
 
 /// Reads a downward-API labels file: a `key="value"` on each line. The quotes may be left out.
-pub fn parse_labels(text: &str) -> Result<Labels, BadLabels> {
+pub fn parse_labels(text: &str) -> Result<Labels, LabelsFileError> {
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
     lines
         .filter(|(text, _)| !text.is_empty() && !text.starts_with('#'))
-        .map(|(text, line)| parse_label(text).ok_or(BadLabels { line }))
+        .map(|(text, line)| parse_label(text).ok_or(LabelsFileError { line }))
         .collect()
 }
 

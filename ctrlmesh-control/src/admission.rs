@@ -3,9 +3,9 @@
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_api::root::migration::explicit_spec;
-use ctrlmesh_pod::inject::{self, Revision, Settings, Stage};
+use ctrlmesh_pod::inject::{self, InjectionSettings, InjectionStage, RevisionChange};
 use ctrlmesh_policy::load;
-use ctrlmesh_wire::problem::Problem;
+use ctrlmesh_wire::problem::ValidationProblem;
 use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::DynamicObject;
@@ -13,10 +13,10 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse};
 use serde_json::{Value, json};
 
 /// An admission request whose object is untyped, so that no field of it is lost.
-pub type Request = AdmissionRequest<DynamicObject>;
+pub type UntypedAdmissionRequest = AdmissionRequest<DynamicObject>;
 
 /// The pod in `request`, if it asks to be meshed.
-pub fn requesting(request: &Request) -> Option<MeshedPod> {
+pub fn requesting(request: &UntypedAdmissionRequest) -> Option<MeshedPod> {
     let mut metadata = request.object.as_ref()?.metadata.clone();
     metadata.namespace = request.namespace.clone();
     let is_requested = inject::is_requested(&json!({"metadata": metadata}));
@@ -25,7 +25,7 @@ pub fn requesting(request: &Request) -> Option<MeshedPod> {
 
 /// A copy of `request` in which the pod asks to be meshed. `None` unless the pod belongs to `workload`, which is
 /// `kind/name`.
-pub fn opted_in(request: &Request, workload: &str) -> Option<Request> {
+pub fn opted_in(request: &UntypedAdmissionRequest, workload: &str) -> Option<UntypedAdmissionRequest> {
     let mut request = request.clone();
     let metadata = &mut request.object.as_mut()?.metadata;
     let own = MeshedPod::read(&Pod { metadata: metadata.clone(), ..Pod::default() }).workload()?;
@@ -34,13 +34,17 @@ pub fn opted_in(request: &Request, workload: &str) -> Option<Request> {
 }
 
 /// Meshes a pod that asks for it. If a rollout has approved a `revision`, the pod is given that first.
-pub fn inject(request: &Request, settings: &Settings, revision: Option<&Revision>) -> AdmissionResponse {
+pub fn inject(
+    request: &UntypedAdmissionRequest,
+    settings: &InjectionSettings,
+    revision: Option<&RevisionChange>,
+) -> AdmissionResponse {
     let (mut response, mut pod) = (AdmissionResponse::from(request), json!(request.object));
     if !inject::is_requested(&pod) {
         return response;
     }
-    let revised = revision.map(|it| it.give(&mut pod)).unwrap_or_default();
-    match inject::inject(pod, settings, Stage::Admission) {
+    let revised = revision.map(|it| it.apply(&mut pod)).unwrap_or_default();
+    match inject::inject(pod, settings, InjectionStage::Admission) {
         Ok(injected) => {
             response.warnings = Some(injected.warnings);
             patched(request, response, Value::from([revised, injected.patch].concat()))
@@ -59,14 +63,18 @@ pub fn at_path(mut config: WebhookClientConfig, path: &str) -> WebhookClientConf
 }
 
 /// Adds a JSON patch to `response`, or denies the request if the patch is malformed.
-pub(crate) fn patched(request: &Request, response: AdmissionResponse, patch: Value) -> AdmissionResponse {
+pub(crate) fn patched(
+    request: &UntypedAdmissionRequest,
+    response: AdmissionResponse,
+    patch: Value,
+) -> AdmissionResponse {
     let patch = serde_json::from_value(patch).map_err(|error| error.to_string());
     let patched = patch.and_then(|patch| response.with_patch(patch).map_err(|error| error.to_string()));
     patched.unwrap_or_else(|error| AdmissionResponse::from(request).deny(error))
 }
 
 /// Denies a ctrlmesh resource in which `ctrlmesh check` would find errors, and passes on its warnings.
-pub fn validate(request: &Request) -> AdmissionResponse {
+pub fn validate(request: &UntypedAdmissionRequest) -> AdmissionResponse {
     let (mut response, resource) = (AdmissionResponse::from(request), json!(request.object));
     // A reset, or the garbage collector, must get through to a resource that was stored while nobody checked.
     // So must the manifest of a root from before its migration, which a GitOps tool may apply again.
@@ -75,7 +83,9 @@ pub fn validate(request: &Request) -> AdmissionResponse {
         return response;
     }
     let problems = load(resource.to_string().as_bytes()).map_or_else(|problems| problems, |it| it.validate());
-    let in_place = |problem: &Problem| Problem { object: String::new(), ..problem.clone() }.to_string();
+    let in_place = |problem: &ValidationProblem| {
+        ValidationProblem { object: String::new(), ..problem.clone() }.to_string()
+    };
     response.warnings = Some(problems.warnings().map(in_place).collect());
     match problems.errors().map(in_place).collect::<Vec<_>>().as_slice() {
         [] => response,

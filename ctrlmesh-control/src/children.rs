@@ -4,7 +4,7 @@ use ctrlmesh_api::resource::{ShardingConfig, keys};
 use ctrlmesh_api::root;
 use kube::{Resource, ResourceExt};
 
-use crate::namespace::Namespace;
+use crate::snapshot::NamespaceSnapshot;
 
 /// What must be done to a namespace's children. Removals come first, so that no two shards overlap.
 #[derive(Debug, Default, PartialEq)]
@@ -16,7 +16,7 @@ pub struct ChildChanges {
     pub write: Vec<ShardingConfig>,
 }
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// Compares each root with its children. An invalid root's children are left as they are, because they are its
     /// last good version.
     pub fn child_changes(&self) -> ChildChanges {

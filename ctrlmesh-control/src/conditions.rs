@@ -2,7 +2,7 @@
 //!
 //! A condition's time moves only when its status does, so that an unchanged status is not written again.
 
-use ctrlmesh_policy::observed::{Kind, Observed};
+use ctrlmesh_policy::observed::{ObservedResource, PolicyResource};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
@@ -23,7 +23,11 @@ pub(crate) type ConditionFailure = (&'static str, String);
 
 impl<'a> ConditionsBuilder<'a> {
     /// Starts with `Valid`, which every resource has.
-    pub fn of<R: Kind>(observed: &Observed<R>, previous: &'a [Condition], now: Timestamp) -> Self {
+    pub fn of<R: PolicyResource>(
+        observed: &ObservedResource<R>,
+        previous: &'a [Condition],
+        now: Timestamp,
+    ) -> Self {
         let generation = observed.resource.meta().generation;
         let mut conditions = Self { previous, generation, now: whole_seconds(now), list: Vec::new() };
         conditions.set("Valid", observed.error.clone().map(|error| ("InvalidSpec", error)));

@@ -2,19 +2,19 @@
 //! for.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_api::resource::{Awaited, ShardingConfig, Step};
+use ctrlmesh_api::resource::{AwaitedPod, HandoverStep, ShardingConfig};
 use ctrlmesh_api::root;
-use ctrlmesh_handover::holding::Holding;
-use ctrlmesh_handover::planner::{Board, Party};
+use ctrlmesh_handover::planner::{HandoverPlanner, PodState};
+use ctrlmesh_handover::shard_version::ShardVersion;
 use kube::ResourceExt;
 
 use crate::conditions::{ConditionFailure, failure_in_pods};
-use crate::namespace::Namespace;
+use crate::snapshot::NamespaceSnapshot;
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// The pods to delete now, because their shard has changed.
     pub fn pods_to_replace(&self) -> Vec<&MeshedPod> {
-        self.board().pods_to_replace()
+        self.handover_planner().pods_to_replace()
     }
 
     /// The unmeshed pods to delete now. They stay until a meshed pod of their workload is up and waiting for its
@@ -23,9 +23,9 @@ impl Namespace {
         let replaceable = self.unmeshed.iter().filter(|it| it.is_replaceable && !it.pod.is_terminating);
         let mut pods: Vec<_> = replaceable.map(|it| &it.pod).collect();
         if !pods.is_empty() {
-            let planner = self.board();
-            let successors = planner.parties.iter().filter(|state| {
-                state.next().and_then(Holding::name).is_some()
+            let planner = self.handover_planner();
+            let successors = planner.pods.iter().filter(|state| {
+                state.next().and_then(ShardVersion::name).is_some()
                     && state.pod.is_some_and(|pod| self.fresh_report(pod).is_ok())
             });
             pods.retain(|pod| {
@@ -38,26 +38,27 @@ impl Namespace {
 
     /// Whether any pod of `config` still has an earlier shard, or is taking up a new one while it runs.
     pub fn is_handing_over(&self, config: &ShardingConfig) -> bool {
-        self.awaited(&self.board(), config).iter().any(|it| it.step != Step::Start)
+        self.awaited(&self.handover_planner(), config).iter().any(|it| it.step != HandoverStep::Start)
     }
 
     /// The pods that had a shard of `config` or are to get one, and have yet to do their part.
-    pub(super) fn awaited(&self, planner: &Board<'_>, config: &ShardingConfig) -> Vec<Awaited> {
+    pub(super) fn awaited(&self, planner: &HandoverPlanner<'_>, config: &ShardingConfig) -> Vec<AwaitedPod> {
         let workload = root::active_root(config).map(|root| root.target().to_string());
-        let is_it =
-            |holding: Option<&Holding>| holding.and_then(Holding::name) == config.metadata.name.as_deref();
-        let concerns = |state: &&Party<'_>| {
+        let is_it = |holding: Option<&ShardVersion>| {
+            holding.and_then(ShardVersion::name) == config.metadata.name.as_deref()
+        };
+        let concerns = |state: &&PodState<'_>| {
             is_it(state.held())
                 || is_it(state.next())
                 || workload.is_some() && state.workload == workload
-                || state.pod.is_some_and(|pod| root::targets(config, &pod.identity))
+                || state.pod.is_some_and(|pod| root::targets_pod(config, &pod.identity))
         };
-        let states = || planner.parties.iter().filter(concerns);
+        let states = || planner.pods.iter().filter(concerns);
         let unmeshed =
             planner.unmeshed.iter().filter(|pod| states().any(|state| state.workload == pod.workload()));
-        let unmeshed = unmeshed.map(|pod| Awaited {
+        let unmeshed = unmeshed.map(|pod| AwaitedPod {
             pod_name: pod.name().to_owned(),
-            step: Step::Stop,
+            step: HandoverStep::Stop,
             message:
                 "it is not meshed, so no shard of its workload writes until it has stopped; if it stays or \
                 comes back, scale the workload to zero, and up again with a meshed pod template"
@@ -69,8 +70,8 @@ impl Namespace {
 
 /// Why the condition `Settled` is false. `shards` are a root's children, or else the one ShardingConfig itself.
 pub(super) fn unsettled(
-    planner: &Board<'_>,
-    awaited: &[Awaited],
+    planner: &HandoverPlanner<'_>,
+    awaited: &[AwaitedPod],
     shards: &[ShardingConfig],
 ) -> Option<ConditionFailure> {
     failure_in_pods("HandingOver", awaited.iter().map(|it| (it.pod_name.as_str(), it.message.as_str())))

@@ -4,7 +4,6 @@
 //! and writes that. It remembers nothing else, so any replica can take over at any point. Start with that type: most
 //! modules add the methods for one decision to it.
 
-pub mod access;
 pub mod admission;
 pub mod children;
 mod conditions;
@@ -12,10 +11,11 @@ mod handovers;
 pub mod label;
 mod leases;
 mod migration;
-pub mod namespace;
 mod pod_targets;
+pub mod rbac;
 pub mod rollout;
 mod slots;
+pub mod snapshot;
 pub mod status;
 #[cfg(test)]
 mod tests;

@@ -3,12 +3,12 @@
 use ctrlmesh_api::resource::ShardingConfig;
 use ctrlmesh_api::root;
 use ctrlmesh_api::root::migration::{lacks_resource_selector, make_explicit};
-use ctrlmesh_policy::observed::{Kind, Observed};
+use ctrlmesh_policy::observed::{ObservedResource, PolicyResource};
 use kube::ResourceExt;
 
-use crate::namespace::Namespace;
+use crate::snapshot::NamespaceSnapshot;
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// Gives each such root an explicit `resourceSelector` in this snapshot, and returns those roots so that they can
     /// be stored. Call it before asking for any other decision.
     pub fn migrate_roots(&mut self) -> Vec<ShardingConfig> {
@@ -16,7 +16,7 @@ impl Namespace {
         for observed in &mut self.shards {
             if let Some(root) = migrated.iter().find(|it| it.metadata.name == observed.resource.metadata.name)
             {
-                *observed = Observed { resource: root.clone(), error: None };
+                *observed = ObservedResource { resource: root.clone(), error: None };
             }
         }
         migrated

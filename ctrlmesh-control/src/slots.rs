@@ -7,16 +7,17 @@
 use std::cmp::Reverse;
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_api::resource::{ShardingConfig, Slot};
-use ctrlmesh_api::root::{self, Target};
+use ctrlmesh_api::resource::{PodSlot, ShardingConfig};
+use ctrlmesh_api::root::{self, TargetWorkload};
 use kube::ResourceExt;
 
-use crate::namespace::Namespace;
+use crate::snapshot::NamespaceSnapshot;
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// The slots of a root, as they should be now.
-    pub(super) fn slots(&self, root: &ShardingConfig) -> Vec<Slot> {
-        let Some(spec) = root::active_root(root).filter(|it| matches!(it.target(), Target::Deployment(_)))
+    pub(super) fn slots(&self, root: &ShardingConfig) -> Vec<PodSlot> {
+        let Some(spec) =
+            root::active_root(root).filter(|it| matches!(it.target(), TargetWorkload::Deployment(_)))
         else {
             return Vec::new();
         };
@@ -45,8 +46,8 @@ impl Namespace {
 
     /// The slots that no other manager could give out differently, because they are in the root's status or their
     /// pods have started.
-    pub(super) fn taken_slots(&self, root: &ShardingConfig) -> Vec<Slot> {
-        let spec = root::active_root(root).filter(|it| matches!(it.target(), Target::Deployment(_)));
+    pub(super) fn taken_slots(&self, root: &ShardingConfig) -> Vec<PodSlot> {
+        let spec = root::active_root(root).filter(|it| matches!(it.target(), TargetWorkload::Deployment(_)));
         let sizes = spec.map(root::sizes).unwrap_or_default();
         let mut slots = self.occupied_slots(root);
         slots.retain(|slot| sizes.iter().any(|(shard, _)| *shard == slot.shard));
@@ -98,11 +99,11 @@ impl Namespace {
 
     /// The pods that `root` divides among its children.
     pub fn targeted<'a>(&'a self, root: &'a ShardingConfig) -> impl Iterator<Item = &'a MeshedPod> {
-        self.active_pods().filter(|pod| root::targets(root, &pod.identity))
+        self.active_pods().filter(|pod| root::targets_pod(root, &pod.identity))
     }
 
     /// The slots whose pods may still run. The shard that an agent reports overrules the one in the root's status.
-    fn occupied_slots(&self, root: &ShardingConfig) -> Vec<Slot> {
+    fn occupied_slots(&self, root: &ShardingConfig) -> Vec<PodSlot> {
         let recorded = root.slots();
         let mut slots = Vec::new();
         for pod in self.targeted(root) {
@@ -126,7 +127,7 @@ impl Namespace {
     }
 
     /// The pods that could take a slot: the latest revision first, then the one that has waited longest.
-    fn pods_without_slot<'a>(&'a self, root: &'a ShardingConfig, slots: &[Slot]) -> Vec<&'a MeshedPod> {
+    fn pods_without_slot<'a>(&'a self, root: &'a ShardingConfig, slots: &[PodSlot]) -> Vec<&'a MeshedPod> {
         let mut pods: Vec<_> = self.targeted(root).collect();
         pods.retain(|pod| {
             !pod.is_terminating
@@ -139,7 +140,7 @@ impl Namespace {
     }
 
     /// The pod that holds `slot`, unless it is terminating.
-    fn live_holder(&self, slot: &Slot) -> Option<&MeshedPod> {
+    fn live_holder(&self, slot: &PodSlot) -> Option<&MeshedPod> {
         self.active_pods().find(|pod| pod.uid == slot.pod_uid && !pod.is_terminating)
     }
 
@@ -149,6 +150,6 @@ impl Namespace {
     }
 }
 
-fn slot(shard: &str, pod: &MeshedPod) -> Slot {
-    Slot { shard: shard.to_owned(), pod_name: pod.name().to_owned(), pod_uid: pod.uid.clone() }
+fn slot(shard: &str, pod: &MeshedPod) -> PodSlot {
+    PodSlot { shard: shard.to_owned(), pod_name: pod.name().to_owned(), pod_uid: pod.uid.clone() }
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use ctrlmesh_api::lease::LEASE_DURATION;
-use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
 use ctrlmesh_api::resource::keys;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -14,9 +14,9 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::holding::Holding;
 use crate::orders::{Orders, REQUEST_TIMEOUT};
-use crate::report::{Report, decode, encode};
+use crate::report::{AgentReport, decode, encode};
+use crate::shard_version::ShardVersion;
 
 /// The name of a pod's Lease. The UID is in it because a StatefulSet reuses names.
 pub fn lease_name(pod: &str, uid: &str) -> String {
@@ -38,11 +38,11 @@ pub struct AgentLease {
     /// What the pod is a replica of, as `Kind/name`.
     pub workload: Option<String>,
     /// The pod's ServiceAccount.
-    pub account: Option<String>,
+    pub service_account: Option<String>,
     /// When the agent last renewed the Lease or, if it never has, when the Lease was made.
     pub renewed: Timestamp,
     /// The agent's report. `None` until it has reported in a format that this release reads.
-    pub report: Option<Report>,
+    pub report: Option<AgentReport>,
     /// The manager's orders. `None` until it has given any.
     pub orders: Option<Orders>,
 }
@@ -56,7 +56,7 @@ impl AgentLease {
         Some(Self {
             name: lease.name_any(),
             version: lease.resource_version().unwrap_or_default(),
-            account: annotation(keys::ACCOUNT).map(str::to_owned),
+            service_account: annotation(keys::SERVICE_ACCOUNT).map(str::to_owned),
             pod: spec.holder_identity.clone()?,
             pod_uid: lease.labels().get(keys::POD_UID)?.clone(),
             workload: annotation(keys::WORKLOAD).map(str::to_owned),
@@ -75,19 +75,19 @@ impl AgentLease {
     /// Whether its `pod` may still be acting. One that was deleted by force may.
     pub fn may_run(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
         match pod {
-            Some(pod) => pod.phase != Phase::Ended,
+            Some(pod) => pod.phase != PodPhase::Ended,
             None => self.report.is_some() && self.is_live(now),
         }
     }
 
     /// Whether the Lease may be deleted. It is the only record of what its `pod` held, so it outlasts that pod's
     /// writes.
-    pub fn is_spent(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
-        !self.may_run(pod, now) && (self.held().is_none() || self.is_quiet(pod, now))
+    pub fn can_be_deleted(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
+        !self.may_run(pod, now) && (self.held().is_none() || self.has_no_pending_writes(pod, now))
     }
 
     /// What its agent has reported that the pod holds.
-    pub fn held(&self) -> Option<&Holding> {
+    pub fn held(&self) -> Option<&ShardVersion> {
         self.report.as_ref()?.handover.held.as_ref()
     }
 
@@ -104,7 +104,7 @@ impl AgentLease {
     }
 
     /// Whether no write can still be applied that the agent let through before it could read this version.
-    pub fn is_quiet(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
+    pub fn has_no_pending_writes(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
         let is_finished = self.report.as_ref().is_some_and(|report| report.handover.finished);
         // In an unsharded pod that stays, the next agent writes without having read the Lease.
         is_finished && (!self.is_unsharded() || is_gone(pod))
@@ -137,7 +137,7 @@ impl AgentLease {
 
     /// The merge patch with which an agent renews its Lease and publishes `report`. It fails unless the Lease
     /// is still at `version`, so no renewal can pass over an order, or arrive after a later one.
-    pub fn renewal(version: &str, report: &Report, now: Timestamp) -> Value {
+    pub fn renewal(version: &str, report: &AgentReport, now: Timestamp) -> Value {
         json!({
             "metadata": {"resourceVersion": version, "annotations": {keys::REPORT: encode(report)}},
             "spec": {"renewTime": MicroTime(now)},
@@ -147,5 +147,5 @@ impl AgentLease {
 
 /// Whether the pod has ended, or has been deleted.
 pub(crate) fn is_gone(pod: Option<&MeshedPod>) -> bool {
-    pod.is_none_or(|pod| pod.phase == Phase::Ended)
+    pod.is_none_or(|pod| pod.phase == PodPhase::Ended)
 }

@@ -23,12 +23,12 @@
 //!   An unsharded pod goes on writing, so it must confirm its fence or end.
 
 pub mod fence;
-pub mod holding;
 pub mod lease;
 pub mod orders;
 pub mod planner;
 pub mod relist;
 pub mod report;
+pub mod shard_version;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]

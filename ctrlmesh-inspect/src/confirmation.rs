@@ -1,9 +1,9 @@
 //! Says whether the agents have applied a change to a CircuitBreaker, for `pause`, `resume` and `breaker reset`.
 
-use ctrlmesh_api::meshed_pod::Phase;
+use ctrlmesh_api::meshed_pod::PodPhase;
 use ctrlmesh_api::resource::{CircuitBreaker, keys};
-use ctrlmesh_control::namespace::Namespace;
-use ctrlmesh_handover::report::Report;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
+use ctrlmesh_handover::report::AgentReport;
 use kube::ResourceExt;
 use serde::Serialize;
 
@@ -29,14 +29,14 @@ pub struct PodConfirmation {
 
 /// One entry for each pod that `breaker` selects, except those that have yet to start or have stopped.
 pub fn confirmations(
-    namespace: &Namespace,
+    namespace: &NamespaceSnapshot,
     breaker: &CircuitBreaker,
     expected: ExpectedChange,
 ) -> Vec<PodConfirmation> {
     let selected = namespace.active_pods().filter(|pod| pod.identity.meets(breaker.spec.selector.as_ref()));
     let serving = selected.filter(|pod| match namespace.report(pod) {
         Some(report) => !(report.stopped && pod.is_terminating),
-        None => pod.phase == Phase::Running,
+        None => pod.phase == PodPhase::Running,
     });
     let entries = serving.map(|pod| {
         let pending = match namespace.fresh_report(pod) {
@@ -53,7 +53,7 @@ pub fn confirmations(
 }
 
 impl ExpectedChange {
-    fn is_shown(self, breaker: &CircuitBreaker, report: &Report) -> bool {
+    fn is_shown(self, breaker: &CircuitBreaker, report: &AgentReport) -> bool {
         match self {
             Self::Spec => report.is_current(breaker),
             Self::Removal => report.held(breaker).is_none(),

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ctrlmesh_api::resource::names::Target;
-use ctrlmesh_api::resource::{ShardingConfig, ShardingConfigSpec, keys, targets};
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_api::resource::names::ResourcePattern;
+use ctrlmesh_api::resource::{ShardingConfig, ShardingConfigSpec, covered_resources, keys};
+use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_policy::shard::Shard;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use kube::ResourceExt;
@@ -50,7 +50,7 @@ pub struct NamespaceMove {
 }
 
 /// Says who owns each of `namespaces`, once for each operator that `resources` shard.
-pub fn ownerships(resources: &Resources, namespaces: &[String]) -> Vec<NamespaceOwnership> {
+pub fn ownerships(resources: &PolicyResources, namespaces: &[String]) -> Vec<NamespaceOwnership> {
     let mut operators = BTreeMap::<_, Vec<_>>::new();
     let mut planned = resources.planned_shards();
     // By length first, so that db-10-normal follows db-9-normal.
@@ -108,7 +108,7 @@ fn shard_namespaces(config: &ShardingConfig, namespaces: &[String]) -> ShardName
     // What every shard sees, because it is shared or beside the pods, does not make a shard the owner of a namespace.
     let unshared = ShardingConfigSpec { shared: Vec::new(), ..config.spec.clone() };
     let shard = Shard::new(&config.name_any(), &unshared, "");
-    let limited: Vec<_> = config.spec.limits.iter().flat_map(targets).collect();
+    let limited: Vec<_> = config.spec.limits.iter().flat_map(covered_resources).collect();
     let mut shard_namespaces =
         ShardNamespaces { name: config.name_any(), owns: BTreeSet::new(), partly: BTreeSet::new() };
     for namespace in namespaces {
@@ -123,7 +123,7 @@ fn shard_namespaces(config: &ShardingConfig, namespaces: &[String]) -> ShardName
     shard_namespaces
 }
 
-fn visibility(shard: &Shard, target: &Target, namespace: &str) -> ShardVisibility {
+fn visibility(shard: &Shard, target: &ResourcePattern, namespace: &str) -> ShardVisibility {
     let view = shard.view(&RequestInfo {
         group: target.group.clone(),
         resource: target.resource.clone(),

@@ -5,8 +5,8 @@
 
 use std::hash::Hasher;
 
-use ctrlmesh_api::resource::{CircuitBreaker, CircuitBreakerSpec, Writes, keys};
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_api::resource::{CircuitBreaker, CircuitBreakerSpec, WriteMode, keys};
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_wire::selector::LabelSelector;
 use kube::ResourceExt;
 
@@ -57,7 +57,7 @@ impl PauseSubject {
     pub fn pause(&self, selector: Option<LabelSelector>, lock: Option<String>) -> CircuitBreaker {
         let spec = CircuitBreakerSpec {
             selector,
-            writes: Writes::Paused,
+            writes: WriteMode::Paused,
             leader_election_name: lock,
             ..Default::default()
         };
@@ -71,13 +71,17 @@ impl PauseSubject {
 pub fn is_pause(breaker: &CircuitBreaker) -> bool {
     let spec = &breaker.spec;
     breaker.labels().contains_key(keys::PAUSE)
-        && spec.writes != Writes::DryRun
+        && spec.writes != WriteMode::DryRun
         && spec.rate_limitings.is_empty()
         && spec.traffic_intercept_rules.is_empty()
 }
 
 /// The names of the CircuitBreakers that set `writes` for any of the pods that `selector` picks.
-pub fn breakers_with(namespace: &Namespace, writes: Writes, selector: Option<&LabelSelector>) -> Vec<String> {
+pub fn breakers_with(
+    namespace: &NamespaceSnapshot,
+    writes: WriteMode,
+    selector: Option<&LabelSelector>,
+) -> Vec<String> {
     let resources = namespace.resources();
     let pods = namespace.active_pods().filter(|pod| pod.identity.meets(selector));
     let breakers = pods.flat_map(|pod| resources.breakers_for(&pod.identity));

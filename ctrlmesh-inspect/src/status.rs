@@ -1,14 +1,14 @@
 //! `ctrlmesh status`: sums up the state of each meshed pod.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_api::resource::{BreakerState, CircuitBreaker, Writes, title};
-use ctrlmesh_control::namespace::Namespace;
-use ctrlmesh_handover::report::{Report, Sighting};
-use ctrlmesh_pod::installation::Backend;
-use ctrlmesh_policy::breaker::RuleState;
-use ctrlmesh_policy::observed::{Kind, Observed};
-use ctrlmesh_policy::resources::Resources;
-use ctrlmesh_policy::stuck::Reason;
+use ctrlmesh_api::resource::{BreakerState, CircuitBreaker, WriteMode, title};
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
+use ctrlmesh_handover::report::{AgentReport, ClusterHealth};
+use ctrlmesh_pod::installation::RedirectBackend;
+use ctrlmesh_policy::breaker::RuleReport;
+use ctrlmesh_policy::observed::{ObservedResource, PolicyResource};
+use ctrlmesh_policy::resources::PolicyResources;
+use ctrlmesh_policy::stuck::StuckReason;
 use ctrlmesh_wire::cluster::ClusterId;
 use kube::ResourceExt;
 use serde::Serialize;
@@ -26,14 +26,14 @@ pub struct MeshedPodStatus {
     /// Whether the pod leads. That is known only of a lock that the agent renames.
     pub leader: Option<bool>,
     /// What redirects the pod's connections to its agent.
-    pub backend: Option<Backend>,
+    pub backend: Option<RedirectBackend>,
     /// Whether the policy that the pod enforces matches the cluster's resources.
     pub policy: PolicySyncState,
     /// Why `policy` is not `InSync`.
     pub reason: Option<String>,
     /// What becomes of the pod's writes. It is not known while the agent has an older CircuitBreaker than the
     /// cluster's.
-    pub writes: Option<Writes>,
+    pub writes: Option<WriteMode>,
     /// How many breaker rules apply to the pod.
     pub rules: usize,
     /// The rules that are open, as [`rule_title`] names them.
@@ -68,9 +68,9 @@ pub struct ClusterReachability {
     pub distribution: Option<&'static str>,
 }
 
-impl From<&Sighting> for ClusterReachability {
-    fn from(health: &Sighting) -> Self {
-        let Sighting { name, unreachable, version } = health.clone();
+impl From<&ClusterHealth> for ClusterReachability {
+    fn from(health: &ClusterHealth) -> Self {
+        let ClusterHealth { name, unreachable, version } = health.clone();
         Self {
             name,
             reachable: unreachable.is_none(),
@@ -102,12 +102,16 @@ pub enum PolicySyncState {
 }
 
 /// The status of each meshed pod that is running or has yet to start.
-pub fn pod_statuses(namespace: &Namespace) -> Vec<MeshedPodStatus> {
+pub fn pod_statuses(namespace: &NamespaceSnapshot) -> Vec<MeshedPodStatus> {
     let resources = namespace.resources();
     namespace.active_pods().map(|pod| pod_status(namespace, pod, &resources)).collect()
 }
 
-pub(super) fn pod_status(namespace: &Namespace, pod: &MeshedPod, resources: &Resources) -> MeshedPodStatus {
+pub(super) fn pod_status(
+    namespace: &NamespaceSnapshot,
+    pod: &MeshedPod,
+    resources: &PolicyResources,
+) -> MeshedPodStatus {
     let name = pod.name().to_owned();
     let report = match namespace.fresh_report(pod) {
         Ok(report) => report,
@@ -122,12 +126,14 @@ pub(super) fn pod_status(namespace: &Namespace, pod: &MeshedPod, resources: &Res
     };
     let (policy, reason) = sync_problem(namespace, pod, report, resources).unzip();
     let rules = || report.breakers.iter().filter(|it| it.cluster.is_home());
-    let open = |state: fn(&RuleState) -> Option<BreakerState>| {
+    let open = |state: fn(&RuleReport) -> Option<BreakerState>| {
         let open = report.breakers.iter().filter(|it| state(it) == Some(BreakerState::Opened));
         open.map(|it| rule_title(&it.breaker, &it.rule, &it.cluster)).collect()
     };
-    let stuck =
-        namespace.stuck_in(&[pod]).into_iter().filter(|(reason, _)| *reason != Reason::ClusterScopedHidden);
+    let stuck = namespace
+        .stuck_in(&[pod])
+        .into_iter()
+        .filter(|(reason, _)| *reason != StuckReason::ClusterScopedHidden);
     MeshedPodStatus {
         namespace: namespace.name.clone(),
         pod: name,
@@ -150,10 +156,10 @@ pub(super) fn pod_status(namespace: &Namespace, pod: &MeshedPod, resources: &Res
 
 /// The most serious way in which the pod is out of sync, with a message. `None` if it is in sync.
 fn sync_problem(
-    namespace: &Namespace,
+    namespace: &NamespaceSnapshot,
     pod: &MeshedPod,
-    report: &Report,
-    resources: &Resources,
+    report: &AgentReport,
+    resources: &PolicyResources,
 ) -> Option<(PolicySyncState, String)> {
     let rejected = || {
         (rejection(&namespace.shards, pod, report))
@@ -168,17 +174,17 @@ fn sync_problem(
 
 /// The state of a pod that is in a handover, with what it waits for.
 fn handover_state(
-    namespace: &Namespace,
+    namespace: &NamespaceSnapshot,
     pod: &MeshedPod,
-    report: &Report,
+    report: &AgentReport,
 ) -> Option<(PolicySyncState, String)> {
     let is_fenced = namespace.leases.get(&pod.uid)?.orders.as_ref().is_some_and(|it| !it.fence.is_open());
     let is_relisting = !report.handover.relisting.is_empty();
     if report.drift.is_none() && !is_fenced && !is_relisting {
         return None;
     }
-    let planner = namespace.board();
-    let awaited = planner.parties.iter().find(|it| it.uid() == pod.uid).and_then(|it| planner.awaited(it));
+    let planner = namespace.handover_planner();
+    let awaited = planner.pods.iter().find(|it| it.uid() == pod.uid).and_then(|it| planner.awaited(it));
     match (&report.drift, awaited) {
         (Some(drift), Some(it)) => Some((PolicySyncState::OlderShard, format!("{drift}; {}", it.message))),
         (Some(drift), None) => Some((PolicySyncState::OlderShard, drift.clone())),
@@ -189,21 +195,25 @@ fn handover_state(
 /// Names a rule as `breaker/rule`, or as `breaker/rule@cluster` for its buckets in another cluster.
 pub fn rule_title(breaker: &str, rule: &str, cluster: &ClusterId) -> String {
     match cluster.other() {
-Some(cluster) => format!("{breaker}/{rule}@{cluster}"),
-None => format!("{breaker}/{rule}"),
-}
+        Some(cluster) => format!("{breaker}/{rule}@{cluster}"),
+        None => format!("{breaker}/{rule}"),
+    }
 }
 
 /// The error with which the agent has rejected a resource that selects `pod`. An agent also reports rejected
 /// resources that are for other pods.
-fn rejection<R: Kind>(all: &[Observed<R>], pod: &MeshedPod, report: &Report) -> Option<String> {
+fn rejection<R: PolicyResource>(
+    all: &[ObservedResource<R>],
+    pod: &MeshedPod,
+    report: &AgentReport,
+) -> Option<String> {
     let mut concerning = all.iter().map(|it| &it.resource).filter(|it| pod.identity.meets(it.selector()));
     concerning.find_map(|it| report.held(it)?.error.clone())
 }
 
 /// Says which resource the agent lacks the latest version of, or still enforces although it no longer applies.
-fn lag(pod: &MeshedPod, report: &Report, resources: &Resources) -> Option<String> {
-    fn version(resource: &impl Kind, report: &Report) -> (String, bool) {
+fn lag(pod: &MeshedPod, report: &AgentReport, resources: &PolicyResources) -> Option<String> {
+    fn version(resource: &impl PolicyResource, report: &AgentReport) -> (String, bool) {
         (title(resource), report.is_current(resource))
     }
     let shard = resources.shards.iter().filter(|it| it.metadata.name == report.shard);
@@ -221,14 +231,14 @@ fn lag(pod: &MeshedPod, report: &Report, resources: &Resources) -> Option<String
 }
 
 /// The strictest `writes` of the agent's CircuitBreakers. `None` if an outdated one could make it stricter.
-fn writes(report: &Report, resources: &Resources) -> Option<Writes> {
+fn writes(report: &AgentReport, resources: &PolicyResources) -> Option<WriteMode> {
     let held = report.resources.iter().filter(|it| it.kind == "CircuitBreaker" && it.generation.is_some());
     let in_force = held.map(|held| {
         let is_it = |it: &&CircuitBreaker| it.name_any() == held.name && report.is_current(*it);
         resources.breakers.iter().find(is_it).map(|it| it.spec.writes)
     });
-    let modes: Vec<_> = in_force.chain(report.shadow.then_some(Some(Writes::DryRun))).collect();
+    let modes: Vec<_> = in_force.chain(report.shadow.then_some(Some(WriteMode::DryRun))).collect();
     let strictest =
-        [Some(Writes::Paused), None, Some(Writes::DryRun)].into_iter().find(|it| modes.contains(it));
-    strictest.unwrap_or(Some(Writes::Allowed))
+        [Some(WriteMode::Paused), None, Some(WriteMode::DryRun)].into_iter().find(|it| modes.contains(it));
+    strictest.unwrap_or(Some(WriteMode::Allowed))
 }

@@ -1,13 +1,13 @@
 //! Tests of `status`, `pause`, `shards` and `doctor`.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_api::resource::{CircuitBreaker, Writes, keys};
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_api::resource::{CircuitBreaker, WriteMode, keys};
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_policy::observed::{HeldResource, Kind, Observed};
-use ctrlmesh_policy::resources::Resources;
-use ctrlmesh_wire::selector::{LabelSelector, Operator, Requirement};
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_policy::observed::{AppliedResource, ObservedResource, PolicyResource};
+use ctrlmesh_policy::resources::PolicyResources;
+use ctrlmesh_wire::selector::{LabelRequirement, LabelSelector, SelectorOperator};
 use k8s_openapi::api::core::v1 as core;
 use serde_json::{Value, json};
 
@@ -17,9 +17,9 @@ use crate::ownership::ownerships;
 use crate::pause::PauseSubject;
 use crate::status::{PolicySyncState, pod_statuses};
 
-fn observed<R: Kind>(name: &str, spec: Value) -> Observed<R> {
+fn observed<R: PolicyResource>(name: &str, spec: Value) -> ObservedResource<R> {
     let metadata = json!({"namespace": "ops", "name": name, "uid": name, "generation": 2});
-    Observed::read(&json!({"metadata": metadata, "spec": spec}))
+    ObservedResource::read(&json!({"metadata": metadata, "spec": spec}))
 }
 
 /// The running pod `db-0`, with `more` in place of some of its parts.
@@ -37,7 +37,7 @@ fn pod(more: Value) -> core::Pod {
     serde_json::from_value(pod).unwrap()
 }
 
-fn reporting(report: Report) -> Namespace {
+fn reporting(report: AgentReport) -> NamespaceSnapshot {
     let lease = AgentLease {
         pod: "db-0".to_owned(),
         pod_uid: "1".to_owned(),
@@ -45,26 +45,26 @@ fn reporting(report: Report) -> Namespace {
         ..AgentLease::default()
     };
     let (pods, leases) = (vec![MeshedPod::read(&pod(json!({})))], [("1".to_owned(), lease)].into());
-    Namespace { name: "ops".to_owned(), pods, leases, ..Namespace::default() }
+    NamespaceSnapshot { name: "ops".to_owned(), pods, leases, ..NamespaceSnapshot::default() }
 }
 
-fn holding(generation: i64) -> Report {
+fn holding(generation: i64) -> AgentReport {
     let (kind, name) = ("CircuitBreaker".to_owned(), "stop".to_owned());
     let held =
-        HeldResource { kind, uid: name.clone(), name, generation: Some(generation), ..Default::default() };
-    Report { resources: vec![held], ..Report::default() }
+        AppliedResource { kind, uid: name.clone(), name, generation: Some(generation), ..Default::default() };
+    AgentReport { resources: vec![held], ..AgentReport::default() }
 }
 
 #[test]
 fn a_pause_counts_only_once_the_agent_holds_that_generation() {
     let stop = observed::<CircuitBreaker>("stop", json!({"writes": "Paused"}));
     for (report, policy, writes) in [
-        (Report::default(), PolicySyncState::Behind, Some(Writes::Allowed)),
+        (AgentReport::default(), PolicySyncState::Behind, Some(WriteMode::Allowed)),
         (holding(1), PolicySyncState::Behind, None),
-        (holding(2), PolicySyncState::InSync, Some(Writes::Paused)),
-        (Report { stopped: true, ..holding(2) }, PolicySyncState::NoReport, None),
+        (holding(2), PolicySyncState::InSync, Some(WriteMode::Paused)),
+        (AgentReport { stopped: true, ..holding(2) }, PolicySyncState::NoReport, None),
     ] {
-        let snapshot = Namespace { breakers: vec![stop.clone()], ..reporting(report) };
+        let snapshot = NamespaceSnapshot { breakers: vec![stop.clone()], ..reporting(report) };
         let status = &pod_statuses(&snapshot)[0];
         assert_eq!((status.policy, status.writes), (policy, writes));
         let is_confirmed =
@@ -81,8 +81,8 @@ fn a_pause_counts_only_once_the_agent_holds_that_generation() {
 
 #[test]
 fn a_pause_has_one_valid_name_for_each_subject() {
-    let [a, b] = ["a", "b"].map(|key| Requirement::new(key, Operator::In, ["1"]));
-    let name = |terms: &[&Requirement]| {
+    let [a, b] = ["a", "b"].map(|key| LabelRequirement::new(key, SelectorOperator::In, ["1"]));
+    let name = |terms: &[&LabelRequirement]| {
         let match_expressions = terms.iter().copied().cloned().collect();
         PauseSubject::Selected(LabelSelector { match_expressions, ..Default::default() }).pause_name()
     };
@@ -108,8 +108,10 @@ fn gaps_overlaps_and_label_limits_show_in_namespace_ownership() {
         shard("y", &["b"], json!({})),
         shard("z", &["c"], json!({"tier": "gold"})),
     ];
-    let found =
-        ownerships(&Resources { shards, ..Default::default() }, &["a", "b", "c", "d"].map(String::from));
+    let found = ownerships(
+        &PolicyResources { shards, ..Default::default() },
+        &["a", "b", "c", "d"].map(String::from),
+    );
     let expected = json!([{
         "namespace": "ops", "operator": "", "unowned": ["d"], "contested": ["b"],
         "shards": [
@@ -124,7 +126,7 @@ fn gaps_overlaps_and_label_limits_show_in_namespace_ownership() {
 /// What the doctor says of `pod` beside a CircuitBreaker for `app=db`.
 fn causes(pod: core::Pod) -> Vec<(FindingCause, String)> {
     let breakers = vec![observed("guard", json!({"selector": {"matchLabels": {"app": "db"}}}))];
-    let snapshot = Namespace { name: "ops".to_owned(), breakers, ..Namespace::default() };
+    let snapshot = NamespaceSnapshot { name: "ops".to_owned(), breakers, ..NamespaceSnapshot::default() };
     let examined = ExaminedNamespace {
         snapshot,
         labels: Some(Default::default()),
@@ -191,7 +193,7 @@ fn a_shared_cluster_scoped_resource_gives_no_shard_a_namespace() {
     });
     let shared = json!([{"apiGroups": ["example.com"], "resources": ["clusterissuers"]}]);
     let root = observed("root", json!({"root": root, "shared": shared})).resource;
-    let resources = ctrlmesh_policy::resources::Resources { shards: vec![root], ..Default::default() };
+    let resources = ctrlmesh_policy::resources::PolicyResources { shards: vec![root], ..Default::default() };
     let ownership = ownerships(&resources, &["default".to_owned(), "team-a".to_owned()]).remove(0);
     let owned: Vec<_> =
         ownership.shards.iter().map(|it| (Vec::from_iter(&it.owns), it.partly.len())).collect();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 use ctrlmesh_api::resource::GoDuration;
-use ctrlmesh_pod::inject::Settings;
+use ctrlmesh_pod::inject::InjectionSettings;
 use ctrlmesh_pod::installation::ADMIN_PORT;
 use http::Uri;
 use tracing::Level;
@@ -27,8 +27,8 @@ pub struct ManagerOptions {
     #[arg(long)]
     pub no_webhooks: bool,
     /// How pods are injected: the chart's `injection` values, with `image`, as JSON
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Settings>(text))]
-    pub injection: Settings,
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<InjectionSettings>(text))]
+    pub injection: InjectionSettings,
     /// Where to serve the webhooks
     #[arg(long, value_name = "PORT", default_value_t = 9443)]
     pub webhook_port: u16,

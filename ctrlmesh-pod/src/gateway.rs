@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use ctrlmesh_wire::cluster::{NAME_RULE, is_name};
+use ctrlmesh_wire::cluster::{NAME_ADVICE, is_name};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ enum GatewayClusterName {
 
 /// A request, without its gateway's prefix.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Inner<'a> {
+pub struct GatewayRequest<'a> {
     /// The cluster that the request is for.
     pub cluster: String,
     /// What was taken off the path, as it was spelled.
@@ -74,7 +74,7 @@ impl Gateway {
     }
 
     /// Takes the gateway's prefix off `path`. `None` if the path does not lie below this gateway.
-    pub fn open<'a>(&self, path: &'a str) -> Result<Option<Inner<'a>>, String> {
+    pub fn strip_prefix<'a>(&self, path: &'a str) -> Result<Option<GatewayRequest<'a>>, String> {
         let (mut given, mut taken, mut end) = (segments(path), Vec::new(), 0);
         for wanted in &self.segments {
             let Some((segment, after)) = given.find(|(segment, _)| !segment.is_empty()) else {
@@ -103,9 +103,9 @@ impl Gateway {
             }
         };
         if !is_name(&cluster) {
-            return Err(format!("the gateway's path names no one cluster; {NAME_RULE}"));
+            return Err(format!("the gateway's path names no one cluster; {NAME_ADVICE}"));
         }
-        Ok(Some(Inner { cluster, prefix, path: format!("/{rest}") }))
+        Ok(Some(GatewayRequest { cluster, prefix, path: format!("/{rest}") }))
     }
 }
 

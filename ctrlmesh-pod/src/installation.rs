@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::intercept::{Diversions, Intercepts};
+use crate::intercept::{Intercepts, Redirects};
 
-pub use crate::address::Endpoint;
+pub use crate::address::ApiserverEndpoint;
 pub use crate::ports::{ADMIN_PORT, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 
 /// The agent's uid and gid. Its connections are the only ones that are not redirected.
@@ -26,9 +26,9 @@ pub const INSTALLATION_FILE: &str = "installation.json";
 /// In the state directory: the certificate that the agent serves, as PEM.
 pub const CERTIFICATE_FILE: &str = "tls.crt";
 /// In the state directory: the CA that signed that certificate, as PEM.
-pub const AUTHORITY_FILE: &str = "ca.crt";
+pub const CA_FILE: &str = "ca.crt";
 /// Where a pod's admin port serves that CA, for `ctrlmesh-init wait`.
-pub const AUTHORITY_PATH: &str = "/ca.crt";
+pub const CA_PATH: &str = "/ca.crt";
 /// Where a pod's admin port serves its [`Intercepts`], so that `ctrlmesh-init wait` can tell that they are enforced.
 pub const INTERCEPTS_PATH: &str = "/intercepts";
 /// In the state directory: the served certificate's key, as PEM.
@@ -37,7 +37,7 @@ pub const KEY_FILE: &str = "tls.key";
 /// The mechanism that redirects a pod's connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Backend {
+pub enum RedirectBackend {
     /// cgroup socket-address programs.
     Ebpf,
     /// NAT rules through `iptables-nft`.
@@ -46,7 +46,7 @@ pub enum Backend {
     IptablesLegacy,
 }
 
-impl fmt::Display for Backend {
+impl fmt::Display for RedirectBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Ebpf => "ebpf",
@@ -59,25 +59,25 @@ impl fmt::Display for Backend {
 /// The record of a finished `ctrlmesh-init install`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Installation {
+pub struct InstallationRecord {
     /// The format of this record; see [`Self::VERSION`].
     pub version: u32,
     /// The mechanism that redirects the pod's connections.
-    pub backend: Backend,
+    pub backend: RedirectBackend,
     /// The apiserver's addresses, in the order in which the agent tries them.
-    pub apiserver: Vec<Endpoint>,
+    pub apiserver: Vec<ApiserverEndpoint>,
     /// What the pod has asked to have intercepted besides its own apiserver.
     #[serde(default, skip_serializing_if = "Intercepts::is_empty")]
     pub intercepts: Intercepts,
     /// The connections that are redirected for `intercepts`.
-    #[serde(default, skip_serializing_if = "Diversions::is_empty")]
-    pub diversions: Diversions,
+    #[serde(default, skip_serializing_if = "Redirects::is_empty")]
+    pub diversions: Redirects,
     /// Whether the operator's `ca.crt` also holds the cluster's CA, so that a copy of it is of use to others.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep_cluster_ca: bool,
 }
 
-impl Installation {
+impl InstallationRecord {
     /// The format that this release writes.
     pub const VERSION: u32 = 1;
 
@@ -85,8 +85,8 @@ impl Installation {
     pub fn webhook_ports(&self) -> Option<WebhookPorts> {
         let port = self.diversions.webhook?;
         Some(match self.backend {
-            Backend::Ebpf => WebhookPorts { agent: port, operator: WEBHOOK_PORT },
-            Backend::IptablesNft | Backend::IptablesLegacy => {
+            RedirectBackend::Ebpf => WebhookPorts { agent: port, operator: WEBHOOK_PORT },
+            RedirectBackend::IptablesNft | RedirectBackend::IptablesLegacy => {
                 WebhookPorts { agent: WEBHOOK_PORT, operator: port }
             }
         })

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::inject::{self, BackendChoice, volumes};
-use crate::intercept::{Intercepts, SHADOW_VOLUME};
+use crate::intercept::{COPIES_VOLUME, Intercepts};
 
 /// A pod that waits for the node's agent, or is served by it. None of this can change while the pod lives.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct NodeModePod {
     /// The pod's UID, which is safe as a file's name.
     pub uid: String,
     /// The pod's namespace.
@@ -29,7 +29,7 @@ pub struct Member {
 /// Where the node has the volumes that the agent reads for one pod. kubelet writes these kinds itself, and mounts them
 /// read-only whatever a pod asks for, so no container can plant a link in them.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Volumes {
+pub struct NodeVolumePaths {
     /// The directory that holds `token` and `ca.crt`.
     pub account: PathBuf,
     /// The file of the pod's labels.
@@ -38,13 +38,13 @@ pub struct Volumes {
     pub policy: Option<PathBuf>,
 }
 
-impl Member {
+impl NodeModePod {
     /// Reads a pod. `None` if it was not injected for node mode, or has ended. This goes by the spec, because a label
     /// could be taken off a running pod.
     pub fn read(pod: &Value) -> Option<Self> {
         let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
         let has_ended = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-        let waiter = inject::waiter(pod).filter(|_| !has_ended && spec["hostNetwork"] != true)?;
+        let waiter = inject::wait_container(pod).filter(|_| !has_ended && spec["hostNetwork"] != true)?;
         let named = |list: &Value, name: &str| list.as_array()?.iter().find(|it| it["name"] == name).cloned();
         let backend = named(&waiter["env"], inject::BACKEND_VARIABLE)
             .and_then(|mut variable| serde_json::from_value(variable["value"].take()).ok());
@@ -61,7 +61,7 @@ impl Member {
             has_policy_file: named(&spec["volumes"], volumes::POLICY).is_some(),
             intercepts: inject::intercepts(pod).and_then(|intercepts| {
                 let names =
-                    intercepts.volumes().into_iter().chain(intercepts.uses_copies().then_some(SHADOW_VOLUME));
+                    intercepts.volumes().into_iter().chain(intercepts.uses_copies().then_some(COPIES_VOLUME));
                 let dirs = names.map(|name| Ok((name.to_owned(), volumes::dir_on_node(pod, name)?)));
                 dirs.collect::<Result<_, String>>().map(|dirs| (intercepts.clone(), dirs))
             }),
@@ -82,10 +82,10 @@ impl Member {
     }
 
     /// Where the pod's volumes are, given the `pods` directory of kubelet.
-    pub fn volumes(&self, pods: &Path) -> Volumes {
+    pub fn volumes(&self, pods: &Path) -> NodeVolumePaths {
         let of =
             |kind: &str, name: &str| pods.join(format!("{}/volumes/kubernetes.io~{kind}/{name}", self.uid));
-        Volumes {
+        NodeVolumePaths {
             account: of("projected", volumes::TOKEN),
             labels: of("downward-api", volumes::POD).join("labels"),
             policy: self.has_policy_file.then(|| of("configmap", volumes::POLICY).join(volumes::POLICY_KEY)),
@@ -112,17 +112,23 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::inject::{Mode, Settings, Stage};
+    use crate::inject::{AgentMode, InjectionSettings, InjectionStage};
     use ctrlmesh_api::resource::keys;
 
     const UID: &str = "0b1c7f3e-52a4-4c1d-9e55-7d1f0a9b3c21";
 
-    fn injected(mode: Mode, annotations: Value) -> Value {
+    fn injected(mode: AgentMode, annotations: Value) -> Value {
         let pod = json!({
             "metadata": {"uid": UID, "namespace": "n", "name": "p", "annotations": annotations},
             "spec": {"containers": [{"name": "operator"}]},
         });
-        inject::inject(pod, &Settings { mode, ..Settings::default() }, Stage::Manifest).unwrap().pod
+        inject::inject(
+            pod,
+            &InjectionSettings { mode, ..InjectionSettings::default() },
+            InjectionStage::Manifest,
+        )
+        .unwrap()
+        .pod
     }
 
     #[test]
@@ -145,10 +151,10 @@ mod tests {
     #[test]
     fn a_member_is_what_injection_made_one_whatever_its_labels_say_now() {
         let mut pod =
-            injected(Mode::Node, json!({keys::BACKEND: "iptables", keys::POLICY_CONFIG_MAP: "mine"}));
+            injected(AgentMode::Node, json!({keys::BACKEND: "iptables", keys::POLICY_CONFIG_MAP: "mine"}));
         pod["metadata"]["labels"] = json!({keys::MODE: "sidecar"});
         pod["metadata"]["annotations"] = json!({});
-        let member = Member::read(&pod).unwrap();
+        let member = NodeModePod::read(&pod).unwrap();
         assert_eq!(member.backend, BackendChoice::Iptables);
         let policy = format!("/pods/{UID}/volumes/kubernetes.io~configmap/ctrlmesh-policy/policy.yaml");
         assert_eq!(member.volumes("/pods".as_ref()).policy, Some(policy.into()));
@@ -156,17 +162,17 @@ mod tests {
 
     #[test]
     fn other_pods_are_left_alone() {
-        assert_eq!(Member::read(&injected(Mode::Sidecar, json!({}))), None);
+        assert_eq!(NodeModePod::read(&injected(AgentMode::Sidecar, json!({}))), None);
         for (part, field, value) in [
             ("status", "phase", json!("Succeeded")),
             ("spec", "hostNetwork", json!(true)),
             ("spec", "initContainers", json!([])),
             ("metadata", "uid", json!(format!("../{}", &UID[3..]))),
         ] {
-            let mut pod = injected(Mode::Node, json!({}));
-            assert!(Member::read(&pod).is_some());
+            let mut pod = injected(AgentMode::Node, json!({}));
+            assert!(NodeModePod::read(&pod).is_some());
             pod[part][field] = value;
-            assert_eq!(Member::read(&pod), None, "{field}");
+            assert_eq!(NodeModePod::read(&pod), None, "{field}");
         }
     }
 }

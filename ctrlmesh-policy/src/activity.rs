@@ -14,7 +14,7 @@ pub const PATH: &str = "/activity";
 /// One agent's counts of requests and the state of its rules.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Activity {
+pub struct AgentActivity {
     /// The pod's namespace.
     pub namespace: String,
     /// The pod's name.
@@ -24,7 +24,7 @@ pub struct Activity {
     /// For how long the counts have run.
     pub uptime_seconds: f64,
     /// One count for each combination of labels that has occurred.
-    pub requests: Vec<Requests>,
+    pub requests: Vec<RequestCount>,
     /// One entry for each resource that has been asked for.
     pub resources: Vec<ResourceTraffic>,
     /// How many objects the pod's requests have removed. They are counted only under a root that has a rollout.
@@ -36,7 +36,7 @@ pub struct Activity {
 /// The number of requests that had the same cluster, verb, resource, status code and outcome.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Requests {
+pub struct RequestCount {
     /// The cluster that the requests were for.
     #[serde(default, skip_serializing_if = "ClusterId::is_home")]
     pub cluster: ClusterId,
@@ -54,7 +54,7 @@ pub struct Requests {
     pub count: u64,
 }
 
-impl Requests {
+impl RequestCount {
     /// Whether these requests may have changed something.
     pub fn are_writes(&self) -> bool {
         let verb = Verb::NAMED.into_iter().find(|verb| verb.as_str() == self.verb).unwrap_or(Verb::Other);

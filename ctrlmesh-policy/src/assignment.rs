@@ -1,17 +1,17 @@
 //! Decides from the ShardingConfigs which shard a pod should hold.
 
 use ctrlmesh_api::pod::PodIdentity;
-use ctrlmesh_api::resource::{FilterMode, Root, ShardingConfig, ShardingConfigSpec, keys};
-use ctrlmesh_api::root::{self, Target};
+use ctrlmesh_api::resource::{FilterMode, RootSpec, ShardingConfig, ShardingConfigSpec, keys};
+use ctrlmesh_api::root::{self, TargetWorkload};
 use kube::ResourceExt;
 
-use crate::lock::Locks;
-use crate::resources::Resources;
+use crate::lock::LeaderLocks;
+use crate::resources::PolicyResources;
 
 /// The shard that the ShardingConfigs give a pod, if any.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "there is one for each policy")]
-pub enum Assignment {
+pub enum ShardAssignment {
     /// No ShardingConfig concerns the pod, so it sees everything.
     Unsharded,
     /// The pod should hold this shard.
@@ -25,23 +25,23 @@ pub enum Assignment {
     Undecided(String),
 }
 
-impl Assignment {
+impl ShardAssignment {
     /// The leader locks that the shard names, for a pod in `own_namespace`.
-    pub fn locks(&self, own_namespace: &str) -> Locks {
+    pub fn locks(&self, own_namespace: &str) -> LeaderLocks {
         match self {
-            Self::Shard { name, spec } => Locks::of_shard(name, spec.locks(), own_namespace),
-            _ => Locks::none(own_namespace),
+            Self::Shard { name, spec } => LeaderLocks::of_shard(name, spec.locks(), own_namespace),
+            _ => LeaderLocks::none(own_namespace),
         }
     }
 
     /// The assignment of `pod`. It is `Undecided` if the resources contradict each other.
-    pub fn decide(resources: &Resources, pod: &PodIdentity) -> Self {
+    pub fn decide(resources: &PolicyResources, pod: &PodIdentity) -> Self {
         Self::place(resources, pod).unwrap_or_else(Self::Undecided)
     }
 
     /// As [`Self::decide`], but resources that contradict each other are an error. `Undecided` is then only for a pod
     /// that should have a shard and is selected by none.
-    pub fn place(resources: &Resources, pod: &PodIdentity) -> Result<Self, String> {
+    pub fn place(resources: &PolicyResources, pod: &PodIdentity) -> Result<Self, String> {
         let mut selecting = resources.planned_shards();
         selecting.retain(|shard| selects(shard, pod, resources));
         if let [first, second, ..] = selecting.as_slice() {
@@ -53,7 +53,7 @@ impl Assignment {
             ));
         }
         let shard = selecting.pop();
-        let mut roots: Vec<_> = resources.shards.iter().filter(|root| root::targets(root, pod)).collect();
+        let mut roots: Vec<_> = resources.shards.iter().filter(|root| root::targets_pod(root, pod)).collect();
         let targeting = roots.first().copied();
         roots.retain(|root| pod.meets(root.spec.selector.as_ref()));
         // Each would give out a full set of slots, and so give every namespace a second owner.
@@ -87,7 +87,7 @@ impl Assignment {
     }
 
     /// The assignment of a pod that `shard` selects. `shard` is one of `resources`, or a child of one.
-    pub fn to(shard: ShardingConfig, resources: &Resources) -> Self {
+    pub fn to(shard: ShardingConfig, resources: &PolicyResources) -> Self {
         let claimed = resources.claimed_beside(&shard);
         Self::Shard {
             name: shard.name_any(),
@@ -97,19 +97,19 @@ impl Assignment {
     }
 
     /// The shard's ShardingConfig. `None` if the pod has no shard, or the shard is a child that is not stored yet.
-    pub(super) fn config<'a>(&self, resources: &'a Resources) -> Option<&'a ShardingConfig> {
+    pub(super) fn config<'a>(&self, resources: &'a PolicyResources) -> Option<&'a ShardingConfig> {
         let Self::Shard { name, .. } = self else { return None };
         resources.shards.iter().find(|it| it.metadata.name.as_ref() == Some(name))
     }
 }
 
 /// Whether `shard` selects `pod`, whose slot counts as one of its labels.
-fn selects(shard: &ShardingConfig, pod: &PodIdentity, resources: &Resources) -> bool {
+fn selects(shard: &ShardingConfig, pod: &PodIdentity, resources: &PolicyResources) -> bool {
     if !pod.is_in(shard.metadata.namespace.as_deref()) {
         return false;
     }
     let mut slots =
-        resources.shards.iter().filter(|root| root::targets(root, pod)).flat_map(ShardingConfig::slots);
+        resources.shards.iter().filter(|root| root::targets_pod(root, pod)).flat_map(ShardingConfig::slots);
     let Some(slot) = slots.find(|slot| slot.pod_name == pod.name) else {
         return pod.meets(shard.spec.selector.as_ref());
     };
@@ -142,8 +142,8 @@ fn selects_sibling(shard: &ShardingConfig, pod: &PodIdentity) -> bool {
 /// Why `pod` has no shard, although the root `config` targets its workload.
 fn unplaced(config: &ShardingConfig, pod: &PodIdentity) -> String {
     let (root, pod) = (config.name_any(), &pod.name);
-    match config.spec.root.as_ref().map(Root::target) {
-        Some(Target::Deployment(_)) => format!(
+    match config.spec.root.as_ref().map(RootSpec::target) {
+        Some(TargetWorkload::Deployment(_)) => format!(
             "the root ShardingConfig/{root} targets the Deployment of pod {pod:?}, but the pod has no slot yet; \
              ctrlmesh-manager gives it one when one is free: check the number of replicas and spec.selector"
         ),
@@ -156,7 +156,7 @@ fn unplaced(config: &ShardingConfig, pod: &PodIdentity) -> String {
 }
 
 /// Whether `shard` is a root's child. One that someone copied into a file may have lost its label, but not its name.
-fn is_child(shard: &ShardingConfig, resources: &Resources) -> bool {
+fn is_child(shard: &ShardingConfig, resources: &PolicyResources) -> bool {
     shard.labels().contains_key(keys::AUTO_SHARDING_ROOT)
         || resources.shards.iter().flat_map(root::children).any(|it| it.metadata.name == shard.metadata.name)
 }

@@ -15,7 +15,7 @@ const SPARE_DESCRIPTORS: u64 = 128;
 
 /// How much of the node agent each pod may use. All the pods of a node have the same limits.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct PodBudgetLimits {
     /// The number of requests whose replies have yet to be sent in full. An open watch is one.
     pub requests: u64,
     /// The bytes that the agent has ready for the pod, and cannot send until the pod reads. A stalled reply counts
@@ -25,7 +25,7 @@ pub struct Limits {
     pub spooled_bytes: u64,
 }
 
-impl Limits {
+impl PodBudgetLimits {
     /// Whether a pod that has `requests` in flight and `unread` bytes may make another.
     pub fn admit(&self, requests: u64, unread: u64, is_election: bool) -> Result<(), Refusal> {
         if requests < self.requests && unread < self.unread_bytes
@@ -86,7 +86,8 @@ mod tests {
     use super::*;
     use crate::testing::request;
 
-    const LIMITS: Limits = Limits { requests: 10, unread_bytes: 1 << 20, spooled_bytes: 100 };
+    const LIMITS: PodBudgetLimits =
+        PodBudgetLimits { requests: 10, unread_bytes: 1 << 20, spooled_bytes: 100 };
 
     #[test]
     fn only_an_election_passes_a_full_budget_and_not_without_end() {

@@ -19,17 +19,17 @@ pub mod observed;
 mod outcome;
 pub mod pod_ca;
 pub mod refusal;
+pub mod request_pattern;
 pub mod resources;
-pub mod rule;
+mod rollout_tally;
 pub mod shard;
-pub mod shortfall;
 mod siblings;
 pub mod stuck;
-mod tally;
 #[cfg(test)]
 mod testing;
+pub mod unenforced;
 mod validate;
 pub mod webhook;
 
-pub use compile::Policy;
+pub use compile::CompiledPolicy;
 pub use load::load;

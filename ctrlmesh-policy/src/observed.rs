@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::resources::Resources;
+use crate::resources::PolicyResources;
 
 /// The kinds of resource that a policy is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum PolicyKind {
 }
 
 /// A ShardingConfig, CircuitBreaker or FaultInjection.
-pub trait Kind:
+pub trait PolicyResource:
     Resource<DynamicType = ()>
     + HasSpec<Spec: Serialize + Clone>
     + Serialize
@@ -39,16 +39,16 @@ pub trait Kind:
     const KIND: PolicyKind;
 
     /// A set of resources that holds only this one.
-    fn alone(self) -> Resources;
+    fn alone(self) -> PolicyResources;
     /// The selector of the pods that the resource is for.
     fn selector(&self) -> Option<&LabelSelector>;
 }
 
-impl Kind for ShardingConfig {
+impl PolicyResource for ShardingConfig {
     const KIND: PolicyKind = PolicyKind::ShardingConfig;
 
-    fn alone(self) -> Resources {
-        Resources { shards: vec![self], ..Resources::default() }
+    fn alone(self) -> PolicyResources {
+        PolicyResources { shards: vec![self], ..PolicyResources::default() }
     }
 
     fn selector(&self) -> Option<&LabelSelector> {
@@ -56,11 +56,11 @@ impl Kind for ShardingConfig {
     }
 }
 
-impl Kind for CircuitBreaker {
+impl PolicyResource for CircuitBreaker {
     const KIND: PolicyKind = PolicyKind::CircuitBreaker;
 
-    fn alone(self) -> Resources {
-        Resources { breakers: vec![self], ..Resources::default() }
+    fn alone(self) -> PolicyResources {
+        PolicyResources { breakers: vec![self], ..PolicyResources::default() }
     }
 
     fn selector(&self) -> Option<&LabelSelector> {
@@ -68,11 +68,11 @@ impl Kind for CircuitBreaker {
     }
 }
 
-impl Kind for FaultInjection {
+impl PolicyResource for FaultInjection {
     const KIND: PolicyKind = PolicyKind::FaultInjection;
 
-    fn alone(self) -> Resources {
-        Resources { faults: vec![self], ..Resources::default() }
+    fn alone(self) -> PolicyResources {
+        PolicyResources { faults: vec![self], ..PolicyResources::default() }
     }
 
     fn selector(&self) -> Option<&LabelSelector> {
@@ -83,14 +83,14 @@ impl Kind for FaultInjection {
 /// A resource from the cluster with its validation error, if any. It is validated alone, so that it cannot spoil the
 /// others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Observed<R> {
+pub struct ObservedResource<R> {
     /// The resource. If it has an error, its spec may be only partly here.
     pub resource: R,
     /// Why its spec cannot be used.
     pub error: Option<String>,
 }
 
-impl<R: Kind> Observed<R> {
+impl<R: PolicyResource> ObservedResource<R> {
     /// Reads an object from the apiserver, and as much of it as can be read.
     pub fn read(object: &Value) -> Self {
         let parse = |spec: &Value, status: &Value| {
@@ -123,7 +123,7 @@ impl<R: Kind> Observed<R> {
 /// The version of a resource that an agent has in force.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct HeldResource {
+pub struct AppliedResource {
     /// The resource's kind.
     pub kind: String,
     /// The resource's name.

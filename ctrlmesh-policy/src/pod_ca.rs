@@ -24,13 +24,13 @@ const FILTER_WORDS: usize = 2048;
 const OVERLAP: usize = (RUN + STRIDE) * 6;
 
 /// Recognises one CA's public key in any of its encodings. It takes 24 KiB.
-pub struct Fingerprint {
+pub struct CaFingerprint {
     /// Every form of the key, one after another.
     forms: Vec<u8>,
     filter: Vec<u64>,
 }
 
-impl Fingerprint {
+impl CaFingerprint {
     /// The fingerprint of a CA. `None` unless `pem` is one certificate with a P-384 or P-256 key.
     pub fn of(pem: &[u8]) -> Option<Self> {
         let lines = pem.split(|&byte| byte == b'\n').filter(|line| !line.starts_with(b"-"));
@@ -71,15 +71,15 @@ impl Fingerprint {
 }
 
 /// Looks for a CA in a body that comes in chunks.
-pub struct Scanner {
-    fingerprint: Arc<Fingerprint>,
+pub struct CaScanner {
+    fingerprint: Arc<CaFingerprint>,
     /// The end of what has come so far.
     recent: Vec<u8>,
 }
 
-impl Scanner {
+impl CaScanner {
     /// A scanner for one body.
-    pub fn new(fingerprint: Arc<Fingerprint>) -> Self {
+    pub fn new(fingerprint: Arc<CaFingerprint>) -> Self {
         Self { fingerprint, recent: Vec::new() }
     }
 
@@ -171,7 +171,7 @@ mod tests {
             chunk in 1..600_usize,
         ) {
             let (own, other) = (der(offset, &keys[..KEY_BYTES]), der(offset, &keys[KEY_BYTES..]));
-            let fingerprint = Arc::new(Fingerprint::of(pem(&own, "\n").as_bytes()).unwrap());
+            let fingerprint = Arc::new(CaFingerprint::of(pem(&own, "\n").as_bytes()).unwrap());
             for (der, expected) in [(own, true), (other, false)] {
                 let mut text = pem(&der, line_end);
                 for prefix in &prefixes {
@@ -180,7 +180,7 @@ mod tests {
                 if is_escaped {
                     text = text.replace('/', r"\/").replace('+', r"\u002B");
                 }
-                let mut scanner = Scanner::new(fingerprint.clone());
+                let mut scanner = CaScanner::new(fingerprint.clone());
                 prop_assert_eq!(text.as_bytes().chunks(chunk).any(|it| scanner.finds_in(it)), expected);
                 prop_assert_eq!(fingerprint.is_in(text.as_bytes()), expected);
                 prop_assert_eq!(fingerprint.is_in(&der), expected);

@@ -85,10 +85,10 @@ pub enum Refusal {
     NoSharedDryRun(String),
     /// The `trafficInterceptRules` do not allow this call to an outside host, for this reason.
     #[error("{0}")]
-    Denied(String),
+    EgressDenied(String),
     /// A pod whose writes are paused or dry runs calls an outside host that no Whitelist rule names.
     #[error("{0}")]
-    EgressHeld(String),
+    EgressPaused(String),
     /// The request names another host than the one that its connection is for.
     #[error("this connection is for {0}")]
     Misdirected(String),
@@ -139,7 +139,7 @@ pub enum Refusal {
 
 /// The HTTP reply for a [`Refusal`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Answer {
+pub struct RefusalResponse {
     /// The status code.
     pub code: u16,
     /// The `Retry-After` header, in seconds. Clients retry by themselves when it is there.
@@ -150,7 +150,7 @@ pub struct Answer {
 
 impl Refusal {
     /// The HTTP reply that tells the caller of `request` about this refusal.
-    pub fn answer(&self, request: Option<&RequestInfo>) -> Answer {
+    pub fn response(&self, request: Option<&RequestInfo>) -> RefusalResponse {
         // On a 5xx an informer relists; on a 429 it resumes its watch where it was.
         let is_watch = request.is_some_and(|request| request.verb == Verb::Watch);
         let (code, retry_after) = match self {
@@ -171,10 +171,10 @@ impl Refusal {
             | Self::Fenced(_)
             | Self::LockForbidden { .. } => (403, None),
             Self::Breaker { code, retry_after, .. } => (*code, *retry_after),
-            Self::Paused(_) | Self::NoDryRun { .. } | Self::NoSharedDryRun(_) | Self::EgressHeld(_) => {
+            Self::Paused(_) | Self::NoDryRun { .. } | Self::NoSharedDryRun(_) | Self::EgressPaused(_) => {
                 (429, None)
             }
-            Self::Denied(_) | Self::PodCa => (403, None),
+            Self::EgressDenied(_) | Self::PodCa => (403, None),
             Self::Misdirected(_) => (421, None),
             Self::HostFailed(_) => (502, None),
             Self::UnknownCertificate(_) => (401, None),
@@ -197,7 +197,7 @@ impl Refusal {
             "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
             "message": message, "reason": reason(code, request), "details": details, "code": code,
         });
-        Answer { code, retry_after, status }
+        RefusalResponse { code, retry_after, status }
     }
 
     /// The value of the metrics' and the access log's `outcome`.
@@ -214,8 +214,8 @@ impl Refusal {
             Self::LockForbidden { .. } => "lock_forbidden",
             Self::PodCa => "pod_ca",
             Self::Breaker { .. } => "breaker",
-            Self::Paused(_) | Self::EgressHeld(_) => "paused",
-            Self::Denied(_) => "denied",
+            Self::Paused(_) | Self::EgressPaused(_) => "paused",
+            Self::EgressDenied(_) => "denied",
             Self::UnknownCertificate(_) => "unknown_certificate",
             Self::NoOwner(_) => "no_owner",
             Self::Fault { .. } => "fault",
@@ -277,24 +277,24 @@ mod tests {
     #[test]
     fn a_watch_is_told_to_retry_where_a_list_is_told_of_the_outage() {
         let refusal = Refusal::Unreachable("connection refused".into());
-        let watch = refusal.answer(Some(&request("GET /api/v1/pods?watch=1")));
-        let list = refusal.answer(Some(&request("GET /api/v1/pods")));
+        let watch = refusal.response(Some(&request("GET /api/v1/pods?watch=1")));
+        let list = refusal.response(Some(&request("GET /api/v1/pods")));
         assert_eq!((watch.code, watch.retry_after), (429, Some(1)));
         assert_eq!((list.code, list.retry_after), (503, None));
     }
 
     #[test]
     fn a_write_that_may_have_been_applied_invites_no_retry() {
-        let answer = Refusal::Interrupted("reset".into()).answer(Some(&request("POST /api/v1/namespaces")));
+        let answer = Refusal::Interrupted("reset".into()).response(Some(&request("POST /api/v1/namespaces")));
         assert_eq!((answer.code, answer.retry_after), (502, None));
-        let read = Refusal::Interrupted("reset".into()).answer(Some(&request("GET /api/v1/namespaces")));
+        let read = Refusal::Interrupted("reset".into()).response(Some(&request("GET /api/v1/namespaces")));
         assert_eq!((read.code, read.retry_after), (502, Some(1)));
     }
 
     #[test]
     fn a_status_names_the_request_and_the_resource_behind_the_refusal() {
         let delete = request("DELETE /api/v1/namespaces/a/pods/b");
-        let status = Refusal::OutsideShard("east".into()).answer(Some(&delete)).status;
+        let status = Refusal::OutsideShard("east".into()).response(Some(&delete)).status;
         assert_eq!(status["reason"], "Forbidden");
         assert_eq!(
             status["message"],

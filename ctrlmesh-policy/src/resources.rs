@@ -6,14 +6,14 @@ use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys, title};
 use ctrlmesh_api::root;
 use ctrlmesh_api::root::migration::{lacks_resource_selector, make_explicit};
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::problem::ValidationProblems;
 use ctrlmesh_wire::selector::LabelSelector;
 use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
 
 /// The resources that make up a policy, for any pod and namespace.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Resources {
+pub struct PolicyResources {
     /// The ShardingConfigs, roots included.
     pub shards: Vec<ShardingConfig>,
     /// The CircuitBreakers.
@@ -29,7 +29,7 @@ pub(super) struct ResourceHeader<'a> {
     pub selector: Option<&'a LabelSelector>,
 }
 
-impl Resources {
+impl PolicyResources {
     /// The enabled CircuitBreakers that apply to `pod`.
     pub fn breakers_for<'a>(&'a self, pod: &'a PodIdentity) -> impl Iterator<Item = &'a CircuitBreaker> {
         let enabled = self.breakers.iter().filter(|it| !it.is_disabled());
@@ -104,7 +104,7 @@ impl Resources {
         self
     }
 
-    pub(super) fn reject_duplicates(&self, problems: &mut Problems) {
+    pub(super) fn reject_duplicates(&self, problems: &mut ValidationProblems) {
         let mut seen = BTreeSet::new();
         for ResourceHeader { title, metadata, .. } in self.headers() {
             if !seen.insert((title.clone(), &metadata.namespace)) {
@@ -115,7 +115,7 @@ impl Resources {
 
     /// Warns of resources that would select `pod` if they were in its namespace. A file that was written for another
     /// namespace would otherwise do nothing, and say nothing.
-    pub(super) fn warn_of_other_namespaces(&self, pod: &PodIdentity, problems: &mut Problems) {
+    pub(super) fn warn_of_other_namespaces(&self, pod: &PodIdentity, problems: &mut ValidationProblems) {
         for ResourceHeader { title, metadata, selector } in self.headers() {
             if !pod.is_in(metadata.namespace.as_deref()) && pod.meets(selector) {
                 let message =

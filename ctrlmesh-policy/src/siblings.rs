@@ -3,18 +3,18 @@
 //! Every operator writes in its own namespace and to cluster-scoped objects. Shards that list their namespaces leave
 //! those without an owner, so one shard takes them.
 
-use ctrlmesh_api::resource::{Limit, ShardingConfig, keys};
+use ctrlmesh_api::resource::{ShardLimitSpec, ShardingConfig, keys};
 use ctrlmesh_api::root;
 use ctrlmesh_wire::selector::LabelSelector;
 use kube::ResourceExt;
 
-use crate::resources::Resources;
+use crate::resources::PolicyResources;
 
-impl Resources {
+impl PolicyResources {
     /// The value of [`ctrlmesh_api::resource::ShardingConfigSpec::claimed`] for `shard`.
-    pub fn claimed_beside(&self, shard: &ShardingConfig) -> Option<Vec<Limit>> {
+    pub fn claimed_beside(&self, shard: &ShardingConfig) -> Option<Vec<ShardLimitSpec>> {
         let mut claimed = Vec::new();
-        let mut add = |limits: &[Limit]| {
+        let mut add = |limits: &[ShardLimitSpec]| {
             // Limits with no computed key claim every name, and so leave nothing over.
             let keyed: Vec<_> = limits.iter().filter_map(keys_alone).collect();
             claimed.extend(keyed.iter().filter(|it| !claimed.contains(*it)).cloned().collect::<Vec<_>>());
@@ -48,11 +48,11 @@ impl Resources {
 }
 
 /// `limit` with nothing but its requirements on computed keys, if it has any.
-fn keys_alone(limit: &Limit) -> Option<Limit> {
+fn keys_alone(limit: &ShardLimitSpec) -> Option<ShardLimitSpec> {
     let requirements = limit.selector.iter().flat_map(LabelSelector::requirements);
     let is_key = |key: &str| keys::COMPUTED.contains(&key) && key != keys::CONTROL;
     let match_expressions: Vec<_> = requirements.filter(|it| is_key(&it.key)).collect();
-    (!match_expressions.is_empty()).then(|| Limit {
+    (!match_expressions.is_empty()).then(|| ShardLimitSpec {
         relate_resources: Vec::new(),
         clusters: limit.clusters.clone(),
         selector: Some(LabelSelector { match_expressions, ..LabelSelector::default() }),

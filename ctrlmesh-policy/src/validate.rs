@@ -3,17 +3,17 @@
 
 use ctrlmesh_api::hash::{BUCKETS, HASHES};
 use ctrlmesh_api::resource::{
-    Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, Webhook, keys, names, title,
+    CanarySpec, MAX_REPLICAS, RootSpec, ShardLimitSpec, ShardingConfig, WebhookSpec, keys, names, title,
 };
 use ctrlmesh_api::root;
 use ctrlmesh_api::spelling::closest;
 use ctrlmesh_pod::installation::{ADMIN_PORT, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
-use ctrlmesh_wire::problem::{Field, Problems};
-use ctrlmesh_wire::selector::{Requirement, is_dns_subdomain};
+use ctrlmesh_wire::problem::{FieldReporter, ValidationProblems};
+use ctrlmesh_wire::selector::{LabelRequirement, is_dns_subdomain};
 use kube::ResourceExt;
 
 use crate::breaker;
-use crate::resources::{ResourceHeader, Resources};
+use crate::resources::{PolicyResources, ResourceHeader};
 
 const NAME_RULE: &str = "use lower-case letters, digits, '-' and '.'";
 const NO_RESOURCE_SELECTOR: &str = "is required: name the resources that the operator reconciles, as in \
@@ -22,7 +22,7 @@ const NO_RESOURCE_SELECTOR: &str = "is required: name the resources that the ope
     resourceSelector: [{relateResources: [{apiGroups: ['*'], resources: ['*']}]}]";
 const MAX_LABEL_VALUE: usize = 63;
 
-pub(super) fn header(header: &ResourceHeader<'_>, at: &mut Field<'_>) {
+pub(super) fn header(header: &ResourceHeader<'_>, at: &mut FieldReporter<'_>) {
     check_name(header.metadata.name.as_deref().unwrap_or_default(), &mut at.child("metadata.name"));
     if let Some(namespace) = &header.metadata.namespace {
         names::check_namespace(namespace, &mut at.child("metadata.namespace"));
@@ -38,7 +38,7 @@ pub(super) fn header(header: &ResourceHeader<'_>, at: &mut Field<'_>) {
     }
 }
 
-pub(super) fn sharding_config(config: &ShardingConfig, at: &mut Field<'_>) {
+pub(super) fn sharding_config(config: &ShardingConfig, at: &mut FieldReporter<'_>) {
     let (spec, at) = (&config.spec, &mut at.child("spec"));
     for (index, it) in spec.limits.iter().enumerate() {
         limit(it, &mut at.item("limits", index));
@@ -69,7 +69,7 @@ pub(super) fn sharding_config(config: &ShardingConfig, at: &mut Field<'_>) {
     }
 }
 
-fn webhook(Webhook { cert_dir, port }: &Webhook, at: &mut Field<'_>) {
+fn webhook(WebhookSpec { cert_dir, port }: &WebhookSpec, at: &mut FieldReporter<'_>) {
     if !cert_dir.starts_with('/') {
         at.child("certDir").error("must be an absolute path, as the operator's container has it");
     }
@@ -79,11 +79,11 @@ fn webhook(Webhook { cert_dir, port }: &Webhook, at: &mut Field<'_>) {
 }
 
 /// The most that a child's name can add to the prefix, whatever the number of shards becomes.
-fn longest_suffix(root: &Root) -> String {
+fn longest_suffix(root: &RootSpec) -> String {
     format!("-{}-normal", root.auto.as_ref().map_or(HASHES, |auto| auto.strategy.max_shards()))
 }
 
-fn check_name(name: &str, at: &mut Field<'_>) {
+fn check_name(name: &str, at: &mut FieldReporter<'_>) {
     if name.is_empty() {
         at.error("is required");
     } else if !is_dns_subdomain(name) {
@@ -91,13 +91,13 @@ fn check_name(name: &str, at: &mut Field<'_>) {
     }
 }
 
-fn resources(api_groups: &[String], resources: &[String], at: &mut Field<'_>) {
-    if names::targets(api_groups, resources, at).iter().any(|it| !it.subresource.is_empty()) {
+fn resources(api_groups: &[String], resources: &[String], at: &mut FieldReporter<'_>) {
+    if names::resource_patterns(api_groups, resources, at).iter().any(|it| !it.subresource.is_empty()) {
         at.child("resources").error("a shard holds whole objects; name the resource without its subresource");
     }
 }
 
-fn limit(limit: &Limit, at: &mut Field<'_>) {
+fn limit(limit: &ShardLimitSpec, at: &mut FieldReporter<'_>) {
     for (index, group) in limit.relate_resources.iter().enumerate() {
         resources(&group.api_groups, &group.resources, &mut at.item("relateResources", index));
     }
@@ -111,7 +111,7 @@ fn limit(limit: &Limit, at: &mut Field<'_>) {
 
 /// Checks a requirement on a computed key. A typo here would empty the shard, and its operator would think that every
 /// object was deleted.
-fn computed_key(Requirement { key, values, .. }: &Requirement, at: &mut Field<'_>) {
+fn computed_key(LabelRequirement { key, values, .. }: &LabelRequirement, at: &mut FieldReporter<'_>) {
     match key.as_str() {
         keys::NAMESPACE => values.iter().for_each(|name| names::check_namespace(name, at)),
         keys::CLUSTER => values.iter().for_each(|name| names::check_cluster(name, at)),
@@ -129,17 +129,17 @@ fn computed_key(Requirement { key, values, .. }: &Requirement, at: &mut Field<'_
     }
 }
 
-fn check_hash(text: &str, at: &mut Field<'_>) {
+fn check_hash(text: &str, at: &mut FieldReporter<'_>) {
     check_number(text, "shard hash", HASHES, at);
 }
 
-fn check_number(text: &str, what: &str, count: u32, at: &mut Field<'_>) {
+fn check_number(text: &str, what: &str, count: u32, at: &mut FieldReporter<'_>) {
     if !text.parse::<u32>().is_ok_and(|number| number < count && number.to_string() == text) {
         at.error(format!("{text:?} is not a {what}; list each of \"0\" to \"{}\" that you mean", count - 1));
     }
 }
 
-fn root(config: &ShardingConfig, root: &Root, spec: &mut Field<'_>) {
+fn root(config: &ShardingConfig, root: &RootSpec, spec: &mut FieldReporter<'_>) {
     if !config.spec.limits.is_empty() {
         spec.child("limits").warn("a root's children do not inherit this; move it to root.resourceSelector");
     }
@@ -166,7 +166,7 @@ fn root(config: &ShardingConfig, root: &Root, spec: &mut Field<'_>) {
     }
 }
 
-fn target(root: &Root, at: &mut Field<'_>) {
+fn target(root: &RootSpec, at: &mut FieldReporter<'_>) {
     match (root.target_stateful_set.as_str(), root.target_deployment.as_str()) {
         ("", "") => at.child("targetStatefulSet").error("is required, or else targetDeployment"),
         (name, "") => check_name(name, &mut at.child("targetStatefulSet")),
@@ -181,7 +181,7 @@ fn target(root: &Root, at: &mut Field<'_>) {
     }
 }
 
-fn canary(canary: &Canary, at: &mut Field<'_>) {
+fn canary(canary: &CanarySpec, at: &mut FieldReporter<'_>) {
     for (index, name) in canary.in_namespaces.iter().enumerate() {
         names::check_namespace(name, &mut at.item("inNamespaces", index));
     }
@@ -199,10 +199,10 @@ fn canary(canary: &Canary, at: &mut Field<'_>) {
     }
 }
 
-impl Resources {
+impl PolicyResources {
     /// Everything that is wrong with the resources, whichever pod they are for.
-    pub fn validate(&self) -> Problems {
-        let mut problems = Problems::default();
+    pub fn validate(&self) -> ValidationProblems {
+        let mut problems = ValidationProblems::default();
         self.reject_duplicates(&mut problems);
         for header in self.headers() {
             self::header(&header, &mut problems.on(&header.title));

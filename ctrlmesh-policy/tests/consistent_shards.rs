@@ -5,7 +5,7 @@
 use ctrlmesh_api::resource::ShardingConfig;
 use ctrlmesh_api::root::children;
 use ctrlmesh_policy::shard::Shard;
-use ctrlmesh_wire::request::{Query, RequestInfo};
+use ctrlmesh_wire::request::{QueryString, RequestInfo};
 use serde_json::{Value, json};
 
 fn consistent(canary: Value, shards: u32) -> ShardingConfig {
@@ -19,7 +19,7 @@ fn consistent(canary: Value, shards: u32) -> ShardingConfig {
 
 /// The one child that sees each of `team-1` to `team-1000`, as its agents would decide.
 fn owners(config: &ShardingConfig) -> Vec<usize> {
-    let list = RequestInfo::classify("GET", "/api/v1/pods", &Query::default()).unwrap();
+    let list = RequestInfo::classify("GET", "/api/v1/pods", &QueryString::default()).unwrap();
     let views: Vec<_> = children(config).iter().map(|it| Shard::new("", &it.spec, "").view(&list)).collect();
     let owner = |namespace: String| {
         let seeing: Vec<_> = (0..views.len()).filter(|&it| views[it].sees(&namespace, "x")).collect();

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 /// The name of the cluster that the client itself runs in.
 pub const HOME: &str = "home";
 /// The most clusters that state is kept for. A request's URL can name any cluster, so there must be a bound.
-pub const MOST_CLUSTERS: usize = 256;
+pub const MAX_CLUSTERS: usize = 256;
 /// The advice to give when [`is_name`] rejects a name.
-pub const NAME_RULE: &str = "use up to 63 letters, digits, '-', '_' and '.'";
+pub const NAME_ADVICE: &str = "use up to 63 letters, digits, '-', '_' and '.'";
 
 /// The cluster that a request is for. It is stored as its name, or as an empty string for the pod's own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

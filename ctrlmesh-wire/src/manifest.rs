@@ -67,7 +67,7 @@ fn likely_fix(text: &str, line: usize, what: &str) -> Option<&'static str> {
     let near = text.lines().take(line).skip(line.saturating_sub(2)).collect::<Vec<_>>().join("\n");
     Some(match near {
         _ if what.contains("duplicate") => "remove one, or put \"---\" between two resources",
-        near if near.contains(is_odd_space) => ODD_SPACE,
+        near if near.contains(is_odd_space) => ODD_SPACE_ADVICE,
         near if near.contains("```") => "remove the Markdown fence",
         near if near.contains("{{") => "render the template first",
         near if near.trim_start().starts_with("//") || near.contains("\n//") => "start a comment with #",
@@ -78,7 +78,8 @@ fn likely_fix(text: &str, line: usize, what: &str) -> Option<&'static str> {
 }
 
 /// The advice to give for a character that [`is_odd_space`] finds.
-pub const ODD_SPACE: &str = "there is a non-breaking or invisible space here; retype it as a plain one";
+pub const ODD_SPACE_ADVICE: &str =
+    "there is a non-breaking or invisible space here; retype it as a plain one";
 
 /// Whether `c` is a non-ASCII or invisible space, as text that is copied from a web page often has.
 pub fn is_odd_space(c: char) -> bool {

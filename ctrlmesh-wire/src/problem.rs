@@ -8,7 +8,7 @@ use serde::Serialize;
 /// Whether a problem stops a manifest from being used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Severity {
+pub enum ProblemSeverity {
     /// The manifest is rejected.
     Error,
     /// The manifest works, but probably not as its author meant.
@@ -17,9 +17,9 @@ pub enum Severity {
 
 /// One finding about one field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Problem {
+pub struct ValidationProblem {
     /// Whether the problem rejects the manifest.
-    pub severity: Severity,
+    pub severity: ProblemSeverity,
     /// The resource, as `Kind/name`. Empty when the problem is with the file itself.
     pub object: String,
     /// The field's path, as `spec.limits[0].selector`. Empty when the problem is with the whole object.
@@ -28,7 +28,7 @@ pub struct Problem {
     pub message: String,
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for ValidationProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for place in [&self.object, &self.field].into_iter().filter(|place| !place.is_empty()) {
             // These come from the file, and must not break a log line or drive a terminal.
@@ -43,22 +43,22 @@ impl fmt::Display for Problem {
 
 /// Everything found so far, so that one pass reports all that is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Problems(pub Vec<Problem>);
+pub struct ValidationProblems(pub Vec<ValidationProblem>);
 
-impl Problems {
+impl ValidationProblems {
     /// Starts reporting on the resource `Kind/name`.
-    pub fn on(&mut self, object: impl Into<String>) -> Field<'_> {
-        Field { problems: self, object: object.into(), path: String::new() }
+    pub fn on(&mut self, object: impl Into<String>) -> FieldReporter<'_> {
+        FieldReporter { problems: self, object: object.into(), path: String::new() }
     }
 
     /// The problems that reject the manifest.
-    pub fn errors(&self) -> impl Iterator<Item = &Problem> {
-        self.0.iter().filter(|problem| problem.severity == Severity::Error)
+    pub fn errors(&self) -> impl Iterator<Item = &ValidationProblem> {
+        self.0.iter().filter(|problem| problem.severity == ProblemSeverity::Error)
     }
 
     /// The problems that do not reject the manifest.
-    pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
-        self.0.iter().filter(|problem| problem.severity == Severity::Warning)
+    pub fn warnings(&self) -> impl Iterator<Item = &ValidationProblem> {
+        self.0.iter().filter(|problem| problem.severity == ProblemSeverity::Warning)
     }
 
     /// Whether the manifest is rejected.
@@ -68,7 +68,7 @@ impl Problems {
 }
 
 /// One line: the first error, and how many follow it.
-impl fmt::Display for Problems {
+impl fmt::Display for ValidationProblems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut errors = self.errors();
         let Some(first) = errors.next() else { return f.write_str("no errors") };
@@ -79,31 +79,31 @@ impl fmt::Display for Problems {
     }
 }
 
-impl std::error::Error for Problems {}
+impl std::error::Error for ValidationProblems {}
 
 /// Reports problems at one field of a resource.
 #[derive(Debug)]
-pub struct Field<'a> {
-    problems: &'a mut Problems,
+pub struct FieldReporter<'a> {
+    problems: &'a mut ValidationProblems,
     object: String,
     path: String,
 }
 
-impl Field<'_> {
+impl FieldReporter<'_> {
     /// The reporter for the subfield `name`.
-    pub fn child(&mut self, name: &str) -> Field<'_> {
+    pub fn child(&mut self, name: &str) -> FieldReporter<'_> {
         let path = if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) };
-        Field { problems: self.problems, object: self.object.clone(), path }
+        FieldReporter { problems: self.problems, object: self.object.clone(), path }
     }
 
     /// The reporter for entry `index` of the subfield `name`, which is a list.
-    pub fn item(&mut self, name: &str, index: usize) -> Field<'_> {
+    pub fn item(&mut self, name: &str, index: usize) -> FieldReporter<'_> {
         self.child(&format!("{name}[{index}]"))
     }
 
     /// The reporter for entry `index` of this field, which is a list.
-    pub fn index(&mut self, index: usize) -> Field<'_> {
-        Field {
+    pub fn index(&mut self, index: usize) -> FieldReporter<'_> {
+        FieldReporter {
             problems: self.problems,
             object: self.object.clone(),
             path: format!("{}[{index}]", self.path),
@@ -112,16 +112,16 @@ impl Field<'_> {
 
     /// Rejects the manifest because of this field.
     pub fn error(&mut self, message: impl Into<String>) {
-        self.report(Severity::Error, message.into());
+        self.report(ProblemSeverity::Error, message.into());
     }
 
     /// Notes that this field is probably a mistake.
     pub fn warn(&mut self, message: impl Into<String>) {
-        self.report(Severity::Warning, message.into());
+        self.report(ProblemSeverity::Warning, message.into());
     }
 
-    fn report(&mut self, severity: Severity, message: String) {
+    fn report(&mut self, severity: ProblemSeverity, message: String) {
         let (object, field) = (self.object.clone(), self.path.clone());
-        self.problems.0.push(Problem { severity, object, field, message });
+        self.problems.0.push(ValidationProblem { severity, object, field, message });
     }
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::problem::{Field, Problems};
+use crate::problem::{FieldReporter, ValidationProblems};
 
 /// An object's labels.
 pub type Labels = BTreeMap<String, String>;
@@ -21,16 +21,16 @@ pub struct LabelSelector {
     pub match_labels: Labels,
     /// Requirements that must all hold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub match_expressions: Vec<Requirement>,
+    pub match_expressions: Vec<LabelRequirement>,
 }
 
 /// A condition on one label.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Requirement {
+pub struct LabelRequirement {
     /// The label's key.
     pub key: String,
     /// How the label relates to `values`.
-    pub operator: Operator,
+    pub operator: SelectorOperator,
     /// Required for In and NotIn; must be empty for Exists and DoesNotExist.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<String>")]
@@ -39,7 +39,7 @@ pub struct Requirement {
 
 /// How a label relates to a requirement's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Operator {
+pub enum SelectorOperator {
     /// It has one of them.
     In,
     /// It is absent, or has none of them.
@@ -52,8 +52,11 @@ pub enum Operator {
 
 impl LabelSelector {
     /// Every condition, with `matchLabels` spelled as `In`.
-    pub fn requirements(&self) -> impl Iterator<Item = Requirement> {
-        let exact = self.match_labels.iter().map(|(key, value)| Requirement::new(key, Operator::In, [value]));
+    pub fn requirements(&self) -> impl Iterator<Item = LabelRequirement> {
+        let exact = self
+            .match_labels
+            .iter()
+            .map(|(key, value)| LabelRequirement::new(key, SelectorOperator::In, [value]));
         exact.chain(self.match_expressions.iter().cloned())
     }
 
@@ -64,15 +67,15 @@ impl LabelSelector {
 
     /// Whether [`Self::validate`] has nothing to report.
     pub fn is_valid(&self) -> bool {
-        let mut problems = Problems::default();
+        let mut problems = ValidationProblems::default();
         self.validate(&mut problems.on(""));
         !problems.has_errors()
     }
 
     /// Reports what the apiserver would reject in a selector.
-    pub fn validate(&self, at: &mut Field<'_>) {
+    pub fn validate(&self, at: &mut FieldReporter<'_>) {
         for (key, value) in &self.match_labels {
-            Requirement::new(key, Operator::In, [value]).validate(&mut at.child("matchLabels"));
+            LabelRequirement::new(key, SelectorOperator::In, [value]).validate(&mut at.child("matchLabels"));
         }
         for (index, requirement) in self.match_expressions.iter().enumerate() {
             requirement.validate(&mut at.item("matchExpressions", index));
@@ -80,9 +83,13 @@ impl LabelSelector {
     }
 }
 
-impl Requirement {
+impl LabelRequirement {
     /// A requirement on `key`.
-    pub fn new(key: &str, operator: Operator, values: impl IntoIterator<Item = impl ToString>) -> Self {
+    pub fn new(
+        key: &str,
+        operator: SelectorOperator,
+        values: impl IntoIterator<Item = impl ToString>,
+    ) -> Self {
         Self { key: key.to_owned(), operator, values: values.into_iter().map(|v| v.to_string()).collect() }
     }
 
@@ -90,14 +97,14 @@ impl Requirement {
     pub fn holds(&self, value: Option<&str>) -> bool {
         let listed = value.is_some_and(|value| self.values.contains(value));
         match self.operator {
-            Operator::In => listed,
-            Operator::NotIn => !listed,
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
+            SelectorOperator::In => listed,
+            SelectorOperator::NotIn => !listed,
+            SelectorOperator::Exists => value.is_some(),
+            SelectorOperator::DoesNotExist => value.is_none(),
         }
     }
 
-    fn validate(&self, at: &mut Field<'_>) {
+    fn validate(&self, at: &mut FieldReporter<'_>) {
         if !is_label_key(&self.key) {
             at.error(format!("{:?} is not a label key; use one like app or example.com/tier", self.key));
         }
@@ -107,10 +114,10 @@ impl Requirement {
             ));
         }
         match (self.operator, self.values.is_empty()) {
-            (Operator::In | Operator::NotIn, true) => {
+            (SelectorOperator::In | SelectorOperator::NotIn, true) => {
                 at.child("values").error(format!("{:?} needs at least one value", self.operator));
             }
-            (Operator::Exists | Operator::DoesNotExist, false) => {
+            (SelectorOperator::Exists | SelectorOperator::DoesNotExist, false) => {
                 at.child("values").error(format!("{:?} takes no values; use In or NotIn", self.operator));
             }
             _ => {}
@@ -119,15 +126,15 @@ impl Requirement {
 }
 
 /// The spelling of a `labelSelector` query parameter.
-impl fmt::Display for Requirement {
+impl fmt::Display for LabelRequirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = &self.key;
         let values = self.values.iter().map(String::as_str).collect::<Vec<_>>().join(",");
         match self.operator {
-            Operator::In => write!(f, "{key} in ({values})"),
-            Operator::NotIn => write!(f, "{key} notin ({values})"),
-            Operator::Exists => write!(f, "{key}"),
-            Operator::DoesNotExist => write!(f, "!{key}"),
+            SelectorOperator::In => write!(f, "{key} in ({values})"),
+            SelectorOperator::NotIn => write!(f, "{key} notin ({values})"),
+            SelectorOperator::Exists => write!(f, "{key}"),
+            SelectorOperator::DoesNotExist => write!(f, "!{key}"),
         }
     }
 }
@@ -143,27 +150,28 @@ impl FromStr for LabelSelector {
             c == ',' && !is_in_list
         });
         let match_expressions = terms.map(|term| requirement(term.trim())).collect::<Result<_, _>>()?;
-        let (selector, mut problems) = (Self { match_expressions, ..Self::default() }, Problems::default());
+        let (selector, mut problems) =
+            (Self { match_expressions, ..Self::default() }, ValidationProblems::default());
         selector.validate(&mut problems.on(""));
         problems.0.into_iter().next().map_or(Ok(selector), |problem| Err(problem.message))
     }
 }
 
-fn requirement(term: &str) -> Result<Requirement, String> {
+fn requirement(term: &str) -> Result<LabelRequirement, String> {
     if let Some((head, values)) = term.strip_suffix(')').and_then(|it| it.split_once('(')) {
         let (key, operator) = match Vec::from_iter(head.split_whitespace())[..] {
-            [key, "in"] => (key, Operator::In),
-            [key, "notin"] => (key, Operator::NotIn),
+            [key, "in"] => (key, SelectorOperator::In),
+            [key, "notin"] => (key, SelectorOperator::NotIn),
             _ => return Err("write a list as KEY in (A,B) or KEY notin (A,B)".to_owned()),
         };
-        return Ok(Requirement::new(key, operator, values.split(',').map(str::trim)));
+        return Ok(LabelRequirement::new(key, operator, values.split(',').map(str::trim)));
     }
-    let signs = [("!=", Operator::NotIn), ("==", Operator::In), ("=", Operator::In)];
+    let signs = [("!=", SelectorOperator::NotIn), ("==", SelectorOperator::In), ("=", SelectorOperator::In)];
     let comparison = signs.into_iter().find_map(|(sign, operator)| Some((term.split_once(sign)?, operator)));
     Ok(match (comparison, term.strip_prefix('!')) {
-        (Some(((key, value), operator)), _) => Requirement::new(key.trim(), operator, [value.trim()]),
-        (None, Some(key)) => Requirement::new(key.trim(), Operator::DoesNotExist, None::<&str>),
-        (None, None) => Requirement::new(term, Operator::Exists, None::<&str>),
+        (Some(((key, value), operator)), _) => LabelRequirement::new(key.trim(), operator, [value.trim()]),
+        (None, Some(key)) => LabelRequirement::new(key.trim(), SelectorOperator::DoesNotExist, None::<&str>),
+        (None, None) => LabelRequirement::new(term, SelectorOperator::Exists, None::<&str>),
     })
 }
 
@@ -205,12 +213,12 @@ mod tests {
     #[test]
     fn operators_treat_an_absent_label_as_kubernetes_does() {
         for (operator, text, listed, other, absent) in [
-            (Operator::In, "k in (a,b)", true, false, false),
-            (Operator::NotIn, "k notin (a,b)", false, true, true),
-            (Operator::Exists, "k", true, true, false),
-            (Operator::DoesNotExist, "!k", false, false, true),
+            (SelectorOperator::In, "k in (a,b)", true, false, false),
+            (SelectorOperator::NotIn, "k notin (a,b)", false, true, true),
+            (SelectorOperator::Exists, "k", true, true, false),
+            (SelectorOperator::DoesNotExist, "!k", false, false, true),
         ] {
-            let requirement = Requirement::new("k", operator, ["b", "a"]);
+            let requirement = LabelRequirement::new("k", operator, ["b", "a"]);
             assert_eq!(requirement.to_string(), text);
             assert_eq!([Some("a"), Some("z"), None].map(|v| requirement.holds(v)), [listed, other, absent]);
         }
@@ -230,7 +238,7 @@ mod tests {
 
     #[test]
     fn what_could_corrupt_a_query_is_rejected() {
-        let mut problems = Problems::default();
+        let mut problems = ValidationProblems::default();
         selector(json!({"matchLabels": {"ok.io/a": "", "a,b": "1"}, "matchExpressions": [
             {"key": "a", "operator": "In", "values": ["team-*"]},
             {"key": "a", "operator": "NotIn"},

@@ -3,7 +3,7 @@
 //! Anyone may have written a body, so this holds for all that the apiserver accepts. An input is a byte that picks
 //! the encoding, and then the body.
 
-use ctrlmesh_wire::body::dry_run::{self, Options};
+use ctrlmesh_wire::body::dry_run::{self, DeleteOptionsLocation};
 use ctrlmesh_wire::body::{name, rename};
 use ctrlmesh_wire::encoding::Encoding;
 use serde_json::{Value, json};
@@ -87,10 +87,10 @@ fn lock(body: RequestBody<'_>) -> Option<()> {
 
 fn options(body: RequestBody<'_>) -> Option<()> {
     let is_dry = |options: &Value| options["dryRun"].as_array().is_some_and(|it| !it.is_empty());
-    if dry_run::is_set(body.encoding, body.bytes, Options::Eviction) {
+    if dry_run::is_set(body.encoding, body.bytes, DeleteOptionsLocation::Eviction) {
         assert!(body.decode("eviction", body.bytes).is_none_or(|it| is_dry(&it["deleteOptions"])));
     }
-    let is_set = dry_run::is_set(body.encoding, body.bytes, Options::Delete);
+    let is_set = dry_run::is_set(body.encoding, body.bytes, DeleteOptionsLocation::Delete);
     let edited = dry_run::set(body.encoding, body.bytes);
     // With no body, the options are in the query.
     let mut options = body.decode("options", body.bytes).filter(|_| !body.bytes.is_empty())?;

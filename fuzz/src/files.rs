@@ -5,9 +5,9 @@
 
 use ctrlmesh_api::pod::{PodIdentity, parse_labels};
 use ctrlmesh_api::resource::GoDuration;
-use ctrlmesh_inspect::check::Review;
-use ctrlmesh_policy::Policy;
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_inspect::check::PolicyCheckReport;
+use ctrlmesh_policy::CompiledPolicy;
+use ctrlmesh_policy::resources::PolicyResources;
 use serde_json::{Value, json};
 
 use crate::maps::mutate_value;
@@ -49,12 +49,12 @@ fn labels(text: &str) -> Option<()> {
 /// A file that loads means what it would to kubectl, however it is saved, and can be judged and compiled.
 fn policy(file: &[u8]) -> Option<()> {
     let resources = ctrlmesh_policy::load(file).ok()?;
-    if resources != Resources::default() {
-        let _ = Policy::compile(
+    if resources != PolicyResources::default() {
+        let _ = CompiledPolicy::compile(
             &resources,
             &PodIdentity { namespace: "operators".into(), ..PodIdentity::default() },
         );
-        Review::of([("policy.yaml".to_owned(), Ok(file.to_vec()))]);
+        PolicyCheckReport::of([("policy.yaml".to_owned(), Ok(file.to_vec()))]);
     }
     let text = str::from_utf8(file).ok().filter(|text| !text.contains(['\0', '\r', '\u{feff}']))?;
     let from_powershell = format!("\u{feff}{}", text.replace('\n', "\r\n"));
@@ -69,7 +69,7 @@ fn policy(file: &[u8]) -> Option<()> {
     // What does not load as kubectl reads it, the apiserver would refuse too.
     let theirs = ctrlmesh_policy::load(list.to_string().as_bytes()).ok()?;
     // kubectl writes 9.0 as 9, which means the same.
-    let spelled = |resources: &Resources| format!("{resources:?}").replace(".0)", ")");
+    let spelled = |resources: &PolicyResources| format!("{resources:?}").replace(".0)", ")");
     assert_eq!(spelled(&resources), spelled(&theirs));
     Some(())
 }

@@ -7,8 +7,8 @@ use ctrlmesh_pod::gateway::Gateway;
 use ctrlmesh_pod::intercept::KubeconfigFile;
 use ctrlmesh_pod::kubeconfig::Kubeconfig;
 use ctrlmesh_pod::volume_path::VolumePath;
-use ctrlmesh_policy::egress::{Opening, in_hosts_file};
-use ctrlmesh_policy::webhook::Review;
+use ctrlmesh_policy::egress::{SniffedProtocol, in_hosts_file};
+use ctrlmesh_policy::webhook::ReviewedObject;
 use ctrlmesh_wire::host::host_name;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
@@ -20,7 +20,7 @@ use crate::maps::mutate_value;
 pub fn check(input: &[u8]) -> Option<()> {
     opening(input);
     kubeconfig(input);
-    Review::read(input);
+    ReviewedObject::read(input);
     ctrlmesh_ebpf::dialled(input);
     let text = str::from_utf8(input).ok()?;
     in_hosts_file(text, "localhost");
@@ -31,9 +31,9 @@ pub fn check(input: &[u8]) -> Option<()> {
 }
 
 fn opening(input: &[u8]) {
-    let ours = Opening::of(input);
+    let ours = SniffedProtocol::of(input);
     // More bytes never change an answer.
-    assert!(Opening::of(&input[..input.len() / 2]).is_none_or(|early| Some(early) == ours));
+    assert!(SniffedProtocol::of(&input[..input.len() / 2]).is_none_or(|early| Some(early) == ours));
     let mut headers = [httparse::EMPTY_HEADER; 8];
     let mut request = httparse::Request::new(&mut headers);
     let is_whole = request.parse(input).is_ok_and(|it| it.is_complete());
@@ -44,12 +44,12 @@ fn opening(input: &[u8]) {
     };
     if is_whole && request.method.is_some_and(is_usual) && request.path.is_some_and(|it| it.starts_with('/'))
     {
-        assert_eq!(ours, Some(Opening::Http1));
+        assert_eq!(ours, Some(SniffedProtocol::Http1));
     }
 }
 
 fn gateway(path: &str) -> Option<()> {
-    let ours = "/apis/*/{cluster}/proxy".parse::<Gateway>().unwrap().open(path).ok()?;
+    let ours = "/apis/*/{cluster}/proxy".parse::<Gateway>().unwrap().strip_prefix(path).ok()?;
     let decode = |text| percent_decode_str(text).decode_utf8_lossy();
     let decoded = decode(path);
     let theirs = match Vec::from_iter(decoded.split('/').filter(|it| !it.is_empty()))[..] {
@@ -70,7 +70,7 @@ fn kubeconfig(input: &[u8]) -> Option<()> {
     let servers =
         |it: &Kubeconfig| Vec::from_iter(it.entries.iter().map(|it| (it.name.clone(), it.server.clone())));
     let original = read(input).ok()?;
-    let copy = original.shadow(|_| "CA".into());
+    let copy = original.copy_for_operator(|_| "CA".into());
     // YAML takes no key of more than 1,024 characters, and no kubeconfig has one.
     copy.split(|byte| *byte == b'\n').all(|line| line.len() < 1024).then_some(())?;
     assert_eq!(servers(&read(&copy).unwrap()), servers(&original));

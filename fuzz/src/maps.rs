@@ -1,7 +1,7 @@
 //! The filter on JSON and CBOR. Of a reply that an apiserver could send, it gives what "decode, filter" gives. A
 //! reply that is cut off fails.
 
-use ctrlmesh_wire::filter::Shape;
+use ctrlmesh_wire::filter::ReplyKind;
 use serde_json::Value;
 use tungstenite::Message;
 
@@ -49,8 +49,8 @@ fn check(content_type: &'static str, input: &[u8]) -> Option<()> {
     let (mut values, control) = sent.ok().filter(|_| !stream.body.windows(2).any(may_be_undefined))?;
     let mut reference = Reference::new(reply.strip_objects);
     match (reply.shape, values.as_mut_slice()) {
-        (Shape::List, [list]) => reference.list(list)?,
-        (Shape::List, _) => return None,
+        (ReplyKind::List, [list]) => reference.list(list)?,
+        (ReplyKind::List, _) => return None,
         _ => values = reference.events(values)?,
     }
     let expected = Ok((values, control));
@@ -62,7 +62,7 @@ fn check(content_type: &'static str, input: &[u8]) -> Option<()> {
 
 /// The documents of a reply, and its control messages.
 fn decode(reply: Reply, body: &[u8]) -> Result<(Vec<Value>, Vec<Message>), Unreadable> {
-    if reply.shape != Shape::WebSocket {
+    if reply.shape != ReplyKind::WebSocket {
         return Ok((documents(reply.content_type, body)?, Vec::new()));
     }
     let start: &[u8] = if reply.content_type == JSON { b"{" } else { b"\xd9\xd9\xf7" };
@@ -89,7 +89,7 @@ fn mutate(content_type: &'static str, input: &[u8], mutator: &mut Mutator) -> Ve
     let style = mutator.sample(style());
     let parts = Vec::from_iter(values.iter().map(|value| encode(content_type, style, value)));
     let body =
-        if SHAPES[shape] == Shape::WebSocket { stream::frames(&parts, mutator) } else { parts.concat() };
+        if SHAPES[shape] == ReplyKind::WebSocket { stream::frames(&parts, mutator) } else { parts.concat() };
     FuzzedReply::input(shape, &body, mutator)
 }
 

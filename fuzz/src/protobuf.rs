@@ -2,7 +2,7 @@
 //!
 //! Of a reply that an apiserver could send, the filter gives the bytes that "decode, filter, encode" gives.
 
-use ctrlmesh_wire::filter::{ObjectRef, Shape, Verdict};
+use ctrlmesh_wire::filter::{FilterAction, ObjectRef, ReplyKind};
 use proptest::collection::vec;
 use proptest::prelude::any;
 
@@ -16,14 +16,14 @@ pub fn check(input: &[u8]) -> Option<()> {
     let stream = FuzzedReply::read(PROTOBUF, input)?;
     let (shape, outputs) = (stream.reply.shape, stream.outputs());
     let sent = parts(shape, stream.body);
-    let is_cut_off = shape == Shape::Watch && sent.is_none();
+    let is_cut_off = shape == ReplyKind::Watch && sent.is_none();
     assert!(!is_cut_off || outputs.iter().all(Result::is_err), "a watch that was cut off has passed");
 
     let mut expected = Vec::new();
     for mut part in sent? {
         // In a WebSocket, the first byte tells the encoding.
-        (shape != Shape::WebSocket || part.starts_with(b"\x0a")).then_some(())?;
-        if if shape == Shape::List { list(&mut part)? } else { event(&mut part)? } {
+        (shape != ReplyKind::WebSocket || part.starts_with(b"\x0a")).then_some(())?;
+        if if shape == ReplyKind::List { list(&mut part)? } else { event(&mut part)? } {
             expected.push(part);
         }
     }
@@ -34,11 +34,11 @@ pub fn check(input: &[u8]) -> Option<()> {
 }
 
 /// A list, or the events of a watch.
-fn parts(shape: Shape, mut body: &[u8]) -> Option<Vec<Vec<u8>>> {
+fn parts(shape: ReplyKind, mut body: &[u8]) -> Option<Vec<Vec<u8>>> {
     match shape {
-        Shape::List => Some(vec![body.to_vec()]),
-        Shape::WebSocket => Some(stream::messages(body)?.0),
-        Shape::Watch => {
+        ReplyKind::List => Some(vec![body.to_vec()]),
+        ReplyKind::WebSocket => Some(stream::messages(body)?.0),
+        ReplyKind::Watch => {
             let mut events = Vec::new();
             while !body.is_empty() {
                 let length = u32::from_be_bytes(body.split_off(..4)?.try_into().ok()?);
@@ -117,10 +117,10 @@ fn object(object: &mut Vec<u8>) -> Option<bool> {
             let name = metadata.only(1).filter(|name| !name.is_empty())?;
             let (namespace, text) = (str::from_utf8(&namespace).ok()?, str::from_utf8(name).ok()?);
             let verdict = judge(ObjectRef { namespace, name: text });
-            if let Verdict::Rename(new) = &verdict {
+            if let FilterAction::Rename(new) = &verdict {
                 *name = new.clone().into();
             }
-            Some(verdict != Verdict::Drop)
+            Some(verdict != FilterAction::Drop)
         })
     })
 }
@@ -148,9 +148,9 @@ pub fn mutate(input: &[u8], mutator: &mut Mutator) -> Vec<u8> {
         _ => return mutator.raw(input),
     };
     let body = match stream::SHAPES[shape] {
-        Shape::List => parts.concat(),
-        Shape::Watch => parts.iter().flat_map(|event| messages::framed(event)).collect(),
-        Shape::WebSocket => stream::frames(&parts, mutator),
+        ReplyKind::List => parts.concat(),
+        ReplyKind::Watch => parts.iter().flat_map(|event| messages::framed(event)).collect(),
+        ReplyKind::WebSocket => stream::frames(&parts, mutator),
     };
     FuzzedReply::input(shape, &body, mutator)
 }

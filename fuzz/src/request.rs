@@ -2,11 +2,11 @@
 //!
 //! An input is a method, a space and a target. It is also read as a label selector and as a `Content-Type`.
 
-use ctrlmesh_policy::lock::Lock;
+use ctrlmesh_policy::lock::LockNames;
 use ctrlmesh_wire::encoding::Encoding;
 use ctrlmesh_wire::filter::negotiate;
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
-use ctrlmesh_wire::selector::{LabelSelector, Operator, Requirement};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
+use ctrlmesh_wire::selector::{LabelRequirement, LabelSelector, SelectorOperator};
 use serde_json::{Value, json};
 
 use crate::reply::{CBOR, JSON, PROTOBUF, YAML};
@@ -22,7 +22,7 @@ pub fn check(input: &[u8]) -> Option<()> {
 
     let (method, target) = text.split_once(' ').filter(|(_, target)| target.starts_with('/'))?;
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let query = Some(Query::new(query)).filter(Query::is_unambiguous)?;
+    let query = Some(QueryString::new(query)).filter(QueryString::is_unambiguous)?;
     let ours = RequestInfo::classify(method, path, &query);
     let theirs = ask(method, path, &query)?;
     assert_eq!(as_text(&json!(ours.as_ref().map(parts))), as_text(&json!(their_parts(&theirs["info"]))));
@@ -34,7 +34,7 @@ pub fn check(input: &[u8]) -> Option<()> {
     redirection(method, path, query, ours?)
 }
 
-fn ask(method: &str, path: &str, query: &Query<'_>) -> Option<Value> {
+fn ask(method: &str, path: &str, query: &QueryString<'_>) -> Option<Value> {
     kubernetes::ask("request", format!("{method} {path}?{}", query.as_str()).as_bytes())
 }
 
@@ -59,7 +59,7 @@ fn their_parts(info: &Value) -> Option<[&str; 7]> {
 }
 
 /// A shard's requirement is added to the caller's, and nothing that the caller typed undoes it.
-fn narrowing(method: &str, path: &str, mut query: Query<'_>, before: &Value) {
+fn narrowing(method: &str, path: &str, mut query: QueryString<'_>, before: &Value) {
     query.and_selector("labelSelector", "shard in (a)");
     let after = ask(method, path, &query).map(|it| it["labels"].clone()).unwrap_or_default();
     let added = json!(["shard", "in", ["a"]]);
@@ -73,13 +73,13 @@ fn narrowing(method: &str, path: &str, mut query: Query<'_>, before: &Value) {
 }
 
 /// A request for a lock names the new one afterwards, and is otherwise the same.
-fn redirection(method: &str, path: &str, mut query: Query<'_>, mut info: RequestInfo) -> Option<()> {
+fn redirection(method: &str, path: &str, mut query: QueryString<'_>, mut info: RequestInfo) -> Option<()> {
     // A lock has no subresource. Of two different names, a selector matches no object.
     let pins = query.first("fieldSelector").map_or(0, |it| it.matches("metadata.name").count());
     let is_whole =
         path.to_lowercase().replace("%2f", "/").trim_end_matches('/').ends_with("/lock") || pins == 1;
     (info.name == "lock" && info.can_hold_lock() && info.subresource.is_empty() && is_whole).then_some(())?;
-    let lock = Lock::new("lock", "shard");
+    let lock = LockNames::new("lock", "shard");
     let path = lock.redirect(path, &mut query);
     info.name = lock.renamed;
     let theirs = ask(method, &path, &query).expect("a sound request was broken");
@@ -92,12 +92,12 @@ fn selector(text: &str) -> Option<()> {
     let mut ours = text.parse::<LabelSelector>().ok()?.match_expressions;
     let requirement = |it: &Value| {
         let operator = match it[1].as_str().unwrap() {
-            "=" | "==" | "in" => Operator::In,
-            "!=" | "notin" => Operator::NotIn,
-            "!" => Operator::DoesNotExist,
-            _ => Operator::Exists,
+            "=" | "==" | "in" => SelectorOperator::In,
+            "!=" | "notin" => SelectorOperator::NotIn,
+            "!" => SelectorOperator::DoesNotExist,
+            _ => SelectorOperator::Exists,
         };
-        Requirement::new(
+        LabelRequirement::new(
             it[0].as_str().unwrap(),
             operator,
             it[2].as_array().unwrap().iter().flat_map(Value::as_str),
@@ -105,13 +105,13 @@ fn selector(text: &str) -> Option<()> {
     };
     let mut theirs =
         Vec::from_iter(kubernetes::ask("selector", text.as_bytes())?.as_array()?.iter().map(requirement));
-    [&mut ours, &mut theirs].into_iter().for_each(|it| it.sort_by_key(Requirement::to_string));
+    [&mut ours, &mut theirs].into_iter().for_each(|it| it.sort_by_key(LabelRequirement::to_string));
     assert_eq!(ours, theirs);
     Some(())
 }
 
 fn media_type(text: &str) -> Option<()> {
-    negotiate(Some(text), &mut Query::new(text));
+    negotiate(Some(text), &mut QueryString::new(text));
     let ours = Encoding::of_content_type(text);
     let theirs = kubernetes::ask("mediaType", Some(text).filter(|it| !it.contains(" /"))?.as_bytes())?;
     let expected = match theirs.as_str()? {

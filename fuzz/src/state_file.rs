@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::hash::Hasher;
 use std::sync::LazyLock;
 
-use ctrlmesh_policy::breaker::{Boot, Guards, Ledger, TRACKED_OBJECTS, Time};
-use ctrlmesh_wire::request::{Query, RequestInfo};
+use ctrlmesh_policy::breaker::{BreakerRules, BreakerStates, EpochTime, MachineBoot, TRACKED_OBJECTS};
+use ctrlmesh_wire::request::{QueryString, RequestInfo};
 
 use crate::Mutator;
 
@@ -16,18 +16,18 @@ pub const MAGIC: &[u8] = b"ctrlmesh-breaker";
 const SLOT: usize = 256;
 const SUM: usize = SLOT - 8;
 const PADDING: [u8; 2] = [0, 0xff];
-const NOW: Time = Time::from_secs(1_800_000_000);
+const NOW: EpochTime = EpochTime::from_secs(1_800_000_000);
 
-static BREAKER_RULES: LazyLock<Guards> = LazyLock::new(|| {
-    Guards::compile(
+static BREAKER_RULES: LazyLock<BreakerRules> = LazyLock::new(|| {
+    BreakerRules::compile(
         &ctrlmesh_policy::load(include_bytes!("../../examples/policies/breaker.yaml")).unwrap().breakers,
     )
 });
 
 pub fn check(input: &[u8]) -> Option<()> {
-    assert_eq!(Ledger::decode(input).is_ok(), read(input).is_some());
+    assert_eq!(BreakerStates::decode(input).is_ok(), read(input).is_some());
     let file = expand(input);
-    let (ours, theirs) = (Ledger::decode(&file), read(&file));
+    let (ours, theirs) = (BreakerStates::decode(&file), read(&file));
     assert_eq!(ours.is_ok(), theirs.is_some());
     let (mut ledger, boot) = ours.ok()?;
     assert_eq!(read(&ledger.encode(boot)), theirs);
@@ -36,12 +36,12 @@ pub fn check(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-fn run(ledger: &mut Ledger) {
-    ledger.adopt(&BREAKER_RULES, NOW);
+fn run(ledger: &mut BreakerStates) {
+    ledger.apply_rules(&BREAKER_RULES, NOW);
     for method in ["DELETE", "PUT"] {
         let request =
-            RequestInfo::classify(method, "/api/v1/namespaces/a/pods/b", &Query::default()).unwrap();
-        ledger.charge(&BREAKER_RULES.bill(&request), NOW);
+            RequestInfo::classify(method, "/api/v1/namespaces/a/pods/b", &QueryString::default()).unwrap();
+        ledger.charge(&BREAKER_RULES.cost_of(&request), NOW);
     }
     ledger.snapshot(NOW, 3);
 }
@@ -117,9 +117,9 @@ fn expand(input: &[u8]) -> Vec<u8> {
 
 /// The file of an agent that has served some requests.
 pub fn sample() -> Vec<u8> {
-    let mut ledger = Ledger::default();
+    let mut ledger = BreakerStates::default();
     run(&mut ledger);
-    let mut slots = ledger.encode(Boot::new("boot", NOW)).as_chunks::<SLOT>().0.to_vec();
+    let mut slots = ledger.encode(MachineBoot::new("boot", NOW)).as_chunks::<SLOT>().0.to_vec();
     slots.dedup_by(|slot, previous| slot[0] == 0 && previous[0] == 0);
     slots.iter_mut().filter(|slot| slot[0] == 0).for_each(|slot| slot[..2].copy_from_slice(&PADDING));
     slots.concat()

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use ctrlmesh_wire::filter::{FilterError, Shape};
+use ctrlmesh_wire::filter::{FilterError, ReplyKind};
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 use tungstenite::protocol::{Role, WebSocketConfig};
@@ -11,7 +11,7 @@ use tungstenite::{Error, Message, WebSocket};
 use crate::Mutator;
 use crate::reply::{Reply, chunks};
 
-pub const SHAPES: [Shape; 3] = [Shape::List, Shape::Watch, Shape::WebSocket];
+pub const SHAPES: [ReplyKind; 3] = [ReplyKind::List, ReplyKind::Watch, ReplyKind::WebSocket];
 
 /// One reply on its way through the filter.
 pub struct FuzzedReply<'a> {

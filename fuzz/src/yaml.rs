@@ -3,7 +3,7 @@
 //! The filter reads YAML only as the apiserver writes it. So an input that is JSON is first written by that writer,
 //! and on any other the filter must only come to an end.
 
-use ctrlmesh_wire::filter::Shape;
+use ctrlmesh_wire::filter::ReplyKind;
 use serde_json::Value;
 
 use crate::maps::mutate_value;
@@ -15,7 +15,7 @@ use crate::{Mutator, generate, kubernetes};
 /// Checks one input, and panics if ctrlmesh gets it wrong.
 pub fn check(input: &[u8]) -> Option<()> {
     let mut stream = FuzzedReply::read(YAML, input)?;
-    stream.reply = Reply { shape: Shape::List, ..stream.reply };
+    stream.reply = Reply { shape: ReplyKind::List, ..stream.reply };
     let Some(yaml) = serde_json::from_slice(stream.body).ok().and_then(|list| write(&list)) else {
         let [whole, in_pieces] = stream.outputs();
         assert_eq!(whole, in_pieces);

@@ -4,17 +4,17 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
-use ctrlmesh_pod::installation::{Endpoint, PROXY_PORT};
+use ctrlmesh_pod::installation::{ApiserverEndpoint, PROXY_PORT};
 use ctrlmesh_wire::host::host_name;
 
 /// An IP address or DNS name, with a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Apiserver {
+pub struct ApiserverAddress {
     host: String,
     port: u16,
 }
 
-impl Apiserver {
+impl ApiserverAddress {
     /// Checks a host and a port, and puts the host in the form that a certificate holds.
     pub fn new(host: &str, port: &str) -> Result<Self> {
         let number = port.parse().ok().filter(|port| *port != 0);
@@ -56,7 +56,7 @@ impl Apiserver {
     }
 }
 
-impl FromStr for Apiserver {
+impl FromStr for ApiserverAddress {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -70,7 +70,7 @@ impl FromStr for Apiserver {
 }
 
 /// Resolves `names` to their addresses, once each, in the order given.
-pub fn resolve(names: &[Apiserver]) -> Result<Vec<Endpoint>> {
+pub fn resolve(names: &[ApiserverAddress]) -> Result<Vec<ApiserverEndpoint>> {
     ensure!(!names.is_empty(), "no apiserver address was given");
     let mut endpoints = Vec::new();
     for name in names {
@@ -79,7 +79,7 @@ pub fn resolve(names: &[Apiserver]) -> Result<Vec<Endpoint>> {
                 !(address.ip().is_loopback() && address.port() == PROXY_PORT),
                 "{address} is the agent's own address; pass the apiserver's"
             );
-            let endpoint = Endpoint { host: name.host.clone(), address };
+            let endpoint = ApiserverEndpoint { host: name.host.clone(), address };
             if !endpoints.contains(&endpoint) {
                 endpoints.push(endpoint);
             }
@@ -108,9 +108,12 @@ mod tests {
             ("[::ffff:10.96.0.1]:443", "10.96.0.1", 443),
             ("API.Example.test.:1", "api.example.test", 1),
         ] {
-            assert_eq!(text.parse::<Apiserver>().unwrap(), Apiserver { host: host.into(), port });
+            assert_eq!(
+                text.parse::<ApiserverAddress>().unwrap(),
+                ApiserverAddress { host: host.into(), port }
+            );
         }
-        assert_eq!(Apiserver::new("fd00::1", "443").unwrap().host, "fd00::1");
+        assert_eq!(ApiserverAddress::new("fd00::1", "443").unwrap().host, "fd00::1");
     }
 
     #[test]
@@ -128,7 +131,7 @@ mod tests {
             ("*.example.test:443", "neither"),
             ("0.0.0.0:443", "one server"),
         ] {
-            let error = text.parse::<Apiserver>().unwrap_err().to_string();
+            let error = text.parse::<ApiserverAddress>().unwrap_err().to_string();
             assert!(error.contains(reason), "{text}: {error}");
         }
     }

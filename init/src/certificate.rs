@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
-use ctrlmesh_pod::installation::{AUTHORITY_FILE, CERTIFICATE_FILE, Endpoint, KEY_FILE};
+use ctrlmesh_pod::installation::{ApiserverEndpoint, CA_FILE, CERTIFICATE_FILE, KEY_FILE};
 use ctrlmesh_pod::kubeconfig::SERVICE_NAMES;
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::LockedStateDir;
 
-const FILES: [&str; 3] = [KEY_FILE, CERTIFICATE_FILE, AUTHORITY_FILE];
+const FILES: [&str; 3] = [KEY_FILE, CERTIFICATE_FILE, CA_FILE];
 
 /// A server's key and certificate, and the CA that signed that and can sign nothing else. Each is PEM.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Credentials {
+pub struct ServerCredentials {
     /// The server's key.
     pub key: String,
     /// The server's certificate.
@@ -32,18 +32,19 @@ pub fn stored(state: &LockedStateDir) -> Result<Option<Vec<u8>>> {
     if state.read_bytes(KEY_FILE)?.is_none() || state.read_bytes(CERTIFICATE_FILE)?.is_none() {
         return Ok(None);
     }
-    state.read_bytes(AUTHORITY_FILE)
+    state.read_bytes(CA_FILE)
 }
 
 /// Mints a CA, has it sign the agent's certificate, and returns the CA's certificate as PEM.
 /// The CA's key is never stored, so nothing else can ever be signed with it.
-pub fn mint(state: &LockedStateDir, apiserver: &[Endpoint]) -> Result<Vec<u8>> {
+pub fn mint(state: &LockedStateDir, apiserver: &[ApiserverEndpoint]) -> Result<Vec<u8>> {
     let ips: Vec<_> = apiserver.iter().map(|endpoint| endpoint.address.ip().to_string()).collect();
     let hosts = apiserver.iter().map(|endpoint| &endpoint.host).chain(&ips).map(String::as_str);
-    let Credentials { key, certificate, authority } = Credentials::mint("pod", hosts.chain(SERVICE_NAMES))?;
+    let ServerCredentials { key, certificate, authority } =
+        ServerCredentials::mint("pod", hosts.chain(SERVICE_NAMES))?;
     let pems = [key, certificate, authority];
     // The CA's file is removed first and written last, so that a crash cannot leave a mixed set that looks whole.
-    state.remove(AUTHORITY_FILE)?;
+    state.remove(CA_FILE)?;
     for (name, pem) in FILES.iter().zip(&pems) {
         state.write_bytes(name, pem.as_bytes())?;
     }
@@ -55,7 +56,7 @@ pub fn remove(state: &LockedStateDir) -> Result<()> {
     FILES.iter().try_for_each(|name| state.remove(name))
 }
 
-impl Credentials {
+impl ServerCredentials {
     /// Mints a CA and a server certificate for `hosts`: addresses, names, and names that start with `*.`. `purpose`
     /// goes into the CA's name.
     pub fn mint<'a>(purpose: &str, hosts: impl IntoIterator<Item = &'a str>) -> Result<Self> {
@@ -70,7 +71,7 @@ fn generate(
     purpose: &str,
     names: &BTreeSet<&str>,
     ips: &BTreeSet<IpAddr>,
-) -> Result<Credentials, rcgen::Error> {
+) -> Result<ServerCredentials, rcgen::Error> {
     let mut authority = params(&format!("ctrlmesh {purpose} CA"));
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -98,7 +99,7 @@ fn generate(
     let (authority_key, server_key) = (KeyPair::generate()?, KeyPair::generate()?);
     let certificate = server.signed_by(&server_key, &Issuer::from_params(&authority, &authority_key))?;
     let authority = authority.self_signed(&authority_key)?.pem();
-    Ok(Credentials { key: server_key.serialize_pem(), certificate: certificate.pem(), authority })
+    Ok(ServerCredentials { key: server_key.serialize_pem(), certificate: certificate.pem(), authority })
 }
 
 /// The common name has a space in it, so that no verifier holds it to the DNS name constraints.

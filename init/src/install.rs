@@ -5,11 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ctrlmesh_pod::inject::BackendChoice;
-use ctrlmesh_pod::installation::{Backend, Endpoint, INSTALLATION_FILE, Installation};
+use ctrlmesh_pod::installation::{ApiserverEndpoint, INSTALLATION_FILE, InstallationRecord, RedirectBackend};
 use ctrlmesh_pod::intercept::Intercepts;
 
 use crate::cgroup::PodCgroup;
-use crate::options::{Directories, Extras, Options};
+use crate::options::{ExtraIntercepts, InstallOptions, PodDirectories};
 use crate::policy_file::PolicyFile;
 use crate::state::LockedStateDir;
 use crate::{apiserver, certificate, network, probe, redirect, trust};
@@ -18,7 +18,7 @@ use crate::{apiserver, certificate, network, probe, redirect, trust};
 /// apiserver's addresses has arrived at the agent's port. Run again, it keeps what is in place.
 ///
 /// On failure the redirect is as it was before the call.
-pub fn install(options: &Options) -> Result<Installation> {
+pub fn install(options: &InstallOptions) -> Result<InstallationRecord> {
     let directories = &options.directories;
     network::ensure_pod_network(&options.node_ips)?;
     let apiserver = apiserver::resolve(&options.apiserver)?;
@@ -36,12 +36,12 @@ pub fn install(options: &Options) -> Result<Installation> {
 pub fn install_from_node(
     backend: BackendChoice,
     cgroup: &Path,
-    apiserver: &[Endpoint],
+    apiserver: &[ApiserverEndpoint],
     node_ips: &[IpAddr],
     state_dir: &Path,
-    extras: &Extras,
+    extras: &ExtraIntercepts,
     keep_cluster_ca: bool,
-) -> Result<Installation> {
+) -> Result<InstallationRecord> {
     network::ensure_pod_network(node_ips)?;
     let state = LockedStateDir::create(state_dir)?;
     let (previous, _) = load_or_mint_ca(&state, apiserver)?;
@@ -54,12 +54,12 @@ pub fn install_from_node(
 
 /// Works out what to install. The backend in the result is a placeholder, since it is chosen later.
 fn wanted_installation(
-    apiserver: Vec<Endpoint>,
-    extras: &Extras,
+    apiserver: Vec<ApiserverEndpoint>,
+    extras: &ExtraIntercepts,
     keep_cluster_ca: bool,
-    previous: Option<&Installation>,
-) -> Result<Installation> {
-    let Extras { intercepts, volumes, policy } = extras;
+    previous: Option<&InstallationRecord>,
+) -> Result<InstallationRecord> {
+    let ExtraIntercepts { intercepts, volumes, policy } = extras;
     // Only the first install asks the policy: the operator may be running by now, as a shadow or not.
     let is_shadow = match previous {
         Some(previous) => previous.intercepts.is_shadow,
@@ -78,12 +78,12 @@ fn wanted_installation(
             Err(error) => return Err(error),
         }
     }
-    let mut diversions = intercepts.diversions(&servers);
+    let mut diversions = intercepts.redirects(&servers);
     previous.inspect(|it| diversions.keep(&it.diversions));
     let intercepts = intercepts.clone();
-    Ok(Installation {
-        version: Installation::VERSION,
-        backend: Backend::Ebpf,
+    Ok(InstallationRecord {
+        version: InstallationRecord::VERSION,
+        backend: RedirectBackend::Ebpf,
         apiserver,
         intercepts,
         diversions,
@@ -94,9 +94,9 @@ fn wanted_installation(
 /// Returns the record of an earlier install, and the pod's CA, which is minted if need be.
 fn load_or_mint_ca(
     state: &LockedStateDir,
-    apiserver: &[Endpoint],
-) -> Result<(Option<Installation>, Vec<u8>)> {
-    let previous: Option<Installation> = state.read(INSTALLATION_FILE, Installation::VERSION)?;
+    apiserver: &[ApiserverEndpoint],
+) -> Result<(Option<InstallationRecord>, Vec<u8>)> {
+    let previous: Option<InstallationRecord> = state.read(INSTALLATION_FILE, InstallationRecord::VERSION)?;
     if let Some(previous) = &previous {
         ensure_same_hosts(&previous.apiserver, apiserver)?;
     }
@@ -109,11 +109,11 @@ fn load_or_mint_ca(
 }
 
 /// Returns what is installed, after proving with a connection that it still works.
-pub fn status(state_dir: &Path) -> Result<Installation> {
+pub fn status(state_dir: &Path) -> Result<InstallationRecord> {
     let missing = || format!("nothing is installed in {}; run `ctrlmesh-init install`", state_dir.display());
     let state = LockedStateDir::open(state_dir)?.with_context(missing)?;
-    let installation: Installation =
-        state.read(INSTALLATION_FILE, Installation::VERSION)?.with_context(missing)?;
+    let installation: InstallationRecord =
+        state.read(INSTALLATION_FILE, InstallationRecord::VERSION)?.with_context(missing)?;
     ensure!(
         redirect::is_in_place(&state, installation.backend)?,
         "the {} redirect is missing from this network namespace; run `ctrlmesh-init install` again",
@@ -125,9 +125,10 @@ pub fn status(state_dir: &Path) -> Result<Installation> {
 
 /// Removes the redirect and the keys, and points the trust directory at the cluster's own CA.
 /// Returns what was installed, if anything was.
-pub fn uninstall(directories: &Directories) -> Result<Option<Installation>> {
+pub fn uninstall(directories: &PodDirectories) -> Result<Option<InstallationRecord>> {
     let Some(state) = LockedStateDir::open(&directories.state)? else { return Ok(None) };
-    let installation: Option<Installation> = state.read(INSTALLATION_FILE, Installation::VERSION)?;
+    let installation: Option<InstallationRecord> =
+        state.read(INSTALLATION_FILE, InstallationRecord::VERSION)?;
     redirect::remove(&state, installation.as_ref().map(|installation| installation.backend))?;
     trust::withdraw(directories)?;
     state.remove(INSTALLATION_FILE)?;
@@ -137,7 +138,7 @@ pub fn uninstall(directories: &Directories) -> Result<Option<Installation>> {
 
 /// Refuses an apiserver name that the pod's certificate lacks. The CA's key is gone and running clients hold the CA, so
 /// no new certificate can be signed.
-fn ensure_same_hosts(installed: &[Endpoint], wanted: &[Endpoint]) -> Result<()> {
+fn ensure_same_hosts(installed: &[ApiserverEndpoint], wanted: &[ApiserverEndpoint]) -> Result<()> {
     match wanted.iter().find(|new| installed.iter().all(|old| old.host != new.host)) {
         Some(new) => bail!(
             "this pod's CA was minted without the apiserver name {}; \

@@ -22,12 +22,12 @@ mod trust;
 mod volumes;
 mod wait;
 
-pub use crate::apiserver::{Apiserver, resolve};
-pub use crate::certificate::Credentials;
+pub use crate::apiserver::{ApiserverAddress, resolve};
+pub use crate::certificate::ServerCredentials;
 pub use crate::cgroup::PodCgroup;
 pub use crate::install::{install, install_from_node, status, uninstall};
-pub use crate::options::{Directories, Extras, Options};
+pub use crate::options::{ExtraIntercepts, InstallOptions, PodDirectories};
 pub use crate::original_destination::{dialled, expect_redirects};
 pub use crate::policy_file::PolicyFile;
-pub use crate::volumes::Volumes;
+pub use crate::volumes::InterceptVolumes;
 pub use crate::wait::wait;

@@ -9,10 +9,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
-use ctrlmesh_init::{Apiserver, Directories, Extras, Options, PodCgroup, PolicyFile, Volumes};
+use ctrlmesh_init::{
+    ApiserverAddress, ExtraIntercepts, InstallOptions, InterceptVolumes, PodCgroup, PodDirectories,
+    PolicyFile,
+};
 use ctrlmesh_pod::inject::BackendChoice;
 use ctrlmesh_pod::installation::{
-    EGRESS_PORT, Installation, POD_LABELS_FILE, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR,
+    EGRESS_PORT, InstallationRecord, POD_LABELS_FILE, PROXY_PORT, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR,
 };
 use ctrlmesh_pod::intercept::{self, Intercepts};
 use nix::sys::signal::{SigSet, Signal};
@@ -51,7 +54,7 @@ struct InstallFlags {
     /// The apiserver, as IP:PORT or NAME:PORT; repeat it for each address of the same server
     /// [default: $KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT]
     #[arg(long, value_name = "ADDR")]
-    apiserver: Vec<Apiserver>,
+    apiserver: Vec<ApiserverAddress>,
     /// The pod's cgroup v2 directory [default: found under --cgroup-root]
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
@@ -96,20 +99,24 @@ struct DirectoryFlags {
     state_dir: PathBuf,
 }
 
-impl From<DirectoryFlags> for Directories {
+impl From<DirectoryFlags> for PodDirectories {
     fn from(flags: DirectoryFlags) -> Self {
         Self { service_account: flags.service_account_dir, trust: flags.trust_dir, state: flags.state_dir }
     }
 }
 
 impl InstallFlags {
-    fn into_options(self) -> Result<Options> {
+    fn into_options(self) -> Result<InstallOptions> {
         let intercepts = self.intercept.unwrap_or_default();
         let of_account = || fs::read_to_string(self.directories.service_account_dir.join("namespace")).ok();
         let namespace = self.pod_namespace.or_else(of_account).unwrap_or_default().trim().to_owned();
         let policy = self.policy.map(|path| PolicyFile { path, labels: self.pod_labels, namespace });
-        Ok(Options {
-            extras: Extras { volumes: Volumes::below(&self.volumes_dir, &intercepts), intercepts, policy },
+        Ok(InstallOptions {
+            extras: ExtraIntercepts {
+                volumes: InterceptVolumes::below(&self.volumes_dir, &intercepts),
+                intercepts,
+                policy,
+            },
             backend: self.backend,
             cgroup: match (self.cgroup, self.cgroup_root) {
                 (Some(path), _) => PodCgroup::At(path),
@@ -117,7 +124,7 @@ impl InstallFlags {
                 (None, None) => PodCgroup::default(),
             },
             apiserver: if self.apiserver.is_empty() {
-                vec![Apiserver::in_cluster()?]
+                vec![ApiserverAddress::in_cluster()?]
             } else {
                 self.apiserver
             },
@@ -161,7 +168,12 @@ fn run(command: InitCommand) -> Result<String> {
         InitCommand::Wait(flags) => {
             exit_on_sigterm()?;
             let (directories, intercepts) = (flags.directories.into(), flags.intercept.unwrap_or_default());
-            ctrlmesh_init::wait(Apiserver::in_cluster()?, &directories, flags.keep_cluster_ca, &intercepts)?;
+            ctrlmesh_init::wait(
+                ApiserverAddress::in_cluster()?,
+                &directories,
+                flags.keep_cluster_ca,
+                &intercepts,
+            )?;
             "the node's agent serves this pod".to_owned()
         }
     })
@@ -175,7 +187,7 @@ fn exit_on_sigterm() -> Result<()> {
     Ok(())
 }
 
-fn describe(installation: &Installation) -> String {
+fn describe(installation: &InstallationRecord) -> String {
     let addresses: Vec<_> = installation.apiserver.iter().map(|it| it.address.to_string()).collect();
     let mut line = format!(
         "{} redirects {} to the agent's port {PROXY_PORT}",

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use ctrlmesh_pod::installation::{
-    AGENT_UID, Backend, EGRESS_PORT, Endpoint, Installation, PROXY_PORT, WEBHOOK_PORT,
+    AGENT_UID, ApiserverEndpoint, EGRESS_PORT, InstallationRecord, PROXY_PORT, RedirectBackend, WEBHOOK_PORT,
 };
-use ctrlmesh_pod::intercept::Diversions;
+use ctrlmesh_pod::intercept::Redirects;
 use socket2::{Domain, Socket, Type};
 
 use crate::apiserver::is_routable;
@@ -21,23 +21,23 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const ATTEMPTS: usize = 3;
 
 /// Dials every endpoint, from every kind of socket that can reach it. Sends no data.
-pub fn confirm(apiserver: &[Endpoint]) -> Result<()> {
+pub fn confirm(apiserver: &[ApiserverEndpoint]) -> Result<()> {
     apiserver.iter().try_for_each(|endpoint| reach(endpoint.address, PROXY_PORT))
 }
 
 /// Probes everything that `installation` redirects.
-pub fn confirm_all(installation: &Installation) -> Result<()> {
+pub fn confirm_all(installation: &InstallationRecord) -> Result<()> {
     confirm(&installation.apiserver)?;
     confirm_diversions(&installation.diversions)?;
     match installation.diversions.webhook {
         // Under iptables, only a connection from outside the pod could test the webhook's redirect.
-        Some(port) if installation.backend == Backend::Ebpf => confirm_webhook_moved(port),
+        Some(port) if installation.backend == RedirectBackend::Ebpf => confirm_webhook_moved(port),
         _ => Ok(()),
     }
 }
 
 /// Probes the outbound connections among `diversions`.
-pub fn confirm_diversions(diversions: &Diversions) -> Result<()> {
+pub fn confirm_diversions(diversions: &Redirects) -> Result<()> {
     // A cluster that the pod has no route to must not keep it from the others.
     let exact = diversions.addresses.iter().copied().filter(is_routable);
     let ends_of_range = [1, u16::MAX].into_iter().filter(|_| diversions.all_ports);

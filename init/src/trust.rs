@@ -10,20 +10,20 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::file;
-use crate::options::Directories;
+use crate::options::PodDirectories;
 
 const CA_FILE: &str = "ca.crt";
 /// The files that get a link even before they exist.
 const USUAL_FILES: [&str; 2] = ["token", "namespace"];
 
 /// Refuses directories with which an install would overwrite the real volume, or expose the agent's key.
-pub fn check(directories: &Directories) -> Result<()> {
+pub fn check(directories: &PodDirectories) -> Result<()> {
     cluster_ca(directories)?;
     ensure_apart(directories)
 }
 
 /// Fills the trust directory. `authority` comes first in `ca.crt`: some clients read no further.
-pub fn publish(directories: &Directories, authority: &[u8], keep_cluster_ca: bool) -> Result<()> {
+pub fn publish(directories: &PodDirectories, authority: &[u8], keep_cluster_ca: bool) -> Result<()> {
     let trust = &directories.trust;
     create(trust).with_context(|| format!("cannot create the trust directory {}", trust.display()))?;
     let volume = path::absolute(&directories.service_account)?;
@@ -41,7 +41,7 @@ pub fn publish(directories: &Directories, authority: &[u8], keep_cluster_ca: boo
 }
 
 /// Makes `ca.crt` the cluster's again. The directory stays, as containers have it mounted.
-pub fn withdraw(directories: &Directories) -> Result<()> {
+pub fn withdraw(directories: &PodDirectories) -> Result<()> {
     // The token's link shows that an install filled this directory, and from which volume.
     match fs::read_link(directories.trust.join("token")) {
         Ok(token) if token.is_absolute() => {
@@ -51,7 +51,7 @@ pub fn withdraw(directories: &Directories) -> Result<()> {
     }
 }
 
-fn cluster_ca(directories: &Directories) -> Result<Vec<u8>> {
+fn cluster_ca(directories: &PodDirectories) -> Result<Vec<u8>> {
     let path = directories.service_account.join(CA_FILE);
     fs::read(&path).with_context(|| {
         format!(
@@ -61,7 +61,7 @@ fn cluster_ca(directories: &Directories) -> Result<Vec<u8>> {
     })
 }
 
-fn ensure_apart(directories: &Directories) -> Result<()> {
+fn ensure_apart(directories: &PodDirectories) -> Result<()> {
     let flags = [
         ("--service-account-dir", resolved(&directories.service_account)?),
         ("--trust-dir", resolved(&directories.trust)?),

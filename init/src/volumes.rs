@@ -7,8 +7,8 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ctrlmesh_pod::installation::Endpoint;
-use ctrlmesh_pod::intercept::{Intercepts, KubeconfigFile, SHADOW_VOLUME};
+use ctrlmesh_pod::installation::ApiserverEndpoint;
+use ctrlmesh_pod::intercept::{COPIES_VOLUME, Intercepts, KubeconfigFile};
 use ctrlmesh_pod::kubeconfig::Kubeconfig;
 use ctrlmesh_pod::volume_path::VolumePath;
 use nix::errno::Errno;
@@ -19,12 +19,12 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// Where each volume that a pod's [`Intercepts`] name is, for this process.
 #[derive(Clone, Debug, Default)]
-pub struct Volumes(pub BTreeMap<String, PathBuf>);
+pub struct InterceptVolumes(pub BTreeMap<String, PathBuf>);
 
-impl Volumes {
+impl InterceptVolumes {
     /// Returns the volumes of a container that mounts each one below `dir`, under its name.
     pub fn below(dir: &Path, intercepts: &Intercepts) -> Self {
-        let names = intercepts.volumes().into_iter().chain([SHADOW_VOLUME]);
+        let names = intercepts.volumes().into_iter().chain([COPIES_VOLUME]);
         Self(names.map(|name| (name.to_owned(), dir.join(name))).collect())
     }
 
@@ -64,7 +64,7 @@ impl Volumes {
     }
 
     /// Reads a kubeconfig, for a pod whose own apiserver is `home`.
-    pub fn kubeconfig(&self, file: &KubeconfigFile, home: &[Endpoint]) -> Result<Kubeconfig> {
+    pub fn kubeconfig(&self, file: &KubeconfigFile, home: &[ApiserverEndpoint]) -> Result<Kubeconfig> {
         Kubeconfig::parse(&self.read(&file.at)?, file, home)
             .map_err(|why| anyhow!("cannot intercept the kubeconfig {}: {why}", file.at))
     }

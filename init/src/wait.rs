@@ -6,24 +6,24 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_pod::installation::{ADMIN_PORT, AUTHORITY_PATH, Endpoint, INTERCEPTS_PATH};
+use ctrlmesh_pod::installation::{ADMIN_PORT, ApiserverEndpoint, CA_PATH, INTERCEPTS_PATH};
 use ctrlmesh_pod::intercept::Intercepts;
 
-use crate::options::Directories;
-use crate::{Apiserver, probe, resolve, trust};
+use crate::options::PodDirectories;
+use crate::{ApiserverAddress, probe, resolve, trust};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY: u64 = 64 << 10;
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const MIN_PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 /// Returns once a connection to `apiserver` has arrived at the node's agent, and that has the pod's policy.
 /// Until then it logs each new reason to wait.
 ///
 /// It fills the trust directory itself, so that the privileged agent never writes where a container can.
 pub fn wait(
-    apiserver: Apiserver,
-    directories: &Directories,
+    apiserver: ApiserverAddress,
+    directories: &PodDirectories,
     keep_cluster_ca: bool,
     intercepts: &Intercepts,
 ) -> Result<()> {
@@ -39,12 +39,12 @@ pub fn wait(
             tracing::info!("waiting: {reason}");
             logged = reason;
         }
-        sleep((started.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        sleep((started.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE));
     }
 }
 
 /// Returns the pod's CA if the node's agent serves the pod, and otherwise the reason to wait.
-fn served(apiserver: &[Endpoint], intercepts: &Intercepts) -> Result<String> {
+fn served(apiserver: &[ApiserverEndpoint], intercepts: &Intercepts) -> Result<String> {
     ask("/readyz")?;
     probe::confirm(apiserver)?;
     let enforced: Intercepts = ask(INTERCEPTS_PATH).ok().and_then(|it| it.parse().ok()).unwrap_or_default();
@@ -54,8 +54,8 @@ fn served(apiserver: &[Endpoint], intercepts: &Intercepts) -> Result<String> {
         intercepts.is_empty() || enforced == wanted,
         "the node's agent does not intercept this pod's webhook, clusters or egress; upgrade it"
     );
-    probe::confirm_diversions(&wanted.diversions([]))?;
-    ask(AUTHORITY_PATH)
+    probe::confirm_diversions(&wanted.redirects([]))?;
+    ask(CA_PATH)
 }
 
 fn ask(path: &str) -> Result<String> {

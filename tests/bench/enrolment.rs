@@ -12,7 +12,7 @@ use ctrlmesh_handover::lease::AgentLease;
 use ctrlmesh_handover::report::encode;
 use ctrlmesh_pod::installation::ADMIN_PORT;
 use ctrlmesh_tests::manifest::shard;
-use ctrlmesh_tests::{Backend, Cluster, NodeAgent, PATIENCE, Pod, bpf, eventually, json, within};
+use ctrlmesh_tests::{Backend, Cluster, NodeAgent, Pod, WAIT_TIMEOUT, bpf, eventually, json, within};
 use tokio::time::sleep;
 
 use crate::figures::MIB;
@@ -90,7 +90,7 @@ fn report(case: &str, mut times: Vec<Duration>) -> Duration {
 /// what is measured.
 fn probe(pod: &Pod) -> Result<()> {
     let mut stream = pod.connect_to_loopback(ADMIN_PORT)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
     stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n")?;
     ensure!(io::read_to_string(stream)?.split(' ').nth(1) == Some("200"), "it is not served");
     Ok(())

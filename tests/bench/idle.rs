@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use ctrlmesh_tests::{Client, Cluster, Pod, Protocol, Stream};
+use ctrlmesh_tests::{Client, Cluster, Pod, Protocol, StreamingReply};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::figures::{MIB, MissedTargets, rounded};
@@ -80,7 +80,7 @@ async fn watches(pod: &Pod, protocol: Protocol, count: usize) -> Result<(f64, f6
     Ok((kib, micros))
 }
 
-async fn open(client: &Client, protocol: Protocol, path: &str, count: usize) -> Result<Vec<Stream>> {
+async fn open(client: &Client, protocol: Protocol, path: &str, count: usize) -> Result<Vec<StreamingReply>> {
     let mut watches = Vec::new();
     while watches.len() < count {
         let client = if protocol == Protocol::Http2 { client.connect().await? } else { client.clone() };

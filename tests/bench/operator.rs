@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use ctrlmesh_api::hash::namespace_labels;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::resource;
-use ctrlmesh_tests::operator::Operator;
+use ctrlmesh_tests::operator::OperatorProcess;
 use ctrlmesh_tests::sandbox::CHECKOUT;
 use ctrlmesh_tests::{Backend, Client, Cluster, Pod, Value, eventually, json, until};
 
@@ -156,11 +156,11 @@ impl ShardingSetup {
 }
 
 /// Starts the operator, and says how long it takes to lead and to fill its cache.
-async fn sync(pod: &Pod) -> Result<(Operator, Duration)> {
+async fn sync(pod: &Pod) -> Result<(OperatorProcess, Duration)> {
     let began = Instant::now();
-    let operator = Operator::start(pod.command("widget-operator-v1").env("POD_NAME", SIGNATURE))?;
+    let operator = OperatorProcess::start(pod.command("widget-operator-v1").env("POD_NAME", SIGNATURE))?;
     while !operator.log().contains(SYNCED) {
-        ensure!(began.elapsed() < ctrlmesh_tests::PATIENCE, "the operator did not sync");
+        ensure!(began.elapsed() < ctrlmesh_tests::WAIT_TIMEOUT, "the operator did not sync");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     Ok((operator, began.elapsed()))

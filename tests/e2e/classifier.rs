@@ -1,7 +1,7 @@
 //! The classifier against the apiserver's own verdicts, which its audit log gives.
 
 use ctrlmesh_tests::{Cluster, Result, Value, json};
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 
 const PATHS: &[&str] = &[
     "/",
@@ -109,7 +109,7 @@ async fn every_request_is_classified_as_the_apiserver_does() -> Result<()> {
             Some(event) => event.clone(),
             None => cluster.audit_event(&headers).await?,
         };
-        let ours = RequestInfo::classify(method, path, &Query::new(query));
+        let ours = RequestInfo::classify(method, path, &QueryString::new(query));
         assert_eq!(ours.map(parts), verdict(&event), "{method} {path}?{query}");
     }
     Ok(())

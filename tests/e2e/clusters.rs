@@ -6,8 +6,8 @@ use base64::prelude::BASE64_STANDARD;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::{config_map, file, limit, resource, shard};
 use ctrlmesh_tests::{
-    Backend, CertificateAndKey, Client, Cluster, GATEWAY, MockServer, Mode, Pod, PodBuilder, Result, SECRETS,
-    Value, eventually, in_each_setup, json, sandbox,
+    AgentMode, Backend, CertificateAndKey, Client, Cluster, GATEWAY, MockServer, Pod, PodBuilder, Result,
+    SECRETS, Value, eventually, in_each_setup, json, sandbox,
 };
 use tokio::sync::OnceCell;
 
@@ -95,7 +95,7 @@ async fn stranger(fleet: &HomeAndMember, pod: &Pod) -> Result<Client> {
 }
 
 async fn each_cluster_is_sharded_limited_and_sees_its_own_credentials(
-    mode: Mode,
+    mode: AgentMode,
     backend: Backend,
 ) -> Result<()> {
     let fleet @ HomeAndMember { member, .. } = fleet().await?;

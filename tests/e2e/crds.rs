@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, ensure};
 use ctrlmesh_api::resource::{self, API_VERSION};
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_tests::{Client, Cluster, Result, Value, json};
 
 /// Installs the CRDs, and returns an administrator's client and a new namespace.
@@ -22,8 +22,8 @@ fn object(namespace: &str, kind: &str, spec: &Value) -> Value {
     json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "x", "namespace": namespace}, "spec": spec})
 }
 
-fn specs(resources: &Resources) -> Value {
-    let Resources { shards, breakers, faults } = resources;
+fn specs(resources: &PolicyResources) -> Value {
+    let PolicyResources { shards, breakers, faults } = resources;
     let all = [json!(shards), json!(breakers), json!(faults)];
     all.iter().flat_map(Value::as_array).flatten().map(|it| it["spec"].clone()).collect()
 }
@@ -33,7 +33,7 @@ async fn every_example_is_stored_with_no_field_lost() -> Result<()> {
     let (admin, namespace) = install().await?;
     let is_oldest = Cluster::shared().await?.minor_version() == 21;
     let mut stored = Vec::new();
-    let mut expected = Resources::default();
+    let mut expected = PolicyResources::default();
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/policies"))? {
         let text = fs::read_to_string(file?.path())?;
         expected.append(ctrlmesh_policy::load(text.as_bytes())?);

@@ -1,7 +1,7 @@
 //! The example operator works, sharded, with no more than the rights in its manifests.
 
 use anyhow::{Context, ensure};
-use ctrlmesh_tests::operator::Operator;
+use ctrlmesh_tests::operator::OperatorProcess;
 use ctrlmesh_tests::sandbox::CHECKOUT;
 use ctrlmesh_tests::{Backend, Cluster, Pod, Result, eventually, json};
 
@@ -18,7 +18,7 @@ async fn each_version_reconciles_only_its_own_shard() -> Result<()> {
         let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"namespace": namespace, "name": "a"}});
         admin.create(widget).await?;
         let pod = start_pod(&cluster, version, &namespace).await?;
-        let operator = Operator::start(&mut pod.command(format!("widget-operator-{version}")))?;
+        let operator = OperatorProcess::start(&mut pod.command(format!("widget-operator-{version}")))?;
         shards.push((namespace, echo, operator, pod));
     }
 

@@ -111,8 +111,8 @@ async fn every_resource_that_the_apiserver_lists_can_still_be_listed() -> Result
     let groups = admin.read("/apis").await?["groups"].take();
     let versions = groups.as_array().into_iter().flatten().flat_map(|it| it["versions"].as_array()).flatten();
     let versions = versions.filter_map(|it| it["groupVersion"].as_str());
-    let built_in =
-        versions.filter(|it| it.split('/').next().is_some_and(ctrlmesh_api::resource::names::is_builtin));
+    let built_in = versions
+        .filter(|it| it.split('/').next().is_some_and(ctrlmesh_api::resource::names::is_builtin_group));
     let mut listed = 0;
     for root in built_in.map(|it| format!("/apis/{it}")).chain(["/api/v1".to_owned()]) {
         for resource in admin.read(&root).await?["resources"].as_array().into_iter().flatten() {

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use ctrlmesh_pod::installation::PROXY_PORT;
 use ctrlmesh_tests::manifest::{PROTOBUF, protobuf_envelope, protobuf_field, shard};
 use ctrlmesh_tests::{
-    Backend, Client, Cluster, MockServer, NodeAgent, Pod, Result, RunCommand, Stream, eventually, until,
+    Backend, Client, Cluster, MockServer, NodeAgent, Pod, Result, RunCommand, StreamingReply, eventually,
+    until,
 };
 use futures_util::{StreamExt, stream};
 use http::Response;
@@ -79,7 +80,7 @@ async fn apiserver(cluster: &Cluster, calm: CancellationToken) -> Result<MockSer
     .await
 }
 
-async fn watches(client: &Client, count: usize) -> Result<Vec<Stream>> {
+async fn watches(client: &Client, count: usize) -> Result<Vec<StreamingReply>> {
     let mut watches = Vec::new();
     for _ in 0..count {
         watches.push(client.get(WATCH).stream().await?);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use ctrlmesh_tests::manifest::{config_map, file, resource, shard};
-use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, OperatorProcess};
 use ctrlmesh_tests::{Backend, Cluster, Protocol, Result, eventually, json};
 use futures_util::future::try_join_all;
 
@@ -114,7 +114,7 @@ async fn across_a_restart_an_informer_resumes_and_a_breaker_loses_no_tokens() ->
     let policy =
         [shard("a", &["default"]), resource("CircuitBreaker", "careful", json!({"rateLimitings": [rule]}))];
     let pod = cluster.pod(Backend::Auto).policy(file(&policy)).start().await?;
-    let informer = Operator::start(&mut ClientLibrary::ClientGo.command(&pod))?;
+    let informer = OperatorProcess::start(&mut ClientLibrary::ClientGo.command(&pod))?;
     informer.wait_for(ClientEventKind::Synced).await?;
     cluster.admin().create(config_map("default", "before")).await?;
     informer.wait_for_object(ClientEventKind::Add, "default/before").await?;

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::{PROTOBUF, protobuf_envelope, protobuf_field};
-use ctrlmesh_tests::{Backend, Cluster, Mode, Pod, Protocol, Reply, Result, RunCommand, Value, json};
+use ctrlmesh_tests::{AgentMode, Backend, Cluster, Pod, Protocol, Reply, Result, RunCommand, Value, json};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
 
@@ -77,7 +77,7 @@ async fn a_write_that_carries_it_is_refused_in_any_form() -> Result<()> {
 #[tokio::test]
 async fn with_the_setting_others_can_verify_the_apiserver_by_what_it_wrote() -> Result<()> {
     let cluster = Cluster::shared().await?;
-    for mode in [Mode::Sidecar, Mode::Node] {
+    for mode in [AgentMode::Sidecar, AgentMode::Node] {
         let plain = cluster.pod(Backend::Auto).mode(mode);
         let keeping = cluster.pod(Backend::Auto).mode(mode).annotation(keys::KEEP_CLUSTER_CA, "true");
         // A stand-in pod's init does not take its flags from the injected spec.

@@ -5,10 +5,10 @@ use std::net::Ipv6Addr;
 
 use anyhow::ensure;
 use bytes::Bytes;
-use ctrlmesh_api::resource::Webhook;
+use ctrlmesh_api::resource::WebhookSpec;
 use ctrlmesh_tests::manifest::shard;
 use ctrlmesh_tests::{
-    Backend, CertificateAndKey, Client, MockServer, Mode, Pod, Protocol, Result, SECRETS, TestAuthority,
+    AgentMode, Backend, CertificateAndKey, Client, MockServer, Pod, Protocol, Result, SECRETS, TestAuthority,
     Value, eventually, in_each_setup, json, until,
 };
 use http::{Request, Response};
@@ -23,8 +23,8 @@ in_each_setup!(a_review_is_answered_by_the_shard_that_owns_its_object);
 const PORT: u16 = 9443;
 const SERVICE: &str = "webhook.example.svc";
 
-fn webhook() -> Webhook {
-    Webhook { cert_dir: format!("{SECRETS}/serving"), port: PORT }
+fn webhook() -> WebhookSpec {
+    WebhookSpec { cert_dir: format!("{SECRETS}/serving"), port: PORT }
 }
 
 /// A pod of the hand-written shard `name`, which holds the namespace of that name.
@@ -32,7 +32,7 @@ async fn start(
     site: &ManagedNamespace,
     name: &str,
     identity: &CertificateAndKey,
-    mode: Mode,
+    mode: AgentMode,
     backend: Backend,
 ) -> Result<Pod> {
     let mut spec = shard(name, &[name])["spec"].take();
@@ -80,7 +80,10 @@ async fn answered(client: &Client, body: &Value, expected: &str) -> Result<()> {
     .await
 }
 
-async fn a_review_is_answered_by_the_shard_that_owns_its_object(mode: Mode, backend: Backend) -> Result<()> {
+async fn a_review_is_answered_by_the_shard_that_owns_its_object(
+    mode: AgentMode,
+    backend: Backend,
+) -> Result<()> {
     let (site, authority) = (ManagedNamespace::new().await?, TestAuthority::new()?);
     let identity = authority.server([SERVICE])?;
     let (a, b) = tokio::try_join!(
@@ -134,7 +137,7 @@ async fn a_review_is_answered_by_the_shard_that_owns_its_object(mode: Mode, back
 async fn a_call_that_fails_in_the_middle_of_its_body_leaves_its_connection_usable() -> Result<()> {
     let (site, authority) = (ManagedNamespace::new().await?, TestAuthority::new()?);
     let identity = authority.server([SERVICE])?;
-    let pod = start(&site, "a", &identity, Mode::Sidecar, Backend::Auto).await?;
+    let pod = start(&site, "a", &identity, AgentMode::Sidecar, Backend::Auto).await?;
     let listener = pod.listen((Ipv6Addr::UNSPECIFIED, PORT).into()).await?;
     let _server = MockServer::on(listener, Some(identity.server_tls()?), |_| async {
         Err::<Response<Full<Bytes>>, _>(anyhow::anyhow!("the operator fails before it has read the body"))
@@ -158,7 +161,7 @@ async fn a_call_that_fails_in_the_middle_of_its_body_leaves_its_connection_usabl
 async fn routing_follows_a_handover() -> Result<()> {
     let (site, authority) = (ManagedNamespace::new().await?, TestAuthority::new()?);
     let identity = authority.server([SERVICE])?;
-    let start = |name| start(&site, name, &identity, Mode::Sidecar, Backend::Auto);
+    let start = |name| start(&site, name, &identity, AgentMode::Sidecar, Backend::Auto);
     let (a, b) = tokio::try_join!(start("a"), start("b"))?;
     let _servers = (serve(&a, &identity).await?, serve(&b, &identity).await?);
     let via_a = site.admin.at((a.addresses().v4, PORT).into()).named(SERVICE).trusting(&authority.pem())?;

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys};
 use ctrlmesh_control::{label, rollout};
-use ctrlmesh_handover::holding::Holding;
 use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::shard_version::ShardVersion;
 use ctrlmesh_handover::{relist, report};
-use ctrlmesh_pod::installation::Installation;
+use ctrlmesh_pod::installation::InstallationRecord;
 use ctrlmesh_policy::breaker;
-use ctrlmesh_policy::cache::Mirror;
+use ctrlmesh_policy::cache::ResourceCache;
 use ctrlmesh_policy::observed::spec_hash;
-use ctrlmesh_policy::shard::Held;
+use ctrlmesh_policy::shard::HeldShard;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -60,11 +60,13 @@ fn round_trip<T: Serialize + DeserializeOwned>(stored: &Value) -> Result<()> {
 fn check_state_file(name: &str, bytes: &[u8]) -> Result<()> {
     let stored = || serde_json::from_slice::<Value>(bytes);
     match name {
-        "installation.json" => round_trip::<Installation>(&stored()?),
-        "shard.json" => ensure_kept(&stored()?, &serde_json::from_slice(&Held::decode(bytes)?.encode()?)?),
-        "former-shards.json" => round_trip::<Vec<Holding>>(&stored()?),
-        "relists.json" => ensure_kept(&stored()?, &json!(relist::Record::decode(bytes))),
-        "resources.json" => ensure_kept(&stored()?, &json!(Mirror::decode(bytes))),
+        "installation.json" => round_trip::<InstallationRecord>(&stored()?),
+        "shard.json" => {
+            ensure_kept(&stored()?, &serde_json::from_slice(&HeldShard::decode(bytes)?.encode()?)?)
+        }
+        "former-shards.json" => round_trip::<Vec<ShardVersion>>(&stored()?),
+        "relists.json" => ensure_kept(&stored()?, &json!(relist::StoredRelistState::decode(bytes))),
+        "resources.json" => ensure_kept(&stored()?, &json!(ResourceCache::decode(bytes))),
         "policy.last-good" => {
             let loaded = ctrlmesh_policy::load(bytes)?;
             let stored = str::from_utf8(bytes)?
@@ -75,7 +77,7 @@ fn check_state_file(name: &str, bytes: &[u8]) -> Result<()> {
             ensure_kept(&stored.collect::<Result<Value, _>>()?, &written)
         }
         "breakers.state" => {
-            let (breakers, boot) = breaker::Ledger::decode(bytes)?;
+            let (breakers, boot) = breaker::BreakerStates::decode(bytes)?;
             ensure!(breakers.encode(boot) == bytes, "it is encoded differently");
             Ok(())
         }
@@ -135,7 +137,7 @@ fn each_stored_template_has_the_same_revision() -> Result<()> {
     let ours = revisions.iter().filter_map(|it| Some((it["metadata"]["labels"].get(keys::REVISION)?, it)));
     assert_eq!(ours.clone().count(), 2);
     for (revision, stored) in ours {
-        assert_eq!(rollout::Source::read(&stored["data"]).template.revision(), revision);
+        assert_eq!(rollout::RolloutInputs::read(&stored["data"]).template.revision(), revision);
     }
     Ok(())
 }
@@ -144,8 +146,8 @@ fn each_stored_template_has_the_same_revision() -> Result<()> {
 #[test]
 fn labelling_stays_complete() -> Result<()> {
     for stored in objects("mutatingwebhookconfigurations")? {
-        let state = label::Ledger::read(&serde_json::from_value(stored.clone())?, Timestamp::now());
-        ensure_kept(&annotation(&stored, keys::LEDGER)?, &json!(state))?;
+        let state = label::LabellingState::read(&serde_json::from_value(stored.clone())?, Timestamp::now());
+        ensure_kept(&annotation(&stored, keys::LABELLING_STATE)?, &json!(state))?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use anyhow::Context;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::sandbox::CHECKOUT;
 use ctrlmesh_tests::{
-    Backend, Mode, Node, OutsideHost, Result, TestAuthority, eventually, in_each_setup, json,
+    AgentMode, Backend, Node, OutsideHost, Result, TestAuthority, eventually, in_each_setup, json,
 };
 
 in_each_setup!(each_call_ends_as_the_example_says);
@@ -16,7 +16,7 @@ in_each_setup!(each_call_ends_as_the_example_says);
 const NAMESPACE: &str = "callers";
 const HOSTS: [&str; 2] = ["example.com", "example.org"];
 
-async fn each_call_ends_as_the_example_says(mode: Mode, backend: Backend) -> Result<()> {
+async fn each_call_ends_as_the_example_says(mode: AgentMode, backend: Backend) -> Result<()> {
     Node::run(async |node| {
         let authority = TestAuthority::new()?;
         let host = OutsideHost::start(&authority.server(HOSTS)?).await?;

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ctrlmesh_tests::sandbox::{self, CHECKOUT};
 use ctrlmesh_tests::{
-    Backend, Cluster, GATEWAY, Mode, Node, Result, Value, eventually, in_each_setup, json, progress,
+    AgentMode, Backend, Cluster, GATEWAY, Node, Result, Value, eventually, in_each_setup, json, progress,
 };
 
 in_each_setup!(one_operator_drives_three_members);
@@ -22,7 +22,7 @@ const OWNERS: [(&str, &str); 2] = [("default", "widget-operator-0"), ("kube-syst
 const BURST: usize = 300;
 const SAMPLES: usize = 60;
 
-async fn one_operator_drives_three_members(mode: Mode, backend: Backend) -> Result<()> {
+async fn one_operator_drives_three_members(mode: AgentMode, backend: Backend) -> Result<()> {
     Node::run(async |node| {
         let (east, west, south) = tokio::try_join!(Cluster::start(), Cluster::builder().older().start(), Cluster::start())?;
         let _gateway = node.cluster().gateway_to(&south).await?;

@@ -5,7 +5,7 @@
 //! Needs: node, ctrlmesh:dev, widget-operator:v1
 
 use ctrlmesh_tests::Result;
-use ctrlmesh_tests::reshard::Handover::{Live, Restart};
+use ctrlmesh_tests::reshard::HandoverMode::{Live, Restart};
 use ctrlmesh_tests::reshard::{self, ReshardSetup};
 
 macro_rules! disrupted {

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ctrlmesh_tests::{
-    Backend, Mode, Node, Result, TestAuthority, Value, eventually, in_each_setup, json, progress,
+    AgentMode, Backend, Node, Result, TestAuthority, Value, eventually, in_each_setup, json, progress,
 };
 
 in_each_setup!(admissions);
@@ -22,7 +22,7 @@ const OWNERS: [(&str, &[u32], &str); 3] =
     [("trial", &[0], "v2"), ("default", &[1, 2], "v1"), ("kube-system", &[3, 4], "v1")];
 const ADMISSIONS: usize = 1000;
 
-async fn admissions(mode: Mode, backend: Backend) -> Result<()> {
+async fn admissions(mode: AgentMode, backend: Backend) -> Result<()> {
     Node::run(async |node| {
         node.install_chart_for(mode, backend).await?;
         let shown = node.shell("examples/webhook/run.sh").await?;

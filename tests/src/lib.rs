@@ -47,9 +47,9 @@ mod wait;
 
 pub use anyhow::Result;
 pub use authority::{CertificateAndKey, TestAuthority};
-pub use client::{Client, Protocol, Reply, RequestBuilder, Stream};
+pub use client::{Client, Protocol, Reply, RequestBuilder, StreamingReply};
 pub use cluster::{Cluster, ClusterBuilder, GATEWAY};
-pub use ctrlmesh_pod::inject::Mode;
+pub use ctrlmesh_pod::inject::AgentMode;
 pub use echo_kubelet::EchoKubelet;
 pub use manager::Manager;
 pub use mock::MockServer;
@@ -60,7 +60,7 @@ pub use outside::OutsideHost;
 pub use pod::{Agent, Backend, OPERATOR_UID, Pod, PodBuilder, SECRETS};
 pub use process::{CommandOutput, RunCommand};
 pub use serde_json::{Value, json};
-pub use wait::{PATIENCE, eventually, eventually_within, until, within};
+pub use wait::{WAIT_TIMEOUT, eventually, eventually_within, until, within};
 
 /// Prints the progress of a long scenario at once. The test runner would hold `println!` back until the test has failed.
 pub fn progress(line: impl std::fmt::Display) {
@@ -100,7 +100,7 @@ macro_rules! in_each_setup {
     (@ $test:ident, $name:ident, $mode:ident, $backend:ident) => {
         #[tokio::test]
         async fn $name() -> $crate::Result<()> {
-            super::$test($crate::Mode::$mode, $crate::Backend::$backend).await
+            super::$test($crate::AgentMode::$mode, $crate::Backend::$backend).await
         }
     };
 }

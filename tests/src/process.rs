@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::wait::{PATIENCE, eventually};
+use crate::wait::{WAIT_TIMEOUT, eventually};
 
 /// The exit status and output of a finished process.
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub struct CommandOutput {
     pub stderr: String,
 }
 
-/// Runs a command to its end, or for [`PATIENCE`].
+/// Runs a command to its end, or for [`WAIT_TIMEOUT`].
 pub trait RunCommand {
     /// Returns its output, however it ended.
     fn outcome(&mut self) -> impl Future<Output = Result<CommandOutput>> + Send;
@@ -38,11 +38,11 @@ pub trait RunCommand {
 
 impl RunCommand for Command {
     async fn outcome(&mut self) -> Result<CommandOutput> {
-        finish(self, PATIENCE).await
+        finish(self, WAIT_TIMEOUT).await
     }
 
     async fn run(&mut self) -> Result<String> {
-        self.run_for(PATIENCE).await
+        self.run_for(WAIT_TIMEOUT).await
     }
 
     async fn run_for(&mut self, limit: Duration) -> Result<String> {

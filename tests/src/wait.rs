@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 /// How long the harness waits for anything before it fails the test.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Retries `attempt` until it succeeds. After [`PATIENCE`], fails with `what` and the attempt's last error.
+/// Retries `attempt` until it succeeds. After [`WAIT_TIMEOUT`], fails with `what` and the attempt's last error.
 ///
 /// ```no_run
 /// # async fn example(pod: ctrlmesh_tests::Pod) -> anyhow::Result<()> {
@@ -19,7 +19,7 @@ pub async fn eventually<T, F>(what: &str, attempt: impl FnMut() -> F) -> Result<
 where
     F: Future<Output = Result<T>>,
 {
-    eventually_within(PATIENCE, what, attempt).await
+    eventually_within(WAIT_TIMEOUT, what, attempt).await
 }
 
 /// As [`eventually`], for what may need longer.
@@ -49,5 +49,5 @@ pub async fn until<F: Future<Output = Result<bool>>>(what: &str, condition: impl
 
 /// Awaits `future`, but fails with `what` rather than hang.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> Result<T> {
-    timeout(PATIENCE, future).await.with_context(|| format!("waited {PATIENCE:?} in vain for {what}"))
+    timeout(WAIT_TIMEOUT, future).await.with_context(|| format!("waited {WAIT_TIMEOUT:?} in vain for {what}"))
 }

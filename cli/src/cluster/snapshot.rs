@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_policy::observed::{Kind, Observed};
+use ctrlmesh_policy::observed::{ObservedResource, PolicyResource};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -20,7 +20,7 @@ use super::listing::{api, labelled, list};
 
 /// The snapshot of `namespace`, or else of each namespace that has a meshed pod or a ctrlmesh resource. Their
 /// `workloads` are left empty.
-pub async fn snapshots(client: &Client, namespace: Option<&str>) -> Result<Vec<Namespace>> {
+pub async fn snapshots(client: &Client, namespace: Option<&str>) -> Result<Vec<NamespaceSnapshot>> {
     let (pods, leases) = (api::<Pod>(client, namespace), api::<Lease>(client, namespace));
     let (pods, leases, shards, breakers, faults) = tokio::try_join!(
         list(&pods, labelled(keys::INJECTED)),
@@ -50,22 +50,26 @@ pub async fn snapshots(client: &Client, namespace: Option<&str>) -> Result<Vec<N
 /// Sorts listed objects into the snapshots of their namespaces.
 struct SnapshotsByNamespace {
     now: Timestamp,
-    by_name: BTreeMap<String, Namespace>,
+    by_name: BTreeMap<String, NamespaceSnapshot>,
 }
 
 impl SnapshotsByNamespace {
-    fn entry(&mut self, name: Option<String>) -> &mut Namespace {
-        let new = |name: &String| Namespace { name: name.clone(), now: self.now, ..Namespace::default() };
+    fn entry(&mut self, name: Option<String>) -> &mut NamespaceSnapshot {
+        let new = |name: &String| NamespaceSnapshot {
+            name: name.clone(),
+            now: self.now,
+            ..NamespaceSnapshot::default()
+        };
         self.by_name.entry(name.unwrap_or_default()).or_insert_with_key(new)
     }
 }
 
 /// Lists one kind of ctrlmesh resource, each with its namespace. The list is untyped, since one resource that does
 /// not parse would fail a typed list.
-async fn resources<R: Kind>(
+async fn resources<R: PolicyResource>(
     client: &Client,
     namespace: Option<&str>,
-) -> Result<Vec<(Option<String>, Observed<R>)>> {
+) -> Result<Vec<(Option<String>, ObservedResource<R>)>> {
     let kind = ApiResource::erase::<R>(&());
     let api: Api<DynamicObject> = match namespace {
         Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind),
@@ -74,6 +78,6 @@ async fn resources<R: Kind>(
     match list(&api, ListParams::default()).await {
         // If the CRD is missing there are no resources. `doctor` reports the missing CRD.
         Err(error) if status_code(&error) == Some(404) => Ok(Vec::new()),
-        listed => Ok(listed?.iter().map(|it| (it.namespace(), Observed::read(&json!(it)))).collect()),
+        listed => Ok(listed?.iter().map(|it| (it.namespace(), ObservedResource::read(&json!(it)))).collect()),
     }
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use ctrlmesh_inspect::doctor::{DoctorFinding, diagnose};
-use ctrlmesh_wire::problem::Severity;
+use ctrlmesh_wire::problem::ProblemSeverity;
 use serde_json::json;
 
 use crate::cluster::NamespaceScopeArgs;
@@ -36,7 +36,7 @@ impl DoctorCommand {
         let (client, namespace) = self.scope.connect().await?;
         let cluster = read::snapshot(&client, namespace.as_deref()).await?;
         let (findings, pods) = (diagnose(&cluster), cluster.meshed_pods());
-        let errors = findings.iter().filter(|it| it.severity == Severity::Error).count();
+        let errors = findings.iter().filter(|it| it.severity == ProblemSeverity::Error).count();
         let warnings = findings.len() - errors;
         match self.output {
             OutputFormat::Json => output::print_json(

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use ctrlmesh_control::namespace::{Namespace, Workload};
-use ctrlmesh_handover::report::LockUse;
+use ctrlmesh_control::snapshot::{NamespaceSnapshot, WorkloadSummary};
+use ctrlmesh_handover::report::RequestedLock;
 use ctrlmesh_inspect::doctor::{ClusterSnapshot, ExaminedNamespace, InstallationHealth, WorkloadTemplate};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::core::v1 as core;
@@ -83,7 +83,7 @@ async fn namespaces(
                 examined
                     .snapshot
                     .workloads
-                    .insert(root.name_any(), Workload { replicas, ..Workload::default() });
+                    .insert(root.name_any(), WorkloadSummary { replicas, ..WorkloadSummary::default() });
             }
         }
         examined.templates.push(template);
@@ -119,12 +119,16 @@ async fn workloads(client: &Client, namespace: Option<&str>) -> Result<Vec<(Work
 }
 
 /// The renamed locks that operators have asked for and that their ServiceAccounts may not update.
-async fn forbidden_locks(client: &Client, snapshot: &Namespace) -> Result<Vec<(String, LockUse)>> {
+async fn forbidden_locks(
+    client: &Client,
+    snapshot: &NamespaceSnapshot,
+) -> Result<Vec<(String, RequestedLock)>> {
     let asked: Vec<_> = snapshot.leases.values().flat_map(|it| &it.report).flat_map(|it| &it.locks).collect();
     let mut forbidden = Vec::new();
     for account in snapshot.accounts() {
         for lock in account.locks.iter().filter(|it| asked.contains(it)) {
-            let review = account.review(&LockUse { name: lock.renamed.clone(), ..lock.clone() }, "update");
+            let review =
+                account.review(&RequestedLock { name: lock.renamed.clone(), ..lock.clone() }, "update");
             let answer = Api::all(client.clone()).create(&PostParams::default(), &review).await;
             let answer = answer.map_err(readable_error).context("cannot ask what a ServiceAccount may do")?;
             if !answer.status.is_some_and(|it| it.allowed) {

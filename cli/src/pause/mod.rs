@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
-use ctrlmesh_api::resource::{CircuitBreaker, Writes, keys};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::resource::{CircuitBreaker, WriteMode, keys};
 use ctrlmesh_inspect::confirmation::ExpectedChange;
 use ctrlmesh_inspect::pause::{PauseSubject, breakers_with, is_pause};
 use ctrlmesh_wire::selector::LabelSelector;
@@ -95,7 +95,7 @@ async fn pods(
         selector.into_iter().flat_map(LabelSelector::requirements).map(|it| it.to_string()).collect();
     let api = Api::<Pod>::namespaced(client.clone(), namespace);
     let pods = cluster::list(&api, cluster::labelled(&terms.join(","))).await?;
-    let active = pods.iter().filter(|pod| MeshedPod::read(pod).phase != Phase::Ended);
+    let active = pods.iter().filter(|pod| MeshedPod::read(pod).phase != PodPhase::Ended);
     let (meshed, others): (Vec<_>, Vec<_>) =
         active.partition(|pod| pod.labels().contains_key(keys::INJECTED));
     Ok([meshed, others].map(|pods| pods.into_iter().map(ResourceExt::name_any).collect()).into())
@@ -131,7 +131,7 @@ impl ResumeCommand {
         let api = Api::namespaced(client.clone(), &namespace);
         let pause = match (breakers::find(&api, &subject.pause_name()).await?.filter(is_pause), &subject) {
             (None, PauseSubject::Object { kind: BREAKER, name }) => Some(breakers::get(&api, name).await?)
-                .filter(|it| it.spec.writes == Writes::Paused || is_pause(it)),
+                .filter(|it| it.spec.writes == WriteMode::Paused || is_pause(it)),
             (pause, _) => pause,
         };
         let Some(pause) = pause else {
@@ -161,7 +161,7 @@ async fn lift(
     }
     // The patch applies only to the version that was read, so that a `DryRun` set meanwhile is not lost.
     let change =
-        json!({"metadata": {"resourceVersion": resource_version}, "spec": {"writes": Writes::Allowed}});
+        json!({"metadata": {"resourceVersion": resource_version}, "spec": {"writes": WriteMode::Allowed}});
     let expected = if pause.is_disabled() { ExpectedChange::Removal } else { ExpectedChange::Spec };
     Ok((breakers::patch(api, &name, change).await?, "set to writes: Allowed", expected))
 }
@@ -184,10 +184,10 @@ impl ChangeOutcome {
     /// Notes the other CircuitBreakers that still pause the selected pods, or make their writes dry runs.
     fn add_remaining_restrictions(&mut self, selector: Option<&LabelSelector>) {
         let namespace = &self.snapshot.name;
-        self.obstacles.extend(breakers_with(&self.snapshot, Writes::Paused, selector).iter().map(|name| {
+        self.obstacles.extend(breakers_with(&self.snapshot, WriteMode::Paused, selector).iter().map(|name| {
             format!("CircuitBreaker/{name} still pauses writes; `ctrlmesh resume cbk/{name} -n {namespace}` lifts that")
         }));
-        let dry_runs = breakers_with(&self.snapshot, Writes::DryRun, selector);
+        let dry_runs = breakers_with(&self.snapshot, WriteMode::DryRun, selector);
         self.notes
             .extend(dry_runs.iter().map(|name| format!("CircuitBreaker/{name} still makes writes dry runs")));
     }

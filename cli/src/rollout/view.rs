@@ -3,12 +3,12 @@
 use anstyle::Style;
 use anyhow::{Context, Result, bail};
 use ctrlmesh_api::resource::{ReadingResult, RolloutPhase, RolloutStatus, ShardingConfig};
-use ctrlmesh_api::root::{self, Target};
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_api::root::{self, TargetWorkload};
 use ctrlmesh_control::rollout::{
-    ManualRolloutCommand, Origin, RolloutAction, ShardProgress, Situation, Source,
+    ManualRolloutCommand, RolloutAction, RolloutInputs, RolloutSnapshot, ShardProgress, TemplateOrigin,
 };
-use ctrlmesh_pod::inject::Template;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
+use ctrlmesh_pod::inject::PodTemplate;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
@@ -34,21 +34,25 @@ impl RolloutView {
         let root = pick(&snapshot, name)?;
         let target = root::active_root(root).context("it is not a root")?.target();
         let workload = match target {
-            Target::StatefulSet(name) => get(client, namespace, "statefulsets", name).await?,
-            Target::Deployment(name) => get(client, namespace, "deployments", name).await?,
+            TargetWorkload::StatefulSet(name) => get(client, namespace, "statefulsets", name).await?,
+            TargetWorkload::Deployment(name) => get(client, namespace, "deployments", name).await?,
         };
-        let mut inputs = Source::read(&workload.with_context(|| format!("{target} does not exist"))?);
-        for origin in Situation::new(&snapshot, root, &inputs).map(|it| it.origins()).unwrap_or_default() {
+        let mut inputs = RolloutInputs::read(&workload.with_context(|| format!("{target} does not exist"))?);
+        for origin in
+            RolloutSnapshot::new(&snapshot, root, &inputs).map(|it| it.origins()).unwrap_or_default()
+        {
             let found = match &origin {
-                Origin::ControllerRevision(name) => {
+                TemplateOrigin::ControllerRevision(name) => {
                     get(client, namespace, "controllerrevisions", name).await?
                 }
-                Origin::ReplicaSet(name) => get(client, namespace, "replicasets", name).await?,
+                TemplateOrigin::ReplicaSet(name) => get(client, namespace, "replicasets", name).await?,
             };
-            inputs.origins.extend(found.map(|it| (origin, Template::of(&it))));
+            inputs.origins.extend(found.map(|it| (origin, PodTemplate::of(&it))));
         }
         Ok(Self {
-            shards: Situation::new(&snapshot, root, &inputs).map(|it| it.progress()).unwrap_or_default(),
+            shards: RolloutSnapshot::new(&snapshot, root, &inputs)
+                .map(|it| it.progress())
+                .unwrap_or_default(),
             status: root.rollout_status().cloned().unwrap_or_default(),
             template: inputs.template.revision().to_owned(),
             root: root.clone(),
@@ -163,7 +167,7 @@ impl RolloutView {
 }
 
 /// The root `name`, or else the only one that has a rollout.
-fn pick<'a>(snapshot: &'a Namespace, name: Option<&str>) -> Result<&'a ShardingConfig> {
+fn pick<'a>(snapshot: &'a NamespaceSnapshot, name: Option<&str>) -> Result<&'a ShardingConfig> {
     let has_rollout = |it: &ShardingConfig| root::active_root(it).is_some_and(|root| root.rollout.is_some());
     let roots: Vec<_> = snapshot
         .shards

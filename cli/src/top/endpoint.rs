@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use ctrlmesh_inspect::doctor::has_agent;
 use ctrlmesh_pod::installation::ADMIN_PORT;
-use ctrlmesh_policy::activity::{self, Activity};
+use ctrlmesh_policy::activity::{self, AgentActivity};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
@@ -47,7 +47,7 @@ impl AgentEndpoint {
     }
 
     /// Fetches the agent's activity once.
-    pub async fn read(&self) -> Result<Activity> {
+    pub async fn read(&self) -> Result<AgentActivity> {
         let read = async {
             match self {
                 Self::Address(address) => fetch(TcpStream::connect(address).await?).await,
@@ -67,7 +67,7 @@ impl AgentEndpoint {
 }
 
 /// Fetches through a new port-forward. None is reused, since each carries one connection and the agent may restart.
-async fn forward(api: &Api<Pod>, name: &str) -> Result<Activity> {
+async fn forward(api: &Api<Pod>, name: &str) -> Result<AgentActivity> {
     let mut forward = api.portforward(name, &[ADMIN_PORT]).await.map_err(cluster::readable_error)?;
     let read = fetch(forward.take_stream(ADMIN_PORT).context("the port was not forwarded")?).await;
     forward.abort();
@@ -75,7 +75,7 @@ async fn forward(api: &Api<Pod>, name: &str) -> Result<Activity> {
 }
 
 /// Requests the activity over a connection to the admin port.
-async fn fetch(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Activity> {
+async fn fetch(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<AgentActivity> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     let request = hyper::Request::get(activity::PATH).header("host", "localhost").body(String::new())?;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anstyle::Style;
-use ctrlmesh_api::resource::{BreakerState, Enforcement};
+use ctrlmesh_api::resource::{BreakerState, RuleEnforcement};
 use ctrlmesh_inspect::status::rule_title;
-use ctrlmesh_policy::activity::Activity;
+use ctrlmesh_policy::activity::AgentActivity;
 use ctrlmesh_policy::breaker::RuleSnapshot;
 
 use crate::output::{BAD, STRONG, WARNING, count};
@@ -18,14 +18,14 @@ const HOTTEST: usize = 8;
 
 /// How many requests there have been for one verb and resource.
 #[derive(Clone, Copy, Default)]
-struct RequestCounts {
+struct RequestRowCounts {
     all: u64,
     refused: u64,
     failed: u64,
 }
 
 /// Renders one screen. Rates are taken since `before`, or else since the agent started.
-pub fn render(now: &Activity, before: Option<&Activity>) -> String {
+pub fn render(now: &AgentActivity, before: Option<&AgentActivity>) -> String {
     let shard = now.shard.as_ref().map_or("not sharded".to_owned(), |shard| format!("shard {shard}"));
     let watches = now.resources.iter().map(|it| it.open_watches).sum::<u64>();
     let (kept, dropped) = now.resources.iter().fold((0, 0), |sum, it| (sum.0 + it.kept, sum.1 + it.dropped));
@@ -41,15 +41,16 @@ pub fn render(now: &Activity, before: Option<&Activity>) -> String {
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-fn request_counts(activity: &Activity) -> BTreeMap<(&str, String), RequestCounts> {
-    let mut request_counts = BTreeMap::<_, RequestCounts>::new();
+fn request_counts(activity: &AgentActivity) -> BTreeMap<(&str, String), RequestRowCounts> {
+    let mut request_counts = BTreeMap::<_, RequestRowCounts>::new();
     for it in &activity.requests {
         let resource = match (it.resource.as_str(), it.group.as_str()) {
             ("", _) => "(non-resource)".to_owned(),
             (resource, "") => resource.to_owned(),
             (resource, group) => format!("{resource}.{group}"),
         };
-        let resource = it.cluster.other().map_or_else(|| resource.clone(), |cluster| format!("{resource}@{cluster}"));
+        let resource =
+            it.cluster.other().map_or_else(|| resource.clone(), |cluster| format!("{resource}@{cluster}"));
         let counts = request_counts.entry((it.verb.as_str(), resource)).or_default();
         counts.all += it.count;
         match it.are_refused() {
@@ -61,11 +62,11 @@ fn request_counts(activity: &Activity) -> BTreeMap<(&str, String), RequestCounts
     request_counts
 }
 
-fn requests(now: &Activity, before: Option<&Activity>) -> String {
+fn requests(now: &AgentActivity, before: Option<&AgentActivity>) -> String {
     let earlier = before.map(request_counts).unwrap_or_default();
     let seconds = now.uptime_seconds - before.map_or(0.0, |before| before.uptime_seconds);
-    let recent = |key, counts: RequestCounts| {
-        counts.all.saturating_sub(earlier.get(&key).map_or(0, |it: &RequestCounts| it.all))
+    let recent = |key, counts: RequestRowCounts| {
+        counts.all.saturating_sub(earlier.get(&key).map_or(0, |it: &RequestRowCounts| it.all))
     };
     let mut rows: Vec<_> = request_counts(now)
         .into_iter()
@@ -95,7 +96,7 @@ fn left_out(total: usize, shown: usize, noun: &str, hint: &str) -> String {
 }
 
 fn state(rule: &RuleSnapshot, state: BreakerState) -> (Style, String) {
-    match (state == BreakerState::Opened, rule.enforcement == Enforcement::Audit) {
+    match (state == BreakerState::Opened, rule.enforcement == RuleEnforcement::Audit) {
         (true, false) => (BAD, "open".to_owned()),
         (true, true) => (WARNING, "would be open (audit)".to_owned()),
         (false, false) => (Style::new(), "closed".to_owned()),
@@ -142,7 +143,7 @@ mod tests {
 
     use super::*;
 
-    fn activity(uptime: u32, gets: u64, deletes: u64) -> Activity {
+    fn activity(uptime: u32, gets: u64, deletes: u64) -> AgentActivity {
         let requests = [("get", 200, "forwarded", gets), ("delete", 429, "breaker", deletes)].map(
             |(verb, code, outcome, count)| json!({"verb": verb, "group": "apps", "resource": "deployments", "code": code, "outcome": outcome, "count": count}),
         );

@@ -3,11 +3,11 @@
 use std::fs;
 use std::time::{Duration, Instant, SystemTime};
 
-use ctrlmesh_policy::breaker::{Boot, Time};
+use ctrlmesh_policy::breaker::{EpochTime, MachineBoot};
 
 /// A monotonic clock that is based on the uptime of the machine.
 pub struct Clock {
-    boot: Boot,
+    boot: MachineBoot,
     /// The machine's uptime at `started`.
     uptime: Duration,
     started: Instant,
@@ -15,19 +15,19 @@ pub struct Clock {
 
 impl Clock {
     /// Goes on from the state file's `stored` boot, unless the machine has been restarted since.
-    pub fn resume(stored: Option<Boot>) -> Self {
+    pub fn resume(stored: Option<MachineBoot>) -> Self {
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         // Without /proc, every start counts as a boot of its own.
         let (id, uptime) = kernel_boot().unwrap_or_else(|| (wall.as_nanos().to_string(), Duration::ZERO));
-        let boot = Boot::new(&id, wall.saturating_sub(uptime));
+        let boot = MachineBoot::new(&id, wall.saturating_sub(uptime));
         Self { boot: stored.map_or(boot, |stored| boot.resume(stored)), uptime, started: Instant::now() }
     }
 
-    pub fn boot(&self) -> Boot {
+    pub fn boot(&self) -> MachineBoot {
         self.boot
     }
 
-    pub fn now(&self) -> Time {
+    pub fn now(&self) -> EpochTime {
         self.boot.time.saturating_add(self.uptime).saturating_add(self.started.elapsed())
     }
 }

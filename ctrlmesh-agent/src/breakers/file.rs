@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ctrlmesh_api::resource::keys::RESET;
-use ctrlmesh_policy::breaker::{Boot, Layout, Ledger, Record};
+use ctrlmesh_policy::breaker::{BreakerStates, MachineBoot, StateFileLayout, StateFileRecord};
 use tracing::{error, info};
 
 use crate::state::StateDir;
@@ -19,29 +19,31 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub struct StateFile {
     dir: StateDir,
-    condition: Condition,
+    condition: FileCondition,
 }
 
-enum Condition {
+enum FileCondition {
     /// There is no file, or none worth keeping.
     Unwritten,
     /// The file holds every charge so far.
-    Current { file: File, layout: Layout },
+    Current { file: File, layout: StateFileLayout },
     /// Writing failed `at` that time.
     Failed { at: Instant, is_emptied: bool },
 }
 
 impl StateFile {
     /// Opens the file, and returns what it holds.
-    pub fn open(dir: StateDir) -> (Self, Ledger, Option<Boot>) {
-        let mut this = Self { dir, condition: Condition::Unwritten };
-        let stored =
-            this.dir.read(NAME).and_then(|file| Ok(file.as_deref().map(Ledger::decode).transpose()?));
+    pub fn open(dir: StateDir) -> (Self, BreakerStates, Option<MachineBoot>) {
+        let mut this = Self { dir, condition: FileCondition::Unwritten };
+        let stored = this
+            .dir
+            .read(NAME)
+            .and_then(|file| Ok(file.as_deref().map(BreakerStates::decode).transpose()?));
         match stored {
-            Ok(None) => (this, Ledger::default(), None),
+            Ok(None) => (this, BreakerStates::default(), None),
             Ok(Some((ledger, boot))) => {
                 if let Ok(file) = File::options().write(true).open(this.path()) {
-                    this.condition = Condition::Current { file, layout: ledger.layout() };
+                    this.condition = FileCondition::Current { file, layout: ledger.layout() };
                 }
                 (this, ledger, Some(boot))
             }
@@ -52,16 +54,16 @@ impl StateFile {
                     "the breakers' state file is damaged, so they start open and their buckets empty; \
                      to close them, put a new value in each CircuitBreaker's annotation {RESET}"
                 );
-                (this, Ledger::lost(), None)
+                (this, BreakerStates::lost(), None)
             }
         }
     }
 
     /// Writes the whole state.
-    pub fn save(&mut self, ledger: &Ledger, boot: Boot) {
+    pub fn save(&mut self, ledger: &BreakerStates, boot: MachineBoot) {
         let (content, layout) = (ledger.encode(boot), ledger.layout());
         // Writing in place needs no room on the disk, but is safe only while every record keeps its position.
-        if let Condition::Current { file, layout: written } = &self.condition
+        if let FileCondition::Current { file, layout: written } = &self.condition
             && *written == layout
             && file.write_all_at(&content, 0).is_ok()
         {
@@ -73,34 +75,37 @@ impl StateFile {
             .and_then(|()| Ok(File::options().write(true).open(self.path())?))
         {
             Ok(file) => {
-                if matches!(self.condition, Condition::Failed { .. }) {
+                if matches!(self.condition, FileCondition::Failed { .. }) {
                     info!("the breakers' state is being recorded again");
                 }
-                self.condition = Condition::Current { file, layout };
+                self.condition = FileCondition::Current { file, layout };
             }
             Err(error) => self.give_up(&error),
         }
     }
 
     /// Writes the records that a charge changed. Returns false if a restart could undo that charge.
-    pub fn record(&mut self, records: &[Record], ledger: &Ledger, boot: Boot) -> bool {
+    pub fn record(&mut self, records: &[StateFileRecord], ledger: &BreakerStates, boot: MachineBoot) -> bool {
         match &self.condition {
-            Condition::Current { file, .. } => {
+            FileCondition::Current { file, .. } => {
                 if let Err(error) = records.iter().try_for_each(|it| file.write_all_at(&it.bytes, it.offset))
                 {
                     self.give_up(&error.into());
                 }
             }
-            Condition::Failed { at, .. } if at.elapsed() < RETRY_AFTER => {}
-            Condition::Failed { .. } | Condition::Unwritten => self.save(ledger, boot),
+            FileCondition::Failed { at, .. } if at.elapsed() < RETRY_AFTER => {}
+            FileCondition::Failed { .. } | FileCondition::Unwritten => self.save(ledger, boot),
         }
-        matches!(self.condition, Condition::Current { .. } | Condition::Failed { is_emptied: true, .. })
+        matches!(
+            self.condition,
+            FileCondition::Current { .. } | FileCondition::Failed { is_emptied: true, .. }
+        )
     }
 
     fn give_up(&mut self, error: &anyhow::Error) {
         let is_emptied =
             File::options().write(true).create(true).truncate(true).mode(0o600).open(self.path()).is_ok();
-        if !matches!(self.condition, Condition::Failed { is_emptied: was, .. } if was == is_emptied) {
+        if !matches!(self.condition, FileCondition::Failed { is_emptied: was, .. } if was == is_emptied) {
             let meanwhile =
                 if is_emptied { "a restart would open them" } else { "what they cover is refused" };
             error!(
@@ -108,7 +113,7 @@ impl StateFile {
                 "cannot record the breakers' state; until it can, {meanwhile}"
             );
         }
-        self.condition = Condition::Failed { at: Instant::now(), is_emptied };
+        self.condition = FileCondition::Failed { at: Instant::now(), is_emptied };
     }
 
     fn path(&self) -> PathBuf {

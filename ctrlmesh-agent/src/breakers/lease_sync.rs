@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 /// After this wait a request is sent anyway, since a Lease that cannot be written must not stop the operator.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 
 /// How far the bucket levels in the Lease lag behind those in memory.
 #[derive(Default)]
@@ -29,8 +29,7 @@ impl LeaseSync {
         }
         self.wanted.notify_one();
         let is_covered = async { self.covered.subscribe().wait_for(|covered| *covered >= due).await.is_ok() };
-        if Box::pin(timeout(LONGEST_WAIT, is_covered)).await.is_err() && self.is_working.swap(false, Relaxed)
-        {
+        if Box::pin(timeout(MAX_WAIT, is_covered)).await.is_err() && self.is_working.swap(false, Relaxed) {
             warn!("the Lease is not being renewed, so a pod that replaces this one may find fuller buckets");
         }
     }

@@ -1,11 +1,11 @@
 //! Passes bucket levels between a pod's breakers and its Lease.
 
 use ctrlmesh_api::resource::{BucketLevel, CircuitBreaker};
-use ctrlmesh_policy::breaker::LevelReport;
+use ctrlmesh_policy::breaker::BucketLevelReport;
 
-use super::store::Breakers;
+use super::store::BreakerStore;
 
-impl Breakers {
+impl BreakerStore {
     /// Replaces the levels that the pod's predecessors have left, each with the name of its CircuitBreaker.
     pub fn inherit<'a>(&self, levels: impl IntoIterator<Item = (&'a str, &'a BucketLevel)>) {
         self.lock().ledger.inherit(levels);
@@ -39,12 +39,12 @@ impl Breakers {
     }
 
     /// The levels for a renewal of the Lease. Follow a successful one with [`Self::confirm_report`].
-    pub fn begin_report(&self, resources: &[CircuitBreaker]) -> LevelReport {
+    pub fn begin_report(&self, resources: &[CircuitBreaker]) -> BucketLevelReport {
         let inner = &mut *self.lock();
         inner.ledger.begin_report(resources, inner.clock.now())
     }
 
-    pub fn confirm_report(&self, report: LevelReport) {
+    pub fn confirm_report(&self, report: BucketLevelReport) {
         self.lease_sync.renewed(report.urgent_charges);
         self.lock().ledger.confirm_report(report);
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::time::Duration;
 
-use ctrlmesh_policy::breaker::{Cause, Time, Trip};
+use ctrlmesh_policy::breaker::{EpochTime, RuleRefusal, RuleRefusalCause};
 use tracing::warn;
 
 const PERIOD: Duration = Duration::from_secs(10);
@@ -14,25 +14,25 @@ const KINDS_A_PERIOD: usize = 200;
 
 /// The log's quota for each CircuitBreaker and rule.
 #[derive(Default)]
-pub struct TripLog(HashMap<(String, String), Quota>);
+pub struct RefusalLog(HashMap<(String, String), LogQuota>);
 
 #[derive(Default)]
-struct Quota {
-    since: Time,
+struct LogQuota {
+    since: EpochTime,
     lines: u32,
     kinds: HashSet<String>,
     unlogged: u64,
 }
 
-impl TripLog {
-    pub fn note(&mut self, trip: &Trip, request: &dyn Display, now: Time) {
+impl RefusalLog {
+    pub fn note(&mut self, trip: &RuleRefusal, request: &dyn Display, now: EpochTime) {
         let (breaker, rule) = (&trip.rule.breaker, &trip.rule.name);
         let quota = self.0.entry((breaker.clone(), rule.clone())).or_default();
         if now.saturating_sub(quota.since) >= PERIOD {
             (quota.since, quota.lines) = (now, 0);
             quota.kinds.clear();
         }
-        let has_opened = matches!(trip.cause, Cause::Opened { .. });
+        let has_opened = matches!(trip.cause, RuleRefusalCause::Opened { .. });
         let request = request.to_string();
         let is_new_kind = quota.kinds.len() < KINDS_A_PERIOD && quota.kinds.insert(kind_of(&request));
         if quota.lines >= LINES_A_PERIOD && !has_opened && !is_new_kind {
@@ -52,7 +52,7 @@ impl TripLog {
 
 /// A request is described by its verb and resource first, or by its method and host.
 fn kind_of(request: &str) -> String {
-    const LONGEST: usize = 200;
+    const MAX_LENGTH: usize = 200;
     let end = request.match_indices(' ').nth(1).map_or(request.len(), |(end, _)| end);
-    request[..request.floor_char_boundary(end.min(LONGEST))].to_owned()
+    request[..request.floor_char_boundary(end.min(MAX_LENGTH))].to_owned()
 }

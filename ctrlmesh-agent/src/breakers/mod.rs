@@ -2,12 +2,12 @@
 
 mod clock;
 mod file;
-mod journal;
+mod history_file;
 mod lease_sync;
 mod levels;
 mod log;
 mod store;
-mod turns;
+mod workload_locks;
 
-pub use self::store::{Breakers, Reservation};
-pub use self::turns::Turn;
+pub use self::store::{BreakerStore, TokenReservation};
+pub use self::workload_locks::WorkloadLock;

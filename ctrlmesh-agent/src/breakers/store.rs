@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ctrlmesh_api::resource::CircuitBreaker;
 use ctrlmesh_policy::breaker::{
-    Attempt, Bill, Cause, Fate, Guards, History, Ledger, RuleState, Step, Time, Verdict,
+    BreakerRules, BreakerStates, ChargeResult, Cost, EpochTime, ObjectHistory, ReserveAttempt, ReserveStep,
+    RuleRefusalCause, RuleReport, WriteOutcome,
 };
 use ctrlmesh_policy::refusal::Refusal;
 use tokio::sync::Notify;
@@ -13,24 +14,24 @@ use tokio::sync::futures::Notified;
 
 use super::clock::Clock;
 use super::file::StateFile;
-use super::journal::Journal;
+use super::history_file::HistoryFile;
 use super::lease_sync::LeaseSync;
-use super::log::TripLog;
-use super::turns::Turns;
+use super::log::RefusalLog;
+use super::workload_locks::WorkloadLocks;
 use crate::state::StateDir;
 
 /// A pod's token buckets and breakers.
-pub struct Breakers {
+pub struct BreakerStore {
     /// One lock covers the state and its files, so that records land in the order of their charges.
-    inner: Mutex<Inner>,
+    inner: Mutex<BreakerStoreState>,
     /// Notified whenever a write has been answered and its tokens settled.
     settled: Notify,
     pub(super) lease_sync: LeaseSync,
-    pub turns: Turns,
+    pub turns: WorkloadLocks,
 }
 
 /// The result of an attempt to take a write's tokens.
-pub enum Reservation {
+pub enum TokenReservation {
     /// The tokens have been taken.
     Paid,
     /// Writes in flight may give tokens back, so try again when one is settled.
@@ -39,43 +40,48 @@ pub enum Reservation {
     Confirm,
 }
 
-pub(super) struct Inner {
-    pub(super) ledger: Ledger,
+pub(super) struct BreakerStoreState {
+    pub(super) ledger: BreakerStates,
     pub(super) clock: Clock,
     file: StateFile,
-    journal: Journal,
-    log: TripLog,
+    journal: HistoryFile,
+    log: RefusalLog,
     opened: Arc<Notify>,
     is_retired: bool,
 }
 
-impl Breakers {
+impl BreakerStore {
     /// Reads the state that the last agent stored. Writes nothing until there is a policy.
     /// `opened` is told whenever a breaker opens.
     pub fn open(state: StateDir, opened: Arc<Notify>) -> Self {
-        let (journal, history) = Journal::open(state.clone());
+        let (journal, history) = HistoryFile::open(state.clone());
         let (file, mut ledger, boot) = StateFile::open(state);
         ledger.history = history;
-        let inner = Mutex::new(Inner {
+        let inner = Mutex::new(BreakerStoreState {
             ledger,
             clock: Clock::resume(boot),
             file,
             journal,
-            log: TripLog::default(),
+            log: RefusalLog::default(),
             opened,
             is_retired: false,
         });
-        Self { inner, lease_sync: LeaseSync::default(), settled: Notify::new(), turns: Turns::default() }
+        Self {
+            inner,
+            lease_sync: LeaseSync::default(),
+            settled: Notify::new(),
+            turns: WorkloadLocks::default(),
+        }
     }
 
     /// Carries the state over to a new policy. No request may be decided by `guards` before this.
     /// What the status of `resources` says is open for `shard` opens here too.
-    pub fn adopt(&self, guards: &Guards, resources: &[CircuitBreaker], shard: Option<&str>) {
-        let Inner { ledger, clock, file, log, .. } = &mut *self.lock();
-        ledger.adopt(guards, clock.now());
+    pub fn adopt(&self, guards: &BreakerRules, resources: &[CircuitBreaker], shard: Option<&str>) {
+        let BreakerStoreState { ledger, clock, file, log, .. } = &mut *self.lock();
+        ledger.apply_rules(guards, clock.now());
         ledger.open_shared(resources, shard, clock.now());
         file.save(ledger, clock.boot());
-        *log = TripLog::default();
+        *log = RefusalLog::default();
     }
 
     /// Charges nothing from now on, so that another agent can have the file.
@@ -90,25 +96,25 @@ impl Breakers {
     }
 
     /// Pays for `request`. Once this has returned, a restart will find the tokens spent.
-    pub fn charge(&self, bill: &Bill, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn charge(&self, bill: &Cost, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         inner.charge(bill, request, now)
     }
 
     /// Refuses `request` if a breaker is open, and takes nothing otherwise.
-    pub fn check_open(&self, bill: &Bill, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn check_open(&self, bill: &Cost, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         if inner.ledger.is_blocked(bill, now) { inner.charge(bill, request, now) } else { Ok(()) }
     }
 
     /// Refuses `request` if a rule that counts requests is at its limit, and takes nothing otherwise.
-    pub fn check_throttled(&self, bill: &Bill, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn check_throttled(&self, bill: &Cost, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         if inner.ledger.is_throttled(bill, now) {
-            inner.charge(&bill.for_the_request(), request, now)
+            inner.charge(&bill.unrefundable_part(), request, now)
         } else {
             Ok(())
         }
@@ -118,33 +124,33 @@ impl Breakers {
     /// [`Self::settle`] must follow.
     pub fn reserve(
         &self,
-        bill: &mut Bill,
-        attempt: Attempt,
+        bill: &mut Cost,
+        attempt: ReserveAttempt,
         request: &dyn Display,
-    ) -> Result<Reservation, Refusal> {
+    ) -> Result<TokenReservation, Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         if inner.is_retired {
-            return inner.charge(bill, request, now).map(|()| Reservation::Paid);
+            return inner.charge(bill, request, now).map(|()| TokenReservation::Paid);
         }
         let verdict = match inner.ledger.reserve(bill, attempt, now) {
-            Step::Decided(verdict) => verdict,
-            Step::Wait => return Ok(Reservation::Wait),
-            Step::Confirm => return Ok(Reservation::Confirm),
+            ReserveStep::Decided(verdict) => verdict,
+            ReserveStep::Wait => return Ok(TokenReservation::Wait),
+            ReserveStep::Confirm => return Ok(TokenReservation::Confirm),
         };
         let paid = inner.conclude(&verdict, bill, request, now);
         if paid.is_err() && verdict.refusal().is_none() {
             // The charge could not be recorded, so the write is not sent.
-            inner.ledger.settle(bill, Fate::Rejected, now);
+            inner.ledger.finish_write(bill, WriteOutcome::Rejected, now);
         }
-        paid.map(|()| Reservation::Paid)
+        paid.map(|()| TokenReservation::Paid)
     }
 
     /// Gives back the tokens for what a write did not do. Returns how many objects it removed, if that is counted.
-    pub fn settle(&self, bill: &Bill, fate: Fate, request: &dyn Display) -> u32 {
+    pub fn settle(&self, bill: &Cost, fate: WriteOutcome, request: &dyn Display) -> u32 {
         let mut inner = self.lock();
         let now = inner.clock.now();
-        let settlement = inner.ledger.settle(bill, fate, now);
+        let settlement = inner.ledger.finish_write(bill, fate, now);
         if !inner.is_retired {
             inner.record(&settlement.verdict, request, now);
         }
@@ -159,7 +165,7 @@ impl Breakers {
     }
 
     /// Reads or changes what the operator has created and paid for, given the time.
-    pub fn history<T>(&self, act: impl FnOnce(&mut History, Time) -> T) -> T {
+    pub fn history<T>(&self, act: impl FnOnce(&mut ObjectHistory, EpochTime) -> T) -> T {
         let inner = &mut *self.lock();
         let result = act(&mut inner.ledger.history, inner.clock.now());
         inner.save_history();
@@ -167,18 +173,18 @@ impl Breakers {
     }
 
     /// The state of each rule of `resources`.
-    pub fn states(&self, resources: &[CircuitBreaker]) -> Vec<RuleState> {
+    pub fn states(&self, resources: &[CircuitBreaker]) -> Vec<RuleReport> {
         let inner = self.lock();
         inner.ledger.states(resources, inner.clock.now())
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Inner> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, BreakerStoreState> {
         self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Inner {
-    fn charge(&mut self, bill: &Bill, request: &dyn Display, now: Time) -> Result<(), Refusal> {
+impl BreakerStoreState {
+    fn charge(&mut self, bill: &Cost, request: &dyn Display, now: EpochTime) -> Result<(), Refusal> {
         if self.is_retired {
             let refusal = || Refusal::NotReady("a newer agent has taken over; connect again".to_owned());
             return if bill.is_enforced() { Err(refusal()) } else { Ok(()) };
@@ -194,13 +200,13 @@ impl Inner {
     }
 
     /// Stores and logs `verdict`. Returns whether a restart would find it.
-    fn record(&mut self, verdict: &Verdict, request: &dyn Display, now: Time) -> bool {
+    fn record(&mut self, verdict: &ChargeResult, request: &dyn Display, now: EpochTime) -> bool {
         if verdict.has_grown {
             self.file.save(&self.ledger, self.clock.boot());
         }
         let recorded = self.file.record(&verdict.records, &self.ledger, self.clock.boot());
         verdict.trips.iter().for_each(|trip| self.log.note(trip, request, now));
-        if verdict.trips.iter().any(|trip| matches!(trip.cause, Cause::Opened { .. })) {
+        if verdict.trips.iter().any(|trip| matches!(trip.cause, RuleRefusalCause::Opened { .. })) {
             self.opened.notify_one();
         }
         recorded
@@ -208,10 +214,10 @@ impl Inner {
 
     fn conclude(
         &mut self,
-        verdict: &Verdict,
-        bill: &Bill,
+        verdict: &ChargeResult,
+        bill: &Cost,
         request: &dyn Display,
-        now: Time,
+        now: EpochTime,
     ) -> Result<(), Refusal> {
         let recorded = self.record(verdict, request, now);
         match verdict.refusal() {

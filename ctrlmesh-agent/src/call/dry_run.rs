@@ -1,10 +1,10 @@
 //! Makes a write a server-side dry run, and tells whether a caller's own is one.
 
 use bytes::Bytes;
-use ctrlmesh_policy::breaker::dry_run::{self, Support};
+use ctrlmesh_policy::breaker::dry_run::{self, DryRunSupport};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::body;
-use ctrlmesh_wire::request::{AMBIGUOUS, RequestInfo, escape};
+use ctrlmesh_wire::request::{AMBIGUOUS_QUERY, RequestInfo, escape};
 use http::header::{ACCEPT, ACCEPT_ENCODING};
 use http::{HeaderValue, Response, StatusCode};
 
@@ -63,9 +63,9 @@ pub async fn is_callers_own(call: &mut Call, request: &RequestInfo) -> Result<bo
 /// Why the server might ignore `dryRun` and apply the write, if it might.
 async fn obstacle(call: &mut Call, request: Option<&RequestInfo>) -> Result<Option<&'static str>, Refusal> {
     Ok(match (dry_run::support(request), request) {
-        (Support::No(why), _) => Some(why),
-        _ if !call.query().is_unambiguous() => Some(AMBIGUOUS),
-        (Support::UnlessAggregated, Some(request)) if !is_unaggregated(call, request).await? => {
+        (DryRunSupport::No(why), _) => Some(why),
+        _ if !call.query().is_unambiguous() => Some(AMBIGUOUS_QUERY),
+        (DryRunSupport::UnlessAggregated, Some(request)) if !is_unaggregated(call, request).await? => {
             Some("the resource is not known to be built in or custom: an aggregated API may ignore a dry run")
         }
         _ => None,

@@ -1,27 +1,27 @@
 //! Reads the objects that a write is about, as the caller.
 
 use bytes::Bytes;
-use ctrlmesh_policy::breaker::{StoredObject, Workload};
+use ctrlmesh_policy::breaker::{StoredObject, WorkloadKind};
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb, escape, field_selector};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb, escape, field_selector};
 use ctrlmesh_wire::selector::Labels;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Response, StatusCode};
 
-use super::pages::{Detail, Pages};
+use super::pages::{ListDetail, ListPager};
 use super::{Call, EarlyReply, dry_run};
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 /// The result of looking for one object.
-pub enum Found {
+pub enum ObjectLookup {
     Object(Box<StoredObject>),
     Absent,
     /// The caller cannot tell, for this reason.
     Unknown(String),
 }
 
-impl Found {
+impl ObjectLookup {
     pub fn labels(&self) -> Option<Labels> {
         match self {
             Self::Object(object) => Some(object.metadata.labels.clone()),
@@ -33,49 +33,57 @@ impl Found {
 
 /// The object that `request` names. A caller that may list it but not get it will do, and so will one that
 /// may only patch a workload.
-pub async fn object(call: &Call, request: &RequestInfo, detail: Detail) -> Result<Found, EarlyReply> {
-    let accept = if detail == Detail::Whole { "application/json" } else { METADATA_ONLY };
+pub async fn object(
+    call: &Call,
+    request: &RequestInfo,
+    detail: ListDetail,
+) -> Result<ObjectLookup, EarlyReply> {
+    let accept = if detail == ListDetail::Whole { "application/json" } else { METADATA_ONLY };
     let path = format!("{}/{}", request.collection_path(), escape(&request.name));
-    let reply = call.aside(&path, &Query::default(), accept)?.ask().await?;
+    let reply = call.lookup_call(&path, &QueryString::default(), accept)?.ask().await?;
     Ok(match reply.status() {
         StatusCode::OK => match serde_json::from_slice(reply.body()) {
-            Ok(object) => Found::Object(object),
-            Err(_) => Found::Unknown(format!("{path} is not an object")),
+            Ok(object) => ObjectLookup::Object(object),
+            Err(_) => ObjectLookup::Unknown(format!("{path} is not an object")),
         },
-        StatusCode::NOT_FOUND => Found::Absent,
+        StatusCode::NOT_FOUND => ObjectLookup::Absent,
         StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => {
             return Err(EarlyReply::Answered(Box::new(reply)));
         }
         StatusCode::FORBIDDEN => {
-            let mut query = Query::default();
+            let mut query = QueryString::default();
             query.set("fieldSelector", &field_selector::name_is(&request.name));
             match list(call, request, &query, detail)?.next_objects().await {
                 Ok(Some(mut objects)) => {
-                    objects.pop().map_or(Found::Absent, |it| Found::Object(Box::new(it)))
+                    objects.pop().map_or(ObjectLookup::Absent, |it| ObjectLookup::Object(Box::new(it)))
                 }
                 Err(busy @ Refusal::Relayed { code: 429, .. }) => return Err(busy.into()),
                 _ => (by_empty_patch(call, request, &path).await?)
-                    .unwrap_or_else(|| Found::Unknown(missing_right("get", request))),
+                    .unwrap_or_else(|| ObjectLookup::Unknown(missing_right("get", request))),
             }
         }
-        status => Found::Unknown(format!("reading {path} as the caller gave {}", status.as_u16())),
+        status => ObjectLookup::Unknown(format!("reading {path} as the caller gave {}", status.as_u16())),
     })
 }
 
 /// The workload at `path`, as a dry run of a patch that changes nothing shows it. `None` if that shows nothing.
-async fn by_empty_patch(call: &Call, request: &RequestInfo, path: &str) -> Result<Option<Found>, Refusal> {
-    if Workload::of(request).is_none() {
+async fn by_empty_patch(
+    call: &Call,
+    request: &RequestInfo,
+    path: &str,
+) -> Result<Option<ObjectLookup>, Refusal> {
+    if WorkloadKind::of(request).is_none() {
         return Ok(None);
     }
-    let mut patch = call.aside(path, &Query::default(), "application/json")?;
+    let mut patch = call.lookup_call(path, &QueryString::default(), "application/json")?;
     *patch.head.method_mut() = Method::PATCH;
     patch.head.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/merge-patch+json"));
     patch.set_body("{}");
     let request = RequestInfo { subresource: String::new(), ..request.with_verb(Verb::Patch) };
     let reply = Box::pin(dry_run::try_copy(&mut patch, &request)).await?;
     Ok(reply.and_then(|reply| match reply.status() {
-        StatusCode::OK => serde_json::from_slice(reply.body()).ok().map(Found::Object),
-        StatusCode::NOT_FOUND => Some(Found::Absent),
+        StatusCode::OK => serde_json::from_slice(reply.body()).ok().map(ObjectLookup::Object),
+        StatusCode::NOT_FOUND => Some(ObjectLookup::Absent),
         _ => None,
     }))
 }
@@ -90,8 +98,13 @@ pub async fn scale(call: &Call, request: &RequestInfo) -> Result<Option<Box<Stor
 }
 
 /// The objects of the resource and namespace of `request` that `query` selects.
-pub fn list(call: &Call, request: &RequestInfo, query: &Query<'_>, detail: Detail) -> Result<Pages, Refusal> {
-    Pages::new(&call.aside(&request.collection_path(), query, "*/*")?, None, detail)
+pub fn list(
+    call: &Call,
+    request: &RequestInfo,
+    query: &QueryString<'_>,
+    detail: ListDetail,
+) -> Result<ListPager, Refusal> {
+    ListPager::new(&call.lookup_call(&request.collection_path(), query, "*/*")?, None, detail)
 }
 
 /// Why the objects of `request` could not be listed.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ctrlmesh_policy::lock::{Certainty, Locks, NamedLock};
+use ctrlmesh_policy::lock::{LeaderLocks, LockCertainty, MatchedLock};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
@@ -22,8 +22,8 @@ impl Call {
     pub async fn named_lock(
         &mut self,
         request: &RequestInfo,
-        locks: &Locks,
-    ) -> Result<Option<NamedLock>, Refusal> {
+        locks: &LeaderLocks,
+    ) -> Result<Option<MatchedLock>, Refusal> {
         if !locks.may_match(request) {
             return Ok(None);
         }
@@ -34,10 +34,10 @@ impl Call {
     pub async fn own_lock(
         &mut self,
         request: &RequestInfo,
-        locks: &Locks,
-    ) -> Result<Option<NamedLock>, Refusal> {
+        locks: &LeaderLocks,
+    ) -> Result<Option<MatchedLock>, Refusal> {
         let named = self.named_lock(request, locks).await?;
-        Ok(named.filter(|it| it.certainty == Certainty::Certain || self.is_lock_by_content))
+        Ok(named.filter(|it| it.certainty == LockCertainty::Certain || self.is_lock_by_content))
     }
 
     /// `request` with a create's name filled in, if that `matters`. `None` if it is about one of the operator's own
@@ -45,7 +45,7 @@ impl Call {
     pub async fn unless_lock<'a>(
         &mut self,
         request: &'a RequestInfo,
-        locks: &Locks,
+        locks: &LeaderLocks,
         matters: bool,
     ) -> Result<Option<Cow<'a, RequestInfo>>, Refusal> {
         if !request.is_lease() && self.own_lock(request, locks).await?.is_some() {

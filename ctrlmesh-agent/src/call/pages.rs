@@ -2,8 +2,8 @@
 
 use ctrlmesh_policy::breaker::StoredObject;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::shard::View;
-use ctrlmesh_wire::request::Query;
+use ctrlmesh_policy::shard::ShardView;
+use ctrlmesh_wire::request::QueryString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
 
@@ -16,34 +16,34 @@ const PAGE_SIZE: &str = "100";
 
 /// How much of each object is asked for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
+pub enum ListDetail {
     Metadata,
     Whole,
 }
 
 #[derive(Deserialize)]
-struct List {
+struct ListPage {
     #[serde(default)]
     metadata: ListMeta,
     items: Option<Vec<StoredObject>>,
 }
 
 /// A list that is read one page at a time.
-pub struct Pages {
+pub struct ListPager {
     /// The request for the next page, if there is one.
     next: Option<Call>,
-    view: Option<View>,
+    view: Option<ShardView>,
     /// With a `limit` of the caller's, the apiserver deletes that one page.
     follows_continue: bool,
     version: Option<String>,
 }
 
-impl Pages {
+impl ListPager {
     /// The objects that `call` selects and `view` sees.
-    pub fn new(call: &Call, view: Option<View>, detail: Detail) -> Result<Self, Refusal> {
-        let accept = if detail == Detail::Whole { "application/json" } else { METADATA_ONLY };
+    pub fn new(call: &Call, view: Option<ShardView>, detail: ListDetail) -> Result<Self, Refusal> {
+        let accept = if detail == ListDetail::Whole { "application/json" } else { METADATA_ONLY };
         let theirs = call.query();
-        let mut query = Query::default();
+        let mut query = QueryString::default();
         query.set("limit", PAGE_SIZE);
         let limit = theirs.first("limit").filter(|limit| !matches!(limit.parse::<i64>(), Ok(..=0)));
         if let Some(limit) = &limit {
@@ -61,7 +61,7 @@ impl Pages {
             query.set("resourceVersionMatch", "Exact");
         }
         Ok(Self {
-            next: Some(call.aside(call.path(), &query, accept)?),
+            next: Some(call.lookup_call(call.path(), &query, accept)?),
             view,
             follows_continue: limit.is_none(),
             version: None,
@@ -97,7 +97,7 @@ impl Pages {
 
     /// Parses the `page` that `call` asked for, and prepares the request for the next.
     fn turn_page(&mut self, mut call: Call, page: &[u8]) -> Result<Vec<StoredObject>, Refusal> {
-        let List { metadata, items } =
+        let ListPage { metadata, items } =
             serde_json::from_slice(page).map_err(|_| Refusal::Unfilterable("it is no list".to_owned()))?;
         self.version = metadata.resource_version;
         if let Some(token) = metadata.continue_.filter(|it| self.follows_continue && !it.is_empty()) {

@@ -7,10 +7,10 @@ use ctrlmesh_wire::filter::{FilterError, MAX_OBJECT_BYTES};
 use http::Response;
 use http_body_util::BodyExt;
 
-use crate::body::Body;
+use crate::body::ResponseBody;
 
 /// The reply to a call that was sent, or why there is none.
-pub type Outcome = Result<Response<Body>, Refusal>;
+pub type CallResult = Result<Response<ResponseBody>, Refusal>;
 
 /// What the caller is answered when its call is not sent.
 pub enum EarlyReply {
@@ -27,7 +27,7 @@ impl From<Refusal> for EarlyReply {
 }
 
 /// Reads all of a reply that holds one object.
-pub async fn read_whole(reply: Response<Body>) -> Result<Response<Bytes>, Refusal> {
+pub async fn read_whole(reply: Response<ResponseBody>) -> Result<Response<Bytes>, Refusal> {
     let (head, mut body) = reply.into_parts();
     let mut content = Vec::new();
     while let Some(frame) = body.frame().await {

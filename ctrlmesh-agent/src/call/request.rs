@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ctrlmesh_policy::fault::WatchEnd;
+use ctrlmesh_policy::fault::InjectedWatchEnd;
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::encoding::Encoding;
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 use http::header::{self, HeaderName};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
@@ -16,10 +16,10 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::headers::{header_text, listed_in_connection, strip_hop_by_hop};
-use super::reply::{Outcome, read_whole};
-use super::route::Route;
-use crate::body::Payload;
-use crate::upload::{Unread, Upload};
+use super::reply::{CallResult, read_whole};
+use super::route::UpstreamRoute;
+use crate::body::RequestBody;
+use crate::upload::{StreamingBody, UnreadBody};
 
 const SHORT_BODY_BYTES: u64 = 64 << 10;
 
@@ -27,23 +27,23 @@ const SHORT_BODY_BYTES: u64 = 64 << 10;
 pub struct Call {
     /// The method, the absolute URI, and the headers without those that were meant for this hop.
     pub head: Request<()>,
-    pub payload: Payload,
+    pub payload: RequestBody,
     /// What is left of a streaming payload once no stage wants it.
-    pub unread: Option<Unread>,
+    pub unread: Option<UnreadBody>,
     /// The caller's connection, if it asked to switch protocols.
     pub upgrade: Option<OnUpgrade>,
     /// How an injected fault ends the call, if it is a watch.
-    pub watch_end: Option<WatchEnd>,
+    pub watch_end: Option<InjectedWatchEnd>,
     pub is_forced_dry_run: bool,
     /// Whether the call is about a ConfigMap or Endpoints that has a lock's name and has been found to be that lock.
     pub is_lock_by_content: bool,
     /// Whether the call is a get or a list that may be sent twice.
     pub is_plain_read: bool,
-    pub route: Arc<Route>,
+    pub route: Arc<UpstreamRoute>,
 }
 
 impl Call {
-    pub fn new(request: Request<Incoming>, route: Arc<Route>) -> Self {
+    pub fn new(request: Request<Incoming>, route: Arc<UpstreamRoute>) -> Self {
         let (mut head, incoming) = request.into_parts();
         let wants_upgrade = listed_in_connection(&head.headers).any(|name| name == header::UPGRADE);
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_upgrade);
@@ -60,13 +60,13 @@ impl Call {
         head.uri = Uri::from_parts(uri).unwrap_or_default();
         head.version = Version::HTTP_11;
 
-        let (upload, unread) = (!incoming.is_end_stream()).then(|| Upload::new(incoming)).unzip();
-        let payload = upload.map_or(Payload::Whole(Bytes::new()), Payload::Streaming);
+        let (upload, unread) = (!incoming.is_end_stream()).then(|| StreamingBody::new(incoming)).unzip();
+        let payload = upload.map_or(RequestBody::Whole(Bytes::new()), RequestBody::Streaming);
         Self { upgrade, unread, ..Self::of(Request::from_parts(head, ()), payload, route) }
     }
 
     /// A call that no caller's connection is behind.
-    pub fn of(head: Request<()>, payload: Payload, route: Arc<Route>) -> Self {
+    pub fn of(head: Request<()>, payload: RequestBody, route: Arc<UpstreamRoute>) -> Self {
         Self {
             head,
             payload,
@@ -81,7 +81,7 @@ impl Call {
     }
 
     /// Sends the call, and returns once the reply has begun. It does not act on a switch of protocols.
-    pub async fn send(&mut self) -> Outcome {
+    pub async fn send(&mut self) -> CallResult {
         self.read_short_body().await?;
         let outer = self.head_with_prefix()?.map(Box::new);
         let (head, upstream) = (outer.as_deref().unwrap_or(&self.head), &self.route.upstream);
@@ -110,7 +110,7 @@ impl Call {
 
     /// Gets `path` as JSON, with this call's credentials.
     pub async fn get_json(&self, path: &str) -> Result<Response<Bytes>, Refusal> {
-        self.aside(path, &Query::default(), "application/json")?.ask().await
+        self.lookup_call(path, &QueryString::default(), "application/json")?.ask().await
     }
 
     /// The call's head with the gateway's prefix back on, if its route has one.
@@ -118,13 +118,18 @@ impl Call {
         if self.route.prefix.is_empty() {
             return Ok(None);
         }
-        let mut outer = Self::of(self.head.clone(), Payload::Whole(Bytes::new()), self.route.clone());
+        let mut outer = Self::of(self.head.clone(), RequestBody::Whole(Bytes::new()), self.route.clone());
         outer.set_target(&format!("{}{}", self.route.prefix, self.path()), &self.query())?;
         Ok(Some(outer.head))
     }
 
     /// A GET that the agent needs in order to serve this call. It has this call's credentials and route.
-    pub fn aside(&self, path: &str, query: &Query<'_>, accept: &'static str) -> Result<Self, Refusal> {
+    pub fn lookup_call(
+        &self,
+        path: &str,
+        query: &QueryString<'_>,
+        accept: &'static str,
+    ) -> Result<Self, Refusal> {
         let mut head = Request::new(());
         *head.uri_mut() = self.head.uri().clone();
         let identifies = |name: &HeaderName| {
@@ -137,14 +142,14 @@ impl Call {
             head.headers_mut().append(name, value.clone());
         }
         head.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(accept));
-        let mut call = Self::of(head, Payload::Whole(Bytes::new()), self.route.clone());
+        let mut call = Self::of(head, RequestBody::Whole(Bytes::new()), self.route.clone());
         call.set_target(path, query)?;
         Ok(call)
     }
 
     /// A copy of the call, with its body.
     pub async fn duplicate(&mut self) -> Result<Self, Refusal> {
-        let payload = Payload::Whole(self.body().await?);
+        let payload = RequestBody::Whole(self.body().await?);
         Ok(Self::of(self.head.clone(), payload, self.route.clone()))
     }
 
@@ -157,7 +162,7 @@ impl Call {
             && !request.is_lease()
             && self.head.method() == Method::GET
             && self.upgrade.is_none()
-            && matches!(self.payload, Payload::Whole(_));
+            && matches!(self.payload, RequestBody::Whole(_));
         Some(request)
     }
 
@@ -169,17 +174,17 @@ impl Call {
         self.head.uri().path()
     }
 
-    pub fn query(&self) -> Query<'_> {
-        Query::new(self.head.uri().query().unwrap_or_default())
+    pub fn query(&self) -> QueryString<'_> {
+        QueryString::new(self.head.uri().query().unwrap_or_default())
     }
 
     pub fn header(&self, name: HeaderName) -> Option<&str> {
         header_text(self.head.headers(), name)
     }
 
-    pub fn edit_query<T>(&mut self, edit: impl FnOnce(&mut Query<'_>) -> T) -> Result<T, Refusal> {
+    pub fn edit_query<T>(&mut self, edit: impl FnOnce(&mut QueryString<'_>) -> T) -> Result<T, Refusal> {
         let uri = self.head.uri().clone();
-        let mut query = Query::new(uri.query().unwrap_or_default());
+        let mut query = QueryString::new(uri.query().unwrap_or_default());
         let result = edit(&mut query);
         if query.as_str() != uri.query().unwrap_or_default() {
             self.set_target(uri.path(), &query)?;
@@ -187,7 +192,7 @@ impl Call {
         Ok(result)
     }
 
-    pub fn set_target(&mut self, path: &str, query: &Query<'_>) -> Result<(), Refusal> {
+    pub fn set_target(&mut self, path: &str, query: &QueryString<'_>) -> Result<(), Refusal> {
         let separator = if query.as_str().is_empty() { "" } else { "?" };
         let uri = http::uri::Builder::from(self.head.uri().clone());
         let uri = uri.path_and_query(format!("{path}{separator}{}", query.as_str())).build();
@@ -203,7 +208,7 @@ impl Call {
 
     /// Reads the body if it is known to be short. It can then be sent again after a GOAWAY.
     pub async fn read_short_body(&mut self) -> Result<(), Refusal> {
-        if let Payload::Streaming(upload) = &self.payload
+        if let RequestBody::Streaming(upload) = &self.payload
             && upload.size_hint().exact().is_some_and(|length| length <= SHORT_BODY_BYTES)
         {
             self.body().await?;
@@ -213,22 +218,22 @@ impl Call {
 
     pub async fn body_within(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         let content = match self.payload.lend() {
-            Payload::Whole(content) => return Ok(content),
-            Payload::Streaming(incoming) => Limited::new(incoming, limit).collect().await,
+            RequestBody::Whole(content) => return Ok(content),
+            RequestBody::Streaming(incoming) => Limited::new(incoming, limit).collect().await,
         };
         let content = content.map_err(|error| match error.downcast::<LengthLimitError>() {
             Ok(_) => Refusal::BodyTooLarge,
             Err(error) => Refusal::BadRequest(format!("the request body broke off: {error}")),
         })?;
         let content = content.to_bytes();
-        self.payload = Payload::Whole(content.clone());
+        self.payload = RequestBody::Whole(content.clone());
         Ok(content)
     }
 
     pub fn set_body(&mut self, content: impl Into<Bytes>) {
         let content = content.into();
         self.head.headers_mut().insert(header::CONTENT_LENGTH, content.len().into());
-        self.payload = Payload::Whole(content);
+        self.payload = RequestBody::Whole(content);
     }
 
     /// The body's encoding, or `None` for one that the apiserver will reject.

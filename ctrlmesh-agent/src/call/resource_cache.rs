@@ -4,35 +4,35 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ctrlmesh_policy::shard::Scope;
+use ctrlmesh_policy::shard::ResourceScope;
 use ctrlmesh_wire::request::RequestInfo;
 
 /// What a pod's clusters have lately said about their resources.
 #[derive(Default)]
 pub struct DiscoveryCache {
     /// The resources that exist. A CRD can be deleted and made again with the other scope.
-    pub resources: ResourceCache<DiscoveredResource, 60>,
+    pub resources: ClusterResources<DiscoveredResource, 60>,
     /// The resources that the kube-apiserver itself serves. An APIService can take a group over from a CRD at any time.
-    pub unaggregated: ResourceCache<(), 5>,
+    pub unaggregated: ClusterResources<(), 5>,
 }
 
 /// What discovery says about a resource.
 #[derive(Clone, Copy)]
 pub struct DiscoveredResource {
-    pub scope: Scope,
+    pub scope: ResourceScope,
     pub is_custom: bool,
 }
 
 /// An answer for each cluster, group, version and resource, which is forgotten after `SECONDS`.
-pub struct ResourceCache<T, const SECONDS: u64>(Mutex<HashMap<[String; 4], (T, Instant)>>);
+pub struct ClusterResources<T, const SECONDS: u64>(Mutex<HashMap<[String; 4], (T, Instant)>>);
 
-impl<T, const SECONDS: u64> Default for ResourceCache<T, SECONDS> {
+impl<T, const SECONDS: u64> Default for ClusterResources<T, SECONDS> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T: Copy, const SECONDS: u64> ResourceCache<T, SECONDS> {
+impl<T: Copy, const SECONDS: u64> ClusterResources<T, SECONDS> {
     pub fn get(&self, request: &RequestInfo) -> Option<T> {
         self.fresh().get(&key(request)).map(|(answer, _)| *answer)
     }

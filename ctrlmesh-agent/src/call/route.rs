@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use ctrlmesh_wire::cluster::ClusterId;
 
+use super::resource_cache::DiscoveryCache;
 use crate::cluster_health::ClusterHealthTable;
 use crate::upstream::Upstream;
-use super::resource_cache::DiscoveryCache;
 
 /// The server that a call is sent to, and the cluster that it is for.
-pub struct Route {
+pub struct UpstreamRoute {
     pub upstream: Arc<Upstream>,
     /// The cluster whose policy applies. It means nothing for a server that is no apiserver.
     pub cluster: ClusterId,
@@ -20,7 +20,7 @@ pub struct Route {
     pub health: Option<Arc<ClusterHealthTable>>,
 }
 
-impl Route {
+impl UpstreamRoute {
     /// The route to a server that is no gateway.
     pub fn to(upstream: Arc<Upstream>) -> Arc<Self> {
         let (cluster, prefix, discovery) = Default::default();

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ctrlmesh_init::Volumes;
-use ctrlmesh_pod::installation::{AUTHORITY_FILE, Installation};
+use ctrlmesh_init::InterceptVolumes;
+use ctrlmesh_pod::installation::{CA_FILE, InstallationRecord};
 use ctrlmesh_pod::intercept::KubeconfigFile;
-use ctrlmesh_pod::kubeconfig::{Entry, Kubeconfig, Material, Server};
+use ctrlmesh_pod::kubeconfig::{Kubeconfig, KubeconfigCluster, PemSource, ServerAddress};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::cluster::ClusterId;
 use futures_util::future::join_all;
@@ -17,44 +17,44 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{error, info};
 
-use crate::budget::Budget;
+use super::client_certificates::PemIdentity;
+use super::lock::lock;
+use super::paths::GatewayPaths;
+use super::remote::{RemoteApiserver, RemoteConfig};
+use super::table::ClusterTable;
+use crate::budget::PodBudget;
 use crate::file_poller::{FilePoller, POLL_INTERVAL};
 use crate::state::StateDir;
 use crate::tls;
 use crate::upstream::Resolver;
-use crate::volume_copies::{Copies, Dir};
-use super::keyring::Pem;
-use super::lock::lock;
-use super::paths::Paths;
-use super::remote::{Remote, Terms};
-use super::table::Clusters;
+use crate::volume_copies::{CopyDirectory, FileCopies};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Follows the kubeconfigs that a pod names.
 pub struct KubeconfigFollower {
-    pub clusters: Arc<Clusters>,
-    pub installation: Installation,
+    pub clusters: Arc<ClusterTable>,
+    pub installation: InstallationRecord,
     pub state: StateDir,
-    pub volumes: Volumes,
+    pub volumes: InterceptVolumes,
     pub resolver: Arc<Resolver>,
-    pub budget: Option<Arc<Budget>>,
+    pub budget: Option<Arc<PodBudget>>,
 }
 
 /// What has been read of the kubeconfigs, and made of them.
 #[derive(Default)]
 struct KubeconfigFiles {
     /// The last good version of each file.
-    loaded: Vec<Option<Loaded>>,
+    loaded: Vec<Option<LoadedKubeconfig>>,
     /// What the operator sees, by volume.
-    copies: BTreeMap<String, Copies>,
+    copies: BTreeMap<String, FileCopies>,
     poller: FilePoller,
 }
 
-struct Loaded {
+struct LoadedKubeconfig {
     kubeconfig: Kubeconfig,
     /// The CAs and the client certificates of each of its clusters.
-    secrets: Vec<(RootCertStore, Vec<Pem>)>,
+    secrets: Vec<(RootCertStore, Vec<PemIdentity>)>,
 }
 
 fn complain(error: &anyhow::Error) {
@@ -68,7 +68,7 @@ impl KubeconfigFollower {
         if count == 0 {
             return Ok(());
         }
-        lock(&self.clusters.servers).paths = Paths::open(&self.state)?;
+        lock(&self.clusters.servers).paths = GatewayPaths::open(&self.state)?;
         let mut files =
             KubeconfigFiles { loaded: (0..count).map(|_| None).collect(), ..KubeconfigFiles::default() };
         let mut failures = self.reload(&mut files);
@@ -108,7 +108,9 @@ impl KubeconfigFollower {
         let revised = self.revise_remotes(files);
         for (file, loaded) in named.iter().zip(&files.loaded) {
             let copy = loaded.as_ref().zip(revised.as_ref().ok()).map(|(loaded, authorities)| {
-                loaded.kubeconfig.shadow(|entry| authorities.get(&entry.server).cloned().unwrap_or_default())
+                loaded
+                    .kubeconfig
+                    .copy_for_operator(|entry| authorities.get(&entry.server).cloned().unwrap_or_default())
             });
             files.copies.entry(file.at.volume.clone()).or_default().insert(file.at.path.clone(), copy);
         }
@@ -117,7 +119,12 @@ impl KubeconfigFollower {
         failures
     }
 
-    fn load(&self, index: usize, file: &KubeconfigFile, files: &mut KubeconfigFiles) -> Result<Loaded> {
+    fn load(
+        &self,
+        index: usize,
+        file: &KubeconfigFile,
+        files: &mut KubeconfigFiles,
+    ) -> Result<LoadedKubeconfig> {
         let installation = &self.installation;
         let kubeconfig =
             Kubeconfig::parse(&files.poller.read(&self.volumes, &file.at)?, file, &installation.apiserver)
@@ -127,7 +134,7 @@ impl KubeconfigFollower {
         let known: Vec<_> = others.flat_map(|it| &it.kubeconfig.entries).chain(&kubeconfig.entries).collect();
         let mut secrets = Vec::new();
         for entry in &kubeconfig.entries {
-            let Entry { name, server, is_home, .. } = entry;
+            let KubeconfigCluster { name, server, is_home, .. } = entry;
             ensure!(
                 *is_home || installation.diversions.cover(server),
                 "cluster {name} has moved to {server}, which is not redirected; replace the pod"
@@ -140,11 +147,11 @@ impl KubeconfigFollower {
                     .with_context(|| format!("cluster {name}"))?,
             );
         }
-        Ok(Loaded { kubeconfig, secrets })
+        Ok(LoadedKubeconfig { kubeconfig, secrets })
     }
 
     /// Returns the CA that the operator is to trust for each server.
-    fn revise_remotes(&self, files: &KubeconfigFiles) -> Result<BTreeMap<Server, String>> {
+    fn revise_remotes(&self, files: &KubeconfigFiles) -> Result<BTreeMap<ServerAddress, String>> {
         let entries =
             || files.loaded.iter().flatten().flat_map(|it| it.kubeconfig.entries.iter().zip(&it.secrets));
         let mut authorities = BTreeMap::new();
@@ -156,22 +163,23 @@ impl KubeconfigFollower {
             if first.is_home {
                 authorities.insert(
                     server.clone(),
-                    String::from_utf8(self.state.read(AUTHORITY_FILE)?.unwrap_or_default())?,
+                    String::from_utf8(self.state.read(CA_FILE)?.unwrap_or_default())?,
                 );
                 continue;
             }
             let alike = || entries().filter(|(entry, _)| entry.server == *server);
-            let mut clusters: Vec<_> = alike().map(|(it, _)| (ClusterId::Other(it.name.clone()), it.gateway.clone())).collect();
+            let mut clusters: Vec<_> =
+                alike().map(|(it, _)| (ClusterId::Other(it.name.clone()), it.gateway.clone())).collect();
             clusters.sort_by_key(|(_, path)| path.depth());
             let roots = Arc::new(alike().flat_map(|(_, (roots, _))| roots.roots.iter().cloned()).collect());
-            let terms = Terms {
+            let terms = RemoteConfig {
                 clusters,
                 tls_name: first.tls_name.clone().unwrap_or_else(|| server.host.clone()),
                 roots,
             };
             let remote = match self.clusters.remote(server) {
                 Some(remote) => remote,
-                None => Arc::new(Remote::open(
+                None => Arc::new(RemoteApiserver::open(
                     &self.state,
                     self.resolver.clone(),
                     self.budget.clone(),
@@ -192,19 +200,19 @@ impl KubeconfigFollower {
     fn publish(&self, files: &KubeconfigFiles) -> Result<()> {
         let volumes = &self.volumes;
         files.copies.iter().try_for_each(|(volume, copies)| {
-            Dir::open(volumes, volume)?.mirror(volumes, volume, "".as_ref(), copies)
+            CopyDirectory::open(volumes, volume)?.mirror(volumes, volume, "".as_ref(), copies)
         })
     }
 }
 
 fn read_secrets(
-    entry: &Entry,
-    volumes: &Volumes,
+    entry: &KubeconfigCluster,
+    volumes: &InterceptVolumes,
     poller: &mut FilePoller,
-) -> Result<(RootCertStore, Vec<Pem>)> {
-    let mut read = |material: &Material| match material {
-        Material::Data(data) => Ok(data.clone()),
-        Material::File(at) => poller.read(volumes, at),
+) -> Result<(RootCertStore, Vec<PemIdentity>)> {
+    let mut read = |material: &PemSource| match material {
+        PemSource::Data(data) => Ok(data.clone()),
+        PemSource::File(at) => poller.read(volumes, at),
     };
     let roots = match &entry.authority {
         Some(authority) => tls::roots(&read(authority)?).map_err(|error| anyhow!("its CA {error}"))?,
@@ -221,7 +229,7 @@ fn read_secrets(
 }
 
 /// Keeps a connection to each server, so that one that the operator has yet to call is reported too. It sends no request.
-async fn probe(clusters: Arc<Clusters>) {
+async fn probe(clusters: Arc<ClusterTable>) {
     let (health, mut shown) = (&clusters.health, BTreeSet::new());
     loop {
         let remotes: Vec<_> = {

@@ -1,6 +1,6 @@
 //! The operator's other clusters: the servers of its kubeconfigs, and what lies behind gateways.
 
-mod keyring;
+mod client_certificates;
 mod kubeconfigs;
 mod lock;
 mod paths;
@@ -8,5 +8,5 @@ mod remote;
 mod table;
 
 pub use self::kubeconfigs::KubeconfigFollower;
-pub use self::remote::{Caller, Remote};
-pub use self::table::Clusters;
+pub use self::remote::{RemoteApiserver, RemoteConnection};
+pub use self::table::ClusterTable;

@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result};
 use ctrlmesh_pod::gateway::Gateway;
-use ctrlmesh_pod::kubeconfig::{Entry, Server};
+use ctrlmesh_pod::kubeconfig::{KubeconfigCluster, ServerAddress};
 use serde::{Deserialize, Serialize};
 
 use crate::state::StateDir;
@@ -13,27 +13,31 @@ use crate::state::StateDir;
 const FILE: &str = "cluster-paths.json";
 
 #[derive(Default)]
-pub struct Paths(Vec<Path>);
+pub struct GatewayPaths(Vec<GatewayPath>);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Path {
+struct GatewayPath {
     /// `None` for the pod's own apiserver.
     server: Option<String>,
     path: String,
     cluster: String,
 }
 
-impl Paths {
+impl GatewayPaths {
     pub fn open(state: &StateDir) -> Result<Self> {
         let stored = state.read(FILE)?.map(|it| serde_json::from_slice(&it)).transpose();
         Ok(Self(stored.with_context(|| format!("{FILE} is damaged; replace the pod"))?.unwrap_or_default()))
     }
 
-    pub fn learn<'a>(&mut self, state: &StateDir, entries: impl Iterator<Item = &'a Entry>) -> Result<()> {
+    pub fn learn<'a>(
+        &mut self,
+        state: &StateDir,
+        entries: impl Iterator<Item = &'a KubeconfigCluster>,
+    ) -> Result<()> {
         let mut paths = self.0.clone();
         for entry in entries.filter(|it| it.gateway.depth() > 0) {
             let server = (!entry.is_home).then(|| entry.server.to_string());
-            let new = Path { server, path: entry.gateway.to_string(), cluster: entry.name.clone() };
+            let new = GatewayPath { server, path: entry.gateway.to_string(), cluster: entry.name.clone() };
             match paths.iter_mut().find(|it| (&it.server, &it.path) == (&new.server, &new.path)) {
                 Some(known) => *known = new,
                 None => paths.push(new),
@@ -47,7 +51,7 @@ impl Paths {
     }
 
     /// The paths on `server`, or on the pod's own apiserver if that is `None`.
-    pub fn on(&self, server: Option<&Server>) -> Vec<Gateway> {
+    pub fn on(&self, server: Option<&ServerAddress>) -> Vec<Gateway> {
         let server = server.map(ToString::to_string);
         self.0
             .iter()

@@ -5,44 +5,44 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use ctrlmesh_pod::gateway::Gateway;
-use ctrlmesh_pod::kubeconfig::Server;
+use ctrlmesh_pod::kubeconfig::ServerAddress;
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::cluster::ClusterId;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use tokio_rustls::TlsAcceptor;
 
-use crate::budget::Budget;
+use super::client_certificates::{ClientCertificates, PemIdentity};
+use super::lock::lock;
+use crate::budget::PodBudget;
 use crate::state::StateDir;
 use crate::tls;
-use crate::upstream::{Dialer, Peer, Resolver, Trust, Upstream, Way};
-use super::keyring::{Keyring, Pem};
-use super::lock::lock;
+use crate::upstream::{DialTarget, Dialer, Resolver, ServerKind, ServerTrust, Upstream};
 
 /// This is more than an operator usually has client certificates. The oldest are let go, and close once their requests have ended.
-const MOST_UPSTREAMS: usize = 32;
+const MAX_UPSTREAMS: usize = 32;
 
 /// Another cluster's apiserver, or a gateway to several.
-pub struct Remote {
-    server: Server,
+pub struct RemoteApiserver {
+    server: ServerAddress,
     /// The CA that the operator trusts for it, as PEM.
     pub authority: String,
     pub tls: TlsAcceptor,
-    keyring: Arc<Keyring>,
+    keyring: Arc<ClientCertificates>,
     resolver: Arc<Resolver>,
-    budget: Option<Arc<Budget>>,
-    state: Mutex<State>,
+    budget: Option<Arc<PodBudget>>,
+    state: Mutex<RemoteState>,
 }
 
-struct State {
-    terms: Terms,
+struct RemoteState {
+    terms: RemoteConfig,
     /// The connections to the server, by the client certificate that they present.
     upstreams: Vec<(Option<CertificateDer<'static>>, Arc<Upstream>)>,
 }
 
 /// What the kubeconfigs say of a server.
 #[derive(Clone)]
-pub struct Terms {
+pub struct RemoteConfig {
     /// The clusters behind it, each with its path. There is at least one.
     pub clusters: Vec<(ClusterId, Gateway)>,
     pub tls_name: String,
@@ -50,31 +50,31 @@ pub struct Terms {
 }
 
 /// A connection from the operator to a [`Remote`].
-pub struct Caller {
-    remote: Arc<Remote>,
+pub struct RemoteConnection {
+    remote: Arc<RemoteApiserver>,
     /// The client certificate whose key the operator has proved to have.
     certificate: Option<CertificateDer<'static>>,
 }
 
-impl Remote {
+impl RemoteApiserver {
     pub fn open(
         state: &StateDir,
         resolver: Arc<Resolver>,
-        budget: Option<Arc<Budget>>,
-        server: Server,
-        terms: Terms,
+        budget: Option<Arc<PodBudget>>,
+        server: ServerAddress,
+        terms: RemoteConfig,
     ) -> Result<Self> {
         // A host can be longer than a file's name.
         let stem = format!("cluster-{:.16}", tls::fingerprint(server.to_string().as_bytes()));
         let credentials = state.credentials(&format!("{stem}.json"), "cluster", [server.host.as_str()])?;
-        let keyring = Arc::new(Keyring::open(state.clone(), format!("{stem}.keys.json"))?);
+        let keyring = Arc::new(ClientCertificates::open(state.clone(), format!("{stem}.keys.json"))?);
         let tls = tls::acceptor(tls::minted(&credentials)?, Some(keyring.clone()))?;
-        let state = Mutex::new(State { terms, upstreams: Vec::new() });
+        let state = Mutex::new(RemoteState { terms, upstreams: Vec::new() });
         Ok(Self { server, authority: credentials.authority, tls, keyring, resolver, budget, state })
     }
 
     /// Follows a rotation. Requests that are under way end on the connections that they have.
-    pub fn revise(&self, terms: Terms, identities: Vec<Pem>) -> Result<()> {
+    pub fn revise(&self, terms: RemoteConfig, identities: Vec<PemIdentity>) -> Result<()> {
         self.keyring.adopt(identities)?;
         let mut state = lock(&self.state);
         if (&state.terms.roots.roots, &state.terms.tls_name) != (&terms.roots.roots, &terms.tls_name) {
@@ -89,8 +89,8 @@ impl Remote {
     }
 
     /// The caller of a connection whose handshake with [`Self::tls`] has made `session`.
-    pub fn caller(self: &Arc<Self>, session: &rustls::ServerConnection) -> Caller {
-        Caller {
+    pub fn caller(self: &Arc<Self>, session: &rustls::ServerConnection) -> RemoteConnection {
+        RemoteConnection {
             remote: self.clone(),
             certificate: session.peer_certificates().and_then(<[_]>::first).cloned(),
         }
@@ -100,27 +100,27 @@ impl Remote {
     pub fn upstream(&self, certificate: Option<&CertificateDer<'static>>) -> Result<Arc<Upstream>, Refusal> {
         let unknown = || Refusal::UnknownCertificate(self.server.to_string());
         let identity = certificate.map(|it| self.keyring.find(it).ok_or_else(unknown)).transpose()?;
-        let State { terms, upstreams } = &mut *lock(&self.state);
+        let RemoteState { terms, upstreams } = &mut *lock(&self.state);
         if let Some((_, upstream)) = upstreams.iter().find(|(presented, _)| presented.as_ref() == certificate)
         {
             return Ok(upstream.clone());
         }
         let (server, name, resolver) = (self.server.clone(), terms.tls_name.clone(), self.resolver.clone());
         let upstream = Arc::new(Upstream::new(Dialer {
-            peer: Peer::Apiserver,
-            way: Way::Lookup { server, name, first: None, resolver },
-            trust: Trust::Roots(terms.roots.clone()),
+            peer: ServerKind::Apiserver,
+            way: DialTarget::Lookup { server, name, first: None, resolver },
+            trust: ServerTrust::Roots(terms.roots.clone()),
             identity,
             budget: self.budget.clone(),
         }));
         upstreams.insert(0, (certificate.cloned(), upstream.clone()));
-        upstreams.truncate(MOST_UPSTREAMS);
+        upstreams.truncate(MAX_UPSTREAMS);
         Ok(upstream)
     }
 }
 
-impl Caller {
-    pub(super) fn server(&self) -> &Server {
+impl RemoteConnection {
+    pub(super) fn server(&self) -> &ServerAddress {
         &self.remote.server
     }
 

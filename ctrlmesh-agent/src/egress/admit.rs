@@ -1,32 +1,32 @@
 //! Decides on a call to an outside host: faults, then `trafficInterceptRules` and a pause, then the limits.
 
 use ctrlmesh_policy::activity::{CANCELLED, FORWARDED};
-use ctrlmesh_policy::breaker::Bill;
-use ctrlmesh_policy::egress::{Leave, Outbound};
+use ctrlmesh_policy::breaker::Cost;
+use ctrlmesh_policy::egress::{AllowedDestination, OutboundCall};
 use ctrlmesh_policy::refusal::Refusal;
 use k8s_openapi::jiff::Timestamp;
 use tracing::{debug, info};
 
-use crate::breakers::Breakers;
+use crate::breakers::BreakerStore;
 use crate::logging::ACCESS;
-use crate::metrics::Metrics;
+use crate::metrics::PodMetrics;
 use crate::pipeline::stage::{breaker, fault};
 use crate::policy::PolicyStore;
 
 /// A call that the faults and the rules on hosts have let pass.
-pub struct Admitted {
-    pub leave: Leave,
-    pub bill: Bill,
+pub struct AdmittedOutboundCall {
+    pub leave: AllowedDestination,
+    pub bill: Cost,
     /// The failure that a fault injects once the host has answered.
     pub failure: Option<Refusal>,
 }
 
-impl Admitted {
+impl AdmittedOutboundCall {
     /// Charges the limits for `call`, if its host was `reached`.
     pub async fn pay<T>(
         &self,
-        breakers: &Breakers,
-        call: &Outbound<'_>,
+        breakers: &BreakerStore,
+        call: &OutboundCall<'_>,
         reached: Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         if self.bill.is_empty() {
@@ -41,13 +41,13 @@ impl Admitted {
 
 /// Counts and logs a call when it is dropped, so that one whose caller hangs up is not missed.
 pub struct OutboundObservation<'a> {
-    metrics: &'a Metrics,
-    call: &'a Outbound<'a>,
+    metrics: &'a PodMetrics,
+    call: &'a OutboundCall<'a>,
     outcome: &'static str,
 }
 
 impl<'a> OutboundObservation<'a> {
-    pub fn start(metrics: &'a Metrics, call: &'a Outbound<'a>) -> Self {
+    pub fn start(metrics: &'a PodMetrics, call: &'a OutboundCall<'a>) -> Self {
         Self { metrics, call, outcome: CANCELLED }
     }
 
@@ -65,10 +65,14 @@ impl Drop for OutboundObservation<'_> {
 }
 
 /// Delays or refuses a request, or a connection whose requests cannot be seen. Follow it with [`Admitted::pay`].
-pub async fn admit(policy: &PolicyStore, call: &Outbound<'_>) -> Result<Admitted, Refusal> {
-    let strike = policy.current()?.faults.strike_outbound(call, Timestamp::now(), fastrand::f64);
+pub async fn admit(policy: &PolicyStore, call: &OutboundCall<'_>) -> Result<AdmittedOutboundCall, Refusal> {
+    let strike = policy.current()?.faults.outbound_effects(call, Timestamp::now(), fastrand::f64);
     let failure = fault::suffer(strike).await?;
     // The policy is taken anew, so that a pause also stops the calls that a fault was holding back.
-    let guards = &policy.current()?.guards;
-    Ok(Admitted { leave: guards.leave(call)?, bill: guards.outbound_bill(call), failure })
+    let guards = &policy.current()?.rules;
+    Ok(AdmittedOutboundCall {
+        leave: guards.egress_permission(call)?,
+        bill: guards.cost_of_outbound(call),
+        failure,
+    })
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ctrlmesh_policy::egress::{Form, Outbound};
+use ctrlmesh_policy::egress::{OutboundCall, OutboundProtocol};
 use ctrlmesh_policy::refusal::Refusal;
 use futures_util::future::BoxFuture;
 use http::header::{HOST, UPGRADE};
@@ -11,23 +11,27 @@ use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 
 use super::admit::{OutboundObservation, admit};
-use super::caller::{Caller, Target};
+use super::connection::{EgressConnection, EgressTarget};
 use super::splice::relay;
-use crate::body::Body;
+use crate::body::ResponseBody;
 use crate::budget;
-use crate::call::{Call, Outcome, Route, strip_hop_by_hop};
-use crate::inbound::Handler;
+use crate::call::{Call, CallResult, UpstreamRoute, strip_hop_by_hop};
+use crate::inbound::RequestHandler;
 use crate::pipeline::relay::{respond, tunnel};
 use crate::pipeline::stage::fault;
 use crate::pod::Pod;
 
-impl Handler for Caller {
-    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
+impl RequestHandler for EgressConnection {
+    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<ResponseBody>> {
         Box::pin(async move { handle(&self.pod, request, &self).await })
     }
 }
 
-async fn handle(pod: &Arc<Pod>, request: Request<Incoming>, caller: &Caller) -> Response<Body> {
+async fn handle(
+    pod: &Arc<Pod>,
+    request: Request<Incoming>,
+    caller: &EgressConnection,
+) -> Response<ResponseBody> {
     let has_host = request.uri().host().is_some() || request.headers().contains_key(HOST);
     let is_absolute = request.uri().scheme().is_some();
     let mut call = Call::new(request, pod.home.clone());
@@ -47,7 +51,12 @@ async fn handle(pod: &Arc<Pod>, request: Request<Incoming>, caller: &Caller) -> 
     }
 }
 
-async fn send(pod: &Arc<Pod>, call: &mut Call, caller: &Caller, mut target: Target) -> Outcome {
+async fn send(
+    pod: &Arc<Pod>,
+    call: &mut Call,
+    caller: &EgressConnection,
+    mut target: EgressTarget,
+) -> CallResult {
     if target.dialled.is_none() {
         // For the rules on addresses. If there is none, the attempt to connect says so.
         let addresses = pod.resolver.resolve(&target.server, None).await.unwrap_or_default();
@@ -63,7 +72,7 @@ async fn send(pod: &Arc<Pod>, call: &mut Call, caller: &Caller, mut target: Targ
         if !admitted.bill.is_empty() {
             admitted.pay(&pod.breakers, &outbound, upstream.reach().await).await?;
         }
-        call.route = Route::to(upstream);
+        call.route = UpstreamRoute::to(upstream);
         let mut reply = call.send().await?;
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
             let (owner, target, head, leave) = (pod.clone(), target.clone(), head.clone(), admitted.leave);
@@ -86,7 +95,7 @@ async fn send(pod: &Arc<Pod>, call: &mut Call, caller: &Caller, mut target: Targ
     }))
 }
 
-fn describe<'a>(target: &Target, head: &'a Request<()>) -> Outbound<'a> {
+fn describe<'a>(target: &EgressTarget, head: &'a Request<()>) -> OutboundCall<'a> {
     let (host, port) = (target.server.host.clone(), target.server.port);
-    Outbound { host, port, dialled: target.dialled, form: Form::http(target.is_secure, head) }
+    OutboundCall { host, port, dialled: target.dialled, form: OutboundProtocol::http(target.is_secure, head) }
 }

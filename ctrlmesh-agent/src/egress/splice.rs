@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ctrlmesh_pod::kubeconfig::Server;
-use ctrlmesh_policy::egress::{Form, Leave, Outbound};
+use ctrlmesh_pod::kubeconfig::ServerAddress;
+use ctrlmesh_policy::egress::{AllowedDestination, OutboundCall, OutboundProtocol};
 use ctrlmesh_policy::refusal::Refusal;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -17,7 +17,7 @@ use tracing::debug;
 
 use super::admit::{OutboundObservation, admit};
 use crate::budget::NO_DESCRIPTOR;
-use crate::inbound::Connection;
+use crate::inbound::AcceptedConnection;
 use crate::pod::Pod;
 use crate::upstream;
 
@@ -29,16 +29,16 @@ const INTERNAL_ERROR: u8 = 80;
 const ALERT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Whether the rules on hosts let `call` pass.
-pub fn would_pass(pod: &Pod, call: &Outbound<'_>) -> bool {
-    pod.policy.current().is_ok_and(|policy| policy.guards.leave(call).is_ok())
+pub fn would_pass(pod: &Pod, call: &OutboundCall<'_>) -> bool {
+    pod.policy.current().is_ok_and(|policy| policy.rules.egress_permission(call).is_ok())
 }
 
 /// Applies the policy to the connection as a whole. `early` is its server, if that has been dialled already.
 pub async fn pass(
     pod: &Pod,
     mut client: TcpStream,
-    connection: &Connection,
-    call: &Outbound<'_>,
+    connection: &AcceptedConnection,
+    call: &OutboundCall<'_>,
     early: Option<TcpStream>,
 ) {
     let _at_work = connection.occupy();
@@ -54,7 +54,7 @@ pub async fn pass(
     let observation = OutboundObservation::start(&pod.metrics, call);
     match observation.end(open.await) {
         Ok((server, leave)) => join(&mut client, server, Some((pod, call, leave))).await,
-        Err(refusal) if matches!(call.form, Form::Tls) => alert(client, &refusal).await,
+        Err(refusal) if matches!(call.form, OutboundProtocol::Tls) => alert(client, &refusal).await,
         Err(_) => reset(&client),
     }
 }
@@ -63,7 +63,7 @@ pub async fn pass(
 pub async fn pass_untouched(
     pod: &Pod,
     mut client: TcpStream,
-    connection: &Connection,
+    connection: &AcceptedConnection,
     dialled: SocketAddr,
     early: Option<TcpStream>,
 ) {
@@ -78,9 +78,9 @@ pub async fn pass_untouched(
     }
 }
 
-async fn reach(pod: &Pod, call: &Outbound<'_>, leave: Leave) -> Result<TcpStream> {
-    let server = Server { host: call.host.clone(), port: call.port };
-    let Some(ip) = call.dialled.filter(|_| leave == Leave::AsDialled) else {
+async fn reach(pod: &Pod, call: &OutboundCall<'_>, leave: AllowedDestination) -> Result<TcpStream> {
+    let server = ServerAddress { host: call.host.clone(), port: call.port };
+    let Some(ip) = call.dialled.filter(|_| leave == AllowedDestination::AsDialled) else {
         return connect(pod, &pod.resolver.resolve(&server, call.dialled).await?).await;
     };
     match connect(pod, &[(ip, call.port).into()]).await {
@@ -106,7 +106,11 @@ async fn connect(pod: &Pod, addresses: &[SocketAddr]) -> Result<TcpStream> {
     Err(failure)
 }
 
-async fn join(client: &mut TcpStream, mut server: TcpStream, governed: Option<(&Pod, &Outbound<'_>, Leave)>) {
+async fn join(
+    client: &mut TcpStream,
+    mut server: TcpStream,
+    governed: Option<(&Pod, &OutboundCall<'_>, AllowedDestination)>,
+) {
     // A stream that was cut must not look to either side as if it had ended.
     if let Err(error) = relay(&mut *client, &mut server, governed).await {
         debug!(%error, "an outbound connection broke");
@@ -119,17 +123,18 @@ async fn join(client: &mut TcpStream, mut server: TcpStream, governed: Option<(&
 pub async fn relay(
     client: impl AsyncRead + AsyncWrite,
     server: impl AsyncRead + AsyncWrite,
-    governed: Option<(&Pod, &Outbound<'_>, Leave)>,
+    governed: Option<(&Pod, &OutboundCall<'_>, AllowedDestination)>,
 ) -> io::Result<()> {
     let mut judged = std::sync::Weak::new();
     let may_send = || {
         let Some((pod, call, had)) = governed else { return true };
         let Ok(policy) = pod.policy.current() else { return false };
         std::mem::replace(&mut judged, Arc::downgrade(&policy)).ptr_eq(&judged)
-            || policy
-                .guards
-                .leave(call)
-                .is_ok_and(|leave| leave == Leave::AsDialled || had == Leave::ByName || is_address(call))
+            || policy.rules.egress_permission(call).is_ok_and(|leave| {
+                leave == AllowedDestination::AsDialled
+                    || had == AllowedDestination::ByName
+                    || is_address(call)
+            })
     };
     let ((from_client, to_client), (from_server, to_server)) =
         (tokio::io::split(client), tokio::io::split(server));
@@ -137,7 +142,7 @@ pub async fn relay(
 }
 
 /// Whether its host is the very address that it dialled.
-fn is_address(call: &Outbound<'_>) -> bool {
+fn is_address(call: &OutboundCall<'_>) -> bool {
     call.host.parse().ok() == call.dialled
 }
 

@@ -16,19 +16,19 @@ use tracing::error;
 use crate::file_poller::FilePoller;
 use crate::pod::Pod;
 use crate::tls;
-use crate::volume_copies::Dir;
+use crate::volume_copies::CopyDirectory;
 
 /// In the state directory: the credentials for the inspected hosts.
 const FILE: &str = "egress.json";
 
-pub struct Trust {
+pub struct EgressTrust {
     /// Ends the TLS of inspected hosts, with its CA as PEM. `None` if no host is inspected.
     inspection: Option<(TlsAcceptor, String)>,
     /// The CAs that verify real hosts. `None` until they are needed: they take memory, and most pods never open TLS.
     roots: Mutex<Option<Arc<RootCertStore>>>,
 }
 
-impl Trust {
+impl EgressTrust {
     /// Puts the operator's bundle in place, and adds to `tasks` what keeps it up to date.
     pub fn start(pod: &Arc<Pod>, tasks: &mut JoinSet<()>) -> Result<Arc<Self>> {
         let intercepts = &pod.installation.intercepts;
@@ -82,7 +82,7 @@ impl Trust {
         // Most clients take the bundle in place of their own, so it must have the public authorities too.
         let others = private.iter().chain(webpki_root_certs::TLS_SERVER_ROOT_CERTS).map(pem);
         let bundle: String = [authority.clone()].into_iter().chain(others).collect();
-        Dir::open(&pod.volumes, BUNDLE_DIR)?
+        CopyDirectory::open(&pod.volumes, BUNDLE_DIR)?
             .write(BUNDLE_FILE, bundle.as_bytes())
             .context("cannot write the operator's CA bundle")
     }

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ctrlmesh_handover::fence::Custody;
-use ctrlmesh_handover::holding::Holding;
+use ctrlmesh_handover::fence::WriteFence;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::orders::Progress;
+use ctrlmesh_handover::orders::HandoverProgress;
+use ctrlmesh_handover::shard_version::ShardVersion;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::shard::Held;
+use ctrlmesh_policy::shard::HeldShard;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ const FIRST_RENEWAL: Duration = Duration::from_secs(5);
 
 /// Refuses the writes that the manager's orders or a lapsed Lease forbid, also after a restart.
 pub struct HandoverFence {
-    fence: Mutex<Custody>,
+    fence: Mutex<WriteFence>,
     state: StateDir,
     /// What [`UNRESTRICTED_FILE`] says.
     is_unrestricted: AtomicBool,
@@ -44,7 +44,7 @@ impl HandoverFence {
     pub fn open(
         state: StateDir,
         namespace: &str,
-        held: Option<&Held>,
+        held: Option<&HeldShard>,
         home: Arc<Upstream>,
         report_changed: Arc<Notify>,
     ) -> Result<Self> {
@@ -53,8 +53,8 @@ impl HandoverFence {
             let path = state.path().join(FORMER_FILE);
             format!("cannot tell what this pod has handed over from {}; replace the pod", path.display())
         })?;
-        let held = held.cloned().map(Holding::from);
-        let mut fence = Custody::new(namespace, held, former.unwrap_or_default(), Instant::now());
+        let held = held.cloned().map(ShardVersion::from);
+        let mut fence = WriteFence::new(namespace, held, former.unwrap_or_default(), Instant::now());
         let is_unrestricted = state.read(UNRESTRICTED_FILE)?.is_some_and(|record| record == b"true");
         if is_unrestricted {
             fence.resume_unrestricted();
@@ -64,15 +64,15 @@ impl HandoverFence {
         Ok(Self { fence, state, is_unrestricted, first_renewal, home, report_changed })
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Custody> {
+    pub fn lock(&self) -> MutexGuard<'_, WriteFence> {
         self.fence.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Notes that the apiserver has accepted a renewal of the Lease, which reported `progress` at the time `sent`.
-    pub fn renewed(&self, progress: &Progress, sent: Instant) {
+    pub fn renewed(&self, progress: &HandoverProgress, sent: Instant) {
         let mut fence = self.lock();
         fence.renewed(progress, sent);
-        if !fence.is_new() {
+        if !fence.awaits_first_renewal() {
             self.first_renewal.cancel();
         }
     }
@@ -105,6 +105,6 @@ impl HandoverFence {
 
     /// Stores the shards that the pod has held, the present one included, before it takes another.
     pub(super) fn store_former_shards(&self) -> Result<()> {
-        self.state.write(FORMER_FILE, &serde_json::to_vec(&self.lock().past())?)
+        self.state.write(FORMER_FILE, &serde_json::to_vec(&self.lock().former_shards())?)
     }
 }

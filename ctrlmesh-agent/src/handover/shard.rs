@@ -1,14 +1,14 @@
 //! The shard that a pod holds. It is stored before any request is served under it, and only a handover changes it.
 
 use anyhow::{Context, Result};
-use ctrlmesh_handover::holding::Holding;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::shard::Held;
+use ctrlmesh_handover::shard_version::ShardVersion;
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_policy::shard::HeldShard;
 use tracing::info;
 
 use super::fence::HandoverFence;
-use super::relist::Relists;
+use super::relist::RelistState;
 use crate::state::StateDir;
 
 /// In the state directory: the [`Held`] shard.
@@ -19,15 +19,15 @@ const NO_GRANT: &str = "ctrlmesh-manager has yet to say what it may hold; check 
 pub struct ShardHolder {
     state: StateDir,
     /// `None` until the pod has started.
-    held: Option<Held>,
+    held: Option<HeldShard>,
     /// The shard that the manager lets the pod start with, or why there is none yet.
-    grant: Result<Holding, String>,
+    grant: Result<ShardVersion, String>,
 }
 
 impl ShardHolder {
     /// Reads the shard that the pod took under an earlier agent, if it did.
     pub fn open(state: StateDir) -> Result<Self> {
-        let held = state.read(SHARD_FILE)?.map(|record| Held::decode(&record)).transpose();
+        let held = state.read(SHARD_FILE)?.map(|record| HeldShard::decode(&record)).transpose();
         let held = held.with_context(|| {
             let path = state.path().join(SHARD_FILE);
             format!("cannot tell this pod's shard from {}; replace the pod", path.display())
@@ -35,13 +35,13 @@ impl ShardHolder {
         Ok(Self { state, held, grant: Err(NO_GRANT.to_owned()) })
     }
 
-    pub fn held(&self) -> Option<&Held> {
+    pub fn held(&self) -> Option<&HeldShard> {
         self.held.as_ref()
     }
 
     /// Takes the shard that the policy gives a pod that holds none, and follows the edits that need no handover.
-    pub fn follow(&mut self, assignment: &Assignment) -> Result<()> {
-        match Held::follow(self.held.as_ref(), assignment) {
+    pub fn follow(&mut self, assignment: &ShardAssignment) -> Result<()> {
+        match HeldShard::follow(self.held.as_ref(), assignment) {
             Some(changed) if self.held.as_ref() != Some(&changed) => self.hold(changed),
             _ => Ok(()),
         }
@@ -52,14 +52,14 @@ impl ShardHolder {
     pub fn start<'a>(
         &mut self,
         fence: &HandoverFence,
-        assignment: &Assignment,
+        assignment: &ShardAssignment,
         obstacle: impl FnOnce(bool) -> Option<&'a str>,
     ) -> Result<Option<String>> {
         let is_unsharded =
-            self.grant.as_ref().map_or(*assignment == Assignment::Unsharded, |it| it.name().is_none());
+            self.grant.as_ref().map_or(*assignment == ShardAssignment::Unsharded, |it| it.name().is_none());
         let granted = match (obstacle(is_unsharded), &self.grant, assignment) {
             (Some(reason), ..) => return Ok(Some(reason.to_owned())),
-            (_, Err(_), Assignment::Undecided(reason)) | (_, Err(reason), _) => {
+            (_, Err(_), ShardAssignment::Undecided(reason)) | (_, Err(reason), _) => {
                 return Ok(Some(reason.clone()));
             }
             (_, Ok(granted), _) => granted.clone(),
@@ -73,14 +73,14 @@ impl ShardHolder {
     pub fn take_offer(
         &mut self,
         fence: &HandoverFence,
-        relists: &Relists,
+        relists: &RelistState,
         lease: &AgentLease,
     ) -> Result<bool> {
-        let offer = fence.lock().offer(lease).cloned();
+        let offer = fence.lock().offered_shard(lease).cloned();
         match (&self.held, offer) {
             (Some(held), Some(offer)) => {
                 fence.store_former_shards()?;
-                let next = Held::from(offer.clone());
+                let next = HeldShard::from(offer.clone());
                 if !held.sees_as(&next) {
                     relists.switch(held, &next)?;
                 }
@@ -104,13 +104,13 @@ impl ShardHolder {
         self.grant = Err(NO_GRANT.to_owned());
     }
 
-    fn take(&mut self, fence: &HandoverFence, offer: Holding) -> Result<()> {
-        self.hold(Held::from(offer.clone()))?;
-        fence.lock().take(offer);
+    fn take(&mut self, fence: &HandoverFence, offer: ShardVersion) -> Result<()> {
+        self.hold(HeldShard::from(offer.clone()))?;
+        fence.lock().accept_shard(offer);
         Ok(())
     }
 
-    fn hold(&mut self, held: Held) -> Result<()> {
+    fn hold(&mut self, held: HeldShard) -> Result<()> {
         self.state.write(SHARD_FILE, &held.encode()?)?;
         self.held = Some(held);
         Ok(())

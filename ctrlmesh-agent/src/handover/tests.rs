@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ctrlmesh_handover::orders::Fence;
+use ctrlmesh_handover::orders::FenceMode;
 use tokio::time::{self, Instant};
 
 use super::ShardHolder;
@@ -22,7 +22,7 @@ async fn pause_clock(pod: &TestPod) {
 async fn a_pod_is_not_ready_until_the_manager_grants_its_shard() {
     let pod = TestPod::managed(&shard("east")).await;
     pod.send("GET /api/v1/pods").await.assert_refused(429, "ctrlmesh-manager has yet to say");
-    pod.order(&shard("east"), Fence::Open);
+    pod.order(&shard("east"), FenceMode::Open);
     assert_eq!(pod.pod.policy.report().shard.as_deref(), Some("shops"));
     assert_eq!(pod.send("GET /api/v1/pods").await.code, 404);
 }
@@ -30,7 +30,7 @@ async fn a_pod_is_not_ready_until_the_manager_grants_its_shard() {
 #[tokio::test]
 async fn no_write_is_sent_without_a_first_renewal() {
     let pod = TestPod::managed(&shard("east")).await;
-    pod.order(&shard("east"), Fence::Open);
+    pod.order(&shard("east"), FenceMode::Open);
     pause_clock(&pod).await;
     let start = Instant::now();
     pod.send(DELETE_EAST).await.assert_refused(429, "renew its Lease");
@@ -40,7 +40,7 @@ async fn no_write_is_sent_without_a_first_renewal() {
 #[tokio::test]
 async fn a_write_that_waits_for_the_first_renewal_is_sent_after_it() {
     let pod = TestPod::managed(&shard("east")).await;
-    pod.order(&shard("east"), Fence::Open);
+    pod.order(&shard("east"), FenceMode::Open);
     pause_clock(&pod).await;
     let renew = async {
         time::sleep(Duration::from_secs(1)).await;
@@ -55,7 +55,7 @@ async fn a_write_that_waits_for_the_first_renewal_is_sent_after_it() {
 #[tokio::test]
 async fn a_closed_fence_refuses_writes_but_not_the_leader_lock() {
     let pod = TestPod::running(&shard("east")).await;
-    pod.order(&shard("east"), Fence::Closed);
+    pod.order(&shard("east"), FenceMode::Closed);
     pod.send(DELETE_EAST).await.assert_refused(403, "fenced for a handover");
     let renew = "PUT /apis/coordination.k8s.io/v1/namespaces/system/leases/leader";
     pod.send_json(renew, &object("system/leader")).await;
@@ -65,7 +65,7 @@ async fn a_closed_fence_refuses_writes_but_not_the_leader_lock() {
 #[tokio::test]
 async fn a_pod_goes_on_writing_to_what_it_keeps() {
     let pod = TestPod::running(&shard("east, north")).await;
-    pod.order(&shard("east, north"), Fence::Keeping(vec![holding(&shard("east"))]));
+    pod.order(&shard("east, north"), FenceMode::Keeping(vec![holding(&shard("east"))]));
     pod.send(DELETE_NORTH).await.assert_refused(403, "a handover moves it");
     pod.send(DELETE_EAST).await;
     assert_eq!(pod.apiserver.writes(), [DELETE_EAST]);
@@ -77,7 +77,7 @@ async fn a_fence_is_not_drained_until_the_writes_before_it_have_ended() {
     pod.apiserver.stall(true);
     let fence = async {
         pod.apiserver.until_received(1).await;
-        pod.order(&shard("east"), Fence::Closed);
+        pod.order(&shard("east"), FenceMode::Closed);
         assert!(!pod.progress().drained);
         pod.apiserver.stall(false);
     };
@@ -90,7 +90,7 @@ async fn a_write_whose_reply_is_lost_keeps_a_fence_from_being_drained() {
     let pod = TestPod::running(&shard("east")).await;
     pod.apiserver.hang_up_on(DELETE_EAST);
     pod.send(DELETE_EAST).await;
-    pod.order(&shard("east"), Fence::Closed);
+    pod.order(&shard("east"), FenceMode::Closed);
     assert!(!pod.progress().drained);
 }
 
@@ -104,7 +104,7 @@ async fn after_a_restart_a_shard_reads_at_once_but_needs_its_lease_to_write() {
 
 #[tokio::test]
 async fn after_a_restart_an_unsharded_pod_writes_at_once_unless_it_was_fenced() {
-    for (fence, has_lapsed) in [(Fence::Open, false), (Fence::Closed, true)] {
+    for (fence, has_lapsed) in [(FenceMode::Open, false), (FenceMode::Closed, true)] {
         let pod = TestPod::running("").await;
         pod.order("", fence);
         assert_eq!(pod.restart().pod.fence.as_ref().unwrap().has_lapsed(), has_lapsed);
@@ -114,10 +114,10 @@ async fn after_a_restart_an_unsharded_pod_writes_at_once_unless_it_was_fenced() 
 #[tokio::test]
 async fn a_restart_remembers_what_the_pod_has_handed_over() {
     let pod = TestPod::running(&shard("east, north")).await;
-    pod.order(&shard("east"), Fence::Open);
+    pod.order(&shard("east"), FenceMode::Open);
     let (pod, unfenced) = (pod.restart(), shard("east").replace("limits:", "fenceWrites: false, limits:"));
     pod.apply(&unfenced);
-    pod.order(&unfenced, Fence::Open);
+    pod.order(&unfenced, FenceMode::Open);
     pod.renew();
     pod.send(DELETE_NORTH).await.assert_refused(403, "a handover moves it");
 }

@@ -5,19 +5,19 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::Instant;
 
-use ctrlmesh_handover::fence::Ticket;
-use ctrlmesh_policy::lock::Locks;
+use ctrlmesh_handover::fence::WritePermit;
+use ctrlmesh_policy::lock::LeaderLocks;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_wire::request::{RequestInfo, is_verdict};
+use ctrlmesh_wire::request::{RequestInfo, is_conclusive_status};
 
 use super::fence::HandoverFence;
-use crate::call::{Call, Outcome};
+use crate::call::{Call, CallResult};
 
 /// A write that a handover waits for. It ends when it is dropped, which hyper does if the caller hangs up.
 pub struct InFlightWrite<'a> {
     fence: &'a HandoverFence,
     request: Option<&'a RequestInfo>,
-    ticket: Option<Ticket>,
+    ticket: Option<WritePermit>,
     /// Whether the apiserver may have the write, and has not said what became of it.
     is_in_doubt: bool,
 }
@@ -25,7 +25,7 @@ pub struct InFlightWrite<'a> {
 /// Lets a write pass `fence`. `None` for a write to a leader lock, which no handover waits for.
 pub async fn admit_write<'a>(
     fence: &'a HandoverFence,
-    locks: &Locks,
+    locks: &LeaderLocks,
     call: &mut Call,
     request: Option<&'a RequestInfo>,
 ) -> Result<Option<InFlightWrite<'a>>, Refusal> {
@@ -47,10 +47,10 @@ pub async fn admit_write<'a>(
 /// The slow path, for a pod that is fenced, has been, or has no valid Lease. It reads a create's name from its body.
 async fn admit_by_name(
     fence: &HandoverFence,
-    locks: &Locks,
+    locks: &LeaderLocks,
     call: &mut Call,
     request: Option<&RequestInfo>,
-) -> Result<Option<Ticket>, Refusal> {
+) -> Result<Option<WritePermit>, Refusal> {
     let name = match request {
         Some(request) => match call.unless_lock(request, locks, request.namespace.is_empty()).await? {
             Some(named) => named.name.clone(),
@@ -64,14 +64,14 @@ async fn admit_by_name(
 
 impl InFlightWrite<'_> {
     /// Drives `sending`, but not once the Lease has lapsed: a caller can take any time over its body.
-    pub async fn send(mut self, mut sending: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
+    pub async fn send(mut self, mut sending: Pin<&mut impl Future<Output = CallResult>>) -> CallResult {
         let outcome = poll_fn(|cx| match self.check_lease() {
             Ok(()) => sending.as_mut().poll(cx),
             Err(lapsed) => Poll::Ready(Err(lapsed)),
         });
         let outcome = outcome.await;
         self.is_in_doubt = match &outcome {
-            Ok(reply) => !is_verdict(reply.status().as_u16()),
+            Ok(reply) => !is_conclusive_status(reply.status().as_u16()),
             Err(refusal) => matches!(refusal, Refusal::Interrupted(_)),
         };
         outcome

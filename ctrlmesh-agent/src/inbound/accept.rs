@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use tokio::net::{TcpListener, TcpStream};
 
-use super::connection::Connection;
-use super::gate::Gate;
-use super::listen::{self, Listeners};
-use crate::budget::Budget;
+use super::connection::AcceptedConnection;
+use super::limiter::ConnectionLimiter;
+use super::listen::{self, PortListeners};
+use crate::budget::PodBudget;
 use crate::drain::Drain;
 
 /// Has each connection to `listeners` served, in a task of its own, until `drain` begins.
 pub fn accept<F: Future<Output = ()> + Send + 'static>(
-    listeners: Listeners,
-    gate: &Arc<Gate>,
-    budget: Option<&Arc<Budget>>,
+    listeners: PortListeners,
+    gate: &Arc<ConnectionLimiter>,
+    budget: Option<&Arc<PodBudget>>,
     drain: &Drain,
-    serve: impl Fn(TcpStream, Connection) -> F + Clone + Send + 'static,
+    serve: impl Fn(TcpStream, AcceptedConnection) -> F + Clone + Send + 'static,
 ) {
     for listener in listeners {
         tokio::spawn(accept_all(listener, gate.clone(), budget.cloned(), drain.clone(), serve.clone()));
@@ -26,10 +26,10 @@ pub fn accept<F: Future<Output = ()> + Send + 'static>(
 
 async fn accept_all<F: Future<Output = ()> + Send + 'static>(
     listener: Arc<TcpListener>,
-    gate: Arc<Gate>,
-    budget: Option<Arc<Budget>>,
+    gate: Arc<ConnectionLimiter>,
+    budget: Option<Arc<PodBudget>>,
     drain: Drain,
-    serve: impl Fn(TcpStream, Connection) -> F,
+    serve: impl Fn(TcpStream, AcceptedConnection) -> F,
 ) {
     let mut draining = pin!(drain.begun());
     loop {
@@ -42,6 +42,6 @@ async fn accept_all<F: Future<Output = ()> + Send + 'static>(
             () = &mut draining => return,
             accepted = next => accepted,
         };
-        gate.admit(|seat| drain.spawn(serve(stream, Connection { seat, drain: drain.clone() })));
+        gate.admit(|seat| drain.spawn(serve(stream, AcceptedConnection { seat, drain: drain.clone() })));
     }
 }

@@ -17,24 +17,24 @@ pub const BATCH_BYTES: usize = 96 << 10;
 const KEPT_BYTES: usize = 4 << 10;
 
 /// A stream whose flushes take effect only under [`Batch::drive`]. Clones are the same stream.
-pub struct Batch<S>(Arc<Mutex<Inner<S>>>);
+pub struct BatchedStream<S>(Arc<Mutex<BatchState<S>>>);
 
-struct Inner<S> {
+struct BatchState<S> {
     stream: S,
     waiting: BytesMut,
     is_large: bool,
     needs_flush: bool,
 }
 
-impl<S> Clone for Batch<S> {
+impl<S> Clone for BatchedStream<S> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<S: AsyncWrite + Unpin> Batch<S> {
+impl<S: AsyncWrite + Unpin> BatchedStream<S> {
     pub fn new(stream: S) -> Self {
-        Self(Arc::new(Mutex::new(Inner {
+        Self(Arc::new(Mutex::new(BatchState {
             stream,
             waiting: BytesMut::new(),
             is_large: false,
@@ -58,13 +58,13 @@ impl<S: AsyncWrite + Unpin> Batch<S> {
     }
 }
 
-impl<S> Batch<S> {
-    fn lock(&self) -> MutexGuard<'_, Inner<S>> {
+impl<S> BatchedStream<S> {
+    fn lock(&self) -> MutexGuard<'_, BatchState<S>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl<S: AsyncWrite + Unpin> Inner<S> {
+impl<S: AsyncWrite + Unpin> BatchState<S> {
     fn poll_write(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         if self.waiting.len() >= BATCH_BYTES {
             ready!(self.poll_send(cx))?;
@@ -106,13 +106,13 @@ impl<S: AsyncWrite + Unpin> Inner<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Batch<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for BatchedStream<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.lock().stream).poll_read(cx, out)
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Batch<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for BatchedStream<S> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.lock().poll_write(cx, &[IoSlice::new(bytes)])
     }
@@ -150,7 +150,7 @@ mod tests {
     #[tokio::test]
     async fn what_was_written_goes_out_when_the_writer_waits() -> io::Result<()> {
         let (mut peer, stream) = duplex(1 << 20);
-        let batch = Batch::new(stream);
+        let batch = BatchedStream::new(stream);
         let mut ours = batch.clone();
         let mut reply = [0; 4];
         let ask = async {
@@ -169,7 +169,7 @@ mod tests {
     #[tokio::test]
     async fn a_slow_peer_holds_the_writer_back_and_loses_nothing() -> io::Result<()> {
         let (mut peer, stream) = duplex(1000);
-        let batch = Batch::new(stream);
+        let batch = BatchedStream::new(stream);
         let (mut ours, sent) = (batch.clone(), (0..1 << 20).map(|it| (it % 251) as u8).collect::<Vec<_>>());
         let mut write = pin!(batch.clone().drive(async {
             ours.write_all(&sent).await?;

@@ -20,10 +20,10 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tracing::{debug, warn};
 
-use super::batch::{BATCH_BYTES, Batch};
-use super::gate::{Answering, InProgress, Seat};
-use super::meter::Metered;
-use crate::body::{Body, describe};
+use super::batch::{BATCH_BYTES, BatchedStream};
+use super::limiter::{ConnectionPermit, RequestInProgress, TrackedReplyBody};
+use super::meter::HeadLimitedStream;
+use crate::body::{ResponseBody, describe};
 use crate::drain::Drain;
 use crate::http_limits::{MAX_HEADER_BYTES, MAX_HEADERS};
 
@@ -38,25 +38,25 @@ const MAX_STREAMS: u32 = 1000;
 const STREAM_BUFFER: u32 = 64 << 10;
 
 /// Answers the requests on one connection, which is to an apiserver, an outside host or the operator's webhook.
-pub trait Handler: Send + Sync {
+pub trait RequestHandler: Send + Sync {
     /// Dropping the future, as hyper does when the caller hangs up, cancels the request. It is boxed so that a watch
     /// does not keep room for the whole pipeline while it streams.
-    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>>;
+    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<ResponseBody>>;
 }
 
 /// A connection that has been accepted, and counts against its port's limits.
-pub struct Connection {
-    pub(super) seat: Arc<Seat>,
+pub struct AcceptedConnection {
+    pub(super) seat: Arc<ConnectionPermit>,
     pub(super) drain: Drain,
 }
 
-impl Connection {
+impl AcceptedConnection {
     /// Ends the TLS of `stream`, and serves its requests with the handler that is made from its handshake.
     pub async fn serve_tls(
         self,
         stream: TcpStream,
         tls: &TlsAcceptor,
-        handler: impl FnOnce(&rustls::ServerConnection) -> Arc<dyn Handler>,
+        handler: impl FnOnce(&rustls::ServerConnection) -> Arc<dyn RequestHandler>,
     ) {
         let mut stream = match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
             Ok(Ok(stream)) => stream,
@@ -74,12 +74,12 @@ impl Connection {
     }
 
     /// Serves the requests that come in clear on `stream`.
-    pub async fn serve_plain(self, stream: TcpStream, speaks_http2: bool, handler: Arc<dyn Handler>) {
+    pub async fn serve_plain(self, stream: TcpStream, speaks_http2: bool, handler: Arc<dyn RequestHandler>) {
         self.serve(Either::Right(stream), speaks_http2, handler).await;
     }
 
     /// Counts the connection as busy until the result is dropped, although it makes no request.
-    pub fn occupy(&self) -> InProgress {
+    pub fn occupy(&self) -> RequestInProgress {
         self.seat.begin(Version::HTTP_2)
     }
 
@@ -88,13 +88,14 @@ impl Connection {
         self,
         stream: Either<TlsStream<TcpStream>, TcpStream>,
         speaks_http2: bool,
-        handler: Arc<dyn Handler>,
+        handler: Arc<dyn RequestHandler>,
     ) {
         let Self { seat, drain } = self;
-        let (stream, asked) = (Metered::new(stream, seat.clone(), speaks_http2), Arc::new(Notify::new()));
+        let (stream, asked) =
+            (HeadLimitedStream::new(stream, seat.clone(), speaks_http2), Arc::new(Notify::new()));
         let service = HandlerService { seat, handler, asked: asked.clone() };
         let served = if speaks_http2 {
-            let batch = Batch::new(stream);
+            let batch = BatchedStream::new(stream);
             let connection = http2_server().serve_connection(TokioIo::new(batch.clone()), service);
             match batch
                 .drive(until_drained(connection, http2::Connection::graceful_shutdown, &drain, &asked))
@@ -115,18 +116,21 @@ impl Connection {
 
 /// Gives hyper's requests to a [`Handler`], and tells the limiter that each is in progress.
 struct HandlerService {
-    seat: Arc<Seat>,
-    handler: Arc<dyn Handler>,
+    seat: Arc<ConnectionPermit>,
+    handler: Arc<dyn RequestHandler>,
     /// Told of each request, so that a drain can wait for a connection's first.
     asked: Arc<Notify>,
 }
 
-type PendingReply = Join<BoxFuture<'static, Response<Body>>, Ready<InProgress>>;
+type PendingReply = Join<BoxFuture<'static, Response<ResponseBody>>, Ready<RequestInProgress>>;
 
 impl Service<Request<Incoming>> for HandlerService {
-    type Response = Response<Answering<Body>>;
+    type Response = Response<TrackedReplyBody<ResponseBody>>;
     type Error = Infallible;
-    type Future = Map<PendingReply, fn((Response<Body>, InProgress)) -> Result<Self::Response, Infallible>>;
+    type Future = Map<
+        PendingReply,
+        fn((Response<ResponseBody>, RequestInProgress)) -> Result<Self::Response, Infallible>,
+    >;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.asked.notify_one();

@@ -5,26 +5,26 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ctrlmesh_pod::installation::{EGRESS_PORT, Installation, PROXY_PORT};
+use ctrlmesh_pod::installation::{EGRESS_PORT, InstallationRecord, PROXY_PORT};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::warn;
 
 pub const BACKLOG: i32 = 1024;
 
 /// One port's sockets. They close with the last clone.
-pub type Listeners = Vec<Arc<TcpListener>>;
+pub type PortListeners = Vec<Arc<TcpListener>>;
 
 /// The ports on which a pod's traffic arrives. Those that it has no use for have no sockets.
 #[derive(Clone)]
-pub struct Doors {
-    pub proxy: Listeners,
-    pub egress: Listeners,
-    pub webhook: Listeners,
+pub struct PodListeners {
+    pub proxy: PortListeners,
+    pub egress: PortListeners,
+    pub webhook: PortListeners,
 }
 
-impl Doors {
+impl PodListeners {
     /// Takes each port from the `inherited` sockets, or else binds it.
-    pub fn open(installation: &Installation, inherited: &Listeners) -> anyhow::Result<Self> {
+    pub fn open(installation: &InstallationRecord, inherited: &PortListeners) -> anyhow::Result<Self> {
         let proxy = inherit(inherited, PROXY_PORT, on_loopback)?;
         let egress =
             installation.intercepts.uses_egress_port().then(|| inherit(inherited, EGRESS_PORT, on_loopback));
@@ -41,25 +41,25 @@ impl Doors {
 
 /// Those of the `inherited` sockets that have `port`, or else what `bind` makes of it.
 pub fn inherit(
-    inherited: &Listeners,
+    inherited: &PortListeners,
     port: u16,
-    bind: fn(u16) -> anyhow::Result<Listeners>,
-) -> anyhow::Result<Listeners> {
+    bind: fn(u16) -> anyhow::Result<PortListeners>,
+) -> anyhow::Result<PortListeners> {
     let has_port = |it: &&Arc<TcpListener>| it.local_addr().is_ok_and(|address| address.port() == port);
-    let kept: Listeners = inherited.iter().filter(has_port).cloned().collect();
+    let kept: PortListeners = inherited.iter().filter(has_port).cloned().collect();
     if kept.is_empty() { bind(port) } else { Ok(kept) }
 }
 
-pub fn on_loopback(port: u16) -> anyhow::Result<Listeners> {
+pub fn on_loopback(port: u16) -> anyhow::Result<PortListeners> {
     bind((Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into())
 }
 
-pub fn everywhere(port: u16) -> anyhow::Result<Listeners> {
+pub fn everywhere(port: u16) -> anyhow::Result<PortListeners> {
     bind((Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into())
 }
 
 /// Listens on an IPv4 address and, unless the pod has no IPv6, on an IPv6 one.
-fn bind(v4: SocketAddr, v6: SocketAddr) -> anyhow::Result<Listeners> {
+fn bind(v4: SocketAddr, v6: SocketAddr) -> anyhow::Result<PortListeners> {
     let mut listeners = Vec::new();
     for address in [v4, v6] {
         match bind_one(address) {

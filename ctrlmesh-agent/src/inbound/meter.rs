@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::gate::Seat;
+use super::limiter::ConnectionPermit;
 
 const PREFACE_BYTES: usize = 24;
 const FRAME_HEADER_BYTES: usize = 9;
@@ -16,20 +16,20 @@ const CONTINUATION: u8 = 0x9;
 const END_HEADERS: u8 = 0x4;
 
 /// A connection's decrypted stream, whose unfinished heads are measured.
-pub struct Metered<T> {
+pub struct HeadLimitedStream<T> {
     io: T,
-    seat: Arc<Seat>,
+    seat: Arc<ConnectionPermit>,
     /// `None` for HTTP/1.1, where all that comes between two requests is a head.
-    frames: Option<Frames>,
+    frames: Option<Http2FramePosition>,
 }
 
-impl<T> Metered<T> {
-    pub fn new(io: T, seat: Arc<Seat>, speaks_http2: bool) -> Self {
-        Self { io, seat, frames: speaks_http2.then(Frames::new) }
+impl<T> HeadLimitedStream<T> {
+    pub fn new(io: T, seat: Arc<ConnectionPermit>, speaks_http2: bool) -> Self {
+        Self { io, seat, frames: speaks_http2.then(Http2FramePosition::new) }
     }
 }
 
-impl<T: AsyncRead + Unpin> AsyncRead for Metered<T> {
+impl<T: AsyncRead + Unpin> AsyncRead for HeadLimitedStream<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -52,7 +52,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Metered<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Metered<T> {
+impl<T: AsyncWrite + Unpin> AsyncWrite for HeadLimitedStream<T> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.io).poll_write(cx, buf)
     }
@@ -79,14 +79,14 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Metered<T> {
 }
 
 /// Where an HTTP/2 client is among its frames.
-struct Frames {
+struct Http2FramePosition {
     header: [u8; FRAME_HEADER_BYTES],
     /// How much of `header` has come. Once all has, `payload` is what remains of the frame.
     filled: usize,
     payload: usize,
 }
 
-impl Frames {
+impl Http2FramePosition {
     /// The preface is skipped as if it were a DATA frame's payload.
     fn new() -> Self {
         Self { header: [0; FRAME_HEADER_BYTES], filled: FRAME_HEADER_BYTES, payload: PREFACE_BYTES }
@@ -140,7 +140,7 @@ mod tests {
         for size in [1, 4, 9, 10, 1000, usize::MAX] {
             for count in 1..=steps.len() {
                 let bytes: Vec<u8> = steps[..count].iter().flat_map(|(bytes, _)| bytes).copied().collect();
-                let mut frames = Frames::new();
+                let mut frames = Http2FramePosition::new();
                 let block = bytes.chunks(size).fold(0, |block, chunk| frames.follow(chunk, block));
                 assert_eq!(block, steps[count - 1].1, "step {count} in pieces of {size}");
             }

@@ -3,10 +3,10 @@
 mod accept;
 mod batch;
 mod connection;
-mod gate;
+mod limiter;
 pub mod listen;
 mod meter;
 
 pub use self::accept::accept;
-pub use self::connection::{Connection, Handler};
-pub use self::gate::Gate;
+pub use self::connection::{AcceptedConnection, RequestHandler};
+pub use self::limiter::ConnectionLimiter;

@@ -18,24 +18,24 @@ use serde_json::Value;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::body::{Body, Payload};
+use crate::body::{RequestBody, ResponseBody};
 use crate::upstream::Upstream;
 
 /// The most that a reply, or one event of a watch, may hold.
 pub const MAX_BYTES: usize = 32 << 20;
 const TIMEOUT: Duration = Duration::from_secs(15);
-const SHORTEST_WAIT: Duration = Duration::from_millis(100);
-const LONGEST_WAIT: Duration = Duration::from_secs(4);
+const MIN_WAIT: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_secs(4);
 
 /// Makes the agent's own requests, with the token of its ServiceAccount.
-pub struct Client {
+pub struct KubeClient {
     upstream: Arc<Upstream>,
     token: PathBuf,
     /// kubelet removes the file as soon as the pod has ended, which is when a node's agent makes its last report.
     last_read: Mutex<Option<HeaderValue>>,
 }
 
-impl Client {
+impl KubeClient {
     pub fn new(upstream: Arc<Upstream>, token: PathBuf) -> Self {
         Self { upstream, token, last_read: Mutex::default() }
     }
@@ -46,7 +46,7 @@ impl Client {
     }
 
     /// The body of a successful reply.
-    pub async fn open(&self, target: &str, patch: Option<&Value>) -> Result<Body> {
+    pub async fn open(&self, target: &str, patch: Option<&Value>) -> Result<ResponseBody> {
         let mut head = Request::get(format!("https://kubernetes.default.svc{target}"))
             .header(AUTHORIZATION, self.authorization()?)
             .header(ACCEPT, "application/json")
@@ -55,7 +55,7 @@ impl Client {
             head = head.method(Method::PATCH).header(CONTENT_TYPE, "application/merge-patch+json");
         }
         let (head, mut payload) =
-            (head.body(())?, Payload::Whole(patch.map(Value::to_string).unwrap_or_default().into()));
+            (head.body(())?, RequestBody::Whole(patch.map(Value::to_string).unwrap_or_default().into()));
         let reply = timeout(TIMEOUT, self.upstream.send(&head, &mut payload)).await;
         let reply = reply.context("the apiserver did not answer")?.map_err(|refusal| anyhow!("{refusal}"))?;
         let (status, body) = (reply.status(), reply.into_body());
@@ -79,26 +79,26 @@ impl Client {
     }
 }
 
-async fn whole(body: Body) -> Result<Bytes> {
+async fn whole(body: ResponseBody) -> Result<Bytes> {
     let content =
         timeout(TIMEOUT, Limited::new(body, MAX_BYTES).collect()).await.context("the reply stalled")?;
     Ok(content.map_err(|error| anyhow!(error))?.to_bytes())
 }
 
 /// Paces the retries of one task, and logs a failure once however long it lasts.
-pub struct Retry {
+pub struct Backoff {
     task: String,
     wait: Duration,
     logged: Option<String>,
 }
 
-impl Retry {
+impl Backoff {
     pub fn new(task: String) -> Self {
-        Self { task, wait: SHORTEST_WAIT, logged: None }
+        Self { task, wait: MIN_WAIT, logged: None }
     }
 
     pub fn succeeded(&mut self) {
-        self.wait = SHORTEST_WAIT;
+        self.wait = MIN_WAIT;
         if self.logged.take().is_some() {
             info!(task = self.task, "the agent's own requests succeed again");
         }
@@ -117,6 +117,6 @@ impl Retry {
         // Agents that lost the apiserver together should not return together.
         let jitter = (RandomState::new().hash_one(&self.task) % 256) as f64 / 512.0;
         tokio::time::sleep(self.wait.mul_f64(1.0 - jitter)).await;
-        self.wait = LONGEST_WAIT.min(self.wait * 2);
+        self.wait = MAX_WAIT.min(self.wait * 2);
     }
 }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ctrlmesh_policy::cache::Change;
+use ctrlmesh_policy::cache::ResourceChange;
 use ctrlmesh_wire::request::escape;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::client::{Client, MAX_BYTES, Retry};
+use super::client::{Backoff, KubeClient, MAX_BYTES};
 
 /// When the apiserver is to end a watch. One that lasts much longer has been cut off unnoticed.
 const WATCH_LENGTH: Duration = Duration::from_secs(300);
@@ -18,24 +18,24 @@ const OVERDUE: Duration = Duration::from_secs(30);
 /// This many of the largest objects still fit in one reply.
 const PAGE_SIZE: usize = 20;
 /// Watches that end at once must not be restarted in a tight loop.
-const LEAST_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
-struct List {
+struct ResourceListReply {
     metadata: Value,
     items: Vec<Value>,
 }
 
 #[derive(Deserialize)]
-struct Event {
+struct WatchEvent {
     #[serde(rename = "type")]
     kind: String,
     object: Value,
 }
 
 /// Tells `take` of each change to `list`, a path with perhaps a query, until it is dropped.
-pub async fn follow(client: &Client, resource: &str, list: &str, mut take: impl FnMut(Change)) {
-    let mut retry = Retry::new(format!("watch {resource}"));
+pub async fn follow(client: &KubeClient, resource: &str, list: &str, mut take: impl FnMut(ResourceChange)) {
+    let mut retry = Backoff::new(format!("watch {resource}"));
     loop {
         let Err(error) = list_and_watch(client, list, &mut take, &mut retry).await;
         retry.failed(&error).await;
@@ -44,15 +44,15 @@ pub async fn follow(client: &Client, resource: &str, list: &str, mut take: impl 
 
 /// After any failure there is a new list. Lists of one namespace's policy or one node's pods are small, and always right.
 async fn list_and_watch(
-    client: &Client,
+    client: &KubeClient,
     list: &str,
-    take: &mut impl FnMut(Change),
-    retry: &mut Retry,
+    take: &mut impl FnMut(ResourceChange),
+    retry: &mut Backoff,
 ) -> Result<std::convert::Infallible> {
     let separator = if list.contains('?') { '&' } else { '?' };
     let (mut items, mut token) = (Vec::new(), String::new());
     let mut version = loop {
-        let page: List =
+        let page: ResourceListReply =
             client.fetch(&format!("{list}{separator}limit={PAGE_SIZE}&continue={token}"), None).await?;
         items.extend(page.items);
         token = escape(page.metadata["continue"].as_str().unwrap_or_default());
@@ -60,7 +60,7 @@ async fn list_and_watch(
             break version_of(&page.metadata)?;
         }
     };
-    take(Change::Listed(items));
+    take(ResourceChange::Listed(items));
     loop {
         let started = Instant::now();
         let options =
@@ -83,16 +83,19 @@ async fn list_and_watch(
             }
         }
         retry.succeeded();
-        sleep_until(started + LEAST_INTERVAL).await;
+        sleep_until(started + MIN_INTERVAL).await;
     }
 }
 
 /// Returns the version to go on from.
-fn take_event(take: &mut impl FnMut(Change), Event { kind, object }: Event) -> Result<String> {
+fn take_event(
+    take: &mut impl FnMut(ResourceChange),
+    WatchEvent { kind, object }: WatchEvent,
+) -> Result<String> {
     let version = version_of(&object["metadata"]);
     match kind.as_str() {
-        "ADDED" | "MODIFIED" => take(Change::Applied(object)),
-        "DELETED" => take(Change::Deleted(object)),
+        "ADDED" | "MODIFIED" => take(ResourceChange::Applied(object)),
+        "DELETED" => take(ResourceChange::Deleted(object)),
         "BOOKMARK" => {}
         _ => bail!("the watch has ended: {}", object["message"].as_str().unwrap_or(&kind)),
     }

@@ -4,49 +4,49 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use ctrlmesh_api::resource::BreakerState;
-use ctrlmesh_handover::report::Sighting;
-use ctrlmesh_policy::activity::{Activity, ResourceTraffic};
+use ctrlmesh_handover::report::ClusterHealth;
+use ctrlmesh_policy::activity::{AgentActivity, ResourceTraffic};
 use ctrlmesh_policy::breaker::RuleSnapshot;
-use ctrlmesh_policy::stuck::Stuck;
+use ctrlmesh_policy::stuck::StuckWork;
 use ctrlmesh_wire::cluster::ClusterId;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
-use crate::policy::PolicyHealth;
 use super::{BUCKETS, Histogram, OtherCounts};
+use crate::policy::PolicyHealth;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub type Labels = Vec<(&'static str, String)>;
-type Samples = Vec<(Labels, f64)>;
+pub type MetricLabels = Vec<(&'static str, String)>;
+type MetricSamples = Vec<(MetricLabels, f64)>;
 
 /// One pod's figures at one moment.
 #[derive(Debug)]
-pub struct Reading {
+pub struct MetricsSnapshot {
     /// What tells this pod's series from another's, where an agent serves several.
-    pub labels: Labels,
-    pub activity: Activity,
+    pub labels: MetricLabels,
+    pub activity: AgentActivity,
     pub counts: OtherCounts,
-    pub clusters: Vec<Sighting>,
-    pub stuck: Vec<Stuck>,
+    pub clusters: Vec<ClusterHealth>,
+    pub stuck: Vec<StuckWork>,
     pub health: PolicyHealth,
     pub is_ready: bool,
     pub has_lapsed: bool,
     pub backend: String,
 }
 
-struct Family {
+struct MetricFamily {
     /// Without `ctrlmesh_`, and without a counter's `_total`.
     name: &'static str,
     kind: MetricType,
     help: &'static str,
-    read: fn(&Reading) -> Samples,
+    read: fn(&MetricsSnapshot) -> MetricSamples,
 }
 
-const FAMILIES: &[Family] = &[
-    Family {
+const FAMILIES: &[MetricFamily] = &[
+    MetricFamily {
         name: "agent_info",
         kind: Gauge,
         help: "Always 1. The labels give the agent's version and backend, and the pod's shard.",
@@ -58,19 +58,19 @@ const FAMILIES: &[Family] = &[
             )]
         },
     },
-    Family {
+    MetricFamily {
         name: "ready",
         kind: Gauge,
         help: "1 if the pod has a policy and its shard is decided. At 0, its requests are refused.",
         read: |it| vec![(Vec::new(), u8::from(it.is_ready).into())],
     },
-    Family {
+    MetricFamily {
         name: "lease_lapsed",
         kind: Gauge,
         help: "1 while the pod's writes are refused because the agent has not renewed its Lease.",
         read: |it| vec![(Vec::new(), u8::from(it.has_lapsed).into())],
     },
-    Family {
+    MetricFamily {
         name: "requests",
         kind: Counter,
         help: "Requests, by the code that the caller got and by who answered.",
@@ -89,13 +89,13 @@ const FAMILIES: &[Family] = &[
             samples.collect()
         },
     },
-    Family {
+    MetricFamily {
         name: "open_watches",
         kind: Gauge,
         help: "Watches that are open.",
         read: |it| by_resource(it, None, |traffic| traffic.open_watches),
     },
-    Family {
+    MetricFamily {
         name: "filtered_objects",
         kind: Counter,
         help: "List items and watch events that the shard's filter kept or dropped.",
@@ -104,13 +104,13 @@ const FAMILIES: &[Family] = &[
                 .concat()
         },
     },
-    Family {
+    MetricFamily {
         name: "writes_outside_shard",
         kind: Counter,
         help: "Writes that were not the shard's to make, whether they passed or were refused.",
         read: |it| by_resource(it, None, |traffic| traffic.writes_outside_shard),
     },
-    Family {
+    MetricFamily {
         name: "stuck",
         kind: Gauge,
         help: "1 while sharding keeps the operator from finishing some of its work on a resource, for this reason.",
@@ -121,43 +121,43 @@ const FAMILIES: &[Family] = &[
             BTreeSet::from_iter(series).into_iter().map(|labels| (labels, 1.0)).collect()
         },
     },
-    Family {
+    MetricFamily {
         name: "rule_tokens",
         kind: Gauge,
         help: "Whole tokens in a rule's bucket. Forced and per-object rules have none.",
         read: |it| by_rule(it, |rule| rule.tokens.map(Into::into)),
     },
-    Family {
+    MetricFamily {
         name: "rule_burst",
         kind: Gauge,
         help: "The size of a rule's bucket.",
         read: |it| by_rule(it, |rule| Some(rule.burst.into())),
     },
-    Family {
+    MetricFamily {
         name: "rule_open",
         kind: Gauge,
         help: "1 while a rule's breaker is open, or under Audit would be.",
         read: |it| by_rule(it, |rule| Some((rule.state == BreakerState::Opened).into())),
     },
-    Family {
+    MetricFamily {
         name: "rule_open_objects",
         kind: Gauge,
         help: "Objects whose own breaker is open under a per-object rule, or under Audit would be.",
         read: |it| by_rule(it, |rule| Some(rule.open_objects as u64)),
     },
-    Family {
+    MetricFamily {
         name: "rule_allowed",
         kind: Counter,
         help: "Requests that a rule let pass.",
         read: |it| by_rule(it, |rule| Some(rule.allowed)),
     },
-    Family {
+    MetricFamily {
         name: "rule_refused",
         kind: Counter,
         help: "Requests that a rule refused, or under Audit would have.",
         read: |it| by_rule(it, |rule| Some(rule.refused)),
     },
-    Family {
+    MetricFamily {
         name: "webhook_calls",
         kind: Counter,
         help: "Calls to the operator's webhook, by where they were answered.",
@@ -169,7 +169,7 @@ const FAMILIES: &[Family] = &[
                 .collect()
         },
     },
-    Family {
+    MetricFamily {
         name: "cluster_reachable",
         kind: Gauge,
         help: "1 if the last try to reach a cluster did.",
@@ -180,7 +180,7 @@ const FAMILIES: &[Family] = &[
                 .collect()
         },
     },
-    Family {
+    MetricFamily {
         name: "cluster_info",
         kind: Gauge,
         help: "Always 1. The labels give a cluster's version and distribution.",
@@ -193,7 +193,7 @@ const FAMILIES: &[Family] = &[
             samples.collect()
         },
     },
-    Family {
+    MetricFamily {
         name: "egress_calls",
         kind: Counter,
         help: "Requests to outside hosts or, where those cannot be seen, connections.",
@@ -206,19 +206,19 @@ const FAMILIES: &[Family] = &[
             samples.collect()
         },
     },
-    Family {
+    MetricFamily {
         name: "policy_age_seconds",
         kind: Gauge,
         help: "Time since the policy in force was applied.",
         read: |it| it.health.applied.iter().map(|at| (Vec::new(), at.elapsed().as_secs_f64())).collect(),
     },
-    Family {
+    MetricFamily {
         name: "policy_rejected",
         kind: Gauge,
         help: "1 while the latest policy has an error, so that an older one is in force.",
         read: |it| vec![(Vec::new(), u8::from(it.health.is_rejected).into())],
     },
-    Family {
+    MetricFamily {
         name: "policy_errors",
         kind: Counter,
         help: "Policy edits that were rejected.",
@@ -227,19 +227,19 @@ const FAMILIES: &[Family] = &[
 ];
 
 /// The text of `/metrics`.
-pub fn render(readings: Vec<Reading>) -> Result<String, fmt::Error> {
+pub fn render(readings: Vec<MetricsSnapshot>) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix("ctrlmesh");
-    registry.register_collector(Box::new(Scrape(readings)));
+    registry.register_collector(Box::new(MetricsScrape(readings)));
     let mut out = String::new();
     text::encode(&mut out, &registry).map(|()| out)
 }
 
 #[derive(Debug)]
-struct Scrape(Vec<Reading>);
+struct MetricsScrape(Vec<MetricsSnapshot>);
 
-impl Collector for Scrape {
+impl Collector for MetricsScrape {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        for Family { name, kind, help, read } in FAMILIES {
+        for MetricFamily { name, kind, help, read } in FAMILIES {
             let mut family = out.encode_descriptor(name, help, None, *kind)?;
             for pod in &self.0 {
                 for (own, value) in read(pod) {
@@ -272,17 +272,21 @@ impl Collector for Scrape {
     }
 }
 
-fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> MetricLabels {
     pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
 }
 
 /// The series of the pod's own cluster have no such label, so they are the same whether or not it has others.
-fn in_cluster(mut labels: Labels, cluster: &ClusterId) -> Labels {
+fn in_cluster(mut labels: MetricLabels, cluster: &ClusterId) -> MetricLabels {
     labels.extend(cluster.other().map(|name| ("cluster", name.to_owned())));
     labels
 }
 
-fn by_resource(reading: &Reading, verdict: Option<&str>, value: fn(&ResourceTraffic) -> u64) -> Samples {
+fn by_resource(
+    reading: &MetricsSnapshot,
+    verdict: Option<&str>,
+    value: fn(&ResourceTraffic) -> u64,
+) -> MetricSamples {
     let samples = reading.activity.resources.iter().map(|it| {
         let mut labels = labels([("group", &it.group), ("resource", &it.resource)]);
         labels.extend(verdict.map(|verdict| ("verdict", verdict.to_owned())));
@@ -291,7 +295,7 @@ fn by_resource(reading: &Reading, verdict: Option<&str>, value: fn(&ResourceTraf
     samples.collect()
 }
 
-fn by_rule(reading: &Reading, value: fn(&RuleSnapshot) -> Option<u64>) -> Samples {
+fn by_rule(reading: &MetricsSnapshot, value: fn(&RuleSnapshot) -> Option<u64>) -> MetricSamples {
     let samples = reading.activity.rules.iter().filter_map(|it| {
         let enforcement = format!("{:?}", it.enforcement);
         Some((

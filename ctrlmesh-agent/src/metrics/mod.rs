@@ -3,18 +3,18 @@
 mod expose;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ctrlmesh_api::resource::names::is_builtin_resource;
-use ctrlmesh_policy::activity::{Activity, Requests, ResourceTraffic};
-use ctrlmesh_policy::egress::Outbound;
+use ctrlmesh_policy::activity::{AgentActivity, RequestCount, ResourceTraffic};
+use ctrlmesh_policy::egress::OutboundCall;
 use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-pub use self::expose::{CONTENT_TYPE, Labels, Reading, render};
+pub use self::expose::{CONTENT_TYPE, MetricLabels, MetricsSnapshot, render};
 
 /// The label value for a resource, cluster or host that gets no series of its own.
 const OTHER: &str = "other";
@@ -26,16 +26,16 @@ const MAX_HOSTS: usize = 200;
 const BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
 
 /// A pod's counters and latency histograms.
-pub struct Metrics {
+pub struct PodMetrics {
     started: Instant,
-    tables: Mutex<Tables>,
+    tables: Mutex<MetricTables>,
     removed: AtomicU64,
 }
 
 #[derive(Default)]
-struct Tables {
+struct MetricTables {
     /// In the order of their group, name and cluster. A map would want those copied for each look-up.
-    resources: Vec<Resource>,
+    resources: Vec<ResourceMetrics>,
     other: OtherCounts,
 }
 
@@ -50,18 +50,18 @@ pub struct OtherCounts {
 }
 
 #[derive(Default)]
-struct Resource {
+struct ResourceMetrics {
     cluster: ClusterId,
     group: String,
     resource: String,
     /// The requests, by verb, code and outcome.
     requests: BTreeMap<(Verb, u16, &'static str), u64>,
-    traffic: Arc<Traffic>,
+    traffic: Arc<StreamCounters>,
 }
 
 /// The counts that a stream adds to for as long as it runs.
 #[derive(Debug, Default)]
-pub struct Traffic {
+pub struct StreamCounters {
     open_watches: AtomicU64,
     kept: AtomicU64,
     dropped: AtomicU64,
@@ -69,7 +69,7 @@ pub struct Traffic {
 }
 
 /// Counts as an open watch until it is dropped.
-pub struct OpenWatch(Arc<Traffic>);
+pub struct OpenWatch(Arc<StreamCounters>);
 
 #[derive(Clone, Debug, Default)]
 struct Histogram {
@@ -79,7 +79,7 @@ struct Histogram {
 }
 
 /// A request that has had its answer.
-pub struct Answered<'a> {
+pub struct AnsweredRequest<'a> {
     pub request: Option<&'a RequestInfo>,
     pub verb: Verb,
     pub code: u16,
@@ -89,12 +89,12 @@ pub struct Answered<'a> {
     pub took: Duration,
 }
 
-impl Metrics {
+impl PodMetrics {
     pub fn new() -> Self {
         Self { started: Instant::now(), tables: Mutex::default(), removed: AtomicU64::new(0) }
     }
 
-    pub fn record(&self, answered: &Answered<'_>) {
+    pub fn record(&self, answered: &AnsweredRequest<'_>) {
         let mut tables = self.lock();
         let requests = &mut tables.resource(answered.request, answered.exists).requests;
         *requests.entry((answered.verb, answered.code, answered.outcome)).or_default() += 1;
@@ -106,7 +106,7 @@ impl Metrics {
     }
 
     /// The counts of a resource that the apiserver has answered for.
-    pub fn traffic(&self, request: &RequestInfo) -> Arc<Traffic> {
+    pub fn traffic(&self, request: &RequestInfo) -> Arc<StreamCounters> {
         self.lock().resource(Some(request), true).traffic.clone()
     }
 
@@ -122,21 +122,21 @@ impl Metrics {
         *self.lock().other.webhook_calls.entry(outcome).or_default() += 1;
     }
 
-    pub fn count_outbound(&self, call: &Outbound<'_>, outcome: &'static str) {
+    pub fn count_outbound(&self, call: &OutboundCall<'_>, outcome: &'static str) {
         let hosts = &mut self.lock().other.egress;
         let host = if hosts.len() < MAX_HOSTS || hosts.contains_key(&call.host) { &call.host } else { OTHER };
         *hosts.entry(host.to_owned()).or_default().entry((call.form.protocol(), outcome)).or_default() += 1;
     }
 
     /// The counts so far. Who the pod is, and its rules, are left for the caller to fill in.
-    pub fn activity(&self) -> Activity {
-        let mut activity = Activity {
+    pub fn activity(&self) -> AgentActivity {
+        let mut activity = AgentActivity {
             uptime_seconds: self.started.elapsed().as_secs_f64(),
             removed: self.removed.load(Relaxed),
-            ..Activity::default()
+            ..AgentActivity::default()
         };
-        for Resource { cluster, group, resource, requests, traffic } in &self.lock().resources {
-            activity.requests.extend(requests.iter().map(|(&(verb, code, outcome), &count)| Requests {
+        for ResourceMetrics { cluster, group, resource, requests, traffic } in &self.lock().resources {
+            activity.requests.extend(requests.iter().map(|(&(verb, code, outcome), &count)| RequestCount {
                 cluster: cluster.clone(),
                 verb: verb.to_string(),
                 group: group.clone(),
@@ -162,20 +162,21 @@ impl Metrics {
         self.lock().other.clone()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Tables> {
+    fn lock(&self) -> MutexGuard<'_, MetricTables> {
         self.tables.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Tables {
+impl MetricTables {
     /// A URL can name anything, so a resource or a cluster is counted as `other` until it is known to exist.
-    fn resource(&mut self, request: Option<&RequestInfo>, exists: bool) -> &mut Resource {
+    fn resource(&mut self, request: Option<&RequestInfo>, exists: bool) -> &mut ResourceMetrics {
         let key @ (group, resource, cluster) =
             request.map_or(("", "", &ClusterId::Home), |it| (&it.group, &it.resource, &it.cluster));
         let index = self.find(key).unwrap_or_else(|_| {
             let is_known = cluster.is_home() || self.resources.iter().any(|it| it.cluster == *cluster);
             let has_room = self.resources.len() < MAX_RESOURCES;
-            let is_builtin = is_builtin_resource(group, resource) && (cluster.is_home() || is_known && has_room);
+            let is_builtin =
+                is_builtin_resource(group, resource) && (cluster.is_home() || is_known && has_room);
             match request.is_none() || is_builtin || exists && has_room {
                 true => self.add(key),
                 false if is_known => self.add(("", OTHER, cluster)),
@@ -192,13 +193,14 @@ impl Tables {
     fn add(&mut self, key: (&str, &str, &ClusterId)) -> usize {
         self.find(key).unwrap_or_else(|index| {
             let (group, resource, cluster) = (key.0.to_owned(), key.1.to_owned(), key.2.clone());
-            self.resources.insert(index, Resource { cluster, group, resource, ..Resource::default() });
+            self.resources
+                .insert(index, ResourceMetrics { cluster, group, resource, ..ResourceMetrics::default() });
             index
         })
     }
 }
 
-impl Traffic {
+impl StreamCounters {
     pub fn count_object(&self, is_kept: bool) {
         if is_kept { &self.kept } else { &self.dropped }.fetch_add(1, Relaxed);
     }

@@ -21,8 +21,8 @@ use tracing::{debug, warn};
 use super::mutex::lock;
 
 /// The pause between two polls is a tenth of the time since the last event, within these bounds.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(3);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const MIN_PAUSE: Duration = Duration::from_millis(3);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 /// Watches cgroups for all pods with one inotify instance, since root may have only 128 on a node.
 pub struct CgroupWatcher {
@@ -50,7 +50,7 @@ pub struct SandboxWatch<'a> {
 impl CgroupWatcher {
     pub fn new() -> Self {
         let inotify = open().inspect_err(|error| {
-            warn!(%error, "without inotify, a pod may wait {LONGEST_PAUSE:?} longer; raise fs.inotify.max_user_instances");
+            warn!(%error, "without inotify, a pod may wait {MAX_PAUSE:?} longer; raise fs.inotify.max_user_instances");
         });
         Self { inotify: inotify.ok(), watches: Mutex::default() }
     }
@@ -125,7 +125,7 @@ impl SandboxWatch<'_> {
 
     /// Resolves when it is time to look for the sandbox again.
     pub async fn pause(&mut self) {
-        let pause = (self.last_event.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause = (self.last_event.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE);
         if timeout(pause, self.notify.notified()).await.is_ok() {
             self.last_event = Instant::now();
         }

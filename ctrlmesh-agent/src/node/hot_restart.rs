@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ctrlmesh_pod::installation::{ADMIN_PORT, Installation};
+use ctrlmesh_pod::installation::{ADMIN_PORT, InstallationRecord};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use nix::unistd::gettid;
 use tokio::io::AsyncReadExt;
@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::sandbox::WorkerThread;
-use crate::inbound::listen::{self, Doors, Listeners};
+use crate::inbound::listen::{self, PodListeners, PortListeners};
 
 /// The lock file holds four big-endian numbers of 8 bytes: the holder's [`AgentIdentity::started`], the same again, and
 /// the id and network of its [`WorkerThread`]. If the first two differ, the thread is an earlier holder's.
@@ -62,8 +62,8 @@ pub type ListenerFds = Vec<OwnedFd>;
 
 /// An agent's exclusive right to serve a pod: the pod's lock and its listening sockets.
 pub struct PodClaim {
-    pub doors: Doors,
-    pub admin: Listeners,
+    pub doors: PodListeners,
+    pub admin: PortListeners,
     agent: AgentIdentity,
     requests: UnixListener,
     lock: File,
@@ -86,7 +86,7 @@ impl PodClaim {
         state_dir: &Path,
         agent: AgentIdentity,
         kept: ListenerFds,
-        installation: &Installation,
+        installation: &InstallationRecord,
     ) -> Result<Self> {
         let (path, socket) = (state_dir.join(LOCK_FILE), state_dir.join(SOCKET_FILE));
         let failed = || format!("cannot lock {}", path.display());
@@ -107,12 +107,12 @@ impl PodClaim {
         let record = [agent.started, agent.started, gettid().as_raw().unsigned_abs().into(), agent.network];
         lock.write_all_at(record.map(u64::to_be_bytes).as_flattened(), 0).with_context(failed)?;
         let inherited = ports.into_iter().map(|port| TcpListener::from_std(port.into()).map(Arc::new));
-        let inherited: Listeners = inherited.collect::<Result<_, _>>()?;
+        let inherited: PortListeners = inherited.collect::<Result<_, _>>()?;
         // An earlier holder may have left its socket file. If that cannot be removed, the bind reports it.
         let _ = fs::remove_file(&socket);
         let requests =
             UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
-        let doors = Doors::open(installation, &inherited)?;
+        let doors = PodListeners::open(installation, &inherited)?;
         Ok(Self {
             doors,
             admin: listen::inherit(&inherited, ADMIN_PORT, listen::on_loopback)?,

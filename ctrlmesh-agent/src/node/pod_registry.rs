@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use ctrlmesh_pod::node::Member;
-use ctrlmesh_policy::cache::Change;
+use ctrlmesh_pod::node::NodeModePod;
+use ctrlmesh_policy::cache::ResourceChange;
 use futures_util::future::join_all;
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ use super::context::NodeContext;
 use super::mutex::lock;
 use super::pod_supervisor::PodSupervisor;
 use super::registered_pod::{RegisteredPod, remove_state_dir};
-use crate::metrics::Reading;
+use crate::metrics::MetricsSnapshot;
 
 /// The meshed pods that are scheduled on this node.
 pub struct PodRegistry {
@@ -32,22 +32,22 @@ impl PodRegistry {
     }
 
     /// Registers and unregisters pods as one event of the watch on the node's pods says.
-    pub fn apply(&self, change: Change) {
+    pub fn apply(&self, change: ResourceChange) {
         let uid = |pod: &Value| pod["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
         let mut pods = lock(&self.pods);
         let pods = pods.get_or_insert_default();
         let (members, left): (Vec<_>, Vec<_>) = match change {
-            Change::Listed(listed) => {
-                let members: Vec<_> = listed.iter().filter_map(Member::read).collect();
+            ResourceChange::Listed(listed) => {
+                let members: Vec<_> = listed.iter().filter_map(NodeModePod::read).collect();
                 let left =
                     pods.keys().filter(|uid| members.iter().all(|it| it.uid != **uid)).cloned().collect();
                 (members, left)
             }
-            Change::Applied(pod) => match Member::read(&pod) {
+            ResourceChange::Applied(pod) => match NodeModePod::read(&pod) {
                 Some(member) => (vec![member], Vec::new()),
                 None => (Vec::new(), vec![uid(&pod)]),
             },
-            Change::Deleted(pod) => (Vec::new(), vec![uid(&pod)]),
+            ResourceChange::Deleted(pod) => (Vec::new(), vec![uid(&pod)]),
         };
         left.iter().filter_map(|uid| pods.remove(uid)).for_each(|registered| registered.gone.cancel());
         for member in members {
@@ -55,7 +55,7 @@ impl PodRegistry {
         }
     }
 
-    fn register(&self, member: Member) -> Arc<RegisteredPod> {
+    fn register(&self, member: NodeModePod) -> Arc<RegisteredPod> {
         let registered = Arc::new(RegisteredPod::new(member, &self.node.state_dirs));
         self.node.work.spawn(PodSupervisor { node: self.node.clone(), registered: registered.clone() }.run());
         registered
@@ -78,7 +78,7 @@ impl PodRegistry {
     }
 
     /// The metrics of the pods that this agent serves.
-    pub async fn readings(&self) -> Vec<Reading> {
+    pub async fn readings(&self) -> Vec<MetricsSnapshot> {
         let pods: Vec<_> = lock(&self.pods).iter().flat_map(BTreeMap::values).cloned().collect();
         join_all(pods.iter().map(|registered| registered.reading())).await.into_iter().flatten().collect()
     }

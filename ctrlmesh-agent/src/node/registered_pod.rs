@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, io};
 
-use ctrlmesh_pod::node::Member;
+use ctrlmesh_pod::node::NodeModePod;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::mutex::lock;
 use crate::logging;
-use crate::metrics::Reading;
+use crate::metrics::MetricsSnapshot;
 use crate::pod::Pod;
 
 /// A pod whose thread takes longer is left out of a scrape. Prometheus gives all of them 10 s.
@@ -23,12 +23,12 @@ const READING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One meshed pod of this node.
 pub struct RegisteredPod {
-    pub member: Member,
+    pub member: NodeModePod,
     /// The pod's state directory.
     pub state_dir: PathBuf,
     /// Sends requests for metrics to the pod's worker while one serves it, so that the main thread never waits for one
     /// of the pod's locks.
-    scrapes: Mutex<Option<mpsc::Sender<oneshot::Sender<Reading>>>>,
+    scrapes: Mutex<Option<mpsc::Sender<oneshot::Sender<MetricsSnapshot>>>>,
     /// Whether the pod no longer depends on an older agent: this or a newer one serves it, no older one does, or no
     /// container runs in it.
     is_taken_over: AtomicBool,
@@ -37,7 +37,7 @@ pub struct RegisteredPod {
 }
 
 impl RegisteredPod {
-    pub fn new(member: Member, state_dirs: &Path) -> Self {
+    pub fn new(member: NodeModePod, state_dirs: &Path) -> Self {
         Self {
             state_dir: state_dirs.join(&member.uid),
             member,
@@ -66,14 +66,14 @@ impl RegisteredPod {
         *lock(&self.scrapes) = Some(sender);
         self.mark_taken_over();
         while let Some(scrape) = scrapes.recv().await {
-            let Member { namespace, name, .. } = self.member.clone();
+            let NodeModePod { namespace, name, .. } = self.member.clone();
             // The scrape may have timed out meanwhile.
             let _ = scrape.send(pod.read_metrics(vec![("namespace", namespace), ("pod", name)]));
         }
     }
 
     /// Asks the pod's worker for its metrics. `None` if no worker serves the pod, or it does not answer in time.
-    pub async fn reading(&self) -> Option<Reading> {
+    pub async fn reading(&self) -> Option<MetricsSnapshot> {
         let (worker, (scrape, reading)) = (lock(&self.scrapes).clone()?, oneshot::channel());
         let ask = async {
             worker.send(scrape).await.ok()?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use ctrlmesh_init::{Apiserver, resolve};
+use ctrlmesh_init::{ApiserverAddress, resolve};
 use ctrlmesh_wire::request::escape;
 use http::{Response, StatusCode};
 use tokio::signal::unix::{SignalKind, signal};
@@ -12,9 +12,9 @@ use tracing::info;
 
 use super::context::NodeContext;
 use super::pod_registry::PodRegistry;
-use crate::body::Body;
+use crate::body::ResponseBody;
 use crate::inbound::listen;
-use crate::kube::client::Client;
+use crate::kube::client::KubeClient;
 use crate::kube::watch;
 use crate::upstream::{Dialer, Upstream};
 use crate::{admin, metrics, options};
@@ -23,13 +23,13 @@ use crate::{admin, metrics, options};
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Serves the node's meshed pods until SIGTERM or SIGINT, and then drains them.
-pub async fn run(options: options::Node) -> anyhow::Result<()> {
+pub async fn run(options: options::NodeOptions) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
 
-    let own_endpoints = resolve(&[Apiserver::in_cluster()?])?;
+    let own_endpoints = resolve(&[ApiserverAddress::in_cluster()?])?;
     let dialer = Dialer::home(&own_endpoints, &options.service_account_dir.join("ca.crt"), None)?;
-    let client = Client::new(Arc::new(Upstream::new(dialer)), options.service_account_dir.join("token"));
+    let client = KubeClient::new(Arc::new(Upstream::new(dialer)), options.service_account_dir.join("token"));
     let pods = format!("spec.nodeName={},status.phase!=Succeeded,status.phase!=Failed", options.node_name);
     let pods = format!("/api/v1/pods?fieldSelector={}", escape(&pods));
     let admin = listen::everywhere(options.admin_port)?;
@@ -61,7 +61,7 @@ pub async fn run(options: options::Node) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn route(registry: Arc<PodRegistry>, path: String) -> Response<Body> {
+async fn route(registry: Arc<PodRegistry>, path: String) -> Response<ResponseBody> {
     match path.as_str() {
         "/healthz" => admin::text(StatusCode::OK, "ok"),
         "/readyz" => match registry.readiness() {

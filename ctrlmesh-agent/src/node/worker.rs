@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use ctrlmesh_init::{Extras, PolicyFile, Volumes};
+use ctrlmesh_init::{ExtraIntercepts, InterceptVolumes, PolicyFile};
 use ctrlmesh_pod::installation::ADMIN_PORT;
 use http::StatusCode;
 use nix::sched::{CloneFlags, setns};
@@ -191,12 +191,12 @@ impl PodWorker {
             volumes: self.extras()?.volumes,
             names: Some(PodNames { hosts_file, namespace: member.namespace.clone() }),
             allowance: Some(self.node.allowance),
-is_managed: volumes.policy.is_none(),
+            is_managed: volumes.policy.is_none(),
         };
         Pod::open(identity, state, environment)
     }
 
-    fn extras(&self) -> Result<Extras> {
+    fn extras(&self) -> Result<ExtraIntercepts> {
         let asked = self.registered.member.intercepts(&self.node.options.kubelet_pods_dir);
         let (intercepts, volumes) =
             asked.map_err(|why| anyhow!("cannot intercept what it asks for: {why}"))?;
@@ -205,7 +205,7 @@ is_managed: volumes.policy.is_none(),
             self.registered.member.namespace.clone(),
         );
         let policy = files.policy.map(|path| PolicyFile { path, labels: files.labels, namespace });
-        Ok(Extras { intercepts, volumes: Volumes(volumes), policy })
+        Ok(ExtraIntercepts { intercepts, volumes: InterceptVolumes(volumes), policy })
     }
 
     fn follow_policy<'a>(&self, pod: &'a Arc<Pod>) -> Result<(FileSource<'a>, Option<ClusterSource>)> {

@@ -10,41 +10,45 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use tracing::debug;
 
-use super::observe::Observation;
-use super::relay::{Relay, forward, respond};
+use super::observe::RequestObservation;
+use super::relay::{RelayContext, forward, respond};
 use super::stage::breaker::{self, BreakerStage};
 use super::stage::fence::FenceStage;
 use super::stage::shard::{ShardStage, canary};
 use super::stage::{cluster, fault, lock, pod_ca};
-use crate::body::{self, Body};
+use crate::body::{self, ResponseBody};
 use crate::budget;
-use crate::call::{Call, EarlyReply, Outcome};
-use crate::clusters::Caller;
+use crate::call::{Call, CallResult, EarlyReply};
+use crate::clusters::RemoteConnection;
 use crate::handover::relist::RelistCheck;
-use crate::inbound::Handler;
+use crate::inbound::RequestHandler;
 use crate::pod::Pod;
-use crate::policy::InForce;
+use crate::policy::ActivePolicy;
 
 /// Answers the requests on a connection to an apiserver.
 pub struct ApiserverHandler {
     pub pod: Arc<Pod>,
     /// `None` on a connection to the pod's own apiserver.
-    pub caller: Option<Caller>,
+    pub caller: Option<RemoteConnection>,
 }
 
-impl Handler for ApiserverHandler {
-    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
+impl RequestHandler for ApiserverHandler {
+    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<ResponseBody>> {
         Box::pin(async move { handle(&self.pod, request, self.caller.as_ref()).await })
     }
 }
 
-async fn handle(pod: &Pod, request: Request<Incoming>, caller: Option<&Caller>) -> Response<Body> {
+async fn handle(
+    pod: &Pod,
+    request: Request<Incoming>,
+    caller: Option<&RemoteConnection>,
+) -> Response<ResponseBody> {
     let mut call = Call::new(request, pod.home.clone());
     let routed = cluster::route(&pod.clusters, &mut call, caller);
     let request = call.classify();
     let request = request.as_ref();
-    let observation = Observation::start(&pod.metrics, &call, request);
-    let scan = pod_ca::Scan::start(pod.private_ca.as_ref(), &mut call, request);
+    let observation = RequestObservation::start(&pod.metrics, &call, request);
+    let scan = pod_ca::PodCaScan::start(pod.private_ca.as_ref(), &mut call, request);
     let decided = match routed {
         Ok(()) => decide(pod, &mut call, request).await,
         Err(refusal) => Err(refusal.into()),
@@ -78,7 +82,7 @@ async fn decide(
     pod: &Pod,
     call: &mut Call,
     request: Option<&RequestInfo>,
-) -> Result<Response<Body>, EarlyReply> {
+) -> Result<Response<ResponseBody>, EarlyReply> {
     let Pod { breakers, leadership, metrics, stuck, .. } = pod;
     let permit = budget::admit(pod.budget.as_ref(), request)?;
     let mut relist = RelistCheck::begin(&pod.relists, call, request);
@@ -102,21 +106,22 @@ async fn decide(
 /// Sends the call as what it is about: no resource, a leader lock, or objects that shards may divide.
 async fn send(
     pod: &Pod,
-    policy: &InForce,
+    policy: &ActivePolicy,
     relist: &RelistCheck<'_>,
     call: &mut Call,
     request: Option<&RequestInfo>,
-) -> Outcome {
+) -> CallResult {
     let Pod { drain, leadership, metrics, stuck, .. } = pod;
     let Some(request) = request else { return forward::send(drain, call).await };
-    let relay = &Relay { drain, metrics, relist, spool_dir: pod.state.path(), budget: pod.budget.as_ref() };
+    let relay =
+        &RelayContext { drain, metrics, relist, spool_dir: pod.state.path(), budget: pod.budget.as_ref() };
     if let Some(own) = call.own_lock(request, &policy.locks).await? {
         return lock::send(leadership, policy, relay, call, request, &own).await;
     }
     let Some(shard) = &policy.shard else {
         let reply = forward::send_resource(relay, call, request).await?;
         // A handover replaces leaders last, and nothing names an unsharded operator's lock.
-        if request.is_lease() && policy.guards.dry_run_cause().is_none() {
+        if request.is_lease() && policy.rules.dry_run_cause().is_none() {
             leadership.lock().observe_unnamed(request, reply.status().as_u16(), Instant::now());
         }
         return Ok(reply);

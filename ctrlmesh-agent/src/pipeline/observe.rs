@@ -9,23 +9,23 @@ use tracing::info;
 
 use crate::call::Call;
 use crate::logging::ACCESS;
-use crate::metrics::{Answered, Metrics};
+use crate::metrics::{AnsweredRequest, PodMetrics};
 
 /// The code that is counted for a request whose caller hung up, as in nginx. No caller sees it.
 const CLIENT_CLOSED: u16 = 499;
 
 /// Counts and logs a request when it is dropped, so that one whose caller hangs up is not missed.
-pub struct Observation<'a> {
-    metrics: &'a Metrics,
+pub struct RequestObservation<'a> {
+    metrics: &'a PodMetrics,
     started: Instant,
-    answered: Answered<'a>,
+    answered: AnsweredRequest<'a>,
 }
 
-impl<'a> Observation<'a> {
-    pub fn start(metrics: &'a Metrics, call: &Call, request: Option<&'a RequestInfo>) -> Self {
+impl<'a> RequestObservation<'a> {
+    pub fn start(metrics: &'a PodMetrics, call: &Call, request: Option<&'a RequestInfo>) -> Self {
         let is_read = matches!(*call.head.method(), Method::GET | Method::HEAD);
         let verb = request.map_or(if is_read { Verb::Get } else { Verb::Other }, |request| request.verb);
-        let answered = Answered {
+        let answered = AnsweredRequest {
             request,
             verb,
             code: CLIENT_CLOSED,
@@ -47,12 +47,12 @@ impl<'a> Observation<'a> {
     }
 }
 
-impl Drop for Observation<'_> {
+impl Drop for RequestObservation<'_> {
     fn drop(&mut self) {
         self.answered.took = self.started.elapsed();
         self.metrics.record(&self.answered);
 
-        let Answered { request, verb, code, outcome, took, .. } = self.answered;
+        let AnsweredRequest { request, verb, code, outcome, took, .. } = self.answered;
         let part = |of: fn(&RequestInfo) -> &String| request.map(of).filter(|part| !part.is_empty());
         info!(
             target: ACCESS,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_policy::breaker::{Guards, ShadowRecord};
+use ctrlmesh_policy::breaker::{BreakerRules, ShadowLocks};
 
 use crate::state::StateDir;
 
@@ -14,7 +14,7 @@ pub struct ShadowState {
     state: StateDir,
     /// Whether all of the pod's TCP was redirected when it was set up.
     is_set_up: bool,
-    record: Option<ShadowRecord>,
+    record: Option<ShadowLocks>,
 }
 
 impl ShadowState {
@@ -25,13 +25,13 @@ impl ShadowState {
     }
 
     /// Makes `guards` those of a shadow if the pod is one. Returns why it must not start, if it must not.
-    pub fn follow(&mut self, guards: &mut Guards, has_started: bool) -> Result<Option<String>> {
+    pub fn follow(&mut self, guards: &mut BreakerRules, has_started: bool) -> Result<Option<String>> {
         let starts_under_dry_run = !has_started && guards.dry_run_cause().is_some();
         if !self.is_set_up && self.record.is_none() && !starts_under_dry_run {
             return Ok(None);
         }
         let mut record = self.record.clone().unwrap_or_default();
-        guards.keep_shadow(&mut record);
+        guards.force_shadow(&mut record);
         if self.record.as_ref() != Some(&record) {
             self.state.write(FILE, &serde_json::to_vec(&record)?)?;
             self.record = Some(record);

@@ -5,31 +5,31 @@ use std::time::Instant;
 
 use anyhow::Result;
 use ctrlmesh_api::pod::PodIdentity;
-use ctrlmesh_handover::holding::Holding;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::planner::Atlas;
-use ctrlmesh_handover::report::Report;
+use ctrlmesh_handover::planner::ShardOverlapCache;
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_handover::shard_version::ShardVersion;
 use ctrlmesh_pod::intercept::Intercepts;
-use ctrlmesh_policy::Policy;
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::cache::Obstacles;
+use ctrlmesh_policy::CompiledPolicy;
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_policy::cache::StartBlockers;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::resources::Resources;
-use ctrlmesh_policy::shard::Held;
-use ctrlmesh_policy::shortfall::shortfalls;
+use ctrlmesh_policy::resources::PolicyResources;
+use ctrlmesh_policy::shard::HeldShard;
+use ctrlmesh_policy::unenforced::unenforced_rules;
 use ctrlmesh_wire::selector::Labels;
 use tracing::{info, warn};
 
+use super::active::ActivePolicy;
 use super::health::PolicyHealth;
-use super::in_force::InForce;
 use super::shadow::ShadowState;
-use crate::breakers::Breakers;
-use crate::handover::relist::Relists;
+use crate::breakers::BreakerStore;
+use crate::handover::relist::RelistState;
 use crate::handover::{HandoverFence, ShardHolder};
 use crate::state::StateDir;
 
 /// How many warnings about intercepts go into a report. The log has all.
-const MOST_SHORTFALLS: usize = 8;
+const MAX_UNENFORCED_RULES: usize = 8;
 
 const UNROUTED: &str = "its ShardingConfig has spec.webhook, but the pod was not injected with that, so it answers \
     every call that it gets; with ctrlmesh-manager's injection, a new pod passes them on";
@@ -37,7 +37,7 @@ const UNROUTED: &str = "its ShardingConfig has spec.webhook, but the pod was not
 /// Keeps the policy in force for one pod. On an error, the last good one stays in force.
 pub struct PolicyStore {
     /// Each new policy is given to them before any request is decided by it.
-    breakers: Arc<Breakers>,
+    breakers: Arc<BreakerStore>,
     /// `None` with a policy file, where the pod takes the shard that the file gives it.
     fence: Option<Arc<HandoverFence>>,
     inner: Mutex<StoreState>,
@@ -47,8 +47,8 @@ struct StoreState {
     pod: PodIdentity,
     intercepts: Intercepts,
     /// `None` until a policy has been applied.
-    resources: Option<Arc<Resources>>,
-    obstacles: Obstacles,
+    resources: Option<Arc<PolicyResources>>,
+    obstacles: StartBlockers,
     shard: ShardHolder,
     shadow: ShadowState,
     /// How the shard that the pod holds differs from the one that the policy gives it.
@@ -57,7 +57,7 @@ struct StoreState {
     shortfalls: Vec<String>,
     health: PolicyHealth,
     /// The policy in force, or why there is none.
-    in_force: Result<Arc<InForce>, String>,
+    in_force: Result<Arc<ActivePolicy>, String>,
 }
 
 impl PolicyStore {
@@ -67,7 +67,7 @@ impl PolicyStore {
         state: StateDir,
         intercepts: Intercepts,
         shard: ShardHolder,
-        breakers: Arc<Breakers>,
+        breakers: Arc<BreakerStore>,
         fence: Option<Arc<HandoverFence>>,
     ) -> Result<Self> {
         let inner = StoreState {
@@ -75,7 +75,7 @@ impl PolicyStore {
             pod,
             intercepts,
             resources: None,
-            obstacles: Obstacles::default(),
+            obstacles: StartBlockers::default(),
             shard,
             drift: None,
             shortfalls: Vec::new(),
@@ -85,14 +85,14 @@ impl PolicyStore {
         Ok(Self { breakers, fence, inner: Mutex::new(inner) })
     }
 
-    pub fn current(&self) -> Result<Arc<InForce>, Refusal> {
+    pub fn current(&self) -> Result<Arc<ActivePolicy>, Refusal> {
         self.lock().in_force.clone().map_err(Refusal::NotReady)
     }
 
     /// Puts `resources` in force. A pod under the manager that has yet to start waits while `obstacles` concern it.
-    pub fn apply(&self, resources: Resources, obstacles: Obstacles) -> Result<()> {
+    pub fn apply(&self, resources: PolicyResources, obstacles: StartBlockers) -> Result<()> {
         let mut inner = self.lock();
-        let policy = Policy::compile(&resources, &inner.pod)?;
+        let policy = CompiledPolicy::compile(&resources, &inner.pod)?;
         inner.obstacles = obstacles;
         self.enforce(&mut inner, Arc::new(resources), policy)
     }
@@ -108,7 +108,7 @@ impl PolicyStore {
     }
 
     /// Carries out the orders in `lease`. If the pod cannot take up the shard that they give, all writes are refused.
-    pub fn obey(&self, lease: &AgentLease, relists: &Relists) -> Result<()> {
+    pub fn obey(&self, lease: &AgentLease, relists: &RelistState) -> Result<()> {
         let Some(fence) = &self.fence else { return Ok(()) };
         fence.store_restriction(lease)?;
         let mut inner = self.lock();
@@ -116,7 +116,7 @@ impl PolicyStore {
             true => self.recompile(&mut inner).inspect_err(|_| inner.shard.forget_grant()),
             false => Ok(()),
         });
-        fence.lock().obey(lease);
+        fence.lock().apply_orders(lease);
         taken
     }
 
@@ -142,70 +142,76 @@ impl PolicyStore {
     }
 
     /// The resources that were last applied.
-    pub fn resources(&self) -> Arc<Resources> {
+    pub fn resources(&self) -> Arc<PolicyResources> {
         self.lock().resources.clone().unwrap_or_default()
     }
 
     /// The part of the agent's report that is about its policy.
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> AgentReport {
         let inner = self.lock();
-        Report {
+        AgentReport {
             not_ready: inner.in_force.as_ref().err().cloned(),
-            shard: inner.shard.held().and_then(Held::name).map(str::to_owned),
+            shard: inner.shard.held().and_then(HeldShard::name).map(str::to_owned),
             drift: inner.drift.clone(),
             shadow: inner.intercepts.is_shadow,
-            shortfalls: inner.shortfalls.iter().take(MOST_SHORTFALLS).cloned().collect(),
-            ..Report::default()
+            shortfalls: inner.shortfalls.iter().take(MAX_UNENFORCED_RULES).cloned().collect(),
+            ..AgentReport::default()
         }
     }
 
     fn recompile(&self, inner: &mut StoreState) -> Result<()> {
         let Some(resources) = inner.resources.clone() else { return Ok(()) };
-        let policy = Policy::compile(&resources, &inner.pod)?;
+        let policy = CompiledPolicy::compile(&resources, &inner.pod)?;
         self.enforce(inner, resources, policy)
     }
 
-    fn enforce(&self, inner: &mut StoreState, resources: Arc<Resources>, mut policy: Policy) -> Result<()> {
+    fn enforce(
+        &self,
+        inner: &mut StoreState,
+        resources: Arc<PolicyResources>,
+        mut policy: CompiledPolicy,
+    ) -> Result<()> {
         self.hold_shard(inner, &mut policy)?;
         for warning in &policy.warnings {
             warn!(%warning, "policy warning");
         }
         if let Some(held) = inner.shard.held() {
             inner.drift = self.drift(held, &policy.assignment, &inner.pod.namespace);
-            self.breakers.adopt(&policy.guards, &resources.breakers, held.name());
-            let in_force = InForce::new(&inner.pod, &resources, policy, held);
+            self.breakers.adopt(&policy.breakers, &resources.breakers, held.name());
+            let in_force = ActivePolicy::new(&inner.pod, &resources, policy, held);
             inner.note_shortfalls(&resources, in_force.routes.is_some());
             inner.in_force = Ok(Arc::new(in_force));
-        } else if let Assignment::Undecided(reason) = policy.assignment {
+        } else if let ShardAssignment::Undecided(reason) = policy.assignment {
             warn!(reason, "not ready: requests are refused");
             inner.in_force = Err(reason);
         }
         (inner.resources, inner.health.applied) = (Some(resources), Some(Instant::now()));
-        info!(shard = inner.shard.held().and_then(Held::name), "policy applied");
+        info!(shard = inner.shard.held().and_then(HeldShard::name), "policy applied");
         Ok(())
     }
 
     /// Lets a pod that may start take its shard. The assignment of one that may not becomes undecided.
-    fn hold_shard(&self, inner: &mut StoreState, policy: &mut Policy) -> Result<()> {
+    fn hold_shard(&self, inner: &mut StoreState, policy: &mut CompiledPolicy) -> Result<()> {
         let StoreState { pod, obstacles, shard, shadow, .. } = inner;
-        let unfit = shadow.follow(&mut policy.guards, shard.held().is_some())?;
+        let unfit = shadow.follow(&mut policy.breakers, shard.held().is_some())?;
         if shard.held().is_none() {
             let wait = match (unfit, &self.fence) {
-                (None, Some(fence)) => shard
-                    .start(fence, &policy.assignment, |is_unsharded| obstacles.against(pod, is_unsharded))?,
+                (None, Some(fence)) => shard.start(fence, &policy.assignment, |is_unsharded| {
+                    obstacles.reason_for(pod, is_unsharded)
+                })?,
                 (unfit, _) => unfit,
             };
             if let Some(reason) = wait {
-                policy.assignment = Assignment::Undecided(reason);
+                policy.assignment = ShardAssignment::Undecided(reason);
             }
         }
         shard.follow(&policy.assignment)
     }
 
     /// Logs and returns how `held` differs from `assignment`, unless both select the same objects.
-    fn drift(&self, held: &Held, assignment: &Assignment, namespace: &str) -> Option<String> {
-        let is_respelled =
-            Holding::of(assignment).is_some_and(|it| Atlas::new(namespace).same(&it, &held.clone().into()));
+    fn drift(&self, held: &HeldShard, assignment: &ShardAssignment, namespace: &str) -> Option<String> {
+        let is_respelled = ShardVersion::of(assignment)
+            .is_some_and(|it| ShardOverlapCache::new(namespace).same(&it, &held.clone().into()));
         let drift = held.drift(assignment).filter(|_| !is_respelled)?;
         match self.fence {
             Some(_) => info!(drift, "this pod keeps its shard until it is handed over"),
@@ -222,8 +228,8 @@ impl PolicyStore {
 }
 
 impl StoreState {
-    fn note_shortfalls(&mut self, resources: &Resources, has_webhook: bool) {
-        let problems = shortfalls(resources, &self.pod, &self.intercepts).0;
+    fn note_shortfalls(&mut self, resources: &PolicyResources, has_webhook: bool) {
+        let problems = unenforced_rules(resources, &self.pod, &self.intercepts).0;
         let webhook = (has_webhook && self.intercepts.webhook.is_none()).then(|| UNROUTED.to_owned());
         let now: Vec<_> = webhook.into_iter().chain(problems.iter().map(ToString::to_string)).collect();
         for warning in now.iter().filter(|it| !self.shortfalls.contains(it)) {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use ctrlmesh_api::pod::parse_labels;
 use ctrlmesh_api::root::migration::lacks_resource_selector;
-use ctrlmesh_policy::cache::Obstacles;
+use ctrlmesh_policy::cache::StartBlockers;
 use ctrlmesh_wire::manifest::MAX_FILE_BYTES;
 use ctrlmesh_wire::selector::Labels;
 use tracing::{error, warn};
@@ -99,7 +99,7 @@ impl<'a> FileSource<'a> {
         if documents.is_empty() && self.last_good()?.is_some_and(|last| !last.is_empty()) {
             bail!("the file has been emptied; to lift the whole policy, leave a comment in it");
         }
-        self.store.apply(resources, Obstacles::default())?;
+        self.store.apply(resources, StartBlockers::default())?;
         if let Err(error) = self.state.write(LAST_GOOD_FILE, documents) {
             error!(error = format!("{error:#}"), "this policy applies, but a restart will not remember it");
         }

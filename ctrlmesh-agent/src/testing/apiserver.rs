@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use crate::upstream::{Dialer, Peer, Trust, Upstream, Way};
+use crate::upstream::{DialTarget, Dialer, ServerKind, ServerTrust, Upstream};
 
 /// Speaks plain HTTP/1.1 on a loopback port, until the test's runtime ends. What its script lacks gets a 404.
 #[derive(Clone)]
@@ -57,9 +57,9 @@ impl FakeApiserver {
     /// A new set of connections to this server.
     pub fn upstream(&self) -> Arc<Upstream> {
         Arc::new(Upstream::new(Dialer {
-            peer: Peer::Apiserver,
-            way: Way::known([self.address], "localhost"),
-            trust: Trust::Plain { is_http2: false },
+            peer: ServerKind::Apiserver,
+            way: DialTarget::known([self.address], "localhost"),
+            trust: ServerTrust::Plain { is_http2: false },
             identity: None,
             budget: None,
         }))

@@ -6,16 +6,16 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use ctrlmesh_api::pod::PodIdentity;
-use ctrlmesh_handover::holding::Holding;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::orders::{Fence, Progress};
 use ctrlmesh_handover::orders::Orders;
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_init::{Credentials, Volumes};
-use ctrlmesh_pod::installation::Installation;
-use ctrlmesh_policy::Policy;
-use ctrlmesh_policy::cache::Obstacles;
-use ctrlmesh_policy::pod_ca::Fingerprint;
+use ctrlmesh_handover::orders::{FenceMode, HandoverProgress};
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_handover::shard_version::ShardVersion;
+use ctrlmesh_init::{InterceptVolumes, ServerCredentials};
+use ctrlmesh_pod::installation::InstallationRecord;
+use ctrlmesh_policy::CompiledPolicy;
+use ctrlmesh_policy::cache::StartBlockers;
+use ctrlmesh_policy::pod_ca::CaFingerprint;
 use futures_util::FutureExt;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Request, Response};
@@ -28,13 +28,13 @@ use tempfile::TempDir;
 use tokio::sync::Notify;
 
 use super::apiserver::FakeApiserver;
-use crate::breakers::Breakers;
-use crate::call::Route;
-use crate::clusters::Clusters;
-use crate::handover::relist::Relists;
+use crate::breakers::BreakerStore;
+use crate::call::UpstreamRoute;
+use crate::clusters::ClusterTable;
+use crate::handover::relist::RelistState;
 use crate::handover::{HandoverFence, ShardHolder};
-use crate::inbound::Handler;
-use crate::metrics::Metrics;
+use crate::inbound::RequestHandler;
+use crate::metrics::PodMetrics;
 use crate::pipeline::ApiserverHandler;
 use crate::pod::Pod;
 use crate::policy::PolicyStore;
@@ -82,7 +82,7 @@ impl TestPod {
     /// A pod under the manager that holds the shard in `policy`, and has renewed its Lease.
     pub async fn running(policy: &str) -> Self {
         let pod = Self::managed(policy).await;
-        pod.order(policy, Fence::Open);
+        pod.order(policy, FenceMode::Open);
         pod.renew();
         pod
     }
@@ -96,30 +96,31 @@ impl TestPod {
     fn open(dir: Arc<TempDir>, apiserver: FakeApiserver, is_managed: bool) -> Self {
         let (state, home) = (StateDir::new(dir.path().to_owned()), apiserver.upstream());
         let installation = json!({"version": 1, "backend": "ebpf", "apiserver": []});
-        let installation: Installation = serde_json::from_value(installation).unwrap();
-        let Credentials { authority, certificate, key } = Credentials::mint("test", ["localhost"]).unwrap();
+        let installation: InstallationRecord = serde_json::from_value(installation).unwrap();
+        let ServerCredentials { authority, certificate, key } =
+            ServerCredentials::mint("test", ["localhost"]).unwrap();
         let (shard, changed) = (ShardHolder::open(state.clone()).unwrap(), Arc::new(Notify::new()));
-        let breakers = Arc::new(Breakers::open(state.clone(), changed.clone()));
+        let breakers = Arc::new(BreakerStore::open(state.clone(), changed.clone()));
         let fence = is_managed.then(|| {
             let fence =
                 HandoverFence::open(state.clone(), "system", shard.held(), home.clone(), changed.clone());
             Arc::new(fence.unwrap())
         });
         let relists =
-            Relists::open(state.clone(), changed.clone(), "system", shard.held().is_some()).unwrap();
+            RelistState::open(state.clone(), changed.clone(), "system", shard.held().is_some()).unwrap();
         let intercepts = installation.intercepts.clone();
         let policy =
             PolicyStore::open(identity(), state.clone(), intercepts, shard, breakers.clone(), fence.clone());
         let (leadership, stuck, drain) = Default::default();
         let pod = Pod {
             identity: tls::identity(certificate.as_bytes(), key.as_bytes()).unwrap(),
-            private_ca: Some(Arc::new(Fingerprint::of(authority.as_bytes()).unwrap())),
-            volumes: Volumes([].into()),
+            private_ca: Some(Arc::new(CaFingerprint::of(authority.as_bytes()).unwrap())),
+            volumes: InterceptVolumes([].into()),
             resolver: Arc::new(Resolver::new(None, &[])),
-            home: Route::to(home),
-            clusters: Arc::new(Clusters::new(&installation.intercepts)),
+            home: UpstreamRoute::to(home),
+            clusters: Arc::new(ClusterTable::new(&installation.intercepts)),
             policy: policy.unwrap(),
-            metrics: Metrics::new(),
+            metrics: PodMetrics::new(),
             report_changed: changed,
             budget: None,
             state,
@@ -138,16 +139,16 @@ impl TestPod {
     pub fn apply(&self, policy: &str) {
         self.pod
             .policy
-            .apply(ctrlmesh_policy::load(policy.as_bytes()).unwrap(), Obstacles::default())
+            .apply(ctrlmesh_policy::load(policy.as_bytes()).unwrap(), StartBlockers::default())
             .unwrap();
     }
 
     /// Has the manager order the pod to hold the shard in `policy`, behind `fence`.
-    pub fn order(&self, policy: &str, fence: Fence) {
+    pub fn order(&self, policy: &str, fence: FenceMode) {
         let hold = Some(holding(policy));
-        let handover = Progress { held: hold.clone(), ..Progress::default() };
+        let handover = HandoverProgress { held: hold.clone(), ..HandoverProgress::default() };
         let lease = AgentLease {
-            report: Some(Report { handover, ..Report::default() }),
+            report: Some(AgentReport { handover, ..AgentReport::default() }),
             orders: Some(Orders { hold, fence, switch: true, ..Orders::default() }),
             ..AgentLease::default()
         };
@@ -160,7 +161,7 @@ impl TestPod {
     }
 
     /// What the pod would report of its handover.
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> HandoverProgress {
         self.pod.fence.as_ref().unwrap().lock().progress(Instant::now())
     }
 
@@ -229,7 +230,7 @@ fn identity() -> PodIdentity {
 }
 
 /// The shard that `policy` gives a [`TestPod`].
-pub fn holding(policy: &str) -> Holding {
+pub fn holding(policy: &str) -> ShardVersion {
     let resources = ctrlmesh_policy::load(policy.as_bytes()).unwrap();
-    Holding::of(&Policy::compile(&resources, &identity()).unwrap().assignment).unwrap()
+    ShardVersion::of(&CompiledPolicy::compile(&resources, &identity()).unwrap().assignment).unwrap()
 }

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ctrlmesh_pod::installation::Endpoint;
-use ctrlmesh_pod::kubeconfig::Server;
+use ctrlmesh_pod::installation::ApiserverEndpoint;
+use ctrlmesh_pod::kubeconfig::ServerAddress;
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -22,11 +22,11 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 use super::resolver::Resolver;
-use super::socket::Socket;
-use crate::budget::{Budget, NO_DESCRIPTOR};
+use super::socket::ReadAheadSocket;
+use crate::budget::{NO_DESCRIPTOR, PodBudget};
 use crate::tls;
 
-pub type Stream = Either<TlsStream<Socket>, Socket>;
+pub type UpstreamStream = Either<TlsStream<ReadAheadSocket>, ReadAheadSocket>;
 
 /// For each step of making a connection. client-go allows its TLS handshake the same.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,7 +47,7 @@ const UNANSWERED: Duration = Duration::from_secs(65);
 
 /// The protocols to offer in the TLS handshake.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Offer {
+pub enum AlpnOffer {
     Either,
     Http1,
     /// HTTP/1.1, for requests with no body.
@@ -55,21 +55,21 @@ pub enum Offer {
 }
 
 /// A webhook peer that is this slow to connect or to acknowledge is given up on, since another pod can be tried.
-const WEBHOOK_PATIENCE: Duration = Duration::from_millis(1500);
+const WEBHOOK_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Makes verified connections to one server.
 pub struct Dialer {
-    pub peer: Peer,
-    pub way: Way,
-    pub trust: Trust,
+    pub peer: ServerKind,
+    pub way: DialTarget,
+    pub trust: ServerTrust,
     /// The client certificate to present.
     pub identity: Option<Arc<CertifiedKey>>,
-    pub budget: Option<Arc<Budget>>,
+    pub budget: Option<Arc<PodBudget>>,
 }
 
 /// The kind of server that is dialled.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Peer {
+pub enum ServerKind {
     Apiserver,
     /// An outside host. It is not pinged: gRPC servers hang up on that.
     Host,
@@ -77,29 +77,29 @@ pub enum Peer {
 }
 
 /// The addresses to connect to.
-pub enum Way {
+pub enum DialTarget {
     /// These addresses in turn, each with its TLS name, starting with the one that worked last.
     Known(Vec<(SocketAddr, String)>, AtomicUsize),
     /// The addresses that the server's host resolves to at the time, starting with `first` if that is among them.
-    Lookup { server: Server, name: String, first: Option<IpAddr>, resolver: Arc<Resolver> },
+    Lookup { server: ServerAddress, name: String, first: Option<IpAddr>, resolver: Arc<Resolver> },
     /// The address that a client dialled. Its `connect` has succeeded already, so the agent tries the host's other
     /// addresses in its place.
-    Dialled { server: Server, ip: IpAddr, resolver: Arc<Resolver> },
+    Dialled { server: ServerAddress, ip: IpAddr, resolver: Arc<Resolver> },
 }
 
 /// How the server's certificate is verified.
-pub enum Trust {
+pub enum ServerTrust {
     /// By the CAs in this file. The file is read for each connection, so it can be rotated.
     File(PathBuf),
     /// By these CAs.
     Roots(Arc<RootCertStore>),
     /// It must be this one certificate.
-    Pin(Arc<tls::Pin>),
+    Pin(Arc<tls::PinnedCertificate>),
     /// There is no TLS.
     Plain { is_http2: bool },
 }
 
-impl Way {
+impl DialTarget {
     pub fn known(addresses: impl IntoIterator<Item = SocketAddr>, name: &str) -> Self {
         Self::Known(addresses.into_iter().map(|address| (address, name.to_owned())).collect(), 0.into())
     }
@@ -107,21 +107,26 @@ impl Way {
 
 impl Dialer {
     /// The dialer for the apiserver of the cluster that the agent runs in.
-    pub fn home(endpoints: &[Endpoint], cluster_ca: &Path, budget: Option<Arc<Budget>>) -> Result<Self> {
+    pub fn home(
+        endpoints: &[ApiserverEndpoint],
+        cluster_ca: &Path,
+        budget: Option<Arc<PodBudget>>,
+    ) -> Result<Self> {
         read_roots(cluster_ca)
             .context("--service-account-dir must be the pod's real service-account volume")?;
-        let way = Way::Known(endpoints.iter().map(|it| (it.address, it.host.clone())).collect(), 0.into());
+        let way =
+            DialTarget::Known(endpoints.iter().map(|it| (it.address, it.host.clone())).collect(), 0.into());
         Ok(Self {
-            peer: Peer::Apiserver,
+            peer: ServerKind::Apiserver,
             way,
-            trust: Trust::File(cluster_ca.to_owned()),
+            trust: ServerTrust::File(cluster_ca.to_owned()),
             identity: None,
             budget,
         })
     }
 
     /// Connects, and says whether the server speaks HTTP/2.
-    pub async fn dial(&self, offer: Offer) -> Result<(Stream, bool)> {
+    pub async fn dial(&self, offer: AlpnOffer) -> Result<(UpstreamStream, bool)> {
         ensure!(self.budget.as_ref().is_none_or(|budget| budget.has_descriptor()), NO_DESCRIPTOR);
         let tls = self.connector(offer)?;
         let at = async |addresses: Vec<SocketAddr>, name: &String| {
@@ -129,13 +134,13 @@ impl Dialer {
             self.try_each(&endpoints, &0.into(), tls.as_ref(), offer).await
         };
         match &self.way {
-            Way::Known(endpoints, preferred) => {
+            DialTarget::Known(endpoints, preferred) => {
                 self.try_each(endpoints, preferred, tls.as_ref(), offer).await
             }
-            Way::Lookup { server, name, first, resolver } => {
+            DialTarget::Lookup { server, name, first, resolver } => {
                 Box::pin(at(Box::pin(resolver.resolve(server, *first)).await?, name)).await
             }
-            Way::Dialled { server, ip, resolver } => {
+            DialTarget::Dialled { server, ip, resolver } => {
                 let failure = match Box::pin(at(vec![(*ip, server.port).into()], &server.host)).await {
                     Ok(stream) => return Ok(stream),
                     Err(failure) => failure,
@@ -152,9 +157,9 @@ impl Dialer {
         endpoints: &[(SocketAddr, String)],
         preferred: &AtomicUsize,
         tls: Option<&TlsConnector>,
-        offer: Offer,
-    ) -> Result<(Stream, bool)> {
-        let patience = if self.peer == Peer::Webhook { WEBHOOK_PATIENCE } else { TIMEOUT };
+        offer: AlpnOffer,
+    ) -> Result<(UpstreamStream, bool)> {
+        let patience = if self.peer == ServerKind::Webhook { WEBHOOK_TIMEOUT } else { TIMEOUT };
 
         let mut failure = None;
         let in_turn = endpoints.iter().enumerate().cycle().skip(preferred.load(Relaxed));
@@ -171,14 +176,14 @@ impl Dialer {
         Err(failure.unwrap_or_else(|| anyhow!("the state directory names no apiserver")))
     }
 
-    fn connector(&self, offer: Offer) -> Result<Option<TlsConnector>> {
+    fn connector(&self, offer: AlpnOffer) -> Result<Option<TlsConnector>> {
         let config =
             ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
         let config = match &self.trust {
-            Trust::File(path) => config.with_root_certificates(read_roots(path)?),
-            Trust::Roots(roots) => config.with_root_certificates(roots.clone()),
-            Trust::Pin(pin) => config.dangerous().with_custom_certificate_verifier(pin.clone()),
-            Trust::Plain { .. } => return Ok(None),
+            ServerTrust::File(path) => config.with_root_certificates(read_roots(path)?),
+            ServerTrust::Roots(roots) => config.with_root_certificates(roots.clone()),
+            ServerTrust::Pin(pin) => config.dangerous().with_custom_certificate_verifier(pin.clone()),
+            ServerTrust::Plain { .. } => return Ok(None),
         };
         let mut config = match &self.identity {
             Some(identity) => {
@@ -189,8 +194,8 @@ impl Dialer {
         // The configuration serves one connection, so its cache of sessions would only take room.
         config.resumption = Resumption::disabled();
         config.alpn_protocols = match offer {
-            Offer::Either => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
-            Offer::Http1 | Offer::Reads => vec![b"http/1.1".to_vec()],
+            AlpnOffer::Either => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
+            AlpnOffer::Http1 | AlpnOffer::Reads => vec![b"http/1.1".to_vec()],
         };
         Ok(Some(TlsConnector::from(Arc::new(config))))
     }
@@ -200,17 +205,18 @@ impl Dialer {
         address: SocketAddr,
         name: &str,
         tls: Option<&TlsConnector>,
-        offer: Offer,
-    ) -> Result<(Stream, bool)> {
+        offer: AlpnOffer,
+    ) -> Result<(UpstreamStream, bool)> {
         let stream = connect(address).await?;
         match (offer, self.peer) {
-            (Offer::Reads, _) => SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?,
-            (_, Peer::Webhook) => SockRef::from(&stream).set_tcp_user_timeout(Some(WEBHOOK_PATIENCE))?,
+            (AlpnOffer::Reads, _) => SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?,
+            (_, ServerKind::Webhook) => SockRef::from(&stream).set_tcp_user_timeout(Some(WEBHOOK_TIMEOUT))?,
             _ => {}
         }
-        let socket = Socket::new(stream, (offer == Offer::Reads).then_some(UNANSWERED));
+        let socket = ReadAheadSocket::new(stream, (offer == AlpnOffer::Reads).then_some(UNANSWERED));
         let Some(tls) = tls else {
-            let is_http2 = offer == Offer::Either && matches!(self.trust, Trust::Plain { is_http2: true });
+            let is_http2 =
+                offer == AlpnOffer::Either && matches!(self.trust, ServerTrust::Plain { is_http2: true });
             return Ok((Either::Right(socket), is_http2));
         };
         let name =

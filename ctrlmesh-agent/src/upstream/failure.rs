@@ -2,7 +2,7 @@
 
 /// What is known of a request that got no reply.
 #[derive(Debug)]
-pub enum Failure {
+pub enum SendFailure {
     /// It is certain that the apiserver did not act on the request.
     Unprocessed,
     /// The apiserver may have acted on it.

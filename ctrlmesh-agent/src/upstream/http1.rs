@@ -8,9 +8,9 @@ use http::{HeaderValue, Request, Response, Uri};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 
-use super::dial::{Offer, Stream};
-use super::failure::Failure;
-use crate::body::{self, Body, Payload, describe};
+use super::dial::{AlpnOffer, UpstreamStream};
+use super::failure::SendFailure;
+use crate::body::{self, RequestBody, ResponseBody, describe};
 use crate::http_limits::{MAX_HEADER_BYTES, MAX_HEADERS};
 
 const MAX_IDLE: usize = 16;
@@ -19,23 +19,23 @@ const MAX_CONNECTIONS: usize = 256;
 
 /// Connections that can be used again. A busy one stays in the pool, and is idle again when its reply has ended.
 #[derive(Default)]
-pub struct Pool(Mutex<Vec<Connection>>);
+pub struct Http1Pool(Mutex<Vec<Http1Connection>>);
 
-pub struct Connection {
-    sender: SendRequest<Body>,
+pub struct Http1Connection {
+    sender: SendRequest<ResponseBody>,
     opened: Instant,
 }
 
-impl Pool {
+impl Http1Pool {
     /// Takes out a connection that is between requests. [`Self::send`] or [`Self::add`] puts it back.
-    pub fn take_idle(&self) -> Option<Connection> {
+    pub fn take_idle(&self) -> Option<Http1Connection> {
         let mut connections = self.trimmed();
         let position = connections.iter().position(|it| it.sender.is_ready())?;
         Some(connections.remove(position))
     }
 
     /// Adds a connection that has no request.
-    pub async fn add(&self, mut connection: Connection) {
+    pub async fn add(&self, mut connection: Http1Connection) {
         if connection.sender.ready().await.is_ok() {
             self.put(connection);
         }
@@ -44,20 +44,20 @@ impl Pool {
     /// Sends a request on `connection`, and keeps that for the next.
     pub async fn send(
         &self,
-        mut connection: Connection,
+        mut connection: Http1Connection,
         head: Request<()>,
-        payload: Payload,
-    ) -> Result<Response<Body>, Failure> {
+        payload: RequestBody,
+    ) -> Result<Response<ResponseBody>, SendFailure> {
         let request = in_origin_form(head).map(|()| match payload {
-            Payload::Whole(content) if content.is_empty() => Body::default(),
-            Payload::Whole(content) => body::full(content),
-            Payload::Streaming(incoming) => body::relayed(incoming),
+            RequestBody::Whole(content) if content.is_empty() => ResponseBody::default(),
+            RequestBody::Whole(content) => body::full(content),
+            RequestBody::Streaming(incoming) => body::relayed(incoming),
         });
         let reply = connection.sender.try_send_request(request);
         self.put(connection);
         let reply = reply.await.map_err(|mut error| match error.take_message() {
-            Some(_unsent) => Failure::Unprocessed,
-            None => Failure::Interrupted(describe(&error.into_error())),
+            Some(_unsent) => SendFailure::Unprocessed,
+            None => SendFailure::Interrupted(describe(&error.into_error())),
         })?;
         Ok(reply.map(body::relayed))
     }
@@ -69,7 +69,7 @@ impl Pool {
         connections.len()
     }
 
-    fn put(&self, connection: Connection) {
+    fn put(&self, connection: Http1Connection) {
         let mut connections = self.trimmed();
         if connections.len() >= MAX_CONNECTIONS {
             connections.remove(0);
@@ -78,7 +78,7 @@ impl Pool {
     }
 
     /// Locks the pool, and lets go of the connections that are closed, or idle and past [`MAX_IDLE`].
-    fn trimmed(&self) -> MutexGuard<'_, Vec<Connection>> {
+    fn trimmed(&self) -> MutexGuard<'_, Vec<Http1Connection>> {
         let (mut connections, mut idle) = (self.lock(), 0);
         connections.retain(|it| {
             idle += usize::from(it.sender.is_ready());
@@ -87,16 +87,16 @@ impl Pool {
         connections
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Connection>> {
+    fn lock(&self) -> MutexGuard<'_, Vec<Http1Connection>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Connection {
-    pub async fn start(stream: Stream, offer: Offer) -> hyper::Result<Self> {
+impl Http1Connection {
+    pub async fn start(stream: UpstreamStream, offer: AlpnOffer) -> hyper::Result<Self> {
         let mut client = Builder::new();
         // Room for the largest heads costs an allocation for each reply, and reads with such heads go another way.
-        if offer != Offer::Reads {
+        if offer != AlpnOffer::Reads {
             client.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS).title_case_headers(true);
         }
         let (sender, connection) = client.handshake(TokioIo::new(stream)).await?;

@@ -10,10 +10,10 @@ use bytes::Bytes;
 use http::{Request, Response};
 use tracing::debug;
 
-use super::dial::{Dialer, Offer};
+use super::dial::{AlpnOffer, Dialer};
 use super::http1;
 use super::http2::head_bytes;
-use crate::body::{Body, Payload};
+use crate::body::{RequestBody, ResponseBody};
 
 const MAX_CONNECTIONS: usize = 4;
 /// A connection is made for a read that comes this soon after another that found none. Rare reads are not worth one.
@@ -30,7 +30,7 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 /// The short cut for one server's gets and lists.
 #[derive(Default)]
 pub struct ReadConnections {
-    pool: http1::Pool,
+    pool: http1::Http1Pool,
     pacer: Mutex<DialPacer>,
 }
 
@@ -43,7 +43,11 @@ struct DialPacer {
 
 impl ReadConnections {
     /// The reply to a GET with no body, if the short cut gives one.
-    pub async fn send(self: &Arc<Self>, head: &Request<()>, dialer: &Arc<Dialer>) -> Option<Response<Body>> {
+    pub async fn send(
+        self: &Arc<Self>,
+        head: &Request<()>,
+        dialer: &Arc<Dialer>,
+    ) -> Option<Response<ResponseBody>> {
         if head.headers().len() > MAX_HEADERS || head_bytes(head) > MAX_HEAD_BYTES {
             return None;
         }
@@ -55,13 +59,16 @@ impl ReadConnections {
             }
             return None;
         };
-        let reply = self.pool.send(connection, head.clone(), Payload::Whole(Bytes::new())).await;
+        let reply = self.pool.send(connection, head.clone(), RequestBody::Whole(Bytes::new())).await;
         reply.inspect_err(|failure| debug!(?failure, "a read is sent again, on HTTP/2")).ok()
     }
 
     async fn grow(self: Arc<Self>, dialer: Arc<Dialer>) {
         let connect = async {
-            anyhow::Ok(http1::Connection::start(dialer.dial(Offer::Reads).await?.0, Offer::Reads).await?)
+            anyhow::Ok(
+                http1::Http1Connection::start(dialer.dial(AlpnOffer::Reads).await?.0, AlpnOffer::Reads)
+                    .await?,
+            )
         };
         match connect.await {
             Ok(connection) => {

@@ -9,8 +9,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ctrlmesh_pod::installation::{ADMIN_PORT, EGRESS_PORT, Endpoint, PROXY_PORT};
-use ctrlmesh_pod::kubeconfig::Server;
+use ctrlmesh_pod::installation::{ADMIN_PORT, ApiserverEndpoint, EGRESS_PORT, PROXY_PORT};
+use ctrlmesh_pod::kubeconfig::ServerAddress;
 use ctrlmesh_policy::egress::{in_hosts_file, may_stand_in, qualify};
 use futures_util::FutureExt;
 use futures_util::future::Shared;
@@ -23,7 +23,7 @@ const MAX_PENDING: usize = 64;
 /// The hosts file is read only so far, since a container can write to it.
 const MAX_HOSTS_BYTES: u64 = 256 << 10;
 
-type Lookup = Shared<oneshot::Receiver<Result<Vec<IpAddr>, String>>>;
+type DnsLookup = Shared<oneshot::Receiver<Result<Vec<IpAddr>, String>>>;
 
 /// Resolves host names as the pod would, and remembers the answers briefly.
 pub struct Resolver {
@@ -31,7 +31,7 @@ pub struct Resolver {
     pod: Option<PodNames>,
     /// The addresses of the pod's own apiserver, which are never returned: a connection to them would bypass the shard.
     home: Vec<SocketAddr>,
-    recent: Mutex<HashMap<String, (Instant, Lookup)>>,
+    recent: Mutex<HashMap<String, (Instant, DnsLookup)>>,
 }
 
 /// What a pod's own resolver would go by.
@@ -41,12 +41,12 @@ pub struct PodNames {
 }
 
 impl Resolver {
-    pub fn new(pod: Option<PodNames>, home: &[Endpoint]) -> Self {
+    pub fn new(pod: Option<PodNames>, home: &[ApiserverEndpoint]) -> Self {
         Self { pod, home: home.iter().map(|it| it.address).collect(), recent: Mutex::default() }
     }
 
     /// The addresses of `server`, with `first` first if it is one of them.
-    pub async fn resolve(&self, server: &Server, first: Option<IpAddr>) -> Result<Vec<SocketAddr>> {
+    pub async fn resolve(&self, server: &ServerAddress, first: Option<IpAddr>) -> Result<Vec<SocketAddr>> {
         let mut ips = match server.address() {
             Some(address) => vec![address.ip()],
             None => {
@@ -68,7 +68,7 @@ impl Resolver {
     }
 
     /// The other addresses of `server`, if `dialled` is one of them: those that its client would have tried next.
-    pub async fn alternatives(&self, server: &Server, dialled: IpAddr) -> Vec<SocketAddr> {
+    pub async fn alternatives(&self, server: &ServerAddress, dialled: IpAddr) -> Vec<SocketAddr> {
         let addresses = self.resolve(server, Some(dialled)).await.unwrap_or_default();
         addresses
             .split_first()
@@ -88,7 +88,7 @@ impl Resolver {
     async fn ask(&self, name: String) -> Result<Vec<IpAddr>> {
         let lookup = {
             let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-            let is_pending = |lookup: &Lookup| lookup.clone().now_or_never().is_none();
+            let is_pending = |lookup: &DnsLookup| lookup.clone().now_or_never().is_none();
             recent.retain(|_, (asked, lookup)| asked.elapsed() < LIFETIME || is_pending(lookup));
             match recent.get(&name) {
                 Some((_, lookup)) => lookup.clone(),
@@ -108,7 +108,7 @@ impl Resolver {
 }
 
 /// The thread inherits the pod's network namespace.
-fn start(name: String) -> Result<Lookup> {
+fn start(name: String) -> Result<DnsLookup> {
     let (answer, lookup) = oneshot::channel();
     let work = move || {
         let found = (name.as_str(), 0).to_socket_addrs().map(|all| all.map(|it| it.ip()).collect());

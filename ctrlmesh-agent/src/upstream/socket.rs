@@ -36,7 +36,7 @@ struct ReceiveLowWater;
 nix::setsockopt_impl!(ReceiveLowWater, libc::SOL_SOCKET, libc::SO_RCVLOWAT, usize, SetUsize);
 
 /// A TCP stream that reads ahead. It holds no buffer while it waits.
-pub struct Socket {
+pub struct ReadAheadSocket {
     stream: TcpStream,
     ahead: BytesMut,
     is_busy: bool,
@@ -44,17 +44,17 @@ pub struct Socket {
     since_pause: usize,
     /// Runs while the kernel holds back anything under [`WAKE_BYTES`].
     pause: Option<Pin<Box<Sleep>>>,
-    silence: Option<Silence>,
+    silence: Option<SilenceTimer>,
 }
 
 /// Notices a whole period without traffic, at no cost for each read.
-struct Silence {
+struct SilenceTimer {
     period: Duration,
     end: Pin<Box<Sleep>>,
     is_broken: bool,
 }
 
-impl Silence {
+impl SilenceTimer {
     fn has_lasted(&mut self, cx: &mut Context<'_>) -> bool {
         while self.end.as_mut().poll(cx).is_ready() {
             if !std::mem::take(&mut self.is_broken) {
@@ -66,11 +66,11 @@ impl Silence {
     }
 }
 
-impl Socket {
+impl ReadAheadSocket {
     /// With `patience`, a read fails once nothing has passed either way for between one and two times as long.
     pub fn new(stream: TcpStream, patience: Option<Duration>) -> Self {
         let silence =
-            patience.map(|period| Silence { period, end: Box::pin(sleep(period)), is_broken: false });
+            patience.map(|period| SilenceTimer { period, end: Box::pin(sleep(period)), is_broken: false });
         Self {
             stream,
             ahead: BytesMut::new(),
@@ -134,7 +134,7 @@ impl Socket {
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for ReadAheadSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         if this.ahead.is_empty() {
@@ -158,7 +158,7 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for ReadAheadSocket {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -195,16 +195,16 @@ mod tests {
 
     use super::*;
 
-    async fn pair(patience: Option<Duration>) -> io::Result<(TcpStream, Socket)> {
+    async fn pair(patience: Option<Duration>) -> io::Result<(TcpStream, ReadAheadSocket)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let ours = TcpStream::connect(listener.local_addr()?).await?;
         let (peer, _) = listener.accept().await?;
         peer.set_nodelay(true)?;
-        Ok((peer, Socket::new(ours, patience)))
+        Ok((peer, ReadAheadSocket::new(ours, patience)))
     }
 
     /// Reads as rustls does, until nothing is left.
-    async fn pass(peer: &mut TcpStream, socket: &mut Socket, sent: &[u8]) -> io::Result<()> {
+    async fn pass(peer: &mut TcpStream, socket: &mut ReadAheadSocket, sent: &[u8]) -> io::Result<()> {
         let mut received = vec![0; sent.len()];
         let read = async {
             for piece in received.chunks_mut(4096) {

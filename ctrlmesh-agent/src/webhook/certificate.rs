@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
-use ctrlmesh_init::Volumes;
+use ctrlmesh_init::InterceptVolumes;
 use ctrlmesh_pod::volume_path::VolumePath;
 use ctrlmesh_policy::webhook::PEER_NAME;
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -16,14 +16,14 @@ use crate::pod::Pod;
 use crate::tls;
 
 #[derive(Debug)]
-pub struct Certificates {
+pub struct WebhookCertificates {
     /// The agent's certificate lasts as long as the pod, so a hop does not depend on when each pod hears of a rotation.
     agent: Arc<CertifiedKey>,
     /// The operator's last good certificate. Some operators write theirs only once they run.
     operator: Mutex<Option<Arc<CertifiedKey>>>,
 }
 
-impl Certificates {
+impl WebhookCertificates {
     /// Adds to `tasks` what follows the operator's, which is in `dir`.
     pub fn follow(pod: &Pod, dir: VolumePath, tasks: &mut JoinSet<()>) -> Arc<Self> {
         let this = Arc::new(Self { agent: pod.identity.clone(), operator: Mutex::default() });
@@ -38,7 +38,7 @@ impl Certificates {
         this
     }
 
-    fn reload(&self, volumes: &Volumes, dir: &VolumePath, poller: &mut FilePoller) {
+    fn reload(&self, volumes: &InterceptVolumes, dir: &VolumePath, poller: &mut FilePoller) {
         let [chain, key] = ["tls.crt", "tls.key"].map(|name| poller.read(volumes, &dir.join(name)));
         match chain.and_then(|chain| tls::identity(&chain, &key?).with_context(|| format!("in {dir}"))) {
             Ok(identity) => {
@@ -61,7 +61,7 @@ impl Certificates {
     }
 }
 
-impl ResolvesServerCert for Certificates {
+impl ResolvesServerCert for WebhookCertificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         if hello.server_name() == Some(PEER_NAME) {
             Some(self.agent.clone())

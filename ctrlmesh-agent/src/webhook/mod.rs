@@ -19,39 +19,41 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tracing::{error, info};
 
-use self::certificate::Certificates;
-use self::session::{Caller, Session};
+use self::certificate::WebhookCertificates;
+use self::session::{WebhookConnection, WebhookSession};
 use crate::drain::Drain;
-use crate::inbound::listen::{BACKLOG, Listeners};
-use crate::inbound::{self, Gate, Handler};
+use crate::inbound::listen::{BACKLOG, PortListeners};
+use crate::inbound::{self, ConnectionLimiter, RequestHandler};
 use crate::pod::Pod;
 use crate::tls;
 
 /// How soon the port follows the operator's.
 const LISTENER_INTERVAL: Duration = Duration::from_millis(200);
 /// The port is open to anyone, so it gets few descriptors.
-const MOST_DESCRIPTORS: usize = 2048;
+const MAX_DESCRIPTORS: usize = 2048;
 
 /// Adds to `tasks` what serves the port, and follows the operator's certificate.
-pub fn serve(pod: &Arc<Pod>, listeners: Listeners, tasks: &mut JoinSet<()>) -> Result<()> {
+pub fn serve(pod: &Arc<Pod>, listeners: PortListeners, tasks: &mut JoinSet<()>) -> Result<()> {
     let (Some(server), Some(ports)) =
         (&pod.installation.intercepts.webhook, pod.installation.webhook_ports())
     else {
         return Ok(());
     };
-    let tls = tls::acceptor(Certificates::follow(pod, server.cert_dir.clone(), tasks), None)?;
+    let tls = tls::acceptor(WebhookCertificates::follow(pod, server.cert_dir.clone(), tasks), None)?;
     tasks.spawn(mirror_operator(pod.clone(), listeners, tls, ports.operator));
     Ok(())
 }
 
 /// Listens only while the operator does, so that a TCP probe of the port tells the truth. When the operator stops, its
 /// callers are sent away, and find another pod through the Service.
-async fn mirror_operator(pod: Arc<Pod>, listeners: Listeners, tls: TlsAcceptor, port: u16) {
-    let gate = Gate::start(MOST_DESCRIPTORS.min(crate::descriptors::limit() / 8));
+async fn mirror_operator(pod: Arc<Pod>, listeners: PortListeners, tls: TlsAcceptor, port: u16) {
+    let gate = ConnectionLimiter::start(MAX_DESCRIPTORS.min(crate::descriptors::limit() / 8));
     loop {
         let found = listener::find(port);
         let drain = pod.drain.part();
-        match found.map(|address| open(&pod, &listeners, &gate, &drain, &tls, Session::new(&pod, address))) {
+        match found
+            .map(|address| open(&pod, &listeners, &gate, &drain, &tls, WebhookSession::new(&pod, address)))
+        {
             Some(Ok(())) => info!("the operator's webhook is listening"),
             Some(Err(error)) => error!(%error, "cannot listen for the operator's webhook"),
             // The sockets keep their port. It fails for those that are not listening anyway.
@@ -68,11 +70,11 @@ async fn mirror_operator(pod: Arc<Pod>, listeners: Listeners, tls: TlsAcceptor, 
 
 fn open(
     pod: &Arc<Pod>,
-    listeners: &Listeners,
-    gate: &Arc<Gate>,
+    listeners: &PortListeners,
+    gate: &Arc<ConnectionLimiter>,
     drain: &Drain,
     tls: &TlsAcceptor,
-    session: Arc<Session>,
+    session: Arc<WebhookSession>,
 ) -> std::io::Result<()> {
     // Copies, since the runtime takes a socket that was ever shut down to be so for good.
     let copy = |listener: &Arc<TcpListener>| {
@@ -83,8 +85,8 @@ fn open(
     let tls = tls.clone();
     inbound::accept(listeners, gate, pod.budget.as_ref(), drain, move |stream, connection| {
         let (session, tls) = (session.clone(), tls.clone());
-        let caller = move |handshake: &rustls::ServerConnection| -> Arc<dyn Handler> {
-            Arc::new(Caller { session, is_peer: handshake.server_name() == Some(PEER_NAME) })
+        let caller = move |handshake: &rustls::ServerConnection| -> Arc<dyn RequestHandler> {
+            Arc::new(WebhookConnection { session, is_peer: handshake.server_name() == Some(PEER_NAME) })
         };
         async move { connection.serve_tls(stream, &tls, caller).await }
     });

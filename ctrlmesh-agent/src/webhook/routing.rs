@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, Review, Stop, patience};
+use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, ReviewedObject, WebhookDestination, routing_timeout};
 use futures_util::future::BoxFuture;
 use http::{HeaderName, HeaderValue, Method, Request, Response, header};
 use http_body::Body as _;
@@ -13,10 +13,10 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::session::Caller;
-use crate::body::{Body, Payload};
-use crate::call::{Call, Route};
-use crate::inbound::Handler;
+use super::session::WebhookConnection;
+use crate::body::{RequestBody, ResponseBody};
+use crate::call::{Call, UpstreamRoute};
+use crate::inbound::RequestHandler;
 use crate::pipeline::relay::{forward, respond};
 use crate::pod::Pod;
 
@@ -26,16 +26,16 @@ const DECLINED: HeaderName = HeaderName::from_static("ctrlmesh-declined");
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The reply to a webhook call, and the `outcome` label that the call is counted under.
-type Answered = Result<(Response<Body>, &'static str), Refusal>;
+type WebhookReply = Result<(Response<ResponseBody>, &'static str), Refusal>;
 
-impl Handler for Caller {
-    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
+impl RequestHandler for WebhookConnection {
+    fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<ResponseBody>> {
         Box::pin(async move { handle(&self.session.pod, request, &self).await })
     }
 }
 
-async fn handle(pod: &Pod, request: Request<Incoming>, caller: &Caller) -> Response<Body> {
-    let mut call = Call::new(request, Route::to(caller.session.operator.clone()));
+async fn handle(pod: &Pod, request: Request<Incoming>, caller: &WebhookConnection) -> Response<ResponseBody> {
+    let mut call = Call::new(request, UpstreamRoute::to(caller.session.operator.clone()));
     let routed = route(pod, &mut call, caller).await;
     let (reply, outcome) = match routed {
         Ok(answered) => answered,
@@ -50,17 +50,19 @@ async fn handle(pod: &Pod, request: Request<Incoming>, caller: &Caller) -> Respo
     reply
 }
 
-async fn route(pod: &Pod, call: &mut Call, caller: &Caller) -> Answered {
-    let give_up = Instant::now() + patience(&call.query());
+async fn route(pod: &Pod, call: &mut Call, caller: &WebhookConnection) -> WebhookReply {
+    let give_up = Instant::now() + routing_timeout(&call.query());
     let (review, _room) = read(call, caller).await?.unzip();
-    let Some(review) = review.flatten() else { return visit(pod, call, caller, Stop::Here).await };
+    let Some(review) = review.flatten() else {
+        return visit(pod, call, caller, WebhookDestination::OwnPod).await;
+    };
     let policy = pod.policy.current().map_err(|refusal| Refusal::NoOwner(refusal.to_string()))?;
     let (Some(routes), Some(shard)) = (&policy.routes, &policy.shard) else {
-        return visit(pod, call, caller, Stop::Here).await;
+        return visit(pod, call, caller, WebhookDestination::OwnPod).await;
     };
     let stops = match caller.is_peer {
-        false => routes.stops(&review, shard, caller.turn()),
-        true => Vec::from_iter((review.is_in(shard) != Some(false)).then_some(Stop::Here)),
+        false => routes.destinations(&review, shard, caller.turn()),
+        true => Vec::from_iter((review.is_in(shard) != Some(false)).then_some(WebhookDestination::OwnPod)),
     };
 
     let mut why = "none is ready".to_owned();
@@ -79,10 +81,10 @@ async fn route(pod: &Pod, call: &mut Call, caller: &Caller) -> Answered {
 /// Reads the body if it may be an admission review. Its memory stays reserved until the permit is dropped.
 async fn read<'a>(
     call: &mut Call,
-    caller: &'a Caller,
-) -> Result<Option<(Option<Review>, SemaphorePermit<'a>)>, Refusal> {
+    caller: &'a WebhookConnection,
+) -> Result<Option<(Option<ReviewedObject>, SemaphorePermit<'a>)>, Refusal> {
     let is_json = call.header(header::CONTENT_TYPE).is_some_and(|it| it.starts_with("application/json"));
-    let Payload::Streaming(body) = &call.payload else { return Ok(None) };
+    let RequestBody::Streaming(body) = &call.payload else { return Ok(None) };
     // A ConversionReview can hold a whole list.
     let length = body.size_hint().exact().unwrap_or(MAX_REVIEW_BYTES as u64);
     if call.head.method() != Method::POST || !is_json || length > MAX_REVIEW_BYTES as u64 {
@@ -94,20 +96,25 @@ async fn read<'a>(
             Refusal::BodyTooLarge => Refusal::BadRequest("the review is larger than 8 MiB".to_owned()),
             other => other,
         })?;
-        Ok(Some((Review::read(&body), room)))
+        Ok(Some((ReviewedObject::read(&body), room)))
     };
     timeout(BODY_TIMEOUT, read)
         .await
         .map_err(|_| Refusal::BadRequest("the request body has stalled".to_owned()))?
 }
 
-async fn visit(pod: &Pod, call: &mut Call, caller: &Caller, stop: Stop<'_>) -> Answered {
+async fn visit(
+    pod: &Pod,
+    call: &mut Call,
+    caller: &WebhookConnection,
+    stop: WebhookDestination<'_>,
+) -> WebhookReply {
     let (name, outcome) = match stop {
-        Stop::Here if caller.is_peer => ("this pod", "for_peer"),
-        Stop::Here => ("this pod", "local"),
-        Stop::Peer(peer) => (peer.pod_name.as_str(), "passed_on"),
+        WebhookDestination::OwnPod if caller.is_peer => ("this pod", "for_peer"),
+        WebhookDestination::OwnPod => ("this pod", "local"),
+        WebhookDestination::Peer(peer) => (peer.pod_name.as_str(), "passed_on"),
     };
-    call.route = Route::to(caller.upstream(stop)?);
+    call.route = UpstreamRoute::to(caller.upstream(stop)?);
     let reply = forward::send(&pod.drain, call).await.map_err(|refusal| match refusal {
         Refusal::Unreachable(why) | Refusal::Interrupted(why) => {
             Refusal::HostFailed(format!("{name} did not answer: {why}"))
@@ -115,7 +122,7 @@ async fn visit(pod: &Pod, call: &mut Call, caller: &Caller, stop: Stop<'_>) -> A
         Refusal::Unprocessed => Refusal::HostFailed(format!("{name} is stopping")),
         other => other,
     })?;
-    if stop != Stop::Here && reply.headers().contains_key(DECLINED) {
+    if stop != WebhookDestination::OwnPod && reply.headers().contains_key(DECLINED) {
         return Err(Refusal::HostFailed(format!("{name} declined with {}", reply.status())));
     }
     Ok((reply, outcome))

@@ -8,21 +8,21 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, PEER_NAME, Stop};
+use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, PEER_NAME, WebhookDestination};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::pod::Pod;
 use crate::tls;
-use crate::upstream::{Dialer, Peer, Trust, Upstream, Way};
+use crate::upstream::{DialTarget, Dialer, ServerKind, ServerTrust, Upstream};
 
 /// What the reviews that are under way may hold together.
 const ROOM_BYTES: usize = 2 * MAX_REVIEW_BYTES;
 
 /// Past this many, the connections to all peers are made anew: most will be to pods that have gone.
-const MOST_PEERS: usize = 256;
+const MAX_PEERS: usize = 256;
 
 /// What the webhook port uses for as long as the operator goes on listening on one address.
-pub struct Session {
+pub struct WebhookSession {
     pub pod: Arc<Pod>,
     pub operator: Arc<Upstream>,
     /// The connections to other pods' agents, by address and certificate.
@@ -33,7 +33,7 @@ pub struct Session {
     calls: AtomicUsize,
 }
 
-impl Session {
+impl WebhookSession {
     pub fn new(pod: &Arc<Pod>, operator: SocketAddr) -> Arc<Self> {
         let addresses = match operator.ip().is_unspecified() {
             true => vec![
@@ -45,7 +45,7 @@ impl Session {
         Arc::new(Self {
             pod: pod.clone(),
             // Its certificate may be ahead of the agent's or behind it, and nothing can be between them.
-            operator: upstream(pod, Way::known(addresses, "localhost"), None),
+            operator: upstream(pod, DialTarget::known(addresses, "localhost"), None),
             peers: Mutex::default(),
             room: Semaphore::new(ROOM_BYTES),
             room_for_peers: Semaphore::new(ROOM_BYTES),
@@ -55,13 +55,13 @@ impl Session {
 }
 
 /// A connection to the webhook port.
-pub struct Caller {
-    pub session: Arc<Session>,
+pub struct WebhookConnection {
+    pub session: Arc<WebhookSession>,
     /// Whether the caller is another pod's agent.
     pub is_peer: bool,
 }
 
-impl Caller {
+impl WebhookConnection {
     /// A number that is higher for each call, by which calls are spread over a shard's pods.
     pub fn turn(&self) -> usize {
         self.session.calls.fetch_add(1, Relaxed)
@@ -73,25 +73,30 @@ impl Caller {
         room.acquire_many(bytes).await.map_err(|closed| Refusal::NoOwner(closed.to_string()))
     }
 
-    pub fn upstream(&self, stop: Stop<'_>) -> Result<Arc<Upstream>, Refusal> {
-        let Stop::Peer(peer) = stop else { return Ok(self.session.operator.clone()) };
+    pub fn upstream(&self, stop: WebhookDestination<'_>) -> Result<Arc<Upstream>, Refusal> {
+        let WebhookDestination::Peer(peer) = stop else { return Ok(self.session.operator.clone()) };
         let unlisted = || Refusal::HostFailed(format!("the status has no address for {}", peer.pod_name));
         let (ip, agent) = peer.pod_ip.parse().ok().zip(peer.agent.as_ref()).ok_or_else(unlisted)?;
         let address = SocketAddr::new(ip, agent.port);
         let mut peers = self.session.peers.lock().unwrap_or_else(PoisonError::into_inner);
-        if peers.len() > MOST_PEERS {
+        if peers.len() > MAX_PEERS {
             peers.clear();
         }
-        let connect =
-            || upstream(&self.session.pod, Way::known([address], PEER_NAME), Some(agent.certificate.clone()));
+        let connect = || {
+            upstream(
+                &self.session.pod,
+                DialTarget::known([address], PEER_NAME),
+                Some(agent.certificate.clone()),
+            )
+        };
         Ok(peers.entry((address, agent.certificate.clone())).or_insert_with(connect).clone())
     }
 }
 
-fn upstream(pod: &Pod, way: Way, pin: Option<String>) -> Arc<Upstream> {
-    let trust = Trust::Pin(Arc::new(tls::Pin(pin)));
+fn upstream(pod: &Pod, way: DialTarget, pin: Option<String>) -> Arc<Upstream> {
+    let trust = ServerTrust::Pin(Arc::new(tls::PinnedCertificate(pin)));
     Arc::new(Upstream::new(Dialer {
-        peer: Peer::Webhook,
+        peer: ServerKind::Webhook,
         way,
         trust,
         identity: None,

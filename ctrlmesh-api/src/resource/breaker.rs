@@ -30,13 +30,13 @@ pub struct CircuitBreakerSpec {
     pub selector: Option<LabelSelector>,
     /// The rules. Of those that match a request, only the ones with the most specific pattern apply.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub rate_limitings: Vec<RateLimiting>,
+    pub rate_limitings: Vec<RateLimitingSpec>,
     /// Hosts outside the cluster that may or may not be called.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub traffic_intercept_rules: Vec<TrafficInterceptRule>,
     /// Paused refuses every write. DryRun sends each as a server-side dry run. The default is Allowed.
     #[serde(skip_serializing_if = "is_default")]
-    pub writes: Writes,
+    pub writes: WriteMode,
     /// The name of the operator's leader lock, if no ShardingConfig gives it. No rule applies to the lock,
     /// and under DryRun "---dryrun" is added to its name.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,7 +64,7 @@ impl CircuitBreaker {
 
 /// What becomes of a pod's writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Writes {
+pub enum WriteMode {
     /// Writes pass, within the rules.
     #[default]
     Allowed,
@@ -77,13 +77,13 @@ pub enum Writes {
 /// A rule: some requests, and the rate at which they may pass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct RateLimiting {
+pub struct RateLimitingSpec {
     /// Names the rule in refusals, metrics and status. Unique within the resource.
     pub name: String,
     /// The rate. A request takes a token, and a delete one for each object that it removes. Under Normal, a write
     /// that is rejected takes none. ForceOpened and ForceClosed need no bucket.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub bucket: Option<Bucket>,
+    pub bucket: Option<BucketSpec>,
     /// With the bucket empty, Normal (the default) opens the breaker and LimiterOnly refuses just that
     /// request. ForceOpened always refuses, and ForceClosed never does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -112,7 +112,7 @@ pub struct RateLimiting {
     pub per_object: bool,
     /// Audit counts and logs what the rule would refuse, and lets it pass. The default is Enforce.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub enforcement: Enforcement,
+    pub enforcement: RuleEnforcement,
     /// Further settings. statusCode replaces 429 as the code of a refusal.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub properties: BTreeMap<String, String>,
@@ -120,7 +120,7 @@ pub struct RateLimiting {
 
 /// A token bucket.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Bucket {
+pub struct BucketSpec {
     /// How many tokens it starts with, and holds at most.
     #[schemars(with = "i64", range(min = 0, max = u32::MAX))]
     pub burst: u32,
@@ -147,7 +147,7 @@ pub enum TriggerPolicy {
 
 /// Whether a rule's refusals are real.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Enforcement {
+pub enum RuleEnforcement {
     /// The rule refuses requests.
     #[default]
     Enforce,
@@ -198,7 +198,7 @@ pub struct TrafficInterceptRule {
     pub intercept_type: InterceptType,
     /// Whether contents are host names (Normal, the default) or regular expressions (Regexp).
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub content_type: Option<ContentType>,
+    pub content_type: Option<HostPatternType>,
     /// The hosts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub contents: Vec<String>,
@@ -218,7 +218,7 @@ pub enum InterceptType {
 
 /// How hosts are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum ContentType {
+pub enum HostPatternType {
     /// Each entry is a host name.
     Normal,
     /// Each entry is a regular expression.
@@ -227,5 +227,5 @@ pub enum ContentType {
 
 /// Whether a new pod to which `breakers` apply is a shadow.
 pub fn makes_shadow<'a>(breakers: impl IntoIterator<Item = &'a CircuitBreaker>) -> bool {
-    breakers.into_iter().any(|it| it.spec.writes == Writes::DryRun && !it.is_disabled())
+    breakers.into_iter().any(|it| it.spec.writes == WriteMode::DryRun && !it.is_disabled())
 }

@@ -7,21 +7,21 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::KeptLevel;
-use super::delivery_status::{Delivery, TargetStatus};
+use super::SavedBucketLevel;
+use super::delivery_status::{DeliveryStatus, PodDeliveryStatus};
 
 /// The status of a CircuitBreaker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CircuitBreakerStatus {
     /// Which pods hold it.
     #[serde(flatten)]
-    pub delivery: Delivery<BreakerTarget>,
+    pub delivery: DeliveryStatus<PodBreakersStatus>,
     /// The breakers that are open. Each holds for every pod of its shard, new ones included.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open: Vec<OpenBreaker>,
     /// The buckets that are not full. A new pod, and a new leader, starts from the level of its shard or workload.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub buckets: Vec<KeptLevel>,
+    pub buckets: Vec<SavedBucketLevel>,
 }
 
 /// A rule whose bucket has run out in some pod.
@@ -74,10 +74,10 @@ impl fmt::Display for OpenBreaker {
 /// What one pod holds, and the state of its breakers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct BreakerTarget {
+pub struct PodBreakersStatus {
     /// The pod.
     #[serde(flatten)]
-    pub target: TargetStatus,
+    pub target: PodDeliveryStatus,
     /// One entry for each rule.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limiting_snapshots: Vec<LimitingSnapshot>,

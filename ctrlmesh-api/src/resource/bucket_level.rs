@@ -30,7 +30,7 @@ pub struct BucketLevel {
 /// The lowest level of one bucket among the pods that can take each other's place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct KeptLevel {
+pub struct SavedBucketLevel {
     /// The level.
     #[serde(flatten)]
     pub level: BucketLevel,
@@ -45,7 +45,7 @@ pub struct KeptLevel {
     pub pod_uid: String,
 }
 
-impl KeptLevel {
+impl SavedBucketLevel {
     /// The record of `level`, as reported by the pod `pod_uid` of this `shard` and `workload`.
     pub fn new(level: BucketLevel, shard: Option<&str>, workload: Option<&str>, pod_uid: &str) -> Self {
         let workload = workload.filter(|_| shard.is_none()).map(str::to_owned);

@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The status of a FaultInjection.
-pub type FaultInjectionStatus = Delivery<TargetStatus>;
+pub type FaultInjectionStatus = DeliveryStatus<PodDeliveryStatus>;
 
 /// Which pods hold the resource.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Delivery<T: Default> {
+pub struct DeliveryStatus<T: Default> {
     /// The generation that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
@@ -31,7 +31,7 @@ pub struct Delivery<T: Default> {
 /// What one pod holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct TargetStatus {
+pub struct PodDeliveryStatus {
     /// The pod's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_name: Option<String>,

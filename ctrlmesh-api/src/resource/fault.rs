@@ -49,16 +49,16 @@ pub struct HttpFault {
     pub name: Option<String>,
     /// Holds requests back.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub delay: Option<Delay>,
+    pub delay: Option<DelaySpec>,
     /// Fails requests.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub abort: Option<Abort>,
+    pub abort: Option<AbortSpec>,
     /// Ends watches early.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<WatchFault>,
     /// The requests: either {resources, httpMatch}, or a list of {method, url}.
     #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
-    pub matches: Option<Match>,
+    pub matches: Option<FaultMatchSpec>,
     /// Another spelling of match.resources.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resource_rules: Vec<ResourceRule>,
@@ -72,7 +72,7 @@ impl HttpFault {
     /// The rules for requests to the apiserver, under any spelling.
     pub fn all_resource_rules(&self) -> Vec<(String, &ResourceRule)> {
         let mut rules = Vec::new();
-        if let Some(Match::Rules(matches)) = &self.matches {
+        if let Some(FaultMatchSpec::Rules(matches)) = &self.matches {
             rules.extend(with_paths("match.resources", &matches.resources));
             rules.extend(with_paths("match.relatedResources", &matches.related_resources));
         }
@@ -83,7 +83,9 @@ impl HttpFault {
     /// The rules that match requests to other hosts by host, path and headers.
     pub fn http_matches(&self) -> Vec<(String, &HttpMatch)> {
         match &self.matches {
-            Some(Match::Rules(matches)) => with_paths("match.httpMatch", &matches.http_match).collect(),
+            Some(FaultMatchSpec::Rules(matches)) => {
+                with_paths("match.httpMatch", &matches.http_match).collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -91,7 +93,7 @@ impl HttpFault {
     /// The rules that match requests to other hosts by URL.
     pub fn url_matches(&self) -> Vec<(String, &UrlMatch)> {
         match &self.matches {
-            Some(Match::Urls(urls)) => with_paths("match", urls).collect(),
+            Some(FaultMatchSpec::Urls(urls)) => with_paths("match", urls).collect(),
             _ => Vec::new(),
         }
     }
@@ -104,7 +106,7 @@ fn with_paths<'a, T>(list: &'static str, items: &'a [T]) -> impl Iterator<Item =
 /// Holds requests back.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Delay {
+pub struct DelaySpec {
     /// For how long, such as 2s.
     pub fixed_delay: GoDuration,
     /// The share of matching requests, from 0 to 100. The default is 100.
@@ -115,7 +117,7 @@ pub struct Delay {
 /// Fails requests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Abort {
+pub struct AbortSpec {
     /// The status code to answer with.
     #[schemars(with = "i32", range(min = 200, max = 599))]
     pub http_status: u16,
@@ -142,15 +144,15 @@ pub struct WatchFault {
 /// The two shapes of `match`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Match {
+pub enum FaultMatchSpec {
     /// `match` is a list. This variant comes first because serde would also read a list as a struct's fields in order.
     Urls(Vec<UrlMatch>),
     /// `match` is an object.
-    Rules(MatchRules),
+    Rules(FaultMatchRules),
 }
 
 /// A structural schema has no unions, but it may leave the type open and describe both shapes.
-impl JsonSchema for Match {
+impl JsonSchema for FaultMatchSpec {
     fn schema_name() -> Cow<'static, str> {
         "Match".into()
     }
@@ -158,7 +160,7 @@ impl JsonSchema for Match {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         json_schema!({
             "x-kubernetes-preserve-unknown-fields": true,
-            "properties": MatchRules::json_schema(generator).get("properties"),
+            "properties": FaultMatchRules::json_schema(generator).get("properties"),
             "items": UrlMatch::json_schema(generator),
             // A bound applies only to its own type, so these contradictory ones are met only by what is neither a list
             // nor an object.
@@ -170,7 +172,7 @@ impl JsonSchema for Match {
 /// The requests that a fault strikes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct MatchRules {
+pub struct FaultMatchRules {
     /// Requests to the apiserver.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<ResourceRule>,

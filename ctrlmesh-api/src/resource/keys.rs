@@ -14,7 +14,7 @@ pub const CLUSTER: &str = "ctrlmesh.kusionstack.io/cluster";
 pub const COMPUTED: [&str; 5] = [NAMESPACE, SHARD_HASH, BUCKET, CONTROL, CLUSTER];
 
 /// The annotation on the labelling webhooks' configuration that holds how far labelling has come.
-pub const LEDGER: &str = "ctrlmesh.kusionstack.io/ledger";
+pub const LABELLING_STATE: &str = "ctrlmesh.kusionstack.io/ledger";
 /// The label that names the root which a ShardingConfig was made from.
 pub const AUTO_SHARDING_ROOT: &str = "ctrlmesh.kusionstack.io/auto-sharding-root";
 /// The label in which Kubernetes gives each pod of a StatefulSet its own name.
@@ -46,7 +46,7 @@ pub const GRANTED_TO: &str = "ctrlmesh.kusionstack.io/granted-to";
 /// The annotation on an agent's Lease that names its pod's workload, as `Kind/name`.
 pub const WORKLOAD: &str = "ctrlmesh.kusionstack.io/workload";
 /// The annotation on an agent's Lease that names its pod's ServiceAccount.
-pub const ACCOUNT: &str = "ctrlmesh.kusionstack.io/service-account";
+pub const SERVICE_ACCOUNT: &str = "ctrlmesh.kusionstack.io/service-account";
 /// The label in which Kubernetes gives each pod of a Deployment the hash of its template.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 

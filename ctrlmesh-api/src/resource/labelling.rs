@@ -4,21 +4,25 @@ use std::collections::BTreeSet;
 
 use ctrlmesh_wire::group_resource::GroupResource;
 
-use super::limit::targets;
-use super::names::{ANY, Target, builtin};
-use super::{FilterMode, Limit, ShardingConfig, ShardingConfigSpec};
+use super::limit::covered_resources;
+use super::names::{ANY, ResourcePattern, builtin};
+use super::{FilterMode, ShardLimitSpec, ShardingConfig, ShardingConfigSpec};
 
 impl ShardingConfigSpec {
     /// The resources that the spec asks to have labelled: those that its limits name, unless they are cluster-scoped.
-    pub fn to_label(&self) -> BTreeSet<Target> {
-        let limits: &[Limit] = match &self.root {
+    pub fn to_label(&self) -> BTreeSet<ResourcePattern> {
+        let limits: &[ShardLimitSpec] = match &self.root {
             _ if self.filter != FilterMode::Labels => &[],
             Some(root) if root.disable => &[],
             Some(root) => &root.resource_selector,
             None => &self.limits,
         };
-        let is_cluster_scoped = |it: &Target| builtin::is_cluster_scoped(&it.group, &it.resource);
-        limits.iter().flat_map(targets).filter(|it| it.resource != ANY && !is_cluster_scoped(it)).collect()
+        let is_cluster_scoped = |it: &ResourcePattern| builtin::is_cluster_scoped(&it.group, &it.resource);
+        limits
+            .iter()
+            .flat_map(covered_resources)
+            .filter(|it| it.resource != ANY && !is_cluster_scoped(it))
+            .collect()
     }
 
     /// Whether the spec asks to have `resource` labelled.

@@ -1,21 +1,21 @@
 //! The `limits` and `shared` of a ShardingConfig: which objects are in a shard, and which are in every shard.
 
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::problem::ValidationProblems;
 use ctrlmesh_wire::selector::LabelSelector;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::names::{self, Target};
+use super::names::{self, ResourcePattern};
 
 /// A condition that objects of some resources must meet to be in the shard.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(transform = reject_object_selector)]
-pub struct Limit {
+pub struct ShardLimitSpec {
     /// The resources that are limited. With none, all are.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub relate_resources: Vec<ResourceGroup>,
+    pub relate_resources: Vec<RelatedResources>,
     /// The clusters in which they are limited. With none, in all. The pod's own is "home".
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<String>,
@@ -41,7 +41,7 @@ fn reject_object_selector(schema: &mut Schema) {
 /// Resources, named as in RBAC. An empty list matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct ResourceGroup {
+pub struct RelatedResources {
     /// API groups: "" is the core group, and "*" is any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub api_groups: Vec<String>,
@@ -53,7 +53,7 @@ pub struct ResourceGroup {
 /// Objects that every shard sees. An empty list matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Shared {
+pub struct SharedObjectsSpec {
     /// API groups: "" is the core group, and "*" is any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub api_groups: Vec<String>,
@@ -69,23 +69,27 @@ pub struct Shared {
     /// More writes that every shard may make to them. With Delete, an operator that sweeps up what it takes for
     /// orphans deletes the other shards' objects.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub allow: Vec<SharedWrite>,
+    pub allow: Vec<SharedWriteKind>,
 }
 
 /// Delete covers deletecollection and eviction. Status is a write to the status subresource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "the type's own description has them")]
-pub enum SharedWrite {
+pub enum SharedWriteKind {
     Delete,
     Status,
 }
 
 /// The resources that a limit covers. The limit must have been validated: its problems are not reported again.
-pub fn targets(limit: &Limit) -> Vec<Target> {
-    let mut reported_already = Problems::default();
+pub fn covered_resources(limit: &ShardLimitSpec) -> Vec<ResourcePattern> {
+    let mut reported_already = ValidationProblems::default();
     let at = &mut reported_already.on("");
     if limit.relate_resources.is_empty() {
-        return names::targets(&[], &[], at);
+        return names::resource_patterns(&[], &[], at);
     }
-    limit.relate_resources.iter().flat_map(|it| names::targets(&it.api_groups, &it.resources, at)).collect()
+    limit
+        .relate_resources
+        .iter()
+        .flat_map(|it| names::resource_patterns(&it.api_groups, &it.resources, at))
+        .collect()
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// The operator's leader election.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Controller {
+pub struct LeaderElectionSpec {
     /// The name of the operator's leader lock. Each shard gets its own: the name, "---", and the shard's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leader_election_name: Option<String>,
@@ -15,7 +15,7 @@ pub struct Controller {
     pub locks: Vec<LockSpec>,
 }
 
-impl Controller {
+impl LeaderElectionSpec {
     /// The `leaderElectionName`, unless that is empty.
     pub fn main_lock(&self) -> Option<&str> {
         self.leader_election_name.as_deref().filter(|name| !name.is_empty())

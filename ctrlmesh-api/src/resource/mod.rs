@@ -34,7 +34,7 @@ use kube::{CustomResourceExt, Resource};
 
 pub use breaker::*;
 pub use breaker_status::*;
-pub use bucket_level::{BucketLevel, KeptLevel};
+pub use bucket_level::{BucketLevel, SavedBucketLevel};
 pub use delivery_status::*;
 pub use duration::GoDuration;
 pub use fault::*;

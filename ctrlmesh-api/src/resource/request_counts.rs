@@ -9,7 +9,7 @@ const MAX_COUNT: u64 = 1 << 52;
 /// Counts of requests. Those for Leases are left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Tally {
+pub struct RequestCounts {
     /// The time that they were counted over, in milliseconds.
     #[schemars(with = "i64")]
     pub millis: u64,
@@ -27,7 +27,7 @@ pub struct Tally {
     pub deletes: u64,
 }
 
-impl Tally {
+impl RequestCounts {
     /// What has been added since `earlier`. If any count has gone down, the agent has restarted, and all is new.
     pub fn since(self, earlier: Self) -> Self {
         let has_grown = self.counts().iter().zip(earlier.counts()).all(|(now, then)| *now >= then);
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn a_restarted_agent_counts_from_nothing() {
-        let tally = |millis, deletes| Tally { millis, deletes, ..Tally::default() };
+        let tally = |millis, deletes| RequestCounts { millis, deletes, ..RequestCounts::default() };
         assert_eq!(tally(30, 5).since(tally(10, 2)), tally(20, 3));
         assert_eq!(tally(5, 4).since(tally(10, 2)), tally(5, 4));
         assert_eq!(tally(u64::MAX, 0).plus(tally(1, 0)), tally(MAX_COUNT, 0));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
 use super::is_default;
-use super::request_counts::Tally;
+use super::request_counts::RequestCounts;
 
 /// The most seconds that an interval or a deadline may have: a day.
 pub const MAX_SECONDS: u32 = 86_400;
@@ -18,13 +18,13 @@ pub const MAX_CHECKS: u32 = 10_000;
 /// Takes each new pod template of the workload to the first shard, and then to one shard after another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Rollout {
+pub struct RolloutSpec {
     /// How each shard is judged before the next one is updated.
     #[serde(skip_serializing_if = "is_default")]
-    pub analysis: Analysis,
+    pub analysis: RolloutAnalysisSpec,
     /// Where to wait for `ctrlmesh rollout promote`. The default is Never.
     #[serde(skip_serializing_if = "is_default")]
-    pub approval: Approval,
+    pub approval: RolloutApproval,
     /// Until the rollout is complete, the canary's writes to objects that every shard sees are dry runs.
     #[serde(skip_serializing_if = "is_default")]
     pub dry_run_shared: bool,
@@ -36,7 +36,7 @@ pub struct Rollout {
 
 /// Where a rollout waits for a person.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Approval {
+pub enum RolloutApproval {
     /// The rollout never waits.
     #[default]
     Never,
@@ -49,7 +49,7 @@ pub enum Approval {
 /// The checks that a shard must pass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Analysis {
+pub struct RolloutAnalysisSpec {
     /// The least time between two checks. The default is 30.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = MAX_SECONDS))]
@@ -68,13 +68,13 @@ pub struct Analysis {
     pub min_writes: u32,
     /// What is checked. With none: errorRate up to 0.05, deleteRate up to 3, and no openBreakers or restarts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub metrics: Vec<Metric>,
+    pub metrics: Vec<RolloutMetricSpec>,
 }
 
 /// A figure, and the range that it must stay in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Metric {
+pub struct RolloutMetricSpec {
     /// errorRate, writeRate, deleteRate, openBreakers or restarts; with a query, any other name.
     pub name: String,
     /// The lowest value that passes.
@@ -121,10 +121,10 @@ pub struct RolloutStatus {
     pub promoted_fully: bool,
     /// The checks of the last of updatedShards.
     #[serde(skip_serializing_if = "is_default")]
-    pub checks: Checks,
+    pub checks: RolloutChecks,
     /// What the built-in metrics are computed from.
     #[serde(skip_serializing_if = "is_default")]
-    pub traffic: Traffic,
+    pub traffic: RolloutTraffic,
     /// The last value of the annotation ctrlmesh.kusionstack.io/rollout that the manager has seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_command: Option<String>,
@@ -155,7 +155,7 @@ pub enum RolloutPhase {
 /// How one step's checks have fared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Checks {
+pub struct RolloutChecks {
     /// How many have passed since the last failure.
     #[schemars(with = "i32")]
     pub passed: u32,
@@ -170,13 +170,13 @@ pub struct Checks {
     pub last_time: Option<Time>,
     /// What the last one found.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub readings: Vec<Reading>,
+    pub readings: Vec<MetricReading>,
 }
 
 /// One metric in one check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Reading {
+pub struct MetricReading {
     /// The metric's name.
     pub name: String,
     /// What came of it.
@@ -199,15 +199,15 @@ pub enum ReadingResult {
 /// The requests that have been made during a rollout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Traffic {
+pub struct RolloutTraffic {
     /// By the pods of the stable revision, in all shards together.
-    pub stable: Tally,
+    pub stable: RequestCounts,
     /// By the pods of the new revision, for each shard.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub updated: BTreeMap<String, Tally>,
+    pub updated: BTreeMap<String, RequestCounts>,
     /// How much of each agent's own tally is in those, by its pod's UID.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub counted: BTreeMap<String, Tally>,
+    pub counted: BTreeMap<String, RequestCounts>,
 }
 
 impl RolloutStatus {
@@ -225,7 +225,7 @@ impl RolloutStatus {
 
 impl RolloutPhase {
     /// Whether some shard runs the new revision, and the rollout has neither completed nor failed.
-    pub fn is_trial(self) -> bool {
+    pub fn is_in_progress(self) -> bool {
         matches!(self, Self::Updating | Self::Analyzing | Self::AwaitingApproval)
     }
 }

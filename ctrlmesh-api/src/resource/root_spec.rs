@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::limit::Limit;
-use super::{Rollout, is_default};
+use super::limit::ShardLimitSpec;
+use super::{RolloutSpec, is_default};
 
 /// The most pods that one shard of a root may have.
 pub const MAX_REPLICAS: u32 = 1000;
@@ -12,7 +12,7 @@ pub const MAX_REPLICAS: u32 = 1000;
 /// A plan that divides a workload's pods, and the cluster's namespaces, into shards.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Root {
+pub struct RootSpec {
     /// Yield no children.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disable: bool,
@@ -26,22 +26,22 @@ pub struct Root {
     pub target_deployment: String,
     /// The limits of each child, before its share of the namespaces is added to each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub resource_selector: Vec<Limit>,
+    pub resource_selector: Vec<ShardLimitSpec>,
     /// A shard for chosen namespaces, held by the first pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub canary: Option<Canary>,
+    pub canary: Option<CanarySpec>,
     /// The shards that divide the other namespaces by hash.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub auto: Option<Auto>,
+    pub auto: Option<AutoShardingSpec>,
     /// Takes a new revision of the workload to the canary first, then shard by shard. Needs ctrlmesh-manager.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rollout: Option<Rollout>,
+    pub rollout: Option<RolloutSpec>,
 }
 
 /// A shard for chosen namespaces. Give inNamespaces or inShardHash, not both.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Canary {
+pub struct CanarySpec {
     /// How many pods hold it. With 0, its namespaces stay with the other shards.
     #[schemars(with = "i32", range(min = 0, max = MAX_REPLICAS))]
     pub replicas: u32,
@@ -56,7 +56,7 @@ pub struct Canary {
 /// Shards that divide namespaces by hash.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Auto {
+pub struct AutoShardingSpec {
     /// How many shards there are, besides the canary: up to 32, or 256 with the strategy Consistent.
     #[schemars(with = "i32", range(min = 1, max = crate::hash::BUCKETS))]
     pub sharding_size: u32,
@@ -66,12 +66,12 @@ pub struct Auto {
     /// How namespaces are divided. Modulo, the default, is controller-mesh's way. Consistent is even for any
     /// number of shards, and moves the fewest namespaces when that number changes.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub strategy: Strategy,
+    pub strategy: ShardingStrategy,
 }
 
 /// How a root divides namespaces among its shards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Strategy {
+pub enum ShardingStrategy {
     /// Each shard gets a block of values of the key shard-hash.
     #[default]
     Modulo,

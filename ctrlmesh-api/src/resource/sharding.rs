@@ -5,10 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::limit::{Limit, Shared};
-use super::lock::{Controller, LockSpec};
-use super::root_spec::Root;
-use super::{RolloutStatus, ShardingConfigStatus, Slot, is_default};
+use super::limit::{ShardLimitSpec, SharedObjectsSpec};
+use super::lock::{LeaderElectionSpec, LockSpec};
+use super::root_spec::RootSpec;
+use super::{PodSlot, RolloutStatus, ShardingConfigStatus, is_default};
 
 /// One shard, or with `root` a plan that yields several.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,17 +34,17 @@ pub struct ShardingConfigSpec {
     pub selector: Option<LabelSelector>,
     /// What the shard sees. An object must meet every limit that matches its resource.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub limits: Vec<Limit>,
+    pub limits: Vec<ShardLimitSpec>,
     /// The operator's leader election.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub controller: Option<Controller>,
+    pub controller: Option<LeaderElectionSpec>,
     /// The operator's admission webhook. Pods that are created with this pass each call on to the shard that owns
     /// its object. Needs ctrlmesh-manager.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub webhook: Option<Webhook>,
+    pub webhook: Option<WebhookSpec>,
     /// Objects that every shard sees, whatever the limits say. Every shard may create and update the namespaced ones.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub shared: Vec<Shared>,
+    pub shared: Vec<SharedObjectsSpec>,
     /// Whether a shard is refused the writes that are another shard's to make. The default is true. With false
     /// they pass, and are counted.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,22 +55,22 @@ pub struct ShardingConfigSpec {
     pub filter: FilterMode,
     /// How running pods take up an edit that changes their shard. Needs ctrlmesh-manager.
     #[serde(skip_serializing_if = "is_default")]
-    pub handover: Handover,
+    pub handover: HandoverMode,
     /// Makes this a root: it selects no pod itself, and yields a ShardingConfig for each shard.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub root: Option<Root>,
+    pub root: Option<RootSpec>,
     /// Set on the one shard of an operator that owns the pod's namespace, and the cluster-scoped objects, where no
     /// shard's limits give them an owner. It lists what the other shards' limits do claim.
     ///
     /// It is worked out when a pod is assigned, and is no part of the resource that people write.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
-    pub claimed: Option<Vec<Limit>>,
+    pub claimed: Option<Vec<ShardLimitSpec>>,
 }
 
 impl ShardingConfig {
     /// The slots that the status records, if this is a root that targets a Deployment.
-    pub fn slots(&self) -> &[Slot] {
+    pub fn slots(&self) -> &[PodSlot] {
         self.status.as_ref().and_then(|status| status.root.as_ref()).map_or(&[], |root| &root.slots)
     }
 
@@ -109,7 +109,7 @@ pub enum FilterMode {
 /// it loses as deleted, so it must do no clean-up on a delete event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "the type's own description has them")]
-pub enum Handover {
+pub enum HandoverMode {
     #[default]
     Restart,
     Live,
@@ -118,7 +118,7 @@ pub enum Handover {
 /// Where the operator serves its admission webhook.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Webhook {
+pub struct WebhookSpec {
     /// The directory that holds its tls.crt and tls.key, on a volume.
     pub cert_dir: String,
     /// The port that it listens on.

@@ -22,10 +22,10 @@ pub struct ShardingConfigStatus {
     pub outdated_pods: Vec<String>,
     /// With the filter Labels: the resources whose backfill is complete, which the apiserver now filters.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub labelled: Vec<Labelled>,
+    pub labelled: Vec<LabelledResource>,
     /// The pods that a handover waits for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub waiting_for: Vec<Awaited>,
+    pub waiting_for: Vec<AwaitedPod>,
     /// With spec.webhook: the ready pods that calls are passed on to. A root lists those of all its children.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub webhook_shards: Vec<WebhookShard>,
@@ -80,7 +80,7 @@ pub struct WebhookAgent {
 
 /// A resource whose labels agents may rely on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Labelled {
+pub struct LabelledResource {
     /// Its plural and group, as in deployments.apps.
     pub resource: String,
     /// The resourceVersion from which on no object's labels are wrong.
@@ -90,18 +90,18 @@ pub struct Labelled {
 /// A pod that has yet to do its part in a handover.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Awaited {
+pub struct AwaitedPod {
     /// The pod's name. It may have been deleted, and still be running.
     pub pod_name: String,
     /// What it must do next.
-    pub step: Step,
+    pub step: HandoverStep,
     /// Why it has not.
     pub message: String,
 }
 
 /// A pod's part in a handover.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Step {
+pub enum HandoverStep {
     /// The pod must finish its writes to the objects that it loses, and start no more.
     Fence,
     /// The pod must stop running.
@@ -123,13 +123,13 @@ pub struct RootStatus {
     pub child_sharding_configs: Vec<String>,
     /// With targetDeployment: the shard of each pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub slots: Vec<Slot>,
+    pub slots: Vec<PodSlot>,
 }
 
 /// A pod's place in a shard.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Slot {
+pub struct PodSlot {
     /// The child's name.
     pub shard: String,
     /// The pod's name.

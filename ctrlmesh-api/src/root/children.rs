@@ -2,25 +2,31 @@
 
 use std::ops::Range;
 
-use ctrlmesh_wire::selector::{Operator, Requirement};
+use ctrlmesh_wire::selector::{LabelRequirement, SelectorOperator};
 use kube::ResourceExt;
 
-use super::target::{Target, active_root};
-use crate::resource::{Auto, Canary, Limit, MAX_REPLICAS, Root, ShardingConfig, ShardingConfigSpec, keys};
+use super::target::{TargetWorkload, active_root};
+use crate::resource::{
+    AutoShardingSpec, CanarySpec, MAX_REPLICAS, RootSpec, ShardLimitSpec, ShardingConfig, ShardingConfigSpec,
+    keys,
+};
 
 /// The ShardingConfigs that `config` yields, the canary first. Only a valid, active root yields any.
 pub fn children(config: &ShardingConfig) -> Vec<ShardingConfig> {
     let Some(root) = active_root(config).filter(|root| is_bounded(root)) else { return Vec::new() };
-    let Some(Auto { sharding_size, every_shard_replicas, strategy }) = root.auto else { return Vec::new() };
+    let Some(AutoShardingSpec { sharding_size, every_shard_replicas, strategy }) = root.auto else {
+        return Vec::new();
+    };
     let canary = root.canary.as_ref().filter(|canary| takes_part(canary));
     let first = canary.map_or(0, |canary| canary.replicas);
 
     let mut children = Vec::new();
     if let Some(canary) = canary {
-        children.push(child(config, root, 0, 0..first, &[share(canary, Operator::In)]));
+        children.push(child(config, root, 0, 0..first, &[share(canary, SelectorOperator::In)]));
     }
     for (index, hashes) in (0..).zip(strategy.shares(sharding_size)) {
-        let share: Vec<_> = canary.map(|it| share(it, Operator::NotIn)).into_iter().chain([hashes]).collect();
+        let share: Vec<_> =
+            canary.map(|it| share(it, SelectorOperator::NotIn)).into_iter().chain([hashes]).collect();
         let start = first + index * every_shard_replicas;
         children.push(child(config, root, index + 1, start..start + every_shard_replicas, &share));
     }
@@ -28,7 +34,7 @@ pub fn children(config: &ShardingConfig) -> Vec<ShardingConfig> {
 }
 
 /// The name of each child of a valid `root` and its number of pods, in the order of [`children`].
-pub fn sizes(root: &Root) -> Vec<(String, u32)> {
+pub fn sizes(root: &RootSpec) -> Vec<(String, u32)> {
     let Some(auto) = root.auto.as_ref().filter(|_| is_bounded(root)) else { return Vec::new() };
     let canary = root.canary.iter().filter(|it| takes_part(it)).map(|it| (child_name(root, 0), it.replicas));
     canary
@@ -37,13 +43,13 @@ pub fn sizes(root: &Root) -> Vec<(String, u32)> {
 }
 
 /// The name of child `number` of `root`. The canary is number 0.
-pub fn child_name(root: &Root, number: u32) -> String {
+pub fn child_name(root: &RootSpec, number: u32) -> String {
     format!("{}-{number}-{}", root.prefix, if number == 0 { "canary" } else { "normal" })
 }
 
 /// Whether the numbers of shards and replicas are in range, so that children can be made.
-pub fn is_bounded(root: &Root) -> bool {
-    let fits = |auto: &Auto| {
+pub fn is_bounded(root: &RootSpec) -> bool {
+    let fits = |auto: &AutoShardingSpec| {
         (1..=auto.strategy.max_shards()).contains(&auto.sharding_size)
             && (1..=MAX_REPLICAS).contains(&auto.every_shard_replicas)
     };
@@ -51,41 +57,43 @@ pub fn is_bounded(root: &Root) -> bool {
 }
 
 /// Whether the canary has both pods and namespaces. If it lacks either, it takes nothing from the other shards.
-fn takes_part(canary: &Canary) -> bool {
+fn takes_part(canary: &CanarySpec) -> bool {
     canary.replicas > 0 && !(canary.in_namespaces.is_empty() && canary.in_shard_hash.is_empty())
 }
 
 /// The requirement that a namespace is the canary's (`In`) or is not (`NotIn`).
-fn share(canary: &Canary, operator: Operator) -> Requirement {
+fn share(canary: &CanarySpec, operator: SelectorOperator) -> LabelRequirement {
     if canary.in_namespaces.is_empty() {
-        Requirement::new(keys::SHARD_HASH, operator, &canary.in_shard_hash)
+        LabelRequirement::new(keys::SHARD_HASH, operator, &canary.in_shard_hash)
     } else {
-        Requirement::new(keys::NAMESPACE, operator, &canary.in_namespaces)
+        LabelRequirement::new(keys::NAMESPACE, operator, &canary.in_namespaces)
     }
 }
 
 /// Child `number`, which has the pods with these `ordinals`, and the namespaces that meet `share`.
 fn child(
     config: &ShardingConfig,
-    root: &Root,
+    root: &RootSpec,
     number: u32,
     ordinals: Range<u32>,
-    share: &[Requirement],
+    share: &[LabelRequirement],
 ) -> ShardingConfig {
     let name = child_name(root, number);
     let mut selector = config.spec.selector.clone().unwrap_or_default();
     selector.match_expressions.push(match root.target() {
-        Target::StatefulSet(set) => {
-            Requirement::new(keys::POD_NAME, Operator::In, ordinals.map(|it| format!("{set}-{it}")))
-        }
-        Target::Deployment(_) => Requirement::new(keys::SLOT, Operator::In, [&name]),
+        TargetWorkload::StatefulSet(set) => LabelRequirement::new(
+            keys::POD_NAME,
+            SelectorOperator::In,
+            ordinals.map(|it| format!("{set}-{it}")),
+        ),
+        TargetWorkload::Deployment(_) => LabelRequirement::new(keys::SLOT, SelectorOperator::In, [&name]),
     });
 
     let mut limits = root.resource_selector.clone();
     if limits.is_empty() {
         // A root with no `resourceSelector` still yields the children that it had in release 0.1.0. The migration finds
         // by them that it is in use.
-        limits.push(Limit::default());
+        limits.push(ShardLimitSpec::default());
     }
     for limit in &mut limits {
         limit.selector.get_or_insert_default().match_expressions.extend_from_slice(share);

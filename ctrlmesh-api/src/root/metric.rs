@@ -1,10 +1,10 @@
 //! The metrics that a rollout can check without Prometheus.
 
-use crate::resource::Metric;
+use crate::resource::RolloutMetricSpec;
 
 /// A rollout metric that is computed from the agents' reports and the pods' status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Builtin {
+pub enum BuiltinMetric {
     /// The share of requests that fail, from 0 to 1.
     ErrorRate,
     /// How fast the new revision writes, compared with the stable one.
@@ -17,7 +17,7 @@ pub enum Builtin {
     Restarts,
 }
 
-impl Builtin {
+impl BuiltinMetric {
     /// Every built-in metric.
     pub const ALL: [Self; 5] =
         [Self::ErrorRate, Self::WriteRate, Self::DeleteRate, Self::OpenBreakers, Self::Restarts];
@@ -39,17 +39,17 @@ impl Builtin {
     }
 
     /// What is checked if nothing is named. Not `writeRate`: a good revision may well rewrite every object once.
-    pub fn defaults() -> Vec<Metric> {
+    pub fn defaults() -> Vec<RolloutMetricSpec> {
         let limits = [
             (Self::ErrorRate, 0.05),
             (Self::DeleteRate, 3.0),
             (Self::OpenBreakers, 0.0),
             (Self::Restarts, 0.0),
         ];
-        let metric = |(it, max): (Self, f64)| Metric {
+        let metric = |(it, max): (Self, f64)| RolloutMetricSpec {
             name: it.name().to_owned(),
             max: serde_json::Number::from_f64(max),
-            ..Metric::default()
+            ..RolloutMetricSpec::default()
         };
         limits.map(metric).into()
     }

@@ -6,12 +6,12 @@
 use serde_json::{Value, json};
 
 use crate::resource::names::ANY;
-use crate::resource::{Limit, ResourceGroup, ShardingConfig};
+use crate::resource::{RelatedResources, ShardLimitSpec, ShardingConfig};
 
 /// The `resourceSelector` that divides every resource.
-pub fn every_resource() -> Vec<Limit> {
-    let all = ResourceGroup { api_groups: vec![ANY.to_owned()], resources: vec![ANY.to_owned()] };
-    vec![Limit { relate_resources: vec![all], ..Limit::default() }]
+pub fn every_resource() -> Vec<ShardLimitSpec> {
+    let all = RelatedResources { api_groups: vec![ANY.to_owned()], resources: vec![ANY.to_owned()] };
+    vec![ShardLimitSpec { relate_resources: vec![all], ..ShardLimitSpec::default() }]
 }
 
 /// Whether `config` is a root that is refused for having no `resourceSelector`.

@@ -11,6 +11,6 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-pub use children::{child_name, children, is_bounded, sizes};
-pub use target::{Target, active_root, stateful_set_of, targets};
 pub use canary::dry_runs_shared;
+pub use children::{child_name, children, is_bounded, sizes};
+pub use target::{TargetWorkload, active_root, stateful_set_of, targets_pod};

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_wire::problem::FieldReporter;
 use serde_json::Number;
 
 use super::children::sizes;
-use super::metric::Builtin;
+use super::metric::BuiltinMetric;
 use crate::lease::RENEW_INTERVAL;
-use crate::resource::{MAX_CHECKS, MAX_SECONDS, Metric, Rollout, Root};
+use crate::resource::{MAX_CHECKS, MAX_SECONDS, RolloutMetricSpec, RolloutSpec, RootSpec};
 use crate::spelling::closest;
 
 /// The variables that are filled in in a metric's query.
@@ -18,7 +18,7 @@ const INTERVALS_TO_PASS: u32 = 3;
 const MAX_METRICS: usize = 20;
 const MAX_NAME_LENGTH: usize = 63;
 
-impl Rollout {
+impl RolloutSpec {
     /// The time between two checks. It is at least the interval at which agents renew their Leases, since they report
     /// no more often.
     pub fn interval(&self) -> Duration {
@@ -42,15 +42,15 @@ impl Rollout {
     }
 
     /// The metrics to check. The defaults are among them unless a built-in metric is named.
-    pub fn metrics(&self) -> Vec<Metric> {
+    pub fn metrics(&self) -> Vec<RolloutMetricSpec> {
         let named = &self.analysis.metrics;
-        let defaults = named.iter().all(|it| it.query.is_some()).then(Builtin::defaults);
+        let defaults = named.iter().all(|it| it.query.is_some()).then(BuiltinMetric::defaults);
         defaults.into_iter().flatten().chain(named.iter().cloned()).collect()
     }
 }
 
 /// Reports what is wrong with the rollout of `root`. `at` is the field `spec.root`.
-pub fn validate(root: &Root, at: &mut Field<'_>) {
+pub fn validate(root: &RootSpec, at: &mut FieldReporter<'_>) {
     let Some(rollout) = &root.rollout else { return };
     let (analysis, at) = (&rollout.analysis, &mut at.child("rollout"));
     for (field, value, most) in [
@@ -85,9 +85,9 @@ pub fn validate(root: &Root, at: &mut Field<'_>) {
     }
 }
 
-fn validate_name(Metric { name, query, .. }: &Metric, at: &mut Field<'_>) {
-    let known = Builtin::ALL.map(Builtin::name);
-    match (Builtin::named(name), query) {
+fn validate_name(RolloutMetricSpec { name, query, .. }: &RolloutMetricSpec, at: &mut FieldReporter<'_>) {
+    let known = BuiltinMetric::ALL.map(BuiltinMetric::name);
+    match (BuiltinMetric::named(name), query) {
         (Some(_), Some(_)) => at.error(format!("{name} is built in; give the query another name")),
         (None, Some(_)) if !(1..=MAX_NAME_LENGTH).contains(&name.len()) => {
             at.error(format!("use 1 to {MAX_NAME_LENGTH} characters"));
@@ -100,23 +100,23 @@ fn validate_name(Metric { name, query, .. }: &Metric, at: &mut Field<'_>) {
     }
 }
 
-fn validate_range(metric: &Metric, at: &mut Field<'_>) {
+fn validate_range(metric: &RolloutMetricSpec, at: &mut FieldReporter<'_>) {
     let (min, max) =
         (metric.min.as_ref().and_then(Number::as_f64), metric.max.as_ref().and_then(Number::as_f64));
-    match (Builtin::named(&metric.name), min, max) {
+    match (BuiltinMetric::named(&metric.name), min, max) {
         (_, None, None) => at.error("could never fail; give max, min or both"),
         (_, Some(min), Some(max)) if min > max => at.error("could never pass: min is over max"),
         (Some(_), _, Some(max)) if max < 0.0 => {
             at.child("max").error("could never pass: the metric is never negative")
         }
-        (Some(Builtin::ErrorRate), _, Some(1.0..)) => {
+        (Some(BuiltinMetric::ErrorRate), _, Some(1.0..)) => {
             at.child("max").error("could never fail: errorRate runs from 0 to 1, so 5% is 0.05");
         }
         _ => {}
     }
 }
 
-fn validate_query(text: &str, at: &mut Field<'_>) {
+fn validate_query(text: &str, at: &mut FieldReporter<'_>) {
     if text.trim().is_empty() {
         at.error("is empty");
     }

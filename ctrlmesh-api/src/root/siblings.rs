@@ -1,6 +1,6 @@
 //! Which ShardingConfigs that are written by hand belong to one operator.
 
-use ctrlmesh_wire::selector::Operator;
+use ctrlmesh_wire::selector::SelectorOperator;
 
 use super::target::stateful_set_of;
 use crate::resource::{ShardingConfig, keys};
@@ -19,7 +19,8 @@ impl ShardingConfig {
     /// The pods that the selector lists by name, if it lists any.
     pub fn pod_names(&self) -> Option<Vec<String>> {
         let requirements = self.spec.selector.as_ref()?.requirements();
-        let by_name = requirements.filter(|it| it.key == keys::POD_NAME && it.operator == Operator::In);
+        let by_name =
+            requirements.filter(|it| it.key == keys::POD_NAME && it.operator == SelectorOperator::In);
         by_name.map(|it| it.values).reduce(|a, b| &a & &b).map(Vec::from_iter)
     }
 

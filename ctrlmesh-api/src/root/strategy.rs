@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use ctrlmesh_wire::selector::{Operator, Requirement};
+use ctrlmesh_wire::selector::{LabelRequirement, SelectorOperator};
 
 use crate::hash::{BUCKETS, HASHES};
-use crate::resource::{Strategy, keys};
+use crate::resource::{ShardingStrategy, keys};
 
-impl Strategy {
+impl ShardingStrategy {
     /// The most shards among which the strategy can divide namespaces with none left empty.
     pub fn max_shards(self) -> u32 {
         match self {
@@ -18,14 +18,16 @@ impl Strategy {
     }
 
     /// What a namespace must meet to be in each of `count` shards, which is 1 to [`Self::max_shards`].
-    pub(super) fn shares(self, count: u32) -> Vec<Requirement> {
+    pub(super) fn shares(self, count: u32) -> Vec<LabelRequirement> {
         match self {
             Self::Modulo => (0..count)
-                .map(|index| Requirement::new(keys::SHARD_HASH, Operator::In, hash_block(index, count)))
+                .map(|index| {
+                    LabelRequirement::new(keys::SHARD_HASH, SelectorOperator::In, hash_block(index, count))
+                })
                 .collect(),
             Self::Consistent => assign_buckets(count)
                 .iter()
-                .map(|it| Requirement::new(keys::BUCKET, Operator::In, it))
+                .map(|it| LabelRequirement::new(keys::BUCKET, SelectorOperator::In, it))
                 .collect(),
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::pod::PodIdentity;
-use crate::resource::{Root, ShardingConfig, keys};
+use crate::resource::{RootSpec, ShardingConfig, keys};
 
 /// The apiserver cuts a `generateName` to this length, then adds [`RANDOM_SUFFIX`] characters.
 const GENERATED_BASE: usize = 58;
@@ -11,24 +11,24 @@ const RANDOM_SUFFIX: usize = 5;
 
 /// A root's workload, by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target<'a> {
+pub enum TargetWorkload<'a> {
     /// A StatefulSet, whose pods are divided by ordinal.
     StatefulSet(&'a str),
     /// A Deployment, whose pods are divided by the slots that the manager gives them.
     Deployment(&'a str),
 }
 
-impl Root {
+impl RootSpec {
     /// The workload whose pods the root divides.
-    pub fn target(&self) -> Target<'_> {
+    pub fn target(&self) -> TargetWorkload<'_> {
         match self.target_deployment.as_str() {
-            "" => Target::StatefulSet(&self.target_stateful_set),
-            name => Target::Deployment(name),
+            "" => TargetWorkload::StatefulSet(&self.target_stateful_set),
+            name => TargetWorkload::Deployment(name),
         }
     }
 }
 
-impl Target<'_> {
+impl TargetWorkload<'_> {
     fn owns(self, pod: &PodIdentity) -> bool {
         match self {
             Self::StatefulSet(name) => {
@@ -43,7 +43,7 @@ impl Target<'_> {
     }
 }
 
-impl fmt::Display for Target<'_> {
+impl fmt::Display for TargetWorkload<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::StatefulSet(name) => write!(f, "StatefulSet/{name}"),
@@ -53,13 +53,13 @@ impl fmt::Display for Target<'_> {
 }
 
 /// Whether `config` is an active root of the workload that `pod` belongs to.
-pub fn targets(config: &ShardingConfig, pod: &PodIdentity) -> bool {
+pub fn targets_pod(config: &ShardingConfig, pod: &PodIdentity) -> bool {
     pod.is_in(config.metadata.namespace.as_deref())
         && active_root(config).is_some_and(|root| root.target().owns(pod))
 }
 
 /// The `spec.root` of `config`, if it is a root that is neither disabled nor being deleted.
-pub fn active_root(config: &ShardingConfig) -> Option<&Root> {
+pub fn active_root(config: &ShardingConfig) -> Option<&RootSpec> {
     config.spec.root.as_ref().filter(|root| !root.disable && config.metadata.deletion_timestamp.is_none())
 }
 

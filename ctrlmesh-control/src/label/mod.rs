@@ -12,8 +12,8 @@ mod state;
 mod tests;
 mod webhooks;
 
-pub use goal::Goal;
+pub use goal::LabellingGoal;
 pub(crate) use progress::status_of;
-pub use progress::{Labelling, Progress};
-pub use state::{CONFIGURATION, Ledger, Pass, Stage};
+pub use progress::{LabellingProgress, LabellingProgressByResource};
+pub use state::{CONFIGURATION, LabellingPass, LabellingStage, LabellingState};
 pub use webhooks::{LABEL_PATH, UNLABEL_PATH, admit};

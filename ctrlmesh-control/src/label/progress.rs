@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use ctrlmesh_api::resource::names::{ANY, Target};
-use ctrlmesh_api::resource::{Labelled, ShardingConfig};
+use ctrlmesh_api::resource::names::{ANY, ResourcePattern};
+use ctrlmesh_api::resource::{LabelledResource, ShardingConfig};
 use ctrlmesh_wire::group_resource::GroupResource;
 
 use crate::conditions::ConditionFailure;
 
 /// The progress of each resource that the manager may label. It is `None` until this leader has read the stored
 /// state.
-pub type Labelling = BTreeMap<GroupResource, Option<Progress>>;
+pub type LabellingProgressByResource = BTreeMap<GroupResource, Option<LabellingProgress>>;
 
 /// The progress of labelling one resource.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
+pub struct LabellingProgress {
     /// The `resourceVersion` from which on the labels are right. It is set once the backfill is complete.
     pub since: Option<u64>,
     /// How many objects this leader has labelled in a backfill that is not yet complete.
@@ -27,15 +27,16 @@ pub struct Progress {
 /// `None` if the status must stay as it is, because too little is known yet.
 pub(crate) fn status_of(
     config: &ShardingConfig,
-    labelling: &Labelling,
-) -> Option<(Vec<Labelled>, Option<ConditionFailure>)> {
+    labelling: &LabellingProgressByResource,
+) -> Option<(Vec<LabelledResource>, Option<ConditionFailure>)> {
     let (mut labelled, mut failures) = (Vec::new(), Vec::new());
     let targets = config.spec.to_label();
     for (resource, progress) in labelling.iter().filter(|(it, _)| targets.iter().any(|target| target.is(it)))
     {
-        let Progress { since, written, error } = progress.as_ref()?;
-        labelled
-            .extend(since.map(|since| Labelled { resource: resource.to_string(), since: since.to_string() }));
+        let LabellingProgress { since, written, error } = progress.as_ref()?;
+        labelled.extend(
+            since.map(|since| LabelledResource { resource: resource.to_string(), since: since.to_string() }),
+        );
         match (error, since) {
             (Some(error), _) => failures.push(("CannotLabel", format!("{resource}: {error}"))),
             (None, None) => failures.push(("Backfilling", format!("{resource}: {written} labelled so far"))),
@@ -55,7 +56,7 @@ pub(crate) fn status_of(
     Some((labelled, reason.map(|reason| (reason, message))))
 }
 
-fn qualified_name(target: &Target) -> String {
+fn qualified_name(target: &ResourcePattern) -> String {
     match target.group.as_str() {
         "" | ANY => target.resource.clone(),
         group => format!("{}.{group}", target.resource),

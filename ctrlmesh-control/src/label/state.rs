@@ -14,7 +14,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::goal::Goal;
+use super::goal::LabellingGoal;
 use super::webhooks;
 
 /// The MutatingWebhookConfiguration that the chart makes empty, and the manager fills.
@@ -28,15 +28,15 @@ const REMOVAL_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(LABELLED_
 
 /// The stage of each resource that has, or may still have, ctrlmesh's labels.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct LabellingState {
     version: u32,
-    resources: BTreeMap<GroupResource, Stage>,
+    resources: BTreeMap<GroupResource, LabellingStage>,
 }
 
 /// How far the labelling of one resource has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "stage")]
-pub enum Stage {
+pub enum LabellingStage {
     /// Entered when a shard first wants the labels, or when someone has changed the webhooks. The webhooks label the
     /// objects that are written, and the manager labels the rest. A pass that finds nothing to change leads to
     /// `Complete`.
@@ -60,9 +60,9 @@ pub enum Stage {
 
 /// One paginated list of all the objects of a resource, in which the manager corrects their labels.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pass {
+pub struct LabellingPass {
     /// The resource's stage when the pass began.
-    pub stage: Stage,
+    pub stage: LabellingStage,
     /// When the pass began.
     pub began: Timestamp,
     /// How many objects the pass has looked at.
@@ -73,10 +73,10 @@ pub struct Pass {
     pub version: u64,
 }
 
-impl Stage {
+impl LabellingStage {
     /// Whether the objects should have the labels in this stage.
-    pub fn goal(self) -> Goal {
-        if matches!(self, Self::Removal { .. }) { Goal::Unlabelled } else { Goal::Labelled }
+    pub fn goal(self) -> LabellingGoal {
+        if matches!(self, Self::Removal { .. }) { LabellingGoal::Unlabelled } else { LabellingGoal::Labelled }
     }
 
     /// The earliest time at which a pass can begin and, by finding nothing to change, end this stage.
@@ -89,23 +89,26 @@ impl Stage {
     }
 }
 
-impl Default for Ledger {
+impl Default for LabellingState {
     fn default() -> Self {
         Self { version: VERSION, resources: BTreeMap::new() }
     }
 }
 
-impl Ledger {
+impl LabellingState {
     /// Reads the state from an annotation of `stored`. If someone has changed the webhooks, wrong labels may have got
     /// in, so every backfill starts again.
     pub fn read(stored: &MutatingWebhookConfiguration, now: Timestamp) -> Self {
-        let state =
-            stored.annotations().get(keys::LEDGER).and_then(|it| serde_json::from_str::<Self>(it).ok());
+        let state = stored
+            .annotations()
+            .get(keys::LABELLING_STATE)
+            .and_then(|it| serde_json::from_str::<Self>(it).ok());
         let mut state = state.filter(|it| it.version == VERSION).unwrap_or_default();
         let expected = state.webhooks(&WebhookClientConfig::default());
         if !webhooks::match_same_writes(&expected, stored.webhooks.as_deref().unwrap_or_default()) {
-            for stage in state.resources.values_mut().filter(|stage| stage.goal() == Goal::Labelled) {
-                *stage = Stage::Backfill { from: now };
+            for stage in state.resources.values_mut().filter(|stage| stage.goal() == LabellingGoal::Labelled)
+            {
+                *stage = LabellingStage::Backfill { from: now };
             }
         }
         state
@@ -120,14 +123,14 @@ impl Ledger {
     ) -> Option<MutatingWebhookConfiguration> {
         let (wanted, present) = (self.webhooks(injector), stored.webhooks.as_deref().unwrap_or_default());
         let text = serde_json::json!(self).to_string();
-        let is_current = stored.annotations().get(keys::LEDGER) == Some(&text)
+        let is_current = stored.annotations().get(keys::LABELLING_STATE) == Some(&text)
             && webhooks::match_same_writes(&wanted, present)
             && wanted
                 .iter()
                 .zip(present)
                 .all(|(wanted, present)| wanted.client_config == present.client_config);
         let mut next = MutatingWebhookConfiguration { webhooks: Some(wanted), ..stored.clone() };
-        next.annotations_mut().insert(keys::LEDGER.to_owned(), text);
+        next.annotations_mut().insert(keys::LABELLING_STATE.to_owned(), text);
         (!is_current).then_some(next)
     }
 
@@ -135,30 +138,30 @@ impl Ledger {
     pub fn want(&mut self, wanted: &BTreeSet<GroupResource>, now: Timestamp) {
         for (resource, stage) in &mut self.resources {
             match (wanted.contains(resource), stage.goal()) {
-                (true, Goal::Unlabelled) => *stage = Stage::Backfill { from: now },
-                (false, Goal::Labelled) => *stage = Stage::Removal { from: now },
+                (true, LabellingGoal::Unlabelled) => *stage = LabellingStage::Backfill { from: now },
+                (false, LabellingGoal::Labelled) => *stage = LabellingStage::Removal { from: now },
                 _ => {}
             }
         }
         for resource in wanted {
-            self.resources.entry(resource.clone()).or_insert(Stage::Backfill { from: now });
+            self.resources.entry(resource.clone()).or_insert(LabellingStage::Backfill { from: now });
         }
     }
 
     /// Ends the resource's stage if the finished `pass` began late enough and found nothing to change.
-    pub fn finish(&mut self, resource: &GroupResource, pass: &Pass) {
+    pub fn finish(&mut self, resource: &GroupResource, pass: &LabellingPass) {
         let is_proof = self.resources.get(resource) == Some(&pass.stage)
             && pass.amiss == 0
             && pass.stage.ripe_at().is_some_and(|ripe| pass.began >= ripe);
-        if is_proof && pass.stage.goal() == Goal::Labelled {
-            self.resources.insert(resource.clone(), Stage::Complete { since: pass.version });
+        if is_proof && pass.stage.goal() == LabellingGoal::Labelled {
+            self.resources.insert(resource.clone(), LabellingStage::Complete { since: pass.version });
         } else if is_proof {
             self.resources.remove(resource);
         }
     }
 
     /// The stage of each resource.
-    pub fn stages(&self) -> &BTreeMap<GroupResource, Stage> {
+    pub fn stages(&self) -> &BTreeMap<GroupResource, LabellingStage> {
         &self.resources
     }
 
@@ -166,6 +169,6 @@ impl Ledger {
         let with = |goal| {
             self.resources.iter().filter(|(_, it)| it.goal() == goal).map(|(it, _)| it).collect::<Vec<_>>()
         };
-        webhooks::all(&with(Goal::Labelled), &with(Goal::Unlabelled), injector)
+        webhooks::all(&with(LabellingGoal::Labelled), &with(LabellingGoal::Unlabelled), injector)
     }
 }

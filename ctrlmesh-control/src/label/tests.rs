@@ -3,8 +3,8 @@
 use ctrlmesh_api::hash::namespace_labels;
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::{ShardingConfig, keys};
-use ctrlmesh_policy::Policy;
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::CompiledPolicy;
+use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_wire::group_resource::GroupResource;
 use ctrlmesh_wire::selector::Labels;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, WebhookClientConfig};
@@ -24,39 +24,39 @@ fn pods() -> GroupResource {
 }
 
 /// Ends a pass that began at `second` and found `amiss` objects to change, and returns the resulting stage.
-fn pass(state: &mut Ledger, second: i64, amiss: u64) -> Option<Stage> {
+fn pass(state: &mut LabellingState, second: i64, amiss: u64) -> Option<LabellingStage> {
     let stage = state.stages()[&pods()];
-    state.finish(&pods(), &Pass { stage, began: at(second), seen: 9, amiss, version: 42 });
+    state.finish(&pods(), &LabellingPass { stage, began: at(second), seen: 9, amiss, version: 42 });
     state.stages().get(&pods()).copied()
 }
 
-fn complete() -> Ledger {
-    let mut state = Ledger::default();
+fn complete() -> LabellingState {
+    let mut state = LabellingState::default();
     state.want(&[pods()].into(), at(0));
-    assert_eq!(pass(&mut state, 5, 0), Some(Stage::Complete { since: 42 }));
+    assert_eq!(pass(&mut state, 5, 0), Some(LabellingStage::Complete { since: 42 }));
     state
 }
 
 #[test]
 fn only_a_clean_pass_under_settled_webhooks_completes_a_backfill() {
-    let (mut state, backfill) = (Ledger::default(), Stage::Backfill { from: at(0) });
+    let (mut state, backfill) = (LabellingState::default(), LabellingStage::Backfill { from: at(0) });
     state.want(&[pods()].into(), at(0));
     assert_eq!(pass(&mut state, 4, 0), Some(backfill));
     assert_eq!(pass(&mut state, 9, 1), Some(backfill));
 
     state.want(&[].into(), at(10));
     state.want(&[pods()].into(), at(11));
-    state.finish(&pods(), &Pass { stage: backfill, began: at(9), seen: 9, amiss: 0, version: 42 });
+    state.finish(&pods(), &LabellingPass { stage: backfill, began: at(9), seen: 9, amiss: 0, version: 42 });
     assert_eq!(
         state.stages()[&pods()],
-        Stage::Backfill { from: at(11) },
+        LabellingStage::Backfill { from: at(11) },
         "that pass saw labels being removed"
     );
 }
 
 #[test]
 fn the_required_webhook_outlasts_the_last_watch_that_relies_on_labels() {
-    let (mut state, removal) = (complete(), Some(Stage::Removal { from: at(100) }));
+    let (mut state, removal) = (complete(), Some(LabellingStage::Removal { from: at(100) }));
     state.want(&[].into(), at(100));
     let stored =
         state.write(&MutatingWebhookConfiguration::default(), &WebhookClientConfig::default()).unwrap();
@@ -74,17 +74,20 @@ fn a_stored_state_holds_only_while_its_webhooks_do() {
     let mut stored = complete().write(&MutatingWebhookConfiguration::default(), &injector).unwrap();
     assert_eq!(json!(stored.webhooks)[0]["clientConfig"]["service"]["path"], "/label");
     assert_eq!(
-        kube::ResourceExt::annotations(&stored)[keys::LEDGER],
+        kube::ResourceExt::annotations(&stored)[keys::LABELLING_STATE],
         r#"{"resources":{"pods":{"since":42,"stage":"Complete"}},"version":1}"#
     );
-    assert_eq!(Ledger::read(&stored, at(50)), complete());
+    assert_eq!(LabellingState::read(&stored, at(50)), complete());
     assert_eq!(complete().write(&stored, &injector), None);
 
     injector.ca_bundle = None;
-    assert_eq!(Ledger::read(&complete().write(&stored, &injector).unwrap(), at(50)), complete());
+    assert_eq!(LabellingState::read(&complete().write(&stored, &injector).unwrap(), at(50)), complete());
 
     stored.webhooks.as_mut().unwrap().remove(0);
-    assert_eq!(Ledger::read(&stored, at(50)).stages()[&pods()], Stage::Backfill { from: at(50) });
+    assert_eq!(
+        LabellingState::read(&stored, at(50)).stages()[&pods()],
+        LabellingStage::Backfill { from: at(50) }
+    );
 }
 
 #[test]
@@ -94,11 +97,11 @@ fn a_webhook_changes_our_labels_and_no_others() {
     let (mut copied, mut both) = (json!(namespace_labels("elsewhere")), right.clone());
     (copied["app"], both["app"]) = (json!("db"), json!("db"));
     for (goal, before, after) in [
-        (Goal::Labelled, &Value::Null, &right),
-        (Goal::Labelled, &copied, &both),
-        (Goal::Labelled, &right, &right),
-        (Goal::Unlabelled, &copied, &json!({"app": "db"})),
-        (Goal::Unlabelled, &Value::Null, &Value::Null),
+        (LabellingGoal::Labelled, &Value::Null, &right),
+        (LabellingGoal::Labelled, &copied, &both),
+        (LabellingGoal::Labelled, &right, &right),
+        (LabellingGoal::Unlabelled, &copied, &json!({"app": "db"})),
+        (LabellingGoal::Unlabelled, &Value::Null, &Value::Null),
     ] {
         let mut object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": before}});
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
@@ -127,15 +130,18 @@ fn config(filter: &str, resources: &[&str]) -> ShardingConfig {
 
 #[test]
 fn the_status_lists_what_is_complete_and_says_why_the_rest_is_not() {
-    let progress =
-        |since, error: Option<&str>| Some(Progress { since, written: 7, error: error.map(str::to_owned) });
+    let progress = |since, error: Option<&str>| {
+        Some(LabellingProgress { since, written: 7, error: error.map(str::to_owned) })
+    };
     let labelling = [
         ("pods", progress(Some(42), None)),
         ("services", progress(None, None)),
         ("deployments.apps", progress(None, Some("no"))),
         ("secrets", None),
     ];
-    let labelling = Labelling::from(labelling.map(|(name, progress)| (name.parse().unwrap(), progress)));
+    let labelling = LabellingProgressByResource::from(
+        labelling.map(|(name, progress)| (name.parse().unwrap(), progress)),
+    );
     let status = |resources: &[&str]| {
         let (labelled, failure) = status_of(&config("Labels", resources), &labelling)?;
         Some((
@@ -158,9 +164,10 @@ fn the_status_lists_what_is_complete_and_says_why_the_rest_is_not() {
 #[test]
 fn the_filter_follows_edits_and_is_no_change_of_shard() {
     let [labels, agent] = ["Labels", "Agent"].map(|filter| {
-        let resources = Resources { shards: vec![config(filter, &["pods"])], ..Resources::default() };
+        let resources =
+            PolicyResources { shards: vec![config(filter, &["pods"])], ..PolicyResources::default() };
         let pod = PodIdentity { name: "p".to_owned(), namespace: "n".to_owned(), labels: Labels::new() };
-        Policy::compile(&resources, &pod).unwrap()
+        CompiledPolicy::compile(&resources, &pod).unwrap()
     });
     assert_eq!((labels.labelled, agent.labelled), (vec![(pods(), 42)], vec![]));
     assert_eq!(labels.assignment, agent.assignment);

@@ -13,8 +13,8 @@ use kube::ResourceExt;
 use kube::core::admission::AdmissionResponse;
 use serde_json::json;
 
-use super::goal::Goal;
-use crate::admission::{Request, at_path, patched};
+use super::goal::LabellingGoal;
+use crate::admission::{UntypedAdmissionRequest, at_path, patched};
 
 /// Where the manager answers for [`Goal::Labelled`].
 pub const LABEL_PATH: &str = "/label";
@@ -27,7 +27,7 @@ const REQUIRED: (&str, i32) = ("Fail", 10);
 const OPTIONAL: (&str, i32) = ("Ignore", 2);
 
 /// Makes the object that is being written meet `goal`.
-pub fn admit(request: &Request, goal: Goal) -> AdmissionResponse {
+pub fn admit(request: &UntypedAdmissionRequest, goal: LabellingGoal) -> AdmissionResponse {
     let response = AdmissionResponse::from(request);
     let (Some(object), Some(namespace)) = (&request.object, &request.namespace) else { return response };
     let changes = goal.changes(namespace, object.labels());

@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 
 use ctrlmesh_api::lease::LEASE_DURATION;
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_api::resource::{Metric, Reading, ReadingResult, RolloutPhase, RolloutStatus};
-use ctrlmesh_api::root::metric::Builtin;
+use ctrlmesh_api::resource::{MetricReading, ReadingResult, RolloutMetricSpec, RolloutPhase, RolloutStatus};
+use ctrlmesh_api::root::metric::BuiltinMetric;
 use ctrlmesh_api::root::rollout::VARIABLES;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Number;
 
 use super::metric::{MetricValue, ShardMeasurements};
 use super::pods::ShardPods;
-use super::snapshot::Situation;
+use super::snapshot::RolloutSnapshot;
 
-impl<'a> Situation<'a> {
+impl<'a> RolloutSnapshot<'a> {
     /// Whether it is time for a check. A check waits for a new report from each pod, so that none passes on the data
     /// that the last one saw.
     pub(super) fn check_is_due(&self, status: &RolloutStatus) -> bool {
@@ -37,7 +37,8 @@ impl<'a> Situation<'a> {
 
     /// The Prometheus queries whose results [`Self::advance`] needs now.
     pub fn queries(&self) -> Vec<String> {
-        let is_due = |it: &&RolloutStatus| it.phase.is_trial() && !it.promoted_fully && self.check_is_due(it);
+        let is_due =
+            |it: &&RolloutStatus| it.phase.is_in_progress() && !it.promoted_fully && self.check_is_due(it);
         let Some(status) = self.stored_status().filter(is_due).filter(|it| self.is_warm(it)) else {
             return Vec::new();
         };
@@ -46,7 +47,7 @@ impl<'a> Situation<'a> {
     }
 
     /// The result of each metric, for the shards that have the new revision.
-    pub(super) fn readings(&self, status: &RolloutStatus) -> Vec<Reading> {
+    pub(super) fn readings(&self, status: &RolloutStatus) -> Vec<MetricReading> {
         let mut groups = self.pods_by_shard();
         groups.retain(|group| status.updated_shards.contains(&group.shard));
         groups.sort_by_key(|group| status.current_shard() == Some(&group.shard));
@@ -55,7 +56,7 @@ impl<'a> Situation<'a> {
 
         let mut readings = Vec::new();
         for metric in self.settings.metrics() {
-            readings.extend(match (&metric.query, Builtin::named(&metric.name)) {
+            readings.extend(match (&metric.query, BuiltinMetric::named(&metric.name)) {
                 (Some(query), _) => Some(self.read_query(&metric, query, status)),
                 // A shard that has passed is still measured, and the worst shard counts.
                 (None, builtin) => builtin.and_then(|builtin| {
@@ -99,10 +100,10 @@ impl<'a> Situation<'a> {
     }
 
     /// A reading with no data, for as long as the canary has made fewer than `minWrites` writes.
-    fn too_few_writes(&self, status: &RolloutStatus) -> Option<Reading> {
+    fn too_few_writes(&self, status: &RolloutStatus) -> Option<MetricReading> {
         let (canary, wanted) = (status.updated_shards.first()?, self.settings.analysis.min_writes);
         let writes = status.traffic.updated.get(canary).map_or(0, |it| it.writes);
-        (writes < u64::from(wanted)).then(|| Reading {
+        (writes < u64::from(wanted)).then(|| MetricReading {
             name: "minWrites".to_owned(),
             result: ReadingResult::NoData,
             message: format!("is {wanted}, and shard {canary} has made {writes}"),
@@ -110,7 +111,7 @@ impl<'a> Situation<'a> {
     }
 
     /// The reading of a metric that Prometheus gives. Every series must be in range.
-    fn read_query(&self, metric: &Metric, query: &str, status: &RolloutStatus) -> Reading {
+    fn read_query(&self, metric: &RolloutMetricSpec, query: &str, status: &RolloutStatus) -> MetricReading {
         let shard = status.current_shard().unwrap_or_default();
         let answer = self.inputs.answers.get(&self.fill_in(query, status)).filter(|_| self.is_warm(status));
         let values = match answer {
@@ -155,11 +156,11 @@ impl<'a> Situation<'a> {
 /// Compares `value` with the metric's range. Until the revision `is_warm` it cannot fail a minimum, because the value
 /// may be low only because the operator has yet to start work.
 fn compare_to_range(
-    metric: &Metric,
+    metric: &RolloutMetricSpec,
     shard: &str,
     value: Result<MetricValue, &str>,
     is_warm: bool,
-) -> Reading {
+) -> MetricReading {
     let bound = |bound: &Option<Number>| bound.as_ref().and_then(Number::as_f64);
     let (result, message) = match value {
         Err(why) => (ReadingResult::NoData, format!("has no data in shard {shard}: {why}")),
@@ -181,7 +182,7 @@ fn compare_to_range(
             }
         }
     };
-    Reading { name: metric.name.clone(), result, message }
+    MetricReading { name: metric.name.clone(), result, message }
 }
 
 /// Rounds `number` to four significant digits.

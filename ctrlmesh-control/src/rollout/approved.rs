@@ -4,14 +4,14 @@
 //! slot, and later only a slot of that revision. Two that are admitted at once may be made for the same slot:
 //! the one that is left over is never served, and is replaced.
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
 use ctrlmesh_api::resource::{RolloutStatus, ShardingConfig, keys};
-use ctrlmesh_api::root::{self, Target};
-use ctrlmesh_policy::observed::Observed;
+use ctrlmesh_api::root::{self, TargetWorkload};
+use ctrlmesh_policy::observed::ObservedResource;
 
 /// Whether the rollout of `root` decides the revision of `pod`. It still does after an edit that makes the root
 /// invalid.
-pub fn governs(root: &Observed<ShardingConfig>, pod: &MeshedPod) -> bool {
+pub fn governs(root: &ObservedResource<ShardingConfig>, pod: &MeshedPod) -> bool {
     let config = &root.resource;
     let has_rollout =
         root.error.is_some() || root::active_root(config).is_some_and(|it| it.rollout.is_some());
@@ -62,8 +62,9 @@ impl<'a, 'p> FreeSlots<'a, 'p> {
         status: &'a RolloutStatus,
         peers: &'p [MeshedPod],
     ) -> Self {
-        let root = root::active_root(config).filter(|it| matches!(it.target(), Target::Deployment(_)));
-        let staying = || peers.iter().filter(|it| !it.is_terminating && it.phase != Phase::Ended);
+        let root =
+            root::active_root(config).filter(|it| matches!(it.target(), TargetWorkload::Deployment(_)));
+        let staying = || peers.iter().filter(|it| !it.is_terminating && it.phase != PodPhase::Ended);
         let mut free = Vec::new();
         for (shard, size) in root.map(root::sizes).unwrap_or_default() {
             let holders: Vec<_> = staying().filter(|it| slot_of(config, it) == Some(&shard)).collect();

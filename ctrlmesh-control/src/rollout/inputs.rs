@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_pod::inject::Template;
+use ctrlmesh_pod::inject::PodTemplate;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
-use super::prometheus::Answer;
+use super::prometheus::PrometheusResult;
 
 /// What the manager fetches for one rollout, besides the objects that it watches.
 #[derive(Clone, Debug, Default)]
-pub struct Source {
+pub struct RolloutInputs {
     /// The workload's present template.
-    pub template: Template,
+    pub template: PodTemplate,
     /// How many pods the workload should have.
     pub replicas: u64,
     /// Whether the workload's own controller is replacing its pods.
@@ -24,23 +24,23 @@ pub struct Source {
     /// The workload, as the owner of the ControllerRevisions that the rollout stores.
     pub owner: OwnerReference,
     /// The template in each object that [`super::Situation::origins`] names, if that object exists.
-    pub origins: BTreeMap<Origin, Template>,
+    pub origins: BTreeMap<TemplateOrigin, PodTemplate>,
     /// The revisions whose templates are stored.
     pub stored: BTreeSet<String>,
     /// Prometheus's result for each of [`super::Situation::queries`].
-    pub answers: BTreeMap<String, Answer>,
+    pub answers: BTreeMap<String, PrometheusResult>,
 }
 
 /// The object, by name, that holds the template from which Kubernetes made a pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Origin {
+pub enum TemplateOrigin {
     /// The ControllerRevision of a StatefulSet's pod.
     ControllerRevision(String),
     /// The ReplicaSet of a Deployment's pod.
     ReplicaSet(String),
 }
 
-impl Origin {
+impl TemplateOrigin {
     /// The object that `pod` was made from.
     pub fn of(pod: &MeshedPod) -> Option<Self> {
         let revision = || pod.identity.labels.get(keys::CONTROLLER_REVISION).cloned();
@@ -49,7 +49,7 @@ impl Origin {
     }
 }
 
-impl Source {
+impl RolloutInputs {
     /// Reads a StatefulSet or a Deployment.
     pub fn read(workload: &Value) -> Self {
         let (spec, status) = (&workload["spec"], &workload["status"]);
@@ -61,7 +61,7 @@ impl Source {
         let is_behind = number(&status["observedGeneration"]) < number(&workload["metadata"]["generation"])
             || updated.saturating_add(held_back) < replicas.max(number(&status["replicas"]));
         Self {
-            template: Template::of(workload),
+            template: PodTemplate::of(workload),
             replicas,
             is_replacing: is_behind && spec["paused"] != true && spec["updateStrategy"]["type"] != "OnDelete",
             owner: OwnerReference {
@@ -75,7 +75,7 @@ impl Source {
         }
     }
 
-    pub(super) fn known(&self, revision: &str) -> Option<&Template> {
+    pub(super) fn known(&self, revision: &str) -> Option<&PodTemplate> {
         self.origins.values().chain([&self.template]).find(|it| it.revision() == revision)
     }
 

@@ -19,26 +19,28 @@
 
 use ctrlmesh_api::lease::LEASE_DURATION;
 use ctrlmesh_api::resource::RolloutPhase::{self, *};
-use ctrlmesh_api::resource::{Approval, Checks, ReadingResult, RolloutStatus, Traffic, keys};
+use ctrlmesh_api::resource::{
+    ReadingResult, RolloutApproval, RolloutChecks, RolloutStatus, RolloutTraffic, keys,
+};
 use ctrlmesh_api::root;
 use kube::ResourceExt;
 
 use super::command::{ManualRolloutCommand, RolloutAction};
-use super::snapshot::Situation;
-use super::update::{Advance, News};
+use super::snapshot::RolloutSnapshot;
+use super::update::{RolloutEvent, RolloutStatusUpdate};
 use super::waiting::readings_with;
 use crate::conditions::whole_seconds;
 
 /// A rollout's status while one reconcile changes it.
 struct RolloutMachine<'a> {
-    rollout: Situation<'a>,
+    rollout: RolloutSnapshot<'a>,
     status: RolloutStatus,
-    events: Vec<News>,
+    events: Vec<RolloutEvent>,
 }
 
-impl Situation<'_> {
+impl RolloutSnapshot<'_> {
     /// What the root's `status.rollout` should be now.
-    pub fn advance(&self) -> Advance {
+    pub fn advance(&self) -> RolloutStatusUpdate {
         let in_use = |revision: &str| self.inputs.has(revision) || self.pods().next().is_some();
         let recorded = self.stored_status().filter(|it| in_use(&it.stable_revision)).cloned();
         let mut machine = RolloutMachine {
@@ -51,7 +53,7 @@ impl Situation<'_> {
         machine.apply_command();
         machine.step();
         machine.status.message = self.waiting_for(&machine.status).unwrap_or_default();
-        Advance { status: machine.status, news: machine.events }
+        RolloutStatusUpdate { status: machine.status, news: machine.events }
     }
 
     /// The first status of a rollout. The oldest pod's revision is taken as stable, because the template may have
@@ -205,9 +207,9 @@ impl RolloutMachine<'_> {
         let shard = self.status.current_shard().unwrap_or_default();
         let note = format!("revision {} has passed its analysis in shard {shard}", self.revision());
         let needs_approval = match self.rollout.settings.approval {
-            Approval::Never => false,
-            Approval::AfterCanary => self.status.updated_shards.len() == 1,
-            Approval::AfterEachShard => true,
+            RolloutApproval::Never => false,
+            RolloutApproval::AfterCanary => self.status.updated_shards.len() == 1,
+            RolloutApproval::AfterEachShard => true,
         };
         if needs_approval {
             self.record_event("AwaitingApproval", format!("{note}; `ctrlmesh rollout promote` goes on"));
@@ -251,7 +253,7 @@ impl RolloutMachine<'_> {
         );
         self.status.failure = Some(why);
         self.status.updated_shards.clear();
-        self.status.traffic = Traffic::default();
+        self.status.traffic = RolloutTraffic::default();
         self.enter(RollingBack);
     }
 
@@ -278,8 +280,11 @@ impl RolloutMachine<'_> {
         }
     }
 
-    fn fresh_checks(&self) -> Checks {
-        Checks { last_time: Some(whole_seconds(self.rollout.namespace.now)), ..Checks::default() }
+    fn fresh_checks(&self) -> RolloutChecks {
+        RolloutChecks {
+            last_time: Some(whole_seconds(self.rollout.namespace.now)),
+            ..RolloutChecks::default()
+        }
     }
 
     fn revision(&self) -> &str {
@@ -287,12 +292,12 @@ impl RolloutMachine<'_> {
     }
 
     fn record_event(&mut self, reason: &'static str, note: String) {
-        self.events.push(News { reason, note, is_warning: false });
+        self.events.push(RolloutEvent { reason, note, is_warning: false });
     }
 
     /// Records a warning. Its message is cut to 1 KiB, since the apiserver refuses a longer one.
     fn record_warning(&mut self, reason: &'static str, mut note: String) {
         note.truncate(note.floor_char_boundary(1024));
-        self.events.push(News { reason, note, is_warning: true });
+        self.events.push(RolloutEvent { reason, note, is_warning: true });
     }
 }

@@ -1,7 +1,7 @@
 //! Computes a rollout's built-in metrics from what the agents have reported.
 
-use ctrlmesh_api::resource::Tally;
-use ctrlmesh_api::root::metric::Builtin;
+use ctrlmesh_api::resource::RequestCounts;
+use ctrlmesh_api::root::metric::BuiltinMetric;
 
 /// An error rate is taken over at least this many requests, so that one error at start-up is no failure.
 const MIN_REQUESTS: u64 = 20;
@@ -9,9 +9,9 @@ const MIN_REQUESTS: u64 = 20;
 /// What has been measured of the new revision in one shard.
 pub struct ShardMeasurements {
     /// The new revision's requests in this shard.
-    pub own: Tally,
+    pub own: RequestCounts,
     /// The stable revision's requests, with their time added up over its shards.
-    pub stable: Tally,
+    pub stable: RequestCounts,
     /// How many pods of the shard have the new revision.
     pub pods: usize,
     /// How many breakers have opened in those pods during the rollout.
@@ -42,21 +42,21 @@ fn relative_to_stable(
 
 impl ShardMeasurements {
     /// The value of `metric`, or why it has none.
-    pub fn measure(&self, metric: Builtin) -> Result<MetricValue, &'static str> {
+    pub fn measure(&self, metric: BuiltinMetric) -> Result<MetricValue, &'static str> {
         let ShardMeasurements { own, stable, .. } = self;
         let plain = |number| Ok(MetricValue { number, can_be_too_low: true });
         match metric {
-            Builtin::OpenBreakers | Builtin::Restarts if self.pods == 0 => {
+            BuiltinMetric::OpenBreakers | BuiltinMetric::Restarts if self.pods == 0 => {
                 Err("no pod has the new revision yet")
             }
-            Builtin::OpenBreakers => plain(self.open_breakers as f64),
-            Builtin::Restarts => plain(self.restarts.into()),
+            BuiltinMetric::OpenBreakers => plain(self.open_breakers as f64),
+            BuiltinMetric::Restarts => plain(self.restarts.into()),
             _ if own.requests == 0 => Err("no request has been reported"),
-            Builtin::ErrorRate => plain(own.errors as f64 / own.requests.max(MIN_REQUESTS) as f64),
-            Builtin::WriteRate => {
+            BuiltinMetric::ErrorRate => plain(own.errors as f64 / own.requests.max(MIN_REQUESTS) as f64),
+            BuiltinMetric::WriteRate => {
                 relative_to_stable((own.writes, own.millis), (stable.writes, stable.millis))
             }
-            Builtin::DeleteRate => {
+            BuiltinMetric::DeleteRate => {
                 relative_to_stable((own.deletes, own.millis), (stable.deletes, stable.millis))
             }
         }

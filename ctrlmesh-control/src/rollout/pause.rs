@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{
-    CircuitBreaker, CircuitBreakerSpec, RolloutPhase, RolloutStatus, ShardingConfig, Writes, keys,
+    CircuitBreaker, CircuitBreakerSpec, RolloutPhase, RolloutStatus, ShardingConfig, WriteMode, keys,
 };
 use ctrlmesh_wire::selector::LabelSelector;
 use kube::{Resource, ResourceExt};
 
-use super::snapshot::Situation;
-use crate::namespace::{MANAGED_BY, Namespace};
+use super::snapshot::RolloutSnapshot;
+use crate::snapshot::{MANAGED_BY, NamespaceSnapshot};
 
 /// How long a pod that does not confirm the pause holds up the rollback.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ pub struct PauseChanges {
     pub remove: Vec<CircuitBreaker>,
 }
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// The changes that give each root a pause for exactly as long as its status says that it is rolling back.
     pub fn rollout_pauses(&self) -> PauseChanges {
         let wanted: Vec<_> = self.shards.iter().filter_map(|it| pause(&it.resource)).collect();
@@ -47,7 +47,7 @@ impl Namespace {
     }
 }
 
-impl Situation<'_> {
+impl RolloutSnapshot<'_> {
     /// Whether any of `pods` can still write, and has not had long to learn that it must not.
     pub(super) fn pause_is_awaited(&self, pods: &[&MeshedPod], status: &RolloutStatus) -> bool {
         let name = pause(self.config).map(|it| it.name_any());
@@ -68,7 +68,8 @@ fn pause(config: &ShardingConfig) -> Option<CircuitBreaker> {
     let name = format!("rollout-{root}-{revision}");
     let selector =
         LabelSelector { match_labels: [(keys::REVISION.to_owned(), revision)].into(), ..Default::default() };
-    let spec = CircuitBreakerSpec { selector: Some(selector), writes: Writes::Paused, ..Default::default() };
+    let spec =
+        CircuitBreakerSpec { selector: Some(selector), writes: WriteMode::Paused, ..Default::default() };
     let mut pause = CircuitBreaker::new(&name, spec);
     pause.metadata.namespace = config.namespace();
     pause.metadata.owner_references = config.controller_owner_ref(&()).map(|owner| vec![owner]);

@@ -11,8 +11,8 @@ use k8s_openapi::jiff::SignedDuration;
 use serde::Serialize;
 
 use super::approved::{FreeSlots, shard_index, slot_of};
-use super::inputs::Origin;
-use super::snapshot::Situation;
+use super::inputs::TemplateOrigin;
+use super::snapshot::RolloutSnapshot;
 
 /// A pod that is created this long after a rollout began would have been given a revision, if the injector were
 /// working.
@@ -42,7 +42,7 @@ pub struct ShardProgress {
     pub waiting_for: Option<String>,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> RolloutSnapshot<'a> {
     /// The pods that the root targets and selects.
     pub(super) fn pods(&self) -> impl Iterator<Item = &'a MeshedPod> + use<'a> {
         let config = self.config;
@@ -65,7 +65,7 @@ impl<'a> Situation<'a> {
 
     /// The revision that `pod` was made from, by the injector or else by Kubernetes.
     pub(super) fn revision_of(&self, pod: &'a MeshedPod) -> Option<&'a str> {
-        let original = || Some(self.inputs.origins.get(&Origin::of(pod)?)?.revision());
+        let original = || Some(self.inputs.origins.get(&TemplateOrigin::of(pod)?)?.revision());
         revision_label(pod).or_else(original)
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 const MAX_ERROR_BYTES: usize = 200;
 
 /// The result of one query: the value of each series, or why there is none.
-pub type Answer = Result<Vec<f64>, String>;
+pub type PrometheusResult = Result<Vec<f64>, String>;
 
 /// The path and query string of the instant query `query`.
 pub fn query_path(query: &str) -> String {
@@ -15,7 +15,7 @@ pub fn query_path(query: &str) -> String {
 }
 
 /// Parses Prometheus's reply to an instant query.
-pub fn read_answer(code: u16, body: &[u8]) -> Answer {
+pub fn read_answer(code: u16, body: &[u8]) -> PrometheusResult {
     let reply: Value = serde_json::from_slice(body).unwrap_or_default();
     if let Some(error) = reply["error"].as_str() {
         return Err(format!("Prometheus says: {}", &error[..error.floor_char_boundary(MAX_ERROR_BYTES)]));

@@ -10,15 +10,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::runtime::RawExtension;
 use kube::ResourceExt;
 
-use super::inputs::Origin;
-use super::snapshot::Situation;
-use crate::namespace::MANAGED_BY;
+use super::inputs::TemplateOrigin;
+use super::snapshot::RolloutSnapshot;
+use crate::snapshot::MANAGED_BY;
 
-impl Situation<'_> {
+impl RolloutSnapshot<'_> {
     /// The objects that hold the templates of the pods which were made before there was a rollout.
-    pub fn origins(&self) -> BTreeSet<Origin> {
+    pub fn origins(&self) -> BTreeSet<TemplateOrigin> {
         let unlabelled = self.pods().filter(|pod| !pod.identity.labels.contains_key(keys::REVISION));
-        unlabelled.filter_map(Origin::of).collect()
+        unlabelled.filter_map(TemplateOrigin::of).collect()
     }
 
     /// The ControllerRevisions to create before `status` is written, since the injector acts on the status at once.

@@ -2,26 +2,30 @@
 
 use std::time::Duration;
 
-use ctrlmesh_api::resource::{Rollout, RolloutStatus, Root, ShardingConfig};
+use ctrlmesh_api::resource::{RolloutSpec, RolloutStatus, RootSpec, ShardingConfig};
 use ctrlmesh_api::root;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::inputs::Source;
-use crate::namespace::Namespace;
+use super::inputs::RolloutInputs;
+use crate::snapshot::NamespaceSnapshot;
 
 /// One root's rollout at one moment: the root, its namespace and what has been read of its workload.
 #[derive(Clone, Copy)]
-pub struct Situation<'a> {
-    pub(super) namespace: &'a Namespace,
+pub struct RolloutSnapshot<'a> {
+    pub(super) namespace: &'a NamespaceSnapshot,
     pub(super) config: &'a ShardingConfig,
-    pub(super) root: &'a Root,
-    pub(super) settings: &'a Rollout,
-    pub(super) inputs: &'a Source,
+    pub(super) root: &'a RootSpec,
+    pub(super) settings: &'a RolloutSpec,
+    pub(super) inputs: &'a RolloutInputs,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> RolloutSnapshot<'a> {
     /// The rollout of `config`. `None` unless that is an active root with `spec.root.rollout`.
-    pub fn new(namespace: &'a Namespace, config: &'a ShardingConfig, inputs: &'a Source) -> Option<Self> {
+    pub fn new(
+        namespace: &'a NamespaceSnapshot,
+        config: &'a ShardingConfig,
+        inputs: &'a RolloutInputs,
+    ) -> Option<Self> {
         let root = root::active_root(config)?;
         Some(Self { namespace, config, root, settings: root.rollout.as_ref()?, inputs })
     }

@@ -3,14 +3,14 @@
 //! The new revision's counts start with its pods' first request and never expire, because an operator that deletes
 //! everything as it starts has nothing left to delete by the second check.
 
-use ctrlmesh_api::resource::{RolloutStatus, Tally, Traffic};
+use ctrlmesh_api::resource::{RequestCounts, RolloutStatus, RolloutTraffic};
 
-use super::snapshot::Situation;
+use super::snapshot::RolloutSnapshot;
 
-impl Situation<'_> {
+impl RolloutSnapshot<'_> {
     /// `status.traffic` plus what has been reported since it was written.
-    pub(super) fn traffic(&self, status: &RolloutStatus) -> Traffic {
-        let mut traffic = Traffic { counted: Default::default(), ..status.traffic.clone() };
+    pub(super) fn traffic(&self, status: &RolloutStatus) -> RolloutTraffic {
+        let mut traffic = RolloutTraffic { counted: Default::default(), ..status.traffic.clone() };
         let groups = self.pods_by_shard();
         for group in &groups {
             let (approved, is_updated) =
@@ -19,7 +19,7 @@ impl Situation<'_> {
                 let Some(tally) = self.namespace.report(pod).and_then(|report| report.tally) else {
                     continue;
                 };
-                traffic.counted.insert(pod.uid.clone(), tally.since(Tally::default()));
+                traffic.counted.insert(pod.uid.clone(), tally.since(RequestCounts::default()));
                 let new = match status.traffic.counted.get(&pod.uid) {
                     Some(counted) => tally.since(*counted),
                     // A lone shard has only its own past to be compared with.
@@ -31,7 +31,8 @@ impl Situation<'_> {
                     false => &mut traffic.stable,
                 };
                 // Rates are for a shard, however many pods it has.
-                *total = total.plus(Tally { millis: new.millis / u64::from(group.size.max(1)), ..new });
+                *total =
+                    total.plus(RequestCounts { millis: new.millis / u64::from(group.size.max(1)), ..new });
             }
         }
         traffic

@@ -3,9 +3,9 @@
 use ctrlmesh_api::resource::RolloutPhase::*;
 use ctrlmesh_api::resource::{ReadingResult, RolloutStatus, keys};
 
-use super::snapshot::Situation;
+use super::snapshot::RolloutSnapshot;
 
-impl Situation<'_> {
+impl RolloutSnapshot<'_> {
     /// What the present phase waits for, as `status.rollout.message` says it.
     pub(super) fn waiting_for(&self, status: &RolloutStatus) -> Option<String> {
         let shard = status.current_shard().unwrap_or_default();
@@ -30,7 +30,7 @@ impl Situation<'_> {
 
     /// Why a pending rollout cannot start on its first shard.
     pub(super) fn start_blocker(&self, status: &RolloutStatus) -> Option<String> {
-        let Situation { inputs, settings, root, .. } = self;
+        let RolloutSnapshot { inputs, settings, root, .. } = self;
         if !inputs.template.asks_for_injection() {
             return Some(format!(
                 "the template lacks {}: \"true\", so its pods would miss the injector",

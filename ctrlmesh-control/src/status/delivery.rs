@@ -2,28 +2,28 @@
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{
-    BreakerState, BreakerTarget, CircuitBreaker, CircuitBreakerStatus, Delivery, Enforcement, FaultInjection,
-    FaultInjectionStatus, LimitingSnapshot, TargetStatus,
+    BreakerState, CircuitBreaker, CircuitBreakerStatus, DeliveryStatus, FaultInjection, FaultInjectionStatus,
+    LimitingSnapshot, PodBreakersStatus, PodDeliveryStatus, RuleEnforcement,
 };
-use ctrlmesh_policy::observed::{Kind, Observed, spec_hash};
+use ctrlmesh_policy::observed::{ObservedResource, PolicyResource, spec_hash};
 use kube::ResourceExt;
 
 use crate::conditions::{ConditionFailure, ConditionsBuilder, failure_in_pods, whole_seconds};
-use crate::namespace::Namespace;
+use crate::snapshot::NamespaceSnapshot;
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// What a CircuitBreaker's status should be. It equals the present one unless something has happened.
-    pub fn breaker_status(&self, observed: &Observed<CircuitBreaker>) -> CircuitBreakerStatus {
+    pub fn breaker_status(&self, observed: &ObservedResource<CircuitBreaker>) -> CircuitBreakerStatus {
         let breaker = &observed.resource;
         let previous = breaker.status.clone().unwrap_or_default();
-        let entry = |pod: &MeshedPod, target: TargetStatus| {
+        let entry = |pod: &MeshedPod, target: PodDeliveryStatus| {
             let before =
                 previous.delivery.target_status.iter().find(|it| it.target.pod_name == target.pod_name);
             let before = before.map_or(&[][..], |it| &it.limiting_snapshots);
-            BreakerTarget { target, limiting_snapshots: self.snapshots(breaker, pod, before) }
+            PodBreakersStatus { target, limiting_snapshots: self.snapshots(breaker, pod, before) }
         };
-        let has_audit = breaker.spec.rate_limitings.iter().any(|it| it.enforcement == Enforcement::Audit);
-        let audit = |conditions: &mut ConditionsBuilder<'_>, targets: &[BreakerTarget]| {
+        let has_audit = breaker.spec.rate_limitings.iter().any(|it| it.enforcement == RuleEnforcement::Audit);
+        let audit = |conditions: &mut ConditionsBuilder<'_>, targets: &[PodBreakersStatus]| {
             if has_audit {
                 conditions.set("AuditClosed", open_audits(targets));
             }
@@ -37,21 +37,21 @@ impl Namespace {
     }
 
     /// As [`Self::breaker_status`], for a FaultInjection.
-    pub fn fault_status(&self, observed: &Observed<FaultInjection>) -> FaultInjectionStatus {
+    pub fn fault_status(&self, observed: &ObservedResource<FaultInjection>) -> FaultInjectionStatus {
         let previous = observed.resource.status.clone().unwrap_or_default();
         self.delivery(observed, observed.resource.is_disabled(), &previous, |_, target| target, |_, _| {})
     }
 
     /// The part of a status that both kinds share. `entry` makes the entry of one selected pod, and `add_conditions`
     /// sets the conditions that only one kind has.
-    fn delivery<R: Kind, T: Default + PartialEq>(
+    fn delivery<R: PolicyResource, T: Default + PartialEq>(
         &self,
-        observed: &Observed<R>,
+        observed: &ObservedResource<R>,
         is_disabled: bool,
-        previous: &Delivery<T>,
-        entry: impl Fn(&MeshedPod, TargetStatus) -> T,
+        previous: &DeliveryStatus<T>,
+        entry: impl Fn(&MeshedPod, PodDeliveryStatus) -> T,
         add_conditions: impl FnOnce(&mut ConditionsBuilder<'_>, &[T]),
-    ) -> Delivery<T> {
+    ) -> DeliveryStatus<T> {
         let resource = &observed.resource;
         let selected =
             self.active_pods().filter(|pod| !is_disabled && pod.identity.meets(resource.selector()));
@@ -69,7 +69,7 @@ impl Namespace {
         let target_status: Vec<_> = targets.into_iter().map(|(pod, target)| entry(pod, target)).collect();
         add_conditions(&mut conditions, &target_status);
 
-        let mut delivery = Delivery {
+        let mut delivery = DeliveryStatus {
             observed_generation: resource.meta().generation,
             last_updated_time: previous.last_updated_time.clone(),
             current_spec_hash: observed.valid().map(spec_hash),
@@ -83,7 +83,7 @@ impl Namespace {
     }
 
     /// Which version of `resource` the agent of `pod` has, and why that is not the present one.
-    fn target(&self, resource: &impl Kind, pod: &MeshedPod) -> TargetStatus {
+    fn target(&self, resource: &impl PolicyResource, pod: &MeshedPod) -> PodDeliveryStatus {
         let held = self.report(pod).and_then(|report| report.held(resource));
         let message = match (self.fresh_report(pod), held.and_then(|held| held.error.as_ref())) {
             (Err(no_report), _) => Some(no_report.to_owned()),
@@ -91,7 +91,7 @@ impl Namespace {
             (Ok(report), None) if report.is_current(resource) => None,
             (Ok(_), None) => Some("its agent does not have this version yet".to_owned()),
         };
-        TargetStatus {
+        PodDeliveryStatus {
             pod_name: Some(pod.name().to_owned()),
             pod_ip: pod.ip.clone(),
             config_hash: held.and_then(|held| held.hash.clone()),
@@ -128,7 +128,7 @@ impl Namespace {
 }
 
 /// Names the Audit rules that would be open if they were enforced.
-fn open_audits(targets: &[BreakerTarget]) -> Option<ConditionFailure> {
+fn open_audits(targets: &[PodBreakersStatus]) -> Option<ConditionFailure> {
     let open = targets.iter().flat_map(|it| {
         let pod = it.target.pod_name.as_deref().unwrap_or_default();
         let rules =

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::ShardingConfig;
 use ctrlmesh_handover::report::UnlistedLock;
-use ctrlmesh_policy::lock::MOST_LOCKS;
+use ctrlmesh_policy::lock::MAX_LOCKS;
 
 use crate::conditions::{ConditionFailure, ConditionsBuilder};
-use crate::namespace::Namespace;
+use crate::snapshot::NamespaceSnapshot;
 
 /// The condition that is false while a shard waits for a lock that another shard's pod holds.
 pub const LOCKS_PER_SHARD: &str = "LocksPerShard";
@@ -25,7 +25,7 @@ struct LockConflict<'a> {
     holder: (&'a str, &'a str),
 }
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// Sets the conditions `LockRequested` and `LocksPerShard` of `config`, from the reports of its `pods`.
     pub(super) fn set_lock_conditions(
         &self,
@@ -95,7 +95,7 @@ impl Namespace {
         let report = self.fresh_report(pod).ok();
         let sharded = report.and_then(|it| Some((it.shard.as_deref()?, &it.unlisted_locks)));
         sharded.into_iter().flat_map(move |(shard, locks)| {
-            locks.iter().take(MOST_LOCKS).map(move |lock| ((pod.name(), shard), lock))
+            locks.iter().take(MAX_LOCKS).map(move |lock| ((pod.name(), shard), lock))
         })
     }
 }

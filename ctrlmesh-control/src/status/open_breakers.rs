@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use ctrlmesh_api::resource::{CircuitBreaker, Enforcement, OpenBreaker, RecoverType, TriggerPolicy, keys};
-use ctrlmesh_policy::observed::Observed;
+use ctrlmesh_api::resource::{
+    CircuitBreaker, OpenBreaker, RecoverType, RuleEnforcement, TriggerPolicy, keys,
+};
+use ctrlmesh_policy::observed::ObservedResource;
 use kube::ResourceExt;
 
-use crate::namespace::Namespace;
+use crate::snapshot::NamespaceSnapshot;
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// The open breakers in the stored status and those newly reported, less those that have closed.
     ///
     /// A breaker stays open after the pod that reported it, and its report, have gone.
-    pub(super) fn open_breakers(&self, observed: &Observed<CircuitBreaker>) -> Vec<OpenBreaker> {
+    pub(super) fn open_breakers(&self, observed: &ObservedResource<CircuitBreaker>) -> Vec<OpenBreaker> {
         let breaker = &observed.resource;
         let reports = self.leases.values().filter_map(|lease| Some((&lease.pod, lease.report.as_ref()?)));
         // A shadow does no damage, so what it trips must not stop the pods that really write.
@@ -58,7 +60,7 @@ impl Namespace {
         let elapsed = Duration::try_from(self.now.duration_since(open.since.0)).unwrap_or_default();
         // As in an agent, forcing a breaker open and back does not close it.
         matches!(rule.trigger_policy.unwrap_or_default(), TriggerPolicy::Normal | TriggerPolicy::ForceOpened)
-            && rule.enforcement == Enforcement::Enforce
+            && rule.enforcement == RuleEnforcement::Enforce
             && !breaker.is_disabled()
             && window.is_none_or(|window| elapsed < window.get())
     }

@@ -1,31 +1,33 @@
 //! The status of a ShardingConfig: which pods hold it, what it waits for, and its conditions.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_api::resource::{FilterMode, Labelled, Root, RootStatus, ShardingConfig, ShardingConfigStatus};
+use ctrlmesh_api::resource::{
+    FilterMode, LabelledResource, RootSpec, RootStatus, ShardingConfig, ShardingConfigStatus,
+};
 use ctrlmesh_api::root;
-use ctrlmesh_handover::planner::Board;
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::observed::Observed;
+use ctrlmesh_handover::planner::HandoverPlanner;
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_policy::observed::ObservedResource;
 use kube::ResourceExt;
 
 use crate::conditions::{ConditionFailure, ConditionsBuilder, failure_in_pods};
 use crate::handovers::unsettled;
 use crate::label;
-use crate::namespace::Namespace;
+use crate::snapshot::NamespaceSnapshot;
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// What each ShardingConfig's status should be. It equals the present one unless something has happened.
     pub fn shard_statuses(&self) -> Vec<(&ShardingConfig, ShardingConfigStatus)> {
         let assignments: Vec<_> = self.assignments().collect();
-        let planner = self.board();
+        let planner = self.handover_planner();
         self.shards.iter().map(|it| (&it.resource, self.shard_status(it, &assignments, &planner))).collect()
     }
 
     fn shard_status(
         &self,
-        observed: &Observed<ShardingConfig>,
-        assignments: &[(&MeshedPod, Assignment)],
-        planner: &Board<'_>,
+        observed: &ObservedResource<ShardingConfig>,
+        assignments: &[(&MeshedPod, ShardAssignment)],
+        planner: &HandoverPlanner<'_>,
     ) -> ShardingConfigStatus {
         let config = &observed.resource;
         let previous = config.status.clone().unwrap_or_default();
@@ -39,7 +41,7 @@ impl Namespace {
         } else if config.spec.root.is_none() {
             let name = config.name_any();
             let pods = assignments.iter().filter(|(pod, assignment)| {
-                matches!(assignment, Assignment::Shard { name: assigned, .. } if *assigned == name)
+                matches!(assignment, ShardAssignment::Shard { name: assigned, .. } if *assigned == name)
                     || pod.identity.meets(config.spec.selector.as_ref())
                     || self.report(pod).is_some_and(|report| report.shard.as_ref() == Some(&name))
             });
@@ -85,7 +87,7 @@ impl Namespace {
         config: &ShardingConfig,
         previous: &ShardingConfigStatus,
         conditions: &mut ConditionsBuilder<'_>,
-    ) -> Vec<Labelled> {
+    ) -> Vec<LabelledResource> {
         let Some((labelled, failure)) = self.labelling.as_ref().and_then(|it| label::status_of(config, it))
         else {
             conditions.list.extend(previous.conditions.iter().find(|it| it.type_ == "Labelled").cloned());
@@ -124,7 +126,7 @@ impl Namespace {
 
     /// Why the condition `ReplicasFit` is false: the workload is missing, or has more or fewer pods than the root's
     /// shards need.
-    fn replica_mismatch(&self, config: &ShardingConfig, root: &Root) -> Option<ConditionFailure> {
+    fn replica_mismatch(&self, config: &ShardingConfig, root: &RootSpec) -> Option<ConditionFailure> {
         let target = root.target();
         let Some(workload) = self.workloads.get(&config.name_any()) else {
             return Some(("WorkloadNotFound", format!("{target} does not exist")));

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{ShardingConfig, ShardingConfigStatus, keys};
-use ctrlmesh_policy::stuck::{MOST_REPORTED, Reason, Stuck};
+use ctrlmesh_policy::stuck::{MAX_REPORTED, StuckReason, StuckWork};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
 use super::LOCKS_PER_SHARD;
 use crate::conditions::ConditionsBuilder;
-use crate::namespace::Namespace;
+use crate::snapshot::NamespaceSnapshot;
 
 /// The condition that is false while sharding keeps the operator from finishing some of its work.
 pub const CONVERGING: &str = "Converging";
@@ -22,13 +22,13 @@ const MAX_NAMED: usize = 5;
 /// A report comes from a pod and is not trusted, so its texts are cut to this many characters.
 const MAX_TEXT_CHARS: usize = 700;
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// What is stuck in any of `pods`: each problem's reason, and a message that names its shards and the fix.
-    pub fn stuck_in(&self, pods: &[&MeshedPod]) -> Vec<(Reason, String)> {
-        let mut shards = BTreeMap::<&Stuck, (BTreeSet<&str>, bool)>::new();
+    pub fn stuck_in(&self, pods: &[&MeshedPod]) -> Vec<(StuckReason, String)> {
+        let mut shards = BTreeMap::<&StuckWork, (BTreeSet<&str>, bool)>::new();
         for pod in self.active_pods() {
             let Ok(report) = self.fresh_report(pod) else { continue };
-            for stuck in report.stuck.iter().take(4 * MOST_REPORTED) {
+            for stuck in report.stuck.iter().take(4 * MAX_REPORTED) {
                 let (names, is_ours) = shards.entry(stuck).or_default();
                 names.extend(report.shard.as_deref());
                 *is_ours |= pods.iter().any(|it| it.uid == pod.uid);
@@ -37,16 +37,18 @@ impl Namespace {
         // If only one shard's writes are overwritten, the other writer is not a shard, and the same would happen
         // without sharding.
         shards.retain(|stuck, (names, is_ours)| {
-            *is_ours && (stuck.reason != Reason::Overwritten || names.len() > 1)
+            *is_ours && (stuck.reason != StuckReason::Overwritten || names.len() > 1)
         });
         shards.into_iter().map(|(stuck, (names, _))| (stuck.reason, message(stuck, &names))).collect()
     }
 
     /// Sets the conditions [`CONVERGING`] and [`CLUSTER_SCOPED_VISIBLE`] of the ShardingConfig that `pods` hold.
     pub(super) fn set_stuck_conditions(&self, pods: &[&MeshedPod], conditions: &mut ConditionsBuilder<'_>) {
-        let (hidden, stuck) =
-            self.stuck_in(pods).into_iter().partition(|(reason, _)| *reason == Reason::ClusterScopedHidden);
-        let failure = |problems: Vec<(Reason, String)>| {
+        let (hidden, stuck) = self
+            .stuck_in(pods)
+            .into_iter()
+            .partition(|(reason, _)| *reason == StuckReason::ClusterScopedHidden);
+        let failure = |problems: Vec<(StuckReason, String)>| {
             let reason = problems.first()?.0.as_str();
             let more =
                 (problems.len() > MAX_NAMED).then(|| format!("And {} more.", problems.len() - MAX_NAMED));
@@ -58,7 +60,7 @@ impl Namespace {
     }
 }
 
-fn message(stuck: &Stuck, shards: &BTreeSet<&str>) -> String {
+fn message(stuck: &StuckWork, shards: &BTreeSet<&str>) -> String {
     let cut = |text: &str| text.chars().take(MAX_TEXT_CHARS).collect::<String>();
     let more = if shards.len() > MAX_NAMED {
         format!(" and {} more", shards.len() - MAX_NAMED)

@@ -1,13 +1,13 @@
 //! Pods and shards for the tests of handovers, and a manager and agents that act on a snapshot.
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_api::resource::Step;
+use ctrlmesh_api::resource::HandoverStep;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::orders::{Orders, Progress};
-use ctrlmesh_handover::report::Report;
+use ctrlmesh_handover::orders::{HandoverProgress, Orders};
+use ctrlmesh_handover::report::AgentReport;
 
-use crate::conditions;
 use super::*;
+use crate::conditions;
 
 /// A pod of the StatefulSet `db`.
 pub(super) fn replica(ordinal: u32, life: u32) -> MeshedPod {
@@ -41,7 +41,7 @@ pub(super) fn by_hand(pod: &str, key: &str, values: &[&str]) -> Value {
     json!({"selector": {"matchLabels": {keys::POD_NAME: pod}}, "limits": [limit]})
 }
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// A namespace in which `pods` have taken up `shards` and may write.
     pub(super) fn running(pods: &[MeshedPod], shards: &[(&str, Value)]) -> Self {
         let mut namespace = Self::of(pods);
@@ -73,8 +73,12 @@ impl Namespace {
                 let held = report.handover.held.take().filter(|_| !orders.switch).or(orders.hold);
                 report.shard = held.as_ref().and_then(|it| it.name().map(str::to_owned));
                 report.not_ready = held.is_none().then(String::new);
-                report.handover =
-                    Progress { serial: orders.serial, held, drained: true, ..Progress::default() };
+                report.handover = HandoverProgress {
+                    serial: orders.serial,
+                    held,
+                    drained: true,
+                    ..HandoverProgress::default()
+                };
                 lease.renewed = self.now;
             }
         }
@@ -93,7 +97,7 @@ impl Namespace {
         self.pods_to_replace().into_iter().map(|pod| pod.uid.as_str()).collect()
     }
 
-    pub(super) fn waits_for(&self) -> Vec<(String, Step)> {
+    pub(super) fn waits_for(&self) -> Vec<(String, HandoverStep)> {
         self.shard_statuses().remove(0).1.waiting_for.into_iter().map(|it| (it.pod_name, it.step)).collect()
     }
 
@@ -102,7 +106,7 @@ impl Namespace {
         self.leases.remove(uid);
     }
 
-    pub(super) fn report_of(&mut self, uid: &str) -> &mut Report {
+    pub(super) fn report_of(&mut self, uid: &str) -> &mut AgentReport {
         self.leases.get_mut(uid).unwrap().report.as_mut().unwrap()
     }
 }

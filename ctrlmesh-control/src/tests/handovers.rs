@@ -1,10 +1,10 @@
 //! Tests that follow one handover each, from the resources to orders and status. The seeded simulation in
 //! `ctrlmesh-handover` covers the races.
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
-use ctrlmesh_api::resource::Step;
-use ctrlmesh_handover::orders::{Fence, REQUEST_TIMEOUT};
-use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::resource::HandoverStep;
+use ctrlmesh_handover::orders::{FenceMode, REQUEST_TIMEOUT};
+use ctrlmesh_policy::assignment::ShardAssignment;
 
 use super::fixtures::{by_hand, live, replica, root};
 use super::*;
@@ -12,7 +12,7 @@ use crate::unmeshed;
 
 #[test]
 fn followers_go_first_and_the_new_owner_starts_when_the_leader_has_stopped() {
-    let mut namespace = Namespace::running(&[replica(0, 0), replica(1, 0)], &[("root", root(1, 2))]);
+    let mut namespace = NamespaceSnapshot::running(&[replica(0, 0), replica(1, 0)], &[("root", root(1, 2))]);
     namespace.report_of("db-0.0").leader = true;
     namespace.edit(&[("root", root(2, 2))]);
     namespace.pods.push(replica(2, 0));
@@ -29,7 +29,10 @@ fn followers_go_first_and_the_new_owner_starts_when_the_leader_has_stopped() {
     namespace.pods.push(replica(1, 1));
     namespace.settle(&[]);
     assert!(namespace.may_write("db-1.1"), "its election keeps it and the old leader apart");
-    assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Stop), ("db-2".into(), Step::Start)]);
+    assert_eq!(
+        namespace.waits_for(),
+        [("db-0".into(), HandoverStep::Stop), ("db-2".into(), HandoverStep::Start)]
+    );
     namespace.end("db-0.0");
     namespace.settle(&[]);
     assert!(namespace.may_write("db-2.0") && namespace.waits_for().is_empty());
@@ -37,16 +40,16 @@ fn followers_go_first_and_the_new_owner_starts_when_the_leader_has_stopped() {
 
 #[test]
 fn a_silent_pod_is_fenced_once_its_lease_and_a_request_have_run_out_deleted_or_not() {
-    let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]);
+    let mut namespace = NamespaceSnapshot::running(&[replica(0, 0)], &[("root", root(1, 1))]);
     namespace.edit(&[("root", root(2, 1))]);
     namespace.pods = vec![replica(1, 0)];
     for (passed, is_over) in
         [(LEASE_DURATION, false), (REQUEST_TIMEOUT / 2, false), (REQUEST_TIMEOUT / 2, true)]
     {
-        assert_eq!(namespace.waits_for()[1], ("db-0".into(), Step::Fence));
+        assert_eq!(namespace.waits_for()[1], ("db-0".into(), HandoverStep::Fence));
         namespace.now += passed;
         namespace.settle(&["db-0.0"]);
-        assert_eq!(namespace.spent_leases().count(), usize::from(is_over));
+        assert_eq!(namespace.obsolete_leases().count(), usize::from(is_over));
         assert_eq!(namespace.may_write("db-1.0"), is_over);
     }
 }
@@ -58,7 +61,8 @@ fn a_shard_that_is_only_spelled_anew_is_not_touched() {
         spec["root"]["canary"] = json!({"replicas": 1, "inNamespaces": namespaces});
         [("root", spec)]
     };
-    let mut namespace = Namespace::running(&[0, 1, 2].map(|it| replica(it, 0)), &with_canary(&["trial"]));
+    let mut namespace =
+        NamespaceSnapshot::running(&[0, 1, 2].map(|it| replica(it, 0)), &with_canary(&["trial"]));
     let before = namespace.orders_of("db-1.0");
     // Its hash is 21, which is the second shard's.
     namespace.edit(&with_canary(&["trial", "team-a"]));
@@ -68,15 +72,16 @@ fn a_shard_that_is_only_spelled_anew_is_not_touched() {
 
 #[test]
 fn the_first_root_and_its_removal_are_handovers_even_under_live() {
-    let mut namespace = Namespace::running(&[replica(0, 0), replica(1, 0)], &[]);
+    let mut namespace = NamespaceSnapshot::running(&[replica(0, 0), replica(1, 0)], &[]);
     namespace.edit(&[("root", live(root(2, 1)))]);
     namespace.settle(&[]);
     assert_eq!(
         (namespace.to_delete(), namespace.orders_of("db-0.0").fence),
-        (vec!["db-0.0", "db-1.0"], Fence::Closed)
+        (vec!["db-0.0", "db-1.0"], FenceMode::Closed)
     );
 
-    let mut namespace = Namespace::running(&[replica(0, 0), replica(1, 0)], &[("root", live(root(2, 1)))]);
+    let mut namespace =
+        NamespaceSnapshot::running(&[replica(0, 0), replica(1, 0)], &[("root", live(root(2, 1)))]);
     namespace.edit(&[]);
     namespace.end("db-0.0");
     namespace.pods.extend([replica(0, 1), pod(1, 0)]);
@@ -88,7 +93,7 @@ fn the_first_root_and_its_removal_are_handovers_even_under_live() {
 
 #[test]
 fn a_change_that_is_taken_back_lifts_the_fence() {
-    let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]);
+    let mut namespace = NamespaceSnapshot::running(&[replica(0, 0)], &[("root", root(1, 1))]);
     for (shards, to_delete) in [(2, 1), (3, 1), (1, 0)] {
         namespace.edit(&[("root", root(shards, 1))]);
         namespace.settle(&[]);
@@ -98,16 +103,19 @@ fn a_change_that_is_taken_back_lifts_the_fence() {
 
 #[test]
 fn under_live_the_old_owner_works_until_the_new_one_is_ready_to() {
-    let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", live(root(1, 1)))]);
+    let mut namespace = NamespaceSnapshot::running(&[replica(0, 0)], &[("root", live(root(1, 1)))]);
     namespace.edit(&[("root", live(root(2, 1)))]);
     namespace.pods.push(replica(1, 0));
     namespace.settle(&[]);
     assert!(namespace.may_write("db-0.0") && !namespace.orders_of("db-0.0").switch);
-    assert_eq!(namespace.orders_of("db-1.0").fence, Fence::Standby);
+    assert_eq!(namespace.orders_of("db-1.0").fence, FenceMode::Standby);
 
     namespace.report_of("db-1.0").leader = true;
     namespace.settle(&["db-0.0"]);
-    assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Fence), ("db-1".into(), Step::Switch)]);
+    assert_eq!(
+        namespace.waits_for(),
+        [("db-0".into(), HandoverStep::Fence), ("db-1".into(), HandoverStep::Switch)]
+    );
     namespace.settle(&[]);
     assert!(
         namespace.may_write("db-1.0")
@@ -115,14 +123,14 @@ fn under_live_the_old_owner_works_until_the_new_one_is_ready_to() {
             && namespace.to_delete().is_empty()
     );
     namespace.report_of("db-0.0").handover.relisting.push("pods".into());
-    assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Relist)]);
+    assert_eq!(namespace.waits_for(), [("db-0".into(), HandoverStep::Relist)]);
 }
 
 #[test]
 fn a_second_edit_under_live_waits_for_its_own_gaining_shard() {
     let shard = |pod, namespaces: &[&str]| live(by_hand(pod, keys::NAMESPACE, namespaces));
     let first = [("east", shard("db-0", &["a", "b", "c"])), ("west", shard("db-1", &["w"]))];
-    let mut namespace = Namespace::running(&[replica(0, 0), replica(1, 0)], &first);
+    let mut namespace = NamespaceSnapshot::running(&[replica(0, 0), replica(1, 0)], &first);
     namespace.report_of("db-1.0").leader = true;
     let west = ("west", shard("db-1", &["b", "w"]));
     namespace.edit(&[("east", shard("db-0", &["a", "c"])), west.clone()]);
@@ -146,7 +154,7 @@ fn shards_written_by_hand_hand_over_across_workloads_and_may_overlap() {
         [("east", by_hand("db-0", keys::NAMESPACE, east)), ("west", by_hand("db-1", keys::NAMESPACE, west))]
     };
     let mut namespace =
-        Namespace::running(&[replica(0, 0), west.clone()], &shards(&["a", "b", "z"], &["c", "z"]));
+        NamespaceSnapshot::running(&[replica(0, 0), west.clone()], &shards(&["a", "b", "z"], &["c", "z"]));
     namespace.edit(&shards(&["a", "z"], &["b", "c", "z"]));
     namespace.settle(&["db-0.0"]);
     assert!(
@@ -162,7 +170,7 @@ fn shards_written_by_hand_hand_over_across_workloads_and_may_overlap() {
 #[test]
 fn a_change_in_labels_is_never_live() {
     let mut namespace =
-        Namespace::running(&[replica(0, 0)], &[("gold", live(by_hand("db-0", "tier", &["a", "b"])))]);
+        NamespaceSnapshot::running(&[replica(0, 0)], &[("gold", live(by_hand("db-0", "tier", &["a", "b"])))]);
     namespace.edit(&[("gold", live(by_hand("db-0", "tier", &["a"])))]);
     namespace.settle(&[]);
     assert_eq!(namespace.to_delete(), ["db-0.0"]);
@@ -181,7 +189,7 @@ fn broken_resources_move_no_pod() {
         vec![("root", root(1, 1)), ("second", second)],
         vec![("root", root(1, 1)), ("rival", rival)],
     ] {
-        let mut namespace = Namespace::running(&[replica(0, 0)], &[("root", root(1, 1))]);
+        let mut namespace = NamespaceSnapshot::running(&[replica(0, 0)], &[("root", root(1, 1))]);
         namespace.edit(&broken);
         namespace.settle(&[]);
         assert!(namespace.may_write("db-0.0") && namespace.to_delete().is_empty(), "{broken:?}");
@@ -191,17 +199,17 @@ fn broken_resources_move_no_pod() {
 #[test]
 fn a_pod_with_no_controller_is_fenced_and_left_to_its_owner() {
     let mut namespace =
-        Namespace::running(&[MeshedPod { owner: None, ..replica(0, 0) }], &[("root", root(1, 1))]);
+        NamespaceSnapshot::running(&[MeshedPod { owner: None, ..replica(0, 0) }], &[("root", root(1, 1))]);
     namespace.edit(&[("root", root(2, 1))]);
     namespace.settle(&[]);
     assert!(!namespace.may_write("db-0.0") && namespace.to_delete().is_empty());
-    assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Stop)]);
+    assert_eq!(namespace.waits_for(), [("db-0".into(), HandoverStep::Stop)]);
 }
 
 #[test]
 fn a_running_pod_whose_lease_was_deleted_is_heard_before_any_sibling_starts() {
-    let running = MeshedPod { phase: Phase::Running, ..replica(0, 0) };
-    let mut namespace = Namespace::running(&[running], &[("root", root(2, 1))]);
+    let running = MeshedPod { phase: PodPhase::Running, ..replica(0, 0) };
+    let mut namespace = NamespaceSnapshot::running(&[running], &[("root", root(2, 1))]);
     let report = namespace.leases.remove("db-0.0").unwrap().report;
     namespace.pods.push(replica(1, 0));
     namespace.settle(&["db-0.0"]);
@@ -213,7 +221,7 @@ fn a_running_pod_whose_lease_was_deleted_is_heard_before_any_sibling_starts() {
 
 #[test]
 fn a_silent_unsharded_pod_is_waited_for_until_it_has_gone_and_its_writes_have_run_out() {
-    let mut namespace = Namespace::running(&[replica(0, 0)], &[]);
+    let mut namespace = NamespaceSnapshot::running(&[replica(0, 0)], &[]);
     namespace.edit(&[("root", root(2, 1))]);
     namespace.pods.push(replica(1, 0));
     let silence = LEASE_DURATION + REQUEST_TIMEOUT;
@@ -226,7 +234,7 @@ fn a_silent_unsharded_pod_is_waited_for_until_it_has_gone_and_its_writes_have_ru
     for (passed, is_over) in [(silence, false), (silence / 2, false), (silence / 2, true)] {
         namespace.now += passed;
         namespace.settle(&["db-0.0"]);
-        assert_eq!(namespace.spent_leases().count(), usize::from(is_over));
+        assert_eq!(namespace.obsolete_leases().count(), usize::from(is_over));
         assert_eq!(namespace.may_write("db-1.0"), is_over);
     }
 }
@@ -238,7 +246,7 @@ fn a_deployment_gives_up_the_pods_of_a_shard_that_has_gone() {
         (spec["root"]["targetStatefulSet"], spec["root"]["targetDeployment"]) = (json!(""), json!("db"));
         [("root", live(spec))]
     };
-    let mut namespace = Namespace::running(&[pod(1, 0), pod(1, 1)], &spec(2));
+    let mut namespace = NamespaceSnapshot::running(&[pod(1, 0), pod(1, 1)], &spec(2));
     namespace.report_of(&pod(1, 0).uid).leader = true;
     namespace.edit(&spec(1));
     namespace.settle(&[]);
@@ -255,7 +263,7 @@ fn a_pod_that_no_shard_selects_does_not_run_beside_its_workloads_shards() {
         (labelled, pod(1, 1), by_label),
         (replica(0, 0), replica(2, 0), by_hand("db-0", keys::NAMESPACE, &["a"])),
     ] {
-        let mut namespace = Namespace::running(&[selected.clone(), other.clone()], &[]);
+        let mut namespace = NamespaceSnapshot::running(&[selected.clone(), other.clone()], &[]);
         namespace.edit(&[("east", spec)]);
         namespace.settle(&[]);
         assert_eq!(namespace.to_delete(), [&selected.uid, &other.uid]);
@@ -263,7 +271,10 @@ fn a_pod_that_no_shard_selects_does_not_run_beside_its_workloads_shards() {
         namespace.leases.clear();
         namespace.settle(&[]);
         assert!(namespace.may_write(&selected.uid) && !namespace.may_write(&other.uid));
-        assert_eq!(namespace.orders_of(&other.uid).wait, Some(Assignment::unselected(other.name(), "east")));
+        assert_eq!(
+            namespace.orders_of(&other.uid).wait,
+            Some(ShardAssignment::unselected(other.name(), "east"))
+        );
     }
 }
 
@@ -271,22 +282,28 @@ fn a_pod_that_no_shard_selects_does_not_run_beside_its_workloads_shards() {
 fn no_shard_writes_while_its_workload_has_an_unmeshed_pod() {
     let old = unmeshed::UnmeshedPod { pod: replica(0, 0), is_replaceable: true };
     for spec in [root(2, 1), live(root(2, 1))] {
-        let mut namespace = Namespace { unmeshed: vec![old.clone()], ..Namespace::of(&[replica(1, 0)]) };
+        let mut namespace =
+            NamespaceSnapshot { unmeshed: vec![old.clone()], ..NamespaceSnapshot::of(&[replica(1, 0)]) };
         namespace.edit(&[("root", spec)]);
         namespace.settle(&["db-1.0"]);
         assert!(namespace.pods_to_mesh().is_empty(), "no meshed pod has come up yet");
         namespace.settle(&[]);
         assert_eq!((namespace.pods_to_mesh(), namespace.orders_of("db-1.0").hold), (vec![&old.pod], None));
-        assert_eq!(namespace.waits_for(), [("db-0".into(), Step::Stop), ("db-1".into(), Step::Start)]);
+        assert_eq!(
+            namespace.waits_for(),
+            [("db-0".into(), HandoverStep::Stop), ("db-1".into(), HandoverStep::Start)]
+        );
 
-        for (phase, may_write) in [(Phase::Ended, true), (Phase::Pending, false), (Phase::Ended, true)] {
+        for (phase, may_write) in
+            [(PodPhase::Ended, true), (PodPhase::Pending, false), (PodPhase::Ended, true)]
+        {
             namespace.unmeshed[0].pod.phase = phase;
             namespace.settle(&[]);
             assert_eq!(namespace.may_write("db-1.0"), may_write);
         }
     }
 
-    let mut unsharded = Namespace { unmeshed: vec![old], ..Namespace::of(&[replica(1, 0)]) };
+    let mut unsharded = NamespaceSnapshot { unmeshed: vec![old], ..NamespaceSnapshot::of(&[replica(1, 0)]) };
     unsharded.settle(&[]);
     assert!(unsharded.may_write("db-1.0") && unsharded.pods_to_mesh().is_empty(), "they share one lock");
 }
@@ -294,7 +311,7 @@ fn no_shard_writes_while_its_workload_has_an_unmeshed_pod() {
 #[test]
 fn status_says_that_a_lapse_stops_a_shards_writes_and_no_others() {
     for (shards, are_stopped) in [(vec![("root", root(1, 1))], true), (vec![], false)] {
-        let mut namespace = Namespace::running(&[replica(0, 0)], &shards);
+        let mut namespace = NamespaceSnapshot::running(&[replica(0, 0)], &shards);
         namespace.now += LEASE_DURATION;
         let reason = namespace.fresh_report(&namespace.pods[0]).unwrap_err();
         assert_eq!(reason.contains("refuses the pod's writes until it can renew its Lease"), are_stopped);

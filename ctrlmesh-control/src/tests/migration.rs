@@ -1,22 +1,24 @@
 //! Tests of the migration of roots that have no `resourceSelector`.
 
-use ctrlmesh_handover::orders::{Orders, Progress};
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_policy::observed::Observed;
+use ctrlmesh_handover::orders::{HandoverProgress, Orders};
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_policy::observed::ObservedResource;
 
-use crate::children::ChildChanges;
-use super::*;
 use super::fixtures::{replica, root};
+use super::*;
+use crate::children::ChildChanges;
 
 /// `root` and its children as release 0.1.0 stored them, with pods that hold those, and then `edited` in its place.
-fn upgraded(root: &Value, edited: &Value) -> Namespace {
+fn upgraded(root: &Value, edited: &Value) -> NamespaceSnapshot {
     let children = ctrlmesh_api::root::children(&observed("root", root.clone()).resource);
-    let mut namespace = Namespace::of(&[replica(0, 0), replica(1, 0)]);
-    namespace.shards = children.into_iter().map(|resource| Observed { resource, error: None }).collect();
+    let mut namespace = NamespaceSnapshot::of(&[replica(0, 0), replica(1, 0)]);
+    namespace.shards =
+        children.into_iter().map(|resource| ObservedResource { resource, error: None }).collect();
     for (pod, assignment) in namespace.clone().assignments() {
-        let held = ctrlmesh_handover::holding::Holding::of(&assignment);
-        let handover = Progress { serial: 1, held: held.clone(), drained: true, ..Progress::default() };
-        namespace.receive_report(pod, Some(Report { handover, ..Report::default() }));
+        let held = ctrlmesh_handover::shard_version::ShardVersion::of(&assignment);
+        let handover =
+            HandoverProgress { serial: 1, held: held.clone(), drained: true, ..HandoverProgress::default() };
+        namespace.receive_report(pod, Some(AgentReport { handover, ..AgentReport::default() }));
         namespace.leases.get_mut(&pod.uid).unwrap().orders =
             Some(Orders { serial: 1, hold: held, ..Orders::default() });
     }

@@ -12,16 +12,16 @@ use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_api::root::migration::every_resource;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::report::{LockUse, Report};
+use ctrlmesh_handover::report::{AgentReport, RequestedLock};
 use ctrlmesh_policy::lock::LockResource;
-use ctrlmesh_policy::observed::{Kind, Observed};
+use ctrlmesh_policy::observed::{ObservedResource, PolicyResource};
 use serde_json::{Value, json};
 
-use crate::namespace::*;
+use crate::snapshot::*;
 
-fn observed<R: Kind>(name: &str, spec: Value) -> Observed<R> {
+fn observed<R: PolicyResource>(name: &str, spec: Value) -> ObservedResource<R> {
     let metadata = json!({"name": name, "namespace": "ns", "uid": name, "generation": 1});
-    Observed::read(&json!({"metadata": metadata, "spec": spec}))
+    ObservedResource::read(&json!({"metadata": metadata, "spec": spec}))
 }
 
 /// A pod of the Deployment `db`.
@@ -37,17 +37,17 @@ fn pod(revision: u64, serial: usize) -> MeshedPod {
     }
 }
 
-fn holding(shard: &str) -> Report {
-    Report { shard: Some(shard.into()), ..Report::default() }
+fn holding(shard: &str) -> AgentReport {
+    AgentReport { shard: Some(shard.into()), ..AgentReport::default() }
 }
 
-impl Namespace {
+impl NamespaceSnapshot {
     fn of(pods: &[MeshedPod]) -> Self {
         Self { name: "ns".into(), pods: pods.to_vec(), ..Self::default() }
     }
 
     /// Renews the Lease of `pod`, with `report` in it.
-    fn receive_report(&mut self, pod: &MeshedPod, report: Option<Report>) {
+    fn receive_report(&mut self, pod: &MeshedPod, report: Option<AgentReport>) {
         let lease = self.leases.entry(pod.uid.clone()).or_insert_with(|| AgentLease {
             name: pod.uid.clone(),
             pod: pod.name().into(),
@@ -61,15 +61,16 @@ impl Namespace {
 
 #[test]
 fn a_report_gets_no_grant_on_what_is_not_a_renamed_lock() {
-    let lock = |name: &str, renamed: &str| LockUse {
+    let lock = |name: &str, renamed: &str| RequestedLock {
         namespace: "locks".into(),
         resource: LockResource::ConfigMaps,
         name: name.into(),
         renamed: renamed.into(),
     };
     let locks = vec![lock("mine", "mine---a"), lock("mine", "mine-too"), lock("mine", ""), lock("", "---a")];
-    let mut namespace = Namespace::of(&[pod(1, 0)]);
-    namespace.receive_report(&pod(1, 0), Some(Report { locks: locks.clone(), ..Report::default() }));
+    let mut namespace = NamespaceSnapshot::of(&[pod(1, 0)]);
+    namespace
+        .receive_report(&pod(1, 0), Some(AgentReport { locks: locks.clone(), ..AgentReport::default() }));
     let account = namespace.accounts().remove(0);
     assert_eq!(account.locks, [locks[0].clone()].into());
     assert_eq!(account.lock_grants(&[(&locks[0], vec!["get", "patch"])]), []);
@@ -81,14 +82,15 @@ fn a_deployment_that_shrank_to_the_wrong_pods_gives_up_a_follower() {
     let auto = json!({"shardingSize": 2, "everyShardReplicas": 1});
     let spec =
         json!({"prefix": "db", "targetDeployment": "db", "auto": auto, "resourceSelector": every_resource()});
-    let mut namespace = Namespace::of(&pods);
+    let mut namespace = NamespaceSnapshot::of(&pods);
     namespace
         .shards
         .push(observed("root", json!({"controller": {"leaderElectionName": "lock"}, "root": spec})));
-    let retired = |it: &Namespace| it.pod_to_retire(&it.shards[0].resource).map(|pod| pod.uid.clone());
+    let retired =
+        |it: &NamespaceSnapshot| it.pod_to_retire(&it.shards[0].resource).map(|pod| pod.uid.clone());
 
     namespace.receive_report(&pods[0], Some(holding("db-1-normal")));
-    namespace.receive_report(&pods[1], Some(Report { leader: true, ..holding("db-1-normal") }));
+    namespace.receive_report(&pods[1], Some(AgentReport { leader: true, ..holding("db-1-normal") }));
     assert_eq!(retired(&namespace), Some(pods[0].uid.clone()));
     namespace.receive_report(&pods[0], Some(holding("db-2-normal")));
     assert_eq!(retired(&namespace), None);

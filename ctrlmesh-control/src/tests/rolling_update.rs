@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_policy::assignment::ShardAssignment;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
 struct DeploymentSimulation {
-    namespace: Namespace,
+    namespace: NamespaceSnapshot,
     replicas: usize,
     /// The sizes of the ReplicaSets of revisions 1 and 2.
     sizes: [usize; 2],
@@ -23,12 +23,14 @@ impl DeploymentSimulation {
     fn new(shards: usize, each: usize, lock: Option<&str>) -> Self {
         let auto = json!({"shardingSize": shards, "everyShardReplicas": each});
         let root = json!({"prefix": "db", "targetDeployment": "db", "auto": auto, "resourceSelector": every_resource()});
-        let mut namespace = Namespace::of(&[]);
+        let mut namespace = NamespaceSnapshot::of(&[]);
         namespace
             .shards
             .push(observed("root", json!({"root": root, "controller": {"leaderElectionName": lock}})));
         let revisions = [("db-v1".into(), 1), ("db-v2".into(), 2)].into();
-        namespace.workloads.insert("root".into(), Workload { revisions, ..Workload::default() });
+        namespace
+            .workloads
+            .insert("root".into(), WorkloadSummary { revisions, ..WorkloadSummary::default() });
         let replicas = shards * each;
         let mut cluster =
             Self { namespace, replicas, sizes: [replicas, 0], made: 0, is_update_broken: false };
@@ -92,9 +94,11 @@ impl DeploymentSimulation {
             self.namespace.leases.remove(&pod.uid);
         } else if self.namespace.report(&pod).is_none_or(|report| report.shard.is_none()) {
             let report = match self.namespace.assignments().nth(index).unwrap().1 {
-                Assignment::Shard { name, .. } => holding(&name),
-                Assignment::Undecided(reason) => Report { not_ready: Some(reason), ..Report::default() },
-                Assignment::Unsharded => panic!("{} would be unsharded", pod.name()),
+                ShardAssignment::Shard { name, .. } => holding(&name),
+                ShardAssignment::Undecided(reason) => {
+                    AgentReport { not_ready: Some(reason), ..AgentReport::default() }
+                }
+                ShardAssignment::Unsharded => panic!("{} would be unsharded", pod.name()),
             };
             let is_broken = self.is_update_broken && pod.replica_set() == Some("db-v2");
             self.namespace.pods[index].is_ready = report.shard.is_some() && !is_broken;

@@ -4,26 +4,26 @@ use std::time::Duration;
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{BreakerState, BucketLevel};
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_policy::breaker::RuleState;
-use ctrlmesh_policy::observed::HeldResource;
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_policy::breaker::RuleReport;
+use ctrlmesh_policy::observed::AppliedResource;
 use ctrlmesh_wire::cluster::ClusterId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 
-use crate::status::newly_opened;
 use super::*;
+use crate::status::newly_opened;
 
 /// A pod of shard `a` has just tripped the one rule, which sleeps for a minute.
-fn tripped() -> Namespace {
+fn tripped() -> NamespaceSnapshot {
     let rule = json!({
         "name": "deletes", "bucket": {"burst": 1, "limit": 1, "interval": "1h"},
         "recoverPolicy": {"type": "SleepingWindow", "sleepingWindowSize": "1m"},
         "resourceRules": [{"verbs": ["delete"]}],
     });
-    let mut namespace = Namespace::of(&[pod(1, 0)]);
+    let mut namespace = NamespaceSnapshot::of(&[pod(1, 0)]);
     namespace.breakers.push(observed("careful", json!({"rateLimitings": [rule]})));
-    let state = RuleState {
+    let state = RuleReport {
         cluster: ClusterId::Home,
         breaker: "careful".into(),
         rule: "deletes".into(),
@@ -32,16 +32,16 @@ fn tripped() -> Namespace {
         opened_at: Some(MicroTime(namespace.now)),
         reset: None,
     };
-    let held = HeldResource { uid: "careful".into(), generation: Some(1), ..HeldResource::default() };
+    let held = AppliedResource { uid: "careful".into(), generation: Some(1), ..AppliedResource::default() };
     namespace.receive_report(
         &pod(1, 0),
-        Some(Report { breakers: vec![state], resources: vec![held], ..holding("a") }),
+        Some(AgentReport { breakers: vec![state], resources: vec![held], ..holding("a") }),
     );
     namespace
 }
 
 /// Stores the breaker's status, and returns how many breakers it has as open, and as newly so.
-fn store_status(namespace: &mut Namespace) -> (usize, usize) {
+fn store_status(namespace: &mut NamespaceSnapshot) -> (usize, usize) {
     let status = namespace.breaker_status(&namespace.breakers[0]);
     let counts = (status.open.len(), newly_opened(&namespace.breakers[0].resource, &status.open).count());
     namespace.breakers[0].resource.status = serde_json::from_value(json!(status)).unwrap();
@@ -99,26 +99,29 @@ fn time_alone_changes_no_status_until_an_agent_falls_silent() {
 }
 
 /// Has `pod` report that its bucket holds `tokens` of 10.
-fn spend(namespace: &mut Namespace, pod: &MeshedPod, shard: Option<&str>, tokens: u32) {
+fn spend(namespace: &mut NamespaceSnapshot, pod: &MeshedPod, shard: Option<&str>, tokens: u32) {
     let (rule, at) = ("deletes".to_owned(), MicroTime(namespace.now));
     let level = BucketLevel { rule, cluster: ClusterId::Home, tokens, burst: 10, at, reset: None };
-    let report = Report {
+    let report = AgentReport {
         shard: shard.map(str::to_owned),
-        resources: vec![HeldResource { uid: "careful".into(), ..HeldResource::default() }],
+        resources: vec![AppliedResource { uid: "careful".into(), ..AppliedResource::default() }],
         buckets: [("careful".to_owned(), vec![level])].into(),
-        ..Report::default()
+        ..AgentReport::default()
     };
     namespace.receive_report(pod, Some(report));
 }
 
 /// A namespace whose one bucket of 10 gains a token a minute.
-fn with_bucket() -> Namespace {
+fn with_bucket() -> NamespaceSnapshot {
     let rule = json!({"name": "deletes", "bucket": {"burst": 10, "limit": 1, "interval": "1m"}, "resourceRules": [{}]});
-    Namespace { breakers: vec![observed("careful", json!({"rateLimitings": [rule]}))], ..Namespace::of(&[]) }
+    NamespaceSnapshot {
+        breakers: vec![observed("careful", json!({"rateLimitings": [rule]}))],
+        ..NamespaceSnapshot::of(&[])
+    }
 }
 
 /// Stores the breaker's status, and returns the tokens of each level in it.
-fn kept_tokens(namespace: &mut Namespace) -> Vec<u32> {
+fn kept_tokens(namespace: &mut NamespaceSnapshot) -> Vec<u32> {
     store_status(namespace);
     namespace.breakers[0]
         .resource

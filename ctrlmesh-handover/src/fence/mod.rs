@@ -8,9 +8,9 @@ use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 use self::writes::PendingWrites;
-use crate::holding::Holding;
 use crate::lease::AgentLease;
-use crate::orders::{Fence, Progress, WRITE_WINDOW};
+use crate::orders::{FenceMode, HandoverProgress, WRITE_WINDOW};
+use crate::shard_version::ShardVersion;
 
 /// How many of a pod's earlier shards it stays fenced from. Work that began before the oldest is long over.
 const MAX_FORMER_SHARDS: usize = 8;
@@ -18,17 +18,17 @@ const MAX_FORMER_SHARDS: usize = 8;
 /// Lets a pod's writes through or refuses them, by the manager's orders, and tracks those in flight. It lives as long
 /// as one agent process. A shard makes no write before its agent has read the orders, so the fence is not stored.
 #[derive(Debug)]
-pub struct Custody {
+pub struct WriteFence {
     namespace: String,
     /// The shard that the pod runs with. `None` until it has started.
-    held: Option<Holding>,
+    held: Option<ShardVersion>,
     /// The shard that the orders grant to a pod that has not started. The agent reports it before it accepts it.
-    granted: Option<Holding>,
+    granted: Option<ShardVersion>,
     /// The shards that the pod held before, newest first. It stays fenced from what it lost by leaving them.
-    former: Vec<Holding>,
+    former: Vec<ShardVersion>,
     /// The serial of the orders in force. `None` until the agent has read its Lease.
     serial: Option<u64>,
-    fence: Fence,
+    fence: FenceMode,
     /// When the last renewal of the Lease stops covering writes.
     writes_until: Option<Instant>,
     /// Whether the agent is stopping.
@@ -38,16 +38,16 @@ pub struct Custody {
 
 /// Permission for one write in flight. Give it back to [`WriteFence::end`] or [`WriteFence::abandon`].
 #[derive(Debug)]
-pub struct Ticket {
+pub struct WritePermit {
     epoch: u64,
     /// Until this time, there is no need to ask [`WriteFence::may_write`] again.
     pub valid_until: Instant,
 }
 
-impl Custody {
+impl WriteFence {
     /// A closed fence. `held` and `former` are what an earlier agent process of the pod has stored. That process may
     /// have left writes in flight.
-    pub fn new(namespace: &str, held: Option<Holding>, former: Vec<Holding>, now: Instant) -> Self {
+    pub fn new(namespace: &str, held: Option<ShardVersion>, former: Vec<ShardVersion>, now: Instant) -> Self {
         let mut writes = PendingWrites::default();
         if held.is_some() {
             writes.earlier.add_unknown(None, now);
@@ -58,7 +58,7 @@ impl Custody {
             granted: None,
             former,
             serial: None,
-            fence: Fence::Closed,
+            fence: FenceMode::Closed,
             writes_until: None,
             is_closed: false,
             writes,
@@ -69,7 +69,7 @@ impl Custody {
     /// earlier process read met [`AgentLease::is_unrestricted`].
     pub fn resume_unrestricted(&mut self) {
         if self.is_unsharded() {
-            self.fence = Fence::Open;
+            self.fence = FenceMode::Open;
         }
     }
 
@@ -78,7 +78,7 @@ impl Custody {
     }
 
     /// The shard that `lease` tells the pod to start with, or to switch to.
-    pub fn offer<'a>(&self, lease: &'a AgentLease) -> Option<&'a Holding> {
+    pub fn offered_shard<'a>(&self, lease: &'a AgentLease) -> Option<&'a ShardVersion> {
         let orders = lease.orders.as_ref()?;
         orders.hold.as_ref().filter(|hold| match &self.held {
             Some(held) => orders.switch && held != *hold,
@@ -87,20 +87,20 @@ impl Custody {
     }
 
     /// The shards to store before an offered one is accepted. The next agent process passes them as `former`.
-    pub fn past(&self) -> Vec<Holding> {
+    pub fn former_shards(&self) -> Vec<ShardVersion> {
         let others = self.former.iter().filter(|it| Some(*it) != self.held.as_ref());
         self.held.iter().chain(others).take(MAX_FORMER_SHARDS).cloned().collect()
     }
 
     /// Switches to the [offered shard](Self::offered_shard). Follow it with [`Self::apply_orders`].
-    pub fn take(&mut self, offer: Holding) {
-        self.former = self.past();
+    pub fn accept_shard(&mut self, offer: ShardVersion) {
+        self.former = self.former_shards();
         self.held = Some(offer);
         self.writes.new_epoch();
     }
 
     /// Puts the orders in `lease` in force. Call it with each version that is read, before the next report.
-    pub fn obey(&mut self, lease: &AgentLease) {
+    pub fn apply_orders(&mut self, lease: &AgentLease) {
         let last = lease.report.as_ref().map(|report| &report.handover);
         if self.serial.is_none() && last.is_some_and(|last| last.finished || last.held.is_none()) {
             self.writes.earlier.untracked_until = None;
@@ -108,7 +108,7 @@ impl Custody {
         self.granted = lease.orders.as_ref().and_then(|orders| orders.hold.clone());
         let fence = match &lease.orders {
             Some(orders) if orders.hold.is_some() && orders.hold.as_ref() == self.reported() => &orders.fence,
-            _ => &Fence::Closed,
+            _ => &FenceMode::Closed,
         };
         if self.fence != *fence {
             self.fence = fence.clone();
@@ -118,12 +118,12 @@ impl Custody {
     }
 
     /// The shard that the agent reports: the one that the pod holds, or else the one that it is to start with.
-    fn reported(&self) -> Option<&Holding> {
+    fn reported(&self) -> Option<&ShardVersion> {
         self.held.as_ref().or(self.granted.as_ref())
     }
 
     /// Notes that the apiserver has accepted a renewal, which was `sent` with `progress`.
-    pub fn renewed(&mut self, progress: &Progress, sent: Instant) {
+    pub fn renewed(&mut self, progress: &HandoverProgress, sent: Instant) {
         if progress.held.is_some() {
             self.writes_until = Some(sent + WRITE_WINDOW);
         }
@@ -135,11 +135,11 @@ impl Custody {
     }
 
     /// The handover status for the agent's next report.
-    pub fn progress(&self, now: Instant) -> Progress {
+    pub fn progress(&self, now: Instant) -> HandoverProgress {
         // A cluster-scoped write may have had its name in its body.
         let is_forbidden = |it: &RequestInfo| it.namespace.is_empty() || self.refuses(Some(it), &it.name);
         let may_still_apply = !self.fence.is_open() && self.writes.earlier.has_unknown(now, is_forbidden);
-        Progress {
+        HandoverProgress {
             serial: self.serial.unwrap_or(0),
             held: self.reported().cloned(),
             drained: self.writes.earlier.in_flight == 0 && !may_still_apply,
@@ -149,7 +149,7 @@ impl Custody {
     }
 
     /// Whether the Lease has yet to be renewed for the first time.
-    pub fn is_new(&self) -> bool {
+    pub fn awaits_first_renewal(&self) -> bool {
         self.writes_until.is_none() && !self.is_closed
     }
 
@@ -172,21 +172,21 @@ impl Custody {
         write: Option<&RequestInfo>,
         name: &str,
         now: Instant,
-    ) -> Result<Ticket, Refusal> {
+    ) -> Result<WritePermit, Refusal> {
         let valid_until = self.may_write(now)?;
         if self.refuses(write, name) {
             return Err(Refusal::Fenced(match self.fence {
-                Fence::Standby => "this pod's shard is still being handed over to it",
-                Fence::Closed => "this pod's writes are fenced for a handover",
+                FenceMode::Standby => "this pod's shard is still being handed over to it",
+                FenceMode::Closed => "this pod's writes are fenced for a handover",
                 _ => "a handover moves it out of this pod's shard",
             }));
         }
-        Ok(Ticket { epoch: self.writes.begin(), valid_until })
+        Ok(WritePermit { epoch: self.writes.begin(), valid_until })
     }
 
     /// Ends a write that was never sent, or that the apiserver has applied or rejected for good.
     /// Returns whether that may have changed the report.
-    pub fn end(&mut self, permit: Ticket) -> bool {
+    pub fn end(&mut self, permit: WritePermit) -> bool {
         let was_waiting = self.writes.earlier.in_flight > 0;
         let batch = self.writes.batch_of(permit.epoch);
         batch.in_flight = batch.in_flight.saturating_sub(1);
@@ -195,7 +195,7 @@ impl Custody {
 
     /// Ends a write whose outcome is unknown, so that it may still be applied. Returns whether that may have changed
     /// the report.
-    pub fn abandon(&mut self, permit: Ticket, write: Option<&RequestInfo>, now: Instant) -> bool {
+    pub fn abandon(&mut self, permit: WritePermit, write: Option<&RequestInfo>, now: Instant) -> bool {
         self.writes.batch_of(permit.epoch).add_unknown(write, now);
         self.end(permit)
     }
@@ -203,16 +203,16 @@ impl Custody {
     /// Whether the fence, or an earlier switch, forbids a write. An operator can go on with what it had
     /// queued long after its informers have dropped it.
     pub fn refuses(&self, write: Option<&RequestInfo>, name: &str) -> bool {
-        let (Some(write), Some(held)) = (write, &self.held) else { return self.fence == Fence::Closed };
+        let (Some(write), Some(held)) = (write, &self.held) else { return self.fence == FenceMode::Closed };
         let namespace = &self.namespace;
         // Such a write creates an object with a generated name, or else deletes a whole collection.
         let is_nameless = write.namespace.is_empty() && name.is_empty();
         let is_fenced = match &self.fence {
-            Fence::Open => false,
-            Fence::Closed => true,
-            Fence::Standby => held.shard(namespace).owns(write, name).is_some(),
-            Fence::Keeping(_) if is_nameless => write.verb == Verb::DeleteCollection,
-            Fence::Keeping(all) => {
+            FenceMode::Open => false,
+            FenceMode::Closed => true,
+            FenceMode::Standby => held.shard(namespace).owns(write, name).is_some(),
+            FenceMode::Keeping(_) if is_nameless => write.verb == Verb::DeleteCollection,
+            FenceMode::Keeping(all) => {
                 all.iter().any(|kept| held.shard(namespace).loses(kept.shard(namespace), write, name))
             }
         };

@@ -4,10 +4,10 @@ use std::fmt;
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 
-use super::handover_planner::Board;
-use super::{Party, Target};
-use crate::holding::Holding;
-use crate::orders::Fence;
+use super::handover_planner::HandoverPlanner;
+use super::{DesiredShard, PodState};
+use crate::orders::FenceMode;
+use crate::shard_version::ShardVersion;
 
 /// A pod that another pod must wait for, and why.
 #[derive(Clone, Copy, Debug)]
@@ -44,14 +44,14 @@ pub(super) enum BlockReason {
     Unmeshed,
 }
 
-impl<'a> Board<'a> {
+impl<'a> HandoverPlanner<'a> {
     /// The pods that keep the pod of `state` from writing to `new_owner`.
     pub(super) fn blockers(
         &self,
-        state: &Party<'_>,
-        new_owner: &Holding,
+        state: &PodState<'_>,
+        new_owner: &ShardVersion,
     ) -> impl Iterator<Item = BlockingPod<'a>> {
-        let peers = self.parties.iter().filter(move |peer| !std::ptr::addr_eq(*peer, state));
+        let peers = self.pods.iter().filter(move |peer| !std::ptr::addr_eq(*peer, state));
         let peers = peers.filter_map(move |peer| {
             let reason = self
                 .block_reason(peer, new_owner)
@@ -66,11 +66,15 @@ impl<'a> Board<'a> {
 
     /// An unmeshed pod that runs the same operator as the pod of `state`, if `holding` is a shard. It may be leading
     /// under the operator's own lock, which excludes an unsharded pod but no shard.
-    pub(super) fn unmeshed_replica(&self, state: &Party<'_>, shard: &Holding) -> Option<&'a MeshedPod> {
+    pub(super) fn unmeshed_replica(
+        &self,
+        state: &PodState<'_>,
+        shard: &ShardVersion,
+    ) -> Option<&'a MeshedPod> {
         shard.name()?;
         // Hand-written shards can spread one operator over several workloads.
         let runs_operator = |workload: String| {
-            let mut replicas = self.parties.iter().filter(|it| it.workload.as_ref() == Some(&workload));
+            let mut replicas = self.pods.iter().filter(|it| it.workload.as_ref() == Some(&workload));
             state.workload.as_ref() == Some(&workload)
                 || replicas.any(|it| it.may_run_same_operator(None, shard))
         };
@@ -79,12 +83,13 @@ impl<'a> Board<'a> {
 
     /// Why `peer` blocks `new_owner`, if it does. Only what `peer` gives up counts: an overlap that the ShardingConfigs
     /// themselves have is their author's choice.
-    fn block_reason(&self, peer: &Party<'_>, new_owner: &Holding) -> Option<BlockReason> {
+    fn block_reason(&self, peer: &PodState<'_>, new_owner: &ShardVersion) -> Option<BlockReason> {
         if peer.is_running_unreported(self.now) {
             return Some(BlockReason::NotReported);
         }
         let next = peer.next();
-        let clashes = |it: Option<&Holding>| it.is_some_and(|it| self.atlas.leaves_to(it, next, new_owner));
+        let clashes =
+            |it: Option<&ShardVersion>| it.is_some_and(|it| self.overlaps.leaves_to(it, next, new_owner));
         if clashes(peer.claim()) {
             return Some(BlockReason::OldOrders);
         }
@@ -97,29 +102,29 @@ impl<'a> Board<'a> {
         if !self.is_fenced(peer) {
             return Some(BlockReason::NotFenced);
         }
-        let is_live = new_owner.is_live() && next.is_none_or(Holding::is_live);
+        let is_live = new_owner.is_live() && next.is_none_or(ShardVersion::is_live);
         (!is_live && !peer.has_stopped(self.now)).then_some(BlockReason::NotStopped)
     }
 
     /// Whether the pod's orders forbid every write to what it gives up.
-    pub(super) fn has_fence_orders(&self, state: &Party<'_>) -> bool {
+    pub(super) fn has_fence_orders(&self, state: &PodState<'_>) -> bool {
         let (Some(hold), fence) = (state.hold(), state.fence()) else { return false };
         match (fence, state.next().filter(|next| next.is_version_of(hold))) {
-            (Fence::Closed | Fence::Standby, _) => true,
-            (Fence::Keeping(all), Some(kept)) if all.contains(kept) => true,
-            (_, kept) => kept.is_some_and(|kept| self.atlas.same(hold, kept)),
+            (FenceMode::Closed | FenceMode::Standby, _) => true,
+            (FenceMode::Keeping(all), Some(kept)) if all.contains(kept) => true,
+            (_, kept) => kept.is_some_and(|kept| self.overlaps.same(hold, kept)),
         }
     }
 
     /// Whether the pod's last write to what it gives up has ended.
-    pub(super) fn is_fenced(&self, state: &Party<'_>) -> bool {
+    pub(super) fn is_fenced(&self, state: &PodState<'_>) -> bool {
         self.has_fence_orders(state) && state.has_drained(self.now)
     }
 
     /// Whether a pod that stays is to get something that this pod gives up.
-    pub(super) fn has_new_owners(&self, state: &Party<'_>) -> bool {
-        self.parties.iter().any(|other| match &other.target {
-            Target::Hold(new_owner) => {
+    pub(super) fn has_new_owners(&self, state: &PodState<'_>) -> bool {
+        self.pods.iter().any(|other| match &other.target {
+            DesiredShard::Hold(new_owner) => {
                 self.gives_up(state, new_owner)
                     && !other.is_leaving()
                     && state.may_run_same_operator(other.workload.as_ref(), new_owner)
@@ -128,39 +133,39 @@ impl<'a> Board<'a> {
         })
     }
 
-    fn gives_up(&self, state: &Party<'_>, new_owner: &Holding) -> bool {
-        state.held().is_some_and(|held| self.atlas.leaves_to(held, state.next(), new_owner))
+    fn gives_up(&self, state: &PodState<'_>, new_owner: &ShardVersion) -> bool {
+        state.held().is_some_and(|held| self.overlaps.leaves_to(held, state.next(), new_owner))
     }
 
     /// A `Live` shard that gains namespaces from this pod's operator, and has no pod to take them over yet. A fence now
     /// would leave those namespaces with no writer for as long as a pod takes to start.
-    pub(super) fn new_owner_without_pod(&self, state: &Party<'_>) -> Option<&Holding> {
+    pub(super) fn new_owner_without_pod(&self, state: &PodState<'_>) -> Option<&ShardVersion> {
         self.planned
             .iter()
             .filter(|new_owner| new_owner.is_live() && state.may_run_same_operator(None, new_owner))
             .find(|new_owner| {
-                !self.parties.iter().any(|it| self.is_running_shard(it, new_owner))
-                    && self.parties.iter().any(|it| {
+                !self.pods.iter().any(|it| self.is_running_shard(it, new_owner))
+                    && self.pods.iter().any(|it| {
                         self.still_writes_for(it, new_owner) && it.may_run_same_operator(None, new_owner)
                     })
             })
     }
 
     /// Whether the pod's orders may still let it write to something that it gives up to `new_owner`.
-    fn still_writes_for(&self, state: &Party<'_>, new_owner: &Holding) -> bool {
-        let leaves = |it: &Holding| self.atlas.leaves_to(it, state.next(), new_owner);
+    fn still_writes_for(&self, state: &PodState<'_>, new_owner: &ShardVersion) -> bool {
+        let leaves = |it: &ShardVersion| self.overlaps.leaves_to(it, state.next(), new_owner);
         state.held().and(state.hold()).is_some_and(leaves)
             && match state.fence() {
-                Fence::Open => true,
-                Fence::Keeping(all) => all.iter().all(leaves),
-                Fence::Standby | Fence::Closed => false,
+                FenceMode::Open => true,
+                FenceMode::Keeping(all) => all.iter().all(leaves),
+                FenceMode::Standby | FenceMode::Closed => false,
             }
     }
 
     /// Whether the pod's operator is running `shard`: it leads, or it has asked for no lock and is Ready. Neither test
     /// is enough alone, because some operators' followers are never Ready, and some operators never ask for the lock
     /// that their shard names.
-    fn is_running_shard(&self, state: &Party<'_>, shard: &Holding) -> bool {
+    fn is_running_shard(&self, state: &PodState<'_>, shard: &ShardVersion) -> bool {
         state.held().is_some_and(|held| held.is_version_of(shard))
             && !state.is_leaving()
             && state.lease.is_some_and(|lease| lease.is_live(self.now))

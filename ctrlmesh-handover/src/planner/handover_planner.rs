@@ -5,23 +5,23 @@ use std::collections::BTreeSet;
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Atlas, Party, Target};
-use crate::holding::Holding;
+use super::{DesiredShard, PodState, ShardOverlapCache};
+use crate::shard_version::ShardVersion;
 
 /// Decides the next step of every handover in one namespace. Its view may be out of date, but all its Leases are from
 /// one moment.
 #[derive(Debug)]
-pub struct Board<'a> {
+pub struct HandoverPlanner<'a> {
     /// One entry for each meshed pod, and for each Lease whose pod has been deleted.
-    pub parties: Vec<Party<'a>>,
+    pub pods: Vec<PodState<'a>>,
     /// The pods of sharded workloads that may be running, and have no agent that takes orders.
     pub unmeshed: Vec<&'a MeshedPod>,
     /// Every shard that the ShardingConfigs define.
-    pub planned: Vec<Holding>,
+    pub planned: Vec<ShardVersion>,
     /// The current time.
     pub now: Timestamp,
     /// Cached comparisons between this namespace's shards.
-    pub atlas: Atlas,
+    pub overlaps: ShardOverlapCache,
 }
 
 /// What must happen to a pod that has started, for it to hold its desired shard.
@@ -30,33 +30,35 @@ pub(crate) enum PodChange<'a> {
     /// Its desired shard is unknown, so it is left as it is.
     Unknown,
     /// It already holds its desired shard.
-    Keep(&'a Holding),
+    Keep(&'a ShardVersion),
     /// It switches to this shard while it runs.
-    Switch(&'a Holding),
+    Switch(&'a ShardVersion),
     /// It is deleted. Until then it may go on writing to what it keeps in this shard.
-    Replace(Option<&'a Holding>),
+    Replace(Option<&'a ShardVersion>),
 }
 
-impl<'a> Board<'a> {
+impl<'a> HandoverPlanner<'a> {
     /// What must happen to the pod. `None` if it has not started.
-    pub(crate) fn change<'p>(&self, state: &'p Party<'_>) -> Option<PodChange<'p>> {
+    pub(crate) fn change<'p>(&self, state: &'p PodState<'_>) -> Option<PodChange<'p>> {
         let held = state.held()?;
         let hold = state.hold().filter(|_| state.orders().is_some_and(|it| it.switch)).unwrap_or(held);
         Some(match &state.target {
-            Target::Unclear { .. } => PodChange::Unknown,
-            Target::Nothing(_) => PodChange::Replace(None),
-            Target::Hold(next) if self.atlas.same(hold, next) => PodChange::Keep(next),
-            Target::Hold(next) if self.atlas.can_switch(hold, next) => PodChange::Switch(next),
-            Target::Hold(next) => PodChange::Replace(Some(next).filter(|next| next.is_version_of(hold))),
+            DesiredShard::Unclear { .. } => PodChange::Unknown,
+            DesiredShard::Nothing(_) => PodChange::Replace(None),
+            DesiredShard::Hold(next) if self.overlaps.same(hold, next) => PodChange::Keep(next),
+            DesiredShard::Hold(next) if self.overlaps.can_switch(hold, next) => PodChange::Switch(next),
+            DesiredShard::Hold(next) => {
+                PodChange::Replace(Some(next).filter(|next| next.is_version_of(hold)))
+            }
         })
     }
 
     /// The workloads, as `Kind/name`, of which a pod has a shard or is to get one.
     pub fn sharded_workloads(&self) -> BTreeSet<String> {
-        let is_sharded = |state: &&Party<'_>| {
+        let is_sharded = |state: &&PodState<'_>| {
             let shards = [state.held(), state.hold(), state.claim(), state.next()];
             shards.into_iter().flatten().any(|it| it.name().is_some())
         };
-        self.parties.iter().filter(is_sharded).filter_map(|state| state.workload.clone()).collect()
+        self.pods.iter().filter(is_sharded).filter_map(|state| state.workload.clone()).collect()
     }
 }

@@ -7,9 +7,9 @@ mod overlap_cache;
 mod pod_state;
 mod progress;
 
-pub use handover_planner::Board;
+pub use handover_planner::HandoverPlanner;
 #[cfg(test)]
 pub(crate) use handover_planner::PodChange;
-pub use overlap_cache::Atlas;
-pub use pod_state::{Party, Target};
+pub use overlap_cache::ShardOverlapCache;
+pub use pod_state::{DesiredShard, PodState};
 pub use progress::followers_first;

@@ -7,21 +7,22 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::blockers::BlockReason;
 use super::handover_planner::PodChange;
-use super::{Board, Party, Target};
-use crate::holding::Holding;
+use super::{DesiredShard, HandoverPlanner, PodState};
 use crate::lease::AgentLease;
-use crate::orders::{Fence, Orders};
+use crate::orders::{FenceMode, Orders};
+use crate::shard_version::ShardVersion;
 
-impl<'a> Board<'a> {
+impl<'a> HandoverPlanner<'a> {
     /// The orders that have changed. Each is to be written only over the version of the Lease that it was made from.
-    pub fn new_orders(&self) -> impl Iterator<Item = (&Party<'a>, Orders)> {
-        let needs_lease =
-            |it: &&Party<'a>| it.lease.map_or(!it.is_gone(), |lease| !lease.is_spent(it.pod, self.now));
-        let all = self.parties.iter().filter(needs_lease).map(|state| (state, self.orders(state)));
+    pub fn new_orders(&self) -> impl Iterator<Item = (&PodState<'a>, Orders)> {
+        let needs_lease = |it: &&PodState<'a>| {
+            it.lease.map_or(!it.is_gone(), |lease| !lease.can_be_deleted(it.pod, self.now))
+        };
+        let all = self.pods.iter().filter(needs_lease).map(|state| (state, self.orders(state)));
         all.filter(|(state, orders)| state.orders() != Some(orders))
     }
 
-    fn orders(&self, state: &Party<'_>) -> Orders {
+    fn orders(&self, state: &PodState<'_>) -> Orders {
         let mut orders = match state.held().zip(self.change(state)) {
             Some((held, change)) => self.running(state, held, change),
             None => self.starting(state),
@@ -40,11 +41,13 @@ impl<'a> Board<'a> {
 
     /// The orders for a pod that has not started. Its agent serves nothing before its Lease has changed, so the orders
     /// can simply be replaced.
-    fn starting(&self, state: &Party<'_>) -> Orders {
+    fn starting(&self, state: &PodState<'_>) -> Orders {
         let next = match &state.target {
-            Target::Hold(_) if state.is_leaving() => return waiting("the pod is being deleted".to_owned()),
-            Target::Hold(next) => next,
-            Target::Nothing(why) | Target::Unclear { why, .. } => return waiting(why.clone()),
+            DesiredShard::Hold(_) if state.is_leaving() => {
+                return waiting("the pod is being deleted".to_owned());
+            }
+            DesiredShard::Hold(next) => next,
+            DesiredShard::Nothing(why) | DesiredShard::Unclear { why, .. } => return waiting(why.clone()),
         };
         let granted = Orders { hold: Some(next.clone()), ..Orders::default() };
         if state.hold() == Some(next)
@@ -63,7 +66,7 @@ impl<'a> Board<'a> {
             {
                 Orders {
                     hold: granted.hold,
-                    fence: Fence::Standby,
+                    fence: FenceMode::Standby,
                     wait: Some(blocker.to_string()),
                     ..claimed
                 }
@@ -75,7 +78,7 @@ impl<'a> Board<'a> {
     }
 
     /// The orders for a pod that has started with `held`.
-    fn running(&self, state: &Party<'_>, held: &Holding, change: PodChange<'_>) -> Orders {
+    fn running(&self, state: &PodState<'_>, held: &ShardVersion, change: PodChange<'_>) -> Orders {
         let mut orders = Orders { hold: Some(held.clone()), ..Orders::default() };
         match state.orders() {
             Some(old) if old.switch || old.hold == orders.hold => {
@@ -83,10 +86,10 @@ impl<'a> Board<'a> {
                     (old.hold.clone(), old.switch, old.fence.clone());
             }
             // The pod's Lease was deleted and recreated, so other pods may have been granted what it holds.
-            _ => return Orders { fence: Fence::Closed, ..orders },
+            _ => return Orders { fence: FenceMode::Closed, ..orders },
         }
         if self.unmeshed_replica(state, held).is_some() {
-            orders.fence = Fence::Closed;
+            orders.fence = FenceMode::Closed;
         }
         match change {
             PodChange::Unknown
@@ -98,7 +101,7 @@ impl<'a> Board<'a> {
             PodChange::Keep(_) if orders.fence.is_open() => {}
             PodChange::Keep(next) => {
                 if self.try_claim(state, next, &mut orders) {
-                    (orders.fence, orders.claim) = (Fence::Open, None);
+                    (orders.fence, orders.claim) = (FenceMode::Open, None);
                 }
             }
             PodChange::Switch(next) => self.switch(state, next, &mut orders),
@@ -108,7 +111,7 @@ impl<'a> Board<'a> {
     }
 
     /// Takes a running pod one step towards `next`: it is fenced, claims `next`, and is then granted it.
-    fn switch(&self, state: &Party<'_>, next: &Holding, orders: &mut Orders) {
+    fn switch(&self, state: &PodState<'_>, next: &ShardVersion, orders: &mut Orders) {
         if !self.has_fence_orders(state)
             && !state.is_leaving()
             && let Some(new_owner) = self.new_owner_without_pod(state)
@@ -124,7 +127,7 @@ impl<'a> Board<'a> {
     }
 
     /// Claims `next`, and says whether it may be granted.
-    fn try_claim(&self, state: &Party<'_>, next: &Holding, orders: &mut Orders) -> bool {
+    fn try_claim(&self, state: &PodState<'_>, next: &ShardVersion, orders: &mut Orders) -> bool {
         if state.is_leaving() {
             return false;
         }

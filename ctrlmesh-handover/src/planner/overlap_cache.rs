@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use fnv::FnvHashMap;
 
-use crate::holding::Holding;
+use crate::shard_version::ShardVersion;
 
 /// Compares shards and caches each result, because the same few comparisons are made for every pair of pods. Clones
 /// share one cache.
 #[derive(Clone, Debug)]
-pub struct Atlas(Rc<OverlapResults>);
+pub struct ShardOverlapCache(Rc<OverlapResults>);
 
 /// The results that an [`Atlas`] has computed so far.
 #[derive(Debug)]
@@ -27,19 +27,19 @@ enum ShardComparison {
     GivesUp(u64, Option<u64>, u64),
 }
 
-impl Atlas {
+impl ShardOverlapCache {
     /// An empty cache for the pods of `namespace`.
     pub fn new(namespace: &str) -> Self {
         Self(Rc::new(OverlapResults { namespace: namespace.to_owned(), known: RefCell::default() }))
     }
 
     /// Whether the two select the same objects and allow the same writes, however they are spelled.
-    pub fn same(&self, one: &Holding, other: &Holding) -> bool {
+    pub fn same(&self, one: &ShardVersion, other: &ShardVersion) -> bool {
         one == other
             || one.is_version_of(other)
                 && self.cached(ShardComparison::Same(one.digest(), other.digest()), |namespace| {
                     let (one, other) = (one.shard(namespace), other.shard(namespace));
-                    !one.exceeds(other) && !other.exceeds(one) && one.has_permissions_of(other)
+                    !one.sees_more_than(other) && !other.sees_more_than(one) && one.has_permissions_of(other)
                 })
     }
 
@@ -47,7 +47,7 @@ impl Atlas {
     /// could not follow it to another name. So must the label requirements, because the agent could not tell which
     /// writes a change in them forbids. A change that leaves the operator's caches as they are needs no restart in
     /// either handover mode.
-    pub(crate) fn can_switch(&self, from: &Holding, to: &Holding) -> bool {
+    pub(crate) fn can_switch(&self, from: &ShardVersion, to: &ShardVersion) -> bool {
         (to.is_live() || from.sees_as(to))
             && from.is_version_of(to)
             && self.cached(ShardComparison::SameLabels(from.digest(), to.digest()), |namespace| {
@@ -57,16 +57,21 @@ impl Atlas {
 
     /// Whether a pod that goes from `held` to `next`, or to no shard, gives something up to a pod that holds
     /// `new_owner`.
-    pub(crate) fn leaves_to(&self, held: &Holding, next: Option<&Holding>, new_owner: &Holding) -> bool {
+    pub(crate) fn leaves_to(
+        &self,
+        held: &ShardVersion,
+        next: Option<&ShardVersion>,
+        new_owner: &ShardVersion,
+    ) -> bool {
         if next == Some(held) || held.shares_lock(new_owner) {
             return false;
         }
         let kept = next.filter(|next| next.is_version_of(held));
         self.cached(
-            ShardComparison::GivesUp(held.digest(), kept.map(Holding::digest), new_owner.digest()),
+            ShardComparison::GivesUp(held.digest(), kept.map(ShardVersion::digest), new_owner.digest()),
             |namespace| {
                 held.shard(namespace)
-                    .leaves_to(kept.map(|it| it.shard(namespace)), new_owner.shard(namespace))
+                    .gives_up_to(kept.map(|it| it.shard(namespace)), new_owner.shard(namespace))
             },
         )
     }

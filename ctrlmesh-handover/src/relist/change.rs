@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ctrlmesh_policy::shard::{Held, Shard, View};
+use ctrlmesh_policy::shard::{HeldShard, Shard, ShardView};
 use ctrlmesh_wire::request::RequestInfo;
 
 use super::min_versions::MinResourceVersions;
@@ -11,7 +11,7 @@ use super::min_versions::MinResourceVersions;
 pub struct ShardChange {
     /// The shards that a cache may still show, oldest first.
     pub from: Vec<FormerShard>,
-    pub to: (Held, Shard),
+    pub to: (HeldShard, Shard),
     /// The oldest version of each resource that is not expired.
     pub min_resource_versions: MinResourceVersions,
     pub phase: RelistPhase,
@@ -19,7 +19,7 @@ pub struct ShardChange {
 
 /// A shard that the pod has left, and that an informer's cache may still show.
 pub struct FormerShard {
-    pub held: Held,
+    pub held: HeldShard,
     pub shard: Shard,
     /// When the last known informer relisted after the pod left this shard. `None` until then.
     pub relisted_at: Option<Instant>,
@@ -40,7 +40,7 @@ pub enum RelistPhase {
 /// Whether a list or watch may show other objects in one shard than in the other.
 pub fn differ(one: &Shard, other: &Shard, request: &RequestInfo) -> bool {
     let views = [one.view(request), other.view(request)];
-    let [filtered, other_filtered] = views.each_ref().map(View::has_foreign_objects);
+    let [filtered, other_filtered] = views.each_ref().map(ShardView::has_foreign_objects);
     // One namespace is in a shard or it is not.
     let keys_differ =
         if request.namespace.is_empty() { filtered || other_filtered } else { filtered != other_filtered };

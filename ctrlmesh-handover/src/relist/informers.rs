@@ -10,12 +10,12 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use ctrlmesh_wire::cluster::ClusterId;
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 use fnv::FnvHasher;
 use serde::{Deserialize, Serialize};
 
 /// How long an informer may be silent before it counts as gone. client-go backs off for up to a minute.
-pub const PATIENCE: Duration = Duration::from_secs(65);
+pub const INFORMER_TIMEOUT: Duration = Duration::from_secs(65);
 /// A caller that has listed this often without watching is polling, so its lists no longer keep an idle informer alive.
 const MAX_LISTS: u8 = 5;
 /// The limit on idle informers that need no relist. Only a flood of one-off watches comes near it.
@@ -24,11 +24,11 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the lists and watches of one informer have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Key(u64);
+pub struct InformerKey(u64);
 
-impl Key {
+impl InformerKey {
     /// The key of a list or watch, whose `query` is still as the caller sent it.
-    pub fn of(request: &RequestInfo, query: &Query<'_>) -> Self {
+    pub fn of(request: &RequestInfo, query: &QueryString<'_>) -> Self {
         let selectors = ["labelSelector", "fieldSelector"].map(|key| query.first(key).unwrap_or_default());
         let RequestInfo { group, resource, namespace, name, .. } = request;
         let mut hasher = FnvHasher::default();
@@ -41,14 +41,14 @@ impl Key {
         Self(hasher.finish())
     }
 
-    fn watch_ids(self) -> RangeInclusive<Ticket> {
-        Ticket(self, 0)..=Ticket(self, u64::MAX)
+    fn watch_ids(self) -> RangeInclusive<WatchId> {
+        WatchId(self, 0)..=WatchId(self, u64::MAX)
     }
 }
 
 /// Identifies one open watch in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(Key, u64);
+pub struct WatchId(InformerKey, u64);
 
 /// The collection that an informer follows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,21 +97,21 @@ struct IdleInformer {
 
 /// How a list or watch request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ended {
+pub enum ReadOutcome {
     /// The request was for the first page of a list, and succeeded.
     Listed,
     /// The request was for a later page, or it failed.
     Otherwise,
     /// The request was a watch, and the apiserver accepted it.
-    Seated,
+    WatchStarted,
 }
 
 /// The operator's informers, watching or idle. `H` is a handle that ends a watch.
 pub struct InformerTable<H> {
-    watching: BTreeMap<Ticket, (Informer, H)>,
-    idle: BTreeMap<Ticket, IdleInformer>,
+    watching: BTreeMap<WatchId, (Informer, H)>,
+    idle: BTreeMap<WatchId, IdleInformer>,
     /// How many reads of each key are under way. An informer is not forgotten during one, however long it takes.
-    reading: BTreeMap<Key, usize>,
+    reading: BTreeMap<InformerKey, usize>,
     last_id: u64,
     swept: Instant,
 }
@@ -123,7 +123,7 @@ impl<H> InformerTable<H> {
     }
 
     /// Adds a watch. It takes the place of an idle informer with the same key, if there is one.
-    pub fn add_watch(&mut self, key: Key, informer: Informer, handle: H) -> Ticket {
+    pub fn add_watch(&mut self, key: InformerKey, informer: Informer, handle: H) -> WatchId {
         // Of several informers with one key, an up-to-date watch is from the one that has just listed, or else from one
         // that needed no relist.
         let fit = |it: &IdleInformer| match informer.needs_relist {
@@ -138,13 +138,13 @@ impl<H> InformerTable<H> {
     }
 
     /// Adds, as idle, an informer that an earlier agent process knew.
-    pub fn add_idle(&mut self, key: Key, informer: Informer, now: Instant) {
+    pub fn add_idle(&mut self, key: InformerKey, informer: Informer, now: Instant) {
         let id = self.next_id(key);
         self.idle.insert(id, IdleInformer { informer, last_heard: now, lists: 0 });
     }
 
     /// Makes the informer of a watch that has ended idle.
-    pub fn end_watch(&mut self, id: Ticket, now: Instant) {
+    pub fn end_watch(&mut self, id: WatchId, now: Instant) {
         if let Some((informer, _)) = self.watching.remove(&id)
             && (informer.needs_relist || self.idle.len() < MAX_IDLE)
         {
@@ -170,14 +170,14 @@ impl<H> InformerTable<H> {
     }
 
     /// Notes that the informer of an open watch has relisted.
-    pub fn mark_relisted(&mut self, id: Ticket) {
+    pub fn mark_relisted(&mut self, id: WatchId) {
         if let Some((informer, _)) = self.watching.get_mut(&id) {
             informer.needs_relist = false;
         }
     }
 
     /// Whether the read may be that of an informer between two watches. If so, [`Self::end_read`] must follow.
-    pub fn begin_read(&mut self, key: Key) -> bool {
+    pub fn begin_read(&mut self, key: InformerKey) -> bool {
         let is_expected = self.idle.range(key.watch_ids()).next().is_some();
         if is_expected {
             *self.reading.entry(key).or_default() += 1;
@@ -186,26 +186,26 @@ impl<H> InformerTable<H> {
     }
 
     /// Notes the end of a read, which shows that an idle informer with this key is still there.
-    pub fn end_read(&mut self, key: Key, ended: Ended, now: Instant) {
+    pub fn end_read(&mut self, key: InformerKey, ended: ReadOutcome, now: Instant) {
         if let Some(others) = self.reading.remove(&key).map(|count| count - 1).filter(|others| *others > 0) {
             self.reading.insert(key, others);
         }
         let candidates = self.idle.range_mut(key.watch_ids()).map(|(_, idle)| idle);
         let quietest = candidates.filter(|it| it.lists < MAX_LISTS).min_by_key(|it| it.last_heard);
-        if let Some(idle) = quietest.filter(|_| ended != Ended::Seated) {
+        if let Some(idle) = quietest.filter(|_| ended != ReadOutcome::WatchStarted) {
             idle.last_heard = now;
-            idle.lists += u8::from(ended == Ended::Listed);
+            idle.lists += u8::from(ended == ReadOutcome::Listed);
         }
     }
 
     /// Whether every informer that a watch of `key` could be from needs a relist, and has not listed.
-    pub fn is_known_to_be_stale(&self, key: Key) -> bool {
+    pub fn is_known_to_be_stale(&self, key: InformerKey) -> bool {
         let mut candidates = self.idle.range(key.watch_ids()).peekable();
         candidates.peek().is_some() && candidates.all(|(_, it)| it.informer.needs_relist && it.lists == 0)
     }
 
     /// Treats the informers of `key` as having listed.
-    pub fn mark_listed(&mut self, key: Key) {
+    pub fn mark_listed(&mut self, key: InformerKey) {
         self.idle.range_mut(key.watch_ids()).for_each(|(_, idle)| idle.lists = idle.lists.max(1));
     }
 
@@ -214,7 +214,7 @@ impl<H> InformerTable<H> {
     }
 
     /// The informers that have yet to relist.
-    pub fn pending_relists(&self) -> impl Iterator<Item = (Key, &WatchedCollection)> {
+    pub fn pending_relists(&self) -> impl Iterator<Item = (InformerKey, &WatchedCollection)> {
         let watching = self.watching.iter().map(|(id, (informer, _))| (id, informer));
         let all = self.idle.iter().map(|(id, it)| (id, &it.informer)).chain(watching);
         all.filter(|(_, informer)| informer.needs_relist).map(|(id, informer)| (id.0, &informer.collection))
@@ -224,14 +224,15 @@ impl<H> InformerTable<H> {
     pub fn sweep(&mut self, now: Instant) {
         if now.saturating_duration_since(self.swept) >= SWEEP_INTERVAL {
             self.swept = now;
-            self.idle.retain(|Ticket(key, _), idle| {
-                now < idle.last_heard + PATIENCE || (idle.lists < MAX_LISTS && self.reading.contains_key(key))
+            self.idle.retain(|WatchId(key, _), idle| {
+                now < idle.last_heard + INFORMER_TIMEOUT
+                    || (idle.lists < MAX_LISTS && self.reading.contains_key(key))
             });
         }
     }
 
-    fn next_id(&mut self, key: Key) -> Ticket {
+    fn next_id(&mut self, key: InformerKey) -> WatchId {
         self.last_id += 1;
-        Ticket(key, self.last_id)
+        WatchId(key, self.last_id)
     }
 }

@@ -1,19 +1,19 @@
 //! Finds where the list ends in a streaming list.
 
-use ctrlmesh_wire::filter::{Filter, Judge, Negotiated, Shape, Verdict};
+use ctrlmesh_wire::filter::{FilterAction, FilterCallback, NegotiatedFormat, ReplyFilter, ReplyKind};
 
 /// The annotation on the bookmark that follows the last object. It is plain text in every encoding.
 const MARK: &[u8] = b"k8s.io/initial-events-end";
 
 /// Scans the reply to a streaming list for the bookmark that ends its initial events.
-pub struct InitialEvents(Option<Filter>);
+pub struct InitialEventsScanner(Option<ReplyFilter>);
 
-impl InitialEvents {
+impl InitialEventsScanner {
     /// A scanner for a reply of this shape and `Content-Type`.
-    pub fn new(shape: Shape, content_type: Option<&str>) -> Self {
+    pub fn new(shape: ReplyKind, content_type: Option<&str>) -> Self {
         // With every object dropped, none can be mistaken for the bookmark because it quotes the annotation.
-        let judge: Judge = Box::new(|_| Verdict::Drop);
-        Self(Filter::new(shape, content_type, &Negotiated::default(), judge).ok())
+        let judge: FilterCallback = Box::new(|_| FilterAction::Drop);
+        Self(ReplyFilter::new(shape, content_type, &NegotiatedFormat::default(), judge).ok())
     }
 
     /// Whether the initial events end in `chunk`. It is never true for a stream that cannot be parsed.

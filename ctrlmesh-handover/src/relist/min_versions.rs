@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use ctrlmesh_wire::request::RequestInfo;
 use serde::{Deserialize, Serialize};
 
-use super::read::Version;
+use super::read::ResourceVersion;
 
 /// The oldest `resourceVersion` of each resource that is not expired. It comes from a consistent read after the
 /// handover and before the first relist. Each resource has its own, because Events and aggregated APIs may count
@@ -17,7 +17,7 @@ pub struct MinResourceVersions(BTreeMap<String, MinResourceVersion>);
 /// The oldest `resourceVersion` of one resource that is not expired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct MinResourceVersion {
-    version: Version,
+    version: ResourceVersion,
     /// Set once this version has expired a request, so that it is read again. If etcd was restored meanwhile, it would
     /// otherwise expire every request.
     #[serde(skip)]
@@ -39,7 +39,7 @@ impl MinResourceVersions {
 
     /// Records a version that was current after the handover. Any such version will do, so the lowest is kept. Returns
     /// whether the minimum has changed.
-    pub fn record(&mut self, request: &RequestInfo, version: Version) -> bool {
+    pub fn record(&mut self, request: &RequestInfo, version: ResourceVersion) -> bool {
         let known = self.0.get(&resource(request)).map(|minimum| minimum.version);
         let version = known.flatten().into_iter().chain(version).min();
         self.0.insert(resource(request), MinResourceVersion { version, needs_reread: false });
@@ -48,7 +48,7 @@ impl MinResourceVersions {
 
     /// Compares `version` with the minimum. `Less` is from before the handover, and `Greater` from after it. `Equal`
     /// can be either: nobody has written since, or the versions cannot be compared.
-    pub fn compare(&mut self, request: &RequestInfo, version: Version) -> Ordering {
+    pub fn compare(&mut self, request: &RequestInfo, version: ResourceVersion) -> Ordering {
         // Nothing has been relisted yet, so every version that the operator has is older.
         let Some(minimum) = self.0.get_mut(&resource(request)) else { return Ordering::Less };
         let order =

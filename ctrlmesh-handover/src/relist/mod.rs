@@ -17,8 +17,8 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use ctrlmesh_policy::shard::{Held, Shard};
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use ctrlmesh_policy::shard::{HeldShard, Shard};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 use serde::{Deserialize, Serialize};
 
 use self::change::{FormerShard, RelistPhase, ShardChange, can_show_gains, differ};
@@ -26,9 +26,9 @@ use self::informers::{Informer, InformerTable, WatchedCollection};
 use self::min_versions::MinResourceVersions;
 use self::read::ReadStart;
 
-pub use self::informers::{Ended, Key, PATIENCE, Ticket};
-pub use self::initial::InitialEvents;
-pub use self::read::{Version, make_consistent};
+pub use self::informers::{INFORMER_TIMEOUT, InformerKey, ReadOutcome, WatchId};
+pub use self::initial::InitialEventsScanner;
+pub use self::read::{ResourceVersion, make_consistent};
 
 /// How long writes still wait after the last relist. An informer starts its watch when it has queued what it listed, a
 /// moment before its cache shows it all.
@@ -41,7 +41,7 @@ const VERSION: u32 = 1;
 
 /// What the agent does with a list or watch after a handover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Ruling {
+pub enum RelistDecision {
     /// The request is forwarded unchanged.
     #[default]
     Pass,
@@ -56,7 +56,7 @@ pub enum Ruling {
 }
 
 /// Tracks a pod's informers, and which of them must still relist after a handover. `H` is a handle that ends a watch.
-pub struct Ledger<H> {
+pub struct RelistTracker<H> {
     namespace: String,
     informers: InformerTable<H>,
     /// Until when there may be an informer that only an earlier process has seen.
@@ -67,39 +67,40 @@ pub struct Ledger<H> {
 
 /// The stored form of a [`RelistTracker`], which a restarted agent resumes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct StoredRelistState {
     version: u32,
     /// The former shards, each with whether writes still wait for the informers to relist.
-    from: Vec<(Held, bool)>,
-    to: Held,
+    from: Vec<(HeldShard, bool)>,
+    to: HeldShard,
     /// The oldest version of each resource that is not expired.
     floors: MinResourceVersions,
     /// The informers that must still relist. `None` if there may be unknown ones too.
-    debtors: Option<Vec<(Key, WatchedCollection)>>,
+    debtors: Option<Vec<(InformerKey, WatchedCollection)>>,
 }
 
-impl Record {
+impl StoredRelistState {
     /// Reads the stored form, which is JSON. `None` if it is damaged, or of a later format.
     pub fn decode(stored: &[u8]) -> Option<Self> {
         serde_json::from_slice(stored).ok().filter(|record: &Self| record.version <= VERSION)
     }
 }
 
-impl<H> Ledger<H> {
+impl<H> RelistTracker<H> {
     /// A tracker for a pod of `namespace`. `is_running` says that an earlier agent process has served its operator.
     pub fn new(namespace: &str, is_running: bool, now: Instant) -> Self {
         Self {
             namespace: namespace.to_owned(),
             informers: InformerTable::new(now),
-            unknown_informers_until: if is_running { now + PATIENCE } else { now },
+            unknown_informers_until: if is_running { now + INFORMER_TIMEOUT } else { now },
             change: None,
             is_unsaved: false,
         }
     }
 
     /// Resumes from what an earlier agent process has stored.
-    pub fn resume(&mut self, record: Record, now: Instant) {
-        let Record { from, to, floors: min_resource_versions, debtors: pending_relists, .. } = record;
+    pub fn resume(&mut self, record: StoredRelistState, now: Instant) {
+        let StoredRelistState { from, to, floors: min_resource_versions, debtors: pending_relists, .. } =
+            record;
         let phase = match from.iter().any(|(_, is_awaited)| *is_awaited) {
             true => RelistPhase::Relisting {
                 has_unknown_informers: pending_relists.is_none(),
@@ -110,7 +111,7 @@ impl<H> Ledger<H> {
         for (key, collection) in pending_relists.into_iter().flatten() {
             self.informers.add_idle(key, Informer { collection, needs_relist: true }, now);
         }
-        let former = |(held, is_awaited): (Held, bool)| {
+        let former = |(held, is_awaited): (HeldShard, bool)| {
             Some(FormerShard {
                 shard: held.shard(&self.namespace)?,
                 held,
@@ -127,7 +128,7 @@ impl<H> Ledger<H> {
     }
 
     /// Notes that the pod's shard changes now, and gives the handles of the watches that must end.
-    pub fn switch(&mut self, from: &Held, to: &Held, now: Instant) -> Vec<H> {
+    pub fn switch(&mut self, from: &HeldShard, to: &HeldShard, now: Instant) -> Vec<H> {
         let Some((before, after)) = from.shard(&self.namespace).zip(to.shard(&self.namespace)) else {
             return Vec::new();
         };
@@ -183,12 +184,12 @@ impl<H> Ledger<H> {
     }
 
     /// Whether lists matter at present. If not, the tracker need not be told of them.
-    pub fn heeds_lists(&self) -> bool {
+    pub fn tracks_lists(&self) -> bool {
         self.change.is_some() || self.informers.has_idle()
     }
 
     /// Whether informers are still relisting, so that some writes may have to be refused.
-    pub fn withholds(&self) -> bool {
+    pub fn is_relisting(&self) -> bool {
         self.change.as_ref().is_some_and(|change| matches!(change.phase, RelistPhase::Relisting { .. }))
     }
 
@@ -200,58 +201,64 @@ impl<H> Ledger<H> {
     }
 
     /// Decides on a list or watch.
-    pub fn rule(&mut self, key: Key, request: &RequestInfo, query: &Query<'_>) -> Ruling {
+    pub fn decide(
+        &mut self,
+        key: InformerKey,
+        request: &RequestInfo,
+        query: &QueryString<'_>,
+    ) -> RelistDecision {
         let is_affected = self.affects(request);
-        let Some(change) = self.change.as_mut().filter(|_| is_affected) else { return Ruling::Pass };
+        let Some(change) = self.change.as_mut().filter(|_| is_affected) else { return RelistDecision::Pass };
         let version = match ReadStart::of(request, query) {
             ReadStart::At(version) => version,
-            start => return Ruling::Relist { is_streaming: start == ReadStart::Streaming },
+            start => return RelistDecision::Relist { is_streaming: start == ReadStart::Streaming },
         };
         match change.min_resource_versions.compare(request, version) {
-            Ordering::Less => Ruling::Expire,
+            Ordering::Less => RelistDecision::Expire,
             Ordering::Equal if self.informers.is_known_to_be_stale(key) && request.verb == Verb::Watch => {
                 // Only once: a caller that lists by other selectors than it watches would never get past this.
                 self.informers.mark_listed(key);
-                Ruling::Expire
+                RelistDecision::Expire
             }
-            Ordering::Equal | Ordering::Greater => Ruling::Pass,
+            Ordering::Equal | Ordering::Greater => RelistDecision::Pass,
         }
     }
 
     /// Whether the resource's present version must be read and [recorded](Self::record_min_resource_version) before a
     /// relist.
-    pub fn wants_floor(&self, request: &RequestInfo) -> bool {
+    pub fn needs_min_resource_version(&self, request: &RequestInfo) -> bool {
         self.change.as_ref().is_some_and(|change| change.min_resource_versions.needs_read(request))
     }
 
     /// Takes the version of a consistent read that was sent after the last [`Self::switch`].
-    pub fn learn_floor(&mut self, request: &RequestInfo, version: Version) {
+    pub fn record_min_resource_version(&mut self, request: &RequestInfo, version: ResourceVersion) {
         self.is_unsaved |=
             self.change.as_mut().is_some_and(|change| change.min_resource_versions.record(request, version));
     }
 
     /// Notes that a list or watch has come in. If it returns true, [`Self::end_read`] must follow.
-    pub fn begin_read(&mut self, key: Key) -> bool {
+    pub fn begin_read(&mut self, key: InformerKey) -> bool {
         self.informers.begin_read(key)
     }
 
     /// Notes that such a list or watch has been answered in full, or abandoned.
-    pub fn end_read(&mut self, key: Key, ended: Ended, now: Instant) {
+    pub fn end_read(&mut self, key: InformerKey, ended: ReadOutcome, now: Instant) {
         self.informers.end_read(key, ended, now);
     }
 
     /// Notes a watch that the apiserver has accepted. To go on watching is how an informer shows that it has relisted.
-    pub fn seat(
+    pub fn watch_started(
         &mut self,
-        key: Key,
+        key: InformerKey,
         request: &RequestInfo,
-        decision: Ruling,
+        decision: RelistDecision,
         handle: H,
         now: Instant,
-    ) -> Ticket {
-        let is_behind = matches!(decision, Ruling::Expire | Ruling::Relist { is_streaming: true });
+    ) -> WatchId {
+        let is_behind =
+            matches!(decision, RelistDecision::Expire | RelistDecision::Relist { is_streaming: true });
         let needs_relist = is_behind
-            && self.withholds()
+            && self.is_relisting()
             && self.change.as_ref().is_some_and(|change| can_show_gains(&change.to.1, request));
         if !needs_relist && self.affects(request) {
             self.note_relist(now);
@@ -264,13 +271,13 @@ impl<H> Ledger<H> {
     }
 
     /// Notes that a streaming list's initial events have ended.
-    pub fn relisted(&mut self, id: Ticket, now: Instant) {
+    pub fn relisted(&mut self, id: WatchId, now: Instant) {
         self.note_relist(now);
         self.informers.mark_relisted(id);
     }
 
     /// Notes that a watch has ended.
-    pub fn leave(&mut self, id: Ticket, now: Instant) {
+    pub fn watch_ended(&mut self, id: WatchId, now: Instant) {
         self.informers.end_watch(id, now);
     }
 
@@ -308,11 +315,11 @@ impl<H> Ledger<H> {
     }
 
     /// What to store, if anything.
-    pub fn record(&self) -> Option<Record> {
+    pub fn record(&self) -> Option<StoredRelistState> {
         let ShardChange { from, to: (to, _), min_resource_versions, phase } = self.change.as_ref()?;
         let pending_relists =
             self.informers.pending_relists().map(|(key, collection)| (key, collection.clone()));
-        Some(Record {
+        Some(StoredRelistState {
             version: VERSION,
             from: from.iter().map(|former| (former.held.clone(), former.relisted_at.is_none())).collect(),
             to: to.clone(),

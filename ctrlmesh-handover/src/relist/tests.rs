@@ -1,8 +1,8 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_wire::filter::Shape;
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_wire::filter::ReplyKind;
 use serde_json::json;
 
 use super::*;
@@ -10,36 +10,38 @@ use crate::testing::request;
 
 const PODS: &str = "/api/v1/pods?";
 const SECRETS: &str = "/api/v1/secrets?";
-const LIST: Ruling = Ruling::Relist { is_streaming: false };
+const LIST: RelistDecision = RelistDecision::Relist { is_streaming: false };
 const STREAM: &str =
     "watch=1&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan";
 
 /// A shard of the Pods and Secrets in these namespaces.
-fn shard(namespaces: &[&str]) -> Held {
+fn shard(namespaces: &[&str]) -> HeldShard {
     let spec = json!({"limits": [{
         "relateResources": [{"apiGroups": [""], "resources": ["pods", "secrets"]}],
         "selector": {"matchExpressions": [{"key": keys::NAMESPACE, "operator": "In", "values": namespaces}]},
     }]});
-    let assignment = Assignment::Shard { name: "a".into(), spec: serde_json::from_value(spec).unwrap() };
-    Held::follow(None, &assignment).unwrap()
+    let assignment = ShardAssignment::Shard { name: "a".into(), spec: serde_json::from_value(spec).unwrap() };
+    HeldShard::follow(None, &assignment).unwrap()
 }
 
 /// Drives a tracker as the agent would. A watch's handle is its target.
 struct TrackerFixture {
-    tracker: Ledger<String>,
+    tracker: RelistTracker<String>,
     now: Instant,
 }
 
 impl TrackerFixture {
     fn new() -> Self {
         let now = Instant::now();
-        Self { tracker: Ledger::new("home", false, now), now }
+        Self { tracker: RelistTracker::new("home", false, now), now }
     }
 
     fn restart(&mut self) {
         let stored = self.tracker.record().map(|record| serde_json::to_vec(&record).unwrap());
-        self.tracker = Ledger::new("home", true, self.now);
-        stored.into_iter().for_each(|stored| self.tracker.resume(Record::decode(&stored).unwrap(), self.now));
+        self.tracker = RelistTracker::new("home", true, self.now);
+        stored
+            .into_iter()
+            .for_each(|stored| self.tracker.resume(StoredRelistState::decode(&stored).unwrap(), self.now));
     }
 
     fn wait(&mut self, time: Duration) {
@@ -53,45 +55,48 @@ impl TrackerFixture {
         ended
     }
 
-    fn read(&mut self, target: &str) -> (Key, RequestInfo, Ruling) {
+    fn read(&mut self, target: &str) -> (InformerKey, RequestInfo, RelistDecision) {
         let (request, query) =
-            (request(&format!("GET {target}")), Query::new(target.split_once('?').unwrap().1));
-        let key = Key::of(&request, &query);
-        let decision = self.tracker.rule(key, &request, &query);
+            (request(&format!("GET {target}")), QueryString::new(target.split_once('?').unwrap().1));
+        let key = InformerKey::of(&request, &query);
+        let decision = self.tracker.decide(key, &request, &query);
         (key, request, decision)
     }
 
     /// Lists, while the resource is at `version`.
-    fn list(&mut self, target: &str, version: u64) -> Ruling {
+    fn list(&mut self, target: &str, version: u64) -> RelistDecision {
         let (key, request, decision) = self.read(target);
-        if decision == LIST && self.tracker.wants_floor(&request) {
-            self.tracker.learn_floor(&request, Some(version));
+        if decision == LIST && self.tracker.needs_min_resource_version(&request) {
+            self.tracker.record_min_resource_version(&request, Some(version));
         }
         if self.tracker.begin_read(key) {
             self.tracker.end_read(
                 key,
-                if decision == Ruling::Expire { Ended::Otherwise } else { Ended::Listed },
+                if decision == RelistDecision::Expire { ReadOutcome::Otherwise } else { ReadOutcome::Listed },
                 self.now,
             );
         }
         decision
     }
 
-    fn open(&mut self, target: &str) -> (Ruling, Ticket) {
+    fn open(&mut self, target: &str) -> (RelistDecision, WatchId) {
         let (key, request, decision) = self.read(target);
-        let id = self.tracker.seat(key, &request, decision, target.to_owned(), self.now);
-        if decision == Ruling::Expire {
-            self.tracker.leave(id, self.now);
+        let id = self.tracker.watch_started(key, &request, decision, target.to_owned(), self.now);
+        if decision == RelistDecision::Expire {
+            self.tracker.watch_ended(id, self.now);
         }
         (decision, id)
     }
 
-    fn watch(&mut self, collection: &str, version: u64) -> Ruling {
+    fn watch(&mut self, collection: &str, version: u64) -> RelistDecision {
         self.open(&format!("{collection}watch=1&resourceVersion={version}")).0
     }
 
     fn relist(&mut self, collection: &str, version: u64) {
-        assert_eq!((self.list(collection, version), self.watch(collection, version)), (LIST, Ruling::Pass));
+        assert_eq!(
+            (self.list(collection, version), self.watch(collection, version)),
+            (LIST, RelistDecision::Pass)
+        );
     }
 
     fn may_write(&mut self, namespace: &str) -> bool {
@@ -103,8 +108,8 @@ impl TrackerFixture {
 #[test]
 fn with_no_handover_only_watches_are_of_interest_and_nothing_is_stored() {
     let mut agent = TrackerFixture::new();
-    assert_eq!(agent.watch(PODS, 5), Ruling::Pass);
-    assert!(!agent.tracker.heeds_lists() && !agent.tracker.withholds() && !agent.tracker.take_unsaved());
+    assert_eq!(agent.watch(PODS, 5), RelistDecision::Pass);
+    assert!(!agent.tracker.tracks_lists() && !agent.tracker.is_relisting() && !agent.tracker.take_unsaved());
 }
 
 #[test]
@@ -120,7 +125,7 @@ fn only_watches_that_now_show_something_else_are_ended() {
         agent.hand_over(),
         [in_namespace("gained"), in_namespace("lost"), "/api/v1/pods?watch=1".into()]
     );
-    assert_eq!(agent.watch("/api/v1/services?", 1), Ruling::Pass);
+    assert_eq!(agent.watch("/api/v1/services?", 1), RelistDecision::Pass);
 
     agent.relist(PODS, 9);
     assert!(!agent.may_write("gained"));
@@ -150,7 +155,7 @@ fn writes_to_what_was_gained_wait_for_the_last_informer() {
 
     agent.watch(SECRETS, 9);
     agent.wait(CACHE_SYNC_DELAY / 2);
-    assert!(agent.tracker.withholds());
+    assert!(agent.tracker.is_relisting());
     assert!(agent.may_write("gained") && agent.tracker.awaited(agent.now).is_empty());
 }
 
@@ -163,23 +168,26 @@ fn what_was_read_before_is_expired_and_what_was_read_since_is_not() {
         format!("{PODS}limit=1&continue={}", URL_SAFE_NO_PAD.encode(token))
     };
     let exact = |rv: u64| format!("{PODS}resourceVersion={rv}&resourceVersionMatch=Exact");
-    assert_eq!((agent.watch(PODS, 8), agent.list(&page(8), 9)), (Ruling::Expire, Ruling::Expire));
+    assert_eq!(
+        (agent.watch(PODS, 8), agent.list(&page(8), 9)),
+        (RelistDecision::Expire, RelistDecision::Expire)
+    );
 
     assert_eq!(agent.list(&format!("{PODS}resourceVersion=8"), 9), LIST);
     for old in [page(8), page(-1), exact(8), format!("{PODS}watch=1&resourceVersion=8")] {
-        assert_eq!(agent.read(&old).2, Ruling::Expire, "{old}");
+        assert_eq!(agent.read(&old).2, RelistDecision::Expire, "{old}");
     }
     for new in
         [page(9), exact(10), format!("{PODS}continue=opaque"), format!("{PODS}watch&resourceVersion=10")]
     {
-        assert_eq!(agent.read(&new).2, Ruling::Pass, "{new}");
+        assert_eq!(agent.read(&new).2, RelistDecision::Pass, "{new}");
     }
 
-    agent.wait(PATIENCE);
-    assert_eq!(agent.watch(PODS, 8), Ruling::Expire);
+    agent.wait(INFORMER_TIMEOUT);
+    assert_eq!(agent.watch(PODS, 8), RelistDecision::Expire);
     agent.wait(EXPIRY_PERIOD);
-    assert_eq!((agent.watch(PODS, 8), agent.tracker.record()), (Ruling::Pass, None));
-    assert!(!agent.tracker.heeds_lists());
+    assert_eq!((agent.watch(PODS, 8), agent.tracker.record()), (RelistDecision::Pass, None));
+    assert!(!agent.tracker.tracks_lists());
 }
 
 #[test]
@@ -190,11 +198,11 @@ fn a_resource_that_nobody_writes_is_relisted_once_and_by_each_informer() {
     agent.watch(&other, 5);
     agent.hand_over();
     agent.relist(SECRETS, 5);
-    assert_eq!(agent.watch(&other, 5), Ruling::Expire);
+    assert_eq!(agent.watch(&other, 5), RelistDecision::Expire);
     assert!(!agent.may_write("gained"));
     agent.relist(&other, 5);
     assert!(agent.may_write("gained"));
-    assert_eq!(agent.watch(SECRETS, 5), Ruling::Pass);
+    assert_eq!(agent.watch(SECRETS, 5), RelistDecision::Pass);
 }
 
 #[test]
@@ -202,7 +210,7 @@ fn versions_that_go_backwards_cost_one_more_relist() {
     let mut agent = TrackerFixture::new();
     agent.hand_over();
     agent.relist(PODS, 900);
-    assert_eq!(agent.watch(PODS, 20), Ruling::Expire);
+    assert_eq!(agent.watch(PODS, 20), RelistDecision::Expire);
     agent.relist(PODS, 20);
 }
 
@@ -215,7 +223,7 @@ fn informers_with_the_same_key_are_each_waited_for() {
     agent.list(PODS, 9);
     for _ in 0..3 {
         let (_, id) = agent.open("/api/v1/pods?watch=1&resourceVersion=9");
-        agent.tracker.leave(id, agent.now);
+        agent.tracker.watch_ended(id, agent.now);
         assert!(!agent.may_write("gained"));
     }
     agent.watch(PODS, 9);
@@ -227,19 +235,21 @@ fn informers_with_the_same_key_are_each_waited_for() {
 fn an_informer_between_two_watches_is_waited_for_while_it_shows_signs_of_life() {
     let mut agent = TrackerFixture::new();
     let (_, id) = agent.open("/api/v1/pods?watch=1");
-    agent.tracker.leave(id, agent.now);
+    agent.tracker.watch_ended(id, agent.now);
     agent.hand_over();
     let (key, ..) = agent.read(PODS);
-    for (takes, then) in
-        [(Duration::ZERO, PATIENCE / 2), (PATIENCE * 3, PATIENCE / 2), (Duration::ZERO, PATIENCE / 2)]
-    {
+    for (takes, then) in [
+        (Duration::ZERO, INFORMER_TIMEOUT / 2),
+        (INFORMER_TIMEOUT * 3, INFORMER_TIMEOUT / 2),
+        (Duration::ZERO, INFORMER_TIMEOUT / 2),
+    ] {
         assert!(agent.tracker.begin_read(key));
         agent.wait(takes);
-        agent.tracker.end_read(key, Ended::Otherwise, agent.now);
+        agent.tracker.end_read(key, ReadOutcome::Otherwise, agent.now);
         agent.wait(then);
         assert!(!agent.may_write("gained"));
     }
-    agent.wait(PATIENCE);
+    agent.wait(INFORMER_TIMEOUT);
     assert!(agent.may_write("gained"));
 }
 
@@ -261,8 +271,8 @@ fn a_streaming_list_has_relisted_at_its_bookmark() {
     agent.watch(PODS, 5);
     agent.hand_over();
     let (decision, id) = agent.open(&format!("{PODS}{STREAM}&resourceVersion=5"));
-    assert_eq!(decision, Ruling::Relist { is_streaming: true });
-    agent.wait(PATIENCE * 2);
+    assert_eq!(decision, RelistDecision::Relist { is_streaming: true });
+    agent.wait(INFORMER_TIMEOUT * 2);
     assert!(!agent.may_write("gained"));
     agent.tracker.relisted(id, agent.now);
     assert!(agent.may_write("gained"));
@@ -274,7 +284,7 @@ fn only_the_bookmark_itself_ends_the_initial_events() {
         let metadata = json!({"name": "a", "annotations": {"k8s.io/initial-events-end": "true"}});
         format!("{}\n", json!({"type": kind, "object": {"metadata": metadata}}))
     };
-    let mut events = InitialEvents::new(Shape::Watch, Some("application/json"));
+    let mut events = InitialEventsScanner::new(ReplyKind::Watch, Some("application/json"));
     assert!(!events.end_with(event("ADDED").as_bytes()));
     assert_eq!(event("BOOKMARK").as_bytes().chunks(7).filter(|chunk| events.end_with(chunk)).count(), 1);
 }
@@ -287,7 +297,7 @@ fn relists_are_made_consistent() {
         ("watch=1&resourceVersion=0", "watch=1"),
         (&format!("{STREAM}&resourceVersion=5"), STREAM),
     ] {
-        let mut query = Query::new(asked);
+        let mut query = QueryString::new(asked);
         make_consistent(&request(&format!("GET {PODS}{asked}")), &mut query);
         assert_eq!(query.as_str(), sent);
     }
@@ -301,14 +311,20 @@ fn a_restart_during_a_handover_forgets_neither_pending_relists_nor_versions() {
     agent.hand_over();
     agent.relist(PODS, 9);
     agent.restart();
-    assert_eq!((agent.watch(PODS, 9), agent.watch(SECRETS, 5)), (Ruling::Pass, Ruling::Expire));
+    assert_eq!(
+        (agent.watch(PODS, 9), agent.watch(SECRETS, 5)),
+        (RelistDecision::Pass, RelistDecision::Expire)
+    );
     assert!(!agent.may_write("gained"));
     agent.relist(SECRETS, 11);
     assert!(agent.may_write("gained"));
 
     agent.restart();
     assert!(agent.may_write("gained"));
-    assert_eq!((agent.watch(PODS, 8), agent.watch(SECRETS, 11)), (Ruling::Expire, Ruling::Pass));
+    assert_eq!(
+        (agent.watch(PODS, 8), agent.watch(SECRETS, 11)),
+        (RelistDecision::Expire, RelistDecision::Pass)
+    );
 }
 
 #[test]
@@ -317,9 +333,9 @@ fn an_agent_that_has_just_restarted_waits_for_informers_that_it_has_not_seen() {
     agent.restart();
     agent.hand_over();
     agent.restart();
-    agent.wait(PATIENCE - Duration::from_secs(2));
+    agent.wait(INFORMER_TIMEOUT - Duration::from_secs(2));
     assert_eq!(agent.tracker.awaited(agent.now), [UNKNOWN]);
-    assert_eq!(agent.watch(PODS, 5), Ruling::Expire);
+    assert_eq!(agent.watch(PODS, 5), RelistDecision::Expire);
     agent.wait(Duration::from_secs(5));
     assert!(!agent.may_write("gained"));
     agent.relist(PODS, 9);
@@ -335,7 +351,7 @@ fn a_second_change_in_mid_move_holds_back_the_gains_of_both() {
     agent.relist(PODS, 9);
     let ended =
         agent.tracker.switch(&shard(&["kept", "gained"]), &shard(&["kept", "gained", "more"]), agent.now);
-    assert_eq!((ended.len(), agent.watch(PODS, 9)), (1, Ruling::Expire));
+    assert_eq!((ended.len(), agent.watch(PODS, 9)), (1, RelistDecision::Expire));
     agent.relist(SECRETS, 12);
     assert!(!agent.may_write("gained") && !agent.may_write("more") && agent.may_write("kept"));
     agent.relist(PODS, 12);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// Whether an agent can reach one cluster, and which version that cluster runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Sighting {
+pub struct ClusterHealth {
     /// The cluster's name.
     pub name: String,
     /// Why the last attempt to reach the cluster failed, if it did.
@@ -16,7 +16,7 @@ pub struct Sighting {
     pub version: Option<String>,
 }
 
-impl Sighting {
+impl ClusterHealth {
     /// The Kubernetes distribution that the cluster runs, as far as its version shows.
     pub fn distribution(&self) -> Option<&'static str> {
         const MARKS: [(&str, &str); 10] = [

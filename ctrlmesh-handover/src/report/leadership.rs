@@ -6,20 +6,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use ctrlmesh_policy::lock::{Lock, LockResource, MOST_LOCKS, peering};
+use ctrlmesh_policy::lock::{LockNames, LockResource, MAX_LOCKS, peering};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-use super::{LockUse, UnlistedLock};
+use super::{RequestedLock, UnlistedLock};
 
 /// Longer than any library waits between renewals.
-const LONGEST_RENEWAL: Duration = Duration::from_secs(60);
+const MAX_RENEWAL: Duration = Duration::from_secs(60);
 /// A leader that keeps its lock in two objects reads this often between two writes.
 const MAX_READS_BETWEEN_WRITES: u32 = 3;
 
 /// Tracks which leader locks one operator holds or waits for. Each of its tables holds up to [`MAX_LOCKS`].
 #[derive(Debug, Default)]
-pub struct Leadership {
-    locks: BTreeSet<LockUse>,
+pub struct LeadershipTracker {
+    locks: BTreeSet<RequestedLock>,
     /// The recent requests for each lock, by its name at the apiserver, which is empty if the policy gives none.
     elections: BTreeMap<String, LockActivity>,
     /// The locks that the policy does not name, in the order of their first use.
@@ -68,17 +68,17 @@ impl LockActivity {
 }
 
 fn is_recent(then: Option<Instant>, now: Instant) -> bool {
-    then.is_some_and(|then| now.duration_since(then) < LONGEST_RENEWAL)
+    then.is_some_and(|then| now.duration_since(then) < MAX_RENEWAL)
 }
 
-impl Leadership {
+impl LeadershipTracker {
     /// Notes a request for `lock`, and the status code of the apiserver's answer.
-    pub fn observe(&mut self, lock: &Lock, request: &RequestInfo, code: u16, now: Instant) {
-        let Lock { name, renamed } = lock.clone();
+    pub fn observe(&mut self, lock: &LockNames, request: &RequestInfo, code: u16, now: Instant) {
+        let LockNames { name, renamed } = lock.clone();
         let resource = LockResource::new(&request.group, &request.resource);
         // A list across namespaces does not say where the lock is.
         if !request.namespace.is_empty() || !request.can_hold_lock() {
-            self.recall([LockUse { namespace: request.namespace.clone(), resource, name, renamed }]);
+            self.recall([RequestedLock { namespace: request.namespace.clone(), resource, name, renamed }]);
         }
         if let Some(activity) = self.election(&lock.renamed) {
             activity.observe(request.verb, code, now);
@@ -86,14 +86,14 @@ impl Leadership {
     }
 
     /// Notes that the operator has taken `lock`, and will not renew it.
-    pub fn hold_for_life(&mut self, lock: &Lock) {
+    pub fn hold_for_life(&mut self, lock: &LockNames) {
         if let Some(activity) = self.election(&lock.renamed) {
             activity.is_for_life = true;
         }
     }
 
     /// Notes that `lock` is the copy that pods under `writes: DryRun` compete for.
-    pub fn mark_as_shadows(&mut self, lock: &Lock) {
+    pub fn mark_as_shadows(&mut self, lock: &LockNames) {
         if let Some(activity) = self.election(&lock.renamed) {
             activity.is_shadow_lock = true;
         }
@@ -124,7 +124,7 @@ impl Leadership {
             waits: false,
         };
         self.unlisted.retain(|(_, it)| it.holds(now) || is_recent(it.read, now));
-        if self.unlisted.len() < MOST_LOCKS && self.unlisted.iter().all(|(it, _)| *it != lock) {
+        if self.unlisted.len() < MAX_LOCKS && self.unlisted.iter().all(|(it, _)| *it != lock) {
             self.unlisted.push((lock.clone(), LockActivity { is_for_life, ..LockActivity::default() }));
         }
         if let Some((_, activity)) = self.unlisted.iter_mut().find(|(it, _)| *it == lock) {
@@ -133,8 +133,8 @@ impl Leadership {
     }
 
     /// Adds the locks that an earlier agent of this pod reported, so that a restart withdraws no grant.
-    pub fn recall(&mut self, locks: impl IntoIterator<Item = LockUse>) {
-        let room = MOST_LOCKS.saturating_sub(self.locks.len());
+    pub fn recall(&mut self, locks: impl IntoIterator<Item = RequestedLock>) {
+        let room = MAX_LOCKS.saturating_sub(self.locks.len());
         self.locks.extend(locks.into_iter().take(room));
     }
 
@@ -150,7 +150,7 @@ impl Leadership {
 
     /// Remembers that the object `name` of `request`'s resource and namespace is a lock.
     pub fn confirm(&mut self, request: &RequestInfo, name: &str) {
-        if self.confirmed.len() < MOST_LOCKS {
+        if self.confirmed.len() < MAX_LOCKS {
             self.confirmed.insert(object_key(request, name));
         }
     }
@@ -166,7 +166,7 @@ impl Leadership {
     }
 
     /// The locks that the operator has asked for.
-    pub fn locks(&self) -> Vec<LockUse> {
+    pub fn locks(&self) -> Vec<RequestedLock> {
         self.locks.iter().cloned().collect()
     }
 
@@ -187,7 +187,7 @@ impl Leadership {
     }
 
     fn election(&mut self, name: &str) -> Option<&mut LockActivity> {
-        if self.elections.len() < MOST_LOCKS && !self.elections.contains_key(name) {
+        if self.elections.len() < MAX_LOCKS && !self.elections.contains_key(name) {
             self.elections.insert(name.to_owned(), LockActivity::default());
         }
         self.elections.get_mut(name)

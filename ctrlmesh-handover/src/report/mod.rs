@@ -11,21 +11,21 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use ctrlmesh_api::resource::{BucketLevel, Tally, WebhookAgent};
-use ctrlmesh_pod::installation::Backend;
-use ctrlmesh_policy::breaker::RuleState;
-use ctrlmesh_policy::lock::{LockResource, Locks};
-use ctrlmesh_policy::observed::HeldResource;
-use ctrlmesh_policy::stuck::Stuck;
+use ctrlmesh_api::resource::{BucketLevel, RequestCounts, WebhookAgent};
+use ctrlmesh_pod::installation::RedirectBackend;
+use ctrlmesh_policy::breaker::RuleReport;
+use ctrlmesh_policy::lock::{LeaderLocks, LockResource};
+use ctrlmesh_policy::observed::AppliedResource;
+use ctrlmesh_policy::stuck::StuckWork;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::orders::Progress;
+use crate::orders::HandoverProgress;
 
-pub use cluster::Sighting;
-pub use leadership::Leadership;
+pub use cluster::ClusterHealth;
+pub use leadership::LeadershipTracker;
 
 #[cfg(doc)]
 use ctrlmesh_api::resource::keys;
@@ -37,12 +37,12 @@ pub const VERSION: u32 = 1;
 /// happened.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Report {
+pub struct AgentReport {
     /// The agent's release.
     pub agent_version: String,
     /// The backend that redirects the pod's connections.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub backend: Option<Backend>,
+    pub backend: Option<RedirectBackend>,
     /// Why the pod's requests are refused, if they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_ready: Option<String>,
@@ -53,13 +53,13 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<String>,
     /// How far the agent has come in a handover.
-    pub handover: Progress,
+    pub handover: HandoverProgress,
     /// The resources that apply to the pod, and those that it has rejected.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub resources: Vec<HeldResource>,
+    pub resources: Vec<AppliedResource>,
     /// Where the operator has asked for its shard's own leader locks. Empty if it never has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub locks: Vec<LockUse>,
+    pub locks: Vec<RequestedLock>,
     /// Whether the operator holds one of its shard's leader locks.
     pub leader: bool,
     /// Whether the operator leads under a lock that it holds for its pod's life.
@@ -73,7 +73,7 @@ pub struct Report {
     pub shadow: bool,
     /// One entry for each rule of the CircuitBreakers that apply.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub breakers: Vec<RuleState>,
+    pub breakers: Vec<RuleReport>,
     /// The buckets that are not full, by CircuitBreaker. They go with each renewal.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub buckets: BTreeMap<String, Vec<BucketLevel>>,
@@ -82,24 +82,24 @@ pub struct Report {
     pub webhook: Option<WebhookAgent>,
     /// The clusters that the operator drives, if it drives any but its own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub clusters: Vec<Sighting>,
+    pub clusters: Vec<ClusterHealth>,
     /// The parts of the policy that the pod cannot enforce, since it does not intercept what they are about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shortfalls: Vec<String>,
     /// What sharding keeps its operator from finishing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub stuck: Vec<Stuck>,
+    pub stuck: Vec<StuckWork>,
     /// Whether the agent has stopped serving, and this is its last report.
     pub stopped: bool,
     /// The pod's requests since the agent started. It goes with each renewal, and is no reason for one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub tally: Option<Tally>,
+    pub tally: Option<RequestCounts>,
 }
 
 /// A leader lock that the operator has asked for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct LockUse {
+pub struct RequestedLock {
     /// The lock's namespace.
     pub namespace: String,
     /// The resource that the lock is kept in.
@@ -110,10 +110,10 @@ pub struct LockUse {
     pub renamed: String,
 }
 
-impl LockUse {
+impl RequestedLock {
     /// Whether `locks` rename this lock to the same name, for an election that is separate from the operator's other
     /// pods.
-    pub fn is_among(&self, locks: &Locks) -> bool {
+    pub fn is_among(&self, locks: &LeaderLocks) -> bool {
         let request = RequestInfo {
             group: self.resource.group().to_owned(),
             resource: self.resource.plural().to_owned(),
@@ -148,14 +148,14 @@ impl UnlistedLock {
     }
 }
 
-impl Report {
+impl AgentReport {
     /// The report without its request counts, which change all the time.
     pub fn without_tally(&self) -> Self {
         Self { tally: None, ..self.clone() }
     }
 
     /// The version of `resource` that the agent has in force, whatever its generation.
-    pub fn held<R: Resource>(&self, resource: &R) -> Option<&HeldResource> {
+    pub fn held<R: Resource>(&self, resource: &R) -> Option<&AppliedResource> {
         self.resources.iter().find(|held| Some(&held.uid) == resource.meta().uid.as_ref())
     }
 

@@ -15,16 +15,16 @@ const FORMAT_1: &str = r#"{"version":1,"agentVersion":"0.1.0","backend":"ebpf","
 
 #[test]
 fn the_first_format_is_read_and_written() {
-    let report: Report = decode(FORMAT_1).unwrap();
+    let report: AgentReport = decode(FORMAT_1).unwrap();
     let value = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
     assert_eq!(value(&encode(&report)), value(FORMAT_1));
 }
 
 #[test]
 fn a_new_field_is_passed_over_and_a_new_format_is_not_guessed_at() {
-    assert_eq!(decode(r#"{"version":1,"later":[1]}"#), Some(Report::default()));
+    assert_eq!(decode(r#"{"version":1,"later":[1]}"#), Some(AgentReport::default()));
     for unreadable in [r#"{"version":2}"#, "{}", "", r#"{"version":1,"leader":"yes"}"#] {
-        assert_eq!(decode::<Report>(unreadable), None, "{unreadable}");
+        assert_eq!(decode::<AgentReport>(unreadable), None, "{unreadable}");
     }
 }
 
@@ -32,7 +32,7 @@ fn a_new_field_is_passed_over_and_a_new_format_is_not_guessed_at() {
 fn a_lease_is_live_until_its_agent_stops_or_falls_silent() {
     let renewed = Timestamp::from_second(1000).unwrap();
     let lease = |stopped| {
-        let mut lease = AgentLease::renewal("1", &Report { stopped, ..Report::default() }, renewed);
+        let mut lease = AgentLease::renewal("1", &AgentReport { stopped, ..AgentReport::default() }, renewed);
         lease["metadata"]["labels"] = json!(AgentLease::blank("db-0", "uid").metadata.labels);
         lease["spec"]["holderIdentity"] = json!("db-0");
         AgentLease::read(&serde_json::from_value(lease).unwrap()).unwrap()
@@ -53,10 +53,10 @@ fn every_pod_has_a_valid_lease_name() {
 
 #[test]
 fn a_leader_is_one_that_keeps_writing_its_lock() {
-    let (mut leadership, start) = (Leadership::default(), std::time::Instant::now());
+    let (mut leadership, start) = (LeadershipTracker::default(), std::time::Instant::now());
     let mut leads_after = |method: &str, code| {
         let request = crate::testing::request(&format!("{method} /api/v1/namespaces/n/configmaps/lock"));
-        leadership.observe(&ctrlmesh_policy::lock::Lock::new("lock", "a"), &request, code, start);
+        leadership.observe(&ctrlmesh_policy::lock::LockNames::new("lock", "a"), &request, code, start);
         (leadership.leads(start), leadership.leads(start + std::time::Duration::from_secs(60)))
     };
     assert_eq!([leads_after("GET", 200), leads_after("PUT", 409)], [(false, false); 2]);
@@ -66,7 +66,7 @@ fn a_leader_is_one_that_keeps_writing_its_lock() {
 
 #[test]
 fn an_unlisted_lock_is_held_by_its_writer_and_awaited_by_one_that_keeps_reading_it() {
-    let (mut leadership, start) = (Leadership::default(), std::time::Instant::now());
+    let (mut leadership, start) = (LeadershipTracker::default(), std::time::Instant::now());
     let mut after = |method: &str, name: &str| {
         let request = crate::testing::request(&format!("{method} /api/v1/namespaces/n/configmaps/{name}"));
         leadership.observe_unlisted(&request, name, name == "life", start);
@@ -82,8 +82,11 @@ fn an_unlisted_lock_is_held_by_its_writer_and_awaited_by_one_that_keeps_reading_
 #[test]
 fn the_tally_in_a_report_of_release_0_1_0_is_read() {
     let stored = r#"{"version":1,"tally":{"millis":5,"requests":4,"errors":3,"writes":2,"deletes":1}}"#;
-    let report: crate::report::Report = crate::report::decode(stored).unwrap();
-    assert_eq!(report.tally, Some(Tally { millis: 5, requests: 4, errors: 3, writes: 2, deletes: 1 }));
+    let report: crate::report::AgentReport = crate::report::decode(stored).unwrap();
+    assert_eq!(
+        report.tally,
+        Some(RequestCounts { millis: 5, requests: 4, errors: 3, writes: 2, deletes: 1 })
+    );
 }
 
 #[test]
@@ -96,7 +99,7 @@ fn the_version_shows_the_distribution() {
         ("v1.34.3", "Kubernetes"),
     ] {
         let version = read_version(json!({"gitVersion": version}).to_string().as_bytes());
-        assert_eq!(Sighting { version, ..Sighting::default() }.distribution(), Some(expected));
+        assert_eq!(ClusterHealth { version, ..ClusterHealth::default() }.distribution(), Some(expected));
     }
     assert_eq!(read_version(br#"{"gitVersion": "v1\u001b[2J"}"#), None);
 }

@@ -4,15 +4,15 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::holding::Holding;
-use crate::planner::Atlas;
+use crate::planner::ShardOverlapCache;
+use crate::shard_version::ShardVersion;
 use crate::testing::request;
 
-fn limited(limits: &[Value]) -> Holding {
+fn limited(limits: &[Value]) -> ShardVersion {
     shard_version("east", json!({"limits": limits}))
 }
 
-fn west(limits: &[Value]) -> Holding {
+fn west(limits: &[Value]) -> ShardVersion {
     shard_version("west", json!({"limits": limits}))
 }
 
@@ -21,15 +21,16 @@ fn a_namespace_that_does_not_exist_yet_moves_too() {
     for key in [keys::SHARD_HASH, keys::BUCKET] {
         let hashes = |values: &[&str]| [limit(&[], key, "In", values)];
         let (before, after) = (limited(&hashes(&["1", "2"])), limited(&hashes(&["1"])));
-        let leaves_to =
-            |values: &[&str]| Atlas::new(HOME).leaves_to(&before, Some(&after), &west(&hashes(values)));
+        let leaves_to = |values: &[&str]| {
+            ShardOverlapCache::new(HOME).leaves_to(&before, Some(&after), &west(&hashes(values)))
+        };
         assert_eq!([leaves_to(&["2"]), leaves_to(&["1", "3"])], [true, false], "{key}");
     }
 }
 
 #[test]
 fn cluster_scoped_objects_move_only_where_a_limit_names_their_resource() {
-    let name = |it: &Holding, to: &Holding, line| {
+    let name = |it: &ShardVersion, to: &ShardVersion, line| {
         let write = request(line);
         it.shard(HOME).loses(to.shard(HOME), &write, &write.name)
     };
@@ -45,8 +46,9 @@ fn cluster_scoped_objects_move_only_where_a_limit_names_their_resource() {
 fn labels_are_compared_by_the_values_that_they_allow() {
     let tier = |operator: &str, values: &[&str]| [limit(&[], "tier", operator, values)];
     let (before, after) = (limited(&tier("Exists", &[])), limited(&tier("In", &["gold"])));
-    let leaves_to =
-        |new_owner: [Value; 1]| Atlas::new(HOME).leaves_to(&before, Some(&after), &west(&new_owner));
+    let leaves_to = |new_owner: [Value; 1]| {
+        ShardOverlapCache::new(HOME).leaves_to(&before, Some(&after), &west(&new_owner))
+    };
     assert!(leaves_to(tier("In", &["iron"])) && leaves_to(tier("NotIn", &["gold"])));
     assert!(!leaves_to(tier("In", &["gold"])) && !leaves_to(tier("DoesNotExist", &[])));
     assert!(leaves_to([limit(&[], "zone", "In", &["1"])]));
@@ -57,7 +59,7 @@ fn sharing_more_is_a_change_of_shard() {
     let limits = [limit(&[], keys::NAMESPACE, "In", &["a"])];
     let sharing =
         |names: &[&str]| shard_version("east", json!({"limits": limits, "shared": [{"namespaces": names}]}));
-    let overlaps = Atlas::new(HOME);
+    let overlaps = ShardOverlapCache::new(HOME);
     assert!(!overlaps.same(&limited(&limits), &sharing(&["b"])));
     assert!(!overlaps.same(&limited(&limits), &sharing(&["a"])), "it sees no more, but may delete less");
     assert!(overlaps.same(&sharing(&["a", "b"]), &sharing(&["b", "a"])));
@@ -73,7 +75,7 @@ fn a_change_of_owner_is_a_handover_even_if_every_shard_sees_the_object() {
         )
     };
     let (before, after) = (with("east", &["1", "2"], json!([])), with("east", &["1"], json!([])));
-    let overlaps = Atlas::new(HOME);
+    let overlaps = ShardOverlapCache::new(HOME);
     assert!(
         !overlaps.same(&before, &after) && !overlaps.same(&after, &with("east", &["1"], json!(["Status"])))
     );
@@ -87,7 +89,7 @@ fn the_first_shard_gives_up_what_a_sibling_comes_to_claim_without_a_restart() {
     let first = |claimed: &[&str]| {
         shard_version("east", json!({"limits": own, "claimed": [limit(&[], keys::NAMESPACE, "In", claimed)]}))
     };
-    let (before, after, overlaps) = (first(&["b"]), first(&["b", HOME]), Atlas::new(HOME));
+    let (before, after, overlaps) = (first(&["b"]), first(&["b", HOME]), ShardOverlapCache::new(HOME));
     assert!(!overlaps.same(&before, &after) && overlaps.can_switch(&before, &after));
     let new_owner = west(&[limit(&["pods"], keys::NAMESPACE, "In", &["b", HOME])]);
     assert!(overlaps.leaves_to(&before, Some(&after), &new_owner));
@@ -125,6 +127,6 @@ proptest! {
                     && one.view(&list).sees(namespace, name) && !other.view(&list).sees(namespace, name)
             })
         });
-        prop_assert_eq!(one.exceeds(other), exceeds);
+        prop_assert_eq!(one.sees_more_than(other), exceeds);
     }
 }

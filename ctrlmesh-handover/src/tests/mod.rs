@@ -5,21 +5,24 @@ mod fence;
 mod simulation;
 
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_policy::assignment::Assignment;
+use ctrlmesh_policy::assignment::ShardAssignment;
 use serde_json::{Value, json};
 
-use crate::holding::Holding;
 use crate::orders::*;
+use crate::shard_version::ShardVersion;
 
 const HOME: &str = "ops";
 
-fn shard_version(name: &str, spec: Value) -> Holding {
-    Holding::of(&Assignment::Shard { name: name.to_owned(), spec: serde_json::from_value(spec).unwrap() })
-        .unwrap()
+fn shard_version(name: &str, spec: Value) -> ShardVersion {
+    ShardVersion::of(&ShardAssignment::Shard {
+        name: name.to_owned(),
+        spec: serde_json::from_value(spec).unwrap(),
+    })
+    .unwrap()
 }
 
-fn unsharded() -> Holding {
-    Holding::of(&Assignment::Unsharded).unwrap()
+fn unsharded() -> ShardVersion {
+    ShardVersion::of(&ShardAssignment::Unsharded).unwrap()
 }
 
 /// A limit on `resources`, or with none on all.
@@ -30,6 +33,6 @@ fn limit(resources: &[&str], key: &str, operator: &str, values: &[&str]) -> Valu
     })
 }
 
-fn namespaces(resources: &[&str], names: &[&str]) -> Holding {
+fn namespaces(resources: &[&str], names: &[&str]) -> ShardVersion {
     shard_version("east", json!({"limits": [limit(resources, keys::NAMESPACE, "In", names)]}))
 }

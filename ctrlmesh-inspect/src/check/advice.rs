@@ -2,19 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use ctrlmesh_api::resource::names::{ANY, Target, builtin};
+use ctrlmesh_api::resource::names::{ANY, ResourcePattern, builtin};
 use ctrlmesh_api::resource::{
-    FilterMode, Limit, ShardingConfig, ShardingConfigSpec, SharedWrite, keys, targets, title,
+    FilterMode, ShardLimitSpec, ShardingConfig, ShardingConfigSpec, SharedWriteKind, covered_resources, keys,
+    title,
 };
 use ctrlmesh_api::{hash, root};
 use ctrlmesh_policy::shard::{Shard, shared_entry};
 use ctrlmesh_wire::manifest::objects;
-use ctrlmesh_wire::problem::{Field, Problems};
+use ctrlmesh_wire::problem::{FieldReporter, ValidationProblems};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::LabelSelector;
 
 /// Adds the warnings about `config`. `cluster_scoped` are the custom resources that are known to be cluster-scoped.
-pub(super) fn add_warnings(config: &ShardingConfig, cluster_scoped: &[Target], problems: &mut Problems) {
+pub(super) fn add_warnings(
+    config: &ShardingConfig,
+    cluster_scoped: &[ResourcePattern],
+    problems: &mut ValidationProblems,
+) {
     // A child copies its root's settings, so the warnings are given for the root, where they can be acted on.
     if config.metadata.labels.as_ref().is_some_and(|it| it.contains_key(keys::AUTO_SHARDING_ROOT)) {
         return;
@@ -30,7 +35,8 @@ pub(super) fn add_warnings(config: &ShardingConfig, cluster_scoped: &[Target], p
         limit(it, spec.root.is_some(), &mut object.item(path, index));
         hidden_cluster_scoped(it, spec, cluster_scoped, &mut object.item(path, index));
     }
-    for (index, _) in spec.shared.iter().enumerate().filter(|(_, it)| it.allow.contains(&SharedWrite::Delete))
+    for (index, _) in
+        spec.shared.iter().enumerate().filter(|(_, it)| it.allow.contains(&SharedWriteKind::Delete))
     {
         object.item("spec.shared", index).child("allow").warn(
             "lets every shard delete these: an operator that sweeps up objects whose parent is not in its cache \
@@ -67,11 +73,17 @@ const EVERY_RESOURCE: &str = "limits every resource (*), so the operator finds n
 
 /// Warns of a limit that hides cluster-scoped objects. Other objects often refer to those, as a Certificate does to
 /// its ClusterIssuer.
-fn hidden_cluster_scoped(limit: &Limit, spec: &ShardingConfigSpec, custom: &[Target], at: &mut Field<'_>) {
+fn hidden_cluster_scoped(
+    limit: &ShardLimitSpec,
+    spec: &ShardingConfigSpec,
+    custom: &[ResourcePattern],
+    at: &mut FieldReporter<'_>,
+) {
     let shard = Shard::new("", &ShardingConfigSpec { limits: vec![limit.clone()], ..spec.clone() }, "");
-    for Target { group, resource, .. } in targets(limit).into_iter().filter(|it| it.resource != "namespaces")
+    for ResourcePattern { group, resource, .. } in
+        covered_resources(limit).into_iter().filter(|it| it.resource != "namespaces")
     {
-        let is_it = |it: &Target| it.resource == resource && (group == ANY || group == it.group);
+        let is_it = |it: &ResourcePattern| it.resource == resource && (group == ANY || group == it.group);
         let certainty = if builtin::is_cluster_scoped(&group, &resource) || custom.iter().any(is_it) {
             "are"
         } else if resource.starts_with("cluster") && resource != "clusters" {
@@ -92,24 +104,31 @@ fn hidden_cluster_scoped(limit: &Limit, spec: &ShardingConfigSpec, custom: &[Tar
 }
 
 /// The cluster-scoped resources that the CustomResourceDefinitions in a manifest define.
-pub(super) fn cluster_scoped_definitions(manifest: &[u8]) -> Vec<Target> {
+pub(super) fn cluster_scoped_definitions(manifest: &[u8]) -> Vec<ResourcePattern> {
     let objects = objects(manifest).unwrap_or_default();
     let definitions = objects
         .iter()
         .filter(|it| it["kind"] == "CustomResourceDefinition" && it["spec"]["scope"] == "Cluster");
     let targets = definitions.filter_map(|it| {
         let (group, resource) = (it["spec"]["group"].as_str()?, it["spec"]["names"]["plural"].as_str()?);
-        Some(Target { group: group.to_owned(), resource: resource.to_owned(), subresource: String::new() })
+        Some(ResourcePattern {
+            group: group.to_owned(),
+            resource: resource.to_owned(),
+            subresource: String::new(),
+        })
     });
     targets.collect()
 }
 
-fn limit(limit: &Limit, is_of_root: bool, at: &mut Field<'_>) {
+fn limit(limit: &ShardLimitSpec, is_of_root: bool, at: &mut FieldReporter<'_>) {
     let requirements: Vec<_> = limit.selector.iter().flat_map(LabelSelector::requirements).collect();
     if requirements.is_empty() && !is_of_root {
         return at.child("selector").warn("is empty, so this limit hides nothing");
     }
-    if targets(limit).iter().any(|it| it.resource == ANY && (it.group == ANY || it.group.is_empty())) {
+    if covered_resources(limit)
+        .iter()
+        .any(|it| it.resource == ANY && (it.group == ANY || it.group.is_empty()))
+    {
         at.child("relateResources").warn(EVERY_RESOURCE);
     }
     for key in requirements.iter().map(|it| it.key.as_str()).filter(|key| !keys::COMPUTED.contains(key)) {
@@ -121,14 +140,15 @@ fn limit(limit: &Limit, is_of_root: bool, at: &mut Field<'_>) {
     }
 }
 
-fn labels(spec: &ShardingConfigSpec, limits: &[Limit], at: &mut Field<'_>) {
+fn labels(spec: &ShardingConfigSpec, limits: &[ShardLimitSpec], at: &mut FieldReporter<'_>) {
     let labelled = spec.to_label();
     if labelled.is_empty() {
         return at
             .warn("does nothing: only the namespaced resources that a limit names are labelled; name them");
     }
-    let others: BTreeSet<_> = limits.iter().flat_map(targets).filter(|it| !labelled.contains(it)).collect();
-    for Target { resource, .. } in others {
+    let others: BTreeSet<_> =
+        limits.iter().flat_map(covered_resources).filter(|it| !labelled.contains(it)).collect();
+    for ResourcePattern { resource, .. } in others {
         at.warn(format!(
             "the agent still filters {resource:?}: only named, namespaced resources are labelled"
         ));
@@ -136,7 +156,7 @@ fn labels(spec: &ShardingConfigSpec, limits: &[Limit], at: &mut Field<'_>) {
 }
 
 /// Whether the selector of `limit` rules out every namespace hash.
-fn holds_no_hash(limit: &Limit) -> bool {
+fn holds_no_hash(limit: &ShardLimitSpec) -> bool {
     let on_hash = || {
         limit.selector.iter().flat_map(LabelSelector::requirements).filter(|it| it.key == keys::SHARD_HASH)
     };

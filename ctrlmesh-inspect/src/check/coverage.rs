@@ -5,19 +5,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ctrlmesh_api::hash::{BUCKETS, HASHES, Keys};
-use ctrlmesh_api::resource::names::{ANY, Target};
-use ctrlmesh_api::resource::{Limit, ShardingConfig, keys, targets, title};
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_api::hash::{BUCKETS, HASHES, NamespaceKeys};
+use ctrlmesh_api::resource::names::{ANY, ResourcePattern};
+use ctrlmesh_api::resource::{ShardLimitSpec, ShardingConfig, covered_resources, keys, title};
+use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_wire::cluster::HOME;
-use ctrlmesh_wire::problem::Problems;
-use ctrlmesh_wire::selector::{LabelSelector, Labels, Requirement};
+use ctrlmesh_wire::problem::ValidationProblems;
+use ctrlmesh_wire::selector::{LabelRequirement, LabelSelector, Labels};
 use kube::ResourceExt;
 
 /// Combinations of labels multiply, so only this many are tried.
 const MAX_LABEL_SETS: usize = 256;
 /// Stands for a value that no selector lists, and none can.
-const OTHER: &str = Keys::UNLISTED;
+const OTHER: &str = NamespaceKeys::UNLISTED;
 
 /// A shard with its selectors parsed into requirements.
 struct ShardSelectors {
@@ -25,13 +25,13 @@ struct ShardSelectors {
     /// The resource to report on: the shard, or the root that stands for it.
     written_as: String,
     /// The requirements of `spec.selector`.
-    pods: Vec<Requirement>,
+    pods: Vec<LabelRequirement>,
     /// For each of `spec.limits`, the resources that it names and the requirements of its selector.
-    limits: Vec<(Vec<Target>, Vec<Requirement>)>,
+    limits: Vec<(Vec<ResourcePattern>, Vec<LabelRequirement>)>,
 }
 
 /// Warns of shards that select the same pod, that overlap, or that leave a gap.
-pub(super) fn examine(resources: &Resources, problems: &mut Problems) {
+pub(super) fn examine(resources: &PolicyResources, problems: &mut ValidationProblems) {
     let shards: Vec<_> =
         resources.planned_shards().into_iter().map(|it| ShardSelectors::new(it, resources)).collect();
     for (index, shard) in shards.iter().enumerate() {
@@ -49,14 +49,15 @@ pub(super) fn examine(resources: &Resources, problems: &mut Problems) {
 }
 
 impl ShardSelectors {
-    fn new(config: ShardingConfig, resources: &Resources) -> Self {
+    fn new(config: ShardingConfig, resources: &PolicyResources) -> Self {
         let requirements =
             |it: &Option<LabelSelector>| it.iter().flat_map(LabelSelector::requirements).collect();
         let written_as = match config.labels().get(keys::AUTO_SHARDING_ROOT) {
             Some(root) if !resources.shards.contains(&config) => format!("ShardingConfig/{root}"),
             _ => title(&config),
         };
-        let limits = config.spec.limits.iter().map(|it| (targets(it), requirements(&it.selector))).collect();
+        let limits =
+            config.spec.limits.iter().map(|it| (covered_resources(it), requirements(&it.selector))).collect();
         Self { written_as, pods: requirements(&config.spec.selector), limits, config }
     }
 
@@ -74,16 +75,20 @@ impl ShardSelectors {
             && mine.union(&theirs).all(can_hold)
     }
 
-    fn requirements_on(&self, resource: &Target, cluster: &str) -> Vec<&Requirement> {
+    fn requirements_on(&self, resource: &ResourcePattern, cluster: &str) -> Vec<&LabelRequirement> {
         self.limits_on(resource, cluster).flatten().collect()
     }
 
-    fn limits_on(&self, resource: &Target, cluster: &str) -> impl Iterator<Item = &Vec<Requirement>> {
-        let covers = move |it: &Target| {
+    fn limits_on(
+        &self,
+        resource: &ResourcePattern,
+        cluster: &str,
+    ) -> impl Iterator<Item = &Vec<LabelRequirement>> {
+        let covers = move |it: &ResourcePattern| {
             (it.group == ANY || it.group == resource.group)
                 && (it.resource == ANY || it.resource == resource.resource)
         };
-        let is_here = move |it: &Limit| {
+        let is_here = move |it: &ShardLimitSpec| {
             it.clusters.is_empty() || it.clusters.iter().any(|it| it == ANY || it == cluster)
         };
         let limits = self.config.spec.limits.iter().zip(&self.limits).filter(move |(it, _)| is_here(it));
@@ -104,7 +109,7 @@ fn by_operator(shards: &[ShardSelectors]) -> Vec<Vec<&ShardSelectors>> {
 }
 
 /// Reports each pair of shards that overlap, and the first gap, with an object that shows it.
-fn examine_operator(siblings: &[&ShardSelectors], problems: &mut Problems) {
+fn examine_operator(siblings: &[&ShardSelectors], problems: &mut ValidationProblems) {
     let limited = siblings.iter().flat_map(|it| &it.limits).flat_map(|(targets, _)| targets);
     let mut overlaps = BTreeMap::new();
     let mut gap = None;
@@ -123,7 +128,7 @@ fn examine_operator(siblings: &[&ShardSelectors], problems: &mut Problems) {
             name => format!(" in cluster {name:?}"),
         };
         for labels in samples(&needs.concat(), cluster) {
-            let holds = |it: &&Requirement| it.holds(labels.get(&it.key).map(String::as_str));
+            let holds = |it: &&LabelRequirement| it.holds(labels.get(&it.key).map(String::as_str));
             let mut owners =
                 siblings.iter().zip(&needs).filter(|(_, it)| it.iter().all(holds)).map(|(it, _)| it);
             let Some(first) = owners.next() else {
@@ -158,12 +163,12 @@ fn clusters<'a>(siblings: &[&'a ShardSelectors]) -> BTreeSet<&'a str> {
     named.chain([HOME]).chain(other).collect()
 }
 
-fn keys_of<'a>(requirements: impl IntoIterator<Item = &'a Requirement>) -> BTreeSet<&'a str> {
+fn keys_of<'a>(requirements: impl IntoIterator<Item = &'a LabelRequirement>) -> BTreeSet<&'a str> {
     requirements.into_iter().map(|it| it.key.as_str()).collect()
 }
 
 /// The values to try for one label: each that `requirements` list, one that they do not, and none.
-fn candidates<'a>(requirements: impl Iterator<Item = &'a Requirement>) -> BTreeSet<Option<&'a str>> {
+fn candidates<'a>(requirements: impl Iterator<Item = &'a LabelRequirement>) -> BTreeSet<Option<&'a str>> {
     requirements
         .flat_map(|it| &it.values)
         .map(|value| Some(value.as_str()))
@@ -172,7 +177,10 @@ fn candidates<'a>(requirements: impl Iterator<Item = &'a Requirement>) -> BTreeS
 }
 
 /// The labels, computed ones included, of one object for each case that `requirements` can tell apart.
-fn samples<'a>(requirements: &[&'a Requirement], cluster: &'a str) -> impl Iterator<Item = Labels> + use<'a> {
+fn samples<'a>(
+    requirements: &[&'a LabelRequirement],
+    cluster: &'a str,
+) -> impl Iterator<Item = Labels> + use<'a> {
     let on = |key| requirements.iter().copied().filter(move |it| it.key == key);
     let mut label_sets = vec![Labels::new()];
     for key in keys_of(requirements.iter().copied()).into_iter().filter(|key| !keys::COMPUTED.contains(key)) {
@@ -187,9 +195,9 @@ fn samples<'a>(requirements: &[&'a Requirement], cluster: &'a str) -> impl Itera
     let listed: BTreeSet<&str> = on(keys::NAMESPACE).flat_map(|it| &it.values).map(String::as_str).collect();
     let hashes = if on(keys::SHARD_HASH).next().is_some() { HASHES } else { 1 };
     let buckets = if on(keys::BUCKET).next().is_some() { BUCKETS } else { 1 };
-    let cases = Keys::cases(listed)
+    let cases = NamespaceKeys::cases(listed)
         .filter(move |it| it.namespace != OTHER || (it.hash < hashes && it.bucket < buckets));
-    cases.flat_map(move |Keys { namespace, hash, bucket }| {
+    cases.flat_map(move |NamespaceKeys { namespace, hash, bucket }| {
         let values = [
             namespace.to_owned(),
             hash.to_string(),
@@ -203,7 +211,7 @@ fn samples<'a>(requirements: &[&'a Requirement], cluster: &'a str) -> impl Itera
 }
 
 /// Describes a sample object, as in `pods in namespace "shop" with no label tier`.
-fn describe(resource: &Target, labels: &Labels, needs: &[Vec<&Requirement>]) -> String {
+fn describe(resource: &ResourcePattern, labels: &Labels, needs: &[Vec<&LabelRequirement>]) -> String {
     let keys = keys_of(needs.iter().flatten().copied());
     let value = |key| labels.get(key).map_or("", String::as_str);
     let what = if resource.resource == ANY { "objects" } else { &resource.resource };

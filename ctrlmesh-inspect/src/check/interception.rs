@@ -8,12 +8,12 @@ use ctrlmesh_api::resource::names::ANY;
 use ctrlmesh_api::resource::{keys, makes_shadow, title};
 use ctrlmesh_pod::inject;
 use ctrlmesh_pod::intercept::Intercepts;
-use ctrlmesh_policy::resources::Resources;
-use ctrlmesh_policy::shortfall::shortfalls;
+use ctrlmesh_policy::resources::PolicyResources;
+use ctrlmesh_policy::unenforced::unenforced_rules;
 use ctrlmesh_policy::webhook;
 use ctrlmesh_wire::cluster::HOME;
 use ctrlmesh_wire::manifest::objects;
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::problem::ValidationProblems;
 use ctrlmesh_wire::selector::LabelSelector;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
@@ -36,9 +36,9 @@ pub(super) fn meshed_pods(manifest: &[u8]) -> Vec<(String, Value)> {
 
 /// Reports what `pods` could not enforce, and gives a line for each kind of traffic that the policy is about.
 pub(super) fn examine(
-    resources: &Resources,
+    resources: &PolicyResources,
     pods: &[(String, Value)],
-    problems: &mut Problems,
+    problems: &mut ValidationProblems,
 ) -> Vec<String> {
     for (title, object) in pods {
         let metadata = serde_json::from_value(object["metadata"].clone()).unwrap_or_default();
@@ -53,7 +53,7 @@ pub(super) fn examine(
             Err(why) => problems.on(title).error(format!("its pods would be refused: {why}")),
             Ok(mut intercepts) => {
                 intercepts.is_shadow |= makes_shadow(resources.breakers_for(&pod.identity));
-                for mut problem in shortfalls(resources, &pod.identity, &intercepts).0 {
+                for mut problem in unenforced_rules(resources, &pod.identity, &intercepts).0 {
                     problem.message = format!("in {title}, this {}", problem.message);
                     problems.0.push(problem);
                 }
@@ -63,7 +63,7 @@ pub(super) fn examine(
     webhooks(resources).chain(clusters(resources)).chain(egress(resources)).collect()
 }
 
-fn webhooks(resources: &Resources) -> impl Iterator<Item = String> {
+fn webhooks(resources: &PolicyResources) -> impl Iterator<Item = String> {
     let listed = resources.shards.iter().filter(|it| !it.labels().contains_key(keys::AUTO_SHARDING_ROOT));
     listed.filter_map(|config| {
         let port = config.spec.webhook.as_ref()?.port;
@@ -74,7 +74,7 @@ fn webhooks(resources: &Resources) -> impl Iterator<Item = String> {
     })
 }
 
-fn clusters(resources: &Resources) -> Option<String> {
+fn clusters(resources: &PolicyResources) -> Option<String> {
     let shards = resources.planned_shards();
     let limits = || shards.iter().flat_map(|it| &it.spec.limits);
     let keyed = limits()
@@ -99,7 +99,7 @@ fn clusters(resources: &Resources) -> Option<String> {
     })
 }
 
-fn egress(resources: &Resources) -> Option<String> {
+fn egress(resources: &PolicyResources) -> Option<String> {
     let of_breakers = resources.breakers.iter().map(|it| {
         it.spec.traffic_intercept_rules.len()
             + it.spec.rate_limitings.iter().filter(|it| !it.rest_rules.is_empty()).count()

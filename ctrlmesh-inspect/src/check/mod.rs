@@ -11,10 +11,10 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use ctrlmesh_api::resource::names::Target;
+use ctrlmesh_api::resource::names::ResourcePattern;
 use ctrlmesh_policy::load;
-use ctrlmesh_policy::resources::Resources;
-use ctrlmesh_wire::problem::{Problem, Problems, Severity};
+use ctrlmesh_policy::resources::PolicyResources;
+use ctrlmesh_wire::problem::{ProblemSeverity, ValidationProblem, ValidationProblems};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -25,14 +25,14 @@ pub struct FileProblem {
     pub file: String,
     /// What is wrong.
     #[serde(flatten)]
-    pub problem: Problem,
+    pub problem: ValidationProblem,
 }
 
 /// The result of checking some files together, as if each were applied in turn.
 #[derive(Debug, Default)]
-pub struct Review {
+pub struct PolicyCheckReport {
     /// The resources of all the files that could be loaded.
-    pub resources: Resources,
+    pub resources: PolicyResources,
     /// The errors and warnings.
     pub findings: Vec<FileProblem>,
     /// A line for each kind of traffic that the policy governs besides requests to a pod's own apiserver.
@@ -40,12 +40,12 @@ pub struct Review {
     /// The pods and pod templates in the files that ask to be meshed, each under its object's title.
     pods: Vec<(String, Value)>,
     /// The cluster-scoped custom resources that the files define.
-    cluster_scoped: Vec<Target>,
+    cluster_scoped: Vec<ResourcePattern>,
     /// The last file to define each `Kind/name`.
     defined_in: BTreeMap<String, String>,
 }
 
-impl Review {
+impl PolicyCheckReport {
     /// Checks files, each given as its name and either its content or why that could not be read.
     pub fn of(files: impl IntoIterator<Item = (String, Result<Vec<u8>, String>)>) -> Self {
         let mut report = Self::default();
@@ -56,19 +56,19 @@ impl Review {
                 .extend(problems.0.into_iter().map(|problem| FileProblem { file: file.clone(), problem }));
         }
         // If a resource is missing or invalid, warnings about the resources as a whole would be misleading.
-        if report.count(Severity::Error) == 0 {
+        if report.count(ProblemSeverity::Error) == 0 {
             report.check_together();
         }
         report
     }
 
     /// How many findings are of this severity.
-    pub fn count(&self, severity: Severity) -> usize {
+    pub fn count(&self, severity: ProblemSeverity) -> usize {
         self.findings.iter().filter(|it| it.problem.severity == severity).count()
     }
 
-    fn add(&mut self, file: &str, content: Result<Vec<u8>, String>) -> Problems {
-        let mut problems = Problems::default();
+    fn add(&mut self, file: &str, content: Result<Vec<u8>, String>) -> ValidationProblems {
+        let mut problems = ValidationProblems::default();
         let pods = content.as_deref().map(interception::meshed_pods).unwrap_or_default();
         self.defined_in.extend(pods.iter().map(|(title, _)| (title.clone(), file.to_owned())));
         let cluster_scoped = content.as_deref().map(advice::cluster_scoped_definitions).unwrap_or_default();
@@ -78,7 +78,7 @@ impl Review {
         match content.map(|bytes| load(&bytes)) {
             Err(unreadable) => problems.on("").error(unreadable),
             Ok(Err(rejected)) => problems = rejected,
-            Ok(Ok(resources)) if resources == Resources::default() && !is_context => {
+            Ok(Ok(resources)) if resources == PolicyResources::default() && !is_context => {
                 problems.on("").warn("has no ShardingConfig, CircuitBreaker or FaultInjection");
             }
             Ok(Ok(resources)) => {

@@ -32,11 +32,12 @@ fn root(shards: u32, replicas: u32, canary: Value) -> Value {
 /// Checks `documents`, each as a file named by its position, and expects exactly these warnings.
 #[track_caller]
 fn assert_warnings(documents: &[Value], expected: &[&str]) {
-    let report =
-        Review::of(documents.iter().zip(0..).map(|(it, n)| (format!("f{n}"), Ok(it.to_string().into()))));
+    let report = PolicyCheckReport::of(
+        documents.iter().zip(0..).map(|(it, n)| (format!("f{n}"), Ok(it.to_string().into()))),
+    );
     let found: Vec<_> = report.findings.iter().map(|it| format!("{}: {}", it.file, it.problem)).collect();
     assert_eq!(
-        (report.count(Severity::Warning), found.len()),
+        (report.count(ProblemSeverity::Warning), found.len()),
         (expected.len(), expected.len()),
         "{found:#?}"
     );

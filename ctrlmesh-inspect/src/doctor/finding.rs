@@ -1,6 +1,6 @@
 //! A problem that `ctrlmesh doctor` reports, and the kinds of problem that it knows.
 
-use ctrlmesh_wire::problem::Severity;
+use ctrlmesh_wire::problem::ProblemSeverity;
 use serde::Serialize;
 
 /// The kind of problem that a finding is about. Scripts see these names.
@@ -45,7 +45,7 @@ pub enum FindingCause {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct DoctorFinding {
     /// An error needs a fix. A warning may be intended, or may go away by itself.
-    pub severity: Severity,
+    pub severity: ProblemSeverity,
     /// The kind of problem.
     pub cause: FindingCause,
     /// The namespace. It is empty for a problem of the whole cluster.
@@ -68,7 +68,7 @@ impl FindingCause {
     ) -> DoctorFinding {
         let (object, message, fix) = (object.into(), message.into(), fix.into());
         DoctorFinding {
-            severity: Severity::Error,
+            severity: ProblemSeverity::Error,
             cause: self,
             namespace: String::new(),
             object,
@@ -84,6 +84,6 @@ impl DoctorFinding {
     }
 
     pub(super) fn error_if(self, is_fault: bool) -> Self {
-        Self { severity: if is_fault { Severity::Error } else { Severity::Warning }, ..self }
+        Self { severity: if is_fault { ProblemSeverity::Error } else { ProblemSeverity::Warning }, ..self }
     }
 }

@@ -1,12 +1,12 @@
 //! Finds pods that should have an agent and have none, and pods whose injected containers do not run.
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::keys::{self, ENABLE_PROXY};
 use ctrlmesh_api::resource::title;
 use ctrlmesh_api::root;
 use ctrlmesh_pod::inject::{AGENT_CONTAINER, INIT_CONTAINER};
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_wire::selector::LabelSelector;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
@@ -24,7 +24,7 @@ pub(super) fn examine(examined: &ExaminedNamespace) -> Vec<DoctorFinding> {
     let pods = examined.pods.iter().filter_map(|pod| {
         let summary = MeshedPod::read(pod);
         match has_agent(pod) {
-            _ if summary.phase == Phase::Ended || summary.is_terminating => None,
+            _ if summary.phase == PodPhase::Ended || summary.is_terminating => None,
             true => failure(pod).or_else(|| ignored_policy(pod, &summary.identity, &resources)),
             false => missing_agent(examined, pod, &summary, &resources),
         }
@@ -37,7 +37,7 @@ fn missing_agent(
     examined: &ExaminedNamespace,
     pod: &Pod,
     summary: &MeshedPod,
-    resources: &Resources,
+    resources: &PolicyResources,
 ) -> Option<DoctorFinding> {
     let (namespace, name, workload) = (&examined.snapshot.name, summary.name(), summary.workload());
     let template = examined.templates.iter().find(|it| Some(&it.workload) == workload.as_ref());
@@ -68,11 +68,11 @@ fn missing_agent(
 
 /// The title of a resource that is plainly meant for `pod`. A resource with no selector does not count, since it is
 /// meant only for meshed pods.
-fn selecting_resource(pod: &PodIdentity, resources: &Resources) -> Option<String> {
+fn selecting_resource(pod: &PodIdentity, resources: &PolicyResources) -> Option<String> {
     let is_narrow =
         |it: &Option<LabelSelector>| it.iter().flat_map(LabelSelector::requirements).next().is_some();
     let shard = resources.shards.iter().find(|it| match it.spec.root {
-        Some(_) => root::targets(it, pod),
+        Some(_) => root::targets_pod(it, pod),
         None => is_narrow(&it.spec.selector) && pod.meets(it.spec.selector.as_ref()),
     });
     (shard.map(title))
@@ -81,7 +81,7 @@ fn selecting_resource(pod: &PodIdentity, resources: &Resources) -> Option<String
 }
 
 /// A finding if a resource selects a pod whose agent reads a policy file.
-fn ignored_policy(pod: &Pod, identity: &PodIdentity, resources: &Resources) -> Option<DoctorFinding> {
+fn ignored_policy(pod: &Pod, identity: &PodIdentity, resources: &PolicyResources) -> Option<DoctorFinding> {
     let by = selecting_resource(identity, resources).filter(|_| has_file_policy(pod))?;
     let message =
         format!("{by} selects it, but its agent reads a policy file and ignores the cluster's resources");

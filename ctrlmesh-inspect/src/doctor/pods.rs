@@ -1,15 +1,15 @@
 //! Finds meshed pods that do not enforce the policy that they should.
 
 use ctrlmesh_api::lease::LEASE_DURATION;
-use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
 use ctrlmesh_api::pod::PodIdentity;
-use ctrlmesh_api::resource::{Writes, keys, makes_shadow, title};
+use ctrlmesh_api::resource::{WriteMode, keys, makes_shadow, title};
 use ctrlmesh_api::root;
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_pod::inject::{AGENT_CONTAINER, INIT_CONTAINER};
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::observed::Kind;
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_policy::observed::PolicyResource;
+use ctrlmesh_policy::resources::PolicyResources;
 use kube::ResourceExt;
 
 use super::finding::{DoctorFinding, FindingCause};
@@ -26,17 +26,19 @@ pub(super) fn examine(examined: &ExaminedNamespace, cluster: &ClusterSnapshot) -
         let has_failed = examined.pods.iter().any(|it| it.name_any() == pod.name() && failure(it).is_some());
         let is_explained = match status.policy {
             PolicySyncState::NoReport => has_failed,
-            PolicySyncState::NotReady => matches!(assignment, Assignment::Undecided(_)),
+            PolicySyncState::NotReady => matches!(assignment, ShardAssignment::Undecided(_)),
             PolicySyncState::Rejected => super::policy::invalid(snapshot).next().is_some(),
             _ => false,
         };
         let misplaced = misplaced(pod, &assignment, snapshot, cluster);
         let placement = match &assignment {
-            Assignment::Undecided(why) => {
+            ShardAssignment::Undecided(why) => {
                 let fix = "make exactly one ShardingConfig select it; `ctrlmesh shards` lists them";
                 Some(FindingCause::ShardUnclear.on("", why, fix))
             }
-            Assignment::Unsharded if misplaced.is_none() => unsharded(&pod.identity, snapshot, &resources),
+            ShardAssignment::Unsharded if misplaced.is_none() => {
+                unsharded(&pod.identity, snapshot, &resources)
+            }
             _ => None,
         };
         let state = out_of_sync(pod, &status, snapshot).filter(|_| !is_explained);
@@ -62,11 +64,15 @@ pub(super) fn examine(examined: &ExaminedNamespace, cluster: &ClusterSnapshot) -
 /// A finding if a resource in another namespace selects no pod there, and would select `pod` if it were in the pod's.
 fn misplaced(
     pod: &MeshedPod,
-    assignment: &Assignment,
-    home: &Namespace,
+    assignment: &ShardAssignment,
+    home: &NamespaceSnapshot,
     cluster: &ClusterSnapshot,
 ) -> Option<DoctorFinding> {
-    fn unused_match<R: Kind>(all: &[R], pod: &PodIdentity, other: &Namespace) -> Option<String> {
+    fn unused_match<R: PolicyResource>(
+        all: &[R],
+        pod: &PodIdentity,
+        other: &NamespaceSnapshot,
+    ) -> Option<String> {
         let mut narrow =
             all.iter().filter(|it| it.selector().is_some_and(|it| it.requirements().next().is_some()));
         let is_idle = |it: &R| !other.pods.iter().any(|pod| pod.identity.meets(it.selector()));
@@ -76,9 +82,9 @@ fn misplaced(
     others.filter(|it| it.name != home.name).find_map(|other| {
         let (resources, moved) =
             (other.resources(), PodIdentity { namespace: other.name.clone(), ..pod.identity.clone() });
-        let idle = if *assignment == Assignment::Unsharded { idle_shards(other) } else { Vec::new() };
+        let idle = if *assignment == ShardAssignment::Unsharded { idle_shards(other) } else { Vec::new() };
         let shard = idle.into_iter().find(|it| match it.spec.root {
-            Some(_) => root::targets(it, &moved),
+            Some(_) => root::targets_pod(it, &moved),
             None => moved.meets(it.selector()),
         });
         let unused_match = (shard.map(title))
@@ -98,7 +104,11 @@ fn misplaced(
 
 /// A finding for a pod that no shard selects. That is not always wrong, since an operator may be meshed only for its
 /// breakers or faults.
-fn unsharded(pod: &PodIdentity, snapshot: &Namespace, resources: &Resources) -> Option<DoctorFinding> {
+fn unsharded(
+    pod: &PodIdentity,
+    snapshot: &NamespaceSnapshot,
+    resources: &PolicyResources,
+) -> Option<DoctorFinding> {
     let is_guarded =
         resources.breakers_for(pod).next().is_some() || resources.faults_for(pod).next().is_some();
     let fix = match snapshot.shards.is_empty() {
@@ -113,10 +123,14 @@ fn unsharded(pod: &PodIdentity, snapshot: &Namespace, resources: &Resources) -> 
     Some(finding.error_if(!is_guarded || !idle_shards(snapshot).is_empty()))
 }
 
-fn out_of_sync(pod: &MeshedPod, status: &MeshedPodStatus, snapshot: &Namespace) -> Option<DoctorFinding> {
+fn out_of_sync(
+    pod: &MeshedPod,
+    status: &MeshedPodStatus,
+    snapshot: &NamespaceSnapshot,
+) -> Option<DoctorFinding> {
     let (why, namespace, name) = (status.reason.as_ref()?, &snapshot.name, pod.name());
     let log = match pod.identity.labels.get(keys::INJECTED).map(String::as_str) {
-        Some("node") if pod.phase == Phase::Pending => {
+        Some("node") if pod.phase == PodPhase::Pending => {
             format!("`kubectl -n {namespace} logs {name} -c {INIT_CONTAINER}`")
         }
         Some("node") => "the log of the DaemonSet ctrlmesh-node on the pod's node".to_owned(),
@@ -127,7 +141,7 @@ fn out_of_sync(pod: &MeshedPod, status: &MeshedPodStatus, snapshot: &Namespace) 
         PolicySyncState::NoReport => {
             let is_new =
                 snapshot.now.duration_since(pod.created).as_secs_f64() < LEASE_DURATION.as_secs_f64();
-            let is_starting = is_new && pod.phase == Phase::Pending && snapshot.report(pod).is_none();
+            let is_starting = is_new && pod.phase == PodPhase::Pending && snapshot.report(pod).is_none();
             let fix = format!("check that the pod and ctrlmesh-manager run, then read {log}");
             FindingCause::NoReport.on("", why, fix).error_if(!is_starting)
         }
@@ -158,7 +172,7 @@ fn out_of_sync(pod: &MeshedPod, status: &MeshedPodStatus, snapshot: &Namespace) 
 
 fn stopped_writes(status: &MeshedPodStatus) -> Option<DoctorFinding> {
     let finding = match (status.writes, status.open.first()) {
-        (Some(Writes::Paused), _) => FindingCause::WritesStopped.on(
+        (Some(WriteMode::Paused), _) => FindingCause::WritesStopped.on(
             "",
             "its writes are paused",
             "`ctrlmesh resume`, once that is safe",
@@ -185,9 +199,9 @@ fn open_audit(status: &MeshedPodStatus) -> Option<DoctorFinding> {
 fn lasting_shadow(
     status: &MeshedPodStatus,
     pod: &PodIdentity,
-    resources: &Resources,
+    resources: &PolicyResources,
 ) -> Option<DoctorFinding> {
-    let lasts = status.writes == Some(Writes::DryRun) && !makes_shadow(resources.breakers_for(pod));
+    let lasts = status.writes == Some(WriteMode::DryRun) && !makes_shadow(resources.breakers_for(pod));
     let message = "it is a shadow, so its writes are dry runs although no CircuitBreaker says so";
     let fix = format!("to go live, replace it with a pod that lacks the annotation {}", keys::SHADOW);
     lasts.then(|| FindingCause::WritesStopped.on("", message, fix).warning())

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use ctrlmesh_api::resource::names::{ANY, Target};
-use ctrlmesh_api::resource::{ShardingConfig, keys, targets, title};
+use ctrlmesh_api::resource::names::{ANY, ResourcePattern};
+use ctrlmesh_api::resource::{ShardingConfig, covered_resources, keys, title};
 use ctrlmesh_api::root;
 use ctrlmesh_api::spelling::closest;
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_control::status::{CLUSTER_SCOPED_VISIBLE, CONVERGING, LOCKS_PER_SHARD};
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::observed::{Kind, Observed};
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_policy::observed::{ObservedResource, PolicyResource};
 use kube::ResourceExt;
 
 use super::finding::{DoctorFinding, FindingCause};
@@ -36,9 +36,9 @@ pub(super) fn examine(examined: &ExaminedNamespace, cluster: &ClusterSnapshot) -
 }
 
 /// A finding for each resource whose spec is invalid.
-pub(super) fn invalid(snapshot: &Namespace) -> impl Iterator<Item = DoctorFinding> {
-    fn errors<R: Kind>(all: &[Observed<R>]) -> impl Iterator<Item = DoctorFinding> {
-        all.iter().filter_map(|Observed { resource, error }| {
+pub(super) fn invalid(snapshot: &NamespaceSnapshot) -> impl Iterator<Item = DoctorFinding> {
+    fn errors<R: PolicyResource>(all: &[ObservedResource<R>]) -> impl Iterator<Item = DoctorFinding> {
+        all.iter().filter_map(|ObservedResource { resource, error }| {
             let (object, error) = (title(resource), error.as_ref()?);
             let message = error.strip_prefix(&format!("{object}: ")).unwrap_or(error);
             let fix = "correct that field; until then, running pods keep its last good version";
@@ -54,16 +54,16 @@ fn is_child(config: &ShardingConfig) -> bool {
 
 /// The valid, enabled ShardingConfigs that people wrote. Children are left out, since their root has the same
 /// problems.
-fn written_shards(snapshot: &Namespace) -> impl Iterator<Item = &ShardingConfig> {
-    let valid = snapshot.shards.iter().filter_map(Observed::valid);
+fn written_shards(snapshot: &NamespaceSnapshot) -> impl Iterator<Item = &ShardingConfig> {
+    let valid = snapshot.shards.iter().filter_map(ObservedResource::valid);
     valid.filter(|it| !is_child(it) && (it.spec.root.is_none() || root::active_root(it).is_some()))
 }
 
 /// The ShardingConfigs that people wrote and that select no meshed pod.
-pub(super) fn idle_shards(snapshot: &Namespace) -> Vec<&ShardingConfig> {
+pub(super) fn idle_shards(snapshot: &NamespaceSnapshot) -> Vec<&ShardingConfig> {
     let is_idle = |config: &&ShardingConfig| {
         !snapshot.active_pods().any(|pod| match config.spec.root {
-            Some(_) => root::targets(config, &pod.identity),
+            Some(_) => root::targets_pod(config, &pod.identity),
             None => pod.identity.meets(config.selector()),
         })
     };
@@ -71,7 +71,7 @@ pub(super) fn idle_shards(snapshot: &Namespace) -> Vec<&ShardingConfig> {
 }
 
 /// A warning for a CircuitBreaker or FaultInjection that selects no meshed pod.
-fn idle_resource(resource: &impl Kind, snapshot: &Namespace) -> Option<DoctorFinding> {
+fn idle_resource(resource: &impl PolicyResource, snapshot: &NamespaceSnapshot) -> Option<DoctorFinding> {
     let is_idle = !snapshot.active_pods().any(|pod| pod.identity.meets(resource.selector()));
     is_idle.then(|| {
         FindingCause::SelectsNoPod.on(title(resource), "it selects no meshed pod", COMPARE).warning()
@@ -93,18 +93,20 @@ fn limits(config: &ShardingConfig, cluster: &ClusterSnapshot) -> Vec<DoctorFindi
             fix,
         )];
     }
-    let named =
-        limits.iter().enumerate().flat_map(|(index, it)| targets(it).into_iter().map(move |it| (index, it)));
+    let named = limits
+        .iter()
+        .enumerate()
+        .flat_map(|(index, it)| covered_resources(it).into_iter().map(move |it| (index, it)));
     let unserved = named.filter_map(|(index, target)| {
         let fix = unserved(&target, cluster)?;
-        let Target { group, resource, .. } = target;
+        let ResourcePattern { group, resource, .. } = target;
         let message = format!(
             "{path}[{index}] names {resource:?} of group {group:?}, which the cluster does not serve"
         );
         // A limit covers every pair of its groups and resources, so a sound one may have pairs that do not exist.
-        let has_use = |target: &Target| unserved(target, cluster).is_none();
+        let has_use = |target: &ResourcePattern| unserved(target, cluster).is_none();
         let mut siblings =
-            limits.get(index).into_iter().flat_map(targets).filter(|it| it.resource == resource);
+            limits.get(index).into_iter().flat_map(covered_resources).filter(|it| it.resource == resource);
         (!siblings.any(|it| has_use(&it)))
             .then(|| FindingCause::ResourceNotServed.on(title(config), message, fix))
     });
@@ -112,7 +114,7 @@ fn limits(config: &ShardingConfig, cluster: &ClusterSnapshot) -> Vec<DoctorFindi
 }
 
 /// The likely fix, if `target` is known not to be served.
-fn unserved(target: &Target, cluster: &ClusterSnapshot) -> Option<String> {
+fn unserved(target: &ResourcePattern, cluster: &ClusterSnapshot) -> Option<String> {
     let groups = cluster.served.iter().filter(|(group, _)| target.group == ANY || **group == target.group);
     let serves = |it: &BTreeSet<String>| target.resource == ANY || it.contains(&target.resource);
     if groups.clone().any(|(_, resources)| resources.as_ref().is_none_or(serves)) {
@@ -130,8 +132,8 @@ fn unserved(target: &Target, cluster: &ClusterSnapshot) -> Option<String> {
 
 /// A finding for each false condition that the manager would write. They are computed here, so the manager need not
 /// run.
-fn conditions(snapshot: &Namespace) -> Vec<DoctorFinding> {
-    let is_held = snapshot.assignments().any(|(_, it)| matches!(it, Assignment::Shard { .. }));
+fn conditions(snapshot: &NamespaceSnapshot) -> Vec<DoctorFinding> {
+    let is_held = snapshot.assignments().any(|(_, it)| matches!(it, ShardAssignment::Shard { .. }));
     let statuses = snapshot.shard_statuses().into_iter().filter(|(config, _)| !is_child(config));
     let conditions =
         statuses.flat_map(|(config, status)| status.conditions.into_iter().map(move |it| (config, it)));

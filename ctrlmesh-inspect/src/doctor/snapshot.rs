@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ctrlmesh_control::namespace::Namespace;
-use ctrlmesh_handover::report::LockUse;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
+use ctrlmesh_handover::report::RequestedLock;
 use ctrlmesh_wire::selector::Labels;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
@@ -23,7 +23,7 @@ pub struct ClusterSnapshot {
     /// The namespaces to examine.
     pub namespaces: Vec<ExaminedNamespace>,
     /// The other namespaces that have a ctrlmesh resource or a meshed pod.
-    pub others: Vec<Namespace>,
+    pub others: Vec<NamespaceSnapshot>,
     /// A message for each check that was skipped because something could not be read.
     pub skipped: Vec<String>,
 }
@@ -39,7 +39,7 @@ impl ClusterSnapshot {
 #[derive(Clone, Debug, Default)]
 pub struct ExaminedNamespace {
     /// What the manager would know of the namespace.
-    pub snapshot: Namespace,
+    pub snapshot: NamespaceSnapshot,
     /// The Namespace object's labels, if they could be read.
     pub labels: Option<Labels>,
     /// All the pods, meshed or not.
@@ -47,7 +47,7 @@ pub struct ExaminedNamespace {
     /// All the workloads.
     pub templates: Vec<WorkloadTemplate>,
     /// The renamed locks that a ServiceAccount, by name, needs and may not update.
-    pub forbidden_locks: Vec<(String, LockUse)>,
+    pub forbidden_locks: Vec<(String, RequestedLock)>,
 }
 
 /// A workload and its pod template.

@@ -2,11 +2,11 @@
 
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_policy::Policy;
-use ctrlmesh_policy::egress::{Form, Outbound};
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_policy::CompiledPolicy;
+use ctrlmesh_policy::egress::{OutboundCall, OutboundProtocol};
+use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_wire::host::host_name;
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::problem::ValidationProblems;
 use http::{Method, Request, Uri};
 
 use super::pod_groups::pod_groups;
@@ -33,20 +33,20 @@ impl OutboundCallToExplain {
         question.ok_or_else(|| format!("{url:?} is not a URL; write one as https://HOST/PATH"))
     }
 
-    fn call<'a>(&self, form: Form<'a>) -> Outbound<'a> {
+    fn call<'a>(&self, form: OutboundProtocol<'a>) -> OutboundCall<'a> {
         let port = self.head.uri().port_u16().unwrap_or(if self.is_secure { 443 } else { 80 });
-        Outbound { host: self.host.clone(), port, dialled: None, form }
+        OutboundCall { host: self.host.clone(), port, dialled: None, form }
     }
 }
 
 /// As [`super::explain`], for a call to an outside host. A call in TLS is explained twice: for when its host is
 /// inspected, and for when it is not.
 pub fn explain_outbound(
-    resources: &Resources,
+    resources: &PolicyResources,
     question: &OutboundCallToExplain,
     pod: Option<&PodIdentity>,
-) -> Result<ExplainResult, Problems> {
-    let seen = question.call(Form::http(question.is_secure, &question.head));
+) -> Result<ExplainResult, ValidationProblems> {
+    let seen = question.call(OutboundProtocol::http(question.is_secure, &question.head));
     let note = format!(
         "it is governed in shadows, and in pods that list port {} in the annotation {}",
         seen.port,
@@ -54,15 +54,18 @@ pub fn explain_outbound(
     );
     let request = format!("{} {}", question.head.method(), question.head.uri());
     let calls = match question.is_secure {
-        true => vec![(", if the host is inspected", seen), (", if it is not", question.call(Form::Tls))],
+        true => vec![
+            (", if the host is inspected", seen),
+            (", if it is not", question.call(OutboundProtocol::Tls)),
+        ],
         false => vec![("", seen)],
     };
     let mut guards = Vec::new();
     for (pods, example) in pod_groups(resources, pod) {
-        let policy = Policy::compile(resources, &example)?;
+        let policy = CompiledPolicy::compile(resources, &example)?;
         for (case, call) in &calls {
             let (mut explanation, faults) =
-                (policy.guards.explain_outbound(call), policy.faults.outbound_threats(call));
+                (policy.breakers.explain_outbound(call), policy.faults.explain_outbound(call));
             if explanation.notes.is_empty() && explanation.rules.is_empty() {
                 explanation.notes.push("no CircuitBreaker rule applies".to_owned());
             }

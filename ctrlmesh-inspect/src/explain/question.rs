@@ -1,9 +1,9 @@
 //! Parses a Kubernetes request as a person types it, in kubectl's words.
 
-use ctrlmesh_api::resource::names::{self, ANY, Target, builtin};
+use ctrlmesh_api::resource::names::{self, ANY, ResourcePattern, builtin};
 use ctrlmesh_api::spelling::closest;
-use ctrlmesh_policy::shard::Scope;
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_policy::shard::ResourceScope;
+use ctrlmesh_wire::problem::ValidationProblems;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 /// A Kubernetes request that `ctrlmesh explain` is asked about.
@@ -11,7 +11,7 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 pub struct RequestToExplain {
     /// The request. Whatever its verb, it may lack a name, and then stands for any object.
     pub request: RequestInfo,
-    pub(super) scope: Scope,
+    pub(super) scope: ResourceScope,
 }
 
 impl RequestToExplain {
@@ -28,13 +28,13 @@ impl RequestToExplain {
             }
             _ => (resource, name.unwrap_or_default()),
         };
-        let mut problems = Problems::default();
+        let mut problems = ValidationProblems::default();
         let verb = names::verb(verb, &mut problems.on(""));
-        let target = names::targets(&[], &[resource.to_owned()], &mut problems.on("")).pop();
+        let target = names::resource_patterns(&[], &[resource.to_owned()], &mut problems.on("")).pop();
         if let Some(problem) = problems.errors().next() {
             return Err(problem.message.clone());
         }
-        let (Some(verb), Some(Target { group, resource, subresource })) =
+        let (Some(verb), Some(ResourcePattern { group, resource, subresource })) =
             (verb, target.filter(|it| it.resource != ANY))
         else {
             return Err("a request has one verb and one resource; name them in place of \"*\"".to_owned());
@@ -55,12 +55,12 @@ impl RequestToExplain {
         };
         let across = matches!(verb, Verb::List | Verb::Watch);
         let (scope, namespace) = match (known.map(|it| it.is_namespaced()), namespace) {
-            (Some(false), _) if resource == "namespaces" => (Scope::Cluster, name),
-            (Some(false), _) => (Scope::Cluster, ""),
-            (_, Some(namespace)) => (Scope::Namespaced, namespace),
-            (_, None) if across => (Scope::Namespaced, ""),
+            (Some(false), _) if resource == "namespaces" => (ResourceScope::Cluster, name),
+            (Some(false), _) => (ResourceScope::Cluster, ""),
+            (_, Some(namespace)) => (ResourceScope::Namespaced, namespace),
+            (_, None) if across => (ResourceScope::Namespaced, ""),
             (Some(true), None) => return Err(format!("{resource} are in namespaces; say which with -n")),
-            (None, None) => (Scope::Cluster, ""),
+            (None, None) => (ResourceScope::Cluster, ""),
         };
         let (namespace, name) = (namespace.to_owned(), name.to_owned());
         let mut request =
@@ -73,7 +73,7 @@ impl RequestToExplain {
 
     /// The same request, to the cluster `name`.
     pub fn in_cluster(self, name: &str) -> Result<Self, String> {
-        let mut problems = Problems::default();
+        let mut problems = ValidationProblems::default();
         names::check_cluster(name, &mut problems.on(""));
         let error = problems.0.pop().map(|it| it.message);
         error.map_or_else(|| Ok(Self { request: self.request.in_cluster(name), ..self }), Err)

@@ -2,12 +2,12 @@
 
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::ShardingConfig;
-use ctrlmesh_policy::Policy;
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::resources::Resources;
-use ctrlmesh_policy::shard::{Scope, Shard, Source};
+use ctrlmesh_policy::CompiledPolicy;
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_policy::resources::PolicyResources;
+use ctrlmesh_policy::shard::{ResourceScope, ServerSideFilter, Shard};
 use ctrlmesh_wire::group_resource::GroupResource;
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::problem::ValidationProblems;
 use ctrlmesh_wire::request::Verb;
 use kube::ResourceExt;
 
@@ -19,10 +19,10 @@ use crate::explain::write;
 
 /// Explains `question` under valid `resources`: for `pod`, or else for all the pods that they select.
 pub fn explain(
-    resources: &Resources,
+    resources: &PolicyResources,
     question: &RequestToExplain,
     pod: Option<&PodIdentity>,
-) -> Result<ExplainResult, Problems> {
+) -> Result<ExplainResult, ValidationProblems> {
     let mut answer = ExplainResult {
         request: question.request.to_string(),
         notes: vec![],
@@ -39,12 +39,12 @@ pub fn explain(
     answer.shards.sort_by_key(|it| (it.holds, it.write));
 
     for (pods, example) in pod_groups(resources, pod) {
-        let policy = Policy::compile(resources, &example)?;
+        let policy = CompiledPolicy::compile(resources, &example)?;
         let lock =
-            policy.guards.locks(policy.assignment.locks(&example.namespace)).presumed(&question.request);
-        let explanation = policy.guards.explain(&question.request, lock.as_ref());
+            policy.breakers.locks(policy.assignment.locks(&example.namespace)).presumed(&question.request);
+        let explanation = policy.breakers.explain(&question.request, lock.as_ref());
         let is_exempt = lock.is_some() && !question.request.is_lease();
-        let faults = if is_exempt { Vec::new() } else { policy.faults.threats(&question.request) };
+        let faults = if is_exempt { Vec::new() } else { policy.faults.explain(&question.request) };
         if !(explanation.rules.is_empty() && explanation.notes.is_empty() && faults.is_empty()) {
             answer.guards.push(PodGroupExplanation { pods, explanation, faults });
         }
@@ -56,11 +56,11 @@ pub fn explain(
 }
 
 /// Says which shard `pod` holds, and which CircuitBreakers do not apply to it.
-fn notes(resources: &Resources, pod: &PodIdentity, assignment: &Assignment) -> Vec<String> {
+fn notes(resources: &PolicyResources, pod: &PodIdentity, assignment: &ShardAssignment) -> Vec<String> {
     let shard = match assignment {
-        Assignment::Unsharded => "this pod is not sharded, so it sees everything".to_owned(),
-        Assignment::Shard { name, .. } => format!("this pod holds the shard {name}"),
-        Assignment::Undecided(reason) => format!("every request of this pod is refused: {reason}"),
+        ShardAssignment::Unsharded => "this pod is not sharded, so it sees everything".to_owned(),
+        ShardAssignment::Shard { name, .. } => format!("this pod holds the shard {name}"),
+        ShardAssignment::Undecided(reason) => format!("every request of this pod is refused: {reason}"),
     };
     let idle = resources.breakers.iter().filter(|it| !resources.breakers_for(pod).any(|used| used == *it));
     let idle = idle.map(|it| {
@@ -79,7 +79,8 @@ fn in_shard(
     let shard = Shard::new(&config.name_any(), &config.spec, home);
     let mut view = shard.view(request);
     view.set_scope(*scope);
-    let is_pinned = !request.namespace.is_empty() || (*scope == Scope::Cluster && !request.name.is_empty());
+    let is_pinned =
+        !request.namespace.is_empty() || (*scope == ResourceScope::Cluster && !request.name.is_empty());
     let by_key = match (view.has_foreign_objects(), is_pinned) {
         (false, _) => ShardVisibility::All,
         (true, false) => ShardVisibility::Some,
@@ -107,9 +108,9 @@ fn in_shard(
     }
     let resource = GroupResource { group: request.group.clone(), plural: request.resource.clone() };
     if matches!(request.verb, Verb::List | Verb::Watch)
-        && Source::suits_builtin(request) != Some(false)
+        && ServerSideFilter::suits_builtin(request) != Some(false)
         && let Some(source) =
-            view.source((config.spec.labels(&resource) && request.cluster.is_home()).then_some(0))
+            view.server_side_filter((config.spec.labels(&resource) && request.cluster.is_home()).then_some(0))
     {
         effect += &format!("; {}", source.describe());
     }

@@ -1,7 +1,7 @@
 //! What `ctrlmesh explain` answers. These types are also its JSON output.
 
-use ctrlmesh_policy::breaker::Explanation;
-use ctrlmesh_policy::fault::Threat;
+use ctrlmesh_policy::breaker::BreakerExplanation;
+use ctrlmesh_policy::fault::FaultExplanation;
 use serde::Serialize;
 
 /// What `ctrlmesh explain` says of one request.
@@ -52,9 +52,9 @@ pub struct PodGroupExplanation {
     pub pods: String,
     /// The breaker rules that apply in those pods, and why.
     #[serde(flatten)]
-    pub explanation: Explanation,
+    pub explanation: BreakerExplanation,
     /// The faults that would be injected into the request there, ahead of any rule.
-    pub faults: Vec<Threat>,
+    pub faults: Vec<FaultExplanation>,
 }
 
 /// What the fence does with a write that would change something.

@@ -1,6 +1,6 @@
 //! What one shard's fence does with a write.
 
-use ctrlmesh_policy::shard::{Denial, Permission, Shard};
+use ctrlmesh_policy::shard::{Shard, WriteDenial, WritePermission};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 use super::result::{ShardVisibility, WriteVerdict};
@@ -19,29 +19,31 @@ pub(super) fn verdict(
         _ if is_collection && seen == ShardVisibility::Some => {
             (WriteVerdict::DependsOnName, "only the shard's objects are deleted")
         }
-        Permission::AnyShard => (WriteVerdict::Allowed, "every shard may make this write"),
-        Permission::Denied(_) if !shard.fences_writes() => (
+        WritePermission::AnyShard => (WriteVerdict::Allowed, "every shard may make this write"),
+        WritePermission::Denied(_) if !shard.fences_writes() => (
             WriteVerdict::Allowed,
             "it is not this shard's to make, but passes and is counted (fenceWrites: false)",
         ),
         _ if !shard.fences_writes() => (WriteVerdict::Allowed, PASSES),
-        Permission::Owner | Permission::OwnerIfChild | Permission::Denied(Denial::Hidden)
+        WritePermission::Owner
+        | WritePermission::OwnerIfChild
+        | WritePermission::Denied(WriteDenial::Hidden)
             if is_any_object =>
         {
             (WriteVerdict::DependsOnName, "it passes for the objects whose names are this shard's")
         }
-        Permission::Owner => (WriteVerdict::Allowed, PASSES),
-        Permission::OwnerIfChild => (
+        WritePermission::Owner => (WriteVerdict::Allowed, PASSES),
+        WritePermission::OwnerIfChild => (
             WriteVerdict::AllowedIfChild,
             "it passes if the object has an owner reference; otherwise no shard may delete it",
         ),
-        Permission::Denied(Denial::Hidden) => {
+        WritePermission::Denied(WriteDenial::Hidden) => {
             (WriteVerdict::Refused, "a write outside the shard is refused (fenceWrites)")
         }
-        Permission::Denied(Denial::NotOwner) => {
+        WritePermission::Denied(WriteDenial::NotOwner) => {
             (WriteVerdict::Refused, "it is not the owner, so this is refused unless it changes nothing")
         }
-        Permission::Denied(Denial::Undeletable) => (
+        WritePermission::Denied(WriteDenial::Undeletable) => (
             WriteVerdict::Refused,
             "no shard may delete it, unless spec.shared lists it with allow: [Delete]",
         ),

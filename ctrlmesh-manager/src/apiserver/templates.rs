@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_api::root::Target;
-use ctrlmesh_control::rollout::{Origin, stored_name};
-use ctrlmesh_pod::inject::Template;
+use ctrlmesh_api::root::TargetWorkload;
+use ctrlmesh_control::rollout::{TemplateOrigin, stored_name};
+use ctrlmesh_pod::inject::PodTemplate;
 use k8s_openapi::api::apps::v1::{ControllerRevision, Deployment, ReplicaSet, StatefulSet};
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -27,25 +27,25 @@ impl<'a> TemplateReader<'a> {
     }
 
     /// Reads the whole StatefulSet or Deployment that a root targets.
-    pub async fn workload(&self, target: Target<'_>) -> Result<Option<Value>> {
+    pub async fn workload(&self, target: TargetWorkload<'_>) -> Result<Option<Value>> {
         match target {
-            Target::StatefulSet(name) => self.get::<StatefulSet>(name).await,
-            Target::Deployment(name) => self.get::<Deployment>(name).await,
+            TargetWorkload::StatefulSet(name) => self.get::<StatefulSet>(name).await,
+            TargetWorkload::Deployment(name) => self.get::<Deployment>(name).await,
         }
     }
 
     /// Reads the template from which Kubernetes made a pod.
-    pub async fn origin(&self, origin: &Origin) -> Result<Option<Template>> {
+    pub async fn origin(&self, origin: &TemplateOrigin) -> Result<Option<PodTemplate>> {
         let found = match origin {
-            Origin::ControllerRevision(name) => self.get::<ControllerRevision>(name).await,
-            Origin::ReplicaSet(name) => self.get::<ReplicaSet>(name).await,
+            TemplateOrigin::ControllerRevision(name) => self.get::<ControllerRevision>(name).await,
+            TemplateOrigin::ReplicaSet(name) => self.get::<ReplicaSet>(name).await,
         };
-        Ok(found?.as_ref().map(Template::of))
+        Ok(found?.as_ref().map(PodTemplate::of))
     }
 
     /// Reads the template that the rollout of `root` has stored for `revision`.
-    pub async fn stored(&self, root: &str, revision: &str) -> Result<Option<Template>> {
-        self.origin(&Origin::ControllerRevision(stored_name(root, revision))).await
+    pub async fn stored(&self, root: &str, revision: &str) -> Result<Option<PodTemplate>> {
+        self.origin(&TemplateOrigin::ControllerRevision(stored_name(root, revision))).await
     }
 
     /// Lists the revisions whose templates the rollout of `root` has stored.

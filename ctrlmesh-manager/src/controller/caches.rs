@@ -6,11 +6,11 @@ use std::convert::Infallible;
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig, keys};
-use ctrlmesh_control::label::Labelling;
-use ctrlmesh_control::namespace::{MANAGED_BY, Namespace};
+use ctrlmesh_control::label::LabellingProgressByResource;
+use ctrlmesh_control::snapshot::{MANAGED_BY, NamespaceSnapshot};
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_policy::observed::{Kind, Observed};
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_policy::observed::{ObservedResource, PolicyResource};
 use ctrlmesh_wire::group_resource::GroupResource;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
@@ -29,10 +29,10 @@ use crate::clock;
 pub struct ClusterCaches {
     pods: WatchCache<MeshedPod>,
     leases: WatchCache<AgentLease>,
-    shards: WatchCache<Observed<ShardingConfig>>,
-    breakers: WatchCache<Observed<CircuitBreaker>>,
-    faults: WatchCache<Observed<FaultInjection>>,
-    labelling: RefCell<Labelling>,
+    shards: WatchCache<ObservedResource<ShardingConfig>>,
+    breakers: WatchCache<ObservedResource<CircuitBreaker>>,
+    faults: WatchCache<ObservedResource<FaultInjection>>,
+    labelling: RefCell<LabellingProgressByResource>,
     roles: WatchCache<Role>,
     bindings: WatchCache<RoleBinding>,
 }
@@ -51,7 +51,7 @@ impl ClusterCaches {
             label_selector: keys::POD_UID.to_owned(),
             summarize: |lease| Some((lease.namespace()?, AgentLease::read(lease)?)),
             needs_reconcile: |old, new| {
-                let [was, is] = [old, new].map(|it| it.report.as_ref().map(Report::without_tally));
+                let [was, is] = [old, new].map(|it| it.report.as_ref().map(AgentReport::without_tally));
                 (was, &old.orders) != (is, &new.orders)
             },
         };
@@ -95,7 +95,7 @@ impl ClusterCaches {
     }
 
     /// Stores the labeller's progress and, if it has changed, queues each namespace that has a ShardingConfig.
-    pub fn set_labelling(&self, labelling: Labelling, queue: &NamespaceQueue) {
+    pub fn set_labelling(&self, labelling: LabellingProgressByResource, queue: &NamespaceQueue) {
         if self.labelling.replace(labelling) != *self.labelling.borrow() {
             self.shards.namespaces().into_iter().for_each(|namespace| queue.push(namespace));
         }
@@ -110,8 +110,8 @@ impl ClusterCaches {
     }
 
     /// Returns the present state of a namespace, except for workloads and unmeshed pods, which are not watched.
-    pub fn snapshot(&self, name: &str) -> Namespace {
-        Namespace {
+    pub fn snapshot(&self, name: &str) -> NamespaceSnapshot {
+        NamespaceSnapshot {
             name: name.to_owned(),
             now: clock::now(),
             pods: self.pods.for_namespace(name),
@@ -133,11 +133,11 @@ impl ClusterCaches {
 
 /// Watches one of ctrlmesh's resources untyped, because one object that does not parse would fail a typed list
 /// for all namespaces.
-fn policies<R: Kind>(client: &Client) -> WatchSpec<DynamicObject, Observed<R>> {
+fn policies<R: PolicyResource>(client: &Client) -> WatchSpec<DynamicObject, ObservedResource<R>> {
     WatchSpec {
         api: Api::all_with(client.clone(), &ApiResource::erase::<R>(&())),
         label_selector: String::new(),
-        summarize: |object| Some((object.namespace()?, Observed::read(&json!(object)))),
+        summarize: |object| Some((object.namespace()?, ObservedResource::read(&json!(object)))),
         needs_reconcile: PartialEq::ne,
     }
 }

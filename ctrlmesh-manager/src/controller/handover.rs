@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::ObjectMeta;
 
@@ -12,7 +12,7 @@ use crate::apiserver::ObjectWriter;
 /// Creates missing Leases and writes changed orders, then deletes the pods that must be replaced.
 ///
 /// Orders are written only onto the version of the Lease that they were planned from.
-pub async fn reconcile(writer: &ObjectWriter, namespace: &Namespace) -> Vec<Result<()>> {
+pub async fn reconcile(writer: &ObjectWriter, namespace: &NamespaceSnapshot) -> Vec<Result<()>> {
     let mut results = Vec::new();
     for mut lease in namespace.leases_to_write() {
         lease.metadata.namespace = Some(namespace.name.clone());
@@ -28,9 +28,9 @@ pub async fn reconcile(writer: &ObjectWriter, namespace: &Namespace) -> Vec<Resu
 }
 
 /// Deletes the Leases of pods that have gone, unless an agent has renewed one since it was read.
-pub async fn delete_obsolete_leases(writer: &ObjectWriter, namespace: &Namespace) -> Vec<Result<()>> {
+pub async fn delete_obsolete_leases(writer: &ObjectWriter, namespace: &NamespaceSnapshot) -> Vec<Result<()>> {
     let mut results = Vec::new();
-    for lease in namespace.spent_leases() {
+    for lease in namespace.obsolete_leases() {
         let metadata = ObjectMeta {
             namespace: Some(namespace.name.clone()),
             name: Some(lease.name.clone()),

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ctrlmesh_control::rollout::{Answer, query_path, read_answer};
+use ctrlmesh_control::rollout::{PrometheusResult, query_path, read_answer};
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
@@ -39,7 +39,7 @@ impl PrometheusClient {
     }
 
     /// Runs an instant query.
-    pub async fn query(&self, query: &str) -> Answer {
+    pub async fn query(&self, query: &str) -> PrometheusResult {
         let reply = tokio::time::timeout(TIMEOUT, self.get(&query_path(query))).await;
         match reply.context("Prometheus did not answer in time").flatten() {
             Ok((code, body)) => read_answer(code, &body),

@@ -7,9 +7,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ctrlmesh_control::access::{Account, Grant, LOCK_VERBS};
-use ctrlmesh_control::namespace::Namespace;
-use ctrlmesh_handover::report::LockUse;
+use ctrlmesh_control::rbac::{LOCK_VERBS, MeshedServiceAccount, RbacGrant};
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
+use ctrlmesh_handover::report::RequestedLock;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::{Api, ResourceExt};
@@ -21,7 +21,7 @@ use crate::apiserver::{NamespacedObject, ObjectWriter, concise_error, post_param
 const REVIEW_TTL: Duration = Duration::from_secs(5);
 
 /// By a ServiceAccount's namespace and name and by lock: when it was reviewed, and the verbs that were allowed.
-type AccessReviewCache = BTreeMap<(String, String, LockUse), (Instant, Vec<&'static str>)>;
+type AccessReviewCache = BTreeMap<(String, String, RequestedLock), (Instant, Vec<&'static str>)>;
 
 /// The Roles and RoleBindings that the manager has already made for the ServiceAccounts of one namespace.
 pub struct ExistingRbac {
@@ -42,7 +42,7 @@ impl RbacReconciler {
     pub async fn reconcile(
         &self,
         writer: &ObjectWriter,
-        namespace: &Namespace,
+        namespace: &NamespaceSnapshot,
         existing: ExistingRbac,
     ) -> Vec<Result<()>> {
         let (mut wanted, mut results) = (Vec::new(), Vec::new());
@@ -74,7 +74,11 @@ impl RbacReconciler {
         results
     }
 
-    async fn lock_grants(&self, writer: &ObjectWriter, account: &Account) -> Result<Vec<Grant>> {
+    async fn lock_grants(
+        &self,
+        writer: &ObjectWriter,
+        account: &MeshedServiceAccount,
+    ) -> Result<Vec<RbacGrant>> {
         let mut allowed = Vec::new();
         for lock in &account.locks {
             let verbs = self.allowed_verbs(writer, account, lock).await;
@@ -90,11 +94,11 @@ impl RbacReconciler {
     async fn allowed_verbs(
         &self,
         writer: &ObjectWriter,
-        account: &Account,
-        lock: &LockUse,
+        account: &MeshedServiceAccount,
+        lock: &RequestedLock,
     ) -> Result<Vec<&'static str>> {
         // Every shard's lock has the same original.
-        let original = LockUse { renamed: String::new(), ..lock.clone() };
+        let original = RequestedLock { renamed: String::new(), ..lock.clone() };
         let key = (account.namespace.clone(), account.name.clone(), original);
         if let Some((_, verbs)) = self.fresh_reviews().get(&key) {
             return Ok(verbs.clone());

@@ -1,7 +1,7 @@
 //! Reconciles one namespace, step by step. A step that fails does not hold up those that do not depend on it.
 
 use anyhow::Result;
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use kube::Client;
 
 use super::prometheus::PrometheusClient;
@@ -30,7 +30,11 @@ impl NamespaceReconciler {
     }
 
     /// Runs each step once, and returns the errors.
-    pub async fn reconcile(&self, mut namespace: Namespace, rbac: ExistingRbac) -> Vec<anyhow::Error> {
+    pub async fn reconcile(
+        &self,
+        mut namespace: NamespaceSnapshot,
+        rbac: ExistingRbac,
+    ) -> Vec<anyhow::Error> {
         let writer = &self.writer;
         let mut results = roots::migrate(writer, &mut namespace).await;
         results.extend(status::reconcile_breakers(writer, &namespace).await);
@@ -65,7 +69,7 @@ impl NamespaceReconciler {
     /// unmeshed pods, but none of those is deleted.
     async fn find_unmeshed_pods(
         &self,
-        namespace: &mut Namespace,
+        namespace: &mut NamespaceSnapshot,
         results: &mut Vec<Result<()>>,
     ) -> Result<()> {
         let client = self.writer.client();

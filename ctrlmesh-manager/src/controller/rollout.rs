@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use ctrlmesh_api::resource::{RolloutPhase, RolloutStatus, ShardingConfig, ShardingConfigStatus};
 use ctrlmesh_api::root;
-use ctrlmesh_control::namespace::Namespace;
-use ctrlmesh_control::rollout::{Situation, Source};
+use ctrlmesh_control::rollout::{RolloutInputs, RolloutSnapshot};
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use futures_util::future::join_all;
 use kube::ResourceExt;
 use kube::runtime::events::EventType;
@@ -28,7 +28,7 @@ impl RolloutReconciler {
     /// Advances each root's rollout, then creates or deletes the CircuitBreakers that pause failed revisions.
     ///
     /// It copies the statuses that it has written into `namespace`, so that a pause follows a failure at once.
-    pub async fn reconcile(&self, namespace: &mut Namespace) -> Vec<Result<()>> {
+    pub async fn reconcile(&self, namespace: &mut NamespaceSnapshot) -> Vec<Result<()>> {
         let mut results = Vec::new();
         let roots =
             namespace.shards.iter().filter_map(|it| it.valid()).filter(|it| has_rollout_or_its_status(it));
@@ -56,7 +56,7 @@ impl RolloutReconciler {
     /// status is current, because the injector reads it to choose the revision of their replacements.
     async fn reconcile_root(
         &self,
-        namespace: &Namespace,
+        namespace: &NamespaceSnapshot,
         config: &ShardingConfig,
     ) -> Result<Option<RolloutStatus>> {
         let recorded = config.rollout_status().cloned();
@@ -65,10 +65,11 @@ impl RolloutReconciler {
         };
         let templates = TemplateReader::new(self.writer.client(), &namespace.name);
         let Some(workload) = templates.workload(root.target()).await? else { return Ok(recorded) };
-        let mut inputs = Source::read(&workload);
+        let mut inputs = RolloutInputs::read(&workload);
         inputs.is_handing_over = namespace.is_handing_over(config);
         let inputs = self.read_templates_and_metrics(inputs, &templates, namespace, config).await?;
-        let situation = Situation::new(namespace, config, &inputs).context("the root has no rollout")?;
+        let situation =
+            RolloutSnapshot::new(namespace, config, &inputs).context("the root has no rollout")?;
 
         let next = situation.advance();
         let (status, events) = (next.status, next.news);
@@ -99,13 +100,13 @@ impl RolloutReconciler {
     /// Adds to `inputs` the stored revisions, and the pod templates and Prometheus's answers that the rollout needs.
     async fn read_templates_and_metrics(
         &self,
-        mut inputs: Source,
+        mut inputs: RolloutInputs,
         templates: &TemplateReader<'_>,
-        namespace: &Namespace,
+        namespace: &NamespaceSnapshot,
         config: &ShardingConfig,
-    ) -> Result<Source> {
+    ) -> Result<RolloutInputs> {
         inputs.stored = templates.stored_revisions(&config.name_any()).await?;
-        let asked = Situation::new(namespace, config, &inputs).map(|it| (it.origins(), it.queries()));
+        let asked = RolloutSnapshot::new(namespace, config, &inputs).map(|it| (it.origins(), it.queries()));
         let (origins, queries) = asked.unwrap_or_default();
         for origin in origins {
             inputs.origins.extend(templates.origin(&origin).await?.map(|template| (origin, template)));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use ctrlmesh_api::resource::ShardingConfig;
 use ctrlmesh_api::root::migration::every_resource;
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use kube::ResourceExt;
 use kube::runtime::events::EventType;
 use serde_json::json;
@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::apiserver::{ObjectWriter, record_event};
 
 /// Gives a `resourceSelector` to each root that is in use without one, both in `namespace` and in the cluster.
-pub async fn migrate(writer: &ObjectWriter, namespace: &mut Namespace) -> Vec<Result<()>> {
+pub async fn migrate(writer: &ObjectWriter, namespace: &mut NamespaceSnapshot) -> Vec<Result<()>> {
     let mut results = Vec::new();
     for root in namespace.migrate_roots() {
         results.push(store_resource_selector(writer, &root).await);
@@ -20,7 +20,7 @@ pub async fn migrate(writer: &ObjectWriter, namespace: &mut Namespace) -> Vec<Re
 }
 
 /// Deletes the children that no root calls for, and then writes those that are missing or have been edited.
-pub async fn reconcile_children(writer: &ObjectWriter, namespace: &Namespace) -> Vec<Result<()>> {
+pub async fn reconcile_children(writer: &ObjectWriter, namespace: &NamespaceSnapshot) -> Vec<Result<()>> {
     let (children, mut results) = (namespace.child_changes(), Vec::new());
     for child in &children.remove {
         results.push(writer.delete(child).await);

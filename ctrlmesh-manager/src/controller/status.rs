@@ -5,16 +5,16 @@
 
 use anyhow::Result;
 use ctrlmesh_api::resource::{CircuitBreaker, ShardingConfig, ShardingConfigStatus};
-use ctrlmesh_control::namespace::Namespace;
+use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_control::status::{newly_opened, newly_stuck};
-use ctrlmesh_policy::observed::Observed;
+use ctrlmesh_policy::observed::ObservedResource;
 use kube::runtime::events::EventType;
 
 use super::pods::delete_pod;
 use crate::apiserver::{ObjectWriter, record_event};
 
 /// Writes each CircuitBreaker's status, with an Event for each breaker that has opened.
-pub async fn reconcile_breakers(writer: &ObjectWriter, namespace: &Namespace) -> Vec<Result<()>> {
+pub async fn reconcile_breakers(writer: &ObjectWriter, namespace: &NamespaceSnapshot) -> Vec<Result<()>> {
     let mut results = Vec::new();
     for observed in &namespace.breakers {
         results.push(reconcile_breaker(writer, namespace, observed).await);
@@ -24,7 +24,7 @@ pub async fn reconcile_breakers(writer: &ObjectWriter, namespace: &Namespace) ->
 
 /// Writes each ShardingConfig's status. Once a root's status is current, so that its slots are stored, this deletes
 /// a pod whose slot is needed in another shard.
-pub async fn reconcile_shards(writer: &ObjectWriter, namespace: &Namespace) -> Vec<Result<()>> {
+pub async fn reconcile_shards(writer: &ObjectWriter, namespace: &NamespaceSnapshot) -> Vec<Result<()>> {
     let mut results = Vec::new();
     for (config, status) in namespace.shard_statuses() {
         if config.status.as_ref() != Some(&status) {
@@ -41,7 +41,7 @@ pub async fn reconcile_shards(writer: &ObjectWriter, namespace: &Namespace) -> V
 }
 
 /// Writes each FaultInjection's status.
-pub async fn reconcile_faults(writer: &ObjectWriter, namespace: &Namespace) -> Vec<Result<()>> {
+pub async fn reconcile_faults(writer: &ObjectWriter, namespace: &NamespaceSnapshot) -> Vec<Result<()>> {
     let mut results = Vec::new();
     for observed in &namespace.faults {
         let status = namespace.fault_status(observed);
@@ -54,8 +54,8 @@ pub async fn reconcile_faults(writer: &ObjectWriter, namespace: &Namespace) -> V
 
 async fn reconcile_breaker(
     writer: &ObjectWriter,
-    namespace: &Namespace,
-    observed: &Observed<CircuitBreaker>,
+    namespace: &NamespaceSnapshot,
+    observed: &ObservedResource<CircuitBreaker>,
 ) -> Result<()> {
     let (breaker, status) = (&observed.resource, namespace.breaker_status(observed));
     if breaker.status.as_ref() == Some(&status) {

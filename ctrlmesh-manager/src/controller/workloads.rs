@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_api::root::{self, Target};
-use ctrlmesh_control::namespace::{Namespace, Workload};
+use ctrlmesh_api::root::{self, TargetWorkload};
+use ctrlmesh_control::snapshot::{NamespaceSnapshot, WorkloadSummary};
 use ctrlmesh_control::unmeshed::UnmeshedPod;
-use ctrlmesh_policy::observed::Observed;
+use ctrlmesh_policy::observed::ObservedResource;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
@@ -23,20 +23,21 @@ use crate::apiserver::{concise_error, get_opt};
 const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
 
 /// Fills in `namespace.workloads`: the size of each root's workload, and the revisions of its ReplicaSets.
-pub async fn read_sizes(client: &Client, namespace: &mut Namespace) -> Result<()> {
-    for config in namespace.shards.iter().filter_map(Observed::valid) {
+pub async fn read_sizes(client: &Client, namespace: &mut NamespaceSnapshot) -> Result<()> {
+    for config in namespace.shards.iter().filter_map(ObservedResource::valid) {
         let Some(target) = root::active_root(config).map(|root| root.target()) else { continue };
         let home = &namespace.name;
         let replicas = match target {
-            Target::StatefulSet(name) => {
+            TargetWorkload::StatefulSet(name) => {
                 get_opt::<StatefulSet>(client, home, name).await?.map(|it| it.spec?.replicas)
             }
-            Target::Deployment(name) => {
+            TargetWorkload::Deployment(name) => {
                 get_opt::<Deployment>(client, home, name).await?.map(|it| it.spec?.replicas)
             }
         };
         let Some(replicas) = replicas else { continue };
-        let mut workload = Workload { replicas: replicas.unwrap_or(1).unsigned_abs(), ..Workload::default() };
+        let mut workload =
+            WorkloadSummary { replicas: replicas.unwrap_or(1).unsigned_abs(), ..WorkloadSummary::default() };
         let sets: BTreeSet<_> = namespace.targeted(config).filter_map(MeshedPod::replica_set).collect();
         // The revisions are needed only to rank the pods of several ReplicaSets.
         for &name in sets.iter().filter(|_| sets.len() > 1) {
@@ -50,8 +51,8 @@ pub async fn read_sizes(client: &Client, namespace: &mut Namespace) -> Result<()
 }
 
 /// Reads the pod selector of each workload in `namespace` that has a shard.
-pub async fn read_selectors(client: &Client, namespace: &Namespace) -> Result<WorkloadSelectors> {
-    let (home, workloads) = (&namespace.name, namespace.board().sharded_workloads());
+pub async fn read_selectors(client: &Client, namespace: &NamespaceSnapshot) -> Result<WorkloadSelectors> {
+    let (home, workloads) = (&namespace.name, namespace.handover_planner().sharded_workloads());
     let mut selectors = WorkloadSelectors::new();
     for workload in workloads {
         let selector = match workload.split_once('/') {
@@ -71,7 +72,7 @@ pub async fn read_selectors(client: &Client, namespace: &Namespace) -> Result<Wo
 /// Fills in `namespace.unmeshed`. `has_webhooks` says whether the pods that replace them would be injected.
 pub async fn read_unmeshed_pods(
     client: &Client,
-    namespace: &mut Namespace,
+    namespace: &mut NamespaceSnapshot,
     selectors: WorkloadSelectors,
     has_webhooks: bool,
 ) -> Result<()> {

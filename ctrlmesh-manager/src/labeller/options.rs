@@ -1,6 +1,6 @@
 //! The labeller's part of the command line.
 
-use ctrlmesh_control::label::Labelling;
+use ctrlmesh_control::label::LabellingProgressByResource;
 use ctrlmesh_wire::group_resource::GroupResource;
 
 /// What the manager may label, and how fast.
@@ -16,7 +16,7 @@ pub struct LabellerOptions {
 
 impl LabellerOptions {
     /// Returns the progress to assume until the stored state has been read: unknown, for each resource.
-    pub fn unknown_progress(&self) -> Labelling {
+    pub fn unknown_progress(&self) -> LabellingProgressByResource {
         self.label_resources.iter().map(|resource| (resource.clone(), None)).collect()
     }
 }

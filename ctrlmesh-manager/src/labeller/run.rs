@@ -5,7 +5,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_control::label::{CONFIGURATION, Labelling, Ledger, Progress, Stage};
+use ctrlmesh_control::label::{
+    CONFIGURATION, LabellingProgress, LabellingProgressByResource, LabellingStage, LabellingState,
+};
 use ctrlmesh_wire::group_resource::GroupResource;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::{Api, Client};
@@ -40,7 +42,7 @@ impl<'a> Labeller<'a> {
     pub async fn run(
         mut self,
         is_wanted: impl Fn(&GroupResource) -> bool,
-        report: impl Fn(Labelling),
+        report: impl Fn(LabellingProgressByResource),
     ) -> Infallible {
         let allowed = &self.options.label_resources;
         if allowed.is_empty() {
@@ -58,9 +60,9 @@ impl<'a> Labeller<'a> {
                     // Reporting an error makes agents stop filtering by label, which adds load. So a failure that
                     // may pass is not reported.
                     if is_forbidden_or_not_found(&failure) || failure.is::<MatchConditionsUnsupported>() {
-                        report(self.for_each_resource(|_| Progress {
+                        report(self.for_each_resource(|_| LabellingProgress {
                             error: Some(error.clone()),
-                            ..Progress::default()
+                            ..LabellingProgress::default()
                         }));
                     }
                     sleep(POLL_INTERVAL).await;
@@ -78,7 +80,10 @@ impl<'a> Labeller<'a> {
         }
     }
 
-    fn for_each_resource(&self, progress: impl Fn(&GroupResource) -> Progress) -> Labelling {
+    fn for_each_resource(
+        &self,
+        progress: impl Fn(&GroupResource) -> LabellingProgress,
+    ) -> LabellingProgressByResource {
         self.options.label_resources.iter().map(|it| (it.clone(), Some(progress(it)))).collect()
     }
 
@@ -90,7 +95,7 @@ impl<'a> Labeller<'a> {
         let injector = injector_client_config(&self.client).await?;
 
         let now = clock::now();
-        let mut state = Ledger::read(&stored, now);
+        let mut state = LabellingState::read(&stored, now);
         state.want(wanted, now);
         for (resource, sweep) in &self.sweeps {
             sweep.finished().into_iter().for_each(|pass| state.finish(resource, pass));
@@ -112,7 +117,7 @@ impl<'a> Labeller<'a> {
     }
 
     /// Starts a new sweep for each resource whose stage has changed, and drops those that are done.
-    fn restart_sweeps(&mut self, stages: &BTreeMap<GroupResource, Stage>) {
+    fn restart_sweeps(&mut self, stages: &BTreeMap<GroupResource, LabellingStage>) {
         self.sweeps.retain(|resource, _| stages.contains_key(resource));
         for (resource, &stage) in stages {
             let before = self.sweeps.get(resource);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_control::label::{Goal, Pass, Progress, Stage};
+use ctrlmesh_control::label::{LabellingGoal, LabellingPass, LabellingProgress, LabellingStage};
 use ctrlmesh_wire::group_resource::GroupResource;
 use futures_util::{StreamExt, stream};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -28,7 +28,7 @@ const CONCURRENT_WRITES: usize = 8;
 
 /// The repeated passes over the objects of one resource, for as long as it stays in one stage.
 pub struct LabelSweep {
-    stage: Stage,
+    stage: LabellingStage,
     state: SweepState,
     /// How many objects have been patched.
     written: u64,
@@ -40,14 +40,14 @@ pub struct LabelSweep {
 enum SweepState {
     /// Entered at the start, and when a pass has ended or failed. A new pass begins at `until`. `last` is the
     /// pass before, if it reached its last page.
-    Waiting { until: Timestamp, last: Option<Pass> },
+    Waiting { until: Timestamp, last: Option<LabellingPass> },
     /// Entered when a page is done and more follow. Each step does one more, until the last or an error.
     Listing(PassInProgress),
 }
 
 /// A pass that has begun, with its place in the paginated list.
 struct PassInProgress {
-    pass: Pass,
+    pass: LabellingPass,
     /// `None` if the objects are out of reach: the resource has gone, or the manager may no longer label it.
     kind: Option<ApiResource>,
     next_page: Option<String>,
@@ -58,7 +58,7 @@ struct PassInProgress {
 impl LabelSweep {
     /// `follows_own_sweep` says that this leader swept the resource in its previous stage. Otherwise the first pass
     /// begins at once even if the backfill is complete, since there may have been no leader for a while.
-    pub fn new(stage: Stage, follows_own_sweep: bool) -> Self {
+    pub fn new(stage: LabellingStage, follows_own_sweep: bool) -> Self {
         let until = if follows_own_sweep && stage.ripe_at().is_none() {
             after(AUDIT_INTERVAL)
         } else {
@@ -68,21 +68,21 @@ impl LabelSweep {
     }
 
     /// Returns the stage that this sweep was started for.
-    pub fn stage(&self) -> Stage {
+    pub fn stage(&self) -> LabellingStage {
         self.stage
     }
 
     /// Returns the progress, for the status of ShardingConfigs.
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> LabellingProgress {
         let error = self.error.clone();
         match self.stage {
-            Stage::Complete { since } => Progress { since: Some(since), written: 0, error },
-            _ => Progress { since: None, written: self.written, error },
+            LabellingStage::Complete { since } => LabellingProgress { since: Some(since), written: 0, error },
+            _ => LabellingProgress { since: None, written: self.written, error },
         }
     }
 
     /// The last pass, if it came to its end and no other has begun.
-    pub fn finished(&self) -> Option<&Pass> {
+    pub fn finished(&self) -> Option<&LabellingPass> {
         if let SweepState::Waiting { last, .. } = &self.state { last.as_ref() } else { None }
     }
 
@@ -125,7 +125,7 @@ impl LabelSweep {
 }
 
 /// Returns when the pass after `pass` should begin.
-fn next_pass_at(pass: &Pass, has_failed: bool) -> Timestamp {
+fn next_pass_at(pass: &LabellingPass, has_failed: bool) -> Timestamp {
     // An object that cannot be written must not keep the apiserver listing without end.
     let backoff =
         clock::now().duration_since(pass.began).saturating_mul(10).clamp(RETRY_DELAY, AUDIT_INTERVAL);
@@ -144,10 +144,10 @@ impl PassInProgress {
     async fn begin(
         client: &Client,
         resource: &GroupResource,
-        stage: Stage,
+        stage: LabellingStage,
         options: &LabellerOptions,
     ) -> Result<Self> {
-        let pass = Pass { stage, began: clock::now(), seen: 0, amiss: 0, version: 0 };
+        let pass = LabellingPass { stage, began: clock::now(), seen: 0, amiss: 0, version: 0 };
         let mut current = Self { pass, kind: None, next_page: None, failure: None };
         if !options.label_resources.contains(resource) {
             return Ok(current);
@@ -158,7 +158,7 @@ impl PassInProgress {
             Err(error) => return Err(concise_error(error).context("cannot discover it")),
         };
         let found = served.into_iter().find(|(it, _)| it.plural == resource.plural);
-        if stage.goal() == Goal::Labelled {
+        if stage.goal() == LabellingGoal::Labelled {
             let (_, capabilities) = found.as_ref().context("the cluster has no such resource")?;
             ensure!(capabilities.scope == Scope::Namespaced, "only a namespaced resource can be labelled");
         }

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_control::label::Progress;
+use ctrlmesh_control::label::LabellingProgress;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -19,7 +19,7 @@ struct LabellerFixture {
     api: FakeApiserver,
     options: LabellerOptions,
     is_wanted: Cell<bool>,
-    reported: RefCell<Option<Progress>>,
+    reported: RefCell<Option<LabellingProgress>>,
 }
 
 impl LabellerFixture {
@@ -44,7 +44,7 @@ impl LabellerFixture {
         }
     }
 
-    fn progress(&self) -> Progress {
+    fn progress(&self) -> LabellingProgress {
         self.reported.borrow().clone().unwrap()
     }
 
@@ -87,7 +87,7 @@ async fn a_backfill_keeps_to_its_rate_and_goes_through_every_page() {
     let test = async {
         wait_seconds(15).await;
         assert_eq!(fixture.labelled_count(), 15);
-        assert_eq!(fixture.progress(), Progress { since: None, written: 10, error: None });
+        assert_eq!(fixture.progress(), LabellingProgress { since: None, written: 10, error: None });
         wait_seconds(15).await;
         assert_eq!(fixture.labelled_count(), 25);
         assert!(fixture.progress().since.is_some());
@@ -102,7 +102,7 @@ async fn an_object_that_cannot_be_patched_keeps_the_backfill_incomplete_but_not_
     let test = async {
         wait_seconds(100).await;
         let error = Some("cannot write ns/map-01: Forbidden (403)".to_owned());
-        assert_eq!(fixture.progress(), Progress { since: None, written: 2, error });
+        assert_eq!(fixture.progress(), LabellingProgress { since: None, written: 2, error });
         fixture.api.recover();
         wait_seconds(30).await;
         assert!(fixture.progress().since.is_some() && fixture.progress().error.is_none());
@@ -188,6 +188,9 @@ async fn a_resource_that_is_missing_or_has_no_namespace_is_reported() {
         let mut fixture = LabellerFixture::new(0);
         fixture.options.label_resources = vec![resource.parse().unwrap()];
         fixture.while_leading(wait_seconds(30)).await;
-        assert_eq!(fixture.progress(), Progress { since: None, written: 0, error: Some(error.to_owned()) });
+        assert_eq!(
+            fixture.progress(),
+            LabellingProgress { since: None, written: 0, error: Some(error.to_owned()) }
+        );
     }
 }

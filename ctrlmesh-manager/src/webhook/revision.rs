@@ -6,9 +6,9 @@
 use anyhow::{Context, Result};
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{ShardingConfig, keys};
-use ctrlmesh_control::rollout::{Origin, approved_for, depends_on_peers, governs};
-use ctrlmesh_pod::inject::Revision;
-use ctrlmesh_policy::observed::Observed;
+use ctrlmesh_control::rollout::{TemplateOrigin, approved_for, depends_on_peers, governs};
+use ctrlmesh_pod::inject::RevisionChange;
+use ctrlmesh_policy::observed::ObservedResource;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -20,11 +20,12 @@ use crate::apiserver::{TemplateReader, concise_error};
 pub async fn find(
     client: &Client,
     pod: &MeshedPod,
-    configs: &[Observed<ShardingConfig>],
-) -> Result<Option<Revision>> {
-    let lacks_revision = |_: &&Observed<_>| !pod.identity.labels.contains_key(keys::REVISION);
+    configs: &[ObservedResource<ShardingConfig>],
+) -> Result<Option<RevisionChange>> {
+    let lacks_revision = |_: &&ObservedResource<_>| !pod.identity.labels.contains_key(keys::REVISION);
     let root = configs.iter().filter(lacks_revision).find(|it| governs(it, pod)).map(|it| &it.resource);
-    let (namespace, Some(root), Some(origin)) = (&pod.identity.namespace, root, Origin::of(pod)) else {
+    let (namespace, Some(root), Some(origin)) = (&pod.identity.namespace, root, TemplateOrigin::of(pod))
+    else {
         return Ok(None);
     };
     let peers = if depends_on_peers(root, pod) { peers(client, pod).await? } else { Vec::new() };
@@ -41,7 +42,7 @@ pub async fn find(
             "the template of revision {revision} is lost; see `ctrlmesh rollout status {name} -n {namespace}`"
         )
     };
-    Ok(Some(Revision { origin, approved: approved.with_context(lost)? }))
+    Ok(Some(RevisionChange { origin, approved: approved.with_context(lost)? }))
 }
 
 /// Lists the meshed pods in the namespace of `pod`.

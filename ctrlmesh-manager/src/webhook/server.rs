@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use ctrlmesh_pod::inject::Settings;
+use ctrlmesh_pod::inject::InjectionSettings;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -32,7 +32,7 @@ pub struct WebhookServerConfig {
     /// The namespace of the manager's Service and Secret.
     pub namespace: String,
     /// How pods are injected.
-    pub injection: Settings,
+    pub injection: InjectionSettings,
     /// The directory of cert-manager's files. Without it, the manager makes its own certificate.
     pub certificate_dir: Option<PathBuf>,
     /// How often the manager replaces its own certificate.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use ctrlmesh_api::resource::{Webhook, keys};
-use ctrlmesh_wire::cluster::{self, HOME, NAME_RULE};
+use ctrlmesh_api::resource::{WebhookSpec, keys};
+use ctrlmesh_wire::cluster::{self, HOME, NAME_ADVICE};
 use ctrlmesh_wire::host::host_name;
 use serde_json::Value;
 
@@ -17,8 +17,8 @@ const MAX_EGRESS_PORTS: usize = 32;
 
 impl Intercepts {
     /// What `pod`, or a pod template, asks for. `webhook` is from its ShardingConfig.
-    pub fn of(pod: &Value, webhook: Option<&Webhook>) -> Result<Self, String> {
-        let serve = |it: &Webhook| {
+    pub fn of(pod: &Value, webhook: Option<&WebhookSpec>) -> Result<Self, String> {
+        let serve = |it: &WebhookSpec| {
             let cert_dir = locate(pod, &it.cert_dir)
                 .map_err(|why| format!("its ShardingConfig has a webhook, and {why}"))?;
             Ok::<_, String>(WebhookServer { port: it.port, cert_dir })
@@ -78,7 +78,7 @@ fn kubeconfig(pod: &Value, entry: &str) -> Result<KubeconfigFile, String> {
     let named = entry.split_once('=').filter(|_| !entry.starts_with('/'));
     let (name, path) = named.map_or((None, entry), |(name, path)| (Some(name), path));
     if let Some(name) = name.filter(|name| !cluster::is_name(name) || *name == HOME) {
-        return Err(format!("a cluster cannot be called {name:?}; {NAME_RULE}, but not {HOME:?}"));
+        return Err(format!("a cluster cannot be called {name:?}; {NAME_ADVICE}, but not {HOME:?}"));
     }
     match locate(pod, path)? {
         at if at.path.is_empty() => Err(format!("{path} is a whole volume; name the kubeconfig in it")),

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::error::InjectionError;
 use super::patch::PatchBuilder;
 use super::pod_json::{
-    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, intercepts, position, waiter,
+    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, intercepts, position, wait_container,
 };
-use super::settings::{Mode, Settings, Stage};
+use super::settings::{AgentMode, InjectionSettings, InjectionStage};
 use super::{containers, copies, suitability, volumes};
 use crate::installation::SERVICE_ACCOUNT_DIR;
 use crate::intercept::{self, Intercepts};
@@ -25,15 +25,19 @@ pub struct InjectedPod {
 }
 
 /// Meshes `pod`, or a pod template. Its annotations override `defaults`.
-pub fn inject(pod: Value, defaults: &Settings, stage: Stage) -> Result<InjectedPod, InjectionError> {
+pub fn inject(
+    pod: Value,
+    defaults: &InjectionSettings,
+    stage: InjectionStage,
+) -> Result<InjectedPod, InjectionError> {
     let mut settings = defaults.for_pod(&pod)?;
     // A pod that was injected as a manifest keeps the layout that it was given then.
     if let Some(list) =
         [INIT_CONTAINERS, CONTAINERS].into_iter().find(|it| position(&pod, it, AGENT_CONTAINER).is_some())
     {
-        (settings.mode, settings.native_sidecar) = (Mode::Sidecar, Some(list == INIT_CONTAINERS));
-    } else if waiter(&pod).is_some() {
-        settings.mode = Mode::Node;
+        (settings.mode, settings.native_sidecar) = (AgentMode::Sidecar, Some(list == INIT_CONTAINERS));
+    } else if wait_container(&pod).is_some() {
+        settings.mode = AgentMode::Node;
     }
     suitability::check(&pod, &settings)?;
 
@@ -64,11 +68,11 @@ pub fn inject(pod: Value, defaults: &Settings, stage: Stage) -> Result<InjectedP
     Ok(InjectedPod { pod: patch.document, patch: patch.operations, warnings })
 }
 
-fn add_containers(patch: &mut PatchBuilder, settings: &Settings) {
+fn add_containers(patch: &mut PatchBuilder, settings: &InjectionSettings) {
     let account = volumes::service_account_mount(&patch.document)
         .unwrap_or_else(|| volumes::mount(volumes::TOKEN, SERVICE_ACCOUNT_DIR, true));
     let (init, agent) = (containers::init(settings, account.clone()), containers::agent(settings));
-    if settings.mode == Mode::Node {
+    if settings.mode == AgentMode::Node {
         patch.insert(INIT_CONTAINERS, 0, containers::wait_container(settings, account));
     } else if settings.is_native() {
         // First, so that the pod's own init containers are meshed too.

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::copies::mount_by_name;
 use super::pod_json::{AGENT_CONTAINER, BACKEND_VARIABLE, INIT_CONTAINER};
-use super::settings::{BackendChoice, Settings};
+use super::settings::{BackendChoice, InjectionSettings};
 use super::volumes::{self, mount};
 use crate::installation::{AGENT_UID, SERVICE_ACCOUNT_DIR, STATE_DIR, TRUST_DIR};
-use crate::intercept::{self, Intercepts, SHADOW_VOLUME};
+use crate::intercept::{self, COPIES_VOLUME, Intercepts};
 use crate::ports::ADMIN_PORT;
 
 /// How long the agent waits after SIGTERM for the last connection, where nothing stops it last.
@@ -18,7 +18,7 @@ const WAIT_CONTAINER_UID: u32 = 65534;
 
 /// The init container that redirects a pod in sidecar mode. `account` is the mount of the service-account volume that
 /// the operator uses.
-pub fn init(settings: &Settings, account: Value) -> Value {
+pub fn init(settings: &InjectionSettings, account: Value) -> Value {
     let mut command =
         vec![json!("ctrlmesh-init"), json!("install"), json!("--backend"), json!(settings.backend)];
     command.extend(settings.keep_cluster_ca.then(|| json!("--keep-cluster-ca")));
@@ -54,7 +54,7 @@ pub fn init(settings: &Settings, account: Value) -> Value {
 }
 
 /// The init container that waits for the node's agent. It is all that a pod runs of ctrlmesh in node mode.
-pub fn wait_container(settings: &Settings, account: Value) -> Value {
+pub fn wait_container(settings: &InjectionSettings, account: Value) -> Value {
     let mut command = vec!["ctrlmesh-init", "wait"];
     command.extend(settings.keep_cluster_ca.then_some("--keep-cluster-ca"));
     let mut mounts = vec![account, mount(volumes::TRUST, TRUST_DIR, false)];
@@ -75,7 +75,7 @@ pub fn wait_container(settings: &Settings, account: Value) -> Value {
 }
 
 /// The agent's container in sidecar mode.
-pub fn agent(settings: &Settings) -> Value {
+pub fn agent(settings: &InjectionSettings) -> Value {
     let mut command =
         vec![json!("ctrlmesh-agent"), json!("sidecar"), json!("--log-level"), json!(settings.log_level)];
     command.extend(settings.access_log.then(|| json!("--access-log")));
@@ -90,7 +90,7 @@ pub fn agent(settings: &Settings) -> Value {
     }
 
     mounts.extend(settings.intercepts.volumes().into_iter().map(|it| mount_by_name(it, true)));
-    mounts.extend(settings.intercepts.uses_copies().then(|| mount_by_name(SHADOW_VOLUME, false)));
+    mounts.extend(settings.intercepts.uses_copies().then(|| mount_by_name(COPIES_VOLUME, false)));
 
     let mut container = container(AGENT_CONTAINER, settings, AGENT_UID);
     let ready = json!({"path": "/readyz", "port": ADMIN_PORT});
@@ -118,7 +118,7 @@ pub fn agent(settings: &Settings) -> Value {
 
 /// The fields that all added containers share. The security context is complete, so that the pod's own `runAsUser` and
 /// `runAsNonRoot` do not apply.
-fn container(name: &str, settings: &Settings, uid: u32) -> Value {
+fn container(name: &str, settings: &InjectionSettings, uid: u32) -> Value {
     json!({
         "name": name,
         "image": settings.image,
@@ -143,7 +143,7 @@ fn policy_flag() -> Value {
 
 fn with_intercepts(
     variables: impl IntoIterator<Item = Value>,
-    Settings { intercepts, .. }: &Settings,
+    InjectionSettings { intercepts, .. }: &InjectionSettings,
 ) -> Value {
     variables.into_iter().chain((!intercepts.is_empty()).then(|| intercepts_variable(intercepts))).collect()
 }

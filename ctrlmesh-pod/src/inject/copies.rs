@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::patch::{PatchBuilder, items};
 use super::pod_json::{meshed_containers, own_containers};
 use super::volumes::mount;
-use crate::intercept::{BUNDLE_DIR, BUNDLE_FILE, Intercepts, SHADOW_VOLUME, VOLUMES_DIR};
+use crate::intercept::{BUNDLE_DIR, BUNDLE_FILE, COPIES_VOLUME, Intercepts, VOLUMES_DIR};
 use crate::volume_path::steps;
 
 const BUNDLE_MOUNT: &str = "/var/run/secrets/ctrlmesh/egress";
@@ -37,7 +37,7 @@ pub fn mounts(pod: &Value) -> Vec<OriginalMount<'_>> {
     let all = own_containers(pod).flat_map(|(pointer, container)| {
         items(container, "/volumeMounts").iter().enumerate().map(move |(index, mount)| {
             let text = |key: &str| mount[key].as_str().unwrap_or_default();
-            let is_copy = text("name") == SHADOW_VOLUME;
+            let is_copy = text("name") == COPIES_VOLUME;
             let (volume, sub_path) = match text("subPath") {
                 sub_path if is_copy => sub_path.split_once('/').unwrap_or((sub_path, "")),
                 sub_path => (text("name"), sub_path),
@@ -75,7 +75,7 @@ pub fn mount_copies(patch: &mut PatchBuilder, intercepts: &Intercepts, warnings:
         };
         for mount in all.iter().filter(|it| it.container == pointer && !it.is_copy).filter(shows_kubeconfig) {
             let at = format!("{list}/{}", mount.index);
-            patch.set(&at, "name", SHADOW_VOLUME.into());
+            patch.set(&at, "name", COPIES_VOLUME.into());
             patch.set(
                 &at,
                 "subPath",
@@ -91,7 +91,7 @@ pub fn mount_copies(patch: &mut PatchBuilder, intercepts: &Intercepts, warnings:
 }
 
 fn trust_bundle(patch: &mut PatchBuilder, pointer: &str, container: &Value, warnings: &mut Vec<String>) {
-    let mut bundle = mount(SHADOW_VOLUME, BUNDLE_MOUNT, true);
+    let mut bundle = mount(COPIES_VOLUME, BUNDLE_MOUNT, true);
     bundle["subPath"] = BUNDLE_DIR.into();
     add_once(patch, &format!("{pointer}/volumeMounts"), "mountPath", bundle);
     for name in BUNDLE_VARIABLES {

@@ -21,6 +21,8 @@ pub(crate) mod volumes;
 pub use apply::{InjectedPod, annotated, inject};
 pub use error::InjectionError;
 pub(crate) use pod_json::BACKEND_VARIABLE;
-pub use pod_json::{AGENT_CONTAINER, INIT_CONTAINER, intercepts, is_requested, pod_in, waiter};
-pub use revision::{Revision, Template};
-pub use settings::{BackendChoice, LogLevel, Mode, Settings, Stage, has_native_sidecars};
+pub use pod_json::{AGENT_CONTAINER, INIT_CONTAINER, intercepts, is_requested, pod_in, wait_container};
+pub use revision::{PodTemplate, RevisionChange};
+pub use settings::{
+    AgentMode, BackendChoice, InjectionSettings, InjectionStage, LogLevel, has_native_sidecars,
+};

@@ -26,7 +26,7 @@ pub fn is_requested(pod: &Value) -> bool {
 }
 
 /// The init container that holds a pod back until the node's agent serves it, if the pod is in node mode.
-pub fn waiter(pod: &Value) -> Option<&Value> {
+pub fn wait_container(pod: &Value) -> Option<&Value> {
     items(pod, INIT_CONTAINERS).iter().find(|it| it["name"] == INIT_CONTAINER && it["command"][1] == "wait")
 }
 

@@ -32,12 +32,12 @@ const DERIVED: [(&str, &str); 3] = [
 
 /// A pod template, with every field.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Template {
+pub struct PodTemplate {
     content: Value,
     revision: String,
 }
 
-impl Template {
+impl PodTemplate {
     /// The template of a StatefulSet, a Deployment, a ReplicaSet or a ControllerRevision, without what each of them
     /// adds.
     pub fn of(object: &Value) -> Self {
@@ -91,16 +91,16 @@ fn digest(value: &Value, hasher: &mut impl Hasher) {
 
 /// The change from the template that a new pod was made from to the one that it must have.
 #[derive(Clone, Debug)]
-pub struct Revision {
+pub struct RevisionChange {
     /// The template that the pod was made from.
-    pub origin: Template,
+    pub origin: PodTemplate,
     /// The template that is approved for the pod's shard.
-    pub approved: Template,
+    pub approved: PodTemplate,
 }
 
-impl Revision {
+impl RevisionChange {
     /// Changes `pod`, and returns the JSON patch that does the same.
-    pub fn give(&self, pod: &mut Value) -> Vec<Value> {
+    pub fn apply(&self, pod: &mut Value) -> Vec<Value> {
         let (before, from, to) = (pod.clone(), &self.origin.content, &self.approved.content);
         merge(pod, from, to);
         if let Some(spec) = pod.get_mut("spec").and_then(Value::as_object_mut) {
@@ -169,13 +169,13 @@ fn merge_list(ours: &Value, from: &Value, to: &Value, id: Option<&str>, are_cont
 mod tests {
     use super::*;
 
-    fn template(labels: Value, spec: Value) -> Template {
-        Template::of(&json!({"spec": {"template": {"metadata": {"labels": labels}, "spec": spec}}}))
+    fn template(labels: Value, spec: Value) -> PodTemplate {
+        PodTemplate::of(&json!({"spec": {"template": {"metadata": {"labels": labels}, "spec": spec}}}))
     }
 
-    fn given(mut pod: Value, origin: Template, approved: Template) -> Value {
+    fn given(mut pod: Value, origin: PodTemplate, approved: PodTemplate) -> Value {
         let mut patched = pod.clone();
-        let patch = Revision { origin, approved }.give(&mut pod);
+        let patch = RevisionChange { origin, approved }.apply(&mut pod);
         json_patch::patch(&mut patched, &serde_json::from_value::<json_patch::Patch>(patch.into()).unwrap())
             .unwrap();
         assert_eq!(patched, pod);
@@ -190,8 +190,8 @@ mod tests {
         let metadata = json!({"creationTimestamp": null, "labels": {"app": "db"}});
         let kubernetes = json!({"data": {"spec": {"template": {"$patch": "replace", "metadata": metadata, "spec": spec}}}});
         assert_eq!(template(labels, spec.clone()), original);
-        assert_eq!(Template::of(&kubernetes), original);
-        assert_eq!(Template::of(&json!({"data": original.stored()})), original);
+        assert_eq!(PodTemplate::of(&kubernetes), original);
+        assert_eq!(PodTemplate::of(&json!({"data": original.stored()})), original);
         assert_ne!(template(json!({"app": "dc"}), spec).revision(), original.revision());
         assert_eq!(original.revision(), "6d1b5a72b8", "revisions are stored");
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ctrlmesh_api::resource::{CircuitBreaker, Webhook, keys, makes_shadow};
+use ctrlmesh_api::resource::{CircuitBreaker, WebhookSpec, keys, makes_shadow};
 use ctrlmesh_wire::selector::Labels;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::de::DeserializeOwned;
@@ -15,9 +15,9 @@ use crate::intercept::Intercepts;
 /// How pods are injected: the chart's `injection` values and its image, and what is known of one pod.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-pub struct Settings {
+pub struct InjectionSettings {
     /// Where the agent runs.
-    pub mode: Mode,
+    pub mode: AgentMode,
     /// The image of both containers.
     pub image: String,
     /// The `imagePullPolicy` of both containers.
@@ -41,7 +41,7 @@ pub struct Settings {
     pub policy_config_map: Option<String>,
     /// The `spec.webhook` of the pod's ShardingConfig.
     #[serde(skip)]
-    pub webhook: Option<Webhook>,
+    pub webhook: Option<WebhookSpec>,
     /// The CircuitBreakers of the pod's namespace, which may make it a shadow.
     #[serde(skip)]
     pub breakers: Vec<CircuitBreaker>,
@@ -53,7 +53,7 @@ pub struct Settings {
 /// Where a pod's agent runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Mode {
+pub enum AgentMode {
     /// The agent runs in the pod.
     Sidecar,
     /// The agent runs in a DaemonSet, and serves every meshed pod of its node.
@@ -93,12 +93,12 @@ pub struct ContainerResources {
     limits: BTreeMap<String, Quantity>,
 }
 
-impl Default for Settings {
+impl Default for InjectionSettings {
     fn default() -> Self {
         let requests =
             [("cpu", "10m"), ("memory", "32Mi")].map(|(key, it)| (key.to_owned(), Quantity(it.to_owned())));
         Self {
-            mode: Mode::Sidecar,
+            mode: AgentMode::Sidecar,
             image: concat!("ctrlmesh:", env!("CARGO_PKG_VERSION")).to_owned(),
             image_pull_policy: "IfNotPresent".to_owned(),
             image_pull_secrets: Vec::new(),
@@ -116,7 +116,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl InjectionSettings {
     pub(super) fn is_native(&self) -> bool {
         self.native_sidecar.unwrap_or(true)
     }
@@ -172,7 +172,7 @@ fn read<T: DeserializeOwned>(
 
 /// Whether a pod is injected during admission or earlier, as a manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum InjectionStage {
     /// A pod in admission. Kubernetes has already given it its token, if it is to have one.
     Admission,
     /// A manifest, or a workload's template.

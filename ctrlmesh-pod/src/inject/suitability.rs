@@ -6,15 +6,15 @@ use serde_json::Value;
 use super::error::InjectionError;
 use super::patch::items;
 use super::pod_json::{
-    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, own_containers, position, waiter,
+    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, own_containers, position, wait_container,
 };
-use super::settings::{Mode, Settings};
+use super::settings::{AgentMode, InjectionSettings};
 use super::volumes;
 use crate::installation::AGENT_UID;
 use crate::ports::{ADMIN_PORT, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 
 /// Fails with the first reason why `pod` cannot be meshed with these settings.
-pub fn check(pod: &Value, settings: &Settings) -> Result<(), InjectionError> {
+pub fn check(pod: &Value, settings: &InjectionSettings) -> Result<(), InjectionError> {
     let of_container = |(_, container): (String, &Value)| {
         Some(format!("container {} {}", container["name"], container_problem(pod, container, settings)?))
     };
@@ -22,7 +22,8 @@ pub fn check(pod: &Value, settings: &Settings) -> Result<(), InjectionError> {
         .map(str::to_owned)
         .or_else(|| own_containers(pod).find_map(of_container))
         .or_else(|| {
-            let mut read = settings.intercepts.volumes().into_iter().filter(|_| settings.mode == Mode::Node);
+            let mut read =
+                settings.intercepts.volumes().into_iter().filter(|_| settings.mode == AgentMode::Node);
             read.find_map(|name| volumes::dir_on_node(pod, name).err())
         }) {
         Some(problem) => Err(InjectionError(problem)),
@@ -30,7 +31,7 @@ pub fn check(pod: &Value, settings: &Settings) -> Result<(), InjectionError> {
     }
 }
 
-fn pod_problem(pod: &Value, settings: &Settings) -> Option<&'static str> {
+fn pod_problem(pod: &Value, settings: &InjectionSettings) -> Option<&'static str> {
     let spec = &pod["spec"];
     let has = |name| [INIT_CONTAINERS, CONTAINERS].iter().any(|list| position(pod, list, name).is_some());
     let runs_to_completion = spec["restartPolicy"] == "Never" || spec["restartPolicy"] == "OnFailure";
@@ -42,16 +43,16 @@ fn pod_problem(pod: &Value, settings: &Settings) -> Option<&'static str> {
         "it has hostUsers: false, and in a user namespace the agent cannot be told from the operator; remove that field"
     } else if spec["os"]["name"] == "windows" {
         "it runs on Windows, and ctrlmesh needs Linux"
-    } else if runs_to_completion && settings.mode == Mode::Sidecar && !settings.is_native() {
+    } else if runs_to_completion && settings.mode == AgentMode::Sidecar && !settings.is_native() {
         "it runs to completion, as a Job does, and without the native sidecars of Kubernetes 1.29 the agent would keep it running"
-    } else if (has(INIT_CONTAINER) && waiter(pod).is_none()) != has(AGENT_CONTAINER) {
+    } else if (has(INIT_CONTAINER) && wait_container(pod).is_none()) != has(AGENT_CONTAINER) {
         "it has only one of the containers ctrlmesh-init and ctrlmesh-proxy; rename or remove that one"
     } else {
         return None;
     })
 }
 
-fn container_problem(pod: &Value, container: &Value, settings: &Settings) -> Option<String> {
+fn container_problem(pod: &Value, container: &Value, settings: &InjectionSettings) -> Option<String> {
     let uid = container["securityContext"]["runAsUser"]
         .as_u64()
         .or(pod["spec"]["securityContext"]["runAsUser"].as_u64());

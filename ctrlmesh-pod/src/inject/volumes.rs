@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::patch::{PatchBuilder, items};
 use super::pod_json::{INIT_CONTAINER, INIT_CONTAINERS, meshed_containers, own_containers, position};
-use super::settings::{BackendChoice, Mode, Settings, Stage};
+use super::settings::{AgentMode, BackendChoice, InjectionSettings, InjectionStage};
 use crate::installation::SERVICE_ACCOUNT_DIR;
-use crate::intercept::SHADOW_VOLUME;
+use crate::intercept::COPIES_VOLUME;
 
 pub const STATE: &str = "ctrlmesh-state";
 pub const TRUST: &str = "ctrlmesh-trust";
@@ -35,7 +35,7 @@ const KINDS: [(&str, &str); 6] = [
 const USUAL_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// The volumes that a pod with these settings gets.
-pub fn of(settings: &Settings) -> Vec<Value> {
+pub fn of(settings: &InjectionSettings) -> Vec<Value> {
     let field = |path: &str| json!({"items": [{"path": path, "fieldRef": {"fieldPath": format!("metadata.{path}")}}]});
     let mut volumes = vec![
         json!({"name": TRUST, "emptyDir": {}}),
@@ -47,16 +47,16 @@ pub fn of(settings: &Settings) -> Vec<Value> {
             {"downwardAPI": field("namespace")},
         ]}}),
     ];
-    if settings.mode == Mode::Sidecar {
+    if settings.mode == AgentMode::Sidecar {
         // On disk: a protobuf list is held here while it is filtered.
         volumes.insert(0, json!({"name": STATE, "emptyDir": {}}));
     }
-    if settings.mode == Mode::Sidecar && settings.backend != BackendChoice::Iptables {
+    if settings.mode == AgentMode::Sidecar && settings.backend != BackendChoice::Iptables {
         volumes.push(json!({"name": CGROUP, "hostPath": {"path": "/sys/fs/cgroup", "type": "Directory"}}));
     }
     if settings.intercepts.uses_copies() {
         // The copies are kept in memory, as the Secrets are that they are made from.
-        volumes.push(json!({"name": SHADOW_VOLUME, "emptyDir": {"medium": "Memory"}}));
+        volumes.push(json!({"name": COPIES_VOLUME, "emptyDir": {"medium": "Memory"}}));
     }
     volumes.extend(
         settings.policy_config_map.iter().map(|name| json!({"name": POLICY, "configMap": {"name": name}})),
@@ -103,9 +103,10 @@ fn below_usual_dir(mount: &Value) -> Option<&str> {
 
 /// Moves each container's service-account volume aside, and puts the trust directory in its place.
 /// A container that is not to have a token gets none.
-pub fn mount_trust(patch: &mut PatchBuilder, stage: Stage, warnings: &mut Vec<String>) {
+pub fn mount_trust(patch: &mut PatchBuilder, stage: InjectionStage, warnings: &mut Vec<String>) {
     let pod = patch.document.clone();
-    let token_is_to_come = stage == Stage::Manifest && pod["spec"]["automountServiceAccountToken"] != false;
+    let token_is_to_come =
+        stage == InjectionStage::Manifest && pod["spec"]["automountServiceAccountToken"] != false;
     let unmeshed = position(&pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();
     for container in
         items(&pod, INIT_CONTAINERS).iter().take(unmeshed).filter(|it| it["restartPolicy"] == "Always")

@@ -14,20 +14,20 @@ use std::str::FromStr;
 use ctrlmesh_api::resource::names::is_namespace;
 use serde::{Deserialize, Serialize};
 
-use crate::address::Server;
+use crate::address::ServerAddress;
 use crate::gateway::Gateway;
 use crate::ports::EGRESS_PORT;
 use crate::volume_path::VolumePath;
 
 pub use crate::ports::DNS_PORT;
-pub use redirects::Diversions;
+pub use redirects::Redirects;
 
 /// The variable of the init container that holds the [`Intercepts`], as JSON.
 pub const VARIABLE: &str = "CTRLMESH_INTERCEPT";
 /// Where every container of the pod finds the volumes that [`Intercepts`] name, each under its name.
 pub const VOLUMES_DIR: &str = "/var/run/secrets/ctrlmesh/volumes";
 /// The volume that the agent fills for the operator. It has a directory for each volume that holds a kubeconfig.
-pub const SHADOW_VOLUME: &str = "ctrlmesh-shadow";
+pub const COPIES_VOLUME: &str = "ctrlmesh-shadow";
 /// The directory of [`SHADOW_VOLUME`] that has [`BUNDLE_FILE`]. No volume can have this name.
 pub const BUNDLE_DIR: &str = "egress.d";
 /// The authorities that a container trusts, if any host is inspected.
@@ -136,11 +136,10 @@ impl Intercepts {
     }
 
     /// The connections that must be redirected, given the `servers` of the pod's kubeconfigs.
-    pub fn diversions<'a>(&self, servers: impl IntoIterator<Item = &'a Server>) -> Diversions {
+    pub fn redirects<'a>(&self, servers: impl IntoIterator<Item = &'a ServerAddress>) -> Redirects {
         let ports = self.egress_ports.iter().copied().filter(|port| *port != EGRESS_PORT).collect();
         let webhook = self.webhook.as_ref().map(|it| it.port);
-        let mut diversions =
-            Diversions { ports, all_ports: self.is_shadow, webhook, ..Diversions::default() };
+        let mut diversions = Redirects { ports, all_ports: self.is_shadow, webhook, ..Redirects::default() };
         for server in servers {
             match server.address() {
                 Some(address) => diversions.addresses.insert(address),

@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::address::Server;
+use crate::address::ServerAddress;
 use crate::ports::DNS_PORT;
 
 /// The connections that are redirected, besides those to the pod's own apiserver.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Diversions {
+pub struct Redirects {
     /// Connections to these addresses go to the egress port.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub addresses: BTreeSet<SocketAddr>,
@@ -26,7 +26,7 @@ pub struct Diversions {
     pub webhook: Option<u16>,
 }
 
-impl Diversions {
+impl Redirects {
     /// Whether nothing is redirected.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
@@ -43,7 +43,7 @@ impl Diversions {
     }
 
     /// Whether connections to `server` are redirected.
-    pub fn cover(&self, server: &Server) -> bool {
+    pub fn cover(&self, server: &ServerAddress) -> bool {
         self.cover_port(server.port) || server.address().is_some_and(|it| self.addresses.contains(&it))
     }
 

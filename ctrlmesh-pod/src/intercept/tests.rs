@@ -1,8 +1,8 @@
-use ctrlmesh_api::resource::{Webhook, keys};
+use ctrlmesh_api::resource::{WebhookSpec, keys};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::inject::{self, Settings, Stage};
+use crate::inject::{self, InjectionSettings, InjectionStage};
 
 fn pod(annotations: &[(&str, &str)]) -> Value {
     let mounts = json!([
@@ -20,15 +20,15 @@ fn pod(annotations: &[(&str, &str)]) -> Value {
 }
 
 fn injected(pod: Value) -> Value {
-    let settings = Settings { native_sidecar: Some(true), ..Settings::default() };
-    inject::inject(pod, &settings, Stage::Manifest).unwrap().pod
+    let settings = InjectionSettings { native_sidecar: Some(true), ..InjectionSettings::default() };
+    inject::inject(pod, &settings, InjectionStage::Manifest).unwrap().pod
 }
 
 #[test]
 fn a_pod_that_asks_for_nothing_gets_nothing_more() {
     let text = injected(pod(&[])).to_string();
     assert!(
-        [VARIABLE, SHADOW_VOLUME, VOLUMES_DIR, "SSL_CERT_FILE"].iter().all(|it| !text.contains(it)),
+        [VARIABLE, COPIES_VOLUME, VOLUMES_DIR, "SSL_CERT_FILE"].iter().all(|it| !text.contains(it)),
         "{text}"
     );
 }
@@ -44,8 +44,8 @@ fn the_operator_keeps_its_paths_and_a_second_injection_changes_nothing() {
     let at = |path: &str| {
         mounts.iter().find(|it| it["mountPath"] == path).map(|it| json!([it["name"], it["subPath"]]))
     };
-    assert_eq!(at("/etc/members"), Some(json!([SHADOW_VOLUME, "members"])));
-    assert_eq!(at("/etc/members/west"), Some(json!([SHADOW_VOLUME, "one/configs/west"])));
+    assert_eq!(at("/etc/members"), Some(json!([COPIES_VOLUME, "members"])));
+    assert_eq!(at("/etc/members/west"), Some(json!([COPIES_VOLUME, "one/configs/west"])));
     assert_eq!(at("/certs"), Some(json!(["certs", null])));
 
     let intercepts = inject::intercepts(&once).unwrap();
@@ -73,15 +73,15 @@ fn a_mistake_is_refused_with_its_remedy() {
         let error = Intercepts::of(&pod(&[(key, value)]), None).unwrap_err();
         assert!(error.contains(expected), "{value}: {error}");
     }
-    let webhook = Webhook { cert_dir: "/tmp/certs".into(), port: 9443 };
+    let webhook = WebhookSpec { cert_dir: "/tmp/certs".into(), port: 9443 };
     assert!(Intercepts::of(&pod(&[]), Some(&webhook)).unwrap_err().contains("mount one there"));
     assert!(r#"{"newer": 1}"#.parse::<Intercepts>().is_err());
 }
 
 #[test]
 fn an_address_is_diverted_alone_and_a_name_with_all_of_its_port() {
-    let server = |host: &str, port| Server { host: host.into(), port };
-    let diversions = Intercepts::default().diversions(&[server("10.0.0.1", 6443), server("a.test", 443)]);
+    let server = |host: &str, port| ServerAddress { host: host.into(), port };
+    let diversions = Intercepts::default().redirects(&[server("10.0.0.1", 6443), server("a.test", 443)]);
     let others = [server("10.0.0.1", 6443), server("10.0.0.2", 6443), server("b.test", 443)];
     assert_eq!(others.map(|it| diversions.cover(&it)), [true, false, true]);
 }
@@ -92,7 +92,7 @@ fn a_shadow_has_every_port_but_dns_governed() {
         |value: &str| Intercepts::of(&json!({"metadata": {"annotations": {keys::SHADOW: value}}}), None);
     let shadow = annotated("true").unwrap();
     for (port, expected) in [(1, true), (DNS_PORT, false), (443, true), (u16::MAX, true)] {
-        assert_eq!((shadow.governs_port(port), shadow.diversions([]).cover_port(port)), (expected, expected));
+        assert_eq!((shadow.governs_port(port), shadow.redirects([]).cover_port(port)), (expected, expected));
     }
     assert!(annotated("false").unwrap().is_empty());
     assert!(annotated("yes").unwrap_err().contains(keys::SHADOW));

@@ -7,33 +7,33 @@ mod tests;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ctrlmesh_wire::cluster::{HOME, NAME_RULE, is_name};
+use ctrlmesh_wire::cluster::{HOME, NAME_ADVICE, is_name};
 use ctrlmesh_wire::encoding::json_as_yaml;
 use ctrlmesh_wire::host::host_name;
 use http::Uri;
 use serde_json::Value;
 
-use crate::address::Endpoint;
+use crate::address::ApiserverEndpoint;
 use crate::gateway::Gateway;
 use crate::intercept::KubeconfigFile;
 use crate::volume_path::VolumePath;
 
-pub use crate::address::{SERVICE_NAMES, Server};
+pub use crate::address::{SERVICE_NAMES, ServerAddress};
 
 /// A kubeconfig that can be intercepted.
 pub struct Kubeconfig {
     document: Value,
     /// One entry for each of the file's `clusters`, in their order.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<KubeconfigCluster>,
 }
 
 /// One cluster, with the certificates of the users that its contexts pair it with.
 #[derive(Clone)]
-pub struct Entry {
+pub struct KubeconfigCluster {
     /// The cluster's name in policies.
     pub name: String,
     /// The host and port of the cluster's server.
-    pub server: Server,
+    pub server: ServerAddress,
     /// Whether the server is the pod's own apiserver.
     pub is_home: bool,
     /// The server's path, which may be empty.
@@ -41,21 +41,21 @@ pub struct Entry {
     /// The name that the server's certificate must have, if that is not its host.
     pub tls_name: Option<String>,
     /// The CA that verifies the server. With none, the public authorities do.
-    pub authority: Option<Material>,
+    pub authority: Option<PemSource>,
     /// Client certificates, each with its key.
-    pub identities: Vec<[Material; 2]>,
+    pub identities: Vec<[PemSource; 2]>,
 }
 
 /// PEM, or where to find it.
 #[derive(Clone)]
-pub enum Material {
+pub enum PemSource {
     /// The PEM itself, which was in the kubeconfig.
     Data(Vec<u8>),
     /// A file on the kubeconfig's volume.
     File(VolumePath),
 }
 
-impl Entry {
+impl KubeconfigCluster {
     /// Why the agent could not tell this cluster's requests from those of `other`. `None` if it could.
     pub fn conflict(&self, other: &Self) -> Option<String> {
         let (name, theirs) = (&self.name, &other.name);
@@ -79,7 +79,7 @@ impl Entry {
 
 impl Kubeconfig {
     /// Reads the content of `file`, for a pod whose own apiserver is `home`.
-    pub fn parse(content: &[u8], file: &KubeconfigFile, home: &[Endpoint]) -> Result<Self, String> {
+    pub fn parse(content: &[u8], file: &KubeconfigFile, home: &[ApiserverEndpoint]) -> Result<Self, String> {
         let documents =
             ctrlmesh_wire::manifest::objects(content).map_err(|_| "it is not valid YAML or JSON")?;
         let document = documents.into_iter().next().unwrap_or_default();
@@ -101,7 +101,7 @@ impl Kubeconfig {
 
     /// The copy that the operator reads: the same file, except that each cluster trusts only the CA that `authority`
     /// gives for it, as PEM.
-    pub fn shadow(&self, authority: impl Fn(&Entry) -> String) -> Vec<u8> {
+    pub fn copy_for_operator(&self, authority: impl Fn(&KubeconfigCluster) -> String) -> Vec<u8> {
         let mut document = self.document.clone();
         let clusters = document.get_mut("clusters").and_then(Value::as_array_mut).into_iter().flatten();
         for (cluster, entry) in clusters.zip(&self.entries) {
@@ -119,7 +119,12 @@ impl Kubeconfig {
     }
 }
 
-fn entry(document: &Value, named: &Value, file: &KubeconfigFile, home: &[Endpoint]) -> Result<Entry, String> {
+fn entry(
+    document: &Value,
+    named: &Value,
+    file: &KubeconfigFile,
+    home: &[ApiserverEndpoint],
+) -> Result<KubeconfigCluster, String> {
     let cluster = &named["cluster"];
     if cluster["insecure-skip-tls-verify"] == true {
         return Err(
@@ -134,7 +139,7 @@ fn entry(document: &Value, named: &Value, file: &KubeconfigFile, home: &[Endpoin
     let name = file.cluster.as_deref().or(text(named, "name")).unwrap_or_default();
     if !is_home && (!is_name(name) || name == HOME) {
         return Err(format!(
-            "it needs another name in policies; list the file as NAME=PATH, and {NAME_RULE}, but not {HOME:?}"
+            "it needs another name in policies; list the file as NAME=PATH, and {NAME_ADVICE}, but not {HOME:?}"
         ));
     }
 
@@ -149,7 +154,7 @@ fn entry(document: &Value, named: &Value, file: &KubeconfigFile, home: &[Endpoin
     if is_home && !identities.is_empty() {
         return Err("it is the pod's own apiserver, for which the agent passes on only tokens".to_owned());
     }
-    Ok(Entry {
+    Ok(KubeconfigCluster {
         name: name.to_owned(),
         gateway: Gateway::fixed(&path, name),
         tls_name: text(cluster, "tls-server-name").map(str::to_owned),
@@ -160,26 +165,26 @@ fn entry(document: &Value, named: &Value, file: &KubeconfigFile, home: &[Endpoin
     })
 }
 
-fn server(url: &str) -> Result<(Server, String), String> {
+fn server(url: &str) -> Result<(ServerAddress, String), String> {
     let url = if url.contains("://") { url.parse::<Uri>() } else { format!("https://{url}").parse() };
     let url = url.ok().filter(|url| url.scheme_str() == Some("https"));
     let server = url.and_then(|url| {
-        let server = Server { host: host_name(url.host()?)?, port: url.port_u16().unwrap_or(443) };
+        let server = ServerAddress { host: host_name(url.host()?)?, port: url.port_u16().unwrap_or(443) };
         (server.port != 0).then(|| (server, url.path().to_owned()))
     });
     server.ok_or_else(|| "its server is no URL of the form https://HOST:PORT".to_owned())
 }
 
 /// The field `key-data`, or else the file that `key` names.
-fn material(object: &Value, key: &str, file: &KubeconfigFile) -> Result<Option<Material>, String> {
+fn material(object: &Value, key: &str, file: &KubeconfigFile) -> Result<Option<PemSource>, String> {
     if let Some(data) = text(object, &format!("{key}-data")) {
         let data = BASE64_STANDARD.decode(data.replace(['\r', '\n'], ""));
-        return data.map(|it| Some(Material::Data(it))).map_err(|_| format!("{key}-data is not base64"));
+        return data.map(|it| Some(PemSource::Data(it))).map_err(|_| format!("{key}-data is not base64"));
     }
     let beside = |path| {
         let outside =
             || format!("{key} is outside the kubeconfig's volume; project both into one, or use {key}-data");
-        file.at.beside(path).map(Material::File).ok_or_else(outside)
+        file.at.beside(path).map(PemSource::File).ok_or_else(outside)
     };
     text(object, key).map(beside).transpose()
 }

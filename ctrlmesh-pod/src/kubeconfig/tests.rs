@@ -1,14 +1,14 @@
 use serde_json::{Value, json};
 
-use crate::address::Endpoint;
+use crate::address::ApiserverEndpoint;
 use crate::intercept::KubeconfigFile;
-use crate::kubeconfig::{Entry, Gateway, Kubeconfig, Material};
+use crate::kubeconfig::{Gateway, Kubeconfig, KubeconfigCluster, PemSource};
 use crate::volume_path::VolumePath;
 
 const KARMADA: &str = "/apis/cluster.karmada.io/v1alpha1/clusters";
 
 fn open(gateway: &Gateway, path: &str) -> Result<Option<(String, String)>, ()> {
-    gateway.open(path).map(|inner| inner.map(|it| (it.cluster, it.path))).map_err(drop)
+    gateway.strip_prefix(path).map(|inner| inner.map(|it| (it.cluster, it.path))).map_err(drop)
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn parse(cluster: &Value, user: &Value, name: Option<&str>) -> Result<Kubeconfig
     });
     let at =
         VolumePath { volume: "v".into(), path: "east/config".into(), seen_at: "/etc/v/east/config".into() };
-    let home = [Endpoint { host: "10.0.0.1".into(), address: "10.0.0.1:443".parse().unwrap() }];
+    let home = [ApiserverEndpoint { host: "10.0.0.1".into(), address: "10.0.0.1:443".parse().unwrap() }];
     Kubeconfig::parse(
         config.to_string().as_bytes(),
         &KubeconfigFile { cluster: name.map(Into::into), at },
@@ -60,9 +60,11 @@ fn parse(cluster: &Value, user: &Value, name: Option<&str>) -> Result<Kubeconfig
 fn a_cluster_has_the_certificates_of_its_own_users_alone() {
     let user = json!({"client-certificate": "../tls.crt", "client-key-data": "a2V5"});
     let config = parse(&json!({"server": "API.East.test."}), &user, Some("east")).unwrap();
-    let [Entry { name, server, identities, is_home: false, .. }] = &config.entries[..] else { panic!() };
+    let [KubeconfigCluster { name, server, identities, is_home: false, .. }] = &config.entries[..] else {
+        panic!()
+    };
     assert_eq!([name, &server.to_string()], ["east", "api.east.test:443"]);
-    let [[Material::File(certificate), Material::Data(key)]] = &identities[..] else { panic!() };
+    let [[PemSource::File(certificate), PemSource::Data(key)]] = &identities[..] else { panic!() };
     assert_eq!((&*certificate.path, &key[..]), ("tls.crt", &b"key"[..]));
 }
 
@@ -71,7 +73,8 @@ fn the_copy_differs_only_in_whom_it_trusts() {
     let cluster = json!({"server": "https://[::1]:6443", "certificate-authority": "ca", "tls-server-name": "x", "new": 1});
     let user = json!({"exec": {"command": "login"}});
     let copy: Value =
-        serde_json::from_slice(&parse(&cluster, &user, None).unwrap().shadow(|_| "CA".into())).unwrap();
+        serde_json::from_slice(&parse(&cluster, &user, None).unwrap().copy_for_operator(|_| "CA".into()))
+            .unwrap();
     let expected = json!({"server": "https://[::1]:6443", "certificate-authority-data": "Q0E=", "new": 1});
     assert_eq!((&copy["clusters"][0]["cluster"], &copy["users"][0]["user"]), (&expected, &user));
 }
@@ -121,5 +124,5 @@ fn the_copy_can_be_read_as_yaml_whatever_it_holds() {
     let read =
         |content: &[u8]| Kubeconfig::parse(content, &KubeconfigFile { cluster: None, at: at.clone() }, &[]);
     let original = read(br#"{clusters: [{name: a, cluster: {server: a}}], note: "\x93"}"#).unwrap();
-    assert!(read(&original.shadow(|_| String::new())).is_ok());
+    assert!(read(&original.copy_for_operator(|_| String::new())).is_ok());
 }

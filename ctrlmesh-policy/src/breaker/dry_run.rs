@@ -1,13 +1,13 @@
 //! Tells which requests the apiserver treats as dry runs. A mistake here would apply a write, so when in doubt the
 //! answer is no.
 
-use ctrlmesh_api::resource::names::is_builtin;
-use ctrlmesh_wire::body::dry_run::{Options, is_set};
+use ctrlmesh_api::resource::names::is_builtin_group;
+use ctrlmesh_wire::body::dry_run::{DeleteOptionsLocation, is_set};
 use ctrlmesh_wire::encoding::Encoding;
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 use serde_json::Value;
 
-use crate::rule::is_eviction;
+use crate::request_pattern::is_eviction;
 
 /// The subresources that are known to honour `dryRun`.
 const SUBRESOURCES: [&str; 9] =
@@ -19,7 +19,7 @@ const CUSTOM_RESOURCE_VERBS: [&str; 8] =
 
 /// Whether the endpoint that a request is sent to honours `dryRun`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Support {
+pub enum DryRunSupport {
     /// The endpoint honours it.
     Yes,
     /// The endpoint honours it if the kube-apiserver itself serves the API: see [`is_local`] and
@@ -30,16 +30,16 @@ pub enum Support {
 }
 
 /// Judges from the path alone whether `dryRun` is honoured. `request` is `None` for a path that names no resource.
-pub fn support(request: Option<&RequestInfo>) -> Support {
-    let Some(request) = request else { return Support::No("only API resources have dry runs") };
+pub fn support(request: Option<&RequestInfo>) -> DryRunSupport {
+    let Some(request) = request else { return DryRunSupport::No("only API resources have dry runs") };
     if !SUBRESOURCES.contains(&request.subresource.as_str()) {
-        return Support::No("this subresource has no dry run");
+        return DryRunSupport::No("this subresource has no dry run");
     }
     match request.verb {
         Verb::Create | Verb::Update | Verb::Patch | Verb::Delete | Verb::DeleteCollection => {}
-        _ => return Support::No("this verb has no dry run"),
+        _ => return DryRunSupport::No("this verb has no dry run"),
     }
-    if is_builtin(&request.group) { Support::Yes } else { Support::UnlessAggregated }
+    if is_builtin_group(&request.group) { DryRunSupport::Yes } else { DryRunSupport::UnlessAggregated }
 }
 
 /// Whether the request is passed on to a pod, a Service or a kubelet, where even a GET may do anything.
@@ -60,7 +60,7 @@ pub fn depends_on_body(request: &RequestInfo) -> bool {
 /// Whether the caller asks for a dry run, in the place where the apiserver will look.
 pub fn is_asked_for(
     request: &RequestInfo,
-    query: &Query<'_>,
+    query: &QueryString<'_>,
     encoding: Option<Encoding>,
     body: &[u8],
 ) -> bool {
@@ -69,9 +69,9 @@ pub fn is_asked_for(
         && query.is_unambiguous();
     let in_body = |options| encoding.is_some_and(|encoding| is_set(encoding, body, options));
     if body_overrides_query(request) && !body.is_empty() {
-        return in_body(Options::Delete);
+        return in_body(DeleteOptionsLocation::Delete);
     }
-    in_query || (is_eviction(request) && in_body(Options::Eviction))
+    in_query || (is_eviction(request) && in_body(DeleteOptionsLocation::Eviction))
 }
 
 /// Whether an APIService, as JSON, is one that the kube-apiserver serves itself.
@@ -120,7 +120,7 @@ mod tests {
             ("POST /b/eviction", r#"{"dryRun":["All"]}"#, false),
         ] {
             let line = line.replacen(' ', " /api/v1/namespaces/a/pods", 1);
-            let query = Query::new(line.split_once('?').map_or("", |it| it.1));
+            let query = QueryString::new(line.split_once('?').map_or("", |it| it.1));
             let asked = is_asked_for(&request(&line), &query, Some(Encoding::Json), body.as_bytes());
             assert_eq!(asked, expected, "{line:.80} with {body}");
         }
@@ -137,13 +137,16 @@ mod tests {
         ] {
             let method = line.split_once(' ').unwrap().0;
             assert!(may_write(method, Some(&request(line)), false), "{line}");
-            assert!(matches!(support(Some(&request(line))), Support::No(_)), "{line}");
+            assert!(matches!(support(Some(&request(line))), DryRunSupport::No(_)), "{line}");
         }
         assert_eq!(
             support(Some(&request("PUT /apis/apps/v1/namespaces/a/deployments/b/scale"))),
-            Support::Yes
+            DryRunSupport::Yes
         );
-        assert_eq!(support(Some(&request("POST /apis/example.com/v1/widgets"))), Support::UnlessAggregated);
+        assert_eq!(
+            support(Some(&request("POST /apis/example.com/v1/widgets"))),
+            DryRunSupport::UnlessAggregated
+        );
     }
 
     #[test]

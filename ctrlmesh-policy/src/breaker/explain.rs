@@ -6,15 +6,15 @@ use ctrlmesh_api::resource::TriggerPolicy;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use serde::Serialize;
 
-use super::cost::{Cascade, Workload};
-use super::dry_run::{Support, is_proxied, support};
-use super::rules::{Guards, PatternMatch, Rule};
-use crate::egress::{Listing, Outbound, TrafficRule};
-use crate::lock::NamedLock;
+use super::cost::{DeleteCascade, WorkloadKind};
+use super::dry_run::{DryRunSupport, is_proxied, support};
+use super::rules::{BreakerRule, BreakerRules, PatternMatch};
+use crate::egress::{OutboundCall, TrafficRule, TrafficRuleVerdict};
+use crate::lock::MatchedLock;
 
 /// How a pod's CircuitBreakers would treat one request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Explanation {
+pub struct BreakerExplanation {
     /// Remarks that are about no single rule: the effect of `spec.writes`, or that the request is for a leader lock.
     pub notes: Vec<String>,
     /// Every rule that matches, those that apply first.
@@ -36,12 +36,12 @@ pub struct RuleExplanation {
     pub effect: String,
 }
 
-impl Guards {
+impl BreakerRules {
     /// Explains `request`, which is about the pod's own `lock` if there is one.
-    pub fn explain(&self, request: &RequestInfo, lock: Option<&NamedLock>) -> Explanation {
+    pub fn explain(&self, request: &RequestInfo, lock: Option<&MatchedLock>) -> BreakerExplanation {
         let notes = self.explain_writes(request, lock);
         if lock.is_some() && !request.is_lease() {
-            return Explanation { notes, rules: Vec::new() };
+            return BreakerExplanation { notes, rules: Vec::new() };
         }
         let applying = self.applying(request, None);
         let mut others = self.matching(request);
@@ -67,28 +67,31 @@ impl Guards {
             }
         }
         rules.sort_by(|a, b| (!a.applies, &a.breaker, &a.rule).cmp(&(!b.applies, &b.breaker, &b.rule)));
-        Explanation { notes, rules }
+        BreakerExplanation { notes, rules }
     }
 
     /// The rules that pay for what `request` may create, or make Kubernetes remove.
     fn explain_effects(&self, request: &RequestInfo) -> Vec<RuleExplanation> {
         let of_workload = |kind| self.paying_for_workload(request, kind);
         let (paying, what) = match self.cascade(request) {
-            Some(Cascade::Namespace) => (self.paying(request), "each of its objects in the Namespace"),
-            Some(Cascade::Definition) => match request.name.split_once('.') {
+            Some(DeleteCascade::Namespace) => {
+                (self.cascade_rules(request), "each of its objects in the Namespace")
+            }
+            Some(DeleteCascade::Definition) => match request.name.split_once('.') {
                 Some((resource, group)) => {
-                    (self.paying_for(request, group, resource), "each of the CRD's objects")
+                    (self.cascade_rules_for(request, group, resource), "each of the CRD's objects")
                 }
-                None => (self.paying(request), "each of its objects that the CRD defines"),
+                None => (self.cascade_rules(request), "each of its objects that the CRD defines"),
             },
-            Some(Cascade::Workload(kind)) => {
+            Some(DeleteCascade::Workload(kind)) => {
                 (of_workload(kind), "each pod or claim that goes with the workload, unless they are orphaned")
             }
-            Some(Cascade::Dependents) => {
-                (self.paying(request), "each of its objects that this one owns, unless they are orphaned")
-            }
+            Some(DeleteCascade::Dependents) => (
+                self.cascade_rules(request),
+                "each of its objects that this one owns, unless they are orphaned",
+            ),
             None => (
-                Workload::scaled_by(request).map(of_workload).unwrap_or_default(),
+                WorkloadKind::scaled_by(request).map(of_workload).unwrap_or_default(),
                 "each pod or claim that goes if this lowers the replicas",
             ),
         };
@@ -103,7 +106,7 @@ impl Guards {
         found.retain(|(rule, _)| !rule.is_removal_counter());
         found.sort_by_key(|(rule, _)| rule.id);
         found.dedup();
-        let describe = |(rule, why): (Arc<Rule>, String)| RuleExplanation {
+        let describe = |(rule, why): (Arc<BreakerRule>, String)| RuleExplanation {
             breaker: rule.breaker.clone(),
             rule: rule.name.clone(),
             applies: true,
@@ -114,12 +117,15 @@ impl Guards {
     }
 
     /// Explains a call to an outside host.
-    pub fn explain_outbound(&self, call: &Outbound<'_>) -> Explanation {
-        let note = match (self.leave(call), TrafficRule::judge(&self.traffic_rules, call)) {
+    pub fn explain_outbound(&self, call: &OutboundCall<'_>) -> BreakerExplanation {
+        let note = match (self.egress_permission(call), TrafficRule::judge(&self.traffic_rules, call)) {
             (Err(refusal), _) => {
-                return Explanation { notes: vec![format!("it is refused: {refusal}")], rules: Vec::new() };
+                return BreakerExplanation {
+                    notes: vec![format!("it is refused: {refusal}")],
+                    rules: Vec::new(),
+                };
             }
-            (_, Listing::Allowed(rule)) => {
+            (_, TrafficRuleVerdict::Allowed(rule)) => {
                 Some(format!("{rule} allows it, to the addresses of that name alone"))
             }
             _ => None,
@@ -131,10 +137,10 @@ impl Guards {
             why: format!("restRules[{position}] matches, and no enforced rule is more specific"),
             effect: effect(rule),
         });
-        Explanation { notes: Vec::from_iter(note), rules: rules.collect() }
+        BreakerExplanation { notes: Vec::from_iter(note), rules: rules.collect() }
     }
 
-    fn explain_writes(&self, request: &RequestInfo, lock: Option<&NamedLock>) -> Vec<String> {
+    fn explain_writes(&self, request: &RequestInfo, lock: Option<&MatchedLock>) -> Vec<String> {
         let mut notes = Vec::new();
         let is_exempt = lock.is_some() && !request.is_lease();
         if is_exempt {
@@ -149,11 +155,11 @@ impl Guards {
         {
             let outcome = match (lock, support(Some(request))) {
                 (Some(lock), _) => format!("really written, as {}", lock.renamed),
-                (None, Support::Yes) => "sent as a dry run".to_owned(),
-                (None, Support::UnlessAggregated) => {
+                (None, DryRunSupport::Yes) => "sent as a dry run".to_owned(),
+                (None, DryRunSupport::UnlessAggregated) => {
                     "sent as a dry run, or refused if its API is aggregated".to_owned()
                 }
-                (None, Support::No(why)) => format!("refused: {why}"),
+                (None, DryRunSupport::No(why)) => format!("refused: {why}"),
             };
             notes.push(format!("{cause}, so this is {outcome}"));
         }
@@ -171,7 +177,7 @@ fn describe(found: &PatternMatch<'_>, applies: bool, rest: &str) -> RuleExplanat
     }
 }
 
-fn effect(rule: &Rule) -> String {
+fn effect(rule: &BreakerRule) -> String {
     let each = if rule.per_object { " for each object" } else { "" };
     let interval = std::time::Duration::from_nanos(rule.rate.interval);
     let allows =

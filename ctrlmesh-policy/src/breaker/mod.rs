@@ -31,13 +31,14 @@ mod tests;
 mod time;
 
 pub use cost::{
-    Bill, Cascade, Kept, Prepaid, Removal, StoredMetadata, StoredObject, TRACKED_OBJECTS, Uid, Workload,
-    WorkloadRemovals, pin, uid_of,
+    Cost, DeleteCascade, KeptPods, ObjectRemoval, PrepaidPods, StoredMetadata, StoredObject, TRACKED_OBJECTS,
+    UidDigest, WorkloadKind, WorkloadRemovals, pin_delete_collection, uid_digest,
 };
-pub use explain::{Explanation, RuleExplanation};
-pub use rules::{Guards, Rule, ShadowRecord, backlog_word, may_write, takes_backlog, validate};
+pub use explain::{BreakerExplanation, RuleExplanation};
+pub use rules::{BreakerRule, BreakerRules, ShadowLocks, backlog_word, may_write, takes_backlog, validate};
 pub use state::{
-    Attempt, Boot, Cause, Fate, FinalCharge, History, Layout, Ledger, LevelReport, ObjectSnapshot,
-    REMEMBERED_OBJECTS, Record, RuleSnapshot, RuleState, StateFileError, Step, Trip, Verdict,
+    BreakerStates, BucketLevelReport, ChargeResult, FinalCharge, MachineBoot, ObjectHistory, ObjectSnapshot,
+    REMEMBERED_OBJECTS, ReserveAttempt, ReserveStep, RuleRefusal, RuleRefusalCause, RuleReport, RuleSnapshot,
+    StateFileError, StateFileLayout, StateFileRecord, WriteOutcome,
 };
-pub use time::Time;
+pub use time::EpochTime;

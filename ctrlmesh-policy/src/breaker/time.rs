@@ -3,4 +3,4 @@
 use std::time::Duration;
 
 /// A point in time, as the duration since the Unix epoch.
-pub type Time = Duration;
+pub type EpochTime = Duration;

@@ -13,15 +13,15 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::observed::{HeldResource, Kind, Observed, PolicyKind, spec_hash};
-use crate::resources::Resources;
+use crate::observed::{AppliedResource, ObservedResource, PolicyKind, PolicyResource, spec_hash};
+use crate::resources::PolicyResources;
 
 const VERSION: u32 = 1;
 
 /// The ShardingConfigs, CircuitBreakers and FaultInjections of one namespace. It is stored as JSON, and changes only
 /// when something that an agent acts on does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mirror {
+pub struct ResourceCache {
     version: u32,
     shards: KindCache<ShardingConfig>,
     breakers: KindCache<CircuitBreaker>,
@@ -38,7 +38,7 @@ struct KindCache<R>(BTreeMap<String, Box<CachedResource<R>>>);
 #[serde(rename_all = "camelCase")]
 struct CachedResource<R> {
     /// The latest metadata and status, with the last good spec and its generation.
-    observed: Observed<R>,
+    observed: ObservedResource<R>,
     /// False if there has been no good spec, so that the one here is the rejected one.
     is_usable: bool,
     /// The latest version, if it is valid alone and was rejected only because it clashes with another resource.
@@ -47,31 +47,31 @@ struct CachedResource<R> {
 }
 
 /// A kind of resource that has its place in a [`Mirror`].
-trait CachedKind: Kind {
-    fn kind_cache(cache: &mut Mirror) -> &mut KindCache<Self>;
+trait CachedKind: PolicyResource {
+    fn kind_cache(cache: &mut ResourceCache) -> &mut KindCache<Self>;
 }
 
 impl CachedKind for ShardingConfig {
-    fn kind_cache(cache: &mut Mirror) -> &mut KindCache<Self> {
+    fn kind_cache(cache: &mut ResourceCache) -> &mut KindCache<Self> {
         &mut cache.shards
     }
 }
 
 impl CachedKind for CircuitBreaker {
-    fn kind_cache(cache: &mut Mirror) -> &mut KindCache<Self> {
+    fn kind_cache(cache: &mut ResourceCache) -> &mut KindCache<Self> {
         &mut cache.breakers
     }
 }
 
 impl CachedKind for FaultInjection {
-    fn kind_cache(cache: &mut Mirror) -> &mut KindCache<Self> {
+    fn kind_cache(cache: &mut ResourceCache) -> &mut KindCache<Self> {
         &mut cache.faults
     }
 }
 
 /// A change that a list or watch of one kind has shown.
 #[derive(Debug)]
-pub enum Change {
+pub enum ResourceChange {
     /// A list has returned these objects, and there are no others.
     Listed(Vec<Value>),
     /// This object is new or was edited.
@@ -80,10 +80,14 @@ pub enum Change {
     Deleted(Value),
 }
 
-impl<R: Kind> KindCache<R> {
+impl<R: PolicyResource> KindCache<R> {
     /// Stores a resource, and returns the entry that it replaces. The last good spec is kept in place of one that has
     /// an error.
-    fn put(&mut self, mut observed: Observed<R>, clashing: Option<Box<R>>) -> Option<Box<CachedResource<R>>> {
+    fn put(
+        &mut self,
+        mut observed: ObservedResource<R>,
+        clashing: Option<Box<R>>,
+    ) -> Option<Box<CachedResource<R>>> {
         let name = observed.resource.name_any();
         let mut is_usable = observed.error.is_none();
         if !is_usable && let Some(known) = self.0.get(&name).filter(|known| known.is_usable) {
@@ -111,17 +115,19 @@ impl<R: Kind> KindCache<R> {
         )
     }
 
-    fn held(&self, applies: impl Fn(&R) -> bool) -> impl Iterator<Item = HeldResource> {
+    fn held(&self, applies: impl Fn(&R) -> bool) -> impl Iterator<Item = AppliedResource> {
         let entries =
             self.0.values().filter(move |it| it.observed.error.is_some() || applies(&it.observed.resource));
         entries.map(Box::as_ref).map(
-            |CachedResource { observed: Observed { resource, error }, is_usable, .. }| HeldResource {
-                kind: R::kind(&()).into_owned(),
-                name: resource.name_any(),
-                uid: resource.uid().unwrap_or_default(),
-                generation: resource.meta().generation.filter(|_| *is_usable),
-                hash: is_usable.then(|| spec_hash(resource)),
-                error: error.clone(),
+            |CachedResource { observed: ObservedResource { resource, error }, is_usable, .. }| {
+                AppliedResource {
+                    kind: R::kind(&()).into_owned(),
+                    name: resource.name_any(),
+                    uid: resource.uid().unwrap_or_default(),
+                    generation: resource.meta().generation.filter(|_| *is_usable),
+                    hash: is_usable.then(|| spec_hash(resource)),
+                    error: error.clone(),
+                }
             },
         )
     }
@@ -154,7 +160,7 @@ fn relevant_fields(object: &Value) -> Value {
     })
 }
 
-impl Default for Mirror {
+impl Default for ResourceCache {
     fn default() -> Self {
         Self {
             version: VERSION,
@@ -165,7 +171,7 @@ impl Default for Mirror {
     }
 }
 
-impl Mirror {
+impl ResourceCache {
     /// Reads the stored form. `None` if it is damaged, or of another format.
     pub fn decode(stored: &[u8]) -> Option<Self> {
         let mut cache = serde_json::from_slice::<Self>(stored).ok().filter(|it| it.version == VERSION)?;
@@ -174,7 +180,7 @@ impl Mirror {
     }
 
     /// Applies a change to the resources of kind `R`.
-    pub fn apply<R: Kind>(&mut self, change: Change) {
+    pub fn apply<R: PolicyResource>(&mut self, change: ResourceChange) {
         match R::KIND {
             PolicyKind::ShardingConfig => self.apply_to::<ShardingConfig>(change),
             PolicyKind::CircuitBreaker => self.apply_to::<CircuitBreaker>(change),
@@ -182,16 +188,16 @@ impl Mirror {
         }
     }
 
-    fn apply_to<R: CachedKind>(&mut self, change: Change) {
+    fn apply_to<R: CachedKind>(&mut self, change: ResourceChange) {
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        let read = |object: &Value| Observed::<R>::read(&relevant_fields(object));
+        let read = |object: &Value| ObservedResource::<R>::read(&relevant_fields(object));
         match change {
-            Change::Listed(objects) => {
+            ResourceChange::Listed(objects) => {
                 R::kind_cache(self).0.retain(|known, _| objects.iter().any(|object| name(object) == *known));
                 objects.iter().for_each(|object| _ = self.put(read(object)));
             }
-            Change::Applied(object) => _ = self.put(read(&object)),
-            Change::Deleted(object) => drop(R::kind_cache(self).0.remove(&name(&object))),
+            ResourceChange::Applied(object) => _ = self.put(read(&object)),
+            ResourceChange::Deleted(object) => drop(R::kind_cache(self).0.remove(&name(&object))),
         }
         // The change may have ended a clash, and accepting one resource may end another.
         while self.retry::<ShardingConfig>()
@@ -204,12 +210,12 @@ impl Mirror {
     fn retry<R: CachedKind>(&mut self) -> bool {
         let clashing: Vec<_> =
             R::kind_cache(self).0.values().filter_map(|entry| entry.clashing.clone()).collect();
-        clashing.into_iter().any(|resource| self.put(Observed { resource: *resource, error: None }))
+        clashing.into_iter().any(|resource| self.put(ObservedResource { resource: *resource, error: None }))
     }
 
     /// Stores a resource. One that is valid alone may clash with the others: then it is rejected, and this returns
     /// false.
-    fn put<R: CachedKind>(&mut self, observed: Observed<R>) -> bool {
+    fn put<R: CachedKind>(&mut self, observed: ObservedResource<R>) -> bool {
         let previous = R::kind_cache(self).put(observed.clone(), None);
         if observed.error.is_some() || previous.as_ref().is_some_and(|known| known.observed == observed) {
             return true;
@@ -220,14 +226,14 @@ impl Mirror {
             kind_cache.0.remove(&name);
             kind_cache.0.extend(previous.map(|known| (name, known)));
             let clashing = Some(Box::new(observed.resource.clone()));
-            kind_cache.put(Observed { error: Some(problems.to_string()), ..observed }, clashing);
+            kind_cache.put(ObservedResource { error: Some(problems.to_string()), ..observed }, clashing);
         }
         !problems.has_errors()
     }
 
     /// The last good version of each resource.
-    pub fn resources(&self) -> Resources {
-        Resources {
+    pub fn resources(&self) -> PolicyResources {
+        PolicyResources {
             shards: self.shards.usable(),
             breakers: self.breakers.usable(),
             faults: self.faults.usable(),
@@ -235,7 +241,7 @@ impl Mirror {
     }
 
     /// What to report: the resources that apply to `pod`, which holds `shard`, and every rejected one.
-    pub fn held(&self, pod: &PodIdentity, shard: Option<&str>) -> Vec<HeldResource> {
+    pub fn applied(&self, pod: &PodIdentity, shard: Option<&str>) -> Vec<AppliedResource> {
         let shards = self.shards.held(|it| it.metadata.name.as_deref() == shard);
         let breakers = self.breakers.held(|it| !it.is_disabled() && pod.meets(it.selector()));
         let faults = self.faults.held(|it| !it.is_disabled() && pod.meets(it.selector()));
@@ -243,14 +249,14 @@ impl Mirror {
     }
 
     /// The resources that have never had a valid version, which keep a pod from starting whatever the manager says.
-    pub fn obstacles(&self) -> Obstacles {
-        Obstacles(self.breakers.obstacles(false).chain(self.shards.obstacles(true)).collect())
+    pub fn start_blockers(&self) -> StartBlockers {
+        StartBlockers(self.breakers.obstacles(false).chain(self.shards.obstacles(true)).collect())
     }
 }
 
 /// The reasons for pods not to start. They do not affect a pod that has started.
 #[derive(Debug, Default)]
-pub struct Obstacles(Vec<StartBlocker>);
+pub struct StartBlockers(Vec<StartBlocker>);
 
 /// One invalid resource, and the pods that it keeps from starting.
 #[derive(Debug)]
@@ -260,9 +266,9 @@ struct StartBlocker {
     reason: String,
 }
 
-impl Obstacles {
+impl StartBlockers {
     /// Why `pod` must not start, if there is a reason. An invalid ShardingConfig stops only a pod that `is_unsharded`.
-    pub fn against(&self, pod: &PodIdentity, is_unsharded: bool) -> Option<&str> {
+    pub fn reason_for(&self, pod: &PodIdentity, is_unsharded: bool) -> Option<&str> {
         let applies =
             |it: &&StartBlocker| (is_unsharded || !it.only_unsharded) && pod.meets(it.selector.as_ref());
         self.0.iter().find(applies).map(|blocker| blocker.reason.as_str())

@@ -6,29 +6,33 @@ fn object(name: &str, generation: i64, spec: Value) -> Value {
     json!({"metadata": {"name": name, "namespace": "ns", "generation": generation}, "spec": spec})
 }
 
-fn generations(cache: &Mirror) -> Vec<(Option<i64>, bool)> {
-    cache.held(&PodIdentity::default(), None).iter().map(|it| (it.generation, it.error.is_some())).collect()
+fn generations(cache: &ResourceCache) -> Vec<(Option<i64>, bool)> {
+    cache
+        .applied(&PodIdentity::default(), None)
+        .iter()
+        .map(|it| (it.generation, it.error.is_some()))
+        .collect()
 }
 
 #[test]
 fn a_list_keeps_the_last_good_version_across_a_restart_and_drops_what_has_gone() {
-    let mut cache = Mirror::default();
+    let mut cache = ResourceCache::default();
     let paused = |name| object(name, 1, json!({"writes": "Paused"}));
-    cache.apply::<CircuitBreaker>(Change::Listed(vec![paused("a"), paused("gone")]));
-    let mut cache = Mirror::decode(&serde_json::to_vec(&cache).unwrap()).unwrap();
+    cache.apply::<CircuitBreaker>(ResourceChange::Listed(vec![paused("a"), paused("gone")]));
+    let mut cache = ResourceCache::decode(&serde_json::to_vec(&cache).unwrap()).unwrap();
 
     let broken = |name| object(name, 2, json!({"writes": "Sometimes"}));
-    cache.apply::<CircuitBreaker>(Change::Listed(vec![broken("a"), broken("b"), paused("c")]));
+    cache.apply::<CircuitBreaker>(ResourceChange::Listed(vec![broken("a"), broken("b"), paused("c")]));
     assert_eq!(generations(&cache), [(Some(1), true), (None, true), (Some(1), false)]);
     assert_eq!(cache.resources().titles().collect::<Vec<_>>(), ["CircuitBreaker/a", "CircuitBreaker/c"]);
 }
 
 #[test]
 fn of_two_resources_that_clash_the_later_is_rejected() {
-    let mut cache = Mirror::default();
+    let mut cache = ResourceCache::default();
     let shard = json!({"selector": {}, "controller": {"leaderElectionName": "lock"}});
-    cache.apply::<ShardingConfig>(Change::Applied(object("dryrun", 1, shard)));
-    cache.apply::<CircuitBreaker>(Change::Applied(object("shadow", 1, json!({"writes": "DryRun"}))));
+    cache.apply::<ShardingConfig>(ResourceChange::Applied(object("dryrun", 1, shard)));
+    cache.apply::<CircuitBreaker>(ResourceChange::Applied(object("shadow", 1, json!({"writes": "DryRun"}))));
     assert_eq!(generations(&cache), [(None, true)]);
     assert!(!cache.resources().validate().has_errors());
 }
@@ -37,12 +41,24 @@ fn of_two_resources_that_clash_the_later_is_rejected() {
 fn a_resource_that_clashed_is_accepted_once_the_other_has_gone_or_changed() {
     let shard = object("dryrun", 1, json!({"selector": {}, "controller": {"leaderElectionName": "lock"}}));
     let lockless = object("dryrun", 2, json!({"selector": {}}));
-    for change in [Change::Deleted(shard.clone()), Change::Listed(Vec::new()), Change::Applied(lockless)] {
-        let mut cache = Mirror::default();
-        cache.apply::<ShardingConfig>(Change::Applied(shard.clone()));
-        cache.apply::<CircuitBreaker>(Change::Applied(object("shadow", 1, json!({"writes": "Paused"}))));
-        cache.apply::<CircuitBreaker>(Change::Applied(object("shadow", 2, json!({"writes": "DryRun"}))));
-        let mut cache = Mirror::decode(&serde_json::to_vec(&cache).unwrap()).unwrap();
+    for change in [
+        ResourceChange::Deleted(shard.clone()),
+        ResourceChange::Listed(Vec::new()),
+        ResourceChange::Applied(lockless),
+    ] {
+        let mut cache = ResourceCache::default();
+        cache.apply::<ShardingConfig>(ResourceChange::Applied(shard.clone()));
+        cache.apply::<CircuitBreaker>(ResourceChange::Applied(object(
+            "shadow",
+            1,
+            json!({"writes": "Paused"}),
+        )));
+        cache.apply::<CircuitBreaker>(ResourceChange::Applied(object(
+            "shadow",
+            2,
+            json!({"writes": "DryRun"}),
+        )));
+        let mut cache = ResourceCache::decode(&serde_json::to_vec(&cache).unwrap()).unwrap();
         assert_eq!(generations(&cache), [(Some(1), true)]);
 
         cache.apply::<ShardingConfig>(change);
@@ -52,32 +68,36 @@ fn a_resource_that_clashed_is_accepted_once_the_other_has_gone_or_changed() {
 
 #[test]
 fn what_the_manager_folds_into_a_status_is_no_new_policy() {
-    let (mut cache, mut breaker) = (Mirror::default(), object("a", 1, json!({})));
-    cache.apply::<CircuitBreaker>(Change::Applied(breaker.clone()));
+    let (mut cache, mut breaker) = (ResourceCache::default(), object("a", 1, json!({})));
+    cache.apply::<CircuitBreaker>(ResourceChange::Applied(breaker.clone()));
     let before = cache.clone();
     breaker["metadata"]["resourceVersion"] = json!("2");
     breaker["status"] = json!({"targetStatus": [{"podName": "db-0"}]});
-    cache.apply::<CircuitBreaker>(Change::Applied(breaker));
+    cache.apply::<CircuitBreaker>(ResourceChange::Applied(breaker));
     assert_eq!(cache, before);
 }
 
 #[test]
 fn a_pod_starts_unsharded_past_no_broken_root() {
-    let mut cache = Mirror::default();
-    let is_blocked = |cache: &Mirror, is_unsharded| {
-        cache.obstacles().against(&PodIdentity::default(), is_unsharded).is_some()
+    let mut cache = ResourceCache::default();
+    let is_blocked = |cache: &ResourceCache, is_unsharded| {
+        cache.start_blockers().reason_for(&PodIdentity::default(), is_unsharded).is_some()
     };
     assert!(!is_blocked(&cache, true));
-    cache.apply::<ShardingConfig>(Change::Applied(object("root", 1, json!({"root": {"prefix": "db"}}))));
+    cache.apply::<ShardingConfig>(ResourceChange::Applied(object(
+        "root",
+        1,
+        json!({"root": {"prefix": "db"}}),
+    )));
     assert!(is_blocked(&cache, true) && !is_blocked(&cache, false));
 }
 
 #[test]
 fn a_shard_whose_selector_is_broken_may_be_for_any_pod() {
-    let mut cache = Mirror::default();
+    let mut cache = ResourceCache::default();
     let spec = json!({"selector": {"matchExpressions": [{"key": "app", "operator": "In", "values": []}]}});
-    cache.apply::<ShardingConfig>(Change::Applied(object("shops", 1, spec)));
-    assert!(cache.obstacles().against(&PodIdentity::default(), true).is_some());
+    cache.apply::<ShardingConfig>(ResourceChange::Applied(object("shops", 1, spec)));
+    assert!(cache.start_blockers().reason_for(&PodIdentity::default(), true).is_some());
 }
 
 #[test]
@@ -86,9 +106,9 @@ fn a_root_that_the_manager_has_yet_to_migrate_stays_in_force() {
     let root = object("root", 1, json!({"root": {"prefix": "db", "targetStatefulSet": "db", "auto": auto}}));
     let cached = json!({"root": {"observed": {"resource": root, "error": null}, "isUsable": true}});
     let stored = json!({"version": 1, "shards": cached, "breakers": {}, "faults": {}});
-    let mut watched = Mirror::default();
-    watched.apply::<ShardingConfig>(Change::Applied(root));
-    for cache in [Mirror::decode(stored.to_string().as_bytes()).unwrap(), watched] {
+    let mut watched = ResourceCache::default();
+    watched.apply::<ShardingConfig>(ResourceChange::Applied(root));
+    for cache in [ResourceCache::decode(stored.to_string().as_bytes()).unwrap(), watched] {
         assert_eq!(cache.resources().planned_shards().len(), 1);
         assert!(!cache.resources().validate().has_errors());
     }

@@ -1,4 +1,4 @@
-use ctrlmesh_api::pod::{BadLabels, parse_labels};
+use ctrlmesh_api::pod::{LabelsFileError, parse_labels};
 use ctrlmesh_api::resource::{API_VERSION, keys};
 use ctrlmesh_api::root;
 use serde_json::{Value, json};
@@ -14,19 +14,19 @@ fn pod(name: &str) -> PodIdentity {
     PodIdentity { name: name.to_owned(), namespace: "operators".to_owned(), labels }
 }
 
-fn read(text: &str) -> Resources {
+fn read(text: &str) -> PolicyResources {
     load(text.as_bytes()).unwrap()
 }
 
-fn one(kind: &str, metadata: Value, spec: Value) -> Resources {
+fn one(kind: &str, metadata: Value, spec: Value) -> PolicyResources {
     read(&json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}).to_string())
 }
 
-fn shard_of(resources: &Resources, name: &str) -> String {
-    match Policy::compile(resources, &pod(name)).unwrap().assignment {
-        Assignment::Unsharded => "unsharded".to_owned(),
-        Assignment::Shard { name, .. } => name,
-        Assignment::Undecided(reason) => format!("undecided: {reason}"),
+fn shard_of(resources: &PolicyResources, name: &str) -> String {
+    match CompiledPolicy::compile(resources, &pod(name)).unwrap().assignment {
+        ShardAssignment::Unsharded => "unsharded".to_owned(),
+        ShardAssignment::Shard { name, .. } => name,
+        ShardAssignment::Undecided(reason) => format!("undecided: {reason}"),
     }
 }
 
@@ -56,9 +56,9 @@ fn a_pod_is_not_left_unsharded_when_a_shard_selects_another_of_its_stateful_set(
         let requirement = json!({"key": key, "operator": operator, "values": [value]});
         let selector = json!({"matchLabels": {"app": app}, "matchExpressions": [requirement]});
         let resources = one("ShardingConfig", json!({"name": "east"}), json!({"selector": selector}));
-        let refused = Assignment::Undecided(Assignment::unselected("db-2", "east"));
-        let expected = if is_refused { refused } else { Assignment::Unsharded };
-        assert_eq!(Policy::compile(&resources, &pod).unwrap().assignment, expected, "{selector}");
+        let refused = ShardAssignment::Undecided(ShardAssignment::unselected("db-2", "east"));
+        let expected = if is_refused { refused } else { ShardAssignment::Unsharded };
+        assert_eq!(CompiledPolicy::compile(&resources, &pod).unwrap().assignment, expected, "{selector}");
     }
 }
 
@@ -87,25 +87,28 @@ fn children_in_the_file_replace_the_computed_ones() {
 #[test]
 fn a_pod_that_lacks_its_name_label_is_not_left_unsharded() {
     let bare = PodIdentity { labels: Default::default(), ..pod("cache-operator-0") };
-    assert!(matches!(Policy::compile(&read(ROOT), &bare).unwrap().assignment, Assignment::Undecided(_)));
+    assert!(matches!(
+        CompiledPolicy::compile(&read(ROOT), &bare).unwrap().assignment,
+        ShardAssignment::Undecided(_)
+    ));
 }
 
 #[test]
 fn only_the_pods_own_namespace_applies() {
     let stranger = PodIdentity { namespace: "other".to_owned(), ..pod("cache-operator-0") };
-    let policy = Policy::compile(&read(ROOT), &stranger).unwrap();
-    assert_eq!(policy.assignment, Assignment::Unsharded);
+    let policy = CompiledPolicy::compile(&read(ROOT), &stranger).unwrap();
+    assert_eq!(policy.assignment, ShardAssignment::Unsharded);
     assert_eq!(policy.warnings[0].field, "metadata.namespace");
 
     let mut twice = read(ROOT);
     twice.append(read(&ROOT.replace(", namespace: operators", "")));
-    assert!(Policy::compile(&twice, &stranger).is_ok());
-    assert!(Policy::compile(&twice, &pod("a")).unwrap_err().to_string().contains("defined twice"));
+    assert!(CompiledPolicy::compile(&twice, &stranger).is_ok());
+    assert!(CompiledPolicy::compile(&twice, &pod("a")).unwrap_err().to_string().contains("defined twice"));
 }
 
 #[test]
 fn breakers_and_faults_apply_when_enabled_and_selected() {
-    let mut resources = Resources::default();
+    let mut resources = PolicyResources::default();
     for (kind, label) in [("CircuitBreaker", keys::DISABLE_BREAKER), ("FaultInjection", keys::DISABLE_FAULTS)]
     {
         resources.append(one(kind, json!({"name": "yes"}), json!({})));
@@ -165,7 +168,7 @@ fn labels_are_read_as_kubelet_writes_them() {
     let labels = parse_labels("app=\"db\"\r\n\nexample.com/empty=\"\"\ntier=gold").unwrap();
     assert_eq!(json!(labels), json!({"app": "db", "example.com/empty": "", "tier": "gold"}));
     for text in ["app: db", "app=\"db", "=\"db\"", "a=b,c=d"] {
-        assert_eq!(parse_labels(&format!("a=\"b\"\n{text}")), Err(BadLabels { line: 2 }), "{text}");
+        assert_eq!(parse_labels(&format!("a=\"b\"\n{text}")), Err(LabelsFileError { line: 2 }), "{text}");
     }
 }
 
@@ -182,9 +185,9 @@ fn two_roots_on_one_deployment_place_no_pod() {
     resources.append(root("b"));
     let mut pod = pod("db-5d9c7b8f6-x2x4z");
     pod.labels = [(keys::POD_TEMPLATE_HASH.to_owned(), "5d9c7b8f6".to_owned())].into();
-    let assignment = Policy::compile(&resources, &pod).unwrap().assignment;
+    let assignment = CompiledPolicy::compile(&resources, &pod).unwrap().assignment;
     assert!(
-        matches!(&assignment, Assignment::Undecided(why) if why.contains("both target")),
+        matches!(&assignment, ShardAssignment::Undecided(why) if why.contains("both target")),
         "{assignment:?}"
     );
 }

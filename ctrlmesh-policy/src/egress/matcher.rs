@@ -2,14 +2,14 @@
 
 use ctrlmesh_api::resource::{HttpFault, HttpMatch, RestRule, TextMatch};
 use ctrlmesh_pod::intercept::Intercepts;
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_wire::problem::FieldReporter;
 
 use super::text::{self, TextPattern};
-use super::{Form, Outbound};
+use super::{OutboundCall, OutboundProtocol};
 
 /// Matches calls to outside hosts by scheme, host, port, path, method and headers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Matcher {
+pub struct OutboundMatcher {
     is_secure: Option<bool>,
     host: TextPattern,
     port: Option<u16>,
@@ -21,11 +21,11 @@ pub struct Matcher {
 
 /// How much of the host and of the path a [`Matcher`] fixes, and whether it names the method. A greater value is more
 /// specific.
-pub type Closeness = ((bool, usize), (bool, usize), bool);
+pub type UrlSpecificity = ((bool, usize), (bool, usize), bool);
 
-impl Matcher {
+impl OutboundMatcher {
     /// Reads `rule`, and reports at `at` what could never match.
-    pub fn of_rest_rule(RestRule { url, method }: &RestRule, at: &mut Field<'_>) -> Self {
+    pub fn of_rest_rule(RestRule { url, method }: &RestRule, at: &mut FieldReporter<'_>) -> Self {
         if url != "*" && url.strip_suffix("/*").unwrap_or(url).contains('*') {
             at.child("url").error(format!("{url:?} is not a URL; write one in full, or end it in \"/*\""));
         }
@@ -33,7 +33,7 @@ impl Matcher {
     }
 
     /// Each of a fault's matches on outside hosts, with its path below `at`, which is the fault.
-    pub fn of_fault(fault: &HttpFault, at: &mut Field<'_>) -> Vec<(String, Self)> {
+    pub fn of_fault(fault: &HttpFault, at: &mut FieldReporter<'_>) -> Vec<(String, Self)> {
         let mut matchers = Vec::new();
         for (path, it) in fault.url_matches() {
             let matcher =
@@ -47,7 +47,7 @@ impl Matcher {
         matchers
     }
 
-    fn of_url(url: &str, method: &str, at: &mut Field<'_>) -> Self {
+    fn of_url(url: &str, method: &str, at: &mut FieldReporter<'_>) -> Self {
         let (scheme, rest) = url.split_once("://").unwrap_or(("*", url));
         let is_secure = match scheme.to_ascii_lowercase().as_str() {
             "http" => Ok(Some(false)),
@@ -75,7 +75,7 @@ impl Matcher {
         }
     }
 
-    fn of_parts(parts: &HttpMatch, at: &mut Field<'_>) -> Self {
+    fn of_parts(parts: &HttpMatch, at: &mut FieldReporter<'_>) -> Self {
         let mut read = |field: &str, given: &Option<TextMatch>| match given {
             Some(TextMatch { exact: Some(_), regex: Some(_) }) => {
                 at.child(field).error("give exact or regex, not both");
@@ -103,11 +103,11 @@ impl Matcher {
     }
 
     /// Whether `call` matches. TLS that is not inspected matches only if nothing but the host and port is asked for.
-    pub fn matches(&self, call: &Outbound<'_>) -> bool {
+    pub fn matches(&self, call: &OutboundCall<'_>) -> bool {
         let is_alike = match &call.form {
-            Form::Other => false,
-            Form::Tls => self.is_secure != Some(false) && !self.needs_request(),
-            Form::Http { is_secure, head, path } => {
+            OutboundProtocol::Other => false,
+            OutboundProtocol::Tls => self.is_secure != Some(false) && !self.needs_request(),
+            OutboundProtocol::Http { is_secure, head, path } => {
                 let has_header = |(name, value): &(String, Option<String>)| {
                     head.headers()
                         .get_all(name.as_str())
@@ -129,7 +129,7 @@ impl Matcher {
     }
 
     /// How specific the matcher is, for choosing among several that match.
-    pub fn closeness(&self) -> Closeness {
+    pub fn specificity(&self) -> UrlSpecificity {
         let path = if self.path.is_any_path() { (false, 0) } else { self.path.specificity() };
         (self.host.specificity(), path, self.method.is_some())
     }

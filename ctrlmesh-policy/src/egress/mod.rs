@@ -14,17 +14,17 @@ use std::net::IpAddr;
 use http::Request;
 use percent_encoding::percent_decode_str;
 
-pub use detect::Opening;
+pub use detect::SniffedProtocol;
 pub use lookup::{in_hosts_file, may_stand_in, qualify};
-pub use matcher::{Closeness, Matcher};
-pub use traffic_rule::{Listing, TrafficRule};
+pub use matcher::{OutboundMatcher, UrlSpecificity};
+pub use traffic_rule::{TrafficRule, TrafficRuleVerdict};
 
 /// The header in which a caller of controller-mesh names the URL that it wants.
 pub const ENDPOINT_HEADER: &str = "mesh-real-endpoint";
 
 /// A request to an outside host or, where requests cannot be seen, a connection.
 #[derive(Clone, Debug)]
-pub struct Outbound<'a> {
+pub struct OutboundCall<'a> {
     /// The name that the caller gave, or else the address that it dialled, as [`ctrlmesh_wire::host::host_name`] spells
     /// it.
     pub host: String,
@@ -33,12 +33,12 @@ pub struct Outbound<'a> {
     /// The address that the caller dialled, unless it left that to the agent.
     pub dialled: Option<IpAddr>,
     /// The call's protocol, and its request if that can be seen.
-    pub form: Form<'a>,
+    pub form: OutboundProtocol<'a>,
 }
 
 /// The protocol of a call, which decides how much of it can be seen.
 #[derive(Clone, Debug)]
-pub enum Form<'a> {
+pub enum OutboundProtocol<'a> {
     /// HTTP, in clear or in inspected TLS, so the whole request can be seen.
     Http {
         /// Whether the request is sent on in TLS.
@@ -54,7 +54,7 @@ pub enum Form<'a> {
     Other,
 }
 
-impl<'a> Form<'a> {
+impl<'a> OutboundProtocol<'a> {
     /// An HTTP call with the request `head`.
     pub fn http(is_secure: bool, head: &'a Request<()>) -> Self {
         let decoded = percent_decode_str(head.uri().path()).decode_utf8_lossy();
@@ -75,10 +75,10 @@ impl<'a> Form<'a> {
 }
 
 /// As in `POST https://lb.example.com:443`. A path can hold a secret, so it is left out.
-impl fmt::Display for Outbound<'_> {
+impl fmt::Display for OutboundCall<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port, form, .. } = self;
-        if let Form::Http { head, .. } = form {
+        if let OutboundProtocol::Http { head, .. } = form {
             write!(f, "{} ", head.method())?;
         }
         let (open, close) = if host.contains(':') { ("[", "]") } else { ("", "") };
@@ -88,7 +88,7 @@ impl fmt::Display for Outbound<'_> {
 
 /// Where a call that the rules allow may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leave {
+pub enum AllowedDestination {
     /// To the address that its caller dialled.
     AsDialled,
     /// Only to an address that its host's name stands for, since that name is why it is allowed.

@@ -1,23 +1,23 @@
 use ctrlmesh_api::resource::RestRule;
 use ctrlmesh_wire::host::host_name;
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::problem::ValidationProblems;
 use serde_json::{Value, json};
 
 use super::*;
 
 /// Asks `question` of `METHOD URL`. The methods `TLS` and `TCP` stand for connections that are not opened.
-fn ask<T>(line: &str, question: impl FnOnce(&Outbound<'_>) -> T) -> T {
+fn ask<T>(line: &str, question: impl FnOnce(&OutboundCall<'_>) -> T) -> T {
     let (method, url) = line.split_once(' ').unwrap();
     let head = Request::builder().method(method).uri(url).body(()).unwrap();
     let is_secure = url.starts_with("https");
     let form = match method {
-        "TLS" => Form::Tls,
-        "TCP" => Form::Other,
-        _ => Form::http(is_secure, &head),
+        "TLS" => OutboundProtocol::Tls,
+        "TCP" => OutboundProtocol::Other,
+        _ => OutboundProtocol::http(is_secure, &head),
     };
     let port = head.uri().port_u16().unwrap_or(if is_secure { 443 } else { 80 });
     let host = host_name(head.uri().host().unwrap()).unwrap();
-    question(&Outbound { host, port, dialled: Some([10, 0, 0, 9].into()), form })
+    question(&OutboundCall { host, port, dialled: Some([10, 0, 0, 9].into()), form })
 }
 
 #[test]
@@ -37,8 +37,9 @@ fn a_url_rule_matches_what_the_server_would_read() {
         ("GET http://lb.test/a?b", "GET http://lb.test/a?c", false),
     ] {
         let (method, url) = rule.split_once(' ').unwrap();
-        let (rule, mut problems) = (RestRule { url: url.into(), method: method.into() }, Problems::default());
-        let matcher = Matcher::of_rest_rule(&rule, &mut problems.on(""));
+        let (rule, mut problems) =
+            (RestRule { url: url.into(), method: method.into() }, ValidationProblems::default());
+        let matcher = OutboundMatcher::of_rest_rule(&rule, &mut problems.on(""));
         assert_eq!((ask(line, |it| matcher.matches(it)), problems.0.len()), (expected, 0), "{rule:?} {line}");
     }
 }
@@ -48,15 +49,15 @@ fn verdict(rules: &[Value], line: &str) -> &'static str {
         TrafficRule::compile(
             "cb",
             &serde_json::from_value(rule.clone()).unwrap(),
-            &mut Problems::default().on(""),
+            &mut ValidationProblems::default().on(""),
         )
     };
     let rules: Vec<_> = rules.iter().map(compile).collect();
     ask(line, |call| match TrafficRule::judge(&rules, call) {
-        Listing::Allowed(_) => "allowed",
-        Listing::Denied(_) => "denied",
-        Listing::Unlisted => "unlisted",
-        Listing::LeftOut(_) => "left out",
+        TrafficRuleVerdict::Allowed(_) => "allowed",
+        TrafficRuleVerdict::Denied(_) => "denied",
+        TrafficRuleVerdict::Unlisted => "unlisted",
+        TrafficRuleVerdict::LeftOut(_) => "left out",
     })
 }
 
@@ -95,15 +96,15 @@ fn a_protocol_is_detected_as_soon_as_it_can_be() {
         (&b""[..], None),
         (b"GET", None),
         (b"GET /a HTTP/1.", None),
-        (b"GET /a HTTP/1.1\r\n", Some(Opening::Http1)),
+        (b"GET /a HTTP/1.1\r\n", Some(SniffedProtocol::Http1)),
         (b"PRI * HTTP/2.0\r\n", None),
-        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Some(Opening::Http2)),
-        (&[22, 3, 1], Some(Opening::Tls)),
-        (b"GET key\r\n", Some(Opening::Other)),
-        (b"CONNECT a:443 HTTP/1.1\r\n", Some(Opening::Other)),
-        (b"SSH-2.0-x", Some(Opening::Other)),
+        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Some(SniffedProtocol::Http2)),
+        (&[22, 3, 1], Some(SniffedProtocol::Tls)),
+        (b"GET key\r\n", Some(SniffedProtocol::Other)),
+        (b"CONNECT a:443 HTTP/1.1\r\n", Some(SniffedProtocol::Other)),
+        (b"SSH-2.0-x", Some(SniffedProtocol::Other)),
     ] {
-        assert_eq!(Opening::of(bytes), expected, "{}", bytes.escape_ascii());
+        assert_eq!(SniffedProtocol::of(bytes), expected, "{}", bytes.escape_ascii());
     }
 }
 

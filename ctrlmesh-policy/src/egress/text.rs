@@ -1,6 +1,6 @@
 //! Conditions on a host, a path or a method.
 
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_wire::problem::FieldReporter;
 use regex_lite::Regex;
 
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
@@ -24,7 +24,7 @@ impl TextPattern {
     }
 
     /// An expression that must match all of a text if `is_whole`, and else any part.
-    pub fn regexp(expression: &str, is_whole: bool, at: &mut Field<'_>) -> Self {
+    pub fn regexp(expression: &str, is_whole: bool, at: &mut FieldReporter<'_>) -> Self {
         // Alone first: `a)|(b` would escape the anchors.
         let compiled = Regex::new(expression)
             .and_then(|part| if is_whole { Regex::new(&format!("^(?:{expression})$")) } else { Ok(part) });
@@ -80,7 +80,7 @@ impl PartialEq for TextPattern {
 impl Eq for TextPattern {}
 
 /// The method that `text` names, in upper case. `None` is any.
-pub(super) fn method(text: &str, at: &mut Field<'_>) -> Option<String> {
+pub(super) fn method(text: &str, at: &mut FieldReporter<'_>) -> Option<String> {
     let method = Some(text.trim().to_ascii_uppercase()).filter(|it| !matches!(it.as_str(), "" | "*"))?;
     if !METHODS.contains(&method.as_str()) {
         at.warn(format!(

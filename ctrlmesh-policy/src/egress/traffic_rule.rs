@@ -3,12 +3,12 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use ctrlmesh_api::resource::{ContentType, InterceptType, TrafficInterceptRule};
+use ctrlmesh_api::resource::{HostPatternType, InterceptType, TrafficInterceptRule};
 use ctrlmesh_pod::intercept::Intercepts;
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_wire::problem::FieldReporter;
 
 use super::text::{self, TextPattern};
-use super::{Form, Outbound};
+use super::{OutboundCall, OutboundProtocol};
 
 /// One compiled entry of `trafficInterceptRules`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct TrafficRule {
 
 /// What a pod's rules say of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listing<'a> {
+pub enum TrafficRuleVerdict<'a> {
     /// This Whitelist allows the call.
     Allowed(&'a TrafficRule),
     /// This Blacklist refuses the call.
@@ -36,7 +36,7 @@ pub enum Listing<'a> {
 
 impl TrafficRule {
     /// Reads a rule of the CircuitBreaker `breaker`, and reports at `at` what could never match.
-    pub fn compile(breaker: &str, rule: &TrafficInterceptRule, at: &mut Field<'_>) -> Self {
+    pub fn compile(breaker: &str, rule: &TrafficInterceptRule, at: &mut FieldReporter<'_>) -> Self {
         if rule.name.trim().is_empty() {
             at.child("name").error("is required: a refusal names its rule");
         }
@@ -46,7 +46,7 @@ impl TrafficRule {
         let allows = rule.intercept_type == InterceptType::Whitelist;
         let hosts = rule.contents.iter().enumerate().map(|(index, content)| {
             let at = &mut at.item("contents", index);
-            if rule.content_type == Some(ContentType::Regexp) {
+            if rule.content_type == Some(HostPatternType::Regexp) {
                 // Otherwise `.*\.example\.com` would allow a.example.com.elsewhere.test.
                 return (TextPattern::regexp(content, allows, at), None);
             }
@@ -68,17 +68,17 @@ impl TrafficRule {
     }
 
     /// Decides on `call`. A rule that spells the host out beats one with a pattern. Between equals, a Blacklist wins.
-    pub fn judge<'a>(rules: &'a [Self], call: &Outbound<'_>) -> Listing<'a> {
+    pub fn judge<'a>(rules: &'a [Self], call: &OutboundCall<'_>) -> TrafficRuleVerdict<'a> {
         let deciding = |host: &str| {
             let matching = rules.iter().filter_map(|rule| Some((rule.fit(host, call)?, !rule.allows, rule)));
             matching.max_by_key(|(is_exact, denies, _)| (*is_exact, *denies)).map(|(.., rule)| rule)
         };
         let by_address = || deciding(&call.dialled?.to_string()).filter(|rule| !rule.allows);
         match (deciding(&call.host).or_else(by_address), rules.iter().find(|rule| rule.allows)) {
-            (Some(rule), _) if rule.allows => Listing::Allowed(rule),
-            (Some(rule), _) => Listing::Denied(rule),
-            (None, Some(whitelist)) => Listing::LeftOut(whitelist),
-            (None, None) => Listing::Unlisted,
+            (Some(rule), _) if rule.allows => TrafficRuleVerdict::Allowed(rule),
+            (Some(rule), _) => TrafficRuleVerdict::Denied(rule),
+            (None, Some(whitelist)) => TrafficRuleVerdict::LeftOut(whitelist),
+            (None, None) => TrafficRuleVerdict::Unlisted,
         }
     }
 
@@ -107,14 +107,14 @@ impl TrafficRule {
     }
 
     /// `None` unless the rule matches `call` to `host`. Otherwise, whether it spells that host out.
-    fn fit(&self, host: &str, call: &Outbound<'_>) -> Option<bool> {
+    fn fit(&self, host: &str, call: &OutboundCall<'_>) -> Option<bool> {
         let has_method = match &call.form {
-            Form::Http { head, .. } => {
+            OutboundProtocol::Http { head, .. } => {
                 self.methods.iter().any(|it| it.eq_ignore_ascii_case(head.method().as_str()))
             }
             // It may carry any method.
-            Form::Tls => true,
-            Form::Other => false,
+            OutboundProtocol::Tls => true,
+            OutboundProtocol::Other => false,
         };
         let hosts = self.hosts.iter().filter(|_| has_method || self.methods.is_empty());
         let fits = hosts.filter(|(text, port)| {

@@ -1,14 +1,14 @@
 //! The event with which an apiserver ends a watch whose version it no longer has.
 
 use ctrlmesh_wire::encoding::Encoding;
-use ctrlmesh_wire::filter::Shape;
+use ctrlmesh_wire::filter::ReplyKind;
 use ctrlmesh_wire::protobuf::{MAGIC, RAW, TYPE_META, write_field};
 use serde_json::json;
 
 const MESSAGE: &str = "too old resource version (injected by ctrlmesh)";
 
 /// An ERROR event with code 410, framed for a watch of that `shape`.
-pub fn expired_event(encoding: Encoding, shape: Shape) -> Vec<u8> {
+pub fn expired_event(encoding: Encoding, shape: ReplyKind) -> Vec<u8> {
     let event = match encoding {
         Encoding::Protobuf => protobuf(),
         Encoding::Cbor => cbor(),
@@ -21,8 +21,8 @@ pub fn expired_event(encoding: Encoding, shape: Shape) -> Vec<u8> {
         }
     };
     match (shape, encoding) {
-        (Shape::WebSocket, Encoding::Protobuf | Encoding::Cbor) => websocket(0x82, &event),
-        (Shape::WebSocket, _) => websocket(0x81, &event),
+        (ReplyKind::WebSocket, Encoding::Protobuf | Encoding::Cbor) => websocket(0x82, &event),
+        (ReplyKind::WebSocket, _) => websocket(0x81, &event),
         (_, Encoding::Protobuf) => [&(event.len() as u32).to_be_bytes()[..], &event].concat(),
         _ => event,
     }

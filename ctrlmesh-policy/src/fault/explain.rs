@@ -4,32 +4,35 @@ use ctrlmesh_api::resource::{HttpFault, Percent};
 use ctrlmesh_wire::request::RequestInfo;
 use serde::Serialize;
 
-use super::{ApplicableEffects, FaultRule, Faults};
-use crate::egress::Outbound;
+use super::{ApplicableEffects, FaultRule, FaultRules};
+use crate::egress::OutboundCall;
 
 /// A fault that matches a request, in words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Threat {
+pub struct FaultExplanation {
     /// The fault's name, as in `FaultInjection flaky, httpFault[1]`.
     pub fault: String,
     /// What the fault would do.
     pub effect: String,
 }
 
-impl Faults {
+impl FaultRules {
     /// The faults that affect `request` at some times or by some chance, in the order in which they apply.
-    pub fn threats(&self, request: &RequestInfo) -> Vec<Threat> {
+    pub fn explain(&self, request: &RequestInfo) -> Vec<FaultExplanation> {
         describe(self.matching(request), ApplicableEffects::of(request))
     }
 
     /// As [`Self::threats`], for a call to an outside host.
-    pub fn outbound_threats(&self, call: &Outbound<'_>) -> Vec<Threat> {
+    pub fn explain_outbound(&self, call: &OutboundCall<'_>) -> Vec<FaultExplanation> {
         describe(self.matching_outbound(call), ApplicableEffects::of_outbound(call))
     }
 }
 
-fn describe<'a>(matching: impl Iterator<Item = &'a FaultRule>, applicable: ApplicableEffects) -> Vec<Threat> {
-    let described = matching.map(|FaultRule { title, spec, .. }| Threat {
+fn describe<'a>(
+    matching: impl Iterator<Item = &'a FaultRule>,
+    applicable: ApplicableEffects,
+) -> Vec<FaultExplanation> {
+    let described = matching.map(|FaultRule { title, spec, .. }| FaultExplanation {
         fault: title.clone(),
         effect: effect(spec, applicable),
     });

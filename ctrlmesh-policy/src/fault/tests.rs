@@ -11,12 +11,13 @@ fn resource(faults: Value) -> FaultInjection {
     FaultInjection::new("f", serde_json::from_value(json!({"httpFault": faults})).unwrap())
 }
 
-fn effects(faults: Value, line: &str, now: &str, roll: f64) -> Strike {
-    Faults::compile([&resource(faults)].into_iter()).strike(&request(line), now.parse().unwrap(), || roll)
+fn effects(faults: Value, line: &str, now: &str, roll: f64) -> FaultEffects {
+    FaultRules::compile([&resource(faults)].into_iter())
+        .effects(&request(line), now.parse().unwrap(), || roll)
 }
 
-fn code(effects: &Strike) -> Option<u16> {
-    effects.abort.as_ref().map(|abort| abort.refusal.answer(None).code)
+fn code(effects: &FaultEffects) -> Option<u16> {
+    effects.abort.as_ref().map(|abort| abort.refusal.response(None).code)
 }
 
 #[test]
@@ -50,7 +51,7 @@ fn only_matching_requests_are_affected() {
         assert_eq!(effects(by_name.clone(), line, NOON, 0.0).abort.is_some(), matches, "{line}");
     }
     let by_url = json!([{"abort": {"httpStatus": 500}, "match": [{"url": "*"}]}]);
-    assert_eq!(effects(by_url, DELETE, NOON, 0.0), Strike::default());
+    assert_eq!(effects(by_url, DELETE, NOON, 0.0), FaultEffects::default());
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn the_earliest_end_of_a_watch_counts() {
         {"watch": {"dropAfter": "3s", "expireAfter": "2s"}, "resourceRules": [{}]},
         {"watch": {"dropAfter": "4s"}, "resourceRules": [{}]},
     ]);
-    let expected = WatchEnd { after: Duration::from_secs(2), expires: true };
+    let expected = InjectedWatchEnd { after: Duration::from_secs(2), expires: true };
     assert_eq!(effects(faults.clone(), "GET /api/v1/pods?watch=1", NOON, 0.0).watch_end, Some(expected));
     assert_eq!(effects(faults, "GET /api/v1/pods", NOON, 0.0).watch_end, None);
 }
@@ -96,13 +97,16 @@ fn an_abort_has_the_reason_that_the_apiserver_would_give() {
         (410, &create, "Expired"),
         (504, &create, "Timeout"),
     ] {
-        assert_eq!(Refusal::Fault { fault: "f".into(), code }.answer(Some(request)).status["reason"], reason);
+        assert_eq!(
+            Refusal::Fault { fault: "f".into(), code }.response(Some(request)).status["reason"],
+            reason
+        );
     }
 }
 
 #[test]
 fn mistakes_are_reported_at_their_field() {
-    let mut problems = Problems::default();
+    let mut problems = ValidationProblems::default();
     let faults = json!([
         {"abort": {"httpStatus": 99}, "resourceRules": [{}], "effectiveTime": {"endTime": "5pm", "daysOfWeek": [7]}},
         {"delay": {"fixedDelay": "1s"}},
@@ -110,7 +114,7 @@ fn mistakes_are_reported_at_their_field() {
         {"delay": {"fixedDelay": "1s"}, "match": {"httpMatch": [{"path": {"regex": "("}}]}},
     ]);
     validate(&resource(faults), &mut problems.on("FaultInjection/f"));
-    let fields = |of: Vec<&ctrlmesh_wire::problem::Problem>| {
+    let fields = |of: Vec<&ctrlmesh_wire::problem::ValidationProblem>| {
         of.iter().map(|it| it.field.replace("spec.httpFault", "")).collect::<Vec<_>>()
     };
     assert_eq!(
@@ -131,16 +135,16 @@ fn mistakes_are_reported_at_their_field() {
 #[test]
 fn the_expiry_event_is_a_whole_error_event_in_every_framing() {
     use ctrlmesh_wire::encoding::Encoding;
-    use ctrlmesh_wire::filter::{Filter, Shape, Verdict, negotiate};
+    use ctrlmesh_wire::filter::{FilterAction, ReplyFilter, ReplyKind, negotiate};
 
     for media_type in ["application/json", "application/vnd.kubernetes.protobuf", "application/cbor"] {
-        for shape in [Shape::Watch, Shape::WebSocket] {
+        for shape in [ReplyKind::Watch, ReplyKind::WebSocket] {
             let event = expired_event(Encoding::of_content_type(media_type).unwrap(), shape);
             let negotiated = negotiate(Some(media_type), &mut Default::default());
-            let content_type = (shape == Shape::Watch).then_some(media_type);
+            let content_type = (shape == ReplyKind::Watch).then_some(media_type);
             // A filter that drops every object passes only what it can read as a bookmark or an error.
             let mut filter =
-                Filter::new(shape, content_type, &negotiated, Box::new(|_| Verdict::Drop)).unwrap();
+                ReplyFilter::new(shape, content_type, &negotiated, Box::new(|_| FilterAction::Drop)).unwrap();
             let mut passed = Vec::new();
             filter.push(&event, &mut passed).unwrap();
             filter.finish(&mut passed).unwrap();

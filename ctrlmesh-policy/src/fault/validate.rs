@@ -1,29 +1,29 @@
 //! Validates a FaultInjection.
 
 use ctrlmesh_api::resource::{FaultInjection, HttpFault};
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_wire::problem::FieldReporter;
 use ctrlmesh_wire::request::Verb;
 
 use super::window::FaultTimeWindow;
-use crate::egress::Matcher;
-use crate::rule::Pattern;
+use crate::egress::OutboundMatcher;
+use crate::request_pattern::RequestPattern;
 
 /// Reports the problems of `resource` at `at`, which stands for the whole resource.
-pub fn validate(resource: &FaultInjection, at: &mut Field<'_>) {
+pub fn validate(resource: &FaultInjection, at: &mut FieldReporter<'_>) {
     for (index, fault) in resource.spec.http_fault.iter().enumerate() {
         let at = &mut at.item("spec.httpFault", index);
         let rules = fault.all_resource_rules();
         let patterns: Vec<_> =
-            rules.iter().map(|(path, rule)| Pattern::compile(rule, &mut at.child(path))).collect();
+            rules.iter().map(|(path, rule)| RequestPattern::compile(rule, &mut at.child(path))).collect();
         FaultTimeWindow::compile(fault.effective_time.as_ref(), &mut at.child("effectiveTime"));
         effects(fault, &patterns, at);
-        if Matcher::of_fault(fault, at).is_empty() && patterns.is_empty() {
+        if OutboundMatcher::of_fault(fault, at).is_empty() && patterns.is_empty() {
             at.warn("matches no request; add match.resources, in which {} matches all");
         }
     }
 }
 
-fn effects(fault: &HttpFault, patterns: &[Pattern], at: &mut Field<'_>) {
+fn effects(fault: &HttpFault, patterns: &[RequestPattern], at: &mut FieldReporter<'_>) {
     let ends_watches =
         fault.watch.as_ref().is_some_and(|it| it.drop_after.is_some() || it.expire_after.is_some());
     if fault.delay.is_none() && fault.abort.is_none() && !ends_watches {

@@ -1,7 +1,7 @@
 //! When a fault is active.
 
 use ctrlmesh_api::resource::EffectiveTime;
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_wire::problem::FieldReporter;
 use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::civil::Time;
 use k8s_openapi::jiff::tz::TimeZone;
@@ -17,7 +17,7 @@ pub struct FaultTimeWindow {
 
 impl FaultTimeWindow {
     /// Compiles `spec`, and reports its problems at `at`, which is the fault's `effectiveTime`.
-    pub fn compile(spec: Option<&EffectiveTime>, at: &mut Field<'_>) -> Self {
+    pub fn compile(spec: Option<&EffectiveTime>, at: &mut FieldReporter<'_>) -> Self {
         let Some(spec) = spec else { return Self::default() };
         for (field, values, range) in [
             ("daysOfWeek", &spec.days_of_week, 0..=6),
@@ -57,7 +57,7 @@ impl FaultTimeWindow {
     }
 }
 
-fn time(text: Option<&str>, at: &mut Field<'_>) -> Option<Time> {
+fn time(text: Option<&str>, at: &mut FieldReporter<'_>) -> Option<Time> {
     let text = text.filter(|text| !text.is_empty())?;
     let time = Time::strptime("%H:%M:%S", text).ok();
     if time.is_none() {

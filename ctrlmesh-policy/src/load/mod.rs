@@ -7,19 +7,19 @@ mod tests;
 use ctrlmesh_api::resource::{API_VERSION, GROUP};
 use ctrlmesh_api::spelling::closest;
 use ctrlmesh_wire::manifest;
-use ctrlmesh_wire::problem::{Field, Problems};
+use ctrlmesh_wire::problem::{FieldReporter, ValidationProblems};
 use kube::{CustomResourceExt, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::resources::Resources;
+use crate::resources::PolicyResources;
 
 const KINDS: [&str; 3] = ["ShardingConfig", "CircuitBreaker", "FaultInjection"];
 
 /// The resources in a file of YAML or JSON documents. Those of other kinds are skipped.
 ///
 /// This checks the documents against their schemas. [`Resources::validate`] checks what they say.
-pub fn load(bytes: &[u8]) -> Result<Resources, Problems> {
+pub fn load(bytes: &[u8]) -> Result<PolicyResources, ValidationProblems> {
     let mut loader = PolicyLoader::default();
     match manifest::parse(bytes) {
         Ok(documents) => {
@@ -37,8 +37,8 @@ pub fn load(bytes: &[u8]) -> Result<Resources, Problems> {
 /// The resources and problems that have been found in a file so far.
 #[derive(Default)]
 struct PolicyLoader {
-    resources: Resources,
-    problems: Problems,
+    resources: PolicyResources,
+    problems: ValidationProblems,
     schemas: schema::CrdSchemas,
 }
 
@@ -66,7 +66,7 @@ impl PolicyLoader {
         if !is_ours(&api_version, &kind, at) {
             return;
         }
-        let Resources { shards, breakers, faults } = &mut self.resources;
+        let PolicyResources { shards, breakers, faults } = &mut self.resources;
         match kind.as_str() {
             "ShardingConfig" => shards.extend(decode(document, &mut self.schemas, at)),
             "CircuitBreaker" => breakers.extend(decode(document, &mut self.schemas, at)),
@@ -88,7 +88,7 @@ impl PolicyLoader {
 }
 
 /// Whether this is one of our kinds. One that only nearly is gets an error, since skipping it would lift its limits.
-fn is_ours(api_version: &str, kind: &str, at: &mut Field<'_>) -> bool {
+fn is_ours(api_version: &str, kind: &str, at: &mut FieldReporter<'_>) -> bool {
     let group = api_version.split_once('/').map_or(api_version, |(group, _)| group).to_lowercase();
     let near_group = group.contains("ctrlmesh") || closest(&group, [GROUP]).is_some();
     // Other projects have a CircuitBreaker and a FaultInjection too.
@@ -111,7 +111,7 @@ fn is_ours(api_version: &str, kind: &str, at: &mut Field<'_>) -> bool {
     false
 }
 
-fn decode<R>(mut document: Value, schemas: &mut schema::CrdSchemas, at: &mut Field<'_>) -> Option<R>
+fn decode<R>(mut document: Value, schemas: &mut schema::CrdSchemas, at: &mut FieldReporter<'_>) -> Option<R>
 where
     R: Resource<DynamicType = ()> + CustomResourceExt + DeserializeOwned,
 {

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use ctrlmesh_api::resource::{GoDuration, Percent};
 use ctrlmesh_api::spelling::closest;
-use ctrlmesh_wire::manifest::{ODD_SPACE, is_odd_space};
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_wire::manifest::{ODD_SPACE_ADVICE, is_odd_space};
+use ctrlmesh_wire::problem::FieldReporter;
 use kube::CustomResourceExt;
 use kube::core::ObjectMeta;
 use schemars::generate::SchemaSettings;
@@ -46,7 +46,7 @@ impl CrdSchemas {
 }
 
 /// Whether `value` fits `schema`. As on the way into a cluster, empty fields are dropped and 5.0 becomes 5.
-pub(super) fn conform(value: &mut Value, schema: &Value, at: &mut Field<'_>) -> bool {
+pub(super) fn conform(value: &mut Value, schema: &Value, at: &mut FieldReporter<'_>) -> bool {
     let wanted = schema["type"].as_str();
     match value {
         Value::Object(fields) if wanted == Some("object") || schema.get("properties").is_some() => {
@@ -65,7 +65,7 @@ fn all(results: impl Iterator<Item = bool>) -> bool {
     results.filter(|fits| !fits).count() == 0
 }
 
-fn object(fields: &mut Map<String, Value>, schema: &Value, at: &mut Field<'_>) -> bool {
+fn object(fields: &mut Map<String, Value>, schema: &Value, at: &mut FieldReporter<'_>) -> bool {
     let Some(known) = schema["properties"].as_object() else {
         let Some(each) = schema.get("additionalProperties") else { return true };
         return all(fields.iter_mut().map(|(key, value)| conform(value, each, &mut at.child(key))));
@@ -105,7 +105,7 @@ fn object(fields: &mut Map<String, Value>, schema: &Value, at: &mut Field<'_>) -
 /// What to do about an unknown field that is no misspelling.
 fn advice(name: &str, known: &Map<String, Value>, names: &[&str]) -> String {
     if name.contains(is_odd_space) {
-        return ODD_SPACE.to_owned();
+        return ODD_SPACE_ADVICE.to_owned();
     }
     if name.split_once(':').is_some_and(|(field, _)| names.contains(&field)) {
         return "put a space after the colon".to_owned();

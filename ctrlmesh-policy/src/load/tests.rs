@@ -37,7 +37,7 @@ fn assert_error(text: impl AsRef<[u8]>, expected: &str) {
 
 #[test]
 fn no_field_is_lost_in_either_spelling() {
-    let Resources { shards, breakers, faults } = load(EXAMPLES.as_bytes()).unwrap();
+    let PolicyResources { shards, breakers, faults } = load(EXAMPLES.as_bytes()).unwrap();
     let written = json!([shards, breakers, faults]);
     let of_kind = |kind| examples().into_iter().filter(|it| it["kind"] == kind).collect::<Vec<_>>();
     assert_eq!(written, json!(KINDS.map(of_kind)));
@@ -89,7 +89,7 @@ fn what_a_cluster_adds_is_accepted() {
 #[test]
 fn an_empty_file_is_an_empty_policy() {
     for text in ["", "\n", "\u{feff}", "# nothing\n", "---\n", "kind: List\nitems: []"] {
-        assert_eq!(load(text.as_bytes()), Ok(Resources::default()), "{text:?}");
+        assert_eq!(load(text.as_bytes()), Ok(PolicyResources::default()), "{text:?}");
     }
 }
 
@@ -227,7 +227,7 @@ proptest! {
         match load(&bytes) {
             Ok(resources) => {
                 resources.validate();
-                let Resources { shards, breakers, faults } = &resources;
+                let PolicyResources { shards, breakers, faults } = &resources;
                 let lists = [json!(shards), json!(breakers), json!(faults)];
                 let again: String = lists.map(|it| json!({"kind": "List", "items": it}).to_string()).concat();
                 prop_assert_eq!(load(again.as_bytes()), Ok(resources));

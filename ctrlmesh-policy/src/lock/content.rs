@@ -1,9 +1,9 @@
 //! Tells a ConfigMap or Endpoints that is a leader lock from one that an operator manages.
 
-use ctrlmesh_wire::body::{self, Keys};
+use ctrlmesh_wire::body::{self, ObjectKeys};
 use ctrlmesh_wire::encoding::Encoding;
 
-use super::Certainty;
+use super::LockCertainty;
 
 /// Where client-go, and the libraries that follow it, keep the record of an election.
 const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
@@ -12,7 +12,7 @@ const LEADER_KEY_PREFIXES: [&str; 2] = ["leader.id.", "leader.pod."];
 
 /// Whether the content of a ConfigMap or Endpoints shows it to be a lock, and of which sort.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Content {
+pub enum LockContent {
     /// Nothing marks it as a lock.
     Ordinary,
     /// A lock that its holder must keep renewing.
@@ -21,12 +21,12 @@ pub enum Content {
     LockForLife,
 }
 
-impl Content {
+impl LockContent {
     /// Reads an object or a merge patch. What cannot be read is ordinary: the apiserver will reject it.
     ///
     /// A Pod can only own objects of its own namespace, so an owner counts only where `is_beside_pod`.
     pub fn of(encoding: Encoding, object: &[u8], is_beside_pod: bool) -> Self {
-        let Keys { annotations, owner_kinds, data } = body::keys(encoding, object).unwrap_or_default();
+        let ObjectKeys { annotations, owner_kinds, data } = body::keys(encoding, object).unwrap_or_default();
         let names_leader = |key: &String| LEADER_KEY_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
         if annotations.iter().any(|key| key == LEADER_ANNOTATION) || data.iter().any(names_leader) {
             Self::RenewedLock
@@ -48,10 +48,10 @@ impl Content {
 /// Some operators elect with a ConfigMap of their own design, and keep it beside their pods. One that has a Lease
 /// does not, and an object that was there before the shard's lock is more likely the operator's configuration.
 pub fn is_unmarked_lock(
-    certainty: Certainty,
+    certainty: LockCertainty,
     uses_lease: bool,
     has_renamed: bool,
     has_original: bool,
 ) -> bool {
-    certainty == Certainty::Likely && !uses_lease && (has_renamed || !has_original)
+    certainty == LockCertainty::Likely && !uses_lease && (has_renamed || !has_original)
 }

@@ -2,7 +2,7 @@
 
 /// Which pods compete for a lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Election {
+pub enum ElectionScope {
     /// All of the operator's pods compete, so the lock keeps its name.
     Unsharded,
     /// The pods of this shard compete.
@@ -11,7 +11,7 @@ pub enum Election {
     Shadow(String),
 }
 
-impl Election {
+impl ElectionScope {
     /// What follows the `---` in the names of the locks. `None` if they are not renamed.
     pub fn suffix(&self) -> Option<&str> {
         match self {

@@ -15,8 +15,8 @@ mod validate;
 use ctrlmesh_api::resource::LockSpec;
 use ctrlmesh_wire::request::RequestInfo;
 
-pub use election::Election;
-pub use rename::Lock;
+pub use election::ElectionScope;
+pub use rename::LockNames;
 pub use resource::LockResource;
 pub use validate::validate;
 
@@ -24,31 +24,31 @@ pub use validate::validate;
 pub const SHADOW: &str = "dryrun";
 
 /// How many locks of one pod are tracked, and how many entries `controller.locks` may have.
-pub const MOST_LOCKS: usize = 64;
+pub const MAX_LOCKS: usize = 64;
 
 /// The locks that a policy names for one pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Locks {
+pub struct LeaderLocks {
     /// Each lock, with the pods that this pod competes with for it. The first entry that matches counts.
-    entries: Vec<(LockSpec, Election)>,
+    entries: Vec<(LockSpec, ElectionScope)>,
     own_namespace: String,
     shard: Option<String>,
 }
 
 /// A lock that a request names.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamedLock {
+pub struct MatchedLock {
     /// The lock's names for the operator and for the apiserver. The two are equal unless it is renamed.
-    pub lock: Lock,
+    pub lock: LockNames,
     /// Which pods compete for the lock.
-    pub election: Election,
+    pub election: ElectionScope,
     /// Whether the object might instead be one that the operator manages.
-    pub certainty: Certainty,
+    pub certainty: LockCertainty,
 }
 
 /// How sure it is, from its name alone, that an object is a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Certainty {
+pub enum LockCertainty {
     /// The object is the lock: it is a Lease, or the policy gives its resource.
     Certain,
     /// The object is a ConfigMap or Endpoints with the lock's full name, in the namespace where the lock is expected.
@@ -57,10 +57,10 @@ pub enum Certainty {
     Unlikely,
 }
 
-impl Locks {
+impl LeaderLocks {
     /// The locks of `shard`, for its pods in `own_namespace`.
     pub fn of_shard(shard: &str, specs: Vec<LockSpec>, own_namespace: &str) -> Self {
-        let entries = specs.into_iter().map(|spec| (spec, Election::Shard(shard.to_owned())));
+        let entries = specs.into_iter().map(|spec| (spec, ElectionScope::Shard(shard.to_owned())));
         Self {
             entries: entries.collect(),
             own_namespace: own_namespace.to_owned(),
@@ -75,14 +75,14 @@ impl Locks {
 
     /// Adds the locks called `names`, which are not renamed for a shard.
     pub fn with_unsharded<'a>(mut self, names: impl IntoIterator<Item = &'a String>) -> Self {
-        self.entries.extend(names.into_iter().map(|name| (LockSpec::named(name), Election::Unsharded)));
+        self.entries.extend(names.into_iter().map(|name| (LockSpec::named(name), ElectionScope::Unsharded)));
         self
     }
 
     /// The same locks, for a pod that must not take them from the pods that really write.
     pub fn for_shadow(mut self) -> Self {
         let suffix = self.shard.as_ref().map_or(SHADOW.to_owned(), |shard| format!("{shard}---{SHADOW}"));
-        self.entries.iter_mut().for_each(|(_, election)| *election = Election::Shadow(suffix.clone()));
+        self.entries.iter_mut().for_each(|(_, election)| *election = ElectionScope::Shadow(suffix.clone()));
         self
     }
 
@@ -94,18 +94,18 @@ impl Locks {
     /// The lock that `request` names, where its object is called `name`.
     ///
     /// kopf finds its peering object by listing them all, so there an empty name matches too.
-    pub fn find(&self, request: &RequestInfo, name: &str) -> Option<NamedLock> {
+    pub fn find(&self, request: &RequestInfo, name: &str) -> Option<MatchedLock> {
         let is_peering = peering::is_peering(&request.resource);
         self.entries.iter().filter(|(spec, _)| covers(spec, request)).find_map(|(spec, election)| {
             let lock = match election.suffix().filter(|_| !is_peering) {
-                Some(suffix) => Lock::in_either_spelling(name, suffix),
-                None => Lock::unchanged(name),
+                Some(suffix) => LockNames::in_either_spelling(name, suffix),
+                None => LockNames::unchanged(name),
             };
             let matches = match name {
                 "" => is_peering && !request.is_write(),
                 _ => spec.matches(&lock.name),
             };
-            matches.then(|| NamedLock {
+            matches.then(|| MatchedLock {
                 lock,
                 election: election.clone(),
                 certainty: self.certainty(spec, request),
@@ -114,32 +114,32 @@ impl Locks {
     }
 
     /// As [`Self::find`], for a caller that cannot read the object. An unlikely match does not count.
-    pub fn presumed(&self, request: &RequestInfo) -> Option<NamedLock> {
-        self.find(request, &request.name).filter(|it| it.certainty != Certainty::Unlikely)
+    pub fn presumed(&self, request: &RequestInfo) -> Option<MatchedLock> {
+        self.find(request, &request.name).filter(|it| it.certainty != LockCertainty::Unlikely)
     }
 
     /// Each entry that is renamed. A pattern's `*` stays in both names.
-    pub fn renamed(&self) -> impl Iterator<Item = (&LockSpec, Lock)> {
+    pub fn renamed(&self) -> impl Iterator<Item = (&LockSpec, LockNames)> {
         let renamed = self.entries.iter().filter(|(spec, _)| !spec.plural().is_some_and(peering::is_peering));
-        renamed.filter_map(|(spec, election)| Some((spec, Lock::new(&spec.name, election.suffix()?))))
+        renamed.filter_map(|(spec, election)| Some((spec, LockNames::new(&spec.name, election.suffix()?))))
     }
 
-    fn certainty(&self, spec: &LockSpec, request: &RequestInfo) -> Certainty {
+    fn certainty(&self, spec: &LockSpec, request: &RequestInfo) -> LockCertainty {
         let expected = spec.namespace.as_ref().unwrap_or(&self.own_namespace);
         if request.is_lease() || spec.resource.is_some() {
-            Certainty::Certain
+            LockCertainty::Certain
         } else if request.namespace == *expected && !spec.is_pattern() {
-            Certainty::Likely
+            LockCertainty::Likely
         } else {
-            Certainty::Unlikely
+            LockCertainty::Unlikely
         }
     }
 }
 
-impl NamedLock {
+impl MatchedLock {
     /// Whether this is a shadow's own lock, so that writes to it are real although the pod's other writes are dry runs.
     pub fn is_shadows_own(&self) -> bool {
-        matches!(self.election, Election::Shadow(_)) && self.lock.is_renamed()
+        matches!(self.election, ElectionScope::Shadow(_)) && self.lock.is_renamed()
     }
 }
 

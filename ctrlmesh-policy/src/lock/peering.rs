@@ -7,7 +7,7 @@
 
 use serde_json::Value;
 
-use super::election::Election;
+use super::election::ElectionScope;
 
 /// The field of a peer's record that names its shard.
 const SHARD_FIELD: &str = "ctrlmeshShard";
@@ -33,7 +33,7 @@ pub fn mark_records(patch: &[u8], shard: &str) -> Option<Vec<u8>> {
 /// `is_lock` says which peering objects are the operator's own, by their names.
 pub fn hide_peers(
     documents: &[u8],
-    election: &Election,
+    election: &ElectionScope,
     is_lock: impl Fn(&str) -> bool,
 ) -> serde_json::Result<Vec<u8>> {
     let hide = |object: &mut Value| {
@@ -59,11 +59,11 @@ pub fn hide_peers(
     Ok(out)
 }
 
-fn is_visible(record: &Value, election: &Election) -> bool {
+fn is_visible(record: &Value, election: &ElectionScope) -> bool {
     match election {
-        Election::Unsharded => true,
-        Election::Shard(shard) => record[SHARD_FIELD].as_str().is_none_or(|writer| writer == shard),
+        ElectionScope::Unsharded => true,
+        ElectionScope::Shard(shard) => record[SHARD_FIELD].as_str().is_none_or(|writer| writer == shard),
         // A shadow's own record is a dry run, so no other operator pauses for it, and it pauses for none.
-        Election::Shadow(_) => false,
+        ElectionScope::Shadow(_) => false,
     }
 }

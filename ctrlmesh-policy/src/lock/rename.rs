@@ -1,18 +1,18 @@
 //! A leader lock under another name, so that each shard elects a leader of its own.
 
-use ctrlmesh_wire::request::{Query, RequestInfo, escape, field_selector};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, escape, field_selector};
 use percent_encoding::percent_decode_str;
 
 /// The two names of one leader lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lock {
+pub struct LockNames {
     /// The name that the operator uses.
     pub name: String,
     /// The name that the apiserver sees.
     pub renamed: String,
 }
 
-impl Lock {
+impl LockNames {
     /// The lock `name`, as `<name>---<suffix>`.
     pub fn new(name: &str, suffix: &str) -> Self {
         Self { name: name.to_owned(), renamed: format!("{name}---{suffix}") }
@@ -35,12 +35,12 @@ impl Lock {
 
     /// Points a request that names the lock, by its path or its field selector, at the new name.
     /// Returns the path to send.
-    pub fn redirect(&self, path: &str, query: &mut Query<'_>) -> String {
+    pub fn redirect(&self, path: &str, query: &mut QueryString<'_>) -> String {
         if let Some(selector) = query.first("fieldSelector") {
             let renamed = field_selector::rename(&selector, &self.name, &self.renamed);
             query.set("fieldSelector", &renamed);
         }
-        let by_path = RequestInfo::classify("PUT", path, &Query::default());
+        let by_path = RequestInfo::classify("PUT", path, &QueryString::default());
         let Some(request) = by_path.filter(|request| request.name == self.name) else {
             return path.to_owned();
         };
@@ -76,7 +76,7 @@ mod tests {
     #[test]
     fn only_the_objects_name_is_changed() {
         // The lock has the name of its namespace and of its resource.
-        let lock = Lock::new("configmaps", "a");
+        let lock = LockNames::new("configmaps", "a");
         let base = "/api/v1/namespaces/configmaps/configmaps";
         for (path, query, expected) in [
             (format!("{base}/configmaps"), "timeout=5s", format!("{base}/configmaps---a?timeout=5s")),
@@ -88,7 +88,7 @@ mod tests {
                 format!("{base}?fieldSelector=metadata.name%3Dconfigmaps---a"),
             ),
         ] {
-            let mut query = Query::new(query);
+            let mut query = QueryString::new(query);
             let path = lock.redirect(&path, &mut query);
             assert_eq!(format!("{path}?{}", query.as_str()), expected);
         }
@@ -98,7 +98,7 @@ mod tests {
     fn the_missing_rule_can_be_pasted_into_a_role() {
         let get = request("GET /apis/coordination.k8s.io/v1/namespaces/n/leases/lock");
         assert_eq!(
-            Lock::new("lock", "a").rule_for(&get),
+            LockNames::new("lock", "a").rule_for(&get),
             r#"{apiGroups: ["coordination.k8s.io"], resources: [leases], resourceNames: [lock---a], verbs: [get, update, patch]}"#
         );
     }

@@ -1,19 +1,19 @@
 use ctrlmesh_wire::encoding::Encoding;
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::problem::ValidationProblems;
 use ctrlmesh_wire::protobuf::{MAGIC, write_field};
 use serde_json::{Value, json};
 
-use super::content::{Content, is_unmarked_lock};
+use super::content::{LockContent, is_unmarked_lock};
 use super::*;
 use crate::testing::request;
 
-fn locks(specs: Value) -> Locks {
-    Locks::of_shard("east", serde_json::from_value(specs).unwrap(), "home")
+fn locks(specs: Value) -> LeaderLocks {
+    LeaderLocks::of_shard("east", serde_json::from_value(specs).unwrap(), "home")
 }
 
 #[test]
 fn a_request_is_matched_by_name_namespace_and_resource() {
-    use Certainty::*;
+    use LockCertainty::*;
     let locks = locks(json!([
         {"name": "op"},
         {"name": "op.*"},
@@ -54,16 +54,16 @@ fn content_marks_a_lock_in_any_encoding() {
     let owned = json!({"metadata": {"ownerReferences": [{"kind": "Pod", "name": "a"}]}, "data": null});
     let mentions = json!({"data": {"note": "control-plane.alpha.kubernetes.io/leader"}});
     for (object, is_beside_pod, expected) in [
-        (&leader, false, Content::RenewedLock),
-        (&json!({"data": {"leader.id.main": "a"}}), false, Content::RenewedLock),
-        (&owned, true, Content::LockForLife),
-        (&owned, false, Content::Ordinary),
-        (&mentions, true, Content::Ordinary),
+        (&leader, false, LockContent::RenewedLock),
+        (&json!({"data": {"leader.id.main": "a"}}), false, LockContent::RenewedLock),
+        (&owned, true, LockContent::LockForLife),
+        (&owned, false, LockContent::Ordinary),
+        (&mentions, true, LockContent::Ordinary),
     ] {
         let mut cbor = Vec::new();
         ciborium::into_writer(object, &mut cbor).unwrap();
         for (encoding, body) in [(Encoding::Json, object.to_string().into_bytes()), (Encoding::Cbor, cbor)] {
-            assert_eq!(Content::of(encoding, &body, is_beside_pod), expected, "{object} as {encoding:?}");
+            assert_eq!(LockContent::of(encoding, &body, is_beside_pod), expected, "{object} as {encoding:?}");
         }
     }
     let nested = |path: &[u64], text: &str| {
@@ -72,20 +72,20 @@ fn content_marks_a_lock_in_any_encoding() {
             write_field(number, &payload, &mut field);
             field
         });
-        Content::of(Encoding::Protobuf, &[MAGIC, &message].concat(), true)
+        LockContent::of(Encoding::Protobuf, &[MAGIC, &message].concat(), true)
     };
-    assert_eq!(nested(&[2, 1, 12, 1], "control-plane.alpha.kubernetes.io/leader"), Content::RenewedLock);
-    assert_eq!(nested(&[2, 1, 13, 1], "Pod"), Content::LockForLife);
-    assert_eq!(nested(&[2, 1, 13, 1], "Widget"), Content::Ordinary);
+    assert_eq!(nested(&[2, 1, 12, 1], "control-plane.alpha.kubernetes.io/leader"), LockContent::RenewedLock);
+    assert_eq!(nested(&[2, 1, 13, 1], "Pod"), LockContent::LockForLife);
+    assert_eq!(nested(&[2, 1, 13, 1], "Widget"), LockContent::Ordinary);
 }
 
 #[test]
 fn an_unmarked_object_is_a_lock_only_where_nothing_speaks_against_it() {
-    assert!(is_unmarked_lock(Certainty::Likely, false, false, false));
-    assert!(is_unmarked_lock(Certainty::Likely, false, true, true));
-    assert!(!is_unmarked_lock(Certainty::Likely, false, false, true));
-    assert!(!is_unmarked_lock(Certainty::Likely, true, true, false));
-    assert!(!is_unmarked_lock(Certainty::Unlikely, false, true, false));
+    assert!(is_unmarked_lock(LockCertainty::Likely, false, false, false));
+    assert!(is_unmarked_lock(LockCertainty::Likely, false, true, true));
+    assert!(!is_unmarked_lock(LockCertainty::Likely, false, false, true));
+    assert!(!is_unmarked_lock(LockCertainty::Likely, true, true, false));
+    assert!(!is_unmarked_lock(LockCertainty::Unlikely, false, true, false));
 }
 
 #[test]
@@ -101,16 +101,16 @@ fn a_shard_sees_its_own_peers_and_those_outside_the_shards() {
         let shown: Value = serde_json::from_slice(&shown).unwrap();
         shown["object"]["status"].as_object().unwrap().keys().cloned().collect::<Vec<_>>()
     };
-    assert_eq!(seen(Election::Shard("east".into()), true), ["a", "laptop"]);
-    assert_eq!(seen(Election::Shard("east".into()), false), ["a", "b", "laptop"]);
-    assert_eq!(seen(Election::Shadow(SHADOW.to_owned()), true), [""; 0]);
+    assert_eq!(seen(ElectionScope::Shard("east".into()), true), ["a", "laptop"]);
+    assert_eq!(seen(ElectionScope::Shard("east".into()), false), ["a", "b", "laptop"]);
+    assert_eq!(seen(ElectionScope::Shadow(SHADOW.to_owned()), true), [""; 0]);
     assert_eq!(peering::mark_records(br#"{"status": {"a": null}}"#, "east"), None);
 }
 
 #[test]
 fn a_mistaken_entry_is_named_with_its_fix() {
     let errors = |lock: &Value| {
-        let mut problems = Problems::default();
+        let mut problems = ValidationProblems::default();
         validate(&serde_json::from_value(json!({"locks": [lock]})).unwrap(), "east", &mut problems.on("x"));
         problems.errors().map(ToString::to_string).collect::<String>()
     };

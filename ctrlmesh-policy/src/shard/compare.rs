@@ -5,16 +5,16 @@
 
 use std::collections::BTreeSet;
 
-use ctrlmesh_api::hash::{BUCKETS, HASHES, Keys};
+use ctrlmesh_api::hash::{BUCKETS, HASHES, NamespaceKeys};
 use ctrlmesh_api::resource::names::ANY;
 use ctrlmesh_wire::cluster::HOME;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
-use ctrlmesh_wire::selector::Requirement;
+use ctrlmesh_wire::selector::LabelRequirement;
 
 use super::buckets::HashBucketSet;
 use super::ownership::{ObjectClass, namespace_and_key};
 use super::rules::CompiledLimit;
-use super::{Action, Permission, Shard};
+use super::{Shard, WriteAction, WritePermission};
 
 /// Stands for every group, resource, name or label value that no shard mentions. It is valid as none of them.
 const OTHER: &str = "?";
@@ -33,12 +33,12 @@ struct SelectedObjects<'a> {
     /// The hashes that an [`OTHER`] name may have. It must also be in one of `buckets`.
     hashes: u32,
     buckets: HashBucketSet,
-    labels: Vec<&'a Requirement>,
+    labels: Vec<&'a LabelRequirement>,
 }
 
 impl Shard {
     /// Whether this shard can see an object that `other` cannot.
-    pub fn exceeds(&self, other: &Self) -> bool {
+    pub fn sees_more_than(&self, other: &Self) -> bool {
         any_sample(&[self, other], |sample| {
             SelectedObjects::of(&self.limits(sample), sample)
                 .has_object_outside(&SelectedObjects::of(&other.limits(sample), sample))
@@ -51,7 +51,7 @@ impl Shard {
     }
 
     /// Whether `new_owner` can come to own an object that this shard sees or may write, and that `kept` does not.
-    pub fn leaves_to(&self, kept: Option<&Self>, new_owner: &Self) -> bool {
+    pub fn gives_up_to(&self, kept: Option<&Self>, new_owner: &Self) -> bool {
         self.gives_up_divided_to(kept, new_owner) || self.gives_up_visible_to(kept, new_owner)
     }
 
@@ -90,7 +90,7 @@ impl Shard {
     /// Whether a write to the object `name` is this shard's to make. `None` if it is every shard's.
     pub fn owns(&self, write: &RequestInfo, name: &str) -> Option<bool> {
         let permission = self.permission(write, name);
-        (permission != Permission::AnyShard).then_some(permission.is_granted())
+        (permission != WritePermission::AnyShard).then_some(permission.is_granted())
     }
 
     /// Whether this shard may make a write that `next` must leave to another shard. A write does not show its object's
@@ -132,16 +132,17 @@ impl<'a> ObjectSample<'a> {
 fn any_write<const N: usize>(
     shards: [&Shard; N],
     matters: impl Fn(&ObjectSample<'_>) -> bool,
-    test: impl Fn([Permission; N]) -> bool,
+    test: impl Fn([WritePermission; N]) -> bool,
 ) -> bool {
     let others = other_keys(&shards);
     any_sample(&shards, |sample| {
         if !matters(sample) {
             return false;
         }
-        let (views, named) = (shards.map(|shard| shard.view(sample.resource)), [Keys::of(sample.key)]);
-        let keys: &[Keys<'_>] = if sample.key == OTHER { &others } else { &named };
-        keys.iter().flat_map(|keys| Action::ALL.map(|action| (*keys, action))).any(|(keys, action)| {
+        let (views, named) =
+            (shards.map(|shard| shard.view(sample.resource)), [NamespaceKeys::of(sample.key)]);
+        let keys: &[NamespaceKeys<'_>] = if sample.key == OTHER { &others } else { &named };
+        keys.iter().flat_map(|keys| WriteAction::ALL.map(|action| (*keys, action))).any(|(keys, action)| {
             test(std::array::from_fn(|index| {
                 shards[index].permission_in(&views[index], sample.resource, sample.namespace, keys, action)
             }))
@@ -150,7 +151,7 @@ fn any_write<const N: usize>(
 }
 
 /// The keys of an [`OTHER`] name, once for each hash and each bucket that the limits of `shards` can tell apart.
-fn other_keys(shards: &[&Shard]) -> Vec<Keys<'static>> {
+fn other_keys(shards: &[&Shard]) -> Vec<NamespaceKeys<'static>> {
     let distinct = |count: u32, admits: fn(&CompiledLimit, u32) -> bool| {
         let mut seen = BTreeSet::new();
         let verdicts = |value| {
@@ -161,7 +162,7 @@ fn other_keys(shards: &[&Shard]) -> Vec<Keys<'static>> {
     let hashes = distinct(HASHES, |limit, hash| limit.hashes & (1 << hash) != 0);
     let buckets = distinct(BUCKETS, |limit, bucket| limit.buckets.contains(bucket));
     let pairs = hashes.iter().flat_map(|&hash| buckets.iter().map(move |&bucket| (hash, bucket)));
-    pairs.map(|(hash, bucket)| Keys { namespace: OTHER, hash, bucket }).collect()
+    pairs.map(|(hash, bucket)| NamespaceKeys { namespace: OTHER, hash, bucket }).collect()
 }
 
 /// Whether `test` holds in any of the samples that `shards` can tell apart.
@@ -246,7 +247,7 @@ impl<'a> SelectedObjects<'a> {
     }
 
     /// Whether the set's label requirements allow a value for which `requirement` has this `outcome`.
-    fn allows(&self, requirement: &Requirement, outcome: bool) -> bool {
+    fn allows(&self, requirement: &LabelRequirement, outcome: bool) -> bool {
         let own = || self.labels.iter().copied().filter(|it| it.key == requirement.key);
         let mentioned = own().chain([requirement]).flat_map(|it| &it.values).map(|it| Some(it.as_str()));
         let mut values = mentioned.chain([None, Some(OTHER)]);

@@ -2,10 +2,10 @@
 
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-use super::{Action, Denial};
+use super::{WriteAction, WriteDenial};
 use crate::refusal::Refusal;
 
-impl Denial {
+impl WriteDenial {
     /// The refusal that tells the shard called `shard` that it may not make `write`.
     pub fn refusal(self, write: &RequestInfo, shard: &str) -> Refusal {
         let message = format!("{}. {}", self.reason(write, shard), self.advice(write));
@@ -31,33 +31,35 @@ impl Denial {
 
     /// The lines that would let every shard make `write`, and what they risk.
     pub fn advice(self, write: &RequestInfo) -> String {
-        let (resource, action) = (&write.resource, Action::of(write));
+        let (resource, action) = (&write.resource, WriteAction::of(write));
         let is_namespace = write.is("", "namespaces");
         let entry = |allow| shared_entry(write, allow);
         match action {
-            Action::Delete => format!(
+            WriteAction::Delete => format!(
                 "If the operator deletes only what belongs to an object that it is reconciling, add {} to \
                  spec.shared. That lets every shard delete any of these {resource}: if the operator deletes those \
                  whose parent is not in its cache, it would delete the other shards', so do not shard it",
                 entry(", allow: [Delete]")
             ),
-            Action::Status => format!(
+            WriteAction::Status => format!(
                 "If the operator must write this status from every shard, add {} to spec.shared; the shards may \
                  then overwrite each other. If it reconciles {resource}, name them in a limit instead",
                 entry(", allow: [Status]")
             ),
-            Action::Update if write.namespace.is_empty() && !is_namespace => format!(
+            WriteAction::Update if write.namespace.is_empty() && !is_namespace => format!(
                 "A limit names {resource}, so each has one writer. If they are children of objects in other \
                  shards, take them out of the limits"
             ),
-            Action::Update if self == Self::NotOwner && !(is_namespace && write.verb == Verb::Create) => {
+            WriteAction::Update
+                if self == Self::NotOwner && !(is_namespace && write.verb == Verb::Create) =>
+            {
                 format!(
                     "If the operator reconciles {resource}, name them in a limit, so that only their owner sees them. \
                  If it writes this one for an object in another namespace, add {} to spec.shared",
                     entry("")
                 )
             }
-            Action::Update => {
+            WriteAction::Update => {
                 format!("To let every shard see and write it, add {} to spec.shared", entry(""))
             }
         }
@@ -71,6 +73,7 @@ pub fn shared_entry(request: &RequestInfo, more: &str) -> String {
         "" => String::new(),
         value => format!(", {field}: [{value:?}]"),
     };
-    let (namespaces, clusters) = (list("namespaces", namespace), list("clusters", cluster.other().unwrap_or_default()));
+    let (namespaces, clusters) =
+        (list("namespaces", namespace), list("clusters", cluster.other().unwrap_or_default()));
     format!("{{apiGroups: [{group:?}], resources: [{resource}]{namespaces}{clusters}{more}}}")
 }

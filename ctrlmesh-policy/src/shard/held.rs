@@ -7,13 +7,13 @@ use ctrlmesh_api::resource::ShardingConfigSpec;
 use serde::{Deserialize, Serialize};
 
 use super::Shard;
-use crate::assignment::Assignment;
+use crate::assignment::ShardAssignment;
 
 const VERSION: u32 = 1;
 
 /// A pod's shard, or that it has none, as the state directory keeps it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Held {
+pub struct HeldShard {
     version: u32,
     // Required although it may be null: a record that has lost it must not read as "unsharded".
     #[serde(deserialize_with = "Option::deserialize")]
@@ -29,7 +29,7 @@ struct NamedShardSpec {
 
 /// Why a stored [`Held`] cannot be used.
 #[derive(Debug, thiserror::Error)]
-pub enum HeldError {
+pub enum HeldShardError {
     /// The record is not what this program writes.
     #[error("the record is damaged")]
     Damaged(#[from] serde_json::Error),
@@ -38,11 +38,11 @@ pub enum HeldError {
     TooNew(u32),
 }
 
-impl Held {
+impl HeldShard {
     /// What a pod holds once the policy gives it `assignment`. `None` until there has been a decision.
     ///
     /// Only `fenceWrites` follows edits, since it takes nothing out of a cache.
-    pub fn follow(held: Option<&Self>, assignment: &Assignment) -> Option<Self> {
+    pub fn follow(held: Option<&Self>, assignment: &ShardAssignment) -> Option<Self> {
         let assigned = Self::of(assignment);
         let Some(mut held) = held.cloned() else { return assigned };
         if let (Some(held), Some(assigned)) = (&mut held.shard, assigned.and_then(|it| it.shard))
@@ -53,11 +53,11 @@ impl Held {
         Some(held)
     }
 
-    fn of(assignment: &Assignment) -> Option<Self> {
+    fn of(assignment: &ShardAssignment) -> Option<Self> {
         let shard = match assignment {
-            Assignment::Undecided(_) => return None,
-            Assignment::Unsharded => None,
-            Assignment::Shard { name, spec } => {
+            ShardAssignment::Undecided(_) => return None,
+            ShardAssignment::Unsharded => None,
+            ShardAssignment::Shard { name, spec } => {
                 // The selector only says which pods hold the shard, so a change to it is no change of shard.
                 let spec = ShardingConfigSpec { selector: None, ..ShardingConfigSpec::clone(spec) };
                 Some(NamedShardSpec { name: name.clone(), spec })
@@ -67,17 +67,17 @@ impl Held {
     }
 
     /// How `assignment`, which a new pod would get, differs from what is held.
-    pub fn drift(&self, assignment: &Assignment) -> Option<String> {
+    pub fn drift(&self, assignment: &ShardAssignment) -> Option<String> {
         if Self::of(assignment).is_some_and(|assigned| assigned.shard == self.shard) {
             return None;
         }
         Some(match assignment {
-            Assignment::Undecided(reason) => reason.clone(),
-            Assignment::Unsharded => "no ShardingConfig selects it any more".to_owned(),
-            Assignment::Shard { name, .. } if Some(name.as_str()) == self.name() => {
+            ShardAssignment::Undecided(reason) => reason.clone(),
+            ShardAssignment::Unsharded => "no ShardingConfig selects it any more".to_owned(),
+            ShardAssignment::Shard { name, .. } if Some(name.as_str()) == self.name() => {
                 format!("ShardingConfig {name} has been edited")
             }
-            Assignment::Shard { name, .. } => format!("ShardingConfig {name} selects it now"),
+            ShardAssignment::Shard { name, .. } => format!("ShardingConfig {name} selects it now"),
         })
     }
 
@@ -108,8 +108,8 @@ impl Held {
     }
 
     /// Reads the stored form.
-    pub fn decode(record: &[u8]) -> Result<Self, HeldError> {
+    pub fn decode(record: &[u8]) -> Result<Self, HeldShardError> {
         let held: Self = serde_json::from_slice(record)?;
-        if held.version > VERSION { Err(HeldError::TooNew(held.version)) } else { Ok(held) }
+        if held.version > VERSION { Err(HeldShardError::TooNew(held.version)) } else { Ok(held) }
     }
 }

@@ -21,19 +21,19 @@ use ctrlmesh_wire::group_resource::GroupResource;
 use ctrlmesh_wire::request::RequestInfo;
 
 use self::rules::ShardRules;
-use crate::lock::Locks;
+use crate::lock::LeaderLocks;
 
 pub use denial::shared_entry;
-pub use held::{Held, HeldError};
-pub use ownership::{Action, Denial, Permission, is_never_fenced};
-pub use server_filter::{LABELLED_WATCH_SECONDS, Source};
-pub use view::{Scope, View};
+pub use held::{HeldShard, HeldShardError};
+pub use ownership::{WriteAction, WriteDenial, WritePermission, is_never_fenced};
+pub use server_filter::{LABELLED_WATCH_SECONDS, ServerSideFilter};
+pub use view::{ResourceScope, ShardView};
 
 /// A ShardingConfig, compiled for the pods of one namespace.
 #[derive(Clone, Debug)]
 pub struct Shard {
     name: String,
-    locks: Locks,
+    locks: LeaderLocks,
     fences_writes: bool,
     labelled: Vec<(GroupResource, u64)>,
     rules: Arc<ShardRules>,
@@ -44,7 +44,7 @@ impl Shard {
     pub fn new(name: &str, spec: &ShardingConfigSpec, own_namespace: &str) -> Self {
         Self {
             name: name.to_owned(),
-            locks: Locks::of_shard(name, spec.locks(), own_namespace),
+            locks: LeaderLocks::of_shard(name, spec.locks(), own_namespace),
             fences_writes: spec.fence_writes.unwrap_or(true),
             labelled: Vec::new(),
             rules: Arc::new(ShardRules::new(spec, own_namespace)),
@@ -57,7 +57,7 @@ impl Shard {
     }
 
     /// The operator's leader locks, of which this shard has its own.
-    pub fn locks(&self) -> &Locks {
+    pub fn locks(&self) -> &LeaderLocks {
         &self.locks
     }
 
@@ -79,7 +79,7 @@ impl Shard {
     }
 
     /// The part of `request`'s resource that is in the shard.
-    pub fn view(&self, request: &RequestInfo) -> View {
-        View::new(self.rules.clone(), request)
+    pub fn view(&self, request: &RequestInfo) -> ShardView {
+        ShardView::new(self.rules.clone(), request)
     }
 }

@@ -1,11 +1,11 @@
 //! A ShardingConfig's `limits` and `shared`, compiled for matching.
 
-use ctrlmesh_api::hash::{BUCKETS, HASHES, Keys, bucket, shard_hash};
-use ctrlmesh_api::resource::names::{self, ANY, Target, builtin};
-use ctrlmesh_api::resource::{self, ShardingConfigSpec, SharedWrite, keys};
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_api::hash::{BUCKETS, HASHES, NamespaceKeys, bucket, shard_hash};
+use ctrlmesh_api::resource::names::{self, ANY, ResourcePattern, builtin};
+use ctrlmesh_api::resource::{self, ShardingConfigSpec, SharedWriteKind, keys};
+use ctrlmesh_wire::problem::ValidationProblems;
 use ctrlmesh_wire::request::RequestInfo;
-use ctrlmesh_wire::selector::{LabelSelector, Requirement};
+use ctrlmesh_wire::selector::{LabelRequirement, LabelSelector};
 
 use super::buckets::HashBucketSet;
 
@@ -29,7 +29,7 @@ impl ShardRules {
             shared: spec.shared.iter().map(CompiledShared::new).collect(),
             limits: spec.limits.iter().map(CompiledLimit::new).collect(),
             claimed: spec.claimed.as_ref().map(|limits| limits.iter().map(CompiledLimit::new).collect()),
-            nothing: CompiledLimit { hashes: 0, ..CompiledLimit::new(&resource::Limit::default()) },
+            nothing: CompiledLimit { hashes: 0, ..CompiledLimit::new(&resource::ShardLimitSpec::default()) },
         }
     }
 }
@@ -37,33 +37,33 @@ impl ShardRules {
 /// One entry of `spec.limits`, with its requirements sorted by their keys.
 #[derive(Debug)]
 pub(super) struct CompiledLimit {
-    pub targets: Vec<Target>,
+    pub targets: Vec<ResourcePattern>,
     /// The clusters in which the limit applies.
     pub clusters: Vec<String>,
     /// Requirements on the cluster key.
-    pub on_cluster: Vec<Requirement>,
+    pub on_cluster: Vec<LabelRequirement>,
     /// Requirements on the namespace key.
-    pub on_namespace: Vec<Requirement>,
+    pub on_namespace: Vec<LabelRequirement>,
     /// Bit `n` is set if an object with hash `n` meets the requirements on the hash and control keys.
     pub hashes: u32,
     /// The hash buckets that meet the requirements on the bucket key.
     pub buckets: HashBucketSet,
     /// Requirements on real labels, which the apiserver evaluates.
-    pub on_labels: Vec<Requirement>,
+    pub on_labels: Vec<LabelRequirement>,
 }
 
 impl CompiledLimit {
-    fn new(limit: &resource::Limit) -> Self {
-        let mut reported_already = Problems::default();
+    fn new(limit: &resource::ShardLimitSpec) -> Self {
+        let mut reported_already = ValidationProblems::default();
         let mut targets = |groups: &[String], resources: &[String]| {
-            names::targets(groups, resources, &mut reported_already.on(""))
+            names::resource_patterns(groups, resources, &mut reported_already.on(""))
         };
         let mut compiled = Self {
             targets: match limit.relate_resources.as_slice() {
                 [] => targets(&[], &[]),
                 groups => groups.iter().flat_map(|it| targets(&it.api_groups, &it.resources)).collect(),
             },
-            clusters: names::clusters(&limit.clusters, &mut Problems::default().on("")),
+            clusters: names::clusters(&limit.clusters, &mut ValidationProblems::default().on("")),
             on_cluster: Vec::new(),
             on_namespace: Vec::new(),
             hashes: u32::MAX,
@@ -98,7 +98,7 @@ impl CompiledLimit {
     }
 
     /// As [`Self::admits`], for keys that need not be those of a real name.
-    pub fn admits_keys(&self, keys: Keys<'_>) -> bool {
+    pub fn admits_keys(&self, keys: NamespaceKeys<'_>) -> bool {
         self.hashes & (1 << keys.hash) != 0
             && self.buckets.contains(keys.bucket)
             && self.on_namespace.iter().all(|requirement| requirement.holds(Some(keys.namespace)))
@@ -121,19 +121,19 @@ impl CompiledLimit {
 /// One entry of `spec.shared`.
 #[derive(Debug)]
 pub(super) struct CompiledShared {
-    pub targets: Vec<Target>,
+    pub targets: Vec<ResourcePattern>,
     pub namespaces: Vec<String>,
     pub clusters: Vec<String>,
-    pub allow: Vec<SharedWrite>,
+    pub allow: Vec<SharedWriteKind>,
     /// Whether the entry may match a namespaced resource.
     pub is_namespaced: bool,
 }
 
 impl CompiledShared {
-    fn new(shared: &resource::Shared) -> Self {
-        let mut reported_already = Problems::default();
+    fn new(shared: &resource::SharedObjectsSpec) -> Self {
+        let mut reported_already = ValidationProblems::default();
         let at = &mut reported_already.on("");
-        let targets = names::targets(&shared.api_groups, &shared.resources, at);
+        let targets = names::resource_patterns(&shared.api_groups, &shared.resources, at);
         Self {
             is_namespaced: !targets.iter().all(|it| builtin::is_cluster_scoped(&it.group, &it.resource)),
             targets,
@@ -162,7 +162,7 @@ pub(super) fn is_among(clusters: &[String], request: &RequestInfo) -> bool {
 }
 
 /// The closest way in which any of `targets` matches `request`'s resource.
-pub(super) fn matching(targets: &[Target], request: &RequestInfo) -> Option<ResourceMatch> {
+pub(super) fn matching(targets: &[ResourcePattern], request: &RequestInfo) -> Option<ResourceMatch> {
     let in_group = targets.iter().filter(|target| target.group == ANY || target.group == request.group);
     let matches = in_group.filter_map(|target| match target.resource.as_str() {
         ANY => Some(ResourceMatch::Wildcard),

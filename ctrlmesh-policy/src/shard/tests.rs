@@ -2,7 +2,7 @@ use ctrlmesh_api::resource::keys;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::assignment::Assignment;
+use crate::assignment::ShardAssignment;
 use crate::testing::request;
 
 fn limit(resources: &[&str], key: &str, operator: &str, values: &[&str]) -> Value {
@@ -16,7 +16,7 @@ fn only(resources: &[&str], namespace: &str) -> Value {
     limit(resources, keys::NAMESPACE, "In", &[namespace])
 }
 
-fn view(spec: &Value, line: &str) -> View {
+fn view(spec: &Value, line: &str) -> ShardView {
     Shard::new("s", &serde_json::from_value(spec.clone()).unwrap(), "own").view(&request(line))
 }
 
@@ -123,31 +123,32 @@ fn other_keys_go_to_the_apiserver_where_the_limit_holds() {
 
     let mut unknown = view(&spec, "GET /apis/example.com/v1/things");
     assert!(unknown.labels_depend_on_scope() && !unknown.has_foreign_objects());
-    unknown.set_scope(Scope::Cluster);
+    unknown.set_scope(ResourceScope::Cluster);
     assert_eq!(unknown.label_selector(), None);
-    unknown.set_scope(Scope::Namespaced);
+    unknown.set_scope(ResourceScope::Namespaced);
     assert!(unknown.label_selector().is_some());
 }
 
-fn assigned(name: &str, spec: Value) -> Assignment {
-    Assignment::Shard { name: name.to_owned(), spec: serde_json::from_value(spec).unwrap() }
+fn assigned(name: &str, spec: Value) -> ShardAssignment {
+    ShardAssignment::Shard { name: name.to_owned(), spec: serde_json::from_value(spec).unwrap() }
 }
 
 #[test]
 fn a_pod_keeps_its_first_shard_but_follows_the_fence() {
-    assert_eq!(Held::follow(None, &Assignment::Undecided("two match".into())), None);
+    assert_eq!(HeldShard::follow(None, &ShardAssignment::Undecided("two match".into())), None);
     let first = assigned("a", json!({"limits": [only(&["*"], "east")]}));
-    let held = Held::follow(None, &first).unwrap();
+    let held = HeldShard::follow(None, &first).unwrap();
     assert_eq!(held.drift(&first), None);
 
-    for later in [Assignment::Unsharded, Assignment::Undecided("two match".into()), assigned("b", json!({}))]
+    for later in
+        [ShardAssignment::Unsharded, ShardAssignment::Undecided("two match".into()), assigned("b", json!({}))]
     {
-        assert_eq!(Held::follow(Some(&held), &later).as_ref(), Some(&held));
+        assert_eq!(HeldShard::follow(Some(&held), &later).as_ref(), Some(&held));
         assert!(held.drift(&later).is_some());
     }
 
     let edited = assigned("a", json!({"limits": [only(&["*"], "west")], "fenceWrites": false}));
-    let shard = Held::follow(Some(&held), &edited).unwrap().shard("own").unwrap();
+    let shard = HeldShard::follow(Some(&held), &edited).unwrap().shard("own").unwrap();
     assert!(held.shard("own").unwrap().fences_writes() && !shard.fences_writes());
     assert!(shard.view(&request("GET /api/v1/pods")).sees("east", "x"));
 }
@@ -155,11 +156,11 @@ fn a_pod_keeps_its_first_shard_but_follows_the_fence() {
 #[test]
 fn format_1_of_the_held_shard_opens() {
     let record = br#"{"version":1,"shard":{"name":"a","spec":{"controller":{"leaderElectionName":"lock"}}}}"#;
-    let held = Held::decode(record).unwrap();
+    let held = HeldShard::decode(record).unwrap();
     assert_eq!(held.shard("own").unwrap().locks().renamed().next().unwrap().1.renamed, "lock---a");
     assert_eq!(held.encode().unwrap(), record);
-    assert!(matches!(Held::decode(br#"{"version":1}"#), Err(HeldError::Damaged(_))));
-    assert!(matches!(Held::decode(br#"{"version":2,"shard":null}"#), Err(HeldError::TooNew(2))));
+    assert!(matches!(HeldShard::decode(br#"{"version":1}"#), Err(HeldShardError::Damaged(_))));
+    assert!(matches!(HeldShard::decode(br#"{"version":2,"shard":null}"#), Err(HeldShardError::TooNew(2))));
 }
 
 #[test]
@@ -179,5 +180,9 @@ fn a_limit_holds_in_its_own_clusters_and_the_cluster_is_a_key() {
     let write = |cluster| request("DELETE /api/v1/nodes/n").in_cluster(cluster);
     assert_eq!(["a", "b"].map(|it| a.owns(&write(it), "n")), [Some(true), Some(false)]);
     assert_eq!(sees(&a, "GET /api/v1/pods", "east"), [false, true, false]);
-    assert_eq!([both.exceeds(&a), a.exceeds(&both)], [true, false], "so taking a cluster away is a handover");
+    assert_eq!(
+        [both.sees_more_than(&a), a.sees_more_than(&both)],
+        [true, false],
+        "so taking a cluster away is a handover"
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ctrlmesh_api::resource::SharedWrite;
+use ctrlmesh_api::resource::SharedWriteKind;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
 
@@ -10,7 +10,7 @@ use super::rules::{CompiledLimit, CompiledShared, ResourceMatch, ShardRules, is_
 
 /// Which objects of one resource are in a shard, as one request sees them.
 #[derive(Clone, Debug)]
-pub struct View {
+pub struct ShardView {
     rules: Arc<ShardRules>,
     /// The limits that match the resource, and how. Each is an index, or `None` if it leaves the whole cluster out.
     limits: Vec<(Option<usize>, ResourceMatch)>,
@@ -20,7 +20,7 @@ pub struct View {
     kind: ResourceClass,
     /// The one namespace that the request is confined to, if any.
     namespace: Option<String>,
-    scope: Option<Scope>,
+    scope: Option<ResourceScope>,
 }
 
 /// The resources that a shard treats specially.
@@ -33,7 +33,7 @@ pub(super) enum ResourceClass {
     Other,
 }
 
-impl View {
+impl ShardView {
     pub(super) fn new(rules: Arc<ShardRules>, request: &RequestInfo) -> Self {
         let limits = rules.limits.iter().enumerate().filter(|(_, it)| is_among(&it.clusters, request));
         let mut limits: Vec<_> = limits
@@ -57,20 +57,20 @@ impl View {
         let shared = shared.collect();
         let namespace = Some(request.namespace.clone()).filter(|namespace| !namespace.is_empty());
         let scope = match (kind, &namespace) {
-            (ResourceClass::Namespaces, _) => Some(Scope::Cluster),
-            (ResourceClass::Configuration, _) | (_, Some(_)) => Some(Scope::Namespaced),
+            (ResourceClass::Namespaces, _) => Some(ResourceScope::Cluster),
+            (ResourceClass::Configuration, _) | (_, Some(_)) => Some(ResourceScope::Namespaced),
             (ResourceClass::Other, None) => None,
         };
         Self { rules, limits, shared, kind, namespace, scope }
     }
 
     /// The resource's scope, if the request shows it or [`Self::set_scope`] has given it.
-    pub fn scope(&self) -> Option<Scope> {
+    pub fn scope(&self) -> Option<ResourceScope> {
         self.scope
     }
 
     /// Records what discovery says of the resource.
-    pub fn set_scope(&mut self, scope: Scope) {
+    pub fn set_scope(&mut self, scope: ResourceScope) {
         self.scope = Some(scope);
     }
 
@@ -142,7 +142,8 @@ impl View {
 
     /// The namespace of every object that the request can reach, if they have the same; empty if they have none.
     fn common_namespace(&self) -> Option<&str> {
-        let is_cluster_scoped = self.scope == Some(Scope::Cluster) && self.kind != ResourceClass::Namespaces;
+        let is_cluster_scoped =
+            self.scope == Some(ResourceScope::Cluster) && self.kind != ResourceClass::Namespaces;
         self.namespace.as_deref().or(is_cluster_scoped.then_some(""))
     }
 
@@ -180,7 +181,7 @@ impl View {
     }
 
     /// Whether an entry of `shared` gives `write` on the objects in `namespace` to every shard.
-    pub(super) fn allows_every_shard(&self, namespace: &str, write: SharedWrite) -> bool {
+    pub(super) fn allows_every_shard(&self, namespace: &str, write: SharedWriteKind) -> bool {
         // To let shards delete all that is in a namespace is not to let them delete the Namespace.
         let least = if self.kind == ResourceClass::Namespaces {
             ResourceMatch::Named
@@ -214,7 +215,7 @@ impl View {
 
 /// Whether a resource's objects live in namespaces. A request for all of them does not say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum ResourceScope {
     /// The objects live in namespaces, like Pods.
     Namespaced,
     /// The objects are cluster-scoped, like Nodes.

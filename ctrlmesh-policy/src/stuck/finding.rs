@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 /// One piece of an operator's work that sharding keeps from finishing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stuck {
+pub struct StuckWork {
     /// What kind of trouble it is.
-    pub reason: Reason,
+    pub reason: StuckReason,
     /// The object's API group.
     pub group: String,
     /// The object's resource.
@@ -21,7 +21,7 @@ pub struct Stuck {
 
 /// A kind of trouble. Its name is a condition's reason, an Event's, and a metric's label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Reason {
+pub enum StuckReason {
     /// The fence has refused the same write for a minute.
     WriteRefused,
     /// The operator keeps undoing what another writer does to a shared object. That is a fault of sharding only if
@@ -33,7 +33,7 @@ pub enum Reason {
     ClusterScopedHidden,
 }
 
-impl Reason {
+impl StuckReason {
     /// The reason as conditions, Events and metrics spell it.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -44,8 +44,8 @@ impl Reason {
         }
     }
 
-    pub(super) fn of(self, request: &RequestInfo, problem: String, advice: String) -> Stuck {
-        Stuck {
+    pub(super) fn of(self, request: &RequestInfo, problem: String, advice: String) -> StuckWork {
+        StuckWork {
             reason: self,
             group: request.group.clone(),
             resource: request.resource.clone(),

@@ -14,28 +14,28 @@ use std::time::Instant;
 
 use crate::shard::Shard;
 
-pub use finding::{Reason, Stuck};
-pub use overwrites::{Overwrites, Preview};
+pub use finding::{StuckReason, StuckWork};
+pub use overwrites::{OverwriteTracker, WritePreview};
 pub use reads::HiddenReads;
-pub use refusals::Refusals;
+pub use refusals::RefusedWrites;
 
 /// How many entries of each [`Reason`] go into a report.
-pub const MOST_REPORTED: usize = 4;
+pub const MAX_REPORTED: usize = 4;
 
 /// What one agent remembers in order to notice stuck work. Each part is bounded in size.
 #[derive(Debug, Default)]
-pub struct Detector {
+pub struct StuckWorkTracker {
     /// The writes that the fence has refused.
-    pub refusals: Refusals,
+    pub refusals: RefusedWrites,
     /// The writes to objects that other shards may write too.
-    pub overwrites: Overwrites,
+    pub overwrites: OverwriteTracker,
     /// The objects that the operator needs, and that its shard hides.
     pub reads: HiddenReads,
 }
 
-impl Detector {
+impl StuckWorkTracker {
     /// What is stuck now, in a pod that holds `shard`.
-    pub fn stuck(&self, shard: &Shard, now: Instant) -> Vec<Stuck> {
+    pub fn stuck(&self, shard: &Shard, now: Instant) -> Vec<StuckWork> {
         let lists = [
             self.refusals.stuck(shard, now),
             self.overwrites.stuck(now),
@@ -48,7 +48,7 @@ impl Detector {
             let is_first = |index: usize| index == 0 || list[index - 1].resource != list[index].resource;
             let mut ranked: Vec<_> = (0..list.len()).map(|index| (!is_first(index), index)).collect();
             ranked.sort_unstable();
-            Vec::from_iter(ranked.into_iter().take(MOST_REPORTED).map(|(_, index)| list[index].clone()))
+            Vec::from_iter(ranked.into_iter().take(MAX_REPORTED).map(|(_, index)| list[index].clone()))
         });
         shortened.collect()
     }

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use serde_json::Value;
 
-use super::finding::{Reason, Stuck, describe, object_of};
+use super::finding::{StuckReason, StuckWork, describe, object_of};
 
-/// This many overwrites are reported, unless more than [`LONGEST_GAP`] lies between two of them.
+/// This many overwrites are reported, unless more than [`MAX_GAP`] lies between two of them.
 const MIN_OVERWRITES: u32 = 3;
-const LONGEST_GAP: Duration = Duration::from_secs(900);
+const MAX_GAP: Duration = Duration::from_secs(900);
 /// The time between two samples of an object doubles, from the first of these to the second, while they show nothing.
 const SAMPLE_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(120)];
 const MAX_OBJECTS: usize = 64;
@@ -26,12 +26,12 @@ const BOOKKEEPING: [&str; 3] = ["generation", "managedFields", "resourceVersion"
 
 /// An object as it is stored, and as a dry run says that a write would leave it.
 #[derive(Debug)]
-pub struct Preview {
+pub struct WritePreview {
     stored: Value,
     result: Value,
 }
 
-impl Preview {
+impl WritePreview {
     /// Reads the replies, in JSON, to a get and to a dry run. `None` if they are not about one version of one object.
     pub fn new(stored: &[u8], result: &[u8]) -> Option<Self> {
         let mut version = None;
@@ -73,7 +73,7 @@ fn fields(object: &Value) -> Option<FieldDigests> {
 
 /// The objects that the pod has written lately, and that other shards may write too.
 #[derive(Debug, Default)]
-pub struct Overwrites(HashMap<RequestInfo, WriteHistory>);
+pub struct OverwriteTracker(HashMap<RequestInfo, WriteHistory>);
 
 /// The pod's recent writes to one object.
 #[derive(Debug)]
@@ -90,7 +90,7 @@ struct WriteHistory {
     gap: Duration,
 }
 
-impl Overwrites {
+impl OverwriteTracker {
     /// Whether to get a [`Preview`] of `write` before it is sent.
     pub fn wants_preview(&self, write: &RequestInfo, now: Instant) -> bool {
         matches!(write.verb, Verb::Update | Verb::Patch)
@@ -98,7 +98,7 @@ impl Overwrites {
     }
 
     /// Notes that the apiserver has applied `write`.
-    pub fn record(&mut self, write: &RequestInfo, preview: Option<&Preview>, now: Instant) {
+    pub fn record(&mut self, write: &RequestInfo, preview: Option<&WritePreview>, now: Instant) {
         let object = object_of(write);
         if let Some(history) = self.0.get_mut(&object) {
             return history.record(write.verb, preview, now);
@@ -120,7 +120,7 @@ impl Overwrites {
         self.0.insert(object, history);
     }
 
-    pub(super) fn stuck(&self, now: Instant) -> Vec<Stuck> {
+    pub(super) fn stuck(&self, now: Instant) -> Vec<StuckWork> {
         let contested = self.0.iter().filter(|(_, history)| history.is_contested(now)).map(|(object, _)| {
             let problem = format!("each keeps overwriting the others' changes to {}", describe(object));
             let advice = format!(
@@ -130,14 +130,14 @@ impl Overwrites {
                  this operator",
                 object.resource
             );
-            Reason::Overwritten.of(object, problem, advice)
+            StuckReason::Overwritten.of(object, problem, advice)
         });
         contested.collect()
     }
 }
 
 impl WriteHistory {
-    fn record(&mut self, verb: Verb, preview: Option<&Preview>, now: Instant) {
+    fn record(&mut self, verb: Verb, preview: Option<&WritePreview>, now: Instant) {
         let sample = preview.and_then(|it| fields(&it.stored).zip(fields(&it.result)));
         // To create or delete an object twice in a row, someone else must have undone the first.
         let mut is_overwrite = matches!(verb, Verb::Create | Verb::Delete) && verb == self.verb;
@@ -160,7 +160,7 @@ impl WriteHistory {
         }
         if is_overwrite {
             self.gap = now.saturating_duration_since(self.overwritten);
-            self.overwrites = if self.gap > LONGEST_GAP { 1 } else { self.overwrites.saturating_add(1) };
+            self.overwrites = if self.gap > MAX_GAP { 1 } else { self.overwrites.saturating_add(1) };
             self.overwritten = now;
         }
         (self.verb, self.written) = (verb, now);

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-use super::finding::{Reason, Stuck, describe, object_of};
+use super::finding::{StuckReason, StuckWork, describe, object_of};
 use crate::shard::{Shard, shared_entry};
 
 /// The most entries in each set of [`HiddenReads`].
@@ -50,19 +50,23 @@ impl HiddenReads {
         }
     }
 
-    pub(super) fn unwatched(&self, shard: &Shard) -> Vec<Stuck> {
+    pub(super) fn unwatched(&self, shard: &Shard) -> Vec<StuckWork> {
         let is_missed = |get: &&RequestInfo| {
             self.watched.contains(&resource_of(get)) && !shard.view(get).sees(&get.namespace, &get.name)
         };
         let entries = self.objects.iter().filter(is_missed).map(|get| {
             let problem =
                 format!("it reads {} by name but cannot watch it, so it misses changes to it", describe(get));
-            Reason::ReadNotWatched.of(get, problem, format!("Add {} to spec.shared", shared_entry(get, "")))
+            StuckReason::ReadNotWatched.of(
+                get,
+                problem,
+                format!("Add {} to spec.shared", shared_entry(get, "")),
+            )
         });
         entries.collect()
     }
 
-    pub(super) fn cluster_scoped(&self, shard: &Shard) -> Vec<Stuck> {
+    pub(super) fn cluster_scoped(&self, shard: &Shard) -> Vec<StuckWork> {
         let entries = self.cluster_scoped.iter().filter(|it| shard.view(it).has_foreign_objects()).map(|list| {
             let problem = format!("a limit hides some {}, which are cluster-scoped", describe(list));
             let advice = format!(
@@ -70,7 +74,7 @@ impl HiddenReads {
                  shard then sees them, and each still has one writer",
                 shared_entry(list, "")
             );
-            Reason::ClusterScopedHidden.of(list, problem, advice)
+            StuckReason::ClusterScopedHidden.of(list, problem, advice)
         });
         entries.collect()
     }

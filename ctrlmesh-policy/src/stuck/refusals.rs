@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use ctrlmesh_wire::request::RequestInfo;
 
-use super::finding::{Reason, Stuck};
-use crate::shard::{Denial, Permission, Shard};
+use super::finding::{StuckReason, StuckWork};
+use crate::shard::{Shard, WriteDenial, WritePermission};
 
 /// A write that has been refused for this long is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -26,12 +26,12 @@ const MAX_PER_RESOURCE: usize = 64;
 
 /// The writes that the fence has refused lately.
 #[derive(Debug, Default)]
-pub struct Refusals(HashMap<RequestInfo, WriteRetries>);
+pub struct RefusedWrites(HashMap<RequestInfo, WriteRetries>);
 
 /// The refusals of one write so far.
 #[derive(Debug)]
 struct WriteRetries {
-    denial: Denial,
+    denial: WriteDenial,
     /// The object's `resourceVersion` at the last refusal, if it is known.
     version: Option<String>,
     first: Instant,
@@ -41,13 +41,13 @@ struct WriteRetries {
     count: u32,
 }
 
-impl Refusals {
+impl RefusedWrites {
     /// Notes a refusal of `write`, whose object has this `version`. Returns how long to wait before answering, which
     /// keeps a client that retries with no backoff out of a hot loop.
     pub fn record(
         &mut self,
         write: &RequestInfo,
-        denial: Denial,
+        denial: WriteDenial,
         version: Option<String>,
         now: Instant,
     ) -> Duration {
@@ -55,7 +55,7 @@ impl Refusals {
             let gap = now.saturating_duration_since(retries.last);
             // Nothing is known of an object that is being created, and its owner may have made and removed it since.
             let is_unchanged =
-                retries.version == version && (version.is_some() || denial != Denial::NotOwner);
+                retries.version == version && (version.is_some() || denial != WriteDenial::NotOwner);
             if gap <= RETRY_GAP || retries.is_stuck(now) || is_unchanged && gap <= RESYNC_GAP {
                 let count = retries.count.saturating_add(1);
                 let delay = if count > QUICK_RETRIES { MIN_GAP.saturating_sub(gap) } else { Duration::ZERO };
@@ -88,15 +88,18 @@ impl Refusals {
         has_room(&self.0)
     }
 
-    pub(super) fn stuck(&self, shard: &Shard, now: Instant) -> Vec<Stuck> {
+    pub(super) fn stuck(&self, shard: &Shard, now: Instant) -> Vec<StuckWork> {
         let is_still_fenced = |write: &RequestInfo| {
             shard.fences_writes()
-                && !matches!(shard.permission(write, &write.name), Permission::AnyShard | Permission::Owner)
+                && !matches!(
+                    shard.permission(write, &write.name),
+                    WritePermission::AnyShard | WritePermission::Owner
+                )
         };
         let stuck = self.0.iter().filter(|(write, retries)| retries.is_stuck(now) && is_still_fenced(write));
         let entries = stuck.map(|(write, retries)| {
             let problem = format!("the fence has refused to {write} for over a minute");
-            Reason::WriteRefused.of(write, problem, retries.denial.advice(write))
+            StuckReason::WriteRefused.of(write, problem, retries.denial.advice(write))
         });
         entries.collect()
     }

@@ -4,7 +4,7 @@ use ctrlmesh_api::resource::keys;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::shard::Denial;
+use crate::shard::WriteDenial;
 use crate::testing::request;
 
 const FOREIGN: &str = "PUT /api/v1/namespaces/theirs/secrets/release";
@@ -16,19 +16,19 @@ fn shard(shared: Value) -> Shard {
     Shard::new("s", &serde_json::from_value(spec).unwrap(), "own")
 }
 
-fn reasons(detector: &Detector, now: Instant) -> Vec<Reason> {
+fn reasons(detector: &StuckWorkTracker, now: Instant) -> Vec<StuckReason> {
     detector.stuck(&shard(json!([])), now).into_iter().map(|it| it.reason).collect()
 }
 
 /// Whether the write is stuck `later` seconds after refusals at these times, of these versions of its object.
 fn is_stuck_after(refusals: &[(u64, &str)], later: u64) -> bool {
-    let (mut detector, start, mut last) = (Detector::default(), Instant::now(), 0);
+    let (mut detector, start, mut last) = (StuckWorkTracker::default(), Instant::now(), 0);
     for &(seconds, version) in refusals {
         let now = start + Duration::from_secs(seconds);
-        detector.refusals.record(&request(FOREIGN), Denial::Hidden, Some(version.to_owned()), now);
+        detector.refusals.record(&request(FOREIGN), WriteDenial::Hidden, Some(version.to_owned()), now);
         last = seconds;
     }
-    reasons(&detector, start + Duration::from_secs(last + later)) == [Reason::WriteRefused]
+    reasons(&detector, start + Duration::from_secs(last + later)) == [StuckReason::WriteRefused]
 }
 
 #[test]
@@ -44,12 +44,12 @@ fn a_write_is_stuck_while_it_is_retried_past_a_minute() {
 
 #[test]
 fn to_lose_the_race_to_create_an_object_twice_is_not_to_be_stuck() {
-    let (mut detector, start) = (Detector::default(), Instant::now());
+    let (mut detector, start) = (StuckWorkTracker::default(), Instant::now());
     let later = start + Duration::from_secs(3000);
     for now in [start, later] {
         detector.refusals.record(
             &request("POST /api/v1/namespaces/theirs/pods"),
-            Denial::NotOwner,
+            WriteDenial::NotOwner,
             None,
             now,
         );
@@ -59,10 +59,10 @@ fn to_lose_the_race_to_create_an_object_twice_is_not_to_be_stuck() {
 
 #[test]
 fn a_stuck_write_names_the_entry_that_ends_it() {
-    let (mut detector, start) = (Detector::default(), Instant::now());
+    let (mut detector, start) = (StuckWorkTracker::default(), Instant::now());
     let later = start + Duration::from_secs(60);
     for now in [start, later] {
-        detector.refusals.record(&request(FOREIGN), Denial::Hidden, None, now);
+        detector.refusals.record(&request(FOREIGN), WriteDenial::Hidden, None, now);
     }
     let stuck = detector.stuck(&shard(json!([])), later).remove(0);
     let entry = stuck.advice.split(['{', '}']).nth(1).unwrap();
@@ -74,9 +74,9 @@ fn a_stuck_write_names_the_entry_that_ends_it() {
 #[test]
 fn only_a_client_with_no_backoff_is_slowed() {
     let total_delay = |wait: fn(u32) -> Duration| {
-        let (mut refusals, mut now, mut total) = (Refusals::default(), Instant::now(), Duration::ZERO);
+        let (mut refusals, mut now, mut total) = (RefusedWrites::default(), Instant::now(), Duration::ZERO);
         for attempt in 0..16 {
-            let delay = refusals.record(&request(FOREIGN), Denial::Hidden, None, now);
+            let delay = refusals.record(&request(FOREIGN), WriteDenial::Hidden, None, now);
             (now, total) = (now + delay + wait(attempt), total + delay);
         }
         total
@@ -87,12 +87,12 @@ fn only_a_client_with_no_backoff_is_slowed() {
 
 #[test]
 fn a_sweep_of_many_objects_is_reported_in_few_lines_beside_other_resources() {
-    let (mut detector, start) = (Detector::default(), Instant::now());
+    let (mut detector, start) = (StuckWorkTracker::default(), Instant::now());
     let later = start + Duration::from_secs(60);
     for now in [start, later] {
         let sweep = (0..2000).map(|number| format!("DELETE /api/v1/nodes/n{number}"));
         for line in sweep.chain([FOREIGN.to_owned()]) {
-            detector.refusals.record(&request(&line), Denial::Undeletable, None, now);
+            detector.refusals.record(&request(&line), WriteDenial::Undeletable, None, now);
         }
     }
     let resources: Vec<_> =
@@ -102,19 +102,20 @@ fn a_sweep_of_many_objects_is_reported_in_few_lines_beside_other_resources() {
 
 /// Whether a pod reports overwrites after `own` and `other` have taken turns at editing an object's `data`.
 fn contested(own: fn(&mut Value, u32), other: fn(&mut Value, u32)) -> bool {
-    let (mut detector, mut now, mut data) = (Detector::default(), Instant::now(), json!({"hosts": []}));
+    let (mut detector, mut now, mut data) =
+        (StuckWorkTracker::default(), Instant::now(), json!({"hosts": []}));
     let write = request(TARGETS);
     for round in 0..20 {
         let body = |data: &Value| json!({"metadata": {"resourceVersion": round}, "data": data}).to_string();
         let stored = body(&data);
         own(&mut data, round);
-        let preview = Preview::new(stored.as_bytes(), body(&data).as_bytes());
+        let preview = WritePreview::new(stored.as_bytes(), body(&data).as_bytes());
         let preview = preview.filter(|_| detector.overwrites.wants_preview(&write, now));
         detector.overwrites.record(&write, preview.as_ref(), now);
         other(&mut data, round);
         now += Duration::from_secs(1);
     }
-    let is_reported = reasons(&detector, now) == [Reason::Overwritten];
+    let is_reported = reasons(&detector, now) == [StuckReason::Overwritten];
     assert_eq!(reasons(&detector, now + Duration::from_secs(600)), [], "it has ended");
     is_reported
 }
@@ -140,14 +141,14 @@ fn a_preview_is_of_one_version_and_ignores_bookkeeping() {
             .to_string()
             .into_bytes()
     };
-    assert!(Preview::new(&body("1", 1), &body("1", 2)).unwrap().changes_nothing());
-    assert!(Preview::new(&body("1", 1), &body("2", 1)).is_none());
-    assert!(Preview::new(br#"{"kind": "Status", "metadata": {}}"#, &body("1", 1)).is_none());
+    assert!(WritePreview::new(&body("1", 1), &body("1", 2)).unwrap().changes_nothing());
+    assert!(WritePreview::new(&body("1", 1), &body("2", 1)).is_none());
+    assert!(WritePreview::new(br#"{"kind": "Status", "metadata": {}}"#, &body("1", 1)).is_none());
 }
 
 #[test]
 fn a_read_is_reported_only_if_its_resource_is_watched() {
-    let (mut detector, now) = (Detector::default(), Instant::now());
+    let (mut detector, now) = (StuckWorkTracker::default(), Instant::now());
     for path in
         ["v1/namespaces/theirs/secrets/password", "v1/namespaces/own/pods/db-0", "v1/namespaces/theirs"]
     {
@@ -158,6 +159,6 @@ fn a_read_is_reported_only_if_its_resource_is_watched() {
     }
     assert_eq!(reasons(&detector, now), []);
     detector.reads.watches(&request("GET /api/v1/secrets?watch=1"));
-    assert_eq!(reasons(&detector, now), [Reason::ReadNotWatched]);
+    assert_eq!(reasons(&detector, now), [StuckReason::ReadNotWatched]);
     assert_eq!(detector.stuck(&shard(json!([{"namespaces": ["theirs"]}])), now), []);
 }

@@ -11,16 +11,16 @@ use std::time::Duration;
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::pod::PodIdentity;
-use ctrlmesh_api::resource::{GoDuration, ShardingConfig, Webhook, WebhookPod, keys};
+use ctrlmesh_api::resource::{GoDuration, ShardingConfig, WebhookPod, WebhookSpec, keys};
 use ctrlmesh_api::root;
-use ctrlmesh_wire::request::Query;
+use ctrlmesh_wire::request::QueryString;
 use kube::ResourceExt;
 use serde::Deserialize;
 
-use crate::resources::Resources;
-use crate::shard::{Held, Shard};
+use crate::resources::PolicyResources;
+use crate::shard::{HeldShard, Shard};
 
-pub use review::Review;
+pub use review::ReviewedObject;
 
 /// The largest AdmissionReview that is routed. A review holds an object twice, each of up to 3 MiB.
 pub const MAX_REVIEW_BYTES: usize = 8 << 20;
@@ -29,16 +29,16 @@ pub const PEER_NAME: &str = "peer.ctrlmesh.invalid";
 
 /// The pods that serve one operator's webhook, as one of them knows them.
 #[derive(Debug)]
-pub struct Routes {
+pub struct WebhookRoutes {
     own_name: String,
     shards: Vec<(Shard, Vec<WebhookPod>)>,
 }
 
 /// A pod to which a webhook call may be sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stop<'a> {
+pub enum WebhookDestination<'a> {
     /// The agent's own pod.
-    Here,
+    OwnPod,
     /// Another pod, whose agent takes calls from its peers.
     Peer(&'a WebhookPod),
 }
@@ -47,11 +47,11 @@ pub enum Stop<'a> {
 pub fn for_new_pod<'a>(
     configs: impl IntoIterator<Item = &'a ShardingConfig>,
     pod: &MeshedPod,
-) -> Option<&'a Webhook> {
+) -> Option<&'a WebhookSpec> {
     // A Deployment's pod has no name yet, so this goes by its owner.
     let is_for_pod = |config: &&ShardingConfig| {
         let is_of_workload =
-            |root: &ctrlmesh_api::resource::Root| Some(root.target().to_string()) == pod.workload();
+            |root: &ctrlmesh_api::resource::RootSpec| Some(root.target().to_string()) == pod.workload();
         (config.spec.root.is_none() || root::active_root(config).is_some_and(is_of_workload))
             && pod.identity.meets(config.spec.selector.as_ref())
     };
@@ -64,17 +64,17 @@ pub fn is_listed_in(config: &ShardingConfig) -> bool {
 }
 
 /// How long to go on trying pods. The apiserver says in `timeout` how long it waits.
-pub fn patience(query: &Query<'_>) -> Duration {
+pub fn routing_timeout(query: &QueryString<'_>) -> Duration {
     let timeout = query.first("timeout").and_then(|it| it.parse::<GoDuration>().ok());
     timeout.map_or(Duration::from_secs(10), |it| it.get()).min(Duration::from_secs(15)) / 3
 }
 
-impl Routes {
+impl WebhookRoutes {
     /// The routes of `pod`, which holds `shard`. `None` if its ShardingConfig has no webhook.
-    pub fn of(resources: &Resources, pod: &PodIdentity, shard: &str) -> Option<Self> {
+    pub fn of(resources: &PolicyResources, pod: &PodIdentity, shard: &str) -> Option<Self> {
         let configs = || resources.shards.iter().filter(|it| pod.is_in(it.metadata.namespace.as_deref()));
         let own = configs()
-            .find(|it| root::targets(it, pod))
+            .find(|it| root::targets_pod(it, pod))
             .or_else(|| configs().find(|it| it.name_any() == shard));
         let own = own.filter(|it| is_listed_in(it))?;
         // Shards that are written by hand are one operator's if they have the same webhook and lock or, with no lock,
@@ -91,15 +91,20 @@ impl Routes {
         };
         let listed = configs().filter(is_sibling).flat_map(|it| &it.status).flat_map(|it| &it.webhook_shards);
         let shards = listed.filter_map(|it| {
-            Some((Held::deserialize(&it.holds).ok()?.shard(&pod.namespace)?, it.pods.clone()))
+            Some((HeldShard::deserialize(&it.holds).ok()?.shard(&pod.namespace)?, it.pods.clone()))
         });
         Some(Self { own_name: pod.name.clone(), shards: shards.collect() })
     }
 
     /// The pods to try for `review`, in order, when this pod holds `own`. `turn` spreads the calls among a shard's
     /// replicas.
-    pub fn stops(&self, review: &Review, own: &Shard, turn: usize) -> Vec<Stop<'_>> {
-        let Some(is_own) = review.is_in(own) else { return vec![Stop::Here] };
+    pub fn destinations(
+        &self,
+        review: &ReviewedObject,
+        own: &Shard,
+        turn: usize,
+    ) -> Vec<WebhookDestination<'_>> {
+        let Some(is_own) = review.is_in(own) else { return vec![WebhookDestination::OwnPod] };
         let owners = self.shards.iter().filter(|(shard, _)| review.is_in(shard) != Some(false));
         let (this, others): (Vec<_>, Vec<_>) =
             owners.flat_map(|(_, pods)| pods).partition(|it| it.pod_name == self.own_name);
@@ -107,14 +112,16 @@ impl Routes {
         // The owner was started before routing was turned on. Until it is replaced, each pod answers the calls that it
         // gets.
         if peers.is_empty() && !unrouted.is_empty() {
-            return vec![Stop::Here];
+            return vec![WebhookDestination::OwnPod];
         }
         let start = turn.checked_rem(peers.len()).unwrap_or_default();
         peers.rotate_left(start);
 
-        let here = is_own.then(|| (this.iter().any(|it| it.handing_over), Stop::Here));
-        let mut destinations: Vec<_> =
-            here.into_iter().chain(peers.into_iter().map(|it| (it.handing_over, Stop::Peer(it)))).collect();
+        let here = is_own.then(|| (this.iter().any(|it| it.handing_over), WebhookDestination::OwnPod));
+        let mut destinations: Vec<_> = here
+            .into_iter()
+            .chain(peers.into_iter().map(|it| (it.handing_over, WebhookDestination::Peer(it))))
+            .collect();
         // In a handover, two shards can see the object. The one that may write to it comes first.
         destinations.sort_by_key(|(is_handing_over, _)| *is_handing_over);
         destinations.into_iter().map(|(_, destination)| destination).collect()

@@ -8,7 +8,7 @@ use crate::shard::Shard;
 
 /// The object that an AdmissionReview is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Review {
+pub struct ReviewedObject {
     /// The object, as a write to it.
     pub object: RequestInfo,
     /// The object's labels, unless the review is of a subresource that does not show them.
@@ -53,7 +53,7 @@ struct NameAndLabels {
     labels: Option<Labels>,
 }
 
-impl Review {
+impl ReviewedObject {
     /// Parses an AdmissionReview. `None` for any other body, such as a ConversionReview.
     pub fn read(body: &[u8]) -> Option<Self> {
         let AdmissionReviewBody { kind, request } = serde_json::from_slice(body).ok()?;

@@ -13,19 +13,27 @@ fn pod(name: &str, is_routed: bool, handing_over: bool) -> WebhookPod {
     WebhookPod { pod_name: name.into(), pod_ip: String::new(), agent, handing_over }
 }
 
-fn review(resource: &str, mut request: Value) -> Review {
+fn review(resource: &str, mut request: Value) -> ReviewedObject {
     request["resource"] = json!({"resource": resource});
-    Review::read(json!({"kind": "AdmissionReview", "request": request}).to_string().as_bytes()).unwrap()
+    ReviewedObject::read(json!({"kind": "AdmissionReview", "request": request}).to_string().as_bytes())
+        .unwrap()
 }
 
 /// The destinations of the pod `me`, which holds the namespace `a`, for a Pod in `namespace`.
 fn destinations(shards: &[(&str, &[WebhookPod])], namespace: &str, turn: usize) -> Vec<String> {
     let shards = shards.iter().map(|(name, pods)| (shard(keys::NAMESPACE, name), pods.to_vec())).collect();
-    let routes = Routes { own_name: "me".into(), shards };
-    let found =
-        routes.stops(&review("pods", json!({"namespace": namespace})), &shard(keys::NAMESPACE, "a"), turn);
+    let routes = WebhookRoutes { own_name: "me".into(), shards };
+    let found = routes.destinations(
+        &review("pods", json!({"namespace": namespace})),
+        &shard(keys::NAMESPACE, "a"),
+        turn,
+    );
     let name = |destination| {
-        if let Stop::Peer(pod) = destination { WebhookPod::clone(pod).pod_name } else { "here".into() }
+        if let WebhookDestination::Peer(pod) = destination {
+            WebhookPod::clone(pod).pod_name
+        } else {
+            "here".into()
+        }
     };
     found.into_iter().map(name).collect()
 }
@@ -72,11 +80,11 @@ fn an_object_is_its_shards_by_namespace_name_or_old_labels() {
     ] {
         assert_eq!(review(resource, request.clone()).is_in(shard), expected, "{resource} {request}");
     }
-    assert_eq!(Review::read(br#"{"kind": "ConversionReview", "request": {}}"#), None);
+    assert_eq!(ReviewedObject::read(br#"{"kind": "ConversionReview", "request": {}}"#), None);
 }
 
 #[test]
 fn a_third_of_the_apiservers_time_is_spent_on_trying() {
-    let seconds = |query| patience(&Query::new(query)).as_secs();
+    let seconds = |query| routing_timeout(&QueryString::new(query)).as_secs();
     assert_eq!(["timeout=3s", "timeout=30s", "timeout=x"].map(seconds), [1, 5, 3]);
 }

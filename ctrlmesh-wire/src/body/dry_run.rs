@@ -15,7 +15,7 @@ const OPTIONS_FIELD: u64 = 2;
 
 /// Where a body has its `DeleteOptions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Options {
+pub enum DeleteOptionsLocation {
     /// The body is itself a `DeleteOptions`.
     Delete,
     /// The body is an `Eviction`, with the options in `deleteOptions`.
@@ -23,10 +23,10 @@ pub enum Options {
 }
 
 /// Whether the options plainly ask for a dry run. A body that decoders could disagree on does not.
-pub fn is_set(encoding: Encoding, body: &[u8], options: Options) -> bool {
+pub fn is_set(encoding: Encoding, body: &[u8], options: DeleteOptionsLocation) -> bool {
     let (keys, fields): (&[&str], &[u64]) = match options {
-        Options::Delete => (&[KEY], &[DRY_RUN_FIELD]),
-        Options::Eviction => (&["deleteOptions", KEY], &[OPTIONS_FIELD, DRY_RUN_FIELD]),
+        DeleteOptionsLocation::Delete => (&[KEY], &[DRY_RUN_FIELD]),
+        DeleteOptionsLocation::Eviction => (&["deleteOptions", KEY], &[OPTIONS_FIELD, DRY_RUN_FIELD]),
     };
     let is_set = match ReadableBody::open(encoding, body) {
         Ok(ReadableBody::Json(text)) => says_all::<Json>(&text, skip_space(&text, 0), keys),
@@ -118,20 +118,20 @@ mod tests {
             (Cbor, b"\xa0", b"\xd9\xd9\xf7\xbf\x66dryRun\x81\x63All\xff"),
         ];
         for (encoding, before, after) in cases {
-            assert!(!is_set(encoding, before, Options::Delete), "{}", before.escape_ascii());
+            assert!(!is_set(encoding, before, DeleteOptionsLocation::Delete), "{}", before.escape_ascii());
             assert_eq!(
                 set(encoding, before).unwrap().escape_ascii().to_string(),
                 after.escape_ascii().to_string()
             );
-            assert!(is_set(encoding, after, Options::Delete), "{}", after.escape_ascii());
+            assert!(is_set(encoding, after, DeleteOptionsLocation::Delete), "{}", after.escape_ascii());
         }
     }
 
     #[test]
     fn an_eviction_has_its_options_one_level_down() {
         let eviction = b"k8s\0\x12\x07\x12\x05\x2a\x03All";
-        assert!(is_set(Protobuf, eviction, Options::Eviction));
-        assert!(!is_set(Protobuf, eviction, Options::Delete));
+        assert!(is_set(Protobuf, eviction, DeleteOptionsLocation::Eviction));
+        assert!(!is_set(Protobuf, eviction, DeleteOptionsLocation::Delete));
     }
 
     #[test]

@@ -14,7 +14,7 @@ const DATA: u64 = 2;
 
 /// The keys and owner kinds of a ConfigMap or Endpoints, without any value.
 #[derive(Debug, Default)]
-pub struct Keys {
+pub struct ObjectKeys {
     /// The keys of `metadata.annotations`.
     pub annotations: Vec<String>,
     /// The `kind` of each of `metadata.ownerReferences`.
@@ -24,16 +24,16 @@ pub struct Keys {
 }
 
 /// Reads the keys of an object or a merge patch. A JSON patch gives none.
-pub fn keys(encoding: Encoding, body: &[u8]) -> Result<Keys, BodyError> {
+pub fn keys(encoding: Encoding, body: &[u8]) -> Result<ObjectKeys, BodyError> {
     Ok(match ReadableBody::open(encoding, body)? {
         ReadableBody::Json(text) if !is_json_patch(&text) => of_maps::<Json>(&text)?,
         ReadableBody::Cbor => of_maps::<Cbor>(body)?,
         ReadableBody::Protobuf => of_protobuf(protobuf::unwrap(body)?)?,
-        ReadableBody::Json(_) | ReadableBody::Empty => Keys::default(),
+        ReadableBody::Json(_) | ReadableBody::Empty => ObjectKeys::default(),
     })
 }
 
-fn of_maps<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Keys> {
+fn of_maps<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<ObjectKeys> {
     let keys_at = |path: &[&str]| match find_all::<S>(doc, 0, path)?.pop() {
         Some(map) => S::members(doc, map)?.map(|member| member.map(|it| text(&it.key))).collect(),
         None => scan::Result::Ok(Vec::new()),
@@ -46,12 +46,16 @@ fn of_maps<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Keys> {
             }
         }
     }
-    Ok(Keys { annotations: keys_at(&["metadata", "annotations"])?, owner_kinds, data: keys_at(&["data"])? })
+    Ok(ObjectKeys {
+        annotations: keys_at(&["metadata", "annotations"])?,
+        owner_kinds,
+        data: keys_at(&["data"])?,
+    })
 }
 
-fn of_protobuf(object: &[u8]) -> scan::Result<Keys> {
+fn of_protobuf(object: &[u8]) -> scan::Result<ObjectKeys> {
     let metadata = protobuf::get(object, &[METADATA])?.unwrap_or_default();
-    Ok(Keys {
+    Ok(ObjectKeys {
         annotations: first_fields(metadata, ANNOTATIONS)?,
         owner_kinds: first_fields(metadata, OWNER_REFERENCES)?,
         data: first_fields(object, DATA)?,

@@ -2,7 +2,7 @@
 
 use super::document::{ReadableBody, find_all};
 use crate::encoding::Encoding;
-use crate::request::Query;
+use crate::request::QueryString;
 use crate::scan::cbor::Cbor;
 use crate::scan::json::Json;
 use crate::scan::{self, DocumentSyntax, protobuf, utf8};
@@ -34,7 +34,7 @@ pub fn labels(encoding: Encoding, body: &[u8]) -> Option<Labels> {
 /// Whether a delete asks to orphan the object's dependents. `None` if it leaves that to the default.
 ///
 /// The apiserver reads the options from the body if there is one, and otherwise from the query.
-pub fn orphans(query: &Query<'_>, encoding: Option<Encoding>, body: &[u8]) -> Option<bool> {
+pub fn orphans(query: &QueryString<'_>, encoding: Option<Encoding>, body: &[u8]) -> Option<bool> {
     const FLAG: &str = "orphanDependents";
     const POLICY: &str = "propagationPolicy";
     let (flag, policy) = if body.is_empty() {
@@ -145,7 +145,7 @@ mod tests {
             ("", Protobuf, b"k8s\0\x12\x02\x18\x00", Some(false)),
         ];
         for (query, encoding, body, expected) in cases {
-            let found = orphans(&Query::new(query), Some(encoding), body);
+            let found = orphans(&QueryString::new(query), Some(encoding), body);
             assert_eq!(found, expected, "{query} {}", body.escape_ascii());
         }
     }

@@ -14,5 +14,5 @@ mod tests;
 
 pub use continue_token::continue_token;
 pub use document::{BodyError, MAX_BYTES};
-pub use keys::{Keys, keys};
+pub use keys::{ObjectKeys, keys};
 pub use name::{name, rename};

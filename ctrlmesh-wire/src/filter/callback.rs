@@ -11,7 +11,7 @@ pub struct ObjectRef<'a> {
 
 /// What the filter does with one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum FilterAction {
     /// The client gets the object unchanged.
     Keep,
     /// The client never sees the object.
@@ -21,4 +21,4 @@ pub enum Verdict {
 }
 
 /// The function that says what to do with each object. It is called once for each, in the order of the reply.
-pub type Judge = Box<dyn FnMut(ObjectRef<'_>) -> Verdict + Send>;
+pub type FilterCallback = Box<dyn FnMut(ObjectRef<'_>) -> FilterAction + Send>;

@@ -22,7 +22,7 @@ pub enum FilterError {
     Malformed(&'static str),
     /// An object has no name to decide by.
     #[error("an object in the reply has no metadata.name, so it cannot be filtered")]
-    Anonymous,
+    Unnamed,
     /// An object is over [`MAX_OBJECT_BYTES`].
     #[error("an object in the reply is larger than {} MiB", MAX_OBJECT_BYTES >> 20)]
     TooLarge,

@@ -1,11 +1,11 @@
 //! Narrows a request so that its reply can be filtered.
 
 use crate::encoding::Encoding;
-use crate::request::Query;
+use crate::request::QueryString;
 
 /// What to ask the apiserver for, and how the reply then differs from what the caller wanted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Negotiated {
+pub struct NegotiatedFormat {
     /// The `Accept` header to send.
     pub accept: String,
     /// Whether the client asked for Table rows without objects. The filter needs them, and takes them out once it has
@@ -15,7 +15,7 @@ pub struct Negotiated {
 
 /// Keeps the media types that the filter reads, in the caller's order, and makes sure that each row
 /// of a Table says which object it is.
-pub fn negotiate(accept: Option<&str>, query: &mut Query<'_>) -> Negotiated {
+pub fn negotiate(accept: Option<&str>, query: &mut QueryString<'_>) -> NegotiatedFormat {
     let strip_objects = query.first("includeObject").is_some_and(|policy| policy == "None");
     if strip_objects {
         query.set("includeObject", "Metadata");
@@ -25,7 +25,7 @@ pub fn negotiate(accept: Option<&str>, query: &mut Query<'_>) -> Negotiated {
     // If no type is readable, the request goes as it came: the apiserver answers 406, or else its reply fails in the
     // filter.
     let accept = if readable.is_empty() { asked } else { &readable.join(",") };
-    Negotiated { accept: accept.trim().to_owned(), strip_objects }
+    NegotiatedFormat { accept: accept.trim().to_owned(), strip_objects }
 }
 
 fn is_readable(clause: &str) -> bool {
@@ -49,7 +49,7 @@ mod tests {
             (Some("text/html, application/yaml;q=0.9,text/*"), "application/yaml;q=0.9"),
             (Some("text/html"), "text/html"),
         ] {
-            assert_eq!(negotiate(asked, &mut Query::default()).accept, sent);
+            assert_eq!(negotiate(asked, &mut QueryString::default()).accept, sent);
         }
     }
 
@@ -61,7 +61,7 @@ mod tests {
             ("includeObject=Object&includeObject=None", "includeObject=Object&includeObject=None", false),
             ("", "", false),
         ] {
-            let mut query = Query::new(asked);
+            let mut query = QueryString::new(asked);
             assert_eq!(negotiate(None, &mut query).strip_objects, strip_objects, "{asked}");
             assert_eq!(query.as_str(), sent);
         }

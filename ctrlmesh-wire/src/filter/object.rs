@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::callback::{Judge, ObjectRef, Verdict};
+use super::callback::{FilterAction, FilterCallback, ObjectRef};
 use super::error::{FilterError, Result};
 use crate::scan::{ByteEdit, DocumentSyntax, protobuf, utf8};
 
@@ -37,7 +37,7 @@ impl<'a> ObjectName<'a> {
     /// Reads a protobuf object.
     pub fn read_protobuf(object: &'a [u8]) -> Result<Self> {
         let text = |path: [u64; 2]| utf8(protobuf::get(object, &path)?.unwrap_or_default());
-        Self::new(text(protobuf::NAME)?, text(protobuf::NAMESPACE)?).ok_or(FilterError::Anonymous)
+        Self::new(text(protobuf::NAME)?, text(protobuf::NAMESPACE)?).ok_or(FilterError::Unnamed)
     }
 
     /// Reads the first part of a protobuf object, if that is enough.
@@ -58,19 +58,19 @@ impl<'a> ObjectName<'a> {
 /// Asks the callback once for each object, and turns its answer into edits. A method that returns no edits (`None`)
 /// drops the object.
 pub struct ObjectDecider {
-    callback: Judge,
+    callback: FilterCallback,
     strip_objects: bool,
     /// The answer for an object whose end has not arrived.
-    early: Option<Verdict>,
+    early: Option<FilterAction>,
 }
 
 impl ObjectDecider {
-    pub fn new(callback: Judge, strip_objects: bool) -> Self {
+    pub fn new(callback: FilterCallback, strip_objects: bool) -> Self {
         Self { callback, strip_objects, early: None }
     }
 
     /// What to do with the object. The callback is not asked again if it has already answered for the first bytes.
-    pub fn action(&mut self, object_name: &ObjectName<'_>) -> Verdict {
+    pub fn action(&mut self, object_name: &ObjectName<'_>) -> FilterAction {
         let object = ObjectRef { namespace: &object_name.namespace, name: &object_name.name };
         self.early.take().unwrap_or_else(|| (self.callback)(object))
     }
@@ -79,7 +79,7 @@ impl ObjectDecider {
     /// buffered.
     pub fn drops_early(&mut self, object_name: Option<ObjectName<'_>>) -> bool {
         let Some(object_name) = object_name else { return false };
-        self.early = Some(self.action(&object_name)).filter(|action| *action != Verdict::Drop);
+        self.early = Some(self.action(&object_name)).filter(|action| *action != FilterAction::Drop);
         self.early.is_none()
     }
 
@@ -90,21 +90,21 @@ impl ObjectDecider {
         object_name: &ObjectName<'_>,
     ) -> Result<Option<Vec<ByteEdit>>> {
         Ok(match self.action(object_name) {
-            Verdict::Keep => Some(Vec::new()),
-            Verdict::Drop => None,
-            Verdict::Rename(name) => Some(vec![S::set_string(doc, object_name.name_at, &name)?]),
+            FilterAction::Keep => Some(Vec::new()),
+            FilterAction::Drop => None,
+            FilterAction::Rename(name) => Some(vec![S::set_string(doc, object_name.name_at, &name)?]),
         })
     }
 
     /// Decides on the Table row at `at`.
     pub fn row<S: DocumentSyntax>(&mut self, doc: &[u8], at: usize) -> Result<Option<Vec<ByteEdit>>> {
-        let object = S::find(doc, at, &["object"])?.ok_or(FilterError::Anonymous)?;
-        let object_name = ObjectName::read::<S>(doc, object)?.ok_or(FilterError::Anonymous)?;
+        let object = S::find(doc, at, &["object"])?.ok_or(FilterError::Unnamed)?;
+        let object_name = ObjectName::read::<S>(doc, object)?.ok_or(FilterError::Unnamed)?;
         let mut edits = Vec::from_iter(self.strip::<S>(doc, object)?);
         match self.action(&object_name) {
-            Verdict::Keep => {}
-            Verdict::Drop => return Ok(None),
-            Verdict::Rename(name) => {
+            FilterAction::Keep => {}
+            FilterAction::Drop => return Ok(None),
+            FilterAction::Rename(name) => {
                 if edits.is_empty() {
                     edits.push(S::set_string(doc, object_name.name_at, &name)?);
                 }

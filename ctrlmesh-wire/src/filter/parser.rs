@@ -1,7 +1,7 @@
 //! What the parsers of all lists and watches have in common.
 
 use super::buffer::ObjectBuffer;
-use super::callback::Judge;
+use super::callback::FilterCallback;
 use super::error::Result;
 use super::object::ObjectDecider;
 
@@ -12,7 +12,7 @@ pub struct FilterContext {
 }
 
 impl FilterContext {
-    pub fn new(callback: Judge, strip_objects: bool) -> Self {
+    pub fn new(callback: FilterCallback, strip_objects: bool) -> Self {
         Self { buffer: ObjectBuffer::default(), decider: ObjectDecider::new(callback, strip_objects) }
     }
 }

@@ -1,15 +1,15 @@
 //! The filter of one reply: it picks the parser, and feeds it the chunks.
 
-use super::callback::Judge;
+use super::callback::FilterCallback;
 use super::error::{FilterError, Result};
-use super::negotiate::Negotiated;
+use super::negotiate::NegotiatedFormat;
 use super::parser::{FilterContext, ReplyParser};
 use super::{list, watch};
 use crate::encoding::Encoding;
 
 /// How a reply carries its objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+pub enum ReplyKind {
     /// One list, Table or `Status`.
     List,
     /// A stream of events.
@@ -19,29 +19,29 @@ pub enum Shape {
 }
 
 /// Filters one reply. After an error, every call gives that error again.
-pub struct Filter {
+pub struct ReplyFilter {
     parser: Result<Box<dyn ReplyParser>>,
     context: FilterContext,
     must_buffer_output: bool,
 }
 
-impl Filter {
+impl ReplyFilter {
     /// A filter for a reply with this `Content-Type`. A WebSocket has none, and needs none.
     pub fn new(
-        shape: Shape,
+        shape: ReplyKind,
         content_type: Option<&str>,
-        negotiated: &Negotiated,
-        callback: Judge,
+        negotiated: &NegotiatedFormat,
+        callback: FilterCallback,
     ) -> Result<Self> {
         let encoding = content_type.and_then(Encoding::of_content_type);
         let parser = match shape {
-            Shape::List => encoding.map(list::parser),
-            Shape::Watch => encoding.and_then(watch::parser),
-            Shape::WebSocket => Some(watch::websocket()),
+            ReplyKind::List => encoding.map(list::parser),
+            ReplyKind::Watch => encoding.and_then(watch::parser),
+            ReplyKind::WebSocket => Some(watch::websocket()),
         };
         let parser =
             parser.ok_or_else(|| FilterError::Unsupported(content_type.unwrap_or_default().to_owned()))?;
-        let must_buffer_output = shape == Shape::List && encoding != Some(Encoding::Json);
+        let must_buffer_output = shape == ReplyKind::List && encoding != Some(Encoding::Json);
         Ok(Self {
             parser: Ok(parser),
             context: FilterContext::new(callback, negotiated.strip_objects),
@@ -53,7 +53,7 @@ impl Filter {
     ///
     /// A protobuf or CBOR list states its size up front. A YAML list has no closing mark, so a part
     /// of one would read as a shorter list.
-    pub fn holds(&self) -> bool {
+    pub fn must_buffer_output(&self) -> bool {
         self.must_buffer_output
     }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 /// A decoded `continue` token, which says where the next page of a list starts.
 #[derive(Debug, Deserialize)]
-pub struct Token {
+pub struct ContinueToken {
     /// The list's version. Negative if that has expired, and the list goes on from the present.
     pub rv: i64,
     /// The key of the next object, relative to what was listed: `namespace/name`, or `name`.
@@ -14,7 +14,7 @@ pub struct Token {
     start: String,
 }
 
-impl Token {
+impl ContinueToken {
     /// Decodes a token. `None` if it is not of the apiserver's form.
     pub fn read(token: &str) -> Option<Self> {
         serde_json::from_slice(&URL_SAFE_NO_PAD.decode(token).ok()?).ok()

@@ -14,8 +14,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::cluster::ClusterId;
 
-pub use continue_token::Token;
-pub use query::{AMBIGUOUS, Query, escape};
+pub use continue_token::ContinueToken;
+pub use query::{AMBIGUOUS_QUERY, QueryString, escape};
 pub use verb::Verb;
 
 /// A request for an API resource. A part that it does not have is empty.
@@ -53,12 +53,19 @@ impl RequestInfo {
 
     /// The same request to the cluster called `name`.
     pub fn in_cluster(self, name: &str) -> Self {
-        Self { cluster: if name == crate::cluster::HOME { ClusterId::Home } else { ClusterId::Other(name.to_owned()) }, ..self }
+        Self {
+            cluster: if name == crate::cluster::HOME {
+                ClusterId::Home
+            } else {
+                ClusterId::Other(name.to_owned())
+            },
+            ..self
+        }
     }
 
     /// Classifies a request by its method, undecoded path and query.
     /// `None` is a non-resource request: discovery, `/version`, `/healthz` and the like.
-    pub fn classify(method: &str, path: &str, query: &Query<'_>) -> Option<Self> {
+    pub fn classify(method: &str, path: &str, query: &QueryString<'_>) -> Option<Self> {
         let path = percent_decode_str(path).decode_utf8_lossy();
         let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
         let (group, version, rest) = match segments.as_slice() {
@@ -94,11 +101,11 @@ impl RequestInfo {
     pub fn of_line(line: &str) -> Option<Self> {
         let (method, target) = line.split_once(' ')?;
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        Self::classify(method, path, &Query::new(query))
+        Self::classify(method, path, &QueryString::new(query))
     }
 
     /// Settles the verbs that the method alone does not give.
-    fn refine(mut self, query: &Query<'_>) -> Self {
+    fn refine(mut self, query: &QueryString<'_>) -> Self {
         match self.verb {
             Verb::Get if self.name.is_empty() => {
                 self.verb = if query.flag("watch") { Verb::Watch } else { Verb::List };
@@ -182,7 +189,7 @@ impl fmt::Display for RequestInfo {
 ///
 /// With a 500 or 504 the apiserver may be saying that it, or etcd, ran out of time. A proxy in front of it answers
 /// with a 502, a 503 or a 5xx of its own when it loses the connection. After any of those, the write may yet be applied.
-pub fn is_verdict(code: u16) -> bool {
+pub fn is_conclusive_status(code: u16) -> bool {
     code < 500
 }
 
@@ -218,7 +225,7 @@ mod tests {
     #[test]
     fn discovery_is_no_resource() {
         for path in ["/", "/api/v1/", "/apis/apps/v1", "/openapi/v3/api/v1", "/version"] {
-            assert_eq!(RequestInfo::classify("GET", path, &Query::default()), None, "{path}");
+            assert_eq!(RequestInfo::classify("GET", path, &QueryString::default()), None, "{path}");
         }
     }
 

@@ -7,13 +7,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// The message for a client whose query fails [`Query::is_unambiguous`].
-pub const AMBIGUOUS: &str = "the query has an unescaped semicolon, or too many parameters";
+pub const AMBIGUOUS_QUERY: &str = "the query has an unescaped semicolon, or too many parameters";
 
 /// The part of a request's target after the `?`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Query<'a>(Cow<'a, str>);
+pub struct QueryString<'a>(Cow<'a, str>);
 
-impl<'a> Query<'a> {
+impl<'a> QueryString<'a> {
     /// Wraps the text as it came.
     pub fn new(raw: &'a str) -> Self {
         Self(Cow::Borrowed(raw))
@@ -104,25 +104,25 @@ fn equals_folded(text: &str, word: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::Query;
+    use super::QueryString;
 
     #[test]
     fn flags_follow_the_apiserver() {
         for on in ["watch", "watch=", "watch=no", "w%61tch=1", "watch=1&watch=0", "watch=%zz&watch=1"] {
-            assert!(Query::new(on).flag("watch"), "{on}");
+            assert!(QueryString::new(on).flag("watch"), "{on}");
         }
         for off in
             ["", "watch=0", "watch=FALSE", "watch=fal%C5%BFe", "watch=0&watch=1", "watch=1;a=b", "Watch=1"]
         {
-            assert!(!Query::new(off).flag("watch"), "{off}");
+            assert!(!QueryString::new(off).flag("watch"), "{off}");
         }
     }
 
     #[test]
     fn what_apiservers_disagree_on_is_ambiguous() {
-        assert!(Query::new("a=b%3Bc&d").is_unambiguous());
-        assert!(!Query::new("labelSelector=a;b").is_unambiguous());
-        assert!(!Query::new(&"a&".repeat(10_000)).is_unambiguous());
+        assert!(QueryString::new("a=b%3Bc&d").is_unambiguous());
+        assert!(!QueryString::new("labelSelector=a;b").is_unambiguous());
+        assert!(!QueryString::new(&"a&".repeat(10_000)).is_unambiguous());
     }
 
     #[test]
@@ -134,7 +134,7 @@ mod tests {
             ("s=a!%3db+&s=ignored&z", "z&s=a!%3db+%2Cx%3D1"),
             ("s=a;b", "s=a;b&s=x%3D1"),
         ] {
-            let mut query = Query::new(before);
+            let mut query = QueryString::new(before);
             query.and_selector("s", "x=1");
             assert_eq!(query.as_str(), after);
         }

@@ -1,7 +1,7 @@
 //! Replies that are cut off, nameless, too large or plain garbage.
 
-use ctrlmesh_wire::filter::FilterError::{Anonymous, Malformed, TooDeep, TooLarge, Truncated};
-use ctrlmesh_wire::filter::{MAX_DEPTH, MAX_OBJECT_BYTES, Shape};
+use ctrlmesh_wire::filter::FilterError::{Malformed, TooDeep, TooLarge, Truncated, Unnamed};
+use ctrlmesh_wire::filter::{MAX_DEPTH, MAX_OBJECT_BYTES, ReplyKind};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -34,12 +34,15 @@ fn forms(objects: &[(&str, &str, &str)]) -> Vec<(Reply, Vec<Vec<u8>>)> {
                 values.iter().map(|it| encode(&json!({"type": "ADDED", "object": it}))).collect(),
             ),
         };
-        forms.push((Reply::new(Shape::List, content_type), vec![list]));
+        forms.push((Reply::new(ReplyKind::List, content_type), vec![list]));
         if content_type != YAML {
             let frame = if content_type == PROTOBUF { messages::framed } else { <[u8]>::to_vec };
-            forms.push((Reply::new(Shape::Watch, content_type), events.iter().map(|it| frame(it)).collect()));
+            forms.push((
+                Reply::new(ReplyKind::Watch, content_type),
+                events.iter().map(|it| frame(it)).collect(),
+            ));
             let frames = events.iter().map(|it| websocket::binary(it));
-            forms.push((Reply::new(Shape::WebSocket, content_type), frames.collect()));
+            forms.push((Reply::new(ReplyKind::WebSocket, content_type), frames.collect()));
         }
     }
     forms
@@ -52,7 +55,7 @@ pub fn samples() -> Vec<(Reply, Vec<Vec<u8>>)> {
 
 #[test]
 fn a_list_that_is_cut_off_is_an_error_and_never_a_shorter_list() {
-    for (reply, parts) in samples().into_iter().filter(|(reply, _)| reply.shape == Shape::List) {
+    for (reply, parts) in samples().into_iter().filter(|(reply, _)| reply.shape == ReplyKind::List) {
         let body = &parts[0];
         for cut in 0..body.len() {
             let (mut filter, mut out) = (reply.filter(), Vec::new());
@@ -66,7 +69,10 @@ fn a_list_that_is_cut_off_is_an_error_and_never_a_shorter_list() {
             };
             if !harmless {
                 assert_eq!(filter.finish(&mut out), Err(Truncated), "{reply:?} at {cut}");
-                assert!(filter.holds() || serde_json::from_slice::<Value>(&out).is_err(), "at {cut}");
+                assert!(
+                    filter.must_buffer_output() || serde_json::from_slice::<Value>(&out).is_err(),
+                    "at {cut}"
+                );
             }
         }
     }
@@ -74,9 +80,9 @@ fn a_list_that_is_cut_off_is_an_error_and_never_a_shorter_list() {
 
 #[test]
 fn a_watch_that_is_cut_off_inside_an_event_is_an_error() {
-    for (reply, events) in samples().into_iter().filter(|(reply, _)| reply.shape != Shape::List) {
+    for (reply, events) in samples().into_iter().filter(|(reply, _)| reply.shape != ReplyKind::List) {
         for event in &events {
-            let newline = usize::from((reply.shape, reply.content_type) == (Shape::Watch, JSON));
+            let newline = usize::from((reply.shape, reply.content_type) == (ReplyKind::Watch, JSON));
             for cut in 1..event.len() - newline {
                 let (mut filter, mut out) = (reply.filter(), Vec::new());
                 filter.push(&event[..cut], &mut out).unwrap();
@@ -90,9 +96,9 @@ fn a_watch_that_is_cut_off_inside_an_event_is_an_error() {
 fn a_nameless_object_fails_the_reply_for_good() {
     for (reply, parts) in forms(&[("mine", "", "")]) {
         let (mut filter, mut out) = (reply.filter(), Vec::new());
-        assert_eq!(filter.push(&parts[0], &mut out), Err(Anonymous), "{reply:?}");
-        assert_eq!(filter.push(b"", &mut out), Err(Anonymous));
-        assert_eq!(filter.finish(&mut out), Err(Anonymous));
+        assert_eq!(filter.push(&parts[0], &mut out), Err(Unnamed), "{reply:?}");
+        assert_eq!(filter.push(b"", &mut out), Err(Unnamed));
+        assert_eq!(filter.finish(&mut out), Err(Unnamed));
         assert!(!out.windows(4).any(|it| it == b"mine"), "{reply:?}");
     }
 }
@@ -101,20 +107,20 @@ fn a_nameless_object_fails_the_reply_for_good() {
 fn what_has_no_readable_name_does_not_get_through() {
     let secret = r#"{"kind":"Secret","metadata":{"name":"a","namespace":"theirs"}}"#;
     for (shape, body) in [
-        (Shape::List, secret.to_owned()),
-        (Shape::List, format!("[{secret}]")),
-        (Shape::List, format!(r#"{{"kind":"List","Items":[{secret}]}}"#)),
-        (Shape::List, format!(r#"{{"items":{secret}}}"#)),
-        (Shape::List, format!(r#"{{"items":[[{secret}]]}}"#)),
-        (Shape::List, r#"{"items":[{"metadata":{"name":"a","namespace":["theirs"]}}]}"#.to_owned()),
-        (Shape::List, r#"{"rows":[{"cells":["theirs"],"object":null}]}"#.to_owned()),
-        (Shape::Watch, secret.to_owned()),
-        (Shape::Watch, format!(r#"{{"object":{secret}}}"#)),
-        (Shape::Watch, r#"{"type":"ADDED","object":{"rows":[{"cells":["theirs"]}]}}"#.to_owned()),
+        (ReplyKind::List, secret.to_owned()),
+        (ReplyKind::List, format!("[{secret}]")),
+        (ReplyKind::List, format!(r#"{{"kind":"List","Items":[{secret}]}}"#)),
+        (ReplyKind::List, format!(r#"{{"items":{secret}}}"#)),
+        (ReplyKind::List, format!(r#"{{"items":[[{secret}]]}}"#)),
+        (ReplyKind::List, r#"{"items":[{"metadata":{"name":"a","namespace":["theirs"]}}]}"#.to_owned()),
+        (ReplyKind::List, r#"{"rows":[{"cells":["theirs"],"object":null}]}"#.to_owned()),
+        (ReplyKind::Watch, secret.to_owned()),
+        (ReplyKind::Watch, format!(r#"{{"object":{secret}}}"#)),
+        (ReplyKind::Watch, r#"{"type":"ADDED","object":{"rows":[{"cells":["theirs"]}]}}"#.to_owned()),
     ] {
         let (mut filter, mut out) = (Reply::new(shape, JSON).filter(), Vec::new());
         let error = filter.push(body.as_bytes(), &mut out).unwrap_err();
-        assert!(matches!(error, Anonymous | Malformed(_)), "{body}");
+        assert!(matches!(error, Unnamed | Malformed(_)), "{body}");
         assert!(!format!("{error} {}", out.escape_ascii()).contains("theirs"), "{body}");
     }
 }
@@ -125,7 +131,7 @@ fn websocket_frames_that_could_hide_an_object_are_refused() {
     let (compressed, masked, stray, nested) = (b"\xc1\x00", b"\x81\x80", b"\x80\x00", b"\x01\x00\x81\x00");
     for frames in [&two_events[..], compressed, masked, stray, nested, b"\x89\x7e\x01\x00", b"\x83\x00"] {
         assert!(
-            matches!(Reply::new(Shape::WebSocket, JSON).run(frames, &[9]), Err(Malformed(_))),
+            matches!(Reply::new(ReplyKind::WebSocket, JSON).run(frames, &[9]), Err(Malformed(_))),
             "{frames:?}"
         );
     }
@@ -143,8 +149,8 @@ fn forms_with(spec: impl Fn(&str) -> Option<Vec<u8>>) -> impl Iterator<Item = (R
     forms(&[("mine", "a", "SPEC")]).into_iter().filter_map(move |(reply, parts)| {
         let spec = spec(reply.content_type)?;
         let body = match (reply.shape, reply.content_type) {
-            (Shape::WebSocket, _) => websocket::binary(&last_event),
-            (Shape::List, PROTOBUF) => messages::list(vec![Object::new("mine", "a", spec)], None, false),
+            (ReplyKind::WebSocket, _) => websocket::binary(&last_event),
+            (ReplyKind::List, PROTOBUF) => messages::list(vec![Object::new("mine", "a", spec)], None, false),
             (_, PROTOBUF) => {
                 last_event = messages::event("ADDED", &Object::new("mine", "a", spec));
                 messages::framed(&last_event)

@@ -2,18 +2,18 @@
 
 use std::sync::mpsc;
 
-use ctrlmesh_wire::filter::{Filter, FilterError, Negotiated, ObjectRef, Shape};
+use ctrlmesh_wire::filter::{FilterError, NegotiatedFormat, ObjectRef, ReplyFilter, ReplyKind};
 
 use crate::bad_input::samples;
 use crate::{CBOR, JSON, PROTOBUF, Reply, YAML, judge, messages};
 
 #[test]
 fn an_event_is_written_whole_as_soon_as_it_is_here() {
-    for (reply, events) in samples().into_iter().filter(|(reply, _)| reply.shape != Shape::List) {
+    for (reply, events) in samples().into_iter().filter(|(reply, _)| reply.shape != ReplyKind::List) {
         let (mut filter, mut out) = (reply.filter(), Vec::new());
         let kept = &events[1];
         // A JSON event is whole before its newline comes.
-        let is_line = (reply.shape, reply.content_type) == (Shape::Watch, JSON);
+        let is_line = (reply.shape, reply.content_type) == (ReplyKind::Watch, JSON);
         let (most, last) = kept.split_at(kept.len() - 1 - usize::from(is_line));
         filter.push(&[&events[0], most].concat(), &mut out).unwrap();
         assert_eq!(out, b"", "{reply:?}");
@@ -32,8 +32,13 @@ fn the_callback_sees_each_object_once_wherever_it_is_split() {
                 sender.send(format!("{}/{}", object.namespace, object.name)).unwrap();
                 judge(object)
             });
-            let mut filter =
-                Filter::new(reply.shape, Some(reply.content_type), &Negotiated::default(), counting).unwrap();
+            let mut filter = ReplyFilter::new(
+                reply.shape,
+                Some(reply.content_type),
+                &NegotiatedFormat::default(),
+                counting,
+            )
+            .unwrap();
             filter.push(&body[..cut], &mut Vec::new()).unwrap();
             filter.push(&body[cut..], &mut Vec::new()).unwrap();
             assert_eq!(Vec::from_iter(asked.try_iter()), ["theirs/a", "mine/b"], "{reply:?} at {cut}");
@@ -45,8 +50,8 @@ fn the_callback_sees_each_object_once_wherever_it_is_split() {
 fn only_a_json_list_streams() {
     for (reply, _) in samples() {
         assert_eq!(
-            reply.filter().holds(),
-            reply.shape == Shape::List && reply.content_type != JSON,
+            reply.filter().must_buffer_output(),
+            reply.shape == ReplyKind::List && reply.content_type != JSON,
             "{reply:?}"
         );
     }
@@ -55,9 +60,10 @@ fn only_a_json_list_streams() {
 #[test]
 fn an_unknown_type_is_refused() {
     for (shape, content_type) in
-        [(Shape::List, Some("text/html")), (Shape::List, None), (Shape::Watch, Some(YAML))]
+        [(ReplyKind::List, Some("text/html")), (ReplyKind::List, None), (ReplyKind::Watch, Some(YAML))]
     {
-        let refused = Filter::new(shape, content_type, &Negotiated::default(), Box::new(judge)).err();
+        let refused =
+            ReplyFilter::new(shape, content_type, &NegotiatedFormat::default(), Box::new(judge)).err();
         assert_eq!(refused, Some(FilterError::Unsupported(content_type.unwrap_or_default().into())));
     }
 }
@@ -65,7 +71,7 @@ fn an_unknown_type_is_refused() {
 #[test]
 fn a_protobuf_status_passes() {
     let status = messages::envelope("v1", "Status", b"\x0a\x00\x12\x07Failure\x30\x9a\x03".into());
-    assert_eq!(Reply::new(Shape::List, PROTOBUF).run(&status, &[3]), Ok(status));
+    assert_eq!(Reply::new(ReplyKind::List, PROTOBUF).run(&status, &[3]), Ok(status));
 }
 
 #[test]
@@ -74,7 +80,7 @@ fn a_cbor_count_may_shrink_to_a_shorter_head() {
     let list = |head: &[u8], items: Vec<u8>| [b"\xd9\xd9\xf7\xa1\x45items", head, &items].concat();
     let body = list(b"\x99\x01\x2c", [item(b"theirs"), item(b"mine-1")].concat().repeat(150));
     let expected = list(b"\x98\x96", item(b"mine-1").repeat(150));
-    assert_eq!(Reply::new(Shape::List, CBOR).run(&body, &[100]), Ok(expected));
+    assert_eq!(Reply::new(ReplyKind::List, CBOR).run(&body, &[100]), Ok(expected));
 }
 
 #[test]
@@ -92,7 +98,7 @@ fn yaml_strings_never_hide_or_fake_an_item() {
             |items: &str| format!("apiVersion: v1\nitems:\n{items}kind: List\nmetadata:\n  continue: \"\"\n");
         let body = list(&[&mine, theirs, &mine].concat());
         for size in [1, 1000] {
-            let out = Reply::new(Shape::List, YAML).run(body.as_bytes(), &[size]).unwrap();
+            let out = Reply::new(ReplyKind::List, YAML).run(body.as_bytes(), &[size]).unwrap();
             assert_eq!(String::from_utf8(out).unwrap(), list(&mine.repeat(2)));
         }
     }
@@ -102,5 +108,5 @@ fn yaml_strings_never_hide_or_fake_an_item() {
 fn a_yaml_array_ends_before_the_next_key_of_its_map() {
     let list = |count| format!("items: []\nkind: List\nmetadata:\n{count}  resourceVersion: \"9\"\n");
     let body = list("  remainingItemCount:\n  - a: 1\n    b: 2\n  - 3\n");
-    assert_eq!(Reply::new(Shape::List, YAML).run(body.as_bytes(), &[7]), Ok(list("").into()));
+    assert_eq!(Reply::new(ReplyKind::List, YAML).run(body.as_bytes(), &[7]), Ok(list("").into()));
 }

@@ -1,6 +1,6 @@
 //! Filtering equals "decode, filter, encode" in JSON, CBOR and YAML.
 
-use ctrlmesh_wire::filter::Shape;
+use ctrlmesh_wire::filter::ReplyKind;
 use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::Value;
@@ -28,7 +28,7 @@ proptest! {
     ) {
         for content_type in [JSON, CBOR, YAML] {
             let body = encode(content_type, style, &list);
-            let out = Reply { shape: Shape::List, content_type, strip_objects }.run(&body, &sizes).unwrap();
+            let out = Reply { shape: ReplyKind::List, content_type, strip_objects }.run(&body, &sizes).unwrap();
 
             let mut reference = Reference::new(strip_objects);
             let mut expected = decode(content_type, &body);
@@ -50,7 +50,7 @@ proptest! {
     ) {
         let spell = |events: &[Value]| Vec::from_iter(events.iter().map(|it| encode(content_type, style, it)));
         let messages = spell(&events);
-        let reply = Reply { shape: Shape::Watch, content_type, strip_objects };
+        let reply = Reply { shape: ReplyKind::Watch, content_type, strip_objects };
         let out = reply.run(&messages.concat(), &sizes).unwrap();
 
         let mut reference = Reference::new(strip_objects);

@@ -1,6 +1,6 @@
 //! Filtering equals "decode, filter, encode" in protobuf.
 
-use ctrlmesh_wire::filter::{ObjectRef, Shape, Verdict};
+use ctrlmesh_wire::filter::{FilterAction, ObjectRef, ReplyKind};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -11,9 +11,9 @@ impl Object {
     fn filtered(mut self) -> Option<Self> {
         let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
         match judge(ObjectRef { namespace, name: &self.metadata.name }) {
-            Verdict::Keep => {}
-            Verdict::Drop => return None,
-            Verdict::Rename(name) => self.metadata.name = name,
+            FilterAction::Keep => {}
+            FilterAction::Drop => return None,
+            FilterAction::Rename(name) => self.metadata.name = name,
         }
         Some(self)
     }
@@ -29,7 +29,7 @@ proptest! {
         is_beta: bool,
         sizes in generate::sizes(),
     ) {
-        let out = Reply::new(Shape::List, PROTOBUF).run(&list(items.clone(), remaining, is_beta), &sizes);
+        let out = Reply::new(ReplyKind::List, PROTOBUF).run(&list(items.clone(), remaining, is_beta), &sizes);
         let kept = items.into_iter().filter_map(Object::filtered).collect();
         prop_assert_eq!(out, Ok(list(kept, None, is_beta)));
     }
@@ -46,7 +46,7 @@ proptest! {
         }));
         let stream = |events: &[Vec<u8>]| Vec::from_iter(events.iter().flat_map(|event| framed(event)));
 
-        let reply = Reply::new(Shape::Watch, PROTOBUF);
+        let reply = Reply::new(ReplyKind::Watch, PROTOBUF);
         prop_assert_eq!(reply.run(&stream(&messages), &sizes), Ok(stream(&expected)));
         prop_assert_eq!(websocket::relay(reply, &messages, &fragments, &sizes), expected);
     }

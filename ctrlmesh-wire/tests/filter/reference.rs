@@ -2,7 +2,7 @@
 //! sends, which has no right result.
 
 use ciborium::Value as Tree;
-use ctrlmesh_wire::filter::{ObjectRef, Verdict};
+use ctrlmesh_wire::filter::{FilterAction, ObjectRef};
 use serde_json::{Map, Value};
 
 use crate::reply::{JSON, judge};
@@ -104,11 +104,11 @@ impl Reference {
         let name = metadata.get("name")?.as_str().filter(|name| !name.is_empty())?;
         let namespace = metadata.get("namespace").map_or(Some(""), Value::as_str)?;
         let verdict = judge(ObjectRef { namespace, name });
-        if let Verdict::Rename(name) = &verdict {
+        if let FilterAction::Rename(name) = &verdict {
             metadata["name"] = name.as_str().into();
             self.renamed = true;
         }
-        Some(verdict != Verdict::Drop)
+        Some(verdict != FilterAction::Drop)
     }
 
     fn row(&mut self, row: &mut Value) -> Option<bool> {

@@ -1,6 +1,6 @@
 //! Runs the filter on one reply.
 
-use ctrlmesh_wire::filter::{Filter, FilterError, Negotiated, ObjectRef, Shape, Verdict};
+use ctrlmesh_wire::filter::{FilterAction, FilterError, NegotiatedFormat, ObjectRef, ReplyFilter, ReplyKind};
 
 pub const JSON: &str = "application/json";
 pub const YAML: &str = "application/yaml";
@@ -8,32 +8,33 @@ pub const CBOR: &str = "application/cbor";
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 /// The callback of every test: it drops the namespace `theirs`, and renames two objects.
-pub fn judge(object: ObjectRef<'_>) -> Verdict {
+pub fn judge(object: ObjectRef<'_>) -> FilterAction {
     match (object.namespace, object.name) {
-        ("theirs", _) | ("", "theirs") => Verdict::Drop,
-        (_, "lock---shard") => Verdict::Rename("lock".into()),
-        (_, "short") => Verdict::Rename("long".repeat(40)),
-        _ => Verdict::Keep,
+        ("theirs", _) | ("", "theirs") => FilterAction::Drop,
+        (_, "lock---shard") => FilterAction::Rename("lock".into()),
+        (_, "short") => FilterAction::Rename("long".repeat(40)),
+        _ => FilterAction::Keep,
     }
 }
 
 /// One kind of reply.
 #[derive(Clone, Copy, Debug)]
 pub struct Reply {
-    pub shape: Shape,
+    pub shape: ReplyKind,
     pub content_type: &'static str,
     pub strip_objects: bool,
 }
 
 impl Reply {
-    pub fn new(shape: Shape, content_type: &'static str) -> Self {
+    pub fn new(shape: ReplyKind, content_type: &'static str) -> Self {
         Self { shape, content_type, strip_objects: false }
     }
 
-    pub fn filter(self) -> Filter {
-        let content_type = Some(self.content_type).filter(|_| self.shape != Shape::WebSocket);
-        let negotiated = Negotiated { strip_objects: self.strip_objects, ..Negotiated::default() };
-        Filter::new(self.shape, content_type, &negotiated, Box::new(judge)).unwrap()
+    pub fn filter(self) -> ReplyFilter {
+        let content_type = Some(self.content_type).filter(|_| self.shape != ReplyKind::WebSocket);
+        let negotiated =
+            NegotiatedFormat { strip_objects: self.strip_objects, ..NegotiatedFormat::default() };
+        ReplyFilter::new(self.shape, content_type, &negotiated, Box::new(judge)).unwrap()
     }
 
     /// What the caller gets for `body`, which arrives in chunks of these sizes, over and over.
@@ -41,7 +42,7 @@ impl Reply {
         let (mut filter, mut out) = (self.filter(), Vec::new());
         chunks(body, sizes).try_for_each(|chunk| filter.push(chunk, &mut out))?;
         let prefix = filter.finish(&mut out)?;
-        assert!(filter.holds() || prefix.is_empty());
+        assert!(filter.must_buffer_output() || prefix.is_empty());
         Ok([prefix, out].concat())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use ctrlmesh_wire::filter::Shape;
+use ctrlmesh_wire::filter::ReplyKind;
 use tungstenite::protocol::Role;
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
@@ -37,7 +37,7 @@ pub fn relay(reply: Reply, messages: &[Vec<u8>], fragments: &[usize], sizes: &[u
     }
     stream.extend(frame(Frame::close(None)));
 
-    let out = Reply { shape: Shape::WebSocket, ..reply }.run(&stream, sizes).unwrap();
+    let out = Reply { shape: ReplyKind::WebSocket, ..reply }.run(&stream, sizes).unwrap();
     let mut client = WebSocket::from_raw_socket(Cursor::new(out), Role::Client, None);
     let mut received = Vec::new();
     loop {

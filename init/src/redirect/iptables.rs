@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_pod::installation::{AGENT_UID, Backend, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
+use ctrlmesh_pod::installation::{AGENT_UID, EGRESS_PORT, PROXY_PORT, RedirectBackend, WEBHOOK_PORT};
 use ctrlmesh_pod::intercept::DNS_PORT;
 
 use super::targets::RedirectTargets;
@@ -122,11 +122,11 @@ pub struct Iptables {
 
 impl Iptables {
     /// Returns the commands behind `backend`, or `None` for eBPF.
-    pub fn of(backend: Backend, state: &LockedStateDir) -> Option<Self> {
+    pub fn of(backend: RedirectBackend, state: &LockedStateDir) -> Option<Self> {
         let (suffix, needs): (_, &[_]) = match backend {
-            Backend::Ebpf => return None,
-            Backend::IptablesNft => ("nft", &[NET_ADMIN]),
-            Backend::IptablesLegacy => ("legacy", &[NET_ADMIN, NET_RAW]),
+            RedirectBackend::Ebpf => return None,
+            RedirectBackend::IptablesNft => ("nft", &[NET_ADMIN]),
+            RedirectBackend::IptablesLegacy => ("legacy", &[NET_ADMIN, NET_RAW]),
         };
         // The usual lock is in /run, which a container's read-only root file system would deny.
         Some(Self { suffix, needs, lock_file: state.path_of("xtables.lock") })

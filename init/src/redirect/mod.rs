@@ -7,7 +7,7 @@ mod undo;
 
 use anyhow::{Result, bail, ensure};
 use ctrlmesh_pod::inject::BackendChoice;
-use ctrlmesh_pod::installation::{Backend, INSTALLATION_FILE, Installation};
+use ctrlmesh_pod::installation::{INSTALLATION_FILE, InstallationRecord, RedirectBackend};
 
 use self::iptables::Iptables;
 use self::targets::RedirectTargets;
@@ -15,11 +15,13 @@ use crate::state::LockedStateDir;
 use crate::{PodCgroup, probe};
 
 /// Returns the backends that `choice` allows, in the order in which they are tried.
-fn candidates(choice: BackendChoice) -> &'static [Backend] {
+fn candidates(choice: BackendChoice) -> &'static [RedirectBackend] {
     match choice {
-        BackendChoice::Auto => &[Backend::Ebpf, Backend::IptablesNft, Backend::IptablesLegacy],
-        BackendChoice::Ebpf => &[Backend::Ebpf],
-        BackendChoice::Iptables => &[Backend::IptablesNft, Backend::IptablesLegacy],
+        BackendChoice::Auto => {
+            &[RedirectBackend::Ebpf, RedirectBackend::IptablesNft, RedirectBackend::IptablesLegacy]
+        }
+        BackendChoice::Ebpf => &[RedirectBackend::Ebpf],
+        BackendChoice::Iptables => &[RedirectBackend::IptablesNft, RedirectBackend::IptablesLegacy],
     }
 }
 
@@ -29,9 +31,9 @@ pub fn establish(
     state: &LockedStateDir,
     choice: BackendChoice,
     cgroup: &PodCgroup,
-    previous: Option<Backend>,
-    wanted: &Installation,
-) -> Result<Installation> {
+    previous: Option<RedirectBackend>,
+    wanted: &InstallationRecord,
+) -> Result<InstallationRecord> {
     let mut candidates = candidates(choice).to_vec();
     if let Some(previous) = previous
         && is_in_place(state, previous)?
@@ -45,7 +47,7 @@ pub fn establish(
 
     let mut failures = Vec::new();
     for backend in candidates {
-        let installation = Installation { backend, ..wanted.clone() };
+        let installation = InstallationRecord { backend, ..wanted.clone() };
         match apply(state, cgroup, &installation) {
             Ok(()) => {
                 for failure in failures {
@@ -61,13 +63,13 @@ pub fn establish(
 
 /// Redirects with the backend of `installation`, which undoes its change unless the probes pass and the record is
 /// written.
-fn apply(state: &LockedStateDir, cgroup: &PodCgroup, installation: &Installation) -> Result<()> {
+fn apply(state: &LockedStateDir, cgroup: &PodCgroup, installation: &InstallationRecord) -> Result<()> {
     let apiserver = installation.apiserver.iter().map(|endpoint| endpoint.address).collect();
     let targets = RedirectTargets { apiserver, diversions: &installation.diversions };
     let commit = || {
         // eBPF programs act only on the sockets of their cgroup, so a node's agent cannot probe them. `wait` does that
         // from inside the pod.
-        if !matches!((installation.backend, cgroup), (Backend::Ebpf, PodCgroup::Foreign(_))) {
+        if !matches!((installation.backend, cgroup), (RedirectBackend::Ebpf, PodCgroup::Foreign(_))) {
             probe::confirm_all(installation)?;
         }
         state.write(INSTALLATION_FILE, installation)
@@ -79,7 +81,7 @@ fn apply(state: &LockedStateDir, cgroup: &PodCgroup, installation: &Installation
 }
 
 /// Whether `backend` has a redirect in the calling thread's network namespace.
-pub fn is_in_place(state: &LockedStateDir, backend: Backend) -> Result<bool> {
+pub fn is_in_place(state: &LockedStateDir, backend: RedirectBackend) -> Result<bool> {
     match Iptables::of(backend, state) {
         Some(iptables) => iptables.is_in_place(),
         None => ebpf::is_in_place(state),
@@ -87,7 +89,7 @@ pub fn is_in_place(state: &LockedStateDir, backend: Backend) -> Result<bool> {
 }
 
 /// Removes the `recorded` backend's redirect, and whatever an install that was killed left behind.
-pub fn remove(state: &LockedStateDir, recorded: Option<Backend>) -> Result<()> {
+pub fn remove(state: &LockedStateDir, recorded: Option<RedirectBackend>) -> Result<()> {
     ebpf::remove(state)?;
     for &backend in candidates(BackendChoice::Iptables) {
         if let Some(iptables) = Iptables::of(backend, state)

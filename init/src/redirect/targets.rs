@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use ctrlmesh_pod::intercept::Diversions;
+use ctrlmesh_pod::intercept::Redirects;
 
 /// The destinations to redirect.
 pub type AddressSet = BTreeSet<SocketAddr>;
@@ -11,5 +11,5 @@ pub type AddressSet = BTreeSet<SocketAddr>;
 /// All that a backend must redirect.
 pub struct RedirectTargets<'a> {
     pub apiserver: AddressSet,
-    pub diversions: &'a Diversions,
+    pub diversions: &'a Redirects,
 }

@@ -7,7 +7,7 @@ use crate::figures::rounded;
 const PANEL_WIDTH: usize = 420;
 const PANEL_HEIGHT: usize = 124;
 const LABEL_WIDTH: usize = 170;
-const LONGEST_BAR: f64 = 190.0;
+const MAX_BAR: f64 = 190.0;
 
 /// Draws a panel for each row that has a baseline, two side by side.
 pub fn draw(table: &ComparisonTable) -> String {
@@ -29,7 +29,7 @@ pub fn draw(table: &ComparisonTable) -> String {
 fn panel(row: &ComparisonRow) -> String {
     let longest =
         ProxyKind::COMPARED.map(|kind| row.of(kind).quantile(1.0)).into_iter().fold(f64::EPSILON, f64::max);
-    let length = |value: f64| (value.max(0.0) / longest * LONGEST_BAR).round() as usize;
+    let length = |value: f64| (value.max(0.0) / longest * MAX_BAR).round() as usize;
     let bar = |(index, kind): (usize, ProxyKind)| {
         let (sample, top) = (row.of(kind), 10 + 20 * index);
         let [low, median, high] = [0.0, 0.5, 1.0].map(|share| length(sample.quantile(share)));

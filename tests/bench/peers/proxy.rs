@@ -104,7 +104,7 @@ fn start_peer(kind: ProxyKind, pod: &Pod, upstream: SocketAddr) -> Result<Child>
         blanks.iter().fold(template.to_owned(), |text, (blank, value)| text.replace(blank, value)),
     )?;
     pod.agent()
-        .stand_in(program)
+        .command_as_agent(program)
         .args(flags)
         .arg(file)
         .spawn()

@@ -1,7 +1,7 @@
 //! No guard costs an operator its leadership, and a shadow takes none from production.
 
 use ctrlmesh_tests::eventually;
-use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, OperatorProcess};
 
 use super::*;
 
@@ -15,9 +15,9 @@ fn holding_the_lock(is_sharded: bool, spec: Value) -> String {
 }
 
 /// client-go, standing for election on `lock` and patching `c0` in a loop.
-fn operator(pod: &Pod, namespace: &str) -> Result<Operator> {
+fn operator(pod: &Pod, namespace: &str) -> Result<OperatorProcess> {
     let flags = [format!("--lock={namespace}/lock"), format!("--write={namespace}/c0")];
-    Operator::start(ClientLibrary::ClientGo.command(pod).arg("--inform=false").args(flags))
+    OperatorProcess::start(ClientLibrary::ClientGo.command(pod).arg("--inform=false").args(flags))
 }
 
 /// Waits until the Lease has been renewed twice from now, and returns its holder.
@@ -78,8 +78,9 @@ async fn a_shadow_leads_beside_a_live_leader() -> Result<()> {
         let scene = PodWithConfigMaps::start(holding_the_lock(is_sharded, json!({})), 1).await?;
         let namespace = scene.pod.namespace();
         let lock = format!("--lock={namespace}/lock");
-        let live =
-            Operator::start(ClientLibrary::ClientGo.command(&scene.pod).args(["--inform=false", &lock]))?;
+        let live = OperatorProcess::start(
+            ClientLibrary::ClientGo.command(&scene.pod).args(["--inform=false", &lock]),
+        )?;
         live.wait_for(ClientEventKind::Leading).await?;
         let before = scene.admin.read(format!("{}/c0", scene.maps)).await?;
 

@@ -8,8 +8,8 @@ use anyhow::Context;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_tests::manifest::{file, resource};
 use ctrlmesh_tests::{
-    Backend, Client, Cluster, Mode, OutsideHost, Pod, PodBuilder, Result, RunCommand, SECRETS, TestAuthority,
-    Value,
+    AgentMode, Backend, Client, Cluster, OutsideHost, Pod, PodBuilder, Result, RunCommand, SECRETS,
+    TestAuthority, Value,
 };
 
 /// Its TLS is opened.
@@ -34,14 +34,14 @@ impl EgressHosts {
     }
 
     /// A pod that knows the hosts by name, and has not opted in.
-    async fn bystander(&self, mode: Mode, backend: Backend) -> Result<PodBuilder> {
+    async fn bystander(&self, mode: AgentMode, backend: Backend) -> Result<PodBuilder> {
         let (ours, foreign) = (self.ours.addresses().v4, self.foreign.addresses().v4);
         let pod =
             Cluster::shared().await?.pod(backend).mode(mode).host_alias(UNOPENED, self.ours.addresses().v6);
         Ok(pod.host_alias(LB, ours).host_alias(UNOPENED, ours).host_alias(FOREIGN, foreign))
     }
 
-    async fn pod(&self, mode: Mode, backend: Backend) -> Result<PodBuilder> {
+    async fn pod(&self, mode: AgentMode, backend: Backend) -> Result<PodBuilder> {
         let pod = self.bystander(mode, backend).await?.secret("hosts", &[("ca.crt", &self.authority.pem())]);
         Ok(pod
             .annotation(keys::EGRESS_PORTS, "7, 25, 80, 443")

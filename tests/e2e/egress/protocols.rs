@@ -1,6 +1,6 @@
 //! What is neither HTTP nor TLS passes or is refused, and never hangs.
 
-use ctrlmesh_tests::{Backend, Mode, OutsideHost, Pod, Result, in_each_setup, json, within};
+use ctrlmesh_tests::{AgentMode, Backend, OutsideHost, Pod, Result, in_each_setup, json, within};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{EgressHosts, FOREIGN, LB, breaker};
@@ -10,7 +10,7 @@ in_each_setup!(other_protocols_pass_or_are_refused);
 /// Redis, the start of an HTTP request and the start of a TLS record.
 const OPENINGS: [&[u8]; 4] = [b"*1\r\n$4\r\nPING\r\n", b"GET key\r\n", b"GET", &[22, 3, 1]];
 
-async fn other_protocols_pass_or_are_refused(mode: Mode, backend: Backend) -> Result<()> {
+async fn other_protocols_pass_or_are_refused(mode: AgentMode, backend: Backend) -> Result<()> {
     let world = EgressHosts::start().await?;
     let pod = world.pod(mode, backend).await?.start().await?;
     let both = async |host: &OutsideHost| {

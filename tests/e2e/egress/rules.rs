@@ -7,7 +7,7 @@ use ctrlmesh_api::resource::keys;
 use ctrlmesh_pod::installation::EGRESS_PORT;
 use ctrlmesh_tests::manifest::{file, resource};
 use ctrlmesh_tests::{
-    Backend, Cluster, MockServer, Mode, NODE, OutsideHost, Protocol, Result, RunCommand, TestAuthority,
+    AgentMode, Backend, Cluster, MockServer, NODE, OutsideHost, Protocol, Result, RunCommand, TestAuthority,
     in_each_setup, json,
 };
 use http::{Request, Response};
@@ -26,7 +26,7 @@ in_each_setup!(
 
 const DELAY: Duration = Duration::from_millis(700);
 
-async fn every_rule_holds_for_http_and_https(mode: Mode, backend: Backend) -> Result<()> {
+async fn every_rule_holds_for_http_and_https(mode: AgentMode, backend: Backend) -> Result<()> {
     let world = EgressHosts::start().await?;
     for scheme in ["http", "https"] {
         let pod = world.pod(mode, backend).await?.policy(policy(scheme)).start().await?;
@@ -60,7 +60,7 @@ async fn every_rule_holds_for_http_and_https(mode: Mode, backend: Backend) -> Re
     Ok(())
 }
 
-async fn unopened_tls_goes_by_its_server_name(mode: Mode, backend: Backend) -> Result<()> {
+async fn unopened_tls_goes_by_its_server_name(mode: AgentMode, backend: Backend) -> Result<()> {
     let world = EgressHosts::start().await?;
     let pod = world.pod(mode, backend).await?.policy(policy("https")).start().await?;
     let api = world.end_to_end(&pod, &world.ours, UNOPENED)?;
@@ -87,7 +87,7 @@ async fn unopened_tls_goes_by_its_server_name(mode: Mode, backend: Backend) -> R
     Ok(())
 }
 
-async fn an_allowed_name_leads_to_no_other_address(mode: Mode, backend: Backend) -> Result<()> {
+async fn an_allowed_name_leads_to_no_other_address(mode: AgentMode, backend: Backend) -> Result<()> {
     let world = EgressHosts::start().await?;
     let pod = world.pod(mode, backend).await?.policy(policy("https")).start().await?;
     for scheme in ["http", "https"] {
@@ -102,7 +102,7 @@ async fn an_allowed_name_leads_to_no_other_address(mode: Mode, backend: Backend)
     Ok(())
 }
 
-async fn a_pod_that_did_not_opt_in_is_untouched(mode: Mode, backend: Backend) -> Result<()> {
+async fn a_pod_that_did_not_opt_in_is_untouched(mode: AgentMode, backend: Backend) -> Result<()> {
     let world = EgressHosts::start().await?;
     let pod = world.bystander(mode, backend).await?.policy(policy("https")).start().await?;
     assert!(pod.connect((Ipv4Addr::LOCALHOST, EGRESS_PORT).into()).await.is_err());
@@ -114,7 +114,7 @@ async fn a_pod_that_did_not_opt_in_is_untouched(mode: Mode, backend: Backend) ->
     Ok(())
 }
 
-async fn the_explicit_form_is_governed_too(mode: Mode, backend: Backend) -> Result<()> {
+async fn the_explicit_form_is_governed_too(mode: AgentMode, backend: Backend) -> Result<()> {
     let world = EgressHosts::start().await?;
     let pod = world.pod(mode, backend).await?.policy(policy("https")).start().await?;
     let agent = pod.client_of((Ipv4Addr::LOCALHOST, EGRESS_PORT));
@@ -146,7 +146,7 @@ async fn the_explicit_form_is_governed_too(mode: Mode, backend: Backend) -> Resu
 #[tokio::test]
 async fn a_pause_or_a_dry_run_holds_all_but_the_whitelisted() -> Result<()> {
     let world = EgressHosts::start().await?;
-    let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.start().await?;
+    let pod = world.pod(AgentMode::Sidecar, Backend::Auto).await?.start().await?;
     let (foreign, unopened) = (
         client(&pod, "http", &world.foreign, FOREIGN).await?,
         world.end_to_end(&pod, &world.ours, UNOPENED)?,
@@ -174,7 +174,7 @@ async fn a_refused_call_leaves_its_connection_usable() -> Result<()> {
     let world = EgressHosts::start().await?;
     let rule = json!({"name": "lb", "interceptType": "Blacklist", "contents": [LB]});
     let policy = breaker(json!({"trafficInterceptRules": [rule]}));
-    let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.policy(policy).start().await?;
+    let pod = world.pod(AgentMode::Sidecar, Backend::Auto).await?.policy(policy).start().await?;
     for scheme in ["http", "https"] {
         let client = client(&pod, scheme, &world.ours, LB).await?;
         crate::refusals::assert_refused_in_good_order(&client, "/", 403).await?;
@@ -187,7 +187,7 @@ async fn a_refused_call_leaves_its_connection_usable() -> Result<()> {
 async fn an_inspected_host_must_prove_itself_and_the_ca_vouches_for_no_other() -> Result<()> {
     let world = EgressHosts::start().await?;
     let impostor = OutsideHost::start(&TestAuthority::new()?.server([LB])?).await?;
-    let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.start().await?;
+    let pod = world.pod(AgentMode::Sidecar, Backend::Auto).await?.start().await?;
     let reply = client(&pod, "https", &impostor, LB).await?.get("/").send().await?;
     assert!(reply.status == 502 && reply.text().contains("UnknownIssuer"), "{reply:?}");
     assert!(impostor.take_requests().is_empty());
@@ -201,7 +201,7 @@ async fn an_inspected_host_must_prove_itself_and_the_ca_vouches_for_no_other() -
 #[tokio::test]
 async fn a_rule_that_needs_a_path_on_an_unopened_host_is_reported() -> Result<()> {
     let world = EgressHosts::start().await?;
-    let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.start().await?;
+    let pod = world.pod(AgentMode::Sidecar, Backend::Auto).await?.start().await?;
     pod.set_policy(policy("https").replace("lb.example.com/pools", "api.example.com/pools")).await?;
     let log = pod.agent().log();
     assert!(log.contains("restRules[0]") && log.contains("does not apply to unopened TLS"), "{log}");
@@ -212,7 +212,8 @@ async fn a_rule_that_needs_a_path_on_an_unopened_host_is_reported() -> Result<()
 #[tokio::test]
 async fn a_dead_address_is_passed_over_as_its_client_would_have() -> Result<()> {
     let world = EgressHosts::start().await?;
-    let pod = world.pod(Mode::Sidecar, Backend::Auto).await?.host_alias(UNOPENED, NODE.v6).start().await?;
+    let pod =
+        world.pod(AgentMode::Sidecar, Backend::Auto).await?.host_alias(UNOPENED, NODE.v6).start().await?;
     let (plain, secure) =
         (client(&pod, "http", &world.ours, UNOPENED).await?, world.end_to_end(&pod, &world.ours, UNOPENED)?);
     for (client, port) in [(&plain, 80), (&secure, 443)] {

@@ -29,7 +29,10 @@ async fn assert_confined(world: &EgressHosts, pod: &Pod) -> Result<()> {
     Ok(())
 }
 
-async fn a_shadow_with_no_egress_ports_stays_confined_for_life(mode: Mode, backend: Backend) -> Result<()> {
+async fn a_shadow_with_no_egress_ports_stays_confined_for_life(
+    mode: AgentMode,
+    backend: Backend,
+) -> Result<()> {
     let world = EgressHosts::start().await?;
     let pod =
         world.bystander(mode, backend).await?.policy(breaker(json!({"writes": "DryRun"}))).start().await?;
@@ -52,13 +55,13 @@ async fn a_shadow_with_no_egress_ports_stays_confined_for_life(mode: Mode, backe
 #[tokio::test]
 async fn the_annotation_alone_makes_a_shadow() -> Result<()> {
     let world = EgressHosts::start().await?;
-    let pod = world.bystander(Mode::Sidecar, Backend::Iptables).await?.annotation(keys::SHADOW, "true");
+    let pod = world.bystander(AgentMode::Sidecar, Backend::Iptables).await?.annotation(keys::SHADOW, "true");
     assert_confined(&world, &pod.start().await?).await
 }
 
 #[tokio::test]
 async fn a_pod_that_was_not_set_up_as_a_shadow_does_not_start_as_one() -> Result<()> {
-    let pod = Cluster::shared().await?.pod(Backend::Auto).mode(Mode::Sidecar).install().await?;
+    let pod = Cluster::shared().await?.pod(Backend::Auto).mode(AgentMode::Sidecar).install().await?;
     for policy in [breaker(json!({"writes": "DryRun"})), "# The CircuitBreaker has been deleted.".to_owned()]
     {
         pod.write_policy(policy)?;

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv6Addr, SocketAddr};
 
-use ctrlmesh_api::resource::{Webhook, keys};
+use ctrlmesh_api::resource::{WebhookSpec, keys};
 use ctrlmesh_pod::installation::{EGRESS_PORT, WEBHOOK_PORT};
 use ctrlmesh_tests::{Backend, Cluster, NODE, Result, SECRETS, on_each_backend, within};
 use tokio::net::TcpStream;
@@ -24,7 +24,7 @@ async fn an_outbound_port_is_redirected_with_its_destination(backend: Backend) -
 }
 
 async fn the_webhook_port_is_taken(backend: Backend) -> Result<()> {
-    let webhook = Webhook { cert_dir: format!("{SECRETS}/certs"), port: 9443 };
+    let webhook = WebhookSpec { cert_dir: format!("{SECRETS}/certs"), port: 9443 };
     let pod = Cluster::shared().await?.pod(backend).secret("certs", &[]).webhook(webhook).install().await?;
     let operator = pod.listen((Ipv6Addr::UNSPECIFIED, 9443).into()).await?;
     if backend == Backend::Ebpf {

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{anyhow, ensure};
-use ctrlmesh_init::{Directories, Options, PodCgroup};
+use ctrlmesh_init::{InstallOptions, PodCgroup, PodDirectories};
 use ctrlmesh_pod::inject::BackendChoice;
 use ctrlmesh_tests::{Result, sandbox};
 use nix::sched::{CloneFlags, unshare};
@@ -20,14 +20,14 @@ fn threads_prepare_different_namespaces_at_once() -> Result<()> {
 
 fn prepare_a_namespace() -> Result<()> {
     let [service_account, trust, state] = ["volume", "trust", "state"].map(sandbox::scratch);
-    let directories = Directories { service_account: service_account?, trust: trust?, state: state? };
+    let directories = PodDirectories { service_account: service_account?, trust: trust?, state: state? };
     fs::write(directories.service_account.join("ca.crt"), "")?;
     unshare(CloneFlags::CLONE_NEWNET)?;
     let network =
         Command::new("sh").args(["-ec", "ip link set lo up; ip address add 10.96.0.1 dev lo"]).status()?;
     ensure!(network.success(), "cannot set up the namespace");
 
-    let options = Options {
+    let options = InstallOptions {
         backend: BackendChoice::Iptables,
         cgroup: PodCgroup::default(),
         apiserver: vec!["10.96.0.1:443".parse()?],

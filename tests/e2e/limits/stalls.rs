@@ -6,7 +6,9 @@ use anyhow::Context;
 use ctrlmesh_pod::installation::ADMIN_PORT;
 use ctrlmesh_tests::flood::{StallPoint, raise_descriptor_limit};
 use ctrlmesh_tests::manifest::config_map;
-use ctrlmesh_tests::{Cluster, EchoKubelet, Pod, Protocol, Result, Stream, eventually, sandbox, within};
+use ctrlmesh_tests::{
+    Cluster, EchoKubelet, Pod, Protocol, Result, StreamingReply, eventually, sandbox, within,
+};
 use futures_util::future::try_join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -15,14 +17,14 @@ use super::capped;
 
 const CAP: usize = 48;
 
-async fn watches(pod: &Pod) -> Result<Vec<Stream>> {
+async fn watches(pod: &Pod) -> Result<Vec<StreamingReply>> {
     let (client, path) =
         (pod.client()?, format!("/api/v1/namespaces/{}/configmaps?watch=1", pod.namespace()));
     try_join_all(Protocol::BOTH.map(|protocol| client.protocol(protocol).get(&path).stream())).await
 }
 
 /// A new connection is served, and so are the probe and those that were there.
-async fn assert_serves(pod: &Pod, watches: &mut [Stream]) -> Result<()> {
+async fn assert_serves(pod: &Pod, watches: &mut [StreamingReply]) -> Result<()> {
     pod.admin("/readyz").await?.success()?;
     // In a crowd, a client that this machine keeps waiting for seconds counts as stalled too.
     let client = pod.client()?;

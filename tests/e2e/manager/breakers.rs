@@ -11,7 +11,7 @@ async fn trip(pod: &Pod) -> Result<()> {
     Ok(())
 }
 
-async fn until_open(site: &ManagedNamespace, pod: &Pod) -> Result<Report> {
+async fn until_open(site: &ManagedNamespace, pod: &Pod) -> Result<AgentReport> {
     site.report(pod, |report| report.breakers.iter().any(|it| it.opened_at.is_some())).await
 }
 

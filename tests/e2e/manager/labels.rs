@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use ctrlmesh_api::hash::namespace_labels;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_tests::{Cluster, Manager, Pod, Reply, Result, Stream, Value, eventually, json, until};
+use ctrlmesh_tests::{Cluster, Manager, Pod, Reply, Result, StreamingReply, Value, eventually, json, until};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{LOCK, ManagedNamespace};
@@ -202,7 +202,11 @@ impl LabellingFixture {
     }
 
     /// Up to the new object `end`, each watch has shown all the shard's objects, no other, and no deletion.
-    async fn assert_nothing_went(&self, watches: impl IntoIterator<Item = Stream>, end: &str) -> Result<()> {
+    async fn assert_nothing_went(
+        &self,
+        watches: impl IntoIterator<Item = StreamingReply>,
+        end: &str,
+    ) -> Result<()> {
         self.create(OWN, end, json!(namespace_labels(OWN))).await?.success()?;
         for mut watch in watches {
             let mut seen = Vec::new();
@@ -221,7 +225,7 @@ impl LabellingFixture {
         Ok(())
     }
 
-    async fn watch(&self) -> Result<Stream> {
+    async fn watch(&self) -> Result<StreamingReply> {
         self.pod.client()?.get(format!("{GADGETS}?watch=1")).stream().await
     }
 

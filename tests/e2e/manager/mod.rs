@@ -21,7 +21,7 @@ use anyhow::{Context, ensure};
 use ctrlmesh_api::resource::{API_VERSION, keys};
 use ctrlmesh_api::root::migration::every_resource;
 use ctrlmesh_handover::lease::{AgentLease, lease_name};
-use ctrlmesh_handover::report::Report;
+use ctrlmesh_handover::report::AgentReport;
 use ctrlmesh_tests::{Backend, Client, Cluster, Manager, Pod, PodBuilder, Result, Value, eventually, json};
 use tokio::sync::OnceCell;
 
@@ -139,7 +139,7 @@ impl ManagedNamespace {
     }
 
     /// Waits until a pod's report meets `test`, and returns it.
-    async fn report(&self, pod: &Pod, test: impl Fn(&Report) -> bool) -> Result<Report> {
+    async fn report(&self, pod: &Pod, test: impl Fn(&AgentReport) -> bool) -> Result<AgentReport> {
         let read = |lease: &Value| AgentLease::read(&serde_json::from_value(lease.clone()).ok()?)?.report;
         let lease =
             self.until(&self.lease_path(pod), |lease| read(lease).is_some_and(|it| test(&it))).await?;

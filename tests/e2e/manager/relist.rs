@@ -1,8 +1,8 @@
 //! Under `handover: Live` a running operator relists, and writes to what it has gained only once it has.
 
 use ctrlmesh_tests::manifest::{PROTOBUF, config_map, limit};
-use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
-use ctrlmesh_tests::{Stream, until, within};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, OperatorProcess};
+use ctrlmesh_tests::{StreamingReply, until, within};
 use ctrlmesh_wire::request::escape;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -48,7 +48,7 @@ impl LiveHandoverFixture {
         self.client.read(format!("{MAPS}?{query}")).await
     }
 
-    async fn watch(&self, query: &str, accept: &str) -> Result<Stream> {
+    async fn watch(&self, query: &str, accept: &str) -> Result<StreamingReply> {
         self.client.get(format!("{MAPS}?watch=1&{query}")).header("accept", accept).stream().await
     }
 
@@ -98,7 +98,7 @@ fn from(list: &Value) -> String {
 }
 
 /// Reads a watch to its end. The reason is plain text in every encoding.
-async fn expires(watch: Stream) -> Result<Vec<u8>> {
+async fn expires(watch: StreamingReply) -> Result<Vec<u8>> {
     let reply = watch.finish().await?.success()?;
     ensure!(reply.text().contains("Expired"), "{}", reply.text());
     Ok(reply.body.to_vec())
@@ -197,7 +197,7 @@ async fn stock_informers_follow_with_a_list_or_a_streaming_list() -> Result<()> 
     let it = LiveHandoverFixture::prepare(true).await?;
     let mut operators = Vec::new();
     for library in LIBRARIES {
-        let operator = Operator::start(&mut library.command(&it.pod))?;
+        let operator = OperatorProcess::start(&mut library.command(&it.pod))?;
         operator.wait_for(ClientEventKind::Synced).await?;
         operators.push(operator);
     }

@@ -1,13 +1,13 @@
 //! A pod is found to be a shadow when it is admitted, and outlasts the CircuitBreaker that made it one.
 
 use ctrlmesh_pod::inject;
-use ctrlmesh_tests::Mode;
+use ctrlmesh_tests::AgentMode;
 
 use super::*;
 
 #[tokio::test]
 async fn a_shadow_never_writes_after_its_circuit_breaker_is_deleted() -> Result<()> {
-    for mode in [Mode::Sidecar, Mode::Node] {
+    for mode in [AgentMode::Sidecar, AgentMode::Node] {
         let site = ManagedNamespace::new().await?;
         site.apply("CircuitBreaker", "shadow", json!({"writes": "DryRun", "leaderElectionName": LOCK}))
             .await?;

@@ -1,4 +1,4 @@
-use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, OperatorProcess};
 use ctrlmesh_tests::{Backend, Result, on_each_backend};
 
 use super::shards::{Election, informer_sees_only_its_shard};
@@ -30,7 +30,7 @@ async fn each_shard_elects_one_leader(backend: Backend) -> Result<()> {
 }
 
 /// The lists and watches that it was served, each of which must have been in protobuf.
-fn protobuf_reads(operator: &Operator) -> Vec<ClientEventKind> {
+fn protobuf_reads(operator: &OperatorProcess) -> Vec<ClientEventKind> {
     let mut reads = operator.events();
     reads.retain(|event| {
         matches!(event.kind, ClientEventKind::List | ClientEventKind::StreamingList | ClientEventKind::Watch)

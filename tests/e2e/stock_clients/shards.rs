@@ -1,6 +1,6 @@
 //! An operator in two shards of one namespace each, and what every client library must see of it.
 
-use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, OperatorProcess};
 use ctrlmesh_tests::{Backend, Cluster, Pod, Result, Value, json};
 
 const LOCK: &str = "operator-lock";
@@ -54,7 +54,10 @@ pub fn config_map(namespace: &str, name: &str) -> Value {
 }
 
 /// Checks that the library reports every change in its shard and no other. Returns it for further questions.
-pub async fn informer_sees_only_its_shard(backend: Backend, library: ClientLibrary) -> Result<Operator> {
+pub async fn informer_sees_only_its_shard(
+    backend: Backend,
+    library: ClientLibrary,
+) -> Result<OperatorProcess> {
     let shards = Shards::create(backend).await?;
     let (admin, foreign, own) = (shards.cluster.admin(), &shards.east, &shards.west);
     // These sort before our own, so the first page of a client that pages has nothing of the shard on it.
@@ -64,7 +67,7 @@ pub async fn informer_sees_only_its_shard(backend: Backend, library: ClientLibra
     admin.create(config_map(own, "old")).await?;
     let pod = shards.pod(own).await?;
 
-    let operator = Operator::start(&mut library.command(&pod))?;
+    let operator = OperatorProcess::start(&mut library.command(&pod))?;
     operator.wait_for(ClientEventKind::Synced).await?;
     // A watch keeps order, so a leak of the foreign changes would come before our own.
     shards.churn(foreign).await?;
@@ -100,7 +103,7 @@ pub async fn informer_sees_only_its_shard(backend: Backend, library: ClientLibra
 pub struct Election {
     pub shards: Shards,
     pub pods: [Pod; 3],
-    pub operators: [Operator; 3],
+    pub operators: [OperatorProcess; 3],
 }
 
 impl Election {
@@ -110,7 +113,7 @@ impl Election {
         let (east, west) = (&shards.east, &shards.west);
         let pods = [shards.pod(east).await?, shards.pod(west).await?, shards.pod(east).await?];
         let lock = format!("--lock={}/{LOCK}", shards.home);
-        let stand = |pod| Operator::start(library.command(pod).arg(&lock).args(flags));
+        let stand = |pod| OperatorProcess::start(library.command(pod).arg(&lock).args(flags));
 
         let (east_leader, west_leader) = (stand(&pods[0])?, stand(&pods[1])?);
         east_leader.wait_for(ClientEventKind::Leading).await?;

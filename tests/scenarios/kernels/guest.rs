@@ -10,7 +10,7 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 
 /// For a guest's whole life. It is emulated, so that it runs where there is no KVM.
-const PATIENCE: Duration = Duration::from_secs(40 * 60);
+const GUEST_TIMEOUT: Duration = Duration::from_secs(40 * 60);
 
 /// Boots Linux `series` with only this version of `cgroups`, runs the end-to-end tests that `arguments` pick, and
 /// returns all that its console showed.
@@ -31,7 +31,7 @@ pub async fn run(series: &str, cgroups: &str, arguments: &[String]) -> Result<St
     qemu.args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"]);
     qemu.arg("-kernel").arg(kernel.join("vmlinuz")).args(["-initrd", "initrd", "-append"]);
     qemu.arg(format!("console=ttyS0 quiet panic=-1 {QUICKER} CGROUPS={cgroups}"));
-    let outcome = qemu.current_dir(&dir).run_for(PATIENCE).await;
+    let outcome = qemu.current_dir(&dir).run_for(GUEST_TIMEOUT).await;
     let console =
         String::from_utf8_lossy(&fs::read(dir.join("console")).unwrap_or_default()).replace('\r', "");
     println!("{console}");

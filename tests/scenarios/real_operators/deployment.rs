@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use ctrlmesh_api::resource::{API_VERSION, keys};
-use ctrlmesh_tests::operator::Operator;
+use ctrlmesh_tests::operator::OperatorProcess;
 use ctrlmesh_tests::{Backend, Client, Cluster, Pod, PodBuilder, Result, Value, json};
 use tokio::process::Command;
 
 use super::subjects::OperatorUnderTest;
-use super::{LONG_PATIENCE, documented, items, text};
+use super::{LONG_TIMEOUT, documented, items, text};
 
 const TEMPLATE_HASH: &str = "v1";
 
@@ -27,7 +27,7 @@ pub struct Deployment {
 
 struct Replica {
     /// None until the agent is ready, as under the sidecar's startup probe.
-    operator: Option<Operator>,
+    operator: Option<OperatorProcess>,
     pod: Pod,
 }
 
@@ -66,7 +66,7 @@ impl Deployment {
         self.root["spec"]["root"]["auto"]["shardingSize"] = shards.into();
         self.admin.apply(self.manifest(shards)).await?;
         self.admin.apply(self.root.clone()).await?;
-        let deadline = Instant::now() + LONG_PATIENCE;
+        let deadline = Instant::now() + LONG_TIMEOUT;
         loop {
             self.reconcile(shards).await?;
             match self.ensure_healthy().await {
@@ -115,7 +115,7 @@ impl Deployment {
                 continue;
             }
             if replica.operator.is_none() && replica.pod.admin("/readyz").await?.status.is_success() {
-                replica.operator = Some(Operator::start(&mut (self.command)(&replica.pod))?);
+                replica.operator = Some(OperatorProcess::start(&mut (self.command)(&replica.pod))?);
                 let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
                 self.admin.merge(format!("{path}/status"), json!({"status": status})).await?;
             }
@@ -130,7 +130,7 @@ impl Deployment {
     }
 
     fn run_in(&mut self, pod: Pod) -> Result<()> {
-        let operator = Some(Operator::start(&mut (self.command)(&pod))?);
+        let operator = Some(OperatorProcess::start(&mut (self.command)(&pod))?);
         self.replicas.push(Replica { operator, pod });
         Ok(())
     }

@@ -20,7 +20,7 @@ use ctrlmesh_tests::sandbox::CHECKOUT;
 use ctrlmesh_tests::{Result, Value};
 
 /// Several runtimes start at once here, and after a reshard a new leader waits for the old one's lock to expire.
-const LONG_PATIENCE: Duration = Duration::from_mins(5);
+const LONG_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// The resource `name` from a YAML block of a page in `docs/`, so that what is tested is what a user copies.
 fn documented(page: &str, name: &str) -> Result<Value> {

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use ctrlmesh_tests::{Client, Result, Value, eventually_within};
 
 use super::subjects::OperatorUnderTest;
-use super::{LONG_PATIENCE, items, text};
+use super::{LONG_TIMEOUT, items, text};
 
 /// Fields whose values depend on when, or in how many steps, an object was written.
 const INCIDENTAL: [&str; 4] = ["resourceVersion", "managedFields", "generation", "observedGeneration"];
@@ -19,7 +19,7 @@ impl ObjectSnapshot {
     /// Waits until the operator has no more to do in `namespaces`.
     pub async fn settled<S: OperatorUnderTest>(admin: &Client, namespaces: &[String]) -> Result<Self> {
         let admin = admin.connect().await?;
-        eventually_within(LONG_PATIENCE, &format!("{} has done its work", S::NAME), || async {
+        eventually_within(LONG_TIMEOUT, &format!("{} has done its work", S::NAME), || async {
             // The lists are not read at one moment, so only two readings that agree show a state.
             let first = Self::read::<S>(&admin, namespaces).await;
             tokio::time::sleep(Duration::from_secs(1)).await;

@@ -1,10 +1,10 @@
 //! One round of all that could leave something behind in an agent. Each round's names are new.
 
 use anyhow::{Context, ensure};
-use ctrlmesh_policy::activity::{self, Activity};
+use ctrlmesh_policy::activity::{self, AgentActivity};
 use ctrlmesh_tests::flood::StallPoint;
 use ctrlmesh_tests::manifest::{PROTOBUF, config_map, file, resource, shard};
-use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
+use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, OperatorProcess};
 use ctrlmesh_tests::{Backend, Client, Cluster, EchoKubelet, Pod, Protocol, Result, Value, json, within};
 use futures_util::future::try_join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -20,7 +20,7 @@ pub enum PolicySource {
 
 pub struct Churn {
     /// A stock informer and leader election, all the way through.
-    operator: Operator,
+    operator: OperatorProcess,
     pub pod: Pod,
     source: PolicySource,
     admin: Client,
@@ -54,7 +54,7 @@ impl Churn {
         let pod = pod.start().await?;
         let arguments =
             ["--selector=!ballast".to_owned(), format!("--lock={home}/lock"), "--lease-duration=60s".into()];
-        let operator = Operator::start(ClientLibrary::ClientGo.command(&pod).args(arguments))?;
+        let operator = OperatorProcess::start(ClientLibrary::ClientGo.command(&pod).args(arguments))?;
         operator.wait_for(ClientEventKind::Leading).await?;
         let exec = format!("{}/exec?command=sh&stdin=1&stdout=1", kubelet.pod_path());
         Ok(Self { operator, lasting: pod.bulk_client()?.connect().await?, pod, source, admin, own, exec })
@@ -86,7 +86,7 @@ impl Churn {
 
     /// How many requests the agent has answered.
     pub async fn requests(&self) -> Result<u64> {
-        let activity: Activity = serde_json::from_slice(&self.pod.admin(activity::PATH).await?.body)?;
+        let activity: AgentActivity = serde_json::from_slice(&self.pod.admin(activity::PATH).await?.body)?;
         Ok(activity.requests.iter().map(|requests| requests.count).sum())
     }
 

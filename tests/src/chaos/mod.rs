@@ -20,7 +20,7 @@ use tokio::time::sleep;
 pub use self::consistency::{ConsistencyCheck, ConsistencyViolation};
 pub use self::disruption::Disruption;
 pub use self::shards::{SHARDS, owner, policy};
-use crate::operator::{ClientEvent, ClientEventKind, ClientLibrary, Operator};
+use crate::operator::{ClientEvent, ClientEventKind, ClientLibrary, OperatorProcess};
 use crate::{Backend, Cluster, Pod, sandbox};
 
 const NAMESPACES_EACH: usize = 3;
@@ -39,8 +39,8 @@ pub struct ChaosTest {
 
 /// One shard's pod, with its two programs.
 struct ShardPod {
-    informer: Operator,
-    writer: Operator,
+    informer: OperatorProcess,
+    writer: OperatorProcess,
     pod: Pod,
     /// The Secret whose deletion revokes the pod's token.
     token_secret: Value,
@@ -88,7 +88,7 @@ impl ChaosTest {
                 command.arg("--json").env("DISABLE_HTTP2", "1");
             }
             command.args(["--reload-token", &format!("--selector=trial={}", self.label)]);
-            Operator::start(command.args(arguments))
+            OperatorProcess::start(command.args(arguments))
         };
         let informer = program(&["--contents".to_owned()])?;
         informer.wait_for(ClientEventKind::Synced).await?;

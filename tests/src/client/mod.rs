@@ -22,7 +22,7 @@ use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-pub use self::reply::{Reply, Stream};
+pub use self::reply::{Reply, StreamingReply};
 pub use self::request::RequestBuilder;
 use crate::authority::{CertificateAndKey, crypto};
 use crate::container::PodContainer;

@@ -63,9 +63,9 @@ impl fmt::Debug for Reply {
 /// A reply whose body is still arriving. Dropping it hangs up.
 ///
 /// Its readers return `None` at a clean end, and fail if the reply is cut off or silent for
-/// [`PATIENCE`](crate::PATIENCE). They can be cancelled without losing anything.
+/// [`WAIT_TIMEOUT`](crate::WAIT_TIMEOUT). They can be cancelled without losing anything.
 #[derive(Debug)]
-pub struct Stream {
+pub struct StreamingReply {
     /// The status; it compares with a number.
     pub status: StatusCode,
     /// The headers.
@@ -75,7 +75,7 @@ pub struct Stream {
     unread: BytesMut,
 }
 
-impl Stream {
+impl StreamingReply {
     pub(super) fn new(request: String, response: http::Response<Incoming>) -> Self {
         let (head, body) = response.into_parts();
         Self { status: head.status, headers: head.headers, request, body, unread: BytesMut::new() }

@@ -9,7 +9,7 @@ use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 
-use super::{Body, Client, Protocol, Reply, Stream};
+use super::{Body, Client, Protocol, Reply, StreamingReply};
 use crate::wait::within;
 
 /// A request that has not been sent. Finish it with [`Self::send`], [`Self::stream`] or [`Self::upgrade`]. Any status is an `Ok`.
@@ -83,9 +83,9 @@ impl RequestBuilder {
     }
 
     /// Sends it and returns as soon as the reply's headers are there.
-    pub async fn stream(self) -> Result<Stream> {
+    pub async fn stream(self) -> Result<StreamingReply> {
         let (what, response) = self.exchange().await?;
-        Ok(Stream::new(what, response))
+        Ok(StreamingReply::new(what, response))
     }
 
     /// Asks over HTTP/1.1 to switch to `protocol`, and fails unless the answer is 101. Returns that answer's
@@ -99,7 +99,7 @@ impl RequestBuilder {
         ensure!(
             response.status() == StatusCode::SWITCHING_PROTOCOLS,
             "no upgrade: {:?}",
-            Stream::new(what, response).finish().await?
+            StreamingReply::new(what, response).finish().await?
         );
         Ok((headers, TokioIo::new(upgrade.await?)))
     }

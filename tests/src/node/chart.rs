@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use ctrlmesh_pod::inject::{self, Mode};
+use ctrlmesh_pod::inject::{self, AgentMode};
 use serde_json::{Value, json};
 
 use super::{Node, pod_path};
@@ -31,7 +31,7 @@ impl Node {
             let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}:5441/proxy/metrics");
             anyhow::Ok(self.admin().get(path).send().await?.success()?.text())
         };
-        if inject::waiter(&self.admin().read(pod_path(namespace, pod)).await?).is_none() {
+        if inject::wait_container(&self.admin().read(pod_path(namespace, pod)).await?).is_none() {
             return scrape(namespace, pod).await;
         }
         let (all, own) = (
@@ -50,8 +50,8 @@ impl Node {
     }
 
     /// Installs the chart with one manager, for pods in this mode and on this backend.
-    pub async fn install_chart_for(&self, mode: Mode, backend: Backend) -> Result<()> {
-        let mode = if mode == Mode::Node { "mode=node" } else { "mode=sidecar" };
+    pub async fn install_chart_for(&self, mode: AgentMode, backend: Backend) -> Result<()> {
+        let mode = if mode == AgentMode::Node { "mode=node" } else { "mode=sidecar" };
         self.install_chart(&[mode, &format!("injection.backend={}", backend.flag()), "manager.replicas=1"])
             .await
     }

@@ -28,9 +28,9 @@ use crate::sandbox;
 /// A running client program. Dropping it kills it, and prints the end of its output for a test that failed.
 ///
 /// The number is how many bytes of its log [`Self::new_events`] has read.
-pub struct Operator(ServerProcess, AtomicU64);
+pub struct OperatorProcess(ServerProcess, AtomicU64);
 
-impl Operator {
+impl OperatorProcess {
     /// Starts a command from [`ClientLibrary::command`].
     pub fn start(command: &mut Command) -> Result<Self> {
         let daemon = ServerProcess::new("operator", &sandbox::scratch("client")?);
@@ -103,7 +103,7 @@ impl Operator {
     }
 }
 
-impl Drop for Operator {
+impl Drop for OperatorProcess {
     fn drop(&mut self) {
         eprintln!("{}", self.0.log_tail(30));
     }

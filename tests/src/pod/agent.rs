@@ -4,7 +4,7 @@ use std::fs;
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, bail, ensure};
-use ctrlmesh_pod::installation::{AGENT_UID, AUTHORITY_PATH, SERVICE_ACCOUNT_DIR};
+use ctrlmesh_pod::installation::{AGENT_UID, CA_PATH, SERVICE_ACCOUNT_DIR};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::process::Command;
@@ -30,9 +30,9 @@ impl Agent<'_> {
             command.arg(format!("--apiserver={}", pod.spec.apiserver)).args(&pod.spec.agent_flags);
             return command;
         }
-        let mut command = self.stand_in("ctrlmesh-agent");
+        let mut command = self.command_as_agent("ctrlmesh-agent");
         if !pod.spec.rlimits.is_empty() {
-            command = self.stand_in("prlimit");
+            command = self.command_as_agent("prlimit");
             command.args(&pod.spec.rlimits).arg("ctrlmesh-agent");
         }
         command.args(["sidecar", "--service-account-dir", SERVICE_ACCOUNT_DIR]);
@@ -46,7 +46,7 @@ impl Agent<'_> {
     }
 
     /// Another program in its container and under its uid, which the redirect takes for the agent.
-    pub fn stand_in(self, program: &str) -> Command {
+    pub fn command_as_agent(self, program: &str) -> Command {
         self.0.container("agent", Some(AGENT_UID)).command(program)
     }
 
@@ -66,10 +66,7 @@ impl Agent<'_> {
         self.until("/healthz").await?;
         if !self.0.has_sidecar() {
             // `ctrlmesh-init wait` would hold the operator back, and the test is about one that runs.
-            fs::write(
-                self.0.trust_dir().join("ca.crt"),
-                self.0.admin(AUTHORITY_PATH).await?.success()?.body,
-            )?;
+            fs::write(self.0.trust_dir().join("ca.crt"), self.0.admin(CA_PATH).await?.success()?.body)?;
         }
         Ok(())
     }

@@ -7,8 +7,8 @@ use std::{env, fs};
 
 use anyhow::Result;
 use ctrlmesh_api::resource::{API_VERSION, CircuitBreaker, keys};
-use ctrlmesh_pod::inject::{self, Mode, Settings, Stage};
-use ctrlmesh_policy::observed::Observed;
+use ctrlmesh_pod::inject::{self, AgentMode, InjectionSettings, InjectionStage};
+use ctrlmesh_policy::observed::ObservedResource;
 use serde_json::{Value, json};
 
 use super::Pod;
@@ -24,7 +24,7 @@ use crate::{sandbox, volume};
 #[must_use]
 pub struct PodBuilder {
     pub(super) spec: StandInSpec,
-    mode: Mode,
+    mode: AgentMode,
     labels: BTreeMap<String, String>,
     policy: String,
     owner: Option<Value>,
@@ -57,9 +57,9 @@ impl PodBuilder {
         Self {
             spec,
             mode: if env::var_os("CTRLMESH_MODE").is_some_and(|mode| mode == "node") {
-                Mode::Node
+                AgentMode::Node
             } else {
-                Mode::Sidecar
+                AgentMode::Sidecar
             },
             labels: BTreeMap::from([("app".into(), "operator".into())]),
             policy: String::new(),
@@ -111,11 +111,11 @@ impl PodBuilder {
     /// Puts it in node mode, on the node of `agent`. End with [`Self::create`], and then [`Pod::wait_command`].
     pub fn on(mut self, agent: &NodeAgent) -> Self {
         self.spec.node = Some(agent.clone());
-        self.mode(Mode::Node)
+        self.mode(AgentMode::Node)
     }
 
     /// In node mode it gets a node to itself, whose agent is its [`Pod::agent`]. `CTRLMESH_MODE` sets the default.
-    pub fn mode(self, mode: Mode) -> Self {
+    pub fn mode(self, mode: AgentMode) -> Self {
         Self { mode, ..self }
     }
 
@@ -176,7 +176,7 @@ impl PodBuilder {
 
     /// Creates the pod and does not run `install`, so the pod talks straight to the apiserver.
     pub async fn create(mut self) -> Result<Pod> {
-        if self.spec.node.is_none() && self.mode == Mode::Node {
+        if self.spec.node.is_none() && self.mode == AgentMode::Node {
             self.spec.node = Some(self.spec.cluster.node_agent().await?);
         }
         self.spec.cluster.ensure_namespace(&self.spec.namespace).await?;
@@ -222,7 +222,12 @@ impl PodBuilder {
         }
         let path = format!("/apis/{API_VERSION}/namespaces/{}/circuitbreakers", self.spec.namespace);
         let list = self.spec.cluster.admin().get(path).send().await?.json().unwrap_or_default();
-        Ok(list["items"].as_array().into_iter().flatten().map(|it| Observed::read(it).resource).collect())
+        Ok(list["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|it| ObservedResource::read(it).resource)
+            .collect())
     }
 
     /// Its Pod object before injection, and after.
@@ -245,9 +250,13 @@ impl PodBuilder {
                 object = inject::annotated(object, keys::POLICY_CONFIG_MAP, "policy");
             }
         }
-        let settings =
-            Settings { mode: *mode, webhook: extras.webhook.clone(), breakers, ..Settings::default() };
-        Ok((object.clone(), inject::inject(object, &settings, Stage::Manifest)?.pod))
+        let settings = InjectionSettings {
+            mode: *mode,
+            webhook: extras.webhook.clone(),
+            breakers,
+            ..InjectionSettings::default()
+        };
+        Ok((object.clone(), inject::inject(object, &settings, InjectionStage::Manifest)?.pod))
     }
 
     async fn create_object(&self, plain: Value, injected: &Value) -> Result<Option<String>> {

@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ctrlmesh_api::resource::Webhook;
+use ctrlmesh_api::resource::WebhookSpec;
 use ctrlmesh_pod::inject;
-use ctrlmesh_pod::intercept::SHADOW_VOLUME;
+use ctrlmesh_pod::intercept::COPIES_VOLUME;
 use serde_json::Value;
 
 use super::{Pod, PodBuilder};
@@ -35,7 +35,7 @@ impl PodBuilder {
     }
 
     /// Injects it as under a ShardingConfig with this `spec.webhook`.
-    pub fn webhook(mut self, webhook: Webhook) -> Self {
+    pub fn webhook(mut self, webhook: WebhookSpec) -> Self {
         self.spec.extras.webhook = Some(webhook);
         self
     }
@@ -63,7 +63,7 @@ impl Pod {
     pub(super) fn write_extras(&self) -> Result<()> {
         fs::write(self.hosts_file(), format!("127.0.0.1 localhost\n{}", self.spec.extras.hosts))?;
         fs::create_dir(self.volumes_dir())?;
-        volume::empty_dir(&self.volumes_dir().join(SHADOW_VOLUME))?;
+        volume::empty_dir(&self.volumes_dir().join(COPIES_VOLUME))?;
         self.spec.extras.secrets.iter().try_for_each(|(name, files)| {
             self.set_secret(name, &Vec::from_iter(files.iter().map(|(name, text)| (&**name, &**text))))
         })

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ctrlmesh_pod::intercept::SHADOW_VOLUME;
+use ctrlmesh_pod::intercept::COPIES_VOLUME;
 use tokio::process::Command;
 
 use super::Pod;
@@ -54,7 +54,7 @@ impl Pod {
             ("projected", "ctrlmesh-token", self.service_account_dir()),
             ("downward-api", "ctrlmesh-pod", self.dir.join("podinfo")),
             ("configmap", "ctrlmesh-policy", self.dir.join("policy")),
-            ("empty-dir", SHADOW_VOLUME, self.volumes_dir().join(SHADOW_VOLUME)),
+            ("empty-dir", COPIES_VOLUME, self.volumes_dir().join(COPIES_VOLUME)),
         ];
         let secrets = self.secret_names().map(|name| ("secret", name, self.volumes_dir().join(name)));
         for (kind, name, source) in own.into_iter().chain(secrets) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use ctrlmesh_api::resource::Webhook;
+use ctrlmesh_api::resource::WebhookSpec;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
@@ -55,7 +55,7 @@ pub(super) struct StandInSpec {
 #[derive(Default)]
 pub(super) struct ExtraPodSettings {
     pub annotations: BTreeMap<String, String>,
-    pub webhook: Option<Webhook>,
+    pub webhook: Option<WebhookSpec>,
     pub secrets: BTreeMap<String, Vec<(String, String)>>,
     pub hosts: String,
 }

@@ -13,10 +13,10 @@ use std::time::Duration;
 
 use crate::{Node, Result, json};
 use anyhow::ensure;
-pub use ctrlmesh_api::resource::Handover;
+pub use ctrlmesh_api::resource::HandoverMode;
 use k8s_openapi::jiff::Timestamp;
 
-use self::Handover::{Live, Restart};
+use self::HandoverMode::{Live, Restart};
 use self::history::{WriteHistory, summary};
 use self::logs::OperatorLogs;
 use self::operator::ShardedOperator;
@@ -123,7 +123,7 @@ pub async fn with_a_slow_informer() -> Result<Vec<Duration>> {
     Ok(history.gaps())
 }
 
-fn plain(handover: Handover) -> ReshardSetup {
+fn plain(handover: HandoverMode) -> ReshardSetup {
     ReshardSetup { handover, workload: "StatefulSet", mode: "sidecar", replicas: 1 }
 }
 

@@ -1,12 +1,12 @@
 //! The variants of the resharding test.
 
-use ctrlmesh_api::resource::Handover;
+use ctrlmesh_api::resource::HandoverMode;
 
 /// How the operator is run.
 #[derive(Clone, Copy)]
 pub struct ReshardSetup {
     /// The root's `spec.handover`.
-    pub handover: Handover,
+    pub handover: HandoverMode,
     /// `StatefulSet` or `Deployment`.
     pub workload: &'static str,
     /// `sidecar` or `node`.

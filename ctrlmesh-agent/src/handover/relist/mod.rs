@@ -10,5 +10,5 @@ mod tests;
 mod watch;
 
 pub use self::request::RelistCheck;
-pub use self::state::Relists;
+pub use self::state::RelistState;
 pub use self::watch::RegisteredWatch;

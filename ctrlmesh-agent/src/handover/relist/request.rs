@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use ctrlmesh_handover::relist::{Ended, Key, Ruling, make_consistent};
-use ctrlmesh_policy::lock::Locks;
+use ctrlmesh_handover::relist::{InformerKey, ReadOutcome, RelistDecision, make_consistent};
+use ctrlmesh_policy::lock::LeaderLocks;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb, field_selector};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb, field_selector};
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 
-use super::state::Relists;
-use crate::body::Body;
-use crate::call::pages::Detail;
-use crate::call::{Call, EarlyReply, Outcome, lookup};
+use super::state::RelistState;
+use crate::body::ResponseBody;
+use crate::call::pages::ListDetail;
+use crate::call::{Call, CallResult, EarlyReply, lookup};
 
 /// Follows one request from its arrival to its reply.
 pub struct RelistCheck<'a> {
-    pub(super) relists: &'a Arc<Relists>,
+    pub(super) relists: &'a Arc<RelistState>,
     /// The informer that the request is from. `None` unless it is a watch, or a list that could matter.
-    pub(super) key: Option<Key>,
-    pub(super) ruling: Ruling,
+    pub(super) key: Option<InformerKey>,
+    pub(super) ruling: RelistDecision,
     /// How often the shard had changed when the request came in.
     handovers: u32,
     expected: Option<ExpectedRead>,
@@ -27,9 +27,9 @@ pub struct RelistCheck<'a> {
 
 /// A read by an informer that is between two watches. While this lasts, the informer is known to be running.
 struct ExpectedRead {
-    relists: Arc<Relists>,
-    key: Key,
-    ended: Ended,
+    relists: Arc<RelistState>,
+    key: InformerKey,
+    ended: ReadOutcome,
 }
 
 impl Drop for ExpectedRead {
@@ -40,20 +40,20 @@ impl Drop for ExpectedRead {
 
 impl<'a> RelistCheck<'a> {
     /// It must come before any stage: an informer whose relist is delayed or refused must still be waited for.
-    pub fn begin(relists: &'a Arc<Relists>, call: &Call, request: Option<&RequestInfo>) -> Self {
+    pub fn begin(relists: &'a Arc<RelistState>, call: &Call, request: Option<&RequestInfo>) -> Self {
         let matters =
             |it: &&RequestInfo| it.verb == Verb::Watch || it.verb == Verb::List && relists.heeds_lists();
-        let key = request.filter(matters).map(|request| Key::of(request, &call.query()));
+        let key = request.filter(matters).map(|request| InformerKey::of(request, &call.query()));
         let expected = key
             .filter(|key| relists.heeds_lists() && relists.with(|tracker, _| tracker.begin_read(*key)))
-            .map(|key| ExpectedRead { relists: relists.clone(), key, ended: Ended::Otherwise });
-        Self { relists, key, ruling: Ruling::default(), handovers: relists.handovers(), expected }
+            .map(|key| ExpectedRead { relists: relists.clone(), key, ended: ReadOutcome::Otherwise });
+        Self { relists, key, ruling: RelistDecision::default(), handovers: relists.handovers(), expected }
     }
 
     /// Expires a read of the old shard, makes a relist consistent, and refuses a write that must wait for one.
     pub async fn admit(
         &mut self,
-        locks: &Locks,
+        locks: &LeaderLocks,
         call: &mut Call,
         request: Option<&RequestInfo>,
     ) -> Result<(), Refusal> {
@@ -69,7 +69,12 @@ impl<'a> RelistCheck<'a> {
     }
 
     /// Notes that `reply` has begun, or refuses it if it shows a shard that the pod no longer holds.
-    pub fn conclude(self, call: &Call, request: Option<&RequestInfo>, reply: Response<Body>) -> Outcome {
+    pub fn conclude(
+        self,
+        call: &Call,
+        request: Option<&RequestInfo>,
+        reply: Response<ResponseBody>,
+    ) -> CallResult {
         let is_accepted = reply.status().is_success() || reply.status() == StatusCode::SWITCHING_PROTOCOLS;
         let Some(request) = request.filter(|_| is_accepted) else { return Ok(reply) };
         if request.verb == Verb::List && self.is_overtaken(request) {
@@ -77,14 +82,14 @@ impl<'a> RelistCheck<'a> {
         }
         let Some(mut expected) = self.expected else { return Ok(reply) };
         if request.verb == Verb::Watch {
-            expected.ended = Ended::Seated;
+            expected.ended = ReadOutcome::WatchStarted;
             return Ok(reply);
         }
         if call.query().first("continue").is_none_or(|token| token.is_empty()) {
-            expected.ended = Ended::Listed;
+            expected.ended = ReadOutcome::Listed;
         }
         Ok(reply.map(|list| {
-            Body::new(list.map_frame(move |frame| {
+            ResponseBody::new(list.map_frame(move |frame| {
                 let _lasts_as_long_as_the_list = &expected;
                 frame
             }))
@@ -99,7 +104,7 @@ impl<'a> RelistCheck<'a> {
 
     async fn admit_write(
         &self,
-        locks: &Locks,
+        locks: &LeaderLocks,
         call: &mut Call,
         request: &RequestInfo,
     ) -> Result<(), Refusal> {
@@ -112,15 +117,20 @@ impl<'a> RelistCheck<'a> {
         })
     }
 
-    async fn admit_read(&mut self, call: &mut Call, request: &RequestInfo, key: Key) -> Result<(), Refusal> {
-        self.ruling = self.relists.with(|tracker, _| tracker.rule(key, request, &call.query()));
+    async fn admit_read(
+        &mut self,
+        call: &mut Call,
+        request: &RequestInfo,
+        key: InformerKey,
+    ) -> Result<(), Refusal> {
+        self.ruling = self.relists.with(|tracker, _| tracker.decide(key, request, &call.query()));
         match self.ruling {
-            Ruling::Expire if request.verb == Verb::List => Err(Refusal::Expired),
+            RelistDecision::Expire if request.verb == Verb::List => Err(Refusal::Expired),
             // An expired watch is sent on, and ended once it has begun. That is the form in which an apiserver
             // expires one, and some clients take a 410 status for a passing failure.
-            Ruling::Expire | Ruling::Pass => Ok(()),
-            Ruling::Relist { .. } => {
-                if self.relists.with(|tracker, _| tracker.wants_floor(request)) {
+            RelistDecision::Expire | RelistDecision::Pass => Ok(()),
+            RelistDecision::Relist { .. } => {
+                if self.relists.with(|tracker, _| tracker.needs_min_resource_version(request)) {
                     self.learn_min_resource_version(call, request).await?;
                 }
                 call.edit_query(|query| make_consistent(request, query))
@@ -130,12 +140,12 @@ impl<'a> RelistCheck<'a> {
 
     /// Reads the resource's present version, by a list of one object that is made as the caller.
     async fn learn_min_resource_version(&self, call: &Call, request: &RequestInfo) -> Result<(), Refusal> {
-        let mut query = Query::new("limit=1");
+        let mut query = QueryString::new("limit=1");
         if !request.name.is_empty() {
             // The caller may have the right to this object alone.
             query.set("fieldSelector", &field_selector::name_is(&request.name));
         }
-        let mut pages = lookup::list(call, request, &query, Detail::Metadata)?;
+        let mut pages = lookup::list(call, request, &query, ListDetail::Metadata)?;
         let version = match pages.next_or_error_reply().await {
             Err(EarlyReply::Refused(refusal)) => return Err(refusal),
             Err(EarlyReply::Answered(reply))
@@ -149,7 +159,7 @@ impl<'a> RelistCheck<'a> {
             _ => pages.version().and_then(|version| version.parse().ok()),
         };
         if self.relists.handovers() == self.handovers {
-            self.relists.with(|tracker, _| tracker.learn_floor(request, version));
+            self.relists.with(|tracker, _| tracker.record_min_resource_version(request, version));
         }
         Ok(())
     }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::Context;
-use ctrlmesh_handover::relist::Record;
-use ctrlmesh_policy::shard::Held;
+use ctrlmesh_handover::relist::StoredRelistState;
+use ctrlmesh_policy::shard::HeldShard;
 use tokio::sync::{Notify, oneshot};
 use tracing::{error, info};
 
@@ -17,11 +17,11 @@ use crate::state::StateDir;
 const FILE: &str = "relists.json";
 
 /// A watch ends when its sender is dropped.
-pub type Ledger = ctrlmesh_handover::relist::Ledger<oneshot::Sender<()>>;
+pub type SharedRelistTracker = ctrlmesh_handover::relist::RelistTracker<oneshot::Sender<()>>;
 
 /// The relists that a pod's informers have yet to make, and the watches that a handover must end.
-pub struct Relists {
-    tracker: Mutex<Ledger>,
+pub struct RelistState {
+    tracker: Mutex<SharedRelistTracker>,
     state: StateDir,
     report_changed: Arc<Notify>,
     // Copies of the tracker's state, so that a request that it does not concern takes no lock.
@@ -30,7 +30,7 @@ pub struct Relists {
     handovers: AtomicU32,
 }
 
-impl Relists {
+impl RelistState {
     /// Reads what the last agent stored. `has_started` says that there was one, which served the operator.
     /// `report_changed` is told when [`Self::awaited`] may have changed.
     pub fn open(
@@ -39,9 +39,9 @@ impl Relists {
         namespace: &str,
         has_started: bool,
     ) -> anyhow::Result<Arc<Self>> {
-        let mut tracker = Ledger::new(namespace, has_started, Instant::now());
+        let mut tracker = SharedRelistTracker::new(namespace, has_started, Instant::now());
         if let Some(stored) = state.read(FILE)?.filter(|stored| stored != b"null") {
-            let record = Record::decode(&stored).with_context(|| {
+            let record = StoredRelistState::decode(&stored).with_context(|| {
                 format!(
                     "cannot tell from {} what the operator has cached; replace the pod",
                     state.path().join(FILE).display()
@@ -50,8 +50,8 @@ impl Relists {
             tracker.resume(record, Instant::now());
         }
         Ok(Arc::new(Self {
-            heeds_lists: tracker.heeds_lists().into(),
-            withholds: tracker.withholds().into(),
+            heeds_lists: tracker.tracks_lists().into(),
+            withholds: tracker.is_relisting().into(),
             handovers: 0.into(),
             tracker: Mutex::new(tracker),
             state,
@@ -61,7 +61,7 @@ impl Relists {
 
     /// Ends the watches that show other objects under `to`. No request may be decided by `to` before this,
     /// and none by `from` after it. On an error the pod must keep `from`.
-    pub fn switch(&self, from: &Held, to: &Held) -> anyhow::Result<()> {
+    pub fn switch(&self, from: &HeldShard, to: &HeldShard) -> anyhow::Result<()> {
         let mut tracker = self.lock();
         let watches = tracker.switch(from, to, Instant::now()).len();
         self.handovers.fetch_add(1, Relaxed);
@@ -88,11 +88,11 @@ impl Relists {
     }
 
     /// Asks or tells the tracker something, as of now.
-    pub fn with<T>(&self, act: impl FnOnce(&mut Ledger, Instant) -> T) -> T {
+    pub fn with<T>(&self, act: impl FnOnce(&mut SharedRelistTracker, Instant) -> T) -> T {
         let (mut tracker, now) = (self.lock(), Instant::now());
         tracker.advance(now);
         let result = act(&mut tracker, now);
-        if self.withholds() && !tracker.withholds() {
+        if self.withholds() && !tracker.is_relisting() {
             info!("every informer has relisted");
         }
         if let Err(error) = self.publish(&mut tracker) {
@@ -108,16 +108,16 @@ impl Relists {
         }
     }
 
-    fn publish(&self, tracker: &mut Ledger) -> anyhow::Result<()> {
-        self.heeds_lists.store(tracker.heeds_lists(), Relaxed);
-        self.withholds.store(tracker.withholds(), Relaxed);
+    fn publish(&self, tracker: &mut SharedRelistTracker) -> anyhow::Result<()> {
+        self.heeds_lists.store(tracker.tracks_lists(), Relaxed);
+        self.withholds.store(tracker.is_relisting(), Relaxed);
         if tracker.take_unsaved() {
             self.state.write(FILE, &serde_json::to_vec(&tracker.record())?)?;
         }
         Ok(())
     }
 
-    fn lock(&self) -> MutexGuard<'_, Ledger> {
+    fn lock(&self) -> MutexGuard<'_, SharedRelistTracker> {
         self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,6 +1,6 @@
 //! Tests of an informer whose pod gains the namespace `south` in a `Live` handover.
 
-use ctrlmesh_handover::orders::Fence;
+use ctrlmesh_handover::orders::FenceMode;
 use serde_json::json;
 
 use crate::testing::policies::shard;
@@ -22,7 +22,7 @@ async fn watching() -> TestPod {
 }
 
 fn gain_south(pod: &TestPod) {
-    pod.order(&shard("east, north, south"), Fence::Open);
+    pod.order(&shard("east, north, south"), FenceMode::Open);
 }
 
 #[tokio::test]

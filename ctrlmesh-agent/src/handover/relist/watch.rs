@@ -5,28 +5,28 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use ctrlmesh_handover::relist::{InitialEvents, Key, Ruling, Ticket};
+use ctrlmesh_handover::relist::{InformerKey, InitialEventsScanner, RelistDecision, WatchId};
 use ctrlmesh_policy::fault::expired_event;
 use ctrlmesh_wire::encoding::Encoding;
-use ctrlmesh_wire::filter::Shape;
+use ctrlmesh_wire::filter::ReplyKind;
 use ctrlmesh_wire::request::RequestInfo;
 use http::{Response, header};
 use tokio::sync::oneshot;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::request::RelistCheck;
-use super::state::Relists;
-use crate::body::Body;
+use super::state::RelistState;
+use crate::body::ResponseBody;
 use crate::call::{Call, header_text};
 
 /// A watch that a handover can end. It is unregistered when it is dropped.
 pub struct RegisteredWatch {
-    relists: Arc<Relists>,
-    ticket: Ticket,
+    relists: Arc<RelistState>,
+    ticket: WatchId,
     /// `None` once the watch must end.
     eviction: Option<oneshot::Receiver<()>>,
-    initial_events: Option<Box<InitialEvents>>,
-    form: (Encoding, Shape),
+    initial_events: Option<Box<InitialEventsScanner>>,
+    form: (Encoding, ReplyKind),
     /// Whether the caller is passed whole events only.
     is_filtered: bool,
     has_begun: bool,
@@ -38,21 +38,24 @@ impl RegisteredWatch {
         check: &RelistCheck<'_>,
         call: &Call,
         request: &RequestInfo,
-        reply: &Response<Body>,
-        form: (Encoding, Shape),
+        reply: &Response<ResponseBody>,
+        form: (Encoding, ReplyKind),
         is_filtered: bool,
     ) -> Self {
         let relists = check.relists.clone();
-        let ruling = if check.is_overtaken(request) { Ruling::Expire } else { check.ruling };
-        let key = check.key.unwrap_or_else(|| Key::of(request, &call.query()));
+        let ruling = if check.is_overtaken(request) { RelistDecision::Expire } else { check.ruling };
+        let key = check.key.unwrap_or_else(|| InformerKey::of(request, &call.query()));
         let (evict, eviction) = oneshot::channel();
-        let ticket = relists.with(|tracker, now| tracker.seat(key, request, ruling, evict, now));
+        let ticket = relists.with(|tracker, now| tracker.watch_started(key, request, ruling, evict, now));
         relists.announce();
-        let initial_events =
-            (ruling == Ruling::Relist { is_streaming: true } && relists.withholds()).then(|| {
-                Box::new(InitialEvents::new(form.1, header_text(reply.headers(), header::CONTENT_TYPE)))
+        let initial_events = (ruling == RelistDecision::Relist { is_streaming: true } && relists.withholds())
+            .then(|| {
+                Box::new(InitialEventsScanner::new(
+                    form.1,
+                    header_text(reply.headers(), header::CONTENT_TYPE),
+                ))
             });
-        let eviction = (ruling != Ruling::Expire).then_some(eviction);
+        let eviction = (ruling != RelistDecision::Expire).then_some(eviction);
         Self { relists, ticket, eviction, initial_events, form, is_filtered, has_begun: false }
     }
 
@@ -87,6 +90,6 @@ impl RegisteredWatch {
 
 impl Drop for RegisteredWatch {
     fn drop(&mut self) {
-        self.relists.with(|tracker, now| tracker.leave(self.ticket, now));
+        self.relists.with(|tracker, now| tracker.watch_ended(self.ticket, now));
     }
 }

@@ -3,21 +3,21 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::budget::Budget;
+use crate::budget::PodBudget;
 use crate::drain::Drain;
 use crate::handover::relist::RelistCheck;
-use crate::metrics::Metrics;
+use crate::metrics::PodMetrics;
 
 /// What a reply needs on its way to the caller.
-pub struct Relay<'a> {
+pub struct RelayContext<'a> {
     /// Ends watches, and waits for tunnels, when the agent stops.
     pub drain: &'a Drain,
     /// Counts open watches and filtered objects.
-    pub metrics: &'a Metrics,
+    pub metrics: &'a PodMetrics,
     /// Registers a watch, so that a handover can end it.
     pub relist: &'a RelistCheck<'a>,
     /// Where a large protobuf list waits while it is filtered.
     pub spool_dir: &'a Path,
     /// Limits the room that such lists take, in node mode.
-    pub budget: Option<&'a Arc<Budget>>,
+    pub budget: Option<&'a Arc<PodBudget>>,
 }

@@ -1,24 +1,24 @@
 //! Sends a list or watch, and passes its reply through the streaming filter.
 
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_wire::filter::{Filter, Judge, Shape, negotiate};
+use ctrlmesh_wire::filter::{FilterCallback, ReplyFilter, ReplyKind, negotiate};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::{HeaderValue, StatusCode, header};
 
-use super::filtered_body::{Filtered, unfilterable};
-use super::gather::Gathered;
-use super::{Relay, spool, watch};
-use crate::body::Body;
-use crate::call::{Call, Outcome, header_text};
+use super::coalesce::CoalescedBody;
+use super::filtered_body::{FilteredBody, unfilterable};
+use super::{RelayContext, spool, watch};
+use crate::body::ResponseBody;
+use crate::call::{Call, CallResult, header_text};
 
 /// Sends a list or watch. The caller gets the objects that are kept by the callback, which is made once
 /// the apiserver has accepted the request.
 pub async fn send(
-    relay: &Relay<'_>,
+    relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    judge: impl FnOnce() -> Judge,
-) -> Outcome {
+    judge: impl FnOnce() -> FilterCallback,
+) -> CallResult {
     let accept = call.header(header::ACCEPT).map(str::to_owned);
     let negotiated = call.edit_query(|query| negotiate(accept.as_deref(), query))?;
     let narrowed = HeaderValue::try_from(&negotiated.accept);
@@ -30,10 +30,10 @@ pub async fn send(
 
     let mut reply = call.send().await?;
     let shape = match (reply.status(), request.verb) {
-        (StatusCode::SWITCHING_PROTOCOLS, _) => Shape::WebSocket,
+        (StatusCode::SWITCHING_PROTOCOLS, _) => ReplyKind::WebSocket,
         (status, _) if !status.is_success() => return Ok(reply),
-        (_, Verb::Watch) => Shape::Watch,
-        _ => Shape::List,
+        (_, Verb::Watch) => ReplyKind::Watch,
+        _ => ReplyKind::List,
     };
     reply.headers_mut().remove(header::CONTENT_LENGTH);
     if call.is_head() {
@@ -43,12 +43,12 @@ pub async fn send(
         return Err(Refusal::Unfilterable("it is compressed, which was not asked for".to_owned()));
     }
     let content_type = header_text(reply.headers(), header::CONTENT_TYPE);
-    let filter = Filter::new(shape, content_type, &negotiated, judge()).map_err(unfilterable)?;
+    let filter = ReplyFilter::new(shape, content_type, &negotiated, judge()).map_err(unfilterable)?;
     match shape {
-        Shape::Watch | Shape::WebSocket => watch::pass_on(relay, call, request, reply, Some(filter)),
-        Shape::List if filter.holds() => Box::pin(spool::hold(relay, reply, filter)).await,
-        Shape::List => {
-            Ok(reply.map(|source| Body::new(Gathered::new(Body::new(Filtered::new(source, filter))))))
-        }
+        ReplyKind::Watch | ReplyKind::WebSocket => watch::pass_on(relay, call, request, reply, Some(filter)),
+        ReplyKind::List if filter.must_buffer_output() => Box::pin(spool::hold(relay, reply, filter)).await,
+        ReplyKind::List => Ok(reply.map(|source| {
+            ResponseBody::new(CoalescedBody::new(ResponseBody::new(FilteredBody::new(source, filter))))
+        })),
     }
 }

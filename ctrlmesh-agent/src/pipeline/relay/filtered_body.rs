@@ -5,11 +5,11 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_wire::filter::{Filter, FilterError};
+use ctrlmesh_wire::filter::{FilterError, ReplyFilter};
 use http_body::Frame;
 use tracing::warn;
 
-use crate::body::Body;
+use crate::body::ResponseBody;
 
 /// The filter goes on through what has arrived until it has kept this much.
 const BATCH_BYTES: usize = 64 << 10;
@@ -23,14 +23,14 @@ pub fn unfilterable(error: FilterError) -> Refusal {
 }
 
 /// A body of which only the objects that the filter keeps are passed on.
-pub struct Filtered {
-    source: Body,
-    filter: Filter,
+pub struct FilteredBody {
+    source: ResponseBody,
+    filter: ReplyFilter,
     state: FilterState,
 }
 
-impl Filtered {
-    pub fn new(source: Body, filter: Filter) -> Self {
+impl FilteredBody {
+    pub fn new(source: ResponseBody, filter: ReplyFilter) -> Self {
         Self { source, filter, state: FilterState::Reading }
     }
 
@@ -54,7 +54,7 @@ impl Filtered {
     }
 }
 
-impl http_body::Body for Filtered {
+impl http_body::Body for FilteredBody {
     type Data = Bytes;
     type Error = Refusal;
 

@@ -5,13 +5,17 @@ use ctrlmesh_wire::request::RequestInfo;
 use http::{HeaderValue, Response, StatusCode, header};
 use serde_json::{Value, json};
 
-use crate::body::{self, Body};
+use crate::body::{self, ResponseBody};
 use crate::call::Call;
 
 /// The answer to a refused call. It comes once the caller has sent all of its body, so the connection stays usable.
-pub async fn refuse(call: &mut Call, refusal: &Refusal, request: Option<&RequestInfo>) -> Response<Body> {
+pub async fn refuse(
+    call: &mut Call,
+    refusal: &Refusal,
+    request: Option<&RequestInfo>,
+) -> Response<ResponseBody> {
     discard_body(call).await;
-    let answer = refusal.answer(request);
+    let answer = refusal.response(request);
     let mut response = json(&answer.status);
     *response.status_mut() = StatusCode::from_u16(answer.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     if let Some(seconds) = answer.retry_after {
@@ -21,7 +25,7 @@ pub async fn refuse(call: &mut Call, refusal: &Refusal, request: Option<&Request
 }
 
 /// Passes on the apiserver's `reply` to a request that stood for the call. Like a refusal, it waits for the call's body.
-pub async fn relay(call: &mut Call, reply: Response<Body>) -> Response<Body> {
+pub async fn relay(call: &mut Call, reply: Response<ResponseBody>) -> Response<ResponseBody> {
     discard_body(call).await;
     reply
 }
@@ -33,12 +37,12 @@ async fn discard_body(call: &mut Call) {
     }
 }
 
-pub fn success() -> Response<Body> {
+pub fn success() -> Response<ResponseBody> {
     json(&json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 200}))
 }
 
 /// Clients decode by the reply's type, so JSON suits those that asked for protobuf too.
-fn json(status: &Value) -> Response<Body> {
+fn json(status: &Value) -> Response<ResponseBody> {
     let mut response = Response::new(body::full(format!("{status}\n")));
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_wire::filter::Filter;
+use ctrlmesh_wire::filter::ReplyFilter;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Response, header};
 use http_body::Frame;
@@ -16,11 +16,11 @@ use http_body_util::{BodyExt, StreamBody};
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
-use super::Relay;
-use super::filtered_body::Filtered;
-use crate::body::{self, Body};
-use crate::budget::{Budget, Room};
-use crate::call::Outcome;
+use super::RelayContext;
+use super::filtered_body::FilteredBody;
+use crate::body::{self, ResponseBody};
+use crate::budget::{PodBudget, SpoolReservation};
+use crate::call::CallResult;
 
 const MEMORY_BYTES: usize = 2 << 20;
 const READ_BYTES: usize = 512 << 10;
@@ -28,15 +28,20 @@ const READ_BYTES: usize = 512 << 10;
 const WRITE_BYTES: usize = 32 << 10;
 
 /// Answers only when the whole list has passed the filter, so any failure can still be a `Status`.
-pub async fn hold(relay: &Relay<'_>, reply: Response<Body>, filter: Filter) -> Outcome {
+pub async fn hold(
+    relay: &RelayContext<'_>,
+    reply: Response<ResponseBody>,
+    filter: ReplyFilter,
+) -> CallResult {
     let dir = relay.spool_dir;
     let unheld = |error: io::Error| {
         warn!(%error, dir = %dir.display(), "cannot hold a filtered list: the state directory needs room for the largest");
         Refusal::Unfilterable(format!("the list cannot be held in {}: {error}", dir.display()))
     };
     let (mut head, source) = reply.into_parts();
-    let mut items = Filtered::new(source, filter);
-    let mut spool = Spool { room: relay.budget.map(Budget::room), ..Spool::default() };
+    let mut items = FilteredBody::new(source, filter);
+    let mut spool =
+        SpoolFile { room: relay.budget.map(PodBudget::spool_reservation), ..SpoolFile::default() };
     while let Some(frame) = items.frame().await {
         if let Ok(data) = frame?.into_data() {
             spool.make_room(data.len(), dir)?;
@@ -49,17 +54,17 @@ pub async fn hold(relay: &Relay<'_>, reply: Response<Body>, filter: Filter) -> O
 }
 
 #[derive(Default)]
-struct Spool {
+struct SpoolFile {
     /// The list's earlier bytes. The file has no name, so it is gone when it is closed, after a crash too.
     file: Option<Arc<File>>,
     /// The list's later bytes, in the pieces that they came in.
     memory: Vec<Bytes>,
     in_memory: usize,
     length: u64,
-    room: Option<Room>,
+    room: Option<SpoolReservation>,
 }
 
-impl Spool {
+impl SpoolFile {
     fn make_room(&mut self, more: usize, dir: &Path) -> Result<(), Refusal> {
         let length = self.length + more as u64;
         match &mut self.room {
@@ -89,7 +94,7 @@ impl Spool {
         spawn_blocking(write).await?
     }
 
-    fn replay(mut self, prefix: Vec<u8>) -> io::Result<Body> {
+    fn replay(mut self, prefix: Vec<u8>) -> io::Result<ResponseBody> {
         self.file.iter_mut().try_for_each(Seek::rewind)?;
         let from_disk = stream::try_unfold((self.file, self.room), |(file, room)| async move {
             let Some(reader) = file.clone() else { return Ok(None) };

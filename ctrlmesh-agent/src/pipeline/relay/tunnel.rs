@@ -6,7 +6,7 @@ use std::pin::pin;
 
 use bytes::Bytes;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_wire::filter::Filter;
+use ctrlmesh_wire::filter::ReplyFilter;
 use futures_util::future::BoxFuture;
 use http::Response;
 use hyper::upgrade::Upgraded;
@@ -15,7 +15,7 @@ use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tracing::debug;
 
 use super::filtered_body::unfilterable;
-use crate::body::Body;
+use crate::body::ResponseBody;
 use crate::call::Call;
 use crate::drain::Drain;
 use crate::handover::relist::RegisteredWatch;
@@ -23,7 +23,7 @@ use crate::handover::relist::RegisteredWatch;
 /// The parts of a tunnel that carries a watch.
 pub struct WebSocketWatch {
     /// Filters the events that the apiserver sends.
-    pub filter: Option<Filter>,
+    pub filter: Option<ReplyFilter>,
     /// Resolves to the watch's last bytes when it must end.
     pub ending: BoxFuture<'static, Bytes>,
     pub registration: RegisteredWatch,
@@ -33,7 +33,7 @@ pub struct WebSocketWatch {
 pub fn open(
     drain: &Drain,
     call: &mut Call,
-    reply: &mut Response<Body>,
+    reply: &mut Response<ResponseBody>,
     watch: Option<WebSocketWatch>,
 ) -> Result<(), Refusal> {
     join(drain, call, reply, |mut caller, mut apiserver| async move {
@@ -48,7 +48,7 @@ pub fn open(
 pub fn join<F: Future<Output = anyhow::Result<()>> + Send>(
     drain: &Drain,
     call: &mut Call,
-    reply: &mut Response<Body>,
+    reply: &mut Response<ResponseBody>,
     relay: impl FnOnce(TokioIo<Upgraded>, TokioIo<Upgraded>) -> F + Send + 'static,
 ) -> Result<(), Refusal> {
     let unasked = || Refusal::Interrupted("it switched protocols unasked".to_owned());

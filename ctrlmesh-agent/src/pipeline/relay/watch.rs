@@ -8,31 +8,31 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use ctrlmesh_policy::fault::{WatchEnd, expired_event};
+use ctrlmesh_policy::fault::{InjectedWatchEnd, expired_event};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::encoding::Encoding;
-use ctrlmesh_wire::filter::{Filter, Shape};
+use ctrlmesh_wire::filter::{ReplyFilter, ReplyKind};
 use ctrlmesh_wire::request::RequestInfo;
 use futures_util::future::BoxFuture;
 use http::{Response, StatusCode, header};
 use http_body::Frame;
 use tracing::debug;
 
-use super::filtered_body::Filtered;
-use super::{Relay, tunnel};
-use crate::body::{self, Body};
-use crate::call::{Call, Outcome, header_text};
+use super::filtered_body::FilteredBody;
+use super::{RelayContext, tunnel};
+use crate::body::{self, ResponseBody};
+use crate::call::{Call, CallResult, header_text};
 use crate::handover::relist::RegisteredWatch;
 
 /// Gives the last bytes of the watch that `reply` starts, when it must end. Until it is dropped, the watch counts as open.
 fn ending(
-    relay: &Relay<'_>,
+    relay: &RelayContext<'_>,
     call: &Call,
     request: &RequestInfo,
-    reply: &Response<Body>,
+    reply: &Response<ResponseBody>,
 ) -> BoxFuture<'static, Bytes> {
     let (open, draining) = (relay.metrics.traffic(request).open_watch(), relay.drain.begun());
-    let fault = call.watch_end.map(|WatchEnd { after, expires }| {
+    let fault = call.watch_end.map(|InjectedWatchEnd { after, expires }| {
         let (encoding, shape) = form(call, reply);
         let last_bytes = if expires { expired_event(encoding, shape).into() } else { Bytes::new() };
         Box::pin(async move {
@@ -56,25 +56,25 @@ fn ending(
 }
 
 /// How the events of the watch that `reply` starts are written.
-fn form(call: &Call, reply: &Response<Body>) -> (Encoding, Shape) {
+fn form(call: &Call, reply: &Response<ResponseBody>) -> (Encoding, ReplyKind) {
     // A 101 has no Content-Type, so there the apiserver's choice is taken to be the caller's first.
     let (shape, media_type) = match reply.status() {
         StatusCode::SWITCHING_PROTOCOLS => {
-            (Shape::WebSocket, call.header(header::ACCEPT).and_then(|it| it.split(',').next()))
+            (ReplyKind::WebSocket, call.header(header::ACCEPT).and_then(|it| it.split(',').next()))
         }
-        _ => (Shape::Watch, header_text(reply.headers(), header::CONTENT_TYPE)),
+        _ => (ReplyKind::Watch, header_text(reply.headers(), header::CONTENT_TYPE)),
     };
     (media_type.and_then(Encoding::of_content_type).unwrap_or(Encoding::Json), shape)
 }
 
 /// Passes on the watch that `reply` starts, over HTTP or a WebSocket.
 pub fn pass_on(
-    relay: &Relay<'_>,
+    relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    mut reply: Response<Body>,
-    filter: Option<Filter>,
-) -> Outcome {
+    mut reply: Response<ResponseBody>,
+    filter: Option<ReplyFilter>,
+) -> CallResult {
     let is_upgrade = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
     if !is_upgrade && !reply.status().is_success() {
         return Ok(reply);
@@ -93,15 +93,15 @@ pub fn pass_on(
     }
     Ok(reply.map(|events| {
         let events = match filter {
-            Some(filter) => Body::new(Filtered::new(events, filter)),
+            Some(filter) => ResponseBody::new(FilteredBody::new(events, filter)),
             None => events,
         };
-        Body::new(WatchBody { events, ending: Some(ending), registration })
+        ResponseBody::new(WatchBody { events, ending: Some(ending), registration })
     }))
 }
 
 struct WatchBody {
-    events: Body,
+    events: ResponseBody,
     /// Resolves to the watch's last bytes when it must end. `None` once it has.
     ending: Option<BoxFuture<'static, Bytes>>,
     registration: RegisteredWatch,

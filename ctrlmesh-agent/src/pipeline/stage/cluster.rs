@@ -6,20 +6,24 @@ use std::time::Duration;
 use ctrlmesh_pod::gateway::{Gateway, PREFIX_HEADER};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::cluster::read_version;
-use ctrlmesh_wire::request::Query;
+use ctrlmesh_wire::request::QueryString;
 use http::{HeaderName, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use tokio::time::timeout;
 
-use crate::call::{Call, Outcome, Route};
+use crate::call::{Call, CallResult, UpstreamRoute};
 use crate::cluster_health::ClusterHealthTable;
-use crate::clusters::{Caller, Clusters};
+use crate::clusters::{ClusterTable, RemoteConnection};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_VERSION_BYTES: usize = 16 << 10;
 
 /// Gives the call its route, and takes a gateway's prefix off its path.
-pub fn route(clusters: &Clusters, call: &mut Call, caller: Option<&Caller>) -> Result<(), Refusal> {
+pub fn route(
+    clusters: &ClusterTable,
+    call: &mut Call,
+    caller: Option<&RemoteConnection>,
+) -> Result<(), Refusal> {
     let header = call.header(const { HeaderName::from_static(PREFIX_HEADER) });
     if header.is_none() && !clusters.is_on() {
         return Ok(());
@@ -32,7 +36,7 @@ pub fn route(clusters: &Clusters, call: &mut Call, caller: Option<&Caller>) -> R
     let uri = call.head.uri().clone();
     let (route, inner) = clusters.route(&call.route, caller, named.as_ref(), uri.path())?;
     if let Some(path) = inner {
-        call.set_target(&path, &Query::new(uri.query().unwrap_or_default()))?;
+        call.set_target(&path, &QueryString::new(uri.query().unwrap_or_default()))?;
     }
     call.route = route;
     Ok(())
@@ -40,10 +44,10 @@ pub fn route(clusters: &Clusters, call: &mut Call, caller: Option<&Caller>) -> R
 
 /// Fails if the call could not be sent. That a gateway answers says nothing of a cluster that it has failed to reach.
 pub async fn reach(call: &mut Call) -> Result<(), Refusal> {
-    let Route { upstream, cluster, prefix, health, .. } = &*call.route;
+    let UpstreamRoute { upstream, cluster, prefix, health, .. } = &*call.route;
     upstream.reach().await?;
     if !prefix.is_empty() && health.as_ref().is_some_and(|health| health.is_missed(cluster)) {
-        let mut ask = call.aside("/version", &Query::default(), "application/json")?;
+        let mut ask = call.lookup_call("/version", &QueryString::default(), "application/json")?;
         let status = Box::pin(ask.send()).await?.status();
         if is_outage(status) {
             return Err(Refusal::Unreachable(format!("its gateway answered {status}")));
@@ -57,8 +61,8 @@ fn is_outage(status: StatusCode) -> bool {
 }
 
 /// Records what the call's `outcome` says about the health of its cluster.
-pub fn observe(call: &Call, outcome: &Outcome) {
-    let Route { cluster, prefix, health: Some(health), .. } = &*call.route else { return };
+pub fn observe(call: &Call, outcome: &CallResult) {
+    let UpstreamRoute { cluster, prefix, health: Some(health), .. } = &*call.route else { return };
     match outcome.as_ref().map(http::Response::status) {
         Ok(status) if status.is_success() && health.reached(cluster) => learn_version(call, health.clone()),
         Ok(status) if is_outage(status) && !prefix.is_empty() => {
@@ -71,7 +75,9 @@ pub fn observe(call: &Call, outcome: &Outcome) {
 
 /// Asks as the caller: the agent has no credentials for other clusters, and some answer nobody without.
 fn learn_version(call: &Call, health: Arc<ClusterHealthTable>) {
-    let Ok(mut ask) = call.aside("/version", &Query::default(), "application/json") else { return };
+    let Ok(mut ask) = call.lookup_call("/version", &QueryString::default(), "application/json") else {
+        return;
+    };
     let learn = async move {
         let reply =
             Limited::new(ask.send().await.ok()?.into_body(), MAX_VERSION_BYTES).collect().await.ok()?;

@@ -6,30 +6,30 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ctrlmesh_policy::pod_ca::{Fingerprint, Scanner};
+use ctrlmesh_policy::pod_ca::{CaFingerprint, CaScanner};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::RequestInfo;
 use tracing::warn;
 
-use crate::body::Payload;
-use crate::call::{Call, Outcome};
+use crate::body::RequestBody;
+use crate::call::{Call, CallResult};
 
 /// Whether the CA has been found in one call's body.
-pub struct Scan(Option<Arc<AtomicBool>>);
+pub struct PodCaScan(Option<Arc<AtomicBool>>);
 
-impl Scan {
+impl PodCaScan {
     /// Starts scanning a write's body. This must come before any stage reads the body.
     pub fn start(
-        private_ca: Option<&Arc<Fingerprint>>,
+        private_ca: Option<&Arc<CaFingerprint>>,
         call: &mut Call,
         request: Option<&RequestInfo>,
     ) -> Self {
         let private_ca = private_ca.filter(|_| request.is_some_and(RequestInfo::is_write));
-        let (Some(private_ca), Payload::Streaming(upload)) = (private_ca, &mut call.payload) else {
+        let (Some(private_ca), RequestBody::Streaming(upload)) = (private_ca, &mut call.payload) else {
             return Self(None);
         };
         let found = Arc::new(AtomicBool::new(false));
-        let (mut scanner, flag) = (Scanner::new(private_ca.clone()), found.clone());
+        let (mut scanner, flag) = (CaScanner::new(private_ca.clone()), found.clone());
         upload.set_screen(Box::new(move |chunk| {
             let is_found = scanner.finds_in(chunk);
             flag.fetch_or(is_found, Ordering::Relaxed) || is_found
@@ -38,7 +38,7 @@ impl Scan {
     }
 
     /// Gives the true reason for a call that failed because its body was stopped.
-    pub fn conclude(self, outcome: Outcome, request: Option<&RequestInfo>) -> Outcome {
+    pub fn conclude(self, outcome: CallResult, request: Option<&RequestInfo>) -> CallResult {
         if !self.0.is_some_and(|found| found.load(Ordering::Relaxed)) {
             return outcome;
         }

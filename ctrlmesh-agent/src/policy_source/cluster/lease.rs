@@ -6,34 +6,34 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use ctrlmesh_api::lease::RENEW_INTERVAL;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_policy::breaker::LevelReport;
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_policy::breaker::BucketLevelReport;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tracing::{error, warn};
 
 use super::link::ManagerLink;
-use crate::kube::client::Retry;
+use crate::kube::client::Backoff;
 
 /// How often the agent looks for changes that nothing announces: new orders, a new leader, a sleeping window's end.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between two writes, however fast the report changes, unless a request waits for one.
-const LEAST_INTERVAL: Duration = Duration::from_millis(200);
+const MIN_INTERVAL: Duration = Duration::from_millis(200);
 /// For so long after each step of a handover, the agent polls for the next at [`MIN_INTERVAL`].
 const EAGERNESS: Duration = Duration::from_secs(20);
 const SIGN_OFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The Lease as the agent last saw it. It is forgotten after a failure, since a renewal may or may not have been applied.
-struct Known {
+struct LastSeenLease {
     lease: AgentLease,
-    published: Option<(Report, Instant)>,
+    published: Option<(AgentReport, Instant)>,
     /// When its orders or its drift last changed.
     stirred: Instant,
 }
 
 pub async fn keep(link: Arc<ManagerLink>) {
-    let mut retry = Retry::new(format!("renew Lease {}", link.lease));
+    let mut retry = Backoff::new(format!("renew Lease {}", link.lease));
     let mut known = None;
     loop {
         let now = match step(&link, known.take()).await {
@@ -45,9 +45,9 @@ pub async fn keep(link: Arc<ManagerLink>) {
         };
         retry.succeeded();
         let pause = async {
-            sleep(LEAST_INTERVAL).await;
+            sleep(MIN_INTERVAL).await;
             if !now.expects_orders() || now.stirred.elapsed() > EAGERNESS {
-                let _ = timeout(POLL_INTERVAL - LEAST_INTERVAL, link.pod.report_changed.notified()).await;
+                let _ = timeout(POLL_INTERVAL - MIN_INTERVAL, link.pod.report_changed.notified()).await;
             }
         };
         tokio::select! {
@@ -57,14 +57,16 @@ pub async fn keep(link: Arc<ManagerLink>) {
     }
 }
 
-async fn step(link: &ManagerLink, known: Option<Known>) -> Result<Known> {
+async fn step(link: &ManagerLink, known: Option<LastSeenLease>) -> Result<LastSeenLease> {
     let mut known = match known {
         Some(mut known) if known.expects_orders() => {
             known.learn(exchange(link, None).await?);
             known
         }
         Some(known) => known,
-        None => Known { lease: exchange(link, None).await?, published: None, stirred: Instant::now() },
+        None => {
+            LastSeenLease { lease: exchange(link, None).await?, published: None, stirred: Instant::now() }
+        }
     };
     let (report, now) = (link.report(), Instant::now());
     if known.published.as_ref().is_none_or(|(last, at)| *last != report || now - *at >= RENEW_INTERVAL)
@@ -82,7 +84,7 @@ async fn step(link: &ManagerLink, known: Option<Known>) -> Result<Known> {
     Ok(known)
 }
 
-impl Known {
+impl LastSeenLease {
     fn learn(&mut self, lease: AgentLease) {
         let drift = |lease: &AgentLease| lease.report.as_ref().and_then(|report| report.drift.clone());
         if (&lease.orders, drift(&lease)) != (&self.lease.orders, drift(&self.lease)) {
@@ -107,7 +109,7 @@ pub async fn sign_off(link: &ManagerLink) {
     }
     let attempt = async || {
         let version = exchange(link, None).await?.version;
-        let report = Report { stopped: true, leader: false, ..link.report() };
+        let report = AgentReport { stopped: true, leader: false, ..link.report() };
         let renewal = renewal(
             link,
             &version,
@@ -123,11 +125,11 @@ pub async fn sign_off(link: &ManagerLink) {
     }
 }
 
-fn renewal(link: &ManagerLink, version: &str, report: &Report, levels: &LevelReport) -> Value {
+fn renewal(link: &ManagerLink, version: &str, report: &AgentReport, levels: &BucketLevelReport) -> Value {
     let tally = Some(link.pod.metrics.activity().tally());
     AgentLease::renewal(
         version,
-        &Report { tally, buckets: levels.levels.clone(), ..report.clone() },
+        &AgentReport { tally, buckets: levels.levels.clone(), ..report.clone() },
         Timestamp::now(),
     )
 }

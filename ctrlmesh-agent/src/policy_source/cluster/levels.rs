@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use ctrlmesh_api::resource::KeptLevel;
-use ctrlmesh_policy::cache::Change;
+use ctrlmesh_api::resource::SavedBucketLevel;
+use ctrlmesh_policy::cache::ResourceChange;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::breakers::Breakers;
+use crate::breakers::BreakerStore;
 use crate::policy::PolicyStore;
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct KeptLevels {
     pod_uid: String,
     /// What the pod's Lease says it is a replica of.
     pub workload: Option<String>,
-    by_breaker: BTreeMap<String, Vec<KeptLevel>>,
+    by_breaker: BTreeMap<String, Vec<SavedBucketLevel>>,
 }
 
 impl KeptLevels {
@@ -24,20 +24,20 @@ impl KeptLevels {
     }
 
     /// Takes in a change to the CircuitBreakers.
-    pub fn apply(&mut self, change: &Change) {
+    pub fn apply(&mut self, change: &ResourceChange) {
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let levels = |object: &Value| Vec::deserialize(&object["status"]["buckets"]).unwrap_or_default();
         match change {
-            Change::Listed(objects) => {
+            ResourceChange::Listed(objects) => {
                 self.by_breaker = objects.iter().map(|it| (name(it), levels(it))).collect()
             }
-            Change::Applied(object) => drop(self.by_breaker.insert(name(object), levels(object))),
-            Change::Deleted(object) => drop(self.by_breaker.remove(&name(object))),
+            ResourceChange::Applied(object) => drop(self.by_breaker.insert(name(object), levels(object))),
+            ResourceChange::Deleted(object) => drop(self.by_breaker.remove(&name(object))),
         }
     }
 
     /// Gives the pod's breakers the levels that other pods of its shard or workload have left.
-    pub fn pass_on(&self, store: &PolicyStore, breakers: &Breakers) {
+    pub fn pass_on(&self, store: &PolicyStore, breakers: &BreakerStore) {
         let Ok(policy) = store.current() else { return };
         let shard = policy.shard.as_ref().map(|it| it.name());
         let all =

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ctrlmesh_handover::lease::lease_name;
-use ctrlmesh_handover::orders::Progress;
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_policy::cache::{Change, Mirror};
-use ctrlmesh_policy::observed::Kind;
+use ctrlmesh_handover::orders::HandoverProgress;
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_policy::cache::{ResourceCache, ResourceChange};
+use ctrlmesh_policy::observed::PolicyResource;
 use tracing::error;
 
 use super::levels::KeptLevels;
-use crate::kube::client::Client;
+use crate::kube::client::KubeClient;
 use crate::kube::watch;
 use crate::pod::Pod;
 
@@ -24,7 +24,7 @@ const KINDS: usize = 3;
 /// What the watches and the reporter share.
 pub(super) struct ManagerLink {
     pub(super) pod: Arc<Pod>,
-    pub(super) client: Client,
+    pub(super) client: KubeClient,
     pub(super) namespace: String,
     pub(super) lease: String,
     state: Mutex<WatchedResources>,
@@ -34,12 +34,12 @@ impl ManagerLink {
     /// Puts the stored policy in force, if the pod has started under it. `token` is the file that holds the pod's token.
     pub fn open(pod: &Arc<Pod>, uid: &str, token: PathBuf) -> anyhow::Result<Arc<Self>> {
         let identity = pod.policy.pod();
-        let stored = pod.state.read(MIRROR_FILE)?.and_then(|stored| Mirror::decode(&stored));
+        let stored = pod.state.read(MIRROR_FILE)?.and_then(|stored| ResourceCache::decode(&stored));
         // A pod that has yet to take its shard must take it from what is true now.
         let resumes = stored.is_some() && pod.policy.has_started();
         let link = Arc::new(ManagerLink {
             pod: pod.clone(),
-            client: Client::new(pod.home.upstream.clone(), token),
+            client: KubeClient::new(pod.home.upstream.clone(), token),
             lease: lease_name(&identity.name, uid),
             namespace: identity.namespace,
             state: Mutex::new(WatchedResources {
@@ -54,14 +54,14 @@ impl ManagerLink {
         Ok(link)
     }
 
-    pub(super) async fn follow<R: Kind>(self: Arc<Self>) {
+    pub(super) async fn follow<R: PolicyResource>(self: Arc<Self>) {
         let list = R::url_path(&(), Some(&self.namespace));
         watch::follow(&self.client, &R::plural(&()), &list, |change| self.take_change::<R>(change)).await;
     }
 
-    fn take_change<R: Kind>(&self, change: Change) {
+    fn take_change<R: PolicyResource>(&self, change: ResourceChange) {
         let mut state = self.state();
-        if matches!(change, Change::Listed(_)) {
+        if matches!(change, ResourceChange::Listed(_)) {
             state.listed.insert(R::kind(&()).into_owned());
         }
         if R::kind(&()) == "CircuitBreaker" {
@@ -90,7 +90,7 @@ impl ManagerLink {
         if let Err(error) = stored {
             error!(error = format!("{error:#}"), "a restart will not remember this policy");
         }
-        if let Err(error) = self.pod.policy.apply(latest.resources(), latest.obstacles()) {
+        if let Err(error) = self.pod.policy.apply(latest.resources(), latest.start_blockers()) {
             self.pod.policy.note_edit(true, 1);
             return error!(
                 error = format!("{error:#}"),
@@ -100,8 +100,8 @@ impl ManagerLink {
         }
         self.pod.report_changed.notify_one();
         let pod = self.pod.policy.pod();
-        let known = applied.as_ref().map(|mirror| mirror.held(&pod, None)).unwrap_or_default();
-        let held = latest.held(&pod, None);
+        let known = applied.as_ref().map(|mirror| mirror.applied(&pod, None)).unwrap_or_default();
+        let held = latest.applied(&pod, None);
         let errors: Vec<_> =
             held.iter().filter(|it| !known.contains(it)).filter_map(|it| it.error.as_ref()).collect();
         self.pod.policy.note_edit(held.iter().any(|it| it.error.is_some()), errors.len());
@@ -111,10 +111,10 @@ impl ManagerLink {
         *applied = Some(latest.clone());
     }
 
-    pub(super) fn report(&self) -> Report {
+    pub(super) fn report(&self) -> AgentReport {
         let mut report = self.pod.policy.report();
         if let Some(mirror) = &self.state().applied {
-            report.resources = mirror.held(&self.pod.policy.pod(), report.shard.as_deref());
+            report.resources = mirror.applied(&self.pod.policy.pod(), report.shard.as_deref());
         }
         let in_force = self.pod.policy.current();
         let (leadership, now) = (self.pod.leadership.lock(), std::time::Instant::now());
@@ -124,12 +124,15 @@ impl ManagerLink {
             locks.retain(|used| used.is_among(&policy.locks));
         }
         let progress = self.pod.fence.as_ref().map(|fence| fence.lock().progress(now));
-        Report {
+        AgentReport {
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
             backend: Some(self.pod.installation.backend),
             webhook: self.pod.webhook_agent(),
             clusters: self.pod.clusters.health.all(),
-            handover: Progress { relisting: self.pod.relists.awaited(), ..progress.unwrap_or_default() },
+            handover: HandoverProgress {
+                relisting: self.pod.relists.awaited(),
+                ..progress.unwrap_or_default()
+            },
             breakers: self.pod.breakers.states(&self.pod.policy.resources().breakers),
             stuck: self.pod.stuck_now(),
             locks,
@@ -147,10 +150,10 @@ impl ManagerLink {
 
 #[derive(Default)]
 pub(super) struct WatchedResources {
-    latest: Mirror,
+    latest: ResourceCache,
     /// The kinds that this process has listed.
     listed: BTreeSet<String>,
     /// The resources that the policy store was last given.
-    applied: Option<Mirror>,
+    applied: Option<ResourceCache>,
     pub(super) levels: KeptLevels,
 }

@@ -7,7 +7,7 @@ use http::header::{CONNECTION, UPGRADE};
 use serde_json::json;
 
 use super::MAX_IDLE;
-use crate::body::Payload;
+use crate::body::RequestBody;
 use crate::call::read_whole;
 use crate::testing::FakeApiserver;
 use crate::upstream::Upstream;
@@ -25,7 +25,7 @@ fn upgrade(path: &str) -> Request<()> {
 
 /// The status of the reply, once all of that has come. `None` if there is no reply.
 async fn send(upstream: &Upstream, head: Request<()>) -> Option<u16> {
-    let reply = upstream.send(&head, &mut Payload::Whole(Bytes::new())).await.ok()?;
+    let reply = upstream.send(&head, &mut RequestBody::Whole(Bytes::new())).await.ok()?;
     Some(read_whole(reply).await.unwrap().status().as_u16())
 }
 
@@ -104,7 +104,7 @@ async fn an_upgraded_connection_is_never_used_again() {
     let apiserver = FakeApiserver::start().await;
     let upstream = apiserver.upstream();
     apiserver.on("GET /exec", 101, json!(null));
-    let tunnel = upstream.send(&upgrade("/exec"), &mut Payload::Whole(Bytes::new())).await.unwrap();
+    let tunnel = upstream.send(&upgrade("/exec"), &mut RequestBody::Whole(Bytes::new())).await.unwrap();
     assert_eq!(tunnel.status(), 101);
     assert!(upstream.http1.take_idle().is_none());
     send(&upstream, get("/a")).await;

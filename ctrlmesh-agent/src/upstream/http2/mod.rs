@@ -16,7 +16,7 @@ use h2::{Ping, PingPong};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use super::dial::{self, Stream};
+use super::dial::{self, UpstreamStream};
 use crate::http_limits::{MAX_HEADER_BYTES, STREAM_WINDOW};
 
 /// The most streams on a connection, whatever the server allows.
@@ -27,45 +27,49 @@ const PING_INTERVAL: Duration = Duration::from_secs(20);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub struct Pool(Mutex<Connections>);
+pub struct Http2Pool(Mutex<Http2Connections>);
 
 #[derive(Default)]
-struct Connections {
+struct Http2Connections {
     /// The connections, oldest first.
-    all: Vec<Connection>,
+    all: Vec<Http2Connection>,
     /// The index of the connection that last had room. With 10,000 watches, a hundred before it are full.
     next: usize,
 }
 
-struct Connection {
+struct Http2Connection {
     sender: SendRequest<Bytes>,
     /// Each [`Slot`] holds a reference, so the count is the number of streams, plus this one.
     users: Arc<()>,
 }
 
 /// The right to one stream on a connection.
-pub struct Slot {
+pub struct StreamPermit {
     sender: SendRequest<Bytes>,
     claim: Arc<()>,
 }
 
-impl Pool {
+impl Http2Pool {
     /// Reserves a stream on a connection that has room.
-    pub fn slot(&self) -> Option<Slot> {
-        let Connections { all, next } = &mut *self.lock();
+    pub fn slot(&self) -> Option<StreamPermit> {
+        let Http2Connections { all, next } = &mut *self.lock();
         if let Some(connection) = all.get_mut(*next)
             && connection.takes_requests()
             && connection.has_room()
         {
             return Some(connection.slot());
         }
-        all.retain_mut(Connection::takes_requests);
-        *next = all.iter().position(Connection::has_room).unwrap_or(all.len());
-        all.get(*next).map(Connection::slot)
+        all.retain_mut(Http2Connection::takes_requests);
+        *next = all.iter().position(Http2Connection::has_room).unwrap_or(all.len());
+        all.get(*next).map(Http2Connection::slot)
     }
 
     /// Starts a connection, and reserves its first stream.
-    pub async fn add(self: &Arc<Self>, stream: Stream, is_pinged: bool) -> anyhow::Result<Slot> {
+    pub async fn add(
+        self: &Arc<Self>,
+        stream: UpstreamStream,
+        is_pinged: bool,
+    ) -> anyhow::Result<StreamPermit> {
         let (sender, mut driver) = Builder::new()
             .enable_push(false)
             .max_frame_size(MAX_FRAME)
@@ -85,7 +89,7 @@ impl Pool {
             ended = &mut driver => return Err(ended.map_or_else(Into::into, |()| anyhow::anyhow!("it hung up"))),
         };
 
-        let connection = Connection { sender, users: Arc::default() };
+        let connection = Http2Connection { sender, users: Arc::default() };
         ensure!(connection.has_room(), "it allows no streams");
         let supervise = supervise(pings, Arc::downgrade(self), Arc::downgrade(&connection.users));
         tokio::spawn(async move {
@@ -101,7 +105,7 @@ impl Pool {
 
     /// Lets go of a connection with no streams, unless it is the first. It then closes itself.
     fn release_if_spare(&self, users: &Weak<()>) {
-        let Connections { all: connections, next } = &mut *self.lock();
+        let Http2Connections { all: connections, next } = &mut *self.lock();
         // Requests go back to the oldest that has room, so that the others can fall idle.
         *next = 0;
         let position = connections.iter().position(|it| Arc::as_ptr(&it.users) == users.as_ptr());
@@ -110,12 +114,12 @@ impl Pool {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Connections> {
+    fn lock(&self) -> MutexGuard<'_, Http2Connections> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Connection {
+impl Http2Connection {
     /// False after a GOAWAY or a failure. Streams that are already open carry on without the pool.
     fn takes_requests(&mut self) -> bool {
         !matches!(self.sender.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Err(_)))
@@ -126,13 +130,13 @@ impl Connection {
         streams < self.sender.current_max_send_streams().min(MAX_STREAMS as usize)
     }
 
-    fn slot(&self) -> Slot {
-        Slot { sender: self.sender.clone(), claim: self.users.clone() }
+    fn slot(&self) -> StreamPermit {
+        StreamPermit { sender: self.sender.clone(), claim: self.users.clone() }
     }
 }
 
 /// Returns when the peer has gone silent.
-async fn supervise(mut pings: PingPong, pool: Weak<Pool>, users: Weak<()>) {
+async fn supervise(mut pings: PingPong, pool: Weak<Http2Pool>, users: Weak<()>) {
     loop {
         sleep(PING_INTERVAL).await;
         if timeout(PING_TIMEOUT, pings.ping(Ping::opaque())).await.is_err() {

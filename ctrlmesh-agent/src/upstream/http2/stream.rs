@@ -12,52 +12,53 @@ use http_body::Frame;
 use http_body_util::BodyExt;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Slot;
-use crate::body::{self, Body, Payload};
-use crate::upload::Upload;
-use crate::upstream::failure::Failure;
+use super::StreamPermit;
+use crate::body::{self, RequestBody, ResponseBody};
+use crate::upload::StreamingBody;
+use crate::upstream::failure::SendFailure;
 
-impl Slot {
+impl StreamPermit {
     pub(in crate::upstream) async fn send(
         mut self,
         head: Request<()>,
-        payload: Payload,
-    ) -> Result<Response<Body>, Failure> {
-        let is_empty = matches!(&payload, Payload::Whole(content) if content.is_empty());
+        payload: RequestBody,
+    ) -> Result<Response<ResponseBody>, SendFailure> {
+        let is_empty = matches!(&payload, RequestBody::Whole(content) if content.is_empty());
         let (reply, mut stream) =
-            self.sender.send_request(head, is_empty).map_err(|_| Failure::Unprocessed)?;
+            self.sender.send_request(head, is_empty).map_err(|_| SendFailure::Unprocessed)?;
         let upload = match payload {
-            Payload::Whole(_) if is_empty => None,
-            Payload::Whole(content) => {
+            RequestBody::Whole(_) if is_empty => None,
+            RequestBody::Whole(content) => {
                 // If the stream has failed already, the reply says how.
                 let _ = stream.send_data(content, true);
                 None
             }
-            Payload::Streaming(incoming) => {
+            RequestBody::Streaming(incoming) => {
                 Some(AbortOnDropHandle::new(tokio::spawn(upload(incoming, stream))))
             }
         };
         let reply = reply.await.map_err(|error| {
             // h2 reports the peer's GOAWAY only on streams past the last one that the peer took up.
             if error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) {
-                Failure::Unprocessed
+                SendFailure::Unprocessed
             } else {
-                Failure::Interrupted(error.to_string())
+                SendFailure::Interrupted(error.to_string())
             }
         })?;
-        Ok(reply.map(|stream| body::relayed(Download { stream, _upload: upload, _claim: self.claim })))
+        Ok(reply
+            .map(|stream| body::relayed(Http2ResponseBody { stream, _upload: upload, _claim: self.claim })))
     }
 }
 
 /// Passes on a request's body no faster than the apiserver reads it.
-async fn upload(mut incoming: Upload, mut stream: SendStream<Bytes>) {
+async fn upload(mut incoming: StreamingBody, mut stream: SendStream<Bytes>) {
     if copy(&mut incoming, &mut stream).await.is_none() {
         // Half a body must not pass for a whole one.
         stream.send_reset(Reason::CANCEL);
     }
 }
 
-async fn copy(incoming: &mut Upload, stream: &mut SendStream<Bytes>) -> Option<()> {
+async fn copy(incoming: &mut StreamingBody, stream: &mut SendStream<Bytes>) -> Option<()> {
     while let Some(frame) = incoming.frame().await {
         let mut data = match frame.ok()?.into_data() {
             Ok(data) => data,
@@ -75,13 +76,13 @@ async fn copy(incoming: &mut Upload, stream: &mut SendStream<Bytes>) -> Option<(
 }
 
 /// A reply's body. The apiserver may send more only as this is read, and dropping it cancels the stream.
-struct Download {
+struct Http2ResponseBody {
     stream: RecvStream,
     _upload: Option<AbortOnDropHandle<()>>,
     _claim: Arc<()>,
 }
 
-impl http_body::Body for Download {
+impl http_body::Body for Http2ResponseBody {
     type Data = Bytes;
     type Error = h2::Error;
 

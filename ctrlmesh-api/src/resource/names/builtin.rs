@@ -75,7 +75,7 @@ pub const SUBRESOURCES: &[&str] = &[
 
 /// One built-in resource.
 #[derive(Clone, Copy)]
-pub struct Builtin {
+pub struct BuiltinResource {
     /// The API group, which is empty for the core group.
     pub group: &'static str,
     /// The resource's plural name.
@@ -83,7 +83,7 @@ pub struct Builtin {
     short_names: &'static str,
 }
 
-impl Builtin {
+impl BuiltinResource {
     /// Whether the resource's objects are in namespaces.
     pub fn is_namespaced(&self) -> bool {
         !CLUSTER_SCOPED.split(' ').any(|it| it == self.plural)
@@ -101,11 +101,11 @@ pub fn groups() -> impl Iterator<Item = &'static str> {
 }
 
 /// Every built-in resource.
-pub fn resources() -> impl Iterator<Item = Builtin> {
+pub fn resources() -> impl Iterator<Item = BuiltinResource> {
     GROUPS.iter().flat_map(|(group, resources)| {
         resources.split(' ').map(|names| {
             let (plural, short_names) = names.split_once('=').unwrap_or((names, names));
-            Builtin { group, plural, short_names }
+            BuiltinResource { group, plural, short_names }
         })
     })
 }

@@ -8,7 +8,7 @@ pub mod builtin;
 mod tests;
 
 use ctrlmesh_wire::group_resource::GroupResource;
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_wire::problem::FieldReporter;
 use ctrlmesh_wire::request::Verb;
 use ctrlmesh_wire::selector::is_dns_subdomain;
 
@@ -19,7 +19,7 @@ pub const ANY: &str = "*";
 
 /// One resource that a rule names, spelled as requests spell it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target {
+pub struct ResourcePattern {
     /// The API group: empty for the core group, or [`ANY`].
     pub group: String,
     /// The plural name, or [`ANY`].
@@ -30,7 +30,11 @@ pub struct Target {
 
 /// Every pair of a rule's `apiGroups` and `resources`; an empty list stands for [`ANY`].
 /// `at` is the rule that holds both lists.
-pub fn targets(api_groups: &[String], resources: &[String], at: &mut Field<'_>) -> Vec<Target> {
+pub fn resource_patterns(
+    api_groups: &[String],
+    resources: &[String],
+    at: &mut FieldReporter<'_>,
+) -> Vec<ResourcePattern> {
     let groups = each(api_groups, "apiGroups", at, group);
     let mut targets = each(resources, "resources", at, |text, at| resource(text, &groups, at)).concat();
     targets.sort();
@@ -39,12 +43,12 @@ pub fn targets(api_groups: &[String], resources: &[String], at: &mut Field<'_>) 
 }
 
 /// A rule's `verbs`, where `None` is any verb; an empty list gives that. `at` is the rule.
-pub fn verbs(verbs: &[String], at: &mut Field<'_>) -> Vec<Option<Verb>> {
+pub fn verbs(verbs: &[String], at: &mut FieldReporter<'_>) -> Vec<Option<Verb>> {
     each(verbs, "verbs", at, verb)
 }
 
 /// A rule's `namespaces`, each a name or [`ANY`]; an empty list gives that. `at` is the rule.
-pub fn namespaces(namespaces: &[String], at: &mut Field<'_>) -> Vec<String> {
+pub fn namespaces(namespaces: &[String], at: &mut FieldReporter<'_>) -> Vec<String> {
     each(namespaces, "namespaces", at, |text, at| match text.trim() {
         ANY => ANY.to_owned(),
         // A request for a cluster-scoped object, or across all namespaces, has an empty namespace.
@@ -57,7 +61,7 @@ pub fn namespaces(namespaces: &[String], at: &mut Field<'_>) -> Vec<String> {
 }
 
 /// A rule's `names`, each an object's name or [`ANY`]; an empty list gives that. `at` is the rule.
-pub fn objects(names: &[String], at: &mut Field<'_>) -> Vec<String> {
+pub fn objects(names: &[String], at: &mut FieldReporter<'_>) -> Vec<String> {
     each(names, "names", at, |text, at| {
         let name = text.trim();
         if name != ANY && (name.is_empty() || name.contains(['*', '/', '%'])) {
@@ -68,7 +72,7 @@ pub fn objects(names: &[String], at: &mut Field<'_>) -> Vec<String> {
 }
 
 /// A rule's `clusters`, each a cluster's name or [`ANY`]; an empty list gives that. `at` is the rule.
-pub fn clusters(clusters: &[String], at: &mut Field<'_>) -> Vec<String> {
+pub fn clusters(clusters: &[String], at: &mut FieldReporter<'_>) -> Vec<String> {
     each(clusters, "clusters", at, |text, at| {
         let name = text.trim();
         if name != ANY {
@@ -79,10 +83,10 @@ pub fn clusters(clusters: &[String], at: &mut Field<'_>) -> Vec<String> {
 }
 
 /// Reports a name that no cluster can have.
-pub fn check_cluster(name: &str, at: &mut Field<'_>) {
-    use ctrlmesh_wire::cluster::{HOME, NAME_RULE, is_name};
+pub fn check_cluster(name: &str, at: &mut FieldReporter<'_>) {
+    use ctrlmesh_wire::cluster::{HOME, NAME_ADVICE, is_name};
     if !is_name(name) {
-        at.error(format!("no cluster can be called {name:?}; {NAME_RULE}, or {HOME:?} for the pod's own"));
+        at.error(format!("no cluster can be called {name:?}; {NAME_ADVICE}, or {HOME:?} for the pod's own"));
     }
 }
 
@@ -107,7 +111,7 @@ pub fn plural_of(kind: &str) -> String {
 }
 
 /// Reports a name that no namespace can have.
-pub fn check_namespace(name: &str, at: &mut Field<'_>) {
+pub fn check_namespace(name: &str, at: &mut FieldReporter<'_>) {
     if !is_namespace(name) {
         at.error(format!(
             "no namespace can be called {name:?}; list each in full, in lower-case letters, digits and '-'"
@@ -119,8 +123,8 @@ pub fn check_namespace(name: &str, at: &mut Field<'_>) {
 fn each<T>(
     list: &[String],
     name: &str,
-    at: &mut Field<'_>,
-    read: impl Fn(&str, &mut Field<'_>) -> T,
+    at: &mut FieldReporter<'_>,
+    read: impl Fn(&str, &mut FieldReporter<'_>) -> T,
 ) -> Vec<T> {
     if list.is_empty() {
         return vec![read(ANY, &mut at.child(name))];
@@ -129,7 +133,7 @@ fn each<T>(
 }
 
 /// One verb. `None` is `*`, or a word that has been reported as an error.
-pub fn verb(text: &str, at: &mut Field<'_>) -> Option<Verb> {
+pub fn verb(text: &str, at: &mut FieldReporter<'_>) -> Option<Verb> {
     let word = text.trim().to_ascii_lowercase();
     let verb = Verb::NAMED.into_iter().find(|verb| verb.as_str() == word);
     if verb.is_none() && word != ANY {
@@ -148,7 +152,7 @@ pub fn verb(text: &str, at: &mut Field<'_>) -> Option<Verb> {
 }
 
 /// Reads an API group, which may be spelled with a version or as `core`.
-fn group(text: &str, at: &mut Field<'_>) -> String {
+fn group(text: &str, at: &mut FieldReporter<'_>) -> String {
     let lower = text.trim().to_ascii_lowercase();
     let name = match lower.split_once('/') {
         Some((name, version)) if is_version(version) => name,
@@ -157,7 +161,7 @@ fn group(text: &str, at: &mut Field<'_>) -> String {
     if name == "core" || is_version(name) {
         return String::new();
     }
-    if name == ANY || is_builtin(name) {
+    if name == ANY || is_builtin_group(name) {
         return name.to_owned();
     }
     if !is_dns_subdomain(name) {
@@ -182,7 +186,7 @@ fn is_version(text: &str) -> bool {
 }
 
 /// Whether Kubernetes itself serves `group`.
-pub fn is_builtin(group: &str) -> bool {
+pub fn is_builtin_group(group: &str) -> bool {
     builtin::groups().any(|it| it == group)
 }
 
@@ -193,7 +197,7 @@ pub fn only_group_of(resource: &str) -> Option<&'static str> {
 }
 
 /// Reads `resource[.version][.group][/subresource]`. A group that it carries replaces `groups`.
-fn resource(text: &str, groups: &[String], at: &mut Field<'_>) -> Vec<Target> {
+fn resource(text: &str, groups: &[String], at: &mut FieldReporter<'_>) -> Vec<ResourcePattern> {
     let lower = text.trim().to_ascii_lowercase();
     let (name, subresource) = lower.split_once('/').unwrap_or((&lower, ANY));
     let (name, groups) = match name.split_once('.') {
@@ -212,17 +216,18 @@ fn resource(text: &str, groups: &[String], at: &mut Field<'_>) -> Vec<Target> {
     let resource = if name == ANY { ANY.to_owned() } else { plural(name, &groups, at) };
     let subresource = if subresource == ANY { "" } else { subresource };
     check_subresource(subresource, &groups, at);
-    let target = |group| Target { group, resource: resource.clone(), subresource: subresource.to_owned() };
+    let target =
+        |group| ResourcePattern { group, resource: resource.clone(), subresource: subresource.to_owned() };
     groups.into_iter().map(target).collect()
 }
 
 /// The plural that `name` stands for in one of `groups`.
-fn plural(name: &str, groups: &[String], at: &mut Field<'_>) -> String {
+fn plural(name: &str, groups: &[String], at: &mut FieldReporter<'_>) -> String {
     let in_groups = || builtin::resources().filter(|it| groups.iter().any(|g| g == ANY || g == it.group));
     if let Some(known) = in_groups().find(|it| it.has_name(name)) {
         return known.plural.to_owned();
     }
-    let only_builtin = groups.iter().all(|group| is_builtin(group));
+    let only_builtin = groups.iter().all(|group| is_builtin_group(group));
     let similar = closest(name, in_groups().map(|it| it.plural));
     if only_builtin && let Some(known) = builtin::resources().find(|it| it.has_name(name)) {
         at.warn(format!(
@@ -244,18 +249,18 @@ fn plural(name: &str, groups: &[String], at: &mut Field<'_>) -> String {
     name.to_owned()
 }
 
-fn check_subresource(name: &str, groups: &[String], at: &mut Field<'_>) {
+fn check_subresource(name: &str, groups: &[String], at: &mut FieldReporter<'_>) {
     if name.is_empty() || builtin::SUBRESOURCES.contains(&name) {
         return;
     }
     if let Some(meant) = closest(name, builtin::SUBRESOURCES.iter().copied()) {
         at.warn(format!("{name:?} is not a built-in subresource; did you mean {meant:?}?"));
-    } else if groups.iter().all(|group| group == ANY || is_builtin(group)) {
+    } else if groups.iter().all(|group| group == ANY || is_builtin_group(group)) {
         at.warn(format!("{name:?} is not a built-in subresource; an object's name goes in names"));
     }
 }
 
-impl Target {
+impl ResourcePattern {
     /// Whether the pattern names `resource`, in its own group or in any.
     pub fn is(&self, resource: &GroupResource) -> bool {
         self.resource == resource.plural && (self.group == ANY || self.group == resource.group)

@@ -1,4 +1,4 @@
-use ctrlmesh_wire::problem::{Problems, Severity};
+use ctrlmesh_wire::problem::{ProblemSeverity, ValidationProblems};
 
 use super::*;
 
@@ -6,9 +6,9 @@ fn strings(list: &str) -> Vec<String> {
     list.split(' ').map(str::to_owned).collect()
 }
 
-fn read(groups: &str, resources: &str) -> (String, Problems) {
-    let mut problems = Problems::default();
-    let targets = targets(&strings(groups), &strings(resources), &mut problems.on("X/y"));
+fn read(groups: &str, resources: &str) -> (String, ValidationProblems) {
+    let mut problems = ValidationProblems::default();
+    let targets = resource_patterns(&strings(groups), &strings(resources), &mut problems.on("X/y"));
     let shown: Vec<_> =
         targets.iter().map(|it| format!("{}:{}:{}", it.group, it.resource, it.subresource)).collect();
     (shown.join(" "), problems)
@@ -27,27 +27,31 @@ fn what_kubectl_takes_is_understood() {
         ("serving.knative.dev", "services", "serving.knative.dev:services:"),
         (" apps", "pods", ":pods: apps:pods:"),
     ] {
-        assert_eq!(read(groups, resources), (expected.to_owned(), Problems::default()), "{resources}");
+        assert_eq!(
+            read(groups, resources),
+            (expected.to_owned(), ValidationProblems::default()),
+            "{resources}"
+        );
     }
 }
 
 #[test]
 fn what_would_never_match_is_reported_with_its_fix() {
     for (groups, resources, severity, field, fix) in [
-        ("", "deployments", Severity::Warning, "resources[0]", r#"API group "apps""#),
-        ("", "secrets podz", Severity::Warning, "resources[1]", r#""pods""#),
-        ("*", "deploymnets", Severity::Warning, "resources[0]", r#""deployments""#),
-        ("", "widgets", Severity::Warning, "resources[0]", "own group"),
-        ("example.com", "BackupPolicy", Severity::Warning, "resources[0]", r#""backuppolicies""#),
-        ("*", "prometheus", Severity::Warning, "resources[0]", r#""prometheuses""#),
-        ("", "pods/logs", Severity::Warning, "resources[0]", r#""log""#),
-        ("", "pods/db-0", Severity::Warning, "resources[0]", "names"),
-        ("rbac", "roles", Severity::Warning, "apiGroups[0]", "rbac.authorization.k8s.io"),
-        ("app", "deployments", Severity::Warning, "apiGroups[0]", r#""apps""#),
-        ("*.k8s.io", "*", Severity::Error, "apiGroups[0]", "not an API group"),
-        ("", "pods,secrets", Severity::Error, "resources[0]", "list each"),
-        ("", "pod*", Severity::Error, "resources[0]", "alone"),
-        ("", "", Severity::Error, "resources[0]", "not a resource"),
+        ("", "deployments", ProblemSeverity::Warning, "resources[0]", r#"API group "apps""#),
+        ("", "secrets podz", ProblemSeverity::Warning, "resources[1]", r#""pods""#),
+        ("*", "deploymnets", ProblemSeverity::Warning, "resources[0]", r#""deployments""#),
+        ("", "widgets", ProblemSeverity::Warning, "resources[0]", "own group"),
+        ("example.com", "BackupPolicy", ProblemSeverity::Warning, "resources[0]", r#""backuppolicies""#),
+        ("*", "prometheus", ProblemSeverity::Warning, "resources[0]", r#""prometheuses""#),
+        ("", "pods/logs", ProblemSeverity::Warning, "resources[0]", r#""log""#),
+        ("", "pods/db-0", ProblemSeverity::Warning, "resources[0]", "names"),
+        ("rbac", "roles", ProblemSeverity::Warning, "apiGroups[0]", "rbac.authorization.k8s.io"),
+        ("app", "deployments", ProblemSeverity::Warning, "apiGroups[0]", r#""apps""#),
+        ("*.k8s.io", "*", ProblemSeverity::Error, "apiGroups[0]", "not an API group"),
+        ("", "pods,secrets", ProblemSeverity::Error, "resources[0]", "list each"),
+        ("", "pod*", ProblemSeverity::Error, "resources[0]", "alone"),
+        ("", "", ProblemSeverity::Error, "resources[0]", "not a resource"),
     ] {
         let problems = read(groups, resources).1.0;
         let [problem] = problems.as_slice() else { panic!("{resources}: {problems:?}") };
@@ -58,18 +62,18 @@ fn what_would_never_match_is_reported_with_its_fix() {
 
 #[test]
 fn an_empty_list_is_a_wildcard() {
-    let mut problems = Problems::default();
+    let mut problems = ValidationProblems::default();
     let at = &mut problems.on("X/y");
-    let any = Target { group: ANY.into(), resource: ANY.into(), subresource: String::new() };
-    assert_eq!(targets(&[], &[], at), [any]);
+    let any = ResourcePattern { group: ANY.into(), resource: ANY.into(), subresource: String::new() };
+    assert_eq!(resource_patterns(&[], &[], at), [any]);
     assert_eq!(verbs(&[], at), [None]);
     assert_eq!([namespaces(&[], at), objects(&[], at)], [[ANY], [ANY]]);
-    assert_eq!(problems, Problems::default());
+    assert_eq!(problems, ValidationProblems::default());
 }
 
 #[test]
 fn verbs_and_names_are_understood_or_rejected() {
-    let mut problems = Problems::default();
+    let mut problems = ValidationProblems::default();
     let at = &mut problems.on("X/y");
     let read = verbs(&strings("DELETE deleteCollection POST"), at);
     assert_eq!(read, [Some(Verb::Delete), Some(Verb::DeleteCollection), None]);

@@ -1,7 +1,7 @@
 //! What passes a check, and what fails one.
 
 use ctrlmesh_api::resource::BreakerState;
-use ctrlmesh_policy::breaker::RuleState;
+use ctrlmesh_policy::breaker::RuleReport;
 use ctrlmesh_wire::cluster::ClusterId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::Value;
@@ -18,25 +18,28 @@ fn trying(analysis: Value, behaviour: OperatorBehaviour) -> RolloutSimulation {
 
 #[test]
 fn errors_fail_but_one_at_the_start_does_not() {
-    let mut sim = trying(json!({}), |_| Tally { requests: 10, errors: 1, ..NOTHING });
+    let mut sim = trying(json!({}), |_| RequestCounts { requests: 10, errors: 1, ..NOTHING });
     assert_eq!(sim.failure(), "errorRate is 0.1 in shard db-0-canary, over its max of 0.05");
-    trying(json!({}), |led| if led == 0 { Tally { requests: 3, errors: 1, ..NOTHING } } else { NOTHING })
-        .until_all_run("v2");
+    trying(
+        json!({}),
+        |led| if led == 0 { RequestCounts { requests: 3, errors: 1, ..NOTHING } } else { NOTHING },
+    )
+    .until_all_run("v2");
 }
 
 #[test]
 fn rates_are_held_to_those_of_a_stable_shard_whatever_its_size() {
     let range = json!({"metrics": [{"name": "writeRate", "min": 0.5, "max": 1.5}]});
     trying(range.clone(), GOOD).until_all_run("v2");
-    let failure = trying(range.clone(), |_| Tally { requests: 4, writes: 4, ..NOTHING }).failure();
+    let failure = trying(range.clone(), |_| RequestCounts { requests: 4, writes: 4, ..NOTHING }).failure();
     assert!(failure.starts_with("writeRate is 4 in shard db-0-canary, over"), "{failure}");
-    let failure = trying(range, |_| Tally { requests: 1, ..NOTHING }).failure();
+    let failure = trying(range, |_| RequestCounts { requests: 1, ..NOTHING }).failure();
     assert_eq!(failure, "writeRate is 0 in shard db-0-canary, under its min of 0.5");
 }
 
 #[test]
 fn deletes_that_the_stable_revision_makes_too_are_no_failure() {
-    let busy: OperatorBehaviour = |_| Tally { requests: 5, writes: 5, deletes: 5, ..NOTHING };
+    let busy: OperatorBehaviour = |_| RequestCounts { requests: 5, writes: 5, deletes: 5, ..NOTHING };
     let mut sim = trying(json!({}), busy);
     sim.behaviours.insert("v1".into(), busy);
     sim.until_all_run("v2");
@@ -76,7 +79,7 @@ fn a_breaker_counts_only_if_it_opened_during_the_rollout() {
     sim.until_phase(Analyzing);
     let open = |sim: &mut RolloutSimulation, since| {
         let (state, opened_at) = (BreakerState::Opened, Some(MicroTime(since)));
-        let rule = RuleState {
+        let rule = RuleReport {
             breaker: "b".into(),
             rule: "r".into(),
             cluster: ClusterId::Home,
@@ -179,7 +182,7 @@ fn no_check_passes_on_counts_from_the_moment_of_election() {
     let mut sim = trying(json!({"checkIntervalSeconds": 10, "checkPassedTimes": 1}), GOOD);
     sim.until_phase(Analyzing);
     sim.namespace.now += Duration::from_secs(10);
-    let status = Situation::new(&sim.namespace, sim.root(), &sim.inputs).unwrap().advance().status;
+    let status = RolloutSnapshot::new(&sim.namespace, sim.root(), &sim.inputs).unwrap().advance().status;
     assert!(!status.checks.readings.is_empty() && status.current_shard() == Some(CANARY), "{status:?}");
 }
 
@@ -190,7 +193,7 @@ fn no_two_checks_rest_on_the_same_report() {
     sim.until(|it| it.status().checks.passed == 1);
     let mut later = sim.namespace.clone();
     later.now += Duration::from_secs(20);
-    let unreported = Situation::new(&later, sim.root(), &sim.inputs).unwrap().advance().status;
+    let unreported = RolloutSnapshot::new(&later, sim.root(), &sim.inputs).unwrap().advance().status;
     assert_eq!((unreported.phase, unreported.checks.passed), (Analyzing, 1));
     assert_eq!(sim.until(|it| it.status().checks.passed == 2), 10, "nor can they be any closer than reports");
 }

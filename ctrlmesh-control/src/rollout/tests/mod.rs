@@ -7,8 +7,8 @@ mod simulation;
 
 use std::time::Duration;
 
+use ctrlmesh_api::resource::RequestCounts;
 use ctrlmesh_api::resource::RolloutPhase::*;
-use ctrlmesh_api::resource::Tally;
 use ctrlmesh_api::root;
 use serde_json::json;
 
@@ -21,7 +21,7 @@ const SECOND: &str = "db-2-normal";
 
 /// An operator that deletes all that it sees as it starts, and then has nothing more to delete.
 const DESTRUCTIVE: OperatorBehaviour =
-    |led| if led == 0 { Tally { requests: 9, writes: 8, deletes: 8, ..NOTHING } } else { GOOD(led) };
+    |led| if led == 0 { RequestCounts { requests: 9, writes: 8, deletes: 8, ..NOTHING } } else { GOOD(led) };
 
 impl RolloutSimulation {
     fn failure(&mut self) -> String {

@@ -1,7 +1,7 @@
 //! Which pod gets which revision, and when.
 
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_pod::inject::Template;
+use ctrlmesh_pod::inject::PodTemplate;
 use kube::ResourceExt;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -176,7 +176,7 @@ fn a_handover_holds_a_rollout_back_but_not_its_failure() {
     sim.run(700);
     assert_eq!((sim.status().message.as_str(), sim.replaced.len()), ("a handover is under way", 1));
 
-    sim.behaviours.insert("v2".into(), |_| Tally { requests: 1, writes: 1, deletes: 1, ..NOTHING });
+    sim.behaviours.insert("v2".into(), |_| RequestCounts { requests: 1, writes: 1, deletes: 1, ..NOTHING });
     assert!(sim.failure().starts_with("deleteRate"));
     sim.until_phase(RolledBack);
 }
@@ -185,7 +185,8 @@ fn a_handover_holds_a_rollout_back_but_not_its_failure() {
 fn only_an_update_that_kubernetes_makes_itself_is_waited_for() {
     let is_replacing = |spec, updated: u32, total: u32| {
         let status = json!({"observedGeneration": 2, "updatedReplicas": updated, "replicas": total});
-        Source::read(&json!({"metadata": {"generation": 2}, "spec": spec, "status": status})).is_replacing
+        RolloutInputs::read(&json!({"metadata": {"generation": 2}, "spec": spec, "status": status}))
+            .is_replacing
     };
     assert!(is_replacing(json!({"replicas": 3}), 2, 3) && is_replacing(json!({"replicas": 3}), 3, 4));
     assert!(!is_replacing(json!({"replicas": 3}), 3, 3));
@@ -203,7 +204,7 @@ fn no_pod_is_deleted_for_a_template_that_would_miss_the_injector() {
     let mut sim = RolloutSimulation::new(WorkloadKind::StatefulSet, json!({}));
     let mut unmeshed = workload("v2");
     unmeshed["spec"]["template"]["metadata"] = json!({});
-    sim.inputs.template = Template::of(&unmeshed);
+    sim.inputs.template = PodTemplate::of(&unmeshed);
     sim.run(1000);
     assert!(sim.status().message.contains(keys::ENABLE_PROXY) && sim.replaced.is_empty());
 }

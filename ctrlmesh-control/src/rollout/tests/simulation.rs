@@ -3,24 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::{
-    RolloutPhase, RolloutStatus, ShardingConfig, ShardingConfigStatus, Tally, keys,
+    RequestCounts, RolloutPhase, RolloutStatus, ShardingConfig, ShardingConfigStatus, keys,
 };
 use ctrlmesh_api::root;
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_pod::inject::Template;
-use ctrlmesh_policy::observed::{HeldResource, Observed};
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_pod::inject::PodTemplate;
+use ctrlmesh_policy::observed::{AppliedResource, ObservedResource};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::namespace::Namespace;
 use crate::rollout::*;
+use crate::snapshot::NamespaceSnapshot;
 
 /// How long a pod takes to start, and to stop.
 const DELAY: i64 = 3;
@@ -36,15 +36,15 @@ pub enum WorkloadKind {
 pub const KINDS: [WorkloadKind; 2] = [WorkloadKind::StatefulSet, WorkloadKind::Deployment];
 
 /// What a leader does each second, given how long it has led.
-pub type OperatorBehaviour = fn(u64) -> Tally;
+pub type OperatorBehaviour = fn(u64) -> RequestCounts;
 
-pub const GOOD: OperatorBehaviour = |_| Tally { requests: 2, writes: 1, ..NOTHING };
-pub const NOTHING: Tally = Tally { millis: 0, requests: 0, errors: 0, writes: 0, deletes: 0 };
+pub const GOOD: OperatorBehaviour = |_| RequestCounts { requests: 2, writes: 1, ..NOTHING };
+pub const NOTHING: RequestCounts = RequestCounts { millis: 0, requests: 0, errors: 0, writes: 0, deletes: 0 };
 
 pub struct RolloutSimulation {
-    pub namespace: Namespace,
-    pub inputs: Source,
-    pub events: Vec<News>,
+    pub namespace: NamespaceSnapshot,
+    pub inputs: RolloutInputs,
+    pub events: Vec<RolloutEvent>,
     /// The shard of each pod that the manager has deleted, and whether it led.
     pub replaced: Vec<(String, bool)>,
     /// Each shard, with each image that has been served in it.
@@ -52,7 +52,7 @@ pub struct RolloutSimulation {
     pub behaviours: BTreeMap<String, OperatorBehaviour>,
     /// The images whose agents never report.
     pub unschedulable: BTreeSet<String>,
-    pub prometheus: Answer,
+    pub prometheus: PrometheusResult,
     pub asked: Vec<String>,
     pub has_manager: bool,
     pub has_injector: bool,
@@ -65,7 +65,7 @@ pub struct RolloutSimulation {
 
 #[derive(Default)]
 struct SimulatedOperator {
-    tally: Tally,
+    tally: RequestCounts,
     led: Option<u64>,
     ends: Option<Timestamp>,
 }
@@ -76,7 +76,7 @@ pub fn workload(image: &str) -> Value {
 }
 
 pub fn revision(image: &str) -> String {
-    Template::of(&workload(image)).revision().to_owned()
+    PodTemplate::of(&workload(image)).revision().to_owned()
 }
 
 impl RolloutSimulation {
@@ -95,11 +95,15 @@ impl RolloutSimulation {
         root[format!("target{kind:?}")] = json!("db");
         let metadata = json!({"name": "root", "namespace": "ns", "uid": "root"});
         let spec = json!({"controller": {"leaderElectionName": "lock"}, "root": root});
-        let root = Observed::read(&json!({"metadata": metadata, "spec": spec}));
+        let root = ObservedResource::read(&json!({"metadata": metadata, "spec": spec}));
         assert_eq!(root.error, None);
         let mut sim = Self {
-            namespace: Namespace { name: "ns".into(), shards: vec![root], ..Namespace::default() },
-            inputs: Source::default(),
+            namespace: NamespaceSnapshot {
+                name: "ns".into(),
+                shards: vec![root],
+                ..NamespaceSnapshot::default()
+            },
+            inputs: RolloutInputs::default(),
             events: Vec::new(),
             replaced: Vec::new(),
             served: BTreeSet::new(),
@@ -134,12 +138,12 @@ impl RolloutSimulation {
     }
 
     pub fn set_image(&mut self, image: &str) {
-        self.inputs.template = Template::of(&workload(image));
+        self.inputs.template = PodTemplate::of(&workload(image));
         self.images.insert(revision(image), image.to_owned());
         // A paused Deployment keeps to its one ReplicaSet.
         let origin = match self.kind {
-            WorkloadKind::StatefulSet => Origin::ControllerRevision(revision(image)),
-            WorkloadKind::Deployment => Origin::ReplicaSet("db-abc".into()),
+            WorkloadKind::StatefulSet => TemplateOrigin::ControllerRevision(revision(image)),
+            WorkloadKind::Deployment => TemplateOrigin::ReplicaSet("db-abc".into()),
         };
         self.inputs.origins.entry(origin).or_insert(self.inputs.template.clone());
     }
@@ -177,7 +181,7 @@ impl RolloutSimulation {
 
     pub fn until_all_run(&mut self, image: &str) {
         self.until(|it| {
-            let progress = Situation::new(&it.namespace, it.root(), &it.inputs).unwrap().progress();
+            let progress = RolloutSnapshot::new(&it.namespace, it.root(), &it.inputs).unwrap().progress();
             it.status().stable_revision == revision(image)
                 && progress.iter().all(|it| it.waiting_for.is_none() && it.revision == revision(image))
         });
@@ -203,7 +207,7 @@ impl RolloutSimulation {
     }
 
     pub fn image(&self, pod: &MeshedPod) -> &str {
-        let original = || self.inputs.origins[&Origin::of(pod).unwrap()].revision();
+        let original = || self.inputs.origins[&TemplateOrigin::of(pod).unwrap()].revision();
         &self.images[pod.identity.labels.get(keys::REVISION).map_or_else(original, String::as_str)]
     }
 
@@ -245,7 +249,7 @@ impl RolloutSimulation {
                 uid: format!("uid-{}", self.serial),
                 owner: Some((owner.0.into(), owner.1.into())),
                 created: now,
-                phase: Phase::Running,
+                phase: PodPhase::Running,
                 ..MeshedPod::default()
             };
             if self.has_injector && governs(&self.namespace.shards[0], &pod) {
@@ -282,17 +286,17 @@ impl RolloutSimulation {
         let pauses = self.namespace.breakers.iter().map(|it| &it.resource);
         let pauses = pauses.filter(|it| pod.identity.meets(it.spec.selector.as_ref()));
         let resources: Vec<_> =
-            pauses.map(|it| HeldResource { uid: it.name_any(), ..Default::default() }).collect();
+            pauses.map(|it| AppliedResource { uid: it.name_any(), ..Default::default() }).collect();
 
         let process = self.processes.entry(pod.uid.clone()).or_default();
         process.led = process.led.map(|it| it + 1).or(has_no_leader.then_some(0));
         let behaviour = self.behaviours.get(image).unwrap_or(&GOOD);
         let done = process.led.filter(|_| resources.is_empty()).map_or(NOTHING, behaviour);
-        process.tally = process.tally.plus(Tally { millis: 1000, ..done });
+        process.tally = process.tally.plus(RequestCounts { millis: 1000, ..done });
 
         let known = self.namespace.leases.get(&pod.uid).and_then(|it| it.report.clone()).unwrap_or_default();
         let lock = json!([{"namespace": "ns", "resource": "leases", "name": "lock", "renamed": "lock---it"}]);
-        let report = Report {
+        let report = AgentReport {
             shard: Some(shard.into()),
             locks: serde_json::from_value(lock).unwrap(),
             leader: process.led.is_some(),
@@ -312,12 +316,12 @@ impl RolloutSimulation {
 
     /// Reconciles as the manager does: the status goes through its stored form, and nothing else is remembered.
     fn reconcile(&mut self) {
-        let queries = Situation::new(&self.namespace, self.root(), &self.inputs).unwrap().queries();
+        let queries = RolloutSnapshot::new(&self.namespace, self.root(), &self.inputs).unwrap().queries();
         self.inputs.answers = queries.iter().map(|query| (query.clone(), self.prometheus.clone())).collect();
         self.asked.extend(queries);
 
-        let rollout = Situation::new(&self.namespace, self.root(), &self.inputs).unwrap();
-        let Advance { status, news: events } = rollout.advance();
+        let rollout = RolloutSnapshot::new(&self.namespace, self.root(), &self.inputs).unwrap();
+        let RolloutStatusUpdate { status, news: events } = rollout.advance();
         let label = |it: ControllerRevision| it.name_any().replace("ctrlmesh-root-", "");
         let mut stored = self.inputs.stored.clone();
         stored.extend(rollout.revisions_to_store(&status).into_iter().map(label));
@@ -343,7 +347,7 @@ impl RolloutSimulation {
         self.namespace.breakers.retain(|it| !remove.contains(&it.resource));
         for mut resource in write {
             resource.metadata.uid = resource.metadata.name.clone();
-            self.namespace.breakers.push(Observed { resource, error: None });
+            self.namespace.breakers.push(ObservedResource { resource, error: None });
         }
     }
 }

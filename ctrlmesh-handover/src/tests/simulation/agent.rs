@@ -8,11 +8,11 @@ use ctrlmesh_policy::refusal::Refusal;
 use super::OmittedSafeguard;
 use super::cluster::{SimulatedCluster, SimulatedRequest};
 use super::layouts::NAMESPACES;
-use crate::fence::{Custody, Ticket};
-use crate::holding::Holding;
+use crate::fence::{WriteFence, WritePermit};
 use crate::lease::AgentLease;
-use crate::orders::{Fence, Progress, REQUEST_TIMEOUT, WRITE_WINDOW};
-use crate::report::Report;
+use crate::orders::{FenceMode, HandoverProgress, REQUEST_TIMEOUT, WRITE_WINDOW};
+use crate::report::AgentReport;
+use crate::shard_version::ShardVersion;
 use crate::tests::HOME;
 
 /// For how long the apiserver still takes the token of a pod that has been deleted.
@@ -20,17 +20,17 @@ const TOKEN_CACHE: Duration = Duration::from_secs(10);
 
 /// The agent and the operator of one pod.
 pub struct SimulatedAgent {
-    fence: Custody,
+    fence: WriteFence,
     /// The next three fields are what the agent has stored, and so outlast a crash.
-    pub(super) held: Option<Holding>,
-    former: Vec<Holding>,
+    pub(super) held: Option<ShardVersion>,
+    former: Vec<ShardVersion>,
     is_unrestricted: bool,
     /// When it last renewed its Lease, and when its pod was deleted.
     renewed: Instant,
     deleted: Option<Instant>,
     /// The version of its Lease that it last read, and what it last published.
     read: u64,
-    published: Option<(Progress, Instant)>,
+    published: Option<(HandoverProgress, Instant)>,
     /// It cannot reach its Lease until then, though its operator's writes get through.
     cut_until: Instant,
     /// The namespaces that its operator has ever seen.
@@ -45,15 +45,15 @@ pub struct SimulatedAgent {
 pub struct InFlightWrite {
     pub(super) namespace: usize,
     pub(super) uid: usize,
-    pub(super) owner: Holding,
+    pub(super) owner: ShardVersion,
     applied_at: Instant,
     /// `None` if its agent has lost track of it.
-    permit: Option<Ticket>,
+    permit: Option<WritePermit>,
 }
 
 impl SimulatedAgent {
     pub fn new(now: Instant) -> Self {
-        let fence = Custody::new(HOME, None, Vec::new(), now);
+        let fence = WriteFence::new(HOME, None, Vec::new(), now);
         Self {
             fence,
             held: None,
@@ -109,7 +109,7 @@ impl SimulatedAgent {
             && !self.is_fenced_from(namespace, cluster)
     }
 
-    pub fn serves(&self, desired: &Holding, cluster: &SimulatedCluster<'_>) -> bool {
+    pub fn serves(&self, desired: &ShardVersion, cluster: &SimulatedCluster<'_>) -> bool {
         let visible = cluster.layouts.visible(desired);
         self.held
             .as_ref()
@@ -137,7 +137,7 @@ impl SimulatedCluster<'_> {
         if self.fails(3) {
             self.counts.agent_crashes += 1;
             self.writes.iter_mut().filter(|it| it.uid == uid).for_each(|it| it.permit = None);
-            agent.fence = Custody::new(HOME, agent.held.clone(), agent.former.clone(), self.instant);
+            agent.fence = WriteFence::new(HOME, agent.held.clone(), agent.former.clone(), self.instant);
             if agent.is_unrestricted {
                 agent.fence.resume_unrestricted();
             }
@@ -160,15 +160,19 @@ impl SimulatedCluster<'_> {
         agent.fence.close();
         let version = self.records[uid].lease.as_ref().map(|(version, _)| *version);
         if let Some(version) = version.filter(|_| agent.cut_until <= self.instant) {
-            let report = Report { stopped: true, handover: self.progress(&agent), ..Report::default() };
+            let report =
+                AgentReport { stopped: true, handover: self.progress(&agent), ..AgentReport::default() };
             self.send(uid, SimulatedRequest::Renewal(version, report.into(), self.now));
         }
         self.records[uid].pod = None;
     }
 
-    fn progress(&self, agent: &SimulatedAgent) -> Progress {
+    fn progress(&self, agent: &SimulatedAgent) -> HandoverProgress {
         let progress = agent.fence.progress(self.instant);
-        Progress { drained: progress.drained || self.omitted == Some(OmittedSafeguard::NoDrain), ..progress }
+        HandoverProgress {
+            drained: progress.drained || self.omitted == Some(OmittedSafeguard::NoDrain),
+            ..progress
+        }
     }
 
     fn keep_lease(&mut self, uid: usize, agent: &mut SimulatedAgent) -> Result<(), String> {
@@ -186,7 +190,7 @@ impl SimulatedCluster<'_> {
             .as_ref()
             .is_none_or(|(last, at)| *last != progress || self.instant - *at >= RENEW_INTERVAL)
         {
-            let report = Report { handover: progress.clone(), ..Report::default() };
+            let report = AgentReport { handover: progress.clone(), ..AgentReport::default() };
             agent.published = None;
             if self.send(uid, SimulatedRequest::Renewal(agent.read, report.into(), self.now)) {
                 agent.read = self.version;
@@ -207,23 +211,23 @@ impl SimulatedCluster<'_> {
         agent.is_unrestricted = lease.is_unrestricted();
         let is_early = agent.held.is_none() && self.omitted == Some(OmittedSafeguard::StartBeforeReport);
         let unreported = lease.orders.as_ref().and_then(|orders| orders.hold.as_ref()).filter(|_| is_early);
-        if let Some(offer) = agent.fence.offer(lease).or(unreported) {
+        if let Some(offer) = agent.fence.offered_shard(lease).or(unreported) {
             if self.only_restarts {
                 self.check_start(uid, agent, offer)?;
             }
             self.counts.switches += u64::from(agent.held.is_some());
-            (agent.former, agent.held) = (agent.fence.past(), Some(offer.clone()));
+            (agent.former, agent.held) = (agent.fence.former_shards(), Some(offer.clone()));
             agent.seen |= self.layouts.visible(offer);
-            agent.fence.take(offer.clone());
+            agent.fence.accept_shard(offer.clone());
             self.started.push(offer.clone());
             self.mark_running(uid);
         }
         if self.omitted == Some(OmittedSafeguard::LeakyFence) {
             let mut lease = lease.clone();
-            lease.orders.iter_mut().for_each(|orders| orders.fence = Fence::Open);
-            agent.fence.obey(&lease);
+            lease.orders.iter_mut().for_each(|orders| orders.fence = FenceMode::Open);
+            agent.fence.apply_orders(&lease);
         } else {
-            agent.fence.obey(lease);
+            agent.fence.apply_orders(lease);
         }
         Ok(())
     }

@@ -4,11 +4,11 @@ use super::OmittedSafeguard;
 use super::agent::SimulatedAgent;
 use super::cluster::SimulatedCluster;
 use super::layouts::NAMESPACES;
-use crate::holding::Holding;
+use crate::shard_version::ShardVersion;
 
 impl SimulatedCluster<'_> {
     /// The running pods that hold another shard than `owner`.
-    fn pods_of_other_shards(&self, owner: &Holding) -> impl Iterator<Item = (usize, &SimulatedAgent)> {
+    fn pods_of_other_shards(&self, owner: &ShardVersion) -> impl Iterator<Item = (usize, &SimulatedAgent)> {
         let running = self.agents.iter().enumerate().filter_map(|(uid, agent)| Some((uid, agent.as_ref()?)));
         running.filter(|(_, agent)| agent.held.as_ref().is_some_and(|held| held.name() != owner.name()))
     }
@@ -18,7 +18,7 @@ impl SimulatedCluster<'_> {
         &self,
         uid: usize,
         agent: &SimulatedAgent,
-        offer: &Holding,
+        offer: &ShardVersion,
     ) -> Result<(), String> {
         if agent.held.is_some() {
             return Err(format!("pod {uid} switches to {offer:?} under Restart"));
@@ -41,7 +41,7 @@ impl SimulatedCluster<'_> {
         if lost == 0 || agent.is_fenced_at_once || !is_checked {
             return Ok(());
         }
-        let own = agent.held.as_ref().and_then(Holding::name);
+        let own = agent.held.as_ref().and_then(ShardVersion::name);
         let new_owners = self.history.iter().flat_map(|layout| &layout.shards).filter(|it| it.name() != own);
         let running =
             new_owners.filter(|new_owner| self.started.iter().any(|it| it.name() == new_owner.name()));
@@ -55,7 +55,12 @@ impl SimulatedCluster<'_> {
     }
 
     /// No write of another shard to the namespace is still to be applied, or could even be made.
-    pub(super) fn check_write(&self, uid: usize, namespace: usize, owner: &Holding) -> Result<(), String> {
+    pub(super) fn check_write(
+        &self,
+        uid: usize,
+        namespace: usize,
+        owner: &ShardVersion,
+    ) -> Result<(), String> {
         let pending =
             self.writes.iter().find(|it| it.namespace == namespace && it.owner.name() != owner.name());
         let able = || {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
 use ctrlmesh_api::pod::PodIdentity;
 use k8s_openapi::jiff::Timestamp;
 
@@ -11,10 +11,10 @@ use super::agent::{InFlightWrite, SimulatedAgent};
 use super::layouts::{ShardLayout, ShardLayouts};
 use super::manager::SimulatedManager;
 use super::{OmittedSafeguard, SeededRng};
-use crate::holding::Holding;
 use crate::lease::AgentLease;
 use crate::orders::Orders;
-use crate::report::Report;
+use crate::report::AgentReport;
+use crate::shard_version::ShardVersion;
 
 pub const WORKLOAD: &str = "StatefulSet/db";
 const FAULTY_ROUNDS: usize = 16;
@@ -34,7 +34,7 @@ pub struct StoredPod {
 pub enum SimulatedRequest {
     /// It is applied only to this version of the Lease, or where there is none.
     Orders(Option<u64>, Orders),
-    Renewal(u64, Box<Report>, Timestamp),
+    Renewal(u64, Box<AgentReport>, Timestamp),
     DeleteLease(u64),
     DeletePod,
 }
@@ -80,7 +80,7 @@ pub struct SimulatedCluster<'a> {
     pub agents: Vec<Option<SimulatedAgent>>,
     pub writes: Vec<InFlightWrite>,
     /// Each shard that a pod has started with.
-    pub started: Vec<Holding>,
+    pub started: Vec<ShardVersion>,
     pub version: u64,
     replicas: usize,
     /// Whether each round is printed.
@@ -233,7 +233,7 @@ impl<'a> SimulatedCluster<'a> {
 
     pub fn mark_running(&mut self, uid: usize) {
         if let Some(pod) = self.records[uid].pod.as_mut().map(Rc::make_mut) {
-            (pod.phase, pod.is_ready) = (Phase::Running, true);
+            (pod.phase, pod.is_ready) = (PodPhase::Running, true);
         }
     }
 

@@ -1,17 +1,17 @@
 //! The layouts of shards that a run moves between, made from real roots, and what each shard sees and may write.
 
-use ctrlmesh_api::hash::Keys;
+use ctrlmesh_api::hash::NamespaceKeys;
 use ctrlmesh_api::resource::ShardingConfig;
 use ctrlmesh_api::root;
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::shard::Held;
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_policy::shard::HeldShard;
 use ctrlmesh_wire::request::RequestInfo;
 use fnv::FnvHashMap;
 use serde_json::{Value, json};
 
 use super::SeededRng;
-use crate::holding::Holding;
-use crate::planner::Atlas;
+use crate::planner::ShardOverlapCache;
+use crate::shard_version::ShardVersion;
 use crate::testing::request;
 use crate::tests::{HOME, unsharded};
 
@@ -51,9 +51,9 @@ pub const WRITE_CASES: [WriteCase; 8] = [
 
 /// The shards of one root, or a single unsharded pod.
 pub struct ShardLayout {
-    pub shards: Vec<Holding>,
+    pub shards: Vec<ShardVersion>,
     /// What each pod should hold, by ordinal.
-    pub pods: Vec<Holding>,
+    pub pods: Vec<ShardVersion>,
 }
 
 /// Every layout that a run can pick, for one kind of write.
@@ -68,7 +68,7 @@ pub struct ShardLayouts {
     permissions: FnvHashMap<u64, u8>,
     /// The write to each of [`NAMESPACES`].
     pub writes: [RequestInfo; NAMESPACES.len()],
-    pub overlaps: Atlas,
+    pub overlaps: ShardOverlapCache,
 }
 
 impl ShardLayouts {
@@ -76,7 +76,7 @@ impl ShardLayouts {
         let all = [None, Some("lock")]
             .map(|lock| ["Restart", "Live"].map(|handover| layouts_for(case, lock, handover)));
         let writes = NAMESPACES.map(|name| request(&case.write.replace("NAME", name)));
-        let by_digest = |test: &dyn Fn(&Holding, usize) -> bool| {
+        let by_digest = |test: &dyn Fn(&ShardVersion, usize) -> bool| {
             let bits = |it| (0..NAMESPACES.len()).filter(|name| test(it, *name)).map(|name| 1 << name).sum();
             all.iter()
                 .flatten()
@@ -86,15 +86,15 @@ impl ShardLayouts {
                 .collect()
         };
         let visible = by_digest(&|shard, name| {
-            let held = Held::from(shard.clone());
+            let held = HeldShard::from(shard.clone());
             let selectors = held.spec().into_iter().flat_map(|it| &it.limits).flat_map(|it| &it.selector);
-            let keys = Keys::of(NAMESPACES[name]);
+            let keys = NamespaceKeys::of(NAMESPACES[name]);
             selectors.flat_map(|it| &it.match_expressions).all(|it| keys.meets(it) == Some(true))
         });
         let permissions = by_digest(&|shard, name| {
             shard.shard(HOME).permission(&writes[name], &writes[name].name).is_granted()
         });
-        Self { case, visible, permissions, writes, overlaps: Atlas::new(HOME), all }
+        Self { case, visible, permissions, writes, overlaps: ShardOverlapCache::new(HOME), all }
     }
 
     pub fn pick(&self, has_lock: bool, is_live: bool, rng: &mut SeededRng) -> &ShardLayout {
@@ -102,11 +102,11 @@ impl ShardLayouts {
         &layouts[rng.below(layouts.len())]
     }
 
-    pub fn visible(&self, shard: &Holding) -> u8 {
+    pub fn visible(&self, shard: &ShardVersion) -> u8 {
         self.visible[&shard.digest()]
     }
 
-    pub fn permits(&self, shard: &Holding, name: usize) -> bool {
+    pub fn permits(&self, shard: &ShardVersion, name: usize) -> bool {
         self.permissions[&shard.digest()] & 1 << name != 0
     }
 }
@@ -131,7 +131,7 @@ fn layouts_for(case: &WriteCase, lock: Option<&str>, handover: &str) -> Vec<Shar
         let children = root::children(&ShardingConfig::new("root", serde_json::from_value(spec).unwrap()));
         let shards: Vec<_> = children
             .into_iter()
-            .map(|it| Holding::of(&Assignment::to(it, &Default::default())).unwrap())
+            .map(|it| ShardVersion::of(&ShardAssignment::to(it, &Default::default())).unwrap())
             .collect();
         ShardLayout { pods: shards.iter().flat_map(|it| vec![it.clone(); each]).collect(), shards }
     });

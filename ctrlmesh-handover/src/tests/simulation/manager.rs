@@ -8,8 +8,8 @@ use super::OmittedSafeguard;
 use super::cluster::{SimulatedCluster, SimulatedRequest, StoredPod, WORKLOAD};
 use super::layouts::ShardLayout;
 use crate::lease::AgentLease;
-use crate::orders::{Fence, REQUEST_TIMEOUT};
-use crate::planner::{Board, Party, PodChange, Target};
+use crate::orders::{FenceMode, REQUEST_TIMEOUT};
+use crate::planner::{DesiredShard, HandoverPlanner, PodChange, PodState};
 
 /// A manager, with what its watches have shown it so far.
 pub struct SimulatedManager<'a> {
@@ -70,21 +70,21 @@ impl<'a> SimulatedManager<'a> {
         };
         let uids: Vec<_> = (0..self.records.len()).filter(|&uid| is_known(&self.records[uid])).collect();
         let is_early = cluster.has_faults && cluster.omitted == Some(OmittedSafeguard::NoRequestTimeout);
-        let planner = Board {
-            parties: uids.iter().map(|&uid| self.pod_state(&self.records[uid])).collect(),
+        let planner = HandoverPlanner {
+            pods: uids.iter().map(|&uid| self.pod_state(&self.records[uid])).collect(),
             unmeshed: Vec::new(),
             planned: self.layout.shards.clone(),
             now: if is_early { cluster.now + REQUEST_TIMEOUT } else { cluster.now },
-            atlas: cluster.layouts.overlaps.clone(),
+            overlaps: cluster.layouts.overlaps.clone(),
         };
         let uid_of =
-            |is_it: &dyn Fn(&Party<'_>) -> bool| uids[planner.parties.iter().position(is_it).unwrap()];
+            |is_it: &dyn Fn(&PodState<'_>) -> bool| uids[planner.pods.iter().position(is_it).unwrap()];
         let version = |uid: usize| self.records[uid].lease.as_ref().map(|(version, _)| *version);
 
         let mut messages = Vec::new();
-        for (&uid, state) in uids.iter().zip(&planner.parties) {
+        for (&uid, state) in uids.iter().zip(&planner.pods) {
             let Some((lease, version)) = state.lease.zip(version(uid)) else { continue };
-            if lease.is_spent(state.pod, planner.now) {
+            if lease.can_be_deleted(state.pod, planner.now) {
                 messages.push((uid, SimulatedRequest::DeleteLease(version)));
             }
             if let Some(agent) = cluster.agents[uid].as_mut().filter(|_| !lease.is_live(planner.now)) {
@@ -107,26 +107,30 @@ impl<'a> SimulatedManager<'a> {
         messages
     }
 
-    fn pod_state<'r>(&self, record: &'r StoredPod) -> Party<'r> {
+    fn pod_state<'r>(&self, record: &'r StoredPod) -> PodState<'r> {
         let (pod, lease) = (record.pod.as_deref(), record.lease.as_ref().map(|(_, lease)| &**lease));
-        let mut state =
-            Party { pod, lease, workload: Some(WORKLOAD.to_owned()), target: Target::Nothing(String::new()) };
+        let mut state = PodState {
+            pod,
+            lease,
+            workload: Some(WORKLOAD.to_owned()),
+            target: DesiredShard::Nothing(String::new()),
+        };
         if pod.is_none() {
             let keeps =
                 state.held().and_then(|held| self.layout.shards.iter().find(|it| it.name() == held.name()));
-            state.target = Target::Unclear { why: String::new(), keeps: keeps.cloned() };
+            state.target = DesiredShard::Unclear { why: String::new(), keeps: keeps.cloned() };
         } else if let Some(desired) = self.layout.pods.get(record.ordinal) {
-            state.target = Target::Hold(desired.clone());
+            state.target = DesiredShard::Hold(desired.clone());
         }
         state
     }
 }
 
 /// Whether a pod that has started is on its way out, or has had more changes in one move than its orders can list.
-fn is_fenced_at_once(planner: &Board<'_>, state: &Party<'_>) -> bool {
+fn is_fenced_at_once(planner: &HandoverPlanner<'_>, state: &PodState<'_>) -> bool {
     planner.change(state).is_some_and(|change| {
         state.is_leaving()
             || !matches!(change, PodChange::Keep(_) | PodChange::Switch(_))
-            || matches!(state.fence(), Fence::Keeping(all) if all.len() == Fence::MAX_KEPT)
+            || matches!(state.fence(), FenceMode::Keeping(all) if all.len() == FenceMode::MAX_KEPT)
     })
 }

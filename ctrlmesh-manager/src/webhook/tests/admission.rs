@@ -1,7 +1,7 @@
 //! Calls to the webhooks, from the HTTP request to the AdmissionReview in the response.
 
 use ctrlmesh_api::resource::{API_VERSION, keys};
-use ctrlmesh_pod::inject::Template;
+use ctrlmesh_pod::inject::PodTemplate;
 use ctrlmesh_policy::webhook::MAX_REVIEW_BYTES;
 use http::{Request, Response};
 use serde_json::{Value, json};
@@ -136,7 +136,7 @@ async fn a_pod_gets_the_approved_revision_and_is_denied_if_that_template_is_lost
             json!({"metadata": {"namespace": "ns", "name": name}, "data": data(image)}),
         );
     };
-    let stable = Template::of(&data("v1")).revision().to_owned();
+    let stable = PodTemplate::of(&data("v1")).revision().to_owned();
     let root = json!({
         "prefix": "db", "targetStatefulSet": "db", "auto": {"shardingSize": 1, "everyShardReplicas": 1}, "rollout": {},
     });

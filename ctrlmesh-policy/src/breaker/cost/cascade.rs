@@ -2,7 +2,7 @@
 
 use ctrlmesh_wire::request::RequestInfo;
 
-use super::workload::Workload;
+use super::workload::WorkloadKind;
 
 /// Resources whose objects are deleted often and own nothing of a user's, so their dependents are not looked for.
 const RESOURCES_WITHOUT_DEPENDENTS: [(&str, &str); 14] = [
@@ -24,18 +24,18 @@ const RESOURCES_WITHOUT_DEPENDENTS: [(&str, &str); 14] = [
 
 /// What Kubernetes removes along with an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cascade {
+pub enum DeleteCascade {
     /// Everything that the Namespace holds.
     Namespace,
     /// All the objects of the CustomResourceDefinition.
     Definition,
     /// The workload's pods and claims, and its other dependents.
-    Workload(Workload),
+    Workload(WorkloadKind),
     /// The objects that name the deleted object in their `ownerReferences`.
     Dependents,
 }
 
-impl Cascade {
+impl DeleteCascade {
     /// What Kubernetes removes along with an object of the resource that `request` is about.
     pub fn of(request: &RequestInfo) -> Option<Self> {
         if request.is("", "namespaces") {
@@ -45,7 +45,7 @@ impl Cascade {
         } else if RESOURCES_WITHOUT_DEPENDENTS.iter().any(|(group, resource)| request.is(group, resource)) {
             None
         } else {
-            Some(Workload::of(request).map_or(Self::Dependents, Self::Workload))
+            Some(WorkloadKind::of(request).map_or(Self::Dependents, Self::Workload))
         }
     }
 }

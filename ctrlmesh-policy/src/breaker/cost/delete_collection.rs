@@ -1,13 +1,13 @@
 //! Pins a deletecollection to the resourceVersion at which its objects were counted.
 
-use ctrlmesh_wire::request::Query;
+use ctrlmesh_wire::request::QueryString;
 use serde_json::{Map, Value, json};
 
 /// Makes the apiserver list what to delete as of `version`, so that it leaves alone what was made since.
 ///
 /// Returns the `DeleteOptions` that the caller's own query stood for, as JSON. A request with no body must
 /// be sent with those as its body: the apiserver would take `resourceVersion` for a precondition too.
-pub fn pin(query: &mut Query<'_>, version: &str) -> Vec<u8> {
+pub fn pin_delete_collection(query: &mut QueryString<'_>, version: &str) -> Vec<u8> {
     let options = delete_options(query);
     // A `continue` token has a version of its own, and allows no other.
     if query.first("continue").is_none_or(|token| token.is_empty()) {
@@ -17,7 +17,7 @@ pub fn pin(query: &mut Query<'_>, version: &str) -> Vec<u8> {
     Value::Object(options).to_string().into_bytes()
 }
 
-fn delete_options(query: &Query<'_>) -> Map<String, Value> {
+fn delete_options(query: &QueryString<'_>) -> Map<String, Value> {
     let text = |key: &'static str| query.first(key).map(|value| (key.to_owned(), json!(value)));
     let flag = |key: &'static str| query.first(key).map(|_| (key.to_owned(), json!(query.flag(key))));
     let flags = ["orphanDependents", "ignoreStoreReadErrorWithClusterBreakingPotential"];
@@ -55,16 +55,19 @@ mod tests {
                 all,
             ),
         ] {
-            let mut query = Query::new(before);
-            assert_eq!(serde_json::from_slice::<Value>(&pin(&mut query, "9")).unwrap(), expected);
+            let mut query = QueryString::new(before);
+            assert_eq!(
+                serde_json::from_slice::<Value>(&pin_delete_collection(&mut query, "9")).unwrap(),
+                expected
+            );
             assert_eq!(query.all("resourceVersion").collect::<Vec<_>>(), ["9"]);
         }
     }
 
     #[test]
     fn a_continue_token_needs_no_resource_version() {
-        let mut query = Query::new("continue=x");
-        pin(&mut query, "9");
+        let mut query = QueryString::new("continue=x");
+        pin_delete_collection(&mut query, "9");
         assert_eq!(query.as_str(), "continue=x");
     }
 }

@@ -7,12 +7,12 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
 
 use super::object_key::ObjectKey;
-use super::removal::Removal;
-use super::request_cost::{Bill, UNKNOWN_UID};
-use crate::breaker::rules::{Guards, Rule};
-use crate::egress::Outbound;
+use super::removal::ObjectRemoval;
+use super::request_cost::{Cost, UNKNOWN_UID};
+use crate::breaker::rules::{BreakerRule, BreakerRules};
+use crate::egress::OutboundCall;
 
-impl Guards {
+impl BreakerRules {
     /// Whether any rule matches `request`, or would for an object of the right name.
     pub fn may_apply(&self, request: &RequestInfo) -> bool {
         self.matching_any_name(request).next().is_some()
@@ -35,13 +35,13 @@ impl Guards {
     }
 
     /// What `request` costs if its object's labels are not known.
-    pub fn bill(&self, request: &RequestInfo) -> Bill {
-        self.bill_for(request, None)
+    pub fn cost_of(&self, request: &RequestInfo) -> Cost {
+        self.cost_with_labels(request, None)
     }
 
     /// What `request` costs. A deletecollection's objects are added with [`Self::add_object`].
-    pub fn bill_for(&self, request: &RequestInfo, labels: Option<&Labels>) -> Bill {
-        let mut cost = Bill { cluster: request.cluster.clone(), ..Bill::default() };
+    pub fn cost_with_labels(&self, request: &RequestInfo, labels: Option<&Labels>) -> Cost {
+        let mut cost = Cost { cluster: request.cluster.clone(), ..Cost::default() };
         for applying in self.applying(request, labels) {
             if request.verb != Verb::DeleteCollection || !applying.pattern.covers_deletes() {
                 cost.for_rule(applying.rule).add(|| ObjectKey::of(request));
@@ -53,19 +53,19 @@ impl Guards {
     }
 
     /// What a delete or an eviction costs for its own object.
-    pub fn bill_removal(&self, removal: &Removal) -> Bill {
+    pub fn cost_of_removal(&self, removal: &ObjectRemoval) -> Cost {
         let (request, uid) = (&removal.request, Some(removal.uid.unwrap_or(UNKNOWN_UID)));
-        let mut cost = Bill { cluster: request.cluster.clone(), target: uid, ..Bill::default() };
+        let mut cost = Cost { cluster: request.cluster.clone(), target: uid, ..Cost::default() };
         let applying = self.applying(request, removal.labels.as_ref());
         for rule in applying.iter().map(|it| it.rule).chain(self.removal_counter_for(request)) {
-            cost.add_direct(rule, &Removal { uid, ..removal.clone() });
+            cost.add_direct(rule, &ObjectRemoval { uid, ..removal.clone() });
             cost.target_rules.extend(rule.counts_effects().then(|| Arc::clone(rule)));
         }
         cost
     }
 
     /// The rules for which a deletecollection's objects must be counted.
-    pub fn counting<'a>(&'a self, request: &'a RequestInfo) -> Vec<&'a Arc<Rule>> {
+    pub fn rules_counting_objects<'a>(&'a self, request: &'a RequestInfo) -> Vec<&'a Arc<BreakerRule>> {
         if request.verb != Verb::DeleteCollection {
             return Vec::new();
         }
@@ -78,7 +78,7 @@ impl Guards {
     }
 
     /// Adds one object of a deletecollection to `cost`.
-    pub fn add_object(&self, cost: &mut Bill, removal: &Removal) {
+    pub fn add_object(&self, cost: &mut Cost, removal: &ObjectRemoval) {
         let applying = self.applying(&removal.request, removal.labels.as_ref());
         let rules = applying.iter().filter(|it| it.pattern.covers_deletes()).map(|it| it.rule);
         for rule in rules.chain(self.removal_counter_for(&removal.request)) {
@@ -87,8 +87,8 @@ impl Guards {
     }
 
     /// What a call to an outside host costs.
-    pub fn outbound_bill(&self, call: &Outbound<'_>) -> Bill {
-        let mut cost = Bill::default();
+    pub fn cost_of_outbound(&self, call: &OutboundCall<'_>) -> Cost {
+        let mut cost = Cost::default();
         for (rule, _) in self.outbound_rules(call) {
             cost.for_rule(rule).add(|| ObjectKey::of_outbound(call));
         }

@@ -15,14 +15,14 @@ mod side_effects;
 mod stored_object;
 mod workload;
 
-pub use cascade::Cascade;
-pub use delete_collection::pin;
+pub use cascade::DeleteCascade;
+pub use delete_collection::pin_delete_collection;
 pub use object_key::TRACKED_OBJECTS;
-pub use prepaid::{Kept, Prepaid};
-pub use removal::Removal;
-pub use request_cost::Bill;
-pub use stored_object::{StoredMetadata, StoredObject, Uid, uid_of};
-pub use workload::{Workload, WorkloadRemovals};
+pub use prepaid::{KeptPods, PrepaidPods};
+pub use removal::ObjectRemoval;
+pub use request_cost::Cost;
+pub use stored_object::{StoredMetadata, StoredObject, UidDigest, uid_digest};
+pub use workload::{WorkloadKind, WorkloadRemovals};
 
 pub(super) use object_key::ObjectKey;
 pub(super) use request_cost::{RuleCost, UNKNOWN_UID};

@@ -3,7 +3,7 @@
 use ctrlmesh_wire::request::RequestInfo;
 
 use crate::breaker::digest::digest;
-use crate::egress::Outbound;
+use crate::egress::OutboundCall;
 
 /// How many objects one `perObject` rule tracks.
 pub const TRACKED_OBJECTS: usize = 2048;
@@ -33,7 +33,7 @@ impl ObjectKey {
 
     /// The host of `call`, which counts as one object. The path is left out, because it can hold a secret and labels
     /// are logged.
-    pub fn of_outbound(call: &Outbound<'_>) -> Self {
+    pub fn of_outbound(call: &OutboundCall<'_>) -> Self {
         Self::labelled(&format!("host {}", call.host))
     }
 

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use ctrlmesh_api::resource::TriggerPolicy;
 use ctrlmesh_wire::cluster::ClusterId;
 
-use crate::breaker::rules::Rule;
 use super::object_key::{ObjectKey, TRACKED_OBJECTS};
-use super::prepaid::Prepaid;
-use super::removal::Removal;
-use super::stored_object::Uid;
+use super::prepaid::PrepaidPods;
+use super::removal::ObjectRemoval;
+use super::stored_object::UidDigest;
+use crate::breaker::rules::BreakerRule;
 
 /// Stands in for the UID of an object that a delete names, and that could not be looked up.
-pub(crate) const UNKNOWN_UID: Uid = 0;
+pub(crate) const UNKNOWN_UID: UidDigest = 0;
 /// How many UIDs one rule's cost keeps. An object whose UID is kept is charged only once.
 const MAX_UIDS: usize = 8192;
 
 /// The tokens that a request costs, rule by rule. Either every enforced rule is charged, or none is.
 #[derive(Clone, Debug, Default)]
-pub struct Bill {
+pub struct Cost {
     pub(crate) rule_costs: Vec<RuleCost>,
     /// The cluster whose buckets are charged.
     pub(crate) cluster: ClusterId,
@@ -27,15 +27,15 @@ pub struct Bill {
     /// The further cost of an update or apply of an existing object, due only if it creates the object after all.
     pub(crate) if_created: Vec<RuleCost>,
     /// The object that a delete is expected to remove.
-    pub(crate) target: Option<Uid>,
+    pub(crate) target: Option<UidDigest>,
     /// The rules to charge if the delete turns out to remove another object of the same name.
-    pub(crate) target_rules: Vec<Arc<Rule>>,
+    pub(crate) target_rules: Vec<Arc<BreakerRule>>,
     /// Identifies the tokens that are reserved for the write while it is in flight.
     pub(crate) reservation_id: u64,
     /// The pods of shrinking workloads that the request pays for in advance.
-    pub prepaid: Vec<Prepaid>,
+    pub prepaid: Vec<PrepaidPods>,
     /// The workloads that the request removes with their pods, which a later write must not pay for again.
-    pub workloads: Vec<Uid>,
+    pub workloads: Vec<UidDigest>,
     /// Whether the object was not found, so that even an open breaker should ask what the apiserver would answer.
     pub is_absent: bool,
     /// Whether to record the object that the request creates, so that the operator can delete it again for free.
@@ -47,11 +47,11 @@ pub struct Bill {
 /// What a request costs under one rule.
 #[derive(Clone, Debug)]
 pub(crate) struct RuleCost {
-    pub rule: Arc<Rule>,
+    pub rule: Arc<BreakerRule>,
     /// How many tokens it takes from the rule's own bucket.
     pub tokens: u32,
     /// The objects that some of those tokens are for.
-    pub uids: Vec<Uid>,
+    pub uids: Vec<UidDigest>,
     /// Under `perObject`, the objects that each pay one token from their own bucket.
     pub objects: Vec<ObjectKey>,
     /// Why the objects could not be counted, if they could not. The rule then refuses the request.
@@ -60,7 +60,7 @@ pub(crate) struct RuleCost {
     pub is_for_creation: bool,
 }
 
-impl Bill {
+impl Cost {
     /// Whether there is nothing to pay, and nothing to learn from the reply.
     pub fn is_empty(&self) -> bool {
         self.rule_costs.is_empty()
@@ -85,7 +85,7 @@ impl Bill {
     }
 
     /// The part of the cost that is never refunded: that of the rules that count requests.
-    pub fn for_the_request(&self) -> Self {
+    pub fn unrefundable_part(&self) -> Self {
         let rule_costs = self.rule_costs.iter().filter(|it| !it.rule.counts_effects()).cloned().collect();
         Self { rule_costs, cluster: self.cluster.clone(), ..Self::default() }
     }
@@ -104,7 +104,7 @@ impl Bill {
     }
 
     /// Notes that the objects which `rule` charges for could not be counted.
-    pub fn mark_uncounted(&mut self, rule: &Arc<Rule>, why: &str) {
+    pub fn mark_uncounted(&mut self, rule: &Arc<BreakerRule>, why: &str) {
         self.for_rule(rule).uncounted = Some(why.to_owned());
     }
 
@@ -115,7 +115,7 @@ impl Bill {
     }
 
     /// Adds an object that the request itself deletes. A rule that counts requests pays even for a free one.
-    pub(super) fn add_direct(&mut self, rule: &Arc<Rule>, removal: &Removal) {
+    pub(super) fn add_direct(&mut self, rule: &Arc<BreakerRule>, removal: &ObjectRemoval) {
         if !rule.counts_effects() {
             self.for_rule(rule).add(|| ObjectKey::of(&removal.request));
         } else if removal.costs(rule) {
@@ -124,7 +124,7 @@ impl Bill {
     }
 
     /// The cost under `rule`, which is added if there is none yet.
-    pub(crate) fn for_rule(&mut self, rule: &Arc<Rule>) -> &mut RuleCost {
+    pub(crate) fn for_rule(&mut self, rule: &Arc<BreakerRule>) -> &mut RuleCost {
         let position =
             self.rule_costs.iter().position(|it| it.rule.id == rule.id).unwrap_or(self.rule_costs.len());
         if position == self.rule_costs.len() {
@@ -135,7 +135,7 @@ impl Bill {
 }
 
 impl RuleCost {
-    pub fn new(rule: &Arc<Rule>) -> Self {
+    pub fn new(rule: &Arc<BreakerRule>) -> Self {
         let (uids, objects) = Default::default();
         Self { rule: Arc::clone(rule), tokens: 0, uids, objects, uncounted: None, is_for_creation: false }
     }
@@ -145,7 +145,7 @@ impl RuleCost {
         self.rule.counts_effects() && self.tokens == 0 && self.uncounted.is_none()
     }
 
-    pub fn add_removal(&mut self, removal: &Removal) {
+    pub fn add_removal(&mut self, removal: &ObjectRemoval) {
         self.tokens = self.tokens.saturating_add(removal.count);
         if self.uids.len() < MAX_UIDS {
             self.uids.extend(removal.uid);

@@ -9,22 +9,22 @@ use ctrlmesh_api::resource::names::{ANY, only_group_of};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
 
-use super::cascade::Cascade;
+use super::cascade::DeleteCascade;
 use super::object_key::ObjectKey;
-use super::removal::Removal;
-use super::request_cost::{Bill, RuleCost};
-use super::workload::Workload;
-use crate::breaker::rules::{Guards, Rule, most_specific};
-use crate::rule::{Pattern, is_eviction};
+use super::removal::ObjectRemoval;
+use super::request_cost::{Cost, RuleCost};
+use super::workload::WorkloadKind;
+use crate::breaker::rules::{BreakerRule, BreakerRules, most_specific};
+use crate::request_pattern::{RequestPattern, is_eviction};
 
-impl Guards {
+impl BreakerRules {
     /// Whether a rule may be charged for a side effect of `request`, even if none matches the request itself.
-    pub fn may_follow(&self, request: &RequestInfo) -> bool {
+    pub fn may_charge_side_effects(&self, request: &RequestInfo) -> bool {
         match request.verb {
             Verb::Delete | Verb::DeleteCollection => {
                 self.removal_counter.is_some() || self.cascade(request).is_some()
             }
-            Verb::Update | Verb::Patch => self.watches_scaling(request) || self.tracks_creation(request),
+            Verb::Update | Verb::Patch => self.charges_scale_down(request) || self.tracks_creation(request),
             Verb::Create => {
                 self.tracks_creation(request) || (self.removal_counter.is_some() && is_eviction(request))
             }
@@ -33,15 +33,16 @@ impl Guards {
     }
 
     /// What Kubernetes removes along with the objects that `request` deletes, if any rule may be charged for that.
-    pub fn cascade(&self, request: &RequestInfo) -> Option<Cascade> {
+    pub fn cascade(&self, request: &RequestInfo) -> Option<DeleteCascade> {
         let is_delete =
             matches!(request.verb, Verb::Delete | Verb::DeleteCollection) && request.subresource.is_empty();
-        Cascade::of(request).filter(|_| is_delete && self.cascade_patterns(request).next().is_some())
+        DeleteCascade::of(request).filter(|_| is_delete && self.cascade_patterns(request).next().is_some())
     }
 
     /// Whether `request` may scale down a workload whose pods or claims a rule pays for.
-    pub fn watches_scaling(&self, request: &RequestInfo) -> bool {
-        Workload::scaled_by(request).is_some_and(|kind| !self.paying_for_workload(request, kind).is_empty())
+    pub fn charges_scale_down(&self, request: &RequestInfo) -> bool {
+        WorkloadKind::scaled_by(request)
+            .is_some_and(|kind| !self.paying_for_workload(request, kind).is_empty())
     }
 
     /// Whether it matters if `request` creates its object: to a rule on `create`, or to one that would let
@@ -63,7 +64,7 @@ impl Guards {
     /// Whether a rule may let the operator delete for free the object that `request` creates.
     pub fn remembers_creation(&self, request: &RequestInfo) -> bool {
         let is_free_to_delete =
-            |(rule, _): (&Arc<Rule>, _)| rule.counts_effects() && !rule.own_objects_free_for.is_zero();
+            |(rule, _): (&Arc<BreakerRule>, _)| rule.counts_effects() && !rule.own_objects_free_for.is_zero();
         let is_object = request.subresource.is_empty() && !request.is_lease() && request.is_write();
         is_object
             && (self.removal_counter.is_some()
@@ -72,28 +73,33 @@ impl Guards {
     }
 
     /// The rules that may pay for the objects of `resource` in `group` that Kubernetes removes for `request`.
-    pub fn paying_for(&self, request: &RequestInfo, group: &str, resource: &str) -> Vec<Arc<Rule>> {
+    pub fn cascade_rules_for(
+        &self,
+        request: &RequestInfo,
+        group: &str,
+        resource: &str,
+    ) -> Vec<Arc<BreakerRule>> {
         let covering =
             self.cascade_patterns(request).filter(|(_, pattern)| pattern.covers_resource(group, resource));
         covering.map(|(rule, _)| Arc::clone(rule)).collect()
     }
 
     /// The rules that may pay for the pods or claims of a workload.
-    pub fn paying_for_workload(&self, request: &RequestInfo, kind: Workload) -> Vec<Arc<Rule>> {
-        let mut rules = self.paying_for(request, "", "pods");
-        if kind == Workload::StatefulSet {
-            rules.extend(self.paying_for(request, "", "persistentvolumeclaims"));
+    pub fn paying_for_workload(&self, request: &RequestInfo, kind: WorkloadKind) -> Vec<Arc<BreakerRule>> {
+        let mut rules = self.cascade_rules_for(request, "", "pods");
+        if kind == WorkloadKind::StatefulSet {
+            rules.extend(self.cascade_rules_for(request, "", "persistentvolumeclaims"));
         }
         rules
     }
 
     /// All the rules that may pay for something that Kubernetes removes for `request`.
-    pub fn paying(&self, request: &RequestInfo) -> Vec<Arc<Rule>> {
+    pub fn cascade_rules(&self, request: &RequestInfo) -> Vec<Arc<BreakerRule>> {
         self.cascade_patterns(request).map(|(rule, _)| Arc::clone(rule)).collect()
     }
 
     /// The groups and resources that the rules of [`Self::paying`] are about. Either can be `*`.
-    pub fn paid_resources(&self, request: &RequestInfo) -> BTreeSet<(String, String)> {
+    pub fn cascade_resources(&self, request: &RequestInfo) -> BTreeSet<(String, String)> {
         let targets = self.cascade_patterns(request).flat_map(|(_, pattern)| &pattern.targets);
         let resolved = targets.filter(|it| it.subresource.is_empty()).map(|it| {
             let builtin = only_group_of(&it.resource).filter(|_| it.group == ANY);
@@ -103,7 +109,7 @@ impl Guards {
     }
 
     /// Adds an object that Kubernetes removes because of the request.
-    pub fn add_dependent(&self, cost: &mut Bill, removal: &Removal) {
+    pub fn add_dependent(&self, cost: &mut Cost, removal: &ObjectRemoval) {
         // A rule that only counts requests must not take the object from a less specific one that would pay for it.
         let mut matching = self.matching(&removal.request);
         matching.retain(|it| {
@@ -121,7 +127,7 @@ impl Guards {
     /// is charged only if the reply shows that it was created after all.
     pub fn add_creation(
         &self,
-        cost: &mut Bill,
+        cost: &mut Cost,
         request: &RequestInfo,
         labels: Option<&Labels>,
         is_absent: bool,
@@ -141,7 +147,7 @@ impl Guards {
     }
 
     /// The rule that counts removals for a rollout, if there is one and it matches `request`.
-    pub(crate) fn removal_counter_for(&self, request: &RequestInfo) -> Option<&Arc<Rule>> {
+    pub(crate) fn removal_counter_for(&self, request: &RequestInfo) -> Option<&Arc<BreakerRule>> {
         self.removal_counter
             .as_ref()
             .filter(|removal_counter| removal_counter.patterns.iter().any(|it| it.matches(request)))
@@ -152,7 +158,7 @@ impl Guards {
     pub(crate) fn cascade_patterns<'a>(
         &'a self,
         request: &'a RequestInfo,
-    ) -> impl Iterator<Item = (&'a Arc<Rule>, &'a Pattern)> {
+    ) -> impl Iterator<Item = (&'a Arc<BreakerRule>, &'a RequestPattern)> {
         let own = self.cascades.iter().map(|&(rule, at)| (&self.rules[rule], &self.rules[rule].patterns[at]));
         let removal_counter =
             self.removal_counter.iter().flat_map(|rule| rule.patterns.iter().map(move |it| (rule, it)));

@@ -35,17 +35,17 @@ pub struct StoredMetadata {
 }
 
 /// A digest of an object's UID.
-pub type Uid = u64;
+pub type UidDigest = u64;
 
 /// The digest of `uid`, unless that is empty.
-pub fn uid_of(uid: &str) -> Option<Uid> {
+pub fn uid_digest(uid: &str) -> Option<UidDigest> {
     (!uid.is_empty()).then(|| digest(&[uid.as_bytes()]))
 }
 
 impl StoredObject {
     /// The digest of the object's UID, if it has one.
-    pub fn uid(&self) -> Option<Uid> {
-        uid_of(&self.metadata.uid)
+    pub fn uid(&self) -> Option<UidDigest> {
+        uid_digest(&self.metadata.uid)
     }
 
     /// Whether the object has been deleted already, and is only waiting for a grace period or a finalizer.

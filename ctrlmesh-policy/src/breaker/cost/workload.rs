@@ -8,10 +8,10 @@ use ctrlmesh_wire::selector::{LabelSelector, Labels};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::breaker::time::Time;
-use super::prepaid::{Kept, Prepaid, namespace_digest};
-use super::removal::Removal;
+use super::prepaid::{KeptPods, PrepaidPods, namespace_digest};
+use super::removal::ObjectRemoval;
 use super::stored_object::StoredObject;
+use crate::breaker::time::EpochTime;
 
 /// How many of a StatefulSet's pods are matched by name. The rest are counted without their names.
 const MAX_NAMED_PODS: usize = 5000;
@@ -19,7 +19,7 @@ const MAX_NAMED_PODS: usize = 5000;
 /// A built-in kind whose controller runs pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is the Kubernetes kind of that name")]
-pub enum Workload {
+pub enum WorkloadKind {
     Deployment,
     ReplicaSet,
     ReplicationController,
@@ -33,14 +33,14 @@ pub enum Workload {
 #[derive(Clone, Debug, Default)]
 pub struct WorkloadRemovals {
     /// The pods that the write is charged for.
-    pub pods: Vec<Removal>,
+    pub pods: Vec<ObjectRemoval>,
     /// The PersistentVolumeClaims that are deleted with the pods.
-    pub claims: Vec<Removal>,
+    pub claims: Vec<ObjectRemoval>,
     /// The pods that the operator may go on to delete without paying again.
-    pub prepaid: Option<Prepaid>,
+    pub prepaid: Option<PrepaidPods>,
 }
 
-impl Workload {
+impl WorkloadKind {
     /// The workload that `request` is about, if it is about one.
     pub fn of(request: &RequestInfo) -> Option<Self> {
         Some(match (request.group.as_str(), request.resource.as_str()) {
@@ -90,7 +90,7 @@ impl Workload {
             let (resource, namespace) = (resource.to_owned(), before.metadata.namespace.clone());
             let cluster = request.cluster.clone();
             let request = RequestInfo { resource, namespace, name, cluster, ..RequestInfo::to(Verb::Delete) };
-            Removal { labels, count, ..Removal::unknown(request) }
+            ObjectRemoval { labels, count, ..ObjectRemoval::unknown(request) }
         };
         let (has, keeps) = (self.pods(before), after.map_or(0, |it| self.pods(it)));
         let labels = self.pod_labels(before);
@@ -118,15 +118,16 @@ impl Workload {
             }
             let pods = pods.into_iter().map(|(name, count)| removal("pods", name, labels.clone(), count));
             removals.pods.extend(pods);
-            (Kept::Ordinals(set.clone(), kept), count)
+            (KeptPods::Ordinals(set.clone(), kept), count)
         } else {
             let (charged, paid) = split_drop(before, has, after.map(|_| keeps), deployment);
             removals.pods.extend((charged > 0).then(|| removal("pods", String::new(), labels, charged)));
-            (Kept::Count(keeps), paid)
+            (KeptPods::Count(keeps), paid)
         };
         if let (Some(workload), Some(selector), 1..) = (before.uid(), self.selector(before), paid) {
             let place = namespace_digest(&request.cluster, &before.metadata.namespace);
-            removals.prepaid = Some(Prepaid { workload, place, selector, kept, left: paid, at: Time::ZERO });
+            removals.prepaid =
+                Some(PrepaidPods { workload, place, selector, kept, left: paid, at: EpochTime::ZERO });
         }
         removals
     }
@@ -161,7 +162,7 @@ fn split_drop(
     let (is_scaling, keeps) = (keeps.is_some(), keeps.unwrap_or(0));
     let drop = has.saturating_sub(keeps);
     let Some(deployment) = deployment else { return (drop, drop) };
-    let wanted = if deployment.is_terminating() { 0 } else { Workload::Deployment.pods(deployment) };
+    let wanted = if deployment.is_terminating() { 0 } else { WorkloadKind::Deployment.pods(deployment) };
     if is_scaling && wanted > 0 && template(before) != template(deployment) {
         // The pods of an earlier revision are being replaced, so the Deployment loses none.
         return (0, drop);

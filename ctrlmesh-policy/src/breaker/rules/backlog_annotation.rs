@@ -1,8 +1,8 @@
 //! Parses `backlog=200` or `backlog.RULE=200` in the value of the reset annotation. A backlog is a one-off allowance
 //! of extra tokens, with which an operator catches up after its breaker was open.
 
-use ctrlmesh_api::resource::{CircuitBreaker, RateLimiting, TriggerPolicy};
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_api::resource::{CircuitBreaker, RateLimitingSpec, TriggerPolicy};
+use ctrlmesh_wire::problem::FieldReporter;
 
 /// The word for the reset annotation that allows a backlog of `tokens` to `rule`, or to every rule.
 pub fn backlog_word(rule: Option<&str>, tokens: u32) -> String {
@@ -10,21 +10,21 @@ pub fn backlog_word(rule: Option<&str>, tokens: u32) -> String {
 }
 
 /// Whether a backlog can be allowed to `rule`: it must have one bucket for all objects.
-pub fn takes_backlog(rule: &RateLimiting) -> bool {
+pub fn takes_backlog(rule: &RateLimitingSpec) -> bool {
     let trigger = rule.trigger_policy.unwrap_or_default();
     !rule.per_object && matches!(trigger, TriggerPolicy::Normal | TriggerPolicy::LimiterOnly)
 }
 
 /// How many tokens the annotation's value `reset` allows to `rule`. A word that names the rule wins over one that does
 /// not.
-pub(super) fn allowed_backlog(reset: &str, rule: &RateLimiting) -> u32 {
+pub(super) fn allowed_backlog(reset: &str, rule: &RateLimitingSpec) -> u32 {
     let meant = words(reset).filter(|(name, _)| takes_backlog(rule) && name.is_none_or(|it| it == rule.name));
     meant.max_by_key(|(name, _)| name.is_some()).and_then(|(_, tokens)| tokens.parse().ok()).unwrap_or(0)
 }
 
 /// Checks the backlog words in `reset`. It only warns, because the value is free text in which such a word may mean
 /// something else.
-pub(super) fn validate_backlog(reset: &str, breaker: &CircuitBreaker, at: &mut Field<'_>) {
+pub(super) fn validate_backlog(reset: &str, breaker: &CircuitBreaker, at: &mut FieldReporter<'_>) {
     for (name, tokens) in words(reset) {
         let mut rules =
             breaker.spec.rate_limitings.iter().filter(|it| name.is_none_or(|name| name == it.name));

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::pattern_index::{PatternIndex, PatternPosition};
-use super::rule::Rule;
+use super::rule::BreakerRule;
 use crate::egress::TrafficRule;
 
 /// The compiled rules of all the CircuitBreakers that select one pod. An edit of the policy makes a new value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Guards {
-    pub(crate) rules: Vec<Arc<Rule>>,
+pub struct BreakerRules {
+    pub(crate) rules: Vec<Arc<BreakerRule>>,
     pub(crate) index: PatternIndex,
     /// The patterns whose rules are charged for objects that Kubernetes removes as a side effect of a request.
     pub(crate) cascades: Vec<PatternPosition>,
@@ -18,7 +18,7 @@ pub struct Guards {
     pub(crate) has_create_rules: bool,
     /// A nameless rule that counts removed objects for a rollout's `deleteRate`. It has no bucket, and refuses
     /// nothing.
-    pub(crate) removal_counter: Option<Arc<Rule>>,
+    pub(crate) removal_counter: Option<Arc<BreakerRule>>,
     pub(crate) traffic_rules: Vec<TrafficRule>,
     /// The CircuitBreaker that has `writes: Paused`.
     pub(crate) paused_by: Option<String>,

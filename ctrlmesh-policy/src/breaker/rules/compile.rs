@@ -5,29 +5,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ctrlmesh_api::resource::{
-    CircuitBreaker, Enforcement, RateLimiting, RecoverType, ResourceRule, TriggerPolicy, Writes, keys,
+    CircuitBreaker, RateLimitingSpec, RecoverType, ResourceRule, RuleEnforcement, TriggerPolicy, WriteMode,
+    keys,
 };
 use ctrlmesh_api::spelling::closest;
-use ctrlmesh_wire::problem::{Field, Problems};
+use ctrlmesh_wire::problem::{FieldReporter, ValidationProblems};
 use ctrlmesh_wire::request::Verb;
 use kube::ResourceExt;
 
 use super::backlog_annotation::allowed_backlog;
-use super::breaker_rules::Guards;
+use super::breaker_rules::BreakerRules;
 use super::bucket_rate::BucketRate;
-use super::rule::Rule;
+use super::rule::BreakerRule;
 use crate::breaker::digest::digest;
-use crate::egress::{Matcher, TrafficRule};
-use crate::rule::Pattern;
+use crate::egress::{OutboundMatcher, TrafficRule};
+use crate::request_pattern::RequestPattern;
 
 const STATUS_CODE: &str = "statusCode";
 /// The default of `ownObjectsFreeFor`.
 const OWN_OBJECTS_FREE_FOR: Duration = Duration::from_secs(600);
 
-impl Guards {
+impl BreakerRules {
     /// Compiles CircuitBreakers that have passed validation.
     pub fn compile<'a>(breakers: impl IntoIterator<Item = &'a CircuitBreaker>) -> Self {
-        let (mut compiled, mut reported) = (Self::default(), Problems::default());
+        let (mut compiled, mut reported) = (Self::default(), ValidationProblems::default());
         for breaker in breakers {
             for rule in compile_rules(breaker, &mut reported.on("")) {
                 for (position, pattern) in rule.patterns.iter().enumerate() {
@@ -42,9 +43,9 @@ impl Guards {
             compiled.traffic_rules.extend(compile_traffic_rules(breaker, &mut reported.on("")));
             compiled.locks.extend(breaker.spec.leader_election_name.clone());
             match breaker.spec.writes {
-                Writes::Allowed => {}
-                Writes::Paused => compiled.paused_by = Some(breaker.name_any()),
-                Writes::DryRun => {
+                WriteMode::Allowed => {}
+                WriteMode::Paused => compiled.paused_by = Some(breaker.name_any()),
+                WriteMode::DryRun => {
                     compiled.dry_run_cause =
                         Some(format!("CircuitBreaker {} has writes: DryRun", breaker.name_any()))
                 }
@@ -60,19 +61,19 @@ impl Guards {
             resources: resources.iter().map(|it| (*it).to_owned()).collect(),
             ..ResourceRule::default()
         };
-        let limiting = RateLimiting {
+        let limiting = RateLimitingSpec {
             // Dependents are looked for only among the resources that a rule names.
             resource_rules: vec![deletes(&[]), deletes(&["pods", "persistentvolumeclaims"])],
-            enforcement: Enforcement::Audit,
-            ..RateLimiting::default()
+            enforcement: RuleEnforcement::Audit,
+            ..RateLimitingSpec::default()
         };
         let removal_counter =
-            compile_rule(&CircuitBreaker::default(), &limiting, &mut Problems::default().on(""));
+            compile_rule(&CircuitBreaker::default(), &limiting, &mut ValidationProblems::default().on(""));
         Self { removal_counter: Some(Arc::new(removal_counter)), ..self }
     }
 }
 
-pub(super) fn compile_rules(breaker: &CircuitBreaker, spec: &mut Field<'_>) -> Vec<Rule> {
+pub(super) fn compile_rules(breaker: &CircuitBreaker, spec: &mut FieldReporter<'_>) -> Vec<BreakerRule> {
     let mut names = BTreeSet::new();
     let rules = breaker.spec.rate_limitings.iter().enumerate().map(|(index, limiting)| {
         let at = &mut spec.item("rateLimitings", index);
@@ -86,7 +87,10 @@ pub(super) fn compile_rules(breaker: &CircuitBreaker, spec: &mut Field<'_>) -> V
     rules.collect()
 }
 
-pub(super) fn compile_traffic_rules(breaker: &CircuitBreaker, spec: &mut Field<'_>) -> Vec<TrafficRule> {
+pub(super) fn compile_traffic_rules(
+    breaker: &CircuitBreaker,
+    spec: &mut FieldReporter<'_>,
+) -> Vec<TrafficRule> {
     let rules = breaker.spec.traffic_intercept_rules.iter().enumerate();
     rules
         .map(|(index, it)| {
@@ -95,19 +99,23 @@ pub(super) fn compile_traffic_rules(breaker: &CircuitBreaker, spec: &mut Field<'
         .collect()
 }
 
-fn compile_rule(breaker: &CircuitBreaker, limiting: &RateLimiting, at: &mut Field<'_>) -> Rule {
+fn compile_rule(
+    breaker: &CircuitBreaker,
+    limiting: &RateLimitingSpec,
+    at: &mut FieldReporter<'_>,
+) -> BreakerRule {
     if limiting.resource_rules.is_empty() && limiting.rest_rules.is_empty() {
         at.warn("never matches: it has no resourceRules; write resourceRules: [{}] for every request");
     }
     let trigger = limiting.trigger_policy.unwrap_or_default();
     validate_objects(limiting, trigger, at);
     let patterns = limiting.resource_rules.iter().enumerate();
-    Rule {
+    BreakerRule {
         breaker: breaker.name_any(),
         name: limiting.name.clone(),
-        audit: limiting.enforcement == Enforcement::Audit,
+        audit: limiting.enforcement == RuleEnforcement::Audit,
         code: status_code(limiting, &mut at.child("properties")),
-        id: Rule::id_of(&breaker.name_any(), &limiting.name),
+        id: BreakerRule::id_of(&breaker.name_any(), &limiting.name),
         trigger,
         rate: rate(limiting, trigger, &mut at.child("bucket")),
         window: window(limiting, trigger, &mut at.child("recoverPolicy")),
@@ -121,15 +129,15 @@ fn compile_rule(breaker: &CircuitBreaker, limiting: &RateLimiting, at: &mut Fiel
         object_selector: limiting.object_selector.clone(),
         exempt_selector: limiting.exempt_selector.clone(),
         patterns: patterns
-            .map(|(index, it)| Pattern::compile(it, &mut at.item("resourceRules", index)))
+            .map(|(index, it)| RequestPattern::compile(it, &mut at.item("resourceRules", index)))
             .collect(),
         outbound: (limiting.rest_rules.iter().enumerate())
-            .map(|(index, it)| Matcher::of_rest_rule(it, &mut at.item("restRules", index)))
+            .map(|(index, it)| OutboundMatcher::of_rest_rule(it, &mut at.item("restRules", index)))
             .collect(),
     }
 }
 
-fn validate_objects(limiting: &RateLimiting, trigger: TriggerPolicy, at: &mut Field<'_>) {
+fn validate_objects(limiting: &RateLimitingSpec, trigger: TriggerPolicy, at: &mut FieldReporter<'_>) {
     let selectors =
         [("objectSelector", &limiting.object_selector), ("exemptSelector", &limiting.exempt_selector)];
     for (field, selector) in selectors {
@@ -150,7 +158,7 @@ fn validate_objects(limiting: &RateLimiting, trigger: TriggerPolicy, at: &mut Fi
     }
 }
 
-fn rate(limiting: &RateLimiting, trigger: TriggerPolicy, at: &mut Field<'_>) -> BucketRate {
+fn rate(limiting: &RateLimitingSpec, trigger: TriggerPolicy, at: &mut FieldReporter<'_>) -> BucketRate {
     let is_used = matches!(trigger, TriggerPolicy::Normal | TriggerPolicy::LimiterOnly);
     let Some(bucket) = &limiting.bucket else {
         if is_used {
@@ -172,7 +180,11 @@ fn rate(limiting: &RateLimiting, trigger: TriggerPolicy, at: &mut Field<'_>) -> 
     BucketRate { burst: bucket.burst, limit: bucket.limit, interval }
 }
 
-fn window(limiting: &RateLimiting, trigger: TriggerPolicy, at: &mut Field<'_>) -> Option<Duration> {
+fn window(
+    limiting: &RateLimitingSpec,
+    trigger: TriggerPolicy,
+    at: &mut FieldReporter<'_>,
+) -> Option<Duration> {
     let policy = limiting.recover_policy.as_ref()?;
     let size = policy.sleeping_window_size.as_ref().map(|it| it.get()).filter(|it| !it.is_zero());
     let at = &mut at.child("sleepingWindowSize");
@@ -186,7 +198,7 @@ fn window(limiting: &RateLimiting, trigger: TriggerPolicy, at: &mut Field<'_>) -
     size.filter(|_| policy.kind == RecoverType::SleepingWindow)
 }
 
-fn status_code(limiting: &RateLimiting, at: &mut Field<'_>) -> u16 {
+fn status_code(limiting: &RateLimitingSpec, at: &mut FieldReporter<'_>) -> u16 {
     for key in limiting.properties.keys().filter(|key| *key != STATUS_CODE) {
         let hint = closest(key, [STATUS_CODE]).map_or("the only property is", |_| "did you mean");
         at.child(key).warn(format!("has no effect: {hint} {STATUS_CODE}"));

@@ -6,21 +6,21 @@ use ctrlmesh_api::resource::TriggerPolicy;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
 
-use super::breaker_rules::Guards;
-use super::rule::Rule;
-use crate::rule::{MatchSpecificity, Pattern, is_eviction};
+use super::breaker_rules::BreakerRules;
+use super::rule::BreakerRule;
+use crate::request_pattern::{MatchSpecificity, RequestPattern, is_eviction};
 
 /// A pattern that matches a request, with the rule that it belongs to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PatternMatch<'a> {
-    pub rule: &'a Arc<Rule>,
+    pub rule: &'a Arc<BreakerRule>,
     /// The pattern's position in `resourceRules`.
     pub position: usize,
-    pub pattern: &'a Pattern,
+    pub pattern: &'a RequestPattern,
     pub specificity: MatchSpecificity,
 }
 
-impl Guards {
+impl BreakerRules {
     /// Every pattern that matches `request`, however specific.
     pub(crate) fn matching(&self, request: &RequestInfo) -> Vec<PatternMatch<'_>> {
         let matching = self.index.candidates(request, Some(&request.name)).filter_map(|(rule, position)| {
@@ -43,7 +43,7 @@ impl Guards {
     pub(crate) fn matching_any_name<'a>(
         &'a self,
         request: &'a RequestInfo,
-    ) -> impl Iterator<Item = (&'a Arc<Rule>, &'a Pattern)> {
+    ) -> impl Iterator<Item = (&'a Arc<BreakerRule>, &'a RequestPattern)> {
         (self.index.candidates(request, None))
             .map(|(rule, position)| (&self.rules[rule], &self.rules[rule].patterns[position]))
             .filter(|(_, pattern)| pattern.matches_but_for_name(request))

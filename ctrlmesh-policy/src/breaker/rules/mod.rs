@@ -18,9 +18,9 @@ mod validate;
 mod writes;
 
 pub use backlog_annotation::{backlog_word, takes_backlog};
-pub use breaker_rules::Guards;
-pub use rule::Rule;
-pub use shadow::ShadowRecord;
+pub use breaker_rules::BreakerRules;
+pub use rule::BreakerRule;
+pub use shadow::ShadowLocks;
 pub use validate::validate;
 pub use writes::may_write;
 

@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use super::breaker_rules::Guards;
+use super::breaker_rules::BreakerRules;
 use super::matching::most_specific_by;
-use super::rule::Rule;
-use crate::egress::{Leave, Listing, Outbound, TrafficRule};
+use super::rule::BreakerRule;
+use crate::egress::{AllowedDestination, OutboundCall, TrafficRule, TrafficRuleVerdict};
 use crate::refusal::Refusal;
 
-impl Guards {
+impl BreakerRules {
     /// Whether `call` may be made at all. No method is known to be harmless there, so a pause covers them all.
-    pub fn leave(&self, call: &Outbound<'_>) -> Result<Leave, Refusal> {
+    pub fn egress_permission(&self, call: &OutboundCall<'_>) -> Result<AllowedDestination, Refusal> {
         let paused = self.paused_by.as_ref().map(|by| format!("CircuitBreaker {by} has writes: Paused"));
         match (TrafficRule::judge(&self.traffic_rules, call), paused.as_deref().or(self.dry_run_cause())) {
-            (Listing::Allowed(_), _) => Ok(Leave::ByName),
-            (Listing::Denied(rule), _) => Err(Refusal::Denied(format!("{rule} refuses {call}"))),
-            (Listing::LeftOut(rule), _) => {
-                Err(Refusal::Denied(format!("no rule allows {call}, and there is {rule}")))
+            (TrafficRuleVerdict::Allowed(_), _) => Ok(AllowedDestination::ByName),
+            (TrafficRuleVerdict::Denied(rule), _) => {
+                Err(Refusal::EgressDenied(format!("{rule} refuses {call}")))
             }
-            (Listing::Unlisted, Some(cause)) => {
-                Err(Refusal::EgressHeld(format!("{cause}, and no Whitelist rule names {call}")))
+            (TrafficRuleVerdict::LeftOut(rule), _) => {
+                Err(Refusal::EgressDenied(format!("no rule allows {call}, and there is {rule}")))
             }
-            (Listing::Unlisted, None) => Ok(Leave::AsDialled),
+            (TrafficRuleVerdict::Unlisted, Some(cause)) => {
+                Err(Refusal::EgressPaused(format!("{cause}, and no Whitelist rule names {call}")))
+            }
+            (TrafficRuleVerdict::Unlisted, None) => Ok(AllowedDestination::AsDialled),
         }
     }
 
@@ -31,11 +33,11 @@ impl Guards {
     }
 
     /// The rules whose `restRules` match `call` most specifically, each with the position of that entry.
-    pub(crate) fn outbound_rules(&self, call: &Outbound<'_>) -> Vec<(&Arc<Rule>, usize)> {
+    pub(crate) fn outbound_rules(&self, call: &OutboundCall<'_>) -> Vec<(&Arc<BreakerRule>, usize)> {
         let matching = self.rules.iter().filter_map(|rule| {
             let matchers = rule.outbound.iter().enumerate().filter(|(_, it)| it.matches(call));
             matchers
-                .map(|(position, it)| (it.closeness(), position))
+                .map(|(position, it)| (it.specificity(), position))
                 .max()
                 .map(|(closeness, position)| (rule, closeness, position))
         });

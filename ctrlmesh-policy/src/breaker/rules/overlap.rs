@@ -3,22 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ctrlmesh_api::resource::{CircuitBreaker, TriggerPolicy, title};
 use ctrlmesh_api::resource::names::{self, ANY};
+use ctrlmesh_api::resource::{CircuitBreaker, TriggerPolicy, title};
 use ctrlmesh_wire::cluster::ClusterId;
-use ctrlmesh_wire::problem::Problems;
+use ctrlmesh_wire::problem::ValidationProblems;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use kube::ResourceExt;
 
-use crate::rule::Pattern;
-use super::breaker_rules::Guards;
-use super::rule::Rule;
+use super::breaker_rules::BreakerRules;
+use super::rule::BreakerRule;
+use crate::request_pattern::RequestPattern;
 
 /// Keeps a pattern with long lists from making validation slow.
 const MAX_SAMPLES: usize = 4096;
 
 /// Compares each rule with those that are certain to apply to the same pods.
-pub(super) fn warn_of_overlaps(breakers: &[CircuitBreaker], problems: &mut Problems) {
+pub(super) fn warn_of_overlaps(breakers: &[CircuitBreaker], problems: &mut ValidationProblems) {
     let enabled = || breakers.iter().filter(|it| !it.is_disabled());
     let mut pending: Vec<&CircuitBreaker> = enabled().collect();
     while let Some(&first) = pending.first() {
@@ -26,7 +26,7 @@ pub(super) fn warn_of_overlaps(breakers: &[CircuitBreaker], problems: &mut Probl
         let selects_alike = |it: &&CircuitBreaker| it.spec.selector == first.spec.selector;
         let together =
             enabled().filter(|it| is_beside(it) && (selects_alike(it) || it.spec.selector.is_none()));
-        let compiled = Guards::compile(together);
+        let compiled = BreakerRules::compile(together);
         let overrides = compiled.accidental_overrides();
         for breaker in pending.extract_if(.., |it| is_beside(&&**it) && selects_alike(&&**it)) {
             let (name, mut object) = (breaker.name_any(), problems.on(title(breaker)));
@@ -44,9 +44,9 @@ pub(super) fn warn_of_overlaps(breakers: &[CircuitBreaker], problems: &mut Probl
     }
 }
 
-impl Guards {
+impl BreakerRules {
     /// A rule that decides in the place of `rule`, if `rule` decides nothing.
-    fn always_overridden_by(&self, rule: &Rule) -> Option<&Arc<Rule>> {
+    fn always_overridden_by(&self, rule: &BreakerRule) -> Option<&Arc<BreakerRule>> {
         let mut requests = rule.patterns.iter().flat_map(samples);
         let last = requests
             .by_ref()
@@ -56,7 +56,7 @@ impl Guards {
     }
 
     /// The rule that overrides `rule` for `request`, if one does.
-    fn overriding_rule(&self, rule: &Rule, request: &RequestInfo) -> Option<&Arc<Rule>> {
+    fn overriding_rule(&self, rule: &BreakerRule, request: &RequestInfo) -> Option<&Arc<BreakerRule>> {
         let applying = self.applying(request, None);
         let mut others = applying.iter().map(|it| it.rule).filter(|it| it.id != rule.id);
         if applying.iter().all(|it| it.rule.id != rule.id) {
@@ -74,7 +74,7 @@ impl Guards {
     /// Gives the warning for each rule that is lifted so.
     fn accidental_overrides(&self) -> HashMap<u64, String> {
         let mut warnings = HashMap::new();
-        let is_limit = |rule: &Rule| !rule.audit && rule.trigger != TriggerPolicy::ForceClosed;
+        let is_limit = |rule: &BreakerRule| !rule.audit && rule.trigger != TriggerPolicy::ForceClosed;
         let general = self.rules.iter().filter(|it| it.has_bucket() && !it.audit).flat_map(|it| &it.patterns);
         for pattern in general.filter(|it| it.verbs.contains(&None)) {
             for request in samples(pattern).take(MAX_SAMPLES) {
@@ -101,7 +101,7 @@ impl Guards {
 }
 
 /// A request for each combination of a pattern's values. `*` stays, as a value that no pattern names.
-fn samples(pattern: &Pattern) -> impl Iterator<Item = RequestInfo> {
+fn samples(pattern: &RequestPattern) -> impl Iterator<Item = RequestInfo> {
     let verbs =
         Verb::NAMED.into_iter().filter(|verb| pattern.verbs.iter().any(|it| it.is_none_or(|it| it == *verb)));
     pattern.targets.iter().flat_map(move |target| {

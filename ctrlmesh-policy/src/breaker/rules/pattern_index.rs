@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use ctrlmesh_api::resource::names::ANY;
 use ctrlmesh_wire::request::RequestInfo;
 
-use crate::rule::Pattern;
+use crate::request_pattern::RequestPattern;
 
 /// How many parts of a request are indexed: group, resource, namespace and name. There are too few verbs to be worth
 /// indexing.
@@ -26,7 +26,7 @@ struct WildcardGroup {
 pub(crate) type PatternPosition = (usize, usize);
 
 impl PatternIndex {
-    pub fn insert(&mut self, place: PatternPosition, pattern: &Pattern) {
+    pub fn insert(&mut self, place: PatternPosition, pattern: &RequestPattern) {
         let values: [BTreeSet<&str>; PARTS] = [
             pattern.targets.iter().map(|it| it.group.as_str()).collect(),
             pattern.targets.iter().map(|it| it.resource.as_str()).collect(),

@@ -7,14 +7,14 @@ use ctrlmesh_api::resource::TriggerPolicy;
 use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::selector::{LabelSelector, Labels};
 
-use crate::breaker::digest::digest;
-use crate::egress::Matcher;
-use crate::rule::Pattern;
 use super::bucket_rate::BucketRate;
+use crate::breaker::digest::digest;
+use crate::egress::OutboundMatcher;
+use crate::request_pattern::RequestPattern;
 
 /// One compiled entry of a CircuitBreaker's `rateLimitings`.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Rule {
+pub struct BreakerRule {
     /// The CircuitBreaker's name.
     pub breaker: String,
     /// The rule's name.
@@ -37,12 +37,12 @@ pub struct Rule {
     pub(crate) own_objects_free_for: Duration,
     pub(crate) object_selector: Option<LabelSelector>,
     pub(crate) exempt_selector: Option<LabelSelector>,
-    pub(crate) patterns: Vec<Pattern>,
+    pub(crate) patterns: Vec<RequestPattern>,
     /// The rule's `restRules`, which match calls to outside hosts.
-    pub(crate) outbound: Vec<Matcher>,
+    pub(crate) outbound: Vec<OutboundMatcher>,
 }
 
-impl Rule {
+impl BreakerRule {
     /// The id of the rule `name` of the CircuitBreaker `breaker`. It is stored, so it must never change.
     pub(crate) fn id_of(breaker: &str, name: &str) -> u64 {
         digest(&[breaker.as_bytes(), name.as_bytes()])
@@ -88,7 +88,7 @@ impl Rule {
     }
 
     /// Whether the rule is charged for objects that `pattern` matches and that Kubernetes removes as a side effect.
-    pub(crate) fn pays_for_cascades(&self, pattern: &Pattern) -> bool {
+    pub(crate) fn pays_for_cascades(&self, pattern: &RequestPattern) -> bool {
         !self.per_object
             && match self.trigger {
                 TriggerPolicy::Normal | TriggerPolicy::ForceOpened => pattern.covers_deletes(),
@@ -98,7 +98,7 @@ impl Rule {
     }
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for BreakerRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rule {} of CircuitBreaker {}", self.name, self.breaker)
     }

@@ -4,23 +4,23 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::breaker_rules::Guards;
-use crate::lock::MOST_LOCKS;
+use super::breaker_rules::BreakerRules;
+use crate::lock::MAX_LOCKS;
 
 /// The leader locks that a shadow remembers, for when its CircuitBreakers have been edited or deleted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ShadowRecord {
+pub struct ShadowLocks {
     /// Every `leaderElectionName` that the shadow has been given. It goes on leading under its own renamed versions of
     /// these.
     locks: BTreeSet<String>,
 }
 
-impl Guards {
+impl BreakerRules {
     /// Makes every write a dry run, whatever the CircuitBreakers now say, and merges their locks with those in
     /// `record`.
-    pub fn keep_shadow(&mut self, record: &mut ShadowRecord) {
-        let room = MOST_LOCKS.saturating_sub(record.locks.len());
+    pub fn force_shadow(&mut self, record: &mut ShadowLocks) {
+        let room = MAX_LOCKS.saturating_sub(record.locks.len());
         let new: Vec<_> = self.locks.difference(&record.locks).take(room).cloned().collect();
         record.locks.extend(new);
         self.locks.extend(record.locks.iter().cloned());

@@ -1,21 +1,21 @@
 //! Validates CircuitBreakers: each on its own, and then those of a namespace together.
 
-use ctrlmesh_api::resource::{CircuitBreaker, Writes, keys, title};
-use ctrlmesh_wire::problem::{Field, Problems};
+use ctrlmesh_api::resource::{CircuitBreaker, WriteMode, keys, title};
+use ctrlmesh_wire::problem::{FieldReporter, ValidationProblems};
 use ctrlmesh_wire::selector::is_dns_subdomain;
 use kube::ResourceExt;
 
 use super::backlog_annotation::validate_backlog;
 use super::compile::{compile_rules, compile_traffic_rules};
 use super::overlap::warn_of_overlaps;
-use crate::lock::{Lock, SHADOW};
-use crate::resources::Resources;
+use crate::lock::{LockNames, SHADOW};
+use crate::resources::PolicyResources;
 
 /// Each `perObject` rule has a table of its own, so this limit is what bounds the memory and the state file.
 const MAX_PER_OBJECT_RULES: usize = 32;
 
 /// Reports what is wrong with the CircuitBreakers of `resources`.
-pub fn validate(resources: &Resources, problems: &mut Problems) {
+pub fn validate(resources: &PolicyResources, problems: &mut ValidationProblems) {
     for breaker in &resources.breakers {
         let mut object = problems.on(title(breaker));
         if let Some(reset) = breaker.annotations().get(keys::RESET) {
@@ -42,17 +42,17 @@ pub fn validate(resources: &Resources, problems: &mut Problems) {
     }
 }
 
-fn validate_lock(breaker: &CircuitBreaker, resources: &Resources, spec: &mut Field<'_>) {
+fn validate_lock(breaker: &CircuitBreaker, resources: &PolicyResources, spec: &mut FieldReporter<'_>) {
     let at = &mut spec.child("leaderElectionName");
     let lock = breaker.spec.leader_election_name.as_deref();
     if let Some(lock) =
-        lock.filter(|it| !is_dns_subdomain(it) || !is_dns_subdomain(&Lock::new(it, SHADOW).renamed))
+        lock.filter(|it| !is_dns_subdomain(it) || !is_dns_subdomain(&LockNames::new(it, SHADOW).renamed))
     {
         at.error(format!(
             "{lock:?} is not a lock's name; use up to 244 lower-case letters, digits, '-' and '.'"
         ));
     }
-    if breaker.spec.writes != Writes::DryRun {
+    if breaker.spec.writes != WriteMode::DryRun {
         return;
     }
     let mut shards = resources.shards.iter().filter(|it| it.spec.lock().is_some());

@@ -2,8 +2,8 @@
 
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-use super::breaker_rules::Guards;
-use crate::lock::Locks;
+use super::breaker_rules::BreakerRules;
+use crate::lock::LeaderLocks;
 
 /// Whether a request may change something. `request` is `None` for a path that names no resource.
 pub fn may_write(method: &str, request: Option<&RequestInfo>, is_upgrade: bool) -> bool {
@@ -21,7 +21,7 @@ pub fn may_write(method: &str, request: Option<&RequestInfo>, is_upgrade: bool) 
     }
 }
 
-impl Guards {
+impl BreakerRules {
     /// The name of the CircuitBreaker that has paused the write `request`. No Lease is paused, since any may be a
     /// leader lock.
     pub fn paused_by(&self, request: Option<&RequestInfo>) -> Option<&str> {
@@ -34,7 +34,7 @@ impl Guards {
     }
 
     /// All of a pod's locks, given those that its shard names.
-    pub fn locks(&self, of_shard: Locks) -> Locks {
+    pub fn locks(&self, of_shard: LeaderLocks) -> LeaderLocks {
         let locks = of_shard.with_unsharded(&self.locks);
         if self.dry_run_cause.is_some() { locks.for_shadow() } else { locks }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::breaker::time::Time;
+use crate::breaker::time::EpochTime;
 
 /// For how long an unspent backlog lasts.
 const LIFETIME: Duration = Duration::from_secs(3600);
@@ -11,15 +11,15 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct BacklogTokens {
     pub tokens: u32,
-    pub until: Time,
+    pub until: EpochTime,
 }
 
 impl BacklogTokens {
-    pub fn new(tokens: u32, now: Time) -> Self {
+    pub fn new(tokens: u32, now: EpochTime) -> Self {
         Self { tokens, until: now.saturating_add(LIFETIME) }
     }
 
-    pub fn left(self, now: Time) -> u32 {
+    pub fn left(self, now: EpochTime) -> u32 {
         if now < self.until { self.tokens } else { 0 }
     }
 }

@@ -5,25 +5,25 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ctrlmesh_api::resource::BucketLevel;
-use ctrlmesh_wire::cluster::{ClusterId, MOST_CLUSTERS};
+use ctrlmesh_wire::cluster::{ClusterId, MAX_CLUSTERS};
 
-use crate::breaker::rules::{Guards, Rule};
-use crate::breaker::time::Time;
 use super::bucket_breaker::{BreakerPhase, BucketBreaker};
-use super::object_history::History;
+use super::object_history::ObjectHistory;
 use super::rule_state::RuleState;
 use super::token_bucket::TokenBucket;
+use crate::breaker::rules::{BreakerRule, BreakerRules};
+use crate::breaker::time::EpochTime;
 
 /// How long the state of a rule outlasts the rule. Saving a file in place, or `kubectl replace --force`,
 /// takes a rule away for a moment, and that must not close its breaker.
 const REMOVED_RULE_GRACE: Duration = Duration::from_secs(60);
 
-/// The name under which all clusters after the first [`MOST_CLUSTERS`] share buckets. No real cluster can have it.
+/// The name under which all clusters after the first [`MAX_CLUSTERS`] share buckets. No real cluster can have it.
 static OTHER_CLUSTERS: LazyLock<ClusterId> = LazyLock::new(|| ClusterId::Other("(others)".to_owned()));
 
 /// The bucket levels and breaker states of all the rules of one pod. They outlast edits of the policy, and restarts.
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct BreakerStates {
     /// The state of each rule in each cluster, by [`Self::id_in`].
     pub(super) rule_states: BTreeMap<u64, RuleState>,
     pub(super) levels: SharedBucketLevels,
@@ -33,7 +33,7 @@ pub struct Ledger {
     /// Whether the state file was unreadable, and no policy has been applied since.
     lost: bool,
     /// The objects that are free to delete. They are stored in a journal of their own, and not in the state file.
-    pub history: History,
+    pub history: ObjectHistory,
     /// The id of the latest reservation of tokens for a write.
     pub(super) last_reservation_id: u64,
 }
@@ -51,14 +51,14 @@ pub(super) struct SharedBucketLevels {
     pub urgent_charges: u64,
 }
 
-impl Ledger {
+impl BreakerStates {
     /// The state to use when the state file cannot be read: the first policy's breakers start open.
     pub fn lost() -> Self {
         Self { lost: true, ..Self::default() }
     }
 
     /// Carries the state over to the rules of a new policy. The state file must be written whole afterwards.
-    pub fn adopt(&mut self, compiled: &Guards, now: Time) {
+    pub fn apply_rules(&mut self, compiled: &BreakerRules, now: EpochTime) {
         let mut former = std::mem::take(&mut self.rule_states);
         former.retain(|_, state| {
             state.removed_at.is_none_or(|removed_at| now.saturating_sub(removed_at) < REMOVED_RULE_GRACE)
@@ -92,7 +92,12 @@ impl Ledger {
     }
 
     /// Creates the state of `rule` for `cluster` if it has none. Returns whether it did.
-    pub(super) fn ensure_state_in(&mut self, cluster: &ClusterId, rule: &Rule, now: Time) -> bool {
+    pub(super) fn ensure_state_in(
+        &mut self,
+        cluster: &ClusterId,
+        rule: &BreakerRule,
+        now: EpochTime,
+    ) -> bool {
         let Some(home) = self.rule_states.get(&rule.id) else { return false };
         let Some(rule) = home.active_rule().map(Arc::clone) else { return false };
         let (cluster, id) = (self.bucket_cluster(cluster).to_owned(), self.id_in(cluster, &rule));
@@ -116,7 +121,7 @@ impl Ledger {
     }
 
     /// The key of the state of `rule` for `cluster`.
-    pub(super) fn id_in(&self, cluster: &ClusterId, rule: &Rule) -> u64 {
+    pub(super) fn id_in(&self, cluster: &ClusterId, rule: &BreakerRule) -> u64 {
         self.rule_states
             .get(&rule.id)
             .filter(|_| !cluster.is_home())
@@ -125,9 +130,10 @@ impl Ledger {
     }
 
     fn bucket_cluster<'a>(&self, cluster: &'a ClusterId) -> &'a ClusterId {
-        if self.clusters.len() < MOST_CLUSTERS || self.clusters.contains(cluster) {
+        if self.clusters.len() < MAX_CLUSTERS || self.clusters.contains(cluster) {
             cluster
-        } else { &OTHER_CLUSTERS
+        } else {
+            &OTHER_CLUSTERS
         }
     }
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use ctrlmesh_api::resource::TriggerPolicy;
 
-use super::rule_refusal::Cause;
+use super::rule_refusal::RuleRefusalCause;
 use super::token_bucket::TokenBucket;
-use crate::breaker::rules::{BucketRate, Rule};
-use crate::breaker::time::Time;
+use crate::breaker::rules::{BreakerRule, BucketRate};
+use crate::breaker::time::EpochTime;
 
 /// Whether a breaker is closed or open, and why it opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,10 +16,10 @@ pub(super) enum BreakerPhase {
     Closed,
     /// Entered when a request costs more than the bucket holds. Requests are refused until the sleeping window ends or
     /// the breaker is reset.
-    Open { since: Time },
+    Open { since: EpochTime },
     /// Entered when the state file could not be read, since the bucket may have run out. It refuses and closes as
     /// `Open` does, with another message.
-    Lost { since: Time },
+    Lost { since: EpochTime },
 }
 
 /// A token bucket, and the breaker that opens when it runs out. A `perObject` rule has one for each object.
@@ -32,7 +32,7 @@ pub(super) struct BucketBreaker {
 /// Why one bucket's breaker refuses a request, and for how long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct BucketRefusal {
-    pub cause: Cause,
+    pub cause: RuleRefusalCause,
     /// How long until the same request would pass. `None` means never, or not until someone resets the breaker.
     pub wait: Option<Duration>,
 }
@@ -40,17 +40,17 @@ pub(super) struct BucketRefusal {
 impl BucketRefusal {
     /// Whether this refusal is the one that opened the breaker.
     pub fn opened(&self) -> bool {
-        matches!(self.cause, Cause::Opened { .. })
+        matches!(self.cause, RuleRefusalCause::Opened { .. })
     }
 }
 
 impl BucketBreaker {
-    pub fn new(rate: BucketRate, now: Time) -> Self {
+    pub fn new(rate: BucketRate, now: EpochTime) -> Self {
         Self { bucket: TokenBucket::full(rate, now), state: BreakerPhase::Closed }
     }
 
     /// A breaker whose stored state is lost. It assumes the worst: the bucket is empty, and a `Normal` rule is open.
-    pub fn lost(rule: &Rule, now: Time) -> Self {
+    pub fn lost(rule: &BreakerRule, now: EpochTime) -> Self {
         let state = if rule.trigger == TriggerPolicy::Normal {
             BreakerPhase::Lost { since: now }
         } else {
@@ -59,7 +59,7 @@ impl BucketBreaker {
         Self { bucket: TokenBucket { credit: 0, at: now }, state }
     }
 
-    pub fn open_since(&self) -> Option<Time> {
+    pub fn open_since(&self) -> Option<EpochTime> {
         match self.state {
             BreakerPhase::Closed => None,
             BreakerPhase::Open { since } | BreakerPhase::Lost { since } => Some(since),
@@ -67,12 +67,12 @@ impl BucketBreaker {
     }
 
     /// Whether the breaker is open or `rule` forces it open. Call [`Self::advance`] first.
-    pub fn is_open(&self, rule: &Rule) -> bool {
+    pub fn is_open(&self, rule: &BreakerRule) -> bool {
         rule.trigger == TriggerPolicy::ForceOpened || self.open_since().is_some()
     }
 
     /// Brings the breaker up to `now`: the bucket refills, and a sleeping window may end.
-    pub fn advance(&mut self, rule: &Rule, now: Time) {
+    pub fn advance(&mut self, rule: &BreakerRule, now: EpochTime) {
         self.bucket.refill(rule.rate, now);
         if let BreakerPhase::Open { since } | BreakerPhase::Lost { since } = &mut self.state {
             // After a clock has gone back, the window must not last until it has caught up.
@@ -85,21 +85,23 @@ impl BucketBreaker {
 
     /// Checks that `cost` tokens could be taken now, without taking them. If they cannot, a `Normal` rule's breaker
     /// opens.
-    pub fn check(&mut self, rule: &Rule, cost: u32, now: Time) -> Result<(), BucketRefusal> {
+    pub fn check(&mut self, rule: &BreakerRule, cost: u32, now: EpochTime) -> Result<(), BucketRefusal> {
         self.advance(rule, now);
         let tokens = self.bucket.tokens(rule.rate);
         let cause = match (rule.trigger, self.state) {
             (TriggerPolicy::ForceClosed, _) => return Ok(()),
             (TriggerPolicy::ForceOpened, _) => {
-                return Err(BucketRefusal { cause: Cause::Forced, wait: None });
+                return Err(BucketRefusal { cause: RuleRefusalCause::Forced, wait: None });
             }
-            (_, BreakerPhase::Open { .. }) => Cause::Open,
-            (_, BreakerPhase::Lost { .. }) => Cause::StateLost,
+            (_, BreakerPhase::Open { .. }) => RuleRefusalCause::Open,
+            (_, BreakerPhase::Lost { .. }) => RuleRefusalCause::StateLost,
             (_, BreakerPhase::Closed) if cost <= tokens => return Ok(()),
-            (TriggerPolicy::LimiterOnly, BreakerPhase::Closed) => Cause::TooFewTokens { cost, tokens },
+            (TriggerPolicy::LimiterOnly, BreakerPhase::Closed) => {
+                RuleRefusalCause::TooFewTokens { cost, tokens }
+            }
             (TriggerPolicy::Normal, BreakerPhase::Closed) => {
                 self.state = BreakerPhase::Open { since: now };
-                Cause::Opened { cost, tokens }
+                RuleRefusalCause::Opened { cost, tokens }
             }
         };
         let wait = self.sleep_left(rule).zip(self.bucket.wait_for(rule.rate, cost.max(1)));
@@ -108,7 +110,7 @@ impl BucketBreaker {
 
     /// Adapts the breaker to an edit of its rule. An open breaker stays open, unless the new trigger policy never
     /// opens.
-    pub fn adapt(&mut self, old: BucketRate, rule: &Rule, now: Time) {
+    pub fn adapt(&mut self, old: BucketRate, rule: &BreakerRule, now: EpochTime) {
         self.bucket.refill(old, now);
         self.bucket.resize(old, rule.rate);
         if matches!(rule.trigger, TriggerPolicy::LimiterOnly | TriggerPolicy::ForceClosed) {
@@ -117,7 +119,7 @@ impl BucketBreaker {
     }
 
     /// How long until the breaker closes. `None` means until a reset.
-    fn sleep_left(&self, rule: &Rule) -> Option<Duration> {
+    fn sleep_left(&self, rule: &BreakerRule) -> Option<Duration> {
         let Some(since) = self.open_since() else { return Some(Duration::ZERO) };
         Some(rule.window?.saturating_sub(self.bucket.at.saturating_sub(since)))
     }

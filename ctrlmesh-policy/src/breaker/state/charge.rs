@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::breaker_states::Ledger;
-use super::file::Record;
-use super::rule_refusal::Trip;
-use crate::breaker::cost::{Bill, RuleCost};
-use crate::breaker::time::Time;
+use super::breaker_states::BreakerStates;
+use super::file::StateFileRecord;
+use super::rule_refusal::RuleRefusal;
+use crate::breaker::cost::{Cost, RuleCost};
+use crate::breaker::time::EpochTime;
 
 /// When a cost is charged, and whether it can be refunded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,16 +21,16 @@ pub(super) enum ChargeKind {
 
 /// The result of charging a [`Bill`]: which rules refuse it, and what to save.
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct ChargeResult {
     /// The rules that refuse the request, or under Audit would.
-    pub trips: Vec<Trip>,
+    pub trips: Vec<RuleRefusal>,
     /// What to write to the state file before the request is forwarded.
-    pub records: Vec<Record>,
+    pub records: Vec<StateFileRecord>,
     /// Whether the state file must be written whole instead, because it has gained records.
     pub has_grown: bool,
 }
 
-impl Verdict {
+impl ChargeResult {
     pub(super) fn merge(&mut self, other: Self) {
         self.trips.extend(other.trips);
         self.records.extend(other.records);
@@ -39,20 +39,20 @@ impl Verdict {
 
     /// The refusal to answer the caller with, if an enforced rule refuses. Of several, it is the one that lasts
     /// longest.
-    pub fn refusal(&self) -> Option<&Trip> {
+    pub fn refusal(&self) -> Option<&RuleRefusal> {
         let enforced = self.trips.iter().filter(|refusal| !refusal.rule.audit);
         enforced.max_by_key(|refusal| refusal.wait.unwrap_or(Duration::MAX))
     }
 }
 
-impl Ledger {
+impl BreakerStates {
     /// Charges `cost` with no refund, if every enforced rule can pay. Otherwise no rule is charged anything.
-    pub fn charge(&mut self, cost: &Bill, now: Time) -> Verdict {
+    pub fn charge(&mut self, cost: &Cost, now: EpochTime) -> ChargeResult {
         self.pay(cost, ChargeKind::Final, now)
     }
 
-    pub(super) fn pay(&mut self, cost: &Bill, kind: ChargeKind, now: Time) -> Verdict {
-        let mut result = Verdict::default();
+    pub(super) fn pay(&mut self, cost: &Cost, kind: ChargeKind, now: EpochTime) -> ChargeResult {
+        let mut result = ChargeResult::default();
         if !cost.cluster.is_home() {
             cost.rule_costs
                 .iter()
@@ -87,7 +87,9 @@ impl Ledger {
         }
         if cost.is_incomplete && result.refusal().is_none() {
             let enforced = cost.rule_costs.iter().find(|it| !it.rule.audit);
-            result.trips.extend(enforced.map(|it| Trip::uncounted(&it.rule, "the rule changed meanwhile")));
+            result
+                .trips
+                .extend(enforced.map(|it| RuleRefusal::uncounted(&it.rule, "the rule changed meanwhile")));
         }
         let passes = result.refusal().is_none();
         for (id, rule_cost, tokens, mut changed) in checked {
@@ -110,7 +112,7 @@ impl Ledger {
     }
 
     /// Whether an open breaker would refuse `cost` however large it is, so that there is no need to count objects.
-    pub fn is_blocked(&self, cost: &Bill, now: Time) -> bool {
+    pub fn is_blocked(&self, cost: &Cost, now: EpochTime) -> bool {
         let rule_states = cost
             .rule_costs
             .iter()
@@ -124,7 +126,7 @@ impl Ledger {
     }
 
     /// Whether a rule that counts requests would refuse `cost`, so that the apiserver need not be asked about it.
-    pub fn is_throttled(&self, cost: &Bill, now: Time) -> bool {
+    pub fn is_throttled(&self, cost: &Cost, now: EpochTime) -> bool {
         let rule_costs = cost.rule_costs.iter().filter(|it| !it.rule.audit && !it.rule.counts_effects());
         rule_costs.filter(|it| it.tokens > 0).any(|rule_cost| {
             let state = self.rule_states.get(&self.id_in(&cost.cluster, &rule_cost.rule));

@@ -18,11 +18,11 @@ mod sharing;
 mod snapshot;
 mod token_bucket;
 
-pub use breaker_states::Ledger;
-pub use charge::Verdict;
-pub use file::{Boot, Layout, Record, StateFileError};
-pub use object_history::{History, REMEMBERED_OBJECTS};
-pub use reserve_and_refund::{Attempt, Fate, FinalCharge, Step};
-pub use rule_refusal::{Cause, Trip};
-pub use sharing::{LevelReport, RuleState};
+pub use breaker_states::BreakerStates;
+pub use charge::ChargeResult;
+pub use file::{MachineBoot, StateFileError, StateFileLayout, StateFileRecord};
+pub use object_history::{ObjectHistory, REMEMBERED_OBJECTS};
+pub use reserve_and_refund::{FinalCharge, ReserveAttempt, ReserveStep, WriteOutcome};
+pub use rule_refusal::{RuleRefusal, RuleRefusalCause};
+pub use sharing::{BucketLevelReport, RuleReport};
 pub use snapshot::{ObjectSnapshot, RuleSnapshot};

@@ -10,8 +10,8 @@ use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::request::RequestInfo;
 use serde::{Deserialize, Serialize};
 
-use crate::breaker::cost::{Prepaid, Removal, StoredObject, Uid};
-use crate::breaker::time::Time;
+use crate::breaker::cost::{ObjectRemoval, PrepaidPods, StoredObject, UidDigest};
+use crate::breaker::time::EpochTime;
 
 /// How many created objects are remembered, how many that were paid for, and how many whose removal is in doubt.
 pub const REMEMBERED_OBJECTS: usize = 8192;
@@ -22,13 +22,13 @@ const PAID_FOR: Duration = Duration::from_secs(3600);
 
 /// The objects that the operator lately created or was charged for, and can therefore delete for free.
 #[derive(Debug, Default)]
-pub struct History {
+pub struct ObjectHistory {
     created: UidTimestamps,
     paid: UidTimestamps,
     /// The objects charged for a write whose outcome is unknown. Unlike those in `paid`, they may live on and gain
     /// dependents.
     in_doubt: UidTimestamps,
-    prepaid: VecDeque<Prepaid>,
+    prepaid: VecDeque<PrepaidPods>,
     /// The journal lines that [`Self::take_journal`] has yet to return.
     unsaved: Vec<u8>,
 }
@@ -37,22 +37,22 @@ pub struct History {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum JournalEntry {
-    Created(Uid, Time),
-    Paid(Uid, Time),
-    InDoubt(Uid, Time),
+    Created(UidDigest, EpochTime),
+    Paid(UidDigest, EpochTime),
+    InDoubt(UidDigest, EpochTime),
     /// Replaces any earlier entry for the same workload.
-    Prepaid(Prepaid),
+    Prepaid(PrepaidPods),
 }
 
 /// When something happened to each of the latest [`REMEMBERED_OBJECTS`] objects.
 #[derive(Debug, Default)]
 struct UidTimestamps {
-    at: HashMap<Uid, Time>,
-    order: VecDeque<Uid>,
+    at: HashMap<UidDigest, EpochTime>,
+    order: VecDeque<UidDigest>,
 }
 
 impl UidTimestamps {
-    fn insert(&mut self, uid: Uid, at: Time) {
+    fn insert(&mut self, uid: UidDigest, at: EpochTime) {
         if !self.at.contains_key(&uid) {
             if self.order.len() >= REMEMBERED_OBJECTS
                 && let Some(oldest) = self.order.pop_front()
@@ -64,16 +64,16 @@ impl UidTimestamps {
         self.at.insert(uid, at);
     }
 
-    fn age(&self, uid: Uid, now: Time) -> Option<Duration> {
+    fn age(&self, uid: UidDigest, now: EpochTime) -> Option<Duration> {
         now.checked_sub(*self.at.get(&uid)?)
     }
 
-    fn iter(&self) -> impl Iterator<Item = (Uid, Time)> {
+    fn iter(&self) -> impl Iterator<Item = (UidDigest, EpochTime)> {
         self.order.iter().filter_map(|uid| Some((*uid, *self.at.get(uid)?)))
     }
 }
 
-impl History {
+impl ObjectHistory {
     /// Reads a journal.
     pub fn decode(journal: &[u8]) -> Self {
         let mut history = Self::default();
@@ -98,85 +98,85 @@ impl History {
     }
 
     /// Describes the removal of `object`, one of those that `request` is about, including whether it is free.
-    pub fn removal(&self, request: &RequestInfo, object: &StoredObject, now: Time) -> Removal {
+    pub fn removal(&self, request: &RequestInfo, object: &StoredObject, now: EpochTime) -> ObjectRemoval {
         let (metadata, uid) = (&object.metadata, object.uid());
         let mut request = RequestInfo { name: metadata.name.clone(), ..request.clone() };
         if !metadata.namespace.is_empty() {
             request.namespace.clone_from(&metadata.namespace);
         }
-        Removal {
+        ObjectRemoval {
             is_free: object.is_terminating()
                 || (request.is("", "pods") && object.has_finished())
                 || uid.is_some_and(|uid| self.is_charged(uid, now)),
             age: uid.and_then(|uid| self.created.age(uid, now)),
             labels: Some(metadata.labels.clone()),
             uid,
-            ..Removal::unknown(request)
+            ..ObjectRemoval::unknown(request)
         }
     }
 
     /// The advance payments that may cover `pod` in `cluster`.
-    pub fn prepaid_for(&self, cluster: &ClusterId, pod: &StoredObject, now: Time) -> Vec<Prepaid> {
-        let is_valid = |it: &&Prepaid| now.saturating_sub(it.at) < PAID_FOR && it.may_cover(cluster, pod);
+    pub fn prepaid_for(&self, cluster: &ClusterId, pod: &StoredObject, now: EpochTime) -> Vec<PrepaidPods> {
+        let is_valid = |it: &&PrepaidPods| now.saturating_sub(it.at) < PAID_FOR && it.may_cover(cluster, pod);
         self.prepaid.iter().filter(is_valid).cloned().collect()
     }
 
     /// Spends one of the payments for `workload` on `pod`. Returns false if none is left.
-    pub fn redeem(&mut self, workload: Uid, pod: Uid, now: Time) -> bool {
+    pub fn spend_prepaid(&mut self, workload: UidDigest, pod: UidDigest, now: EpochTime) -> bool {
         if self.is_paid(pod, now) {
             return true;
         }
         let Some(prepaid) = self.prepaid_of(workload) else { return false };
-        self.record(JournalEntry::Prepaid(Prepaid { left: prepaid.left.saturating_sub(1), ..prepaid }));
+        self.record(JournalEntry::Prepaid(PrepaidPods { left: prepaid.left.saturating_sub(1), ..prepaid }));
         self.record(JournalEntry::Paid(pod, now));
         true
     }
 
     /// Drops the payments for `workload`, whose surplus pods Kubernetes has removed by itself.
-    pub fn forfeit(&mut self, workload: Uid) {
+    pub fn drop_prepaid(&mut self, workload: UidDigest) {
         if let Some(prepaid) = self.prepaid_of(workload) {
-            self.record(JournalEntry::Prepaid(Prepaid { left: 0, ..prepaid }));
+            self.record(JournalEntry::Prepaid(PrepaidPods { left: 0, ..prepaid }));
         }
     }
 
     /// Whether the removal of `uid` has been paid for.
-    pub fn is_paid(&self, uid: Uid, now: Time) -> bool {
+    pub fn is_paid(&self, uid: UidDigest, now: EpochTime) -> bool {
         self.paid.age(uid, now).is_some_and(|age| age < PAID_FOR)
     }
 
     /// Whether `uid` itself has cost a token, even if the outcome of the write that was to remove it is unknown.
-    pub(super) fn is_charged(&self, uid: Uid, now: Time) -> bool {
+    pub(super) fn is_charged(&self, uid: UidDigest, now: EpochTime) -> bool {
         self.is_paid(uid, now) || self.in_doubt.age(uid, now).is_some_and(|age| age < PAID_FOR)
     }
 
-    pub(super) fn note_in_doubt(&mut self, uid: Uid, now: Time) {
+    pub(super) fn note_in_doubt(&mut self, uid: UidDigest, now: EpochTime) {
         if !self.is_charged(uid, now) {
             self.record(JournalEntry::InDoubt(uid, now));
         }
     }
 
-    pub(super) fn age(&self, uid: Uid, now: Time) -> Option<Duration> {
+    pub(super) fn age(&self, uid: UidDigest, now: EpochTime) -> Option<Duration> {
         self.created.age(uid, now)
     }
 
-    pub(super) fn note_created(&mut self, uid: Uid, now: Time) {
+    pub(super) fn note_created(&mut self, uid: UidDigest, now: EpochTime) {
         self.record(JournalEntry::Created(uid, now));
     }
 
-    pub(super) fn note_paid(&mut self, uid: Uid, now: Time) {
+    pub(super) fn note_paid(&mut self, uid: UidDigest, now: EpochTime) {
         if !self.is_paid(uid, now) {
             self.record(JournalEntry::Paid(uid, now));
         }
     }
 
-    pub(super) fn note_prepaid(&mut self, prepaid: Prepaid, now: Time) {
+    pub(super) fn note_prepaid(&mut self, prepaid: PrepaidPods, now: EpochTime) {
         let earlier = self.prepaid_of(prepaid.workload).filter(|it| now.saturating_sub(it.at) < PAID_FOR);
         let mut prepaid = prepaid;
         (prepaid.left, prepaid.at) = (prepaid.left.saturating_add(earlier.map_or(0, |it| it.left)), now);
         self.record(JournalEntry::Prepaid(prepaid));
     }
 
-    fn prepaid_of(&self, workload: Uid) -> Option<Prepaid> {
+    fn prepaid_of(&self, workload: UidDigest) -> Option<PrepaidPods> {
         self.prepaid.iter().find(|it| it.workload == workload).cloned()
     }
 

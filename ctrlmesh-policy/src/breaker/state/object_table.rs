@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::bucket_breaker::BucketBreaker;
 use crate::breaker::cost::{ObjectKey, TRACKED_OBJECTS};
-use crate::breaker::rules::Rule;
-use crate::breaker::time::Time;
+use crate::breaker::rules::BreakerRule;
+use crate::breaker::time::EpochTime;
 
 /// How many objects a full table evicts at once. That spreads the cost of choosing them, and gives a new object time
 /// to show that it is busy.
@@ -20,7 +20,7 @@ pub(super) struct ObjectBreaker {
     pub refused: u64,
     /// The count of requests as of `seen`, in which each decays with a time constant of a minute.
     recent: f64,
-    seen: Time,
+    seen: EpochTime,
 }
 
 impl ObjectBreaker {
@@ -28,19 +28,19 @@ impl ObjectBreaker {
         Self { object, breaker, requests: 0, refused: 0, recent: 0.0, seen: breaker.bucket.at }
     }
 
-    pub fn count_request(&mut self, now: Time) {
+    pub fn count_request(&mut self, now: EpochTime) {
         (self.recent, self.seen) = (self.per_minute(now) + 1.0, now);
         self.requests += 1;
     }
 
     /// The recent rate of requests. For a steady loop, this converges on its requests a minute.
-    pub fn per_minute(&self, now: Time) -> f64 {
+    pub fn per_minute(&self, now: EpochTime) -> f64 {
         self.recent * (-now.saturating_sub(self.seen).as_secs_f64() / 60.0).exp()
     }
 
     /// Ranks the object for eviction, lowest first. One that is being refused ranks highest, and then those with the
     /// most spent tokens and recent requests.
-    fn eviction_rank(&self, rule: &Rule, now: Time) -> (bool, f64) {
+    fn eviction_rank(&self, rule: &BreakerRule, now: EpochTime) -> (bool, f64) {
         let spent = rule.rate.burst.saturating_sub(self.breaker.bucket.tokens(rule.rate));
         (self.refused > 0 && spent > 0, f64::from(spent) + self.per_minute(now))
     }
@@ -59,7 +59,7 @@ impl ObjectBreakerTable {
     /// Rebuilds a table from the state file. An evicted object stays there until its position is reused, so one can
     /// appear twice, and then the newer wins.
     pub fn restore(mut positions: Vec<Option<ObjectBreaker>>) -> Self {
-        let mut stored: Vec<(Time, u64, usize)> = (positions.iter().enumerate())
+        let mut stored: Vec<(EpochTime, u64, usize)> = (positions.iter().enumerate())
             .filter_map(|(position, entry)| {
                 entry.as_ref().map(|it| (it.breaker.bucket.at, it.object.key, position))
             })
@@ -96,8 +96,8 @@ impl ObjectBreakerTable {
     pub fn track(
         &mut self,
         object: &ObjectKey,
-        rule: &Rule,
-        now: Time,
+        rule: &BreakerRule,
+        now: EpochTime,
     ) -> Option<(usize, &mut ObjectBreaker)> {
         if !self.by_key.contains_key(&object.key) {
             if self.free.is_empty() {
@@ -111,7 +111,7 @@ impl ObjectBreakerTable {
         self.find(object)
     }
 
-    fn make_room(&mut self, rule: &Rule, now: Time) {
+    fn make_room(&mut self, rule: &BreakerRule, now: EpochTime) {
         if self.positions.len() < TRACKED_OBJECTS {
             self.free.push(self.positions.len());
             return self.positions.push(None);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ctrlmesh_api::resource::keys::RESET;
 
-use crate::breaker::rules::Rule;
+use crate::breaker::rules::BreakerRule;
 use crate::refusal::Refusal;
 
 /// The longest wait for which `Retry-After` is sent. Clients block while they wait to retry, which is acceptable only
@@ -15,7 +15,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// Why a CircuitBreaker's rule refuses a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum RuleRefusalCause {
     /// A `LimiterOnly` bucket cannot pay.
     TooFewTokens {
         /// What the request costs. Counting stops once the bucket's size is passed, so it may be more.
@@ -44,20 +44,25 @@ pub enum Cause {
 
 /// One rule's refusal of a request. Under Audit it is only counted and logged.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trip {
+pub struct RuleRefusal {
     /// The rule that refuses.
-    pub rule: Arc<Rule>,
+    pub rule: Arc<BreakerRule>,
     /// Why the rule refuses.
-    pub cause: Cause,
+    pub cause: RuleRefusalCause,
     /// The object or the cluster whose own bucket refused, or why counting failed.
     pub(super) detail: Option<String>,
     /// How long until the same request would pass. `None` means never, or not until a reset.
     pub(super) wait: Option<Duration>,
 }
 
-impl Trip {
-    pub(super) fn uncounted(rule: &Arc<Rule>, why: &str) -> Self {
-        Self { rule: Arc::clone(rule), cause: Cause::Uncounted, detail: Some(why.to_owned()), wait: None }
+impl RuleRefusal {
+    pub(super) fn uncounted(rule: &Arc<BreakerRule>, why: &str) -> Self {
+        Self {
+            rule: Arc::clone(rule),
+            cause: RuleRefusalCause::Uncounted,
+            detail: Some(why.to_owned()),
+            wait: None,
+        }
     }
 
     /// In how many seconds the same request would pass, if that is soon.
@@ -67,8 +72,8 @@ impl Trip {
     }
 }
 
-impl From<&Trip> for Refusal {
-    fn from(refusal: &Trip) -> Self {
+impl From<&RuleRefusal> for Refusal {
+    fn from(refusal: &RuleRefusal) -> Self {
         Self::Breaker {
             message: refusal.to_string(),
             code: refusal.rule.code,
@@ -77,7 +82,7 @@ impl From<&Trip> for Refusal {
     }
 }
 
-impl fmt::Display for Trip {
+impl fmt::Display for RuleRefusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.rule)?;
         let detail = self.detail.as_deref().unwrap_or_default();
@@ -89,21 +94,23 @@ impl fmt::Display for Trip {
             ),
         };
         match self.cause {
-            Cause::Forced => return f.write_str(" is ForceOpened"),
-            Cause::Busy => {
+            RuleRefusalCause::Forced => return f.write_str(" is ForceOpened"),
+            RuleRefusalCause::Busy => {
                 return write!(f, " has its last tokens{scope} held by writes that are still in flight");
             }
-            Cause::Uncounted => {
+            RuleRefusalCause::Uncounted => {
                 return write!(f, " takes a token for each object, and they cannot be counted: {detail}");
             }
-            Cause::TooFewTokens { cost, tokens } => {
+            RuleRefusalCause::TooFewTokens { cost, tokens } => {
                 return write!(f, " is at its limit{scope}: {}", too_few_tokens(cost, tokens));
             }
-            Cause::Opened { cost, tokens } => {
+            RuleRefusalCause::Opened { cost, tokens } => {
                 write!(f, " is now open{scope}: {}", too_few_tokens(cost, tokens))?
             }
-            Cause::Open => write!(f, " is open{scope}")?,
-            Cause::StateLost => f.write_str(" is open, because the agent's state file was damaged")?,
+            RuleRefusalCause::Open => write!(f, " is open{scope}")?,
+            RuleRefusalCause::StateLost => {
+                f.write_str(" is open, because the agent's state file was damaged")?
+            }
         }
         match self.rule.window {
             Some(window) => write!(

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use ctrlmesh_wire::cluster::ClusterId;
 
-use crate::breaker::cost::{RuleCost, TRACKED_OBJECTS};
-use crate::breaker::rules::{BucketRate, Rule};
-use crate::breaker::time::Time;
 use super::backlog::BacklogTokens;
 use super::bucket_breaker::{BucketBreaker, BucketRefusal};
 use super::object_table::ObjectBreakerTable;
-use super::rule_refusal::{Cause, Trip};
+use super::rule_refusal::{RuleRefusal, RuleRefusalCause};
+use crate::breaker::cost::{RuleCost, TRACKED_OBJECTS};
+use crate::breaker::rules::{BreakerRule, BucketRate};
+use crate::breaker::time::EpochTime;
 
 /// The settings that a rule had when its state was last updated. Comparing them with the rule shows how it was edited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,9 +55,9 @@ pub(super) struct ReservedTokens {
 #[derive(Debug)]
 pub(super) struct RuleState {
     /// The rule is `None` between reading the state file and loading the first policy that has it.
-    pub rule: Option<Arc<Rule>>,
+    pub rule: Option<Arc<BreakerRule>>,
     /// When the rule left the policy.
-    pub removed_at: Option<Time>,
+    pub removed_at: Option<EpochTime>,
     /// The cluster that this state is for.
     pub cluster: ClusterId,
     pub settings: RuleSettings,
@@ -91,7 +91,7 @@ impl RuleState {
         }
     }
 
-    pub fn for_rule(rule: &Arc<Rule>, breaker: BucketBreaker) -> Self {
+    pub fn for_rule(rule: &Arc<BreakerRule>, breaker: BucketBreaker) -> Self {
         let settings = RuleSettings { rate: rule.rate, audit: rule.audit, reset: rule.reset };
         Self {
             rule: Some(Arc::clone(rule)),
@@ -100,7 +100,7 @@ impl RuleState {
     }
 
     /// Carries the state over to `rule` as it now reads.
-    pub fn apply_edit(&mut self, rule: &Arc<Rule>, now: Time) {
+    pub fn apply_edit(&mut self, rule: &Arc<BreakerRule>, now: EpochTime) {
         let old = self.settings;
         let was_reset = rule.reset.is_some() && rule.reset != old.reset;
         // What a rule under Audit would have refused must not become a real refusal the moment that it is enforced.
@@ -123,12 +123,12 @@ impl RuleState {
     }
 
     /// The rule, while it is in force.
-    pub fn active_rule(&self) -> Option<&Arc<Rule>> {
+    pub fn active_rule(&self) -> Option<&Arc<BreakerRule>> {
         self.rule.as_ref().filter(|_| self.removed_at.is_none())
     }
 
     /// Whether `cost` tokens could be taken now. Changes nothing.
-    pub fn affordability(&self, cost: u32, now: Time) -> Affordability {
+    pub fn affordability(&self, cost: u32, now: EpochTime) -> Affordability {
         let Some(rule) = self.active_rule().filter(|rule| rule.counts_effects()) else {
             return Affordability::Payable;
         };
@@ -152,19 +152,19 @@ impl RuleState {
     /// no tokens, but may open a breaker, which it then adds to `changed`.
     pub fn check(
         &mut self,
-        rule: &Arc<Rule>,
+        rule: &Arc<BreakerRule>,
         rule_cost: &RuleCost,
         is_late: bool,
-        now: Time,
+        now: EpochTime,
         changed: &mut Vec<BreakerIndex>,
-    ) -> Result<u32, Trip> {
+    ) -> Result<u32, RuleRefusal> {
         let refusal = |BucketRefusal { cause, wait }, object: Option<String>| {
             let detail = object.or_else(|| self.cluster.other().map(|name| format!("cluster {name}")));
-            Trip { rule: Arc::clone(rule), cause, detail, wait }
+            RuleRefusal { rule: Arc::clone(rule), cause, detail, wait }
         };
         self.breaker.check(rule, 0, now).map_err(|denial| refusal(denial, None))?;
         if let Some(why) = &rule_cost.uncounted {
-            return Err(Trip::uncounted(rule, why));
+            return Err(RuleRefusal::uncounted(rule, why));
         }
         let mut cost = rule_cost.tokens;
         for object in &rule_cost.objects {
@@ -182,13 +182,15 @@ impl RuleState {
         }
         if !is_late && self.affordability(cost, now) == Affordability::Busy {
             return Err(refusal(
-                BucketRefusal { cause: Cause::Busy, wait: Some(Duration::from_secs(1)) },
+                BucketRefusal { cause: RuleRefusalCause::Busy, wait: Some(Duration::from_secs(1)) },
                 None,
             ));
         }
         let backlog = self.backlog.left(now);
         self.breaker.check(rule, cost.saturating_sub(backlog), now).map(|()| cost).map_err(|mut denial| {
-            if let Cause::TooFewTokens { cost, tokens } | Cause::Opened { cost, tokens } = &mut denial.cause {
+            if let RuleRefusalCause::TooFewTokens { cost, tokens }
+            | RuleRefusalCause::Opened { cost, tokens } = &mut denial.cause
+            {
                 (*cost, *tokens) = (cost.saturating_add(backlog), tokens.saturating_add(backlog));
             }
             changed.extend(denial.opened().then_some(BreakerIndex::Rule));
@@ -203,7 +205,7 @@ impl RuleState {
         rule_cost: &RuleCost,
         cost: u32,
         reservation_id: Option<u64>,
-        now: Time,
+        now: EpochTime,
         changed: &mut Vec<BreakerIndex>,
     ) {
         let rate = self.settings.rate;
@@ -230,7 +232,7 @@ impl RuleState {
 
     /// Ends a reservation and refunds `refund` of its tokens, unless a reset has ended it already. Returns whether the
     /// bucket's level may have changed.
-    pub fn release(&mut self, reservation_id: u64, refund: u32, now: Time) -> bool {
+    pub fn release(&mut self, reservation_id: u64, refund: u32, now: EpochTime) -> bool {
         let Some(at) =
             self.reservations.iter().position(|reserved| reserved.reservation_id == reservation_id)
         else {

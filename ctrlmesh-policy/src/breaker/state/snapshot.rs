@@ -1,15 +1,15 @@
 //! Snapshots of the rules' state, for metrics and `ctrlmesh top`.
 
-use ctrlmesh_api::resource::{BreakerState, Enforcement};
+use ctrlmesh_api::resource::{BreakerState, RuleEnforcement};
 use ctrlmesh_wire::cluster::ClusterId;
 use serde::{Deserialize, Serialize};
 
-use crate::breaker::rules::Rule;
-use crate::breaker::time::Time;
-use super::breaker_states::Ledger;
+use super::breaker_states::BreakerStates;
 use super::bucket_breaker::BucketBreaker;
 use super::object_table::ObjectBreakerTable;
 use super::rule_state::RuleState;
+use crate::breaker::rules::BreakerRule;
+use crate::breaker::time::EpochTime;
 
 /// The state and counters of one rule at one moment. The counters start at zero when the agent starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct RuleSnapshot {
     #[serde(default, skip_serializing_if = "ClusterId::is_home")]
     pub cluster: ClusterId,
     /// Whether the rule is enforced or only audited.
-    pub enforcement: Enforcement,
+    pub enforcement: RuleEnforcement,
     /// Whether the rule refuses all that it matches.
     pub state: BreakerState,
     /// The whole tokens in its bucket and its backlog. A forced rule has no bucket, and a `perObject` rule has many.
@@ -61,9 +61,9 @@ pub struct ObjectSnapshot {
     pub state: BreakerState,
 }
 
-impl Ledger {
+impl BreakerStates {
     /// Every rule in force, by resource and name, each with at most `hottest` objects.
-    pub fn snapshot(&self, now: Time, hottest: usize) -> Vec<RuleSnapshot> {
+    pub fn snapshot(&self, now: EpochTime, hottest: usize) -> Vec<RuleSnapshot> {
         let mut rules: Vec<RuleSnapshot> =
             self.rule_states.values().filter_map(|state| state.snapshot(now, hottest)).collect();
         rules.sort_by(|a, b| (&a.breaker, &a.rule, &a.cluster).cmp(&(&b.breaker, &b.rule, &b.cluster)));
@@ -72,7 +72,7 @@ impl Ledger {
 }
 
 impl RuleState {
-    fn snapshot(&self, now: Time, hottest: usize) -> Option<RuleSnapshot> {
+    fn snapshot(&self, now: EpochTime, hottest: usize) -> Option<RuleSnapshot> {
         let rule = self.active_rule()?;
         let mut objects: Vec<_> = (self.objects.iter().flat_map(ObjectBreakerTable::entries))
             .map(|entry| (entry, entry.per_minute(now), tokens_and_state(entry.breaker, rule, now)))
@@ -95,7 +95,7 @@ impl RuleState {
             breaker: rule.breaker.clone(),
             rule: rule.name.clone(),
             cluster: self.cluster.clone(),
-            enforcement: if rule.audit { Enforcement::Audit } else { Enforcement::Enforce },
+            enforcement: if rule.audit { RuleEnforcement::Audit } else { RuleEnforcement::Enforce },
             state,
             tokens: (rule.has_bucket() && !rule.per_object)
                 .then_some(tokens.saturating_add(self.backlog.left(now))),
@@ -109,7 +109,7 @@ impl RuleState {
     }
 }
 
-fn tokens_and_state(mut breaker: BucketBreaker, rule: &Rule, now: Time) -> (u32, BreakerState) {
+fn tokens_and_state(mut breaker: BucketBreaker, rule: &BreakerRule, now: EpochTime) -> (u32, BreakerState) {
     breaker.advance(rule, now);
     (
         breaker.bucket.tokens(rule.rate),

@@ -3,23 +3,23 @@
 use std::time::Duration;
 
 use crate::breaker::rules::BucketRate;
-use crate::breaker::time::Time;
+use crate::breaker::time::EpochTime;
 
 /// The level of a token bucket at the time `at`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct TokenBucket {
     /// The level, in a unit of which `interval` make one token, so that every nanosecond earns exactly `limit`.
     pub credit: u128,
-    pub at: Time,
+    pub at: EpochTime,
 }
 
 impl TokenBucket {
-    pub fn full(rate: BucketRate, now: Time) -> Self {
+    pub fn full(rate: BucketRate, now: EpochTime) -> Self {
         Self { credit: rate.to_credit(rate.burst), at: now }
     }
 
     /// Adds what has been earned by `now`. A clock that went back earns nothing, and costs nothing.
-    pub fn refill(&mut self, rate: BucketRate, now: Time) {
+    pub fn refill(&mut self, rate: BucketRate, now: EpochTime) {
         let earned = now.saturating_sub(self.at).as_nanos().saturating_mul(rate.limit.into());
         *self = Self { credit: self.credit.saturating_add(earned).min(rate.to_credit(rate.burst)), at: now };
     }
@@ -64,22 +64,22 @@ mod tests {
     #[test]
     fn frequent_reads_lose_no_fraction_of_a_token() {
         let rate = BucketRate { burst: 1000, limit: 7, interval: 3 * SECOND };
-        let mut bucket = TokenBucket { credit: 0, at: Time::ZERO };
+        let mut bucket = TokenBucket { credit: 0, at: EpochTime::ZERO };
         for step in 0..=29_999 {
-            bucket.refill(rate, Time::from_millis(step));
+            bucket.refill(rate, EpochTime::from_millis(step));
         }
         assert_eq!((bucket.tokens(rate), bucket.wait_for(rate, 70)), (69, Some(Duration::from_millis(1))));
-        bucket.refill(rate, Time::from_secs(30));
+        bucket.refill(rate, EpochTime::from_secs(30));
         assert_eq!(bucket.tokens(rate), 70);
     }
 
     #[test]
     fn a_clock_that_steps_back_neither_fills_nor_stalls_the_bucket() {
         let rate = BucketRate { burst: 5, limit: 1, interval: SECOND };
-        let mut bucket = TokenBucket { credit: 0, at: Time::from_secs(1000) };
-        bucket.refill(rate, Time::from_secs(10));
+        let mut bucket = TokenBucket { credit: 0, at: EpochTime::from_secs(1000) };
+        bucket.refill(rate, EpochTime::from_secs(10));
         assert_eq!(bucket.tokens(rate), 0);
-        bucket.refill(rate, Time::from_secs(12));
+        bucket.refill(rate, EpochTime::from_secs(12));
         assert_eq!(bucket.tokens(rate), 2);
     }
 
@@ -88,7 +88,7 @@ mod tests {
         let old = BucketRate { burst: 10, limit: 1, interval: SECOND };
         for (burst, expected) in [(10, 4), (15, 9), (6, 4), (2, 2)] {
             let new = BucketRate { burst, limit: 9, interval: 60 * SECOND };
-            let mut bucket = TokenBucket::full(old, Time::ZERO);
+            let mut bucket = TokenBucket::full(old, EpochTime::ZERO);
             bucket.take(old, 6);
             bucket.resize(old, new);
             assert_eq!(bucket.tokens(new), expected, "burst {burst}");
@@ -98,9 +98,9 @@ mod tests {
     #[test]
     fn the_largest_values_do_not_overflow() {
         let rate = BucketRate { burst: u32::MAX, limit: u32::MAX, interval: u64::MAX };
-        let mut bucket = TokenBucket { credit: u128::MAX, at: Time::ZERO };
+        let mut bucket = TokenBucket { credit: u128::MAX, at: EpochTime::ZERO };
         bucket.resize(rate, rate);
-        bucket.refill(rate, Time::MAX);
+        bucket.refill(rate, EpochTime::MAX);
         assert_eq!(bucket.tokens(rate), u32::MAX);
     }
 }

@@ -67,13 +67,14 @@ fn an_audit_rule_refuses_nothing_and_overrides_nothing() {
     assert_eq!(agent.refusal(DELETE).unwrap().rule.name, "real");
 }
 
-fn delete_collection(agent: &mut TestAgent, names: &[&str]) -> Option<Cause> {
+fn delete_collection(agent: &mut TestAgent, names: &[&str]) -> Option<RuleRefusalCause> {
     let call = request("DELETE /api/v1/namespaces/a/pods");
-    let mut cost = agent.rules.bill(&call);
+    let mut cost = agent.rules.cost_of(&call);
     for name in names {
-        agent
-            .rules
-            .add_object(&mut cost, &Removal::unknown(RequestInfo { name: (*name).into(), ..call.clone() }));
+        agent.rules.add_object(
+            &mut cost,
+            &ObjectRemoval::unknown(RequestInfo { name: (*name).into(), ..call.clone() }),
+        );
     }
     agent.charge(&cost).refusal().map(|refusal| refusal.cause)
 }
@@ -81,7 +82,10 @@ fn delete_collection(agent: &mut TestAgent, names: &[&str]) -> Option<Cause> {
 #[test]
 fn a_deletecollection_is_paid_whole_or_not_at_all() {
     let mut agent = TestAgent::new(&[&on_deletes("r", 5, LIMITER)]);
-    assert_eq!(delete_collection(&mut agent, &["x"; 6]), Some(Cause::TooFewTokens { cost: 6, tokens: 5 }));
+    assert_eq!(
+        delete_collection(&mut agent, &["x"; 6]),
+        Some(RuleRefusalCause::TooFewTokens { cost: 6, tokens: 5 })
+    );
     assert_eq!(delete_collection(&mut agent, &["x"; 5]), None);
     assert_eq!(delete_collection(&mut agent, &[]), None);
     assert_eq!(agent.rule("r").tokens, Some(0));
@@ -91,17 +95,20 @@ fn a_deletecollection_is_paid_whole_or_not_at_all() {
 fn a_deletecollection_cannot_take_an_object_that_a_rule_names() {
     let keep = "name: keep, triggerPolicy: ForceOpened, resourceRules: [{verbs: [delete], names: [b]}]";
     let mut agent = TestAgent::new(&[keep]);
-    assert_eq!(agent.rules.counting(&request("DELETE /api/v1/namespaces/a/pods")).len(), 1);
+    assert_eq!(agent.rules.rules_counting_objects(&request("DELETE /api/v1/namespaces/a/pods")).len(), 1);
     assert_eq!(delete_collection(&mut agent, &["a", "c"]), None);
-    assert_eq!(delete_collection(&mut agent, &["a", "b"]), Some(Cause::Forced));
+    assert_eq!(delete_collection(&mut agent, &["a", "b"]), Some(RuleRefusalCause::Forced));
 }
 
 #[test]
 fn a_rule_on_deletecollection_alone_counts_calls() {
     let mut agent = TestAgent::new(&[&on_deletes("r", 1, LIMITER).replace("[delete]", "[deletecollection]")]);
-    assert!(agent.rules.counting(&request("DELETE /api/v1/namespaces/a/pods")).is_empty());
+    assert!(agent.rules.rules_counting_objects(&request("DELETE /api/v1/namespaces/a/pods")).is_empty());
     assert_eq!(delete_collection(&mut agent, &["x"; 6]), None);
-    assert_eq!(delete_collection(&mut agent, &[]), Some(Cause::TooFewTokens { cost: 1, tokens: 0 }));
+    assert_eq!(
+        delete_collection(&mut agent, &[]),
+        Some(RuleRefusalCause::TooFewTokens { cost: 1, tokens: 0 })
+    );
 }
 
 fn flood(agent: &mut TestAgent, objects: usize, each: usize) -> usize {
@@ -143,7 +150,7 @@ fn objects_that_find_the_table_full_of_open_ones_share_a_bucket() {
 fn each_cluster_has_a_breaker_of_its_own_that_outlasts_a_restart() {
     let mut agent = TestAgent::new(&[&on_deletes("r", 2, "")]);
     let passes = |agent: &mut TestAgent, cluster: &str| {
-        let cost = agent.rules.bill(&request(DELETE).in_cluster(cluster));
+        let cost = agent.rules.cost_of(&request(DELETE).in_cluster(cluster));
         (0..3).filter(|_| agent.charge(&cost).refusal().is_none()).count()
     };
     assert_eq!(["east", "home"].map(|it| passes(&mut agent, it)), [2, 2]);
@@ -152,5 +159,5 @@ fn each_cluster_has_a_breaker_of_its_own_that_outlasts_a_restart() {
     assert_eq!(["east", "home", "west"].map(|it| passes(&mut agent, it)), [0, 0, 2]);
 
     let invented: usize = (0..1000).map(|number| passes(&mut agent, &format!("c{number}"))).sum();
-    assert!(invented <= 2 * ctrlmesh_wire::cluster::MOST_CLUSTERS, "{invented}");
+    assert!(invented <= 2 * ctrlmesh_wire::cluster::MAX_CLUSTERS, "{invented}");
 }

@@ -8,7 +8,7 @@ use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::lock::Locks;
+use crate::lock::LeaderLocks;
 
 fn on(name: &str, pattern: &str) -> String {
     on_deletes(name, 1, "").replace("verbs: [delete]", pattern)
@@ -94,7 +94,7 @@ proptest! {
     ) {
         let rules: Vec<String> = patterns.iter().enumerate().map(|(n, it)| on(&format!("r{n}"), it)).collect();
         let yaml = breaker("name: cb", &rules.iter().map(String::as_str).collect::<Vec<_>>());
-        let (compiled, get) = (Guards::compile(&resources(&yaml).breakers), request(&format!("GET /{group}/v1/{rest}")));
+        let (compiled, get) = (BreakerRules::compile(&resources(&yaml).breakers), request(&format!("GET /{group}/v1/{rest}")));
         let indexed: BTreeSet<_> = compiled.matching(&get).iter().map(|it| it.rule.id).collect();
         let scanned = compiled.rules.iter().filter(|it| it.patterns[0].matches(&get)).map(|it| it.id).collect();
         prop_assert_eq!(indexed, scanned);
@@ -158,7 +158,7 @@ fn locks_are_known_from_the_resource_or_else_the_shard() {
         (&shadow, "secrets/own", None),
         (&shadow, "configmaps/x", None),
     ] {
-        let locks = compiled.locks(Locks::of_shard("east", vec![LockSpec::named("shards")], "a"));
+        let locks = compiled.locks(LeaderLocks::of_shard("east", vec![LockSpec::named("shards")], "a"));
         let found = locks.presumed(&request(&format!("PUT /api/v1/namespaces/a/{path}")));
         assert_eq!(found.map(|it| it.lock.renamed).as_deref(), expected, "{path}");
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::load;
-use crate::resources::Resources;
+use crate::resources::PolicyResources;
 use crate::testing::request;
 
 const DELETE: &str = "DELETE /api/v1/namespaces/a/pods/b";
@@ -33,28 +33,28 @@ fn on_deletes(name: &str, burst: u32, more: &str) -> String {
     )
 }
 
-fn resources(yaml: &str) -> Resources {
+fn resources(yaml: &str) -> PolicyResources {
     load(yaml.as_bytes()).unwrap()
 }
 
-fn compile(yaml: &str) -> Guards {
+fn compile(yaml: &str) -> BreakerRules {
     let resources = resources(yaml);
     assert!(!resources.validate().has_errors(), "{}", resources.validate());
-    Guards::compile(&resources.breakers)
+    BreakerRules::compile(&resources.breakers)
 }
 
 /// What an agent keeps, with a clock that the test moves and a state file in memory.
 struct TestAgent {
-    rules: Guards,
-    states: Ledger,
-    now: Time,
+    rules: BreakerRules,
+    states: BreakerStates,
+    now: EpochTime,
     file: Vec<u8>,
 }
 
 impl TestAgent {
     fn new(entries: &[&str]) -> Self {
         let (rules, states) = Default::default();
-        let mut agent = Self { rules, states, now: Time::from_secs(1_000_000), file: Vec::new() };
+        let mut agent = Self { rules, states, now: EpochTime::from_secs(1_000_000), file: Vec::new() };
         agent.apply(&breaker("name: cb", entries));
         agent
     }
@@ -65,12 +65,13 @@ impl TestAgent {
     }
 
     fn adopt(&mut self) {
-        self.states.adopt(&self.rules, self.now);
-        self.file = self.states.encode(Boot::new("boot", Time::ZERO));
+        self.states.apply_rules(&self.rules, self.now);
+        self.file = self.states.encode(MachineBoot::new("boot", EpochTime::ZERO));
     }
 
     fn restart(&mut self) {
-        self.states = Ledger::decode(&self.file).map_or_else(|_| Ledger::lost(), |(states, _)| states);
+        self.states =
+            BreakerStates::decode(&self.file).map_or_else(|_| BreakerStates::lost(), |(states, _)| states);
         self.adopt();
     }
 
@@ -78,23 +79,23 @@ impl TestAgent {
         self.now += Duration::from_secs(seconds);
     }
 
-    fn charge(&mut self, cost: &Bill) -> Verdict {
+    fn charge(&mut self, cost: &Cost) -> ChargeResult {
         let result = self.states.charge(cost, self.now);
         self.store(&result);
         result
     }
 
-    fn store(&mut self, result: &Verdict) {
+    fn store(&mut self, result: &ChargeResult) {
         if result.has_grown {
-            self.file = self.states.encode(Boot::new("boot", Time::ZERO));
+            self.file = self.states.encode(MachineBoot::new("boot", EpochTime::ZERO));
         }
-        for Record { offset, bytes } in result.records.iter().filter(|_| !result.has_grown) {
+        for StateFileRecord { offset, bytes } in result.records.iter().filter(|_| !result.has_grown) {
             self.file[*offset as usize..][..bytes.len()].copy_from_slice(bytes);
         }
     }
 
-    fn refusal(&mut self, line: &str) -> Option<Trip> {
-        let cost = self.rules.bill(&request(line));
+    fn refusal(&mut self, line: &str) -> Option<RuleRefusal> {
+        let cost = self.rules.cost_of(&request(line));
         self.charge(&cost).refusal().cloned()
     }
 

@@ -6,37 +6,37 @@ use serde_json::{Value, json};
 use super::*;
 use crate::refusal::Refusal;
 
-const DONE: Fate = Fate::Applied { is_created: false, uid: None };
-const FIRST_ATTEMPT: Attempt = Attempt { is_confirmed: false, has_waited: false };
-const LAST_ATTEMPT: Attempt = Attempt { is_confirmed: true, has_waited: true };
+const DONE: WriteOutcome = WriteOutcome::Applied { is_created: false, uid: None };
+const FIRST_ATTEMPT: ReserveAttempt = ReserveAttempt { is_confirmed: false, has_waited: false };
+const LAST_ATTEMPT: ReserveAttempt = ReserveAttempt { is_confirmed: true, has_waited: true };
 
 fn stored(object: Value) -> StoredObject {
     serde_json::from_value(object).unwrap()
 }
 
 impl TestAgent {
-    fn delete_of(&self, uid: &str) -> Bill {
+    fn delete_of(&self, uid: &str) -> Cost {
         let object = stored(json!({"metadata": {"name": "b", "uid": uid}}));
-        self.rules.bill_removal(&self.states.history.removal(&request(DELETE), &object, self.now))
+        self.rules.cost_of_removal(&self.states.history.removal(&request(DELETE), &object, self.now))
     }
 
     /// The cause of the refusal, if there is one.
-    fn reserve(&mut self, cost: &mut Bill) -> Option<Cause> {
-        let Step::Decided(result) = self.states.reserve(cost, LAST_ATTEMPT, self.now) else {
+    fn reserve(&mut self, cost: &mut Cost) -> Option<RuleRefusalCause> {
+        let ReserveStep::Decided(result) = self.states.reserve(cost, LAST_ATTEMPT, self.now) else {
             panic!("undecided")
         };
         self.store(&result);
         result.refusal().map(|refusal| refusal.cause)
     }
 
-    fn send(&mut self, uid: &str) -> Bill {
+    fn send(&mut self, uid: &str) -> Cost {
         let mut cost = self.delete_of(uid);
         assert_eq!(self.reserve(&mut cost), None);
         cost
     }
 
-    fn settle(&mut self, cost: &Bill, outcome: Fate) -> FinalCharge {
-        let final_charge = self.states.settle(cost, outcome, self.now);
+    fn settle(&mut self, cost: &Cost, outcome: WriteOutcome) -> FinalCharge {
+        let final_charge = self.states.finish_write(cost, outcome, self.now);
         self.store(&final_charge.verdict);
         final_charge
     }
@@ -48,9 +48,9 @@ impl TestAgent {
 
 #[test]
 fn only_a_rejection_gives_a_token_back_and_a_crash_never_does() {
-    let broken = Fate::of_refusal(&Refusal::Interrupted(String::new()));
-    let fenced = Fate::of_refusal(&Refusal::Fenced(""));
-    let of = |code| Fate::of_status(code, None);
+    let broken = WriteOutcome::of_refusal(&Refusal::Interrupted(String::new()));
+    let fenced = WriteOutcome::of_refusal(&Refusal::Fenced(""));
+    let of = |code| WriteOutcome::of_status(code, None);
     for (outcome, tokens) in
         [(of(404), 2), (of(429), 2), (fenced, 2), (of(200), 1), (of(503), 1), (broken, 1)]
     {
@@ -66,11 +66,11 @@ fn only_a_rejection_gives_a_token_back_and_a_crash_never_does() {
 fn a_write_waits_for_tokens_in_flight_and_is_confirmed_before_it_opens_the_breaker() {
     let mut agent = TestAgent::new(&[&on_deletes("r", 1, "")]);
     let (first, mut second) = (agent.send("a"), agent.delete_of("b"));
-    assert!(matches!(agent.states.reserve(&mut second, FIRST_ATTEMPT, agent.now), Step::Wait));
-    assert_eq!(agent.reserve(&mut second), Some(Cause::Busy));
+    assert!(matches!(agent.states.reserve(&mut second, FIRST_ATTEMPT, agent.now), ReserveStep::Wait));
+    assert_eq!(agent.reserve(&mut second), Some(RuleRefusalCause::Busy));
     agent.settle(&first, DONE);
-    assert!(matches!(agent.states.reserve(&mut second, FIRST_ATTEMPT, agent.now), Step::Confirm));
-    assert_eq!(agent.reserve(&mut second), Some(Cause::Opened { cost: 1, tokens: 0 }));
+    assert!(matches!(agent.states.reserve(&mut second, FIRST_ATTEMPT, agent.now), ReserveStep::Confirm));
+    assert_eq!(agent.reserve(&mut second), Some(RuleRefusalCause::Opened { cost: 1, tokens: 0 }));
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn a_refund_adds_nothing_to_a_bucket_that_a_reset_has_filled() {
     let before = agent.send("a");
     agent.apply(&breaker("name: cb, annotations: {ctrlmesh.kusionstack.io/reset: '1'}", &[&rule]));
     agent.send("b");
-    agent.settle(&before, Fate::Rejected);
+    agent.settle(&before, WriteOutcome::Rejected);
     assert_eq!(agent.tokens(), 1);
 }
 
@@ -91,24 +91,24 @@ fn an_object_is_charged_once_but_its_successor_under_the_same_name_is_charged_to
     twins.iter().for_each(|cost| drop(agent.settle(cost, DONE)));
     let free = agent.send("a");
     assert_eq!(agent.tokens(), 4);
-    agent.settle(&free, Fate::of_status(200, uid_of("successor")));
+    agent.settle(&free, WriteOutcome::of_status(200, uid_digest("successor")));
     assert_eq!(agent.tokens(), 3);
 }
 
 #[test]
 fn retries_of_a_delete_in_doubt_pay_once_but_not_for_dependents() {
     let mut agent = TestAgent::new(&[&on_deletes("r", 5, "")]);
-    for outcome in [Fate::InDoubt, Fate::InDoubt, Fate::Rejected, DONE] {
+    for outcome in [WriteOutcome::InDoubt, WriteOutcome::InDoubt, WriteOutcome::Rejected, DONE] {
         let cost = agent.send("a");
         agent.settle(&cost, outcome);
-        agent.states.history = History::decode(&agent.states.history.encode());
+        agent.states.history = ObjectHistory::decode(&agent.states.history.encode());
         assert_eq!(agent.tokens(), 4, "{outcome:?}");
     }
-    assert!(!agent.states.history.is_paid(uid_of("a").unwrap(), agent.now));
+    assert!(!agent.states.history.is_paid(uid_digest("a").unwrap(), agent.now));
 
     for tokens in [3, 2] {
         let unidentified = agent.send("");
-        agent.settle(&unidentified, Fate::InDoubt);
+        agent.settle(&unidentified, WriteOutcome::InDoubt);
         assert_eq!(agent.tokens(), tokens);
     }
 }
@@ -116,11 +116,14 @@ fn retries_of_a_delete_in_doubt_pay_once_but_not_for_dependents() {
 #[test]
 fn an_own_object_is_free_for_ten_minutes_unless_it_has_been_crowded_out() {
     let mut agent = TestAgent::new(&[&on_deletes("r", 5, "")]);
-    for uid in (0..=REMEMBERED_OBJECTS).filter_map(|it| uid_of(&it.to_string())) {
-        agent.settle(&Bill { remembers_creation: true, ..Bill::default() }, Fate::of_status(201, Some(uid)));
+    for uid in (0..=REMEMBERED_OBJECTS).filter_map(|it| uid_digest(&it.to_string())) {
+        agent.settle(
+            &Cost { remembers_creation: true, ..Cost::default() },
+            WriteOutcome::of_status(201, Some(uid)),
+        );
     }
     let journal = [agent.states.history.take_journal(), b"{\"cut".to_vec()].concat();
-    agent.states.history = History::decode(&History::decode(&journal).encode());
+    agent.states.history = ObjectHistory::decode(&ObjectHistory::decode(&journal).encode());
     agent.wait(599);
     assert_eq!(["0", "1"].map(|uid| agent.delete_of(uid).has_effects()), [true, false]);
     agent.wait(1);
@@ -132,8 +135,10 @@ fn an_audit_and_a_rollout_count_only_what_happened() {
     let mut agent = TestAgent::new(&[&on_deletes("r", 1, "enforcement: Audit")]);
     agent.rules = agent.rules.clone().counting_removals();
     let costs = ["a", "b", "c"].map(|uid| agent.send(uid));
-    let outcomes =
-        costs.iter().zip([Fate::Rejected, DONE, DONE]).map(|(cost, outcome)| agent.settle(cost, outcome));
+    let outcomes = costs
+        .iter()
+        .zip([WriteOutcome::Rejected, DONE, DONE])
+        .map(|(cost, outcome)| agent.settle(cost, outcome));
     let found: Vec<_> = outcomes.map(|it| (it.removed, it.verdict.trips.len())).collect();
     assert_eq!(found, [(0, 0), (1, 0), (1, 1)]);
 }
@@ -146,12 +151,12 @@ fn a_backlog_is_for_its_rule_for_an_hour_and_not_for_a_new_pod() {
         (breaker(reset, &[&rules[0], &rules[1]]), TestAgent::new(&[&rules[0], &rules[1]]));
     agent.apply(&reset);
     let rejected = agent.send("a");
-    agent.settle(&rejected, Fate::Rejected);
+    agent.settle(&rejected, WriteOutcome::Rejected);
     assert_eq!((agent.tokens(), agent.rule("other").tokens), (12, Some(2)));
     agent.wait(3600);
     assert_eq!(agent.tokens(), 2);
 
-    agent.states = Ledger::default();
+    agent.states = BreakerStates::default();
     agent.apply(&reset);
     assert_eq!(agent.tokens(), 2);
     let mistyped = resources(&reset.replace("=10", "=ten")).validate();
@@ -166,7 +171,7 @@ fn a_statefulset_loses_the_ordinals_that_it_no_longer_has() {
         )
     };
     let patch = request("PATCH /apis/apps/v1/namespaces/a/statefulsets/db");
-    let gone = |before, after| Workload::StatefulSet.shrinkage(&patch, &before, Some(&after), None).pods;
+    let gone = |before, after| WorkloadKind::StatefulSet.shrinkage(&patch, &before, Some(&after), None).pods;
     for (after, expected) in
         [(set(2, 1), "db-3 db-4"), (set(3, 3), "db-2"), (set(9, 3), "db-2 db-3 db-4"), (set(0, 9), "")]
     {
@@ -206,7 +211,8 @@ fn unknown_labels_neither_exempt_an_object_nor_lift_another_rule() {
     let spare = "name: spare, triggerPolicy: ForceClosed, resourceRules: [{verbs: [delete]}], \
                  objectSelector: {matchLabels: {scratch: 'yes'}}";
     let agent = TestAgent::new(&[&on_deletes("r", 1, ""), spare]);
-    let costs = |labels: Option<&Labels>| agent.rules.bill_for(&request(DELETE), labels).has_effects();
+    let costs =
+        |labels: Option<&Labels>| agent.rules.cost_with_labels(&request(DELETE), labels).has_effects();
     let scratch = Labels::from([("scratch".to_owned(), "yes".to_owned())]);
     assert_eq!([costs(Some(&scratch)), costs(Some(&Labels::new())), costs(None)], [false, true, true]);
 }

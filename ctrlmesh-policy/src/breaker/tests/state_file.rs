@@ -29,23 +29,23 @@ proptest! {
 fn every_changed_byte_and_every_cut_is_noticed() {
     let mut agent = TestAgent::new(&[&on_deletes("a", 2, ""), &on_deletes("b", 2, "")]);
     agent.passes(DELETE, 3);
-    assert!(Ledger::decode(&agent.file).is_ok());
+    assert!(BreakerStates::decode(&agent.file).is_ok());
     for at in 0..agent.file.len() {
         let mut changed = agent.file.clone();
         changed[at] ^= 0x10;
-        assert!(Ledger::decode(&changed).is_err(), "byte {at} changed");
-        assert!(Ledger::decode(&agent.file[..at]).is_err(), "cut at {at}");
+        assert!(BreakerStates::decode(&changed).is_err(), "byte {at} changed");
+        assert!(BreakerStates::decode(&agent.file[..at]).is_err(), "cut at {at}");
     }
     agent.file[16] = 2;
-    assert_eq!(Ledger::decode(&agent.file).err(), Some(StateFileError::Version(2)));
+    assert_eq!(BreakerStates::decode(&agent.file).err(), Some(StateFileError::Version(2)));
 }
 
 #[test]
 fn damage_leaves_breakers_open_until_a_reset() {
     for (more, cause) in [
-        ("", Cause::StateLost),
-        ("perObject: true", Cause::StateLost),
-        ("triggerPolicy: LimiterOnly", Cause::TooFewTokens { cost: 1, tokens: 0 }),
+        ("", RuleRefusalCause::StateLost),
+        ("perObject: true", RuleRefusalCause::StateLost),
+        ("triggerPolicy: LimiterOnly", RuleRefusalCause::TooFewTokens { cost: 1, tokens: 0 }),
     ] {
         let rule = on_deletes("r", 2, more);
         let mut agent = TestAgent::new(&[&rule]);
@@ -72,9 +72,9 @@ fn the_format_is_the_documented_one() {
 
 #[test]
 fn setting_the_clock_matters_only_across_a_reboot() {
-    let (stored, stepped) = (Time::from_secs(100), Time::from_secs(9000));
-    assert_eq!(Boot::new("a", stepped).resume(Boot::new("a", stored)).time, stored);
-    assert_eq!(Boot::new("b", stepped).resume(Boot::new("a", stored)).time, stepped);
+    let (stored, stepped) = (EpochTime::from_secs(100), EpochTime::from_secs(9000));
+    assert_eq!(MachineBoot::new("a", stepped).resume(MachineBoot::new("a", stored)).time, stored);
+    assert_eq!(MachineBoot::new("b", stepped).resume(MachineBoot::new("a", stored)).time, stepped);
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_file_that_release_0_1_0_wrote_opens_whole() {
     ));
     agent.file = include_bytes!("breakers-0.1.0.state").to_vec();
     agent.restart();
-    let east = agent.rules.bill(&request(DELETE).in_cluster("east"));
-    assert_eq!(agent.charge(&east).refusal().map(|refusal| refusal.cause), Some(Cause::Open));
+    let east = agent.rules.cost_of(&request(DELETE).in_cluster("east"));
+    assert_eq!(agent.charge(&east).refusal().map(|refusal| refusal.cause), Some(RuleRefusalCause::Open));
     assert_eq!(agent.passes(DELETE, 5), 2);
 }

@@ -4,17 +4,17 @@
 //! of its namespace or, if it is cluster-scoped, of its name. The agent's fence, handovers and `ctrlmesh explain` all
 //! get their answer from [`Shard::permission`].
 
-use ctrlmesh_api::hash::Keys;
-use ctrlmesh_api::resource::SharedWrite;
+use ctrlmesh_api::hash::NamespaceKeys;
+use ctrlmesh_api::resource::SharedWriteKind;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 use super::rules::{CompiledLimit, ResourceMatch, is_among};
 use super::view::ResourceClass;
-use super::{Shard, View};
+use super::{Shard, ShardView};
 
 /// Whether a shard may make a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Permission {
+pub enum WritePermission {
     /// Every shard may make the write.
     AnyShard,
     /// The shard may make the write, because it owns the object.
@@ -23,12 +23,12 @@ pub enum Permission {
     /// something in the same namespace.
     OwnerIfChild,
     /// The shard may not make the write.
-    Denied(Denial),
+    Denied(WriteDenial),
 }
 
 /// Why a shard may not make a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Denial {
+pub enum WriteDenial {
     /// The object is another shard's, and this one does not see it.
     Hidden,
     /// The object is another shard's, although this one sees it.
@@ -40,7 +40,7 @@ pub enum Denial {
 
 /// The kinds of write that have different rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum WriteAction {
     /// A create, an update, a patch, or a write to any subresource that is not listed below.
     Update,
     /// A write to the subresource `status` or `finalize`.
@@ -62,7 +62,7 @@ pub(super) enum ObjectClass {
     ClusterScoped,
 }
 
-impl Action {
+impl WriteAction {
     pub(super) const ALL: [Self; 3] = [Self::Update, Self::Status, Self::Delete];
 
     /// The kind of `write`.
@@ -75,7 +75,7 @@ impl Action {
     }
 }
 
-impl Permission {
+impl WritePermission {
     /// Whether the shard may make the write, at least to some objects of that name.
     pub fn is_granted(self) -> bool {
         !matches!(self, Self::Denied(_))
@@ -110,12 +110,18 @@ impl Shard {
     /// Whether this shard may make `write` to the object `name`, if `fenceWrites` is on.
     ///
     /// `name` is empty for a `deletecollection`, and for a create that has its name generated.
-    pub fn permission(&self, write: &RequestInfo, name: &str) -> Permission {
+    pub fn permission(&self, write: &RequestInfo, name: &str) -> WritePermission {
         if is_never_fenced(write) {
-            return Permission::AnyShard;
+            return WritePermission::AnyShard;
         }
         let (namespace, key) = namespace_and_key(write, name);
-        self.permission_in(&self.view(write), write, namespace, Keys::of(key), Action::of(write))
+        self.permission_in(
+            &self.view(write),
+            write,
+            namespace,
+            NamespaceKeys::of(key),
+            WriteAction::of(write),
+        )
     }
 
     /// Whether the shard's limits go by real labels alone. It then owns whatever all shards see, and so do its
@@ -134,49 +140,55 @@ impl Shard {
     /// As [`Self::permission`], for the objects of `view` that are in `namespace` and have these `keys`.
     pub(super) fn permission_in(
         &self,
-        view: &View,
+        view: &ShardView,
         resource: &RequestInfo,
         namespace: &str,
-        keys: Keys<'_>,
-        action: Action,
-    ) -> Permission {
+        keys: NamespaceKeys<'_>,
+        action: WriteAction,
+    ) -> WritePermission {
         if self.rules.limits.is_empty() {
-            return Permission::Owner;
+            return WritePermission::Owner;
         }
         let class = self.class(view, resource, namespace);
         let is_allowed = |write| class != ObjectClass::Divided && view.allows_every_shard(namespace, write);
         let if_owner = match (class, action) {
-            (ObjectClass::Shared | ObjectClass::ClusterScoped, Action::Update) => {
-                return Permission::AnyShard;
+            (ObjectClass::Shared | ObjectClass::ClusterScoped, WriteAction::Update) => {
+                return WritePermission::AnyShard;
             }
-            (_, Action::Status) if is_allowed(SharedWrite::Status) => return Permission::AnyShard,
-            (_, Action::Delete) if is_allowed(SharedWrite::Delete) => return Permission::AnyShard,
-            (ObjectClass::ClusterScoped, Action::Delete) => return Permission::Denied(Denial::Undeletable),
-            (ObjectClass::Shared, Action::Delete) => Permission::OwnerIfChild,
-            _ => Permission::Owner,
+            (_, WriteAction::Status) if is_allowed(SharedWriteKind::Status) => {
+                return WritePermission::AnyShard;
+            }
+            (_, WriteAction::Delete) if is_allowed(SharedWriteKind::Delete) => {
+                return WritePermission::AnyShard;
+            }
+            (ObjectClass::ClusterScoped, WriteAction::Delete) => {
+                return WritePermission::Denied(WriteDenial::Undeletable);
+            }
+            (ObjectClass::Shared, WriteAction::Delete) => WritePermission::OwnerIfChild,
+            _ => WritePermission::Owner,
         };
         // A `deletecollection` is narrowed to the shard's own objects later. A generated name may turn out to be any
         // shard's, which matters if the operator would then not see what it has made.
         if keys.namespace.is_empty() {
             let may_vanish =
                 resource.verb == Verb::Create && class == ObjectClass::Divided && view.is_keyed_by_name();
-            return if may_vanish { Permission::Denied(Denial::Hidden) } else { if_owner };
+            return if may_vanish { WritePermission::Denied(WriteDenial::Hidden) } else { if_owner };
         }
         let is_owner = match class {
             ObjectClass::Divided => view.limits_in(Some(namespace)).all(|limit| limit.admits_keys(keys)),
             _ if !self.rules.limits.iter().any(|limit| is_among(&limit.clusters, resource)) => {
-                return Permission::AnyShard;
+                return WritePermission::AnyShard;
             }
             _ => self.owns_visible(view, resource, keys),
         };
         match class {
             _ if is_owner || self.owns_unclaimed(resource, class, namespace, keys) => if_owner,
-            ObjectClass::Divided => Permission::Denied(Denial::Hidden),
-            _ => Permission::Denied(Denial::NotOwner),
+            ObjectClass::Divided => WritePermission::Denied(WriteDenial::Hidden),
+            _ => WritePermission::Denied(WriteDenial::NotOwner),
         }
     }
 
-    pub(super) fn class(&self, view: &View, resource: &RequestInfo, namespace: &str) -> ObjectClass {
+    pub(super) fn class(&self, view: &ShardView, resource: &RequestInfo, namespace: &str) -> ObjectClass {
         let is_named_in_a_limit = view.matching_limits().any(|(_, how)| how == ResourceMatch::Named);
         match view.kind() {
             _ if view.limits_in(Some(namespace)).next().is_some() => ObjectClass::Divided,
@@ -195,7 +207,7 @@ impl Shard {
 
     /// Whether it owns an object that every shard sees. The limits on its resource decide. If there are none, the
     /// object goes with whatever else the shard has under that name. Limits on real labels say nothing of names.
-    fn owns_visible(&self, view: &View, resource: &RequestInfo, keys: Keys<'_>) -> bool {
+    fn owns_visible(&self, view: &ShardView, resource: &RequestInfo, keys: NamespaceKeys<'_>) -> bool {
         let mut matching =
             view.matching_limits().map(|(limit, _)| limit).filter(|it| it.is_keyed()).peekable();
         if matching.peek().is_some() {
@@ -211,7 +223,7 @@ impl Shard {
         resource: &RequestInfo,
         class: ObjectClass,
         namespace: &str,
-        keys: Keys<'_>,
+        keys: NamespaceKeys<'_>,
     ) -> bool {
         let needs_an_owner = self.is_own_namespace(resource, namespace)
             || namespace.is_empty() && class != ObjectClass::Divided;
@@ -224,7 +236,7 @@ impl Shard {
 }
 
 /// Whether one of `limits` that divides by computed keys admits `keys`, in the cluster of `resource`.
-fn claims(limits: &[CompiledLimit], resource: &RequestInfo, keys: Keys<'_>) -> bool {
+fn claims(limits: &[CompiledLimit], resource: &RequestInfo, keys: NamespaceKeys<'_>) -> bool {
     let mut keyed = limits.iter().filter(|limit| limit.is_keyed() && is_among(&limit.clusters, resource));
     keyed.any(|limit| limit.admits_cluster(resource) && limit.admits_keys(keys))
 }

@@ -1,11 +1,11 @@
 use ctrlmesh_api::resource::{ShardingConfig, keys};
 use serde_json::{Value, json};
 
-use super::Denial::{Hidden, NotOwner, Undeletable};
-use super::Permission::{AnyShard, Denied, Owner, OwnerIfChild};
+use super::WriteDenial::{Hidden, NotOwner, Undeletable};
+use super::WritePermission::{AnyShard, Denied, Owner, OwnerIfChild};
 use super::*;
-use crate::assignment::Assignment;
-use crate::resources::Resources;
+use crate::assignment::ShardAssignment;
+use crate::resources::PolicyResources;
 use crate::testing::request;
 
 fn limit(resources: &[&str], namespaces: &[&str]) -> Value {
@@ -18,18 +18,18 @@ fn shard(spec: Value) -> Shard {
 }
 
 /// What `shard` may do to the object at `path`: update it, write its status, and delete it.
-fn rights(shard: &Shard, path: &str) -> [Permission; 3] {
+fn rights(shard: &Shard, path: &str) -> [WritePermission; 3] {
     [format!("PUT {path}"), format!("PUT {path}/status"), format!("DELETE {path}")].map(|line| {
         let write = request(&line);
         shard.permission(&write, &write.name)
     })
 }
 
-const OWNED: [Permission; 3] = [Owner; 3];
-const HIDDEN: [Permission; 3] = [Denied(Hidden); 3];
-const OTHERS: [Permission; 3] = [Denied(NotOwner); 3];
-const SHARED_OWNED: [Permission; 3] = [AnyShard, Owner, OwnerIfChild];
-const SHARED_OTHERS: [Permission; 3] = [AnyShard, Denied(NotOwner), Denied(NotOwner)];
+const OWNED: [WritePermission; 3] = [Owner; 3];
+const HIDDEN: [WritePermission; 3] = [Denied(Hidden); 3];
+const OTHERS: [WritePermission; 3] = [Denied(NotOwner); 3];
+const SHARED_OWNED: [WritePermission; 3] = [AnyShard, Owner, OwnerIfChild];
+const SHARED_OTHERS: [WritePermission; 3] = [AnyShard, Denied(NotOwner), Denied(NotOwner)];
 
 #[test]
 fn each_kind_of_object_has_its_own_writers() {
@@ -127,9 +127,11 @@ fn owners(configs: &[(&str, Value)], path: &str) -> Vec<String> {
     let shards = configs
         .iter()
         .map(|(name, spec)| ShardingConfig::new(name, serde_json::from_value(spec.clone()).unwrap()));
-    let resources = Resources { shards: shards.collect(), ..Resources::default() };
+    let resources = PolicyResources { shards: shards.collect(), ..PolicyResources::default() };
     let owning = resources.planned_shards().into_iter().filter_map(|config| {
-        let Assignment::Shard { name, spec } = Assignment::to(config, &resources) else { return None };
+        let ShardAssignment::Shard { name, spec } = ShardAssignment::to(config, &resources) else {
+            return None;
+        };
         (rights(&Shard::new(&name, &spec, "own"), path)[1] == Owner).then_some(name)
     });
     owning.collect()

@@ -11,10 +11,10 @@ use std::collections::BTreeSet;
 use ctrlmesh_api::hash::{BUCKETS, HASHES, bucket, shard_hash};
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_api::resource::names::builtin;
-use ctrlmesh_wire::request::{Query, RequestInfo, Token, Verb};
-use ctrlmesh_wire::selector::{Operator, Requirement};
+use ctrlmesh_wire::request::{ContinueToken, QueryString, RequestInfo, Verb};
+use ctrlmesh_wire::selector::{LabelRequirement, SelectorOperator};
 
-use super::View;
+use super::ShardView;
 use super::buckets::HashBucketSet;
 use super::rules::CompiledLimit;
 
@@ -28,7 +28,7 @@ const MAX_EXCLUDED: usize = 64;
 
 /// What the apiserver can be asked to leave out of a list or watch of a namespaced resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source<'a> {
+pub struct ServerSideFilter<'a> {
     namespaces: NamespaceFilter<'a>,
     /// A `labelSelector`, and the `resourceVersion` from which on no object's labels are wrong.
     labels: Option<(String, u64)>,
@@ -42,37 +42,40 @@ enum NamespaceFilter<'a> {
     None,
 }
 
-impl View {
+impl ShardView {
     /// What the apiserver can leave out for this view. `None` if no selector would help. `labelled_since` is from the
     /// manager, if it keeps the resource's labels.
-    pub fn source(&self, labelled_since: Option<u64>) -> Option<Source<'_>> {
+    pub fn server_side_filter(&self, labelled_since: Option<u64>) -> Option<ServerSideFilter<'_>> {
         if let Some(namespace) = self.namespace() {
-            let foreign = || Source { namespaces: NamespaceFilter::AllBut(vec![namespace]), labels: None };
+            let foreign =
+                || ServerSideFilter { namespaces: NamespaceFilter::AllBut(vec![namespace]), labels: None };
             return self.has_foreign_objects().then(foreign);
         }
         if self.is_of_foreign_cluster() {
-            return Some(Source { namespaces: NamespaceFilter::None, labels: None });
+            return Some(ServerSideFilter { namespaces: NamespaceFilter::None, labels: None });
         }
-        let seen = self.listed(Operator::In).map(|mut listed| {
+        let seen = self.listed(SelectorOperator::In).map(|mut listed| {
             listed.extend(self.exceptions());
             listed.retain(|namespace| self.sees(namespace, ""));
             Vec::from_iter(listed)
         });
         let namespaces = match seen.as_deref() {
-            Some(&[only]) => return Some(Source { namespaces: NamespaceFilter::Only(only), labels: None }),
+            Some(&[only]) => {
+                return Some(ServerSideFilter { namespaces: NamespaceFilter::Only(only), labels: None });
+            }
             Some(_) => Vec::new(),
             None => {
-                let listed = self.listed(Operator::NotIn).into_iter().flatten();
+                let listed = self.listed(SelectorOperator::NotIn).into_iter().flatten();
                 listed.filter(|namespace| !self.sees(namespace, "")).take(MAX_EXCLUDED).collect()
             }
         };
         let labels = labelled_since.and_then(|since| Some((self.foreign_labels(seen.as_deref())?, since)));
         (labels.is_some() || !namespaces.is_empty())
-            .then_some(Source { namespaces: NamespaceFilter::AllBut(namespaces), labels })
+            .then_some(ServerSideFilter { namespaces: NamespaceFilter::AllBut(namespaces), labels })
     }
 
     /// The namespaces in the requirements with this operator, if there is such a requirement.
-    fn listed(&self, operator: Operator) -> Option<BTreeSet<&str>> {
+    fn listed(&self, operator: SelectorOperator) -> Option<BTreeSet<&str>> {
         let requirements = self.limits_in(None).flat_map(|limit| &limit.on_namespace);
         let mut requirements = requirements.filter(|it| it.operator == operator).peekable();
         requirements.peek()?;
@@ -91,7 +94,8 @@ impl View {
         };
         let term = |key: &str, count: u32, of: fn(&str) -> u32, is_own: &dyn Fn(u32) -> bool| {
             let is_needed = |value: u32| is_own(value) || self.exceptions().any(|it| of(it) == value);
-            let foreign = Requirement::new(key, Operator::NotIn, (0..count).filter(|it| !is_needed(*it)));
+            let foreign =
+                LabelRequirement::new(key, SelectorOperator::NotIn, (0..count).filter(|it| !is_needed(*it)));
             (!foreign.values.is_empty()).then(|| foreign.to_string())
         };
         let terms = [
@@ -102,7 +106,7 @@ impl View {
     }
 }
 
-impl Source<'_> {
+impl ServerSideFilter<'_> {
     /// Whether a built-in resource can be narrowed. `None` for any other, of which discovery must tell: a
     /// namespaced custom resource can, but an aggregated API may do what it likes with a selector.
     pub fn suits_builtin(request: &RequestInfo) -> Option<bool> {
@@ -116,14 +120,14 @@ impl Source<'_> {
     ///
     /// Given `metadata.namespace=X`, the apiserver writes the first page's token relative to X, but reads it
     /// relative to the whole cluster, and so repeats or skips objects. Such a token is good only at X's own path.
-    pub fn must_apply(&self, request: &RequestInfo, query: &Query<'_>) -> bool {
+    pub fn must_apply(&self, request: &RequestInfo, query: &QueryString<'_>) -> bool {
         matches!(self.namespaces, NamespaceFilter::Only(_))
             && takes_fields(query)
             && token(request, query).is_some_and(|token| token.is_within_namespace())
     }
 
     /// Adds the selectors to `query`. Returns the path to ask instead of the caller's, if it must be another.
-    pub fn apply(&self, request: &RequestInfo, query: &mut Query<'_>) -> Option<String> {
+    pub fn apply(&self, request: &RequestInfo, query: &mut QueryString<'_>) -> Option<String> {
         match &self.namespaces {
             NamespaceFilter::Only(only) if self.must_apply(request, query) => {
                 return Some(
@@ -170,16 +174,16 @@ impl Source<'_> {
 
 /// Whether a term can be added to the caller's field selector. A caller's own term on the namespace has its own
 /// `continue` tokens, and a backslash could escape our comma.
-fn takes_fields(query: &Query<'_>) -> bool {
+fn takes_fields(query: &QueryString<'_>) -> bool {
     query.first("fieldSelector").is_none_or(|it| !it.contains(NAMESPACE_FIELD) && !it.contains('\\'))
 }
 
-fn token(request: &RequestInfo, query: &Query<'_>) -> Option<Token> {
-    Token::read(&query.first("continue").filter(|_| request.verb == Verb::List)?)
+fn token(request: &RequestInfo, query: &QueryString<'_>) -> Option<ContinueToken> {
+    ContinueToken::read(&query.first("continue").filter(|_| request.verb == Verb::List)?)
 }
 
 /// Whether the reply may be made from objects as they were before `version`.
-fn reads_before(version: u64, request: &RequestInfo, query: &Query<'_>) -> bool {
+fn reads_before(version: u64, request: &RequestInfo, query: &QueryString<'_>) -> bool {
     if query.first("continue").is_some_and(|it| !it.is_empty()) {
         return token(request, query).is_none_or(|it| u64::try_from(it.rv).is_ok_and(|it| it < version));
     }

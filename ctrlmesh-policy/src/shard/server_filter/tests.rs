@@ -28,15 +28,16 @@ fn named(operator: &str, names: &[&str]) -> Value {
     json!({"limits": [limit("*", keys::NAMESPACE, operator, names)]})
 }
 
-fn view(spec: &Value, request: &RequestInfo) -> View {
+fn view(spec: &Value, request: &RequestInfo) -> ShardView {
     Shard::new("s", &serde_json::from_value(spec.clone()).unwrap(), "own").view(request)
 }
 
 /// What the apiserver is asked for `target`, decoded.
 fn sent(spec: &Value, since: Option<u64>, target: &str) -> String {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let (request, mut query) = (request(&format!("GET {target}")), Query::new(query));
-    let other = view(spec, &request).source(since).and_then(|filter| filter.apply(&request, &mut query));
+    let (request, mut query) = (request(&format!("GET {target}")), QueryString::new(query));
+    let other =
+        view(spec, &request).server_side_filter(since).and_then(|filter| filter.apply(&request, &mut query));
     let target = format!("{}?{}", other.as_deref().unwrap_or(path), query.as_str());
     percent_encoding::percent_decode_str(&target).decode_utf8_lossy().into_owned()
 }
@@ -83,7 +84,7 @@ fn a_token_is_sent_where_it_means_what_it_should() {
 
 #[test]
 fn only_namespaced_built_in_resources_that_have_the_field_suit() {
-    let suits = |path| Source::suits_builtin(&request(&format!("GET {path}")));
+    let suits = |path| ServerSideFilter::suits_builtin(&request(&format!("GET {path}")));
     assert_eq!(suits("/api/v1/pods"), Some(true));
     assert_eq!(suits("/api/v1/namespaces"), Some(false));
     assert_eq!(suits("/apis/certificates.k8s.io/v1alpha1/podcertificaterequests"), Some(false));
@@ -133,7 +134,7 @@ fn any_limit() -> impl Strategy<Value = Value> {
 }
 
 /// Whether an apiserver would send a rightly labelled object of `namespace`.
-fn passes(filter: &Source<'_>, namespace: &str) -> bool {
+fn passes(filter: &ServerSideFilter<'_>, namespace: &str) -> bool {
     let by_field = match &filter.namespaces {
         NamespaceFilter::None => false,
         NamespaceFilter::Only(only) => *only == namespace,
@@ -160,7 +161,7 @@ proptest! {
         let spec = json!({"limits": limits, "shared": shared});
         for line in ["GET /api/v1/pods", "GET /api/v1/secrets"] {
             let view = view(&spec, &request(line));
-            let Some(filter) = view.source(Some(SINCE)) else { continue };
+            let Some(filter) = view.server_side_filter(Some(SINCE)) else { continue };
             for namespace in NAMES.into_iter().chain(["unlisted"]).filter(|it| view.sees(it, "x")) {
                 prop_assert!(passes(&filter, namespace), "{line}: {namespace} in {filter:?}");
             }
@@ -172,7 +173,7 @@ proptest! {
 fn labels_leave_out_all_that_a_child_shard_does_not_see() {
     for limit in [limit("pods", keys::BUCKET, "In", 0..85), limit("pods", keys::SHARD_HASH, "In", 0..11)] {
         let view = view(&json!({"limits": [limit]}), &request("GET /api/v1/pods"));
-        let filter = view.source(Some(SINCE)).unwrap();
+        let filter = view.server_side_filter(Some(SINCE)).unwrap();
         for namespace in (1..200).map(|number| format!("team-{number}")) {
             assert_eq!(passes(&filter, &namespace), view.sees(&namespace, "x"), "{namespace}");
         }

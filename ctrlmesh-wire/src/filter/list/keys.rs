@@ -45,7 +45,7 @@ impl EntryKind {
     ) -> Result<Option<Vec<ByteEdit>>> {
         match self {
             Self::Items => {
-                decider.object::<S>(doc, &ObjectName::read::<S>(doc, at)?.ok_or(FilterError::Anonymous)?)
+                decider.object::<S>(doc, &ObjectName::read::<S>(doc, at)?.ok_or(FilterError::Unnamed)?)
             }
             Self::Rows => decider.row::<S>(doc, at),
         }

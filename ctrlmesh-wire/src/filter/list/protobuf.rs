@@ -2,7 +2,7 @@
 //! there are returned last, as the prefix.
 
 use crate::filter::buffer::{append_within_limit, check_size};
-use crate::filter::callback::Verdict;
+use crate::filter::callback::FilterAction;
 use crate::filter::error::{FilterError, Result};
 use crate::filter::object::ObjectName;
 use crate::filter::parser::{FilterContext, ReplyParser};
@@ -126,9 +126,9 @@ impl ProtobufListParser {
                 write_field(number, &protobuf::without(payload, REMAINING_ITEM_COUNT)?, out)
             }
             ProtobufListPart::Item(number) => match decider.action(&ObjectName::read_protobuf(payload)?) {
-                Verdict::Keep => write_field(number, payload, out),
-                Verdict::Drop => {}
-                Verdict::Rename(name) => write_field(number, &protobuf::renamed(payload, &name)?, out),
+                FilterAction::Keep => write_field(number, payload, out),
+                FilterAction::Drop => {}
+                FilterAction::Rename(name) => write_field(number, &protobuf::renamed(payload, &name)?, out),
             },
         }
         self.written += (out.len() - before) as u64;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::filter::callback::Verdict;
+use crate::filter::callback::FilterAction;
 use crate::filter::error::{FilterError, MAX_DEPTH, Result};
 use crate::filter::object::{ObjectDecider, ObjectName};
 use crate::scan::{ByteEdit, DocumentSyntax, protobuf};
@@ -54,7 +54,7 @@ impl EventDecider {
         }
         // Unlike an object, a Table has no name.
         let Some(rows) = S::find(event, object, &["rows"])? else {
-            return if always_kept { Ok(Some(Vec::new())) } else { Err(FilterError::Anonymous) };
+            return if always_kept { Ok(Some(Vec::new())) } else { Err(FilterError::Unnamed) };
         };
         let mut edits = Some(Vec::new());
         for row in S::elements(event, rows)? {
@@ -119,9 +119,9 @@ pub fn decide_protobuf<'a>(event: &'a [u8], decider: &mut ObjectDecider) -> Resu
     }
     let object = protobuf::unwrap(protobuf::get(event, &OBJECT)?.ok_or(NOT_AN_EVENT)?)?;
     Ok(match decider.action(&ObjectName::read_protobuf(object)?) {
-        Verdict::Keep => Some(event.into()),
-        Verdict::Drop => None,
-        Verdict::Rename(name) => {
+        FilterAction::Keep => Some(event.into()),
+        FilterAction::Drop => None,
+        FilterAction::Rename(name) => {
             let rename =
                 |envelope: &[u8]| protobuf::rewrap(envelope, &|object| protobuf::renamed(object, &name));
             Some(protobuf::rewrite(event, &OBJECT, &rename)?.into())

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ctrlmesh_pod::installation::AGENT_UID;
-use ctrlmesh_pod::intercept::Diversions;
+use ctrlmesh_pod::intercept::Redirects;
 use serde::{Deserialize, Serialize};
 
 use self::programs::LoadedPrograms;
@@ -44,8 +44,8 @@ struct AttachedPrograms {
     cgroup: PathBuf,
     netns: u64,
     addresses: AddressSet,
-    #[serde(default, skip_serializing_if = "Diversions::is_empty")]
-    diversions: Diversions,
+    #[serde(default, skip_serializing_if = "Redirects::is_empty")]
+    diversions: Redirects,
     /// Program ids, in the order of [`CgroupHook::ALL`].
     programs: Vec<u32>,
 }

@@ -14,7 +14,7 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use ctrlmesh_ebpf::{Destination, ROUTES_MAP, Route, port_field};
 use ctrlmesh_pod::installation::{EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
-use ctrlmesh_pod::intercept::Diversions;
+use ctrlmesh_pod::intercept::Redirects;
 use nix::errno::Errno;
 
 use super::syscall::{self, CgroupHook};
@@ -46,7 +46,7 @@ pub struct LoadedPrograms {
 
 impl LoadedPrograms {
     pub fn load(netns: u64, targets: &RedirectTargets<'_>, exempt_uid: u32) -> Result<Self> {
-        let Diversions { addresses, webhook, .. } = targets.diversions;
+        let Redirects { addresses, webhook, .. } = targets.diversions;
         // A shadow has an entry for nearly every port, so that no other pod's connections pay for a further lookup.
         let ports = (1..=u16::MAX).filter(|port| targets.diversions.cover_port(*port));
         let exact = |address: &SocketAddr| Destination::new(netns, *address);

@@ -8,7 +8,7 @@
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-use ctrlmesh_pod::intercept::Diversions;
+use ctrlmesh_pod::intercept::Redirects;
 use nix::errno::Errno;
 use nix::libc;
 
@@ -41,7 +41,7 @@ impl CgroupHook {
 
     /// Returns the hooks that a pod with these `diversions` needs, in the order of attachment. The `connect` hooks come
     /// last, so that nothing is redirected before the other programs are in place.
-    pub fn needed(diversions: &Diversions) -> Vec<Self> {
+    pub fn needed(diversions: &Redirects) -> Vec<Self> {
         let is_needed = |hook: &Self| match hook.name {
             "announce" => diversions.has_outbound(),
             "bind4" | "bind6" => diversions.webhook.is_some(),

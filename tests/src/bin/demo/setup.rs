@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_pod::installation::{INSTALLATION_FILE, Installation};
+use ctrlmesh_pod::installation::{INSTALLATION_FILE, InstallationRecord};
 use ctrlmesh_tests::{Backend, Cluster, Pod, json};
 
 use crate::terminal::note;
@@ -74,7 +74,7 @@ async fn pod(cluster: &Cluster, name: &str, backend: Backend) -> Result<Pod> {
     });
     fs::write(pod.home().join("lease.json"), format!("{lease:#}\n"))?;
 
-    let installed: Installation =
+    let installed: InstallationRecord =
         serde_json::from_slice(&fs::read(pod.state_dir().join(INSTALLATION_FILE))?)?;
     let address = installed.apiserver.first().context("nothing is redirected")?.address;
     note(format!("Pod {name} is ready: {} redirects {address} to its agent.", installed.backend));

@@ -3,49 +3,49 @@
 use std::time::Duration;
 
 use ctrlmesh_policy::breaker::dry_run::is_proxied;
-use ctrlmesh_policy::breaker::{Attempt, Bill, Fate, uid_of};
+use ctrlmesh_policy::breaker::{Cost, ReserveAttempt, WriteOutcome, uid_digest};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::body::metadata;
 use ctrlmesh_wire::request::RequestInfo;
 use http::header::ACCEPT_ENCODING;
 use tokio::time::{Instant, timeout_at};
 
-use super::cost::{self, Cost, Recount};
+use super::cost::{self, CostEstimate, SurvivorCheck};
 use crate::body;
-use crate::breakers::{Breakers, Reservation, Turn};
-use crate::call::{Call, EarlyReply, Outcome, read_whole, reply_encoding};
-use crate::metrics::Metrics;
+use crate::breakers::{BreakerStore, TokenReservation, WorkloadLock};
+use crate::call::{Call, CallResult, EarlyReply, read_whole, reply_encoding};
+use crate::metrics::PodMetrics;
 use crate::pipeline::stage::cluster;
-use crate::policy::InForce;
+use crate::policy::ActivePolicy;
 
 /// How long a write waits for tokens that other writes in flight may give back.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// A write that has been paid for. If it is dropped unsettled, as when the caller hangs up, it stays charged.
-pub struct Charge<'a> {
-    breakers: &'a Breakers,
-    metrics: &'a Metrics,
+pub struct PendingCharge<'a> {
+    breakers: &'a BreakerStore,
+    metrics: &'a PodMetrics,
     request: RequestInfo,
-    bill: Bill,
-    recount: Option<Recount>,
-    fate: Fate,
-    _turn: Option<Turn>,
+    bill: Cost,
+    recount: Option<SurvivorCheck>,
+    fate: WriteOutcome,
+    _turn: Option<WorkloadLock>,
 }
 
 /// Takes the tokens for a write. `None` if the write costs nothing, whatever the apiserver answers.
 pub async fn reserve<'a>(
-    breakers: &'a Breakers,
-    metrics: &'a Metrics,
-    policy: &InForce,
+    breakers: &'a BreakerStore,
+    metrics: &'a PodMetrics,
+    policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-) -> Result<Option<Box<Charge<'a>>>, EarlyReply> {
-    let plain = policy.guards.bill(request);
+) -> Result<Option<Box<PendingCharge<'a>>>, EarlyReply> {
+    let plain = policy.rules.cost_of(request);
     if let Err(unreachable) = cluster::reach(call).await {
         breakers.check_open(&plain, request)?;
         return Err(unreachable.into());
     }
-    if !policy.guards.needs_labels(request) {
+    if !policy.rules.needs_labels(request) {
         breakers.check_throttled(&plain, request)?;
     }
     let paid = match cost::estimate(breakers, policy, call, request).await {
@@ -55,27 +55,27 @@ pub async fn reserve<'a>(
     };
     if matches!(paid, Err(EarlyReply::Answered(_) | EarlyReply::Refused(Refusal::Relayed { .. }))) {
         // The write is not sent, but the rules that count requests have still seen one.
-        breakers.charge(&plain.for_the_request(), request)?;
+        breakers.charge(&plain.unrefundable_part(), request)?;
     }
     paid.map(Some)
 }
 
 async fn pay<'a>(
-    breakers: &'a Breakers,
-    metrics: &'a Metrics,
-    policy: &InForce,
+    breakers: &'a BreakerStore,
+    metrics: &'a PodMetrics,
+    policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-    Cost { mut bill, turn, recount }: Cost,
-) -> Result<Box<Charge<'a>>, EarlyReply> {
-    let deadline = Instant::now() + LONGEST_WAIT;
-    let mut attempt = Attempt::default();
+    CostEstimate { mut bill, turn, recount }: CostEstimate,
+) -> Result<Box<PendingCharge<'a>>, EarlyReply> {
+    let deadline = Instant::now() + MAX_WAIT;
+    let mut attempt = ReserveAttempt::default();
     loop {
         let settled = breakers.settled();
         match breakers.reserve(&mut bill, attempt, request)? {
-            Reservation::Paid => break,
-            Reservation::Wait => attempt.has_waited = timeout_at(deadline, settled).await.is_err(),
-            Reservation::Confirm => match cost::dry_run(policy, call, request).await? {
+            TokenReservation::Paid => break,
+            TokenReservation::Wait => attempt.has_waited = timeout_at(deadline, settled).await.is_err(),
+            TokenReservation::Confirm => match cost::dry_run(policy, call, request).await? {
                 Some(reply) if !reply.status().is_success() => {
                     return Err(EarlyReply::Answered(Box::new(reply)));
                 }
@@ -86,36 +86,36 @@ async fn pay<'a>(
     if bill.needs_uid(200) || bill.needs_uid(201) {
         call.head.headers_mut().remove(ACCEPT_ENCODING);
     }
-    Ok(Box::new(Charge {
+    Ok(Box::new(PendingCharge {
         breakers,
         metrics,
         request: request.clone(),
         bill,
         recount,
-        fate: Fate::InDoubt,
+        fate: WriteOutcome::InDoubt,
         _turn: turn,
     }))
 }
 
-impl Charge<'_> {
+impl PendingCharge<'_> {
     /// Decides from the write's `outcome` which tokens to give back, and passes `outcome` on.
-    pub async fn settle(mut self: Box<Self>, is_dry_run: bool, mut outcome: Outcome) -> Outcome {
+    pub async fn settle(mut self: Box<Self>, is_dry_run: bool, mut outcome: CallResult) -> CallResult {
         self.bill.is_dry_run = is_dry_run;
         let mut uid = None;
         if outcome.as_ref().is_ok_and(|reply| self.bill.needs_uid(reply.status().as_u16())) {
             let reply = read_whole(outcome?).await?;
             let encoding = reply_encoding(&reply);
-            uid = encoding.and_then(|it| uid_of(&metadata::uid(it, reply.body())?));
+            uid = encoding.and_then(|it| uid_digest(&metadata::uid(it, reply.body())?));
             outcome = Ok(reply.map(body::full));
         }
         let fate = match &outcome {
             // The status is that of the pod or node behind the proxy, and says nothing of what it did.
-            Ok(_) if is_proxied(&self.request) => Fate::InDoubt,
-            Ok(reply) => Fate::of_status(reply.status().as_u16(), uid),
-            Err(refusal) => Fate::of_refusal(refusal),
+            Ok(_) if is_proxied(&self.request) => WriteOutcome::InDoubt,
+            Ok(reply) => WriteOutcome::of_status(reply.status().as_u16(), uid),
+            Err(refusal) => WriteOutcome::of_refusal(refusal),
         };
         // A deletecollection can fail half way.
-        if let Some(recount) = self.recount.take().filter(|_| fate == Fate::Rejected)
+        if let Some(recount) = self.recount.take().filter(|_| fate == WriteOutcome::Rejected)
             && !recount.finds_all().await
         {
             return outcome;
@@ -125,7 +125,7 @@ impl Charge<'_> {
     }
 }
 
-impl Drop for Charge<'_> {
+impl Drop for PendingCharge<'_> {
     fn drop(&mut self) {
         let removed = self.breakers.settle(&self.bill, self.fate, &self.request);
         self.metrics.count_removed(removed);

@@ -9,23 +9,23 @@ mod tests;
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use ctrlmesh_policy::breaker::{Bill, may_write};
+use ctrlmesh_policy::breaker::{Cost, may_write};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-use self::charge::Charge;
+use self::charge::PendingCharge;
 use super::cluster;
-use crate::breakers::Breakers;
-use crate::call::{Call, EarlyReply, Outcome, dry_run};
+use crate::breakers::BreakerStore;
+use crate::call::{Call, CallResult, EarlyReply, dry_run};
 use crate::leadership::SharedLeadership;
-use crate::metrics::Metrics;
-use crate::policy::InForce;
+use crate::metrics::PodMetrics;
+use crate::policy::ActivePolicy;
 
 /// Refuses the calls that a pod's CircuitBreakers forbid, and charges the others.
 pub struct BreakerStage<'a> {
-    pub breakers: &'a Breakers,
+    pub breakers: &'a BreakerStore,
     pub leadership: &'a SharedLeadership,
-    pub metrics: &'a Metrics,
+    pub metrics: &'a PodMetrics,
 }
 
 impl<'a> BreakerStage<'a> {
@@ -33,10 +33,10 @@ impl<'a> BreakerStage<'a> {
     /// A write's charge must be given to [`settle`] once the write has been answered.
     pub async fn admit(
         &self,
-        policy: &InForce,
+        policy: &ActivePolicy,
         call: &mut Call,
         request: Option<&RequestInfo>,
-    ) -> Result<Option<Box<Charge<'a>>>, EarlyReply> {
+    ) -> Result<Option<Box<PendingCharge<'a>>>, EarlyReply> {
         // A write that is refused for carrying the pod's CA must not be charged, so a short body is scanned first.
         call.read_short_body().await?;
         let urgent_charges = self.breakers.urgent_charges();
@@ -47,18 +47,18 @@ impl<'a> BreakerStage<'a> {
 
     async fn pay(
         &self,
-        policy: &InForce,
+        policy: &ActivePolicy,
         call: &mut Call,
         request: Option<&RequestInfo>,
-    ) -> Result<Option<Box<Charge<'a>>>, EarlyReply> {
-        let guards = &policy.guards;
+    ) -> Result<Option<Box<PendingCharge<'a>>>, EarlyReply> {
+        let guards = &policy.rules;
         let is_write = may_write(call.head.method().as_str(), request, call.upgrade.is_some());
         let paused_by = guards.paused_by(request).filter(|_| is_write);
 
         // Only the caller's own dry run is free of charge, so this comes before the call is made one.
         let mut subject = None;
-        if let Some(request) =
-            request.filter(|it| paused_by.is_some() || guards.may_apply(it) || guards.may_follow(it))
+        if let Some(request) = request
+            .filter(|it| paused_by.is_some() || guards.may_apply(it) || guards.may_charge_side_effects(it))
         {
             subject = as_rules_see_it(policy, call, request).await?;
         }
@@ -74,7 +74,7 @@ impl<'a> BreakerStage<'a> {
         }
         let bill = match guards.needs_labels(&request) {
             true => Box::pin(cost::of_read(policy, call, &request)).await?,
-            false => guards.bill(&request),
+            false => guards.cost_of(&request),
         };
         if !bill.is_empty() {
             let reached = cluster::reach(call).await;
@@ -85,7 +85,11 @@ impl<'a> BreakerStage<'a> {
 }
 
 /// Refunds what `outcome` shows that the write did not do, and passes `outcome` on.
-pub async fn settle(charge: Option<Box<Charge<'_>>>, is_dry_run: bool, outcome: Outcome) -> Outcome {
+pub async fn settle(
+    charge: Option<Box<PendingCharge<'_>>>,
+    is_dry_run: bool,
+    outcome: CallResult,
+) -> CallResult {
     match charge {
         Some(charge) => Box::pin(charge.settle(is_dry_run, outcome)).await,
         None => outcome,
@@ -95,8 +99,8 @@ pub async fn settle(charge: Option<Box<Charge<'_>>>, is_dry_run: bool, outcome: 
 /// Pays `bill`, unless its server was not `reached`. What cannot be sent costs nothing: otherwise an operator's retries
 /// would open its breakers in every outage.
 pub fn charge_if_reached<T>(
-    breakers: &Breakers,
-    bill: &Bill,
+    breakers: &BreakerStore,
+    bill: &Cost,
     request: &dyn Display,
     reached: Result<T, Refusal>,
 ) -> Result<T, Refusal> {
@@ -115,11 +119,11 @@ struct MatchedRequest<'a> {
 
 /// `None` for a leader lock that no rule and no pause applies to.
 async fn as_rules_see_it<'a>(
-    policy: &InForce,
+    policy: &ActivePolicy,
     call: &mut Call,
     request: &'a RequestInfo,
 ) -> Result<Option<MatchedRequest<'a>>, Refusal> {
-    let needs_name = request.verb == Verb::Create && policy.guards.needs_name(request);
+    let needs_name = request.verb == Verb::Create && policy.rules.needs_name(request);
     let Some(mut seen) = call.unless_lock(request, &policy.locks, needs_name).await? else { return Ok(None) };
     let is_dry_run = request.is_write() && dry_run::is_callers_own(call, request).await?;
     if is_dry_run {

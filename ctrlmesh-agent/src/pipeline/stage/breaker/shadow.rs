@@ -8,17 +8,17 @@ use ctrlmesh_wire::request::RequestInfo;
 
 use crate::call::{Call, dry_run};
 use crate::leadership::SharedLeadership;
-use crate::policy::InForce;
+use crate::policy::ActivePolicy;
 
 /// Makes the call a dry run if the pod's writes must be that, unless it is for the shadow's own lock.
 pub async fn confine(
     leadership: &SharedLeadership,
-    policy: &InForce,
+    policy: &ActivePolicy,
     call: &mut Call,
     request: Option<&RequestInfo>,
     is_write: bool,
 ) -> Result<(), Refusal> {
-    let cause = policy.guards.dry_run_cause();
+    let cause = policy.rules.dry_run_cause();
     let is_confined = match cause {
         Some(_) => is_write || request.is_some_and(is_proxied),
         None => is_write && leadership.lock().leads_as_shadow(Instant::now()),

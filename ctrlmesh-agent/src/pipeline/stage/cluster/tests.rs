@@ -7,9 +7,9 @@ use http::Request;
 use http_body_util::Full;
 use serde_json::{Value, json};
 
-use crate::body::Payload;
+use crate::body::RequestBody;
 use crate::call::Call;
-use crate::clusters::Clusters;
+use crate::clusters::ClusterTable;
 use crate::testing::policies::{limit, shard};
 use crate::testing::{TestPod, list};
 
@@ -25,12 +25,15 @@ fn through_gateway(method: &str, path: &str) -> Request<Full<Bytes>> {
 async fn a_gateway_that_the_pod_names_needs_no_header() {
     let gateways = vec![GATEWAY.replace("edge", "{cluster}").parse().unwrap()];
     let (pod, clusters) =
-        (TestPod::with("").await, Clusters::new(&Intercepts { gateways, ..Intercepts::default() }));
+        (TestPod::with("").await, ClusterTable::new(&Intercepts { gateways, ..Intercepts::default() }));
     for (prefix, cluster) in [(GATEWAY, "edge"), ("", "")] {
         let head = Request::get(format!("https://localhost{prefix}/api/v1/pods")).body(()).unwrap();
-        let mut call = Call::of(head, Payload::Whole(Bytes::new()), pod.pod.home.clone());
+        let mut call = Call::of(head, RequestBody::Whole(Bytes::new()), pod.pod.home.clone());
         super::route(&clusters, &mut call, None).unwrap();
-        assert_eq!([call.path(), &call.route.prefix, call.route.cluster.stored()], ["/api/v1/pods", prefix, cluster]);
+        assert_eq!(
+            [call.path(), &call.route.prefix, call.route.cluster.stored()],
+            ["/api/v1/pods", prefix, cluster]
+        );
     }
 }
 

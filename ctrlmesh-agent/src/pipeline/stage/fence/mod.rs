@@ -13,16 +13,16 @@ use std::time::Instant;
 
 use ctrlmesh_policy::breaker::may_write;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::shard::{Denial, Permission, Shard, is_never_fenced};
+use ctrlmesh_policy::shard::{Shard, WriteDenial, WritePermission, is_never_fenced};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::StatusCode;
 
 use self::questions::{WriteEffect, deletes_only_children, effect_of, is_exempt};
 use self::shared_write::SharedWrite;
-use crate::call::{Call, EarlyReply, Outcome};
+use crate::call::{Call, CallResult, EarlyReply};
 use crate::handover::{HandoverFence, InFlightWrite, admit_write};
-use crate::metrics::Metrics;
-use crate::policy::InForce;
+use crate::metrics::PodMetrics;
+use crate::policy::ActivePolicy;
 use crate::stuck::StuckDetector;
 
 /// Refuses the writes that are another pod's to make.
@@ -30,7 +30,7 @@ pub struct FenceStage<'a> {
     /// `None` with a policy file, where there are no handovers.
     pub handover: Option<&'a HandoverFence>,
     pub stuck: &'a StuckDetector,
-    pub metrics: &'a Metrics,
+    pub metrics: &'a PodMetrics,
 }
 
 /// What must follow a call that has passed the fence. For a read, that is nothing.
@@ -54,7 +54,7 @@ impl<'a> FenceStage<'a> {
     /// A write that is forbidden and would change nothing ends in the apiserver's answer to a dry run of it.
     pub async fn admit(
         &self,
-        policy: &InForce,
+        policy: &ActivePolicy,
         call: &mut Call,
         request: Option<&'a RequestInfo>,
     ) -> Result<FencedWrite<'a>, EarlyReply> {
@@ -68,7 +68,7 @@ impl<'a> FenceStage<'a> {
             // Most writes are in one of the shard's own namespaces, and need no closer look.
             && (request.namespace.is_empty()
                 || shard.is_keyed_on_labels_alone()
-                || shard.permission(request, &request.name) != Permission::Owner)
+                || shard.permission(request, &request.name) != WritePermission::Owner)
         {
             match Box::pin(self.check_owner(policy, shard, call, request)).await? {
                 OwnerCheck::Permitted(write) => shared = write,
@@ -88,7 +88,7 @@ impl<'a> FenceStage<'a> {
 
     async fn check_owner(
         &self,
-        policy: &InForce,
+        policy: &ActivePolicy,
         shard: &Shard,
         call: &mut Call,
         request: &RequestInfo,
@@ -100,18 +100,18 @@ impl<'a> FenceStage<'a> {
             shard.is_keyed_on_labels_alone() && shard.view(&write).is_shared(&write.namespace, &write.name)
         };
         let denial = match shard.permission(&write, &write.name) {
-            Permission::Owner if !has_other_owners() => return Ok(OwnerCheck::Permitted(None)),
-            Permission::Owner | Permission::AnyShard => {
+            WritePermission::Owner if !has_other_owners() => return Ok(OwnerCheck::Permitted(None)),
+            WritePermission::Owner | WritePermission::AnyShard => {
                 return Ok(OwnerCheck::Permitted(SharedWrite::observe(self.stuck, call, &write).await?));
             }
-            Permission::OwnerIfChild
+            WritePermission::OwnerIfChild
                 if !shard.fences_writes() || deletes_only_children(call, &write).await? =>
             {
                 self.stuck.lock().refusals.resolve(&write);
                 return Ok(OwnerCheck::Permitted(None));
             }
-            Permission::OwnerIfChild => Denial::Undeletable,
-            Permission::Denied(denial) => denial,
+            WritePermission::OwnerIfChild => WriteDenial::Undeletable,
+            WritePermission::Denied(denial) => denial,
         };
         if is_exempt(&policy.pod, call, &write).await? {
             return Ok(OwnerCheck::Exempt);
@@ -122,7 +122,8 @@ impl<'a> FenceStage<'a> {
         }
 
         // Operators make sure of a Namespace by creating it, whether or not they watch Namespaces.
-        let is_visible = denial != Denial::Hidden || write.is("", "namespaces") && write.verb == Verb::Create;
+        let is_visible =
+            denial != WriteDenial::Hidden || write.is("", "namespaces") && write.verb == Verb::Create;
         let version =
             match if is_visible { effect_of(call, &write).await? } else { WriteEffect::Changes(None) } {
                 WriteEffect::None(reply) => {
@@ -146,7 +147,7 @@ impl<'a> FenceStage<'a> {
 
 impl FencedWrite<'_> {
     /// Drives `sending`, for as long as the pod may write.
-    pub async fn send(&mut self, sending: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
+    pub async fn send(&mut self, sending: Pin<&mut impl Future<Output = CallResult>>) -> CallResult {
         match self.in_flight.take() {
             Some(write) => write.send(sending).await,
             None => sending.await,

@@ -4,15 +4,15 @@ use bytes::Bytes;
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::shard::Action;
-use ctrlmesh_policy::stuck::Preview;
+use ctrlmesh_policy::shard::WriteAction;
+use ctrlmesh_policy::stuck::WritePreview;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::Response;
 use k8s_openapi::api::core::v1 as core;
 use serde_json::Value;
 
-use crate::call::lookup::{self, Found};
-use crate::call::pages::Detail;
+use crate::call::lookup::{self, ObjectLookup};
+use crate::call::pages::ListDetail;
 use crate::call::{Call, EarlyReply, dry_run};
 
 /// What a write would do.
@@ -36,7 +36,7 @@ pub async fn effect_of(call: &mut Call, write: &RequestInfo) -> Result<WriteEffe
         Verb::Create | Verb::DeleteCollection => WriteEffect::Changes(None),
         _ => {
             let stored = lookup::before_write(call, write).await?;
-            let preview = Preview::new(stored.body(), reply.body());
+            let preview = WritePreview::new(stored.body(), reply.body());
             // A dry run of a delete returns the object as it is stored, unless it would only begin to terminate.
             let may_be_idle = write.verb != Verb::Delete || !metadata(&stored)["deletionTimestamp"].is_null();
             if may_be_idle && preview.is_some_and(|it| it.changes_nothing()) {
@@ -51,8 +51,8 @@ pub async fn effect_of(call: &mut Call, write: &RequestInfo) -> Result<WriteEffe
 /// Whether each object that `delete` is about has an owner reference.
 pub async fn deletes_only_children(call: &mut Call, delete: &RequestInfo) -> Result<bool, EarlyReply> {
     if delete.verb != Verb::DeleteCollection {
-        let found = lookup::object(call, delete, Detail::Metadata).await?;
-        return Ok(matches!(found, Found::Object(it) if !it.metadata.owner_references.is_empty()));
+        let found = lookup::object(call, delete, ListDetail::Metadata).await?;
+        return Ok(matches!(found, ObjectLookup::Object(it) if !it.metadata.owner_references.is_empty()));
     }
     let is_child =
         |item: &Value| item["metadata"]["ownerReferences"].as_array().is_some_and(|it| !it.is_empty());
@@ -67,7 +67,9 @@ pub async fn is_exempt(pod: &PodIdentity, call: &mut Call, write: &RequestInfo) 
         return Ok(true);
     }
     let is_beside = write.cluster.is_home() && write.namespace == pod.namespace;
-    if !(is_beside && write.is("", "pods") && Action::of(write) == Action::Delete) || write.name.is_empty() {
+    if !(is_beside && write.is("", "pods") && WriteAction::of(write) == WriteAction::Delete)
+        || write.name.is_empty()
+    {
         return Ok(false);
     }
     let Some(target) = get_pod(call, write).await? else { return Ok(false) };

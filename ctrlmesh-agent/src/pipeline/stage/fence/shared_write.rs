@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::stuck::Preview;
+use ctrlmesh_policy::stuck::WritePreview;
 use ctrlmesh_wire::request::RequestInfo;
 use http::StatusCode;
 
@@ -13,7 +13,7 @@ use crate::stuck::StuckDetector;
 /// A write that other shards may make too, before the apiserver has answered it.
 pub struct SharedWrite {
     write: RequestInfo,
-    preview: Option<Preview>,
+    preview: Option<WritePreview>,
 }
 
 impl SharedWrite {
@@ -33,7 +33,7 @@ impl SharedWrite {
             // The write itself does not depend on this.
             && let Ok(stored) = lookup::before_write(call, write).await
         {
-            preview = Preview::new(stored.body(), result.body());
+            preview = WritePreview::new(stored.body(), result.body());
         }
         Ok(Some(Box::new(Self { write: write.clone(), preview })))
     }

@@ -1,7 +1,7 @@
 //! Finds out whether a ConfigMap or Endpoints with a lock's name is the lock, or an object that the operator manages.
 
-use ctrlmesh_policy::lock::content::{Content, is_unmarked_lock};
-use ctrlmesh_policy::lock::{Certainty, Lock, NamedLock};
+use ctrlmesh_policy::lock::content::{LockContent, is_unmarked_lock};
+use ctrlmesh_policy::lock::{LockCertainty, LockNames, MatchedLock};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::encoding::Encoding;
 use ctrlmesh_wire::request::{RequestInfo, Verb, escape};
@@ -9,12 +9,12 @@ use http::StatusCode;
 
 use crate::call::{Call, relayed};
 use crate::leadership::SharedLeadership;
-use crate::policy::InForce;
+use crate::policy::ActivePolicy;
 
 /// Sets [`Call::is_lock_by_content`]. It comes before every stage that treats a lock differently.
 pub async fn identify(
     leadership: &SharedLeadership,
-    policy: &InForce,
+    policy: &ActivePolicy,
     call: &mut Call,
     request: Option<&RequestInfo>,
 ) -> Result<(), Refusal> {
@@ -22,7 +22,7 @@ pub async fn identify(
         |it: &&RequestInfo| it.can_hold_lock() && !it.is_lease() && !it.namespace.is_empty();
     let Some(request) = request.filter(may_be_ambiguous) else { return Ok(()) };
     if let Some(named) =
-        call.named_lock(request, &policy.locks).await?.filter(|it| it.certainty != Certainty::Certain)
+        call.named_lock(request, &policy.locks).await?.filter(|it| it.certainty != LockCertainty::Certain)
     {
         let is_confirmed = leadership.lock().is_confirmed(request, &named.lock.name);
         call.is_lock_by_content =
@@ -34,14 +34,14 @@ pub async fn identify(
 /// Decides by what the call writes, and then by what is stored under the lock's original and new names.
 async fn is_lock(
     leadership: &SharedLeadership,
-    policy: &InForce,
+    policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-    named: &NamedLock,
+    named: &MatchedLock,
 ) -> Result<bool, Refusal> {
     let (lock, is_beside_pod) = (&named.lock, request.namespace == policy.pod.namespace);
-    let confirms = |content: Option<Content>| {
-        let is_lock = content.is_some_and(Content::is_lock);
+    let confirms = |content: Option<LockContent>| {
+        let is_lock = content.is_some_and(LockContent::is_lock);
         if is_lock {
             leadership.lock().confirm(request, &lock.name);
         }
@@ -49,7 +49,7 @@ async fn is_lock(
     };
     if matches!(request.verb, Verb::Create | Verb::Update | Verb::Patch)
         && let Some(encoding) = call.encoding()
-        && confirms(Some(Content::of(encoding, &call.body().await?, is_beside_pod)))
+        && confirms(Some(LockContent::of(encoding, &call.body().await?, is_beside_pod)))
     {
         return Ok(true);
     }
@@ -72,7 +72,7 @@ async fn is_lock(
 }
 
 /// Whether a Lease has either of the lock's names. An operator may write its settings before it starts its election.
-async fn has_lease(call: &mut Call, request: &RequestInfo, lock: &Lock) -> Result<bool, Refusal> {
+async fn has_lease(call: &mut Call, request: &RequestInfo, lock: &LockNames) -> Result<bool, Refusal> {
     let (group, resource) = ("coordination.k8s.io".to_owned(), "leases".to_owned());
     let leases = RequestInfo { group, resource, ..request.clone() };
     Ok(stored(call, &leases, &lock.renamed, false).await?.is_some()
@@ -85,10 +85,10 @@ async fn stored(
     request: &RequestInfo,
     name: &str,
     is_beside_pod: bool,
-) -> Result<Option<Content>, Refusal> {
+) -> Result<Option<LockContent>, Refusal> {
     let reply = call.get_json(&format!("{}/{}", request.collection_path(), escape(name))).await?;
     match reply.status() {
-        StatusCode::OK => Ok(Some(Content::of(Encoding::Json, reply.body(), is_beside_pod))),
+        StatusCode::OK => Ok(Some(LockContent::of(Encoding::Json, reply.body(), is_beside_pod))),
         StatusCode::NOT_FOUND | StatusCode::FORBIDDEN => Ok(None),
         // A guess could send a lock's write to the wrong object.
         _ => Err(relayed(&reply)),

@@ -5,38 +5,38 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use ctrlmesh_policy::lock::peering::{hide_peers, mark_records};
-use ctrlmesh_policy::lock::{Election, Locks, NamedLock};
+use ctrlmesh_policy::lock::{ElectionScope, LeaderLocks, MatchedLock};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::encoding::Encoding;
-use ctrlmesh_wire::filter::Verdict;
+use ctrlmesh_wire::filter::FilterAction;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use futures_util::StreamExt;
 use http::header;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 
-use crate::body::{self, Body};
-use crate::call::{Call, Outcome, read_whole, reply_encoding};
+use crate::body::{self, ResponseBody};
+use crate::call::{Call, CallResult, read_whole, reply_encoding};
 use crate::leadership::SharedLeadership;
-use crate::pipeline::relay::{Relay, filter};
+use crate::pipeline::relay::{RelayContext, filter};
 
 pub async fn send(
     leadership: &SharedLeadership,
-    relay: &Relay<'_>,
+    relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    own: &NamedLock,
-    locks: Arc<Locks>,
-) -> Outcome {
+    own: &MatchedLock,
+    locks: Arc<LeaderLocks>,
+) -> CallResult {
     call.head.headers_mut().remove(header::ACCEPT_ENCODING);
-    if let (Verb::Patch, Election::Shard(shard)) = (request.verb, &own.election)
+    if let (Verb::Patch, ElectionScope::Shard(shard)) = (request.verb, &own.election)
         && let Some(marked) = mark_records(&call.body().await?, shard)
     {
         call.set_body(marked);
     }
     let mut reply = match request.verb {
         // The filter passes on whole events only, so each piece of its output can be parsed.
-        Verb::Watch => filter::send(relay, call, request, || Box::new(|_| Verdict::Keep)).await?,
+        Verb::Watch => filter::send(relay, call, request, || Box::new(|_| FilterAction::Keep)).await?,
         _ => call.send().await?,
     };
     if !own.lock.name.is_empty() {
@@ -55,7 +55,7 @@ pub async fn send(
     if request.verb == Verb::Watch {
         return Ok(reply.map(|events| {
             let pieces = events.into_data_stream().map(move |piece| hide(&piece?).map(Frame::data));
-            Body::new(StreamBody::new(pieces))
+            ResponseBody::new(StreamBody::new(pieces))
         }));
     }
     let reply = read_whole(reply).await?;

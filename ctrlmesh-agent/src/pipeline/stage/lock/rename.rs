@@ -3,27 +3,27 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use ctrlmesh_policy::lock::Lock;
-use ctrlmesh_policy::lock::content::Content;
+use ctrlmesh_policy::lock::LockNames;
+use ctrlmesh_policy::lock::content::LockContent;
 use ctrlmesh_policy::refusal::{Refusal, status_message};
 use ctrlmesh_wire::body::rename;
-use ctrlmesh_wire::filter::{Judge, Verdict};
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use ctrlmesh_wire::filter::{FilterAction, FilterCallback};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 use http::{Response, StatusCode, header};
 use tracing::warn;
 
 use crate::body;
-use crate::call::{Call, Outcome, read_whole, reply_encoding, unreadable};
+use crate::call::{Call, CallResult, read_whole, reply_encoding, unreadable};
 use crate::leadership::SharedLeadership;
-use crate::pipeline::relay::{Relay, filter, forward};
+use crate::pipeline::relay::{RelayContext, filter, forward};
 
 pub async fn send(
     leadership: &SharedLeadership,
-    relay: &Relay<'_>,
+    relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    lock: &Lock,
-) -> Outcome {
+    lock: &LockNames,
+) -> CallResult {
     // One who asks by the new name, as kubectl does after a list, is answered under it.
     if call.object_name(request).await?.as_ref() == Some(&lock.renamed) {
         return forward::send_resource(relay, call, request).await;
@@ -43,7 +43,7 @@ pub async fn send(
             if request.verb == Verb::Create
                 && !request.is_lease()
                 && reply_encoding(&reply)
-                    .is_some_and(|it| Content::of(it, reply.body(), true) == Content::LockForLife)
+                    .is_some_and(|it| LockContent::of(it, reply.body(), true) == LockContent::LockForLife)
             {
                 leadership.lock().hold_for_life(lock);
             }
@@ -53,9 +53,9 @@ pub async fn send(
     }
 }
 
-async fn redirect(call: &mut Call, request: &RequestInfo, lock: &Lock) -> Result<(), Refusal> {
+async fn redirect(call: &mut Call, request: &RequestInfo, lock: &LockNames) -> Result<(), Refusal> {
     let uri = call.head.uri().clone();
-    let mut query = Query::new(uri.query().unwrap_or_default());
+    let mut query = QueryString::new(uri.query().unwrap_or_default());
     let path = lock.redirect(uri.path(), &mut query);
     call.set_target(&path, &query)?;
     call.head.headers_mut().remove(header::ACCEPT_ENCODING);
@@ -70,15 +70,13 @@ async fn redirect(call: &mut Call, request: &RequestInfo, lock: &Lock) -> Result
     Ok(())
 }
 
-fn name_back(lock: Lock) -> Judge {
-    Box::new(
-        move |object| {
-            if object.name == lock.renamed { Verdict::Rename(lock.name.clone()) } else { Verdict::Drop }
-        },
-    )
+fn name_back(lock: LockNames) -> FilterCallback {
+    Box::new(move |object| {
+        if object.name == lock.renamed { FilterAction::Rename(lock.name.clone()) } else { FilterAction::Drop }
+    })
 }
 
-fn restore(mut reply: Response<Bytes>, lock: &Lock) -> Result<Response<Bytes>, Refusal> {
+fn restore(mut reply: Response<Bytes>, lock: &LockNames) -> Result<Response<Bytes>, Refusal> {
     let Some(encoding) = reply_encoding(&reply) else { return Ok(reply) };
     let restored = rename(encoding, reply.body(), &lock.renamed, &lock.name);
     if let Some(restored) = restored.map_err(|error| Refusal::Unfilterable(error.to_string()))? {
@@ -89,7 +87,7 @@ fn restore(mut reply: Response<Bytes>, lock: &Lock) -> Result<Response<Bytes>, R
 }
 
 /// Many charts grant the lock by `resourceNames`, which the new name is not among.
-fn forbidden(reply: &Response<Bytes>, request: &RequestInfo, lock: &Lock) -> Refusal {
+fn forbidden(reply: &Response<Bytes>, request: &RequestInfo, lock: &LockNames) -> Refusal {
     let rule = lock.rule_for(request);
     warn!(
         lock = lock.renamed,

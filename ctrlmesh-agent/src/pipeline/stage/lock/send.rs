@@ -3,26 +3,26 @@
 use std::time::Instant;
 
 use ctrlmesh_policy::lock::peering::is_peering;
-use ctrlmesh_policy::lock::{Election, NamedLock};
+use ctrlmesh_policy::lock::{ElectionScope, MatchedLock};
 use ctrlmesh_wire::request::RequestInfo;
 
 use super::unlisted::note_unlisted;
 use super::{peering, rename};
-use crate::call::{Call, Outcome};
+use crate::call::{Call, CallResult};
 use crate::leadership::SharedLeadership;
-use crate::pipeline::relay::{Relay, forward};
-use crate::policy::InForce;
+use crate::pipeline::relay::{RelayContext, forward};
+use crate::policy::ActivePolicy;
 
 /// Sends a call that is about the lock `own`.
 pub async fn send(
     leadership: &SharedLeadership,
-    policy: &InForce,
-    relay: &Relay<'_>,
+    policy: &ActivePolicy,
+    relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    own: &NamedLock,
-) -> Outcome {
-    if own.election == Election::Unsharded {
+    own: &MatchedLock,
+) -> CallResult {
+    if own.election == ElectionScope::Unsharded {
         let reply = forward::send_resource(relay, call, request).await?;
         leadership.lock().observe(&own.lock, request, reply.status().as_u16(), Instant::now());
         Ok(note_unlisted(leadership, policy, call, request, reply).await)

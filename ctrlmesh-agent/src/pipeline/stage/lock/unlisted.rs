@@ -2,25 +2,25 @@
 
 use std::time::Instant;
 
-use ctrlmesh_policy::lock::content::Content;
+use ctrlmesh_policy::lock::content::LockContent;
 use ctrlmesh_policy::lock::peering::is_peering;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::Response;
 
-use crate::body::Body;
+use crate::body::ResponseBody;
 use crate::call::{Call, reply_encoding};
 use crate::leadership::SharedLeadership;
-use crate::pipeline::relay::gather;
-use crate::policy::InForce;
+use crate::pipeline::relay::coalesce;
+use crate::policy::ActivePolicy;
 
 /// Takes note of the call if `reply` shows it to be about a lock, and gives the reply back unchanged.
 pub async fn note_unlisted(
     leadership: &SharedLeadership,
-    policy: &InForce,
+    policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-    reply: Response<Body>,
-) -> Response<Body> {
+    reply: Response<ResponseBody>,
+) -> Response<ResponseBody> {
     let is_real = reply.status().is_success() && !call.is_forced_dry_run;
     if !is_real || !matches!(request.verb, Verb::Get | Verb::Create | Verb::Update | Verb::Patch) {
         return reply;
@@ -35,13 +35,20 @@ pub async fn note_unlisted(
     let Some(encoding) = request.can_hold_lock().then(|| reply_encoding(&reply)).flatten() else {
         return reply;
     };
-    let (reply, object) = Box::pin(gather::peek(reply)).await;
-    let Some(object) = object.filter(|it| Content::of(encoding, it, true).is_lock()) else { return reply };
-    let content = Content::of(encoding, &object, request.namespace == policy.pod.namespace);
+    let (reply, object) = Box::pin(coalesce::peek(reply)).await;
+    let Some(object) = object.filter(|it| LockContent::of(encoding, it, true).is_lock()) else {
+        return reply;
+    };
+    let content = LockContent::of(encoding, &object, request.namespace == policy.pod.namespace);
     if content.is_lock()
         && let Ok(Some(name)) = ctrlmesh_wire::body::name(encoding, &object)
     {
-        leadership.lock().observe_unlisted(request, &name, content == Content::LockForLife, Instant::now());
+        leadership.lock().observe_unlisted(
+            request,
+            &name,
+            content == LockContent::LockForLife,
+            Instant::now(),
+        );
     }
     reply
 }

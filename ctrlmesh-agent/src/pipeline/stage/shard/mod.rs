@@ -10,16 +10,16 @@ use std::sync::Arc;
 
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::shard::{Scope, Shard, View};
-use ctrlmesh_wire::filter::{Judge, Verdict};
+use ctrlmesh_policy::shard::{ResourceScope, Shard, ShardView};
+use ctrlmesh_wire::filter::{FilterAction, FilterCallback};
 use ctrlmesh_wire::request::{RequestInfo, Verb, field_selector};
 
 use crate::body;
-use crate::call::pages::{Detail, Pages};
-use crate::call::{Call, EarlyReply, Outcome, read_whole};
+use crate::call::pages::{ListDetail, ListPager};
+use crate::call::{Call, CallResult, EarlyReply, read_whole};
 use crate::handover::HandoverFence;
-use crate::metrics::Traffic;
-use crate::pipeline::relay::{Relay, forward, respond};
+use crate::metrics::StreamCounters;
+use crate::pipeline::relay::{RelayContext, forward, respond};
 use crate::stuck::StuckDetector;
 
 /// Keeps the requests of a pod that holds a shard inside that shard.
@@ -33,7 +33,7 @@ pub struct ShardStage<'a> {
 
 impl ShardStage<'_> {
     /// Sends the call, narrowed to the shard, and filters the other shards' objects out of its reply.
-    pub async fn send(&self, relay: &Relay<'_>, call: &mut Call, request: &RequestInfo) -> Outcome {
+    pub async fn send(&self, relay: &RelayContext<'_>, call: &mut Call, request: &RequestInfo) -> CallResult {
         let shard = self.shard;
         match request.verb {
             Verb::List | Verb::Watch => {
@@ -53,7 +53,7 @@ impl ShardStage<'_> {
                 let is_partly_owned = shard.fences_writes() && shard.is_owned_by_name(request);
                 match (view.has_foreign_objects(), view.scope()) {
                     (false, _) if !is_partly_owned => {}
-                    (false, _) | (true, Some(Scope::Cluster)) => {
+                    (false, _) | (true, Some(ResourceScope::Cluster)) => {
                         return Box::pin(delete_each(call, request, shard, view)).await;
                     }
                     (true, _) => return Err(Refusal::OutsideShard(shard.name().to_owned())),
@@ -71,7 +71,7 @@ impl ShardStage<'_> {
     }
 
     /// Keeps the objects that `view` sees, and counts all in `traffic`.
-    fn judge(&self, traffic: Arc<Traffic>, request: &RequestInfo, view: View) -> Judge {
+    fn judge(&self, traffic: Arc<StreamCounters>, request: &RequestInfo, view: ShardView) -> FilterCallback {
         let mut unreported = view.is_keyed_by_name().then(|| Box::new((self.stuck.clone(), request.clone())));
         Box::new(move |object| {
             let is_kept = view.sees(object.namespace, object.name);
@@ -81,12 +81,17 @@ impl ShardStage<'_> {
                 let (stuck, request) = *first;
                 stuck.lock().reads.hid_cluster_scoped(&request);
             }
-            if is_kept { Verdict::Keep } else { Verdict::Drop }
+            if is_kept { FilterAction::Keep } else { FilterAction::Drop }
         })
     }
 
     /// A get is never filtered, but one for an object that the shard's watches leave out is worth reporting.
-    async fn get_hidden(&self, relay: &Relay<'_>, call: &mut Call, request: &RequestInfo) -> Outcome {
+    async fn get_hidden(
+        &self,
+        relay: &RelayContext<'_>,
+        call: &mut Call,
+        request: &RequestInfo,
+    ) -> CallResult {
         let reply = forward::send_resource(relay, call, request).await?;
         // An operator goes on for a while with work that it had queued before a handover.
         let update = RequestInfo { verb: Verb::Update, ..request.clone() };
@@ -100,8 +105,8 @@ impl ShardStage<'_> {
 
 /// No selector picks out the cluster-scoped objects of a shard. So they are listed, and the caller's
 /// request is sent once for each, narrowed to its name: that needs no `delete` permission, and keeps the options.
-async fn delete_each(call: &mut Call, request: &RequestInfo, shard: &Shard, view: View) -> Outcome {
-    let mut pages = Pages::new(call, Some(view), Detail::Metadata)?;
+async fn delete_each(call: &mut Call, request: &RequestInfo, shard: &Shard, view: ShardView) -> CallResult {
+    let mut pages = ListPager::new(call, Some(view), ListDetail::Metadata)?;
     let mut has_deleted = false;
     loop {
         let objects = match pages.next_or_error_reply().await {

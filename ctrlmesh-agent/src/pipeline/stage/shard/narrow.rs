@@ -1,8 +1,8 @@
 //! Edits a request for a collection, so that the apiserver leaves out what it can of other shards' objects.
 
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::shard::{Shard, Source, View};
-use ctrlmesh_wire::request::{AMBIGUOUS, Query, RequestInfo, Verb};
+use ctrlmesh_policy::shard::{ServerSideFilter, Shard, ShardView};
+use ctrlmesh_wire::request::{AMBIGUOUS_QUERY, QueryString, RequestInfo, Verb};
 
 use crate::call::{Call, discovery};
 
@@ -11,10 +11,10 @@ pub async fn at_source(
     call: &mut Call,
     request: &RequestInfo,
     shard: &Shard,
-    view: &View,
+    view: &ShardView,
 ) -> Result<(), Refusal> {
-    let Some(source) = view.source(shard.labelled_since(request)) else { return Ok(()) };
-    let suits = match Source::suits_builtin(request) {
+    let Some(source) = view.server_side_filter(shard.labelled_since(request)) else { return Ok(()) };
+    let suits = match ServerSideFilter::suits_builtin(request) {
         Some(suits) => suits,
         None => match Box::pin(discovery::is_namespaced_custom(call, request)).await {
             Err(refusal) if source.must_apply(request, &call.query()) => return Err(refusal),
@@ -24,7 +24,7 @@ pub async fn at_source(
     };
     if suits {
         let uri = call.head.uri().clone();
-        let mut query = Query::new(uri.query().unwrap_or_default());
+        let mut query = QueryString::new(uri.query().unwrap_or_default());
         let path = source.apply(request, &mut query);
         call.set_target(path.as_deref().unwrap_or(uri.path()), &query)?;
     }
@@ -32,10 +32,10 @@ pub async fn at_source(
 }
 
 /// Adds the shard's label requirements to a request for a collection, and returns what remains to be checked.
-pub async fn by_labels(call: &mut Call, request: &RequestInfo, shard: &Shard) -> Result<View, Refusal> {
+pub async fn by_labels(call: &mut Call, request: &RequestInfo, shard: &Shard) -> Result<ShardView, Refusal> {
     // The apiserver might miss our selector, or the name that spares a list from `*`.
     if !call.query().is_unambiguous() {
-        return Err(Refusal::BadRequest(AMBIGUOUS.to_owned()));
+        return Err(Refusal::BadRequest(AMBIGUOUS_QUERY.to_owned()));
     }
     let mut view = shard.view(request);
     let deletes_blindly =

@@ -9,30 +9,30 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::shard::View;
+use ctrlmesh_policy::shard::ShardView;
 use ctrlmesh_wire::body::continue_token;
-use ctrlmesh_wire::filter::{Judge, Verdict};
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use ctrlmesh_wire::filter::{FilterAction, FilterCallback};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 use http::Response;
 
-use crate::body::Body;
+use crate::body::ResponseBody;
 use crate::call::pages::METADATA_ONLY;
-use crate::call::{Call, Outcome, read_whole, reply_encoding};
-use crate::pipeline::relay::{Relay, filter, gather};
+use crate::call::{Call, CallResult, read_whole, reply_encoding};
+use crate::pipeline::relay::{RelayContext, coalesce, filter};
 
 /// How many objects the first step of a scan asks for, by how much the next grows, and the most that one does.
 const FIRST_STEP: u64 = 32;
 const GROWTH: u64 = 4;
-const LONGEST_STEP: u64 = 1000;
+const MAX_STEP: u64 = 1000;
 
 /// Sends a list or watch through the filter. Each judge that `judge` makes must keep just what `view` sees.
 pub async fn send(
-    relay: &Relay<'_>,
+    relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    view: &View,
-    judge: impl Fn() -> Judge,
-) -> Outcome {
+    view: &ShardView,
+    judge: impl Fn() -> FilterCallback,
+) -> CallResult {
     let limit = call.query().first("limit").and_then(|it| it.parse::<i64>().ok());
     match limit.and_then(|it| u64::try_from(it).ok()).filter(|it| *it > 0) {
         Some(limit) if request.verb == Verb::List && !call.is_head() => {
@@ -43,20 +43,20 @@ pub async fn send(
 }
 
 async fn send_page(
-    relay: &Relay<'_>,
+    relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    view: &View,
-    judge: impl Fn() -> Judge,
+    view: &ShardView,
+    judge: impl Fn() -> FilterCallback,
     limit: u64,
-) -> Outcome {
+) -> CallResult {
     // The filter edits a call as it sends it, so each later request starts from this copy.
     let mut original = call.duplicate().await?;
     let (mut reply, mut next) = fetch(relay, call, request, judge()).await?;
     while let Some(token) = next {
         let (token, foreign) = match scan(relay, &mut original, request, view, token, limit).await? {
-            Scanned::Reached { token, foreign } => (token, foreign),
-            Scanned::Failed(failure) => return Ok(failure),
+            ScannedPage::Reached { token, foreign } => (token, foreign),
+            ScannedPage::Failed(failure) => return Ok(failure),
         };
         let mut again = original.duplicate().await?;
         again.edit_query(|query| continue_at(query, &token, foreign.saturating_add(limit)))?;
@@ -69,76 +69,76 @@ async fn send_page(
 
 /// Gives the filtered page, and the token for the next if nothing is left of this one.
 async fn fetch(
-    relay: &Relay<'_>,
+    relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    mut judge: Judge,
-) -> Result<(Response<Body>, Option<String>), Refusal> {
+    mut judge: FilterCallback,
+) -> Result<(Response<ResponseBody>, Option<String>), Refusal> {
     let kept = Arc::new(AtomicU64::new(0));
     let counter = kept.clone();
-    let counting: Judge = Box::new(move |object| {
+    let counting: FilterCallback = Box::new(move |object| {
         let verdict = judge(object);
-        counter.fetch_add(u64::from(verdict != Verdict::Drop), Ordering::Relaxed);
+        counter.fetch_add(u64::from(verdict != FilterAction::Drop), Ordering::Relaxed);
         verdict
     });
     let reply = filter::send(relay, call, request, || counting).await?;
     if !reply.status().is_success() {
         return Ok((reply, None));
     }
-    let (reply, whole) = gather::peek(reply).await;
+    let (reply, whole) = coalesce::peek(reply).await;
     let empty_page = whole.filter(|_| kept.load(Ordering::Relaxed) == 0);
     let next = empty_page.map(|page| next_token(&reply, &page)).transpose()?.flatten();
     Ok((reply, next))
 }
 
-enum Scanned {
+enum ScannedPage {
     /// From `token` on there are this many `foreign` objects, and then one of the shard's or the list's end.
     Reached { token: String, foreign: u64 },
     /// The apiserver's own refusal, such as that the token has expired.
-    Failed(Response<Body>),
+    Failed(Response<ResponseBody>),
 }
 
 async fn scan(
-    relay: &Relay<'_>,
+    relay: &RelayContext<'_>,
     original: &mut Call,
     request: &RequestInfo,
-    view: &View,
+    view: &ShardView,
     mut token: String,
     limit: u64,
-) -> Result<Scanned, Refusal> {
-    let mut step = limit.clamp(FIRST_STEP, LONGEST_STEP);
+) -> Result<ScannedPage, Refusal> {
+    let mut step = limit.clamp(FIRST_STEP, MAX_STEP);
     loop {
-        let mut call = original.aside(original.path(), &original.query(), METADATA_ONLY)?;
+        let mut call = original.lookup_call(original.path(), &original.query(), METADATA_ONLY)?;
         call.edit_query(|query| continue_at(query, &token, step))?;
         // How many objects there are, and how many come before the first that is the shard's.
         let counts = Arc::new((AtomicU64::new(0), AtomicU64::new(u64::MAX)));
         let (counter, view) = (counts.clone(), view.clone());
-        let note: Judge = Box::new(move |object| {
+        let note: FilterCallback = Box::new(move |object| {
             let index = counter.0.fetch_add(1, Ordering::Relaxed);
             if view.sees(object.namespace, object.name) {
                 counter.1.fetch_min(index, Ordering::Relaxed);
             }
-            Verdict::Drop
+            FilterAction::Drop
         });
         let reply = filter::send(relay, &mut call, request, || note).await?;
         if !reply.status().is_success() {
-            return Ok(Scanned::Failed(reply));
+            return Ok(ScannedPage::Failed(reply));
         }
         let rest = read_whole(reply).await?;
         let next = next_token(&rest, rest.body())?;
         ensure_progress(&token, next.as_deref())?;
         let (all, foreign) = (counts.0.load(Ordering::Relaxed), counts.1.load(Ordering::Relaxed));
         let Some(next) = next.filter(|_| foreign >= all) else {
-            return Ok(Scanned::Reached { token, foreign: foreign.min(all) });
+            return Ok(ScannedPage::Reached { token, foreign: foreign.min(all) });
         };
         let traffic = relay.metrics.traffic(request);
         (0..all).for_each(|_| traffic.count_object(false));
-        (token, step) = (next, LONGEST_STEP.min(step * GROWTH));
+        (token, step) = (next, MAX_STEP.min(step * GROWTH));
     }
 }
 
 /// A continue token carries its list's version, and the apiserver refuses a `resourceVersion` beside it.
-fn continue_at(query: &mut Query<'_>, token: &str, limit: u64) {
+fn continue_at(query: &mut QueryString<'_>, token: &str, limit: u64) {
     query.remove("resourceVersion");
     query.remove("resourceVersionMatch");
     query.set("continue", token);

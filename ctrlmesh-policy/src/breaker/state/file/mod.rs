@@ -19,6 +19,6 @@ mod boot;
 mod record;
 mod whole_file;
 
-pub use boot::Boot;
-pub use record::Record;
-pub use whole_file::{Layout, StateFileError};
+pub use boot::MachineBoot;
+pub use record::StateFileRecord;
+pub use whole_file::{StateFileError, StateFileLayout};

@@ -5,7 +5,7 @@ use crate::breaker::state::bucket_breaker::{BreakerPhase, BucketBreaker};
 use crate::breaker::state::object_table::ObjectBreaker;
 use crate::breaker::state::rule_state::{BreakerIndex, RuleSettings, RuleState};
 use crate::breaker::state::token_bucket::TokenBucket;
-use crate::breaker::time::Time;
+use crate::breaker::time::EpochTime;
 
 pub(super) const RECORD_BYTES: usize = 256;
 pub(super) const CHECKED_BYTES: usize = RECORD_BYTES - 8;
@@ -17,7 +17,7 @@ pub(super) const OBJECT: u8 = 2;
 
 /// One record of the state file, ready to be written in place.
 #[derive(Debug)]
-pub struct Record {
+pub struct StateFileRecord {
     /// The record's offset in the file.
     pub offset: u64,
     /// The record's bytes, with their checksum.
@@ -32,7 +32,7 @@ impl RuleState {
     }
 
     /// Encodes the breaker at `index`. `id` is the key of this state.
-    pub(crate) fn record(&self, id: u64, index: BreakerIndex) -> Record {
+    pub(crate) fn record(&self, id: u64, index: BreakerIndex) -> StateFileRecord {
         let BreakerIndex::Object(position) = index else {
             let RuleSettings { rate, audit, reset } = self.settings;
             let mut bytes = breaker_fields(RULE, id, &self.breaker);
@@ -60,7 +60,7 @@ impl RuleState {
 
 fn breaker_fields(kind: u8, key: u64, breaker: &BucketBreaker) -> Vec<u8> {
     let (state, since) = match breaker.state {
-        BreakerPhase::Closed => (0, Time::ZERO),
+        BreakerPhase::Closed => (0, EpochTime::ZERO),
         BreakerPhase::Open { since } => (1, since),
         BreakerPhase::Lost { since } => (2, since),
     };
@@ -73,15 +73,15 @@ fn breaker_fields(kind: u8, key: u64, breaker: &BucketBreaker) -> Vec<u8> {
     bytes
 }
 
-pub(super) fn nanos(time: Time) -> [u8; 8] {
+pub(super) fn nanos(time: EpochTime) -> [u8; 8] {
     u64::try_from(time.as_nanos()).unwrap_or(u64::MAX).to_le_bytes()
 }
 
 /// Pads the record at `index`, and appends its checksum.
-pub(super) fn seal(index: usize, mut bytes: Vec<u8>) -> Record {
+pub(super) fn seal(index: usize, mut bytes: Vec<u8>) -> StateFileRecord {
     bytes.resize(CHECKED_BYTES, 0);
     bytes.extend(checksum(index, &bytes));
-    Record { offset: (index * RECORD_BYTES) as u64, bytes }
+    StateFileRecord { offset: (index * RECORD_BYTES) as u64, bytes }
 }
 
 /// The checksum covers the record's position too, so that a sound record in the wrong place is noticed.
@@ -108,8 +108,8 @@ impl RecordReader<'_> {
         Some(str::from_utf8(self.0.split_off(..length.into())?).ok()?.to_owned())
     }
 
-    pub(super) fn time(&mut self) -> Option<Time> {
-        self.u64().map(Time::from_nanos)
+    pub(super) fn time(&mut self) -> Option<EpochTime> {
+        self.u64().map(EpochTime::from_nanos)
     }
 
     pub(super) fn breaker(&mut self) -> Option<BucketBreaker> {

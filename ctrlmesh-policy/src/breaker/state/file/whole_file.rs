@@ -1,11 +1,11 @@
 //! Encodes and decodes the state file as a whole: its header, and then every record.
 
-use super::boot::Boot;
+use super::boot::MachineBoot;
 use super::record::{CHECKED_BYTES, FREE, OBJECT, RECORD_BYTES, RULE, RecordReader, checksum, nanos, seal};
 use crate::breaker::cost::{ObjectKey, TRACKED_OBJECTS};
 use crate::breaker::rules::BucketRate;
 use crate::breaker::state::backlog::BacklogTokens;
-use crate::breaker::state::breaker_states::Ledger;
+use crate::breaker::state::breaker_states::BreakerStates;
 use crate::breaker::state::object_table::{ObjectBreaker, ObjectBreakerTable};
 use crate::breaker::state::rule_state::{RuleSettings, RuleState};
 
@@ -14,7 +14,7 @@ const VERSION: u32 = 1;
 
 /// Which rules a state file holds, in order. Two files with equal layouts have each record at the same offset.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Layout(Vec<(u64, bool)>);
+pub struct StateFileLayout(Vec<(u64, bool)>);
 
 /// Why a state file cannot be trusted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,9 +33,9 @@ pub enum StateFileError {
     Corrupt(usize),
 }
 
-impl Ledger {
+impl BreakerStates {
     /// Encodes the whole state file.
-    pub fn encode(&self, boot: Boot) -> Vec<u8> {
+    pub fn encode(&self, boot: MachineBoot) -> Vec<u8> {
         let records =
             1 + self.rule_states.values().map(|state| state.breaker_indexes().count() as u64).sum::<u64>();
         let header = [
@@ -53,7 +53,7 @@ impl Ledger {
     }
 
     /// Reads what [`Self::encode`] and any number of [`Record`](super::Record)s made.
-    pub fn decode(file: &[u8]) -> Result<(Self, Boot), StateFileError> {
+    pub fn decode(file: &[u8]) -> Result<(Self, MachineBoot), StateFileError> {
         let mut start = RecordReader(file.strip_prefix(&MAGIC).ok_or(StateFileError::NoHeader)?);
         let version = start.take().map(u32::from_le_bytes).ok_or(StateFileError::NoHeader)?;
         if version != VERSION {
@@ -74,12 +74,12 @@ impl Ledger {
             }
         }
         states.assign_records();
-        if objects.is_empty() { Ok((states, Boot { id, time })) } else { Err(StateFileError::Length) }
+        if objects.is_empty() { Ok((states, MachineBoot { id, time })) } else { Err(StateFileError::Length) }
     }
 
     /// The layout that the state file of these rules has.
-    pub fn layout(&self) -> Layout {
-        Layout(self.rule_states.iter().map(|(id, state)| (*id, state.objects.is_some())).collect())
+    pub fn layout(&self) -> StateFileLayout {
+        StateFileLayout(self.rule_states.iter().map(|(id, state)| (*id, state.objects.is_some())).collect())
     }
 
     /// Reads one record. `objects` gathers the object records of the rule whose own record is still to come.

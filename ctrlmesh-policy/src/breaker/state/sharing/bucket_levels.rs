@@ -13,13 +13,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::breaker::cost::Bill;
+use crate::breaker::cost::Cost;
 use crate::breaker::digest::digest;
-use crate::breaker::rules::{BucketRate, Guards, Rule};
+use crate::breaker::rules::{BreakerRule, BreakerRules, BucketRate};
 use crate::breaker::state::backlog::BacklogTokens;
-use crate::breaker::state::breaker_states::Ledger;
+use crate::breaker::state::breaker_states::BreakerStates;
 use crate::breaker::state::token_bucket::TokenBucket;
-use crate::breaker::time::Time;
+use crate::breaker::time::EpochTime;
 
 /// How many levels one report may have. The emptiest buckets come first.
 const MAX_REPORTED_LEVELS: usize = 128;
@@ -30,7 +30,7 @@ const UNREPORTED_PARTS: u32 = 50;
 
 /// The bucket levels that an agent is about to write to its Lease.
 #[derive(Debug)]
-pub struct LevelReport {
+pub struct BucketLevelReport {
     /// The levels, by the name of their CircuitBreaker.
     pub levels: BTreeMap<String, Vec<BucketLevel>>,
     /// The value of [`Ledger::urgent_charges`] that this report covers.
@@ -38,7 +38,7 @@ pub struct LevelReport {
     buckets: HashMap<u64, TokenBucket>,
 }
 
-impl Rule {
+impl BreakerRule {
     /// Whether the rule's level is passed to other pods. The tables of `perObject` rules are too large for that, and a
     /// rule under Audit stops nothing.
     fn shares_level(&self) -> bool {
@@ -46,7 +46,7 @@ impl Rule {
     }
 
     /// The bucket that `level` has refilled to by `now`. `None` if the rule shares no level, or has been reset since.
-    fn bucket_from(&self, level: &BucketLevel, now: Time) -> Option<TokenBucket> {
+    fn bucket_from(&self, level: &BucketLevel, now: EpochTime) -> Option<TokenBucket> {
         let reset = level.reset.as_ref().map(|value| digest(&[value.as_bytes()]));
         if !self.shares_level() || (self.reset.is_some() && self.reset != reset) {
             return None;
@@ -59,22 +59,22 @@ impl Rule {
     }
 }
 
-impl Guards {
+impl BreakerRules {
     /// How many tokens `level` has refilled to by `now`, where these are the rules of one CircuitBreaker. `None` once
     /// the level is not worth keeping: its bucket is full, or its rule shares no level.
-    pub fn tokens_left(&self, level: &BucketLevel, now: Time) -> Option<f64> {
+    pub fn tokens_left(&self, level: &BucketLevel, now: EpochTime) -> Option<f64> {
         let rule = self.rules.iter().find(|rule| rule.name == level.rule)?;
         let bucket = rule.bucket_from(level, now).filter(|it| it.tokens(rule.rate) < rule.rate.burst)?;
         Some(bucket.credit as f64 / rule.rate.interval as f64)
     }
 }
 
-impl Ledger {
+impl BreakerStates {
     /// Replaces the levels that this pod's predecessors have left, each with the name of its CircuitBreaker.
     pub fn inherit<'a>(&mut self, levels: impl IntoIterator<Item = (&'a str, &'a BucketLevel)>) {
         self.levels.inherited.clear();
         for (breaker, level) in levels {
-            let id = Rule::id_of(breaker, &level.rule);
+            let id = BreakerRule::id_of(breaker, &level.rule);
             self.levels.inherited.entry(id).or_default().push(level.clone());
         }
     }
@@ -91,7 +91,7 @@ impl Ledger {
 
     /// Lowers the buckets that `cost` draws on to the inherited levels. A pod that does not lead does so only until
     /// its first charge, so that replicas which all do work keep their own buckets.
-    pub(crate) fn lower_to_inherited(&mut self, cost: &Bill, now: Time) {
+    pub(crate) fn lower_to_inherited(&mut self, cost: &Cost, now: EpochTime) {
         for rule_cost in &cost.rule_costs {
             let Some(levels) = self.levels.inherited.get(&rule_cost.rule.id) else { continue };
             let id = self.id_in(&cost.cluster, &rule_cost.rule);
@@ -116,7 +116,7 @@ impl Ledger {
 
     /// Counts `cost`, which has just been charged, as urgent if a successor would now find too many tokens in the
     /// Lease.
-    pub(crate) fn note_spending(&mut self, cost: &Bill, now: Time) {
+    pub(crate) fn note_spending(&mut self, cost: &Cost, now: EpochTime) {
         let is_urgent = cost.rule_costs.iter().any(|rule_cost| {
             let id = self.id_in(&cost.cluster, &rule_cost.rule);
             let Some(state) = self.rule_states.get(&id) else { return false };
@@ -136,7 +136,7 @@ impl Ledger {
 
     /// The levels to put in the Lease now. `breakers` are the resources that the rules came from.
     /// Follow with [`Self::confirm_report`] once they are there.
-    pub fn begin_report(&mut self, breakers: &[CircuitBreaker], now: Time) -> LevelReport {
+    pub fn begin_report(&mut self, breakers: &[CircuitBreaker], now: EpochTime) -> BucketLevelReport {
         let (mut buckets, mut spent) = (HashMap::new(), Vec::new());
         for (id, state) in &self.rule_states {
             let Some(rule) = state.active_rule().filter(|it| it.shares_level()) else { continue };
@@ -161,18 +161,23 @@ impl Ledger {
         for (breaker, level) in spent.into_iter().take(MAX_REPORTED_LEVELS) {
             levels.entry(breaker).or_default().push(level);
         }
-        LevelReport { levels, urgent_charges: self.levels.urgent_charges, buckets }
+        BucketLevelReport { levels, urgent_charges: self.levels.urgent_charges, buckets }
     }
 
     /// Notes that the Lease holds `report`.
-    pub fn confirm_report(&mut self, report: LevelReport) {
+    pub fn confirm_report(&mut self, report: BucketLevelReport) {
         self.levels.reported = report.buckets;
     }
 }
 
 /// The level of `bucket` for the Lease. Its time is set back to when the bucket held whole tokens, so that no part of
 /// one is lost.
-fn level_of(rule: &Rule, cluster: &ClusterId, bucket: TokenBucket, reset: Option<String>) -> BucketLevel {
+fn level_of(
+    rule: &BreakerRule,
+    cluster: &ClusterId,
+    bucket: TokenBucket,
+    reset: Option<String>,
+) -> BucketLevel {
     let part = bucket.credit % u128::from(rule.rate.interval);
     let earned_in = part.checked_div(rule.rate.limit.into()).and_then(|nanos| u64::try_from(nanos).ok());
     let at = bucket.at.saturating_sub(Duration::from_nanos(earned_in.unwrap_or(0)));

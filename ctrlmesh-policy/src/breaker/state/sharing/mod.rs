@@ -6,5 +6,5 @@
 mod bucket_levels;
 mod open_breakers;
 
-pub use bucket_levels::LevelReport;
-pub use open_breakers::RuleState;
+pub use bucket_levels::BucketLevelReport;
+pub use open_breakers::RuleReport;

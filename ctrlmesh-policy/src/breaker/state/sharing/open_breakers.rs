@@ -8,17 +8,19 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use crate::breaker::state::breaker_states::Ledger;
+use crate::breaker::state::breaker_states::BreakerStates;
 use crate::breaker::state::bucket_breaker::BreakerPhase;
-use crate::breaker::time::Time;
+use crate::breaker::time::EpochTime;
 
-impl Ledger {
+impl BreakerStates {
     /// Opens each breaker that the status of `breakers` lists as open for `shard`, from the moment that it opened
     /// there. The state file must be written whole afterwards.
-    pub fn open_shared(&mut self, breakers: &[CircuitBreaker], shard: Option<&str>, now: Time) {
+    pub fn open_shared(&mut self, breakers: &[CircuitBreaker], shard: Option<&str>, now: EpochTime) {
         let elsewhere =
             breakers.iter().flat_map(|it| it.open_for(shard).map(move |open| (it.name_any(), open)));
-        for (breaker, open) in elsewhere.filter(|(_, open)| open.cluster.other().is_some_and(|name| name.len() <= 63)) {
+        for (breaker, open) in
+            elsewhere.filter(|(_, open)| open.cluster.other().is_some_and(|name| name.len() <= 63))
+        {
             let mut rules = self.rule_states.values().filter_map(|it| it.active_rule());
             if let Some(rule) = rules.find(|it| it.breaker == breaker && it.name == open.rule).cloned() {
                 self.ensure_state_in(&open.cluster, &rule, now);
@@ -42,14 +44,14 @@ impl Ledger {
     }
 
     /// Every rule in force, for the agent's report. `breakers` are the resources that they came from.
-    pub fn states(&self, breakers: &[CircuitBreaker], now: Time) -> Vec<RuleState> {
+    pub fn states(&self, breakers: &[CircuitBreaker], now: EpochTime) -> Vec<RuleReport> {
         let states = self.rule_states.values().filter_map(|rule_state| {
             let (rule, mut breaker) = (rule_state.active_rule()?, rule_state.breaker);
             breaker.advance(rule, now);
             let state = if breaker.is_open(rule) { BreakerState::Opened } else { BreakerState::Closed };
             let since = breaker.open_since().filter(|_| !rule.audit);
             let resource = breakers.iter().find(|it| it.name_any() == rule.breaker)?;
-            Some(RuleState {
+            Some(RuleReport {
                 breaker: rule.breaker.clone(),
                 rule: rule.name.clone(),
                 cluster: rule_state.cluster.clone(),
@@ -70,7 +72,7 @@ impl Ledger {
 /// What an agent reports of one rule's breaker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RuleState {
+pub struct RuleReport {
     /// The CircuitBreaker's name.
     pub breaker: String,
     /// The rule's name.

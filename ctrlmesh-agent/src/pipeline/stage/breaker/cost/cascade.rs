@@ -2,40 +2,40 @@
 
 use std::collections::HashMap;
 
-use ctrlmesh_policy::breaker::{Cascade, Removal, StoredObject, Workload};
+use ctrlmesh_policy::breaker::{DeleteCascade, ObjectRemoval, StoredObject, WorkloadKind};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
-use super::estimate::Estimate;
+use super::estimate::CostEstimator;
 use super::resources;
 use crate::call::EarlyReply;
-use crate::call::lookup::{self, Found};
-use crate::call::pages::Detail;
+use crate::call::lookup::{self, ObjectLookup};
+use crate::call::pages::ListDetail;
 
 /// How many objects one request can be followed through.
-const MOST_FOLLOWED: usize = 100_000;
+const MAX_FOLLOWED_OBJECTS: usize = 100_000;
 
-impl Estimate<'_> {
+impl CostEstimator<'_> {
     /// Adds what Kubernetes removes with `object`, which the request deletes. Its dependents are added later, for all objects at once.
     pub(super) async fn follow(
         &mut self,
-        cascade: Cascade,
+        cascade: DeleteCascade,
         object: &StoredObject,
         orphans: Option<bool>,
     ) -> Result<(), EarlyReply> {
         let (request, name) = (self.request, &object.metadata.name);
         match cascade {
-            Cascade::Namespace | Cascade::Definition if object.is_terminating() => {}
-            Cascade::Namespace => self.add_namespace(name).await?,
-            Cascade::Definition => self.add_definition(name).await?,
+            DeleteCascade::Namespace | DeleteCascade::Definition if object.is_terminating() => {}
+            DeleteCascade::Namespace => self.add_namespace(name).await?,
+            DeleteCascade::Definition => self.add_definition(name).await?,
             _ if !object.takes_dependents(request, orphans) => {}
             // The object was counted with its own owner, and so were its dependents.
             _ if !object.is_terminating() && self.is_paid(object) => {}
-            Cascade::Workload(kind) => {
+            DeleteCascade::Workload(kind) => {
                 self.shrink(request, kind, object, None).await?;
                 self.note_owner(object, true);
             }
-            Cascade::Dependents => self.note_owner(object, false),
+            DeleteCascade::Dependents => self.note_owner(object, false),
         }
         Ok(())
     }
@@ -44,20 +44,20 @@ impl Estimate<'_> {
     pub(super) async fn shrink(
         &mut self,
         request: &RequestInfo,
-        kind: Workload,
+        kind: WorkloadKind,
         before: &StoredObject,
         after: Option<&StoredObject>,
     ) -> Result<(), EarlyReply> {
         let mut deployment = None;
-        if let Some(name) = before.deployment().filter(|_| kind == Workload::ReplicaSet)
+        if let Some(name) = before.deployment().filter(|_| kind == WorkloadKind::ReplicaSet)
             && after.map_or(0, |it| kind.pods(it)) < kind.pods(before)
         {
             let (resource, namespace) = ("deployments".to_owned(), before.metadata.namespace.clone());
             let owner = RequestInfo { resource, namespace, name: name.to_owned(), ..request.clone() };
-            deployment = match lookup::object(self.call, &owner, Detail::Whole).await? {
-                Found::Object(deployment) => Some(*deployment),
-                Found::Absent => Some(StoredObject::default()),
-                Found::Unknown(_) => None,
+            deployment = match lookup::object(self.call, &owner, ListDetail::Whole).await? {
+                ObjectLookup::Object(deployment) => Some(*deployment),
+                ObjectLookup::Absent => Some(StoredObject::default()),
+                ObjectLookup::Unknown(_) => None,
             };
         }
         let shrinkage = kind.shrinkage(request, before, after, deployment.as_ref());
@@ -85,15 +85,15 @@ impl Estimate<'_> {
             cluster: request.cluster.clone(),
             ..RequestInfo::to(Verb::Get)
         };
-        let found = lookup::object(self.call, &namespace, Detail::Metadata).await;
-        matches!(found, Ok(Found::Object(it)) if it.is_terminating())
+        let found = lookup::object(self.call, &namespace, ListDetail::Metadata).await;
+        matches!(found, Ok(ObjectLookup::Object(it)) if it.is_terminating())
     }
 
     /// Replaces what a StatefulSet's templates say of its claims by the claims themselves, as far as those can be listed.
-    async fn identify_claims(&self, claims: Vec<Removal>) -> Vec<Removal> {
+    async fn identify_claims(&self, claims: Vec<ObjectRemoval>) -> Vec<ObjectRemoval> {
         let Some(first) = claims.first() else { return claims };
         let request = RequestInfo { version: "v1".to_owned(), ..first.request.clone() };
-        if self.guards.paying_for(&request, "", &request.resource).is_empty() {
+        if self.guards.cascade_rules_for(&request, "", &request.resource).is_empty() {
             return Vec::new();
         }
         let Ok(mut pages) = resources::list(self.call, &request) else { return claims };
@@ -112,13 +112,13 @@ impl Estimate<'_> {
 
     pub(super) async fn add_namespace(&mut self, name: &str) -> Result<(), EarlyReply> {
         let place = RequestInfo { namespace: name.to_owned(), ..self.request.clone() };
-        match resources::resolve(self.call, &place, &self.guards.paid_resources(&place)).await {
+        match resources::resolve(self.call, &place, &self.guards.cascade_resources(&place)).await {
             Ok(resources) => {
                 for resource in resources {
                     self.add_contents(&resource, false).await?;
                 }
             }
-            Err(why) => self.mark_uncounted(&self.guards.paying(&place), &why),
+            Err(why) => self.mark_uncounted(&self.guards.cascade_rules(&place), &why),
         }
         Ok(())
     }
@@ -132,7 +132,7 @@ impl Estimate<'_> {
                     self.add_contents(&resource, true).await?;
                 }
             }
-            Err(why) => self.mark_uncounted(&self.guards.paying(self.request), &why),
+            Err(why) => self.mark_uncounted(&self.guards.cascade_rules(self.request), &why),
         }
         Ok(())
     }
@@ -140,9 +140,9 @@ impl Estimate<'_> {
     /// Adds all the objects of `resource`. If they `are_owners`, their dependents are to be looked for.
     async fn add_contents(&mut self, resource: &RequestInfo, are_owners: bool) -> Result<(), EarlyReply> {
         let paying = if are_owners {
-            self.guards.paying(self.request)
+            self.guards.cascade_rules(self.request)
         } else {
-            self.guards.paying_for(resource, &resource.group, &resource.resource)
+            self.guards.cascade_rules_for(resource, &resource.group, &resource.resource)
         };
         if paying.is_empty() {
             return Ok(());
@@ -180,7 +180,7 @@ impl Estimate<'_> {
     /// Returns false if `object` had been counted already.
     pub(super) fn note_counted(&mut self, object: &StoredObject) -> bool {
         let Some(uid) = object.uid() else { return true };
-        if self.counted.len() < MOST_FOLLOWED {
+        if self.counted.len() < MAX_FOLLOWED_OBJECTS {
             self.counted.insert(uid)
         } else {
             !self.counted.contains(&uid)
@@ -188,9 +188,10 @@ impl Estimate<'_> {
     }
 
     pub(super) fn note_owner(&mut self, object: &StoredObject, has_counted_pods: bool) {
-        if self.owners.len() >= MOST_FOLLOWED {
-            let why = format!("the dependents of more than {MOST_FOLLOWED} objects would have to be found");
-            return self.mark_uncounted(&self.guards.paying(self.request), &why);
+        if self.owners.len() >= MAX_FOLLOWED_OBJECTS {
+            let why =
+                format!("the dependents of more than {MAX_FOLLOWED_OBJECTS} objects would have to be found");
+            return self.mark_uncounted(&self.guards.cascade_rules(self.request), &why);
         }
         self.owners.extend(object.uid());
         self.workloads.extend(object.uid().filter(|_| has_counted_pods));

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use ctrlmesh_api::resource::names::{ANY, is_builtin, plural_of};
-use ctrlmesh_policy::breaker::{Cascade, StoredObject, uid_of};
+use ctrlmesh_api::resource::names::{ANY, is_builtin_group, plural_of};
+use ctrlmesh_policy::breaker::{DeleteCascade, StoredObject, uid_digest};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::RequestInfo;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::estimate::Estimate;
+use super::estimate::CostEstimator;
 use super::resources;
 use crate::call::EarlyReply;
-use crate::call::lookup::{self, Found};
-use crate::call::pages::Detail;
+use crate::call::lookup::{self, ObjectLookup};
+use crate::call::pages::ListDetail;
 
 /// How many generations of dependents are followed.
 const DEPTH: usize = 4;
@@ -20,16 +20,16 @@ const DEPTH: usize = 4;
 const WORKLOADS: [(&str, &str); 4] =
     [("apps", "statefulsets"), ("apps", "deployments"), ("apps", "daemonsets"), ("batch", "jobs")];
 
-impl Estimate<'_> {
+impl CostEstimator<'_> {
     /// Adds the dependents of the owners that have been noted.
-    pub(super) async fn add_dependents(&mut self, cascade: Cascade) -> Result<(), EarlyReply> {
+    pub(super) async fn add_dependents(&mut self, cascade: DeleteCascade) -> Result<(), EarlyReply> {
         if self.owners.is_empty() || self.gives_up() {
             return Ok(());
         }
         let resources = match resources::resolve(self.call, self.request, &self.searched(cascade)).await {
             Ok(resources) => resources,
             Err(why) => {
-                self.mark_uncounted(&self.guards.paying(self.request), &why);
+                self.mark_uncounted(&self.guards.cascade_rules(self.request), &why);
                 return Ok(());
             }
         };
@@ -41,7 +41,7 @@ impl Estimate<'_> {
                     // What the caller may not see cannot be shown to be a dependent.
                     Ok(()) | Err(EarlyReply::Refused(Refusal::Relayed { code: 403..=405, .. })) => {}
                     Err(EarlyReply::Refused(failure)) => {
-                        self.note_list_failure(&self.guards.paying(self.request), failure, resource)?;
+                        self.note_list_failure(&self.guards.cascade_rules(self.request), failure, resource)?;
                     }
                     Err(answered) => return Err(answered),
                 }
@@ -54,18 +54,18 @@ impl Estimate<'_> {
     }
 
     /// The groups and resources to look for dependents in.
-    fn searched(&self, cascade: Cascade) -> BTreeSet<(String, String)> {
+    fn searched(&self, cascade: DeleteCascade) -> BTreeSet<(String, String)> {
         let (guards, request) = (self.guards, self.request);
-        let mut searched = guards.paid_resources(request);
+        let mut searched = guards.cascade_resources(request);
         // Listing every resource for each delete would cost too much, so a wildcard stands for these two.
         let paid_for = ["pods", "persistentvolumeclaims"]
             .into_iter()
-            .filter(|it| !guards.paying_for(request, "", it).is_empty())
+            .filter(|it| !guards.cascade_rules_for(request, "", it).is_empty())
             .collect::<Vec<_>>();
         searched.extend(paid_for.iter().map(|it| (String::new(), (*it).to_owned())));
-        let is_workload = matches!(cascade, Cascade::Workload(_));
+        let is_workload = matches!(cascade, DeleteCascade::Workload(_));
         searched.retain(|(_, resource)| resource != ANY && !(is_workload && resource == "pods"));
-        if cascade == Cascade::Definition || !is_builtin(&request.group) {
+        if cascade == DeleteCascade::Definition || !is_builtin_group(&request.group) {
             let workloads = WORKLOADS.into_iter().filter(|_| !paid_for.is_empty());
             let more = workloads.chain([("", "namespaces")]);
             searched.extend(more.map(|(group, resource)| (group.to_owned(), resource.to_owned())));
@@ -92,7 +92,7 @@ impl Estimate<'_> {
         resource: &RequestInfo,
         object: &StoredObject,
     ) -> Result<(), EarlyReply> {
-        let mut owners = object.metadata.owner_references.iter().filter_map(|it| uid_of(&it.uid));
+        let mut owners = object.metadata.owner_references.iter().filter_map(|it| uid_digest(&it.uid));
         let has_counted_pods = owners.any(|owner| self.workloads.contains(&owner));
         if (has_counted_pods && resource.is("", "pods"))
             || !self.add_once(resource, object).await
@@ -100,21 +100,21 @@ impl Estimate<'_> {
         {
             return Ok(());
         }
-        match Cascade::of(resource) {
-            Some(Cascade::Workload(kind)) if !has_counted_pods && !self.is_paid(object) => {
+        match DeleteCascade::of(resource) {
+            Some(DeleteCascade::Workload(kind)) if !has_counted_pods && !self.is_paid(object) => {
                 let (namespace, name) = (object.metadata.namespace.clone(), object.metadata.name.clone());
                 let request = RequestInfo { namespace, name, ..resource.clone() };
-                match lookup::object(self.call, &request, Detail::Whole).await? {
-                    Found::Object(whole) => self.shrink(&request, kind, &whole, None).await?,
-                    Found::Absent => {}
-                    Found::Unknown(why) => {
+                match lookup::object(self.call, &request, ListDetail::Whole).await? {
+                    ObjectLookup::Object(whole) => self.shrink(&request, kind, &whole, None).await?,
+                    ObjectLookup::Absent => {}
+                    ObjectLookup::Unknown(why) => {
                         self.mark_uncounted(&self.guards.paying_for_workload(&request, kind), &why)
                     }
                 }
                 self.note_owner(object, true);
             }
-            Some(Cascade::Namespace) => self.add_namespace(&object.metadata.name).await?,
-            Some(Cascade::Workload(_)) => self.note_owner(object, true),
+            Some(DeleteCascade::Namespace) => self.add_namespace(&object.metadata.name).await?,
+            Some(DeleteCascade::Workload(_)) => self.note_owner(object, true),
             Some(_) => self.note_owner(object, has_counted_pods),
             None => {}
         }
@@ -123,7 +123,8 @@ impl Estimate<'_> {
 
     /// Whether `object` has an owner that is being removed, and none that stays.
     async fn loses_its_owners(&self, object: &StoredObject) -> Result<bool, EarlyReply> {
-        let goes = |owner: &OwnerReference| uid_of(&owner.uid).is_some_and(|uid| self.owners.contains(&uid));
+        let goes =
+            |owner: &OwnerReference| uid_digest(&owner.uid).is_some_and(|uid| self.owners.contains(&uid));
         let owners = &object.metadata.owner_references;
         if !owners.iter().any(goes) || object.uid().is_some_and(|uid| self.counted.contains(&uid)) {
             return Ok(false);
@@ -149,7 +150,9 @@ impl Estimate<'_> {
                 name: owner.name.clone(),
                 ..self.request.clone()
             };
-            if let Found::Object(it) = lookup::object(self.call, &request, Detail::Metadata).await? {
+            if let ObjectLookup::Object(it) =
+                lookup::object(self.call, &request, ListDetail::Metadata).await?
+            {
                 return Ok(it.metadata.uid == owner.uid && !it.is_terminating());
             }
         }

@@ -1,6 +1,6 @@
 //! What a create, an update or a patch costs.
 
-use ctrlmesh_policy::breaker::{StoredObject, Workload};
+use ctrlmesh_policy::breaker::{StoredObject, WorkloadKind};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::body::metadata;
 use ctrlmesh_wire::request::Verb;
@@ -8,15 +8,15 @@ use ctrlmesh_wire::selector::Labels;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
-use super::estimate::Estimate;
+use super::estimate::CostEstimator;
 use crate::call::EarlyReply;
-use crate::call::lookup::{self, Found};
-use crate::call::pages::Detail;
+use crate::call::lookup::{self, ObjectLookup};
+use crate::call::pages::ListDetail;
 
-impl Estimate<'_> {
+impl CostEstimator<'_> {
     pub(super) async fn create(&mut self) -> Result<(), EarlyReply> {
         let labels = self.sent_labels(self.guards.needs_labels(self.request)).await?;
-        self.cost.bill = self.guards.bill_for(self.request, labels.as_ref());
+        self.cost.bill = self.guards.cost_with_labels(self.request, labels.as_ref());
         self.cost.bill.remembers_creation = self.guards.remembers_creation(self.request);
         Ok(())
     }
@@ -31,26 +31,30 @@ impl Estimate<'_> {
                 .is_some_and(|it| it.to_ascii_lowercase().contains("apply-patch"));
         let may_create = request.subresource.is_empty() && (request.verb == Verb::Update || is_apply);
         let limits_creation = may_create && guards.limits_creation(request);
-        let scaled = Workload::scaled_by(request).filter(|_| guards.watches_scaling(request));
+        let scaled = WorkloadKind::scaled_by(request).filter(|_| guards.charges_scale_down(request));
         if scaled.is_some() {
             self.take_turn().await?;
         }
         let found = match scaled {
-            Some(_) => self.target(Detail::Whole).await?,
-            None if limits_creation || guards.needs_labels(request) => self.target(Detail::Metadata).await?,
-            None => Found::Unknown(String::new()),
+            Some(_) => self.target(ListDetail::Whole).await?,
+            None if limits_creation || guards.needs_labels(request) => {
+                self.target(ListDetail::Metadata).await?
+            }
+            None => ObjectLookup::Unknown(String::new()),
         };
-        let is_absent = matches!(found, Found::Absent);
+        let is_absent = matches!(found, ObjectLookup::Absent);
         let needs_labels =
             guards.needs_labels(request) || guards.needs_labels(&request.with_verb(Verb::Create));
         let sent = self.sent_labels(may_create && needs_labels).await?;
         let labels = if is_absent && may_create { sent.clone() } else { found.labels() };
-        self.cost.bill = guards.bill_for(request, labels.as_ref());
+        self.cost.bill = guards.cost_with_labels(request, labels.as_ref());
         self.cost.bill.is_absent = is_absent;
         self.cost.bill.remembers_creation = may_create && guards.remembers_creation(request);
         if limits_creation {
             let creates = match found {
-                Found::Unknown(_) => self.dry_run().await?.is_some_and(|it| it.status() != StatusCode::OK),
+                ObjectLookup::Unknown(_) => {
+                    self.dry_run().await?.is_some_and(|it| it.status() != StatusCode::OK)
+                }
                 _ => is_absent,
             };
             guards.add_creation(&mut self.cost.bill, request, sent.as_ref(), creates);
@@ -62,13 +66,13 @@ impl Estimate<'_> {
     }
 
     /// Adds the pods and claims that go if the write lowers the replicas of the workload that was `found`.
-    async fn scale(&mut self, kind: Workload, found: Found) -> Result<(), EarlyReply> {
+    async fn scale(&mut self, kind: WorkloadKind, found: ObjectLookup) -> Result<(), EarlyReply> {
         let (request, paying) = (self.request, self.guards.paying_for_workload(self.request, kind));
         let before = match found {
-            Found::Object(before) => before,
-            Found::Absent => return Ok(()),
+            ObjectLookup::Object(before) => before,
+            ObjectLookup::Absent => return Ok(()),
             // An autoscaler may have no right to the workload itself.
-            Found::Unknown(why) => match lookup::scale(self.call, request).await? {
+            ObjectLookup::Unknown(why) => match lookup::scale(self.call, request).await? {
                 Some(scale) => scale,
                 None => {
                     self.mark_uncounted(&paying, &why);

@@ -4,45 +4,45 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ctrlmesh_policy::breaker::{Bill, Guards, Rule, StoredObject, Uid};
+use ctrlmesh_policy::breaker::{BreakerRule, BreakerRules, Cost, StoredObject, UidDigest};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::RequestInfo;
 use http::Response;
 
-use super::recount::Recount;
+use super::recount::SurvivorCheck;
 use super::target;
-use crate::breakers::{Breakers, Turn};
-use crate::call::lookup::{self, Found};
-use crate::call::pages::Detail;
+use crate::breakers::{BreakerStore, WorkloadLock};
+use crate::call::lookup::{self, ObjectLookup};
+use crate::call::pages::ListDetail;
 use crate::call::{Call, EarlyReply};
-use crate::policy::InForce;
+use crate::policy::ActivePolicy;
 
 /// What a write costs, and what must be kept until it has been answered.
 #[derive(Default)]
-pub struct Cost {
-    pub bill: Bill,
+pub struct CostEstimate {
+    pub bill: Cost,
     /// Keeps other writes to the same workload waiting, so that the cost stays right.
-    pub turn: Option<Turn>,
-    pub recount: Option<Recount>,
+    pub turn: Option<WorkloadLock>,
+    pub recount: Option<SurvivorCheck>,
 }
 
 /// Counts the objects that one write would create or remove.
-pub(super) struct Estimate<'a> {
-    pub(super) breakers: &'a Breakers,
-    pub(super) policy: &'a InForce,
-    pub(super) guards: &'a Guards,
+pub(super) struct CostEstimator<'a> {
+    pub(super) breakers: &'a BreakerStore,
+    pub(super) policy: &'a ActivePolicy,
+    pub(super) guards: &'a BreakerRules,
     pub(super) call: &'a mut Call,
     pub(super) request: &'a RequestInfo,
-    pub(super) cost: Cost,
+    pub(super) cost: CostEstimate,
     /// The objects that have been counted.
-    pub(super) counted: HashSet<Uid>,
+    pub(super) counted: HashSet<UidDigest>,
     /// The objects whose dependents are removed with them.
-    pub(super) owners: HashSet<Uid>,
+    pub(super) owners: HashSet<UidDigest>,
     /// The owners whose pods have been counted by their replicas.
-    pub(super) workloads: HashSet<Uid>,
+    pub(super) workloads: HashSet<UidDigest>,
 }
 
-impl Estimate<'_> {
+impl CostEstimator<'_> {
     /// Waits for earlier writes to the workload. The body is read first, so that a slow caller keeps no other write waiting.
     pub(super) async fn take_turn(&mut self) -> Result<(), Refusal> {
         self.call.body().await?;
@@ -50,7 +50,7 @@ impl Estimate<'_> {
         Ok(())
     }
 
-    pub(super) async fn target(&self, detail: Detail) -> Result<Found, EarlyReply> {
+    pub(super) async fn target(&self, detail: ListDetail) -> Result<ObjectLookup, EarlyReply> {
         target::find(self.policy, self.call, self.request, detail).await
     }
 
@@ -62,7 +62,7 @@ impl Estimate<'_> {
         object.uid().is_some_and(|uid| self.breakers.history(|history, now| history.is_paid(uid, now)))
     }
 
-    pub(super) fn mark_uncounted(&mut self, rules: &[Arc<Rule>], why: &str) {
+    pub(super) fn mark_uncounted(&mut self, rules: &[Arc<BreakerRule>], why: &str) {
         rules.iter().for_each(|rule| self.cost.bill.mark_uncounted(rule, why));
     }
 
@@ -70,7 +70,7 @@ impl Estimate<'_> {
     /// caller is told so, and tries again.
     pub(super) fn note_list_failure(
         &mut self,
-        rules: &[Arc<Rule>],
+        rules: &[Arc<BreakerRule>],
         failure: Refusal,
         resource: &RequestInfo,
     ) -> Result<(), EarlyReply> {

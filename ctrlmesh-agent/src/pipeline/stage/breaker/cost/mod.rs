@@ -10,30 +10,31 @@ mod resources;
 mod rolling_update;
 mod target;
 
-use ctrlmesh_policy::breaker::Bill;
-use ctrlmesh_policy::rule::is_eviction;
+use ctrlmesh_policy::breaker::Cost;
+use ctrlmesh_policy::request_pattern::is_eviction;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
 
-use self::estimate::Estimate;
-use crate::breakers::Breakers;
-use crate::call::pages::Detail;
+use self::estimate::CostEstimator;
+use crate::breakers::BreakerStore;
+use crate::call::pages::ListDetail;
 use crate::call::{Call, EarlyReply};
-use crate::policy::InForce;
+use crate::policy::ActivePolicy;
 
-pub use self::estimate::Cost;
-pub use self::recount::Recount;
+pub use self::estimate::CostEstimate;
+pub use self::recount::SurvivorCheck;
 pub use self::target::dry_run;
 
 /// What the write `request` costs.
 pub async fn estimate(
-    breakers: &Breakers,
-    policy: &InForce,
+    breakers: &BreakerStore,
+    policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-) -> Result<Cost, EarlyReply> {
-    let (guards, (cost, counted, owners, workloads)) = (&policy.guards, Default::default());
-    let mut estimate = Estimate { breakers, policy, guards, call, request, cost, counted, owners, workloads };
+) -> Result<CostEstimate, EarlyReply> {
+    let (guards, (cost, counted, owners, workloads)) = (&policy.rules, Default::default());
+    let mut estimate =
+        CostEstimator { breakers, policy, guards, call, request, cost, counted, owners, workloads };
     match request.verb {
         Verb::DeleteCollection => Box::pin(estimate.delete_collection()).await?,
         Verb::Delete if request.subresource.is_empty() => Box::pin(estimate.delete()).await?,
@@ -46,10 +47,10 @@ pub async fn estimate(
 }
 
 /// What the read `request` costs. One for a collection is about no object, and so has no labels.
-pub async fn of_read(policy: &InForce, call: &Call, request: &RequestInfo) -> Result<Bill, EarlyReply> {
+pub async fn of_read(policy: &ActivePolicy, call: &Call, request: &RequestInfo) -> Result<Cost, EarlyReply> {
     let labels = match request.verb == Verb::Get && !request.name.is_empty() {
-        true => target::find(policy, call, request, Detail::Metadata).await?.labels(),
+        true => target::find(policy, call, request, ListDetail::Metadata).await?.labels(),
         false => Some(Labels::new()),
     };
-    Ok(policy.guards.bill_for(request, labels.as_ref()))
+    Ok(policy.rules.cost_with_labels(request, labels.as_ref()))
 }

@@ -2,18 +2,18 @@
 
 use std::collections::HashSet;
 
-use ctrlmesh_policy::breaker::{StoredObject, Uid};
+use ctrlmesh_policy::breaker::{StoredObject, UidDigest};
 
-use crate::call::pages::Pages;
+use crate::call::pages::ListPager;
 
 /// Lists the collection again, to see whether all of its objects have survived.
-pub struct Recount {
-    pub(super) pages: Pages,
+pub struct SurvivorCheck {
+    pub(super) pages: ListPager,
     /// The objects that were not terminating before the request. `None` if they were too many.
-    pub(super) live: Option<HashSet<Uid>>,
+    pub(super) live: Option<HashSet<UidDigest>>,
 }
 
-impl Recount {
+impl SurvivorCheck {
     pub async fn finds_all(mut self) -> bool {
         let Some(mut missing) = self.live else { return false };
         while let Ok(Some(objects)) = self.pages.next_objects().await {

@@ -3,55 +3,57 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use ctrlmesh_policy::breaker::{Cascade, Kept, Prepaid, Removal, StoredObject, pin};
+use ctrlmesh_policy::breaker::{
+    DeleteCascade, KeptPods, ObjectRemoval, PrepaidPods, StoredObject, pin_delete_collection,
+};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::body::metadata;
 use ctrlmesh_wire::encoding::Encoding;
-use ctrlmesh_wire::request::{AMBIGUOUS, Query, RequestInfo};
+use ctrlmesh_wire::request::{AMBIGUOUS_QUERY, QueryString, RequestInfo};
 use http::header::{CONTENT_TYPE, HeaderValue};
 
-use super::estimate::Estimate;
-use super::recount::Recount;
+use super::estimate::CostEstimator;
+use super::recount::SurvivorCheck;
 use crate::call::EarlyReply;
-use crate::call::lookup::{self, Found};
-use crate::call::pages::{Detail, Pages};
+use crate::call::lookup::{self, ObjectLookup};
+use crate::call::pages::{ListDetail, ListPager};
 use crate::pipeline::stage::shard;
 
 /// How many objects of a deletecollection can be checked to have survived it.
-const MOST_RECOUNTED: usize = 8192;
+const MAX_RECOUNTED_OBJECTS: usize = 8192;
 
-impl Estimate<'_> {
+impl CostEstimator<'_> {
     /// Prices a delete or an eviction.
     pub(super) async fn delete(&mut self) -> Result<(), EarlyReply> {
         let (guards, request) = (self.guards, self.request);
         let cascade = guards.cascade(request);
         if cascade.is_none() && !guards.needs_object(request) {
-            self.cost.bill = guards.bill(request);
+            self.cost.bill = guards.cost_of(request);
             return Ok(());
         }
         let workload = match cascade {
-            Some(Cascade::Workload(kind)) => Some(kind),
+            Some(DeleteCascade::Workload(kind)) => Some(kind),
             _ => None,
         };
         if workload.is_some() {
             self.take_turn().await?;
         }
         let (object, hidden) = match self.target(detail(request, cascade)).await? {
-            Found::Object(object) => (Some(*object), None),
-            Found::Absent => (None, None),
-            Found::Unknown(why) => (self.identify().await?, Some(why)),
+            ObjectLookup::Object(object) => (Some(*object), None),
+            ObjectLookup::Absent => (None, None),
+            ObjectLookup::Unknown(why) => (self.identify().await?, Some(why)),
         };
-        let mut removal = Removal::unknown(request.clone());
+        let mut removal = ObjectRemoval::unknown(request.clone());
         if let Some(object) = &object {
             removal = self.removal(request, object).await;
             removal.labels =
                 removal.labels.filter(|_| !object.metadata.labels.is_empty() || hidden.is_none());
             self.counted.extend(object.uid());
-            if object.stateful_set().is_some() && guards.bill_removal(&removal).has_effects() {
+            if object.stateful_set().is_some() && guards.cost_of_removal(&removal).has_effects() {
                 removal.is_free = Box::pin(self.is_rolling_update(object)).await;
             }
         }
-        self.cost.bill = guards.bill_removal(&removal);
+        self.cost.bill = guards.cost_of_removal(&removal);
         self.cost.bill.is_absent = object.is_none() && hidden.is_none();
 
         let (Some(cascade), false) = (cascade, self.cost.bill.is_absent) else { return Ok(()) };
@@ -82,19 +84,21 @@ impl Estimate<'_> {
     /// Adds each object that a deletecollection would remove, and pins the call to the version that was counted.
     pub(super) async fn delete_collection(&mut self) -> Result<(), EarlyReply> {
         let (guards, request) = (self.guards, self.request);
-        self.cost.bill = guards.bill(request);
+        self.cost.bill = guards.cost_of(request);
         let (cascade, mut rules) = (guards.cascade(request), Vec::new());
-        rules.extend(guards.counting(request).into_iter().map(Arc::clone));
+        rules.extend(guards.rules_counting_objects(request).into_iter().map(Arc::clone));
         match cascade {
             None if rules.is_empty() => return Ok(()),
-            None | Some(Cascade::Dependents) => {}
-            Some(Cascade::Workload(kind)) => rules.extend(guards.paying_for_workload(request, kind)),
-            Some(Cascade::Namespace | Cascade::Definition) => rules.extend(guards.paying(request)),
+            None | Some(DeleteCascade::Dependents) => {}
+            Some(DeleteCascade::Workload(kind)) => rules.extend(guards.paying_for_workload(request, kind)),
+            Some(DeleteCascade::Namespace | DeleteCascade::Definition) => {
+                rules.extend(guards.cascade_rules(request))
+            }
         }
         let is_enforced = rules.iter().any(|rule| !rule.audit);
         match self.count_collection(cascade).await {
             Ok(Some(version)) if is_enforced => {
-                let options = self.call.edit_query(|query| pin(query, &version))?;
+                let options = self.call.edit_query(|query| pin_delete_collection(query, &version))?;
                 if self.call.body().await?.is_empty() {
                     let json = HeaderValue::from_static("application/json");
                     self.call.head.headers_mut().insert(CONTENT_TYPE, json);
@@ -111,7 +115,7 @@ impl Estimate<'_> {
             Err(EarlyReply::Refused(failure)) => {
                 // Owners that the caller may not list show no dependents, but a passing failure must hide none.
                 if cascade.is_some() && !matches!(failure, Refusal::Relayed { code: 400..=405, .. }) {
-                    rules.extend(guards.paying(request));
+                    rules.extend(guards.cascade_rules(request));
                 }
                 self.note_list_failure(&rules, failure, request)?;
             }
@@ -121,17 +125,20 @@ impl Estimate<'_> {
     }
 
     /// Gives the collection's version, if it has one, or why the objects cannot be counted.
-    async fn count_collection(&mut self, cascade: Option<Cascade>) -> Result<Option<String>, EarlyReply> {
+    async fn count_collection(
+        &mut self,
+        cascade: Option<DeleteCascade>,
+    ) -> Result<Option<String>, EarlyReply> {
         let request = self.request;
         if !self.call.query().is_unambiguous() {
-            return Err(Refusal::BadRequest(AMBIGUOUS.to_owned()).into());
+            return Err(Refusal::BadRequest(AMBIGUOUS_QUERY.to_owned()).into());
         }
         let mut narrowed = self.call.duplicate().await?;
         let view = match &self.policy.shard {
             Some(shard) => Some(shard::narrow::by_labels(&mut narrowed, request, shard).await?),
             None => None,
         };
-        let mut pages = Pages::new(&narrowed, view.clone(), detail(request, cascade))?;
+        let mut pages = ListPager::new(&narrowed, view.clone(), detail(request, cascade))?;
         let (orphans, mut live) = (self.orphans().await?, Some(HashSet::new()));
         // Of a cluster-scoped resource that every shard sees, each deletes only its own part.
         let owner =
@@ -143,7 +150,7 @@ impl Estimate<'_> {
             for object in &objects {
                 let removal = self.removal(request, object).await;
                 self.guards.add_object(&mut self.cost.bill, &removal);
-                live = live.filter(|it| it.len() < MOST_RECOUNTED);
+                live = live.filter(|it| it.len() < MAX_RECOUNTED_OBJECTS);
                 live.iter_mut().for_each(|it| it.extend(object.uid().filter(|_| !object.is_terminating())));
                 if let Some(cascade) = cascade {
                     self.note_counted(object);
@@ -158,7 +165,8 @@ impl Estimate<'_> {
             self.add_dependents(cascade).await?;
         }
         narrowed.edit_query(|query| query.remove("resourceVersion"))?;
-        self.cost.recount = Some(Recount { pages: Pages::new(&narrowed, view, Detail::Metadata)?, live });
+        self.cost.recount =
+            Some(SurvivorCheck { pages: ListPager::new(&narrowed, view, ListDetail::Metadata)?, live });
         Ok(pages.version().map(str::to_owned))
     }
 
@@ -168,21 +176,23 @@ impl Estimate<'_> {
     }
 
     /// The removal of `object` by `request`. A pod is free if it was paid for when its workload shrank.
-    pub(super) async fn removal(&self, request: &RequestInfo, object: &StoredObject) -> Removal {
+    pub(super) async fn removal(&self, request: &RequestInfo, object: &StoredObject) -> ObjectRemoval {
         let breakers = self.breakers;
         let mut removal = breakers.history(|history, now| history.removal(request, object, now));
         let Some(uid) = object.uid().filter(|_| request.is("", "pods")) else { return removal };
         let payments = breakers.history(|history, now| history.prepaid_for(&request.cluster, object, now));
-        if payments.is_empty() || !self.guards.bill_removal(&removal).has_effects() {
+        if payments.is_empty() || !self.guards.cost_of_removal(&removal).has_effects() {
             return removal;
         }
         for prepaid in payments {
             match self.has_surplus(&removal.request, &prepaid).await {
-                Ok(true) if breakers.history(|history, now| history.redeem(prepaid.workload, uid, now)) => {
+                Ok(true)
+                    if breakers.history(|history, now| history.spend_prepaid(prepaid.workload, uid, now)) =>
+                {
                     removal.is_free = true;
                     break;
                 }
-                Ok(false) => breakers.history(|history, _| history.forfeit(prepaid.workload)),
+                Ok(false) => breakers.history(|history, _| history.drop_prepaid(prepaid.workload)),
                 _ => {}
             }
         }
@@ -190,12 +200,12 @@ impl Estimate<'_> {
     }
 
     /// Whether the workload still has more pods than it wants. Otherwise Kubernetes has removed those that were paid for.
-    async fn has_surplus(&self, pods: &RequestInfo, prepaid: &Prepaid) -> Result<bool, Refusal> {
-        let Kept::Count(kept @ 1..) = prepaid.kept else { return Ok(true) };
+    async fn has_surplus(&self, pods: &RequestInfo, prepaid: &PrepaidPods) -> Result<bool, Refusal> {
+        let KeptPods::Count(kept @ 1..) = prepaid.kept else { return Ok(true) };
         let terms: Vec<_> = prepaid.selector.requirements().map(|it| it.to_string()).collect();
-        let mut query = Query::new(super::resources::UNFINISHED_PODS);
+        let mut query = QueryString::new(super::resources::UNFINISHED_PODS);
         query.set("labelSelector", &terms.join(","));
-        let (mut pages, mut live) = (lookup::list(self.call, pods, &query, Detail::Metadata)?, 0);
+        let (mut pages, mut live) = (lookup::list(self.call, pods, &query, ListDetail::Metadata)?, 0);
         while let Some(objects) = pages.next_objects().await? {
             let covered = objects.iter().filter(|it| prepaid.may_cover(&pods.cluster, it));
             live += (self.breakers)
@@ -206,7 +216,7 @@ impl Estimate<'_> {
 }
 
 /// A workload's cost is in its spec, and a pod's status tells whether it has finished.
-fn detail(request: &RequestInfo, cascade: Option<Cascade>) -> Detail {
-    let is_whole = request.is("", "pods") || matches!(cascade, Some(Cascade::Workload(_)));
-    if is_whole { Detail::Whole } else { Detail::Metadata }
+fn detail(request: &RequestInfo, cascade: Option<DeleteCascade>) -> ListDetail {
+    let is_whole = request.is("", "pods") || matches!(cascade, Some(DeleteCascade::Workload(_)));
+    if is_whole { ListDetail::Whole } else { ListDetail::Metadata }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use ctrlmesh_api::resource::names::{ANY, is_namespaced_builtin};
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb, escape};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb, escape};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResourceList};
 use serde::de::DeserializeOwned;
 
-use crate::call::pages::{Detail, Pages};
+use crate::call::pages::{ListDetail, ListPager};
 use crate::call::{Call, lookup};
 
 /// The query for the pods that have neither succeeded nor failed.
@@ -18,9 +18,9 @@ pub const UNFINISHED_PODS: &str = "fieldSelector=status.phase!%3DSucceeded,statu
 const ALWAYS_V1: [&str; 2] = ["", "apps"];
 
 /// The metadata of the objects of `resource` whose removal can cost something.
-pub fn list(call: &Call, resource: &RequestInfo) -> Result<Pages, Refusal> {
-    let query = Query::new(if resource.is("", "pods") { UNFINISHED_PODS } else { "" });
-    lookup::list(call, resource, &query, Detail::Metadata)
+pub fn list(call: &Call, resource: &RequestInfo) -> Result<ListPager, Refusal> {
+    let query = QueryString::new(if resource.is("", "pods") { UNFINISHED_PODS } else { "" });
+    lookup::list(call, resource, &query, ListDetail::Metadata)
 }
 
 /// A delete for each served resource among `wanted`, in the cluster of `place`. If `place` has a namespace, they are

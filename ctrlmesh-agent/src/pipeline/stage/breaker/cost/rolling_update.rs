@@ -3,15 +3,15 @@
 //! Its controller updates a pod by deleting it, and so do operators that update under `OnDelete`. That is healthy
 //! work as long as it takes one pod at a time.
 
-use ctrlmesh_policy::breaker::{StoredObject, Workload};
+use ctrlmesh_policy::breaker::{StoredObject, WorkloadKind};
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_wire::request::{Query, RequestInfo, Verb};
+use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 
-use super::estimate::Estimate;
-use crate::call::lookup::{self, Found};
-use crate::call::pages::Detail;
+use super::estimate::CostEstimator;
+use crate::call::lookup::{self, ObjectLookup};
+use crate::call::pages::ListDetail;
 
-impl Estimate<'_> {
+impl CostEstimator<'_> {
     /// Whether `pod` is outdated, and all the other pods of its StatefulSet are Ready. What cannot be read means no.
     pub(super) async fn is_rolling_update(&mut self, pod: &StoredObject) -> bool {
         let Some(name) = pod.stateful_set().filter(|_| self.request.is("", "pods")) else { return false };
@@ -24,8 +24,8 @@ impl Estimate<'_> {
             cluster: self.request.cluster.clone(),
             ..RequestInfo::to(Verb::Get)
         };
-        let set = match lookup::object(self.call, &owner, Detail::Whole).await {
-            Ok(Found::Object(set)) if pod.is_outdated_in(&set) => set,
+        let set = match lookup::object(self.call, &owner, ListDetail::Whole).await {
+            Ok(ObjectLookup::Object(set)) if pod.is_outdated_in(&set) => set,
             _ => return false,
         };
         if self.call.body().await.is_err() {
@@ -33,17 +33,17 @@ impl Estimate<'_> {
         }
         // Otherwise deletes that come together would each find the other pods Ready.
         self.cost.turn = Some(self.breakers.turns.take(&owner).await);
-        let wanted = Workload::StatefulSet.pods(&set) as usize;
+        let wanted = WorkloadKind::StatefulSet.pods(&set) as usize;
         self.count_serving_beside(pod, &set).await.is_ok_and(|others| others + 1 >= wanted)
     }
 
     /// Counts the set's other Ready pods by a list, since its status would lag behind a delete that has just been made.
     async fn count_serving_beside(&self, pod: &StoredObject, set: &StoredObject) -> Result<usize, Refusal> {
-        let selector = Workload::StatefulSet.selector(set).unwrap_or_default();
+        let selector = WorkloadKind::StatefulSet.selector(set).unwrap_or_default();
         let terms: Vec<_> = selector.requirements().map(|it| it.to_string()).collect();
-        let mut query = Query::default();
+        let mut query = QueryString::default();
         query.set("labelSelector", &terms.join(","));
-        let (mut pages, mut serving) = (lookup::list(self.call, self.request, &query, Detail::Whole)?, 0);
+        let (mut pages, mut serving) = (lookup::list(self.call, self.request, &query, ListDetail::Whole)?, 0);
         while let Some(pods) = pages.next_objects().await? {
             serving += pods.iter().filter(|it| it.uid() != pod.uid() && it.is_serving_in(set)).count();
         }

@@ -6,27 +6,27 @@ use ctrlmesh_wire::request::RequestInfo;
 use http::Response;
 
 use crate::call::dry_run::try_copy;
-use crate::call::lookup::{self, Found};
-use crate::call::pages::Detail;
+use crate::call::lookup::{self, ObjectLookup};
+use crate::call::pages::ListDetail;
 use crate::call::{Call, EarlyReply};
-use crate::policy::InForce;
+use crate::policy::ActivePolicy;
 
 /// The object that `request` is about.
 pub async fn find(
-    policy: &InForce,
+    policy: &ActivePolicy,
     call: &Call,
     request: &RequestInfo,
-    detail: Detail,
-) -> Result<Found, EarlyReply> {
+    detail: ListDetail,
+) -> Result<ObjectLookup, EarlyReply> {
     if request.name.is_empty() || may_be_renamed(policy, request) {
-        return Ok(Found::Unknown("its name at the apiserver is not known".to_owned()));
+        return Ok(ObjectLookup::Unknown("its name at the apiserver is not known".to_owned()));
     }
     lookup::object(call, request, detail).await
 }
 
 /// What the apiserver answers to a dry run of the write. `None` if it cannot be asked.
 pub async fn dry_run(
-    policy: &InForce,
+    policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
 ) -> Result<Option<Response<Bytes>>, Refusal> {
@@ -37,6 +37,6 @@ pub async fn dry_run(
 }
 
 /// A leader lock gets its real name only after the rules, so a question about it would be about another object.
-fn may_be_renamed(policy: &InForce, request: &RequestInfo) -> bool {
-    request.is_lease() && (policy.shard.is_some() || policy.guards.dry_run_cause().is_some())
+fn may_be_renamed(policy: &ActivePolicy, request: &RequestInfo) -> bool {
+    request.is_lease() && (policy.shard.is_some() || policy.rules.dry_run_cause().is_some())
 }

@@ -2,17 +2,21 @@
 
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::names::ANY;
-use ctrlmesh_api::resource::{CircuitBreaker, ResourceRule, Writes, keys, title};
+use ctrlmesh_api::resource::{CircuitBreaker, ResourceRule, WriteMode, keys, title};
 use ctrlmesh_pod::intercept::Intercepts;
 use ctrlmesh_wire::cluster::HOME;
-use ctrlmesh_wire::problem::{Field, Problems};
+use ctrlmesh_wire::problem::{FieldReporter, ValidationProblems};
 
-use crate::egress::{Matcher, TrafficRule};
-use crate::resources::Resources;
+use crate::egress::{OutboundMatcher, TrafficRule};
+use crate::resources::PolicyResources;
 
 /// Warns of each part of valid `resources` that applies to `pod`, but cannot be enforced with its `intercepts`.
-pub fn shortfalls(resources: &Resources, pod: &PodIdentity, intercepts: &Intercepts) -> Problems {
-    let mut problems = Problems::default();
+pub fn unenforced_rules(
+    resources: &PolicyResources,
+    pod: &PodIdentity,
+    intercepts: &Intercepts,
+) -> ValidationProblems {
+    let mut problems = ValidationProblems::default();
     for breaker in resources.breakers_for(pod) {
         of_breaker(breaker, intercepts, &mut problems.on(title(breaker)).child("spec"));
     }
@@ -20,7 +24,8 @@ pub fn shortfalls(resources: &Resources, pod: &PodIdentity, intercepts: &Interce
         let mut object = problems.on(title(resource));
         for (index, fault) in resource.spec.http_fault.iter().enumerate() {
             let at = &mut object.item("spec.httpFault", index);
-            for (path, matcher) in Matcher::of_fault(fault, &mut Problems::default().on("")) {
+            for (path, matcher) in OutboundMatcher::of_fault(fault, &mut ValidationProblems::default().on(""))
+            {
                 of_matcher(&matcher, intercepts, &mut at.child(&path));
             }
             for (path, rule) in fault.all_resource_rules() {
@@ -31,18 +36,18 @@ pub fn shortfalls(resources: &Resources, pod: &PodIdentity, intercepts: &Interce
     problems
 }
 
-fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Field<'_>) {
-    if breaker.spec.writes == Writes::DryRun && !intercepts.is_shadow {
+fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut FieldReporter<'_>) {
+    if breaker.spec.writes == WriteMode::DryRun && !intercepts.is_shadow {
         spec.child("writes").warn(
             "came after the pod was set up, so its calls to unlisted ports are real and it can go live again; \
              replace the pod to make it a shadow",
         );
     }
-    let mut reported_already = Problems::default();
+    let mut reported_already = ValidationProblems::default();
     for (index, limiting) in breaker.spec.rate_limitings.iter().enumerate() {
         let at = &mut spec.item("rateLimitings", index);
         for (index, rule) in limiting.rest_rules.iter().enumerate() {
-            let matcher = Matcher::of_rest_rule(rule, &mut reported_already.on(""));
+            let matcher = OutboundMatcher::of_rest_rule(rule, &mut reported_already.on(""));
             of_matcher(&matcher, intercepts, &mut at.item("restRules", index));
         }
         for (index, rule) in limiting.resource_rules.iter().enumerate() {
@@ -65,7 +70,7 @@ fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Fiel
     }
 }
 
-fn of_matcher(matcher: &Matcher, intercepts: &Intercepts, at: &mut Field<'_>) {
+fn of_matcher(matcher: &OutboundMatcher, intercepts: &Intercepts, at: &mut FieldReporter<'_>) {
     if !intercepts.governs_egress() {
         at.warn(no_ports());
     } else if matcher.is_for_other_port(intercepts) {
@@ -78,7 +83,7 @@ fn of_matcher(matcher: &Matcher, intercepts: &Intercepts, at: &mut Field<'_>) {
     }
 }
 
-fn of_resource_rule(rule: &ResourceRule, intercepts: &Intercepts, at: &mut Field<'_>) {
+fn of_resource_rule(rule: &ResourceRule, intercepts: &Intercepts, at: &mut FieldReporter<'_>) {
     let is_for_others = !rule.clusters.is_empty() && rule.clusters.iter().all(|it| it != HOME && it != ANY);
     if is_for_others && intercepts.kubeconfigs.is_empty() && intercepts.gateways.is_empty() {
         at.child("clusters").warn(format!(
@@ -121,7 +126,7 @@ mod tests {
         ] {
             let intercepts =
                 Intercepts { egress_ports: ports.iter().copied().collect(), ..Intercepts::default() };
-            let found = shortfalls(&resources, &PodIdentity::default(), &intercepts).0;
+            let found = unenforced_rules(&resources, &PodIdentity::default(), &intercepts).0;
             let is_as_expected = found.iter().zip(expected).all(|(it, start)| it.message.starts_with(start));
             assert!(found.len() == expected.len() && is_as_expected, "{ports:?}: {found:?}");
         }

@@ -4,28 +4,28 @@ use std::fmt;
 use std::hash::Hasher;
 use std::sync::{Arc, OnceLock};
 
-use ctrlmesh_api::resource::{Handover, LockSpec, ShardingConfigSpec};
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::shard::{Held, Shard};
+use ctrlmesh_api::resource::{HandoverMode, LockSpec, ShardingConfigSpec};
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_policy::shard::{HeldShard, Shard};
 use serde::{Deserialize, Serialize};
 
 /// What a pod holds or is to hold: one version of a shard, or the whole cluster if it is unsharded. Two are equal if
 /// their name, locks, `limits` and `shared` are spelled alike: the other fields reach a running pod with no handover.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(from = "Held", into = "Held")]
-pub struct Holding(Arc<ShardVersionInner>);
+#[serde(from = "HeldShard", into = "HeldShard")]
+pub struct ShardVersion(Arc<ShardVersionInner>);
 
 /// A shard with its digest and its compiled form, which all clones of a [`Holding`] share.
 struct ShardVersionInner {
-    held: Held,
+    held: HeldShard,
     digest: u64,
     compiled: OnceLock<Shard>,
 }
 
-impl Holding {
+impl ShardVersion {
     /// What `assignment` gives a pod. `None` if it is undecided.
-    pub fn of(assignment: &Assignment) -> Option<Self> {
-        Held::follow(None, assignment).map(Self::from)
+    pub fn of(assignment: &ShardAssignment) -> Option<Self> {
+        HeldShard::follow(None, assignment).map(Self::from)
     }
 
     /// The ShardingConfig's name. `None` for the whole cluster.
@@ -44,7 +44,7 @@ impl Holding {
 
     /// Whether the shard has `handover: Live`, so that its pods switch to it without a restart.
     pub(super) fn is_live(&self) -> bool {
-        self.0.held.spec().is_some_and(|spec| spec.handover == Handover::Live)
+        self.0.held.spec().is_some_and(|spec| spec.handover == HandoverMode::Live)
     }
 
     /// Whether the two are versions of one shard. A running pod never switches to a different shard.
@@ -77,8 +77,8 @@ impl Holding {
     }
 }
 
-impl From<Held> for Holding {
-    fn from(held: Held) -> Self {
+impl From<HeldShard> for ShardVersion {
+    fn from(held: HeldShard) -> Self {
         let identity = held.spec().map(|spec| (held.name(), spec.lock(), &spec.limits, &spec.shared));
         let mut hasher = fnv::FnvHasher::default();
         hasher.write(serde_json::json!(identity).to_string().as_bytes());
@@ -95,21 +95,21 @@ impl From<Held> for Holding {
     }
 }
 
-impl From<Holding> for Held {
-    fn from(shard_version: Holding) -> Self {
+impl From<ShardVersion> for HeldShard {
+    fn from(shard_version: ShardVersion) -> Self {
         shard_version.0.held.clone()
     }
 }
 
-impl PartialEq for Holding {
+impl PartialEq for ShardVersion {
     fn eq(&self, other: &Self) -> bool {
         self.0.digest == other.0.digest
     }
 }
 
-impl Eq for Holding {}
+impl Eq for ShardVersion {}
 
-impl fmt::Display for Holding {
+impl fmt::Display for ShardVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.name() {
             Some(name) => write!(f, "the shard {name}"),
@@ -118,7 +118,7 @@ impl fmt::Display for Holding {
     }
 }
 
-impl fmt::Debug for Holding {
+impl fmt::Debug for ShardVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{:04x}", self.name().unwrap_or("unsharded"), self.0.digest & 0xffff)
     }
@@ -130,7 +130,7 @@ mod tests {
 
     use super::*;
 
-    fn shard_version(controller: Value) -> Holding {
+    fn shard_version(controller: Value) -> ShardVersion {
         let record = json!({"version": 1, "shard": {"name": "a", "spec": {"controller": controller}}});
         serde_json::from_value(record).unwrap()
     }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, Phase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
 use ctrlmesh_handover::lease::AgentLease;
-use ctrlmesh_handover::report::Report;
-use ctrlmesh_policy::assignment::Assignment;
-use ctrlmesh_policy::observed::{Kind, Observed};
-use ctrlmesh_policy::resources::Resources;
+use ctrlmesh_handover::report::AgentReport;
+use ctrlmesh_policy::assignment::ShardAssignment;
+use ctrlmesh_policy::observed::{ObservedResource, PolicyResource};
+use ctrlmesh_policy::resources::PolicyResources;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::label::Labelling;
+use crate::label::LabellingProgressByResource;
 use crate::unmeshed;
 
 /// The label, and its value, on the Leases, Roles and RoleBindings that the manager makes.
@@ -19,7 +19,7 @@ pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ctrlmesh-
 
 /// All that is known of one Kubernetes namespace at one moment: its pods, their Leases and its ctrlmesh resources.
 #[derive(Clone, Debug, Default)]
-pub struct Namespace {
+pub struct NamespaceSnapshot {
     /// The namespace's name.
     pub name: String,
     /// When the snapshot was taken. Every decision takes this for the present time.
@@ -31,33 +31,33 @@ pub struct Namespace {
     /// The agents' Leases, by pod UID.
     pub leases: BTreeMap<String, AgentLease>,
     /// The ShardingConfigs, including invalid ones.
-    pub shards: Vec<Observed<ShardingConfig>>,
+    pub shards: Vec<ObservedResource<ShardingConfig>>,
     /// The CircuitBreakers, including invalid ones.
-    pub breakers: Vec<Observed<CircuitBreaker>>,
+    pub breakers: Vec<ObservedResource<CircuitBreaker>>,
     /// The FaultInjections, including invalid ones.
-    pub faults: Vec<Observed<FaultInjection>>,
+    pub faults: Vec<ObservedResource<FaultInjection>>,
     /// The progress of labelling in the whole cluster. Only the manager fills this in.
-    pub labelling: Option<Labelling>,
+    pub labelling: Option<LabellingProgressByResource>,
     /// The workload that each root targets, by the root's name. A workload that does not exist has no entry.
-    pub workloads: BTreeMap<String, Workload>,
+    pub workloads: BTreeMap<String, WorkloadSummary>,
 }
 
 /// The StatefulSet or Deployment that a root targets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Workload {
+pub struct WorkloadSummary {
     /// How many pods it should have.
     pub replicas: u32,
     /// The revision of each of a Deployment's ReplicaSets, by name. A higher one is more recent.
     pub revisions: BTreeMap<String, u64>,
 }
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// The valid ShardingConfigs, CircuitBreakers and FaultInjections.
-    pub fn resources(&self) -> Resources {
-        fn valid<R: Kind>(all: &[Observed<R>]) -> Vec<R> {
-            all.iter().filter_map(Observed::valid).cloned().collect()
+    pub fn resources(&self) -> PolicyResources {
+        fn valid<R: PolicyResource>(all: &[ObservedResource<R>]) -> Vec<R> {
+            all.iter().filter_map(ObservedResource::valid).cloned().collect()
         }
-        Resources {
+        PolicyResources {
             shards: valid(&self.shards),
             breakers: valid(&self.breakers),
             faults: valid(&self.faults),
@@ -66,11 +66,11 @@ impl Namespace {
 
     /// The meshed pods that are running or have yet to start.
     pub fn active_pods(&self) -> impl Iterator<Item = &MeshedPod> {
-        self.pods.iter().filter(|pod| pod.phase != Phase::Ended)
+        self.pods.iter().filter(|pod| pod.phase != PodPhase::Ended)
     }
 
     /// The latest report of a pod's agent, however old it is.
-    pub fn report(&self, pod: &MeshedPod) -> Option<&Report> {
+    pub fn report(&self, pod: &MeshedPod) -> Option<&AgentReport> {
         self.leases.get(&pod.uid)?.report.as_ref()
     }
 
@@ -83,14 +83,14 @@ impl Namespace {
     }
 
     /// The shard, if any, that each active pod would get if it started now.
-    pub fn assignments(&self) -> impl Iterator<Item = (&MeshedPod, Assignment)> {
-        let shards = self.shards.iter().filter_map(Observed::valid).cloned().collect();
-        let resources = Resources { shards, ..Resources::default() };
-        self.active_pods().map(move |pod| (pod, Assignment::decide(&resources, &pod.identity)))
+    pub fn assignments(&self) -> impl Iterator<Item = (&MeshedPod, ShardAssignment)> {
+        let shards = self.shards.iter().filter_map(ObservedResource::valid).cloned().collect();
+        let resources = PolicyResources { shards, ..PolicyResources::default() };
+        self.active_pods().map(move |pod| (pod, ShardAssignment::decide(&resources, &pod.identity)))
     }
 
     /// The report of a pod's agent if its Lease is current, or else a message that says why there is none.
-    pub fn fresh_report(&self, pod: &MeshedPod) -> Result<&Report, &'static str> {
+    pub fn fresh_report(&self, pod: &MeshedPod) -> Result<&AgentReport, &'static str> {
         let reported = self.leases.get(&pod.uid).and_then(|lease| Some((lease, lease.report.as_ref()?)));
         match reported {
             Some((lease, report)) if lease.is_live(self.now) => Ok(report),

@@ -13,50 +13,50 @@ use ctrlmesh_policy::refusal::Refusal;
 use http::Response;
 use http_body::Frame;
 
-use crate::body::Body;
+use crate::body::ResponseBody;
 
 const PIECE_BYTES: usize = 64 << 10;
 const SHORT_BYTES: usize = 8 << 10;
 
 /// Returns when the first piece can go out with the head.
-pub async fn reply(reply: Response<Body>) -> Response<Body> {
+pub async fn reply(reply: Response<ResponseBody>) -> Response<ResponseBody> {
     let (head, source) = reply.into_parts();
-    let mut gathered = Gathered::new(source);
+    let mut gathered = CoalescedBody::new(source);
     poll_fn(|cx| gathered.poll_fill(cx)).await;
-    Response::from_parts(head, Body::new(gathered))
+    Response::from_parts(head, ResponseBody::new(gathered))
 }
 
 /// As [`reply`], and gives the body as well if it is no longer than one piece.
-pub async fn peek(reply: Response<Body>) -> (Response<Body>, Option<Bytes>) {
+pub async fn peek(reply: Response<ResponseBody>) -> (Response<ResponseBody>, Option<Bytes>) {
     let (head, source) = reply.into_parts();
-    let mut gathered = Gathered::new(source);
+    let mut gathered = CoalescedBody::new(source);
     poll_fn(|cx| gathered.poll_fill(cx)).await;
     if !gathered.joined.is_empty() {
         gathered.first = mem::take(&mut gathered.joined).freeze();
     }
-    let whole = matches!(gathered.after, After::Nothing).then(|| gathered.first.clone());
-    (Response::from_parts(head, Body::new(gathered)), whole)
+    let whole = matches!(gathered.after, AfterBuffer::Nothing).then(|| gathered.first.clone());
+    (Response::from_parts(head, ResponseBody::new(gathered)), whole)
 }
 
 /// A body whose small chunks are joined.
-pub struct Gathered {
-    source: Body,
+pub struct CoalescedBody {
+    source: ResponseBody,
     /// The buffered bytes while they are a single chunk, which is not copied.
     first: Bytes,
     joined: BytesMut,
-    after: After,
+    after: AfterBuffer,
 }
 
 /// What follows the bytes that are buffered.
-enum After {
+enum AfterBuffer {
     More,
     Last(Result<Frame<Bytes>, Refusal>),
     Nothing,
 }
 
-impl Gathered {
-    pub fn new(source: Body) -> Self {
-        Self { source, first: Bytes::new(), joined: BytesMut::new(), after: After::More }
+impl CoalescedBody {
+    pub fn new(source: ResponseBody) -> Self {
+        Self { source, first: Bytes::new(), joined: BytesMut::new(), after: AfterBuffer::More }
     }
 
     fn held(&self) -> usize {
@@ -64,14 +64,14 @@ impl Gathered {
     }
 
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while matches!(self.after, After::More) && self.held() < PIECE_BYTES {
+        while matches!(self.after, AfterBuffer::More) && self.held() < PIECE_BYTES {
             match ready!(http_body::Body::poll_frame(Pin::new(&mut self.source), cx)) {
                 Some(Ok(frame)) => match frame.into_data() {
                     Ok(data) => self.hold(data),
-                    Err(trailers) => self.after = After::Last(Ok(trailers)),
+                    Err(trailers) => self.after = AfterBuffer::Last(Ok(trailers)),
                 },
-                Some(Err(error)) => self.after = After::Last(Err(error)),
-                None => self.after = After::Nothing,
+                Some(Err(error)) => self.after = AfterBuffer::Last(Err(error)),
+                None => self.after = AfterBuffer::Nothing,
             }
         }
         Poll::Ready(())
@@ -92,7 +92,7 @@ impl Gathered {
     }
 }
 
-impl http_body::Body for Gathered {
+impl http_body::Body for CoalescedBody {
     type Data = Bytes;
     type Error = Refusal;
 
@@ -105,7 +105,7 @@ impl http_body::Body for Gathered {
             Some(Ok(Frame::data(mem::take(&mut self.first))))
         } else if !self.joined.is_empty() {
             Some(Ok(Frame::data(mem::take(&mut self.joined).freeze())))
-        } else if let After::Last(last) = mem::replace(&mut self.after, After::Nothing) {
+        } else if let AfterBuffer::Last(last) = mem::replace(&mut self.after, AfterBuffer::Nothing) {
             Some(last)
         } else {
             None
@@ -113,7 +113,7 @@ impl http_body::Body for Gathered {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.held() == 0 && matches!(self.after, After::Nothing)
+        self.held() == 0 && matches!(self.after, AfterBuffer::Nothing)
     }
 }
 
@@ -125,8 +125,8 @@ mod tests {
 
     use super::*;
 
-    fn gathered(chunks: Vec<Result<Bytes, Refusal>>) -> Gathered {
-        Gathered::new(Body::new(StreamBody::new(stream::iter(
+    fn gathered(chunks: Vec<Result<Bytes, Refusal>>) -> CoalescedBody {
+        CoalescedBody::new(ResponseBody::new(StreamBody::new(stream::iter(
             chunks.into_iter().map(|it| it.map(Frame::data)),
         ))))
     }

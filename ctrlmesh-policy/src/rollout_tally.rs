@@ -1,8 +1,8 @@
 //! Sums up an agent's requests into the [`Tally`] by which a rollout judges a revision.
 
-use ctrlmesh_api::resource::Tally;
+use ctrlmesh_api::resource::RequestCounts;
 
-use crate::activity::{Activity, DRY_RUN, FORWARDED, Requests};
+use crate::activity::{AgentActivity, DRY_RUN, FORWARDED, RequestCount};
 
 /// The outcomes of refusals that the operator itself has caused. An outage, a pause or a handover says nothing about
 /// the operator.
@@ -13,23 +13,23 @@ const ROUTINE_CODES: [u16; 3] = [404, 409, 410];
 
 /// Whether `requests` say something about the operator. Leases are left out, since leader election would outnumber its
 /// real work.
-fn is_counted(requests: &Requests) -> bool {
+fn is_counted(requests: &RequestCount) -> bool {
     let outcome = requests.outcome.as_str();
     (requests.group.as_str(), requests.resource.as_str()) != ("coordination.k8s.io", "leases")
         && ([FORWARDED, DRY_RUN].contains(&outcome) || CAUSED_BY_OPERATOR.contains(&outcome))
 }
 
-impl Activity {
+impl AgentActivity {
     /// The totals since the agent started, of the requests that count for a rollout.
-    pub fn tally(&self) -> Tally {
-        let sum = |test: fn(&Requests) -> bool| {
+    pub fn tally(&self) -> RequestCounts {
+        let sum = |test: fn(&RequestCount) -> bool| {
             self.requests.iter().filter(|it| is_counted(it) && test(it)).map(|it| it.count).sum()
         };
-        Tally {
+        RequestCounts {
             millis: (self.uptime_seconds * 1000.0) as u64,
             requests: sum(|_| true),
             errors: sum(|it| it.code >= 400 && !ROUTINE_CODES.contains(&it.code)),
-            writes: sum(Requests::are_writes),
+            writes: sum(RequestCount::are_writes),
             deletes: self.removed,
         }
     }
@@ -53,7 +53,7 @@ mod tests {
             ("update", "coordination.k8s.io", "leases", 500, FORWARDED, 32),
             ("delete", "", "pods", 429, paused, 64),
         ];
-        let requests = requests.map(|(verb, group, resource, code, outcome, count)| Requests {
+        let requests = requests.map(|(verb, group, resource, code, outcome, count)| RequestCount {
             cluster: Default::default(),
             verb: verb.into(),
             group: group.into(),
@@ -62,11 +62,15 @@ mod tests {
             outcome: outcome.into(),
             count,
         });
-        let activity =
-            Activity { uptime_seconds: 1.5, removed: 50, requests: requests.into(), ..Activity::default() };
+        let activity = AgentActivity {
+            uptime_seconds: 1.5,
+            removed: 50,
+            requests: requests.into(),
+            ..AgentActivity::default()
+        };
         assert_eq!(
             activity.tally(),
-            Tally { millis: 1500, requests: 31, errors: 12, writes: 14, deletes: 50 }
+            RequestCounts { millis: 1500, requests: 31, errors: 12, writes: 14, deletes: 50 }
         );
     }
 }

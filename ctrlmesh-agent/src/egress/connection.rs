@@ -3,8 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ctrlmesh_pod::kubeconfig::Server;
-use ctrlmesh_policy::egress::{ENDPOINT_HEADER, Leave};
+use ctrlmesh_pod::kubeconfig::ServerAddress;
+use ctrlmesh_policy::egress::{AllowedDestination, ENDPOINT_HEADER};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::host::host_name;
 use http::uri::{Builder, Scheme};
@@ -12,20 +12,20 @@ use http::{Method, Request, Uri};
 
 use super::trust;
 use crate::pod::Pod;
-use crate::upstream::{Dialer, Peer, Trust, Upstream, Way};
+use crate::upstream::{DialTarget, Dialer, ServerKind, ServerTrust, Upstream};
 
 /// A connection from the operator that carries HTTP requests to outside hosts.
-pub struct Caller {
+pub struct EgressConnection {
     pub(super) pod: Arc<Pod>,
-    trust: Arc<trust::Trust>,
-    origin: Origin,
+    trust: Arc<trust::EgressTrust>,
+    origin: EgressOrigin,
     /// The connections that carried its last request. As without the agent, no other client shares them, and they close
     /// with this connection.
-    last: Mutex<Option<(Target, Leave, Arc<Upstream>)>>,
+    last: Mutex<Option<(EgressTarget, AllowedDestination, Arc<Upstream>)>>,
 }
 
 /// How a connection reached the egress port.
-pub enum Origin {
+pub enum EgressOrigin {
     /// It was redirected, and has no TLS.
     Plain { dialled: SocketAddr, is_http2: bool },
     /// It was redirected, and the agent has ended its TLS for this host.
@@ -36,46 +36,51 @@ pub enum Origin {
 
 /// Where a request is going.
 #[derive(Clone, PartialEq)]
-pub struct Target {
-    pub server: Server,
+pub struct EgressTarget {
+    pub server: ServerAddress,
     pub dialled: Option<IpAddr>,
     pub is_secure: bool,
 }
 
-impl Caller {
-    pub(super) fn new(pod: Arc<Pod>, trust: Arc<trust::Trust>, origin: Origin) -> Self {
+impl EgressConnection {
+    pub(super) fn new(pod: Arc<Pod>, trust: Arc<trust::EgressTrust>, origin: EgressOrigin) -> Self {
         Self { pod, trust, origin, last: Mutex::default() }
     }
 
     /// Makes the URI of `head` that of its target. `has_host` and `is_absolute` say how the client sent it.
-    pub fn aim(&self, head: &mut Request<()>, has_host: bool, is_absolute: bool) -> Result<Target, Refusal> {
+    pub fn aim(
+        &self,
+        head: &mut Request<()>,
+        has_host: bool,
+        is_absolute: bool,
+    ) -> Result<EgressTarget, Refusal> {
         if head.method() == Method::CONNECT {
             return Err(Refusal::BadRequest("the agent is no proxy for CONNECT".to_owned()));
         }
         let named = head.uri().host().filter(|_| has_host).and_then(host_name);
         let (dialled, host, is_secure) = match &self.origin {
-            Origin::Explicit => return self.aim_explicit(head, is_absolute),
-            Origin::Plain { dialled, .. } => {
+            EgressOrigin::Explicit => return self.aim_explicit(head, is_absolute),
+            EgressOrigin::Plain { dialled, .. } => {
                 (dialled, named.unwrap_or_else(|| dialled.ip().to_string()), false)
             }
             // Rules and the server's certificate must be about the same host.
-            Origin::Inspected { host, .. } if named.as_ref().is_some_and(|it| it != host) => {
+            EgressOrigin::Inspected { host, .. } if named.as_ref().is_some_and(|it| it != host) => {
                 return Err(Refusal::Misdirected(host.clone()));
             }
-            Origin::Inspected { dialled, host } => (dialled, host.clone(), true),
+            EgressOrigin::Inspected { dialled, host } => (dialled, host.clone(), true),
         };
-        let server = Server { host, port: dialled.port() };
+        let server = ServerAddress { host, port: dialled.port() };
         let mut uri =
             Builder::from(head.uri().clone()).scheme(if is_secure { Scheme::HTTPS } else { Scheme::HTTP });
         if !has_host {
             uri = uri.authority(server.to_string());
         }
         *head.uri_mut() = uri.build().map_err(|_| Refusal::BadRequest("the URL is unusable".to_owned()))?;
-        Ok(Target { server, dialled: Some(dialled.ip()), is_secure })
+        Ok(EgressTarget { server, dialled: Some(dialled.ip()), is_secure })
     }
 
     /// The header gives the whole URL. If it has no path, the request's own is meant.
-    fn aim_explicit(&self, head: &mut Request<()>, is_absolute: bool) -> Result<Target, Refusal> {
+    fn aim_explicit(&self, head: &mut Request<()>, is_absolute: bool) -> Result<EgressTarget, Refusal> {
         let url = match head.headers_mut().remove(ENDPOINT_HEADER) {
             Some(header) => Uri::try_from(header.as_bytes()).ok().and_then(|url| {
                 let has_path = header.as_bytes().iter().filter(|byte| **byte == b'/').count() > 2
@@ -94,8 +99,8 @@ impl Caller {
                     [Scheme::HTTP, Scheme::HTTPS].iter().position(|it| Some(it) == url.scheme())? == 1;
                 let port = url.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
                 Some((
-                    Target {
-                        server: Server { host: host_name(url.host()?)?, port },
+                    EgressTarget {
+                        server: ServerAddress { host: host_name(url.host()?)?, port },
                         dialled: None,
                         is_secure,
                     },
@@ -106,7 +111,7 @@ impl Caller {
             || Refusal::BadRequest(format!("give the header {ENDPOINT_HEADER} a URL, as https://HOST/PATH"));
         let (target, url) = aimed.ok_or_else(bad)?;
         if self.pod.clusters.remote(&target.server).is_some() {
-            return Err(Refusal::Denied(format!(
+            return Err(Refusal::EgressDenied(format!(
                 "{} is a cluster; call it by its kubeconfig",
                 target.server
             )));
@@ -115,16 +120,16 @@ impl Caller {
         Ok(target)
     }
 
-    pub fn upstream(&self, target: &Target, leave: Leave) -> Arc<Upstream> {
+    pub fn upstream(&self, target: &EgressTarget, leave: AllowedDestination) -> Arc<Upstream> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((.., upstream)) = last.as_ref().filter(|(known, had, _)| (known, *had) == (target, leave))
         {
             return upstream.clone();
         }
-        let Target { server, dialled, is_secure } = target.clone();
-        let way = match dialled.filter(|_| leave == Leave::AsDialled) {
-            Some(ip) => Way::Dialled { server, ip, resolver: self.pod.resolver.clone() },
-            None => Way::Lookup {
+        let EgressTarget { server, dialled, is_secure } = target.clone();
+        let way = match dialled.filter(|_| leave == AllowedDestination::AsDialled) {
+            Some(ip) => DialTarget::Dialled { server, ip, resolver: self.pod.resolver.clone() },
+            None => DialTarget::Lookup {
                 name: server.host.clone(),
                 server,
                 first: dialled,
@@ -132,10 +137,13 @@ impl Caller {
             },
         };
         let trust = match is_secure {
-            true => Trust::Roots(self.trust.roots()),
-            false => Trust::Plain { is_http2: matches!(self.origin, Origin::Plain { is_http2: true, .. }) },
+            true => ServerTrust::Roots(self.trust.roots()),
+            false => ServerTrust::Plain {
+                is_http2: matches!(self.origin, EgressOrigin::Plain { is_http2: true, .. }),
+            },
         };
-        let dialer = Dialer { peer: Peer::Host, way, trust, identity: None, budget: self.pod.budget.clone() };
+        let dialer =
+            Dialer { peer: ServerKind::Host, way, trust, identity: None, budget: self.pod.budget.clone() };
         last.insert((target.clone(), leave, Arc::new(Upstream::new(dialer)))).2.clone()
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ctrlmesh_policy::egress::Opening;
+use ctrlmesh_policy::egress::SniffedProtocol;
 use ctrlmesh_wire::host::host_name;
 use rustls::server::Acceptor;
 use tokio::net::TcpStream;
@@ -21,8 +21,8 @@ const REST: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// What a connection's first bytes have shown.
-pub struct Heard {
-    pub opening: Opening,
+pub struct DetectedProtocol {
+    pub opening: SniffedProtocol,
     /// The server name in a ClientHello.
     pub name: Option<String>,
     /// False if a ClientHello offers only other protocols.
@@ -31,18 +31,18 @@ pub struct Heard {
     pub server: Option<TcpStream>,
 }
 
-impl Heard {
-    fn of(opening: Opening) -> Self {
+impl DetectedProtocol {
+    fn of(opening: SniffedProtocol) -> Self {
         Self { opening, name: None, may_be_http: true, server: None }
     }
 }
 
 /// `None` if the client hangs up first. `is_open` says whether an unknown protocol may go to `dialled`.
-pub async fn hear(
+pub async fn detect_protocol(
     client: &TcpStream,
     dialled: SocketAddr,
     is_open: impl Future<Output = bool>,
-) -> Option<Heard> {
+) -> Option<DetectedProtocol> {
     let speaks = async |stream: &TcpStream| drop(stream.peek(&mut [0]).await);
     if timeout(SHORT_SILENCE, speaks(client)).await.is_err() {
         // A slow client must not pass for another protocol, so whoever speaks first decides.
@@ -58,25 +58,25 @@ pub async fn hear(
         tokio::select! {
             biased;
             () = speaks(client) => {}
-            server = server => return Some(Heard { server, ..Heard::of(Opening::Other) }),
+            server = server => return Some(DetectedProtocol { server, ..DetectedProtocol::of(SniffedProtocol::Other) }),
         }
     }
-    let (mut bytes, give_up) = (vec![0; Opening::MOST_BYTES], Instant::now() + REST);
+    let (mut bytes, give_up) = (vec![0; SniffedProtocol::MAX_BYTES], Instant::now() + REST);
     loop {
         let length = client.peek(&mut bytes).await.ok().filter(|length| *length > 0)?;
         match read(&bytes[..length]) {
             Some(heard) => return Some(heard),
-            None if Instant::now() >= give_up => return Some(Heard::of(Opening::Other)),
+            None if Instant::now() >= give_up => return Some(DetectedProtocol::of(SniffedProtocol::Other)),
             None => sleep(POLL_INTERVAL).await,
         }
     }
 }
 
 /// `None` while more bytes could change the answer.
-fn read(mut bytes: &[u8]) -> Option<Heard> {
-    let opening = Opening::of(bytes)?;
-    if opening != Opening::Tls {
-        return Some(Heard::of(opening));
+fn read(mut bytes: &[u8]) -> Option<DetectedProtocol> {
+    let opening = SniffedProtocol::of(bytes)?;
+    if opening != SniffedProtocol::Tls {
+        return Some(DetectedProtocol::of(opening));
     }
     let mut acceptor = Acceptor::default();
     while acceptor.read_tls(&mut bytes).is_ok_and(|length| length > 0) {
@@ -84,16 +84,16 @@ fn read(mut bytes: &[u8]) -> Option<Heard> {
             Ok(None) => {}
             Ok(Some(accepted)) => {
                 let hello = accepted.client_hello();
-                return Some(Heard {
+                return Some(DetectedProtocol {
                     name: hello.server_name().and_then(host_name),
                     may_be_http: hello
                         .alpn()
                         .is_none_or(|mut all| all.any(|it| it == b"h2" || it.starts_with(b"http/1"))),
-                    ..Heard::of(opening)
+                    ..DetectedProtocol::of(opening)
                 });
             }
             // A ClientHello that rustls cannot read gives no name, so the connection is matched by its address.
-            Err(_) => return Some(Heard::of(opening)),
+            Err(_) => return Some(DetectedProtocol::of(opening)),
         }
     }
     None

@@ -18,30 +18,30 @@ use crate::state::StateDir;
 use crate::tls;
 
 /// How many certificates are kept besides those of the present kubeconfigs.
-const MOST_EARLIER: usize = 8;
+const MAX_EARLIER_CERTIFICATES: usize = 8;
 
 /// A certificate chain and its key.
-pub type Pem = [String; 2];
+pub type PemIdentity = [String; 2];
 
 #[derive(Debug)]
-pub struct Keyring {
+pub struct ClientCertificates {
     state: StateDir,
     file: String,
     /// The certificates with their keys, the most recently read or used first.
-    keys: Mutex<Vec<(Pem, Arc<CertifiedKey>)>>,
+    keys: Mutex<Vec<(PemIdentity, Arc<CertifiedKey>)>>,
 }
 
-impl Keyring {
+impl ClientCertificates {
     /// Reads the certificates that an earlier process left in `file`. If that is damaged, a caller that shows one is refused.
     pub fn open(state: StateDir, file: String) -> Result<Self> {
-        let stored: Vec<Pem> =
+        let stored: Vec<PemIdentity> =
             state.read(&file)?.and_then(|it| serde_json::from_slice(&it).ok()).unwrap_or_default();
         let keys = Mutex::new(stored.into_iter().filter_map(|pem| read(pem).ok()).collect());
         Ok(Self { state, file, keys })
     }
 
     /// Adds the certificates of the present kubeconfigs.
-    pub fn adopt(&self, present: Vec<Pem>) -> Result<()> {
+    pub fn adopt(&self, present: Vec<PemIdentity>) -> Result<()> {
         let mut keys = lock(&self.keys);
         let (count, is_news) = (present.len(), present.iter().any(|pem| keys.iter().all(|it| it.0 != *pem)));
         let mut all = present.into_iter().map(read).collect::<Result<Vec<_>>>()?;
@@ -51,7 +51,7 @@ impl Keyring {
         let earlier: Vec<_> =
             keys.drain(..).filter(|old| all.iter().all(|new| new.1.cert != old.1.cert)).collect();
         all.extend(earlier);
-        all.truncate(count + MOST_EARLIER);
+        all.truncate(count + MAX_EARLIER_CERTIFICATES);
         *keys = all;
         self.state.write(&self.file, &serde_json::to_vec(&Vec::from_iter(keys.iter().map(|(pem, _)| pem)))?)
     }
@@ -65,13 +65,13 @@ impl Keyring {
     }
 }
 
-fn read(pem: Pem) -> Result<(Pem, Arc<CertifiedKey>)> {
+fn read(pem: PemIdentity) -> Result<(PemIdentity, Arc<CertifiedKey>)> {
     let [chain, key] = &pem;
     tls::identity(chain.as_bytes(), key.as_bytes()).map(|identity| (pem.clone(), identity))
 }
 
 /// Takes any caller that has the key of its certificate, or shows none. Who signed it is for the server to judge.
-impl ClientCertVerifier for Keyring {
+impl ClientCertVerifier for ClientCertificates {
     fn client_auth_mandatory(&self) -> bool {
         false
     }

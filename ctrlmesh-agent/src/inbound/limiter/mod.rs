@@ -32,36 +32,36 @@ const SMALL_HEAD_BYTES: usize = 16 << 10;
 const MAX_HEAD_BYTES: usize = 8 << 20;
 
 /// Limits the connections to one port.
-pub struct Gate {
+pub struct ConnectionLimiter {
     capacity: usize,
     open: AtomicUsize,
     spare: AtomicUsize,
-    table: Mutex<Table>,
+    table: Mutex<ConnectionTable>,
 }
 
 #[derive(Default)]
-struct Table {
-    connections: HashMap<u64, Entry>,
+struct ConnectionTable {
+    connections: HashMap<u64, ConnectionEntry>,
     next_id: u64,
     /// The connections with a large unfinished head, oldest first, and its size.
     heads: VecDeque<(u64, usize)>,
     thinned: Option<Instant>,
 }
 
-struct Entry {
-    requests: Arc<Requests>,
+struct ConnectionEntry {
+    requests: Arc<RequestActivity>,
     task: Option<AbortHandle>,
     /// Since when the connection is known to be idle, and how many requests it had made by then.
     spare_since: Option<(Instant, usize)>,
 }
 
 #[derive(Default)]
-struct Requests {
+struct RequestActivity {
     begun: AtomicUsize,
     in_progress: AtomicUsize,
 }
 
-impl Gate {
+impl ConnectionLimiter {
     /// Starts a limiter for a port that may use this many file `descriptors`.
     pub fn start(descriptors: usize) -> Arc<Self> {
         let gate = Self::new(descriptors);
@@ -90,18 +90,22 @@ impl Gate {
     }
 
     /// Counts a new connection, which `spawn` serves in a task that the limiter may abort.
-    pub fn admit(self: &Arc<Self>, spawn: impl FnOnce(Arc<Seat>) -> AbortHandle) {
-        let (requests, mut table) = (Arc::<Requests>::default(), self.lock());
+    pub fn admit(self: &Arc<Self>, spawn: impl FnOnce(Arc<ConnectionPermit>) -> AbortHandle) {
+        let (requests, mut table) = (Arc::<RequestActivity>::default(), self.lock());
         let id = table.next_id;
         table.next_id += 1;
-        let entry = Entry { requests: requests.clone(), task: None, spare_since: Some((Instant::now(), 0)) };
+        let entry = ConnectionEntry {
+            requests: requests.clone(),
+            task: None,
+            spare_since: Some((Instant::now(), 0)),
+        };
         table.connections.insert(id, entry);
         // A runtime that is shutting down drops the permit at once, which takes the lock.
         drop(table);
         self.open.fetch_add(1, Relaxed);
         self.spare.fetch_add(1, Relaxed);
         let (head, is_tunnel) = Default::default();
-        let task = spawn(Arc::new(Seat { gate: self.clone(), id, requests, head, is_tunnel }));
+        let task = spawn(Arc::new(ConnectionPermit { gate: self.clone(), id, requests, head, is_tunnel }));
         self.lock().connections.entry(id).and_modify(|entry| entry.task = Some(task));
     }
 
@@ -143,12 +147,12 @@ impl Gate {
         warn!(open, spare, closed, capacity = self.capacity, "too many connections: new ones must wait");
     }
 
-    fn lock(&self) -> MutexGuard<'_, Table> {
+    fn lock(&self) -> MutexGuard<'_, ConnectionTable> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Entry {
+impl ConnectionEntry {
     /// For how long the connection has been idle, at least. Requests read no clock, so this counts from an earlier call.
     fn spare_for(&mut self, now: Instant) -> Duration {
         let begun = self.requests.begun.load(Relaxed);
@@ -166,18 +170,18 @@ impl Entry {
 }
 
 /// Counts one connection against the limiter, until the last reference to it is dropped.
-pub struct Seat {
-    gate: Arc<Gate>,
+pub struct ConnectionPermit {
+    gate: Arc<ConnectionLimiter>,
     id: u64,
-    requests: Arc<Requests>,
+    requests: Arc<RequestActivity>,
     /// How much has been read of a head that is not whole yet.
     head: AtomicUsize,
     is_tunnel: AtomicBool,
 }
 
-impl Seat {
+impl ConnectionPermit {
     /// Notes that a request has arrived.
-    pub fn begin(self: &Arc<Self>, version: Version) -> InProgress {
+    pub fn begin(self: &Arc<Self>, version: Version) -> RequestInProgress {
         self.requests.begun.fetch_add(1, Relaxed);
         if self.requests.in_progress.fetch_add(1, Relaxed) == 0 {
             self.gate.spare.fetch_sub(1, Relaxed);
@@ -188,7 +192,7 @@ impl Seat {
             is_last = self.head() > 4 * SMALL_HEAD_BYTES;
             self.set_head(0);
         }
-        InProgress { seat: self.clone(), is_last }
+        RequestInProgress { seat: self.clone(), is_last }
     }
 
     pub fn is_spare(&self) -> bool {
@@ -230,7 +234,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.set_head(0);
         self.gate.open.fetch_sub(1 + usize::from(*self.is_tunnel.get_mut()), Relaxed);
@@ -240,26 +244,26 @@ impl Drop for Seat {
 }
 
 /// A request that keeps its connection from being idle.
-pub struct InProgress {
-    seat: Arc<Seat>,
+pub struct RequestInProgress {
+    seat: Arc<ConnectionPermit>,
     is_last: bool,
 }
 
-impl InProgress {
+impl RequestInProgress {
     /// Keeps the request in progress for as long as `reply` lasts, or the tunnel that it opens.
-    pub fn through<B>(self, mut reply: Response<B>) -> Response<Answering<B>> {
-        let Seat { gate, requests, is_tunnel, .. } = &*self.seat;
+    pub fn through<B>(self, mut reply: Response<B>) -> Response<TrackedReplyBody<B>> {
+        let ConnectionPermit { gate, requests, is_tunnel, .. } = &*self.seat;
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS && !is_tunnel.swap(true, Relaxed) {
             requests.in_progress.fetch_add(1, Relaxed);
             gate.open.fetch_add(1, Relaxed);
         } else if self.is_last {
             reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        reply.map(|body| Answering { body, _request: self })
+        reply.map(|body| TrackedReplyBody { body, _request: self })
     }
 }
 
-impl Drop for InProgress {
+impl Drop for RequestInProgress {
     fn drop(&mut self) {
         if self.seat.requests.in_progress.fetch_sub(1, Relaxed) == 1 {
             self.seat.gate.spare.fetch_add(1, Relaxed);
@@ -268,12 +272,12 @@ impl Drop for InProgress {
 }
 
 /// The body of a reply to a request that is [`InProgress`].
-pub struct Answering<B> {
+pub struct TrackedReplyBody<B> {
     body: B,
-    _request: InProgress,
+    _request: RequestInProgress,
 }
 
-impl<B: Body + Unpin> Body for Answering<B> {
+impl<B: Body + Unpin> Body for TrackedReplyBody<B> {
     type Data = B::Data;
     type Error = B::Error;
 

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use ctrlmesh_api::resource::ResourceRule;
-use ctrlmesh_api::resource::names::{self, ANY, Target};
-use ctrlmesh_wire::problem::Field;
+use ctrlmesh_api::resource::names::{self, ANY, ResourcePattern};
+use ctrlmesh_wire::problem::FieldReporter;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 /// A pattern over requests, compiled from one entry of `resourceRules`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pattern {
-    pub(crate) targets: Vec<Target>,
+pub struct RequestPattern {
+    pub(crate) targets: Vec<ResourcePattern>,
     /// The verbs, in which `None` stands for `*`.
     pub(crate) verbs: Vec<Option<Verb>>,
     pub(crate) namespaces: BTreeSet<String>,
@@ -36,11 +36,11 @@ pub struct MatchSpecificity {
     cluster: bool,
 }
 
-impl Pattern {
+impl RequestPattern {
     /// Compiles `rule`, and reports at `at` whatever in it could never match.
-    pub fn compile(rule: &ResourceRule, at: &mut Field<'_>) -> Self {
+    pub fn compile(rule: &ResourceRule, at: &mut FieldReporter<'_>) -> Self {
         let pattern = Self {
-            targets: names::targets(&rule.api_groups, &rule.resources, at),
+            targets: names::resource_patterns(&rule.api_groups, &rule.resources, at),
             verbs: names::verbs(&rule.verbs, at),
             namespaces: names::namespaces(&rule.namespaces, at).into_iter().collect(),
             names: names::objects(&rule.names, at).into_iter().collect(),
@@ -81,7 +81,7 @@ impl Pattern {
     /// The verb that `request` is matched under. A review is a `get`, unless the pattern names its resource or its
     /// group, which has nothing but reviews.
     fn verb_of(&self, request: &RequestInfo) -> Verb {
-        let is_named = |target: &Target| match (target.group.as_str(), target.resource.as_str()) {
+        let is_named = |target: &ResourcePattern| match (target.group.as_str(), target.resource.as_str()) {
             (group, ANY) => group == request.group,
             (_, resource) => resource == request.resource,
         };
@@ -122,7 +122,7 @@ impl Pattern {
         }
         let namespace = lookup(&self.namespaces, &request.namespace)?;
         let cluster = lookup(&self.clusters, request.cluster.name())?;
-        let of_target = |target: &Target| {
+        let of_target = |target: &ResourcePattern| {
             let (group, resource) = (target.group == request.group, target.resource == request.resource);
             let subresource = !target.subresource.is_empty();
             // A wildcard that reached Leases could cost the operator its leadership.
@@ -183,10 +183,13 @@ impl fmt::Display for MatchSpecificity {
 mod tests {
     use super::*;
     use crate::testing::request;
-    use ctrlmesh_wire::problem::Problems;
+    use ctrlmesh_wire::problem::ValidationProblems;
 
-    fn pattern(yaml: &str) -> Pattern {
-        Pattern::compile(&serde_saphyr::from_str(yaml).unwrap(), &mut Problems::default().on("X/y"))
+    fn pattern(yaml: &str) -> RequestPattern {
+        RequestPattern::compile(
+            &serde_saphyr::from_str(yaml).unwrap(),
+            &mut ValidationProblems::default().on("X/y"),
+        )
     }
 
     #[test]
@@ -252,8 +255,8 @@ mod tests {
 
     #[test]
     fn a_rule_with_only_names_is_reported() {
-        let mut problems = Problems::default();
-        Pattern::compile(&serde_saphyr::from_str("{names: [b]}").unwrap(), &mut problems.on("X/y"));
+        let mut problems = ValidationProblems::default();
+        RequestPattern::compile(&serde_saphyr::from_str("{names: [b]}").unwrap(), &mut problems.on("X/y"));
         assert!(problems.warnings().any(|it| it.message.contains("only names")));
     }
 }

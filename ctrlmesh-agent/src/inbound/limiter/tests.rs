@@ -4,7 +4,7 @@ use std::sync::Weak;
 use super::*;
 
 /// A connection that lasts until the gate closes it.
-fn connect(gate: &Arc<Gate>) -> Weak<Seat> {
+fn connect(gate: &Arc<ConnectionLimiter>) -> Weak<ConnectionPermit> {
     let mut connection = Weak::new();
     gate.admit(|seat| {
         connection = Arc::downgrade(&seat);
@@ -17,20 +17,24 @@ fn connect(gate: &Arc<Gate>) -> Weak<Seat> {
     connection
 }
 
-fn ask(connection: &Weak<Seat>) -> InProgress {
+fn ask(connection: &Weak<ConnectionPermit>) -> RequestInProgress {
     connection.upgrade().unwrap().begin(Version::HTTP_11)
 }
 
-async fn are_open<const N: usize>(gate: &Gate, connections: [&Weak<Seat>; N]) -> [bool; N] {
+async fn are_open<const N: usize>(
+    gate: &ConnectionLimiter,
+    connections: [&Weak<ConnectionPermit>; N],
+) -> [bool; N] {
     tokio::task::yield_now().await;
     let table = gate.lock();
-    let runs = |seat: Arc<Seat>| !table.connections[&seat.id].task.as_ref().unwrap().is_finished();
+    let runs =
+        |seat: Arc<ConnectionPermit>| !table.connections[&seat.id].task.as_ref().unwrap().is_finished();
     connections.map(|connection| connection.upgrade().is_some_and(runs))
 }
 
 #[tokio::test]
 async fn a_crowd_closes_only_what_has_been_spare_for_a_while() {
-    let gate = Gate::new(usize::MAX);
+    let gate = ConnectionLimiter::new(usize::MAX);
     let start = Instant::now();
     let [silent, idle, busy, tunnel, active] = [(); 5].map(|()| connect(&gate));
     let all = [&silent, &idle, &busy, &tunnel, &active];
@@ -48,7 +52,7 @@ async fn a_crowd_closes_only_what_has_been_spare_for_a_while() {
 
 #[tokio::test]
 async fn with_no_crowd_only_a_connection_that_never_asks_expires() {
-    let gate = Gate::new(usize::MAX);
+    let gate = ConnectionLimiter::new(usize::MAX);
     let start = Instant::now();
     let [silent, idle] = [(); 2].map(|()| connect(&gate));
     drop(ask(&idle));
@@ -60,25 +64,25 @@ async fn with_no_crowd_only_a_connection_that_never_asks_expires() {
 
 #[tokio::test]
 async fn busy_connections_count_only_against_the_capacity() {
-    let gate = Gate::new(usize::MAX);
+    let gate = ConnectionLimiter::new(usize::MAX);
     let mut watches: Vec<_> = (1..MAX_CONNECTIONS).map(|_| ask(&connect(&gate))).collect();
     assert!(!gate.is_crowded());
     watches.push(ask(&connect(&gate)));
     assert!(gate.is_crowded());
 
-    let gate = Gate::new(usize::MAX);
+    let gate = ConnectionLimiter::new(usize::MAX);
     (1..MAX_SPARE).for_each(|_| drop(connect(&gate)));
     assert!(!gate.is_crowded());
     connect(&gate);
     assert!(gate.is_crowded());
-    assert_eq!([64, 1024].map(|descriptors| Gate::new(descriptors).capacity), [16, 768]);
+    assert_eq!([64, 1024].map(|descriptors| ConnectionLimiter::new(descriptors).capacity), [16, 768]);
 }
 
 #[tokio::test]
 async fn the_oldest_large_head_makes_way() {
-    let gate = Gate::new(usize::MAX);
+    let gate = ConnectionLimiter::new(usize::MAX);
     let [small, whole, old, new] = [(); 4].map(|()| connect(&gate));
-    let read = |connection: &Weak<Seat>, bytes| {
+    let read = |connection: &Weak<ConnectionPermit>, bytes| {
         let seat = connection.upgrade().unwrap();
         seat.set_head(bytes);
         seat.may_read()

@@ -4,43 +4,49 @@ use std::sync::Arc;
 
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::root::dry_runs_shared;
-use ctrlmesh_policy::Policy;
-use ctrlmesh_policy::breaker::Guards;
-use ctrlmesh_policy::fault::Faults;
-use ctrlmesh_policy::lock::Locks;
-use ctrlmesh_policy::resources::Resources;
-use ctrlmesh_policy::shard::{Held, Shard};
-use ctrlmesh_policy::webhook::Routes;
+use ctrlmesh_policy::CompiledPolicy;
+use ctrlmesh_policy::breaker::BreakerRules;
+use ctrlmesh_policy::fault::FaultRules;
+use ctrlmesh_policy::lock::LeaderLocks;
+use ctrlmesh_policy::resources::PolicyResources;
+use ctrlmesh_policy::shard::{HeldShard, Shard};
+use ctrlmesh_policy::webhook::WebhookRoutes;
 
 /// The policy that a request is decided by. An edit replaces all of it, so a stage never sees half of one.
-pub struct InForce {
+pub struct ActivePolicy {
     /// The pod that it was compiled for.
     pub pod: PodIdentity,
     pub shard: Option<Shard>,
-    pub guards: Guards,
-    pub faults: Faults,
+    pub rules: BreakerRules,
+    pub faults: FaultRules,
     /// The leader locks that the pod's shard and its CircuitBreakers name.
-    pub locks: Arc<Locks>,
+    pub locks: Arc<LeaderLocks>,
     /// Whether the pod is a canary whose writes to objects that every shard sees are dry runs.
     pub dry_runs_shared: bool,
     /// The pods that answer calls to the operator's webhook, if its ShardingConfig has one.
-    pub routes: Option<Routes>,
+    pub routes: Option<WebhookRoutes>,
 }
 
-impl InForce {
+impl ActivePolicy {
     /// Joins `policy`, which was compiled for `pod` from `resources`, to the shard that the pod holds.
-    pub fn new(pod: &PodIdentity, resources: &Resources, policy: Policy, held: &Held) -> Self {
-        let Policy { guards, faults, labelled, .. } = policy;
+    pub fn new(
+        pod: &PodIdentity,
+        resources: &PolicyResources,
+        policy: CompiledPolicy,
+        held: &HeldShard,
+    ) -> Self {
+        let CompiledPolicy { breakers: guards, faults, labelled, .. } = policy;
         let shard = held.shard(&pod.namespace).map(|it| it.relying_on(labelled));
-        let of_shard = shard.as_ref().map_or_else(|| Locks::none(&pod.namespace), |it| it.locks().clone());
+        let of_shard =
+            shard.as_ref().map_or_else(|| LeaderLocks::none(&pod.namespace), |it| it.locks().clone());
         let is_canary = |shard| resources.shards.iter().any(|root| dry_runs_shared(root, pod, shard));
         Self {
             pod: pod.clone(),
             locks: Arc::new(guards.locks(of_shard)),
             dry_runs_shared: held.name().is_some_and(is_canary),
-            routes: held.name().and_then(|shard| Routes::of(resources, pod, shard)),
+            routes: held.name().and_then(|shard| WebhookRoutes::of(resources, pod, shard)),
             shard,
-            guards,
+            rules: guards,
             faults,
         }
     }

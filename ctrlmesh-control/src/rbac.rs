@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ctrlmesh_api::resource::{GROUP, keys};
 use ctrlmesh_handover::lease::lease_name;
-use ctrlmesh_handover::report::LockUse;
-use ctrlmesh_policy::breaker::Guards;
-use ctrlmesh_policy::lock::{Lock, LockResource, Locks, MOST_LOCKS};
+use ctrlmesh_handover::report::RequestedLock;
+use ctrlmesh_policy::breaker::BreakerRules;
+use ctrlmesh_policy::lock::{LeaderLocks, LockNames, LockResource, MAX_LOCKS};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use kube::core::ObjectMeta;
 
-use crate::namespace::{MANAGED_BY, Namespace};
+use crate::snapshot::{MANAGED_BY, NamespaceSnapshot};
 
 /// The verbs that may be granted on a renamed lock. Each is granted only if the ServiceAccount has it on the original
 /// lock, and none is granted without `update`.
@@ -19,37 +19,37 @@ pub const LOCK_VERBS: [&str; 3] = ["update", "get", "patch"];
 
 /// A ServiceAccount that meshed pods run as, with the objects that those pods need access to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Account {
+pub struct MeshedServiceAccount {
     /// The ServiceAccount's namespace.
     pub namespace: String,
     /// The ServiceAccount's name.
     pub name: String,
     /// The locks that its pods use, or are about to.
-    pub locks: BTreeSet<LockUse>,
+    pub locks: BTreeSet<RequestedLock>,
     /// The names of the Leases in which its pods' agents report.
     leases: BTreeSet<String>,
 }
 
 /// A Role, and the RoleBinding that gives it to one ServiceAccount.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Grant {
+pub struct RbacGrant {
     /// The Role.
     pub role: Role,
     /// The binding, of the same name.
     pub binding: RoleBinding,
 }
 
-impl Namespace {
+impl NamespaceSnapshot {
     /// The ServiceAccounts of the active pods, and of ended pods whose Leases are still in use.
-    pub fn accounts(&self) -> Vec<Account> {
-        let mut accounts = BTreeMap::<_, Account>::new();
+    pub fn accounts(&self) -> Vec<MeshedServiceAccount> {
+        let mut accounts = BTreeMap::<_, MeshedServiceAccount>::new();
         for (pod, assignment) in self.assignments() {
             let account = accounts.entry(&pod.service_account).or_default();
             (account.namespace, account.name) = (self.name.clone(), pod.service_account.clone());
             account.leases.insert(lease_name(pod.name(), &pod.uid));
 
             let breakers = self.breakers.iter().filter_map(|it| it.valid());
-            let rules = Guards::compile(
+            let rules = BreakerRules::compile(
                 breakers.filter(|it| !it.is_disabled() && pod.identity.meets(it.spec.selector.as_ref())),
             );
             let of_shard = assignment.locks(&self.name);
@@ -57,15 +57,15 @@ impl Namespace {
 
             // The manager can grant only what it holds, and one rule on a custom resource would fail the whole Role.
             let is_grantable =
-                |it: &&LockUse| is_renaming(it) && !matches!(it.resource, LockResource::Custom(_));
+                |it: &&RequestedLock| is_renaming(it) && !matches!(it.resource, LockResource::Custom(_));
             let reported =
-                self.report(pod).into_iter().flat_map(|report| report.locks.iter().take(MOST_LOCKS));
+                self.report(pod).into_iter().flat_map(|report| report.locks.iter().take(MAX_LOCKS));
             account.locks.extend(reported.filter(is_grantable).cloned());
             account.locks.extend([&of_shard, &in_force].into_iter().flat_map(|it| self.expected_locks(it)));
         }
         // The agent of a pod that has ended must still be able to say that it has stopped.
         for lease in self.leases.values().filter(|lease| !self.is_spent(lease)) {
-            let Some(name) = &lease.account else { continue };
+            let Some(name) = &lease.service_account else { continue };
             let account = accounts.entry(name).or_default();
             (account.namespace, account.name) = (self.name.clone(), name.clone());
             account.leases.insert(lease_name(&lease.pod, &lease.pod_uid));
@@ -75,13 +75,13 @@ impl Namespace {
 
     /// The renamed locks that are probably Leases in the pod's own namespace, as most locks are. Granting them before
     /// the operator asks spares it a first 403.
-    fn expected_locks(&self, locks: &Locks) -> Vec<LockUse> {
+    fn expected_locks(&self, locks: &LeaderLocks) -> Vec<RequestedLock> {
         let expected = locks.renamed().filter(|(spec, _)| {
             !spec.is_pattern()
                 && spec.namespace.as_ref().is_none_or(|it| *it == self.name)
                 && spec.plural().is_none_or(|it| it == "leases")
         });
-        let used = |Lock { name, renamed }| LockUse {
+        let used = |LockNames { name, renamed }| RequestedLock {
             namespace: self.name.clone(),
             resource: LockResource::Leases,
             name,
@@ -93,15 +93,15 @@ impl Namespace {
 
 /// Whether `lock.renamed` really derives from `lock.name`. Reports come from pods, and the right to one lock must
 /// never lead to an unrelated object.
-fn is_renaming(lock: &LockUse) -> bool {
+fn is_renaming(lock: &RequestedLock) -> bool {
     !lock.name.is_empty()
         && !lock.namespace.is_empty()
-        && lock.renamed.starts_with(&Lock::new(&lock.name, "").renamed)
+        && lock.renamed.starts_with(&LockNames::new(&lock.name, "").renamed)
 }
 
-impl Account {
+impl MeshedServiceAccount {
     /// The grant that lets this ServiceAccount's agents read their policy and write their reports.
-    pub fn agent_grant(&self) -> Grant {
+    pub fn agent_grant(&self) -> RbacGrant {
         let rules = vec![
             rule(GROUP, &["circuitbreakers", "faultinjections", "shardingconfigs"], &["list", "watch"], None),
             rule(
@@ -115,7 +115,7 @@ impl Account {
     }
 
     /// The SubjectAccessReview that asks whether this ServiceAccount may use `verb` on the original of `lock`.
-    pub fn review(&self, lock: &LockUse, verb: &str) -> SubjectAccessReview {
+    pub fn review(&self, lock: &RequestedLock, verb: &str) -> SubjectAccessReview {
         let Self { namespace, name, .. } = self;
         let groups = [
             "system:authenticated",
@@ -140,7 +140,7 @@ impl Account {
 
     /// One grant for each namespace that holds a renamed lock. `allowed` gives, for each lock, the [`LOCK_VERBS`]
     /// that the ServiceAccount has on the original.
-    pub fn lock_grants(&self, allowed: &[(&LockUse, Vec<&str>)]) -> Vec<Grant> {
+    pub fn lock_grants(&self, allowed: &[(&RequestedLock, Vec<&str>)]) -> Vec<RbacGrant> {
         let mut rules = BTreeMap::<_, Vec<_>>::new();
         for (lock, verbs) in allowed.iter().filter(|(_, verbs)| verbs.contains(&"update")) {
             let rule = rule(
@@ -155,7 +155,7 @@ impl Account {
         rules.into_iter().map(|(namespace, rules)| self.grant(namespace, name.clone(), rules)).collect()
     }
 
-    fn grant(&self, namespace: &str, name: String, rules: Vec<PolicyRule>) -> Grant {
+    fn grant(&self, namespace: &str, name: String, rules: Vec<PolicyRule>) -> RbacGrant {
         let labels = [MANAGED_BY, (keys::GRANTED_TO, &self.namespace)];
         let metadata = ObjectMeta {
             namespace: Some(namespace.to_owned()),
@@ -171,7 +171,7 @@ impl Account {
         };
         let role_ref =
             RoleRef { api_group: "rbac.authorization.k8s.io".to_owned(), kind: "Role".to_owned(), name };
-        Grant {
+        RbacGrant {
             role: Role { metadata: metadata.clone(), rules: Some(rules) },
             binding: RoleBinding { metadata, role_ref, subjects: Some(vec![subject]) },
         }
