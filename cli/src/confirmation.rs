@@ -37,7 +37,7 @@ pub struct ChangeOutcome {
     /// What the person should know.
     pub notes: Vec<String>,
     /// What keeps the change from having its intended effect. Any of these makes the command fail.
-    pub obstacles: Vec<String>,
+    pub blockers: Vec<String>,
 }
 
 impl ConfirmationArgs {
@@ -61,7 +61,7 @@ impl ConfirmationArgs {
             let pods = confirmations(&snapshot, breaker, expected);
             let left = self.timeout.get().saturating_sub(start.elapsed());
             if left.is_zero() || pods.iter().all(|it| it.pending.is_none()) {
-                return Ok(ChangeOutcome { snapshot, pods, notes: Vec::new(), obstacles: Vec::new() });
+                return Ok(ChangeOutcome { snapshot, pods, notes: Vec::new(), blockers: Vec::new() });
             }
             tokio::time::sleep(delay.min(left)).await;
             delay = (delay * 2).min(MAX_POLL_DELAY);
@@ -76,20 +76,20 @@ impl ConfirmationArgs {
         state: &str,
         outcome: &ChangeOutcome,
     ) -> Result<ExitCode> {
-        let ChangeOutcome { snapshot, pods, notes, obstacles } = outcome;
+        let ChangeOutcome { snapshot, pods, notes, blockers } = outcome;
         let confirmed: Vec<_> =
             pods.iter().filter(|it| it.pending.is_none()).map(|it| it.pod.as_str()).collect();
-        let is_complete = confirmed.len() == pods.len() && obstacles.is_empty();
+        let is_complete = confirmed.len() == pods.len() && blockers.is_empty();
         if self.output == OutputFormat::Json {
             output::print_json(&json!({
                 "namespace": snapshot.name, "breaker": breaker.name_any(), "complete": is_complete,
-                "pods": pods, "obstacles": obstacles, "notes": notes,
+                "pods": pods, "obstacles": blockers, "notes": notes,
             }))?;
         } else {
             let mut lines = Vec::new();
             if pods.is_empty() {
                 lines.push("no running pod is selected, so there is none to wait for".to_owned());
-            } else if !confirmed.is_empty() && obstacles.is_empty() {
+            } else if !confirmed.is_empty() && blockers.is_empty() {
                 lines.push(format!(
                     "{GOOD}{state} in {}:{GOOD:#} {}",
                     count(confirmed.len(), "pod"),
@@ -102,7 +102,7 @@ impl ConfirmationArgs {
             lines.extend(
                 pending.map(|(pod, why)| format!("{BAD}not confirmed:{BAD:#} pod {pod}: {}", sanitize(why))),
             );
-            lines.extend(obstacles.iter().map(|it| format!("{BAD}not {state}:{BAD:#} {}", sanitize(it))));
+            lines.extend(blockers.iter().map(|it| format!("{BAD}not {state}:{BAD:#} {}", sanitize(it))));
             lines.extend(notes.iter().map(|it| format!("{WARNING}note:{WARNING:#} {}", sanitize(it))));
             output::print(&(lines.join("\n") + "\n"))?;
         }

@@ -1,4 +1,4 @@
-//! Counts what a pod holds of a node's agent, against its [`Limits`]. A sidecar has its container's limits instead.
+//! Counts what a pod holds of a node's agent, against its [`PodBudgetLimits`]. A sidecar has its container's limits instead.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -31,7 +31,7 @@ pub struct BudgetLimits {
 
 /// What one pod is using of a node's agent.
 pub struct PodBudget {
-    allowance: BudgetLimits,
+    budget_limits: BudgetLimits,
     /// Knows how many connections the pod has.
     drain: Drain,
     requests: AtomicU64,
@@ -40,13 +40,17 @@ pub struct PodBudget {
 }
 
 impl PodBudget {
-    pub fn new(allowance: BudgetLimits, drain: Drain) -> Arc<Self> {
-        Arc::new(Self { allowance, drain, requests: 0.into(), unread: 0.into(), spooled: 0.into() })
+    pub fn new(budget_limits: BudgetLimits, drain: Drain) -> Arc<Self> {
+        Arc::new(Self { budget_limits, drain, requests: 0.into(), unread: 0.into(), spooled: 0.into() })
     }
 
     fn admit(self: &Arc<Self>, request: Option<&RequestInfo>) -> Result<Arc<InFlightRequest>, Refusal> {
         let is_election = request.is_some_and(is_election);
-        self.allowance.limits.admit(self.requests.load(Relaxed), self.unread.load(Relaxed), is_election)?;
+        self.budget_limits.limits.admit(
+            self.requests.load(Relaxed),
+            self.unread.load(Relaxed),
+            is_election,
+        )?;
         self.requests.fetch_add(1, Relaxed);
         Ok(Arc::new(InFlightRequest { budget: self.clone(), unread: 0.into(), is_election }))
     }
@@ -55,7 +59,7 @@ impl PodBudget {
     pub fn has_descriptor(&self) -> bool {
         let load = self.drain.running() as u64 + self.requests.load(Relaxed);
         let next = io::stderr().as_fd().try_clone_to_owned().map(|next| next.as_raw_fd().unsigned_abs());
-        next.is_ok_and(|next| affords_descriptor(next.into(), self.allowance.descriptors, load))
+        next.is_ok_and(|next| affords_descriptor(next.into(), self.budget_limits.descriptors, load))
     }
 
     /// An empty reservation of disk space, for a list that may be spooled.
@@ -92,9 +96,9 @@ struct InFlightRequest {
 
 impl InFlightRequest {
     fn count_unread(self: &Arc<Self>, data: Bytes) -> Result<Bytes, Refusal> {
-        let PodBudget { allowance, unread, .. } = &*self.budget;
+        let PodBudget { budget_limits, unread, .. } = &*self.budget;
         if !self.is_election {
-            allowance.limits.pass_on(unread.load(Relaxed), self.unread.load(Relaxed))?;
+            budget_limits.limits.pass_on(unread.load(Relaxed), self.unread.load(Relaxed))?;
         }
         for count in [unread, &self.unread] {
             count.fetch_add(data.len() as u64, Relaxed);
@@ -191,11 +195,11 @@ impl SpoolReservation {
         if self.bytes == 0 && !self.budget.has_descriptor() {
             return Err(Refusal::OverBudget(NO_DESCRIPTOR.to_owned()));
         }
-        let (PodBudget { allowance, spooled, .. }, more) = (&*self.budget, bytes - self.bytes);
+        let (PodBudget { budget_limits, spooled, .. }, more) = (&*self.budget, bytes - self.bytes);
         // If the disk cannot be asked, writing to it will say why.
         let free =
             statvfs(dir).map_or(u64::MAX, |it| it.blocks_available().saturating_mul(it.fragment_size()));
-        allowance.limits.spool(spooled.load(Relaxed) + more, free)?;
+        budget_limits.limits.spool(spooled.load(Relaxed) + more, free)?;
         spooled.fetch_add(more, Relaxed);
         self.bytes = bytes;
         Ok(())

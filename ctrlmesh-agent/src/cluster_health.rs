@@ -1,11 +1,11 @@
 //! Whether each of a pod's clusters answers, and which version it runs, for the agent's report and metrics.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ctrlmesh_handover::report::ClusterHealth;
 use ctrlmesh_wire::cluster::{ClusterId, MAX_CLUSTERS};
+use parking_lot::{Mutex, MutexGuard};
 
 /// How long a version is taken to hold, unless the cluster goes away meanwhile.
 const VERSION_LIFETIME: Duration = Duration::from_secs(300);
@@ -58,12 +58,12 @@ impl ClusterHealthTable {
     }
 
     pub fn all(&self) -> Vec<ClusterHealth> {
-        let sighting = |(cluster, record): (&ClusterId, &ClusterHealthEntry)| ClusterHealth {
+        let health = |(cluster, record): (&ClusterId, &ClusterHealthEntry)| ClusterHealth {
             name: cluster.name().to_owned(),
             unreachable: record.unreachable.clone(),
             version: record.version.clone(),
         };
-        self.lock().iter().map(sighting).collect()
+        self.lock().iter().map(health).collect()
     }
 
     fn with<T>(&self, cluster: &ClusterId, act: impl FnOnce(&mut ClusterHealthEntry) -> T) -> Option<T> {
@@ -75,6 +75,6 @@ impl ClusterHealthTable {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<ClusterId, ClusterHealthEntry>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

@@ -62,7 +62,7 @@ pub struct PodEnvironment<'a> {
     pub cluster_ca: &'a Path,
     pub volumes: InterceptVolumes,
     pub names: Option<PodNames>,
-    pub allowance: Option<BudgetLimits>,
+    pub budget_limits: Option<BudgetLimits>,
     /// Whether the policy comes from the cluster. The pod then needs the manager's orders to start.
     pub is_managed: bool,
 }
@@ -71,10 +71,10 @@ impl Pod {
     /// Opens the pod that `ctrlmesh-init` prepared in `state`, and writes nothing. It refuses requests until it is
     /// given a policy.
     pub fn open(identity: PodIdentity, state: StateDir, environment: PodEnvironment<'_>) -> Result<Self> {
-        let PodEnvironment { cluster_ca, volumes, names, allowance, is_managed } = environment;
+        let PodEnvironment { cluster_ca, volumes, names, budget_limits, is_managed } = environment;
         let installation = state.installation()?;
         let (drain, report_changed) = (Drain::default(), Arc::new(Notify::new()));
-        let budget = allowance.map(|allowance| PodBudget::new(allowance, drain.clone()));
+        let budget = budget_limits.map(|budget_limits| PodBudget::new(budget_limits, drain.clone()));
         let home =
             Arc::new(Upstream::new(Dialer::home(&installation.apiserver, cluster_ca, budget.clone())?));
 
@@ -143,14 +143,15 @@ impl Pod {
             stuck: self.stuck_now(),
             health: self.policy.health(),
             is_ready: self.policy.current().is_ok(),
-            has_lapsed: self.policy.has_started() && self.fence.as_ref().is_some_and(|it| it.has_lapsed()),
+            has_lease_expired: self.policy.has_started()
+                && self.fence.as_ref().is_some_and(|it| it.has_lease_expired()),
             backend: self.installation.backend.to_string(),
         }
     }
 
     /// How other pods' agents pass a webhook call to this one.
     pub fn webhook_agent(&self) -> Option<WebhookAgent> {
-        let port = self.installation.diversions.webhook?;
+        let port = self.installation.redirects.webhook?;
         Some(WebhookAgent { port, certificate: tls::fingerprint(self.identity.cert.first()?) })
     }
 }

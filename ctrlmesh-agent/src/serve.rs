@@ -15,7 +15,7 @@ use crate::{descriptors, egress, tls, webhook};
 
 /// Serves the pod until it drains. By the time that this returns, the files that the operator reads are in place.
 /// They are kept up to date until the result is dropped.
-pub fn serve(pod: &Arc<Pod>, doors: PodListeners) -> Result<JoinSet<()>> {
+pub fn serve(pod: &Arc<Pod>, pod_listeners: PodListeners) -> Result<JoinSet<()>> {
     let mut tasks = JoinSet::new();
     let kubeconfigs = KubeconfigFollower {
         clusters: pod.clusters.clone(),
@@ -26,17 +26,17 @@ pub fn serve(pod: &Arc<Pod>, doors: PodListeners) -> Result<JoinSet<()>> {
         budget: pod.budget.clone(),
     };
     kubeconfigs.start(&mut tasks)?;
-    egress::serve(pod, doors.egress, &mut tasks)?;
-    webhook::serve(pod, doors.webhook, &mut tasks)?;
-    serve_home(pod, doors.proxy)?;
+    egress::serve(pod, pod_listeners.egress, &mut tasks)?;
+    webhook::serve(pod, pod_listeners.webhook, &mut tasks)?;
+    serve_home(pod, pod_listeners.proxy)?;
     Ok(tasks)
 }
 
 /// Serves the connections to the pod's own apiserver.
 fn serve_home(pod: &Arc<Pod>, listeners: PortListeners) -> Result<()> {
     let tls = tls::acceptor(Arc::new(SingleCertAndKey::from(pod.identity.clone())), None)?;
-    let (gate, owner) = (ConnectionLimiter::start(descriptors::limit()), pod.clone());
-    inbound::accept(listeners, &gate, pod.budget.as_ref(), &pod.drain, move |stream, connection| {
+    let (limiter, owner) = (ConnectionLimiter::start(descriptors::limit()), pod.clone());
+    inbound::accept(listeners, &limiter, pod.budget.as_ref(), &pod.drain, move |stream, connection| {
         let (tls, handler) = (tls.clone(), Arc::new(ApiserverHandler { pod: owner.clone(), caller: None }));
         async move { connection.serve_tls(stream, &tls, |_| handler).await }
     });

@@ -31,12 +31,12 @@ pub async fn run(options: SidecarOptions) -> anyhow::Result<()> {
         cluster_ca: &cluster_ca,
         volumes,
         names: None,
-        allowance: None,
+        budget_limits: None,
         is_managed: options.policy.is_none(),
     };
     let pod = Arc::new(Pod::open(identity(&options)?, state, environment)?);
     // The ports come before any write to the state directory, so a second agent cannot disturb the first.
-    let doors = PodListeners::open(&pod.installation, &Vec::new())?;
+    let pod_listeners = PodListeners::open(&pod.installation, &Vec::new())?;
     let admin = listen::everywhere(ADMIN_PORT)?;
     let cluster = match (&options.policy, options.pod_uid.as_deref()) {
         (Some(_), _) => None,
@@ -56,7 +56,7 @@ pub async fn run(options: SidecarOptions) -> anyhow::Result<()> {
             "only uid {AGENT_UID} is exempt from the redirect: this agent may reach itself, not the apiserver"
         );
     }
-    let _followers = serve(&pod, doors)?;
+    let _followers = serve(&pod, pod_listeners)?;
     tokio::spawn(admin::serve_pod(admin, pod.clone()));
     info!(version = env!("CARGO_PKG_VERSION"), "serving");
     let told_to_stop = async {

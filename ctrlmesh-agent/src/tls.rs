@@ -54,7 +54,7 @@ pub fn acceptor(
 }
 
 /// A resolver that serves a certificate which the agent has issued itself.
-pub fn minted(credentials: &ServerCredentials) -> Result<Arc<SingleCertAndKey>> {
+pub fn self_issued(credentials: &ServerCredentials) -> Result<Arc<SingleCertAndKey>> {
     Ok(Arc::new(identity(credentials.certificate.as_bytes(), credentials.key.as_bytes())?.into()))
 }
 

@@ -21,13 +21,13 @@ const MAX_DISCARD: Duration = Duration::from_secs(10);
 /// A caller that is silent for this long may be waiting for the answer, as a streaming gRPC client does.
 const MAX_SILENCE: Duration = Duration::from_secs(2);
 
-/// A body that goes back to its [`Unread`] if it is dropped before its end, by whichever stage or task has it then.
+/// A body that goes back to its [`UnreadBody`] if it is dropped before its end, by whichever stage or task has it then.
 pub struct StreamingBody {
     source: Option<(Incoming, oneshot::Sender<Incoming>)>,
-    screen: Option<BodyScanner>,
+    scanner: Option<BodyScanner>,
 }
 
-/// Is shown each chunk of a [`Upload`] before any stage or server does, and says whether to stop there.
+/// Is shown each chunk of a [`StreamingBody`] before any stage or server does, and says whether to stop there.
 pub type BodyScanner = Box<dyn FnMut(&[u8]) -> bool + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
@@ -38,17 +38,17 @@ pub enum UploadError {
     Stopped,
 }
 
-/// What will be left of an [`Upload`].
+/// What will be left of an [`StreamingBody`].
 pub struct UnreadBody(oneshot::Receiver<Incoming>);
 
 impl StreamingBody {
     pub fn new(incoming: Incoming) -> (Self, UnreadBody) {
         let (sender, receiver) = oneshot::channel();
-        (Self { source: Some((incoming, sender)), screen: None }, UnreadBody(receiver))
+        (Self { source: Some((incoming, sender)), scanner: None }, UnreadBody(receiver))
     }
 
-    pub fn set_screen(&mut self, screen: BodyScanner) {
-        self.screen = Some(screen);
+    pub fn set_scanner(&mut self, scanner: BodyScanner) {
+        self.scanner = Some(scanner);
     }
 }
 
@@ -68,7 +68,7 @@ impl Body for StreamingBody {
         Poll::Ready(frame.map(|frame| {
             let frame = frame.map_err(UploadError::Broken)?;
             let is_stopped =
-                self.screen.as_mut().zip(frame.data_ref()).is_some_and(|(stops, data)| stops(data));
+                self.scanner.as_mut().zip(frame.data_ref()).is_some_and(|(stops, data)| stops(data));
             if is_stopped { Err(UploadError::Stopped) } else { Ok(frame) }
         }))
     }

@@ -31,7 +31,7 @@ impl CopyDirectory {
     }
 
     /// Makes this directory show `dir` of `volume`: the `copies` as files, and all else as links to the real thing.
-    pub fn mirror(
+    pub fn cache(
         &self,
         volumes: &InterceptVolumes,
         volume: &str,
@@ -47,7 +47,7 @@ impl CopyDirectory {
                     ensure!(self.names()?.contains(name), "{} has never been usable", path.display())
                 }
                 None if copies.keys().any(|it| Path::new(it).starts_with(&path)) => {
-                    self.child(name)?.mirror(volumes, volume, &path, copies)?;
+                    self.child(name)?.cache(volumes, volume, &path, copies)?;
                 }
                 None => self.link(name, &Path::new(VOLUMES_DIR).join(volume).join(path))?,
             }
@@ -132,7 +132,7 @@ mod tests {
             fs::write(real.path().join(file), "real")?;
         }
         let copies = FileCopies::from([("east/config".to_owned(), Some(b"copy".to_vec()))]);
-        let publish = || CopyDirectory::open(&volumes, "v")?.mirror(&volumes, "v", "".as_ref(), &copies);
+        let publish = || CopyDirectory::open(&volumes, "v")?.cache(&volumes, "v", "".as_ref(), &copies);
         let (east, victim) = (shadow.path().join("v/east"), outside.path().join("config"));
         fs::write(&victim, "untouched")?;
 

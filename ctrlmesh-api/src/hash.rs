@@ -24,7 +24,7 @@ pub fn bucket(namespace: &str) -> u32 {
 /// The values that a shard's selector can test of a namespace: its name and its two hashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NamespaceKeys<'a> {
-    /// The namespace's name, or [`Keys::UNLISTED`].
+    /// The namespace's name, or [`NamespaceKeys::UNLISTED`].
     pub namespace: &'a str,
     /// The namespace's [`shard_hash`].
     pub hash: u32,

@@ -44,8 +44,8 @@ impl NamespaceSnapshot {
     /// The pods that had a shard of `config` or are to get one, and have yet to do their part.
     pub(super) fn awaited(&self, planner: &HandoverPlanner<'_>, config: &ShardingConfig) -> Vec<AwaitedPod> {
         let workload = root::active_root(config).map(|root| root.target().to_string());
-        let is_it = |holding: Option<&ShardVersion>| {
-            holding.and_then(ShardVersion::name) == config.metadata.name.as_deref()
+        let is_it = |version: Option<&ShardVersion>| {
+            version.and_then(ShardVersion::name) == config.metadata.name.as_deref()
         };
         let concerns = |state: &&PodState<'_>| {
             is_it(state.held())

@@ -1,6 +1,6 @@
 //! What the manager decides: a root's children, slots, orders, statuses, RBAC, rollouts, labels and admission.
 //!
-//! This crate does no I/O. The manager reads the cluster into a [`namespace::Namespace`], asks it what should change,
+//! This crate does no I/O. The manager reads the cluster into a [`snapshot::NamespaceSnapshot`], asks it what should change,
 //! and writes that. It remembers nothing else, so any replica can take over at any point. Start with that type: most
 //! modules add the methods for one decision to it.
 

@@ -1,4 +1,4 @@
-//! Works out which shard each pod should hold, and builds the [`Board`] that moves the pods there.
+//! Works out which shard each pod should hold, and builds the [`HandoverPlanner`] that moves the pods there.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ use crate::snapshot::NamespaceSnapshot;
 struct DesiredShards {
     resources: PolicyResources,
     /// What a pod of each shard would hold, by the shard's name.
-    holdings: BTreeMap<String, ShardVersion>,
+    shard_versions: BTreeMap<String, ShardVersion>,
 }
 
 impl NamespaceSnapshot {
@@ -45,7 +45,7 @@ impl NamespaceSnapshot {
                 .map(|it| &it.pod)
                 .filter(|pod| pod.phase != PodPhase::Ended)
                 .collect(),
-            planned: desired.holdings.into_values().collect(),
+            planned: desired.shard_versions.into_values().collect(),
             now: self.now,
             overlaps: ShardOverlapCache::new(&self.name),
         }
@@ -65,10 +65,11 @@ impl NamespaceSnapshot {
             root.status.get_or_insert_default().root.get_or_insert_default().slots = slots;
         }
         let resources = PolicyResources { shards, ..PolicyResources::default() };
-        let holdings = resources.shards.iter().filter(|it| it.spec.root.is_none()).filter_map(|shard| {
-            Some((shard.name_any(), ShardVersion::of(&ShardAssignment::to(shard.clone(), &resources))?))
-        });
-        DesiredShards { holdings: holdings.collect(), resources }
+        let shard_versions =
+            resources.shards.iter().filter(|it| it.spec.root.is_none()).filter_map(|shard| {
+                Some((shard.name_any(), ShardVersion::of(&ShardAssignment::to(shard.clone(), &resources))?))
+            });
+        DesiredShards { shard_versions: shard_versions.collect(), resources }
     }
 
     /// The shard that a pod should end up holding. While the resources are invalid or ambiguous, the pod keeps what
@@ -80,9 +81,9 @@ impl NamespaceSnapshot {
         lease: Option<&AgentLease>,
     ) -> DesiredShard {
         let held = lease.and_then(AgentLease::held);
-        let planned = held.and_then(ShardVersion::name).and_then(|name| desired.holdings.get(name));
+        let planned = held.and_then(ShardVersion::name).and_then(|name| desired.shard_versions.get(name));
         let broken = self.shards.iter().filter(|it| it.error.is_some());
-        let mut broken = broken.filter(|it| !desired.holdings.contains_key(&it.resource.name_any()));
+        let mut broken = broken.filter(|it| !desired.shard_versions.contains_key(&it.resource.name_any()));
         let own = broken
             .clone()
             .find(|it| it.resource.metadata.name.as_deref() == held.and_then(ShardVersion::name));
@@ -102,8 +103,10 @@ impl NamespaceSnapshot {
             Err(why) => return unclear(why),
         };
         match assignment {
-            ShardAssignment::Shard { ref name, .. } if let Some(holding) = desired.holdings.get(name) => {
-                DesiredShard::Hold(holding.clone())
+            ShardAssignment::Shard { ref name, .. }
+                if let Some(version) = desired.shard_versions.get(name) =>
+            {
+                DesiredShard::Hold(version.clone())
             }
             // A mistake in a root's selector must not cost the operator all its pods.
             ShardAssignment::Undecided(why)

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 #[serde(from = "HeldShard", into = "HeldShard")]
 pub struct ShardVersion(Arc<ShardVersionInner>);
 
-/// A shard with its digest and its compiled form, which all clones of a [`Holding`] share.
+/// A shard with its digest and its compiled form, which all clones of a [`ShardVersion`] share.
 struct ShardVersionInner {
     held: HeldShard,
     digest: u64,

@@ -148,7 +148,7 @@ pub(super) fn pod_status(
         audit_rules: rules().filter(|it| it.audit_state.is_some()).count(),
         audit_open: open(|it| it.audit_state),
         clusters: report.clusters.iter().map(Into::into).collect(),
-        shortfalls: report.shortfalls.clone(),
+        shortfalls: report.unenforced_rules.clone(),
         lock_contention: namespace.lock_contention(&[pod]).map(|(_, message)| message),
         stuck: stuck.map(|(_, message)| message).collect(),
     }

@@ -48,7 +48,7 @@ fn reporting(report: AgentReport) -> NamespaceSnapshot {
     NamespaceSnapshot { name: "ops".to_owned(), pods, leases, ..NamespaceSnapshot::default() }
 }
 
-fn holding(generation: i64) -> AgentReport {
+fn held_version(generation: i64) -> AgentReport {
     let (kind, name) = ("CircuitBreaker".to_owned(), "stop".to_owned());
     let held =
         AppliedResource { kind, uid: name.clone(), name, generation: Some(generation), ..Default::default() };
@@ -60,9 +60,9 @@ fn a_pause_counts_only_once_the_agent_holds_that_generation() {
     let stop = observed::<CircuitBreaker>("stop", json!({"writes": "Paused"}));
     for (report, policy, writes) in [
         (AgentReport::default(), PolicySyncState::Behind, Some(WriteMode::Allowed)),
-        (holding(1), PolicySyncState::Behind, None),
-        (holding(2), PolicySyncState::InSync, Some(WriteMode::Paused)),
-        (AgentReport { stopped: true, ..holding(2) }, PolicySyncState::NoReport, None),
+        (held_version(1), PolicySyncState::Behind, None),
+        (held_version(2), PolicySyncState::InSync, Some(WriteMode::Paused)),
+        (AgentReport { stopped: true, ..held_version(2) }, PolicySyncState::NoReport, None),
     ] {
         let snapshot = NamespaceSnapshot { breakers: vec![stop.clone()], ..reporting(report) };
         let status = &pod_statuses(&snapshot)[0];
@@ -71,7 +71,7 @@ fn a_pause_counts_only_once_the_agent_holds_that_generation() {
             confirmations(&snapshot, &stop.resource, ExpectedChange::Spec)[0].pending.is_none();
         assert_eq!(is_confirmed, policy == PolicySyncState::InSync);
     }
-    let deleted = reporting(holding(2));
+    let deleted = reporting(held_version(2));
     assert_eq!(
         pod_statuses(&deleted)[0].reason.as_deref(),
         Some("its agent still enforces CircuitBreaker/stop")

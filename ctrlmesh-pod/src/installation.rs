@@ -21,7 +21,7 @@ pub const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/ctrlmesh/serviceaccount"
 /// Where the agent finds its pod's labels, as the downward API writes them.
 pub const POD_LABELS_FILE: &str = "/etc/ctrlmesh/pod/labels";
 
-/// In the state directory: the [`Installation`], as JSON.
+/// In the state directory: the [`InstallationRecord`], as JSON.
 pub const INSTALLATION_FILE: &str = "installation.json";
 /// In the state directory: the certificate that the agent serves, as PEM.
 pub const CERTIFICATE_FILE: &str = "tls.crt";
@@ -70,8 +70,8 @@ pub struct InstallationRecord {
     #[serde(default, skip_serializing_if = "Intercepts::is_empty")]
     pub intercepts: Intercepts,
     /// The connections that are redirected for `intercepts`.
-    #[serde(default, skip_serializing_if = "Redirects::is_empty")]
-    pub diversions: Redirects,
+    #[serde(default, rename = "diversions", skip_serializing_if = "Redirects::is_empty")]
+    pub redirects: Redirects,
     /// Whether the operator's `ca.crt` also holds the cluster's CA, so that a copy of it is of use to others.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep_cluster_ca: bool,
@@ -83,7 +83,7 @@ impl InstallationRecord {
 
     /// The ports that the agent and the operator really listen on for webhook calls, if those are intercepted.
     pub fn webhook_ports(&self) -> Option<WebhookPorts> {
-        let port = self.diversions.webhook?;
+        let port = self.redirects.webhook?;
         Some(match self.backend {
             RedirectBackend::Ebpf => WebhookPorts { agent: port, operator: WEBHOOK_PORT },
             RedirectBackend::IptablesNft | RedirectBackend::IptablesLegacy => {

@@ -8,7 +8,7 @@ use crate::breaker::RuleSnapshot;
 
 pub use crate::outcome::{CANCELLED, DRY_RUN, FORWARDED};
 
-/// The path at which the admin port serves [`Activity`] as JSON. It names objects, so only callers on loopback get it.
+/// The path at which the admin port serves [`AgentActivity`] as JSON. It names objects, so only callers on loopback get it.
 pub const PATH: &str = "/activity";
 
 /// One agent's counts of requests and the state of its rules.
@@ -77,7 +77,7 @@ pub struct ResourceTraffic {
     pub cluster: ClusterId,
     /// The API group.
     pub group: String,
-    /// The resource, as in [`Requests`].
+    /// The resource, as in [`RequestCount`].
     pub resource: String,
     /// Watches that are open now.
     pub open_watches: u64,

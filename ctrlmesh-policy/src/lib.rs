@@ -1,7 +1,7 @@
 //! What happens to one request: which shard sees or writes it, and which breakers, faults and locks apply.
 //!
-//! [`load()`] reads a file into [`resources::Resources`], and [`cache`] builds them from a cluster's watches. Their
-//! `validate` checks them, and [`Policy::compile`] picks out and compiles the parts that apply to one pod. The agent
+//! [`load()`] reads a file into [`resources::PolicyResources`], and [`cache`] builds them from a cluster's watches. Their
+//! `validate` checks them, and [`CompiledPolicy::compile`] picks out and compiles the parts that apply to one pod. The agent
 //! then asks [`shard`], [`lock`], [`breaker`], [`fault`] and [`egress`] about each request, and answers one that may
 //! not pass with a [`refusal`].
 

@@ -43,7 +43,7 @@ pub enum Refusal {
     Fenced(&'static str),
     /// The agent's Lease has expired, so the manager may have given the write's object to another pod.
     #[error("the agent has not been able to renew its Lease, so another pod may own the object by now")]
-    LeaseLapsed,
+    LeaseExpired,
     /// The apiserver forbade a request for the leader lock under its new name.
     #[error("{said}. The leader lock is renamed; if RBAC is the cause, add this to the Role's rules: {rule}")]
     LockForbidden {
@@ -154,7 +154,9 @@ impl Refusal {
         // On a 5xx an informer relists; on a 429 it resumes its watch where it was.
         let is_watch = request.is_some_and(|request| request.verb == Verb::Watch);
         let (code, retry_after) = match self {
-            Self::NotReady(_) | Self::LeaseLapsed | Self::OverBudget(_) | Self::Unprocessed => (429, Some(1)),
+            Self::NotReady(_) | Self::LeaseExpired | Self::OverBudget(_) | Self::Unprocessed => {
+                (429, Some(1))
+            }
             Self::Unreachable(_) | Self::Interrupted(_) if is_watch => (429, Some(1)),
             Self::Unreachable(_) => (503, None),
             // client-go sends a read again by itself when its own connection is reset.
@@ -210,7 +212,7 @@ impl Refusal {
             Self::Relisting(_) => "relisting",
             Self::Expired => "expired",
             Self::Fenced(_) => "fenced",
-            Self::LeaseLapsed => "lease_lapsed",
+            Self::LeaseExpired => "lease_lapsed",
             Self::LockForbidden { .. } => "lock_forbidden",
             Self::PodCa => "pod_ca",
             Self::Breaker { .. } => "breaker",

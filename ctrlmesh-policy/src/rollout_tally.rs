@@ -1,4 +1,4 @@
-//! Sums up an agent's requests into the [`Tally`] by which a rollout judges a revision.
+//! Sums up an agent's requests into the [`RequestCounts`] by which a rollout judges a revision.
 
 use ctrlmesh_api::resource::RequestCounts;
 

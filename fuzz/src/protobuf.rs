@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::any;
 
 use crate::fields::{self, MAGIC, ProtobufField, ProtobufFields};
-use crate::reply::{PROTOBUF, judge};
+use crate::reply::{PROTOBUF, callback};
 use crate::stream::{self, FuzzedReply};
 use crate::{Mutator, generate, messages};
 
@@ -116,7 +116,7 @@ fn object(object: &mut Vec<u8>) -> Option<bool> {
             let namespace = if metadata.has(3) { metadata.only(3)?.clone() } else { Vec::new() };
             let name = metadata.only(1).filter(|name| !name.is_empty())?;
             let (namespace, text) = (str::from_utf8(&namespace).ok()?, str::from_utf8(name).ok()?);
-            let verdict = judge(ObjectRef { namespace, name: text });
+            let verdict = callback(ObjectRef { namespace, name: text });
             if let FilterAction::Rename(new) = &verdict {
                 *name = new.clone().into();
             }

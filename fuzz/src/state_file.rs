@@ -1,4 +1,4 @@
-//! The breakers' state file, against a second reader that is written from docs/circuit-breakers.md.
+//! The breakers' state file, against a second reader that is written from ctrlmesh-policy/src/breaker/README.md.
 //!
 //! A `perObject` rule has half a megabyte of slots. So in an input, a free slot whose second byte is 0xff stands for
 //! as many free ones as such a rule lacks, and the checksums and the count are put right afterwards.
@@ -29,21 +29,21 @@ pub fn check(input: &[u8]) -> Option<()> {
     let file = expand(input);
     let (ours, theirs) = (BreakerStates::decode(&file), read(&file));
     assert_eq!(ours.is_ok(), theirs.is_some());
-    let (mut ledger, boot) = ours.ok()?;
-    assert_eq!(read(&ledger.encode(boot)), theirs);
+    let (mut states, boot) = ours.ok()?;
+    assert_eq!(read(&states.encode(boot)), theirs);
     // Whatever numbers it held, the agent can go on from them.
-    run(&mut ledger);
+    run(&mut states);
     Some(())
 }
 
-fn run(ledger: &mut BreakerStates) {
-    ledger.apply_rules(&BREAKER_RULES, NOW);
+fn run(states: &mut BreakerStates) {
+    states.apply_rules(&BREAKER_RULES, NOW);
     for method in ["DELETE", "PUT"] {
         let request =
             RequestInfo::classify(method, "/api/v1/namespaces/a/pods/b", &QueryString::default()).unwrap();
-        ledger.charge(&BREAKER_RULES.cost_of(&request), NOW);
+        states.charge(&BREAKER_RULES.cost_of(&request), NOW);
     }
-    ledger.snapshot(NOW, 3);
+    states.snapshot(NOW, 3);
 }
 
 /// The fields of a rule, and the objects that it tracks, by their digests.
@@ -117,9 +117,9 @@ fn expand(input: &[u8]) -> Vec<u8> {
 
 /// The file of an agent that has served some requests.
 pub fn sample() -> Vec<u8> {
-    let mut ledger = BreakerStates::default();
-    run(&mut ledger);
-    let mut slots = ledger.encode(MachineBoot::new("boot", NOW)).as_chunks::<SLOT>().0.to_vec();
+    let mut states = BreakerStates::default();
+    run(&mut states);
+    let mut slots = states.encode(MachineBoot::new("boot", NOW)).as_chunks::<SLOT>().0.to_vec();
     slots.dedup_by(|slot, previous| slot[0] == 0 && previous[0] == 0);
     slots.iter_mut().filter(|slot| slot[0] == 0).for_each(|slot| slot[..2].copy_from_slice(&PADDING));
     slots.concat()

@@ -78,15 +78,15 @@ fn wanted_installation(
             Err(error) => return Err(error),
         }
     }
-    let mut diversions = intercepts.redirects(&servers);
-    previous.inspect(|it| diversions.keep(&it.diversions));
+    let mut redirects = intercepts.redirects(&servers);
+    previous.inspect(|it| redirects.keep(&it.redirects));
     let intercepts = intercepts.clone();
     Ok(InstallationRecord {
         version: InstallationRecord::VERSION,
         backend: RedirectBackend::Ebpf,
         apiserver,
         intercepts,
-        diversions,
+        redirects,
         keep_cluster_ca,
     })
 }

@@ -2,7 +2,7 @@
 //! clients trust the agent.
 //!
 //! Every function blocks, acts on the calling thread's network namespace, and keeps its state in
-//! the [`Directories`] that it is given. An error, formatted with `{:#}`, is one sentence for a person.
+//! the [`PodDirectories`] that it is given. An error, formatted with `{:#}`, is one sentence for a person.
 
 mod apiserver;
 mod capability;

@@ -194,15 +194,15 @@ fn describe(installation: &InstallationRecord) -> String {
         installation.backend,
         addresses.join(", ")
     );
-    let diversions = &installation.diversions;
-    if diversions.has_outbound() {
-        let anywhere = diversions.ports.iter().map(|port| format!("*:{port}"));
-        let rest = diversions.all_ports.then(|| "all TCP but DNS and loopback".to_owned());
+    let redirects = &installation.redirects;
+    if redirects.has_outbound() {
+        let anywhere = redirects.ports.iter().map(|port| format!("*:{port}"));
+        let rest = redirects.all_ports.then(|| "all TCP but DNS and loopback".to_owned());
         let all: Vec<_> =
-            diversions.addresses.iter().map(ToString::to_string).chain(anywhere).chain(rest).collect();
+            redirects.addresses.iter().map(ToString::to_string).chain(anywhere).chain(rest).collect();
         line += &format!("; {} to {EGRESS_PORT}", all.join(", "));
     }
-    line.extend(diversions.webhook.map(|port| format!("; and calls to the webhook on port {port}")));
+    line.extend(redirects.webhook.map(|port| format!("; and calls to the webhook on port {port}")));
     line
 }
 

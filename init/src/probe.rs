@@ -28,21 +28,21 @@ pub fn confirm(apiserver: &[ApiserverEndpoint]) -> Result<()> {
 /// Probes everything that `installation` redirects.
 pub fn confirm_all(installation: &InstallationRecord) -> Result<()> {
     confirm(&installation.apiserver)?;
-    confirm_diversions(&installation.diversions)?;
-    match installation.diversions.webhook {
+    confirm_redirects(&installation.redirects)?;
+    match installation.redirects.webhook {
         // Under iptables, only a connection from outside the pod could test the webhook's redirect.
         Some(port) if installation.backend == RedirectBackend::Ebpf => confirm_webhook_moved(port),
         _ => Ok(()),
     }
 }
 
-/// Probes the outbound connections among `diversions`.
-pub fn confirm_diversions(diversions: &Redirects) -> Result<()> {
+/// Probes the outbound connections among `redirects`.
+pub fn confirm_redirects(redirects: &Redirects) -> Result<()> {
     // A cluster that the pod has no route to must not keep it from the others.
-    let exact = diversions.addresses.iter().copied().filter(is_routable);
-    let ends_of_range = [1, u16::MAX].into_iter().filter(|_| diversions.all_ports);
+    let exact = redirects.addresses.iter().copied().filter(is_routable);
+    let ends_of_range = [1, u16::MAX].into_iter().filter(|_| redirects.all_ports);
     exact
-        .chain(diversions.ports.iter().copied().chain(ends_of_range).flat_map(outside_addresses))
+        .chain(redirects.ports.iter().copied().chain(ends_of_range).flat_map(outside_addresses))
         .try_for_each(|it| reach(it, EGRESS_PORT))
 }
 

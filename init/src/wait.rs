@@ -54,7 +54,7 @@ fn served(apiserver: &[ApiserverEndpoint], intercepts: &Intercepts) -> Result<St
         intercepts.is_empty() || enforced == wanted,
         "the node's agent does not intercept this pod's webhook, clusters or egress; upgrade it"
     );
-    probe::confirm_diversions(&wanted.redirects([]))?;
+    probe::confirm_redirects(&wanted.redirects([]))?;
     ask(CA_PATH)
 }
 

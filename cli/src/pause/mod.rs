@@ -79,7 +79,7 @@ impl PauseCommand {
 
         let mut outcome = self.confirmation.wait(&client, &pause, done, ExpectedChange::Spec).await?;
         let unreached = |pod| format!("pod {pod} has no agent that follows the cluster's policy");
-        outcome.obstacles.extend(others.iter().map(unreached));
+        outcome.blockers.extend(others.iter().map(unreached));
         outcome.notes.push(format!("`ctrlmesh resume cbk/{} -n {namespace}` lifts it", pause.name_any()));
         self.confirmation.conclude(&pause, "paused", &outcome)
     }
@@ -184,7 +184,7 @@ impl ChangeOutcome {
     /// Notes the other CircuitBreakers that still pause the selected pods, or make their writes dry runs.
     fn add_remaining_restrictions(&mut self, selector: Option<&LabelSelector>) {
         let namespace = &self.snapshot.name;
-        self.obstacles.extend(breakers_with(&self.snapshot, WriteMode::Paused, selector).iter().map(|name| {
+        self.blockers.extend(breakers_with(&self.snapshot, WriteMode::Paused, selector).iter().map(|name| {
             format!("CircuitBreaker/{name} still pauses writes; `ctrlmesh resume cbk/{name} -n {namespace}` lifts that")
         }));
         let dry_runs = breakers_with(&self.snapshot, WriteMode::DryRun, selector);

@@ -41,11 +41,11 @@ impl StateFile {
             .and_then(|file| Ok(file.as_deref().map(BreakerStates::decode).transpose()?));
         match stored {
             Ok(None) => (this, BreakerStates::default(), None),
-            Ok(Some((ledger, boot))) => {
+            Ok(Some((tracker, boot))) => {
                 if let Ok(file) = File::options().write(true).open(this.path()) {
-                    this.condition = FileCondition::Current { file, layout: ledger.layout() };
+                    this.condition = FileCondition::Current { file, layout: tracker.layout() };
                 }
-                (this, ledger, Some(boot))
+                (this, tracker, Some(boot))
             }
             Err(damage) => {
                 error!(
@@ -60,8 +60,8 @@ impl StateFile {
     }
 
     /// Writes the whole state.
-    pub fn save(&mut self, ledger: &BreakerStates, boot: MachineBoot) {
-        let (content, layout) = (ledger.encode(boot), ledger.layout());
+    pub fn save(&mut self, tracker: &BreakerStates, boot: MachineBoot) {
+        let (content, layout) = (tracker.encode(boot), tracker.layout());
         // Writing in place needs no room on the disk, but is safe only while every record keeps its position.
         if let FileCondition::Current { file, layout: written } = &self.condition
             && *written == layout
@@ -85,7 +85,12 @@ impl StateFile {
     }
 
     /// Writes the records that a charge changed. Returns false if a restart could undo that charge.
-    pub fn record(&mut self, records: &[StateFileRecord], ledger: &BreakerStates, boot: MachineBoot) -> bool {
+    pub fn record(
+        &mut self,
+        records: &[StateFileRecord],
+        tracker: &BreakerStates,
+        boot: MachineBoot,
+    ) -> bool {
         match &self.condition {
             FileCondition::Current { file, .. } => {
                 if let Err(error) = records.iter().try_for_each(|it| file.write_all_at(&it.bytes, it.offset))
@@ -94,7 +99,7 @@ impl StateFile {
                 }
             }
             FileCondition::Failed { at, .. } if at.elapsed() < RETRY_AFTER => {}
-            FileCondition::Failed { .. } | FileCondition::Unwritten => self.save(ledger, boot),
+            FileCondition::Failed { .. } | FileCondition::Unwritten => self.save(tracker, boot),
         }
         matches!(
             self.condition,

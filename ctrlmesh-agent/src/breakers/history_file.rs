@@ -33,7 +33,7 @@ impl HistoryFile {
 
     /// Stores what has been added to `history`.
     pub fn save(&mut self, history: &mut ObjectHistory) {
-        let lines = history.take_journal();
+        let lines = history.take_history_entries();
         if lines.is_empty() {
             return;
         }

@@ -8,16 +8,16 @@ use super::store::BreakerStore;
 impl BreakerStore {
     /// Replaces the levels that the pod's predecessors have left, each with the name of its CircuitBreaker.
     pub fn inherit<'a>(&self, levels: impl IntoIterator<Item = (&'a str, &'a BucketLevel)>) {
-        self.lock().ledger.inherit(levels);
+        self.lock().tracker.inherit(levels);
     }
 
     pub fn set_leader(&self, is_leader: bool) {
-        self.lock().ledger.set_leader(is_leader);
+        self.lock().tracker.set_leader(is_leader);
     }
 
     /// Take this before a request is charged, and give it to [`Self::until_reported`] afterwards.
     pub fn urgent_charges(&self) -> u64 {
-        self.lock().ledger.urgent_charges()
+        self.lock().tracker.urgent_charges()
     }
 
     /// Returns once the Lease covers the charges since `before`. That is at once, unless one of them was urgent.
@@ -41,11 +41,11 @@ impl BreakerStore {
     /// The levels for a renewal of the Lease. Follow a successful one with [`Self::confirm_report`].
     pub fn begin_report(&self, resources: &[CircuitBreaker]) -> BucketLevelReport {
         let inner = &mut *self.lock();
-        inner.ledger.begin_report(resources, inner.clock.now())
+        inner.tracker.begin_report(resources, inner.clock.now())
     }
 
     pub fn confirm_report(&self, report: BucketLevelReport) {
         self.lease_sync.renewed(report.urgent_charges);
-        self.lock().ledger.confirm_report(report);
+        self.lock().tracker.confirm_report(report);
     }
 }

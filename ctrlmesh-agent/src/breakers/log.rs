@@ -25,14 +25,14 @@ struct LogQuota {
 }
 
 impl RefusalLog {
-    pub fn note(&mut self, trip: &RuleRefusal, request: &dyn Display, now: EpochTime) {
-        let (breaker, rule) = (&trip.rule.breaker, &trip.rule.name);
+    pub fn note(&mut self, rule_refusal: &RuleRefusal, request: &dyn Display, now: EpochTime) {
+        let (breaker, rule) = (&rule_refusal.rule.breaker, &rule_refusal.rule.name);
         let quota = self.0.entry((breaker.clone(), rule.clone())).or_default();
         if now.saturating_sub(quota.since) >= PERIOD {
             (quota.since, quota.lines) = (now, 0);
             quota.kinds.clear();
         }
-        let has_opened = matches!(trip.cause, RuleRefusalCause::Opened { .. });
+        let has_opened = matches!(rule_refusal.cause, RuleRefusalCause::Opened { .. });
         let request = request.to_string();
         let is_new_kind = quota.kinds.len() < KINDS_A_PERIOD && quota.kinds.insert(kind_of(&request));
         if quota.lines >= LINES_A_PERIOD && !has_opened && !is_new_kind {
@@ -40,13 +40,13 @@ impl RefusalLog {
             return;
         }
         quota.lines = quota.lines.saturating_add(1);
-        let message = match (trip.rule.audit, has_opened) {
+        let message = match (rule_refusal.rule.audit, has_opened) {
             (true, _) => "audit: a rule would refuse a request",
             (false, true) => "a breaker has opened",
             (false, false) => "a rule refused a request",
         };
         let unlogged = Some(std::mem::take(&mut quota.unlogged)).filter(|count| *count > 0);
-        warn!(breaker, rule, %request, reason = %trip, unlogged, "{message}");
+        warn!(breaker, rule, %request, reason = %rule_refusal, unlogged, "{message}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! Charges and refunds a pod's buckets, and has each change in the state directory before the request goes on.
 
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use ctrlmesh_api::resource::CircuitBreaker;
 use ctrlmesh_policy::breaker::{
@@ -9,6 +9,7 @@ use ctrlmesh_policy::breaker::{
     RuleRefusalCause, RuleReport, WriteOutcome,
 };
 use ctrlmesh_policy::refusal::Refusal;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
@@ -27,7 +28,7 @@ pub struct BreakerStore {
     /// Notified whenever a write has been answered and its tokens settled.
     settled: Notify,
     pub(super) lease_sync: LeaseSync,
-    pub turns: WorkloadLocks,
+    pub workload_locks: WorkloadLocks,
 }
 
 /// The result of an attempt to take a write's tokens.
@@ -41,10 +42,10 @@ pub enum TokenReservation {
 }
 
 pub(super) struct BreakerStoreState {
-    pub(super) ledger: BreakerStates,
+    pub(super) tracker: BreakerStates,
     pub(super) clock: Clock,
     file: StateFile,
-    journal: HistoryFile,
+    history_entries: HistoryFile,
     log: RefusalLog,
     opened: Arc<Notify>,
     is_retired: bool,
@@ -54,14 +55,14 @@ impl BreakerStore {
     /// Reads the state that the last agent stored. Writes nothing until there is a policy.
     /// `opened` is told whenever a breaker opens.
     pub fn open(state: StateDir, opened: Arc<Notify>) -> Self {
-        let (journal, history) = HistoryFile::open(state.clone());
-        let (file, mut ledger, boot) = StateFile::open(state);
-        ledger.history = history;
+        let (history_entries, history) = HistoryFile::open(state.clone());
+        let (file, mut tracker, boot) = StateFile::open(state);
+        tracker.history = history;
         let inner = Mutex::new(BreakerStoreState {
-            ledger,
+            tracker,
             clock: Clock::resume(boot),
             file,
-            journal,
+            history_entries,
             log: RefusalLog::default(),
             opened,
             is_retired: false,
@@ -70,17 +71,17 @@ impl BreakerStore {
             inner,
             lease_sync: LeaseSync::default(),
             settled: Notify::new(),
-            turns: WorkloadLocks::default(),
+            workload_locks: WorkloadLocks::default(),
         }
     }
 
-    /// Carries the state over to a new policy. No request may be decided by `guards` before this.
+    /// Carries the state over to a new policy. No request may be decided by `breaker_rules` before this.
     /// What the status of `resources` says is open for `shard` opens here too.
-    pub fn adopt(&self, guards: &BreakerRules, resources: &[CircuitBreaker], shard: Option<&str>) {
-        let BreakerStoreState { ledger, clock, file, log, .. } = &mut *self.lock();
-        ledger.apply_rules(guards, clock.now());
-        ledger.open_shared(resources, shard, clock.now());
-        file.save(ledger, clock.boot());
+    pub fn adopt(&self, breaker_rules: &BreakerRules, resources: &[CircuitBreaker], shard: Option<&str>) {
+        let BreakerStoreState { tracker, clock, file, log, .. } = &mut *self.lock();
+        tracker.apply_rules(breaker_rules, clock.now());
+        tracker.open_shared(resources, shard, clock.now());
+        file.save(tracker, clock.boot());
         *log = RefusalLog::default();
     }
 
@@ -92,29 +93,29 @@ impl BreakerStore {
     /// Each rule as it is now, with at most `hottest` objects.
     pub fn snapshot(&self, hottest: usize) -> Vec<ctrlmesh_policy::breaker::RuleSnapshot> {
         let inner = self.lock();
-        inner.ledger.snapshot(inner.clock.now(), hottest)
+        inner.tracker.snapshot(inner.clock.now(), hottest)
     }
 
     /// Pays for `request`. Once this has returned, a restart will find the tokens spent.
-    pub fn charge(&self, bill: &Cost, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn charge(&self, cost: &Cost, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
-        inner.charge(bill, request, now)
+        inner.charge(cost, request, now)
     }
 
     /// Refuses `request` if a breaker is open, and takes nothing otherwise.
-    pub fn check_open(&self, bill: &Cost, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn check_open(&self, cost: &Cost, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
-        if inner.ledger.is_blocked(bill, now) { inner.charge(bill, request, now) } else { Ok(()) }
+        if inner.tracker.is_blocked(cost, now) { inner.charge(cost, request, now) } else { Ok(()) }
     }
 
     /// Refuses `request` if a rule that counts requests is at its limit, and takes nothing otherwise.
-    pub fn check_throttled(&self, bill: &Cost, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn check_throttled(&self, cost: &Cost, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
-        if inner.ledger.is_throttled(bill, now) {
-            inner.charge(&bill.unrefundable_part(), request, now)
+        if inner.tracker.is_throttled(cost, now) {
+            inner.charge(&cost.unrefundable_part(), request, now)
         } else {
             Ok(())
         }
@@ -124,33 +125,33 @@ impl BreakerStore {
     /// [`Self::settle`] must follow.
     pub fn reserve(
         &self,
-        bill: &mut Cost,
+        cost: &mut Cost,
         attempt: ReserveAttempt,
         request: &dyn Display,
     ) -> Result<TokenReservation, Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         if inner.is_retired {
-            return inner.charge(bill, request, now).map(|()| TokenReservation::Paid);
+            return inner.charge(cost, request, now).map(|()| TokenReservation::Paid);
         }
-        let verdict = match inner.ledger.reserve(bill, attempt, now) {
+        let verdict = match inner.tracker.reserve(cost, attempt, now) {
             ReserveStep::Decided(verdict) => verdict,
             ReserveStep::Wait => return Ok(TokenReservation::Wait),
             ReserveStep::Confirm => return Ok(TokenReservation::Confirm),
         };
-        let paid = inner.conclude(&verdict, bill, request, now);
+        let paid = inner.conclude(&verdict, cost, request, now);
         if paid.is_err() && verdict.refusal().is_none() {
             // The charge could not be recorded, so the write is not sent.
-            inner.ledger.finish_write(bill, WriteOutcome::Rejected, now);
+            inner.tracker.finish_write(cost, WriteOutcome::Rejected, now);
         }
         paid.map(|()| TokenReservation::Paid)
     }
 
     /// Gives back the tokens for what a write did not do. Returns how many objects it removed, if that is counted.
-    pub fn settle(&self, bill: &Cost, fate: WriteOutcome, request: &dyn Display) -> u32 {
+    pub fn settle(&self, cost: &Cost, write_outcome: WriteOutcome, request: &dyn Display) -> u32 {
         let mut inner = self.lock();
         let now = inner.clock.now();
-        let settlement = inner.ledger.finish_write(bill, fate, now);
+        let settlement = inner.tracker.finish_write(cost, write_outcome, now);
         if !inner.is_retired {
             inner.record(&settlement.verdict, request, now);
         }
@@ -167,7 +168,7 @@ impl BreakerStore {
     /// Reads or changes what the operator has created and paid for, given the time.
     pub fn history<T>(&self, act: impl FnOnce(&mut ObjectHistory, EpochTime) -> T) -> T {
         let inner = &mut *self.lock();
-        let result = act(&mut inner.ledger.history, inner.clock.now());
+        let result = act(&mut inner.tracker.history, inner.clock.now());
         inner.save_history();
         result
     }
@@ -175,38 +176,42 @@ impl BreakerStore {
     /// The state of each rule of `resources`.
     pub fn states(&self, resources: &[CircuitBreaker]) -> Vec<RuleReport> {
         let inner = self.lock();
-        inner.ledger.states(resources, inner.clock.now())
+        inner.tracker.states(resources, inner.clock.now())
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, BreakerStoreState> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+        self.inner.lock()
     }
 }
 
 impl BreakerStoreState {
-    fn charge(&mut self, bill: &Cost, request: &dyn Display, now: EpochTime) -> Result<(), Refusal> {
+    fn charge(&mut self, cost: &Cost, request: &dyn Display, now: EpochTime) -> Result<(), Refusal> {
         if self.is_retired {
             let refusal = || Refusal::NotReady("a newer agent has taken over; connect again".to_owned());
-            return if bill.is_enforced() { Err(refusal()) } else { Ok(()) };
+            return if cost.is_enforced() { Err(refusal()) } else { Ok(()) };
         }
-        let verdict = self.ledger.charge(bill, now);
-        self.conclude(&verdict, bill, request, now)
+        let verdict = self.tracker.charge(cost, now);
+        self.conclude(&verdict, cost, request, now)
     }
 
     fn save_history(&mut self) {
         if !self.is_retired {
-            self.journal.save(&mut self.ledger.history);
+            self.history_entries.save(&mut self.tracker.history);
         }
     }
 
     /// Stores and logs `verdict`. Returns whether a restart would find it.
     fn record(&mut self, verdict: &ChargeResult, request: &dyn Display, now: EpochTime) -> bool {
         if verdict.has_grown {
-            self.file.save(&self.ledger, self.clock.boot());
+            self.file.save(&self.tracker, self.clock.boot());
         }
-        let recorded = self.file.record(&verdict.records, &self.ledger, self.clock.boot());
-        verdict.trips.iter().for_each(|trip| self.log.note(trip, request, now));
-        if verdict.trips.iter().any(|trip| matches!(trip.cause, RuleRefusalCause::Opened { .. })) {
+        let recorded = self.file.record(&verdict.records, &self.tracker, self.clock.boot());
+        verdict.refusals.iter().for_each(|rule_refusal| self.log.note(rule_refusal, request, now));
+        if verdict
+            .refusals
+            .iter()
+            .any(|rule_refusal| matches!(rule_refusal.cause, RuleRefusalCause::Opened { .. }))
+        {
             self.opened.notify_one();
         }
         recorded
@@ -215,14 +220,14 @@ impl BreakerStoreState {
     fn conclude(
         &mut self,
         verdict: &ChargeResult,
-        bill: &Cost,
+        cost: &Cost,
         request: &dyn Display,
         now: EpochTime,
     ) -> Result<(), Refusal> {
         let recorded = self.record(verdict, request, now);
         match verdict.refusal() {
-            Some(trip) => Err(Refusal::from(trip)),
-            None if recorded || !bill.is_enforced() => Ok(()),
+            Some(rule_refusal) => Err(Refusal::from(rule_refusal)),
+            None if recorded || !cost.is_enforced() => Ok(()),
             None => Err(Refusal::NotReady("it cannot record a charge in its state directory".to_owned())),
         }
     }

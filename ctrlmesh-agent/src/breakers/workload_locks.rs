@@ -1,9 +1,10 @@
 //! Lets one write at a time work on a workload, so that each is charged for the replicas that the last one left.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use ctrlmesh_wire::request::RequestInfo;
+use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
 /// The lock on one workload, which is held until it is dropped.
@@ -22,7 +23,7 @@ impl WorkloadLocks {
     fn lock_of(&self, request: &RequestInfo) -> Arc<AsyncMutex<()>> {
         let key = [request.cluster.stored(), &request.resource, &request.namespace, &request.name]
             .map(str::to_owned);
-        let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locks = self.0.lock();
         locks.retain(|_, lock| lock.strong_count() > 0);
         let lock = locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();
         locks.insert(key, Arc::downgrade(&lock));

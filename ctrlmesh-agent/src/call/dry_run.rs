@@ -23,7 +23,7 @@ pub async fn force(call: &mut Call, request: Option<&RequestInfo>, cause: &str) 
 /// `None` if the copy might be applied for real, in which case nothing is sent.
 pub async fn try_copy(call: &mut Call, request: &RequestInfo) -> Result<Option<Response<Bytes>>, Refusal> {
     // Asked before the body is read, because that of an exec or a proxied request may never end.
-    if obstacle(call, Some(request)).await?.is_some() {
+    if blocker(call, Some(request)).await?.is_some() {
         return Ok(None);
     }
     let mut copy = call.duplicate().await?;
@@ -37,7 +37,7 @@ pub async fn try_copy(call: &mut Call, request: &RequestInfo) -> Result<Option<R
 
 /// Turns the call into a dry run, or returns why it cannot be one.
 async fn convert(call: &mut Call, request: Option<&RequestInfo>) -> Result<Option<&'static str>, Refusal> {
-    if let Some(why) = obstacle(call, request).await? {
+    if let Some(why) = blocker(call, request).await? {
         return Ok(Some(why));
     }
     if request.is_some_and(dry_run::body_overrides_query) {
@@ -57,11 +57,11 @@ async fn convert(call: &mut Call, request: Option<&RequestInfo>) -> Result<Optio
 pub async fn is_callers_own(call: &mut Call, request: &RequestInfo) -> Result<bool, Refusal> {
     let body = if dry_run::depends_on_body(request) { call.body().await? } else { Bytes::new() };
     Ok(dry_run::is_asked_for(request, &call.query(), call.encoding(), &body)
-        && Box::pin(obstacle(call, Some(request))).await?.is_none())
+        && Box::pin(blocker(call, Some(request))).await?.is_none())
 }
 
 /// Why the server might ignore `dryRun` and apply the write, if it might.
-async fn obstacle(call: &mut Call, request: Option<&RequestInfo>) -> Result<Option<&'static str>, Refusal> {
+async fn blocker(call: &mut Call, request: Option<&RequestInfo>) -> Result<Option<&'static str>, Refusal> {
     Ok(match (dry_run::support(request), request) {
         (DryRunSupport::No(why), _) => Some(why),
         _ if !call.query().is_unambiguous() => Some(AMBIGUOUS_QUERY),

@@ -1,7 +1,7 @@
 //! A request on its way to a server, and the questions that the agent asks the apiserver in order to serve it.
 //!
 //! The agent has no rights of its own to the operator's objects. So each question is a [`Call`] too, made with the
-//! caller's credentials and sent by the caller's [`Route`].
+//! caller's credentials and sent by the caller's [`UpstreamRoute`].
 
 pub mod discovery;
 pub mod dry_run;

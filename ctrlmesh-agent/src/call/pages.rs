@@ -88,7 +88,7 @@ impl ListPager {
         if !reply.status().is_success() {
             return Err(EarlyReply::Answered(Box::new(reply)));
         }
-        let mut objects = self.turn_page(call, reply.body())?;
+        let mut objects = self.parse_page(call, reply.body())?;
         if let Some(view) = &self.view {
             objects.retain(|it| view.sees(&it.metadata.namespace, &it.metadata.name));
         }
@@ -96,7 +96,7 @@ impl ListPager {
     }
 
     /// Parses the `page` that `call` asked for, and prepares the request for the next.
-    fn turn_page(&mut self, mut call: Call, page: &[u8]) -> Result<Vec<StoredObject>, Refusal> {
+    fn parse_page(&mut self, mut call: Call, page: &[u8]) -> Result<Vec<StoredObject>, Refusal> {
         let ListPage { metadata, items } =
             serde_json::from_slice(page).map_err(|_| Refusal::Unfilterable("it is no list".to_owned()))?;
         self.version = metadata.resource_version;

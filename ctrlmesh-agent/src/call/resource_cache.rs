@@ -1,11 +1,11 @@
 //! Remembers for a while what the apiserver has said about a resource.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ctrlmesh_policy::shard::ResourceScope;
 use ctrlmesh_wire::request::RequestInfo;
+use parking_lot::{Mutex, MutexGuard};
 
 /// What a pod's clusters have lately said about their resources.
 #[derive(Default)]
@@ -42,7 +42,7 @@ impl<T: Copy, const SECONDS: u64> ClusterResources<T, SECONDS> {
     }
 
     fn fresh(&self) -> MutexGuard<'_, HashMap<[String; 4], (T, Instant)>> {
-        let mut answers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut answers = self.0.lock();
         answers.retain(|_, (_, learnt)| learnt.elapsed() < Duration::from_secs(SECONDS));
         answers
     }

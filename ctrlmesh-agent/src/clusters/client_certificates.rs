@@ -3,9 +3,10 @@
 //! A certificate cannot pass through a proxy. So the agent presents it with the same key, and only for a caller that
 //! has proved to have that key. An operator may go on with one long after a rotation, so earlier ones are kept.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -13,7 +14,6 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::CertifiedKey;
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
-use super::lock::lock;
 use crate::state::StateDir;
 use crate::tls;
 
@@ -42,10 +42,10 @@ impl ClientCertificates {
 
     /// Adds the certificates of the present kubeconfigs.
     pub fn adopt(&self, present: Vec<PemIdentity>) -> Result<()> {
-        let mut keys = lock(&self.keys);
-        let (count, is_news) = (present.len(), present.iter().any(|pem| keys.iter().all(|it| it.0 != *pem)));
+        let mut keys = self.keys.lock();
+        let (count, has_new) = (present.len(), present.iter().any(|pem| keys.iter().all(|it| it.0 != *pem)));
         let mut all = present.into_iter().map(read).collect::<Result<Vec<_>>>()?;
-        if !is_news {
+        if !has_new {
             return Ok(());
         }
         let earlier: Vec<_> =
@@ -58,7 +58,7 @@ impl ClientCertificates {
 
     /// The key of `certificate`, if it is known.
     pub fn find(&self, certificate: &CertificateDer<'_>) -> Option<Arc<CertifiedKey>> {
-        let mut keys = lock(&self.keys);
+        let mut keys = self.keys.lock();
         let position = keys.iter().position(|(_, key)| key.cert.first() == Some(certificate))?;
         keys.get_mut(..=position)?.rotate_right(1);
         keys.first().map(|(_, key)| key.clone())

@@ -1,4 +1,4 @@
-//! Follows the pod's kubeconfigs: keeps a [`Remote`] for each server, and the operator's copy of each file.
+//! Follows the pod's kubeconfigs: keeps a [`RemoteApiserver`] for each server, and the operator's copy of each file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,7 +18,6 @@ use tokio::time::sleep;
 use tracing::{error, info};
 
 use super::client_certificates::PemIdentity;
-use super::lock::lock;
 use super::paths::GatewayPaths;
 use super::remote::{RemoteApiserver, RemoteConfig};
 use super::table::ClusterTable;
@@ -57,7 +56,7 @@ struct LoadedKubeconfig {
     secrets: Vec<(RootCertStore, Vec<PemIdentity>)>,
 }
 
-fn complain(error: &anyhow::Error) {
+fn log_failure(error: &anyhow::Error) {
     error!(error = format!("{error:#}"), in_force = "its last good version", "kubeconfig rejected");
 }
 
@@ -68,20 +67,20 @@ impl KubeconfigFollower {
         if count == 0 {
             return Ok(());
         }
-        lock(&self.clusters.servers).paths = GatewayPaths::open(&self.state)?;
+        self.clusters.servers.lock().paths = GatewayPaths::open(&self.state)?;
         let mut files =
             KubeconfigFiles { loaded: (0..count).map(|_| None).collect(), ..KubeconfigFiles::default() };
         let mut failures = self.reload(&mut files);
         // A file that is broken now keeps no other cluster waiting, if an earlier agent has left its copy.
         self.publish(&files).map_err(|error| failures.drain(..).next().unwrap_or(error))?;
-        failures.iter().for_each(complain);
+        failures.iter().for_each(log_failure);
         tasks.spawn(probe(self.clusters.clone()));
         tasks.spawn(async move {
             let mut last_failure = None;
             loop {
                 sleep(POLL_INTERVAL).await;
                 if files.poller.has_changed() {
-                    self.reload(&mut files).iter().for_each(complain);
+                    self.reload(&mut files).iter().for_each(log_failure);
                 }
                 let failure = self.publish(&files).err().map(|error| format!("{error:#}"));
                 if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
@@ -136,7 +135,7 @@ impl KubeconfigFollower {
         for entry in &kubeconfig.entries {
             let KubeconfigCluster { name, server, is_home, .. } = entry;
             ensure!(
-                *is_home || installation.diversions.cover(server),
+                *is_home || installation.redirects.cover(server),
                 "cluster {name} has moved to {server}, which is not redirected; replace the pod"
             );
             if let Some(conflict) = known.iter().find_map(|it| entry.conflict(it)) {
@@ -172,7 +171,7 @@ impl KubeconfigFollower {
                 alike().map(|(it, _)| (ClusterId::Other(it.name.clone()), it.gateway.clone())).collect();
             clusters.sort_by_key(|(_, path)| path.depth());
             let roots = Arc::new(alike().flat_map(|(_, (roots, _))| roots.roots.iter().cloned()).collect());
-            let terms = RemoteConfig {
+            let remote_config = RemoteConfig {
                 clusters,
                 tls_name: first.tls_name.clone().unwrap_or_else(|| server.host.clone()),
                 roots,
@@ -184,14 +183,17 @@ impl KubeconfigFollower {
                     self.resolver.clone(),
                     self.budget.clone(),
                     server.clone(),
-                    terms.clone(),
+                    remote_config.clone(),
                 )?),
             };
-            remote.revise(terms, alike().flat_map(|(_, (_, identities))| identities.clone()).collect())?;
+            remote.revise(
+                remote_config,
+                alike().flat_map(|(_, (_, identities))| identities.clone()).collect(),
+            )?;
             authorities.insert(server.clone(), remote.authority.clone());
-            lock(&self.clusters.servers).remotes.insert(server.clone(), remote);
+            self.clusters.servers.lock().remotes.insert(server.clone(), remote);
         }
-        let mut servers = lock(&self.clusters.servers);
+        let mut servers = self.clusters.servers.lock();
         servers.paths.learn(&self.state, entries().map(|(entry, _)| entry))?;
         servers.listed = authorities.keys().cloned().collect();
         Ok(authorities)
@@ -200,7 +202,7 @@ impl KubeconfigFollower {
     fn publish(&self, files: &KubeconfigFiles) -> Result<()> {
         let volumes = &self.volumes;
         files.copies.iter().try_for_each(|(volume, copies)| {
-            CopyDirectory::open(volumes, volume)?.mirror(volumes, volume, "".as_ref(), copies)
+            CopyDirectory::open(volumes, volume)?.cache(volumes, volume, "".as_ref(), copies)
         })
     }
 }
@@ -233,7 +235,7 @@ async fn probe(clusters: Arc<ClusterTable>) {
     let (health, mut shown) = (&clusters.health, BTreeSet::new());
     loop {
         let remotes: Vec<_> = {
-            let servers = lock(&clusters.servers);
+            let servers = clusters.servers.lock();
             servers.listed.iter().filter_map(|it| servers.remotes.get(it).cloned()).collect()
         };
         let listed: BTreeSet<_> = remotes.iter().flat_map(|it| it.clusters()).map(|(name, _)| name).collect();

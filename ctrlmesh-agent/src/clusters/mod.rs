@@ -2,7 +2,6 @@
 
 mod client_certificates;
 mod kubeconfigs;
-mod lock;
 mod paths;
 mod remote;
 mod table;

@@ -1,19 +1,19 @@
 //! One server of the pod's kubeconfigs. It has a CA, client certificates and connections of its own, so nothing that is meant
 //! for it can reach another.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Result;
 use ctrlmesh_pod::gateway::Gateway;
 use ctrlmesh_pod::kubeconfig::ServerAddress;
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::cluster::ClusterId;
+use parking_lot::Mutex;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use tokio_rustls::TlsAcceptor;
 
 use super::client_certificates::{ClientCertificates, PemIdentity};
-use super::lock::lock;
 use crate::budget::PodBudget;
 use crate::state::StateDir;
 use crate::tls;
@@ -28,14 +28,14 @@ pub struct RemoteApiserver {
     /// The CA that the operator trusts for it, as PEM.
     pub authority: String,
     pub tls: TlsAcceptor,
-    keyring: Arc<ClientCertificates>,
+    client_certificates: Arc<ClientCertificates>,
     resolver: Arc<Resolver>,
     budget: Option<Arc<PodBudget>>,
     state: Mutex<RemoteState>,
 }
 
 struct RemoteState {
-    terms: RemoteConfig,
+    remote_config: RemoteConfig,
     /// The connections to the server, by the client certificate that they present.
     upstreams: Vec<(Option<CertificateDer<'static>>, Arc<Upstream>)>,
 }
@@ -49,7 +49,7 @@ pub struct RemoteConfig {
     pub roots: Arc<RootCertStore>,
 }
 
-/// A connection from the operator to a [`Remote`].
+/// A connection from the operator to a [`RemoteApiserver`].
 pub struct RemoteConnection {
     remote: Arc<RemoteApiserver>,
     /// The client certificate whose key the operator has proved to have.
@@ -62,30 +62,41 @@ impl RemoteApiserver {
         resolver: Arc<Resolver>,
         budget: Option<Arc<PodBudget>>,
         server: ServerAddress,
-        terms: RemoteConfig,
+        remote_config: RemoteConfig,
     ) -> Result<Self> {
         // A host can be longer than a file's name.
         let stem = format!("cluster-{:.16}", tls::fingerprint(server.to_string().as_bytes()));
         let credentials = state.credentials(&format!("{stem}.json"), "cluster", [server.host.as_str()])?;
-        let keyring = Arc::new(ClientCertificates::open(state.clone(), format!("{stem}.keys.json"))?);
-        let tls = tls::acceptor(tls::minted(&credentials)?, Some(keyring.clone()))?;
-        let state = Mutex::new(RemoteState { terms, upstreams: Vec::new() });
-        Ok(Self { server, authority: credentials.authority, tls, keyring, resolver, budget, state })
+        let client_certificates =
+            Arc::new(ClientCertificates::open(state.clone(), format!("{stem}.keys.json"))?);
+        let tls = tls::acceptor(tls::self_issued(&credentials)?, Some(client_certificates.clone()))?;
+        let state = Mutex::new(RemoteState { remote_config, upstreams: Vec::new() });
+        Ok(Self {
+            server,
+            authority: credentials.authority,
+            tls,
+            client_certificates,
+            resolver,
+            budget,
+            state,
+        })
     }
 
     /// Follows a rotation. Requests that are under way end on the connections that they have.
-    pub fn revise(&self, terms: RemoteConfig, identities: Vec<PemIdentity>) -> Result<()> {
-        self.keyring.adopt(identities)?;
-        let mut state = lock(&self.state);
-        if (&state.terms.roots.roots, &state.terms.tls_name) != (&terms.roots.roots, &terms.tls_name) {
+    pub fn revise(&self, remote_config: RemoteConfig, identities: Vec<PemIdentity>) -> Result<()> {
+        self.client_certificates.adopt(identities)?;
+        let mut state = self.state.lock();
+        if (&state.remote_config.roots.roots, &state.remote_config.tls_name)
+            != (&remote_config.roots.roots, &remote_config.tls_name)
+        {
             state.upstreams.clear();
         }
-        state.terms = terms;
+        state.remote_config = remote_config;
         Ok(())
     }
 
     pub fn clusters(&self) -> Vec<(ClusterId, Gateway)> {
-        lock(&self.state).terms.clusters.clone()
+        self.state.lock().remote_config.clusters.clone()
     }
 
     /// The caller of a connection whose handshake with [`Self::tls`] has made `session`.
@@ -99,17 +110,19 @@ impl RemoteApiserver {
     /// The connections on which `certificate`, or none, is presented.
     pub fn upstream(&self, certificate: Option<&CertificateDer<'static>>) -> Result<Arc<Upstream>, Refusal> {
         let unknown = || Refusal::UnknownCertificate(self.server.to_string());
-        let identity = certificate.map(|it| self.keyring.find(it).ok_or_else(unknown)).transpose()?;
-        let RemoteState { terms, upstreams } = &mut *lock(&self.state);
+        let identity =
+            certificate.map(|it| self.client_certificates.find(it).ok_or_else(unknown)).transpose()?;
+        let RemoteState { remote_config, upstreams } = &mut *self.state.lock();
         if let Some((_, upstream)) = upstreams.iter().find(|(presented, _)| presented.as_ref() == certificate)
         {
             return Ok(upstream.clone());
         }
-        let (server, name, resolver) = (self.server.clone(), terms.tls_name.clone(), self.resolver.clone());
+        let (server, name, resolver) =
+            (self.server.clone(), remote_config.tls_name.clone(), self.resolver.clone());
         let upstream = Arc::new(Upstream::new(Dialer {
             peer: ServerKind::Apiserver,
             way: DialTarget::Lookup { server, name, first: None, resolver },
-            trust: ServerTrust::Roots(terms.roots.clone()),
+            trust: ServerTrust::Roots(remote_config.roots.clone()),
             identity,
             budget: self.budget.clone(),
         }));
@@ -126,7 +139,7 @@ impl RemoteConnection {
 
     /// The connections that carry this caller's requests, and the name of the cluster that the server itself is.
     pub(super) fn upstream(&self) -> Result<(Arc<Upstream>, ClusterId), Refusal> {
-        let cluster = lock(&self.remote.state).terms.clusters.first().map(|(name, _)| name.clone());
+        let cluster = self.remote.state.lock().remote_config.clusters.first().map(|(name, _)| name.clone());
         Ok((self.remote.upstream(self.certificate.as_ref())?, cluster.unwrap_or_default()))
     }
 }

@@ -1,15 +1,15 @@
 //! The servers and gateways that a pod knows, and the route to each.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ctrlmesh_pod::gateway::{Gateway, GatewayRequest};
 use ctrlmesh_pod::intercept::Intercepts;
 use ctrlmesh_pod::kubeconfig::ServerAddress;
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::cluster::ClusterId;
+use parking_lot::Mutex;
 
-use super::lock::lock;
 use super::paths::GatewayPaths;
 use super::remote::{RemoteApiserver, RemoteConnection};
 use crate::call::UpstreamRoute;
@@ -40,7 +40,7 @@ impl ClusterTable {
     }
 
     pub fn remote(&self, server: &ServerAddress) -> Option<Arc<RemoteApiserver>> {
-        lock(&self.servers).remotes.get(server).cloned()
+        self.servers.lock().remotes.get(server).cloned()
     }
 
     /// Where a request for `path` goes, and its path there if that is below a gateway. `named` is from its header.
@@ -53,7 +53,7 @@ impl ClusterTable {
     ) -> Result<(Arc<UpstreamRoute>, Option<String>), Refusal> {
         let (upstream, cluster) = caller
             .map_or_else(|| Ok((home.upstream.clone(), ClusterId::Home)), RemoteConnection::upstream)?;
-        let paths = lock(&self.servers).paths.on(caller.map(RemoteConnection::server));
+        let paths = self.servers.lock().paths.on(caller.map(RemoteConnection::server));
         let mut gateways: Vec<_> = paths.iter().chain(&self.gateways).chain(named).collect();
         gateways.sort_by_key(|it| std::cmp::Reverse(it.depth()));
         let inner = gateways

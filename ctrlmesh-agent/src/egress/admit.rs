@@ -15,8 +15,8 @@ use crate::policy::PolicyStore;
 
 /// A call that the faults and the rules on hosts have let pass.
 pub struct AdmittedOutboundCall {
-    pub leave: AllowedDestination,
-    pub bill: Cost,
+    pub destination: AllowedDestination,
+    pub cost: Cost,
     /// The failure that a fault injects once the host has answered.
     pub failure: Option<Refusal>,
 }
@@ -29,11 +29,11 @@ impl AdmittedOutboundCall {
         call: &OutboundCall<'_>,
         reached: Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        if self.bill.is_empty() {
+        if self.cost.is_empty() {
             return reached;
         }
         let urgent_charges = breakers.urgent_charges();
-        let paid = breaker::charge_if_reached(breakers, &self.bill, call, reached)?;
+        let paid = breaker::charge_if_reached(breakers, &self.cost, call, reached)?;
         breakers.until_reported(urgent_charges).await;
         Ok(paid)
     }
@@ -64,15 +64,15 @@ impl Drop for OutboundObservation<'_> {
     }
 }
 
-/// Delays or refuses a request, or a connection whose requests cannot be seen. Follow it with [`Admitted::pay`].
+/// Delays or refuses a request, or a connection whose requests cannot be seen. Follow it with [`AdmittedOutboundCall::pay`].
 pub async fn admit(policy: &PolicyStore, call: &OutboundCall<'_>) -> Result<AdmittedOutboundCall, Refusal> {
-    let strike = policy.current()?.faults.outbound_effects(call, Timestamp::now(), fastrand::f64);
-    let failure = fault::suffer(strike).await?;
+    let effects = policy.current()?.faults.outbound_effects(call, Timestamp::now(), fastrand::f64);
+    let failure = fault::apply_effects(effects).await?;
     // The policy is taken anew, so that a pause also stops the calls that a fault was holding back.
-    let guards = &policy.current()?.rules;
+    let breaker_rules = &policy.current()?.rules;
     Ok(AdmittedOutboundCall {
-        leave: guards.egress_permission(call)?,
-        bill: guards.cost_of_outbound(call),
+        destination: breaker_rules.egress_permission(call)?,
+        cost: breaker_rules.cost_of_outbound(call),
         failure,
     })
 }

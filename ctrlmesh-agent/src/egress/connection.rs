@@ -1,7 +1,7 @@
 //! A connection whose requests to outside hosts can be seen: where each is going, and the connections to there.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use ctrlmesh_pod::kubeconfig::ServerAddress;
 use ctrlmesh_policy::egress::{AllowedDestination, ENDPOINT_HEADER};
@@ -9,6 +9,7 @@ use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::host::host_name;
 use http::uri::{Builder, Scheme};
 use http::{Method, Request, Uri};
+use parking_lot::Mutex;
 
 use super::trust;
 use crate::pod::Pod;
@@ -120,14 +121,15 @@ impl EgressConnection {
         Ok(target)
     }
 
-    pub fn upstream(&self, target: &EgressTarget, leave: AllowedDestination) -> Arc<Upstream> {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((.., upstream)) = last.as_ref().filter(|(known, had, _)| (known, *had) == (target, leave))
+    pub fn upstream(&self, target: &EgressTarget, destination: AllowedDestination) -> Arc<Upstream> {
+        let mut last = self.last.lock();
+        if let Some((.., upstream)) =
+            last.as_ref().filter(|(known, had, _)| (known, *had) == (target, destination))
         {
             return upstream.clone();
         }
         let EgressTarget { server, dialled, is_secure } = target.clone();
-        let way = match dialled.filter(|_| leave == AllowedDestination::AsDialled) {
+        let way = match dialled.filter(|_| destination == AllowedDestination::AsDialled) {
             Some(ip) => DialTarget::Dialled { server, ip, resolver: self.pod.resolver.clone() },
             None => DialTarget::Lookup {
                 name: server.host.clone(),
@@ -144,6 +146,6 @@ impl EgressConnection {
         };
         let dialer =
             Dialer { peer: ServerKind::Host, way, trust, identity: None, budget: self.pod.budget.clone() };
-        last.insert((target.clone(), leave, Arc::new(Upstream::new(dialer)))).2.clone()
+        last.insert((target.clone(), destination, Arc::new(Upstream::new(dialer)))).2.clone()
     }
 }

@@ -65,7 +65,7 @@ pub async fn detect_protocol(
     loop {
         let length = client.peek(&mut bytes).await.ok().filter(|length| *length > 0)?;
         match read(&bytes[..length]) {
-            Some(heard) => return Some(heard),
+            Some(detected) => return Some(detected),
             None if Instant::now() >= give_up => return Some(DetectedProtocol::of(SniffedProtocol::Other)),
             None => sleep(POLL_INTERVAL).await,
         }

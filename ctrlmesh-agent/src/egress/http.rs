@@ -68,16 +68,17 @@ async fn send(
     let exchange = async {
         let permit = budget::admit(pod.budget.as_ref(), None)?;
         let admitted = admit(&pod.policy, &outbound).await?;
-        let upstream = caller.upstream(&target, admitted.leave);
-        if !admitted.bill.is_empty() {
+        let upstream = caller.upstream(&target, admitted.destination);
+        if !admitted.cost.is_empty() {
             admitted.pay(&pod.breakers, &outbound, upstream.reach().await).await?;
         }
         call.route = UpstreamRoute::to(upstream);
         let mut reply = call.send().await?;
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let (owner, target, head, leave) = (pod.clone(), target.clone(), head.clone(), admitted.leave);
+            let (owner, target, head, destination) =
+                (pod.clone(), target.clone(), head.clone(), admitted.destination);
             tunnel::join(&pod.drain, call, &mut reply, move |caller, server| async move {
-                Ok(relay(caller, server, Some((&owner, &describe(&target, &head), leave))).await?)
+                Ok(relay(caller, server, Some((&owner, &describe(&target, &head), destination))).await?)
             })?;
         }
         let reply = fault::after_commit(Ok(reply), admitted.failure).await?;

@@ -34,9 +34,9 @@ pub fn serve(pod: &Arc<Pod>, listeners: PortListeners, tasks: &mut JoinSet<()>) 
     }
     let trust = EgressTrust::start(pod, tasks)?;
     // Each connection here needs a second descriptor for its host, and most must be left for the pod's own apiserver.
-    let gate = ConnectionLimiter::start(crate::descriptors::limit() / 4);
+    let limiter = ConnectionLimiter::start(crate::descriptors::limit() / 4);
     let owner = pod.clone();
-    inbound::accept(listeners, &gate, pod.budget.as_ref(), &pod.drain, move |stream, connection| {
+    inbound::accept(listeners, &limiter, pod.budget.as_ref(), &pod.drain, move |stream, connection| {
         dispatch(owner.clone(), stream, connection, trust.clone())
     });
     Ok(())

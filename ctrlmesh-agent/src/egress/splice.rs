@@ -46,14 +46,14 @@ pub async fn pass(
         let admitted = admit(&pod.policy, call).await?;
         let reached = match early {
             Some(server) => Ok(server),
-            None => reach(pod, call, admitted.leave).await,
+            None => reach(pod, call, admitted.destination).await,
         };
         let reached = reached.map_err(|error| Refusal::HostFailed(format!("{error:#}")));
-        Ok((admitted.pay(&pod.breakers, call, reached).await?, admitted.leave))
+        Ok((admitted.pay(&pod.breakers, call, reached).await?, admitted.destination))
     };
     let observation = OutboundObservation::start(&pod.metrics, call);
     match observation.end(open.await) {
-        Ok((server, leave)) => join(&mut client, server, Some((pod, call, leave))).await,
+        Ok((server, destination)) => join(&mut client, server, Some((pod, call, destination))).await,
         Err(refusal) if matches!(call.form, OutboundProtocol::Tls) => alert(client, &refusal).await,
         Err(_) => reset(&client),
     }
@@ -78,9 +78,9 @@ pub async fn pass_untouched(
     }
 }
 
-async fn reach(pod: &Pod, call: &OutboundCall<'_>, leave: AllowedDestination) -> Result<TcpStream> {
+async fn reach(pod: &Pod, call: &OutboundCall<'_>, destination: AllowedDestination) -> Result<TcpStream> {
     let server = ServerAddress { host: call.host.clone(), port: call.port };
-    let Some(ip) = call.dialled.filter(|_| leave == AllowedDestination::AsDialled) else {
+    let Some(ip) = call.dialled.filter(|_| destination == AllowedDestination::AsDialled) else {
         return connect(pod, &pod.resolver.resolve(&server, call.dialled).await?).await;
     };
     match connect(pod, &[(ip, call.port).into()]).await {
@@ -130,8 +130,8 @@ pub async fn relay(
         let Some((pod, call, had)) = governed else { return true };
         let Ok(policy) = pod.policy.current() else { return false };
         std::mem::replace(&mut judged, Arc::downgrade(&policy)).ptr_eq(&judged)
-            || policy.rules.egress_permission(call).is_ok_and(|leave| {
-                leave == AllowedDestination::AsDialled
+            || policy.rules.egress_permission(call).is_ok_and(|destination| {
+                destination == AllowedDestination::AsDialled
                     || had == AllowedDestination::ByName
                     || is_address(call)
             })

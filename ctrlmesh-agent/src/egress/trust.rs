@@ -1,11 +1,12 @@
 //! Trust for the TLS that the agent opens: the CA that the operator takes it for, and those that verify the real hosts.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ctrlmesh_pod::intercept::{BUNDLE_DIR, BUNDLE_FILE};
+use parking_lot::{Mutex, MutexGuard};
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -37,7 +38,7 @@ impl EgressTrust {
             let credentials =
                 pod.state.credentials(FILE, "egress", intercepts.inspected.iter().map(String::as_str))?;
             trust.inspection =
-                Some((tls::acceptor(tls::minted(&credentials)?, None)?, credentials.authority));
+                Some((tls::acceptor(tls::self_issued(&credentials)?, None)?, credentials.authority));
         }
         let (trust, mut poller) = (Arc::new(trust), FilePoller::default());
         trust.reload(pod, &mut poller)?;
@@ -88,7 +89,7 @@ impl EgressTrust {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Arc<RootCertStore>>> {
-        self.roots.lock().unwrap_or_else(PoisonError::into_inner)
+        self.roots.lock()
     }
 }
 

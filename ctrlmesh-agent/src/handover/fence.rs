@@ -1,7 +1,7 @@
 //! The write fence of a pod under the manager, shared by its requests and the task that renews its Lease.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -11,6 +11,7 @@ use ctrlmesh_handover::orders::HandoverProgress;
 use ctrlmesh_handover::shard_version::ShardVersion;
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_policy::shard::HeldShard;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -65,7 +66,7 @@ impl HandoverFence {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, WriteFence> {
-        self.fence.lock().unwrap_or_else(PoisonError::into_inner)
+        self.fence.lock()
     }
 
     /// Notes that the apiserver has accepted a renewal of the Lease, which reported `progress` at the time `sent`.
@@ -78,13 +79,13 @@ impl HandoverFence {
     }
 
     /// Whether writes are refused because the Lease has not been renewed.
-    pub fn has_lapsed(&self) -> bool {
+    pub fn has_lease_expired(&self) -> bool {
         self.lock().may_write(Instant::now()).is_err()
     }
 
     /// Gives an agent that has just started the time to renew its Lease.
     pub(super) async fn wait_for_first_renewal(&self) -> Result<(), Refusal> {
-        if self.has_lapsed() {
+        if self.has_lease_expired() {
             // In an outage, that the apiserver cannot be reached is the better explanation.
             self.home.reach().await?;
             let _ = timeout(FIRST_RENEWAL, self.first_renewal.cancelled()).await;

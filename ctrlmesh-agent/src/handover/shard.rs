@@ -11,7 +11,7 @@ use super::fence::HandoverFence;
 use super::relist::RelistState;
 use crate::state::StateDir;
 
-/// In the state directory: the [`Held`] shard.
+/// In the state directory: the [`HeldShard`] shard.
 const SHARD_FILE: &str = "shard.json";
 const NO_GRANT: &str = "ctrlmesh-manager has yet to say what it may hold; check that it runs";
 
@@ -48,16 +48,16 @@ impl ShardHolder {
     }
 
     /// Starts a pod under the manager with the shard that it has been granted, or returns why it must wait.
-    /// `obstacle` says what in the policy keeps a pod from starting, given whether it would be unsharded.
+    /// `blocker` says what in the policy keeps a pod from starting, given whether it would be unsharded.
     pub fn start<'a>(
         &mut self,
         fence: &HandoverFence,
         assignment: &ShardAssignment,
-        obstacle: impl FnOnce(bool) -> Option<&'a str>,
+        blocker: impl FnOnce(bool) -> Option<&'a str>,
     ) -> Result<Option<String>> {
         let is_unsharded =
             self.grant.as_ref().map_or(*assignment == ShardAssignment::Unsharded, |it| it.name().is_none());
-        let granted = match (obstacle(is_unsharded), &self.grant, assignment) {
+        let granted = match (blocker(is_unsharded), &self.grant, assignment) {
             (Some(reason), ..) => return Ok(Some(reason.to_owned())),
             (_, Err(_), ShardAssignment::Undecided(reason)) | (_, Err(reason), _) => {
                 return Ok(Some(reason.clone()));

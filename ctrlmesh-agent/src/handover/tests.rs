@@ -99,15 +99,15 @@ async fn after_a_restart_a_shard_reads_at_once_but_needs_its_lease_to_write() {
     let pod = TestPod::running(&shard("east")).await.restart();
     pod.apply(&shard("east"));
     assert_eq!(pod.send("GET /api/v1/pods").await.code, 404);
-    assert!(pod.pod.fence.as_ref().unwrap().has_lapsed());
+    assert!(pod.pod.fence.as_ref().unwrap().has_lease_expired());
 }
 
 #[tokio::test]
 async fn after_a_restart_an_unsharded_pod_writes_at_once_unless_it_was_fenced() {
-    for (fence, has_lapsed) in [(FenceMode::Open, false), (FenceMode::Closed, true)] {
+    for (fence, has_lease_expired) in [(FenceMode::Open, false), (FenceMode::Closed, true)] {
         let pod = TestPod::running("").await;
         pod.order("", fence);
-        assert_eq!(pod.restart().pod.fence.as_ref().unwrap().has_lapsed(), has_lapsed);
+        assert_eq!(pod.restart().pod.fence.as_ref().unwrap().has_lease_expired(), has_lease_expired);
     }
 }
 

@@ -17,7 +17,7 @@ use crate::call::{Call, CallResult};
 pub struct InFlightWrite<'a> {
     fence: &'a HandoverFence,
     request: Option<&'a RequestInfo>,
-    ticket: Option<WritePermit>,
+    write_permit: Option<WritePermit>,
     /// Whether the apiserver may have the write, and has not said what became of it.
     is_in_doubt: bool,
 }
@@ -37,11 +37,16 @@ pub async fn admit_write<'a>(
     let is_plain = !fence.lock().needs_names();
     let name = request.map_or("", |it| &it.name);
     let begun = if is_plain { fence.lock().begin(request, name, Instant::now()).ok() } else { None };
-    let ticket = match begun {
-        Some(ticket) => Some(ticket),
+    let write_permit = match begun {
+        Some(write_permit) => Some(write_permit),
         None => Box::pin(admit_by_name(fence, locks, call, request)).await?,
     };
-    Ok(ticket.map(|ticket| InFlightWrite { fence, request, ticket: Some(ticket), is_in_doubt: false }))
+    Ok(write_permit.map(|write_permit| InFlightWrite {
+        fence,
+        request,
+        write_permit: Some(write_permit),
+        is_in_doubt: false,
+    }))
 }
 
 /// The slow path, for a pod that is fenced, has been, or has no valid Lease. It reads a create's name from its body.
@@ -79,9 +84,11 @@ impl InFlightWrite<'_> {
 
     fn check_lease(&mut self) -> Result<(), Refusal> {
         let (now, may_have_been_sent) = (Instant::now(), std::mem::replace(&mut self.is_in_doubt, true));
-        if let Some(ticket) = self.ticket.as_mut().filter(|ticket| now >= ticket.valid_until) {
+        if let Some(write_permit) =
+            self.write_permit.as_mut().filter(|write_permit| now >= write_permit.valid_until)
+        {
             let renewed = self.fence.lock().may_write(now);
-            ticket.valid_until = renewed.map_err(|lapsed| {
+            write_permit.valid_until = renewed.map_err(|lapsed| {
                 if may_have_been_sent { Refusal::Interrupted(lapsed.to_string()) } else { lapsed }
             })?;
         }
@@ -91,12 +98,12 @@ impl InFlightWrite<'_> {
 
 impl Drop for InFlightWrite<'_> {
     fn drop(&mut self) {
-        let Some(ticket) = self.ticket.take() else { return };
+        let Some(write_permit) = self.write_permit.take() else { return };
         let mut fence = self.fence.lock();
         let changes_report = if self.is_in_doubt {
-            fence.abandon(ticket, self.request, Instant::now())
+            fence.abandon(write_permit, self.request, Instant::now())
         } else {
-            fence.end(ticket)
+            fence.end(write_permit)
         };
         if changes_report {
             self.fence.report_changed.notify_one();

@@ -14,19 +14,19 @@ use crate::drain::Drain;
 /// Has each connection to `listeners` served, in a task of its own, until `drain` begins.
 pub fn accept<F: Future<Output = ()> + Send + 'static>(
     listeners: PortListeners,
-    gate: &Arc<ConnectionLimiter>,
+    limiter: &Arc<ConnectionLimiter>,
     budget: Option<&Arc<PodBudget>>,
     drain: &Drain,
     serve: impl Fn(TcpStream, AcceptedConnection) -> F + Clone + Send + 'static,
 ) {
     for listener in listeners {
-        tokio::spawn(accept_all(listener, gate.clone(), budget.cloned(), drain.clone(), serve.clone()));
+        tokio::spawn(accept_all(listener, limiter.clone(), budget.cloned(), drain.clone(), serve.clone()));
     }
 }
 
 async fn accept_all<F: Future<Output = ()> + Send + 'static>(
     listener: Arc<TcpListener>,
-    gate: Arc<ConnectionLimiter>,
+    limiter: Arc<ConnectionLimiter>,
     budget: Option<Arc<PodBudget>>,
     drain: Drain,
     serve: impl Fn(TcpStream, AcceptedConnection) -> F,
@@ -34,7 +34,7 @@ async fn accept_all<F: Future<Output = ()> + Send + 'static>(
     let mut draining = pin!(drain.begun());
     loop {
         let next = async {
-            gate.room(|| budget.as_ref().is_none_or(|budget| budget.has_descriptor())).await;
+            limiter.room(|| budget.as_ref().is_none_or(|budget| budget.has_descriptor())).await;
             listen::accept(&listener).await
         };
         let (stream, _) = tokio::select! {
@@ -42,6 +42,7 @@ async fn accept_all<F: Future<Output = ()> + Send + 'static>(
             () = &mut draining => return,
             accepted = next => accepted,
         };
-        gate.admit(|seat| drain.spawn(serve(stream, AcceptedConnection { seat, drain: drain.clone() })));
+        limiter
+            .admit(|permit| drain.spawn(serve(stream, AcceptedConnection { permit, drain: drain.clone() })));
     }
 }

@@ -5,10 +5,11 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// With this much waiting, a write first waits for the peer.
@@ -16,7 +17,7 @@ pub const BATCH_BYTES: usize = 96 << 10;
 /// A buffer up to this size is kept between turns.
 const KEPT_BYTES: usize = 4 << 10;
 
-/// A stream whose flushes take effect only under [`Batch::drive`]. Clones are the same stream.
+/// A stream whose flushes take effect only under [`BatchedStream::drive`]. Clones are the same stream.
 pub struct BatchedStream<S>(Arc<Mutex<BatchState<S>>>);
 
 struct BatchState<S> {
@@ -60,7 +61,7 @@ impl<S: AsyncWrite + Unpin> BatchedStream<S> {
 
 impl<S> BatchedStream<S> {
     fn lock(&self) -> MutexGuard<'_, BatchState<S>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

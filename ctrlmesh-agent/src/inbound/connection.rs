@@ -46,7 +46,7 @@ pub trait RequestHandler: Send + Sync {
 
 /// A connection that has been accepted, and counts against its port's limits.
 pub struct AcceptedConnection {
-    pub(super) seat: Arc<ConnectionPermit>,
+    pub(super) permit: Arc<ConnectionPermit>,
     pub(super) drain: Drain,
 }
 
@@ -80,7 +80,7 @@ impl AcceptedConnection {
 
     /// Counts the connection as busy until the result is dropped, although it makes no request.
     pub fn occupy(&self) -> RequestInProgress {
-        self.seat.begin(Version::HTTP_2)
+        self.permit.begin(Version::HTTP_2)
     }
 
     /// Takes one type for both kinds of stream, so that hyper's server is compiled only once.
@@ -90,10 +90,10 @@ impl AcceptedConnection {
         speaks_http2: bool,
         handler: Arc<dyn RequestHandler>,
     ) {
-        let Self { seat, drain } = self;
+        let Self { permit, drain } = self;
         let (stream, asked) =
-            (HeadLimitedStream::new(stream, seat.clone(), speaks_http2), Arc::new(Notify::new()));
-        let service = HandlerService { seat, handler, asked: asked.clone() };
+            (HeadLimitedStream::new(stream, permit.clone(), speaks_http2), Arc::new(Notify::new()));
+        let service = HandlerService { permit, handler, asked: asked.clone() };
         let served = if speaks_http2 {
             let batch = BatchedStream::new(stream);
             let connection = http2_server().serve_connection(TokioIo::new(batch.clone()), service);
@@ -114,9 +114,9 @@ impl AcceptedConnection {
     }
 }
 
-/// Gives hyper's requests to a [`Handler`], and tells the limiter that each is in progress.
+/// Gives hyper's requests to a [`RequestHandler`], and tells the limiter that each is in progress.
 struct HandlerService {
-    seat: Arc<ConnectionPermit>,
+    permit: Arc<ConnectionPermit>,
     handler: Arc<dyn RequestHandler>,
     /// Told of each request, so that a drain can wait for a connection's first.
     asked: Arc<Notify>,
@@ -136,9 +136,9 @@ impl Service<Request<Incoming>> for HandlerService {
         self.asked.notify_one();
         if request.version() != Version::HTTP_2 {
             // The read that completed the head may have taken in much of the body, which must not count as head.
-            self.seat.set_head(self.seat.head().min(head_bytes(&request)));
+            self.permit.set_head(self.permit.head().min(head_bytes(&request)));
         }
-        let in_progress = ready(self.seat.begin(request.version()));
+        let in_progress = ready(self.permit.begin(request.version()));
         join(self.handler.clone().handle(request), in_progress)
             .map(|(reply, in_progress)| Ok(in_progress.through(reply)))
     }

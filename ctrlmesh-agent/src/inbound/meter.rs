@@ -18,14 +18,14 @@ const END_HEADERS: u8 = 0x4;
 /// A connection's decrypted stream, whose unfinished heads are measured.
 pub struct HeadLimitedStream<T> {
     io: T,
-    seat: Arc<ConnectionPermit>,
+    permit: Arc<ConnectionPermit>,
     /// `None` for HTTP/1.1, where all that comes between two requests is a head.
     frames: Option<Http2FramePosition>,
 }
 
 impl<T> HeadLimitedStream<T> {
-    pub fn new(io: T, seat: Arc<ConnectionPermit>, speaks_http2: bool) -> Self {
-        Self { io, seat, frames: speaks_http2.then(Http2FramePosition::new) }
+    pub fn new(io: T, permit: Arc<ConnectionPermit>, speaks_http2: bool) -> Self {
+        Self { io, permit, frames: speaks_http2.then(Http2FramePosition::new) }
     }
 }
 
@@ -35,8 +35,8 @@ impl<T: AsyncRead + Unpin> AsyncRead for HeadLimitedStream<T> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { io, seat, frames } = &mut *self;
-        if !seat.may_read() {
+        let Self { io, permit, frames } = &mut *self;
+        if !permit.may_read() {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -44,8 +44,8 @@ impl<T: AsyncRead + Unpin> AsyncRead for HeadLimitedStream<T> {
         ready!(Pin::new(io).poll_read(cx, buf))?;
         let read = &buf.filled()[earlier..];
         match frames {
-            Some(frames) => seat.set_head(frames.follow(read, seat.head())),
-            None if seat.is_spare() => seat.set_head(seat.head() + read.len()),
+            Some(frames) => permit.set_head(frames.follow(read, permit.head())),
+            None if permit.is_idle() => permit.set_head(permit.head() + read.len()),
             None => {}
         }
         Poll::Ready(Ok(()))

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -13,6 +13,7 @@ use ctrlmesh_wire::encoding::Encoding;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Method, Request};
 use http_body_util::{BodyExt, Limited};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -67,7 +68,7 @@ impl KubeClient {
 
     /// Read for each request, because kubelet rotates it.
     fn authorization(&self) -> Result<HeaderValue> {
-        let mut last_read = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_read = self.last_read.lock();
         let token = match (std::fs::read_to_string(&self.token), &*last_read) {
             (Err(error), Some(last)) if error.kind() == ErrorKind::NotFound => return Ok(last.clone()),
             (token, _) => token.with_context(|| format!("cannot read {}", self.token.display()))?,

@@ -33,7 +33,7 @@ pub struct MetricsSnapshot {
     pub stuck: Vec<StuckWork>,
     pub health: PolicyHealth,
     pub is_ready: bool,
-    pub has_lapsed: bool,
+    pub has_lease_expired: bool,
     pub backend: String,
 }
 
@@ -68,7 +68,7 @@ const FAMILIES: &[MetricFamily] = &[
         name: "lease_lapsed",
         kind: Gauge,
         help: "1 while the pod's writes are refused because the agent has not renewed its Lease.",
-        read: |it| vec![(Vec::new(), u8::from(it.has_lapsed).into())],
+        read: |it| vec![(Vec::new(), u8::from(it.has_lease_expired).into())],
     },
     MetricFamily {
         name: "requests",

@@ -3,9 +3,9 @@
 mod expose;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ctrlmesh_api::resource::names::is_builtin_resource;
@@ -13,6 +13,7 @@ use ctrlmesh_policy::activity::{AgentActivity, RequestCount, ResourceTraffic};
 use ctrlmesh_policy::egress::OutboundCall;
 use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
+use parking_lot::{Mutex, MutexGuard};
 
 pub use self::expose::{CONTENT_TYPE, MetricLabels, MetricsSnapshot, render};
 
@@ -163,7 +164,7 @@ impl PodMetrics {
     }
 
     fn lock(&self) -> MutexGuard<'_, MetricTables> {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+        self.tables.lock()
     }
 }
 

@@ -7,18 +7,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ctrlmesh_pod::node::pod_of_cgroup;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use tracing::{debug, warn};
-
-use super::mutex::lock;
 
 /// The pause between two polls is a tenth of the time since the last event, within these bounds.
 const MIN_PAUSE: Duration = Duration::from_millis(3);
@@ -70,7 +69,7 @@ impl CgroupWatcher {
         while let Some((inotify, readiness)) = &self.inotify
             && let Ok(events) = readiness.async_io(Interest::READABLE, |_| Ok(inotify.read_events()?)).await
         {
-            let watches = lock(&self.watches);
+            let watches = self.watches.lock();
             for event in events {
                 let concerned =
                     watches.get(&event.wd).into_iter().flatten().filter(|it| it.is_interested_in(&event));
@@ -113,7 +112,9 @@ impl SandboxWatch<'_> {
         match inotify.add_watch(path, events) {
             Ok(watch) if self.watches.insert(watch) => {
                 let (notify, awaited_uid) = (self.notify.clone(), (!is_own).then(|| self.uid.to_owned()));
-                lock(&self.cgroup_watcher.watches)
+                self.cgroup_watcher
+                    .watches
+                    .lock()
                     .entry(watch)
                     .or_default()
                     .push(CgroupSubscriber { notify, awaited_uid });
@@ -135,7 +136,7 @@ impl SandboxWatch<'_> {
 impl Drop for SandboxWatch<'_> {
     fn drop(&mut self) {
         let Some((inotify, _)) = &self.cgroup_watcher.inotify else { return };
-        let mut watches = lock(&self.cgroup_watcher.watches);
+        let mut watches = self.cgroup_watcher.watches.lock();
         for watch in &self.watches {
             let subscribers = watches.entry(*watch).or_default();
             subscribers.retain(|subscriber| !Arc::ptr_eq(&subscriber.notify, &self.notify));
@@ -166,7 +167,7 @@ mod tests {
         let notified = async || {
             tokio::select! {
                 () = cgroup_watcher.run() => {}
-                heard = timeout(Duration::from_secs(60), notify.notified()) => heard.unwrap(),
+                detected = timeout(Duration::from_secs(60), notify.notified()) => detected.unwrap(),
             }
         };
         watch.add_cgroup(tree.path());
@@ -183,6 +184,6 @@ mod tests {
         assert!(other.notify.notified().now_or_never().is_none());
 
         drop((watch, other));
-        assert!(lock(&cgroup_watcher.watches).is_empty());
+        assert!(cgroup_watcher.watches.lock().is_empty());
     }
 }

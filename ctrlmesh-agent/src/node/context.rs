@@ -26,7 +26,7 @@ pub struct NodeContext {
     pub state_dirs: PathBuf,
     pub finder: SandboxFinder,
     pub cgroup_watcher: CgroupWatcher,
-    pub allowance: BudgetLimits,
+    pub budget_limits: BudgetLimits,
     /// When this agent started, in milliseconds since 1970. Of two agents on a node, the later one serves.
     pub started: u64,
     /// Cancelled when this agent is told to stop.
@@ -59,7 +59,7 @@ impl NodeContext {
             state_dirs,
             finder: SandboxFinder::new(&options.cgroup_root)?,
             cgroup_watcher: CgroupWatcher::new(),
-            allowance: BudgetLimits { limits, descriptors: descriptors::limit() as u64 },
+            budget_limits: BudgetLimits { limits, descriptors: descriptors::limit() as u64 },
             started: SystemTime::UNIX_EPOCH.elapsed()?.as_millis().try_into()?,
             stopping: CancellationToken::new(),
             work: TaskTracker::new(),

@@ -62,7 +62,7 @@ pub type ListenerFds = Vec<OwnedFd>;
 
 /// An agent's exclusive right to serve a pod: the pod's lock and its listening sockets.
 pub struct PodClaim {
-    pub doors: PodListeners,
+    pub pod_listeners: PodListeners,
     pub admin: PortListeners,
     agent: AgentIdentity,
     requests: UnixListener,
@@ -112,9 +112,9 @@ impl PodClaim {
         let _ = fs::remove_file(&socket);
         let requests =
             UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
-        let doors = PodListeners::open(installation, &inherited)?;
+        let pod_listeners = PodListeners::open(installation, &inherited)?;
         Ok(Self {
-            doors,
+            pod_listeners,
             admin: listen::inherit(&inherited, ADMIN_PORT, listen::on_loopback)?,
             agent,
             requests,
@@ -143,7 +143,7 @@ impl PodClaim {
     /// Sends the lock and the listeners to `successor`. Returns copies of the listeners, which keep the ports open even
     /// if the successor dies.
     pub fn hand_to(self, successor: &UnixStream) -> ListenerFds {
-        let listeners = || self.doors.all().chain(&self.admin).map(AsFd::as_fd);
+        let listeners = || self.pod_listeners.all().chain(&self.admin).map(AsFd::as_fd);
         let descriptors: Vec<_> =
             [self.lock.as_fd()].into_iter().chain(listeners()).map(|it| it.as_raw_fd()).collect();
         let rights = [ControlMessage::ScmRights(&descriptors)];

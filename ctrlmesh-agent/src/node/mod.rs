@@ -9,7 +9,6 @@
 mod cgroup_watcher;
 mod context;
 mod hot_restart;
-mod mutex;
 mod pod_registry;
 mod pod_supervisor;
 mod registered_pod;

@@ -3,17 +3,17 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 
 use ctrlmesh_pod::node::NodeModePod;
 use ctrlmesh_policy::cache::ResourceChange;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::context::NodeContext;
-use super::mutex::lock;
 use super::pod_supervisor::PodSupervisor;
 use super::registered_pod::{RegisteredPod, remove_state_dir};
 use crate::metrics::MetricsSnapshot;
@@ -34,7 +34,7 @@ impl PodRegistry {
     /// Registers and unregisters pods as one event of the watch on the node's pods says.
     pub fn apply(&self, change: ResourceChange) {
         let uid = |pod: &Value| pod["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
-        let mut pods = lock(&self.pods);
+        let mut pods = self.pods.lock();
         let pods = pods.get_or_insert_default();
         let (members, left): (Vec<_>, Vec<_>) = match change {
             ResourceChange::Listed(listed) => {
@@ -65,7 +65,7 @@ impl PodRegistry {
     /// every pod must have been taken over first.
     pub fn readiness(&self) -> Result<(), String> {
         if !self.has_been_ready.load(Relaxed) {
-            let pods = lock(&self.pods);
+            let pods = self.pods.lock();
             let mut pods = pods.as_ref().ok_or("the node's pods have not been listed yet")?.values();
             if let Some(RegisteredPod { member, .. }) =
                 pods.find(|registered| !registered.is_taken_over()).map(Arc::as_ref)
@@ -79,14 +79,14 @@ impl PodRegistry {
 
     /// The metrics of the pods that this agent serves.
     pub async fn readings(&self) -> Vec<MetricsSnapshot> {
-        let pods: Vec<_> = lock(&self.pods).iter().flat_map(BTreeMap::values).cloned().collect();
+        let pods: Vec<_> = self.pods.lock().iter().flat_map(BTreeMap::values).cloned().collect();
         join_all(pods.iter().map(|registered| registered.reading())).await.into_iter().flatten().collect()
     }
 
     /// Removes the state of pods that went while no agent ran. kubelet must have let go of them too, since
     /// another agent may know of a new pod before this one does.
     pub fn sweep(&self) {
-        let pods = lock(&self.pods);
+        let pods = self.pods.lock();
         let Some(pods) = pods.as_ref() else { return };
         for state_dir in fs::read_dir(&self.node.state_dirs).into_iter().flatten().flatten() {
             let uid = state_dir.file_name();

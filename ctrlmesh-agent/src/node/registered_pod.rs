@@ -1,19 +1,18 @@
 //! What the registry, the supervisor and the worker share about one pod.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, io};
 
 use ctrlmesh_pod::node::NodeModePod;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::mutex::lock;
 use crate::logging;
 use crate::metrics::MetricsSnapshot;
 use crate::pod::Pod;
@@ -63,7 +62,7 @@ impl RegisteredPod {
     /// Marks the pod as taken over, and answers scrapes for it until the future is dropped.
     pub async fn answer_scrapes(&self, pod: &Pod) {
         let (sender, mut scrapes) = mpsc::channel(1);
-        *lock(&self.scrapes) = Some(sender);
+        *self.scrapes.lock() = Some(sender);
         self.mark_taken_over();
         while let Some(scrape) = scrapes.recv().await {
             let NodeModePod { namespace, name, .. } = self.member.clone();
@@ -74,7 +73,7 @@ impl RegisteredPod {
 
     /// Asks the pod's worker for its metrics. `None` if no worker serves the pod, or it does not answer in time.
     pub async fn reading(&self) -> Option<MetricsSnapshot> {
-        let (worker, (scrape, reading)) = (lock(&self.scrapes).clone()?, oneshot::channel());
+        let (worker, (scrape, reading)) = (self.scrapes.lock().clone()?, oneshot::channel());
         let ask = async {
             worker.send(scrape).await.ok()?;
             reading.await.ok()

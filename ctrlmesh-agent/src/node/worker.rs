@@ -144,7 +144,7 @@ impl PodWorker {
         let claim = PodClaim::take(&self.registered.state_dir, agent, kept, &installation)?;
         let pod = Arc::new(self.open()?);
         let (files, cluster) = self.follow_policy(&pod)?;
-        let followers = serve(&pod, claim.doors.clone())?;
+        let followers = serve(&pod, claim.pod_listeners.clone())?;
         info!(backend = %installation.backend, "enrolled");
 
         let successor = tokio::select! {
@@ -190,7 +190,7 @@ impl PodWorker {
             cluster_ca: &volumes.account.join("ca.crt"),
             volumes: self.extras()?.volumes,
             names: Some(PodNames { hosts_file, namespace: member.namespace.clone() }),
-            allowance: Some(self.node.allowance),
+            budget_limits: Some(self.node.budget_limits),
             is_managed: volumes.policy.is_none(),
         };
         Pod::open(identity, state, environment)

@@ -35,18 +35,18 @@ impl ActivePolicy {
         policy: CompiledPolicy,
         held: &HeldShard,
     ) -> Self {
-        let CompiledPolicy { breakers: guards, faults, labelled, .. } = policy;
+        let CompiledPolicy { breakers: breaker_rules, faults, labelled, .. } = policy;
         let shard = held.shard(&pod.namespace).map(|it| it.relying_on(labelled));
         let of_shard =
             shard.as_ref().map_or_else(|| LeaderLocks::none(&pod.namespace), |it| it.locks().clone());
         let is_canary = |shard| resources.shards.iter().any(|root| dry_runs_shared(root, pod, shard));
         Self {
             pod: pod.clone(),
-            locks: Arc::new(guards.locks(of_shard)),
+            locks: Arc::new(breaker_rules.locks(of_shard)),
             dry_runs_shared: held.name().is_some_and(is_canary),
             routes: held.name().and_then(|shard| WebhookRoutes::of(resources, pod, shard)),
             shard,
-            rules: guards,
+            rules: breaker_rules,
             faults,
         }
     }

@@ -6,7 +6,7 @@ use ctrlmesh_policy::breaker::{BreakerRules, ShadowLocks};
 
 use crate::state::StateDir;
 
-/// In the state directory: the [`ShadowRecord`] of a pod that has been found to be a shadow.
+/// In the state directory: the [`ShadowLocks`] of a pod that has been found to be a shadow.
 const FILE: &str = "shadow.json";
 
 /// Whether a pod is a shadow, and what it must remember as one.
@@ -24,14 +24,14 @@ impl ShadowState {
         Ok(Self { state, is_set_up, record })
     }
 
-    /// Makes `guards` those of a shadow if the pod is one. Returns why it must not start, if it must not.
-    pub fn follow(&mut self, guards: &mut BreakerRules, has_started: bool) -> Result<Option<String>> {
-        let starts_under_dry_run = !has_started && guards.dry_run_cause().is_some();
+    /// Makes `breaker_rules` those of a shadow if the pod is one. Returns why it must not start, if it must not.
+    pub fn follow(&mut self, breaker_rules: &mut BreakerRules, has_started: bool) -> Result<Option<String>> {
+        let starts_under_dry_run = !has_started && breaker_rules.dry_run_cause().is_some();
         if !self.is_set_up && self.record.is_none() && !starts_under_dry_run {
             return Ok(None);
         }
         let mut record = self.record.clone().unwrap_or_default();
-        guards.force_shadow(&mut record);
+        breaker_rules.force_shadow(&mut record);
         if self.record.as_ref() != Some(&record) {
             self.state.write(FILE, &serde_json::to_vec(&record)?)?;
             self.record = Some(record);

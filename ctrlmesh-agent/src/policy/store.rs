@@ -1,6 +1,6 @@
 //! Compiles a pod's policy whenever its resources, its labels or its shard change, and keeps the result.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -18,6 +18,7 @@ use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_policy::shard::HeldShard;
 use ctrlmesh_policy::unenforced::unenforced_rules;
 use ctrlmesh_wire::selector::Labels;
+use parking_lot::{Mutex, MutexGuard};
 use tracing::{info, warn};
 
 use super::active::ActivePolicy;
@@ -48,13 +49,13 @@ struct StoreState {
     intercepts: Intercepts,
     /// `None` until a policy has been applied.
     resources: Option<Arc<PolicyResources>>,
-    obstacles: StartBlockers,
+    start_blockers: StartBlockers,
     shard: ShardHolder,
     shadow: ShadowState,
     /// How the shard that the pod holds differs from the one that the policy gives it.
     drift: Option<String>,
     /// The parts of the policy that do nothing, because the pod does not intercept their traffic.
-    shortfalls: Vec<String>,
+    unenforced_rules: Vec<String>,
     health: PolicyHealth,
     /// The policy in force, or why there is none.
     in_force: Result<Arc<ActivePolicy>, String>,
@@ -75,10 +76,10 @@ impl PolicyStore {
             pod,
             intercepts,
             resources: None,
-            obstacles: StartBlockers::default(),
+            start_blockers: StartBlockers::default(),
             shard,
             drift: None,
-            shortfalls: Vec::new(),
+            unenforced_rules: Vec::new(),
             health: PolicyHealth::default(),
             in_force: Err("it has no policy yet".to_owned()),
         };
@@ -89,11 +90,11 @@ impl PolicyStore {
         self.lock().in_force.clone().map_err(Refusal::NotReady)
     }
 
-    /// Puts `resources` in force. A pod under the manager that has yet to start waits while `obstacles` concern it.
-    pub fn apply(&self, resources: PolicyResources, obstacles: StartBlockers) -> Result<()> {
+    /// Puts `resources` in force. A pod under the manager that has yet to start waits while `start_blockers` concern it.
+    pub fn apply(&self, resources: PolicyResources, start_blockers: StartBlockers) -> Result<()> {
         let mut inner = self.lock();
         let policy = CompiledPolicy::compile(&resources, &inner.pod)?;
-        inner.obstacles = obstacles;
+        inner.start_blockers = start_blockers;
         self.enforce(&mut inner, Arc::new(resources), policy)
     }
 
@@ -108,7 +109,7 @@ impl PolicyStore {
     }
 
     /// Carries out the orders in `lease`. If the pod cannot take up the shard that they give, all writes are refused.
-    pub fn obey(&self, lease: &AgentLease, relists: &RelistState) -> Result<()> {
+    pub fn apply_orders(&self, lease: &AgentLease, relists: &RelistState) -> Result<()> {
         let Some(fence) = &self.fence else { return Ok(()) };
         fence.store_restriction(lease)?;
         let mut inner = self.lock();
@@ -154,7 +155,7 @@ impl PolicyStore {
             shard: inner.shard.held().and_then(HeldShard::name).map(str::to_owned),
             drift: inner.drift.clone(),
             shadow: inner.intercepts.is_shadow,
-            shortfalls: inner.shortfalls.iter().take(MAX_UNENFORCED_RULES).cloned().collect(),
+            unenforced_rules: inner.unenforced_rules.iter().take(MAX_UNENFORCED_RULES).cloned().collect(),
             ..AgentReport::default()
         }
     }
@@ -179,7 +180,7 @@ impl PolicyStore {
             inner.drift = self.drift(held, &policy.assignment, &inner.pod.namespace);
             self.breakers.adopt(&policy.breakers, &resources.breakers, held.name());
             let in_force = ActivePolicy::new(&inner.pod, &resources, policy, held);
-            inner.note_shortfalls(&resources, in_force.routes.is_some());
+            inner.note_unenforced_rules(&resources, in_force.routes.is_some());
             inner.in_force = Ok(Arc::new(in_force));
         } else if let ShardAssignment::Undecided(reason) = policy.assignment {
             warn!(reason, "not ready: requests are refused");
@@ -192,12 +193,12 @@ impl PolicyStore {
 
     /// Lets a pod that may start take its shard. The assignment of one that may not becomes undecided.
     fn hold_shard(&self, inner: &mut StoreState, policy: &mut CompiledPolicy) -> Result<()> {
-        let StoreState { pod, obstacles, shard, shadow, .. } = inner;
+        let StoreState { pod, start_blockers, shard, shadow, .. } = inner;
         let unfit = shadow.follow(&mut policy.breakers, shard.held().is_some())?;
         if shard.held().is_none() {
             let wait = match (unfit, &self.fence) {
                 (None, Some(fence)) => shard.start(fence, &policy.assignment, |is_unsharded| {
-                    obstacles.reason_for(pod, is_unsharded)
+                    start_blockers.reason_for(pod, is_unsharded)
                 })?,
                 (unfit, _) => unfit,
             };
@@ -223,18 +224,18 @@ impl PolicyStore {
     }
 
     fn lock(&self) -> MutexGuard<'_, StoreState> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+        self.inner.lock()
     }
 }
 
 impl StoreState {
-    fn note_shortfalls(&mut self, resources: &PolicyResources, has_webhook: bool) {
+    fn note_unenforced_rules(&mut self, resources: &PolicyResources, has_webhook: bool) {
         let problems = unenforced_rules(resources, &self.pod, &self.intercepts).0;
         let webhook = (has_webhook && self.intercepts.webhook.is_none()).then(|| UNROUTED.to_owned());
         let now: Vec<_> = webhook.into_iter().chain(problems.iter().map(ToString::to_string)).collect();
-        for warning in now.iter().filter(|it| !self.shortfalls.contains(it)) {
+        for warning in now.iter().filter(|it| !self.unenforced_rules.contains(it)) {
             warn!(warning, "policy warning");
         }
-        self.shortfalls = now;
+        self.unenforced_rules = now;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_TYPE, UPGRADE};
@@ -12,6 +12,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -68,12 +69,12 @@ impl FakeApiserver {
     /// Answers the requests that have the method and path of `pattern`, and at least its query parameters.
     /// Of several patterns that fit, the latest wins.
     pub fn on(&self, pattern: &str, code: u16, body: Value) {
-        self.script.lock().unwrap().push((pattern.to_owned(), ScriptedReply::Json(code, body)));
+        self.script.lock().push((pattern.to_owned(), ScriptedReply::Json(code, body)));
     }
 
     /// Reads the requests that fit `pattern`, and then closes the connection with no reply.
     pub fn hang_up_on(&self, pattern: &str) {
-        self.script.lock().unwrap().push((pattern.to_owned(), ScriptedReply::HangUp));
+        self.script.lock().push((pattern.to_owned(), ScriptedReply::HangUp));
     }
 
     /// Holds back all replies, or lets them go.
@@ -118,7 +119,7 @@ impl FakeApiserver {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
         let line = format!("{} {}", head.method, percent_decoded(&head.uri.to_string()));
-        let scripted = self.script.lock().unwrap().iter().rfind(|(pattern, _)| fits(&line, pattern)).cloned();
+        let scripted = self.script.lock().iter().rfind(|(pattern, _)| fits(&line, pattern)).cloned();
         let body = serde_json::from_slice(&body).unwrap_or_default();
         self.received
             .send_modify(|all| all.push(ReceivedRequest { line, headers: head.headers, body, connection }));

@@ -152,7 +152,7 @@ impl TestPod {
             orders: Some(Orders { hold, fence, switch: true, ..Orders::default() }),
             ..AgentLease::default()
         };
-        self.pod.policy.obey(&lease, &self.pod.relists).unwrap();
+        self.pod.policy.apply_orders(&lease, &self.pod.relists).unwrap();
     }
 
     /// Has the apiserver accept a renewal of the pod's Lease.

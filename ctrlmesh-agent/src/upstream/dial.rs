@@ -159,13 +159,13 @@ impl Dialer {
         tls: Option<&TlsConnector>,
         offer: AlpnOffer,
     ) -> Result<(UpstreamStream, bool)> {
-        let patience = if self.peer == ServerKind::Webhook { WEBHOOK_TIMEOUT } else { TIMEOUT };
+        let silence_timeout = if self.peer == ServerKind::Webhook { WEBHOOK_TIMEOUT } else { TIMEOUT };
 
         let mut failure = None;
         let in_turn = endpoints.iter().enumerate().cycle().skip(preferred.load(Relaxed));
         for (index, (address, name)) in in_turn.take(endpoints.len()) {
-            let connected = timeout(patience, self.connect(*address, name, tls, offer)).await;
-            match connected.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}"))) {
+            let connected = timeout(silence_timeout, self.connect(*address, name, tls, offer)).await;
+            match connected.unwrap_or_else(|_| Err(anyhow!("no answer within {silence_timeout:?}"))) {
                 Ok(stream) => {
                     preferred.store(index, Relaxed);
                     return Ok(stream);

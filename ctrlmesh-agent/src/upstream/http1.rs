@@ -1,12 +1,12 @@
 //! HTTP/1.1 to a server: one request at a time on each connection.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use http::header::HOST;
 use http::{HeaderValue, Request, Response, Uri};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::dial::{AlpnOffer, UpstreamStream};
 use super::failure::SendFailure;
@@ -88,7 +88,7 @@ impl Http1Pool {
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<Http1Connection>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

@@ -3,11 +3,12 @@
 //! They are only ever a short cut. A read that finds none free, or fails on one, goes the usual way; that is safe
 //! because a read can be repeated. Writes need HTTP/2, which says whether a request was processed.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{Request, Response};
+use parking_lot::{Mutex, MutexGuard};
 use tracing::debug;
 
 use super::dial::{AlpnOffer, Dialer};
@@ -80,7 +81,7 @@ impl ReadConnections {
     }
 
     fn pacer(&self) -> MutexGuard<'_, DialPacer> {
-        self.pacer.lock().unwrap_or_else(PoisonError::into_inner)
+        self.pacer.lock()
     }
 }
 

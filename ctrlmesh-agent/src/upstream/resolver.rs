@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{Read, read_to_string};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -14,6 +13,7 @@ use ctrlmesh_pod::kubeconfig::ServerAddress;
 use ctrlmesh_policy::egress::{in_hosts_file, may_stand_in, qualify};
 use futures_util::FutureExt;
 use futures_util::future::Shared;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 /// How long an answer is reused. The C library does not give its TTL.
@@ -87,7 +87,7 @@ impl Resolver {
 
     async fn ask(&self, name: String) -> Result<Vec<IpAddr>> {
         let lookup = {
-            let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut recent = self.recent.lock();
             let is_pending = |lookup: &DnsLookup| lookup.clone().now_or_never().is_none();
             recent.retain(|_, (asked, lookup)| asked.elapsed() < LIFETIME || is_pending(lookup));
             match recent.get(&name) {

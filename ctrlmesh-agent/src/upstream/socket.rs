@@ -67,10 +67,13 @@ impl SilenceTimer {
 }
 
 impl ReadAheadSocket {
-    /// With `patience`, a read fails once nothing has passed either way for between one and two times as long.
-    pub fn new(stream: TcpStream, patience: Option<Duration>) -> Self {
-        let silence =
-            patience.map(|period| SilenceTimer { period, end: Box::pin(sleep(period)), is_broken: false });
+    /// With `silence_timeout`, a read fails once nothing has passed either way for between one and two times as long.
+    pub fn new(stream: TcpStream, silence_timeout: Option<Duration>) -> Self {
+        let silence = silence_timeout.map(|period| SilenceTimer {
+            period,
+            end: Box::pin(sleep(period)),
+            is_broken: false,
+        });
         Self {
             stream,
             ahead: BytesMut::new(),
@@ -195,12 +198,12 @@ mod tests {
 
     use super::*;
 
-    async fn pair(patience: Option<Duration>) -> io::Result<(TcpStream, ReadAheadSocket)> {
+    async fn pair(silence_timeout: Option<Duration>) -> io::Result<(TcpStream, ReadAheadSocket)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let ours = TcpStream::connect(listener.local_addr()?).await?;
         let (peer, _) = listener.accept().await?;
         peer.set_nodelay(true)?;
-        Ok((peer, ReadAheadSocket::new(ours, patience)))
+        Ok((peer, ReadAheadSocket::new(ours, silence_timeout)))
     }
 
     /// Reads as rustls does, until nothing is left.
@@ -250,12 +253,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_peer_that_acknowledges_and_never_answers_is_given_up_on() -> io::Result<()> {
-        let patience = Duration::from_millis(50);
-        let (_peer, mut socket) = pair(Some(patience)).await?;
+        let silence_timeout = Duration::from_millis(50);
+        let (_peer, mut socket) = pair(Some(silence_timeout)).await?;
         let asked = Instant::now();
         socket.write_all(b"GET").await?;
         assert_eq!(socket.read(&mut [0]).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
-        assert!(asked.elapsed() >= patience);
+        assert!(asked.elapsed() >= silence_timeout);
         Ok(())
     }
 }

@@ -1,11 +1,12 @@
 //! The certificates of the webhook port: the operator's for its callers, and the agent's own for its peers.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Context;
 use ctrlmesh_init::InterceptVolumes;
 use ctrlmesh_pod::volume_path::VolumePath;
 use ctrlmesh_policy::webhook::PEER_NAME;
+use parking_lot::{Mutex, MutexGuard};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::task::JoinSet;
@@ -57,7 +58,7 @@ impl WebhookCertificates {
     }
 
     fn operator(&self) -> MutexGuard<'_, Option<Arc<CertifiedKey>>> {
-        self.operator.lock().unwrap_or_else(PoisonError::into_inner)
+        self.operator.lock()
     }
 }
 

@@ -40,19 +40,19 @@ pub fn serve(pod: &Arc<Pod>, listeners: PortListeners, tasks: &mut JoinSet<()>) 
         return Ok(());
     };
     let tls = tls::acceptor(WebhookCertificates::follow(pod, server.cert_dir.clone(), tasks), None)?;
-    tasks.spawn(mirror_operator(pod.clone(), listeners, tls, ports.operator));
+    tasks.spawn(listen_with_operator(pod.clone(), listeners, tls, ports.operator));
     Ok(())
 }
 
 /// Listens only while the operator does, so that a TCP probe of the port tells the truth. When the operator stops, its
 /// callers are sent away, and find another pod through the Service.
-async fn mirror_operator(pod: Arc<Pod>, listeners: PortListeners, tls: TlsAcceptor, port: u16) {
-    let gate = ConnectionLimiter::start(MAX_DESCRIPTORS.min(crate::descriptors::limit() / 8));
+async fn listen_with_operator(pod: Arc<Pod>, listeners: PortListeners, tls: TlsAcceptor, port: u16) {
+    let limiter = ConnectionLimiter::start(MAX_DESCRIPTORS.min(crate::descriptors::limit() / 8));
     loop {
         let found = listener::find(port);
         let drain = pod.drain.part();
         match found
-            .map(|address| open(&pod, &listeners, &gate, &drain, &tls, WebhookSession::new(&pod, address)))
+            .map(|address| open(&pod, &listeners, &limiter, &drain, &tls, WebhookSession::new(&pod, address)))
         {
             Some(Ok(())) => info!("the operator's webhook is listening"),
             Some(Err(error)) => error!(%error, "cannot listen for the operator's webhook"),
@@ -71,7 +71,7 @@ async fn mirror_operator(pod: Arc<Pod>, listeners: PortListeners, tls: TlsAccept
 fn open(
     pod: &Arc<Pod>,
     listeners: &PortListeners,
-    gate: &Arc<ConnectionLimiter>,
+    limiter: &Arc<ConnectionLimiter>,
     drain: &Drain,
     tls: &TlsAcceptor,
     session: Arc<WebhookSession>,
@@ -83,7 +83,7 @@ fn open(
     };
     let listeners = listeners.iter().map(copy).collect::<Result<_, _>>()?;
     let tls = tls.clone();
-    inbound::accept(listeners, gate, pod.budget.as_ref(), drain, move |stream, connection| {
+    inbound::accept(listeners, limiter, pod.budget.as_ref(), drain, move |stream, connection| {
         let (session, tls) = (session.clone(), tls.clone());
         let caller = move |handshake: &rustls::ServerConnection| -> Arc<dyn RequestHandler> {
             Arc::new(WebhookConnection { session, is_peer: handshake.server_name() == Some(PEER_NAME) })

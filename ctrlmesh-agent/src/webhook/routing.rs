@@ -61,7 +61,7 @@ async fn route(pod: &Pod, call: &mut Call, caller: &WebhookConnection) -> Webhoo
         return visit(pod, call, caller, WebhookDestination::OwnPod).await;
     };
     let stops = match caller.is_peer {
-        false => routes.destinations(&review, shard, caller.turn()),
+        false => routes.destinations(&review, shard, caller.next_sequence()),
         true => Vec::from_iter((review.is_in(shard) != Some(false)).then_some(WebhookDestination::OwnPod)),
     };
 

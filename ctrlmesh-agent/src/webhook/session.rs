@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, PEER_NAME, WebhookDestination};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::pod::Pod;
@@ -16,7 +17,7 @@ use crate::tls;
 use crate::upstream::{DialTarget, Dialer, ServerKind, ServerTrust, Upstream};
 
 /// What the reviews that are under way may hold together.
-const ROOM_BYTES: usize = 2 * MAX_REVIEW_BYTES;
+const MAX_HELD_BYTES: usize = 2 * MAX_REVIEW_BYTES;
 
 /// Past this many, the connections to all peers are made anew: most will be to pods that have gone.
 const MAX_PEERS: usize = 256;
@@ -47,8 +48,8 @@ impl WebhookSession {
             // Its certificate may be ahead of the agent's or behind it, and nothing can be between them.
             operator: upstream(pod, DialTarget::known(addresses, "localhost"), None),
             peers: Mutex::default(),
-            room: Semaphore::new(ROOM_BYTES),
-            room_for_peers: Semaphore::new(ROOM_BYTES),
+            room: Semaphore::new(MAX_HELD_BYTES),
+            room_for_peers: Semaphore::new(MAX_HELD_BYTES),
             calls: 0.into(),
         })
     }
@@ -63,7 +64,7 @@ pub struct WebhookConnection {
 
 impl WebhookConnection {
     /// A number that is higher for each call, by which calls are spread over a shard's pods.
-    pub fn turn(&self) -> usize {
+    pub fn next_sequence(&self) -> usize {
         self.session.calls.fetch_add(1, Relaxed)
     }
 
@@ -78,7 +79,7 @@ impl WebhookConnection {
         let unlisted = || Refusal::HostFailed(format!("the status has no address for {}", peer.pod_name));
         let (ip, agent) = peer.pod_ip.parse().ok().zip(peer.agent.as_ref()).ok_or_else(unlisted)?;
         let address = SocketAddr::new(ip, agent.port);
-        let mut peers = self.session.peers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut peers = self.session.peers.lock();
         if peers.len() > MAX_PEERS {
             peers.clear();
         }

@@ -2,7 +2,7 @@
 //!
 //! They are a function of the namespace's name alone, so no change of shards touches them. A missing label is
 //! harmless, since agents select by what is foreign. Only a wrong one could hide an object from its owner. So
-//! agents rely on a resource's labels only once the [`Ledger`] has seen them all right, and from then on the
+//! agents rely on a resource's labels only once the [`LabellingState`] has seen them all right, and from then on the
 //! [`webhooks`] let no wrong one in.
 
 mod goal;

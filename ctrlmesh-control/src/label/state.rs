@@ -80,7 +80,7 @@ impl LabellingStage {
     }
 
     /// The earliest time at which a pass can begin and, by finding nothing to change, end this stage.
-    pub fn ripe_at(self) -> Option<Timestamp> {
+    pub fn earliest_final_pass(self) -> Option<Timestamp> {
         match self {
             Self::Backfill { from } => from.checked_add(WEBHOOK_SETTLE_TIME).ok(),
             Self::Complete { .. } => None,
@@ -152,7 +152,7 @@ impl LabellingState {
     pub fn finish(&mut self, resource: &GroupResource, pass: &LabellingPass) {
         let is_proof = self.resources.get(resource) == Some(&pass.stage)
             && pass.amiss == 0
-            && pass.stage.ripe_at().is_some_and(|ripe| pass.began >= ripe);
+            && pass.stage.earliest_final_pass().is_some_and(|earliest| pass.began >= earliest);
         if is_proof && pass.stage.goal() == LabellingGoal::Labelled {
             self.resources.insert(resource.clone(), LabellingStage::Complete { since: pass.version });
         } else if is_proof {

@@ -16,9 +16,9 @@ use serde_json::json;
 use super::goal::LabellingGoal;
 use crate::admission::{UntypedAdmissionRequest, at_path, patched};
 
-/// Where the manager answers for [`Goal::Labelled`].
+/// Where the manager answers for [`LabellingGoal::LabelledResource`].
 pub const LABEL_PATH: &str = "/label";
-/// Where the manager answers for [`Goal::Unlabelled`].
+/// Where the manager answers for [`LabellingGoal::Unlabelled`].
 pub const UNLABEL_PATH: &str = "/unlabel";
 
 /// The `failurePolicy` and `timeoutSeconds` of a webhook that must answer.

@@ -23,11 +23,11 @@ pub struct RolloutInputs {
     pub is_handing_over: bool,
     /// The workload, as the owner of the ControllerRevisions that the rollout stores.
     pub owner: OwnerReference,
-    /// The template in each object that [`super::Situation::origins`] names, if that object exists.
+    /// The template in each object that [`super::RolloutSnapshot::origins`] names, if that object exists.
     pub origins: BTreeMap<TemplateOrigin, PodTemplate>,
     /// The revisions whose templates are stored.
     pub stored: BTreeSet<String>,
-    /// Prometheus's result for each of [`super::Situation::queries`].
+    /// Prometheus's result for each of [`super::RolloutSnapshot::queries`].
     pub answers: BTreeMap<String, PrometheusResult>,
 }
 

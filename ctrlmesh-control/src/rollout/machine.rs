@@ -53,7 +53,7 @@ impl RolloutSnapshot<'_> {
         machine.apply_command();
         machine.step();
         machine.status.message = self.waiting_for(&machine.status).unwrap_or_default();
-        RolloutStatusUpdate { status: machine.status, news: machine.events }
+        RolloutStatusUpdate { status: machine.status, events: machine.events }
     }
 
     /// The first status of a rollout. The oldest pod's revision is taken as stable, because the template may have

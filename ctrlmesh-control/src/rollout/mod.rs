@@ -2,9 +2,9 @@
 //!
 //! Three things do the work, and none edits the workload:
 //!
-//! - [`Situation::advance`] moves the root's `status.rollout`, which says what revision each shard has approved.
+//! - [`RolloutSnapshot::advance`] moves the root's `status.rollout`, which says what revision each shard has approved.
 //! - The injector makes every new pod from that revision: see [`approved_for`].
-//! - The manager deletes the pods that have another: see [`Situation::pods_to_replace`].
+//! - The manager deletes the pods that have another: see [`RolloutSnapshot::pods_to_replace`].
 
 mod analysis;
 mod approved;

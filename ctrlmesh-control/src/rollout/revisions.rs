@@ -42,7 +42,7 @@ impl RolloutSnapshot<'_> {
     }
 
     /// The ControllerRevisions that may be deleted once `status` is stored.
-    pub fn spent_revisions(&self, status: &RolloutStatus) -> Vec<ControllerRevision> {
+    pub fn obsolete_revisions(&self, status: &RolloutStatus) -> Vec<ControllerRevision> {
         let is_needed = |revision: &String| {
             needed(status).any(|it| it == revision)
                 || self.pods().any(|pod| pod.identity.labels.get(keys::REVISION) == Some(revision))

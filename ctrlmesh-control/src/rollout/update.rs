@@ -8,7 +8,7 @@ pub struct RolloutStatusUpdate {
     /// The next status. It equals the present one unless something has happened.
     pub status: RolloutStatus,
     /// The Events that say what has happened.
-    pub news: Vec<RolloutEvent>,
+    pub events: Vec<RolloutEvent>,
 }
 
 /// A Kubernetes Event about a rollout, to be recorded on its root.

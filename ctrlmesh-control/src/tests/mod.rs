@@ -37,7 +37,7 @@ fn pod(revision: u64, serial: usize) -> MeshedPod {
     }
 }
 
-fn holding(shard: &str) -> AgentReport {
+fn version(shard: &str) -> AgentReport {
     AgentReport { shard: Some(shard.into()), ..AgentReport::default() }
 }
 
@@ -89,9 +89,9 @@ fn a_deployment_that_shrank_to_the_wrong_pods_gives_up_a_follower() {
     let retired =
         |it: &NamespaceSnapshot| it.pod_to_retire(&it.shards[0].resource).map(|pod| pod.uid.clone());
 
-    namespace.receive_report(&pods[0], Some(holding("db-1-normal")));
-    namespace.receive_report(&pods[1], Some(AgentReport { leader: true, ..holding("db-1-normal") }));
+    namespace.receive_report(&pods[0], Some(version("db-1-normal")));
+    namespace.receive_report(&pods[1], Some(AgentReport { leader: true, ..version("db-1-normal") }));
     assert_eq!(retired(&namespace), Some(pods[0].uid.clone()));
-    namespace.receive_report(&pods[0], Some(holding("db-2-normal")));
+    namespace.receive_report(&pods[0], Some(version("db-2-normal")));
     assert_eq!(retired(&namespace), None);
 }

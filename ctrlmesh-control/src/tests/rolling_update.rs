@@ -94,7 +94,7 @@ impl DeploymentSimulation {
             self.namespace.leases.remove(&pod.uid);
         } else if self.namespace.report(&pod).is_none_or(|report| report.shard.is_none()) {
             let report = match self.namespace.assignments().nth(index).unwrap().1 {
-                ShardAssignment::Shard { name, .. } => holding(&name),
+                ShardAssignment::Shard { name, .. } => version(&name),
                 ShardAssignment::Undecided(reason) => {
                     AgentReport { not_ready: Some(reason), ..AgentReport::default() }
                 }

@@ -35,7 +35,7 @@ fn tripped() -> NamespaceSnapshot {
     let held = AppliedResource { uid: "careful".into(), generation: Some(1), ..AppliedResource::default() };
     namespace.receive_report(
         &pod(1, 0),
-        Some(AgentReport { breakers: vec![state], resources: vec![held], ..holding("a") }),
+        Some(AgentReport { breakers: vec![state], resources: vec![held], ..version("a") }),
     );
     namespace
 }

@@ -163,7 +163,7 @@ impl WriteFence {
     pub fn may_write(&self, now: Instant) -> Result<Instant, Refusal> {
         let is_unrestricted = self.is_unsharded() && self.fence.is_open();
         let until = if is_unrestricted { Some(now + WRITE_WINDOW) } else { self.writes_until };
-        until.filter(|until| now < *until && !self.is_closed).ok_or(Refusal::LeaseLapsed)
+        until.filter(|until| now < *until && !self.is_closed).ok_or(Refusal::LeaseExpired)
     }
 
     /// Lets a write to the object `name` through. `write` is `None` for a path that names no resource.

@@ -12,7 +12,7 @@ use crate::shard_version::ShardVersion;
 #[derive(Clone, Debug)]
 pub struct ShardOverlapCache(Rc<OverlapResults>);
 
-/// The results that an [`Atlas`] has computed so far.
+/// The results that an [`ShardOverlapCache`] has computed so far.
 #[derive(Debug)]
 struct OverlapResults {
     namespace: String,

@@ -90,7 +90,7 @@ pub struct Informer {
 /// An informer that is between two watches.
 struct IdleInformer {
     informer: Informer,
-    last_heard: Instant,
+    last_seen: Instant,
     /// How many lists have succeeded since its watch ended.
     lists: u8,
 }
@@ -140,7 +140,7 @@ impl<H> InformerTable<H> {
     /// Adds, as idle, an informer that an earlier agent process knew.
     pub fn add_idle(&mut self, key: InformerKey, informer: Informer, now: Instant) {
         let id = self.next_id(key);
-        self.idle.insert(id, IdleInformer { informer, last_heard: now, lists: 0 });
+        self.idle.insert(id, IdleInformer { informer, last_seen: now, lists: 0 });
     }
 
     /// Makes the informer of a watch that has ended idle.
@@ -148,7 +148,7 @@ impl<H> InformerTable<H> {
         if let Some((informer, _)) = self.watching.remove(&id)
             && (informer.needs_relist || self.idle.len() < MAX_IDLE)
         {
-            self.idle.insert(id, IdleInformer { informer, last_heard: now, lists: 0 });
+            self.idle.insert(id, IdleInformer { informer, last_seen: now, lists: 0 });
         }
     }
 
@@ -158,7 +158,7 @@ impl<H> InformerTable<H> {
         for (id, (informer, handle)) in
             self.watching.extract_if(.., |_, (informer, _)| needs_relist(informer).is_some())
         {
-            self.idle.insert(id, IdleInformer { informer, last_heard: now, lists: 0 });
+            self.idle.insert(id, IdleInformer { informer, last_seen: now, lists: 0 });
             handles.push(handle);
         }
         for idle in self.idle.values_mut() {
@@ -191,9 +191,9 @@ impl<H> InformerTable<H> {
             self.reading.insert(key, others);
         }
         let candidates = self.idle.range_mut(key.watch_ids()).map(|(_, idle)| idle);
-        let quietest = candidates.filter(|it| it.lists < MAX_LISTS).min_by_key(|it| it.last_heard);
+        let quietest = candidates.filter(|it| it.lists < MAX_LISTS).min_by_key(|it| it.last_seen);
         if let Some(idle) = quietest.filter(|_| ended != ReadOutcome::WatchStarted) {
-            idle.last_heard = now;
+            idle.last_seen = now;
             idle.lists += u8::from(ended == ReadOutcome::Listed);
         }
     }
@@ -225,7 +225,7 @@ impl<H> InformerTable<H> {
         if now.saturating_duration_since(self.swept) >= SWEEP_INTERVAL {
             self.swept = now;
             self.idle.retain(|WatchId(key, _), idle| {
-                now < idle.last_heard + INFORMER_TIMEOUT
+                now < idle.last_seen + INFORMER_TIMEOUT
                     || (idle.lists < MAX_LISTS && self.reading.contains_key(key))
             });
         }

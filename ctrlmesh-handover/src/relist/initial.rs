@@ -12,8 +12,8 @@ impl InitialEventsScanner {
     /// A scanner for a reply of this shape and `Content-Type`.
     pub fn new(shape: ReplyKind, content_type: Option<&str>) -> Self {
         // With every object dropped, none can be mistaken for the bookmark because it quotes the annotation.
-        let judge: FilterCallback = Box::new(|_| FilterAction::Drop);
-        Self(ReplyFilter::new(shape, content_type, &NegotiatedFormat::default(), judge).ok())
+        let callback: FilterCallback = Box::new(|_| FilterAction::Drop);
+        Self(ReplyFilter::new(shape, content_type, &NegotiatedFormat::default(), callback).ok())
     }
 
     /// Whether the initial events end in `chunk`. It is never true for a stream that cannot be parsed.

@@ -73,9 +73,11 @@ pub struct StoredRelistState {
     from: Vec<(HeldShard, bool)>,
     to: HeldShard,
     /// The oldest version of each resource that is not expired.
-    floors: MinResourceVersions,
+    #[serde(rename = "floors")]
+    min_resource_versions: MinResourceVersions,
     /// The informers that must still relist. `None` if there may be unknown ones too.
-    debtors: Option<Vec<(InformerKey, WatchedCollection)>>,
+    #[serde(rename = "debtors")]
+    pending_relists: Option<Vec<(InformerKey, WatchedCollection)>>,
 }
 
 impl StoredRelistState {
@@ -99,8 +101,7 @@ impl<H> RelistTracker<H> {
 
     /// Resumes from what an earlier agent process has stored.
     pub fn resume(&mut self, record: StoredRelistState, now: Instant) {
-        let StoredRelistState { from, to, floors: min_resource_versions, debtors: pending_relists, .. } =
-            record;
+        let StoredRelistState { from, to, min_resource_versions, pending_relists, .. } = record;
         let phase = match from.iter().any(|(_, is_awaited)| *is_awaited) {
             true => RelistPhase::Relisting {
                 has_unknown_informers: pending_relists.is_none(),
@@ -323,8 +324,8 @@ impl<H> RelistTracker<H> {
             version: VERSION,
             from: from.iter().map(|former| (former.held.clone(), former.relisted_at.is_none())).collect(),
             to: to.clone(),
-            floors: min_resource_versions.clone(),
-            debtors: (!matches!(phase, RelistPhase::Relisting { has_unknown_informers: true, .. }))
+            min_resource_versions: min_resource_versions.clone(),
+            pending_relists: (!matches!(phase, RelistPhase::Relisting { has_unknown_informers: true, .. }))
                 .then(|| pending_relists.collect()),
         })
     }

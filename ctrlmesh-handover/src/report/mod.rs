@@ -1,7 +1,7 @@
 //! What an agent and the manager tell each other, through two annotations on the agent's Lease.
 //!
 //! A meshed pod has the label [`keys::INJECTED`]. The manager makes a Lease for it, in its namespace, and writes
-//! [`Orders`] there. The agent renews that Lease and writes its [`Report`]. To read the reports, list the Leases that
+//! [`Orders`] there. The agent renews that Lease and writes its [`AgentReport`]. To read the reports, list the Leases that
 //! have the label [`keys::POD_UID`] and give each to [`crate::lease::AgentLease::read`].
 
 mod cluster;
@@ -84,8 +84,8 @@ pub struct AgentReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<ClusterHealth>,
     /// The parts of the policy that the pod cannot enforce, since it does not intercept what they are about.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub shortfalls: Vec<String>,
+    #[serde(rename = "shortfalls", skip_serializing_if = "Vec::is_empty")]
+    pub unenforced_rules: Vec<String>,
     /// What sharding keeps its operator from finishing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stuck: Vec<StuckWork>,
@@ -173,7 +173,7 @@ struct VersionedAnnotation<T> {
     content: T,
 }
 
-/// A [`Report`] or [`Orders`] as the value of its annotation.
+/// A [`AgentReport`] or [`Orders`] as the value of its annotation.
 pub fn encode(content: &impl Serialize) -> String {
     serde_json::json!(VersionedAnnotation { version: VERSION, content }).to_string()
 }

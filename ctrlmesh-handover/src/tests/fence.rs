@@ -131,7 +131,7 @@ fn a_new_process_confirms_a_fence_at_once_only_if_the_last_one_finished() {
     let now = Instant::now();
     for finished in [false, true] {
         let mut fence = WriteFence::new(HOME, Some(before()), Vec::new(), now);
-        assert_eq!(fence.send(KEPT, now).err(), Some(Refusal::LeaseLapsed));
+        assert_eq!(fence.send(KEPT, now).err(), Some(Refusal::LeaseExpired));
         let handover = HandoverProgress { held: Some(before()), finished, ..HandoverProgress::default() };
         fence.exchange(
             &AgentLease { report: Some(AgentReport { handover, ..AgentReport::default() }), ..fenced() },
@@ -146,7 +146,7 @@ fn writes_stop_before_the_lease_expires() {
     let now = Instant::now();
     let mut fence = WriteFence::started(now);
     assert!(fence.send(KEPT, now + 2 * ctrlmesh_api::lease::RENEW_INTERVAL).is_ok());
-    assert_eq!(fence.send(KEPT, now + WRITE_WINDOW).err(), Some(Refusal::LeaseLapsed));
+    assert_eq!(fence.send(KEPT, now + WRITE_WINDOW).err(), Some(Refusal::LeaseExpired));
     assert!(WRITE_WINDOW < ctrlmesh_api::lease::LEASE_DURATION);
 }
 

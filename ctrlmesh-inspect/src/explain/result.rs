@@ -14,7 +14,7 @@ pub struct ExplainResult {
     /// Every shard, those that hold the objects first.
     pub shards: Vec<ShardExplanation>,
     /// What the CircuitBreakers and FaultInjections do, for each set of pods in which they do something.
-    pub guards: Vec<PodGroupExplanation>,
+    pub breaker_rules: Vec<PodGroupExplanation>,
 }
 
 /// What becomes of the request in one shard.

@@ -1,9 +1,8 @@
 //! Keeps the Roles and RoleBindings of one namespace's meshed ServiceAccounts.
 //!
-//! The decisions are in [`ctrlmesh_control::access`].
+//! The decisions are in [`ctrlmesh_control::rbac`].
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,6 +12,7 @@ use ctrlmesh_handover::report::RequestedLock;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::{Api, ResourceExt};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::apiserver::{NamespacedObject, ObjectWriter, concise_error, post_params};
@@ -114,7 +114,7 @@ impl RbacReconciler {
     }
 
     fn fresh_reviews(&self) -> MutexGuard<'_, AccessReviewCache> {
-        let mut reviews = self.reviews.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reviews = self.reviews.lock();
         reviews.retain(|_, (asked, _)| asked.elapsed() < REVIEW_TTL);
         reviews
     }

@@ -68,12 +68,11 @@ impl RolloutReconciler {
         let mut inputs = RolloutInputs::read(&workload);
         inputs.is_handing_over = namespace.is_handing_over(config);
         let inputs = self.read_templates_and_metrics(inputs, &templates, namespace, config).await?;
-        let situation =
-            RolloutSnapshot::new(namespace, config, &inputs).context("the root has no rollout")?;
+        let snapshot = RolloutSnapshot::new(namespace, config, &inputs).context("the root has no rollout")?;
 
-        let next = situation.advance();
-        let (status, events) = (next.status, next.news);
-        for revision in situation.revisions_to_store(&status) {
+        let next = snapshot.advance();
+        let (status, events) = (next.status, next.events);
+        for revision in snapshot.revisions_to_store(&status) {
             self.writer.create_or_replace(&revision).await?;
         }
         if recorded.as_ref() != Some(&status) {
@@ -86,12 +85,12 @@ impl RolloutReconciler {
             return Ok(written);
         }
         let reason = if status.phase == RolloutPhase::RollingBack { "PodRolledBack" } else { "PodUpdated" };
-        for pod in situation.pods_to_replace() {
+        for pod in snapshot.pods_to_replace() {
             let note =
                 format!("deleted pod {}, so that its successor gets the approved revision", pod.name());
             delete_pod(&self.writer, config, pod, reason, note).await?;
         }
-        for revision in situation.spent_revisions(&status) {
+        for revision in snapshot.obsolete_revisions(&status) {
             self.writer.delete(&revision).await?;
         }
         Ok(recorded)

@@ -59,7 +59,7 @@ impl LabelSweep {
     /// `follows_own_sweep` says that this leader swept the resource in its previous stage. Otherwise the first pass
     /// begins at once even if the backfill is complete, since there may have been no leader for a while.
     pub fn new(stage: LabellingStage, follows_own_sweep: bool) -> Self {
-        let until = if follows_own_sweep && stage.ripe_at().is_none() {
+        let until = if follows_own_sweep && stage.earliest_final_pass().is_none() {
             after(AUDIT_INTERVAL)
         } else {
             Timestamp::MIN
@@ -129,7 +129,7 @@ fn next_pass_at(pass: &LabellingPass, has_failed: bool) -> Timestamp {
     // An object that cannot be written must not keep the apiserver listing without end.
     let backoff =
         clock::now().duration_since(pass.began).saturating_mul(10).clamp(RETRY_DELAY, AUDIT_INTERVAL);
-    match pass.stage.ripe_at() {
+    match pass.stage.earliest_final_pass() {
         _ if has_failed => after(backoff),
         None => after(AUDIT_INTERVAL),
         Some(earliest) => earliest.max(after(SignedDuration::from_secs(1))),

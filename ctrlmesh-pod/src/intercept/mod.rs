@@ -1,7 +1,7 @@
 //! What a pod asks to have intercepted besides its own apiserver: its webhook, other clusters and outside services.
 //!
 //! Injection works the [`Intercepts`] out from the pod's annotations and mounts, and writes them into its spec, where
-//! they cannot change. An install turns them into [`Diversions`].
+//! they cannot change. An install turns them into [`Redirects`].
 
 mod redirects;
 #[cfg(test)]
@@ -28,7 +28,7 @@ pub const VARIABLE: &str = "CTRLMESH_INTERCEPT";
 pub const VOLUMES_DIR: &str = "/var/run/secrets/ctrlmesh/volumes";
 /// The volume that the agent fills for the operator. It has a directory for each volume that holds a kubeconfig.
 pub const COPIES_VOLUME: &str = "ctrlmesh-shadow";
-/// The directory of [`SHADOW_VOLUME`] that has [`BUNDLE_FILE`]. No volume can have this name.
+/// The directory of [`COPIES_VOLUME`] that has [`BUNDLE_FILE`]. No volume can have this name.
 pub const BUNDLE_DIR: &str = "egress.d";
 /// The authorities that a container trusts, if any host is inspected.
 pub const BUNDLE_FILE: &str = "ca.crt";
@@ -102,7 +102,7 @@ impl Intercepts {
         (self.is_shadow && port != DNS_PORT) || self.egress_ports.contains(&port)
     }
 
-    /// Whether the agent fills [`SHADOW_VOLUME`].
+    /// Whether the agent fills [`COPIES_VOLUME`].
     pub fn uses_copies(&self) -> bool {
         !self.kubeconfigs.is_empty() || !self.inspected.is_empty()
     }
@@ -139,16 +139,16 @@ impl Intercepts {
     pub fn redirects<'a>(&self, servers: impl IntoIterator<Item = &'a ServerAddress>) -> Redirects {
         let ports = self.egress_ports.iter().copied().filter(|port| *port != EGRESS_PORT).collect();
         let webhook = self.webhook.as_ref().map(|it| it.port);
-        let mut diversions = Redirects { ports, all_ports: self.is_shadow, webhook, ..Redirects::default() };
+        let mut redirects = Redirects { ports, all_ports: self.is_shadow, webhook, ..Redirects::default() };
         for server in servers {
             match server.address() {
-                Some(address) => diversions.addresses.insert(address),
+                Some(address) => redirects.addresses.insert(address),
                 // A name's addresses change, and nothing in the pod may change the redirect. So all of the
                 // port is taken, and the agent goes by the name that a client sends.
-                None => diversions.ports.insert(server.port),
+                None => redirects.ports.insert(server.port),
             };
         }
-        diversions
+        redirects
     }
 }
 

@@ -81,9 +81,9 @@ fn a_mistake_is_refused_with_its_remedy() {
 #[test]
 fn an_address_is_diverted_alone_and_a_name_with_all_of_its_port() {
     let server = |host: &str, port| ServerAddress { host: host.into(), port };
-    let diversions = Intercepts::default().redirects(&[server("10.0.0.1", 6443), server("a.test", 443)]);
+    let redirects = Intercepts::default().redirects(&[server("10.0.0.1", 6443), server("a.test", 443)]);
     let others = [server("10.0.0.1", 6443), server("10.0.0.2", 6443), server("b.test", 443)];
-    assert_eq!(others.map(|it| diversions.cover(&it)), [true, false, true]);
+    assert_eq!(others.map(|it| redirects.cover(&it)), [true, false, true]);
 }
 
 #[test]

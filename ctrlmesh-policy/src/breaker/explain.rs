@@ -118,7 +118,7 @@ impl BreakerRules {
 
     /// Explains a call to an outside host.
     pub fn explain_outbound(&self, call: &OutboundCall<'_>) -> BreakerExplanation {
-        let note = match (self.egress_permission(call), TrafficRule::judge(&self.traffic_rules, call)) {
+        let note = match (self.egress_permission(call), TrafficRule::callback(&self.traffic_rules, call)) {
             (Err(refusal), _) => {
                 return BreakerExplanation {
                     notes: vec![format!("it is refused: {refusal}")],

@@ -1,11 +1,11 @@
 //! CircuitBreakers: which requests may pass, and how fast.
 //!
-//! A request goes through four steps. It is **matched** against the pod's compiled [`Guards`], of which only the most
-//! specific apply. It is **priced** as a [`Bill`]: under each of those rules, a token for the request, or one for each
+//! A request goes through four steps. It is **matched** against the pod's compiled [`BreakerRules`], of which only the most
+//! specific apply. It is **priced** as a [`Cost`]: under each of those rules, a token for the request, or one for each
 //! object that it would remove, including the pods and dependents that Kubernetes removes after it. That cost is
-//! **charged** to the rules' token buckets in [`Ledger`] before the request is sent. If an enforced rule cannot pay,
-//! no rule is charged and the request gets that rule's [`Trip`]; a `Normal` rule's breaker then opens. Last, a rule
-//! that counts effects and not requests has only reserved its tokens: once the [`Fate`] is known, those for what did
+//! **charged** to the rules' token buckets in [`BreakerStates`] before the request is sent. If an enforced rule cannot pay,
+//! no rule is charged and the request gets that rule's [`RuleRefusal`]; a `Normal` rule's breaker then opens. Last, a rule
+//! that counts effects and not requests has only reserved its tokens: once the [`WriteOutcome`] is known, those for what did
 //! not happen are **refunded**.
 //!
 //! Each module uses only those above it:

@@ -46,7 +46,7 @@ struct CachedResource<R> {
     clashing: Option<Box<R>>,
 }
 
-/// A kind of resource that has its place in a [`Mirror`].
+/// A kind of resource that has its place in a [`ResourceCache`].
 trait CachedKind: PolicyResource {
     fn kind_cache(cache: &mut ResourceCache) -> &mut KindCache<Self>;
 }
@@ -102,7 +102,7 @@ impl<R: PolicyResource> KindCache<R> {
         self.0.values().filter(|entry| entry.is_usable).map(|entry| entry.observed.resource.clone()).collect()
     }
 
-    fn obstacles(&self, only_unsharded: bool) -> impl Iterator<Item = StartBlocker> {
+    fn start_blockers(&self, only_unsharded: bool) -> impl Iterator<Item = StartBlocker> {
         self.0.values().filter(|entry| !entry.is_usable).map(Box::as_ref).filter_map(
             move |CachedResource { observed, .. }| {
                 let is_off = observed.resource.labels().contains_key(keys::DISABLE_BREAKER);
@@ -250,7 +250,7 @@ impl ResourceCache {
 
     /// The resources that have never had a valid version, which keep a pod from starting whatever the manager says.
     pub fn start_blockers(&self) -> StartBlockers {
-        StartBlockers(self.breakers.obstacles(false).chain(self.shards.obstacles(true)).collect())
+        StartBlockers(self.breakers.start_blockers(false).chain(self.shards.start_blockers(true)).collect())
     }
 }
 

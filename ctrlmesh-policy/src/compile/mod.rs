@@ -1,6 +1,6 @@
 //! Compiles resources into what one pod must enforce.
 //!
-//! [`crate::load()`] reads a file into [`Resources`], [`Resources::validate`] checks them, and [`Policy::compile`]
+//! [`crate::load()`] reads a file into [`PolicyResources`], [`PolicyResources::validate`] checks them, and [`CompiledPolicy::compile`]
 //! picks out and compiles the parts that apply to a [`PodIdentity`].
 
 #[cfg(test)]

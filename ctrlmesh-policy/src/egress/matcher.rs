@@ -19,7 +19,7 @@ pub struct OutboundMatcher {
     headers: Vec<(String, Option<String>)>,
 }
 
-/// How much of the host and of the path a [`Matcher`] fixes, and whether it names the method. A greater value is more
+/// How much of the host and of the path a [`OutboundMatcher`] fixes, and whether it names the method. A greater value is more
 /// specific.
 pub type UrlSpecificity = ((bool, usize), (bool, usize), bool);
 

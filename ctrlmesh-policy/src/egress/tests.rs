@@ -53,7 +53,7 @@ fn verdict(rules: &[Value], line: &str) -> &'static str {
         )
     };
     let rules: Vec<_> = rules.iter().map(compile).collect();
-    ask(line, |call| match TrafficRule::judge(&rules, call) {
+    ask(line, |call| match TrafficRule::callback(&rules, call) {
         TrafficRuleVerdict::Allowed(_) => "allowed",
         TrafficRuleVerdict::Denied(_) => "denied",
         TrafficRuleVerdict::Unlisted => "unlisted",

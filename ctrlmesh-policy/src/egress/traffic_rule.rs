@@ -68,7 +68,7 @@ impl TrafficRule {
     }
 
     /// Decides on `call`. A rule that spells the host out beats one with a pattern. Between equals, a Blacklist wins.
-    pub fn judge<'a>(rules: &'a [Self], call: &OutboundCall<'_>) -> TrafficRuleVerdict<'a> {
+    pub fn callback<'a>(rules: &'a [Self], call: &OutboundCall<'_>) -> TrafficRuleVerdict<'a> {
         let deciding = |host: &str| {
             let matching = rules.iter().filter_map(|rule| Some((rule.fit(host, call)?, !rule.allows, rule)));
             matching.max_by_key(|(is_exact, denies, _)| (*is_exact, *denies)).map(|(.., rule)| rule)

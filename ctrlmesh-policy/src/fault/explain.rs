@@ -22,7 +22,7 @@ impl FaultRules {
         describe(self.matching(request), ApplicableEffects::of(request))
     }
 
-    /// As [`Self::threats`], for a call to an outside host.
+    /// As [`Self::explain`], for a call to an outside host.
     pub fn explain_outbound(&self, call: &OutboundCall<'_>) -> Vec<FaultExplanation> {
         describe(self.matching_outbound(call), ApplicableEffects::of_outbound(call))
     }

@@ -110,7 +110,7 @@ impl FaultRules {
         effects(self.matching(request), ApplicableEffects::of(request), now, roll)
     }
 
-    /// As [`Self::strike`], for a call to an outside host.
+    /// As [`Self::effects`], for a call to an outside host.
     pub fn outbound_effects(
         &self,
         call: &OutboundCall<'_>,

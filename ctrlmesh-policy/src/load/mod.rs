@@ -18,7 +18,7 @@ const KINDS: [&str; 3] = ["ShardingConfig", "CircuitBreaker", "FaultInjection"];
 
 /// The resources in a file of YAML or JSON documents. Those of other kinds are skipped.
 ///
-/// This checks the documents against their schemas. [`Resources::validate`] checks what they say.
+/// This checks the documents against their schemas. [`PolicyResources::validate`] checks what they say.
 pub fn load(bytes: &[u8]) -> Result<PolicyResources, ValidationProblems> {
     let mut loader = PolicyLoader::default();
     match manifest::parse(bytes) {

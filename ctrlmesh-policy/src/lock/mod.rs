@@ -1,6 +1,6 @@
 //! An operator's leader locks: which objects they are, and how each shard gets its own.
 //!
-//! [`Locks::find`] says whether a request names one. A Lease is a lock by its name alone. An operator may also
+//! [`LeaderLocks::find`] says whether a request names one. A Lease is a lock by its name alone. An operator may also
 //! manage a ConfigMap or Endpoints of that name, so those are told apart by their [`content`].
 
 pub mod content;

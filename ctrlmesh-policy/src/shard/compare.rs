@@ -71,7 +71,7 @@ impl Shard {
         })
     }
 
-    /// As [`Self::leaves_to`], for the objects that every shard sees, which still have an owner.
+    /// As [`Self::gives_up_to`], for the objects that every shard sees, which still have an owner.
     fn gives_up_visible_to(&self, kept: Option<&Self>, new_owner: &Self) -> bool {
         let is_visible = |sample: &ObjectSample<'_>| {
             new_owner.class(&new_owner.view(sample.resource), sample.resource, sample.namespace)

@@ -27,7 +27,7 @@ struct NamedShardSpec {
     spec: ShardingConfigSpec,
 }
 
-/// Why a stored [`Held`] cannot be used.
+/// Why a stored [`HeldShard`] cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum HeldShardError {
     /// The record is not what this program writes.

@@ -1,7 +1,7 @@
 //! What a shard sees of the cluster, and what it may write.
 //!
 //! A [`Shard`] is a compiled ShardingConfig. [`Shard::view`] says which objects a list or watch shows, and
-//! [`Shard::permission`] whether a write is this shard's to make. [`Held`] is the shard that a running pod keeps.
+//! [`Shard::permission`] whether a write is this shard's to make. [`HeldShard`] is the shard that a running pod keeps.
 
 mod buckets;
 mod compare;

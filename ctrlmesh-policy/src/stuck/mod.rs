@@ -19,7 +19,7 @@ pub use overwrites::{OverwriteTracker, WritePreview};
 pub use reads::HiddenReads;
 pub use refusals::RefusedWrites;
 
-/// How many entries of each [`Reason`] go into a report.
+/// How many entries of each [`StuckReason`] go into a report.
 pub const MAX_REPORTED: usize = 4;
 
 /// What one agent remembers in order to notice stuck work. Each part is bounded in size.

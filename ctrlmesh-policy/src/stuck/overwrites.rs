@@ -91,7 +91,7 @@ struct WriteHistory {
 }
 
 impl OverwriteTracker {
-    /// Whether to get a [`Preview`] of `write` before it is sent.
+    /// Whether to get a [`WritePreview`] of `write` before it is sent.
     pub fn wants_preview(&self, write: &RequestInfo, now: Instant) -> bool {
         matches!(write.verb, Verb::Update | Verb::Patch)
             && self.0.get(&object_of(write)).is_some_and(|it| it.left.is_some() || now >= it.next_sample)

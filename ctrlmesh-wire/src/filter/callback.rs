@@ -1,6 +1,6 @@
 //! What the filter asks its user about each object, and the answers that it takes.
 
-/// The object that a [`Judge`] is asked about.
+/// The object that a [`FilterCallback`] is asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ObjectRef<'a> {
     /// The object's namespace, which is empty for a cluster-scoped object.

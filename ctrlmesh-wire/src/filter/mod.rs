@@ -1,7 +1,7 @@
 //! Drops or renames objects in a list or a watch as it streams past.
 //!
-//! A [`Filter`] takes a reply's body in chunks of any size. It finds where each object ends, reads its name and
-//! namespace, asks a [`Judge`] what to do, and copies the kept objects byte for byte. It buffers one object at most,
+//! A [`ReplyFilter`] takes a reply's body in chunks of any size. It finds where each object ends, reads its name and
+//! namespace, asks a [`FilterCallback`] what to do, and copies the kept objects byte for byte. It buffers one object at most,
 //! and only if that is split between chunks. What it cannot read is an error.
 //!
 //! Call [`negotiate()`] on the request first, so that the reply is one that can be filtered. `list` and `watch` have a

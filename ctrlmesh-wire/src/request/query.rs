@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// The message for a client whose query fails [`Query::is_unambiguous`].
+/// The message for a client whose query fails [`QueryString::is_unambiguous`].
 pub const AMBIGUOUS_QUERY: &str = "the query has an unescaped semicolon, or too many parameters";
 
 /// The part of a request's target after the `?`.

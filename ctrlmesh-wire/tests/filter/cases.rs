@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use ctrlmesh_wire::filter::{FilterError, NegotiatedFormat, ObjectRef, ReplyFilter, ReplyKind};
 
 use crate::bad_input::samples;
-use crate::{CBOR, JSON, PROTOBUF, Reply, YAML, judge, messages};
+use crate::{CBOR, JSON, PROTOBUF, Reply, YAML, callback, messages};
 
 #[test]
 fn an_event_is_written_whole_as_soon_as_it_is_here() {
@@ -30,7 +30,7 @@ fn the_callback_sees_each_object_once_wherever_it_is_split() {
             let (sender, asked) = mpsc::channel();
             let counting = Box::new(move |object: ObjectRef<'_>| {
                 sender.send(format!("{}/{}", object.namespace, object.name)).unwrap();
-                judge(object)
+                callback(object)
             });
             let mut filter = ReplyFilter::new(
                 reply.shape,
@@ -63,7 +63,7 @@ fn an_unknown_type_is_refused() {
         [(ReplyKind::List, Some("text/html")), (ReplyKind::List, None), (ReplyKind::Watch, Some(YAML))]
     {
         let refused =
-            ReplyFilter::new(shape, content_type, &NegotiatedFormat::default(), Box::new(judge)).err();
+            ReplyFilter::new(shape, content_type, &NegotiatedFormat::default(), Box::new(callback)).err();
         assert_eq!(refused, Some(FilterError::Unsupported(content_type.unwrap_or_default().into())));
     }
 }

@@ -16,7 +16,7 @@ mod write;
 
 use proptest::test_runner::{Config, RngSeed};
 
-use self::reply::{CBOR, JSON, PROTOBUF, Reply, YAML, chunks, judge};
+use self::reply::{CBOR, JSON, PROTOBUF, Reply, YAML, callback, chunks};
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0x5eed), failure_persistence: None, ..Config::default() }

@@ -5,12 +5,12 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use crate::messages::{Object, event, framed, list, object};
-use crate::{PROTOBUF, Reply, generate, judge, seeded, websocket};
+use crate::{PROTOBUF, Reply, callback, generate, seeded, websocket};
 
 impl Object {
     fn filtered(mut self) -> Option<Self> {
         let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
-        match judge(ObjectRef { namespace, name: &self.metadata.name }) {
+        match callback(ObjectRef { namespace, name: &self.metadata.name }) {
             FilterAction::Keep => {}
             FilterAction::Drop => return None,
             FilterAction::Rename(name) => self.metadata.name = name,

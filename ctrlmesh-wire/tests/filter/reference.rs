@@ -5,7 +5,7 @@ use ciborium::Value as Tree;
 use ctrlmesh_wire::filter::{FilterAction, ObjectRef};
 use serde_json::{Map, Value};
 
-use crate::reply::{JSON, judge};
+use crate::reply::{JSON, callback};
 
 const SELF_DESCRIBED: u64 = 55799;
 
@@ -103,7 +103,7 @@ impl Reference {
         let metadata = object.get_mut("metadata")?;
         let name = metadata.get("name")?.as_str().filter(|name| !name.is_empty())?;
         let namespace = metadata.get("namespace").map_or(Some(""), Value::as_str)?;
-        let verdict = judge(ObjectRef { namespace, name });
+        let verdict = callback(ObjectRef { namespace, name });
         if let FilterAction::Rename(name) = &verdict {
             metadata["name"] = name.as_str().into();
             self.renamed = true;

@@ -8,7 +8,7 @@ pub const CBOR: &str = "application/cbor";
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 /// The callback of every test: it drops the namespace `theirs`, and renames two objects.
-pub fn judge(object: ObjectRef<'_>) -> FilterAction {
+pub fn callback(object: ObjectRef<'_>) -> FilterAction {
     match (object.namespace, object.name) {
         ("theirs", _) | ("", "theirs") => FilterAction::Drop,
         (_, "lock---shard") => FilterAction::Rename("lock".into()),
@@ -34,7 +34,7 @@ impl Reply {
         let content_type = Some(self.content_type).filter(|_| self.shape != ReplyKind::WebSocket);
         let negotiated =
             NegotiatedFormat { strip_objects: self.strip_objects, ..NegotiatedFormat::default() };
-        ReplyFilter::new(self.shape, content_type, &negotiated, Box::new(judge)).unwrap()
+        ReplyFilter::new(self.shape, content_type, &negotiated, Box::new(callback)).unwrap()
     }
 
     /// What the caller gets for `body`, which arrives in chunks of these sizes, over and over.

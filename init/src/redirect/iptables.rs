@@ -56,22 +56,22 @@ impl NatRules {
         let redirect =
             |port: u16, to: u16| format!("-p tcp -m tcp --dport {port} -j REDIRECT --to-ports {to}");
         let exact = (targets.apiserver.iter().map(|it| (it, PROXY_PORT)))
-            .chain(targets.diversions.addresses.iter().map(|it| (it, EGRESS_PORT)))
+            .chain(targets.redirects.addresses.iter().map(|it| (it, EGRESS_PORT)))
             .filter(|(address, _)| IpFamily::of(address) == family)
             .map(|(address, to)| format!("-d {}/{prefix} {}", address.ip(), redirect(address.port(), to)));
         let anywhere = targets
-            .diversions
+            .redirects
             .ports
             .iter()
             .map(|port| format!("! -d {loopback} {}", redirect(*port, EGRESS_PORT)));
-        let rest = targets.diversions.all_ports.then(|| {
+        let rest = targets.redirects.all_ports.then(|| {
             format!("! -d {loopback} -p tcp -m tcp ! --dport {DNS_PORT} -j REDIRECT --to-ports {EGRESS_PORT}")
         });
         let mut outbound: Vec<_> = exact.chain(anywhere).chain(rest).collect();
         if !outbound.is_empty() {
             outbound.insert(0, format!("-m owner --uid-owner {AGENT_UID} -j RETURN"));
         }
-        let inbound = targets.diversions.webhook.map(|port| redirect(port, WEBHOOK_PORT));
+        let inbound = targets.redirects.webhook.map(|port| redirect(port, WEBHOOK_PORT));
         Self([NatChain::of(outbound), NatChain::of(Vec::from_iter(inbound))])
     }
 
@@ -107,9 +107,9 @@ impl NatRules {
 }
 
 fn is_used(targets: &RedirectTargets<'_>, family: IpFamily) -> bool {
-    let outside_addresses = probe::outside_addresses(1).filter(|_| !targets.diversions.is_empty());
+    let outside_addresses = probe::outside_addresses(1).filter(|_| !targets.redirects.is_empty());
     let mut addresses =
-        targets.apiserver.iter().chain(&targets.diversions.addresses).copied().chain(outside_addresses);
+        targets.apiserver.iter().chain(&targets.redirects.addresses).copied().chain(outside_addresses);
     addresses.any(|address| IpFamily::of(&address) == family)
 }
 

@@ -11,5 +11,5 @@ pub type AddressSet = BTreeSet<SocketAddr>;
 /// All that a backend must redirect.
 pub struct RedirectTargets<'a> {
     pub apiserver: AddressSet,
-    pub diversions: &'a Redirects,
+    pub redirects: &'a Redirects,
 }

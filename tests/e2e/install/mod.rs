@@ -1,12 +1,12 @@
 //! `ctrlmesh-init`: redirection and trust, with no more privilege than an init container is given.
 
 mod discovery;
-mod diversions;
 mod fallback;
 mod from_node;
 mod init;
 mod library;
 mod redirection;
+mod redirects;
 mod refusals;
 mod removal;
 mod rerun;

@@ -92,11 +92,11 @@ fn control_plane_and(components: &[&'static str]) -> Result<Vec<PathBuf>> {
     let kubernetes: &[Installer] =
         if apiserver.accepts(envtest::RELEASE) { &[&from_conda, &from_envtest] } else { &[&from_conda] };
     let obtain = |tool: RequiredTool, installers| {
-        tool.obtain(&dirs, installers).map_err(|obstacles| {
+        tool.obtain(&dirs, installers).map_err(|blockers| {
             anyhow!(
                 "cannot get {tool}:\n  {}\nPut it on PATH, or install it with:\n  export KUBEBUILDER_ASSETS=$(go run \
                  sigs.k8s.io/controller-runtime/tools/setup-envtest@latest use -p path {}.{}.x)",
-                obstacles.join("\n  "),
+                blockers.join("\n  "),
                 release.0,
                 release.1,
             )
@@ -107,10 +107,10 @@ fn control_plane_and(components: &[&'static str]) -> Result<Vec<PathBuf>> {
         vec![obtain(apiserver, kubernetes)?, obtain(kubectl, kubernetes)?, obtain(etcd, etcd_installers)?];
     for &name in components {
         let tool = RequiredTool { name, version_arguments: &["--version"], oldest, exact };
-        programs.push(tool.obtain(&dirs, &[&from_conda]).map_err(|obstacles| {
+        programs.push(tool.obtain(&dirs, &[&from_conda]).map_err(|blockers| {
             anyhow!(
                 "cannot get {tool}:\n  {}\nPut it on PATH, or micromamba, which installs it",
-                obstacles.join("\n  ")
+                blockers.join("\n  ")
             )
         })?);
     }

@@ -28,20 +28,20 @@ impl RequiredTool {
     /// Looks for the program in `dirs`, and again after each of `installers` until it is there. The error lists every
     /// failure.
     pub fn obtain(&self, dirs: &[PathBuf], installers: &[Installer]) -> Result<PathBuf, Vec<String>> {
-        let mut obstacles = match self.search(dirs) {
+        let mut blockers = match self.search(dirs) {
             Ok(path) => return Ok(path),
             Err(unfit) => unfit,
         };
-        obstacles.iter().for_each(|unfit| progress::step("Skipping", unfit));
+        blockers.iter().for_each(|unfit| progress::step("Skipping", unfit));
         for install in installers {
             let found =
                 install().map_err(|error| vec![format!("{error:#}")]).and_then(|()| self.search(dirs));
             match found {
                 Ok(path) => return Ok(path),
-                Err(more) => obstacles.extend(more),
+                Err(more) => blockers.extend(more),
             }
         }
-        Err(obstacles)
+        Err(blockers)
     }
 
     pub fn accepts(&self, version: ToolVersion) -> bool {
@@ -117,12 +117,9 @@ mod tests {
         for (tool, need) in
             [(etcd(ToolVersion(3, 6, 0), false), "3.6 or later"), (etcd(ToolVersion(3, 4, 0), true), "3.4")]
         {
-            let obstacles = tool.obtain(&dirs, &[]).unwrap_err();
-            assert!(obstacles[0].ends_with("it is a script, not the program itself"), "{obstacles:?}");
-            assert!(
-                obstacles[1].ends_with(&format!("it is 3.5.16, and we need etcd {need}")),
-                "{obstacles:?}"
-            );
+            let blockers = tool.obtain(&dirs, &[]).unwrap_err();
+            assert!(blockers[0].ends_with("it is a script, not the program itself"), "{blockers:?}");
+            assert!(blockers[1].ends_with(&format!("it is 3.5.16, and we need etcd {need}")), "{blockers:?}");
         }
     }
 }

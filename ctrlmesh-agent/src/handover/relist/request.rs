@@ -19,7 +19,7 @@ pub struct RelistCheck<'a> {
     pub(super) relists: &'a Arc<RelistState>,
     /// The informer that the request is from. `None` unless it is a watch, or a list that could matter.
     pub(super) key: Option<InformerKey>,
-    pub(super) ruling: RelistDecision,
+    pub(super) decision: RelistDecision,
     /// How often the shard had changed when the request came in.
     handovers: u32,
     expected: Option<ExpectedRead>,
@@ -42,12 +42,12 @@ impl<'a> RelistCheck<'a> {
     /// It must come before any stage: an informer whose relist is delayed or refused must still be waited for.
     pub fn begin(relists: &'a Arc<RelistState>, call: &Call, request: Option<&RequestInfo>) -> Self {
         let matters =
-            |it: &&RequestInfo| it.verb == Verb::Watch || it.verb == Verb::List && relists.heeds_lists();
+            |it: &&RequestInfo| it.verb == Verb::Watch || it.verb == Verb::List && relists.tracks_lists();
         let key = request.filter(matters).map(|request| InformerKey::of(request, &call.query()));
         let expected = key
-            .filter(|key| relists.heeds_lists() && relists.with(|tracker, _| tracker.begin_read(*key)))
+            .filter(|key| relists.tracks_lists() && relists.with(|tracker, _| tracker.begin_read(*key)))
             .map(|key| ExpectedRead { relists: relists.clone(), key, ended: ReadOutcome::Otherwise });
-        Self { relists, key, ruling: RelistDecision::default(), handovers: relists.handovers(), expected }
+        Self { relists, key, decision: RelistDecision::default(), handovers: relists.handovers(), expected }
     }
 
     /// Expires a read of the old shard, makes a relist consistent, and refuses a write that must wait for one.
@@ -58,10 +58,12 @@ impl<'a> RelistCheck<'a> {
         request: Option<&RequestInfo>,
     ) -> Result<(), Refusal> {
         match (request, self.key) {
-            (Some(request), Some(key)) if self.relists.heeds_lists() => {
+            (Some(request), Some(key)) if self.relists.tracks_lists() => {
                 Box::pin(self.admit_read(call, request, key)).await
             }
-            (Some(request), _) if self.relists.withholds() && request.is_write() && !request.is_lease() => {
+            (Some(request), _)
+                if self.relists.is_relisting() && request.is_write() && !request.is_lease() =>
+            {
                 Box::pin(self.admit_write(locks, call, request)).await
             }
             _ => Ok(()),
@@ -123,8 +125,8 @@ impl<'a> RelistCheck<'a> {
         request: &RequestInfo,
         key: InformerKey,
     ) -> Result<(), Refusal> {
-        self.ruling = self.relists.with(|tracker, _| tracker.decide(key, request, &call.query()));
-        match self.ruling {
+        self.decision = self.relists.with(|tracker, _| tracker.decide(key, request, &call.query()));
+        match self.decision {
             RelistDecision::Expire if request.verb == Verb::List => Err(Refusal::Expired),
             // An expired watch is sent on, and ended once it has begun. That is the form in which an apiserver
             // expires one, and some clients take a 410 status for a passing failure.

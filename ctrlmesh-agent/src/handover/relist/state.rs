@@ -1,19 +1,20 @@
 //! Which informers of a pod must still relist: the tracker, with a clock, a file and a way to end watches.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::Context;
 use ctrlmesh_handover::relist::StoredRelistState;
 use ctrlmesh_policy::shard::HeldShard;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 use tracing::{error, info};
 
 use crate::state::StateDir;
 
-/// In the state directory: the [`Record`], or `null`.
+/// In the state directory: the [`StoredRelistState`], or `null`.
 const FILE: &str = "relists.json";
 
 /// A watch ends when its sender is dropped.
@@ -25,8 +26,8 @@ pub struct RelistState {
     state: StateDir,
     report_changed: Arc<Notify>,
     // Copies of the tracker's state, so that a request that it does not concern takes no lock.
-    heeds_lists: AtomicBool,
-    withholds: AtomicBool,
+    tracks_lists: AtomicBool,
+    is_relisting: AtomicBool,
     handovers: AtomicU32,
 }
 
@@ -50,8 +51,8 @@ impl RelistState {
             tracker.resume(record, Instant::now());
         }
         Ok(Arc::new(Self {
-            heeds_lists: tracker.tracks_lists().into(),
-            withholds: tracker.is_relisting().into(),
+            tracks_lists: tracker.tracks_lists().into(),
+            is_relisting: tracker.is_relisting().into(),
             handovers: 0.into(),
             tracker: Mutex::new(tracker),
             state,
@@ -79,12 +80,12 @@ impl RelistState {
         self.handovers.load(Relaxed)
     }
 
-    pub fn heeds_lists(&self) -> bool {
-        self.heeds_lists.load(Relaxed)
+    pub fn tracks_lists(&self) -> bool {
+        self.tracks_lists.load(Relaxed)
     }
 
-    pub fn withholds(&self) -> bool {
-        self.withholds.load(Relaxed)
+    pub fn is_relisting(&self) -> bool {
+        self.is_relisting.load(Relaxed)
     }
 
     /// Asks or tells the tracker something, as of now.
@@ -92,7 +93,7 @@ impl RelistState {
         let (mut tracker, now) = (self.lock(), Instant::now());
         tracker.advance(now);
         let result = act(&mut tracker, now);
-        if self.withholds() && !tracker.is_relisting() {
+        if self.is_relisting() && !tracker.is_relisting() {
             info!("every informer has relisted");
         }
         if let Err(error) = self.publish(&mut tracker) {
@@ -103,14 +104,14 @@ impl RelistState {
 
     /// Has the Lease renewed early, because an informer has shown whether it has relisted.
     pub fn announce(&self) {
-        if self.withholds() {
+        if self.is_relisting() {
             self.report_changed.notify_one();
         }
     }
 
     fn publish(&self, tracker: &mut SharedRelistTracker) -> anyhow::Result<()> {
-        self.heeds_lists.store(tracker.tracks_lists(), Relaxed);
-        self.withholds.store(tracker.is_relisting(), Relaxed);
+        self.tracks_lists.store(tracker.tracks_lists(), Relaxed);
+        self.is_relisting.store(tracker.is_relisting(), Relaxed);
         if tracker.take_unsaved() {
             self.state.write(FILE, &serde_json::to_vec(&tracker.record())?)?;
         }
@@ -118,6 +119,6 @@ impl RelistState {
     }
 
     fn lock(&self) -> MutexGuard<'_, SharedRelistTracker> {
-        self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
+        self.tracker.lock()
     }
 }

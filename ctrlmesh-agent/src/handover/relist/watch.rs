@@ -22,7 +22,7 @@ use crate::call::{Call, header_text};
 /// A watch that a handover can end. It is unregistered when it is dropped.
 pub struct RegisteredWatch {
     relists: Arc<RelistState>,
-    ticket: WatchId,
+    watch_id: WatchId,
     /// `None` once the watch must end.
     eviction: Option<oneshot::Receiver<()>>,
     initial_events: Option<Box<InitialEventsScanner>>,
@@ -43,20 +43,18 @@ impl RegisteredWatch {
         is_filtered: bool,
     ) -> Self {
         let relists = check.relists.clone();
-        let ruling = if check.is_overtaken(request) { RelistDecision::Expire } else { check.ruling };
+        let decision = if check.is_overtaken(request) { RelistDecision::Expire } else { check.decision };
         let key = check.key.unwrap_or_else(|| InformerKey::of(request, &call.query()));
         let (evict, eviction) = oneshot::channel();
-        let ticket = relists.with(|tracker, now| tracker.watch_started(key, request, ruling, evict, now));
+        let watch_id = relists.with(|tracker, now| tracker.watch_started(key, request, decision, evict, now));
         relists.announce();
-        let initial_events = (ruling == RelistDecision::Relist { is_streaming: true } && relists.withholds())
-            .then(|| {
-                Box::new(InitialEventsScanner::new(
-                    form.1,
-                    header_text(reply.headers(), header::CONTENT_TYPE),
-                ))
-            });
-        let eviction = (ruling != RelistDecision::Expire).then_some(eviction);
-        Self { relists, ticket, eviction, initial_events, form, is_filtered, has_begun: false }
+        let initial_events = (decision == RelistDecision::Relist { is_streaming: true }
+            && relists.is_relisting())
+        .then(|| {
+            Box::new(InitialEventsScanner::new(form.1, header_text(reply.headers(), header::CONTENT_TYPE)))
+        });
+        let eviction = (decision != RelistDecision::Expire).then_some(eviction);
+        Self { relists, watch_id, eviction, initial_events, form, is_filtered, has_begun: false }
     }
 
     /// Gives the watch's last bytes when it must end. Call this before each read: an event of the old shard that passed
@@ -82,7 +80,7 @@ impl RegisteredWatch {
     pub fn pass(&mut self, chunk: &[u8]) {
         self.has_begun = true;
         if self.initial_events.take_if(|events| events.end_with(chunk)).is_some() {
-            self.relists.with(|tracker, now| tracker.relisted(self.ticket, now));
+            self.relists.with(|tracker, now| tracker.relisted(self.watch_id, now));
             self.relists.announce();
         }
     }
@@ -90,6 +88,6 @@ impl RegisteredWatch {
 
 impl Drop for RegisteredWatch {
     fn drop(&mut self) {
-        self.relists.with(|tracker, now| tracker.watch_ended(self.ticket, now));
+        self.relists.with(|tracker, now| tracker.watch_ended(self.watch_id, now));
     }
 }

@@ -6,20 +6,21 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Response, StatusCode, Version, header};
 use http_body::{Body, Frame, SizeHint};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 use tracing::{debug, warn};
 
 /// The limit on open files may allow fewer. A tunnel counts twice, since it has a connection to the apiserver to itself.
 const MAX_CONNECTIONS: usize = 16_384;
-const MAX_SPARE: usize = 1024;
+const MAX_IDLE: usize = 1024;
 /// How long a connection may stay idle while others wait.
 const GRACE: Duration = Duration::from_secs(2);
 /// How long a new connection may wait before its first request. The apiserver allows an idle one as long.
@@ -35,7 +36,7 @@ const MAX_HEAD_BYTES: usize = 8 << 20;
 pub struct ConnectionLimiter {
     capacity: usize,
     open: AtomicUsize,
-    spare: AtomicUsize,
+    idle: AtomicUsize,
     table: Mutex<ConnectionTable>,
 }
 
@@ -52,7 +53,7 @@ struct ConnectionEntry {
     requests: Arc<RequestActivity>,
     task: Option<AbortHandle>,
     /// Since when the connection is known to be idle, and how many requests it had made by then.
-    spare_since: Option<(Instant, usize)>,
+    idle_since: Option<(Instant, usize)>,
 }
 
 #[derive(Default)]
@@ -64,9 +65,9 @@ struct RequestActivity {
 impl ConnectionLimiter {
     /// Starts a limiter for a port that may use this many file `descriptors`.
     pub fn start(descriptors: usize) -> Arc<Self> {
-        let gate = Self::new(descriptors);
-        tokio::spawn(gate.clone().expire_silent());
-        gate
+        let limiter = Self::new(descriptors);
+        tokio::spawn(limiter.clone().expire_silent());
+        limiter
     }
 
     fn new(descriptors: usize) -> Arc<Self> {
@@ -75,7 +76,7 @@ impl ConnectionLimiter {
         Arc::new(Self {
             capacity: for_callers.min(MAX_CONNECTIONS),
             open: AtomicUsize::new(0),
-            spare: AtomicUsize::new(0),
+            idle: AtomicUsize::new(0),
             table: Mutex::default(),
         })
     }
@@ -84,7 +85,7 @@ impl ConnectionLimiter {
     /// descriptor to spare for this pod, however few it has.
     pub async fn room(&self, has_descriptor: impl Fn() -> bool) {
         while self.is_crowded() || !has_descriptor() {
-            self.thin_out(Instant::now());
+            self.close_idle(Instant::now());
             sleep(RECHECK_INTERVAL).await;
         }
     }
@@ -94,18 +95,15 @@ impl ConnectionLimiter {
         let (requests, mut table) = (Arc::<RequestActivity>::default(), self.lock());
         let id = table.next_id;
         table.next_id += 1;
-        let entry = ConnectionEntry {
-            requests: requests.clone(),
-            task: None,
-            spare_since: Some((Instant::now(), 0)),
-        };
+        let entry =
+            ConnectionEntry { requests: requests.clone(), task: None, idle_since: Some((Instant::now(), 0)) };
         table.connections.insert(id, entry);
         // A runtime that is shutting down drops the permit at once, which takes the lock.
         drop(table);
         self.open.fetch_add(1, Relaxed);
-        self.spare.fetch_add(1, Relaxed);
+        self.idle.fetch_add(1, Relaxed);
         let (head, is_tunnel) = Default::default();
-        let task = spawn(Arc::new(ConnectionPermit { gate: self.clone(), id, requests, head, is_tunnel }));
+        let task = spawn(Arc::new(ConnectionPermit { limiter: self.clone(), id, requests, head, is_tunnel }));
         self.lock().connections.entry(id).and_modify(|entry| entry.task = Some(task));
     }
 
@@ -119,7 +117,7 @@ impl ConnectionLimiter {
 
     fn expire(&self, now: Instant) {
         for entry in self.lock().connections.values_mut() {
-            if entry.requests.begun.load(Relaxed) == 0 && entry.spare_for(now) >= FIRST_REQUEST_TIMEOUT {
+            if entry.requests.begun.load(Relaxed) == 0 && entry.idle_for(now) >= FIRST_REQUEST_TIMEOUT {
                 debug!("closing a connection that has made no request");
                 entry.close();
             }
@@ -127,10 +125,10 @@ impl ConnectionLimiter {
     }
 
     fn is_crowded(&self) -> bool {
-        self.open.load(Relaxed) >= self.capacity || self.spare.load(Relaxed) >= MAX_SPARE
+        self.open.load(Relaxed) >= self.capacity || self.idle.load(Relaxed) >= MAX_IDLE
     }
 
-    fn thin_out(&self, now: Instant) {
+    fn close_idle(&self, now: Instant) {
         let mut table = self.lock();
         if table.thinned.is_some_and(|last| now.duration_since(last) < GRACE) {
             return;
@@ -138,30 +136,30 @@ impl ConnectionLimiter {
         table.thinned = Some(now);
         let mut closed = 0;
         for entry in table.connections.values_mut() {
-            if entry.spare_for(now) >= GRACE {
+            if entry.idle_for(now) >= GRACE {
                 entry.close();
                 closed += 1;
             }
         }
-        let (open, spare) = (self.open.load(Relaxed), self.spare.load(Relaxed));
-        warn!(open, spare, closed, capacity = self.capacity, "too many connections: new ones must wait");
+        let (open, idle) = (self.open.load(Relaxed), self.idle.load(Relaxed));
+        warn!(open, idle, closed, capacity = self.capacity, "too many connections: new ones must wait");
     }
 
     fn lock(&self) -> MutexGuard<'_, ConnectionTable> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock()
     }
 }
 
 impl ConnectionEntry {
     /// For how long the connection has been idle, at least. Requests read no clock, so this counts from an earlier call.
-    fn spare_for(&mut self, now: Instant) -> Duration {
+    fn idle_for(&mut self, now: Instant) -> Duration {
         let begun = self.requests.begun.load(Relaxed);
-        self.spare_since = match self.spare_since {
+        self.idle_since = match self.idle_since {
             _ if self.requests.in_progress.load(Relaxed) > 0 => None,
             Some((since, then)) if then == begun => Some((since, begun)),
             _ => Some((now, begun)),
         };
-        self.spare_since.map_or(Duration::ZERO, |(since, _)| now.duration_since(since))
+        self.idle_since.map_or(Duration::ZERO, |(since, _)| now.duration_since(since))
     }
 
     fn close(&self) {
@@ -171,7 +169,7 @@ impl ConnectionEntry {
 
 /// Counts one connection against the limiter, until the last reference to it is dropped.
 pub struct ConnectionPermit {
-    gate: Arc<ConnectionLimiter>,
+    limiter: Arc<ConnectionLimiter>,
     id: u64,
     requests: Arc<RequestActivity>,
     /// How much has been read of a head that is not whole yet.
@@ -184,7 +182,7 @@ impl ConnectionPermit {
     pub fn begin(self: &Arc<Self>, version: Version) -> RequestInProgress {
         self.requests.begun.fetch_add(1, Relaxed);
         if self.requests.in_progress.fetch_add(1, Relaxed) == 0 {
-            self.gate.spare.fetch_sub(1, Relaxed);
+            self.limiter.idle.fetch_sub(1, Relaxed);
         }
         let mut is_last = false;
         if version != Version::HTTP_2 {
@@ -192,10 +190,10 @@ impl ConnectionPermit {
             is_last = self.head() > 4 * SMALL_HEAD_BYTES;
             self.set_head(0);
         }
-        RequestInProgress { seat: self.clone(), is_last }
+        RequestInProgress { permit: self.clone(), is_last }
     }
 
-    pub fn is_spare(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.requests.in_progress.load(Relaxed) == 0
     }
 
@@ -209,7 +207,7 @@ impl ConnectionPermit {
         if bytes.max(earlier) <= SMALL_HEAD_BYTES {
             return;
         }
-        let heads = &mut self.gate.lock().heads;
+        let heads = &mut self.limiter.lock().heads;
         match (heads.iter().position(|(id, _)| *id == self.id), bytes > SMALL_HEAD_BYTES) {
             (Some(position), true) => heads[position].1 = bytes,
             (Some(position), false) => _ = heads.remove(position),
@@ -223,7 +221,7 @@ impl ConnectionPermit {
         if self.head() <= SMALL_HEAD_BYTES {
             return true;
         }
-        let table = self.gate.lock();
+        let table = self.limiter.lock();
         let is_within = table.heads.iter().map(|(_, bytes)| bytes).sum::<usize>() <= MAX_HEAD_BYTES;
         if !is_within && let Some(oldest) = table.heads.front().and_then(|(id, _)| table.connections.get(id))
         {
@@ -237,25 +235,25 @@ impl ConnectionPermit {
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.set_head(0);
-        self.gate.open.fetch_sub(1 + usize::from(*self.is_tunnel.get_mut()), Relaxed);
-        self.gate.spare.fetch_sub(self.is_spare().into(), Relaxed);
-        self.gate.lock().connections.remove(&self.id);
+        self.limiter.open.fetch_sub(1 + usize::from(*self.is_tunnel.get_mut()), Relaxed);
+        self.limiter.idle.fetch_sub(self.is_idle().into(), Relaxed);
+        self.limiter.lock().connections.remove(&self.id);
     }
 }
 
 /// A request that keeps its connection from being idle.
 pub struct RequestInProgress {
-    seat: Arc<ConnectionPermit>,
+    permit: Arc<ConnectionPermit>,
     is_last: bool,
 }
 
 impl RequestInProgress {
     /// Keeps the request in progress for as long as `reply` lasts, or the tunnel that it opens.
     pub fn through<B>(self, mut reply: Response<B>) -> Response<TrackedReplyBody<B>> {
-        let ConnectionPermit { gate, requests, is_tunnel, .. } = &*self.seat;
+        let ConnectionPermit { limiter, requests, is_tunnel, .. } = &*self.permit;
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS && !is_tunnel.swap(true, Relaxed) {
             requests.in_progress.fetch_add(1, Relaxed);
-            gate.open.fetch_add(1, Relaxed);
+            limiter.open.fetch_add(1, Relaxed);
         } else if self.is_last {
             reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
@@ -265,13 +263,13 @@ impl RequestInProgress {
 
 impl Drop for RequestInProgress {
     fn drop(&mut self) {
-        if self.seat.requests.in_progress.fetch_sub(1, Relaxed) == 1 {
-            self.seat.gate.spare.fetch_add(1, Relaxed);
+        if self.permit.requests.in_progress.fetch_sub(1, Relaxed) == 1 {
+            self.permit.limiter.idle.fetch_add(1, Relaxed);
         }
     }
 }
 
-/// The body of a reply to a request that is [`InProgress`].
+/// The body of a reply to a request that is [`RequestInProgress`].
 pub struct TrackedReplyBody<B> {
     body: B,
     _request: RequestInProgress,

@@ -17,7 +17,7 @@ pub async fn send(
     relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    judge: impl FnOnce() -> FilterCallback,
+    callback: impl FnOnce() -> FilterCallback,
 ) -> CallResult {
     let accept = call.header(header::ACCEPT).map(str::to_owned);
     let negotiated = call.edit_query(|query| negotiate(accept.as_deref(), query))?;
@@ -43,7 +43,7 @@ pub async fn send(
         return Err(Refusal::Unfilterable("it is compressed, which was not asked for".to_owned()));
     }
     let content_type = header_text(reply.headers(), header::CONTENT_TYPE);
-    let filter = ReplyFilter::new(shape, content_type, &negotiated, judge()).map_err(unfilterable)?;
+    let filter = ReplyFilter::new(shape, content_type, &negotiated, callback()).map_err(unfilterable)?;
     match shape {
         ReplyKind::Watch | ReplyKind::WebSocket => watch::pass_on(relay, call, request, reply, Some(filter)),
         ReplyKind::List if filter.must_buffer_output() => Box::pin(spool::hold(relay, reply, filter)).await,

@@ -20,17 +20,17 @@ pub async fn inject(
     else {
         return Ok(None);
     };
-    let strike = policy.faults.effects(&named, Timestamp::now(), fastrand::f64);
-    call.watch_end = strike.watch_end;
-    suffer(strike).await
+    let effects = policy.faults.effects(&named, Timestamp::now(), fastrand::f64);
+    call.watch_end = effects.watch_end;
+    apply_effects(effects).await
 }
 
-/// Waits out the delay of `strike`, and then fails as it says: now, or by returning the failure for [`after_commit`].
-pub async fn suffer(strike: FaultEffects) -> Result<Option<Refusal>, Refusal> {
-    if !strike.delay.is_zero() {
-        tokio::time::sleep(strike.delay).await;
+/// Waits out the delay of `effects`, and then fails as it says: now, or by returning the failure for [`after_commit`].
+pub async fn apply_effects(effects: FaultEffects) -> Result<Option<Refusal>, Refusal> {
+    if !effects.delay.is_zero() {
+        tokio::time::sleep(effects.delay).await;
     }
-    match strike.abort {
+    match effects.abort {
         Some(InjectedAbort { refusal, after_commit: false }) => Err(refusal),
         abort => Ok(abort.map(|abort| abort.refusal)),
     }

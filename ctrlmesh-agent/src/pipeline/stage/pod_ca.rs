@@ -30,7 +30,7 @@ impl PodCaScan {
         };
         let found = Arc::new(AtomicBool::new(false));
         let (mut scanner, flag) = (CaScanner::new(private_ca.clone()), found.clone());
-        upload.set_screen(Box::new(move |chunk| {
+        upload.set_scanner(Box::new(move |chunk| {
             let is_found = scanner.finds_in(chunk);
             flag.fetch_or(is_found, Ordering::Relaxed) || is_found
         }));

@@ -103,7 +103,7 @@ impl LastSeenLease {
     }
 }
 
-pub async fn sign_off(link: &ManagerLink) {
+pub async fn send_final_report(link: &ManagerLink) {
     if let Some(fence) = &link.pod.fence {
         fence.lock().close();
     }
@@ -143,7 +143,7 @@ async fn exchange(link: &ManagerLink, patch: Option<&Value>) -> Result<AgentLeas
         link.pod.leadership.lock().recall_leading_for_life();
     }
     link.settle(&mut link.state());
-    if let Err(error) = link.pod.policy.obey(&lease, &link.pod.relists) {
+    if let Err(error) = link.pod.policy.apply_orders(&lease, &link.pod.relists) {
         error!(error = format!("{error:#}"), "cannot carry out the manager's orders");
     }
     let levels = &mut link.state().levels;

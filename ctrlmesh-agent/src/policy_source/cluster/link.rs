@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use ctrlmesh_handover::lease::lease_name;
 use ctrlmesh_handover::orders::HandoverProgress;
 use ctrlmesh_handover::report::AgentReport;
 use ctrlmesh_policy::cache::{ResourceCache, ResourceChange};
 use ctrlmesh_policy::observed::PolicyResource;
+use parking_lot::{Mutex, MutexGuard};
 use tracing::error;
 
 use super::levels::KeptLevels;
@@ -16,8 +17,8 @@ use crate::kube::client::KubeClient;
 use crate::kube::watch;
 use crate::pod::Pod;
 
-/// In the state directory: the [`Mirror`] that is in force.
-const MIRROR_FILE: &str = "resources.json";
+/// In the state directory: the [`ResourceCache`] that is in force.
+const RESOURCES_FILE: &str = "resources.json";
 
 const KINDS: usize = 3;
 
@@ -34,7 +35,7 @@ impl ManagerLink {
     /// Puts the stored policy in force, if the pod has started under it. `token` is the file that holds the pod's token.
     pub fn open(pod: &Arc<Pod>, uid: &str, token: PathBuf) -> anyhow::Result<Arc<Self>> {
         let identity = pod.policy.pod();
-        let stored = pod.state.read(MIRROR_FILE)?.and_then(|stored| ResourceCache::decode(&stored));
+        let stored = pod.state.read(RESOURCES_FILE)?.and_then(|stored| ResourceCache::decode(&stored));
         // A pod that has yet to take its shard must take it from what is true now.
         let resumes = stored.is_some() && pod.policy.has_started();
         let link = Arc::new(ManagerLink {
@@ -74,7 +75,7 @@ impl ManagerLink {
 
     pub(super) fn settle(&self, state: &mut WatchedResources) {
         let is_due = match &state.applied {
-            Some(mirror) => *mirror != state.latest,
+            Some(cache) => *cache != state.latest,
             None => state.listed.len() == KINDS,
         };
         if is_due {
@@ -86,7 +87,7 @@ impl ManagerLink {
         let WatchedResources { latest, applied, .. } = state;
         let stored = serde_json::to_vec(latest)
             .map_err(Into::into)
-            .and_then(|it| self.pod.state.write(MIRROR_FILE, &it));
+            .and_then(|it| self.pod.state.write(RESOURCES_FILE, &it));
         if let Err(error) = stored {
             error!(error = format!("{error:#}"), "a restart will not remember this policy");
         }
@@ -100,7 +101,7 @@ impl ManagerLink {
         }
         self.pod.report_changed.notify_one();
         let pod = self.pod.policy.pod();
-        let known = applied.as_ref().map(|mirror| mirror.applied(&pod, None)).unwrap_or_default();
+        let known = applied.as_ref().map(|cache| cache.applied(&pod, None)).unwrap_or_default();
         let held = latest.applied(&pod, None);
         let errors: Vec<_> =
             held.iter().filter(|it| !known.contains(it)).filter_map(|it| it.error.as_ref()).collect();
@@ -113,8 +114,8 @@ impl ManagerLink {
 
     pub(super) fn report(&self) -> AgentReport {
         let mut report = self.pod.policy.report();
-        if let Some(mirror) = &self.state().applied {
-            report.resources = mirror.applied(&self.pod.policy.pod(), report.shard.as_deref());
+        if let Some(cache) = &self.state().applied {
+            report.resources = cache.applied(&self.pod.policy.pod(), report.shard.as_deref());
         }
         let in_force = self.pod.policy.current();
         let (leadership, now) = (self.pod.leadership.lock(), std::time::Instant::now());
@@ -144,7 +145,7 @@ impl ManagerLink {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, WatchedResources> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

@@ -36,6 +36,6 @@ impl ClusterSource {
     /// Tells the manager that no more requests are served, so that the pod's slot is free at once.
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
-        lease::sign_off(&self.link).await;
+        lease::send_final_report(&self.link).await;
     }
 }

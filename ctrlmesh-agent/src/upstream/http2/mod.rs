@@ -5,7 +5,7 @@
 
 mod stream;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use anyhow::{Context as _, ensure};
 use bytes::Bytes;
 use h2::client::{Builder, SendRequest};
 use h2::{Ping, PingPong};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
@@ -39,7 +40,7 @@ struct Http2Connections {
 
 struct Http2Connection {
     sender: SendRequest<Bytes>,
-    /// Each [`Slot`] holds a reference, so the count is the number of streams, plus this one.
+    /// Each [`StreamPermit`] holds a reference, so the count is the number of streams, plus this one.
     users: Arc<()>,
 }
 
@@ -115,7 +116,7 @@ impl Http2Pool {
     }
 
     fn lock(&self) -> MutexGuard<'_, Http2Connections> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

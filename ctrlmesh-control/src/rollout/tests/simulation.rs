@@ -321,14 +321,14 @@ impl RolloutSimulation {
         self.asked.extend(queries);
 
         let rollout = RolloutSnapshot::new(&self.namespace, self.root(), &self.inputs).unwrap();
-        let RolloutStatusUpdate { status, news: events } = rollout.advance();
+        let RolloutStatusUpdate { status, events } = rollout.advance();
         let label = |it: ControllerRevision| it.name_any().replace("ctrlmesh-root-", "");
         let mut stored = self.inputs.stored.clone();
         stored.extend(rollout.revisions_to_store(&status).into_iter().map(label));
         let mut to_delete = Vec::new();
         if self.root().rollout_status() == Some(&status) {
             to_delete.extend(rollout.pods_to_replace().into_iter().cloned());
-            rollout.spent_revisions(&status).into_iter().for_each(|it| _ = stored.remove(&label(it)));
+            rollout.obsolete_revisions(&status).into_iter().for_each(|it| _ = stored.remove(&label(it)));
         }
         self.inputs.stored = stored;
         self.events.extend(events);

@@ -1,4 +1,4 @@
-//! A simulated pod: an agent around the real [`Custody`], and an operator that writes to all that it has ever seen.
+//! A simulated pod: an agent around the real [`WriteFence`], and an operator that writes to all that it has ever seen.
 
 use std::time::{Duration, Instant};
 
@@ -181,7 +181,7 @@ impl SimulatedCluster<'_> {
         if version != agent.read && !self.fails(15) {
             agent.read = version;
             let before = agent.unfenced(self);
-            self.obey(uid, agent, &lease)?;
+            self.apply_orders(uid, agent, &lease)?;
             self.check_loss(uid, agent, before & !agent.unfenced(self))?;
         }
         let progress = self.progress(agent);
@@ -198,7 +198,7 @@ impl SimulatedCluster<'_> {
                 (agent.published, agent.renewed) = (Some((progress, self.instant)), self.instant);
                 // The reply to a renewal is the Lease, which now says what a new pod is to start with.
                 if let Some((_, lease)) = self.records[uid].lease.clone().filter(|_| agent.held.is_none()) {
-                    self.obey(uid, agent, &lease)?;
+                    self.apply_orders(uid, agent, &lease)?;
                 }
             } else if !had_started {
                 agent.is_presumed_stopped = true;
@@ -207,7 +207,12 @@ impl SimulatedCluster<'_> {
         Ok(())
     }
 
-    fn obey(&mut self, uid: usize, agent: &mut SimulatedAgent, lease: &AgentLease) -> Result<(), String> {
+    fn apply_orders(
+        &mut self,
+        uid: usize,
+        agent: &mut SimulatedAgent,
+        lease: &AgentLease,
+    ) -> Result<(), String> {
         agent.is_unrestricted = lease.is_unrestricted();
         let is_early = agent.held.is_none() && self.omitted == Some(OmittedSafeguard::StartBeforeReport);
         let unreported = lease.orders.as_ref().and_then(|orders| orders.hold.as_ref()).filter(|_| is_early);
@@ -250,8 +255,8 @@ impl SimulatedCluster<'_> {
                 return Err(format!("pod {uid} is unsharded and unfenced, and is refused: {refusal}"));
             }
             Err(refusal) => {
-                let is_lapse = refusal == Refusal::LeaseLapsed;
-                *(if is_lapse { &mut self.counts.writes_lapsed } else { &mut self.counts.writes_fenced }) +=
+                let is_lapse = refusal == Refusal::LeaseExpired;
+                *(if is_lapse { &mut self.counts.writes_expired } else { &mut self.counts.writes_fenced }) +=
                     1;
                 return Ok(());
             }

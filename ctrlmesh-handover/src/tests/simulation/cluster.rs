@@ -47,7 +47,7 @@ pub struct CaseCounts {
     pub agent_crashes: u64,
     pub late_messages: u64,
     pub writes_fenced: u64,
-    pub writes_lapsed: u64,
+    pub writes_expired: u64,
     pub writes_without_lease: u64,
     pub switches: u64,
     pub replacements: u64,
@@ -56,7 +56,7 @@ pub struct CaseCounts {
 impl CaseCounts {
     pub fn rarest(&self) -> u64 {
         let faults = [self.changes_in_mid_move, self.manager_crashes, self.agent_crashes, self.late_messages];
-        let effects = [self.writes_fenced, self.writes_lapsed, self.switches, self.replacements];
+        let effects = [self.writes_fenced, self.writes_expired, self.switches, self.replacements];
         faults.into_iter().chain(effects).min().unwrap()
     }
 }

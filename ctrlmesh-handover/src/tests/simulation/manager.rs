@@ -1,4 +1,4 @@
-//! A manager: three watches that fall behind independently, and the real [`Board`].
+//! A manager: three watches that fall behind independently, and the real [`HandoverPlanner`].
 
 use std::rc::Rc;
 

@@ -1,4 +1,4 @@
-//! The real [`Board`] and [`Custody`] in a model of a cluster in which everything that can go wrong does.
+//! The real [`HandoverPlanner`] and [`WriteFence`] in a model of a cluster in which everything that can go wrong does.
 //!
 //! A run edits a root a few times while reports and orders are lost, late and repeated, watches stall, managers crash
 //! or linger, agents crash or are cut off, and pods are deleted by force. Then the faults end, and the pods must reach

@@ -7,11 +7,12 @@ mod request;
 mod store;
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use http_body_util::Full;
 use hyper::body::Bytes;
 use kube::Client;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
@@ -188,6 +189,6 @@ impl FakeApiserver {
     }
 
     fn lock(&self) -> MutexGuard<'_, FakeApiserverState> {
-        self.state.lock().unwrap()
+        self.state.lock()
     }
 }

@@ -7,7 +7,7 @@ async fn fenced() -> ReconcilerFixture {
     let fixture = ReconcilerFixture::sharded().await;
     fixture.set_shard_count(2);
     fixture.reconcile().await;
-    fixture.obey_orders();
+    fixture.apply_orders();
     fixture
 }
 
@@ -38,7 +38,7 @@ async fn a_settled_namespace_is_not_written_to_as_time_passes() {
     let fixture = ReconcilerFixture::sharded().await;
     for _ in 0..10 {
         wait_seconds(10).await;
-        fixture.obey_orders();
+        fixture.apply_orders();
         let outcome = fixture.reconcile().await;
         assert!(outcome.writes.is_empty() && outcome.errors.is_empty(), "{outcome:?}");
     }
@@ -82,7 +82,7 @@ async fn a_pod_whose_shard_has_changed_is_deleted_only_after_it_confirms_its_fen
     for _ in 0..3 {
         assert_eq!(fixture.reconcile().await.writes_to(&["pods"]), [""; 0]);
     }
-    fixture.obey_orders();
+    fixture.apply_orders();
     let outcome = fixture.reconcile().await;
     assert_eq!(outcome.writes_to(&["pods", "events"]), ["delete pods ns/db-0", "create events PodReplaced"]);
 }

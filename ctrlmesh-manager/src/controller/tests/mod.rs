@@ -83,7 +83,7 @@ impl ReconcilerFixture {
         for _ in 0..10 {
             let outcome = self.reconcile().await;
             assert!(outcome.errors.iter().all(is_conflict), "{outcome:?}");
-            let has_obeyed = self.obey_orders();
+            let has_obeyed = self.apply_orders();
             if outcome.writes.is_empty() && !has_obeyed {
                 return writes;
             }
@@ -93,7 +93,7 @@ impl ReconcilerFixture {
     }
 
     /// Makes the agent of each pod confirm its orders and renew its Lease. Returns whether any report changed.
-    fn obey_orders(&self) -> bool {
+    fn apply_orders(&self) -> bool {
         let mut has_changed = false;
         for lease in self.api.names("leases") {
             let pod =

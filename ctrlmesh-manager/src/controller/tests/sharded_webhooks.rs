@@ -37,7 +37,7 @@ async fn an_unmeshed_pod_is_deleted_only_once_its_replacement_would_be_injected(
     let fixture = half_meshed();
     fixture.api.fail(APPLY, 403);
     fixture.reconcile().await;
-    fixture.obey_orders();
+    fixture.apply_orders();
     let outcome = fixture.reconcile().await;
     assert_eq!(outcome.writes_to(&["pods"]), [""; 0]);
     assert_eq!(

@@ -39,7 +39,7 @@ pub enum KeptPods {
 }
 
 impl PrepaidPods {
-    /// Whether `pod` in `cluster` may be one of the prepaid pods. Under [`Kept::Count`], the workload must also have a
+    /// Whether `pod` in `cluster` may be one of the prepaid pods. Under [`KeptPods::Count`], the workload must also have a
     /// surplus.
     pub fn may_cover(&self, cluster: &ClusterId, pod: &StoredObject) -> bool {
         let metadata = &pod.metadata;

@@ -98,7 +98,7 @@ impl BreakerRules {
         self.cascade_patterns(request).map(|(rule, _)| Arc::clone(rule)).collect()
     }
 
-    /// The groups and resources that the rules of [`Self::paying`] are about. Either can be `*`.
+    /// The groups and resources that the rules of [`Self::cascade_rules`] are about. Either can be `*`.
     pub fn cascade_resources(&self, request: &RequestInfo) -> BTreeSet<(String, String)> {
         let targets = self.cascade_patterns(request).flat_map(|(_, pattern)| &pattern.targets);
         let resolved = targets.filter(|it| it.subresource.is_empty()).map(|it| {

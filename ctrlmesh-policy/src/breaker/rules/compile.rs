@@ -1,4 +1,4 @@
-//! Compiles CircuitBreakers into [`Guards`], and reports each field that cannot be compiled.
+//! Compiles CircuitBreakers into [`BreakerRules`], and reports each field that cannot be compiled.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

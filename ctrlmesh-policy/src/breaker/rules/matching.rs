@@ -56,7 +56,7 @@ impl PatternMatch<'_> {
     }
 }
 
-/// What [`Guards::applying`] gives if only the patterns of `matching` compete.
+/// What [`BreakerRules::applying`] gives if only the patterns of `matching` compete.
 pub(crate) fn most_specific<'a>(
     mut matching: Vec<PatternMatch<'a>>,
     request: &RequestInfo,
@@ -87,8 +87,8 @@ pub(super) fn most_specific_by<T: Copy, K: Ord>(matching: &[T], rank: impl Fn(&T
     let of_all = matching.iter().map(|it| rank(it).1).max();
     let of_enforced = matching.iter().map(&rank).filter(|(audit, _)| !audit).map(|(_, it)| it).max();
     let wins = |it: &&T| {
-        let (audit, closeness) = rank(it);
-        Some(closeness) == *if audit { &of_all } else { &of_enforced }
+        let (audit, specificity) = rank(it);
+        Some(specificity) == *if audit { &of_all } else { &of_enforced }
     };
     matching.iter().filter(wins).copied().collect()
 }

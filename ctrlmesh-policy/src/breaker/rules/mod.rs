@@ -1,6 +1,6 @@
 //! The compiled form of a pod's CircuitBreakers, and the matching of requests against it.
 //!
-//! `validate` and `compile` run once for each edit of the policy, and make a [`Guards`], which is a list of [`Rule`]s.
+//! `validate` and `compile` run once for each edit of the policy, and make a [`BreakerRules`], which is a list of [`BreakerRule`]s.
 //! `matching` then finds the rules that apply to a Kubernetes request, and `outbound` those for a call to an outside
 //! host. `writes` and `shadow` apply `spec.writes`. Nothing here changes as requests come.
 

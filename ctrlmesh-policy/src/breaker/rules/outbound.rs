@@ -12,7 +12,7 @@ impl BreakerRules {
     /// Whether `call` may be made at all. No method is known to be harmless there, so a pause covers them all.
     pub fn egress_permission(&self, call: &OutboundCall<'_>) -> Result<AllowedDestination, Refusal> {
         let paused = self.paused_by.as_ref().map(|by| format!("CircuitBreaker {by} has writes: Paused"));
-        match (TrafficRule::judge(&self.traffic_rules, call), paused.as_deref().or(self.dry_run_cause())) {
+        match (TrafficRule::callback(&self.traffic_rules, call), paused.as_deref().or(self.dry_run_cause())) {
             (TrafficRuleVerdict::Allowed(_), _) => Ok(AllowedDestination::ByName),
             (TrafficRuleVerdict::Denied(rule), _) => {
                 Err(Refusal::EgressDenied(format!("{rule} refuses {call}")))
@@ -39,10 +39,11 @@ impl BreakerRules {
             matchers
                 .map(|(position, it)| (it.specificity(), position))
                 .max()
-                .map(|(closeness, position)| (rule, closeness, position))
+                .map(|(specificity, position)| (rule, specificity, position))
         });
-        let winners =
-            most_specific_by(&matching.collect::<Vec<_>>(), |(rule, closeness, _)| (rule.audit, *closeness));
+        let winners = most_specific_by(&matching.collect::<Vec<_>>(), |(rule, specificity, _)| {
+            (rule.audit, *specificity)
+        });
         winners.into_iter().map(|(rule, _, position)| (rule, position)).collect()
     }
 }

@@ -19,11 +19,11 @@ pub(super) enum ChargeKind {
     Late,
 }
 
-/// The result of charging a [`Bill`]: which rules refuse it, and what to save.
+/// The result of charging a [`Cost`]: which rules refuse it, and what to save.
 #[derive(Debug, Default)]
 pub struct ChargeResult {
     /// The rules that refuse the request, or under Audit would.
-    pub trips: Vec<RuleRefusal>,
+    pub refusals: Vec<RuleRefusal>,
     /// What to write to the state file before the request is forwarded.
     pub records: Vec<StateFileRecord>,
     /// Whether the state file must be written whole instead, because it has gained records.
@@ -32,7 +32,7 @@ pub struct ChargeResult {
 
 impl ChargeResult {
     pub(super) fn merge(&mut self, other: Self) {
-        self.trips.extend(other.trips);
+        self.refusals.extend(other.refusals);
         self.records.extend(other.records);
         self.has_grown |= other.has_grown;
     }
@@ -40,7 +40,7 @@ impl ChargeResult {
     /// The refusal to answer the caller with, if an enforced rule refuses. Of several, it is the one that lasts
     /// longest.
     pub fn refusal(&self) -> Option<&RuleRefusal> {
-        let enforced = self.trips.iter().filter(|refusal| !refusal.rule.audit);
+        let enforced = self.refusals.iter().filter(|refusal| !refusal.rule.audit);
         enforced.max_by_key(|refusal| refusal.wait.unwrap_or(Duration::MAX))
     }
 }
@@ -80,7 +80,7 @@ impl BreakerStates {
             let tokens = state.check(&rule, rule_cost, kind == ChargeKind::Late, now, &mut changed).map_err(
                 |refusal| {
                     state.refused += 1;
-                    result.trips.push(refusal);
+                    result.refusals.push(refusal);
                 },
             );
             checked.push((id, rule_cost, tokens.ok(), changed));
@@ -88,7 +88,7 @@ impl BreakerStates {
         if cost.is_incomplete && result.refusal().is_none() {
             let enforced = cost.rule_costs.iter().find(|it| !it.rule.audit);
             result
-                .trips
+                .refusals
                 .extend(enforced.map(|it| RuleRefusal::uncounted(&it.rule, "the rule changed meanwhile")));
         }
         let passes = result.refusal().is_none();

@@ -1,6 +1,6 @@
 //! What changes as requests come: the levels of the buckets, and which breakers are open.
 //!
-//! [`Ledger`] has a `rule_state` for each rule in each cluster. That holds a `bucket_breaker` around a `token_bucket`,
+//! [`BreakerStates`] has a `rule_state` for each rule in each cluster. That holds a `bucket_breaker` around a `token_bucket`,
 //! and for a `perObject` rule an `object_table` of more. `charge` takes tokens, and `reserve_and_refund` does so for
 //! writes whose outcome matters. `file` keeps the state across restarts, and `sharing` passes it to other pods.
 

@@ -29,14 +29,14 @@ pub struct ObjectHistory {
     /// dependents.
     in_doubt: UidTimestamps,
     prepaid: VecDeque<PrepaidPods>,
-    /// The journal lines that [`Self::take_journal`] has yet to return.
+    /// The journal lines that [`Self::take_history_entries`] has yet to return.
     unsaved: Vec<u8>,
 }
 
 /// One line of the history's journal. The variants' names are stored.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum JournalEntry {
+enum HistoryEntry {
     Created(UidDigest, EpochTime),
     Paid(UidDigest, EpochTime),
     InDoubt(UidDigest, EpochTime),
@@ -75,25 +75,25 @@ impl UidTimestamps {
 
 impl ObjectHistory {
     /// Reads a journal.
-    pub fn decode(journal: &[u8]) -> Self {
+    pub fn decode(history_entries: &[u8]) -> Self {
         let mut history = Self::default();
         let entries =
-            journal.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+            history_entries.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
         entries.for_each(|entry| history.apply(entry));
         history
     }
 
     /// Writes a compact journal of all that is remembered.
     pub fn encode(&self) -> Vec<u8> {
-        let created = self.created.iter().map(|(uid, at)| JournalEntry::Created(uid, at));
-        let paid = self.paid.iter().map(|(uid, at)| JournalEntry::Paid(uid, at));
-        let in_doubt = self.in_doubt.iter().map(|(uid, at)| JournalEntry::InDoubt(uid, at));
-        let prepaid = self.prepaid.iter().cloned().map(JournalEntry::Prepaid);
+        let created = self.created.iter().map(|(uid, at)| HistoryEntry::Created(uid, at));
+        let paid = self.paid.iter().map(|(uid, at)| HistoryEntry::Paid(uid, at));
+        let in_doubt = self.in_doubt.iter().map(|(uid, at)| HistoryEntry::InDoubt(uid, at));
+        let prepaid = self.prepaid.iter().cloned().map(HistoryEntry::Prepaid);
         created.chain(paid).chain(in_doubt).chain(prepaid).flat_map(|entry| line(&entry)).collect()
     }
 
     /// The lines to append to the journal since this was last called.
-    pub fn take_journal(&mut self) -> Vec<u8> {
+    pub fn take_history_entries(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.unsaved)
     }
 
@@ -127,15 +127,15 @@ impl ObjectHistory {
             return true;
         }
         let Some(prepaid) = self.prepaid_of(workload) else { return false };
-        self.record(JournalEntry::Prepaid(PrepaidPods { left: prepaid.left.saturating_sub(1), ..prepaid }));
-        self.record(JournalEntry::Paid(pod, now));
+        self.record(HistoryEntry::Prepaid(PrepaidPods { left: prepaid.left.saturating_sub(1), ..prepaid }));
+        self.record(HistoryEntry::Paid(pod, now));
         true
     }
 
     /// Drops the payments for `workload`, whose surplus pods Kubernetes has removed by itself.
     pub fn drop_prepaid(&mut self, workload: UidDigest) {
         if let Some(prepaid) = self.prepaid_of(workload) {
-            self.record(JournalEntry::Prepaid(PrepaidPods { left: 0, ..prepaid }));
+            self.record(HistoryEntry::Prepaid(PrepaidPods { left: 0, ..prepaid }));
         }
     }
 
@@ -151,7 +151,7 @@ impl ObjectHistory {
 
     pub(super) fn note_in_doubt(&mut self, uid: UidDigest, now: EpochTime) {
         if !self.is_charged(uid, now) {
-            self.record(JournalEntry::InDoubt(uid, now));
+            self.record(HistoryEntry::InDoubt(uid, now));
         }
     }
 
@@ -160,12 +160,12 @@ impl ObjectHistory {
     }
 
     pub(super) fn note_created(&mut self, uid: UidDigest, now: EpochTime) {
-        self.record(JournalEntry::Created(uid, now));
+        self.record(HistoryEntry::Created(uid, now));
     }
 
     pub(super) fn note_paid(&mut self, uid: UidDigest, now: EpochTime) {
         if !self.is_paid(uid, now) {
-            self.record(JournalEntry::Paid(uid, now));
+            self.record(HistoryEntry::Paid(uid, now));
         }
     }
 
@@ -173,24 +173,24 @@ impl ObjectHistory {
         let earlier = self.prepaid_of(prepaid.workload).filter(|it| now.saturating_sub(it.at) < PAID_FOR);
         let mut prepaid = prepaid;
         (prepaid.left, prepaid.at) = (prepaid.left.saturating_add(earlier.map_or(0, |it| it.left)), now);
-        self.record(JournalEntry::Prepaid(prepaid));
+        self.record(HistoryEntry::Prepaid(prepaid));
     }
 
     fn prepaid_of(&self, workload: UidDigest) -> Option<PrepaidPods> {
         self.prepaid.iter().find(|it| it.workload == workload).cloned()
     }
 
-    fn record(&mut self, entry: JournalEntry) {
+    fn record(&mut self, entry: HistoryEntry) {
         self.unsaved.extend(line(&entry));
         self.apply(entry);
     }
 
-    fn apply(&mut self, entry: JournalEntry) {
+    fn apply(&mut self, entry: HistoryEntry) {
         match entry {
-            JournalEntry::Created(uid, at) => self.created.insert(uid, at),
-            JournalEntry::Paid(uid, at) => self.paid.insert(uid, at),
-            JournalEntry::InDoubt(uid, at) => self.in_doubt.insert(uid, at),
-            JournalEntry::Prepaid(prepaid) => {
+            HistoryEntry::Created(uid, at) => self.created.insert(uid, at),
+            HistoryEntry::Paid(uid, at) => self.paid.insert(uid, at),
+            HistoryEntry::InDoubt(uid, at) => self.in_doubt.insert(uid, at),
+            HistoryEntry::Prepaid(prepaid) => {
                 self.prepaid.retain(|it| it.workload != prepaid.workload);
                 if self.prepaid.len() >= REMEMBERED_WORKLOADS {
                     self.prepaid.pop_front();
@@ -201,7 +201,7 @@ impl ObjectHistory {
     }
 }
 
-fn line(entry: &JournalEntry) -> Vec<u8> {
+fn line(entry: &HistoryEntry) -> Vec<u8> {
     let mut line = serde_json::to_vec(entry).unwrap_or_default();
     line.push(b'\n');
     line

@@ -122,8 +122,8 @@ fn an_own_object_is_free_for_ten_minutes_unless_it_has_been_crowded_out() {
             WriteOutcome::of_status(201, Some(uid)),
         );
     }
-    let journal = [agent.states.history.take_journal(), b"{\"cut".to_vec()].concat();
-    agent.states.history = ObjectHistory::decode(&ObjectHistory::decode(&journal).encode());
+    let history_entries = [agent.states.history.take_history_entries(), b"{\"cut".to_vec()].concat();
+    agent.states.history = ObjectHistory::decode(&ObjectHistory::decode(&history_entries).encode());
     agent.wait(599);
     assert_eq!(["0", "1"].map(|uid| agent.delete_of(uid).has_effects()), [true, false]);
     agent.wait(1);
@@ -139,7 +139,7 @@ fn an_audit_and_a_rollout_count_only_what_happened() {
         .iter()
         .zip([WriteOutcome::Rejected, DONE, DONE])
         .map(|(cost, outcome)| agent.settle(cost, outcome));
-    let found: Vec<_> = outcomes.map(|it| (it.removed, it.verdict.trips.len())).collect();
+    let found: Vec<_> = outcomes.map(|it| (it.removed, it.verdict.refusals.len())).collect();
     assert_eq!(found, [(0, 0), (1, 0), (1, 1)]);
 }
 

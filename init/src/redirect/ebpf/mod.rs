@@ -44,8 +44,8 @@ struct AttachedPrograms {
     cgroup: PathBuf,
     netns: u64,
     addresses: AddressSet,
-    #[serde(default, skip_serializing_if = "Redirects::is_empty")]
-    diversions: Redirects,
+    #[serde(default, rename = "diversions", skip_serializing_if = "Redirects::is_empty")]
+    redirects: Redirects,
     /// Program ids, in the order of [`CgroupHook::ALL`].
     programs: Vec<u32>,
 }
@@ -59,7 +59,7 @@ pub fn apply(
     capability::require(&[BPF, NET_ADMIN])?;
     // A node's agent is outside the cgroup, so it needs no exemption. No process can have the last uid.
     let exempt_uid = if matches!(cgroup, PodCgroup::Foreign(_)) { u32::MAX } else { AGENT_UID };
-    if let Some(port) = targets.diversions.webhook.filter(|_| exempt_uid == AGENT_UID) {
+    if let Some(port) = targets.redirects.webhook.filter(|_| exempt_uid == AGENT_UID) {
         ensure_open_to_all(port)?;
     }
     let cgroup = cgroup.locate()?;
@@ -73,12 +73,12 @@ pub fn apply(
 
     let handle = File::open(&cgroup).with_context(|| format!("cannot open {}", cgroup.display()))?;
     let mut programs = LoadedPrograms::load(netns, targets, exempt_uid)?;
-    let (addresses, diversions) = (targets.apiserver.clone(), targets.diversions.clone());
+    let (addresses, redirects) = (targets.apiserver.clone(), targets.redirects.clone());
     record.attachments.push(AttachedPrograms {
         cgroup,
         netns,
         addresses,
-        diversions,
+        redirects,
         programs: programs.ids()?,
     });
     state.write(RECORD_FILE, &record)?;
@@ -137,11 +137,11 @@ impl AttachmentRecord {
 
 impl AttachedPrograms {
     fn is_for(&self, targets: &RedirectTargets<'_>) -> bool {
-        self.addresses == targets.apiserver && self.diversions == *targets.diversions
+        self.addresses == targets.apiserver && self.redirects == *targets.redirects
     }
 
     fn is_fully_attached(&self) -> Result<bool> {
-        Ok(self.attached()?.len() == CgroupHook::needed(&self.diversions).len())
+        Ok(self.attached()?.len() == CgroupHook::needed(&self.redirects).len())
     }
 
     /// Returns the programs of this set that the cgroup still has.

@@ -46,9 +46,9 @@ pub struct LoadedPrograms {
 
 impl LoadedPrograms {
     pub fn load(netns: u64, targets: &RedirectTargets<'_>, exempt_uid: u32) -> Result<Self> {
-        let Redirects { addresses, webhook, .. } = targets.diversions;
+        let Redirects { addresses, webhook, .. } = targets.redirects;
         // A shadow has an entry for nearly every port, so that no other pod's connections pay for a further lookup.
-        let ports = (1..=u16::MAX).filter(|port| targets.diversions.cover_port(*port));
+        let ports = (1..=u16::MAX).filter(|port| targets.redirects.cover_port(*port));
         let exact = |address: &SocketAddr| Destination::new(netns, *address);
         // The pod's own apiserver comes last, and so wins.
         let entries: Vec<_> = (addresses.iter().map(|it| (exact(it), EGRESS_PORT)))
@@ -66,7 +66,7 @@ impl LoadedPrograms {
             )?;
         }
 
-        let (hooks, mut loaded) = (CgroupHook::needed(targets.diversions), BTreeMap::new());
+        let (hooks, mut loaded) = (CgroupHook::needed(targets.redirects), BTreeMap::new());
         for hook in &hooks {
             loaded.insert(hook.name, load_or_fall_back_to_quiet(&mut object, hook.name)?);
         }

@@ -39,12 +39,12 @@ impl CgroupHook {
         Self { name: "bind6", attach_type: 9 },
     ];
 
-    /// Returns the hooks that a pod with these `diversions` needs, in the order of attachment. The `connect` hooks come
+    /// Returns the hooks that a pod with these `redirects` needs, in the order of attachment. The `connect` hooks come
     /// last, so that nothing is redirected before the other programs are in place.
-    pub fn needed(diversions: &Redirects) -> Vec<Self> {
+    pub fn needed(redirects: &Redirects) -> Vec<Self> {
         let is_needed = |hook: &Self| match hook.name {
-            "announce" => diversions.has_outbound(),
-            "bind4" | "bind6" => diversions.webhook.is_some(),
+            "announce" => redirects.has_outbound(),
+            "bind4" | "bind6" => redirects.webhook.is_some(),
             _ => true,
         };
         let mut needed: Vec<_> = Self::ALL.into_iter().filter(is_needed).collect();

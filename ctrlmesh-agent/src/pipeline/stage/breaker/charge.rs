@@ -26,10 +26,10 @@ pub struct PendingCharge<'a> {
     breakers: &'a BreakerStore,
     metrics: &'a PodMetrics,
     request: RequestInfo,
-    bill: Cost,
+    cost: Cost,
     recount: Option<SurvivorCheck>,
-    fate: WriteOutcome,
-    _turn: Option<WorkloadLock>,
+    write_outcome: WriteOutcome,
+    _workload_lock: Option<WorkloadLock>,
 }
 
 /// Takes the tokens for a write. `None` if the write costs nothing, whatever the apiserver answers.
@@ -49,7 +49,7 @@ pub async fn reserve<'a>(
         breakers.check_throttled(&plain, request)?;
     }
     let paid = match cost::estimate(breakers, policy, call, request).await {
-        Ok(cost) if cost.bill.is_empty() => return Ok(None),
+        Ok(cost) if cost.cost.is_empty() => return Ok(None),
         Ok(cost) => pay(breakers, metrics, policy, call, request, cost).await,
         Err(stop) => Err(stop),
     };
@@ -66,13 +66,13 @@ async fn pay<'a>(
     policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-    CostEstimate { mut bill, turn, recount }: CostEstimate,
+    CostEstimate { mut cost, workload_lock, recount }: CostEstimate,
 ) -> Result<Box<PendingCharge<'a>>, EarlyReply> {
     let deadline = Instant::now() + MAX_WAIT;
     let mut attempt = ReserveAttempt::default();
     loop {
         let settled = breakers.settled();
-        match breakers.reserve(&mut bill, attempt, request)? {
+        match breakers.reserve(&mut cost, attempt, request)? {
             TokenReservation::Paid => break,
             TokenReservation::Wait => attempt.has_waited = timeout_at(deadline, settled).await.is_err(),
             TokenReservation::Confirm => match cost::dry_run(policy, call, request).await? {
@@ -83,51 +83,51 @@ async fn pay<'a>(
             },
         }
     }
-    if bill.needs_uid(200) || bill.needs_uid(201) {
+    if cost.needs_uid(200) || cost.needs_uid(201) {
         call.head.headers_mut().remove(ACCEPT_ENCODING);
     }
     Ok(Box::new(PendingCharge {
         breakers,
         metrics,
         request: request.clone(),
-        bill,
+        cost,
         recount,
-        fate: WriteOutcome::InDoubt,
-        _turn: turn,
+        write_outcome: WriteOutcome::InDoubt,
+        _workload_lock: workload_lock,
     }))
 }
 
 impl PendingCharge<'_> {
     /// Decides from the write's `outcome` which tokens to give back, and passes `outcome` on.
     pub async fn settle(mut self: Box<Self>, is_dry_run: bool, mut outcome: CallResult) -> CallResult {
-        self.bill.is_dry_run = is_dry_run;
+        self.cost.is_dry_run = is_dry_run;
         let mut uid = None;
-        if outcome.as_ref().is_ok_and(|reply| self.bill.needs_uid(reply.status().as_u16())) {
+        if outcome.as_ref().is_ok_and(|reply| self.cost.needs_uid(reply.status().as_u16())) {
             let reply = read_whole(outcome?).await?;
             let encoding = reply_encoding(&reply);
             uid = encoding.and_then(|it| uid_digest(&metadata::uid(it, reply.body())?));
             outcome = Ok(reply.map(body::full));
         }
-        let fate = match &outcome {
+        let write_outcome = match &outcome {
             // The status is that of the pod or node behind the proxy, and says nothing of what it did.
             Ok(_) if is_proxied(&self.request) => WriteOutcome::InDoubt,
             Ok(reply) => WriteOutcome::of_status(reply.status().as_u16(), uid),
             Err(refusal) => WriteOutcome::of_refusal(refusal),
         };
         // A deletecollection can fail half way.
-        if let Some(recount) = self.recount.take().filter(|_| fate == WriteOutcome::Rejected)
+        if let Some(recount) = self.recount.take().filter(|_| write_outcome == WriteOutcome::Rejected)
             && !recount.finds_all().await
         {
             return outcome;
         }
-        self.fate = fate;
+        self.write_outcome = write_outcome;
         outcome
     }
 }
 
 impl Drop for PendingCharge<'_> {
     fn drop(&mut self) {
-        let removed = self.breakers.settle(&self.bill, self.fate, &self.request);
+        let removed = self.breakers.settle(&self.cost, self.write_outcome, &self.request);
         self.metrics.count_removed(removed);
     }
 }

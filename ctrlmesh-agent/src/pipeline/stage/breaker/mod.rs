@@ -51,15 +51,15 @@ impl<'a> BreakerStage<'a> {
         call: &mut Call,
         request: Option<&RequestInfo>,
     ) -> Result<Option<Box<PendingCharge<'a>>>, EarlyReply> {
-        let guards = &policy.rules;
+        let breaker_rules = &policy.rules;
         let is_write = may_write(call.head.method().as_str(), request, call.upgrade.is_some());
-        let paused_by = guards.paused_by(request).filter(|_| is_write);
+        let paused_by = breaker_rules.paused_by(request).filter(|_| is_write);
 
         // Only the caller's own dry run is free of charge, so this comes before the call is made one.
         let mut subject = None;
-        if let Some(request) = request
-            .filter(|it| paused_by.is_some() || guards.may_apply(it) || guards.may_charge_side_effects(it))
-        {
+        if let Some(request) = request.filter(|it| {
+            paused_by.is_some() || breaker_rules.may_apply(it) || breaker_rules.may_charge_side_effects(it)
+        }) {
             subject = as_rules_see_it(policy, call, request).await?;
         }
         let is_spared = request.is_some() && subject.as_ref().is_none_or(|it| it.is_dry_run);
@@ -72,13 +72,13 @@ impl<'a> BreakerStage<'a> {
         if request.is_write() {
             return Box::pin(charge::reserve(self.breakers, self.metrics, policy, call, &request)).await;
         }
-        let bill = match guards.needs_labels(&request) {
+        let cost = match breaker_rules.needs_labels(&request) {
             true => Box::pin(cost::of_read(policy, call, &request)).await?,
-            false => guards.cost_of(&request),
+            false => breaker_rules.cost_of(&request),
         };
-        if !bill.is_empty() {
+        if !cost.is_empty() {
             let reached = cluster::reach(call).await;
-            charge_if_reached(self.breakers, &bill, &request, reached)?;
+            charge_if_reached(self.breakers, &cost, &request, reached)?;
         }
         Ok(None)
     }
@@ -96,17 +96,17 @@ pub async fn settle(
     }
 }
 
-/// Pays `bill`, unless its server was not `reached`. What cannot be sent costs nothing: otherwise an operator's retries
+/// Pays `cost`, unless its server was not `reached`. What cannot be sent costs nothing: otherwise an operator's retries
 /// would open its breakers in every outage.
 pub fn charge_if_reached<T>(
     breakers: &BreakerStore,
-    bill: &Cost,
+    cost: &Cost,
     request: &dyn Display,
     reached: Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     match reached {
-        Ok(reached) => breakers.charge(bill, request).map(|()| reached),
-        Err(unreachable) => breakers.check_open(bill, request).and(Err(unreachable)),
+        Ok(reached) => breakers.charge(cost, request).map(|()| reached),
+        Err(unreachable) => breakers.check_open(cost, request).and(Err(unreachable)),
     }
 }
 

@@ -31,7 +31,7 @@ pub async fn send(
     redirect(call, request, lock).await?;
     let is_collection = matches!(request.verb, Verb::List | Verb::Watch);
     let reply = if is_collection {
-        filter::send(relay, call, request, || name_back(lock.clone())).await?
+        filter::send(relay, call, request, || reverse_lookup(lock.clone())).await?
     } else {
         call.send().await?
     };
@@ -70,7 +70,7 @@ async fn redirect(call: &mut Call, request: &RequestInfo, lock: &LockNames) -> R
     Ok(())
 }
 
-fn name_back(lock: LockNames) -> FilterCallback {
+fn reverse_lookup(lock: LockNames) -> FilterCallback {
     Box::new(move |object| {
         if object.name == lock.renamed { FilterAction::Rename(lock.name.clone()) } else { FilterAction::Drop }
     })

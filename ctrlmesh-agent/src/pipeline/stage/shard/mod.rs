@@ -43,8 +43,8 @@ impl ShardStage<'_> {
                     if request.verb == Verb::Watch {
                         self.stuck.lock().reads.watches(request);
                     }
-                    let judge = || self.judge(relay.metrics.traffic(request), request, view.clone());
-                    return page::send(relay, call, request, &view, judge).await;
+                    let callback = || self.callback(relay.metrics.traffic(request), request, view.clone());
+                    return page::send(relay, call, request, &view, callback).await;
                 }
             }
             Verb::DeleteCollection => {
@@ -71,7 +71,12 @@ impl ShardStage<'_> {
     }
 
     /// Keeps the objects that `view` sees, and counts all in `traffic`.
-    fn judge(&self, traffic: Arc<StreamCounters>, request: &RequestInfo, view: ShardView) -> FilterCallback {
+    fn callback(
+        &self,
+        traffic: Arc<StreamCounters>,
+        request: &RequestInfo,
+        view: ShardView,
+    ) -> FilterCallback {
         let mut unreported = view.is_keyed_by_name().then(|| Box::new((self.stuck.clone(), request.clone())));
         Box::new(move |object| {
             let is_kept = view.sees(object.namespace, object.name);

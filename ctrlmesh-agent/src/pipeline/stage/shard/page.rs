@@ -25,20 +25,20 @@ const FIRST_STEP: u64 = 32;
 const GROWTH: u64 = 4;
 const MAX_STEP: u64 = 1000;
 
-/// Sends a list or watch through the filter. Each judge that `judge` makes must keep just what `view` sees.
+/// Sends a list or watch through the filter. Each judge that `callback` makes must keep just what `view` sees.
 pub async fn send(
     relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
     view: &ShardView,
-    judge: impl Fn() -> FilterCallback,
+    callback: impl Fn() -> FilterCallback,
 ) -> CallResult {
     let limit = call.query().first("limit").and_then(|it| it.parse::<i64>().ok());
     match limit.and_then(|it| u64::try_from(it).ok()).filter(|it| *it > 0) {
         Some(limit) if request.verb == Verb::List && !call.is_head() => {
-            Box::pin(send_page(relay, call, request, view, judge, limit)).await
+            Box::pin(send_page(relay, call, request, view, callback, limit)).await
         }
-        _ => filter::send(relay, call, request, judge).await,
+        _ => filter::send(relay, call, request, callback).await,
     }
 }
 
@@ -47,12 +47,12 @@ async fn send_page(
     call: &mut Call,
     request: &RequestInfo,
     view: &ShardView,
-    judge: impl Fn() -> FilterCallback,
+    callback: impl Fn() -> FilterCallback,
     limit: u64,
 ) -> CallResult {
     // The filter edits a call as it sends it, so each later request starts from this copy.
     let mut original = call.duplicate().await?;
-    let (mut reply, mut next) = fetch(relay, call, request, judge()).await?;
+    let (mut reply, mut next) = fetch(relay, call, request, callback()).await?;
     while let Some(token) = next {
         let (token, foreign) = match scan(relay, &mut original, request, view, token, limit).await? {
             ScannedPage::Reached { token, foreign } => (token, foreign),
@@ -60,7 +60,7 @@ async fn send_page(
         };
         let mut again = original.duplicate().await?;
         again.edit_query(|query| continue_at(query, &token, foreign.saturating_add(limit)))?;
-        (reply, next) = fetch(relay, &mut again, request, judge()).await?;
+        (reply, next) = fetch(relay, &mut again, request, callback()).await?;
         // An apiserver may send fewer objects than it is asked for, and then the search goes on.
         ensure_progress(&token, next.as_deref())?;
     }
@@ -72,12 +72,12 @@ async fn fetch(
     relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    mut judge: FilterCallback,
+    mut callback: FilterCallback,
 ) -> Result<(Response<ResponseBody>, Option<String>), Refusal> {
     let kept = Arc::new(AtomicU64::new(0));
     let counter = kept.clone();
     let counting: FilterCallback = Box::new(move |object| {
-        let verdict = judge(object);
+        let verdict = callback(object);
         counter.fetch_add(u64::from(verdict != FilterAction::Drop), Ordering::Relaxed);
         verdict
     });

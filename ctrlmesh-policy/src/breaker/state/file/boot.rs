@@ -3,7 +3,7 @@
 use crate::breaker::digest::digest;
 use crate::breaker::time::EpochTime;
 
-/// The start of a machine's uptime, from which [`Time`] is counted on without regard to the wall clock.
+/// The start of a machine's uptime, from which [`EpochTime`] is counted on without regard to the wall clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MachineBoot {
     pub(super) id: u64,

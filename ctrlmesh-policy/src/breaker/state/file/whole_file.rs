@@ -52,7 +52,7 @@ impl BreakerStates {
         file
     }
 
-    /// Reads what [`Self::encode`] and any number of [`Record`](super::Record)s made.
+    /// Reads what [`Self::encode`] and any number of [`StateFileRecord`](super::Record)s made.
     pub fn decode(file: &[u8]) -> Result<(Self, MachineBoot), StateFileError> {
         let mut start = RecordReader(file.strip_prefix(&MAGIC).ok_or(StateFileError::NoHeader)?);
         let version = start.take().map(u32::from_le_bytes).ok_or(StateFileError::NoHeader)?;

@@ -33,7 +33,7 @@ const UNREPORTED_PARTS: u32 = 50;
 pub struct BucketLevelReport {
     /// The levels, by the name of their CircuitBreaker.
     pub levels: BTreeMap<String, Vec<BucketLevel>>,
-    /// The value of [`Ledger::urgent_charges`] that this report covers.
+    /// The value of [`BreakerStates::urgent_charges`] that this report covers.
     pub urgent_charges: u64,
     buckets: HashMap<u64, TokenBucket>,
 }

@@ -67,10 +67,10 @@ impl CostEstimator<'_> {
         let claims = self.identify_claims(shrinkage.claims).await;
         for removal in shrinkage.pods.iter().chain(&claims) {
             if removal.uid.is_none_or(|uid| self.counted.insert(uid)) {
-                self.guards.add_dependent(&mut self.cost.bill, removal);
+                self.breaker_rules.add_dependent(&mut self.estimate.cost, removal);
             }
         }
-        self.cost.bill.prepaid.extend(shrinkage.prepaid);
+        self.estimate.cost.prepaid.extend(shrinkage.prepaid);
         Ok(())
     }
 
@@ -93,7 +93,7 @@ impl CostEstimator<'_> {
     async fn identify_claims(&self, claims: Vec<ObjectRemoval>) -> Vec<ObjectRemoval> {
         let Some(first) = claims.first() else { return claims };
         let request = RequestInfo { version: "v1".to_owned(), ..first.request.clone() };
-        if self.guards.cascade_rules_for(&request, "", &request.resource).is_empty() {
+        if self.breaker_rules.cascade_rules_for(&request, "", &request.resource).is_empty() {
             return Vec::new();
         }
         let Ok(mut pages) = resources::list(self.call, &request) else { return claims };
@@ -112,13 +112,13 @@ impl CostEstimator<'_> {
 
     pub(super) async fn add_namespace(&mut self, name: &str) -> Result<(), EarlyReply> {
         let place = RequestInfo { namespace: name.to_owned(), ..self.request.clone() };
-        match resources::resolve(self.call, &place, &self.guards.cascade_resources(&place)).await {
+        match resources::resolve(self.call, &place, &self.breaker_rules.cascade_resources(&place)).await {
             Ok(resources) => {
                 for resource in resources {
                     self.add_contents(&resource, false).await?;
                 }
             }
-            Err(why) => self.mark_uncounted(&self.guards.cascade_rules(&place), &why),
+            Err(why) => self.mark_uncounted(&self.breaker_rules.cascade_rules(&place), &why),
         }
         Ok(())
     }
@@ -132,7 +132,7 @@ impl CostEstimator<'_> {
                     self.add_contents(&resource, true).await?;
                 }
             }
-            Err(why) => self.mark_uncounted(&self.guards.cascade_rules(self.request), &why),
+            Err(why) => self.mark_uncounted(&self.breaker_rules.cascade_rules(self.request), &why),
         }
         Ok(())
     }
@@ -140,9 +140,9 @@ impl CostEstimator<'_> {
     /// Adds all the objects of `resource`. If they `are_owners`, their dependents are to be looked for.
     async fn add_contents(&mut self, resource: &RequestInfo, are_owners: bool) -> Result<(), EarlyReply> {
         let paying = if are_owners {
-            self.guards.cascade_rules(self.request)
+            self.breaker_rules.cascade_rules(self.request)
         } else {
-            self.guards.cascade_rules_for(resource, &resource.group, &resource.resource)
+            self.breaker_rules.cascade_rules_for(resource, &resource.group, &resource.resource)
         };
         if paying.is_empty() {
             return Ok(());
@@ -172,7 +172,7 @@ impl CostEstimator<'_> {
         let is_new = self.note_counted(object);
         if is_new {
             let removal = self.removal(resource, object).await;
-            self.guards.add_dependent(&mut self.cost.bill, &removal);
+            self.breaker_rules.add_dependent(&mut self.estimate.cost, &removal);
         }
         is_new
     }
@@ -191,7 +191,7 @@ impl CostEstimator<'_> {
         if self.owners.len() >= MAX_FOLLOWED_OBJECTS {
             let why =
                 format!("the dependents of more than {MAX_FOLLOWED_OBJECTS} objects would have to be found");
-            return self.mark_uncounted(&self.guards.cascade_rules(self.request), &why);
+            return self.mark_uncounted(&self.breaker_rules.cascade_rules(self.request), &why);
         }
         self.owners.extend(object.uid());
         self.workloads.extend(object.uid().filter(|_| has_counted_pods));

@@ -29,7 +29,7 @@ impl CostEstimator<'_> {
         let resources = match resources::resolve(self.call, self.request, &self.searched(cascade)).await {
             Ok(resources) => resources,
             Err(why) => {
-                self.mark_uncounted(&self.guards.cascade_rules(self.request), &why);
+                self.mark_uncounted(&self.breaker_rules.cascade_rules(self.request), &why);
                 return Ok(());
             }
         };
@@ -41,7 +41,11 @@ impl CostEstimator<'_> {
                     // What the caller may not see cannot be shown to be a dependent.
                     Ok(()) | Err(EarlyReply::Refused(Refusal::Relayed { code: 403..=405, .. })) => {}
                     Err(EarlyReply::Refused(failure)) => {
-                        self.note_list_failure(&self.guards.cascade_rules(self.request), failure, resource)?;
+                        self.note_list_failure(
+                            &self.breaker_rules.cascade_rules(self.request),
+                            failure,
+                            resource,
+                        )?;
                     }
                     Err(answered) => return Err(answered),
                 }
@@ -55,12 +59,12 @@ impl CostEstimator<'_> {
 
     /// The groups and resources to look for dependents in.
     fn searched(&self, cascade: DeleteCascade) -> BTreeSet<(String, String)> {
-        let (guards, request) = (self.guards, self.request);
-        let mut searched = guards.cascade_resources(request);
+        let (breaker_rules, request) = (self.breaker_rules, self.request);
+        let mut searched = breaker_rules.cascade_resources(request);
         // Listing every resource for each delete would cost too much, so a wildcard stands for these two.
         let paid_for = ["pods", "persistentvolumeclaims"]
             .into_iter()
-            .filter(|it| !guards.cascade_rules_for(request, "", it).is_empty())
+            .filter(|it| !breaker_rules.cascade_rules_for(request, "", it).is_empty())
             .collect::<Vec<_>>();
         searched.extend(paid_for.iter().map(|it| (String::new(), (*it).to_owned())));
         let is_workload = matches!(cascade, DeleteCascade::Workload(_));
@@ -108,7 +112,7 @@ impl CostEstimator<'_> {
                     ObjectLookup::Object(whole) => self.shrink(&request, kind, &whole, None).await?,
                     ObjectLookup::Absent => {}
                     ObjectLookup::Unknown(why) => {
-                        self.mark_uncounted(&self.guards.paying_for_workload(&request, kind), &why)
+                        self.mark_uncounted(&self.breaker_rules.paying_for_workload(&request, kind), &why)
                     }
                 }
                 self.note_owner(object, true);

@@ -15,41 +15,41 @@ use crate::call::pages::ListDetail;
 
 impl CostEstimator<'_> {
     pub(super) async fn create(&mut self) -> Result<(), EarlyReply> {
-        let labels = self.sent_labels(self.guards.needs_labels(self.request)).await?;
-        self.cost.bill = self.guards.cost_with_labels(self.request, labels.as_ref());
-        self.cost.bill.remembers_creation = self.guards.remembers_creation(self.request);
+        let labels = self.sent_labels(self.breaker_rules.needs_labels(self.request)).await?;
+        self.estimate.cost = self.breaker_rules.cost_with_labels(self.request, labels.as_ref());
+        self.estimate.cost.remembers_creation = self.breaker_rules.remembers_creation(self.request);
         Ok(())
     }
 
     /// Prices an update, a patch, or a write to a subresource.
     pub(super) async fn edit(&mut self) -> Result<(), EarlyReply> {
-        let (guards, request) = (self.guards, self.request);
+        let (breaker_rules, request) = (self.breaker_rules, self.request);
         let is_apply = request.verb == Verb::Patch
             && self
                 .call
                 .header(CONTENT_TYPE)
                 .is_some_and(|it| it.to_ascii_lowercase().contains("apply-patch"));
         let may_create = request.subresource.is_empty() && (request.verb == Verb::Update || is_apply);
-        let limits_creation = may_create && guards.limits_creation(request);
-        let scaled = WorkloadKind::scaled_by(request).filter(|_| guards.charges_scale_down(request));
+        let limits_creation = may_create && breaker_rules.limits_creation(request);
+        let scaled = WorkloadKind::scaled_by(request).filter(|_| breaker_rules.charges_scale_down(request));
         if scaled.is_some() {
-            self.take_turn().await?;
+            self.lock_workload().await?;
         }
         let found = match scaled {
             Some(_) => self.target(ListDetail::Whole).await?,
-            None if limits_creation || guards.needs_labels(request) => {
+            None if limits_creation || breaker_rules.needs_labels(request) => {
                 self.target(ListDetail::Metadata).await?
             }
             None => ObjectLookup::Unknown(String::new()),
         };
         let is_absent = matches!(found, ObjectLookup::Absent);
-        let needs_labels =
-            guards.needs_labels(request) || guards.needs_labels(&request.with_verb(Verb::Create));
+        let needs_labels = breaker_rules.needs_labels(request)
+            || breaker_rules.needs_labels(&request.with_verb(Verb::Create));
         let sent = self.sent_labels(may_create && needs_labels).await?;
         let labels = if is_absent && may_create { sent.clone() } else { found.labels() };
-        self.cost.bill = guards.cost_with_labels(request, labels.as_ref());
-        self.cost.bill.is_absent = is_absent;
-        self.cost.bill.remembers_creation = may_create && guards.remembers_creation(request);
+        self.estimate.cost = breaker_rules.cost_with_labels(request, labels.as_ref());
+        self.estimate.cost.is_absent = is_absent;
+        self.estimate.cost.remembers_creation = may_create && breaker_rules.remembers_creation(request);
         if limits_creation {
             let creates = match found {
                 ObjectLookup::Unknown(_) => {
@@ -57,7 +57,7 @@ impl CostEstimator<'_> {
                 }
                 _ => is_absent,
             };
-            guards.add_creation(&mut self.cost.bill, request, sent.as_ref(), creates);
+            breaker_rules.add_creation(&mut self.estimate.cost, request, sent.as_ref(), creates);
         }
         match scaled {
             Some(kind) => self.scale(kind, found).await,
@@ -67,7 +67,7 @@ impl CostEstimator<'_> {
 
     /// Adds the pods and claims that go if the write lowers the replicas of the workload that was `found`.
     async fn scale(&mut self, kind: WorkloadKind, found: ObjectLookup) -> Result<(), EarlyReply> {
-        let (request, paying) = (self.request, self.guards.paying_for_workload(self.request, kind));
+        let (request, paying) = (self.request, self.breaker_rules.paying_for_workload(self.request, kind));
         let before = match found {
             ObjectLookup::Object(before) => before,
             ObjectLookup::Absent => return Ok(()),

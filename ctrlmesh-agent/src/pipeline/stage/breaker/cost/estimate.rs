@@ -20,9 +20,9 @@ use crate::policy::ActivePolicy;
 /// What a write costs, and what must be kept until it has been answered.
 #[derive(Default)]
 pub struct CostEstimate {
-    pub bill: Cost,
+    pub cost: Cost,
     /// Keeps other writes to the same workload waiting, so that the cost stays right.
-    pub turn: Option<WorkloadLock>,
+    pub workload_lock: Option<WorkloadLock>,
     pub recount: Option<SurvivorCheck>,
 }
 
@@ -30,10 +30,10 @@ pub struct CostEstimate {
 pub(super) struct CostEstimator<'a> {
     pub(super) breakers: &'a BreakerStore,
     pub(super) policy: &'a ActivePolicy,
-    pub(super) guards: &'a BreakerRules,
+    pub(super) breaker_rules: &'a BreakerRules,
     pub(super) call: &'a mut Call,
     pub(super) request: &'a RequestInfo,
-    pub(super) cost: CostEstimate,
+    pub(super) estimate: CostEstimate,
     /// The objects that have been counted.
     pub(super) counted: HashSet<UidDigest>,
     /// The objects whose dependents are removed with them.
@@ -44,9 +44,9 @@ pub(super) struct CostEstimator<'a> {
 
 impl CostEstimator<'_> {
     /// Waits for earlier writes to the workload. The body is read first, so that a slow caller keeps no other write waiting.
-    pub(super) async fn take_turn(&mut self) -> Result<(), Refusal> {
+    pub(super) async fn lock_workload(&mut self) -> Result<(), Refusal> {
         self.call.body().await?;
-        self.cost.turn = Some(self.breakers.turns.take(self.request).await);
+        self.estimate.workload_lock = Some(self.breakers.workload_locks.take(self.request).await);
         Ok(())
     }
 
@@ -63,7 +63,7 @@ impl CostEstimator<'_> {
     }
 
     pub(super) fn mark_uncounted(&mut self, rules: &[Arc<BreakerRule>], why: &str) {
-        rules.iter().for_each(|rule| self.cost.bill.mark_uncounted(rule, why));
+        rules.iter().for_each(|rule| self.estimate.cost.mark_uncounted(rule, why));
     }
 
     /// Notes that `rules` cannot count, since `resource` could not be listed. If the apiserver is only busy, the
@@ -83,9 +83,9 @@ impl CostEstimator<'_> {
 
     /// Whether to stop counting, because the write is sure to be refused.
     pub(super) fn gives_up(&mut self) -> bool {
-        let is_unpayable = self.cost.bill.is_unpayable();
+        let is_unpayable = self.estimate.cost.is_unpayable();
         if is_unpayable {
-            self.cost.bill.mark_incomplete();
+            self.estimate.cost.mark_incomplete();
         }
         is_unpayable
     }

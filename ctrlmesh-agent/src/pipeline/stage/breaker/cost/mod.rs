@@ -32,18 +32,27 @@ pub async fn estimate(
     call: &mut Call,
     request: &RequestInfo,
 ) -> Result<CostEstimate, EarlyReply> {
-    let (guards, (cost, counted, owners, workloads)) = (&policy.rules, Default::default());
-    let mut estimate =
-        CostEstimator { breakers, policy, guards, call, request, cost, counted, owners, workloads };
+    let (breaker_rules, (estimate, counted, owners, workloads)) = (&policy.rules, Default::default());
+    let mut estimator = CostEstimator {
+        breakers,
+        policy,
+        breaker_rules,
+        call,
+        request,
+        estimate,
+        counted,
+        owners,
+        workloads,
+    };
     match request.verb {
-        Verb::DeleteCollection => Box::pin(estimate.delete_collection()).await?,
-        Verb::Delete if request.subresource.is_empty() => Box::pin(estimate.delete()).await?,
-        Verb::Create if is_eviction(request) => Box::pin(estimate.delete()).await?,
-        Verb::Create if request.subresource.is_empty() => estimate.create().await?,
-        _ => Box::pin(estimate.edit()).await?,
+        Verb::DeleteCollection => Box::pin(estimator.delete_collection()).await?,
+        Verb::Delete if request.subresource.is_empty() => Box::pin(estimator.delete()).await?,
+        Verb::Create if is_eviction(request) => Box::pin(estimator.delete()).await?,
+        Verb::Create if request.subresource.is_empty() => estimator.create().await?,
+        _ => Box::pin(estimator.edit()).await?,
     }
-    estimate.cost.bill.workloads.extend(estimate.workloads);
-    Ok(estimate.cost)
+    estimator.estimate.cost.workloads.extend(estimator.workloads);
+    Ok(estimator.estimate)
 }
 
 /// What the read `request` costs. One for a collection is about no object, and so has no labels.

@@ -25,10 +25,10 @@ const MAX_RECOUNTED_OBJECTS: usize = 8192;
 impl CostEstimator<'_> {
     /// Prices a delete or an eviction.
     pub(super) async fn delete(&mut self) -> Result<(), EarlyReply> {
-        let (guards, request) = (self.guards, self.request);
-        let cascade = guards.cascade(request);
-        if cascade.is_none() && !guards.needs_object(request) {
-            self.cost.bill = guards.cost_of(request);
+        let (breaker_rules, request) = (self.breaker_rules, self.request);
+        let cascade = breaker_rules.cascade(request);
+        if cascade.is_none() && !breaker_rules.needs_object(request) {
+            self.estimate.cost = breaker_rules.cost_of(request);
             return Ok(());
         }
         let workload = match cascade {
@@ -36,7 +36,7 @@ impl CostEstimator<'_> {
             _ => None,
         };
         if workload.is_some() {
-            self.take_turn().await?;
+            self.lock_workload().await?;
         }
         let (object, hidden) = match self.target(detail(request, cascade)).await? {
             ObjectLookup::Object(object) => (Some(*object), None),
@@ -49,20 +49,20 @@ impl CostEstimator<'_> {
             removal.labels =
                 removal.labels.filter(|_| !object.metadata.labels.is_empty() || hidden.is_none());
             self.counted.extend(object.uid());
-            if object.stateful_set().is_some() && guards.cost_of_removal(&removal).has_effects() {
+            if object.stateful_set().is_some() && breaker_rules.cost_of_removal(&removal).has_effects() {
                 removal.is_free = Box::pin(self.is_rolling_update(object)).await;
             }
         }
-        self.cost.bill = guards.cost_of_removal(&removal);
-        self.cost.bill.is_absent = object.is_none() && hidden.is_none();
+        self.estimate.cost = breaker_rules.cost_of_removal(&removal);
+        self.estimate.cost.is_absent = object.is_none() && hidden.is_none();
 
-        let (Some(cascade), false) = (cascade, self.cost.bill.is_absent) else { return Ok(()) };
+        let (Some(cascade), false) = (cascade, self.estimate.cost.is_absent) else { return Ok(()) };
         // A Namespace and a CRD show what they hold by their name alone.
         let mut object = object.unwrap_or_default();
         object.metadata.name.clone_from(&request.name);
         let orphans = self.orphans().await?;
         if let (Some(kind), Some(why), true) = (workload, hidden, object.takes_dependents(request, orphans)) {
-            self.mark_uncounted(&guards.paying_for_workload(request, kind), &why);
+            self.mark_uncounted(&breaker_rules.paying_for_workload(request, kind), &why);
         }
         self.follow(cascade, &object, orphans).await?;
         self.add_dependents(cascade).await
@@ -83,16 +83,18 @@ impl CostEstimator<'_> {
 
     /// Adds each object that a deletecollection would remove, and pins the call to the version that was counted.
     pub(super) async fn delete_collection(&mut self) -> Result<(), EarlyReply> {
-        let (guards, request) = (self.guards, self.request);
-        self.cost.bill = guards.cost_of(request);
-        let (cascade, mut rules) = (guards.cascade(request), Vec::new());
-        rules.extend(guards.rules_counting_objects(request).into_iter().map(Arc::clone));
+        let (breaker_rules, request) = (self.breaker_rules, self.request);
+        self.estimate.cost = breaker_rules.cost_of(request);
+        let (cascade, mut rules) = (breaker_rules.cascade(request), Vec::new());
+        rules.extend(breaker_rules.rules_counting_objects(request).into_iter().map(Arc::clone));
         match cascade {
             None if rules.is_empty() => return Ok(()),
             None | Some(DeleteCascade::Dependents) => {}
-            Some(DeleteCascade::Workload(kind)) => rules.extend(guards.paying_for_workload(request, kind)),
+            Some(DeleteCascade::Workload(kind)) => {
+                rules.extend(breaker_rules.paying_for_workload(request, kind))
+            }
             Some(DeleteCascade::Namespace | DeleteCascade::Definition) => {
-                rules.extend(guards.cascade_rules(request))
+                rules.extend(breaker_rules.cascade_rules(request))
             }
         }
         let is_enforced = rules.iter().any(|rule| !rule.audit);
@@ -115,7 +117,7 @@ impl CostEstimator<'_> {
             Err(EarlyReply::Refused(failure)) => {
                 // Owners that the caller may not list show no dependents, but a passing failure must hide none.
                 if cascade.is_some() && !matches!(failure, Refusal::Relayed { code: 400..=405, .. }) {
-                    rules.extend(guards.cascade_rules(request));
+                    rules.extend(breaker_rules.cascade_rules(request));
                 }
                 self.note_list_failure(&rules, failure, request)?;
             }
@@ -149,7 +151,7 @@ impl CostEstimator<'_> {
             });
             for object in &objects {
                 let removal = self.removal(request, object).await;
-                self.guards.add_object(&mut self.cost.bill, &removal);
+                self.breaker_rules.add_object(&mut self.estimate.cost, &removal);
                 live = live.filter(|it| it.len() < MAX_RECOUNTED_OBJECTS);
                 live.iter_mut().for_each(|it| it.extend(object.uid().filter(|_| !object.is_terminating())));
                 if let Some(cascade) = cascade {
@@ -165,7 +167,7 @@ impl CostEstimator<'_> {
             self.add_dependents(cascade).await?;
         }
         narrowed.edit_query(|query| query.remove("resourceVersion"))?;
-        self.cost.recount =
+        self.estimate.recount =
             Some(SurvivorCheck { pages: ListPager::new(&narrowed, view, ListDetail::Metadata)?, live });
         Ok(pages.version().map(str::to_owned))
     }
@@ -181,7 +183,7 @@ impl CostEstimator<'_> {
         let mut removal = breakers.history(|history, now| history.removal(request, object, now));
         let Some(uid) = object.uid().filter(|_| request.is("", "pods")) else { return removal };
         let payments = breakers.history(|history, now| history.prepaid_for(&request.cluster, object, now));
-        if payments.is_empty() || !self.guards.cost_of_removal(&removal).has_effects() {
+        if payments.is_empty() || !self.breaker_rules.cost_of_removal(&removal).has_effects() {
             return removal;
         }
         for prepaid in payments {

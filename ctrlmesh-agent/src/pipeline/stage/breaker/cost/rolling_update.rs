@@ -32,7 +32,7 @@ impl CostEstimator<'_> {
             return false;
         }
         // Otherwise deletes that come together would each find the other pods Ready.
-        self.cost.turn = Some(self.breakers.turns.take(&owner).await);
+        self.estimate.workload_lock = Some(self.breakers.workload_locks.take(&owner).await);
         let wanted = WorkloadKind::StatefulSet.pods(&set) as usize;
         self.count_serving_beside(pod, &set).await.is_ok_and(|others| others + 1 >= wanted)
     }
