@@ -124,10 +124,10 @@ fn render(answer: &ExplainResult, is_outbound: bool) -> String {
     }
     lines.extend(answer.shards.iter().map(|it| shard(it, held == 1)));
 
-    if answer.breaker_rules.is_empty() {
+    if answer.pod_groups.is_empty() {
         lines.push(format!("\n{STRONG}Rules{STRONG:#}\n  no CircuitBreaker rule applies"));
     }
-    lines.extend(answer.breaker_rules.iter().flat_map(pod_group));
+    lines.extend(answer.pod_groups.iter().flat_map(pod_group));
     lines.join("\n") + "\n"
 }
 

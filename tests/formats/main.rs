@@ -43,7 +43,12 @@ fn annotation(object: &Value, key: &str) -> Result<Value> {
 fn ensure_kept(stored: &Value, written: &Value) -> Result<()> {
     match (stored, written) {
         (Value::Object(stored), Value::Object(_)) => stored.iter().try_for_each(|(key, value)| {
-            ensure_kept(value, &written[key]).with_context(|| format!("in {key}"))
+            let mut value = value.clone();
+            // A selector's values are a set, which is written in order however the user typed it.
+            if let ("values", Some(values)) = (key.as_str(), value.as_array_mut()) {
+                values.sort_by_key(Value::to_string);
+            }
+            ensure_kept(&value, &written[key]).with_context(|| format!("in {key}"))
         }),
         (Value::Array(stored), Value::Array(written)) if stored.len() == written.len() => {
             stored.iter().zip(written).try_for_each(|(stored, written)| ensure_kept(stored, written))

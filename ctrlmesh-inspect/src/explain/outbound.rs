@@ -60,7 +60,7 @@ pub fn explain_outbound(
         ],
         false => vec![("", seen)],
     };
-    let mut breaker_rules = Vec::new();
+    let mut groups = Vec::new();
     for (pods, example) in pod_groups(resources, pod) {
         let policy = CompiledPolicy::compile(resources, &example)?;
         for (case, call) in &calls {
@@ -69,8 +69,8 @@ pub fn explain_outbound(
             if explanation.notes.is_empty() && explanation.rules.is_empty() {
                 explanation.notes.push("no CircuitBreaker rule applies".to_owned());
             }
-            breaker_rules.push(PodGroupExplanation { pods: format!("{pods}{case}"), explanation, faults });
+            groups.push(PodGroupExplanation { pods: format!("{pods}{case}"), explanation, faults });
         }
     }
-    Ok(ExplainResult { request, notes: vec![note], shards: Vec::new(), breaker_rules })
+    Ok(ExplainResult { request, notes: vec![note], shards: Vec::new(), pod_groups: groups })
 }

@@ -27,7 +27,7 @@ pub fn explain(
         request: question.request.to_string(),
         notes: vec![],
         shards: vec![],
-        breaker_rules: vec![],
+        pod_groups: vec![],
     };
     let concerns_pod =
         |it: &ShardingConfig| pod.is_none_or(|pod| it.namespace().is_none_or(|it| it == pod.namespace));
@@ -46,7 +46,7 @@ pub fn explain(
         let is_exempt = lock.is_some() && !question.request.is_lease();
         let faults = if is_exempt { Vec::new() } else { policy.faults.explain(&question.request) };
         if !(explanation.rules.is_empty() && explanation.notes.is_empty() && faults.is_empty()) {
-            answer.breaker_rules.push(PodGroupExplanation { pods, explanation, faults });
+            answer.pod_groups.push(PodGroupExplanation { pods, explanation, faults });
         }
         if pod.is_some() {
             answer.notes = notes(resources, &example, &policy.assignment);

@@ -14,7 +14,8 @@ pub struct ExplainResult {
     /// Every shard, those that hold the objects first.
     pub shards: Vec<ShardExplanation>,
     /// What the CircuitBreakers and FaultInjections do, for each set of pods in which they do something.
-    pub breaker_rules: Vec<PodGroupExplanation>,
+    #[serde(rename = "guards")]
+    pub pod_groups: Vec<PodGroupExplanation>,
 }
 
 /// What becomes of the request in one shard.

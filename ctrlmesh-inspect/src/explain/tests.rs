@@ -91,8 +91,8 @@ fn a_shard_that_does_not_own_the_object_is_told_what_happens() {
 #[test]
 fn breakers_for_different_pods_are_explained_apart() {
     let policy = [BREAKER, SHADOW].join("---\n");
-    let breaker_rules = ask(&policy, "delete pods -n shop", None).breaker_rules;
-    let outline: Vec<_> = breaker_rules
+    let pod_groups = ask(&policy, "delete pods -n shop", None).pod_groups;
+    let outline: Vec<_> = pod_groups
         .iter()
         .map(|it| (&*it.pods, it.explanation.rules.len(), it.explanation.notes.len()))
         .collect();
@@ -100,7 +100,7 @@ fn breakers_for_different_pods_are_explained_apart() {
         outline,
         [("pods with app=queue-operator", 1, 0), ("pods with app=queue-operator-next", 0, 1)]
     );
-    assert_eq!(ask(&policy, "get pods -n shop", None).breaker_rules, []);
+    assert_eq!(ask(&policy, "get pods -n shop", None).pod_groups, []);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn one_pod_is_told_its_shard_and_what_passes_it_by() {
         answer.notes,
         ["this pod holds the shard others", "CircuitBreaker guardrails does not select this pod"]
     );
-    assert_eq!(answer.breaker_rules, []);
+    assert_eq!(answer.pod_groups, []);
 }
 
 #[test]
@@ -122,8 +122,8 @@ fn the_faults_that_would_strike_are_named() {
         {resourceRules: [{verbs: [update]}], abort: {httpStatus: 500, percent: 25, afterCommit: true}},\
         {resourceRules: [{resources: [pods]}], name: lost, watch: {dropAfter: 5s}}]}";
     let faults = |line| -> Vec<_> {
-        let breaker_rules = ask(policy, line, None).breaker_rules;
-        let all = breaker_rules.iter().flat_map(|it| it.faults.iter().map(move |fault| (&it.pods, fault)));
+        let pod_groups = ask(policy, line, None).pod_groups;
+        let all = pod_groups.iter().flat_map(|it| it.faults.iter().map(move |fault| (&it.pods, fault)));
         all.map(|(pods, it)| format!("{pods}: {}: {}", it.fault, it.effect)).collect()
     };
     assert_eq!(

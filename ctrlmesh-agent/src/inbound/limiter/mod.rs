@@ -142,7 +142,13 @@ impl ConnectionLimiter {
             }
         }
         let (open, idle) = (self.open.load(Relaxed), self.idle.load(Relaxed));
-        warn!(open, idle, closed, capacity = self.capacity, "too many connections: new ones must wait");
+        warn!(
+            open,
+            spare = idle,
+            closed,
+            capacity = self.capacity,
+            "too many connections: new ones must wait"
+        );
     }
 
     fn lock(&self) -> MutexGuard<'_, ConnectionTable> {
