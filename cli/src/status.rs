@@ -52,7 +52,8 @@ fn render(pods: &[MeshedPodStatus], with_namespaces: bool) -> String {
     let mut reasons = String::new();
     for it in pods {
         let name = if with_namespaces { format!("{}/{}", it.namespace, it.pod) } else { it.pod.clone() };
-        for reason in it.reason.iter().chain(&it.shortfalls).chain(&it.lock_contention).chain(&it.stuck) {
+        for reason in it.reason.iter().chain(&it.unenforced_rules).chain(&it.lock_contention).chain(&it.stuck)
+        {
             reasons += &format!("\n{name}: {}", sanitize(reason));
         }
         let cell = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());

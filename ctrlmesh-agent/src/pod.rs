@@ -34,7 +34,7 @@ pub struct Pod {
     pub state: StateDir,
     pub installation: InstallationRecord,
     /// The certificate that the agent shows for the pod's own apiserver.
-    pub identity: Arc<CertifiedKey>,
+    pub certificate: Arc<CertifiedKey>,
     /// The CA that no write may carry. `None` if the operator's `ca.crt` is fit to be published.
     pub private_ca: Option<Arc<CaFingerprint>>,
     pub volumes: InterceptVolumes,
@@ -96,7 +96,7 @@ impl Pod {
                 breakers.clone(),
                 fence.clone(),
             )?,
-            identity: state.identity()?,
+            certificate: state.identity()?,
             private_ca: (!installation.keep_cluster_ca).then(|| state.ca_fingerprint()).transpose()?,
             resolver: Arc::new(Resolver::new(names, &installation.apiserver)),
             home: UpstreamRoute::to(home),
@@ -152,6 +152,6 @@ impl Pod {
     /// How other pods' agents pass a webhook call to this one.
     pub fn webhook_agent(&self) -> Option<WebhookAgent> {
         let port = self.installation.redirects.webhook?;
-        Some(WebhookAgent { port, certificate: tls::fingerprint(self.identity.cert.first()?) })
+        Some(WebhookAgent { port, certificate: tls::fingerprint(self.certificate.cert.first()?) })
     }
 }

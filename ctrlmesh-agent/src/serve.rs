@@ -34,10 +34,10 @@ pub fn serve(pod: &Arc<Pod>, pod_listeners: PodListeners) -> Result<JoinSet<()>>
 
 /// Serves the connections to the pod's own apiserver.
 fn serve_home(pod: &Arc<Pod>, listeners: PortListeners) -> Result<()> {
-    let tls = tls::acceptor(Arc::new(SingleCertAndKey::from(pod.identity.clone())), None)?;
+    let tls = tls::acceptor(Arc::new(SingleCertAndKey::from(pod.certificate.clone())), None)?;
     let (limiter, owner) = (ConnectionLimiter::start(descriptors::limit()), pod.clone());
     inbound::accept(listeners, &limiter, pod.budget.as_ref(), &pod.drain, move |stream, connection| {
-        let (tls, handler) = (tls.clone(), Arc::new(ApiserverHandler { pod: owner.clone(), caller: None }));
+        let (tls, handler) = (tls.clone(), Arc::new(ApiserverHandler { pod: owner.clone(), remote: None }));
         async move { connection.serve_tls(stream, &tls, |_| handler).await }
     });
     Ok(())

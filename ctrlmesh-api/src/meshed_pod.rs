@@ -23,7 +23,7 @@ pub struct MeshedPod {
     /// The kind and name of the pod's controller.
     pub owner: Option<(String, String)>,
     /// Whether the pod is pending, running or has ended.
-    pub phase: PodPhase,
+    pub phase: PodRunState,
     /// Whether the pod's Ready condition is true.
     pub is_ready: bool,
     /// Whether the pod is being deleted.
@@ -34,7 +34,7 @@ pub struct MeshedPod {
 
 /// A pod's `status.phase`, reduced to whether its operator can be running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum PodPhase {
+pub enum PodRunState {
     /// The phase is `Pending` or unset: the operator has not started.
     #[default]
     Pending,
@@ -65,9 +65,9 @@ impl MeshedPod {
             created: pod.creation_timestamp().map(|time| time.0).unwrap_or_default(),
             owner: owner.map(|owner| (owner.kind.clone(), owner.name.clone())),
             phase: match status.and_then(|status| status.phase.as_deref()) {
-                Some("Succeeded" | "Failed") => PodPhase::Ended,
-                Some("Pending") | None => PodPhase::Pending,
-                Some(_) => PodPhase::Running,
+                Some("Succeeded" | "Failed") => PodRunState::Ended,
+                Some("Pending") | None => PodRunState::Pending,
+                Some(_) => PodRunState::Running,
             },
             is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
             is_terminating: pod.metadata.deletion_timestamp.is_some(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::resource::ShardingConfig;
 use ctrlmesh_api::root;
 use ctrlmesh_handover::lease::AgentLease;
@@ -43,7 +43,7 @@ impl NamespaceSnapshot {
                 .unmeshed
                 .iter()
                 .map(|it| &it.pod)
-                .filter(|pod| pod.phase != PodPhase::Ended)
+                .filter(|pod| pod.phase != PodRunState::Ended)
                 .collect(),
             planned: desired.shard_versions.into_values().collect(),
             now: self.now,
@@ -92,7 +92,7 @@ impl NamespaceSnapshot {
             unclear(format!("there is no valid version of {}", it.error.as_deref().unwrap_or_default()))
         };
 
-        let Some(pod) = pod.filter(|pod| pod.phase != PodPhase::Ended).map(|pod| &pod.identity) else {
+        let Some(pod) = pod.filter(|pod| pod.phase != PodRunState::Ended).map(|pod| &pod.identity) else {
             return unclear("the pod has gone".to_owned());
         };
         if let Some(own) = own {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::resource::{CircuitBreaker, FaultInjection, ShardingConfig};
 use ctrlmesh_handover::lease::AgentLease;
 use ctrlmesh_handover::report::AgentReport;
@@ -66,7 +66,7 @@ impl NamespaceSnapshot {
 
     /// The meshed pods that are running or have yet to start.
     pub fn active_pods(&self) -> impl Iterator<Item = &MeshedPod> {
-        self.pods.iter().filter(|pod| pod.phase != PodPhase::Ended)
+        self.pods.iter().filter(|pod| pod.phase != PodRunState::Ended)
     }
 
     /// The latest report of a pod's agent, however old it is.

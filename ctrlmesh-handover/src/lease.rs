@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use ctrlmesh_api::lease::LEASE_DURATION;
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::resource::keys;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -75,7 +75,7 @@ impl AgentLease {
     /// Whether its `pod` may still be acting. One that was deleted by force may.
     pub fn may_run(&self, pod: Option<&MeshedPod>, now: Timestamp) -> bool {
         match pod {
-            Some(pod) => pod.phase != PodPhase::Ended,
+            Some(pod) => pod.phase != PodRunState::Ended,
             None => self.report.is_some() && self.is_live(now),
         }
     }
@@ -99,7 +99,7 @@ impl AgentLease {
     /// Whether the orders give the pod the whole cluster with no fence, so that it writes even if this Lease lapses.
     pub fn is_unrestricted(&self) -> bool {
         self.orders.as_ref().is_some_and(|orders| {
-            orders.fence.is_open() && orders.hold.as_ref().is_some_and(|hold| hold.name().is_none())
+            orders.fence.is_open() && orders.grant.as_ref().is_some_and(|hold| hold.name().is_none())
         })
     }
 
@@ -147,5 +147,5 @@ impl AgentLease {
 
 /// Whether the pod has ended, or has been deleted.
 pub(crate) fn is_gone(pod: Option<&MeshedPod>) -> bool {
-    pod.is_none_or(|pod| pod.phase == PodPhase::Ended)
+    pod.is_none_or(|pod| pod.phase == PodRunState::Ended)
 }

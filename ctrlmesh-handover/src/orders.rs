@@ -22,8 +22,8 @@ pub struct Orders {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<ShardVersion>,
     /// The shard that the pod has been granted. Without it, the pod does not start.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<ShardVersion>,
+    #[serde(rename = "hold", skip_serializing_if = "Option::is_none")]
+    pub grant: Option<ShardVersion>,
     /// Whether a pod that runs with another shard is to go over to `hold`. Otherwise it must write nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub switch: bool,

@@ -1,6 +1,6 @@
 //! Says whether the agents have applied a change to a CircuitBreaker, for `pause`, `resume` and `breaker reset`.
 
-use ctrlmesh_api::meshed_pod::PodPhase;
+use ctrlmesh_api::meshed_pod::PodRunState;
 use ctrlmesh_api::resource::{CircuitBreaker, keys};
 use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_handover::report::AgentReport;
@@ -36,7 +36,7 @@ pub fn confirmations(
     let selected = namespace.active_pods().filter(|pod| pod.identity.meets(breaker.spec.selector.as_ref()));
     let serving = selected.filter(|pod| match namespace.report(pod) {
         Some(report) => !(report.stopped && pod.is_terminating),
-        None => pod.phase == PodPhase::Running,
+        None => pod.phase == PodRunState::Running,
     });
     let entries = serving.map(|pod| {
         let pending = match namespace.fresh_report(pod) {

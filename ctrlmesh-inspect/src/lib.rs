@@ -1,5 +1,5 @@
 //! What the command line says of policy files and of a cluster. Each module serves one or two of its commands, and
-//! does no I/O.
+//! does no I/O. Start with the module that has the command's name.
 //!
 //! It reads the agents' reports and not the resources' `status`, so it is right while the manager is down.
 

@@ -45,7 +45,8 @@ pub struct MeshedPodStatus {
     /// The clusters that the operator calls, if it calls any but its own.
     pub clusters: Vec<ClusterReachability>,
     /// The parts of the pod's policy that its agent cannot enforce.
-    pub shortfalls: Vec<String>,
+    #[serde(rename = "shortfalls")]
+    pub unenforced_rules: Vec<String>,
     /// If the pod waits for a lock that another shard's pod holds, a message that says what to add to the policy.
     pub lock_contention: Option<String>,
     /// What sharding keeps its operator from finishing, as the condition `Converging` says it.
@@ -148,7 +149,7 @@ pub(super) fn pod_status(
         audit_rules: rules().filter(|it| it.audit_state.is_some()).count(),
         audit_open: open(|it| it.audit_state),
         clusters: report.clusters.iter().map(Into::into).collect(),
-        shortfalls: report.unenforced_rules.clone(),
+        unenforced_rules: report.unenforced_rules.clone(),
         lock_contention: namespace.lock_contention(&[pod]).map(|(_, message)| message),
         stuck: stuck.map(|(_, message)| message).collect(),
     }

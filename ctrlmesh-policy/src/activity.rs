@@ -26,7 +26,7 @@ pub struct AgentActivity {
     /// One count for each combination of labels that has occurred.
     pub requests: Vec<RequestCount>,
     /// One entry for each resource that has been asked for.
-    pub resources: Vec<ResourceTraffic>,
+    pub resources: Vec<ResourceCounters>,
     /// How many objects the pod's requests have removed. They are counted only under a root that has a rollout.
     pub removed: u64,
     /// The state of each rule of the pod's CircuitBreakers.
@@ -71,7 +71,7 @@ impl RequestCount {
 /// Counts of what sharding did to the watches, reads and writes of one resource.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ResourceTraffic {
+pub struct ResourceCounters {
     /// The cluster that the resource is in.
     #[serde(default, skip_serializing_if = "ClusterId::is_home")]
     pub cluster: ClusterId,

@@ -7,7 +7,7 @@ use ctrlmesh_pod::intercept::Intercepts;
 use ctrlmesh_wire::cluster::HOME;
 use ctrlmesh_wire::problem::{FieldReporter, ValidationProblems};
 
-use crate::egress::{OutboundMatcher, TrafficRule};
+use crate::egress::{CompiledTrafficInterceptRule, OutboundMatcher};
 use crate::resources::PolicyResources;
 
 /// Warns of each part of valid `resources` that applies to `pod`, but cannot be enforced with its `intercepts`.
@@ -56,7 +56,7 @@ fn of_breaker(breaker: &CircuitBreaker, intercepts: &Intercepts, spec: &mut Fiel
     }
     for (index, rule) in breaker.spec.traffic_intercept_rules.iter().enumerate() {
         let at = &mut spec.item("trafficInterceptRules", index);
-        let rule = TrafficRule::compile("", rule, &mut reported_already.on(""));
+        let rule = CompiledTrafficInterceptRule::compile("", rule, &mut reported_already.on(""));
         if !intercepts.governs_egress() {
             at.warn(no_ports());
         } else if rule.is_for_other_port(intercepts) {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::resource::{CircuitBreaker, WriteMode, keys};
 use ctrlmesh_inspect::confirmation::ExpectedChange;
 use ctrlmesh_inspect::pause::{PauseSubject, breakers_with, is_pause};
@@ -95,7 +95,7 @@ async fn pods(
         selector.into_iter().flat_map(LabelSelector::requirements).map(|it| it.to_string()).collect();
     let api = Api::<Pod>::namespaced(client.clone(), namespace);
     let pods = cluster::list(&api, cluster::labelled(&terms.join(","))).await?;
-    let active = pods.iter().filter(|pod| MeshedPod::read(pod).phase != PodPhase::Ended);
+    let active = pods.iter().filter(|pod| MeshedPod::read(pod).phase != PodRunState::Ended);
     let (meshed, others): (Vec<_>, Vec<_>) =
         active.partition(|pod| pod.labels().contains_key(keys::INJECTED));
     Ok([meshed, others].map(|pods| pods.into_iter().map(ResourceExt::name_any).collect()).into())

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ctrlmesh_api::resource::CircuitBreaker;
 use ctrlmesh_policy::breaker::{
-    BreakerRules, BreakerStates, ChargeResult, Cost, EpochTime, ObjectHistory, ReserveAttempt, ReserveStep,
-    RuleRefusalCause, RuleReport, WriteOutcome,
+    BreakerRules, BreakerStates, ChargeResult, EpochTime, ObjectHistory, ReserveAttempt, ReserveStep,
+    RuleRefusalCause, RuleReport, TokenCost, WriteOutcome,
 };
 use ctrlmesh_policy::refusal::Refusal;
 use parking_lot::{Mutex, MutexGuard};
@@ -97,21 +97,21 @@ impl BreakerStore {
     }
 
     /// Pays for `request`. Once this has returned, a restart will find the tokens spent.
-    pub fn charge(&self, cost: &Cost, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn charge(&self, cost: &TokenCost, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         inner.charge(cost, request, now)
     }
 
     /// Refuses `request` if a breaker is open, and takes nothing otherwise.
-    pub fn check_open(&self, cost: &Cost, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn check_open(&self, cost: &TokenCost, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         if inner.tracker.is_blocked(cost, now) { inner.charge(cost, request, now) } else { Ok(()) }
     }
 
     /// Refuses `request` if a rule that counts requests is at its limit, and takes nothing otherwise.
-    pub fn check_throttled(&self, cost: &Cost, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn check_throttled(&self, cost: &TokenCost, request: &dyn Display) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         if inner.tracker.is_throttled(cost, now) {
@@ -125,7 +125,7 @@ impl BreakerStore {
     /// [`Self::settle`] must follow.
     pub fn reserve(
         &self,
-        cost: &mut Cost,
+        cost: &mut TokenCost,
         attempt: ReserveAttempt,
         request: &dyn Display,
     ) -> Result<TokenReservation, Refusal> {
@@ -148,7 +148,7 @@ impl BreakerStore {
     }
 
     /// Gives back the tokens for what a write did not do. Returns how many objects it removed, if that is counted.
-    pub fn settle(&self, cost: &Cost, write_outcome: WriteOutcome, request: &dyn Display) -> u32 {
+    pub fn settle(&self, cost: &TokenCost, write_outcome: WriteOutcome, request: &dyn Display) -> u32 {
         let mut inner = self.lock();
         let now = inner.clock.now();
         let settlement = inner.tracker.finish_write(cost, write_outcome, now);
@@ -185,7 +185,7 @@ impl BreakerStore {
 }
 
 impl BreakerStoreState {
-    fn charge(&mut self, cost: &Cost, request: &dyn Display, now: EpochTime) -> Result<(), Refusal> {
+    fn charge(&mut self, cost: &TokenCost, request: &dyn Display, now: EpochTime) -> Result<(), Refusal> {
         if self.is_retired {
             let refusal = || Refusal::NotReady("a newer agent has taken over; connect again".to_owned());
             return if cost.is_enforced() { Err(refusal()) } else { Ok(()) };
@@ -220,7 +220,7 @@ impl BreakerStoreState {
     fn conclude(
         &mut self,
         verdict: &ChargeResult,
-        cost: &Cost,
+        cost: &TokenCost,
         request: &dyn Display,
         now: EpochTime,
     ) -> Result<(), Refusal> {

@@ -120,8 +120,8 @@ impl RemoteApiserver {
         let (server, name, resolver) =
             (self.server.clone(), remote_config.tls_name.clone(), self.resolver.clone());
         let upstream = Arc::new(Upstream::new(Dialer {
-            peer: ServerKind::Apiserver,
-            way: DialTarget::Lookup { server, name, first: None, resolver },
+            kind: ServerKind::Apiserver,
+            target: DialTarget::Lookup { server, name, first: None, resolver },
             trust: ServerTrust::Roots(remote_config.roots.clone()),
             identity,
             budget: self.budget.clone(),

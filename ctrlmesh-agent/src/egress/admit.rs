@@ -1,7 +1,7 @@
 //! Decides on a call to an outside host: faults, then `trafficInterceptRules` and a pause, then the limits.
 
 use ctrlmesh_policy::activity::{CANCELLED, FORWARDED};
-use ctrlmesh_policy::breaker::Cost;
+use ctrlmesh_policy::breaker::TokenCost;
 use ctrlmesh_policy::egress::{AllowedDestination, OutboundCall};
 use ctrlmesh_policy::refusal::Refusal;
 use k8s_openapi::jiff::Timestamp;
@@ -16,7 +16,7 @@ use crate::policy::PolicyStore;
 /// A call that the faults and the rules on hosts have let pass.
 pub struct AdmittedOutboundCall {
     pub destination: AllowedDestination,
-    pub cost: Cost,
+    pub cost: TokenCost,
     /// The failure that a fault injects once the host has answered.
     pub failure: Option<Refusal>,
 }
@@ -69,7 +69,7 @@ pub async fn admit(policy: &PolicyStore, call: &OutboundCall<'_>) -> Result<Admi
     let effects = policy.current()?.faults.outbound_effects(call, Timestamp::now(), fastrand::f64);
     let failure = fault::apply_effects(effects).await?;
     // The policy is taken anew, so that a pause also stops the calls that a fault was holding back.
-    let breaker_rules = &policy.current()?.rules;
+    let breaker_rules = &policy.current()?.breaker_rules;
     Ok(AdmittedOutboundCall {
         destination: breaker_rules.egress_permission(call)?,
         cost: breaker_rules.cost_of_outbound(call),

@@ -144,8 +144,13 @@ impl EgressConnection {
                 is_http2: matches!(self.origin, EgressOrigin::Plain { is_http2: true, .. }),
             },
         };
-        let dialer =
-            Dialer { peer: ServerKind::Host, way, trust, identity: None, budget: self.pod.budget.clone() };
+        let dialer = Dialer {
+            kind: ServerKind::Host,
+            target: way,
+            trust,
+            identity: None,
+            budget: self.pod.budget.clone(),
+        };
         last.insert((target.clone(), destination, Arc::new(Upstream::new(dialer)))).2.clone()
     }
 }

@@ -98,5 +98,10 @@ async fn send(
 
 fn describe<'a>(target: &EgressTarget, head: &'a Request<()>) -> OutboundCall<'a> {
     let (host, port) = (target.server.host.clone(), target.server.port);
-    OutboundCall { host, port, dialled: target.dialled, form: OutboundProtocol::http(target.is_secure, head) }
+    OutboundCall {
+        host,
+        port,
+        dialled: target.dialled,
+        protocol: OutboundProtocol::http(target.is_secure, head),
+    }
 }

@@ -105,7 +105,7 @@ async fn serve_cluster(
     connection: AcceptedConnection,
 ) {
     let handler = |session: &rustls::ServerConnection| -> Arc<dyn RequestHandler> {
-        Arc::new(ApiserverHandler { pod: pod.clone(), caller: Some(remote.caller(session)) })
+        Arc::new(ApiserverHandler { pod: pod.clone(), remote: Some(remote.caller(session)) })
     };
     connection.serve_tls(stream, &remote.tls, handler).await;
 }
@@ -117,13 +117,16 @@ fn unseen(
     form: OutboundProtocol<'static>,
 ) -> OutboundCall<'static> {
     let host = name.unwrap_or_else(|| dialled.ip().to_string());
-    OutboundCall { host, port: dialled.port(), dialled: Some(dialled.ip()), form }
+    OutboundCall { host, port: dialled.port(), dialled: Some(dialled.ip()), protocol: form }
 }
 
 /// A connection in a protocol that names no host. It goes by a name in the rules that stands for its address, if any does.
 async fn nameless(pod: &Pod, dialled: SocketAddr) -> OutboundCall<'static> {
-    let names =
-        pod.policy.current().map(|policy| policy.rules.named_hosts(dialled.port())).unwrap_or_default();
+    let names = pod
+        .policy
+        .current()
+        .map(|policy| policy.breaker_rules.named_hosts(dialled.port()))
+        .unwrap_or_default();
     let lookups = names.into_iter().map(|host| async move {
         let server = ServerAddress { host, port: dialled.port() };
         pod.resolver.resolve(&server, None).await.ok()?.contains(&dialled).then_some(server.host)

@@ -30,7 +30,7 @@ const ALERT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Whether the rules on hosts let `call` pass.
 pub fn would_pass(pod: &Pod, call: &OutboundCall<'_>) -> bool {
-    pod.policy.current().is_ok_and(|policy| policy.rules.egress_permission(call).is_ok())
+    pod.policy.current().is_ok_and(|policy| policy.breaker_rules.egress_permission(call).is_ok())
 }
 
 /// Applies the policy to the connection as a whole. `early` is its server, if that has been dialled already.
@@ -54,7 +54,7 @@ pub async fn pass(
     let observation = OutboundObservation::start(&pod.metrics, call);
     match observation.end(open.await) {
         Ok((server, destination)) => join(&mut client, server, Some((pod, call, destination))).await,
-        Err(refusal) if matches!(call.form, OutboundProtocol::Tls) => alert(client, &refusal).await,
+        Err(refusal) if matches!(call.protocol, OutboundProtocol::Tls) => alert(client, &refusal).await,
         Err(_) => reset(&client),
     }
 }
@@ -130,7 +130,7 @@ pub async fn relay(
         let Some((pod, call, had)) = governed else { return true };
         let Ok(policy) = pod.policy.current() else { return false };
         std::mem::replace(&mut judged, Arc::downgrade(&policy)).ptr_eq(&judged)
-            || policy.rules.egress_permission(call).is_ok_and(|destination| {
+            || policy.breaker_rules.egress_permission(call).is_ok_and(|destination| {
                 destination == AllowedDestination::AsDialled
                     || had == AllowedDestination::ByName
                     || is_address(call)

@@ -11,7 +11,7 @@ use super::fence::HandoverFence;
 use super::relist::RelistState;
 use crate::state::StateDir;
 
-/// In the state directory: the [`HeldShard`] shard.
+/// In the state directory: the [`HeldShard`].
 const SHARD_FILE: &str = "shard.json";
 const NO_GRANT: &str = "ctrlmesh-manager has yet to say what it may hold; check that it runs";
 
@@ -70,7 +70,7 @@ impl ShardHolder {
     }
 
     /// Takes up the shard that the orders in `lease` offer. Returns whether the policy must be compiled anew.
-    pub fn take_offer(
+    pub fn accept_grant(
         &mut self,
         fence: &HandoverFence,
         relists: &RelistState,
@@ -89,7 +89,7 @@ impl ShardHolder {
             }
             (Some(_), None) => Ok(false),
             (None, offer) => {
-                let wait = lease.orders.as_ref().and_then(|orders| match orders.hold {
+                let wait = lease.orders.as_ref().and_then(|orders| match orders.grant {
                     Some(_) => Some("it starts once its Lease has its report of what it has been granted"),
                     None => orders.wait.as_deref(),
                 });

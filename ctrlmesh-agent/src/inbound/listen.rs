@@ -14,7 +14,7 @@ pub const BACKLOG: i32 = 1024;
 /// One port's sockets. They close with the last clone.
 pub type PortListeners = Vec<Arc<TcpListener>>;
 
-/// The ports on which a pod's traffic arrives. Those that it has no use for have no sockets.
+/// The ports on which a pod's traffic arrives, without the admin port. Those that it has no use for have no sockets.
 #[derive(Clone)]
 pub struct PodListeners {
     pub proxy: PortListeners,

@@ -5,7 +5,7 @@ use std::fmt;
 
 use ctrlmesh_api::resource::BreakerState;
 use ctrlmesh_handover::report::ClusterHealth;
-use ctrlmesh_policy::activity::{AgentActivity, ResourceTraffic};
+use ctrlmesh_policy::activity::{AgentActivity, ResourceCounters};
 use ctrlmesh_policy::breaker::RuleSnapshot;
 use ctrlmesh_policy::stuck::StuckWork;
 use ctrlmesh_wire::cluster::ClusterId;
@@ -285,7 +285,7 @@ fn in_cluster(mut labels: MetricLabels, cluster: &ClusterId) -> MetricLabels {
 fn by_resource(
     reading: &MetricsSnapshot,
     verdict: Option<&str>,
-    value: fn(&ResourceTraffic) -> u64,
+    value: fn(&ResourceCounters) -> u64,
 ) -> MetricSamples {
     let samples = reading.activity.resources.iter().map(|it| {
         let mut labels = labels([("group", &it.group), ("resource", &it.resource)]);

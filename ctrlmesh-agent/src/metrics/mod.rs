@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ctrlmesh_api::resource::names::is_builtin_resource;
-use ctrlmesh_policy::activity::{AgentActivity, RequestCount, ResourceTraffic};
+use ctrlmesh_policy::activity::{AgentActivity, RequestCount, ResourceCounters};
 use ctrlmesh_policy::egress::OutboundCall;
 use ctrlmesh_wire::cluster::ClusterId;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
@@ -126,7 +126,8 @@ impl PodMetrics {
     pub fn count_outbound(&self, call: &OutboundCall<'_>, outcome: &'static str) {
         let hosts = &mut self.lock().other.egress;
         let host = if hosts.len() < MAX_HOSTS || hosts.contains_key(&call.host) { &call.host } else { OTHER };
-        *hosts.entry(host.to_owned()).or_default().entry((call.form.protocol(), outcome)).or_default() += 1;
+        *hosts.entry(host.to_owned()).or_default().entry((call.protocol.protocol(), outcome)).or_default() +=
+            1;
     }
 
     /// The counts so far. Who the pod is, and its rules, are left for the caller to fill in.
@@ -146,7 +147,7 @@ impl PodMetrics {
                 outcome: outcome.to_owned(),
                 count,
             }));
-            activity.resources.extend((!resource.is_empty()).then(|| ResourceTraffic {
+            activity.resources.extend((!resource.is_empty()).then(|| ResourceCounters {
                 cluster: cluster.clone(),
                 group: group.clone(),
                 resource: resource.clone(),

@@ -67,7 +67,7 @@ impl PodRegistry {
         if !self.has_been_ready.load(Relaxed) {
             let pods = self.pods.lock();
             let mut pods = pods.as_ref().ok_or("the node's pods have not been listed yet")?.values();
-            if let Some(RegisteredPod { member, .. }) =
+            if let Some(RegisteredPod { spec: member, .. }) =
                 pods.find(|registered| !registered.is_taken_over()).map(Arc::as_ref)
             {
                 return Err(format!("pod {}/{} has not been taken over yet", member.namespace, member.name));
@@ -80,7 +80,7 @@ impl PodRegistry {
     /// The metrics of the pods that this agent serves.
     pub async fn readings(&self) -> Vec<MetricsSnapshot> {
         let pods: Vec<_> = self.pods.lock().iter().flat_map(BTreeMap::values).cloned().collect();
-        join_all(pods.iter().map(|registered| registered.reading())).await.into_iter().flatten().collect()
+        join_all(pods.iter().map(|registered| registered.scrape())).await.into_iter().flatten().collect()
     }
 
     /// Removes the state of pods that went while no agent ran. kubelet must have let go of them too, since

@@ -49,7 +49,7 @@ impl PodSupervisor {
     }
 
     async fn await_sandbox(&self) -> PodSandbox {
-        let (NodeContext { finder, cgroup_watcher, .. }, uid) = (&*self.node, &self.registered.member.uid);
+        let (NodeContext { finder, cgroup_watcher, .. }, uid) = (&*self.node, &self.registered.spec.uid);
         let mut watch = cgroup_watcher.watch_pod(uid);
         loop {
             let found = finder.find(uid, |cgroup| watch.add_cgroup(cgroup));
@@ -65,7 +65,7 @@ impl PodSupervisor {
     /// Resolves when the container runtime has given the pod a sandbox other than `sandbox`.
     async fn await_replacement(&self, sandbox: &PodSandbox) {
         let (mut watch, mut known_pid) =
-            (self.node.cgroup_watcher.watch_pod(&self.registered.member.uid), None);
+            (self.node.cgroup_watcher.watch_pod(&self.registered.spec.uid), None);
         watch.add_cgroup(&sandbox.cgroup);
         while !self.node.finder.is_replaced(sandbox, &mut known_pid) {
             watch.pause().await;
@@ -111,7 +111,7 @@ impl PodSupervisor {
             hot_restart::holder(&self.registered.state_dir).is_some_and(|it| it.started < self.node.started)
         };
         if !self.registered.is_taken_over()
-            && (!is_served() || self.node.finder.has_no_containers(&self.registered.member.uid))
+            && (!is_served() || self.node.finder.has_no_containers(&self.registered.spec.uid))
         {
             self.registered.mark_taken_over();
         }

@@ -18,11 +18,11 @@ use crate::metrics::MetricsSnapshot;
 use crate::pod::Pod;
 
 /// A pod whose thread takes longer is left out of a scrape. Prometheus gives all of them 10 s.
-const READING_TIMEOUT: Duration = Duration::from_secs(3);
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// One meshed pod of this node.
+/// One meshed pod of this node, whether or not it is enrolled yet.
 pub struct RegisteredPod {
-    pub member: NodeModePod,
+    pub spec: NodeModePod,
     /// The pod's state directory.
     pub state_dir: PathBuf,
     /// Sends requests for metrics to the pod's worker while one serves it, so that the main thread never waits for one
@@ -39,7 +39,7 @@ impl RegisteredPod {
     pub fn new(member: NodeModePod, state_dirs: &Path) -> Self {
         Self {
             state_dir: state_dirs.join(&member.uid),
-            member,
+            spec: member,
             scrapes: Mutex::default(),
             is_taken_over: false.into(),
             gone: CancellationToken::new(),
@@ -48,7 +48,7 @@ impl RegisteredPod {
 
     /// Runs `work`, and adds the pod's name to each line that it logs.
     pub fn with_pod_in_logs<T>(&self, work: impl FnOnce() -> T) -> T {
-        logging::with_pod(&self.member.namespace, &self.member.name, work)
+        logging::with_pod(&self.spec.namespace, &self.spec.name, work)
     }
 
     pub fn is_taken_over(&self) -> bool {
@@ -65,20 +65,20 @@ impl RegisteredPod {
         *self.scrapes.lock() = Some(sender);
         self.mark_taken_over();
         while let Some(scrape) = scrapes.recv().await {
-            let NodeModePod { namespace, name, .. } = self.member.clone();
+            let NodeModePod { namespace, name, .. } = self.spec.clone();
             // The scrape may have timed out meanwhile.
             let _ = scrape.send(pod.read_metrics(vec![("namespace", namespace), ("pod", name)]));
         }
     }
 
     /// Asks the pod's worker for its metrics. `None` if no worker serves the pod, or it does not answer in time.
-    pub async fn reading(&self) -> Option<MetricsSnapshot> {
+    pub async fn scrape(&self) -> Option<MetricsSnapshot> {
         let (worker, (scrape, reading)) = (self.scrapes.lock().clone()?, oneshot::channel());
         let ask = async {
             worker.send(scrape).await.ok()?;
             reading.await.ok()
         };
-        timeout(READING_TIMEOUT, ask).await.unwrap_or_else(|_| {
+        timeout(SCRAPE_TIMEOUT, ask).await.unwrap_or_else(|_| {
             self.with_pod_in_logs(|| warn!("the pod's thread does not answer, so the metrics lack it"));
             None
         })

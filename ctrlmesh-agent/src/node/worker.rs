@@ -116,13 +116,13 @@ impl PodWorker {
         let extras = self.extras()?;
         let install = || {
             ctrlmesh_init::install_from_node(
-                self.registered.member.backend,
+                self.registered.spec.backend,
                 &self.sandbox.cgroup,
                 apiserver,
                 &options.node_ip,
                 &self.registered.state_dir,
                 &extras,
-                self.registered.member.keep_cluster_ca,
+                self.registered.spec.keep_cluster_ca,
             )
         };
         thread::scope(|scope| {
@@ -176,7 +176,7 @@ impl PodWorker {
 
     /// Reads the pod's identity and state. It writes nothing, so it is safe while another agent serves the pod.
     fn open(&self) -> Result<Pod> {
-        let member = &self.registered.member;
+        let member = &self.registered.spec;
         let volumes = member.volumes(&self.node.options.kubelet_pods_dir);
         let labels = file::read_labels(&volumes.labels).context("is --kubelet-pods-dir kubelet's?")?;
         let identity = ctrlmesh_api::pod::PodIdentity {
@@ -197,19 +197,19 @@ impl PodWorker {
     }
 
     fn extras(&self) -> Result<ExtraIntercepts> {
-        let asked = self.registered.member.intercepts(&self.node.options.kubelet_pods_dir);
+        let asked = self.registered.spec.intercepts(&self.node.options.kubelet_pods_dir);
         let (intercepts, volumes) =
             asked.map_err(|why| anyhow!("cannot intercept what it asks for: {why}"))?;
         let (files, namespace) = (
-            self.registered.member.volumes(&self.node.options.kubelet_pods_dir),
-            self.registered.member.namespace.clone(),
+            self.registered.spec.volumes(&self.node.options.kubelet_pods_dir),
+            self.registered.spec.namespace.clone(),
         );
         let policy = files.policy.map(|path| PolicyFile { path, labels: files.labels, namespace });
         Ok(ExtraIntercepts { intercepts, volumes: InterceptVolumes(volumes), policy })
     }
 
     fn follow_policy<'a>(&self, pod: &'a Arc<Pod>) -> Result<(FileSource<'a>, Option<ClusterSource>)> {
-        let member = &self.registered.member;
+        let member = &self.registered.spec;
         let volumes = member.volumes(&self.node.options.kubelet_pods_dir);
         let cluster = match volumes.policy {
             Some(_) => None,

@@ -29,22 +29,22 @@ use crate::policy::ActivePolicy;
 pub struct ApiserverHandler {
     pub pod: Arc<Pod>,
     /// `None` on a connection to the pod's own apiserver.
-    pub caller: Option<RemoteConnection>,
+    pub remote: Option<RemoteConnection>,
 }
 
 impl RequestHandler for ApiserverHandler {
     fn handle(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<ResponseBody>> {
-        Box::pin(async move { handle(&self.pod, request, self.caller.as_ref()).await })
+        Box::pin(async move { handle(&self.pod, request, self.remote.as_ref()).await })
     }
 }
 
 async fn handle(
     pod: &Pod,
     request: Request<Incoming>,
-    caller: Option<&RemoteConnection>,
+    remote: Option<&RemoteConnection>,
 ) -> Response<ResponseBody> {
     let mut call = Call::new(request, pod.home.clone());
-    let routed = cluster::route(&pod.clusters, &mut call, caller);
+    let routed = cluster::route(&pod.clusters, &mut call, remote);
     let request = call.classify();
     let request = request.as_ref();
     let observation = RequestObservation::start(&pod.metrics, &call, request);
@@ -103,7 +103,7 @@ async fn decide(
     Ok(permit.hold_during(reply))
 }
 
-/// Sends the call as what it is about: no resource, a leader lock, or objects that shards may divide.
+/// Sends a non-resource request as it is, a leader lock under its new name, and the rest through the shard stage.
 async fn send(
     pod: &Pod,
     policy: &ActivePolicy,
@@ -121,7 +121,7 @@ async fn send(
     let Some(shard) = &policy.shard else {
         let reply = forward::send_resource(relay, call, request).await?;
         // A handover replaces leaders last, and nothing names an unsharded operator's lock.
-        if request.is_lease() && policy.rules.dry_run_cause().is_none() {
+        if request.is_lease() && policy.breaker_rules.dry_run_cause().is_none() {
             leadership.lock().observe_unnamed(request, reply.status().as_u16(), Instant::now());
         }
         return Ok(reply);

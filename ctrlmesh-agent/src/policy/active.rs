@@ -17,7 +17,7 @@ pub struct ActivePolicy {
     /// The pod that it was compiled for.
     pub pod: PodIdentity,
     pub shard: Option<Shard>,
-    pub rules: BreakerRules,
+    pub breaker_rules: BreakerRules,
     pub faults: FaultRules,
     /// The leader locks that the pod's shard and its CircuitBreakers name.
     pub locks: Arc<LeaderLocks>,
@@ -46,7 +46,7 @@ impl ActivePolicy {
             dry_runs_shared: held.name().is_some_and(is_canary),
             routes: held.name().and_then(|shard| WebhookRoutes::of(resources, pod, shard)),
             shard,
-            rules: breaker_rules,
+            breaker_rules,
             faults,
         }
     }

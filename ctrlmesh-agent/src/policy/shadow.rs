@@ -13,7 +13,7 @@ const FILE: &str = "shadow.json";
 pub struct ShadowState {
     state: StateDir,
     /// Whether all of the pod's TCP was redirected when it was set up.
-    is_set_up: bool,
+    redirects_all_ports: bool,
     record: Option<ShadowLocks>,
 }
 
@@ -21,13 +21,13 @@ impl ShadowState {
     /// A damaged record loses only the names of locks, whose writes are then dry runs like any other.
     pub fn open(state: StateDir, is_set_up: bool) -> Result<Self> {
         let record = state.read(FILE)?.map(|stored| serde_json::from_slice(&stored).unwrap_or_default());
-        Ok(Self { state, is_set_up, record })
+        Ok(Self { state, redirects_all_ports: is_set_up, record })
     }
 
     /// Makes `breaker_rules` those of a shadow if the pod is one. Returns why it must not start, if it must not.
     pub fn follow(&mut self, breaker_rules: &mut BreakerRules, has_started: bool) -> Result<Option<String>> {
         let starts_under_dry_run = !has_started && breaker_rules.dry_run_cause().is_some();
-        if !self.is_set_up && self.record.is_none() && !starts_under_dry_run {
+        if !self.redirects_all_ports && self.record.is_none() && !starts_under_dry_run {
             return Ok(None);
         }
         let mut record = self.record.clone().unwrap_or_default();
@@ -36,7 +36,7 @@ impl ShadowState {
             self.state.write(FILE, &serde_json::to_vec(&record)?)?;
             self.record = Some(record);
         }
-        Ok((!self.is_set_up).then(|| {
+        Ok((!self.redirects_all_ports).then(|| {
             format!(
                 "it came under writes: DryRun after it was set up, so its calls to other hosts would be real; \
                  replace the pod, and give it the annotation {}: \"true\" if this happens again",

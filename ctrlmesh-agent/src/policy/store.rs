@@ -58,7 +58,7 @@ struct StoreState {
     unenforced_rules: Vec<String>,
     health: PolicyHealth,
     /// The policy in force, or why there is none.
-    in_force: Result<Arc<ActivePolicy>, String>,
+    active: Result<Arc<ActivePolicy>, String>,
 }
 
 impl PolicyStore {
@@ -81,13 +81,13 @@ impl PolicyStore {
             drift: None,
             unenforced_rules: Vec::new(),
             health: PolicyHealth::default(),
-            in_force: Err("it has no policy yet".to_owned()),
+            active: Err("it has no policy yet".to_owned()),
         };
         Ok(Self { breakers, fence, inner: Mutex::new(inner) })
     }
 
     pub fn current(&self) -> Result<Arc<ActivePolicy>, Refusal> {
-        self.lock().in_force.clone().map_err(Refusal::NotReady)
+        self.lock().active.clone().map_err(Refusal::NotReady)
     }
 
     /// Puts `resources` in force. A pod under the manager that has yet to start waits while `start_blockers` concern it.
@@ -113,10 +113,11 @@ impl PolicyStore {
         let Some(fence) = &self.fence else { return Ok(()) };
         fence.store_restriction(lease)?;
         let mut inner = self.lock();
-        let taken = inner.shard.take_offer(fence, relists, lease).and_then(|has_changed| match has_changed {
-            true => self.recompile(&mut inner).inspect_err(|_| inner.shard.forget_grant()),
-            false => Ok(()),
-        });
+        let taken =
+            inner.shard.accept_grant(fence, relists, lease).and_then(|has_changed| match has_changed {
+                true => self.recompile(&mut inner).inspect_err(|_| inner.shard.forget_grant()),
+                false => Ok(()),
+            });
         fence.lock().apply_orders(lease);
         taken
     }
@@ -151,7 +152,7 @@ impl PolicyStore {
     pub fn report(&self) -> AgentReport {
         let inner = self.lock();
         AgentReport {
-            not_ready: inner.in_force.as_ref().err().cloned(),
+            not_ready: inner.active.as_ref().err().cloned(),
             shard: inner.shard.held().and_then(HeldShard::name).map(str::to_owned),
             drift: inner.drift.clone(),
             shadow: inner.intercepts.is_shadow,
@@ -179,12 +180,12 @@ impl PolicyStore {
         if let Some(held) = inner.shard.held() {
             inner.drift = self.drift(held, &policy.assignment, &inner.pod.namespace);
             self.breakers.adopt(&policy.breakers, &resources.breakers, held.name());
-            let in_force = ActivePolicy::new(&inner.pod, &resources, policy, held);
-            inner.note_unenforced_rules(&resources, in_force.routes.is_some());
-            inner.in_force = Ok(Arc::new(in_force));
+            let active = ActivePolicy::new(&inner.pod, &resources, policy, held);
+            inner.note_unenforced_rules(&resources, active.routes.is_some());
+            inner.active = Ok(Arc::new(active));
         } else if let ShardAssignment::Undecided(reason) = policy.assignment {
             warn!(reason, "not ready: requests are refused");
-            inner.in_force = Err(reason);
+            inner.active = Err(reason);
         }
         (inner.resources, inner.health.applied) = (Some(resources), Some(Instant::now()));
         info!(shard = inner.shard.held().and_then(HeldShard::name), "policy applied");

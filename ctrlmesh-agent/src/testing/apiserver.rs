@@ -58,8 +58,8 @@ impl FakeApiserver {
     /// A new set of connections to this server.
     pub fn upstream(&self) -> Arc<Upstream> {
         Arc::new(Upstream::new(Dialer {
-            peer: ServerKind::Apiserver,
-            way: DialTarget::known([self.address], "localhost"),
+            kind: ServerKind::Apiserver,
+            target: DialTarget::known([self.address], "localhost"),
             trust: ServerTrust::Plain { is_http2: false },
             identity: None,
             budget: None,

@@ -113,7 +113,7 @@ impl TestPod {
             PolicyStore::open(identity(), state.clone(), intercepts, shard, breakers.clone(), fence.clone());
         let (leadership, stuck, drain) = Default::default();
         let pod = Pod {
-            identity: tls::identity(certificate.as_bytes(), key.as_bytes()).unwrap(),
+            certificate: tls::identity(certificate.as_bytes(), key.as_bytes()).unwrap(),
             private_ca: Some(Arc::new(CaFingerprint::of(authority.as_bytes()).unwrap())),
             volumes: InterceptVolumes([].into()),
             resolver: Arc::new(Resolver::new(None, &[])),
@@ -149,7 +149,7 @@ impl TestPod {
         let handover = HandoverProgress { held: hold.clone(), ..HandoverProgress::default() };
         let lease = AgentLease {
             report: Some(AgentReport { handover, ..AgentReport::default() }),
-            orders: Some(Orders { hold, fence, switch: true, ..Orders::default() }),
+            orders: Some(Orders { grant: hold, fence, switch: true, ..Orders::default() }),
             ..AgentLease::default()
         };
         self.pod.policy.apply_orders(&lease, &self.pod.relists).unwrap();
@@ -196,7 +196,7 @@ impl TestPod {
     /// Takes `request` through the whole pipeline. Its connection is in memory, so it suits a paused clock.
     async fn begin(&self, request: Request<Full<Bytes>>) -> Response<Incoming> {
         let (operator, agent) = tokio::io::duplex(16 << 10);
-        let handler = Arc::new(ApiserverHandler { pod: self.pod.clone(), caller: None });
+        let handler = Arc::new(ApiserverHandler { pod: self.pod.clone(), remote: None });
         let service = service_fn(move |request| handler.clone().handle(request).map(Ok::<_, Infallible>));
         tokio::spawn(
             hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(agent), service),

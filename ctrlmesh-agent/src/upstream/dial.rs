@@ -59,8 +59,8 @@ const WEBHOOK_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Makes verified connections to one server.
 pub struct Dialer {
-    pub peer: ServerKind,
-    pub way: DialTarget,
+    pub kind: ServerKind,
+    pub target: DialTarget,
     pub trust: ServerTrust,
     /// The client certificate to present.
     pub identity: Option<Arc<CertifiedKey>>,
@@ -114,11 +114,11 @@ impl Dialer {
     ) -> Result<Self> {
         read_roots(cluster_ca)
             .context("--service-account-dir must be the pod's real service-account volume")?;
-        let way =
+        let target =
             DialTarget::Known(endpoints.iter().map(|it| (it.address, it.host.clone())).collect(), 0.into());
         Ok(Self {
-            peer: ServerKind::Apiserver,
-            way,
+            kind: ServerKind::Apiserver,
+            target: target,
             trust: ServerTrust::File(cluster_ca.to_owned()),
             identity: None,
             budget,
@@ -133,7 +133,7 @@ impl Dialer {
             let endpoints = Vec::from_iter(addresses.into_iter().map(|it| (it, name.clone())));
             self.try_each(&endpoints, &0.into(), tls.as_ref(), offer).await
         };
-        match &self.way {
+        match &self.target {
             DialTarget::Known(endpoints, preferred) => {
                 self.try_each(endpoints, preferred, tls.as_ref(), offer).await
             }
@@ -159,7 +159,7 @@ impl Dialer {
         tls: Option<&TlsConnector>,
         offer: AlpnOffer,
     ) -> Result<(UpstreamStream, bool)> {
-        let silence_timeout = if self.peer == ServerKind::Webhook { WEBHOOK_TIMEOUT } else { TIMEOUT };
+        let silence_timeout = if self.kind == ServerKind::Webhook { WEBHOOK_TIMEOUT } else { TIMEOUT };
 
         let mut failure = None;
         let in_turn = endpoints.iter().enumerate().cycle().skip(preferred.load(Relaxed));
@@ -208,7 +208,7 @@ impl Dialer {
         offer: AlpnOffer,
     ) -> Result<(UpstreamStream, bool)> {
         let stream = connect(address).await?;
-        match (offer, self.peer) {
+        match (offer, self.kind) {
             (AlpnOffer::Reads, _) => SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?,
             (_, ServerKind::Webhook) => SockRef::from(&stream).set_tcp_user_timeout(Some(WEBHOOK_TIMEOUT))?,
             _ => {}

@@ -122,7 +122,7 @@ impl Upstream {
         }
         let dialled = self.dial(AlpnOffer::Either).await;
         match (&dialled, last_failure.as_ref()) {
-            _ if self.dialer.peer != ServerKind::Apiserver => {}
+            _ if self.dialer.kind != ServerKind::Apiserver => {}
             (Err(cause), Some((_, known))) if cause == known => {}
             (Err(cause), _) => warn!(cause, "the apiserver cannot be reached"),
             (Ok(_), Some(_)) => info!("the apiserver can be reached again"),
@@ -136,7 +136,7 @@ impl Upstream {
         let connect = async {
             anyhow::Ok(match self.dialer.dial(offer).await? {
                 (stream, true) => ReadyConnection::Http2(
-                    self.http2.add(stream, self.dialer.peer == ServerKind::Apiserver).await?,
+                    self.http2.add(stream, self.dialer.kind == ServerKind::Apiserver).await?,
                 ),
                 (stream, false) => {
                     ReadyConnection::Http1(http1::Http1Connection::start(stream, offer).await?)

@@ -27,7 +27,7 @@ pub struct WebhookCertificates {
 impl WebhookCertificates {
     /// Adds to `tasks` what follows the operator's, which is in `dir`.
     pub fn follow(pod: &Pod, dir: VolumePath, tasks: &mut JoinSet<()>) -> Arc<Self> {
-        let this = Arc::new(Self { agent: pod.identity.clone(), operator: Mutex::default() });
+        let this = Arc::new(Self { agent: pod.certificate.clone(), operator: Mutex::default() });
         let (follower, volumes, mut poller) = (this.clone(), pod.volumes.clone(), FilePoller::default());
         this.reload(&volumes, &dir, &mut poller);
         tasks.spawn(async move {

@@ -54,20 +54,20 @@ async fn route(pod: &Pod, call: &mut Call, caller: &WebhookConnection) -> Webhoo
     let give_up = Instant::now() + routing_timeout(&call.query());
     let (review, _room) = read(call, caller).await?.unzip();
     let Some(review) = review.flatten() else {
-        return visit(pod, call, caller, WebhookDestination::OwnPod).await;
+        return send_to(pod, call, caller, WebhookDestination::OwnPod).await;
     };
     let policy = pod.policy.current().map_err(|refusal| Refusal::NoOwner(refusal.to_string()))?;
     let (Some(routes), Some(shard)) = (&policy.routes, &policy.shard) else {
-        return visit(pod, call, caller, WebhookDestination::OwnPod).await;
+        return send_to(pod, call, caller, WebhookDestination::OwnPod).await;
     };
-    let stops = match caller.is_peer {
+    let destinations = match caller.is_peer {
         false => routes.destinations(&review, shard, caller.next_sequence()),
         true => Vec::from_iter((review.is_in(shard) != Some(false)).then_some(WebhookDestination::OwnPod)),
     };
 
     let mut why = "none is ready".to_owned();
-    for stop in stops {
-        match visit(pod, call, caller, stop).await {
+    for destination in destinations {
+        match send_to(pod, call, caller, destination).await {
             Ok(answered) => return Ok(answered),
             Err(refusal) => why = refusal.to_string(),
         }
@@ -91,7 +91,7 @@ async fn read<'a>(
         return Ok(None);
     }
     let read = async {
-        let room = caller.room(length as u32).await?;
+        let room = caller.reserve_memory(length as u32).await?;
         let body = call.body_within(MAX_REVIEW_BYTES).await.map_err(|refusal| match refusal {
             Refusal::BodyTooLarge => Refusal::BadRequest("the review is larger than 8 MiB".to_owned()),
             other => other,
@@ -103,18 +103,18 @@ async fn read<'a>(
         .map_err(|_| Refusal::BadRequest("the request body has stalled".to_owned()))?
 }
 
-async fn visit(
+async fn send_to(
     pod: &Pod,
     call: &mut Call,
     caller: &WebhookConnection,
-    stop: WebhookDestination<'_>,
+    destination: WebhookDestination<'_>,
 ) -> WebhookReply {
-    let (name, outcome) = match stop {
+    let (name, outcome) = match destination {
         WebhookDestination::OwnPod if caller.is_peer => ("this pod", "for_peer"),
         WebhookDestination::OwnPod => ("this pod", "local"),
         WebhookDestination::Peer(peer) => (peer.pod_name.as_str(), "passed_on"),
     };
-    call.route = UpstreamRoute::to(caller.upstream(stop)?);
+    call.route = UpstreamRoute::to(caller.upstream(destination)?);
     let reply = forward::send(&pod.drain, call).await.map_err(|refusal| match refusal {
         Refusal::Unreachable(why) | Refusal::Interrupted(why) => {
             Refusal::HostFailed(format!("{name} did not answer: {why}"))
@@ -122,7 +122,7 @@ async fn visit(
         Refusal::Unprocessed => Refusal::HostFailed(format!("{name} is stopping")),
         other => other,
     })?;
-    if stop != WebhookDestination::OwnPod && reply.headers().contains_key(DECLINED) {
+    if destination != WebhookDestination::OwnPod && reply.headers().contains_key(DECLINED) {
         return Err(Refusal::HostFailed(format!("{name} declined with {}", reply.status())));
     }
     Ok((reply, outcome))

@@ -28,7 +28,7 @@ pub struct WebhookSession {
     pub operator: Arc<Upstream>,
     /// The connections to other pods' agents, by address and certificate.
     peers: Mutex<HashMap<(SocketAddr, String), Arc<Upstream>>>,
-    room: Semaphore,
+    memory: Semaphore,
     /// Peers have memory of their own, or two pods could each fill theirs with reviews that wait for the other.
     room_for_peers: Semaphore,
     calls: AtomicUsize,
@@ -45,10 +45,10 @@ impl WebhookSession {
         };
         Arc::new(Self {
             pod: pod.clone(),
-            // Its certificate may be ahead of the agent's or behind it, and nothing can be between them.
+            // It is not verified: the connection stays in the pod, and the two reload the certificate at different times.
             operator: upstream(pod, DialTarget::known(addresses, "localhost"), None),
             peers: Mutex::default(),
-            room: Semaphore::new(MAX_HELD_BYTES),
+            memory: Semaphore::new(MAX_HELD_BYTES),
             room_for_peers: Semaphore::new(MAX_HELD_BYTES),
             calls: 0.into(),
         })
@@ -69,13 +69,13 @@ impl WebhookConnection {
     }
 
     /// Waits until a body of this many `bytes` may be held.
-    pub async fn room(&self, bytes: u32) -> Result<SemaphorePermit<'_>, Refusal> {
-        let room = if self.is_peer { &self.session.room_for_peers } else { &self.session.room };
+    pub async fn reserve_memory(&self, bytes: u32) -> Result<SemaphorePermit<'_>, Refusal> {
+        let room = if self.is_peer { &self.session.room_for_peers } else { &self.session.memory };
         room.acquire_many(bytes).await.map_err(|closed| Refusal::NoOwner(closed.to_string()))
     }
 
-    pub fn upstream(&self, stop: WebhookDestination<'_>) -> Result<Arc<Upstream>, Refusal> {
-        let WebhookDestination::Peer(peer) = stop else { return Ok(self.session.operator.clone()) };
+    pub fn upstream(&self, destination: WebhookDestination<'_>) -> Result<Arc<Upstream>, Refusal> {
+        let WebhookDestination::Peer(peer) = destination else { return Ok(self.session.operator.clone()) };
         let unlisted = || Refusal::HostFailed(format!("the status has no address for {}", peer.pod_name));
         let (ip, agent) = peer.pod_ip.parse().ok().zip(peer.agent.as_ref()).ok_or_else(unlisted)?;
         let address = SocketAddr::new(ip, agent.port);
@@ -97,8 +97,8 @@ impl WebhookConnection {
 fn upstream(pod: &Pod, way: DialTarget, pin: Option<String>) -> Arc<Upstream> {
     let trust = ServerTrust::Pin(Arc::new(tls::PinnedCertificate(pin)));
     Arc::new(Upstream::new(Dialer {
-        peer: ServerKind::Webhook,
-        way,
+        kind: ServerKind::Webhook,
+        target: way,
         trust,
         identity: None,
         budget: pod.budget.clone(),

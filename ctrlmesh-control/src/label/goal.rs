@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 
 /// Whether a resource's objects should have ctrlmesh's labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LabellingGoal {
+pub enum DesiredLabelState {
     /// Each object should have the labels that are computed from its namespace.
     Labelled,
     /// No object should have any of ctrlmesh's labels.
     Unlabelled,
 }
 
-impl LabellingGoal {
+impl DesiredLabelState {
     /// The labels to set, and with `None` to remove, on an object of `namespace` that has `labels`.
     pub(super) fn changes(self, namespace: &str, labels: &Labels) -> BTreeMap<String, Option<String>> {
         let wanted = namespace_labels(namespace)

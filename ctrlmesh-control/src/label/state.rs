@@ -14,7 +14,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::goal::LabellingGoal;
+use super::goal::DesiredLabelState;
 use super::webhooks;
 
 /// The MutatingWebhookConfiguration that the chart makes empty, and the manager fills.
@@ -75,8 +75,12 @@ pub struct LabellingPass {
 
 impl LabellingStage {
     /// Whether the objects should have the labels in this stage.
-    pub fn goal(self) -> LabellingGoal {
-        if matches!(self, Self::Removal { .. }) { LabellingGoal::Unlabelled } else { LabellingGoal::Labelled }
+    pub fn goal(self) -> DesiredLabelState {
+        if matches!(self, Self::Removal { .. }) {
+            DesiredLabelState::Unlabelled
+        } else {
+            DesiredLabelState::Labelled
+        }
     }
 
     /// The earliest time at which a pass can begin and, by finding nothing to change, end this stage.
@@ -106,7 +110,8 @@ impl LabellingState {
         let mut state = state.filter(|it| it.version == VERSION).unwrap_or_default();
         let expected = state.webhooks(&WebhookClientConfig::default());
         if !webhooks::match_same_writes(&expected, stored.webhooks.as_deref().unwrap_or_default()) {
-            for stage in state.resources.values_mut().filter(|stage| stage.goal() == LabellingGoal::Labelled)
+            for stage in
+                state.resources.values_mut().filter(|stage| stage.goal() == DesiredLabelState::Labelled)
             {
                 *stage = LabellingStage::Backfill { from: now };
             }
@@ -138,8 +143,8 @@ impl LabellingState {
     pub fn want(&mut self, wanted: &BTreeSet<GroupResource>, now: Timestamp) {
         for (resource, stage) in &mut self.resources {
             match (wanted.contains(resource), stage.goal()) {
-                (true, LabellingGoal::Unlabelled) => *stage = LabellingStage::Backfill { from: now },
-                (false, LabellingGoal::Labelled) => *stage = LabellingStage::Removal { from: now },
+                (true, DesiredLabelState::Unlabelled) => *stage = LabellingStage::Backfill { from: now },
+                (false, DesiredLabelState::Labelled) => *stage = LabellingStage::Removal { from: now },
                 _ => {}
             }
         }
@@ -153,7 +158,7 @@ impl LabellingState {
         let is_proof = self.resources.get(resource) == Some(&pass.stage)
             && pass.amiss == 0
             && pass.stage.earliest_final_pass().is_some_and(|earliest| pass.began >= earliest);
-        if is_proof && pass.stage.goal() == LabellingGoal::Labelled {
+        if is_proof && pass.stage.goal() == DesiredLabelState::Labelled {
             self.resources.insert(resource.clone(), LabellingStage::Complete { since: pass.version });
         } else if is_proof {
             self.resources.remove(resource);
@@ -169,6 +174,6 @@ impl LabellingState {
         let with = |goal| {
             self.resources.iter().filter(|(_, it)| it.goal() == goal).map(|(it, _)| it).collect::<Vec<_>>()
         };
-        webhooks::all(&with(LabellingGoal::Labelled), &with(LabellingGoal::Unlabelled), injector)
+        webhooks::all(&with(DesiredLabelState::Labelled), &with(DesiredLabelState::Unlabelled), injector)
     }
 }

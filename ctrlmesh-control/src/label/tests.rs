@@ -97,11 +97,11 @@ fn a_webhook_changes_our_labels_and_no_others() {
     let (mut copied, mut both) = (json!(namespace_labels("elsewhere")), right.clone());
     (copied["app"], both["app"]) = (json!("db"), json!("db"));
     for (goal, before, after) in [
-        (LabellingGoal::Labelled, &Value::Null, &right),
-        (LabellingGoal::Labelled, &copied, &both),
-        (LabellingGoal::Labelled, &right, &right),
-        (LabellingGoal::Unlabelled, &copied, &json!({"app": "db"})),
-        (LabellingGoal::Unlabelled, &Value::Null, &Value::Null),
+        (DesiredLabelState::Labelled, &Value::Null, &right),
+        (DesiredLabelState::Labelled, &copied, &both),
+        (DesiredLabelState::Labelled, &right, &right),
+        (DesiredLabelState::Unlabelled, &copied, &json!({"app": "db"})),
+        (DesiredLabelState::Unlabelled, &Value::Null, &Value::Null),
     ] {
         let mut object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": before}});
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {

@@ -13,12 +13,12 @@ use kube::ResourceExt;
 use kube::core::admission::AdmissionResponse;
 use serde_json::json;
 
-use super::goal::LabellingGoal;
+use super::goal::DesiredLabelState;
 use crate::admission::{UntypedAdmissionRequest, at_path, patched};
 
-/// Where the manager answers for [`LabellingGoal::LabelledResource`].
+/// Where the manager answers for [`DesiredLabelState::LabelledResource`].
 pub const LABEL_PATH: &str = "/label";
-/// Where the manager answers for [`LabellingGoal::Unlabelled`].
+/// Where the manager answers for [`DesiredLabelState::Unlabelled`].
 pub const UNLABEL_PATH: &str = "/unlabel";
 
 /// The `failurePolicy` and `timeoutSeconds` of a webhook that must answer.
@@ -27,7 +27,7 @@ const REQUIRED: (&str, i32) = ("Fail", 10);
 const OPTIONAL: (&str, i32) = ("Ignore", 2);
 
 /// Makes the object that is being written meet `goal`.
-pub fn admit(request: &UntypedAdmissionRequest, goal: LabellingGoal) -> AdmissionResponse {
+pub fn admit(request: &UntypedAdmissionRequest, goal: DesiredLabelState) -> AdmissionResponse {
     let response = AdmissionResponse::from(request);
     let (Some(object), Some(namespace)) = (&request.object, &request.namespace) else { return response };
     let changes = goal.changes(namespace, object.labels());

@@ -19,7 +19,7 @@ impl<'a> RolloutSnapshot<'a> {
     /// that the last one saw.
     pub(super) fn check_is_due(&self, status: &RolloutStatus) -> bool {
         let (elapsed, interval) = (self.elapsed(status.checks.last_time.as_ref()), self.settings.interval());
-        elapsed >= interval && (!self.tally_is_awaited(status) || elapsed >= interval + LEASE_DURATION)
+        elapsed >= interval && (!self.awaits_new_counts(status) || elapsed >= interval + LEASE_DURATION)
     }
 
     /// Whether the reports cover a whole interval in which the new revision has run its shards.

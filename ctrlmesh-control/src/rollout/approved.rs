@@ -4,7 +4,7 @@
 //! slot, and later only a slot of that revision. Two that are admitted at once may be made for the same slot:
 //! the one that is left over is never served, and is replaced.
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::resource::{RolloutStatus, ShardingConfig, keys};
 use ctrlmesh_api::root::{self, TargetWorkload};
 use ctrlmesh_policy::observed::ObservedResource;
@@ -64,7 +64,7 @@ impl<'a, 'p> FreeSlots<'a, 'p> {
     ) -> Self {
         let root =
             root::active_root(config).filter(|it| matches!(it.target(), TargetWorkload::Deployment(_)));
-        let staying = || peers.iter().filter(|it| !it.is_terminating && it.phase != PodPhase::Ended);
+        let staying = || peers.iter().filter(|it| !it.is_terminating && it.phase != PodRunState::Ended);
         let mut free = Vec::new();
         for (shard, size) in root.map(root::sizes).unwrap_or_default() {
             let holders: Vec<_> = staying().filter(|it| slot_of(config, it) == Some(&shard)).collect();

@@ -82,7 +82,9 @@ impl<'a> RolloutSnapshot<'a> {
             _ if pod.is_terminating => "it is being deleted",
             Err(no_report) => no_report,
             Ok(report) if let Some(reason) = &report.not_ready => reason,
-            Ok(report) if report.locks.is_empty() && report.tally.is_none_or(|it| it.requests == 0) => {
+            Ok(report)
+                if report.locks.is_empty() && report.request_counts.is_none_or(|it| it.requests == 0) =>
+            {
                 "its operator has made no request yet"
             }
             Ok(_) => return None,

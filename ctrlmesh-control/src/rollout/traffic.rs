@@ -16,7 +16,7 @@ impl RolloutSnapshot<'_> {
             let (approved, is_updated) =
                 (status.approved(&group.shard), status.updated_shards.contains(&group.shard));
             for pod in group.pods.iter().filter(|pod| self.runs(pod, approved, status)) {
-                let Some(tally) = self.namespace.report(pod).and_then(|report| report.tally) else {
+                let Some(tally) = self.namespace.report(pod).and_then(|report| report.request_counts) else {
                     continue;
                 };
                 traffic.counted.insert(pod.uid.clone(), tally.since(RequestCounts::default()));
@@ -39,9 +39,9 @@ impl RolloutSnapshot<'_> {
     }
 
     /// Whether a pod of the new revision is reporting, but has said nothing new since it was last counted.
-    pub(super) fn tally_is_awaited(&self, status: &RolloutStatus) -> bool {
+    pub(super) fn awaits_new_counts(&self, status: &RolloutStatus) -> bool {
         self.new_revision_pods(status).into_iter().any(|pod| {
-            let tally = self.namespace.fresh_report(pod).ok().and_then(|report| report.tally);
+            let tally = self.namespace.fresh_report(pod).ok().and_then(|report| report.request_counts);
             tally.is_some() && tally.as_ref() == status.traffic.counted.get(&pod.uid)
         })
     }

@@ -70,7 +70,7 @@ impl NamespaceSnapshot {
             }
             for lease in self.leases.values_mut().filter(|it| !silent.contains(&it.pod_uid.as_str())) {
                 let (orders, report) = (lease.orders.clone().unwrap(), lease.report.get_or_insert_default());
-                let held = report.handover.held.take().filter(|_| !orders.switch).or(orders.hold);
+                let held = report.handover.held.take().filter(|_| !orders.switch).or(orders.grant);
                 report.shard = held.as_ref().and_then(|it| it.name().map(str::to_owned));
                 report.not_ready = held.is_none().then(String::new);
                 report.handover = HandoverProgress {
@@ -89,7 +89,7 @@ impl NamespaceSnapshot {
     }
 
     pub(super) fn may_write(&self, uid: &str) -> bool {
-        self.orders_of(uid).hold.is_some() && self.orders_of(uid).fence.is_open()
+        self.orders_of(uid).grant.is_some() && self.orders_of(uid).fence.is_open()
     }
 
     /// The UIDs of the pods that the manager would delete now.

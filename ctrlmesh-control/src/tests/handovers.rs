@@ -1,7 +1,7 @@
 //! Tests that follow one handover each, from the resources to orders and status. The seeded simulation in
 //! `ctrlmesh-handover` covers the races.
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::resource::HandoverStep;
 use ctrlmesh_handover::orders::{FenceMode, REQUEST_TIMEOUT};
 use ctrlmesh_policy::assignment::ShardAssignment;
@@ -208,7 +208,7 @@ fn a_pod_with_no_controller_is_fenced_and_left_to_its_owner() {
 
 #[test]
 fn a_running_pod_whose_lease_was_deleted_is_heard_before_any_sibling_starts() {
-    let running = MeshedPod { phase: PodPhase::Running, ..replica(0, 0) };
+    let running = MeshedPod { phase: PodRunState::Running, ..replica(0, 0) };
     let mut namespace = NamespaceSnapshot::running(&[running], &[("root", root(2, 1))]);
     let report = namespace.leases.remove("db-0.0").unwrap().report;
     namespace.pods.push(replica(1, 0));
@@ -288,14 +288,14 @@ fn no_shard_writes_while_its_workload_has_an_unmeshed_pod() {
         namespace.settle(&["db-1.0"]);
         assert!(namespace.pods_to_mesh().is_empty(), "no meshed pod has come up yet");
         namespace.settle(&[]);
-        assert_eq!((namespace.pods_to_mesh(), namespace.orders_of("db-1.0").hold), (vec![&old.pod], None));
+        assert_eq!((namespace.pods_to_mesh(), namespace.orders_of("db-1.0").grant), (vec![&old.pod], None));
         assert_eq!(
             namespace.waits_for(),
             [("db-0".into(), HandoverStep::Stop), ("db-1".into(), HandoverStep::Start)]
         );
 
         for (phase, may_write) in
-            [(PodPhase::Ended, true), (PodPhase::Pending, false), (PodPhase::Ended, true)]
+            [(PodRunState::Ended, true), (PodRunState::Pending, false), (PodRunState::Ended, true)]
         {
             namespace.unmeshed[0].pod.phase = phase;
             namespace.settle(&[]);

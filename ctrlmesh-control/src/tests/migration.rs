@@ -20,7 +20,7 @@ fn upgraded(root: &Value, edited: &Value) -> NamespaceSnapshot {
             HandoverProgress { serial: 1, held: held.clone(), drained: true, ..HandoverProgress::default() };
         namespace.receive_report(pod, Some(AgentReport { handover, ..AgentReport::default() }));
         namespace.leases.get_mut(&pod.uid).unwrap().orders =
-            Some(Orders { serial: 1, hold: held, ..Orders::default() });
+            Some(Orders { serial: 1, grant: held, ..Orders::default() });
     }
     namespace.shards.push(observed("root", edited.clone()));
     namespace

@@ -80,7 +80,7 @@ impl WriteFence {
     /// The shard that `lease` tells the pod to start with, or to switch to.
     pub fn offered_shard<'a>(&self, lease: &'a AgentLease) -> Option<&'a ShardVersion> {
         let orders = lease.orders.as_ref()?;
-        orders.hold.as_ref().filter(|hold| match &self.held {
+        orders.grant.as_ref().filter(|hold| match &self.held {
             Some(held) => orders.switch && held != *hold,
             None => lease.held() == Some(*hold),
         })
@@ -105,9 +105,11 @@ impl WriteFence {
         if self.serial.is_none() && last.is_some_and(|last| last.finished || last.held.is_none()) {
             self.writes.earlier.untracked_until = None;
         }
-        self.granted = lease.orders.as_ref().and_then(|orders| orders.hold.clone());
+        self.granted = lease.orders.as_ref().and_then(|orders| orders.grant.clone());
         let fence = match &lease.orders {
-            Some(orders) if orders.hold.is_some() && orders.hold.as_ref() == self.reported() => &orders.fence,
+            Some(orders) if orders.grant.is_some() && orders.grant.as_ref() == self.reported() => {
+                &orders.fence
+            }
             _ => &FenceMode::Closed,
         };
         if self.fence != *fence {

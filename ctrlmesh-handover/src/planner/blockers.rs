@@ -64,7 +64,7 @@ impl<'a> HandoverPlanner<'a> {
         unmeshed.into_iter().chain(peers)
     }
 
-    /// An unmeshed pod that runs the same operator as the pod of `state`, if `holding` is a shard. It may be leading
+    /// An unmeshed pod that runs the same operator as the pod of `state`, unless `shard` is the whole cluster. It may be leading
     /// under the operator's own lock, which excludes an unsharded pod but no shard.
     pub(super) fn unmeshed_replica(
         &self,

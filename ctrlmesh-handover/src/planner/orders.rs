@@ -32,7 +32,7 @@ impl<'a> HandoverPlanner<'a> {
             orders.gone_since = first_seen.or(Some(Time(self.now)));
         }
         let unchanged = state.orders().filter(|old| {
-            (&old.hold, &old.fence, old.switch) == (&orders.hold, &orders.fence, orders.switch)
+            (&old.grant, &old.fence, old.switch) == (&orders.grant, &orders.fence, orders.switch)
         });
         let last = state.orders().map(|it| it.serial).max(state.progress().map(|it| it.serial));
         orders.serial = unchanged.map_or(last.unwrap_or(0).saturating_add(1), |old| old.serial);
@@ -49,7 +49,7 @@ impl<'a> HandoverPlanner<'a> {
             DesiredShard::Hold(next) => next,
             DesiredShard::Nothing(why) | DesiredShard::Unclear { why, .. } => return waiting(why.clone()),
         };
-        let granted = Orders { hold: Some(next.clone()), ..Orders::default() };
+        let granted = Orders { grant: Some(next.clone()), ..Orders::default() };
         if state.hold() == Some(next)
             && state.fence().is_open()
             && self.unmeshed_replica(state, next).is_none()
@@ -65,7 +65,7 @@ impl<'a> HandoverPlanner<'a> {
                     && !matches!(blocker.reason, BlockReason::NotReported | BlockReason::Unmeshed) =>
             {
                 Orders {
-                    hold: granted.hold,
+                    grant: granted.grant,
                     fence: FenceMode::Standby,
                     wait: Some(blocker.to_string()),
                     ..claimed
@@ -79,11 +79,11 @@ impl<'a> HandoverPlanner<'a> {
 
     /// The orders for a pod that has started with `held`.
     fn running(&self, state: &PodState<'_>, held: &ShardVersion, change: PodChange<'_>) -> Orders {
-        let mut orders = Orders { hold: Some(held.clone()), ..Orders::default() };
+        let mut orders = Orders { grant: Some(held.clone()), ..Orders::default() };
         match state.orders() {
-            Some(old) if old.switch || old.hold == orders.hold => {
-                (orders.hold, orders.switch, orders.fence) =
-                    (old.hold.clone(), old.switch, old.fence.clone());
+            Some(old) if old.switch || old.grant == orders.grant => {
+                (orders.grant, orders.switch, orders.fence) =
+                    (old.grant.clone(), old.switch, old.fence.clone());
             }
             // The pod's Lease was deleted and recreated, so other pods may have been granted what it holds.
             _ => return Orders { fence: FenceMode::Closed, ..orders },
@@ -122,7 +122,7 @@ impl<'a> HandoverPlanner<'a> {
         orders.fence.narrow(Some(next));
         // One switch at a time, so that the pod sees either what it has reported or what it has been granted.
         if self.try_claim(state, next, orders) && self.is_fenced(state) && state.held() == state.hold() {
-            *orders = Orders { hold: Some(next.clone()), switch: true, ..Orders::default() };
+            *orders = Orders { grant: Some(next.clone()), switch: true, ..Orders::default() };
         }
     }
 

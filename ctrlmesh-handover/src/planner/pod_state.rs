@@ -1,6 +1,6 @@
 //! What the manager knows of one pod during a handover.
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::lease::{AgentLease, is_gone};
@@ -67,7 +67,7 @@ impl<'a> PodState<'a> {
 
     /// The shard that the pod's orders grant.
     pub(super) fn hold(&self) -> Option<&'a ShardVersion> {
-        self.orders()?.hold.as_ref()
+        self.orders()?.grant.as_ref()
     }
 
     /// The shard that the pod's orders claim.
@@ -111,7 +111,7 @@ impl<'a> PodState<'a> {
 
     /// Whether the pod has stopped for good. A stopped agent is not enough: in a pod that stays, it will be restarted.
     pub(super) fn has_stopped(&self, now: Timestamp) -> bool {
-        self.pod.is_some_and(|pod| pod.phase == PodPhase::Ended)
+        self.pod.is_some_and(|pod| pod.phase == PodRunState::Ended)
             || self.is_leaving() && self.lease.is_none_or(|lease| !lease.is_live(now))
     }
 
@@ -120,7 +120,7 @@ impl<'a> PodState<'a> {
     /// started, so the wait for it ends when the Lease times out.
     pub(super) fn is_running_unreported(&self, now: Timestamp) -> bool {
         self.report().is_none()
-            && self.pod.is_some_and(|pod| pod.phase == PodPhase::Running)
+            && self.pod.is_some_and(|pod| pod.phase == PodRunState::Running)
             && (self.pod.is_some_and(|pod| pod.is_ready)
                 || self.lease.is_none_or(|lease| !lease.has_no_pending_writes(self.pod, now)))
     }

@@ -316,7 +316,7 @@ impl<H> RelistTracker<H> {
     }
 
     /// What to store, if anything.
-    pub fn record(&self) -> Option<StoredRelistState> {
+    pub fn to_stored(&self) -> Option<StoredRelistState> {
         let ShardChange { from, to: (to, _), min_resource_versions, phase } = self.change.as_ref()?;
         let pending_relists =
             self.informers.pending_relists().map(|(key, collection)| (key, collection.clone()));

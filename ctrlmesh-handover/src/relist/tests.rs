@@ -37,7 +37,7 @@ impl TrackerFixture {
     }
 
     fn restart(&mut self) {
-        let stored = self.tracker.record().map(|record| serde_json::to_vec(&record).unwrap());
+        let stored = self.tracker.to_stored().map(|record| serde_json::to_vec(&record).unwrap());
         self.tracker = RelistTracker::new("home", true, self.now);
         stored
             .into_iter()
@@ -186,7 +186,7 @@ fn what_was_read_before_is_expired_and_what_was_read_since_is_not() {
     agent.wait(INFORMER_TIMEOUT);
     assert_eq!(agent.watch(PODS, 8), RelistDecision::Expire);
     agent.wait(EXPIRY_PERIOD);
-    assert_eq!((agent.watch(PODS, 8), agent.tracker.record()), (RelistDecision::Pass, None));
+    assert_eq!((agent.watch(PODS, 8), agent.tracker.to_stored()), (RelistDecision::Pass, None));
     assert!(!agent.tracker.tracks_lists());
 }
 

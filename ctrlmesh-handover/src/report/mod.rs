@@ -92,8 +92,8 @@ pub struct AgentReport {
     /// Whether the agent has stopped serving, and this is its last report.
     pub stopped: bool,
     /// The pod's requests since the agent started. It goes with each renewal, and is no reason for one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tally: Option<RequestCounts>,
+    #[serde(rename = "tally", skip_serializing_if = "Option::is_none")]
+    pub request_counts: Option<RequestCounts>,
 }
 
 /// A leader lock that the operator has asked for.
@@ -150,8 +150,8 @@ impl UnlistedLock {
 
 impl AgentReport {
     /// The report without its request counts, which change all the time.
-    pub fn without_tally(&self) -> Self {
-        Self { tally: None, ..self.clone() }
+    pub fn without_request_counts(&self) -> Self {
+        Self { request_counts: None, ..self.clone() }
     }
 
     /// The version of `resource` that the agent has in force, whatever its generation.

@@ -84,7 +84,7 @@ fn the_tally_in_a_report_of_release_0_1_0_is_read() {
     let stored = r#"{"version":1,"tally":{"millis":5,"requests":4,"errors":3,"writes":2,"deletes":1}}"#;
     let report: crate::report::AgentReport = crate::report::decode(stored).unwrap();
     assert_eq!(
-        report.tally,
+        report.request_counts,
         Some(RequestCounts { millis: 5, requests: 4, errors: 3, writes: 2, deletes: 1 })
     );
 }

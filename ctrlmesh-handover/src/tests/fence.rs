@@ -25,7 +25,7 @@ fn after() -> ShardVersion {
 }
 
 fn ordering(hold: ShardVersion, fence: FenceMode) -> AgentLease {
-    let orders = Orders { serial: 1, hold: Some(hold), switch: true, fence, ..Orders::default() };
+    let orders = Orders { serial: 1, grant: Some(hold), switch: true, fence, ..Orders::default() };
     AgentLease { orders: Some(orders), ..AgentLease::default() }
 }
 
@@ -186,7 +186,7 @@ fn a_standby_makes_only_the_writes_that_every_shard_may() {
 fn a_pod_that_holds_other_than_its_orders_say_writes_nothing() {
     let now = Instant::now();
     let mut fence = WriteFence::started(now);
-    let orders = Orders { serial: 2, hold: Some(unsharded()), ..Orders::default() };
+    let orders = Orders { serial: 2, grant: Some(unsharded()), ..Orders::default() };
     fence.exchange(&AgentLease { orders: Some(orders), ..AgentLease::default() }, now);
     assert!(matches!(fence.send(KEPT, now), Err(Refusal::Fenced(_))));
     assert_eq!(fence.progress(now).held, Some(before()));

@@ -83,7 +83,7 @@ impl DoctorFinding {
         self.error_if(false)
     }
 
-    pub(super) fn error_if(self, is_fault: bool) -> Self {
-        Self { severity: if is_fault { ProblemSeverity::Error } else { ProblemSeverity::Warning }, ..self }
+    pub(super) fn error_if(self, is_error: bool) -> Self {
+        Self { severity: if is_error { ProblemSeverity::Error } else { ProblemSeverity::Warning }, ..self }
     }
 }

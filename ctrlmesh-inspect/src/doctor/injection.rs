@@ -1,6 +1,6 @@
 //! Finds pods that should have an agent and have none, and pods whose injected containers do not run.
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::keys::{self, ENABLE_PROXY};
 use ctrlmesh_api::resource::title;
@@ -24,7 +24,7 @@ pub(super) fn examine(examined: &ExaminedNamespace) -> Vec<DoctorFinding> {
     let pods = examined.pods.iter().filter_map(|pod| {
         let summary = MeshedPod::read(pod);
         match has_agent(pod) {
-            _ if summary.phase == PodPhase::Ended || summary.is_terminating => None,
+            _ if summary.phase == PodRunState::Ended || summary.is_terminating => None,
             true => failure(pod).or_else(|| ignored_policy(pod, &summary.identity, &resources)),
             false => missing_agent(examined, pod, &summary, &resources),
         }

@@ -1,7 +1,7 @@
 //! Finds meshed pods that do not enforce the policy that they should.
 
 use ctrlmesh_api::lease::LEASE_DURATION;
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::{WriteMode, keys, makes_shadow, title};
 use ctrlmesh_api::root;
@@ -130,7 +130,7 @@ fn out_of_sync(
 ) -> Option<DoctorFinding> {
     let (why, namespace, name) = (status.reason.as_ref()?, &snapshot.name, pod.name());
     let log = match pod.identity.labels.get(keys::INJECTED).map(String::as_str) {
-        Some("node") if pod.phase == PodPhase::Pending => {
+        Some("node") if pod.phase == PodRunState::Pending => {
             format!("`kubectl -n {namespace} logs {name} -c {INIT_CONTAINER}`")
         }
         Some("node") => "the log of the DaemonSet ctrlmesh-node on the pod's node".to_owned(),
@@ -141,7 +141,7 @@ fn out_of_sync(
         PolicySyncState::NoReport => {
             let is_new =
                 snapshot.now.duration_since(pod.created).as_secs_f64() < LEASE_DURATION.as_secs_f64();
-            let is_starting = is_new && pod.phase == PodPhase::Pending && snapshot.report(pod).is_none();
+            let is_starting = is_new && pod.phase == PodRunState::Pending && snapshot.report(pod).is_none();
             let fix = format!("check that the pod and ctrlmesh-manager run, then read {log}");
             FindingCause::NoReport.on("", why, fix).error_if(!is_starting)
         }

@@ -35,7 +35,7 @@ impl OutboundCallToExplain {
 
     fn call<'a>(&self, form: OutboundProtocol<'a>) -> OutboundCall<'a> {
         let port = self.head.uri().port_u16().unwrap_or(if self.is_secure { 443 } else { 80 });
-        OutboundCall { host: self.host.clone(), port, dialled: None, form }
+        OutboundCall { host: self.host.clone(), port, dialled: None, protocol: form }
     }
 }
 

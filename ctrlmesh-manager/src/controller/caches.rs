@@ -51,7 +51,8 @@ impl ClusterCaches {
             label_selector: keys::POD_UID.to_owned(),
             summarize: |lease| Some((lease.namespace()?, AgentLease::read(lease)?)),
             needs_reconcile: |old, new| {
-                let [was, is] = [old, new].map(|it| it.report.as_ref().map(AgentReport::without_tally));
+                let [was, is] =
+                    [old, new].map(|it| it.report.as_ref().map(AgentReport::without_request_counts));
                 (was, &old.orders) != (is, &new.orders)
             },
         };

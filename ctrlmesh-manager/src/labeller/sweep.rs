@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ctrlmesh_control::label::{LabellingGoal, LabellingPass, LabellingProgress, LabellingStage};
+use ctrlmesh_control::label::{DesiredLabelState, LabellingPass, LabellingProgress, LabellingStage};
 use ctrlmesh_wire::group_resource::GroupResource;
 use futures_util::{StreamExt, stream};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -158,7 +158,7 @@ impl PassInProgress {
             Err(error) => return Err(concise_error(error).context("cannot discover it")),
         };
         let found = served.into_iter().find(|(it, _)| it.plural == resource.plural);
-        if stage.goal() == LabellingGoal::Labelled {
+        if stage.goal() == DesiredLabelState::Labelled {
             let (_, capabilities) = found.as_ref().context("the cluster has no such resource")?;
             ensure!(capabilities.scope == Scope::Namespaced, "only a namespaced resource can be labelled");
         }

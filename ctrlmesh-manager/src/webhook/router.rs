@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use anyhow::Context;
-use ctrlmesh_control::label::{self, LabellingGoal};
+use ctrlmesh_control::label::{self, DesiredLabelState};
 use ctrlmesh_control::{admission, unmeshed};
 use ctrlmesh_policy::webhook::MAX_REVIEW_BYTES;
 use http::{Request, Response, StatusCode, header};
@@ -44,8 +44,8 @@ where
             }
         }
         "/validate" => admission::validate(&request),
-        label::LABEL_PATH => label::admit(&request, LabellingGoal::Labelled),
-        label::UNLABEL_PATH => label::admit(&request, LabellingGoal::Unlabelled),
+        label::LABEL_PATH => label::admit(&request, DesiredLabelState::Labelled),
+        label::UNLABEL_PATH => label::admit(&request, DesiredLabelState::Unlabelled),
         _ => anyhow::bail!("the webhooks are /inject, /validate, /label and /unlabel"),
     };
     Ok(serde_json::to_string(&response.into_review())?)

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::cost::{DeleteCascade, WorkloadKind};
 use super::dry_run::{DryRunSupport, is_proxied, support};
 use super::rules::{BreakerRule, BreakerRules, PatternMatch};
-use crate::egress::{OutboundCall, TrafficRule, TrafficRuleVerdict};
+use crate::egress::{CompiledTrafficInterceptRule, OutboundCall, TrafficInterceptVerdict};
 use crate::lock::MatchedLock;
 
 /// How a pod's CircuitBreakers would treat one request.
@@ -118,14 +118,17 @@ impl BreakerRules {
 
     /// Explains a call to an outside host.
     pub fn explain_outbound(&self, call: &OutboundCall<'_>) -> BreakerExplanation {
-        let note = match (self.egress_permission(call), TrafficRule::callback(&self.traffic_rules, call)) {
+        let note = match (
+            self.egress_permission(call),
+            CompiledTrafficInterceptRule::callback(&self.traffic_rules, call),
+        ) {
             (Err(refusal), _) => {
                 return BreakerExplanation {
                     notes: vec![format!("it is refused: {refusal}")],
                     rules: Vec::new(),
                 };
             }
-            (_, TrafficRuleVerdict::Allowed(rule)) => {
+            (_, TrafficInterceptVerdict::Allowed(rule)) => {
                 Some(format!("{rule} allows it, to the addresses of that name alone"))
             }
             _ => None,

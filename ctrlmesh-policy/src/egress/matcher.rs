@@ -104,7 +104,7 @@ impl OutboundMatcher {
 
     /// Whether `call` matches. TLS that is not inspected matches only if nothing but the host and port is asked for.
     pub fn matches(&self, call: &OutboundCall<'_>) -> bool {
-        let is_alike = match &call.form {
+        let is_alike = match &call.protocol {
             OutboundProtocol::Other => false,
             OutboundProtocol::Tls => self.is_secure != Some(false) && !self.needs_request(),
             OutboundProtocol::Http { is_secure, head, path } => {

@@ -17,7 +17,7 @@ use percent_encoding::percent_decode_str;
 pub use detect::SniffedProtocol;
 pub use lookup::{in_hosts_file, may_stand_in, qualify};
 pub use matcher::{OutboundMatcher, UrlSpecificity};
-pub use traffic_rule::{TrafficRule, TrafficRuleVerdict};
+pub use traffic_rule::{CompiledTrafficInterceptRule, TrafficInterceptVerdict};
 
 /// The header in which a caller of controller-mesh names the URL that it wants.
 pub const ENDPOINT_HEADER: &str = "mesh-real-endpoint";
@@ -33,7 +33,7 @@ pub struct OutboundCall<'a> {
     /// The address that the caller dialled, unless it left that to the agent.
     pub dialled: Option<IpAddr>,
     /// The call's protocol, and its request if that can be seen.
-    pub form: OutboundProtocol<'a>,
+    pub protocol: OutboundProtocol<'a>,
 }
 
 /// The protocol of a call, which decides how much of it can be seen.
@@ -77,7 +77,7 @@ impl<'a> OutboundProtocol<'a> {
 /// As in `POST https://lb.example.com:443`. A path can hold a secret, so it is left out.
 impl fmt::Display for OutboundCall<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port, form, .. } = self;
+        let Self { host, port, protocol: form, .. } = self;
         if let OutboundProtocol::Http { head, .. } = form {
             write!(f, "{} ", head.method())?;
         }

@@ -17,7 +17,7 @@ fn ask<T>(line: &str, question: impl FnOnce(&OutboundCall<'_>) -> T) -> T {
     };
     let port = head.uri().port_u16().unwrap_or(if is_secure { 443 } else { 80 });
     let host = host_name(head.uri().host().unwrap()).unwrap();
-    question(&OutboundCall { host, port, dialled: Some([10, 0, 0, 9].into()), form })
+    question(&OutboundCall { host, port, dialled: Some([10, 0, 0, 9].into()), protocol: form })
 }
 
 #[test]
@@ -46,18 +46,18 @@ fn a_url_rule_matches_what_the_server_would_read() {
 
 fn verdict(rules: &[Value], line: &str) -> &'static str {
     let compile = |rule: &Value| {
-        TrafficRule::compile(
+        CompiledTrafficInterceptRule::compile(
             "cb",
             &serde_json::from_value(rule.clone()).unwrap(),
             &mut ValidationProblems::default().on(""),
         )
     };
     let rules: Vec<_> = rules.iter().map(compile).collect();
-    ask(line, |call| match TrafficRule::callback(&rules, call) {
-        TrafficRuleVerdict::Allowed(_) => "allowed",
-        TrafficRuleVerdict::Denied(_) => "denied",
-        TrafficRuleVerdict::Unlisted => "unlisted",
-        TrafficRuleVerdict::LeftOut(_) => "left out",
+    ask(line, |call| match CompiledTrafficInterceptRule::callback(&rules, call) {
+        TrafficInterceptVerdict::Allowed(_) => "allowed",
+        TrafficInterceptVerdict::Denied(_) => "denied",
+        TrafficInterceptVerdict::Unlisted => "unlisted",
+        TrafficInterceptVerdict::LeftOut(_) => "left out",
     })
 }
 

@@ -10,9 +10,9 @@ use ctrlmesh_wire::problem::FieldReporter;
 use super::text::{self, TextPattern};
 use super::{OutboundCall, OutboundProtocol};
 
-/// One compiled entry of `trafficInterceptRules`.
+/// One compiled entry of `trafficInterceptRules`, which allows or denies outside calls by host, port and method.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TrafficRule {
+pub struct CompiledTrafficInterceptRule {
     breaker: String,
     name: String,
     allows: bool,
@@ -23,18 +23,18 @@ pub struct TrafficRule {
 
 /// What a pod's rules say of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TrafficRuleVerdict<'a> {
+pub enum TrafficInterceptVerdict<'a> {
     /// This Whitelist allows the call.
-    Allowed(&'a TrafficRule),
+    Allowed(&'a CompiledTrafficInterceptRule),
     /// This Blacklist refuses the call.
-    Denied(&'a TrafficRule),
+    Denied(&'a CompiledTrafficInterceptRule),
     /// No rule matches and there is no Whitelist, so the call is allowed.
     Unlisted,
     /// No rule matches and there is a Whitelist, such as this one, so the call is refused.
-    LeftOut(&'a TrafficRule),
+    LeftOut(&'a CompiledTrafficInterceptRule),
 }
 
-impl TrafficRule {
+impl CompiledTrafficInterceptRule {
     /// Reads a rule of the CircuitBreaker `breaker`, and reports at `at` what could never match.
     pub fn compile(breaker: &str, rule: &TrafficInterceptRule, at: &mut FieldReporter<'_>) -> Self {
         if rule.name.trim().is_empty() {
@@ -68,17 +68,17 @@ impl TrafficRule {
     }
 
     /// Decides on `call`. A rule that spells the host out beats one with a pattern. Between equals, a Blacklist wins.
-    pub fn callback<'a>(rules: &'a [Self], call: &OutboundCall<'_>) -> TrafficRuleVerdict<'a> {
+    pub fn callback<'a>(rules: &'a [Self], call: &OutboundCall<'_>) -> TrafficInterceptVerdict<'a> {
         let deciding = |host: &str| {
             let matching = rules.iter().filter_map(|rule| Some((rule.fit(host, call)?, !rule.allows, rule)));
             matching.max_by_key(|(is_exact, denies, _)| (*is_exact, *denies)).map(|(.., rule)| rule)
         };
         let by_address = || deciding(&call.dialled?.to_string()).filter(|rule| !rule.allows);
         match (deciding(&call.host).or_else(by_address), rules.iter().find(|rule| rule.allows)) {
-            (Some(rule), _) if rule.allows => TrafficRuleVerdict::Allowed(rule),
-            (Some(rule), _) => TrafficRuleVerdict::Denied(rule),
-            (None, Some(whitelist)) => TrafficRuleVerdict::LeftOut(whitelist),
-            (None, None) => TrafficRuleVerdict::Unlisted,
+            (Some(rule), _) if rule.allows => TrafficInterceptVerdict::Allowed(rule),
+            (Some(rule), _) => TrafficInterceptVerdict::Denied(rule),
+            (None, Some(whitelist)) => TrafficInterceptVerdict::LeftOut(whitelist),
+            (None, None) => TrafficInterceptVerdict::Unlisted,
         }
     }
 
@@ -108,7 +108,7 @@ impl TrafficRule {
 
     /// `None` unless the rule matches `call` to `host`. Otherwise, whether it spells that host out.
     fn fit(&self, host: &str, call: &OutboundCall<'_>) -> Option<bool> {
-        let has_method = match &call.form {
+        let has_method = match &call.protocol {
             OutboundProtocol::Http { head, .. } => {
                 self.methods.iter().any(|it| it.eq_ignore_ascii_case(head.method().as_str()))
             }
@@ -126,7 +126,7 @@ impl TrafficRule {
     }
 }
 
-impl fmt::Display for TrafficRule {
+impl fmt::Display for CompiledTrafficInterceptRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = if self.allows { "Whitelist" } else { "Blacklist" };
         write!(f, "the {kind} {} of CircuitBreaker {}", self.name, self.breaker)

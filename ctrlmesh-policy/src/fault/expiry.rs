@@ -7,8 +7,8 @@ use serde_json::json;
 
 const MESSAGE: &str = "too old resource version (injected by ctrlmesh)";
 
-/// An ERROR event with code 410, framed for a watch of that `shape`.
-pub fn expired_event(encoding: Encoding, shape: ReplyKind) -> Vec<u8> {
+/// An ERROR event with code 410, framed for a watch of that `kind`.
+pub fn expired_event(encoding: Encoding, kind: ReplyKind) -> Vec<u8> {
     let event = match encoding {
         Encoding::Protobuf => protobuf(),
         Encoding::Cbor => cbor(),
@@ -20,7 +20,7 @@ pub fn expired_event(encoding: Encoding, shape: ReplyKind) -> Vec<u8> {
             format!("{{\"type\":\"ERROR\",\"object\":{status}}}\n").into()
         }
     };
-    match (shape, encoding) {
+    match (kind, encoding) {
         (ReplyKind::WebSocket, Encoding::Protobuf | Encoding::Cbor) => websocket(0x82, &event),
         (ReplyKind::WebSocket, _) => websocket(0x81, &event),
         (_, Encoding::Protobuf) => [&(event.len() as u32).to_be_bytes()[..], &event].concat(),

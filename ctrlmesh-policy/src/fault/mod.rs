@@ -150,7 +150,7 @@ impl ApplicableEffects {
 
     fn of_outbound(call: &OutboundCall<'_>) -> Self {
         Self {
-            can_commit: matches!(call.form, OutboundProtocol::Http { head, .. } if !head.method().is_safe()),
+            can_commit: matches!(call.protocol, OutboundProtocol::Http { head, .. } if !head.method().is_safe()),
             is_watch: false,
         }
     }

@@ -2,8 +2,8 @@
 
 use super::document::{BodyError, ReadableBody, find_all};
 use crate::encoding::Encoding;
-use crate::scan::cbor::Cbor;
-use crate::scan::json::Json;
+use crate::scan::cbor::CborSyntax;
+use crate::scan::json::JsonSyntax;
 use crate::scan::{self, DocumentSyntax, ScanError, protobuf, utf8};
 
 /// The field of a protobuf `ListMeta` for the token.
@@ -12,8 +12,8 @@ const CONTINUE: u64 = 3;
 /// The `metadata.continue` of a list or Table that has no items. `None` if it is the last page.
 pub fn continue_token(encoding: Encoding, empty_page: &[u8]) -> Result<Option<String>, BodyError> {
     let token = match ReadableBody::open(encoding, empty_page)? {
-        ReadableBody::Json(text) => of_maps::<Json>(&text)?,
-        ReadableBody::Cbor => of_maps::<Cbor>(empty_page)?,
+        ReadableBody::Json(text) => of_maps::<JsonSyntax>(&text)?,
+        ReadableBody::Cbor => of_maps::<CborSyntax>(empty_page)?,
         ReadableBody::Protobuf => of_protobuf(protobuf::unwrap(empty_page)?)?,
         ReadableBody::Empty => None,
     };

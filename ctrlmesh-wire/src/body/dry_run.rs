@@ -2,8 +2,8 @@
 
 use super::document::{BodyError, ReadableBody};
 use crate::encoding::Encoding;
-use crate::scan::cbor::Cbor;
-use crate::scan::json::{Json, skip_space};
+use crate::scan::cbor::CborSyntax;
+use crate::scan::json::{JsonSyntax, skip_space};
 use crate::scan::{self, DocumentSyntax, ScanError, protobuf};
 
 const KEY: &str = "dryRun";
@@ -29,8 +29,8 @@ pub fn is_set(encoding: Encoding, body: &[u8], options: DeleteOptionsLocation) -
         DeleteOptionsLocation::Eviction => (&["deleteOptions", KEY], &[OPTIONS_FIELD, DRY_RUN_FIELD]),
     };
     let is_set = match ReadableBody::open(encoding, body) {
-        Ok(ReadableBody::Json(text)) => says_all::<Json>(&text, skip_space(&text, 0), keys),
-        Ok(ReadableBody::Cbor) => says_all::<Cbor>(body, 0, keys),
+        Ok(ReadableBody::Json(text)) => says_all::<JsonSyntax>(&text, skip_space(&text, 0), keys),
+        Ok(ReadableBody::Cbor) => says_all::<CborSyntax>(body, 0, keys),
         Ok(ReadableBody::Protobuf) => protobuf::unwrap(body)
             .and_then(|message| protobuf::get(message, fields))
             .map(|value| value == Some(ALL.as_bytes())),
@@ -75,14 +75,14 @@ fn other_members<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Vec<&[u8]>> {
 }
 
 fn set_in_json(text: &[u8]) -> scan::Result<Vec<u8>> {
-    let members = [vec![&br#"{"dryRun":["All"]"#[..]], other_members::<Json>(text)?].concat();
+    let members = [vec![&br#"{"dryRun":["All"]"#[..]], other_members::<JsonSyntax>(text)?].concat();
     Ok([members.join(&b','), vec![b'}']].concat())
 }
 
 fn set_in_cbor(body: &[u8]) -> scan::Result<Vec<u8>> {
     // The self-described tag, a map of indefinite length, and its first entry.
     let start = b"\xd9\xd9\xf7\xbf\x66dryRun\x81\x63All";
-    Ok([&start[..], &other_members::<Cbor>(body)?.concat(), b"\xff"].concat())
+    Ok([&start[..], &other_members::<CborSyntax>(body)?.concat(), b"\xff"].concat())
 }
 
 /// Builds the envelope anew, since one for empty options may have no message to edit.

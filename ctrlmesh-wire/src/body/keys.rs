@@ -2,8 +2,8 @@
 
 use super::document::{BodyError, ReadableBody, find_all, is_json_patch};
 use crate::encoding::Encoding;
-use crate::scan::cbor::Cbor;
-use crate::scan::json::Json;
+use crate::scan::cbor::CborSyntax;
+use crate::scan::json::JsonSyntax;
 use crate::scan::{self, DocumentSyntax, protobuf};
 
 /// The protobuf fields that are read: of any object, of its metadata, and of a ConfigMap.
@@ -26,8 +26,8 @@ pub struct ObjectKeys {
 /// Reads the keys of an object or a merge patch. A JSON patch gives none.
 pub fn keys(encoding: Encoding, body: &[u8]) -> Result<ObjectKeys, BodyError> {
     Ok(match ReadableBody::open(encoding, body)? {
-        ReadableBody::Json(text) if !is_json_patch(&text) => of_maps::<Json>(&text)?,
-        ReadableBody::Cbor => of_maps::<Cbor>(body)?,
+        ReadableBody::Json(text) if !is_json_patch(&text) => of_maps::<JsonSyntax>(&text)?,
+        ReadableBody::Cbor => of_maps::<CborSyntax>(body)?,
         ReadableBody::Protobuf => of_protobuf(protobuf::unwrap(body)?)?,
         ReadableBody::Json(_) | ReadableBody::Empty => ObjectKeys::default(),
     })

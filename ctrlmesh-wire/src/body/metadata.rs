@@ -3,8 +3,8 @@
 use super::document::{ReadableBody, find_all};
 use crate::encoding::Encoding;
 use crate::request::QueryString;
-use crate::scan::cbor::Cbor;
-use crate::scan::json::Json;
+use crate::scan::cbor::CborSyntax;
+use crate::scan::json::JsonSyntax;
 use crate::scan::{self, DocumentSyntax, protobuf, utf8};
 use crate::selector::Labels;
 
@@ -13,8 +13,8 @@ pub fn uid(encoding: Encoding, reply: &[u8]) -> Option<String> {
     const PATHS: [[&str; 2]; 2] = [["metadata", "uid"], ["details", "uid"]];
     const FIELDS: [[u64; 2]; 2] = [[1, 5], [5, 6]];
     let uid = match ReadableBody::open(encoding, reply).ok()? {
-        ReadableBody::Json(text) => PATHS.iter().find_map(|path| string::<Json>(&text, path)),
-        ReadableBody::Cbor => PATHS.iter().find_map(|path| string::<Cbor>(reply, path)),
+        ReadableBody::Json(text) => PATHS.iter().find_map(|path| string::<JsonSyntax>(&text, path)),
+        ReadableBody::Cbor => PATHS.iter().find_map(|path| string::<CborSyntax>(reply, path)),
         ReadableBody::Protobuf => FIELDS.iter().find_map(|path| protobuf_string(reply, path)),
         ReadableBody::Empty => None,
     };
@@ -24,8 +24,8 @@ pub fn uid(encoding: Encoding, reply: &[u8]) -> Option<String> {
 /// An object's labels. `None` if the body cannot be read.
 pub fn labels(encoding: Encoding, body: &[u8]) -> Option<Labels> {
     match ReadableBody::open(encoding, body).ok()? {
-        ReadableBody::Json(text) => label_map::<Json>(&text).ok(),
-        ReadableBody::Cbor => label_map::<Cbor>(body).ok(),
+        ReadableBody::Json(text) => label_map::<JsonSyntax>(&text).ok(),
+        ReadableBody::Cbor => label_map::<CborSyntax>(body).ok(),
         ReadableBody::Protobuf => protobuf_labels(body).ok(),
         ReadableBody::Empty => None,
     }
@@ -42,9 +42,11 @@ pub fn orphans(query: &QueryString<'_>, encoding: Option<Encoding>, body: &[u8])
     } else {
         match ReadableBody::open(encoding?, body).ok()? {
             ReadableBody::Json(text) => {
-                (boolean::<Json>(&text, FLAG, b't'), string::<Json>(&text, &[POLICY]))
+                (boolean::<JsonSyntax>(&text, FLAG, b't'), string::<JsonSyntax>(&text, &[POLICY]))
             }
-            ReadableBody::Cbor => (boolean::<Cbor>(body, FLAG, 0xf5), string::<Cbor>(body, &[POLICY])),
+            ReadableBody::Cbor => {
+                (boolean::<CborSyntax>(body, FLAG, 0xf5), string::<CborSyntax>(body, &[POLICY]))
+            }
             ReadableBody::Protobuf => (protobuf_boolean(body, 3), protobuf_string(body, &[4])),
             ReadableBody::Empty => (None, None),
         }

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use super::document::{BodyError, ReadableBody, find_all, is_json_patch};
 use crate::encoding::Encoding;
-use crate::scan::cbor::Cbor;
-use crate::scan::json::{Json, skip_space};
+use crate::scan::cbor::CborSyntax;
+use crate::scan::json::{JsonSyntax, skip_space};
 use crate::scan::{self, DocumentSyntax, protobuf, utf8, write_edited};
 
 const NAME: &[&str] = &["metadata", "name"];
@@ -13,8 +13,8 @@ const NAME: &[&str] = &["metadata", "name"];
 /// An object's `metadata.name`, if it has one. Of several, the last counts, as in the apiserver.
 pub fn name(encoding: Encoding, body: &[u8]) -> Result<Option<String>, BodyError> {
     let name = match ReadableBody::open(encoding, body)? {
-        ReadableBody::Json(text) if !is_json_patch(&text) => last_name::<Json>(&text)?,
-        ReadableBody::Cbor => last_name::<Cbor>(body)?,
+        ReadableBody::Json(text) if !is_json_patch(&text) => last_name::<JsonSyntax>(&text)?,
+        ReadableBody::Cbor => last_name::<CborSyntax>(body)?,
         ReadableBody::Protobuf => {
             protobuf::get(protobuf::unwrap(body)?, &protobuf::NAME)?.map(utf8).transpose()?.map(String::from)
         }
@@ -30,10 +30,10 @@ pub fn name(encoding: Encoding, body: &[u8]) -> Result<Option<String>, BodyError
 pub fn rename(encoding: Encoding, body: &[u8], from: &str, to: &str) -> Result<Option<Vec<u8>>, BodyError> {
     Ok(match ReadableBody::open(encoding, body)? {
         ReadableBody::Json(text) if is_json_patch(&text) => {
-            replace::<Json>(&text, &patched_names(&text)?, from, to)?
+            replace::<JsonSyntax>(&text, &patched_names(&text)?, from, to)?
         }
-        ReadableBody::Json(text) => rename_object::<Json>(&text, from, to)?,
-        ReadableBody::Cbor => rename_object::<Cbor>(body, from, to)?,
+        ReadableBody::Json(text) => rename_object::<JsonSyntax>(&text, from, to)?,
+        ReadableBody::Cbor => rename_object::<CborSyntax>(body, from, to)?,
         ReadableBody::Protobuf if name(encoding, body)?.as_deref() == Some(from) => {
             Some(protobuf::rewrap(body, &|object| protobuf::renamed(object, to))?)
         }
@@ -52,15 +52,15 @@ fn rename_object<S: DocumentSyntax>(doc: &[u8], from: &str, to: &str) -> scan::R
 /// Where the operations of a JSON patch give a value for `metadata.name`.
 fn patched_names(patch: &[u8]) -> scan::Result<Vec<usize>> {
     let mut names = Vec::new();
-    for operation in Json::elements(patch, skip_space(patch, 0))? {
-        let Some(path) = find_all::<Json>(patch, operation, &["path"])?.pop() else { continue };
-        let name: &[&str] = match &*Json::string(patch, path)? {
+    for operation in JsonSyntax::elements(patch, skip_space(patch, 0))? {
+        let Some(path) = find_all::<JsonSyntax>(patch, operation, &["path"])?.pop() else { continue };
+        let name: &[&str] = match &*JsonSyntax::string(patch, path)? {
             "" => &["value", "metadata", "name"],
             "/metadata" => &["value", "name"],
             "/metadata/name" => &["value"],
             _ => continue,
         };
-        names.extend(find_all::<Json>(patch, operation, name)?);
+        names.extend(find_all::<JsonSyntax>(patch, operation, name)?);
     }
     Ok(names)
 }

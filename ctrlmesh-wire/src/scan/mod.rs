@@ -39,7 +39,7 @@ pub struct MapEntry<'a> {
 /// An encoding that is made of maps, arrays and strings, which is every one but protobuf.
 ///
 /// Each function reads the value that starts at `at`, and looks no further than it must. So it
-/// works on the first part of a document too, or says [`WireError::Truncated`].
+/// works on the first part of a document too, or says [`ScanError::Truncated`].
 pub trait DocumentSyntax {
     /// A map's entries. A value is skipped only when the entry after it is asked for.
     fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<MapEntry<'_>>>>;

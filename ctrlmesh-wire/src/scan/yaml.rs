@@ -79,9 +79,9 @@ fn member_at(doc: &[u8], start: usize) -> Option<MapEntry<'_>> {
 }
 
 /// The [`DocumentSyntax`] of the apiserver's YAML.
-pub struct Yaml;
+pub struct YamlSyntax;
 
-impl DocumentSyntax for Yaml {
+impl DocumentSyntax for YamlSyntax {
     fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<MapEntry<'_>>>> {
         let (column, margin) = columns(doc, at);
         let empty = tail(doc, at).starts_with(b"{}\n");
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_string_that_the_apiserver_would_read_otherwise_is_an_error() {
-        assert_eq!(Yaml::string("'a\u{e9} b'\n".as_bytes(), 0).as_deref(), Ok("a\u{e9} b"));
-        assert!(Yaml::string("'a\u{2029}    b'\n".as_bytes(), 0).is_err());
+        assert_eq!(YamlSyntax::string("'a\u{e9} b'\n".as_bytes(), 0).as_deref(), Ok("a\u{e9} b"));
+        assert!(YamlSyntax::string("'a\u{2029}    b'\n".as_bytes(), 0).is_err());
     }
 }

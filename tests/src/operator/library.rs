@@ -35,7 +35,7 @@ pub enum ClientLibrary {
 }
 
 impl ClientLibrary {
-    /// Its program in the operator's container of `pod`, for [`Operator::start`](super::Operator::start).
+    /// Its program in the operator's container of `pod`, for [`OperatorProcess::start`](super::OperatorProcess::start).
     pub fn command(self, pod: &Pod) -> Command {
         match self {
             Self::ClientGo | Self::ClientGoStreaming => {
@@ -69,7 +69,7 @@ pub enum OperatorFramework {
 }
 
 impl OperatorFramework {
-    /// Its operator in the operator's container of `pod`, for [`Operator::start`](super::Operator::start).
+    /// Its operator in the operator's container of `pod`, for [`OperatorProcess::start`](super::OperatorProcess::start).
     pub fn command(self, pod: &Pod) -> Command {
         match self {
             Self::Kopf => {

@@ -2,9 +2,9 @@
 //!
 //! ```no_run
 //! # async fn example(pod: ctrlmesh_tests::Pod) -> anyhow::Result<()> {
-//! use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, Operator};
+//! use ctrlmesh_tests::operator::{ClientEventKind, ClientLibrary, OperatorProcess};
 //!
-//! let operator = Operator::start(ClientLibrary::ClientGo.command(&pod).arg("--lock=default/lock"))?;
+//! let operator = OperatorProcess::start(ClientLibrary::ClientGo.command(&pod).arg("--lock=default/lock"))?;
 //! operator.wait_for(ClientEventKind::Leading).await?;
 //! assert_eq!(operator.count(ClientEventKind::Lost), 0);
 //! # Ok(()) }

@@ -113,7 +113,7 @@ impl RelistState {
         self.tracks_lists.store(tracker.tracks_lists(), Relaxed);
         self.is_relisting.store(tracker.is_relisting(), Relaxed);
         if tracker.take_unsaved() {
-            self.state.write(FILE, &serde_json::to_vec(&tracker.record())?)?;
+            self.state.write(FILE, &serde_json::to_vec(&tracker.to_stored())?)?;
         }
         Ok(())
     }

@@ -21,21 +21,21 @@ const SHORT_BYTES: usize = 8 << 10;
 /// Returns when the first piece can go out with the head.
 pub async fn reply(reply: Response<ResponseBody>) -> Response<ResponseBody> {
     let (head, source) = reply.into_parts();
-    let mut gathered = CoalescedBody::new(source);
-    poll_fn(|cx| gathered.poll_fill(cx)).await;
-    Response::from_parts(head, ResponseBody::new(gathered))
+    let mut coalesced = CoalescedBody::new(source);
+    poll_fn(|cx| coalesced.poll_fill(cx)).await;
+    Response::from_parts(head, ResponseBody::new(coalesced))
 }
 
 /// As [`reply`], and gives the body as well if it is no longer than one piece.
 pub async fn peek(reply: Response<ResponseBody>) -> (Response<ResponseBody>, Option<Bytes>) {
     let (head, source) = reply.into_parts();
-    let mut gathered = CoalescedBody::new(source);
-    poll_fn(|cx| gathered.poll_fill(cx)).await;
-    if !gathered.joined.is_empty() {
-        gathered.first = mem::take(&mut gathered.joined).freeze();
+    let mut coalesced = CoalescedBody::new(source);
+    poll_fn(|cx| coalesced.poll_fill(cx)).await;
+    if !coalesced.joined.is_empty() {
+        coalesced.first = mem::take(&mut coalesced.joined).freeze();
     }
-    let whole = matches!(gathered.after, AfterBuffer::Nothing).then(|| gathered.first.clone());
-    (Response::from_parts(head, ResponseBody::new(gathered)), whole)
+    let whole = matches!(coalesced.after, AfterBuffer::Nothing).then(|| coalesced.first.clone());
+    (Response::from_parts(head, ResponseBody::new(coalesced)), whole)
 }
 
 /// A body whose small chunks are joined.
@@ -125,7 +125,7 @@ mod tests {
 
     use super::*;
 
-    fn gathered(chunks: Vec<Result<Bytes, Refusal>>) -> CoalescedBody {
+    fn coalesced(chunks: Vec<Result<Bytes, Refusal>>) -> CoalescedBody {
         CoalescedBody::new(ResponseBody::new(StreamBody::new(stream::iter(
             chunks.into_iter().map(|it| it.map(Frame::data)),
         ))))
@@ -134,7 +134,7 @@ mod tests {
     #[tokio::test]
     async fn small_chunks_leave_as_large_pieces_and_the_last_carries_the_end() -> Result<(), Refusal> {
         let sent: Vec<u8> = (0..200_000).map(|it| (it % 251) as u8).collect();
-        let mut body = gathered(sent.chunks(9000).map(|it| Ok(Bytes::copy_from_slice(it))).collect());
+        let mut body = coalesced(sent.chunks(9000).map(|it| Ok(Bytes::copy_from_slice(it))).collect());
         let mut pieces = Vec::new();
         while !body.is_end_stream() {
             pieces
@@ -148,7 +148,7 @@ mod tests {
     #[tokio::test]
     async fn a_reply_that_breaks_off_never_looks_whole() {
         let failure = Refusal::Interrupted("gone".to_owned());
-        let mut body = gathered(vec![Ok("a".into()), Ok("b".into()), Err(failure.clone())]);
+        let mut body = coalesced(vec![Ok("a".into()), Ok("b".into()), Err(failure.clone())]);
         assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), "ab");
         assert!(!body.is_end_stream());
         assert_eq!(body.frame().await.unwrap().unwrap_err(), failure);

@@ -129,7 +129,7 @@ fn renewal(link: &ManagerLink, version: &str, report: &AgentReport, levels: &Buc
     let tally = Some(link.pod.metrics.activity().tally());
     AgentLease::renewal(
         version,
-        &AgentReport { tally, buckets: levels.levels.clone(), ..report.clone() },
+        &AgentReport { request_counts: tally, buckets: levels.levels.clone(), ..report.clone() },
         Timestamp::now(),
     )
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::{
     RequestCounts, RolloutPhase, RolloutStatus, ShardingConfig, ShardingConfigStatus, keys,
@@ -249,7 +249,7 @@ impl RolloutSimulation {
                 uid: format!("uid-{}", self.serial),
                 owner: Some((owner.0.into(), owner.1.into())),
                 created: now,
-                phase: PodPhase::Running,
+                phase: PodRunState::Running,
                 ..MeshedPod::default()
             };
             if self.has_injector && governs(&self.namespace.shards[0], &pod) {
@@ -300,7 +300,11 @@ impl RolloutSimulation {
             shard: Some(shard.into()),
             locks: serde_json::from_value(lock).unwrap(),
             leader: process.led.is_some(),
-            tally: if process.tally.millis % 10_000 == 1000 { Some(process.tally) } else { known.tally },
+            request_counts: if process.tally.millis % 10_000 == 1000 {
+                Some(process.tally)
+            } else {
+                known.request_counts
+            },
             resources,
             ..known
         };

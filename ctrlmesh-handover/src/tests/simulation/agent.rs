@@ -215,7 +215,7 @@ impl SimulatedCluster<'_> {
     ) -> Result<(), String> {
         agent.is_unrestricted = lease.is_unrestricted();
         let is_early = agent.held.is_none() && self.omitted == Some(OmittedSafeguard::StartBeforeReport);
-        let unreported = lease.orders.as_ref().and_then(|orders| orders.hold.as_ref()).filter(|_| is_early);
+        let unreported = lease.orders.as_ref().and_then(|orders| orders.grant.as_ref()).filter(|_| is_early);
         if let Some(offer) = agent.fence.offered_shard(lease).or(unreported) {
             if self.only_restarts {
                 self.check_start(uid, agent, offer)?;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ctrlmesh_api::meshed_pod::{MeshedPod, PodPhase};
+use ctrlmesh_api::meshed_pod::{MeshedPod, PodRunState};
 use ctrlmesh_api::pod::PodIdentity;
 use k8s_openapi::jiff::Timestamp;
 
@@ -233,7 +233,7 @@ impl<'a> SimulatedCluster<'a> {
 
     pub fn mark_running(&mut self, uid: usize) {
         if let Some(pod) = self.records[uid].pod.as_mut().map(Rc::make_mut) {
-            (pod.phase, pod.is_ready) = (PodPhase::Running, true);
+            (pod.phase, pod.is_ready) = (PodRunState::Running, true);
         }
     }
 

@@ -8,7 +8,7 @@ use ctrlmesh_wire::selector::Labels;
 
 use super::object_key::ObjectKey;
 use super::removal::ObjectRemoval;
-use super::request_cost::{Cost, UNKNOWN_UID};
+use super::request_cost::{TokenCost, UNKNOWN_UID};
 use crate::breaker::rules::{BreakerRule, BreakerRules};
 use crate::egress::OutboundCall;
 
@@ -35,13 +35,13 @@ impl BreakerRules {
     }
 
     /// What `request` costs if its object's labels are not known.
-    pub fn cost_of(&self, request: &RequestInfo) -> Cost {
+    pub fn cost_of(&self, request: &RequestInfo) -> TokenCost {
         self.cost_with_labels(request, None)
     }
 
     /// What `request` costs. A deletecollection's objects are added with [`Self::add_object`].
-    pub fn cost_with_labels(&self, request: &RequestInfo, labels: Option<&Labels>) -> Cost {
-        let mut cost = Cost { cluster: request.cluster.clone(), ..Cost::default() };
+    pub fn cost_with_labels(&self, request: &RequestInfo, labels: Option<&Labels>) -> TokenCost {
+        let mut cost = TokenCost { cluster: request.cluster.clone(), ..TokenCost::default() };
         for applying in self.applying(request, labels) {
             if request.verb != Verb::DeleteCollection || !applying.pattern.covers_deletes() {
                 cost.for_rule(applying.rule).add(|| ObjectKey::of(request));
@@ -53,9 +53,9 @@ impl BreakerRules {
     }
 
     /// What a delete or an eviction costs for its own object.
-    pub fn cost_of_removal(&self, removal: &ObjectRemoval) -> Cost {
+    pub fn cost_of_removal(&self, removal: &ObjectRemoval) -> TokenCost {
         let (request, uid) = (&removal.request, Some(removal.uid.unwrap_or(UNKNOWN_UID)));
-        let mut cost = Cost { cluster: request.cluster.clone(), target: uid, ..Cost::default() };
+        let mut cost = TokenCost { cluster: request.cluster.clone(), target: uid, ..TokenCost::default() };
         let applying = self.applying(request, removal.labels.as_ref());
         for rule in applying.iter().map(|it| it.rule).chain(self.removal_counter_for(request)) {
             cost.add_direct(rule, &ObjectRemoval { uid, ..removal.clone() });
@@ -78,7 +78,7 @@ impl BreakerRules {
     }
 
     /// Adds one object of a deletecollection to `cost`.
-    pub fn add_object(&self, cost: &mut Cost, removal: &ObjectRemoval) {
+    pub fn add_object(&self, cost: &mut TokenCost, removal: &ObjectRemoval) {
         let applying = self.applying(&removal.request, removal.labels.as_ref());
         let rules = applying.iter().filter(|it| it.pattern.covers_deletes()).map(|it| it.rule);
         for rule in rules.chain(self.removal_counter_for(&removal.request)) {
@@ -87,8 +87,8 @@ impl BreakerRules {
     }
 
     /// What a call to an outside host costs.
-    pub fn cost_of_outbound(&self, call: &OutboundCall<'_>) -> Cost {
-        let mut cost = Cost::default();
+    pub fn cost_of_outbound(&self, call: &OutboundCall<'_>) -> TokenCost {
+        let mut cost = TokenCost::default();
         for (rule, _) in self.outbound_rules(call) {
             cost.for_rule(rule).add(|| ObjectKey::of_outbound(call));
         }

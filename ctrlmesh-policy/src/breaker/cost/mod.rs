@@ -1,6 +1,6 @@
 //! Prices a request: how many tokens it would take from each rule.
 //!
-//! The result is a [`Cost`]. `direct` adds what the request itself does, and `side_effects` what it makes Kubernetes
+//! The result is a [`PricedWrite`]. `direct` adds what the request itself does, and `side_effects` what it makes Kubernetes
 //! create or remove, which `cascade` and `workload` work out. The agent looks up the objects and passes them in.
 //! Nothing here takes a token.
 
@@ -20,7 +20,7 @@ pub use delete_collection::pin_delete_collection;
 pub use object_key::TRACKED_OBJECTS;
 pub use prepaid::{KeptPods, PrepaidPods};
 pub use removal::ObjectRemoval;
-pub use request_cost::Cost;
+pub use request_cost::TokenCost;
 pub use stored_object::{StoredMetadata, StoredObject, UidDigest, uid_digest};
 pub use workload::{WorkloadKind, WorkloadRemovals};
 

@@ -1,6 +1,6 @@
 //! Pods that were paid for when their workload was scaled down or deleted, so that deleting them costs nothing more.
 //!
-//! These types are stored in the history's journal, so their fields and variants keep their names.
+//! These types are stored in the history file, so their fields and variants keep their names.
 
 use std::ops::Range;
 

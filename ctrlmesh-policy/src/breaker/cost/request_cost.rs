@@ -18,7 +18,7 @@ const MAX_UIDS: usize = 8192;
 
 /// The tokens that a request costs, rule by rule. Either every enforced rule is charged, or none is.
 #[derive(Clone, Debug, Default)]
-pub struct Cost {
+pub struct TokenCost {
     pub(crate) rule_costs: Vec<RuleCost>,
     /// The cluster whose buckets are charged.
     pub(crate) cluster: ClusterId,
@@ -60,7 +60,7 @@ pub(crate) struct RuleCost {
     pub is_for_creation: bool,
 }
 
-impl Cost {
+impl TokenCost {
     /// Whether there is nothing to pay, and nothing to learn from the reply.
     pub fn is_empty(&self) -> bool {
         self.rule_costs.is_empty()

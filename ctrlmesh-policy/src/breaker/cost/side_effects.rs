@@ -12,7 +12,7 @@ use ctrlmesh_wire::selector::Labels;
 use super::cascade::DeleteCascade;
 use super::object_key::ObjectKey;
 use super::removal::ObjectRemoval;
-use super::request_cost::{Cost, RuleCost};
+use super::request_cost::{RuleCost, TokenCost};
 use super::workload::WorkloadKind;
 use crate::breaker::rules::{BreakerRule, BreakerRules, most_specific};
 use crate::request_pattern::{RequestPattern, is_eviction};
@@ -109,7 +109,7 @@ impl BreakerRules {
     }
 
     /// Adds an object that Kubernetes removes because of the request.
-    pub fn add_dependent(&self, cost: &mut Cost, removal: &ObjectRemoval) {
+    pub fn add_dependent(&self, cost: &mut TokenCost, removal: &ObjectRemoval) {
         // A rule that only counts requests must not take the object from a less specific one that would pay for it.
         let mut matching = self.matching(&removal.request);
         matching.retain(|it| {
@@ -127,7 +127,7 @@ impl BreakerRules {
     /// is charged only if the reply shows that it was created after all.
     pub fn add_creation(
         &self,
-        cost: &mut Cost,
+        cost: &mut TokenCost,
         request: &RequestInfo,
         labels: Option<&Labels>,
         is_absent: bool,

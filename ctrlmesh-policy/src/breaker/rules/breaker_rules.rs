@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pattern_index::{PatternIndex, PatternPosition};
 use super::rule::BreakerRule;
-use crate::egress::TrafficRule;
+use crate::egress::CompiledTrafficInterceptRule;
 
 /// The compiled rules of all the CircuitBreakers that select one pod. An edit of the policy makes a new value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub struct BreakerRules {
     /// A nameless rule that counts removed objects for a rollout's `deleteRate`. It has no bucket, and refuses
     /// nothing.
     pub(crate) removal_counter: Option<Arc<BreakerRule>>,
-    pub(crate) traffic_rules: Vec<TrafficRule>,
+    pub(crate) traffic_rules: Vec<CompiledTrafficInterceptRule>,
     /// The CircuitBreaker that has `writes: Paused`.
     pub(crate) paused_by: Option<String>,
     /// Why writes are dry runs, if they are, as a clause of a refusal.

@@ -18,7 +18,7 @@ use super::breaker_rules::BreakerRules;
 use super::bucket_rate::BucketRate;
 use super::rule::BreakerRule;
 use crate::breaker::digest::digest;
-use crate::egress::{OutboundMatcher, TrafficRule};
+use crate::egress::{CompiledTrafficInterceptRule, OutboundMatcher};
 use crate::request_pattern::RequestPattern;
 
 const STATUS_CODE: &str = "statusCode";
@@ -90,11 +90,15 @@ pub(super) fn compile_rules(breaker: &CircuitBreaker, spec: &mut FieldReporter<'
 pub(super) fn compile_traffic_rules(
     breaker: &CircuitBreaker,
     spec: &mut FieldReporter<'_>,
-) -> Vec<TrafficRule> {
+) -> Vec<CompiledTrafficInterceptRule> {
     let rules = breaker.spec.traffic_intercept_rules.iter().enumerate();
     rules
         .map(|(index, it)| {
-            TrafficRule::compile(&breaker.name_any(), it, &mut spec.item("trafficInterceptRules", index))
+            CompiledTrafficInterceptRule::compile(
+                &breaker.name_any(),
+                it,
+                &mut spec.item("trafficInterceptRules", index),
+            )
         })
         .collect()
 }

@@ -5,31 +5,36 @@ use std::sync::Arc;
 use super::breaker_rules::BreakerRules;
 use super::matching::most_specific_by;
 use super::rule::BreakerRule;
-use crate::egress::{AllowedDestination, OutboundCall, TrafficRule, TrafficRuleVerdict};
+use crate::egress::{
+    AllowedDestination, CompiledTrafficInterceptRule, OutboundCall, TrafficInterceptVerdict,
+};
 use crate::refusal::Refusal;
 
 impl BreakerRules {
     /// Whether `call` may be made at all. No method is known to be harmless there, so a pause covers them all.
     pub fn egress_permission(&self, call: &OutboundCall<'_>) -> Result<AllowedDestination, Refusal> {
         let paused = self.paused_by.as_ref().map(|by| format!("CircuitBreaker {by} has writes: Paused"));
-        match (TrafficRule::callback(&self.traffic_rules, call), paused.as_deref().or(self.dry_run_cause())) {
-            (TrafficRuleVerdict::Allowed(_), _) => Ok(AllowedDestination::ByName),
-            (TrafficRuleVerdict::Denied(rule), _) => {
+        match (
+            CompiledTrafficInterceptRule::callback(&self.traffic_rules, call),
+            paused.as_deref().or(self.dry_run_cause()),
+        ) {
+            (TrafficInterceptVerdict::Allowed(_), _) => Ok(AllowedDestination::ByName),
+            (TrafficInterceptVerdict::Denied(rule), _) => {
                 Err(Refusal::EgressDenied(format!("{rule} refuses {call}")))
             }
-            (TrafficRuleVerdict::LeftOut(rule), _) => {
+            (TrafficInterceptVerdict::LeftOut(rule), _) => {
                 Err(Refusal::EgressDenied(format!("no rule allows {call}, and there is {rule}")))
             }
-            (TrafficRuleVerdict::Unlisted, Some(cause)) => {
+            (TrafficInterceptVerdict::Unlisted, Some(cause)) => {
                 Err(Refusal::EgressPaused(format!("{cause}, and no Whitelist rule names {call}")))
             }
-            (TrafficRuleVerdict::Unlisted, None) => Ok(AllowedDestination::AsDialled),
+            (TrafficInterceptVerdict::Unlisted, None) => Ok(AllowedDestination::AsDialled),
         }
     }
 
     /// The DNS names that `trafficInterceptRules` spell out for `port`, those of Blacklists first.
     pub fn named_hosts(&self, port: u16) -> Vec<String> {
-        TrafficRule::names(&self.traffic_rules, port)
+        CompiledTrafficInterceptRule::names(&self.traffic_rules, port)
     }
 
     /// The rules whose `restRules` match `call` most specifically, each with the position of that entry.

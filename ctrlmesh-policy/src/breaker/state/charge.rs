@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::breaker_states::BreakerStates;
 use super::file::StateFileRecord;
 use super::rule_refusal::RuleRefusal;
-use crate::breaker::cost::{Cost, RuleCost};
+use crate::breaker::cost::{RuleCost, TokenCost};
 use crate::breaker::time::EpochTime;
 
 /// When a cost is charged, and whether it can be refunded.
@@ -19,7 +19,7 @@ pub(super) enum ChargeKind {
     Late,
 }
 
-/// The result of charging a [`Cost`]: which rules refuse it, and what to save.
+/// The result of charging a [`PricedWrite`]: which rules refuse it, and what to save.
 #[derive(Debug, Default)]
 pub struct ChargeResult {
     /// The rules that refuse the request, or under Audit would.
@@ -47,11 +47,11 @@ impl ChargeResult {
 
 impl BreakerStates {
     /// Charges `cost` with no refund, if every enforced rule can pay. Otherwise no rule is charged anything.
-    pub fn charge(&mut self, cost: &Cost, now: EpochTime) -> ChargeResult {
+    pub fn charge(&mut self, cost: &TokenCost, now: EpochTime) -> ChargeResult {
         self.pay(cost, ChargeKind::Final, now)
     }
 
-    pub(super) fn pay(&mut self, cost: &Cost, kind: ChargeKind, now: EpochTime) -> ChargeResult {
+    pub(super) fn pay(&mut self, cost: &TokenCost, kind: ChargeKind, now: EpochTime) -> ChargeResult {
         let mut result = ChargeResult::default();
         if !cost.cluster.is_home() {
             cost.rule_costs
@@ -112,7 +112,7 @@ impl BreakerStates {
     }
 
     /// Whether an open breaker would refuse `cost` however large it is, so that there is no need to count objects.
-    pub fn is_blocked(&self, cost: &Cost, now: EpochTime) -> bool {
+    pub fn is_blocked(&self, cost: &TokenCost, now: EpochTime) -> bool {
         let rule_states = cost
             .rule_costs
             .iter()
@@ -126,7 +126,7 @@ impl BreakerStates {
     }
 
     /// Whether a rule that counts requests would refuse `cost`, so that the apiserver need not be asked about it.
-    pub fn is_throttled(&self, cost: &Cost, now: EpochTime) -> bool {
+    pub fn is_throttled(&self, cost: &TokenCost, now: EpochTime) -> bool {
         let rule_costs = cost.rule_costs.iter().filter(|it| !it.rule.audit && !it.rule.counts_effects());
         rule_costs.filter(|it| it.tokens > 0).any(|rule_cost| {
             let state = self.rule_states.get(&self.id_in(&cost.cluster, &rule_cost.rule));

@@ -33,7 +33,7 @@ pub struct ObjectHistory {
     unsaved: Vec<u8>,
 }
 
-/// One line of the history's journal. The variants' names are stored.
+/// One line of the history file. The variants' names are stored.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum HistoryEntry {

@@ -6,8 +6,8 @@ use ctrlmesh_wire::request::is_conclusive_status;
 
 use super::breaker_states::BreakerStates;
 use super::charge::{ChargeKind, ChargeResult};
-use super::rule_state::{Affordability, BreakerIndex};
-use crate::breaker::cost::{Cost, RuleCost, UNKNOWN_UID, UidDigest};
+use super::rule_state::{BreakerIndex, TokenAvailability};
+use crate::breaker::cost::{RuleCost, TokenCost, UNKNOWN_UID, UidDigest};
 use crate::breaker::time::EpochTime;
 use crate::refusal::Refusal;
 
@@ -80,7 +80,7 @@ pub struct FinalCharge {
 
 impl BreakerStates {
     /// Reserves the tokens for a write, or says what the agent must do before it asks again.
-    pub fn reserve(&mut self, cost: &mut Cost, attempt: ReserveAttempt, now: EpochTime) -> ReserveStep {
+    pub fn reserve(&mut self, cost: &mut TokenCost, attempt: ReserveAttempt, now: EpochTime) -> ReserveStep {
         for rule_cost in cost.rule_costs.iter_mut().filter(|it| it.rule.counts_effects()) {
             // Another write may have paid for the same objects since they were counted.
             let paid = rule_cost.uids.extract_if(.., |uid| self.history.is_charged(*uid, now)).count();
@@ -92,13 +92,13 @@ impl BreakerStates {
         let affordabilities =
             to_reserve.map(|it| match self.rule_states.get(&self.id_in(&cost.cluster, &it.rule)) {
                 Some(state) => state.affordability(it.tokens, now),
-                None if it.tokens > it.rule.rate.burst => Affordability::WouldOpen,
-                None => Affordability::Payable,
+                None if it.tokens > it.rule.rate.burst => TokenAvailability::WouldOpen,
+                None => TokenAvailability::Payable,
             });
         match affordabilities.max() {
-            Some(Affordability::Open) if cost.is_absent && !attempt.is_confirmed => ReserveStep::Confirm,
-            Some(Affordability::WouldOpen) if !attempt.is_confirmed => ReserveStep::Confirm,
-            Some(Affordability::Busy) if !attempt.has_waited => ReserveStep::Wait,
+            Some(TokenAvailability::Open) if cost.is_absent && !attempt.is_confirmed => ReserveStep::Confirm,
+            Some(TokenAvailability::WouldOpen) if !attempt.is_confirmed => ReserveStep::Confirm,
+            Some(TokenAvailability::Busy) if !attempt.has_waited => ReserveStep::Wait,
             _ => {
                 self.last_reservation_id += 1;
                 cost.reservation_id = self.last_reservation_id;
@@ -109,7 +109,7 @@ impl BreakerStates {
 
     /// Finishes a write that [`Self::reserve`] let pass: refunds what it did not do, charges what it did beyond its
     /// reservation, and updates the history.
-    pub fn finish_write(&mut self, cost: &Cost, outcome: WriteOutcome, now: EpochTime) -> FinalCharge {
+    pub fn finish_write(&mut self, cost: &TokenCost, outcome: WriteOutcome, now: EpochTime) -> FinalCharge {
         let (mut final_charge, mut late) = (FinalCharge::default(), Vec::new());
         let (is_created, uid) = match outcome {
             WriteOutcome::Applied { is_created, uid } => (is_created, uid),
@@ -152,7 +152,11 @@ impl BreakerStates {
                 final_charge.removed = final_charge.removed.saturating_add(rule_cost.tokens);
                 continue;
             }
-            let one = Cost { rule_costs: vec![rule_cost], cluster: cost.cluster.clone(), ..Cost::default() };
+            let one = TokenCost {
+                rule_costs: vec![rule_cost],
+                cluster: cost.cluster.clone(),
+                ..TokenCost::default()
+            };
             final_charge.verdict.merge(self.pay(&one, ChargeKind::Late, now));
         }
         if matches!(outcome, WriteOutcome::Applied { .. }) && !cost.is_dry_run {
@@ -167,7 +171,7 @@ impl BreakerStates {
 
     fn remember(
         &mut self,
-        cost: &Cost,
+        cost: &TokenCost,
         created: Option<UidDigest>,
         other: Option<UidDigest>,
         now: EpochTime,

@@ -32,7 +32,7 @@ pub(super) enum BreakerIndex {
 
 /// Whether a `Normal` rule could pay for a write, from the best case to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Affordability {
+pub(super) enum TokenAvailability {
     /// The bucket and the backlog have enough tokens.
     Payable,
     /// The rule could pay only if writes in flight are rejected and refunded.
@@ -128,9 +128,9 @@ impl RuleState {
     }
 
     /// Whether `cost` tokens could be taken now. Changes nothing.
-    pub fn affordability(&self, cost: u32, now: EpochTime) -> Affordability {
+    pub fn affordability(&self, cost: u32, now: EpochTime) -> TokenAvailability {
         let Some(rule) = self.active_rule().filter(|rule| rule.counts_effects()) else {
-            return Affordability::Payable;
+            return TokenAvailability::Payable;
         };
         let mut breaker = self.breaker;
         breaker.advance(rule, now);
@@ -141,10 +141,10 @@ impl RuleState {
         let at_best = (tokens.saturating_add(held(|it| it.from_bucket)).min(rule.rate.burst))
             .saturating_add(backlog.saturating_add(held(|it| it.from_backlog)));
         match breaker.open_since() {
-            Some(_) => Affordability::Open,
-            None if cost <= tokens.saturating_add(backlog) => Affordability::Payable,
-            None if cost <= at_best => Affordability::Busy,
-            None => Affordability::WouldOpen,
+            Some(_) => TokenAvailability::Open,
+            None if cost <= tokens.saturating_add(backlog) => TokenAvailability::Payable,
+            None if cost <= at_best => TokenAvailability::Busy,
+            None => TokenAvailability::WouldOpen,
         }
     }
 
@@ -180,7 +180,7 @@ impl RuleState {
                 return Err(refusal(denial, Some(object.label.clone())));
             }
         }
-        if !is_late && self.affordability(cost, now) == Affordability::Busy {
+        if !is_late && self.affordability(cost, now) == TokenAvailability::Busy {
             return Err(refusal(
                 BucketRefusal { cause: RuleRefusalCause::Busy, wait: Some(Duration::from_secs(1)) },
                 None,

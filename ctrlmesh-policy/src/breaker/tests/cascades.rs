@@ -22,7 +22,7 @@ fn a_rule_that_counts_requests_neither_pays_for_a_cascade_nor_lifts_another() {
         ("triggerPolicy: ForceClosed", ""),
     ] {
         let (agent, mut cost) =
-            (TestAgent::new(&[&on_deletes("all", 5, ""), &on_pods(closer)]), Cost::default());
+            (TestAgent::new(&[&on_deletes("all", 5, ""), &on_pods(closer)]), TokenCost::default());
         agent.rules.add_dependent(&mut cost, &ObjectRemoval::unknown(request(DELETE)));
         let paying: Vec<_> = cost.rule_costs.iter().map(|it| it.rule.name.as_str()).collect();
         assert_eq!(paying.join(" "), expected, "{closer}");

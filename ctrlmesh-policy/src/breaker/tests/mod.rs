@@ -79,7 +79,7 @@ impl TestAgent {
         self.now += Duration::from_secs(seconds);
     }
 
-    fn charge(&mut self, cost: &Cost) -> ChargeResult {
+    fn charge(&mut self, cost: &TokenCost) -> ChargeResult {
         let result = self.states.charge(cost, self.now);
         self.store(&result);
         result

@@ -15,13 +15,13 @@ fn stored(object: Value) -> StoredObject {
 }
 
 impl TestAgent {
-    fn delete_of(&self, uid: &str) -> Cost {
+    fn delete_of(&self, uid: &str) -> TokenCost {
         let object = stored(json!({"metadata": {"name": "b", "uid": uid}}));
         self.rules.cost_of_removal(&self.states.history.removal(&request(DELETE), &object, self.now))
     }
 
     /// The cause of the refusal, if there is one.
-    fn reserve(&mut self, cost: &mut Cost) -> Option<RuleRefusalCause> {
+    fn reserve(&mut self, cost: &mut TokenCost) -> Option<RuleRefusalCause> {
         let ReserveStep::Decided(result) = self.states.reserve(cost, LAST_ATTEMPT, self.now) else {
             panic!("undecided")
         };
@@ -29,13 +29,13 @@ impl TestAgent {
         result.refusal().map(|refusal| refusal.cause)
     }
 
-    fn send(&mut self, uid: &str) -> Cost {
+    fn send(&mut self, uid: &str) -> TokenCost {
         let mut cost = self.delete_of(uid);
         assert_eq!(self.reserve(&mut cost), None);
         cost
     }
 
-    fn settle(&mut self, cost: &Cost, outcome: WriteOutcome) -> FinalCharge {
+    fn settle(&mut self, cost: &TokenCost, outcome: WriteOutcome) -> FinalCharge {
         let final_charge = self.states.finish_write(cost, outcome, self.now);
         self.store(&final_charge.verdict);
         final_charge
@@ -118,7 +118,7 @@ fn an_own_object_is_free_for_ten_minutes_unless_it_has_been_crowded_out() {
     let mut agent = TestAgent::new(&[&on_deletes("r", 5, "")]);
     for uid in (0..=REMEMBERED_OBJECTS).filter_map(|it| uid_digest(&it.to_string())) {
         agent.settle(
-            &Cost { remembers_creation: true, ..Cost::default() },
+            &TokenCost { remembers_creation: true, ..TokenCost::default() },
             WriteOutcome::of_status(201, Some(uid)),
         );
     }

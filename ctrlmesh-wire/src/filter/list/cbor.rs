@@ -6,7 +6,7 @@ use crate::filter::buffer::append_within_limit;
 use crate::filter::error::{FilterError, MAX_DEPTH, Result};
 use crate::filter::parser::{FilterContext, ReplyParser};
 use crate::scan::cbor::{
-    ARRAY, BREAK, Cbor, CborHead, CborScanner, MAP, NULL, TAG, encode_head, has_next, head,
+    ARRAY, BREAK, CborHead, CborScanner, CborSyntax, MAP, NULL, TAG, encode_head, has_next, head,
 };
 use crate::scan::{DocumentSyntax, HeaderBuffer, ValueScanner, take};
 
@@ -95,10 +95,11 @@ impl CborListParser {
         append_within_limit(&mut self.pending, piece)?;
         Ok(match key {
             _ if !last => self.state,
-            Some(key) => {
-                self.seen_keys.note::<Cbor>(key, &mut self.pending, start).map(|()| CborListState::Key)?
-            }
-            None => match ListKey::of(Cbor::string(&self.pending, start)?.as_bytes()) {
+            Some(key) => self
+                .seen_keys
+                .note::<CborSyntax>(key, &mut self.pending, start)
+                .map(|()| CborListState::Key)?,
+            None => match ListKey::of(CborSyntax::string(&self.pending, start)?.as_bytes()) {
                 ListKey::Entries(entries) => CborListState::Array(entries),
                 key => CborListState::Value { key, start: self.pending.len() },
             },
@@ -130,7 +131,7 @@ impl ReplyParser for CborListParser {
             }
             CborListState::RestOfEntry { entries, left } => {
                 let piece @ (_, last) = self.scanner.take(input)?;
-                self.kept += u64::from(entries.filter_piece::<Cbor>(piece, &[], context, out)?);
+                self.kept += u64::from(entries.filter_piece::<CborSyntax>(piece, &[], context, out)?);
                 if last { CborListState::Entry { entries, left } } else { self.state }
             }
             CborListState::Key | CborListState::End => return Err(NOT_A_LIST),

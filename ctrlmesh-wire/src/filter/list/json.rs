@@ -4,7 +4,7 @@ use super::keys::{EntryKind, ListKey, SeenListKeys};
 use crate::filter::buffer::append_within_limit;
 use crate::filter::error::{FilterError, MAX_DEPTH, Result};
 use crate::filter::parser::{FilterContext, ReplyParser};
-use crate::scan::json::{Json, JsonScanner, skip_space};
+use crate::scan::json::{JsonScanner, JsonSyntax, skip_space};
 use crate::scan::{DocumentSyntax, ValueScanner, take};
 
 /// The parser for a JSON list or Table.
@@ -106,19 +106,20 @@ impl ReplyParser for JsonListParser {
         match self.state {
             JsonListState::RestOfKey { start } => {
                 if self.buffer_value(input)? {
-                    self.state =
-                        JsonListState::Colon(ListKey::of(Json::string(&self.pending, start)?.as_bytes()));
+                    self.state = JsonListState::Colon(ListKey::of(
+                        JsonSyntax::string(&self.pending, start)?.as_bytes(),
+                    ));
                 }
             }
             JsonListState::RestOfValue { key, start } => {
                 if self.buffer_value(input)? {
-                    self.seen_keys.note::<Json>(key, &mut self.pending, start)?;
+                    self.seen_keys.note::<JsonSyntax>(key, &mut self.pending, start)?;
                     self.state = JsonListState::AfterValue;
                 }
             }
             JsonListState::RestOfEntry(entries) => {
                 let piece @ (_, last) = self.scanner.take(input)?;
-                self.any_kept |= entries.filter_piece::<Json>(piece, &self.pending, context, out)?;
+                self.any_kept |= entries.filter_piece::<JsonSyntax>(piece, &self.pending, context, out)?;
                 if last {
                     self.pending.clear();
                     self.pending.extend(self.any_kept.then_some(b','));

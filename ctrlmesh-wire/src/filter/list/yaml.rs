@@ -4,7 +4,7 @@ use super::keys::{EntryKind, ListKey, SeenListKeys};
 use crate::filter::buffer::check_size;
 use crate::filter::error::{FilterError, Result};
 use crate::filter::parser::{FilterContext, ReplyParser};
-use crate::scan::yaml::{Yaml, ends_line, indentation, next_possible_line_end};
+use crate::scan::yaml::{YamlSyntax, ends_line, indentation, next_possible_line_end};
 use crate::scan::{DocumentSyntax, take, write_edited};
 
 const DASH: &[u8] = b"- ";
@@ -32,7 +32,7 @@ impl YamlListParser {
         match (self.block.starts_with(DASH), &mut self.array) {
             (true, Some(array)) => {
                 if let Some(edits) =
-                    array.entries.decide::<Yaml>(&self.block, DASH.len(), &mut context.decider)?
+                    array.entries.decide::<YamlSyntax>(&self.block, DASH.len(), &mut context.decider)?
                 {
                     out.extend(array.unwritten.take().into_iter().flatten());
                     write_edited(&self.block, edits, out);
@@ -47,7 +47,8 @@ impl YamlListParser {
 
     fn member(&mut self, out: &mut Vec<u8>) -> Result<()> {
         self.end_array(out);
-        let member = Yaml::members(&self.block, 0)?.next().ok_or(FilterError::Malformed("a YAML list"))??;
+        let member =
+            YamlSyntax::members(&self.block, 0)?.next().ok_or(FilterError::Malformed("a YAML list"))??;
         let (key, at) = (ListKey::of(&member.key), member.value);
         match (key, self.block.get(at..).unwrap_or_default()) {
             (ListKey::Entries(entries), b"" | b"[]\n") => {
@@ -56,7 +57,7 @@ impl YamlListParser {
                 self.array = Some(OpenYamlArray { entries, unwritten });
             }
             _ => {
-                self.seen_keys.note::<Yaml>(key, &mut self.block, at)?;
+                self.seen_keys.note::<YamlSyntax>(key, &mut self.block, at)?;
                 out.extend_from_slice(&self.block);
             }
         }

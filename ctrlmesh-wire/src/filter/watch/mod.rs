@@ -10,15 +10,15 @@ use super::buffer::check_size;
 use super::error::{FilterError, Result};
 use super::parser::{FilterContext, ReplyParser};
 use crate::encoding::Encoding;
-use crate::scan::cbor::{Cbor, CborScanner};
-use crate::scan::json::{self, Json, JsonScanner};
+use crate::scan::cbor::{CborScanner, CborSyntax};
+use crate::scan::json::{self, JsonScanner, JsonSyntax};
 use crate::scan::{DocumentSyntax, HeaderBuffer, ValueScanner, big_endian, take, take_counted, write_edited};
 
 /// The parser for a watch in `encoding`. The apiserver serves no watch in YAML.
 pub fn parser(encoding: Encoding) -> Option<Box<dyn ReplyParser>> {
     match encoding {
-        Encoding::Json => Some(Box::new(ConcatenatedWatchParser::<Json, JsonScanner>::new(true))),
-        Encoding::Cbor => Some(Box::new(ConcatenatedWatchParser::<Cbor, CborScanner>::new(false))),
+        Encoding::Json => Some(Box::new(ConcatenatedWatchParser::<JsonSyntax, JsonScanner>::new(true))),
+        Encoding::Cbor => Some(Box::new(ConcatenatedWatchParser::<CborSyntax, CborScanner>::new(false))),
         Encoding::Protobuf => Some(Box::new(ProtobufWatchParser::default())),
         Encoding::Yaml => None,
     }

@@ -7,8 +7,8 @@ use crate::filter::buffer::check_size;
 use crate::filter::error::{FilterError, Result};
 use crate::filter::object::ObjectDecider;
 use crate::filter::parser::{FilterContext, ReplyParser};
-use crate::scan::cbor::{self, Cbor, CborScanner};
-use crate::scan::json::{Json, JsonScanner};
+use crate::scan::cbor::{self, CborScanner, CborSyntax};
+use crate::scan::json::{JsonScanner, JsonSyntax};
 use crate::scan::{
     self, DocumentSyntax, HeaderBuffer, ScanError, ValueScanner, big_endian, take_counted, write_edited,
 };
@@ -84,9 +84,9 @@ impl WebSocketWatchParser {
         decider: &mut ObjectDecider,
     ) -> Result<Option<Cow<'a, [u8]>>> {
         if message.starts_with(b"{") {
-            self.decide_in::<Json, JsonScanner>(message.trim_ascii_end().len(), message, decider)
+            self.decide_in::<JsonSyntax, JsonScanner>(message.trim_ascii_end().len(), message, decider)
         } else if message.starts_with(cbor::SELF_DESCRIBED) {
-            self.decide_in::<Cbor, CborScanner>(message.len(), message, decider)
+            self.decide_in::<CborSyntax, CborScanner>(message.len(), message, decider)
         } else {
             decide_protobuf(message, decider)
         }

@@ -49,9 +49,9 @@ fn bytes(doc: &[u8], at: usize) -> Result<(Cow<'_, [u8]>, usize)> {
 }
 
 /// The [`DocumentSyntax`] of CBOR.
-pub struct Cbor;
+pub struct CborSyntax;
 
-impl DocumentSyntax for Cbor {
+impl DocumentSyntax for CborSyntax {
     fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<MapEntry<'_>>>> {
         let (CborHead { argument: mut left, .. }, first) = open(doc, at, &[MAP], "a CBOR map")?;
         let mut previous = None;

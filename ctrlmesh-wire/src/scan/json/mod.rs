@@ -9,7 +9,7 @@ use super::{ByteEdit, DocumentSyntax, MapEntry, Result, ScanError, ValueScanner,
 pub use scanner::JsonScanner;
 
 /// The [`DocumentSyntax`] of JSON.
-pub struct Json;
+pub struct JsonSyntax;
 
 /// Whether JSON takes `byte` for white space.
 fn is_space(byte: u8) -> bool {
@@ -33,13 +33,13 @@ fn expect(doc: &[u8], at: usize, byte: u8, what: &'static str) -> Result<usize> 
 
 /// Where the entry after the value at `value` starts, or `None` at the container's `close`.
 fn after(doc: &[u8], value: usize, close: u8) -> Result<Option<usize>> {
-    let at = skip_space(doc, Json::end(doc, value)?);
+    let at = skip_space(doc, JsonSyntax::end(doc, value)?);
     if doc.get(at) == Some(&close) { Ok(None) } else { expect(doc, at, b',', "a comma").map(Some) }
 }
 
 /// A string's unescaped bytes, and where it ends. They are copied only if there is an escape.
 fn unquote(doc: &[u8], at: usize) -> Result<(Cow<'_, [u8]>, usize)> {
-    let end = Json::end(doc, at)?;
+    let end = JsonSyntax::end(doc, at)?;
     let Some(quoted @ [b'"', text @ .., b'"']) = doc.get(at..end) else {
         return Err(ScanError::Expected("a string"));
     };
@@ -57,7 +57,7 @@ fn member_at(doc: &[u8], start: usize) -> Result<MapEntry<'_>> {
     Ok(MapEntry { key, start, value: expect(doc, end, b':', "a colon")? })
 }
 
-impl DocumentSyntax for Json {
+impl DocumentSyntax for JsonSyntax {
     fn members(doc: &[u8], at: usize) -> Result<impl Iterator<Item = Result<MapEntry<'_>>>> {
         let first = expect(doc, at, b'{', "a JSON object")?;
         let mut first = Some(first).filter(|&at| doc.get(at) != Some(&b'}'));

@@ -13,7 +13,7 @@ const BLOCK: usize = u64::BITS as usize;
 /// Finds the end of one JSON value that arrives in pieces.
 pub struct JsonScanner {
     max_depth: usize,
-    inside: JsonValueKind,
+    inside: JsonScanState,
     depth: usize,
     in_string: bool,
     /// The last byte was a backslash that escapes the next.
@@ -22,7 +22,7 @@ pub struct JsonScanner {
 
 /// The kind of value that is being scanned, which its first byte gives. It is `Nothing` between values.
 #[derive(Clone, Copy)]
-enum JsonValueKind {
+enum JsonScanState {
     Nothing,
     Literal,
     String,
@@ -31,24 +31,24 @@ enum JsonValueKind {
 
 impl ValueScanner for JsonScanner {
     fn limited(max_depth: usize) -> Self {
-        Self { max_depth, inside: JsonValueKind::Nothing, depth: 0, in_string: false, escaped: false }
+        Self { max_depth, inside: JsonScanState::Nothing, depth: 0, in_string: false, escaped: false }
     }
 
     fn feed(&mut self, bytes: &[u8]) -> Result<Option<usize>> {
         let mut from = 0;
-        if let JsonValueKind::Nothing = self.inside {
+        if let JsonScanState::Nothing = self.inside {
             (self.inside, from) = match bytes.first() {
                 None => return Ok(None),
-                Some(b'{' | b'[') => (JsonValueKind::Container, 0),
-                Some(b'"') => (JsonValueKind::String, 1),
-                Some(&byte) if is_literal(byte) => (JsonValueKind::Literal, 0),
+                Some(b'{' | b'[') => (JsonScanState::Container, 0),
+                Some(b'"') => (JsonScanState::String, 1),
+                Some(&byte) if is_literal(byte) => (JsonScanState::Literal, 0),
                 Some(_) => return Err(ScanError::Expected("a JSON value")),
             };
         }
         let end = match self.inside {
-            JsonValueKind::Container => self.container(bytes)?,
-            JsonValueKind::String => self.string(bytes, from),
-            JsonValueKind::Literal | JsonValueKind::Nothing => {
+            JsonScanState::Container => self.container(bytes)?,
+            JsonScanState::String => self.string(bytes, from),
+            JsonScanState::Literal | JsonScanState::Nothing => {
                 bytes.iter().position(|&byte| !is_literal(byte))
             }
         };

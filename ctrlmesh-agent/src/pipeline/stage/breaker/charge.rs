@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use ctrlmesh_policy::breaker::dry_run::is_proxied;
-use ctrlmesh_policy::breaker::{Cost, ReserveAttempt, WriteOutcome, uid_digest};
+use ctrlmesh_policy::breaker::{ReserveAttempt, TokenCost, WriteOutcome, uid_digest};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::body::metadata;
 use ctrlmesh_wire::request::RequestInfo;
 use http::header::ACCEPT_ENCODING;
 use tokio::time::{Instant, timeout_at};
 
-use super::cost::{self, CostEstimate, SurvivorCheck};
+use super::cost::{self, PricedWrite, SurvivorCheck};
 use crate::body;
 use crate::breakers::{BreakerStore, TokenReservation, WorkloadLock};
 use crate::call::{Call, CallResult, EarlyReply, read_whole, reply_encoding};
@@ -26,8 +26,8 @@ pub struct PendingCharge<'a> {
     breakers: &'a BreakerStore,
     metrics: &'a PodMetrics,
     request: RequestInfo,
-    cost: Cost,
-    recount: Option<SurvivorCheck>,
+    cost: TokenCost,
+    survivor_check: Option<SurvivorCheck>,
     write_outcome: WriteOutcome,
     _workload_lock: Option<WorkloadLock>,
 }
@@ -40,12 +40,12 @@ pub async fn reserve<'a>(
     call: &mut Call,
     request: &RequestInfo,
 ) -> Result<Option<Box<PendingCharge<'a>>>, EarlyReply> {
-    let plain = policy.rules.cost_of(request);
+    let plain = policy.breaker_rules.cost_of(request);
     if let Err(unreachable) = cluster::reach(call).await {
         breakers.check_open(&plain, request)?;
         return Err(unreachable.into());
     }
-    if !policy.rules.needs_labels(request) {
+    if !policy.breaker_rules.needs_labels(request) {
         breakers.check_throttled(&plain, request)?;
     }
     let paid = match cost::estimate(breakers, policy, call, request).await {
@@ -66,7 +66,7 @@ async fn pay<'a>(
     policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-    CostEstimate { mut cost, workload_lock, recount }: CostEstimate,
+    PricedWrite { mut cost, workload_lock, survivor_check: survivor_check }: PricedWrite,
 ) -> Result<Box<PendingCharge<'a>>, EarlyReply> {
     let deadline = Instant::now() + MAX_WAIT;
     let mut attempt = ReserveAttempt::default();
@@ -91,7 +91,7 @@ async fn pay<'a>(
         metrics,
         request: request.clone(),
         cost,
-        recount,
+        survivor_check,
         write_outcome: WriteOutcome::InDoubt,
         _workload_lock: workload_lock,
     }))
@@ -115,8 +115,9 @@ impl PendingCharge<'_> {
             Err(refusal) => WriteOutcome::of_refusal(refusal),
         };
         // A deletecollection can fail half way.
-        if let Some(recount) = self.recount.take().filter(|_| write_outcome == WriteOutcome::Rejected)
-            && !recount.finds_all().await
+        if let Some(survivor_check) =
+            self.survivor_check.take().filter(|_| write_outcome == WriteOutcome::Rejected)
+            && !survivor_check.finds_all().await
         {
             return outcome;
         }

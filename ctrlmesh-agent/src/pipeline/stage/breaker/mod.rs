@@ -9,7 +9,7 @@ mod tests;
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use ctrlmesh_policy::breaker::{Cost, may_write};
+use ctrlmesh_policy::breaker::{TokenCost, may_write};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
@@ -51,7 +51,7 @@ impl<'a> BreakerStage<'a> {
         call: &mut Call,
         request: Option<&RequestInfo>,
     ) -> Result<Option<Box<PendingCharge<'a>>>, EarlyReply> {
-        let breaker_rules = &policy.rules;
+        let breaker_rules = &policy.breaker_rules;
         let is_write = may_write(call.head.method().as_str(), request, call.upgrade.is_some());
         let paused_by = breaker_rules.paused_by(request).filter(|_| is_write);
 
@@ -100,7 +100,7 @@ pub async fn settle(
 /// would open its breakers in every outage.
 pub fn charge_if_reached<T>(
     breakers: &BreakerStore,
-    cost: &Cost,
+    cost: &TokenCost,
     request: &dyn Display,
     reached: Result<T, Refusal>,
 ) -> Result<T, Refusal> {
@@ -123,7 +123,7 @@ async fn as_rules_see_it<'a>(
     call: &mut Call,
     request: &'a RequestInfo,
 ) -> Result<Option<MatchedRequest<'a>>, Refusal> {
-    let needs_name = request.verb == Verb::Create && policy.rules.needs_name(request);
+    let needs_name = request.verb == Verb::Create && policy.breaker_rules.needs_name(request);
     let Some(mut seen) = call.unless_lock(request, &policy.locks, needs_name).await? else { return Ok(None) };
     let is_dry_run = request.is_write() && dry_run::is_callers_own(call, request).await?;
     if is_dry_run {

@@ -18,7 +18,7 @@ pub async fn confine(
     request: Option<&RequestInfo>,
     is_write: bool,
 ) -> Result<(), Refusal> {
-    let cause = policy.rules.dry_run_cause();
+    let cause = policy.breaker_rules.dry_run_cause();
     let is_confined = match cause {
         Some(_) => is_write || request.is_some_and(is_proxied),
         None => is_write && leadership.lock().leads_as_shadow(Instant::now()),

@@ -1,9 +1,9 @@
 //! The write fence: a pod makes only the writes that its shard may make, and that no handover forbids.
 //!
 //! Which shard may write what is decided by [`Shard::permission`]. This stage finds out what that needs to know of
-//! the object, and gives a forbidden write that would change nothing its true answer.
+//! the object, and answers a forbidden write that would change nothing with the reply to its dry run.
 
-mod questions;
+mod lookups;
 mod shared_write;
 #[cfg(test)]
 mod tests;
@@ -17,7 +17,7 @@ use ctrlmesh_policy::shard::{Shard, WriteDenial, WritePermission, is_never_fence
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::StatusCode;
 
-use self::questions::{WriteEffect, deletes_only_children, effect_of, is_exempt};
+use self::lookups::{WriteEffect, deletes_only_children, effect_of, is_exempt};
 use self::shared_write::SharedWrite;
 use crate::call::{Call, CallResult, EarlyReply};
 use crate::handover::{HandoverFence, InFlightWrite, admit_write};

@@ -25,7 +25,7 @@ const FIRST_STEP: u64 = 32;
 const GROWTH: u64 = 4;
 const MAX_STEP: u64 = 1000;
 
-/// Sends a list or watch through the filter. Each judge that `callback` makes must keep just what `view` sees.
+/// Sends a list or watch through the filter. Each filter that `callback` returns must keep just what `view` sees.
 pub async fn send(
     relay: &RelayContext<'_>,
     call: &mut Call,

@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::breaker::cost::Cost;
+use crate::breaker::cost::TokenCost;
 use crate::breaker::digest::digest;
 use crate::breaker::rules::{BreakerRule, BreakerRules, BucketRate};
 use crate::breaker::state::backlog::BacklogTokens;
@@ -91,7 +91,7 @@ impl BreakerStates {
 
     /// Lowers the buckets that `cost` draws on to the inherited levels. A pod that does not lead does so only until
     /// its first charge, so that replicas which all do work keep their own buckets.
-    pub(crate) fn lower_to_inherited(&mut self, cost: &Cost, now: EpochTime) {
+    pub(crate) fn lower_to_inherited(&mut self, cost: &TokenCost, now: EpochTime) {
         for rule_cost in &cost.rule_costs {
             let Some(levels) = self.levels.inherited.get(&rule_cost.rule.id) else { continue };
             let id = self.id_in(&cost.cluster, &rule_cost.rule);
@@ -116,7 +116,7 @@ impl BreakerStates {
 
     /// Counts `cost`, which has just been charged, as urgent if a successor would now find too many tokens in the
     /// Lease.
-    pub(crate) fn note_spending(&mut self, cost: &Cost, now: EpochTime) {
+    pub(crate) fn note_spending(&mut self, cost: &TokenCost, now: EpochTime) {
         let is_urgent = cost.rule_costs.iter().any(|rule_cost| {
             let id = self.id_in(&cost.cluster, &rule_cost.rule);
             let Some(state) = self.rule_states.get(&id) else { return false };

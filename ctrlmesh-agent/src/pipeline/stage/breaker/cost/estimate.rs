@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ctrlmesh_policy::breaker::{BreakerRule, BreakerRules, Cost, StoredObject, UidDigest};
+use ctrlmesh_policy::breaker::{BreakerRule, BreakerRules, StoredObject, TokenCost, UidDigest};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::RequestInfo;
 use http::Response;
 
-use super::recount::SurvivorCheck;
+use super::survivor_check::SurvivorCheck;
 use super::target;
 use crate::breakers::{BreakerStore, WorkloadLock};
 use crate::call::lookup::{self, ObjectLookup};
@@ -19,11 +19,11 @@ use crate::policy::ActivePolicy;
 
 /// What a write costs, and what must be kept until it has been answered.
 #[derive(Default)]
-pub struct CostEstimate {
-    pub cost: Cost,
+pub struct PricedWrite {
+    pub cost: TokenCost,
     /// Keeps other writes to the same workload waiting, so that the cost stays right.
     pub workload_lock: Option<WorkloadLock>,
-    pub recount: Option<SurvivorCheck>,
+    pub survivor_check: Option<SurvivorCheck>,
 }
 
 /// Counts the objects that one write would create or remove.
@@ -33,7 +33,7 @@ pub(super) struct CostEstimator<'a> {
     pub(super) breaker_rules: &'a BreakerRules,
     pub(super) call: &'a mut Call,
     pub(super) request: &'a RequestInfo,
-    pub(super) estimate: CostEstimate,
+    pub(super) estimate: PricedWrite,
     /// The objects that have been counted.
     pub(super) counted: HashSet<UidDigest>,
     /// The objects whose dependents are removed with them.

@@ -4,13 +4,13 @@ mod cascade;
 mod dependents;
 mod edit;
 mod estimate;
-mod recount;
 mod removal;
 mod resources;
 mod rolling_update;
+mod survivor_check;
 mod target;
 
-use ctrlmesh_policy::breaker::Cost;
+use ctrlmesh_policy::breaker::TokenCost;
 use ctrlmesh_policy::request_pattern::is_eviction;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
@@ -21,8 +21,8 @@ use crate::call::pages::ListDetail;
 use crate::call::{Call, EarlyReply};
 use crate::policy::ActivePolicy;
 
-pub use self::estimate::CostEstimate;
-pub use self::recount::SurvivorCheck;
+pub use self::estimate::PricedWrite;
+pub use self::survivor_check::SurvivorCheck;
 pub use self::target::dry_run;
 
 /// What the write `request` costs.
@@ -31,8 +31,8 @@ pub async fn estimate(
     policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-) -> Result<CostEstimate, EarlyReply> {
-    let (breaker_rules, (estimate, counted, owners, workloads)) = (&policy.rules, Default::default());
+) -> Result<PricedWrite, EarlyReply> {
+    let (breaker_rules, (estimate, counted, owners, workloads)) = (&policy.breaker_rules, Default::default());
     let mut estimator = CostEstimator {
         breakers,
         policy,
@@ -56,10 +56,14 @@ pub async fn estimate(
 }
 
 /// What the read `request` costs. One for a collection is about no object, and so has no labels.
-pub async fn of_read(policy: &ActivePolicy, call: &Call, request: &RequestInfo) -> Result<Cost, EarlyReply> {
+pub async fn of_read(
+    policy: &ActivePolicy,
+    call: &Call,
+    request: &RequestInfo,
+) -> Result<TokenCost, EarlyReply> {
     let labels = match request.verb == Verb::Get && !request.name.is_empty() {
         true => target::find(policy, call, request, ListDetail::Metadata).await?.labels(),
         false => Some(Labels::new()),
     };
-    Ok(policy.rules.cost_with_labels(request, labels.as_ref()))
+    Ok(policy.breaker_rules.cost_with_labels(request, labels.as_ref()))
 }

@@ -13,7 +13,7 @@ use ctrlmesh_wire::request::{AMBIGUOUS_QUERY, QueryString, RequestInfo};
 use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::estimate::CostEstimator;
-use super::recount::SurvivorCheck;
+use super::survivor_check::SurvivorCheck;
 use crate::call::EarlyReply;
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::{ListDetail, ListPager};
@@ -167,7 +167,7 @@ impl CostEstimator<'_> {
             self.add_dependents(cascade).await?;
         }
         narrowed.edit_query(|query| query.remove("resourceVersion"))?;
-        self.estimate.recount =
+        self.estimate.survivor_check =
             Some(SurvivorCheck { pages: ListPager::new(&narrowed, view, ListDetail::Metadata)?, live });
         Ok(pages.version().map(str::to_owned))
     }

@@ -38,5 +38,5 @@ pub async fn dry_run(
 
 /// A leader lock gets its real name only after the rules, so a question about it would be about another object.
 fn may_be_renamed(policy: &ActivePolicy, request: &RequestInfo) -> bool {
-    request.is_lease() && (policy.shard.is_some() || policy.rules.dry_run_cause().is_some())
+    request.is_lease() && (policy.shard.is_some() || policy.breaker_rules.dry_run_cause().is_some())
 }
