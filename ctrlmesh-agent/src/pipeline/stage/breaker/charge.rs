@@ -66,7 +66,7 @@ async fn pay<'a>(
     policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-    PricedWrite { mut cost, workload_lock, survivor_check: survivor_check }: PricedWrite,
+    PricedWrite { mut cost, workload_lock, survivor_check }: PricedWrite,
 ) -> Result<Box<PendingCharge<'a>>, EarlyReply> {
     let deadline = Instant::now() + MAX_WAIT;
     let mut attempt = ReserveAttempt::default();
