@@ -118,7 +118,7 @@ impl Dialer {
             DialTarget::Known(endpoints.iter().map(|it| (it.address, it.host.clone())).collect(), 0.into());
         Ok(Self {
             kind: ServerKind::Apiserver,
-            target: target,
+            target,
             trust: ServerTrust::File(cluster_ca.to_owned()),
             identity: None,
             budget,
