@@ -3,6 +3,7 @@
 //! What the commands say is decided in `ctrlmesh-inspect`. To add a command, add its module, a variant of `CliSubcommand`
 //! and an arm in `main`.
 
+mod adopt;
 mod breaker;
 mod check;
 mod cluster;
@@ -15,6 +16,7 @@ mod files;
 mod inject;
 mod output;
 mod pause;
+mod plan;
 mod rbac;
 mod reference;
 mod rollout;
@@ -37,6 +39,8 @@ use clap::{CommandFactory, Parser, Subcommand};
     args_override_self = true,
     after_help = "\
 Examples:
+  ctrlmesh plan deployment/db-operator -n operators --image example.com/db-operator:2.0
+  ctrlmesh adopt deployment/db-operator -n operators
   ctrlmesh check policy.yaml
   ctrlmesh explain -f policy.yaml delete pods -n shop
   ctrlmesh status -n operators
@@ -52,6 +56,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum CliSubcommand {
+    Plan(plan::PlanCommand),
+    Adopt(adopt::AdoptCommand),
     Check(check::CheckCommand),
     Explain(explain::ExplainCommand),
     Status(status::StatusCommand),
@@ -71,6 +77,8 @@ enum CliSubcommand {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse_from(cluster::flags_last(std::env::args_os().collect())).command {
+        CliSubcommand::Plan(command) => block_on(command.run()),
+        CliSubcommand::Adopt(command) => block_on(command.run()),
         CliSubcommand::Check(command) => command.run(),
         CliSubcommand::Explain(command) => command.run(),
         CliSubcommand::Status(command) => block_on(command.run()),

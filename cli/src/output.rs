@@ -2,21 +2,14 @@
 
 use std::io::{ErrorKind, Write};
 
-use anstyle::{AnsiColor, Style};
+use anstyle::Style;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use ctrlmesh_wire::problem::ProblemSeverity;
 use serde::Serialize;
 use serde_json::json;
 
-/// The style of errors and failures.
-pub const BAD: Style = AnsiColor::Red.on_default().bold();
-/// The style of warnings, and of states that need attention.
-pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
-/// The style of success.
-pub const GOOD: Style = AnsiColor::Green.on_default().bold();
-/// The style of headings and names.
-pub const STRONG: Style = Style::new().bold();
+pub use ctrlmesh_inspect::terminal::{BAD, GOOD, STRONG, WARNING, count, sanitize};
 
 /// How a command prints its answer.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -63,6 +56,11 @@ pub fn print_error(error: &anyhow::Error) {
     let _ = writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {error:#}");
 }
 
+/// Writes a line to standard error.
+pub fn inform(text: &str) {
+    let _ = writeln!(anstream::stderr(), "{text}");
+}
+
 /// Writes a warning to standard error.
 pub fn warn(text: &str) {
     let _ = writeln!(anstream::stderr(), "{WARNING}warning:{WARNING:#} {text}");
@@ -74,16 +72,6 @@ pub fn severity_label(severity: ProblemSeverity) -> (Style, &'static str) {
         ProblemSeverity::Error => (BAD, "error"),
         ProblemSeverity::Warning => (WARNING, "warning"),
     }
-}
-
-/// A number with its noun, as in `1 error` and `2 errors`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// Replaces control characters, so that text from the cluster cannot drive the terminal.
-pub fn sanitize(text: &str) -> String {
-    text.replace(char::is_control, "?")
 }
 
 /// Names the namespace in which a command looked, or says that it looked in all.

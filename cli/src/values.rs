@@ -29,3 +29,14 @@ pub fn name(text: &str) -> Result<String> {
     ensure!(is_dns_subdomain(text), "a name has only lower-case letters, digits, '-' and '.'");
     Ok(text.to_owned())
 }
+
+/// `KIND/NAME`, with the kind spelt in any way that kubectl accepts. `kinds` has each kind with its short name.
+/// `None` if it is none of those.
+pub fn kind_and_name(text: &str, kinds: &[(&'static str, &str)]) -> Result<Option<(&'static str, String)>> {
+    let (typed, object) = text.split_once('/').unwrap_or_default();
+    let typed = typed.split('.').next().unwrap_or_default().to_lowercase();
+    let is_meant = |(kind, short): &&(&str, &str)| {
+        typed == *short || typed.strip_suffix('s').unwrap_or(&typed) == kind.to_lowercase()
+    };
+    kinds.iter().find(is_meant).map(|(kind, _)| Ok((*kind, name(object)?))).transpose()
+}

@@ -4,7 +4,9 @@ use std::convert::Infallible;
 use std::future::ready;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Instant;
 
+use ctrlmesh_plan::record::{PROGRESS_PATH, RECORDING_PATH};
 use ctrlmesh_pod::installation::{CA_FILE, CA_PATH, INTERCEPTS_PATH};
 use ctrlmesh_policy::activity;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
@@ -105,6 +107,18 @@ fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<ResponseBody> {
         INTERCEPTS_PATH if peer.ip().is_loopback() => {
             typed("application/json", Some(pod.installation.intercepts.to_string()))
         }
+        RECORDING_PATH | PROGRESS_PATH => match &pod.plan {
+            Some(plan) if peer.ip().is_loopback() => {
+                let (recorder, now) = (plan.lock(), Instant::now());
+                let json = match path {
+                    PROGRESS_PATH => serde_json::to_string(&recorder.progress(now)),
+                    _ => serde_json::to_string(&recorder.recording(now)),
+                };
+                typed("application/json", json.ok())
+            }
+            Some(_) => text(StatusCode::FORBIDDEN, "this shows objects, so it is served on loopback only"),
+            None => not_found(),
+        },
         _ => not_found(),
     }
 }

@@ -26,6 +26,7 @@ mod metrics;
 mod node;
 mod options;
 mod pipeline;
+mod plan_recorder;
 mod pod;
 mod policy;
 mod policy_source;

@@ -23,6 +23,7 @@ use crate::handover::relist::RelistState;
 use crate::handover::{HandoverFence, ShardHolder};
 use crate::leadership::SharedLeadership;
 use crate::metrics::{MetricLabels, MetricsSnapshot, PodMetrics};
+use crate::plan_recorder::PlanRecorder;
 use crate::policy::PolicyStore;
 use crate::state::StateDir;
 use crate::stuck::StuckDetector;
@@ -55,6 +56,8 @@ pub struct Pod {
     pub drain: Drain,
     /// `None` in a sidecar, which shares its agent with no other pod.
     pub budget: Option<Arc<PodBudget>>,
+    /// `None` unless the pod is a plan's shadow.
+    pub plan: Option<Arc<PlanRecorder>>,
 }
 
 /// What a sidecar and a node's agent each find out about a pod in their own way.
@@ -104,6 +107,7 @@ impl Pod {
             leadership: SharedLeadership::default(),
             stuck: StuckDetector::default(),
             metrics: PodMetrics::new(),
+            plan: installation.intercepts.is_planning.then(PlanRecorder::new),
             breakers,
             fence,
             relists,

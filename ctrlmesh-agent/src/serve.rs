@@ -16,6 +16,7 @@ use crate::{descriptors, egress, tls, webhook};
 /// Serves the pod until it drains. By the time that this returns, the files that the operator reads are in place.
 /// They are kept up to date until the result is dropped.
 pub fn serve(pod: &Arc<Pod>, pod_listeners: PodListeners) -> Result<JoinSet<()>> {
+    pod.plan.iter().try_for_each(|plan| plan.begin(&pod.state))?;
     let mut tasks = JoinSet::new();
     let kubeconfigs = KubeconfigFollower {
         clusters: pod.clusters.clone(),

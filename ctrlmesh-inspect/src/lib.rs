@@ -9,6 +9,8 @@ pub mod doctor;
 pub mod explain;
 pub mod ownership;
 pub mod pause;
+pub mod plan;
 pub mod status;
+pub mod terminal;
 #[cfg(test)]
 mod tests;

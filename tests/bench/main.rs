@@ -9,6 +9,7 @@ mod measured_pod;
 mod objects;
 mod operator;
 mod peers;
+mod plan;
 mod policy;
 mod populate;
 mod replay;
@@ -64,6 +65,8 @@ enum Benchmark {
     Operator,
     /// For how long a namespace that changes shard has no writer, on a real node
     Handover,
+    /// The time and the agent's memory for a plan of 10,000 objects that all change
+    Plan,
 }
 
 #[tokio::main]
@@ -97,6 +100,7 @@ async fn run(options: &Options) -> Result<()> {
             Benchmark::BigListReplayed => big_list::replayed(&options.disk).await?,
             Benchmark::Enrolment => enrolment::run(&options.disk).await?,
             Benchmark::Operator => operator::run(options.objects).await?,
+            Benchmark::Plan => plan::run(&mut targets).await?,
             Benchmark::Handover => handover::run(&mut targets).await?,
         }
     }

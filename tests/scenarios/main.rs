@@ -16,6 +16,7 @@ mod multi_cluster;
 mod node;
 mod node_mode;
 mod node_upgrade;
+mod plan;
 mod real_operators;
 mod reshard;
 mod rollout;

@@ -38,6 +38,7 @@ mod node;
 mod node_agent;
 pub mod operator;
 mod outside;
+mod plan;
 mod pod;
 mod process;
 pub mod reshard;

@@ -11,7 +11,7 @@ use crate::{clients, needs, paths, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Any of peers, idle, scaling, uncovered, big-list, big-list-replayed, enrolment, operator and handover [default: all]
+    /// Any of peers, idle, scaling, uncovered, big-list, big-list-replayed, enrolment, operator, handover and plan [default: all]
     measures: Vec<String>,
     /// For the benchmark itself, such as --rounds=3
     #[arg(last = true)]
@@ -24,7 +24,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut targets = vec!["--release", "--bin=ctrlmesh-agent", "--bin=ctrlmesh-init", "--bench=bench"];
     targets.extend(takes("operator").then_some("--bin=ctrlmesh-manager"));
     let mut build = BuildOutput::only(&targets)?;
-    if takes("operator") {
+    if takes("operator") || takes("plan") {
         build.programs.extend(clients::go::build()?);
     }
     // Unlike /tmp, the cache is almost always on a disk.

@@ -39,7 +39,9 @@ pub fn run() -> Result<()> {
     progress::step("Testing", "end to end");
     e2e::run_matching(build::TESTS, "", &[])?;
     progress::step("Testing", "the getting-started guide, on a real node");
-    e2e::run_matching(build::SCENARIOS, "getting_started", &[])
+    e2e::run_matching(build::SCENARIOS, "getting_started", &[])?;
+    progress::step("Testing", "plans, on a real node");
+    e2e::run_matching(build::SCENARIOS, "plan::example::each_version", &[])
 }
 
 fn rustfmt() -> Result<()> {

@@ -17,9 +17,12 @@ fn the_demo_tells_its_story() {
     let output = Command::new(XTASK).arg("demo").output().unwrap();
     let story = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{story}{}", String::from_utf8_lossy(&output.stderr));
-    for line in
-        ["operator-0 holds operator-lock---shops", "operator-1 holds operator-lock---banks", "20 of 25 pods"]
-    {
+    for line in [
+        "operator-0 holds operator-lock---shops",
+        "operator-1 holds operator-lock---banks",
+        "20 of 25 pods",
+        "Plan: 0 to create, 1 to change, 1 to delete.",
+    ] {
         assert!(story.contains(line), "no {line:?} in {story}");
     }
 }

@@ -6,8 +6,8 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 
-use super::error::{readable_error, status_code};
 use super::listing::list;
+use super::{readable_error, status_code};
 
 /// The CircuitBreaker `name`, if there is one.
 pub async fn find(api: &Api<CircuitBreaker>, name: &str) -> Result<Option<CircuitBreaker>> {

@@ -1,4 +1,4 @@
-//! Lists objects, a page at a time.
+//! Gets objects, and lists them a page at a time.
 
 use std::fmt::Debug;
 
@@ -7,11 +7,12 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::error::readable_error;
+use super::{readable_error, status_code};
 
 /// How many objects one page of a list has.
-const PAGE_SIZE: u32 = 500;
+pub const PAGE_SIZE: u32 = 500;
 
 /// The API of a resource in one namespace or, with `None`, in all.
 pub fn api<K>(client: &Client, namespace: Option<&str>) -> Api<K>
@@ -19,6 +20,14 @@ where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
 {
     namespace.map_or_else(|| Api::all(client.clone()), |it| Api::namespaced(client.clone(), it))
+}
+
+/// The object at `path`, if there is one. It is untyped, so that it has every field.
+pub async fn get(client: &Client, path: &str) -> Result<Option<Value>> {
+    match client.request(hyper::Request::get(path).body(Vec::new())?).await.map_err(readable_error) {
+        Err(error) if status_code(&error) == Some(404) => Ok(None),
+        read => read.map(Some).with_context(|| format!("cannot read {path}")),
+    }
 }
 
 /// Lists every object that `wanted` selects, a page at a time.

@@ -2,11 +2,10 @@
 
 pub mod breakers;
 mod connect;
-mod error;
 mod listing;
 mod snapshot;
 
 pub use connect::{ConnectionArgs, NamespaceScopeArgs, flags_last};
-pub use error::{readable_error, status_code};
-pub use listing::{api, labelled, list, named};
+pub use ctrlmesh_plan_runner::{readable_error, status_code};
+pub use listing::{PAGE_SIZE, api, get, labelled, list, named};
 pub use snapshot::snapshots;

@@ -15,8 +15,8 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::error::status_code;
 use super::listing::{api, labelled, list};
+use super::status_code;
 
 /// The snapshot of `namespace`, or else of each namespace that has a meshed pod or a ctrlmesh resource. Their
 /// `workloads` are left empty.

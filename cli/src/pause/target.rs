@@ -41,15 +41,10 @@ impl PauseTargetArgs {
 
 /// Parses `KIND/NAME`, with the kind spelt in any way that kubectl accepts.
 fn object(text: &str) -> Result<PauseSubject> {
-    let (typed, name) = text.split_once('/').unwrap_or_default();
-    let typed = typed.split('.').next().unwrap_or_default().to_lowercase();
-    let is_meant = |(kind, short): &(&str, &str)| {
-        typed == *short || typed.strip_suffix('s').unwrap_or(&typed) == kind.to_lowercase()
-    };
-    let Some((kind, _)) = KINDS.into_iter().find(is_meant) else {
+    let Some((kind, name)) = values::kind_and_name(text, &KINDS)? else {
         bail!("write deployment/NAME, statefulset/NAME, daemonset/NAME or circuitbreaker/NAME");
     };
-    Ok(PauseSubject::Object { kind, name: values::name(name)? })
+    Ok(PauseSubject::Object { kind, name })
 }
 
 /// The label selector that `subject` resolves to in the cluster. `None` selects every pod.

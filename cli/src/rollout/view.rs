@@ -2,10 +2,11 @@
 
 use anstyle::Style;
 use anyhow::{Context, Result, bail};
-use ctrlmesh_api::resource::{ReadingResult, RolloutPhase, RolloutStatus, ShardingConfig};
+use ctrlmesh_api::resource::{ReadingResult, RehearsalResult, RolloutPhase, RolloutStatus, ShardingConfig};
 use ctrlmesh_api::root::{self, TargetWorkload};
 use ctrlmesh_control::rollout::{
-    ManualRolloutCommand, RolloutAction, RolloutInputs, RolloutSnapshot, ShardProgress, TemplateOrigin,
+    ManualRolloutCommand, REHEARSAL, RolloutAction, RolloutInputs, RolloutSnapshot, ShardProgress,
+    TemplateOrigin,
 };
 use ctrlmesh_control::snapshot::NamespaceSnapshot;
 use ctrlmesh_pod::inject::PodTemplate;
@@ -68,6 +69,7 @@ impl RolloutView {
     pub fn resting_phase(&self) -> Option<RolloutPhase> {
         let rests = match self.status.phase {
             RolloutPhase::Stable => self.shards.iter().all(|it| it.waiting_for.is_none()),
+            RolloutPhase::Pending => self.status.is_held_by_rehearsal(),
             phase => matches!(phase, RolloutPhase::AwaitingApproval | RolloutPhase::RolledBack),
         };
         (rests && self.is_current()).then_some(self.status.phase)
@@ -76,7 +78,7 @@ impl RolloutView {
     /// The command for the present revision, or an error if the rollout could not carry it out. `action` is called
     /// with the shard whose turn it is.
     pub fn command(&self, action: impl FnOnce(String) -> RolloutAction) -> Result<ManualRolloutCommand> {
-        let action = action(self.status.current_shard().unwrap_or_default().to_owned());
+        let action = action(self.status.current_shard().unwrap_or(REHEARSAL).to_owned());
         let revision = match &self.status.new_revision {
             Some(revision) if self.is_current() => revision.clone(),
             None if self.is_current() => {
@@ -132,6 +134,12 @@ impl RolloutView {
                 "Revision {} failed: {}\n",
                 sanitize(status.new_revision.as_deref().unwrap_or_default()),
                 sanitize(failure)
+            );
+        }
+        if let Some(it) = status.rehearsal.as_ref().filter(|it| it.result != RehearsalResult::Running) {
+            text += &format!(
+                "Rehearsal: {} to create, {} to change, {} to delete.\n",
+                it.create, it.change, it.delete
             );
         }
         let mut shards = TextTable::new(["SHARD", "REVISION", "PODS", "WAITING FOR"]);
@@ -198,10 +206,5 @@ fn pick<'a>(snapshot: &'a NamespaceSnapshot, name: Option<&str>) -> Result<&'a S
 
 /// Gets an object of the group `apps`. It is untyped, since a revision is a hash of every field.
 async fn get(client: &Client, namespace: &str, resource: &str, name: &str) -> Result<Option<Value>> {
-    let path = format!("/apis/apps/v1/namespaces/{namespace}/{resource}");
-    let request = kube::core::Request::new(path).get(name, &Default::default())?;
-    match client.request(request).await.map_err(cluster::readable_error) {
-        Err(error) if cluster::status_code(&error) == Some(404) => Ok(None),
-        read => read.map(Some).with_context(|| format!("cannot read {resource}/{name}")),
-    }
+    cluster::get(client, &format!("/apis/apps/v1/namespaces/{namespace}/{resource}/{name}")).await
 }

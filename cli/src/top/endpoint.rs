@@ -5,13 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ctrlmesh_inspect::doctor::has_agent;
-use ctrlmesh_pod::installation::ADMIN_PORT;
+use ctrlmesh_plan_runner::admin_port;
 use ctrlmesh_policy::activity::{self, AgentActivity};
-use http_body_util::BodyExt;
-use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use crate::cluster::{self, ConnectionArgs};
@@ -50,8 +47,10 @@ impl AgentEndpoint {
     pub async fn read(&self) -> Result<AgentActivity> {
         let read = async {
             match self {
-                Self::Address(address) => fetch(TcpStream::connect(address).await?).await,
-                Self::Pod(api, name) => forward(api, name).await,
+                Self::Address(address) => {
+                    admin_port::get(TcpStream::connect(address).await?, activity::PATH).await
+                }
+                Self::Pod(api, name) => admin_port::get_forwarded(api, name, activity::PATH).await,
             }
         };
         let read = tokio::time::timeout(FETCH_TIMEOUT, read).await.context("it does not answer").flatten();
@@ -64,28 +63,4 @@ impl AgentEndpoint {
             ),
         })
     }
-}
-
-/// Fetches through a new port-forward. None is reused, since each carries one connection and the agent may restart.
-async fn forward(api: &Api<Pod>, name: &str) -> Result<AgentActivity> {
-    let mut forward = api.portforward(name, &[ADMIN_PORT]).await.map_err(cluster::readable_error)?;
-    let read = fetch(forward.take_stream(ADMIN_PORT).context("the port was not forwarded")?).await;
-    forward.abort();
-    read
-}
-
-/// Requests the activity over a connection to the admin port.
-async fn fetch(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<AgentActivity> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let request = hyper::Request::get(activity::PATH).header("host", "localhost").body(String::new())?;
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = body.collect().await?.to_bytes();
-    ensure!(
-        head.status.is_success(),
-        "it answered {}: {}",
-        head.status,
-        String::from_utf8_lossy(&body).trim()
-    );
-    serde_json::from_slice(&body).context("the answer is not an agent's")
 }

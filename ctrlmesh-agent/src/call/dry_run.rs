@@ -35,6 +35,11 @@ pub async fn try_copy(call: &mut Call, request: &RequestInfo) -> Result<Option<R
     copy.ask().await.map(Some)
 }
 
+/// Whether the server is sure to honour a dry run of the call.
+pub async fn is_possible(call: &mut Call, request: &RequestInfo) -> Result<bool, Refusal> {
+    Ok(blocker(call, Some(request)).await?.is_none())
+}
+
 /// Turns the call into a dry run, or returns why it cannot be one.
 async fn convert(call: &mut Call, request: Option<&RequestInfo>) -> Result<Option<&'static str>, Refusal> {
     if let Some(why) = blocker(call, request).await? {

@@ -7,6 +7,7 @@ use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb, escape, field_selec
 use ctrlmesh_wire::selector::Labels;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Response, StatusCode};
+use serde_json::Value;
 
 use super::pages::{ListDetail, ListPager};
 use super::{Call, EarlyReply, dry_run};
@@ -75,17 +76,51 @@ async fn by_empty_patch(
     if WorkloadKind::of(request).is_none() {
         return Ok(None);
     }
+    Ok(empty_patch(call, request, path).await?.and_then(|reply| match reply.status() {
+        StatusCode::OK => serde_json::from_slice(reply.body()).ok().map(ObjectLookup::Object),
+        StatusCode::NOT_FOUND => Some(ObjectLookup::Absent),
+        _ => None,
+    }))
+}
+
+/// The reply to a dry run of a patch of `path` that changes nothing.
+async fn empty_patch(
+    call: &Call,
+    request: &RequestInfo,
+    path: &str,
+) -> Result<Option<Response<Bytes>>, Refusal> {
     let mut patch = call.lookup_call(path, &QueryString::default(), "application/json")?;
     *patch.head.method_mut() = Method::PATCH;
     patch.head.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/merge-patch+json"));
     patch.set_body("{}");
     let request = RequestInfo { subresource: String::new(), ..request.with_verb(Verb::Patch) };
-    let reply = Box::pin(dry_run::try_copy(&mut patch, &request)).await?;
-    Ok(reply.and_then(|reply| match reply.status() {
-        StatusCode::OK => serde_json::from_slice(reply.body()).ok().map(ObjectLookup::Object),
-        StatusCode::NOT_FOUND => Some(ObjectLookup::Absent),
+    Box::pin(dry_run::try_copy(&mut patch, &request)).await
+}
+
+/// Every field of the object that `write` is about, as [`before_write`] gives it, or null if there is no such object.
+/// A caller that may only list or patch it will do. `None` if the caller cannot tell.
+pub async fn whole_object(call: &Call, write: &RequestInfo) -> Result<Option<Value>, Refusal> {
+    if write.name.is_empty() || (write.verb == Verb::Create && write.subresource.is_empty()) {
+        return Ok(Some(Value::Null));
+    }
+    let read = |reply: &Response<Bytes>| match reply.status() {
+        StatusCode::OK => serde_json::from_slice::<Value>(reply.body()).ok(),
+        StatusCode::NOT_FOUND => Some(Value::Null),
         _ => None,
-    }))
+    };
+    let reply = before_write(call, write).await?;
+    if reply.status() != StatusCode::FORBIDDEN {
+        return Ok(read(&reply));
+    }
+    if write.subresource != "scale" {
+        let mut query = QueryString::default();
+        query.set("fieldSelector", &field_selector::name_is(&write.name));
+        let listed = call.lookup_call(&write.collection_path(), &query, "application/json")?.ask().await?;
+        if let Some(list) = read(&listed) {
+            return Ok(Some(list["items"][0].clone()));
+        }
+    }
+    Ok(empty_patch(call, write, call.path()).await?.as_ref().and_then(read))
 }
 
 /// The `Scale` that `request` writes, if it writes one.

@@ -11,6 +11,7 @@ use crate::breakers::BreakerStore;
 use crate::logging::ACCESS;
 use crate::metrics::PodMetrics;
 use crate::pipeline::stage::{breaker, fault};
+use crate::plan_recorder::PlanRecorder;
 use crate::policy::PolicyStore;
 
 /// A call that the faults and the rules on hosts have let pass.
@@ -42,13 +43,18 @@ impl AdmittedOutboundCall {
 /// Counts and logs a call when it is dropped, so that one whose caller hangs up is not missed.
 pub struct OutboundObservation<'a> {
     metrics: &'a PodMetrics,
+    plan: Option<&'a PlanRecorder>,
     call: &'a OutboundCall<'a>,
     outcome: &'static str,
 }
 
 impl<'a> OutboundObservation<'a> {
-    pub fn start(metrics: &'a PodMetrics, call: &'a OutboundCall<'a>) -> Self {
-        Self { metrics, call, outcome: CANCELLED }
+    pub fn start(
+        metrics: &'a PodMetrics,
+        plan: Option<&'a PlanRecorder>,
+        call: &'a OutboundCall<'a>,
+    ) -> Self {
+        Self { metrics, plan, call, outcome: CANCELLED }
     }
 
     pub fn end<T>(mut self, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
@@ -60,6 +66,10 @@ impl<'a> OutboundObservation<'a> {
 impl Drop for OutboundObservation<'_> {
     fn drop(&mut self) {
         self.metrics.count_outbound(self.call, self.outcome);
+        if let Some(plan) = self.plan {
+            plan.lock()
+                .outside_call(format!("{}:{}", self.call.host, self.call.port), self.outcome != FORWARDED);
+        }
         info!(target: ACCESS, call = %self.call, outcome = self.outcome, "egress");
     }
 }

@@ -64,7 +64,7 @@ async fn send(
     }
     let head = call.head.clone();
     let outbound = describe(&target, &head);
-    let observation = OutboundObservation::start(&pod.metrics, &outbound);
+    let observation = OutboundObservation::start(&pod.metrics, pod.plan.as_deref(), &outbound);
     let exchange = async {
         let permit = budget::admit(pod.budget.as_ref(), None)?;
         let admitted = admit(&pod.policy, &outbound).await?;

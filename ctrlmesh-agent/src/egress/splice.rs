@@ -51,7 +51,7 @@ pub async fn pass(
         let reached = reached.map_err(|error| Refusal::HostFailed(format!("{error:#}")));
         Ok((admitted.pay(&pod.breakers, call, reached).await?, admitted.destination))
     };
-    let observation = OutboundObservation::start(&pod.metrics, call);
+    let observation = OutboundObservation::start(&pod.metrics, pod.plan.as_deref(), call);
     match observation.end(open.await) {
         Ok((server, destination)) => join(&mut client, server, Some((pod, call, destination))).await,
         Err(refusal) if matches!(call.protocol, OutboundProtocol::Tls) => alert(client, &refusal).await,

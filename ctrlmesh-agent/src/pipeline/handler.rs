@@ -14,6 +14,7 @@ use super::observe::RequestObservation;
 use super::relay::{RelayContext, forward, respond};
 use super::stage::breaker::{self, BreakerStage};
 use super::stage::fence::FenceStage;
+use super::stage::plan::{OtherStages, PlanStage};
 use super::stage::shard::{ShardStage, canary};
 use super::stage::{cluster, fault, lock, pod_ca};
 use crate::body::{self, ResponseBody};
@@ -22,6 +23,7 @@ use crate::call::{Call, CallResult, EarlyReply};
 use crate::clusters::RemoteConnection;
 use crate::handover::relist::RelistCheck;
 use crate::inbound::RequestHandler;
+use crate::plan_recorder::PlanRecorder;
 use crate::pod::Pod;
 use crate::policy::ActivePolicy;
 
@@ -50,7 +52,10 @@ async fn handle(
     let observation = RequestObservation::start(&pod.metrics, &call, request);
     let scan = pod_ca::PodCaScan::start(pod.private_ca.as_ref(), &mut call, request);
     let decided = match routed {
-        Ok(()) => decide(pod, &mut call, request).await,
+        Ok(()) => match &pod.plan {
+            None => decide(pod, &mut call, request).await,
+            Some(recorder) => Box::pin(decide_for_plan(pod, recorder, &mut call, request)).await,
+        },
         Err(refusal) => Err(refusal.into()),
     };
     let outcome = match decided {
@@ -75,6 +80,28 @@ async fn handle(
             observation.refused(reply.status(), refusal.outcome());
             reply
         }
+    }
+}
+
+/// Runs [`decide`] inside the stage that records a plan's shadow.
+async fn decide_for_plan(
+    pod: &Pod,
+    recorder: &Arc<PlanRecorder>,
+    call: &mut Call,
+    request: Option<&RequestInfo>,
+) -> Result<Response<ResponseBody>, EarlyReply> {
+    let policy = &pod.policy.current()?;
+    lock::identify(&pod.leadership, policy, call, request).await?;
+    PlanStage { recorder, policy, others: pod }.serve(call, request).await
+}
+
+impl OtherStages for Pod {
+    fn run<'a>(
+        &'a self,
+        call: &'a mut Call,
+        request: Option<&'a RequestInfo>,
+    ) -> BoxFuture<'a, Result<Response<ResponseBody>, EarlyReply>> {
+        Box::pin(decide(self, call, request))
     }
 }
 

@@ -23,6 +23,8 @@ pub struct ActivePolicy {
     pub locks: Arc<LeaderLocks>,
     /// Whether the pod is a canary whose writes to objects that every shard sees are dry runs.
     pub dry_runs_shared: bool,
+    /// Whether the pod is a plan's shadow, which really writes nothing, not even a lock of its own.
+    pub is_planning: bool,
     /// The pods that answer calls to the operator's webhook, if its ShardingConfig has one.
     pub routes: Option<WebhookRoutes>,
 }
@@ -34,17 +36,21 @@ impl ActivePolicy {
         resources: &PolicyResources,
         policy: CompiledPolicy,
         held: &HeldShard,
+        is_planning: bool,
     ) -> Self {
         let CompiledPolicy { breakers: breaker_rules, faults, labelled, .. } = policy;
         let shard = held.shard(&pod.namespace).map(|it| it.relying_on(labelled));
         let of_shard =
             shard.as_ref().map_or_else(|| LeaderLocks::none(&pod.namespace), |it| it.locks().clone());
+        // A plan is not told the name of a peering object, and must not pause for the real operator.
+        let of_shard = if is_planning { of_shard.with_all_peerings() } else { of_shard };
         let is_canary = |shard| resources.shards.iter().any(|root| dry_runs_shared(root, pod, shard));
         Self {
             pod: pod.clone(),
             locks: Arc::new(breaker_rules.locks(of_shard)),
             dry_runs_shared: held.name().is_some_and(is_canary),
             routes: held.name().and_then(|shard| WebhookRoutes::of(resources, pod, shard)),
+            is_planning,
             shard,
             breaker_rules,
             faults,

@@ -180,7 +180,8 @@ impl PolicyStore {
         if let Some(held) = inner.shard.held() {
             inner.drift = self.drift(held, &policy.assignment, &inner.pod.namespace);
             self.breakers.adopt(&policy.breakers, &resources.breakers, held.name());
-            let active = ActivePolicy::new(&inner.pod, &resources, policy, held);
+            let active =
+                ActivePolicy::new(&inner.pod, &resources, policy, held, inner.intercepts.is_planning);
             inner.note_unenforced_rules(&resources, active.routes.is_some());
             inner.active = Ok(Arc::new(active));
         } else if let ShardAssignment::Undecided(reason) = policy.assignment {

@@ -13,6 +13,7 @@ use ctrlmesh_handover::report::AgentReport;
 use ctrlmesh_handover::shard_version::ShardVersion;
 use ctrlmesh_init::{InterceptVolumes, ServerCredentials};
 use ctrlmesh_pod::installation::InstallationRecord;
+use ctrlmesh_pod::intercept::Intercepts;
 use ctrlmesh_policy::CompiledPolicy;
 use ctrlmesh_policy::cache::StartBlockers;
 use ctrlmesh_policy::pod_ca::CaFingerprint;
@@ -36,6 +37,7 @@ use crate::handover::{HandoverFence, ShardHolder};
 use crate::inbound::RequestHandler;
 use crate::metrics::PodMetrics;
 use crate::pipeline::ApiserverHandler;
+use crate::plan_recorder::PlanRecorder;
 use crate::pod::Pod;
 use crate::policy::PolicyStore;
 use crate::state::StateDir;
@@ -67,14 +69,33 @@ impl TestPod {
         pod
     }
 
+    /// A plan's shadow with a policy file that holds `policy`.
+    pub async fn planning(policy: &str) -> Self {
+        let intercepts = Intercepts { is_shadow: true, is_planning: true, ..Intercepts::default() };
+        let pod =
+            Self::open(Arc::new(TempDir::new().unwrap()), FakeApiserver::start().await, false, intercepts);
+        pod.apply(policy);
+        pod
+    }
+
     /// A pod whose policy file has yet to be read.
     pub async fn without_policy() -> Self {
-        Self::open(Arc::new(TempDir::new().unwrap()), FakeApiserver::start().await, false)
+        Self::open(
+            Arc::new(TempDir::new().unwrap()),
+            FakeApiserver::start().await,
+            false,
+            Intercepts::default(),
+        )
     }
 
     /// A pod under the manager that knows `policy`, and has no orders yet.
     pub async fn managed(policy: &str) -> Self {
-        let pod = Self::open(Arc::new(TempDir::new().unwrap()), FakeApiserver::start().await, true);
+        let pod = Self::open(
+            Arc::new(TempDir::new().unwrap()),
+            FakeApiserver::start().await,
+            true,
+            Intercepts::default(),
+        );
         pod.apply(policy);
         pod
     }
@@ -89,13 +110,19 @@ impl TestPod {
 
     /// The same pod under a new agent process, which has only the state directory and no policy yet.
     pub fn restart(self) -> Self {
-        Self::open(self.dir, self.apiserver, self.pod.fence.is_some())
+        Self::open(
+            self.dir,
+            self.apiserver,
+            self.pod.fence.is_some(),
+            self.pod.installation.intercepts.clone(),
+        )
     }
 
     /// Puts a pod together as [`Pod::open`] does, but with no TLS to the apiserver.
-    fn open(dir: Arc<TempDir>, apiserver: FakeApiserver, is_managed: bool) -> Self {
+    fn open(dir: Arc<TempDir>, apiserver: FakeApiserver, is_managed: bool, intercepts: Intercepts) -> Self {
         let (state, home) = (StateDir::new(dir.path().to_owned()), apiserver.upstream());
-        let installation = json!({"version": 1, "backend": "ebpf", "apiserver": []});
+        let installation =
+            json!({"version": 1, "backend": "ebpf", "apiserver": [], "intercepts": intercepts});
         let installation: InstallationRecord = serde_json::from_value(installation).unwrap();
         let ServerCredentials { authority, certificate, key } =
             ServerCredentials::mint("test", ["localhost"]).unwrap();
@@ -108,7 +135,6 @@ impl TestPod {
         });
         let relists =
             RelistState::open(state.clone(), changed.clone(), "system", shard.held().is_some()).unwrap();
-        let intercepts = installation.intercepts.clone();
         let policy =
             PolicyStore::open(identity(), state.clone(), intercepts, shard, breakers.clone(), fence.clone());
         let (leadership, stuck, drain) = Default::default();
@@ -123,6 +149,7 @@ impl TestPod {
             metrics: PodMetrics::new(),
             report_changed: changed,
             budget: None,
+            plan: installation.intercepts.is_planning.then(PlanRecorder::new),
             state,
             installation,
             breakers,

@@ -83,6 +83,10 @@ pub const KUBECONFIGS: &str = "ctrlmesh.kusionstack.io/kubeconfigs";
 pub const GATEWAYS: &str = "ctrlmesh.kusionstack.io/gateways";
 /// The pod annotation that makes it a shadow, whether or not a CircuitBreaker gives it `writes: DryRun`.
 pub const SHADOW: &str = "ctrlmesh.kusionstack.io/shadow";
+/// The pod annotation that makes it a plan's shadow. As a label, it names the plan that an object belongs to.
+pub const PLAN: &str = "ctrlmesh.kusionstack.io/plan";
+/// The label that gives a plan's shadow its shard, by that shard's index.
+pub const PLAN_SHARD: &str = "ctrlmesh.kusionstack.io/plan-shard";
 /// The pod annotation that lists the outbound ports to intercept.
 pub const EGRESS_PORTS: &str = "ctrlmesh.kusionstack.io/egress-ports";
 /// The pod annotation that lists the hosts whose TLS is opened.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
 use super::is_default;
+use super::rehearsal::{RehearsalResult, RehearsalSpec, RehearsalStatus};
 use super::request_counts::RequestCounts;
 
 /// The most seconds that an interval or a deadline may have: a day.
@@ -32,6 +33,10 @@ pub struct RolloutSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = MAX_SECONDS))]
     pub progress_deadline_seconds: Option<u32>,
+    /// Before any shard gets a new revision, plan it. If it would delete anything or change too much, or the plan
+    /// cannot tell, wait for `ctrlmesh rollout promote`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<RehearsalSpec>,
 }
 
 /// Where a rollout waits for a person.
@@ -119,6 +124,9 @@ pub struct RolloutStatus {
     /// Set by `ctrlmesh rollout promote --full`: the remaining shards are updated with no analysis or approval.
     #[serde(skip_serializing_if = "is_default")]
     pub promoted_fully: bool,
+    /// The plan of newRevision, if the root asks for one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<RehearsalStatus>,
     /// The checks of the last of updatedShards.
     #[serde(skip_serializing_if = "is_default")]
     pub checks: RolloutChecks,
@@ -215,6 +223,20 @@ impl RolloutStatus {
     pub fn approved(&self, shard: &str) -> &str {
         let new = self.new_revision.as_deref().filter(|_| self.updated_shards.iter().any(|it| it == shard));
         new.unwrap_or(&self.stable_revision)
+    }
+
+    /// Whether the plan of the new revision is being made.
+    pub fn is_rehearsing(&self) -> bool {
+        self.pending_rehearsal() == Some(RehearsalResult::Running)
+    }
+
+    /// Whether the plan of the new revision waits for approval.
+    pub fn is_held_by_rehearsal(&self) -> bool {
+        self.pending_rehearsal() == Some(RehearsalResult::Held)
+    }
+
+    fn pending_rehearsal(&self) -> Option<RehearsalResult> {
+        self.rehearsal.as_ref().filter(|_| self.phase == RolloutPhase::Pending).map(|it| it.result)
     }
 
     /// The shard whose turn it is.

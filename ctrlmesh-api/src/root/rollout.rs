@@ -55,6 +55,7 @@ pub fn validate(root: &RootSpec, at: &mut FieldReporter<'_>) {
     let (analysis, at) = (&rollout.analysis, &mut at.child("rollout"));
     for (field, value, most) in [
         ("progressDeadlineSeconds", rollout.progress_deadline_seconds, MAX_SECONDS),
+        ("rehearsal.settleSeconds", rollout.rehearsal.as_ref().and_then(|it| it.settle_seconds), MAX_SECONDS),
         ("analysis.checkIntervalSeconds", analysis.check_interval_seconds, MAX_SECONDS),
         ("analysis.checkFailedTimes", analysis.check_failed_times, MAX_CHECKS),
         ("analysis.checkPassedTimes", analysis.check_passed_times, MAX_CHECKS),

@@ -7,10 +7,12 @@ use std::fmt;
 use ctrlmesh_api::resource::{RolloutPhase, RolloutStatus};
 use k8s_openapi::jiff::Timestamp;
 
+use super::rehearsal::REHEARSAL;
+
 /// What to do with the new revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RolloutAction {
-    /// Go on from the named shard, which has passed.
+    /// Go on from the named shard, which has passed, or from the rehearsal.
     Promote(String),
     /// Update the remaining shards with no analysis or approval.
     PromoteFully,
@@ -60,6 +62,9 @@ impl ManualRolloutCommand {
         }
         let why = match (action, status.phase) {
             (RolloutAction::Promote(shard), AwaitingApproval) if status.current_shard() == Some(shard) => {
+                return None;
+            }
+            (RolloutAction::Promote(step), Pending) if step == REHEARSAL && status.is_held_by_rehearsal() => {
                 return None;
             }
             (RolloutAction::PromoteFully | RolloutAction::Retry, RolledBack) => return None,

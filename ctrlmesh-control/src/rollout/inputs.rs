@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ctrlmesh_api::meshed_pod::MeshedPod;
-use ctrlmesh_api::resource::keys;
+use ctrlmesh_api::resource::{RehearsalStatus, keys};
 use ctrlmesh_pod::inject::PodTemplate;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
@@ -29,6 +29,8 @@ pub struct RolloutInputs {
     pub stored: BTreeSet<String>,
     /// Prometheus's result for each of [`super::RolloutSnapshot::queries`].
     pub answers: BTreeMap<String, PrometheusResult>,
+    /// What the plan of [`Self::template`] has found, once it has ended.
+    pub rehearsal: Option<RehearsalStatus>,
 }
 
 /// The object, by name, that holds the template from which Kubernetes made a pod.

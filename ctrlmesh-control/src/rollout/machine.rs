@@ -10,7 +10,7 @@
 //! | Phase | Entered when | Left when |
 //! |---|---|---|
 //! | `Stable` | The last shard has passed, or the template is the stable one again | The template changes |
-//! | `Pending` | The template changes, or a person retries | Nothing holds up the first shard |
+//! | `Pending` | The template changes, or a person retries | Nothing holds up the first shard, and any rehearsal has passed or been approved |
 //! | `Updating` | A shard gets its turn, or one that has had it loses a pod | The updated shards run the new revision |
 //! | `Analyzing` | The updated shards run the new revision | Enough checks have passed |
 //! | `AwaitingApproval` | A shard has passed, and the root asks for approval | A person promotes it |
@@ -20,7 +20,8 @@
 use ctrlmesh_api::lease::LEASE_DURATION;
 use ctrlmesh_api::resource::RolloutPhase::{self, *};
 use ctrlmesh_api::resource::{
-    ReadingResult, RolloutApproval, RolloutChecks, RolloutStatus, RolloutTraffic, keys,
+    ReadingResult, RehearsalResult, RehearsalStatus, RolloutApproval, RolloutChecks, RolloutStatus,
+    RolloutTraffic, keys,
 };
 use ctrlmesh_api::root;
 use kube::ResourceExt;
@@ -118,6 +119,11 @@ impl RolloutMachine<'_> {
         let command = ManualRolloutCommand::decode(annotation)
             .and_then(|it| it.why_inapplicable(&self.status).map_or(Ok(it), Err));
         match command {
+            Ok(ManualRolloutCommand { action: RolloutAction::Promote(_), .. })
+                if self.status.phase == Pending =>
+            {
+                self.status.rehearsal.iter_mut().for_each(|it| it.result = RehearsalResult::Approved);
+            }
             Ok(ManualRolloutCommand { action: RolloutAction::Promote(_), .. }) => self.next_shard(),
             Ok(ManualRolloutCommand { action: RolloutAction::Abort, .. }) => {
                 self.fail("it was aborted".to_owned())
@@ -138,7 +144,7 @@ impl RolloutMachine<'_> {
 impl RolloutMachine<'_> {
     fn step(&mut self) {
         match self.status.phase {
-            Pending if self.rollout.start_blocker(&self.status).is_none() => self.next_shard(),
+            Pending if self.rollout.start_blocker(&self.status).is_none() => self.step_rehearsal(),
             Updating | Analyzing | AwaitingApproval => self.step_analysis(),
             RollingBack if self.rollout.remaining_failed_pod(&self.status).is_none() => {
                 let note = format!("no pod of revision {} is left", self.revision());
@@ -146,6 +152,30 @@ impl RolloutMachine<'_> {
                 self.enter(RolledBack);
             }
             _ => {}
+        }
+    }
+
+    /// Goes on to the first shard, once the rehearsal allows that if there is one.
+    fn step_rehearsal(&mut self) {
+        let is_asked_for = self.rollout.settings.rehearsal.is_some() && !self.status.promoted_fully;
+        match (self.status.rehearsal.as_ref().map(|it| it.result), &self.rollout.inputs.rehearsal) {
+            (Some(RehearsalResult::Passed | RehearsalResult::Approved), _) => self.next_shard(),
+            _ if !is_asked_for => {
+                self.status.rehearsal = None;
+                self.next_shard();
+            }
+            (None, _) => self.status.rehearsal = Some(RehearsalStatus::default()),
+            (Some(RehearsalResult::Running), Some(found)) => {
+                self.status.rehearsal = Some(found.clone());
+                match &found.reason {
+                    Some(why) => self.record_warning(
+                        "AwaitingApproval",
+                        format!("the rehearsal holds revision {}: {why}", self.revision()),
+                    ),
+                    None => self.next_shard(),
+                }
+            }
+            (Some(RehearsalResult::Running | RehearsalResult::Held), _) => {}
         }
     }
 
@@ -252,6 +282,7 @@ impl RolloutMachine<'_> {
             format!("pausing revision {new} and going back to {stable}: {why}"),
         );
         self.status.failure = Some(why);
+        self.status.rehearsal.take_if(|it| it.result == RehearsalResult::Running);
         self.status.updated_shards.clear();
         self.status.traffic = RolloutTraffic::default();
         self.enter(RollingBack);

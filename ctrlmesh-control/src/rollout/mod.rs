@@ -15,6 +15,7 @@ mod metric;
 mod pause;
 mod pods;
 mod prometheus;
+mod rehearsal;
 mod revisions;
 mod snapshot;
 #[cfg(test)]
@@ -30,6 +31,7 @@ pub use inputs::{RolloutInputs, TemplateOrigin};
 pub use pause::PauseChanges;
 pub use pods::ShardProgress;
 pub use prometheus::{PrometheusResult, query_path, read_answer};
+pub use rehearsal::{REHEARSAL, conclude_rehearsal};
 pub use revisions::stored_name;
 pub use snapshot::RolloutSnapshot;
 pub use update::{RolloutEvent, RolloutStatusUpdate};

@@ -11,7 +11,14 @@ impl RolloutSnapshot<'_> {
         let shard = status.current_shard().unwrap_or_default();
         match status.phase {
             Stable | RolledBack => self.lost_template(status).or_else(|| self.drift(status)),
-            Pending => self.start_blocker(status),
+            Pending => self.start_blocker(status).or_else(|| {
+                Some(match &status.rehearsal.as_ref()?.reason {
+                    Some(why) => format!(
+                        "the rehearsal needs approval, because {why}; `ctrlmesh rollout promote` goes on"
+                    ),
+                    None => "shadows are rehearsing the new revision".to_owned(),
+                })
+            }),
             Updating => self.update_blocker(status),
             Analyzing => {
                 let passed = format!(

@@ -14,6 +14,7 @@ mod prometheus;
 mod queue;
 mod rbac;
 mod reconcile;
+mod rehearsal;
 mod rollout;
 mod roots;
 mod run;

@@ -5,24 +5,28 @@ use ctrlmesh_api::resource::{RolloutPhase, RolloutStatus, ShardingConfig, Shardi
 use ctrlmesh_api::root;
 use ctrlmesh_control::rollout::{RolloutInputs, RolloutSnapshot};
 use ctrlmesh_control::snapshot::NamespaceSnapshot;
+use ctrlmesh_plan::shadow::OperatorSetup;
 use futures_util::future::join_all;
 use kube::ResourceExt;
 use kube::runtime::events::EventType;
+use serde_json::Value;
 
 use super::pods::delete_pod;
 use super::prometheus::PrometheusClient;
+use super::rehearsal::Rehearsals;
 use crate::apiserver::{ObjectWriter, TemplateReader, record_event};
 
 /// Makes the reads and writes that rollouts need.
 pub struct RolloutReconciler {
     writer: ObjectWriter,
     prometheus: PrometheusClient,
+    rehearsals: Rehearsals,
 }
 
 impl RolloutReconciler {
     /// Makes a reconciler that asks `prometheus` for the rollouts' metrics.
     pub fn new(writer: ObjectWriter, prometheus: PrometheusClient) -> Self {
-        Self { writer, prometheus }
+        Self { writer, prometheus, rehearsals: Rehearsals::default() }
     }
 
     /// Advances each root's rollout, then creates or deletes the CircuitBreakers that pause failed revisions.
@@ -39,6 +43,10 @@ impl RolloutReconciler {
             });
             results.push(written);
         }
+        self.rehearsals.retain(&namespace.name, |root| {
+            let mut roots = namespace.shards.iter().map(|it| &it.resource).filter(|it| it.name_any() == root);
+            roots.any(|it| it.rollout_status().is_some_and(RolloutStatus::is_rehearsing))
+        });
         let pauses = namespace.rollout_pauses();
         for pause in &pauses.write {
             results.push(self.writer.create_or_replace(pause).await);
@@ -67,6 +75,8 @@ impl RolloutReconciler {
         let Some(workload) = templates.workload(root.target()).await? else { return Ok(recorded) };
         let mut inputs = RolloutInputs::read(&workload);
         inputs.is_handing_over = namespace.is_handing_over(config);
+        inputs.rehearsal =
+            self.rehearsals.result(&namespace.name, &config.name_any(), inputs.template.revision());
         let inputs = self.read_templates_and_metrics(inputs, &templates, namespace, config).await?;
         let snapshot = RolloutSnapshot::new(namespace, config, &inputs).context("the root has no rollout")?;
 
@@ -84,6 +94,9 @@ impl RolloutReconciler {
             }
             return Ok(written);
         }
+        if status.is_rehearsing() {
+            self.rehearse(namespace, config, &status, &templates, workload).await?;
+        }
         let reason = if status.phase == RolloutPhase::RollingBack { "PodRolledBack" } else { "PodUpdated" };
         for pod in snapshot.pods_to_replace() {
             let note =
@@ -94,6 +107,30 @@ impl RolloutReconciler {
             self.writer.delete(&revision).await?;
         }
         Ok(recorded)
+    }
+
+    /// Starts the plan of the template of `workload` against the stable revision, unless that is running.
+    async fn rehearse(
+        &self,
+        namespace: &NamespaceSnapshot,
+        config: &ShardingConfig,
+        status: &RolloutStatus,
+        templates: &TemplateReader<'_>,
+        workload: Value,
+    ) -> Result<()> {
+        let spec = root::active_root(config).and_then(|root| root.rollout.as_ref()?.rehearsal.as_ref());
+        let (Some(spec), Some(revision), root) = (spec, &status.new_revision, config.name_any()) else {
+            return Ok(());
+        };
+        let template = templates
+            .stored(&root, &status.stable_revision)
+            .await?
+            .context("the stable revision is not stored")?;
+        let new = OperatorSetup { workload, policy: namespace.resources() };
+        let mut stable = new.clone();
+        stable.workload["spec"]["template"] = template.stored()["spec"]["template"].take();
+        self.rehearsals.start(self.writer.client(), &root, revision, spec, [stable, new]);
+        Ok(())
     }
 
     /// Adds to `inputs` the stored revisions, and the pod templates and Prometheus's answers that the rollout needs.

@@ -23,6 +23,7 @@ impl Intercepts {
                 .map_err(|why| format!("its ShardingConfig has a webhook, and {why}"))?;
             Ok::<_, String>(WebhookServer { port: it.port, cert_dir })
         };
+        let is_on = |key| each::<_, Vec<_>>(pod, key, boolean).map(|values| values.contains(&true));
         let intercepts = Self {
             webhook: webhook.map(serve).transpose()?,
             kubeconfigs: each(pod, keys::KUBECONFIGS, |it| kubeconfig(pod, it))?,
@@ -30,7 +31,8 @@ impl Intercepts {
             egress_ports: each(pod, keys::EGRESS_PORTS, port)?,
             inspected: each(pod, keys::EGRESS_INSPECT, inspected)?,
             egress_ca: each::<_, Vec<_>>(pod, keys::EGRESS_CA, |it| locate(pod, it)).and_then(only)?,
-            is_shadow: each::<_, Vec<_>>(pod, keys::SHADOW, boolean)?.contains(&true),
+            is_shadow: is_on(keys::SHADOW)? || is_on(keys::PLAN)?,
+            is_planning: is_on(keys::PLAN)?,
         };
         intercepts.check().map(|()| intercepts)
     }

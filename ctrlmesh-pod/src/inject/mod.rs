@@ -16,6 +16,7 @@ mod settings;
 mod suitability;
 #[cfg(test)]
 mod tests;
+mod undo;
 pub(crate) mod volumes;
 
 pub use apply::{InjectedPod, annotated, inject};
@@ -26,3 +27,5 @@ pub use revision::{PodTemplate, RevisionChange};
 pub use settings::{
     AgentMode, BackendChoice, InjectionSettings, InjectionStage, LogLevel, has_native_sidecars,
 };
+pub use undo::without_injection;
+pub use volumes::{POD as POD_VOLUME, POLICY_KEY};

@@ -45,6 +45,12 @@ fn pod_problem(pod: &Value, settings: &InjectionSettings) -> Option<&'static str
         "it runs on Windows, and ctrlmesh needs Linux"
     } else if runs_to_completion && settings.mode == AgentMode::Sidecar && !settings.is_native() {
         "it runs to completion, as a Job does, and without the native sidecars of Kubernetes 1.29 the agent would keep it running"
+    } else if settings.intercepts.is_planning
+        && settings.mode == AgentMode::Sidecar
+        && !settings.is_native()
+        && own_containers(pod).any(|(pointer, _)| pointer.starts_with(INIT_CONTAINERS))
+    {
+        "it has init containers, and without the native sidecars of Kubernetes 1.29 those would write for real in a plan; use node mode"
     } else if (has(INIT_CONTAINER) && wait_container(pod).is_none()) != has(AGENT_CONTAINER) {
         "it has only one of the containers ctrlmesh-init and ctrlmesh-proxy; rename or remove that one"
     } else {

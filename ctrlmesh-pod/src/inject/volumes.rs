@@ -11,6 +11,7 @@ use crate::intercept::COPIES_VOLUME;
 pub const STATE: &str = "ctrlmesh-state";
 pub const TRUST: &str = "ctrlmesh-trust";
 pub const TOKEN: &str = "ctrlmesh-token";
+/// The volume that has the pod's labels.
 pub const POD: &str = "ctrlmesh-pod";
 pub const CGROUP: &str = "ctrlmesh-cgroup";
 pub const POLICY: &str = "ctrlmesh-policy";
@@ -19,6 +20,7 @@ pub const POD_DIR: &str = "/etc/ctrlmesh/pod";
 pub const TOKEN_DIR: &str = "/etc/ctrlmesh/token";
 pub const CGROUP_DIR: &str = "/run/ctrlmesh/cgroup";
 pub const POLICY_DIR: &str = "/etc/ctrlmesh/policy";
+/// The key of a ConfigMap that holds a pod's policy.
 pub const POLICY_KEY: &str = "policy.yaml";
 
 /// The kinds of volume that a node's agent can find, and kubelet's directory for each.
@@ -32,7 +34,7 @@ const KINDS: [(&str, &str); 6] = [
 ];
 
 /// Where every Kubernetes client looks for its token and CA.
-const USUAL_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+pub(super) const USUAL_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// The volumes that a pod with these settings gets.
 pub fn of(settings: &InjectionSettings) -> Vec<Value> {

@@ -59,6 +59,9 @@ pub struct Intercepts {
     /// Whether the pod is a shadow: its writes are dry runs for life, and every outbound port but DNS is governed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_shadow: bool,
+    /// Whether the shadow is a plan's: its agent records what it would do, and keeps its locks in memory.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_planning: bool,
 }
 
 /// Where an operator serves its webhook.

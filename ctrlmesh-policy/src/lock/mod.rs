@@ -79,6 +79,13 @@ impl LeaderLocks {
         self
     }
 
+    /// Adds all of kopf's peering objects, whatever their names.
+    pub fn with_all_peerings(mut self) -> Self {
+        let any = |plural: &str| LockSpec { resource: Some(plural.to_owned()), ..LockSpec::named("*") };
+        self.entries.extend(peering::RESOURCES.map(|plural| (any(plural), ElectionScope::Unsharded)));
+        self
+    }
+
     /// The same locks, for a pod that must not take them from the pods that really write.
     pub fn for_shadow(mut self) -> Self {
         let suffix = self.shard.as_ref().map_or(SHADOW.to_owned(), |shard| format!("{shard}---{SHADOW}"));

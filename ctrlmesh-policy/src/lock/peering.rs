@@ -12,9 +12,12 @@ use super::election::ElectionScope;
 /// The field of a peer's record that names its shard.
 const SHARD_FIELD: &str = "ctrlmeshShard";
 
+/// kopf's two peering resources.
+pub(super) const RESOURCES: [&str; 2] = ["kopfpeerings", "clusterkopfpeerings"];
+
 /// Whether `plural` is one of kopf's two peering resources.
 pub fn is_peering(plural: &str) -> bool {
-    matches!(plural, "kopfpeerings" | "clusterkopfpeerings")
+    RESOURCES.contains(&plural)
 }
 
 /// A merge patch with `shard` added to each record that it writes. `None` if it writes none.

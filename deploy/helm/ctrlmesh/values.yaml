@@ -36,6 +36,10 @@ prometheus:
   # Where the queries of rollouts' metrics go, such as http://prometheus.monitoring:9090. The built-in metrics need none.
   url: ""
 
+rehearsal:
+  # The namespaces in which rollouts may rehearse. There the manager gets the right to create pods.
+  namespaces: []
+
 # The DaemonSet of node mode. It takes its logLevel and accessLog from `injection`.
 nodeAgent:
   # Run it even with `mode: sidecar`: for pods that ask by label, or until the last of those in node mode has gone.

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
-use ctrlmesh_tests::{Cluster, Result, eventually, json, progress};
+use ctrlmesh_tests::{Cluster, Result, Value, eventually, json, progress};
 
-use super::audit;
 use super::deployment::Deployment;
 use super::kubelet::running_pods;
 use super::state::ObjectSnapshot;
 use super::subjects::{ControllerManager, JavaOperatorSdk, Kopf, OperatorUnderTest};
+use super::{audit, documented};
 
 const TENANT: &str = "team-";
 
@@ -31,28 +31,39 @@ const AFTER_RESHARDING: Step = Step::Apply("shop", 3);
 
 #[tokio::test]
 async fn kube_controller_manager() -> Result<()> {
-    compare::<ControllerManager>().await
+    compare_as_documented::<ControllerManager>().await
 }
 
 #[tokio::test]
 async fn kopf() -> Result<()> {
-    compare::<Kopf>().await
+    compare_as_documented::<Kopf>().await
 }
 
 #[tokio::test]
 async fn java_operator_sdk() -> Result<()> {
-    compare::<JavaOperatorSdk>().await
+    compare_as_documented::<JavaOperatorSdk>().await
 }
 
-async fn compare<S: OperatorUnderTest>() -> Result<()> {
+async fn compare_as_documented<S: OperatorUnderTest>() -> Result<()> {
+    compare::<S>(documented("operators.md", S::NAME)?, None).await
+}
+
+/// Runs the operator outside the mesh, and then under `root` and `breaker`.
+pub async fn compare<S: OperatorUnderTest>(root: Value, breaker: Option<Value>) -> Result<()> {
     let (expected, last) = unmeshed::<S>().await.context("outside the mesh")?;
     progress(format!("{} has left {} objects outside the mesh", S::NAME, last.len()));
 
     let cluster = cluster_with_tenants().await?;
     let _manager = cluster.manager().await?;
     let mut deployment = Deployment::install::<S>(&cluster).await?;
+    deployment.root = root;
+    if let Some(breaker) = &breaker {
+        cluster.admin().apply(breaker.clone()).await?;
+    }
     running_pods(&cluster.admin(), async {
         deployment.shard(3).await?;
+        let has_rule = deployment.pods()[0].admin("/metrics").await?.text().contains(r#"rule="deletes""#);
+        ensure!(has_rule == breaker.is_some(), "the breaker does not select the operator's pods");
         for (step, expected) in IN_THREE_SHARDS.into_iter().zip(&expected) {
             expected
                 .ensure_same(&take::<S>(&cluster, step).await?)
@@ -128,7 +139,7 @@ async fn ensure_nothing_is_stuck(deployment: &Deployment) -> Result<()> {
     eventually("the root says that all is well", || deployment.ensure_healthy()).await
 }
 
-fn tenants() -> Vec<String> {
+pub fn tenants() -> Vec<String> {
     (1..=6).map(|number| format!("{TENANT}{number}")).collect()
 }
 

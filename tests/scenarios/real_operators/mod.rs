@@ -1,9 +1,11 @@
 //! Operators that know nothing of ctrlmesh, under the policies that the docs give for them.
 //!
-//! `real-operators::comparison` runs each unsharded and in shards. `real-operators::breaker` takes ten minutes.
+//! `real-operators::comparison` runs each unsharded and in shards. `real-operators::adopt` does that under the
+//! policy that `ctrlmesh adopt` finds. `real-operators::breaker` takes ten minutes.
 //!
-//! Needs: kube-controller-manager, kopf, java-operator-sdk
+//! Needs: node, ctrlmesh:dev, kube-controller-manager, kopf, java-operator-sdk
 
+mod adopt;
 mod audit;
 mod breaker;
 mod comparison;

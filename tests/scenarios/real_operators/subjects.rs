@@ -1,6 +1,7 @@
 //! The operators under test, and the work that users give them.
 
 use ctrlmesh_tests::operator::OperatorFramework;
+use ctrlmesh_tests::sandbox::BIN;
 use ctrlmesh_tests::{Client, Pod, Result, Value, eventually, json};
 use tokio::process::Command;
 
@@ -13,10 +14,16 @@ pub trait OperatorUnderTest {
     /// The paths that list what it reconciles and what it makes.
     const LISTS: &[&str];
 
+    /// The ServiceAccounts besides its own that it makes on its first start.
+    const OTHER_ACCOUNTS: &[&str] = &[];
+
     /// Installs what it needs, and returns the rules of its ClusterRole.
     async fn install(admin: &Client) -> Result<Value>;
 
-    /// Its program.
+    /// Its program and arguments.
+    fn command_line() -> Vec<String>;
+
+    /// Its program, in a stand-in pod.
     fn command(pod: &Pod) -> Command;
 
     /// An application's manifests. Version 2 updates and grows version 1, and version 3 shrinks it.
@@ -40,22 +47,30 @@ impl OperatorUnderTest for ControllerManager {
         "/api/v1/pods",
         "/api/v1/persistentvolumeclaims",
     ];
+    const OTHER_ACCOUNTS: &[&str] =
+        &["deployment-controller", "replicaset-controller", "job-controller", "statefulset-controller"];
 
     async fn install(admin: &Client) -> Result<Value> {
         let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/system:kube-controller-manager";
         Ok(eventually("the apiserver has made its roles", || admin.read(role)).await?["rules"].take())
     }
 
-    fn command(pod: &Pod) -> Command {
-        let mut command = pod.command("kube-controller-manager");
-        command.args([
+    fn command_line() -> Vec<String> {
+        let words = [
+            &format!("{BIN}/kube-controller-manager"),
             "--controllers=deployment,replicaset,job,statefulset",
             "--use-service-account-credentials",
             "--secure-port=0",
             // It exits when it cannot renew its lock in time, which a loaded machine can cause.
             "--leader-elect-lease-duration=40s",
             "--leader-elect-renew-deadline=30s",
-        ]);
+        ];
+        words.map(str::to_owned).into()
+    }
+
+    fn command(pod: &Pod) -> Command {
+        let mut command = pod.command("kube-controller-manager");
+        command.args(Self::command_line().into_iter().skip(1));
         command
     }
 
@@ -128,6 +143,10 @@ impl OperatorUnderTest for Kopf {
         ]))
     }
 
+    fn command_line() -> Vec<String> {
+        OperatorFramework::Kopf.command_line()
+    }
+
     fn command(pod: &Pod) -> Command {
         OperatorFramework::Kopf.command(pod)
     }
@@ -163,6 +182,10 @@ impl OperatorUnderTest for JavaOperatorSdk {
             rule("apps", "statefulsets", all),
             rule("", "configmaps", all),
         ]))
+    }
+
+    fn command_line() -> Vec<String> {
+        OperatorFramework::JavaOperatorSdk.command_line()
     }
 
     fn command(pod: &Pod) -> Command {

@@ -50,11 +50,12 @@ impl ClientLibrary {
             }
             Self::Python => interpreted(
                 pod,
-                "python/bin/python",
-                &[format!("{CHECKOUT}/tests/clients/python/informer.py")],
+                &line("python/bin/python", &[&format!("{CHECKOUT}/tests/clients/python/informer.py")]),
             ),
-            Self::Node => interpreted(pod, "node/runtime", &[format!("{CACHE}/clients/node/informer.js")]),
-            Self::Fabric8 => java(pod, "java", "Operator"),
+            Self::Node => {
+                interpreted(pod, &line("node/runtime", &[&format!("{CACHE}/clients/node/informer.js")]))
+            }
+            Self::Fabric8 => interpreted(pod, &java("java", "Operator")),
         }
     }
 }
@@ -71,29 +72,41 @@ pub enum OperatorFramework {
 impl OperatorFramework {
     /// Its operator in the operator's container of `pod`, for [`OperatorProcess::start`](super::OperatorProcess::start).
     pub fn command(self, pod: &Pod) -> Command {
+        let mut command = interpreted(pod, &self.command_line());
+        command.env("POD_ID", pod.name());
+        command
+    }
+
+    /// Its operator's interpreter and arguments.
+    pub fn command_line(self) -> Vec<String> {
         match self {
             Self::Kopf => {
-                let mut command = interpreted(pod, "python/bin/python", &[]);
-                command.args(["-m", "kopf", "run", "--all-namespaces", "--peering=default"]);
-                command.arg(format!("{CHECKOUT}/tests/clients/python/site_operator.py"));
-                command.env("POD_ID", pod.name());
-                command
+                let script = format!("{CHECKOUT}/tests/clients/python/site_operator.py");
+                line(
+                    "python/bin/python",
+                    &["-m", "kopf", "run", "--all-namespaces", "--peering=default", &script],
+                )
             }
-            Self::JavaOperatorSdk => java(pod, "java-operator-sdk", "DatabaseOperator"),
+            Self::JavaOperatorSdk => java("java-operator-sdk", "DatabaseOperator"),
         }
     }
 }
 
-fn java(pod: &Pod, folder: &str, class: &str) -> Command {
+fn java(folder: &str, class: &str) -> Vec<String> {
     let class_path = format!("--class-path={CACHE}/clients/{folder}/classes:{CACHE}/clients/{folder}/lib/*");
-    let mut command = interpreted(pod, &format!("{folder}/runtime"), &[class_path]);
-    command.args(JAVA_OPTIONS).arg(class);
-    command
+    line(&format!("{folder}/runtime"), &[&[class_path.as_str()], &JAVA_OPTIONS[..], &[class]].concat())
 }
 
-fn interpreted(pod: &Pod, interpreter: &str, arguments: &[String]) -> Command {
+fn line(interpreter: &str, arguments: &[&str]) -> Vec<String> {
+    [format!("{CACHE}/clients/{interpreter}")]
+        .into_iter()
+        .chain(arguments.iter().map(|&it| it.to_owned()))
+        .collect()
+}
+
+fn interpreted(pod: &Pod, line: &[String]) -> Command {
     // As root, because version managers keep interpreters in a home directory that other users cannot enter.
-    let mut command = pod.command_as(0, format!("{CACHE}/clients/{interpreter}"));
-    command.args(arguments);
+    let mut command = pod.command_as(0, &line[0]);
+    command.args(&line[1..]);
     command
 }

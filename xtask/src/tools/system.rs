@@ -1,5 +1,6 @@
 //! Programs that come from the system's packages.
 
+use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -30,6 +31,9 @@ pub fn require(program: &str, package: &str) -> Result<PathBuf> {
 
 /// Installs `package`, or several with spaces between.
 pub fn apt_install(package: &str) -> Result<()> {
+    // Two tasks may run at once, as the tests of the demo do, and apt fails if it finds another apt at work.
+    let lock_file = File::create(paths::cache()?.join("apt.lock"))?;
+    lock_file.lock()?;
     let apt = |arguments: &[&str]| {
         as_root("env")?.args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]).args(arguments).read().map(drop)
     };

@@ -7,5 +7,6 @@ pub mod cluster;
 pub mod fault;
 pub mod fence;
 pub mod lock;
+pub mod plan;
 pub mod pod_ca;
 pub mod shard;

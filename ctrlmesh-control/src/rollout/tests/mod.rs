@@ -2,6 +2,7 @@
 
 mod analysis;
 mod progress;
+mod rehearsal;
 mod settings;
 mod simulation;
 

@@ -1,6 +1,7 @@
 //! What `cargo xtask demo` runs in the sandbox. It prints only what it saw, and fails if that is not what ctrlmesh
 //! promises.
 
+mod plan;
 mod setup;
 mod terminal;
 
@@ -34,6 +35,8 @@ async fn demo(options: Options) -> Result<()> {
     let cluster = setup::cluster().await?;
     let operators = setup::operators(&cluster).await?;
 
+    heading("A plan shows what the next version of an operator would do, before it does it");
+    plan::show(&cluster).await?;
     if let Err(error) = show_features(&cluster.admin(), &operators).await {
         for DemoPod { pod, .. } in &operators {
             eprintln!("\nThe log of {}'s agent:\n{}", pod.name(), pod.agent().log());

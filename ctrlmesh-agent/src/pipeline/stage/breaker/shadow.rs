@@ -32,7 +32,7 @@ pub async fn confine(
         None => None,
     };
     match (cause, lock) {
-        (Some(_), Some(own)) if own.is_shadows_own() => {
+        (Some(_), Some(own)) if own.is_shadows_own() && !policy.is_planning => {
             leadership.lock().mark_as_shadows(&own.lock);
             Ok(())
         }

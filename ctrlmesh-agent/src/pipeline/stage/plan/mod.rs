@@ -1,0 +1,87 @@
+//! Records what a plan's shadow does. This stage runs around all the others, so it also sees what they refuse.
+
+mod locks;
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::sync::Arc;
+
+use ctrlmesh_policy::breaker::may_write;
+use ctrlmesh_policy::lock::peering::is_peering;
+use ctrlmesh_policy::refusal::Refusal;
+use ctrlmesh_wire::request::{RequestInfo, Verb};
+use futures_util::future::BoxFuture;
+use http::Response;
+use http::header::{ACCEPT_ENCODING, USER_AGENT};
+
+use crate::body::ResponseBody;
+use crate::call::{Call, EarlyReply, dry_run};
+use crate::plan_recorder::{NewRequest, PlanRecorder};
+use crate::policy::ActivePolicy;
+
+/// What a call ends in, after all stages.
+type StageResult = Result<Response<ResponseBody>, EarlyReply>;
+
+/// The other stages, which make each write a dry run and send it.
+pub trait OtherStages: Sync {
+    fn run<'a>(&'a self, call: &'a mut Call, request: Option<&'a RequestInfo>) -> BoxFuture<'a, StageResult>;
+}
+
+/// Serves one request of a plan's shadow.
+pub struct PlanStage<'a> {
+    pub recorder: &'a Arc<PlanRecorder>,
+    pub policy: &'a ActivePolicy,
+    pub others: &'a dyn OtherStages,
+}
+
+impl PlanStage<'_> {
+    pub async fn serve(&self, call: &mut Call, request: Option<&RequestInfo>) -> StageResult {
+        self.recorder.lock().note_program(call.header(USER_AGENT).unwrap_or_default());
+        // Replies are read and measured here.
+        call.head.headers_mut().remove(ACCEPT_ENCODING);
+        let Some(request) = request else { return self.pass_on(call, None).await };
+        if let Some(reply) = locks::answer(self, call, request).await? {
+            return Ok(reply);
+        }
+        if is_unrecorded(request) {
+            self.recorder.throttle().await;
+            return self.pass_on(call, Some(request)).await;
+        }
+        let is_new = self.recorder.lock().begin(request, &call.query());
+        let new = is_new.then(|| NewRequest(self.recorder.clone()));
+        self.recorder.throttle().await;
+        if request.is("", "serviceaccounts") && request.subresource == "token" && request.verb == Verb::Create
+        {
+            // It stores nothing, and has no dry run. Whatever the operator does with the token comes here too.
+            return Ok(call.send().await?);
+        }
+        if !may_write(call.head.method().as_str(), Some(request), call.upgrade.is_some()) {
+            return read::record(self, call, request, new).await;
+        }
+        if !dry_run::is_possible(call, request).await? || dry_run::is_callers_own(call, request).await? {
+            return self.pass_on(call, Some(request)).await;
+        }
+        write::record(self, call, request).await
+    }
+
+    /// Leaves the call to the other stages, and records only that they could not make it a dry run.
+    async fn pass_on(&self, call: &mut Call, request: Option<&RequestInfo>) -> StageResult {
+        let result = self.others.run(call, request).await;
+        if let Err(EarlyReply::Refused(Refusal::NoDryRun { why, .. })) = &result {
+            let what = request.map_or_else(
+                || format!("{} a path that is no resource", call.head.method()),
+                ToString::to_string,
+            );
+            self.recorder.lock().unknown_write(what, why.clone());
+        }
+        result
+    }
+}
+
+/// Events, reviews and kopf's peering say nothing of what an operator does to the cluster.
+fn is_unrecorded(request: &RequestInfo) -> bool {
+    let is_event = request.is("", "events") || request.is("events.k8s.io", "events");
+    (is_event && request.is_write()) || request.is_review() || is_peering(&request.resource)
+}

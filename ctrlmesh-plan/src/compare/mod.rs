@@ -1,0 +1,147 @@
+//! Compares the candidate's shadows with the control's, and makes a plan of what only the candidate would do.
+
+mod noise;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod uncertainty;
+
+use std::collections::BTreeMap;
+
+use ctrlmesh_api::resource::ShardingConfig;
+
+use self::noise::{Control, Difference};
+use crate::record::{FieldChange, RecordedWrite, ShadowRecording, WriteKind, WrittenObject};
+
+pub use plan::{Plan, PlanCounts, PlanVerdict, PlannedChange, PlannedField, PlannedRefusal, Uncertainty};
+
+/// What came of one shadow.
+#[derive(Clone, Debug, Default)]
+pub struct ShadowOutcome {
+    /// The name of its pod.
+    pub pod: String,
+    /// The shard that it held.
+    pub shard: Option<String>,
+    /// What it has done. It is empty if the agent could not be read.
+    pub recording: ShadowRecording,
+    /// Why it has not settled. The text follows "it".
+    pub failure: Option<String>,
+    /// The end of its log, if it has not settled.
+    pub log: String,
+}
+
+/// The shadows of one plan.
+#[derive(Clone, Debug, Default)]
+pub struct ShadowOutcomes {
+    /// Those of today's operator.
+    pub control: Vec<ShadowOutcome>,
+    /// Those of the changed operator.
+    pub candidate: Vec<ShadowOutcome>,
+    /// A later run of today's operator, if [`Self::needs_second_control`] has called for one. What differs between
+    /// the two runs is random, or depends on the time.
+    pub second_control: Vec<ShadowOutcome>,
+}
+
+/// The writes of a group of shadows to each object.
+type WritesByObject<'a> = BTreeMap<(WrittenObject, WriteKind), Vec<(&'a ShadowOutcome, &'a RecordedWrite)>>;
+
+impl ShadowOutcome {
+    /// What a plan calls the shadow.
+    pub fn name(&self) -> &str {
+        self.shard.as_deref().unwrap_or(&self.pod)
+    }
+}
+
+impl ShadowOutcomes {
+    /// Whether the two groups differ in something that today's operator might do differently each time.
+    pub fn needs_second_control(&self) -> bool {
+        let control = Control::new(&self.control, &[]);
+        let is_settled = self.control.iter().chain(&self.candidate).all(|it| it.failure.is_none());
+        is_settled
+            && control
+                .by_object(&self.candidate)
+                .iter()
+                .any(|(key, writes)| control.difference(key, writes).may_be_random)
+    }
+
+    /// The plan. `shards` are those of the changed operator.
+    pub fn plan(&self, shards: &[ShardingConfig]) -> Plan {
+        let control = Control::new(&self.control, &self.second_control);
+        let mut plan = Plan { uncertainties: self.uncertainties(shards), ..Plan::default() };
+        for (key, writes) in control.by_object(&self.candidate) {
+            match planned_change(&key, &writes, control.difference(&key, &writes)) {
+                Some(change) => plan.changes.push(change),
+                None => plan.left_out += 1,
+            }
+        }
+        for recording in self.candidate.iter().map(|it| &it.recording) {
+            for (host, is_refused) in &recording.outside_calls {
+                *plan.outside_calls.entry(host.clone()).or_default() |= is_refused;
+            }
+            plan.reads_outside_shard.extend(recording.reads_outside_shard.clone());
+        }
+        plan
+    }
+}
+
+/// `None` if today's operator does all of it too.
+fn planned_change(
+    (object, kind): &(WrittenObject, WriteKind),
+    writes: &[(&ShadowOutcome, &RecordedWrite)],
+    difference: Difference<'_>,
+) -> Option<PlannedChange> {
+    if difference.fields.is_empty() && difference.dropped_fields.is_empty() && !difference.is_new {
+        return None;
+    }
+    let dropped = difference.dropped_fields.iter().map(|it| PlannedField {
+        path: it.path.clone(),
+        before: it.after.as_ref().map(|it| it.shown.clone()),
+        after: vec![None],
+        excerpt: None,
+    });
+    let fields: Vec<_> =
+        difference.fields.values().filter_map(|it| planned_field(it)).chain(dropped).collect();
+    let changes_template = fields.iter().any(|it| it.path.starts_with("spec.template."));
+    let is_applied = |write: &RecordedWrite| changes_template && write.refusal.is_none();
+    let mut refusals = BTreeMap::<_, PlannedRefusal>::new();
+    for (shadow, refusal) in
+        writes.iter().filter_map(|(shadow, write)| Some((shadow, write.refusal.as_ref()?)))
+    {
+        let first =
+            || PlannedRefusal { by: refusal.by, message: refusal.message.clone(), shards: Vec::new() };
+        refusals.entry(refusal.by).or_insert_with(first).shards.extend(shadow.shard.clone());
+    }
+    let mut shards: Vec<_> = writes.iter().filter_map(|(shadow, _)| shadow.shard.clone()).collect();
+    shards.dedup();
+    Some(PlannedChange {
+        object: object.clone(),
+        kind: *kind,
+        shards_disagree: shards.len() > 1 && fields.iter().any(|it| it.after.len() > 1),
+        restarts_pods: writes
+            .iter()
+            .filter(|(_, it)| is_applied(it))
+            .map(|(_, it)| it.pods)
+            .max()
+            .unwrap_or_default(),
+        refusals: refusals.into_values().collect(),
+        shards,
+        fields,
+    })
+}
+
+/// One field, with each value that some shadow gives it.
+fn planned_field(changes: &[&FieldChange]) -> Option<PlannedField> {
+    let first = changes.first()?;
+    let mut values: Vec<&FieldChange> = Vec::new();
+    for change in changes {
+        if values.iter().all(|it| it.after != change.after) {
+            values.push(change);
+        }
+    }
+    Some(PlannedField {
+        path: first.path.clone(),
+        before: first.before.clone(),
+        excerpt: first.excerpt.clone().filter(|_| values.len() == 1),
+        after: values.iter().map(|it| it.after.as_ref().map(|it| it.shown.clone())).collect(),
+    })
+}
