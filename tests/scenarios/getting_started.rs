@@ -61,6 +61,9 @@ pub async fn follow_the_guide(node: &Node, mode: &str, backend: &str, workload: 
         node.kubectl(&["label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted"])
             .await?;
     }
+    let plan = guide.step("Plan its next version").await?;
+    assert!(plan.contains("Plan: 0 to create, 50 to change, 0 to delete.") && plan.ends_with("exit status 3\n"));
+    assert!(guide.step("Adopt it").await?.contains(r#"leaderElectionName: "widget-operator-lock""#));
     add_a_second_container(node, &workload).await?;
     guide.step("Shard it").await?;
     assert!(guide.step("Check the result").await?.contains(backend));
