@@ -62,7 +62,9 @@ pub async fn follow_the_guide(node: &Node, mode: &str, backend: &str, workload: 
             .await?;
     }
     let plan = guide.step("Plan its next version").await?;
-    assert!(plan.contains("Plan: 0 to create, 50 to change, 0 to delete.") && plan.ends_with("exit status 3\n"));
+    assert!(
+        plan.contains("Plan: 0 to create, 50 to change, 0 to delete.") && plan.ends_with("exit status 3\n")
+    );
     assert!(guide.step("Adopt it").await?.contains(r#"leaderElectionName: "widget-operator-lock""#));
     add_a_second_container(node, &workload).await?;
     guide.step("Shard it").await?;

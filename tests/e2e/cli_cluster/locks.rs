@@ -41,7 +41,11 @@ async fn a_shard_that_waits_for_another_shards_lock_is_told_what_to_add() -> Res
     eventually("the root has an Event", || async {
         let path = format!("/api/v1/namespaces/{home}/events?fieldSelector=reason%3DLockHeldByAnotherShard");
         let events = site.admin.read(path).await?["items"].take();
-        ensure!(events[0]["involvedObject"]["name"] == "root" && events[1].is_null(), "{events}");
+        // Each new message has its Event, and the agent may report one lock before the other.
+        let has_both = |event: &&Value| event["message"].as_str().is_some_and(|it| it.contains(&entries));
+        let objects =
+            events.as_array().into_iter().flatten().filter(has_both).map(|it| &it["involvedObject"]["name"]);
+        ensure!(objects.eq(["root"]), "{events}");
         Ok(())
     })
     .await

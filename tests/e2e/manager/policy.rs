@@ -80,6 +80,9 @@ async fn at_rest_nothing_is_written_but_renewals() -> Result<()> {
     site.limit("roomy", json!({"bucket": {"burst": 100, "limit": 1, "interval": "1s"}})).await?;
     let pod = site.replica(0).start().await?;
     site.condition(KIND, "roomy", "InSync", "AsExpected").await?;
+    for config in ["db-1-normal", "root"] {
+        site.condition("ShardingConfig", config, "InSync", "AsExpected").await?;
+    }
 
     // A renewal takes as long as the manager's resync, so one falls between any two.
     let renewal = async || {

@@ -12,7 +12,7 @@ use ctrlmesh_tests::{GATEWAY, Reply, SECRETS};
 use super::*;
 
 /// The apiserver's address in the stored `installation.json` files.
-const STORED_ADDRESS: &str = "10.96.1.1:443";
+const STORED_ADDRESS: &str = "10.96.1.1";
 const LABEL_WEBHOOKS: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/ctrlmesh-labels";
 const CONFIG_MAP: &str = "/api/v1/namespaces/kept/configmaps/a";
@@ -236,7 +236,7 @@ fn restore_state(cluster: &Cluster, pod: &Pod, name: &str) -> Result<()> {
         let target = pod.state_dir().join(file.file_name());
         if file.file_name() == INSTALLATION_FILE {
             let text = fs::read_to_string(file.path())?;
-            fs::write(&target, text.replace(STORED_ADDRESS, &cluster.address().to_string()))?;
+            fs::write(&target, text.replace(STORED_ADDRESS, &cluster.address().ip().to_string()))?;
         } else {
             fs::write(&target, fs::read(file.path())?)?;
             chown(&target, Some(AGENT_UID), Some(AGENT_UID))?;

@@ -400,6 +400,31 @@ spec:
                         minimum: 1.0
                         nullable: true
                         type: integer
+                      rehearsal:
+                        description: |-
+                          Before any shard gets a new revision, plan it. If it would delete anything or change too much, or the plan
+                          cannot tell, wait for `ctrlmesh rollout promote`.
+                        nullable: true
+                        properties:
+                          maxChanges:
+                            description: >-
+                              How many objects the revision may create or change with no approval. With none,
+                              any number.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          settleSeconds:
+                            description: >-
+                              For how long each shadow must do nothing new. The default is 20. They get five
+                              minutes more than this in all.
+                            format: int32
+                            maximum: 86400.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
                     type: object
                   targetDeployment:
                     description: "Instead of targetStatefulSet: the Deployment whose pods are given to the shards. Needs ctrlmesh-manager."
@@ -678,6 +703,39 @@ spec:
                   promotedFully:
                     description: "Set by `ctrlmesh rollout promote --full`: the remaining shards are updated with no analysis or approval."
                     type: boolean
+                  rehearsal:
+                    description: The plan of newRevision, if the root asks for one.
+                    nullable: true
+                    properties:
+                      change:
+                        default: 0
+                        description: How many it would change.
+                        format: int64
+                        type: integer
+                      create:
+                        default: 0
+                        description: How many objects the revision would create.
+                        format: int64
+                        type: integer
+                      delete:
+                        default: 0
+                        description: How many it would delete.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: Why it needs approval.
+                        nullable: true
+                        type: string
+                      result:
+                        default: Running
+                        description: What has come of it.
+                        enum:
+                        - Running
+                        - Passed
+                        - Held
+                        - Approved
+                        type: string
+                    type: object
                   since:
                     description: When the phase began.
                     format: date-time
