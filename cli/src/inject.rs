@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_pod::inject::{self, InjectionSettings, InjectionStage};
+use ctrlmesh_pod::inject::{self, InjectionInput, InjectionSettings};
 use serde_json::Value;
 
 use crate::files::{self, FileArgs};
@@ -78,7 +78,7 @@ impl InjectCommand {
             Some(name) => inject::annotated(pod.take(), keys::POLICY_CONFIG_MAP, name),
             None => pod.take(),
         };
-        let injected = inject::inject(annotated, settings, InjectionStage::Manifest)?;
+        let injected = inject::inject(annotated, settings, InjectionInput::Manifest)?;
         injected.warnings.iter().for_each(|warning| output::warn(&format!("{title}: {warning}")));
         if injected.patch.is_empty() {
             output::warn(&format!("{title} is injected already, and is left as it is"));

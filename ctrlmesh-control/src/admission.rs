@@ -3,7 +3,7 @@
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_api::root::migration::explicit_spec;
-use ctrlmesh_pod::inject::{self, InjectionSettings, InjectionStage, RevisionChange};
+use ctrlmesh_pod::inject::{self, InjectionInput, InjectionSettings, RevisionChange};
 use ctrlmesh_policy::load;
 use ctrlmesh_wire::problem::ValidationProblem;
 use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
@@ -44,7 +44,7 @@ pub fn inject(
         return response;
     }
     let revised = revision.map(|it| it.apply(&mut pod)).unwrap_or_default();
-    match inject::inject(pod, settings, InjectionStage::Admission) {
+    match inject::inject(pod, settings, InjectionInput::Admission) {
         Ok(injected) => {
             response.warnings = Some(injected.warnings);
             patched(request, response, Value::from([revised, injected.patch].concat()))

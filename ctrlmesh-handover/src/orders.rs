@@ -16,7 +16,7 @@ pub const WRITE_WINDOW: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Orders {
-    /// Rises with each change to `hold`, `switch` or `fence`.
+    /// Rises with each change to `grant`, `switch` or `fence`.
     pub serial: u64,
     /// The shard that the pod is to be granted next. Only the manager reads this.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,7 +24,7 @@ pub struct Orders {
     /// The shard that the pod has been granted. Without it, the pod does not start.
     #[serde(rename = "hold", skip_serializing_if = "Option::is_none")]
     pub grant: Option<ShardVersion>,
-    /// Whether a pod that runs with another shard is to go over to `hold`. Otherwise it must write nothing.
+    /// Whether a pod that runs with another shard is to go over to `grant`. Otherwise it must write nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub switch: bool,
     /// The writes that the agent must refuse.

@@ -172,12 +172,12 @@ fn summary(plan: &Plan) -> String {
 #[cfg(test)]
 mod tests {
     use ctrlmesh_plan::compare::PlannedRefusal;
-    use ctrlmesh_plan::record::{RefusedBy, WrittenObject};
+    use ctrlmesh_plan::record::{RefusedBy, WrittenObjectKey};
 
     use super::*;
 
     fn plan(value: &str) -> Plan {
-        let object = WrittenObject {
+        let object = WrittenObjectKey {
             resource: "configmaps".into(),
             namespace: "a".into(),
             name: "sum".into(),

@@ -112,7 +112,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::inject::{AgentMode, InjectionSettings, InjectionStage};
+    use crate::inject::{AgentMode, InjectionInput, InjectionSettings};
     use ctrlmesh_api::resource::keys;
 
     const UID: &str = "0b1c7f3e-52a4-4c1d-9e55-7d1f0a9b3c21";
@@ -125,7 +125,7 @@ mod tests {
         inject::inject(
             pod,
             &InjectionSettings { mode, ..InjectionSettings::default() },
-            InjectionStage::Manifest,
+            InjectionInput::Manifest,
         )
         .unwrap()
         .pod

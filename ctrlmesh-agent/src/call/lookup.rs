@@ -10,7 +10,7 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use serde_json::Value;
 
 use super::pages::{ListDetail, ListPager};
-use super::{Call, EarlyReply, dry_run};
+use super::{Call, ReplyWithoutSending, dry_run};
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
@@ -38,7 +38,7 @@ pub async fn object(
     call: &Call,
     request: &RequestInfo,
     detail: ListDetail,
-) -> Result<ObjectLookup, EarlyReply> {
+) -> Result<ObjectLookup, ReplyWithoutSending> {
     let accept = if detail == ListDetail::Whole { "application/json" } else { METADATA_ONLY };
     let path = format!("{}/{}", request.collection_path(), escape(&request.name));
     let reply = call.lookup_call(&path, &QueryString::default(), accept)?.ask().await?;
@@ -49,7 +49,7 @@ pub async fn object(
         },
         StatusCode::NOT_FOUND => ObjectLookup::Absent,
         StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => {
-            return Err(EarlyReply::Answered(Box::new(reply)));
+            return Err(ReplyWithoutSending::Answered(Box::new(reply)));
         }
         StatusCode::FORBIDDEN => {
             let mut query = QueryString::default();

@@ -15,6 +15,6 @@ mod resource_cache;
 mod route;
 
 pub use self::headers::{header_text, reply_encoding, strip_hop_by_hop};
-pub use self::reply::{CallResult, EarlyReply, read_whole, relayed};
+pub use self::reply::{CallResult, ReplyWithoutSending, read_whole, relayed};
 pub use self::request::{Call, unreadable};
 pub use self::route::UpstreamRoute;

@@ -7,7 +7,7 @@ use ctrlmesh_wire::request::QueryString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
 
-use super::{Call, EarlyReply, relayed};
+use super::{Call, ReplyWithoutSending, relayed};
 
 pub const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -76,17 +76,17 @@ impl ListPager {
     /// The next page's objects, or `None` after the last. The apiserver's error is [`Refusal::Relayed`].
     pub async fn next_objects(&mut self) -> Result<Option<Vec<StoredObject>>, Refusal> {
         self.next_or_error_reply().await.map_err(|early| match early {
-            EarlyReply::Refused(refusal) => refusal,
-            EarlyReply::Answered(reply) => relayed(&reply),
+            ReplyWithoutSending::Refused(refusal) => refusal,
+            ReplyWithoutSending::Answered(reply) => relayed(&reply),
         })
     }
 
     /// As [`Self::next_objects`], with the apiserver's error as it came.
-    pub async fn next_or_error_reply(&mut self) -> Result<Option<Vec<StoredObject>>, EarlyReply> {
+    pub async fn next_or_error_reply(&mut self) -> Result<Option<Vec<StoredObject>>, ReplyWithoutSending> {
         let Some(mut call) = self.next.take() else { return Ok(None) };
         let reply = call.ask().await?;
         if !reply.status().is_success() {
-            return Err(EarlyReply::Answered(Box::new(reply)));
+            return Err(ReplyWithoutSending::Answered(Box::new(reply)));
         }
         let mut objects = self.parse_page(call, reply.body())?;
         if let Some(view) = &self.view {

@@ -13,14 +13,14 @@ use crate::body::ResponseBody;
 pub type CallResult = Result<Response<ResponseBody>, Refusal>;
 
 /// What the caller is answered when its call is not sent.
-pub enum EarlyReply {
+pub enum ReplyWithoutSending {
     /// The agent refuses the call.
     Refused(Refusal),
     /// The apiserver has answered a dry run or a look-up that stood for the call, and the caller gets that answer.
     Answered(Box<Response<Bytes>>),
 }
 
-impl From<Refusal> for EarlyReply {
+impl From<Refusal> for ReplyWithoutSending {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
     }

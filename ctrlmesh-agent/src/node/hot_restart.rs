@@ -25,26 +25,26 @@ use tracing::{info, warn};
 use super::sandbox::WorkerThread;
 use crate::inbound::listen::{self, PodListeners, PortListeners};
 
-/// The lock file holds four big-endian numbers of 8 bytes: the holder's [`AgentIdentity::started`], the same again, and
+/// The lock file holds four big-endian numbers of 8 bytes: the holder's [`HotRestartCandidate::started`], the same again, and
 /// the id and network of its [`WorkerThread`]. If the first two differ, the thread is an earlier holder's.
 const LOCK_FILE: &str = "agent.lock";
 const SOCKET_FILE: &str = "agent.sock";
 /// The protocol's version. A request is three big-endian numbers of 8 bytes: this version, and the two fields of an
-/// [`AgentIdentity`]. The answer is one byte, with the lock and then the listeners attached. Agents of different
+/// [`HotRestartCandidate`]. The answer is one byte, with the lock and then the listeners attached. Agents of different
 /// releases talk to each other, so the format cannot change.
 const VERSION: u64 = 1;
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Identifies an agent that serves a pod, or asks to.
 #[derive(Clone, Copy)]
-pub struct AgentIdentity {
+pub struct HotRestartCandidate {
     /// When the agent started, in milliseconds since 1970. The later agent wins.
     pub started: u64,
     /// The inode of the pod's network namespace, as this agent sees it. Listeners in another are of no use to it.
     pub network: u64,
 }
 
-impl AgentIdentity {
+impl HotRestartCandidate {
     /// Whether this agent gives up a pod to the sender of `request`.
     fn yields_to(self, request: [u64; 3]) -> bool {
         matches!(request, [VERSION, started, network] if started > self.started && network == self.network)
@@ -64,7 +64,7 @@ pub type ListenerFds = Vec<OwnedFd>;
 pub struct PodClaim {
     pub pod_listeners: PodListeners,
     pub admin: PortListeners,
-    agent: AgentIdentity,
+    agent: HotRestartCandidate,
     requests: UnixListener,
     lock: File,
 }
@@ -84,7 +84,7 @@ impl PodClaim {
     /// this agent's last [`Self::hand_to`], if any.
     pub fn take(
         state_dir: &Path,
-        agent: AgentIdentity,
+        agent: HotRestartCandidate,
         kept: ListenerFds,
         installation: &InstallationRecord,
     ) -> Result<Self> {
@@ -166,7 +166,7 @@ impl PodClaim {
 
 /// Asks the agent that listens on `socket` for the pod's lock and listeners.
 #[expect(unsafe_code, reason = "the kernel hands over bare descriptors")]
-fn request_claim(socket: &Path, agent: AgentIdentity) -> Result<(File, ListenerFds)> {
+fn request_claim(socket: &Path, agent: HotRestartCandidate) -> Result<(File, ListenerFds)> {
     let mut stream = std::os::unix::net::UnixStream::connect(socket)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all([VERSION, agent.started, agent.network].map(u64::to_be_bytes).as_flattened())?;
@@ -192,7 +192,7 @@ mod tests {
 
     use super::*;
 
-    const SERVING: AgentIdentity = AgentIdentity { started: 2000, network: 7 };
+    const SERVING: HotRestartCandidate = HotRestartCandidate { started: 2000, network: 7 };
 
     /// Locks the lock file of `state_dir`, and writes `numbers` into it.
     fn lock_with(state_dir: &TempDir, numbers: &[u64]) -> File {

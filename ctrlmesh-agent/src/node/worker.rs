@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::context::NodeContext;
-use super::hot_restart::{self, AgentIdentity, ListenerFds, PodClaim};
+use super::hot_restart::{self, HotRestartCandidate, ListenerFds, PodClaim};
 use super::registered_pod::RegisteredPod;
 use super::sandbox::PodSandbox;
 use crate::admin;
@@ -134,7 +134,7 @@ impl PodWorker {
     }
 
     async fn serve(&self, kept: ListenerFds) -> Result<DrainingPod> {
-        let agent = AgentIdentity { started: self.node.started, network: self.sandbox.network_id };
+        let agent = HotRestartCandidate { started: self.node.started, network: self.sandbox.network_id };
         // The pod is opened once before the claim, so that an older agent keeps a pod that this one cannot open. The
         // breakers are read again after the claim.
         if hot_restart::holder(&self.registered.state_dir).is_some() {

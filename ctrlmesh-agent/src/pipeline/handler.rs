@@ -19,7 +19,7 @@ use super::stage::shard::{ShardStage, canary};
 use super::stage::{cluster, fault, lock, pod_ca};
 use crate::body::{self, ResponseBody};
 use crate::budget;
-use crate::call::{Call, CallResult, EarlyReply};
+use crate::call::{Call, CallResult, ReplyWithoutSending};
 use crate::clusters::RemoteConnection;
 use crate::handover::relist::RelistCheck;
 use crate::inbound::RequestHandler;
@@ -60,8 +60,10 @@ async fn handle(
     };
     let outcome = match decided {
         Ok(reply) => Ok(reply),
-        Err(EarlyReply::Answered(reply)) => Ok(respond::relay(&mut call, reply.map(body::full)).await),
-        Err(EarlyReply::Refused(refusal)) => Err(refusal),
+        Err(ReplyWithoutSending::Answered(reply)) => {
+            Ok(respond::relay(&mut call, reply.map(body::full)).await)
+        }
+        Err(ReplyWithoutSending::Refused(refusal)) => Err(refusal),
     };
     let outcome = scan.conclude(outcome, request);
     cluster::observe(&call, &outcome);
@@ -89,7 +91,7 @@ async fn decide_for_plan(
     recorder: &Arc<PlanRecorder>,
     call: &mut Call,
     request: Option<&RequestInfo>,
-) -> Result<Response<ResponseBody>, EarlyReply> {
+) -> Result<Response<ResponseBody>, ReplyWithoutSending> {
     let policy = &pod.policy.current()?;
     lock::identify(&pod.leadership, policy, call, request).await?;
     PlanStage { recorder, policy, others: pod }.serve(call, request).await
@@ -100,7 +102,7 @@ impl OtherStages for Pod {
         &'a self,
         call: &'a mut Call,
         request: Option<&'a RequestInfo>,
-    ) -> BoxFuture<'a, Result<Response<ResponseBody>, EarlyReply>> {
+    ) -> BoxFuture<'a, Result<Response<ResponseBody>, ReplyWithoutSending>> {
         Box::pin(decide(self, call, request))
     }
 }
@@ -109,7 +111,7 @@ async fn decide(
     pod: &Pod,
     call: &mut Call,
     request: Option<&RequestInfo>,
-) -> Result<Response<ResponseBody>, EarlyReply> {
+) -> Result<Response<ResponseBody>, ReplyWithoutSending> {
     let Pod { breakers, leadership, metrics, stuck, .. } = pod;
     let permit = budget::admit(pod.budget.as_ref(), request)?;
     let mut relist = RelistCheck::begin(&pod.relists, call, request);

@@ -45,9 +45,9 @@ const UNACKNOWLEDGED: Duration = Duration::from_secs(30);
 /// acknowledges it.
 const UNANSWERED: Duration = Duration::from_secs(65);
 
-/// The protocols to offer in the TLS handshake.
+/// What a connection is for, which decides the protocols that its TLS handshake offers, and its timeouts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum AlpnOffer {
+pub enum ConnectionKind {
     Either,
     Http1,
     /// HTTP/1.1, for requests with no body.
@@ -126,7 +126,7 @@ impl Dialer {
     }
 
     /// Connects, and says whether the server speaks HTTP/2.
-    pub async fn dial(&self, offer: AlpnOffer) -> Result<(UpstreamStream, bool)> {
+    pub async fn dial(&self, offer: ConnectionKind) -> Result<(UpstreamStream, bool)> {
         ensure!(self.budget.as_ref().is_none_or(|budget| budget.has_descriptor()), NO_DESCRIPTOR);
         let tls = self.connector(offer)?;
         let at = async |addresses: Vec<SocketAddr>, name: &String| {
@@ -157,7 +157,7 @@ impl Dialer {
         endpoints: &[(SocketAddr, String)],
         preferred: &AtomicUsize,
         tls: Option<&TlsConnector>,
-        offer: AlpnOffer,
+        offer: ConnectionKind,
     ) -> Result<(UpstreamStream, bool)> {
         let silence_timeout = if self.kind == ServerKind::Webhook { WEBHOOK_TIMEOUT } else { TIMEOUT };
 
@@ -176,7 +176,7 @@ impl Dialer {
         Err(failure.unwrap_or_else(|| anyhow!("the state directory names no apiserver")))
     }
 
-    fn connector(&self, offer: AlpnOffer) -> Result<Option<TlsConnector>> {
+    fn connector(&self, offer: ConnectionKind) -> Result<Option<TlsConnector>> {
         let config =
             ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
         let config = match &self.trust {
@@ -194,8 +194,8 @@ impl Dialer {
         // The configuration serves one connection, so its cache of sessions would only take room.
         config.resumption = Resumption::disabled();
         config.alpn_protocols = match offer {
-            AlpnOffer::Either => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
-            AlpnOffer::Http1 | AlpnOffer::Reads => vec![b"http/1.1".to_vec()],
+            ConnectionKind::Either => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
+            ConnectionKind::Http1 | ConnectionKind::Reads => vec![b"http/1.1".to_vec()],
         };
         Ok(Some(TlsConnector::from(Arc::new(config))))
     }
@@ -205,18 +205,20 @@ impl Dialer {
         address: SocketAddr,
         name: &str,
         tls: Option<&TlsConnector>,
-        offer: AlpnOffer,
+        offer: ConnectionKind,
     ) -> Result<(UpstreamStream, bool)> {
         let stream = connect(address).await?;
         match (offer, self.kind) {
-            (AlpnOffer::Reads, _) => SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?,
+            (ConnectionKind::Reads, _) => {
+                SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?
+            }
             (_, ServerKind::Webhook) => SockRef::from(&stream).set_tcp_user_timeout(Some(WEBHOOK_TIMEOUT))?,
             _ => {}
         }
-        let socket = ReadAheadSocket::new(stream, (offer == AlpnOffer::Reads).then_some(UNANSWERED));
+        let socket = ReadAheadSocket::new(stream, (offer == ConnectionKind::Reads).then_some(UNANSWERED));
         let Some(tls) = tls else {
-            let is_http2 =
-                offer == AlpnOffer::Either && matches!(self.trust, ServerTrust::Plain { is_http2: true });
+            let is_http2 = offer == ConnectionKind::Either
+                && matches!(self.trust, ServerTrust::Plain { is_http2: true });
             return Ok((Either::Right(socket), is_http2));
         };
         let name =

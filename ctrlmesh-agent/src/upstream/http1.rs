@@ -8,7 +8,7 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::dial::{AlpnOffer, UpstreamStream};
+use super::dial::{ConnectionKind, UpstreamStream};
 use super::failure::SendFailure;
 use crate::body::{self, RequestBody, ResponseBody, describe};
 use crate::http_limits::{MAX_HEADER_BYTES, MAX_HEADERS};
@@ -93,10 +93,10 @@ impl Http1Pool {
 }
 
 impl Http1Connection {
-    pub async fn start(stream: UpstreamStream, offer: AlpnOffer) -> hyper::Result<Self> {
+    pub async fn start(stream: UpstreamStream, offer: ConnectionKind) -> hyper::Result<Self> {
         let mut client = Builder::new();
         // Room for the largest heads costs an allocation for each reply, and reads with such heads go another way.
-        if offer != AlpnOffer::Reads {
+        if offer != ConnectionKind::Reads {
             client.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS).title_case_headers(true);
         }
         let (sender, connection) = client.handshake(TokioIo::new(stream)).await?;

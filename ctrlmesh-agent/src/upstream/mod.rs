@@ -20,7 +20,7 @@ use http::{Request, Response};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use self::dial::AlpnOffer;
+use self::dial::ConnectionKind;
 use self::failure::SendFailure;
 use crate::body::{RequestBody, ResponseBody};
 
@@ -91,7 +91,7 @@ impl Upstream {
     async fn channel(&self, head: &Request<()>) -> Result<ReadyConnection, String> {
         // Dialling is rare and its future is large: boxed, it takes no room in every request's.
         if head.headers().contains_key(UPGRADE) || !http2::can_carry(head) {
-            return Box::pin(self.dial(AlpnOffer::Http1)).await;
+            return Box::pin(self.dial(ConnectionKind::Http1)).await;
         }
         self.shared().await
     }
@@ -120,7 +120,7 @@ impl Upstream {
         if let Some((_, cause)) = last_failure.as_ref().filter(|(failed, _)| *failed > asked) {
             return Err(cause.clone());
         }
-        let dialled = self.dial(AlpnOffer::Either).await;
+        let dialled = self.dial(ConnectionKind::Either).await;
         match (&dialled, last_failure.as_ref()) {
             _ if self.dialer.kind != ServerKind::Apiserver => {}
             (Err(cause), Some((_, known))) if cause == known => {}
@@ -132,7 +132,7 @@ impl Upstream {
         dialled
     }
 
-    async fn dial(&self, offer: AlpnOffer) -> Result<ReadyConnection, String> {
+    async fn dial(&self, offer: ConnectionKind) -> Result<ReadyConnection, String> {
         let connect = async {
             anyhow::Ok(match self.dialer.dial(offer).await? {
                 (stream, true) => ReadyConnection::Http2(

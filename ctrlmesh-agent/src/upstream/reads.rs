@@ -11,7 +11,7 @@ use http::{Request, Response};
 use parking_lot::{Mutex, MutexGuard};
 use tracing::debug;
 
-use super::dial::{AlpnOffer, Dialer};
+use super::dial::{ConnectionKind, Dialer};
 use super::http1;
 use super::http2::head_bytes;
 use crate::body::{RequestBody, ResponseBody};
@@ -67,8 +67,11 @@ impl ReadConnections {
     async fn grow(self: Arc<Self>, dialer: Arc<Dialer>) {
         let connect = async {
             anyhow::Ok(
-                http1::Http1Connection::start(dialer.dial(AlpnOffer::Reads).await?.0, AlpnOffer::Reads)
-                    .await?,
+                http1::Http1Connection::start(
+                    dialer.dial(ConnectionKind::Reads).await?.0,
+                    ConnectionKind::Reads,
+                )
+                .await?,
             )
         };
         match connect.await {

@@ -31,7 +31,7 @@ pub struct ExistingRbac {
     pub bindings: Vec<RoleBinding>,
 }
 
-/// RbacReconciler ServiceAccounts what their agents need, and their shards' locks.
+/// Grants ServiceAccounts what their agents need, and their shards' locks.
 #[derive(Default)]
 pub struct RbacReconciler {
     reviews: Mutex<AccessReviewCache>,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::compare::{Plan, PlannedChange, PlannedRefusal, ShadowOutcome};
-use crate::record::{RefusedBy, UsedLock, WriteKind, WrittenObject};
+use crate::record::{RefusedBy, UsedLock, WriteKind, WrittenObjectKey};
 use crate::shadow::OperatorSetup;
 
 const DATABASES: &str = "databases.example.com";
@@ -55,7 +55,7 @@ fn search(plan: impl Fn(&[&str]) -> Plan) -> (SearchStep, Vec<String>) {
 
 fn deleting(resources: &[&str], is_fenced: bool) -> Plan {
     let change = |resource: &&str| PlannedChange {
-        object: WrittenObject {
+        object: WrittenObjectKey {
             resource: (*resource).into(),
             namespace: "shop".into(),
             name: "x".into(),

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use ctrlmesh_api::resource::ShardingConfig;
 
 use self::noise::{Control, Difference};
-use crate::record::{FieldChange, RecordedWrite, ShadowRecording, WriteKind, WrittenObject};
+use crate::record::{FieldChange, RecordedWrite, ShadowRecording, WriteKind, WrittenObjectKey};
 
 pub use plan::{Plan, PlanCounts, PlanVerdict, PlannedChange, PlannedField, PlannedRefusal, Uncertainty};
 
@@ -43,7 +43,8 @@ pub struct ShadowOutcomes {
 }
 
 /// The writes of a group of shadows to each object.
-type WritesByObject<'a> = BTreeMap<(WrittenObject, WriteKind), Vec<(&'a ShadowOutcome, &'a RecordedWrite)>>;
+type WritesByObject<'a> =
+    BTreeMap<(WrittenObjectKey, WriteKind), Vec<(&'a ShadowOutcome, &'a RecordedWrite)>>;
 
 impl ShadowOutcome {
     /// What a plan calls the shadow.
@@ -86,7 +87,7 @@ impl ShadowOutcomes {
 
 /// `None` if today's operator does all of it too.
 fn planned_change(
-    (object, kind): &(WrittenObject, WriteKind),
+    (object, kind): &(WrittenObjectKey, WriteKind),
     writes: &[(&ShadowOutcome, &RecordedWrite)],
     difference: Difference<'_>,
 ) -> Option<PlannedChange> {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{ShadowOutcome, WritesByObject};
-use crate::record::{FieldChange, RecordedWrite, WriteKind, WrittenObject};
+use crate::record::{FieldChange, RecordedWrite, WriteKind, WrittenObjectKey};
 
 /// Two times that lie this close were probably both worked out from the present.
 const SAME_TIME: SignedDuration = SignedDuration::from_mins(15);
@@ -20,9 +20,9 @@ pub(super) struct Control<'a> {
     first: WritesByObject<'a>,
     second: WritesByObject<'a>,
     /// The [`name_pattern`] of each object that the first run creates.
-    created: BTreeSet<WrittenObject>,
+    created: BTreeSet<WrittenObjectKey>,
     /// The patterns of the names that differ from run to run.
-    random: BTreeSet<WrittenObject>,
+    random: BTreeSet<WrittenObjectKey>,
 }
 
 /// How the candidate's writes to one object differ from the control's.
@@ -70,7 +70,7 @@ impl<'a> Control<'a> {
         objects
     }
 
-    pub fn difference(&self, key: &(WrittenObject, WriteKind), writes: Writes<'a, '_>) -> Difference<'a> {
+    pub fn difference(&self, key: &(WrittenObjectKey, WriteKind), writes: Writes<'a, '_>) -> Difference<'a> {
         let mut fields = by_path(writes);
         let Some(first) = self.first.get(key).or(self.second.get(key)) else {
             let may_be_random = key.1 == WriteKind::Create && self.created.contains(&name_pattern(&key.0));
@@ -127,7 +127,7 @@ fn time(change: &FieldChange) -> Option<Timestamp> {
 }
 
 /// `object` with `*` for the end of its name, which is where operators put a random part.
-fn name_pattern(object: &WrittenObject) -> WrittenObject {
+fn name_pattern(object: &WrittenObjectKey) -> WrittenObjectKey {
     let stem = object.name.rsplit_once(['-', '.']).map_or(0, |(stem, _)| stem.len() + 1);
-    WrittenObject { name: format!("{}*", object.name.get(..stem).unwrap_or_default()), ..object.clone() }
+    WrittenObjectKey { name: format!("{}*", object.name.get(..stem).unwrap_or_default()), ..object.clone() }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::record::{RefusedBy, WriteKind, WrittenObject};
+use crate::record::{RefusedBy, WriteKind, WrittenObjectKey};
 
 /// What a change to an operator would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -30,7 +30,7 @@ pub struct Plan {
 pub struct PlannedChange {
     /// The object.
     #[serde(flatten)]
-    pub object: WrittenObject,
+    pub object: WrittenObjectKey,
     /// Whether it would be created, changed or deleted.
     #[serde(rename = "action")]
     pub kind: WriteKind,

@@ -11,7 +11,7 @@ use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 use super::diff::{FieldChange, MAX_FIELDS, digest};
 use super::locks::MemoryLocks;
 use super::recording::{
-    RecordedWrite, ShadowProgress, ShadowRecording, WriteKind, WrittenObject, qualified_resource,
+    RecordedWrite, ShadowProgress, ShadowRecording, WriteKind, WrittenObjectKey, qualified_resource,
 };
 use super::write::WriteEffects;
 
@@ -33,7 +33,7 @@ pub struct ShadowRecorder {
     /// Everything but the writes and the progress, which [`Self::recording`] fills in.
     summary: ShadowRecording<()>,
     /// Each write, with the subresource for which it was refused.
-    writes: BTreeMap<(WrittenObject, WriteKind), (RecordedWrite, String)>,
+    writes: BTreeMap<(WrittenObjectKey, WriteKind), (RecordedWrite, String)>,
     write_bytes: usize,
     unknown_writes: BTreeMap<String, String>,
     failed_lists: BTreeMap<String, u16>,
@@ -304,8 +304,11 @@ fn size(write: &RecordedWrite) -> usize {
         ];
         size_of::<FieldChange>() + texts.into_iter().flatten().map(text).sum::<usize>()
     };
-    let WrittenObject { resource, namespace, name, .. } = &write.object;
-    2 * (size_of::<(WrittenObject, RecordedWrite, String)>() + text(resource) + text(namespace) + text(name))
+    let WrittenObjectKey { resource, namespace, name, .. } = &write.object;
+    2 * (size_of::<(WrittenObjectKey, RecordedWrite, String)>()
+        + text(resource)
+        + text(namespace)
+        + text(name))
         + write.refusal.iter().map(|it| text(&it.message)).sum::<usize>()
         + write.fields.iter().map(of_field).sum::<usize>()
 }

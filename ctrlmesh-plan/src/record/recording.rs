@@ -93,7 +93,7 @@ pub struct ListedResource {
 #[serde(rename_all = "camelCase")]
 pub struct RecordedWrite {
     /// The object.
-    pub object: WrittenObject,
+    pub object: WrittenObjectKey,
     /// What happens to it.
     pub kind: WriteKind,
     /// The fields that differ from what is stored, in the order of their paths.
@@ -104,9 +104,9 @@ pub struct RecordedWrite {
     pub refusal: Option<WriteRefusal>,
 }
 
-/// The object of a write.
+/// Which object a write is about.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct WrittenObject {
+pub struct WrittenObjectKey {
     /// Its cluster.
     #[serde(default, skip_serializing_if = "ClusterId::is_home")]
     pub cluster: ClusterId,
@@ -162,7 +162,7 @@ pub fn qualified_resource(request: &RequestInfo) -> String {
     }
 }
 
-impl WrittenObject {
+impl WrittenObjectKey {
     /// The object called `name`, of the resource and namespace of `request`.
     pub fn of(request: &RequestInfo, name: &str) -> Self {
         // A request about one Namespace has its name for a namespace too.
@@ -176,7 +176,7 @@ impl WrittenObject {
     }
 }
 
-impl fmt::Display for WrittenObject {
+impl fmt::Display for WrittenObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { cluster, resource, namespace, name } = self;
         write!(f, "{resource} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })?;

@@ -216,7 +216,7 @@ fn past_its_memory_a_recording_counts_what_it_cuts() {
     for name in (0..300).chain(0..300) {
         let write = request(&format!("{WEB}{name}"));
         let recorded = RecordedWrite {
-            object: WrittenObject::of(&write, &write.name),
+            object: WrittenObjectKey::of(&write, &write.name),
             fields: fields.clone(),
             ..Default::default()
         };

@@ -5,7 +5,7 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use serde_json::Value;
 
 use super::diff::changed_fields;
-use super::recording::{RecordedWrite, RefusedBy, WriteKind, WriteRefusal, WrittenObject};
+use super::recording::{RecordedWrite, RefusedBy, WriteKind, WriteRefusal, WrittenObjectKey};
 
 const MAX_MESSAGE_BYTES: usize = 400;
 
@@ -118,7 +118,7 @@ impl DryRunResult<'_> {
             };
             WriteRefusal { by, message: shortened(&refusal.to_string()) }
         });
-        let object = WrittenObject::of(self.request, if name.is_empty() { "*" } else { name });
+        let object = WrittenObjectKey::of(self.request, if name.is_empty() { "*" } else { name });
         RecordedWrite { object, kind: self.kind(), refusal, ..RecordedWrite::default() }
     }
 

@@ -1,6 +1,6 @@
 use ctrlmesh_api::pod::PodIdentity;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_pod::inject::{self, InjectionSettings, InjectionStage};
+use ctrlmesh_pod::inject::{self, InjectionInput, InjectionSettings};
 use ctrlmesh_policy::CompiledPolicy;
 use ctrlmesh_policy::assignment::ShardAssignment;
 use ctrlmesh_wire::manifest;
@@ -112,11 +112,11 @@ fn a_shadow_is_valid_only_once_it_is_injected_as_a_plans() {
     let inject = |pod, stage| inject::inject(pod, &InjectionSettings::default(), stage).unwrap().pod;
     let mut by_hand = setup();
     by_hand.workload["spec"]["template"] =
-        inject(by_hand.workload["spec"]["template"].take(), InjectionStage::Manifest);
+        inject(by_hand.workload["spec"]["template"].take(), InjectionInput::Manifest);
     for setup in [setup(), by_hand] {
         let pod = group(&setup, &[]).pods.remove(0).manifest;
         assert!(!has_proof(&pod) && pod["spec"]["containers"][0].to_string().contains(INJECTION_PROOF));
-        let injected = inject(pod, InjectionStage::Admission);
+        let injected = inject(pod, InjectionInput::Admission);
         let intercepts = inject::intercepts(&injected).unwrap();
         assert!(has_proof(&injected) && intercepts.is_planning && intercepts.is_shadow);
         assert!(injected["metadata"]["labels"][keys::INJECTED].is_null(), "the manager would give it a slot");
@@ -129,7 +129,7 @@ fn init_containers_that_would_run_unmeshed_are_refused() {
     pod["spec"]["initContainers"] = json!([{"name": "migrate"}]);
     let settings = InjectionSettings { native_sidecar: Some(false), ..InjectionSettings::default() };
     assert!(
-        inject::inject(pod, &settings, InjectionStage::Admission)
+        inject::inject(pod, &settings, InjectionInput::Admission)
             .unwrap_err()
             .to_string()
             .contains("would write for real")

@@ -8,7 +8,7 @@ use super::patch::PatchBuilder;
 use super::pod_json::{
     AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, intercepts, position, wait_container,
 };
-use super::settings::{AgentMode, InjectionSettings, InjectionStage};
+use super::settings::{AgentMode, InjectionInput, InjectionSettings};
 use super::{containers, copies, suitability, volumes};
 use crate::installation::SERVICE_ACCOUNT_DIR;
 use crate::intercept::{self, Intercepts};
@@ -28,7 +28,7 @@ pub struct InjectedPod {
 pub fn inject(
     pod: Value,
     defaults: &InjectionSettings,
-    stage: InjectionStage,
+    input: InjectionInput,
 ) -> Result<InjectedPod, InjectionError> {
     let mut settings = defaults.for_pod(&pod)?;
     // A pod that was injected as a manifest keeps the layout that it was given then.
@@ -61,7 +61,7 @@ pub fn inject(
     }
     let mut warnings = Vec::new();
     copies::mount_copies(&mut patch, &settings.intercepts, &mut warnings);
-    volumes::mount_trust(&mut patch, stage, &mut warnings);
+    volumes::mount_trust(&mut patch, input, &mut warnings);
     if settings.policy_config_map.is_none() {
         patch.set_default(&["metadata", "labels", keys::INJECTED], json!(settings.mode));
     }

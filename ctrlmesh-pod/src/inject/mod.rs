@@ -25,7 +25,7 @@ pub(crate) use pod_json::BACKEND_VARIABLE;
 pub use pod_json::{AGENT_CONTAINER, INIT_CONTAINER, intercepts, is_requested, pod_in, wait_container};
 pub use revision::{PodTemplate, RevisionChange};
 pub use settings::{
-    AgentMode, BackendChoice, InjectionSettings, InjectionStage, LogLevel, has_native_sidecars,
+    AgentMode, BackendChoice, InjectionInput, InjectionSettings, LogLevel, has_native_sidecars,
 };
 pub use undo::without_injection;
 pub use volumes::{POD as POD_VOLUME, POLICY_KEY};

@@ -172,7 +172,7 @@ fn read<T: DeserializeOwned>(
 
 /// Whether a pod is injected during admission or earlier, as a manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InjectionStage {
+pub enum InjectionInput {
     /// A pod in admission. Kubernetes has already given it its token, if it is to have one.
     Admission,
     /// A manifest, or a workload's template.

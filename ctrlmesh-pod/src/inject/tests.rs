@@ -31,7 +31,7 @@ fn with(mut pod: Value, path: &[&str], value: Value) -> Value {
 }
 
 fn admitted(pod: Value) -> InjectedPod {
-    inject(pod, &InjectionSettings::default(), InjectionStage::Admission).unwrap()
+    inject(pod, &InjectionSettings::default(), InjectionInput::Admission).unwrap()
 }
 
 fn before_native_sidecars() -> InjectionSettings {
@@ -62,7 +62,7 @@ fn a_native_sidecar_comes_before_the_pods_own_init_containers() {
 
 #[test]
 fn without_native_sidecars_init_is_last_and_the_agent_first() {
-    let injected = inject(pod(), &before_native_sidecars(), InjectionStage::Admission).unwrap().pod;
+    let injected = inject(pod(), &before_native_sidecars(), InjectionInput::Admission).unwrap().pod;
     assert_eq!(names(&injected, INIT_CONTAINERS), ["migrate", INIT_CONTAINER]);
     assert_eq!(names(&injected, CONTAINERS), [AGENT_CONTAINER, "operator", "tokenless"]);
     assert_eq!(injected["spec"]["initContainers"][0], pod()["spec"]["initContainers"][0]);
@@ -73,7 +73,7 @@ fn without_native_sidecars_init_is_last_and_the_agent_first() {
 fn the_patch_leads_to_the_same_pod() {
     let bare = json!({"spec": {"containers": [{"name": "a", "volumeMounts": null}]}});
     for (original, settings) in [(pod(), InjectionSettings::default()), (bare, before_native_sidecars())] {
-        let injected = inject(original.clone(), &settings, InjectionStage::Manifest).unwrap();
+        let injected = inject(original.clone(), &settings, InjectionInput::Manifest).unwrap();
         let mut patched = original;
         json_patch::patch(
             &mut patched,
@@ -87,7 +87,7 @@ fn the_patch_leads_to_the_same_pod() {
 #[test]
 fn injecting_again_only_takes_in_new_containers() {
     for settings in [InjectionSettings::default(), before_native_sidecars()] {
-        let mut once = inject(pod(), &settings, InjectionStage::Manifest).unwrap().pod;
+        let mut once = inject(pod(), &settings, InjectionInput::Manifest).unwrap().pod;
         assert_eq!(admitted(once.clone()).patch, Vec::<Value>::new());
 
         let late = json!({"name": "late", "volumeMounts": [{"name": "t", "mountPath": format!("{USUAL}/")}]});
@@ -102,14 +102,14 @@ fn injecting_again_only_takes_in_new_containers() {
 #[test]
 fn a_manifest_gets_a_token_unless_it_declines_one() {
     let bare = json!({"spec": {"containers": [{"name": "a"}]}});
-    let injected = inject(bare.clone(), &InjectionSettings::default(), InjectionStage::Manifest).unwrap();
+    let injected = inject(bare.clone(), &InjectionSettings::default(), InjectionInput::Manifest).unwrap();
     assert_eq!(
         mounts(&injected.pod, "/spec/containers/0"),
         [("ctrlmesh-token", ASIDE), ("ctrlmesh-trust", USUAL)]
     );
 
     let declines = with(bare, &["spec", "automountServiceAccountToken"], json!(false));
-    let injected = inject(declines, &InjectionSettings::default(), InjectionStage::Manifest).unwrap();
+    let injected = inject(declines, &InjectionSettings::default(), InjectionInput::Manifest).unwrap();
     assert_eq!((mounts(&injected.pod, "/spec/containers/0").len(), injected.warnings.len()), (0, 1));
 }
 
@@ -166,7 +166,7 @@ fn a_pod_that_cannot_work_is_refused_with_the_reason() {
         (&["metadata", "annotations", keys::BACKEND], json!("bpf"), "expected one of"),
         (&["metadata", "annotations", keys::PROXY_RESOURCE], json!(r#"{"limit": {}}"#), "unknown field"),
     ] {
-        let error = inject(with(pod(), path, value), &before_native_sidecars(), InjectionStage::Admission)
+        let error = inject(with(pod(), path, value), &before_native_sidecars(), InjectionInput::Admission)
             .unwrap_err();
         assert!(error.to_string().contains(reason), "{error}");
     }
@@ -188,13 +188,13 @@ fn the_label_outranks_the_annotation() {
 fn what_cannot_take_effect_is_said() {
     let sidecar = with(pod(), &["spec", "initContainers", "0", "restartPolicy"], json!("Always"));
     assert!(
-        inject(sidecar, &before_native_sidecars(), InjectionStage::Admission).unwrap().warnings[0]
+        inject(sidecar, &before_native_sidecars(), InjectionInput::Admission).unwrap().warnings[0]
             .contains("migrate")
     );
 
     let late = annotated(admitted(pod()).pod, keys::POLICY_CONFIG_MAP, "rules");
     assert!(
-        inject(late, &InjectionSettings::default(), InjectionStage::Manifest)
+        inject(late, &InjectionSettings::default(), InjectionInput::Manifest)
             .unwrap_err()
             .to_string()
             .contains("original")
@@ -205,7 +205,7 @@ fn what_cannot_take_effect_is_said() {
 fn in_node_mode_a_pod_gets_one_container_and_no_privilege() {
     let job = with(pod(), &["spec", "restartPolicy"], json!("Never"));
     let settings = InjectionSettings { mode: AgentMode::Node, ..before_native_sidecars() };
-    let pod = inject(job, &settings, InjectionStage::Admission).unwrap().pod;
+    let pod = inject(job, &settings, InjectionInput::Admission).unwrap().pod;
     assert_eq!(names(&pod, INIT_CONTAINERS), [INIT_CONTAINER, "migrate"]);
     assert_eq!(names(&pod, CONTAINERS), ["operator", "tokenless"]);
     assert_eq!(
@@ -228,10 +228,10 @@ fn a_label_chooses_the_mode() {
     assert!(wait_container(&admitted(labelled("node")).pod).is_some());
     let on_nodes = InjectionSettings { mode: AgentMode::Node, ..InjectionSettings::default() };
     assert_eq!(
-        inject(labelled("sidecar"), &on_nodes, InjectionStage::Admission),
+        inject(labelled("sidecar"), &on_nodes, InjectionInput::Admission),
         Ok(admitted(labelled("sidecar")))
     );
-    let refusal = inject(labelled("Node"), &on_nodes, InjectionStage::Admission).unwrap_err().to_string();
+    let refusal = inject(labelled("Node"), &on_nodes, InjectionInput::Admission).unwrap_err().to_string();
     assert!(refusal.contains("`sidecar` or `node`"), "{refusal}");
 }
 
@@ -241,7 +241,7 @@ fn a_pod_that_a_dry_run_selects_is_marked_as_a_shadow_even_if_it_was_injected_be
     let breakers = vec![serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap()];
     let settings = InjectionSettings { breakers, ..InjectionSettings::default() };
     let is_shadow = |pod: &Value| {
-        intercepts(&inject(pod.clone(), &settings, InjectionStage::Admission).unwrap().pod).unwrap().is_shadow
+        intercepts(&inject(pod.clone(), &settings, InjectionInput::Admission).unwrap().pod).unwrap().is_shadow
     };
     assert!(!is_shadow(&pod()));
 
@@ -250,7 +250,7 @@ fn a_pod_that_a_dry_run_selects_is_marked_as_a_shadow_even_if_it_was_injected_be
     for pod in [selected.clone(), admitted(selected.clone()).pod, admitted(with_ports).pod] {
         assert!(is_shadow(&pod), "{pod}");
     }
-    let marked = inject(selected.clone(), &settings, InjectionStage::Admission).unwrap().pod;
+    let marked = inject(selected.clone(), &settings, InjectionInput::Admission).unwrap().pod;
     assert_eq!(admitted(marked).patch, Vec::<Value>::new(), "nothing takes the mark off");
 
     let own_policy = with(selected, &["metadata", "annotations", keys::POLICY_CONFIG_MAP], json!("mine"));

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::patch::{PatchBuilder, items};
 use super::pod_json::{INIT_CONTAINER, INIT_CONTAINERS, meshed_containers, own_containers, position};
-use super::settings::{AgentMode, BackendChoice, InjectionSettings, InjectionStage};
+use super::settings::{AgentMode, BackendChoice, InjectionInput, InjectionSettings};
 use crate::installation::SERVICE_ACCOUNT_DIR;
 use crate::intercept::COPIES_VOLUME;
 
@@ -105,10 +105,10 @@ fn below_usual_dir(mount: &Value) -> Option<&str> {
 
 /// Moves each container's service-account volume aside, and puts the trust directory in its place.
 /// A container that is not to have a token gets none.
-pub fn mount_trust(patch: &mut PatchBuilder, stage: InjectionStage, warnings: &mut Vec<String>) {
+pub fn mount_trust(patch: &mut PatchBuilder, input: InjectionInput, warnings: &mut Vec<String>) {
     let pod = patch.document.clone();
     let token_is_to_come =
-        stage == InjectionStage::Manifest && pod["spec"]["automountServiceAccountToken"] != false;
+        input == InjectionInput::Manifest && pod["spec"]["automountServiceAccountToken"] != false;
     let unmeshed = position(&pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();
     for container in
         items(&pod, INIT_CONTAINERS).iter().take(unmeshed).filter(|it| it["restartPolicy"] == "Always")

@@ -2,7 +2,7 @@ use ctrlmesh_api::resource::{WebhookSpec, keys};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::inject::{self, InjectionSettings, InjectionStage};
+use crate::inject::{self, InjectionInput, InjectionSettings};
 
 fn pod(annotations: &[(&str, &str)]) -> Value {
     let mounts = json!([
@@ -21,7 +21,7 @@ fn pod(annotations: &[(&str, &str)]) -> Value {
 
 fn injected(pod: Value) -> Value {
     let settings = InjectionSettings { native_sidecar: Some(true), ..InjectionSettings::default() };
-    inject::inject(pod, &settings, InjectionStage::Manifest).unwrap().pod
+    inject::inject(pod, &settings, InjectionInput::Manifest).unwrap().pod
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::Result;
 use ctrlmesh_api::resource::{API_VERSION, CircuitBreaker, keys};
-use ctrlmesh_pod::inject::{self, AgentMode, InjectionSettings, InjectionStage};
+use ctrlmesh_pod::inject::{self, AgentMode, InjectionInput, InjectionSettings};
 use ctrlmesh_policy::observed::ObservedResource;
 use serde_json::{Value, json};
 
@@ -256,7 +256,7 @@ impl PodBuilder {
             breakers,
             ..InjectionSettings::default()
         };
-        Ok((object.clone(), inject::inject(object, &settings, InjectionStage::Manifest)?.pod))
+        Ok((object.clone(), inject::inject(object, &settings, InjectionInput::Manifest)?.pod))
     }
 
     async fn create_object(&self, plain: Value, injected: &Value) -> Result<Option<String>> {

@@ -12,7 +12,7 @@ use http_body_util::BodyExt;
 use super::state::RelistState;
 use crate::body::ResponseBody;
 use crate::call::pages::ListDetail;
-use crate::call::{Call, CallResult, EarlyReply, lookup};
+use crate::call::{Call, CallResult, ReplyWithoutSending, lookup};
 
 /// Follows one request from its arrival to its reply.
 pub struct RelistCheck<'a> {
@@ -149,15 +149,15 @@ impl<'a> RelistCheck<'a> {
         }
         let mut pages = lookup::list(call, request, &query, ListDetail::Metadata)?;
         let version = match pages.next_or_error_reply().await {
-            Err(EarlyReply::Refused(refusal)) => return Err(refusal),
-            Err(EarlyReply::Answered(reply))
+            Err(ReplyWithoutSending::Refused(refusal)) => return Err(refusal),
+            Err(ReplyWithoutSending::Answered(reply))
                 if reply.status() == StatusCode::TOO_MANY_REQUESTS || reply.status().is_server_error() =>
             {
                 let why = format!("it must learn the resource's version, and got {}", reply.status());
                 return Err(Refusal::NotReady(why));
             }
             // The list itself will be told the same. A caller may have the right to watch and not to list, though.
-            Err(EarlyReply::Answered(_)) if request.verb == Verb::List => return Ok(()),
+            Err(ReplyWithoutSending::Answered(_)) if request.verb == Verb::List => return Ok(()),
             _ => pages.version().and_then(|version| version.parse().ok()),
         };
         if self.relists.handovers() == self.handovers {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use super::cost::{self, PricedWrite, SurvivorCheck};
 use crate::body;
 use crate::breakers::{BreakerStore, TokenReservation, WorkloadLock};
-use crate::call::{Call, CallResult, EarlyReply, read_whole, reply_encoding};
+use crate::call::{Call, CallResult, ReplyWithoutSending, read_whole, reply_encoding};
 use crate::metrics::PodMetrics;
 use crate::pipeline::stage::cluster;
 use crate::policy::ActivePolicy;
@@ -39,7 +39,7 @@ pub async fn reserve<'a>(
     policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-) -> Result<Option<Box<PendingCharge<'a>>>, EarlyReply> {
+) -> Result<Option<Box<PendingCharge<'a>>>, ReplyWithoutSending> {
     let plain = policy.breaker_rules.cost_of(request);
     if let Err(unreachable) = cluster::reach(call).await {
         breakers.check_open(&plain, request)?;
@@ -53,7 +53,10 @@ pub async fn reserve<'a>(
         Ok(cost) => pay(breakers, metrics, policy, call, request, cost).await,
         Err(stop) => Err(stop),
     };
-    if matches!(paid, Err(EarlyReply::Answered(_) | EarlyReply::Refused(Refusal::Relayed { .. }))) {
+    if matches!(
+        paid,
+        Err(ReplyWithoutSending::Answered(_) | ReplyWithoutSending::Refused(Refusal::Relayed { .. }))
+    ) {
         // The write is not sent, but the rules that count requests have still seen one.
         breakers.charge(&plain.unrefundable_part(), request)?;
     }
@@ -67,7 +70,7 @@ async fn pay<'a>(
     call: &mut Call,
     request: &RequestInfo,
     PricedWrite { mut cost, workload_lock, survivor_check }: PricedWrite,
-) -> Result<Box<PendingCharge<'a>>, EarlyReply> {
+) -> Result<Box<PendingCharge<'a>>, ReplyWithoutSending> {
     let deadline = Instant::now() + MAX_WAIT;
     let mut attempt = ReserveAttempt::default();
     loop {
@@ -77,7 +80,7 @@ async fn pay<'a>(
             TokenReservation::Wait => attempt.has_waited = timeout_at(deadline, settled).await.is_err(),
             TokenReservation::Confirm => match cost::dry_run(policy, call, request).await? {
                 Some(reply) if !reply.status().is_success() => {
-                    return Err(EarlyReply::Answered(Box::new(reply)));
+                    return Err(ReplyWithoutSending::Answered(Box::new(reply)));
                 }
                 _ => attempt.is_confirmed = true,
             },

@@ -16,7 +16,7 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use self::charge::PendingCharge;
 use super::cluster;
 use crate::breakers::BreakerStore;
-use crate::call::{Call, CallResult, EarlyReply, dry_run};
+use crate::call::{Call, CallResult, ReplyWithoutSending, dry_run};
 use crate::leadership::SharedLeadership;
 use crate::metrics::PodMetrics;
 use crate::policy::ActivePolicy;
@@ -36,7 +36,7 @@ impl<'a> BreakerStage<'a> {
         policy: &ActivePolicy,
         call: &mut Call,
         request: Option<&RequestInfo>,
-    ) -> Result<Option<Box<PendingCharge<'a>>>, EarlyReply> {
+    ) -> Result<Option<Box<PendingCharge<'a>>>, ReplyWithoutSending> {
         // A write that is refused for carrying the pod's CA must not be charged, so a short body is scanned first.
         call.read_short_body().await?;
         let urgent_charges = self.breakers.urgent_charges();
@@ -50,7 +50,7 @@ impl<'a> BreakerStage<'a> {
         policy: &ActivePolicy,
         call: &mut Call,
         request: Option<&RequestInfo>,
-    ) -> Result<Option<Box<PendingCharge<'a>>>, EarlyReply> {
+    ) -> Result<Option<Box<PendingCharge<'a>>>, ReplyWithoutSending> {
         let breaker_rules = &policy.breaker_rules;
         let is_write = may_write(call.head.method().as_str(), request, call.upgrade.is_some());
         let paused_by = breaker_rules.paused_by(request).filter(|_| is_write);

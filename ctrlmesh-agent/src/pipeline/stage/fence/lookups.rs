@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::ListDetail;
-use crate::call::{Call, EarlyReply, dry_run};
+use crate::call::{Call, ReplyWithoutSending, dry_run};
 
 /// What a write would do.
 pub enum WriteEffect {
@@ -49,7 +49,10 @@ pub async fn effect_of(call: &mut Call, write: &RequestInfo) -> Result<WriteEffe
 }
 
 /// Whether each object that `delete` is about has an owner reference.
-pub async fn deletes_only_children(call: &mut Call, delete: &RequestInfo) -> Result<bool, EarlyReply> {
+pub async fn deletes_only_children(
+    call: &mut Call,
+    delete: &RequestInfo,
+) -> Result<bool, ReplyWithoutSending> {
     if delete.verb != Verb::DeleteCollection {
         let found = lookup::object(call, delete, ListDetail::Metadata).await?;
         return Ok(matches!(found, ObjectLookup::Object(it) if !it.metadata.owner_references.is_empty()));

@@ -19,7 +19,7 @@ use http::StatusCode;
 
 use self::lookups::{WriteEffect, deletes_only_children, effect_of, is_exempt};
 use self::shared_write::SharedWrite;
-use crate::call::{Call, CallResult, EarlyReply};
+use crate::call::{Call, CallResult, ReplyWithoutSending};
 use crate::handover::{HandoverFence, InFlightWrite, admit_write};
 use crate::metrics::PodMetrics;
 use crate::policy::ActivePolicy;
@@ -57,7 +57,7 @@ impl<'a> FenceStage<'a> {
         policy: &ActivePolicy,
         call: &mut Call,
         request: Option<&'a RequestInfo>,
-    ) -> Result<FencedWrite<'a>, EarlyReply> {
+    ) -> Result<FencedWrite<'a>, ReplyWithoutSending> {
         if !may_write(call.head.method().as_str(), request, call.upgrade.is_some())
             || request.is_some_and(is_never_fenced)
         {
@@ -92,7 +92,7 @@ impl<'a> FenceStage<'a> {
         shard: &Shard,
         call: &mut Call,
         request: &RequestInfo,
-    ) -> Result<OwnerCheck, EarlyReply> {
+    ) -> Result<OwnerCheck, ReplyWithoutSending> {
         let Some(write) = call.unless_lock(request, &policy.locks, true).await? else {
             return Ok(OwnerCheck::Exempt);
         };
@@ -132,7 +132,7 @@ impl<'a> FenceStage<'a> {
                     if status.is_success() || status == StatusCode::NOT_FOUND || write.verb == Verb::Create {
                         self.stuck.lock().refusals.resolve(&write);
                     }
-                    return Err(EarlyReply::Answered(Box::new(reply)));
+                    return Err(ReplyWithoutSending::Answered(Box::new(reply)));
                 }
                 WriteEffect::Changes(version) => version,
             };

@@ -17,12 +17,12 @@ use http::Response;
 use http::header::{ACCEPT_ENCODING, USER_AGENT};
 
 use crate::body::ResponseBody;
-use crate::call::{Call, EarlyReply, dry_run};
+use crate::call::{Call, ReplyWithoutSending, dry_run};
 use crate::plan_recorder::{NewRequest, PlanRecorder};
 use crate::policy::ActivePolicy;
 
 /// What a call ends in, after all stages.
-type StageResult = Result<Response<ResponseBody>, EarlyReply>;
+type StageResult = Result<Response<ResponseBody>, ReplyWithoutSending>;
 
 /// The other stages, which make each write a dry run and send it.
 pub trait OtherStages: Sync {
@@ -69,7 +69,7 @@ impl PlanStage<'_> {
     /// Leaves the call to the other stages, and records only that they could not make it a dry run.
     async fn pass_on(&self, call: &mut Call, request: Option<&RequestInfo>) -> StageResult {
         let result = self.others.run(call, request).await;
-        if let Err(EarlyReply::Refused(Refusal::NoDryRun { why, .. })) = &result {
+        if let Err(ReplyWithoutSending::Refused(Refusal::NoDryRun { why, .. })) = &result {
             let what = request.map_or_else(
                 || format!("{} a path that is no resource", call.head.method()),
                 ToString::to_string,

@@ -13,7 +13,7 @@ use http_body_util::BodyExt;
 
 use super::{PlanStage, StageResult, locks};
 use crate::body::ResponseBody;
-use crate::call::{Call, EarlyReply, header_text};
+use crate::call::{Call, ReplyWithoutSending, header_text};
 use crate::plan_recorder::NewRequest;
 
 /// A watch from no version begins with every object, and nothing marks where those end. They come with no such pause.
@@ -32,9 +32,9 @@ pub async fn record(
     let result = stage.pass_on(call, Some(request)).await;
     let code = match &result {
         Ok(reply) => reply.status().as_u16(),
-        Err(EarlyReply::Answered(reply)) => reply.status().as_u16(),
-        Err(EarlyReply::Refused(Refusal::NoDryRun { .. })) => return result,
-        Err(EarlyReply::Refused(refusal)) => refusal.response(Some(request)).code,
+        Err(ReplyWithoutSending::Answered(reply)) => reply.status().as_u16(),
+        Err(ReplyWithoutSending::Refused(Refusal::NoDryRun { .. })) => return result,
+        Err(ReplyWithoutSending::Refused(refusal)) => refusal.response(Some(request)).code,
     };
     stage.recorder.lock().read(request, &query, code, Instant::now());
     let reply = result?;

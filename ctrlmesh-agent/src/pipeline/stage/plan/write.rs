@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{PlanStage, StageResult};
 use crate::body;
-use crate::call::{Call, EarlyReply, dry_run, lookup, read_whole};
+use crate::call::{Call, ReplyWithoutSending, dry_run, lookup, read_whole};
 
 /// How often the get and the dry run are tried again, if someone changes the object between them.
 const RETRIES: usize = 3;
@@ -35,11 +35,11 @@ pub async fn record(stage: &PlanStage<'_>, call: &mut Call, request: &RequestInf
             false => Ok(read_whole(stage.others.run(call, Some(request)).await?).await?),
         }
     };
-    let (stored, result): (_, Result<_, EarlyReply>) =
+    let (stored, result): (_, Result<_, ReplyWithoutSending>) =
         tokio::join!(lookup::whole_object(&copy, &named), send);
 
     let refusal = match &result {
-        Err(EarlyReply::Refused(refusal)) => Some(refusal),
+        Err(ReplyWithoutSending::Refused(refusal)) => Some(refusal),
         _ => None,
     };
     let reply = result.as_ref().ok().filter(|_| shares_reply).cloned();

@@ -16,7 +16,7 @@ use ctrlmesh_wire::request::{RequestInfo, Verb, field_selector};
 
 use crate::body;
 use crate::call::pages::{ListDetail, ListPager};
-use crate::call::{Call, CallResult, EarlyReply, read_whole};
+use crate::call::{Call, CallResult, ReplyWithoutSending, read_whole};
 use crate::handover::HandoverFence;
 use crate::metrics::StreamCounters;
 use crate::pipeline::relay::{RelayContext, forward, respond};
@@ -117,12 +117,12 @@ async fn delete_each(call: &mut Call, request: &RequestInfo, shard: &Shard, view
         let objects = match pages.next_or_error_reply().await {
             Ok(Some(objects)) => objects,
             Ok(None) => return Ok(respond::success()),
-            Err(EarlyReply::Answered(reply)) => return Ok(reply.map(body::full)),
+            Err(ReplyWithoutSending::Answered(reply)) => return Ok(reply.map(body::full)),
             // The caller must not be told that nothing was sent.
-            Err(EarlyReply::Refused(Refusal::Unreachable(why))) if has_deleted => {
+            Err(ReplyWithoutSending::Refused(Refusal::Unreachable(why))) if has_deleted => {
                 return Err(Refusal::Interrupted(why));
             }
-            Err(EarlyReply::Refused(refusal)) => return Err(refusal),
+            Err(ReplyWithoutSending::Refused(refusal)) => return Err(refusal),
         };
         let is_own = |name: &&String| !shard.fences_writes() || shard.permission(request, name).is_granted();
         for name in objects.iter().map(|it| &it.metadata.name).filter(is_own) {

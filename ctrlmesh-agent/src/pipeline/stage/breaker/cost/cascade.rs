@@ -8,7 +8,7 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 use super::estimate::CostEstimator;
 use super::resources;
-use crate::call::EarlyReply;
+use crate::call::ReplyWithoutSending;
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::ListDetail;
 
@@ -22,7 +22,7 @@ impl CostEstimator<'_> {
         cascade: DeleteCascade,
         object: &StoredObject,
         orphans: Option<bool>,
-    ) -> Result<(), EarlyReply> {
+    ) -> Result<(), ReplyWithoutSending> {
         let (request, name) = (self.request, &object.metadata.name);
         match cascade {
             DeleteCascade::Namespace | DeleteCascade::Definition if object.is_terminating() => {}
@@ -47,7 +47,7 @@ impl CostEstimator<'_> {
         kind: WorkloadKind,
         before: &StoredObject,
         after: Option<&StoredObject>,
-    ) -> Result<(), EarlyReply> {
+    ) -> Result<(), ReplyWithoutSending> {
         let mut deployment = None;
         if let Some(name) = before.deployment().filter(|_| kind == WorkloadKind::ReplicaSet)
             && after.map_or(0, |it| kind.pods(it)) < kind.pods(before)
@@ -110,7 +110,7 @@ impl CostEstimator<'_> {
         by_name.into_values().chain(unnamed).collect()
     }
 
-    pub(super) async fn add_namespace(&mut self, name: &str) -> Result<(), EarlyReply> {
+    pub(super) async fn add_namespace(&mut self, name: &str) -> Result<(), ReplyWithoutSending> {
         let place = RequestInfo { namespace: name.to_owned(), ..self.request.clone() };
         match resources::resolve(self.call, &place, &self.breaker_rules.cascade_resources(&place)).await {
             Ok(resources) => {
@@ -123,7 +123,7 @@ impl CostEstimator<'_> {
         Ok(())
     }
 
-    async fn add_definition(&mut self, name: &str) -> Result<(), EarlyReply> {
+    async fn add_definition(&mut self, name: &str) -> Result<(), ReplyWithoutSending> {
         let (resource, group) = name.split_once('.').unwrap_or_default();
         let wanted = [(group.to_owned(), resource.to_owned())].into();
         match resources::resolve(self.call, self.request, &wanted).await {
@@ -138,7 +138,11 @@ impl CostEstimator<'_> {
     }
 
     /// Adds all the objects of `resource`. If they `are_owners`, their dependents are to be looked for.
-    async fn add_contents(&mut self, resource: &RequestInfo, are_owners: bool) -> Result<(), EarlyReply> {
+    async fn add_contents(
+        &mut self,
+        resource: &RequestInfo,
+        are_owners: bool,
+    ) -> Result<(), ReplyWithoutSending> {
         let paying = if are_owners {
             self.breaker_rules.cascade_rules(self.request)
         } else {

@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::estimate::CostEstimator;
 use super::resources;
-use crate::call::EarlyReply;
+use crate::call::ReplyWithoutSending;
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::ListDetail;
 
@@ -22,7 +22,7 @@ const WORKLOADS: [(&str, &str); 4] =
 
 impl CostEstimator<'_> {
     /// Adds the dependents of the owners that have been noted.
-    pub(super) async fn add_dependents(&mut self, cascade: DeleteCascade) -> Result<(), EarlyReply> {
+    pub(super) async fn add_dependents(&mut self, cascade: DeleteCascade) -> Result<(), ReplyWithoutSending> {
         if self.owners.is_empty() || self.gives_up() {
             return Ok(());
         }
@@ -39,8 +39,8 @@ impl CostEstimator<'_> {
             for resource in &resources {
                 match self.add_owned(resource).await {
                     // What the caller may not see cannot be shown to be a dependent.
-                    Ok(()) | Err(EarlyReply::Refused(Refusal::Relayed { code: 403..=405, .. })) => {}
-                    Err(EarlyReply::Refused(failure)) => {
+                    Ok(()) | Err(ReplyWithoutSending::Refused(Refusal::Relayed { code: 403..=405, .. })) => {}
+                    Err(ReplyWithoutSending::Refused(failure)) => {
                         self.note_list_failure(
                             &self.breaker_rules.cascade_rules(self.request),
                             failure,
@@ -77,7 +77,7 @@ impl CostEstimator<'_> {
         searched
     }
 
-    async fn add_owned(&mut self, resource: &RequestInfo) -> Result<(), EarlyReply> {
+    async fn add_owned(&mut self, resource: &RequestInfo) -> Result<(), ReplyWithoutSending> {
         let mut pages = resources::list(self.call, resource)?;
         while !self.gives_up()
             && let Some(objects) = pages.next_objects().await?
@@ -95,7 +95,7 @@ impl CostEstimator<'_> {
         &mut self,
         resource: &RequestInfo,
         object: &StoredObject,
-    ) -> Result<(), EarlyReply> {
+    ) -> Result<(), ReplyWithoutSending> {
         let mut owners = object.metadata.owner_references.iter().filter_map(|it| uid_digest(&it.uid));
         let has_counted_pods = owners.any(|owner| self.workloads.contains(&owner));
         if (has_counted_pods && resource.is("", "pods"))
@@ -126,7 +126,7 @@ impl CostEstimator<'_> {
     }
 
     /// Whether `object` has an owner that is being removed, and none that stays.
-    async fn loses_its_owners(&self, object: &StoredObject) -> Result<bool, EarlyReply> {
+    async fn loses_its_owners(&self, object: &StoredObject) -> Result<bool, ReplyWithoutSending> {
         let goes =
             |owner: &OwnerReference| uid_digest(&owner.uid).is_some_and(|uid| self.owners.contains(&uid));
         let owners = &object.metadata.owner_references;
@@ -143,7 +143,7 @@ impl CostEstimator<'_> {
 
     /// Whether `owner` is known to exist in `namespace`, or as a cluster-scoped object. A reference gives only
     /// the kind, so an owner whose resource has an unusual plural is taken to be gone.
-    async fn stays(&self, owner: &OwnerReference, namespace: &str) -> Result<bool, EarlyReply> {
+    async fn stays(&self, owner: &OwnerReference, namespace: &str) -> Result<bool, ReplyWithoutSending> {
         let (group, version) = owner.api_version.split_once('/').unwrap_or(("", &owner.api_version));
         for namespace in [namespace, ""] {
             let request = RequestInfo {

@@ -9,12 +9,12 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
 use super::estimate::CostEstimator;
-use crate::call::EarlyReply;
+use crate::call::ReplyWithoutSending;
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::ListDetail;
 
 impl CostEstimator<'_> {
-    pub(super) async fn create(&mut self) -> Result<(), EarlyReply> {
+    pub(super) async fn create(&mut self) -> Result<(), ReplyWithoutSending> {
         let labels = self.sent_labels(self.breaker_rules.needs_labels(self.request)).await?;
         self.estimate.cost = self.breaker_rules.cost_with_labels(self.request, labels.as_ref());
         self.estimate.cost.remembers_creation = self.breaker_rules.remembers_creation(self.request);
@@ -22,7 +22,7 @@ impl CostEstimator<'_> {
     }
 
     /// Prices an update, a patch, or a write to a subresource.
-    pub(super) async fn edit(&mut self) -> Result<(), EarlyReply> {
+    pub(super) async fn edit(&mut self) -> Result<(), ReplyWithoutSending> {
         let (breaker_rules, request) = (self.breaker_rules, self.request);
         let is_apply = request.verb == Verb::Patch
             && self
@@ -66,7 +66,7 @@ impl CostEstimator<'_> {
     }
 
     /// Adds the pods and claims that go if the write lowers the replicas of the workload that was `found`.
-    async fn scale(&mut self, kind: WorkloadKind, found: ObjectLookup) -> Result<(), EarlyReply> {
+    async fn scale(&mut self, kind: WorkloadKind, found: ObjectLookup) -> Result<(), ReplyWithoutSending> {
         let (request, paying) = (self.request, self.breaker_rules.paying_for_workload(self.request, kind));
         let before = match found {
             ObjectLookup::Object(before) => before,
@@ -88,7 +88,7 @@ impl CostEstimator<'_> {
                 serde_json::from_slice::<StoredObject>(reply.body()).ok()
             }
             Some(reply) if paying.iter().any(|rule| !rule.audit) => {
-                return Err(EarlyReply::Answered(Box::new(reply)));
+                return Err(ReplyWithoutSending::Answered(Box::new(reply)));
             }
             _ => None,
         };

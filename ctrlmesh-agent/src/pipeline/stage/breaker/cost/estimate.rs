@@ -14,7 +14,7 @@ use super::target;
 use crate::breakers::{BreakerStore, WorkloadLock};
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::ListDetail;
-use crate::call::{Call, EarlyReply};
+use crate::call::{Call, ReplyWithoutSending};
 use crate::policy::ActivePolicy;
 
 /// What a write costs, and what must be kept until it has been answered.
@@ -50,7 +50,7 @@ impl CostEstimator<'_> {
         Ok(())
     }
 
-    pub(super) async fn target(&self, detail: ListDetail) -> Result<ObjectLookup, EarlyReply> {
+    pub(super) async fn target(&self, detail: ListDetail) -> Result<ObjectLookup, ReplyWithoutSending> {
         target::find(self.policy, self.call, self.request, detail).await
     }
 
@@ -73,7 +73,7 @@ impl CostEstimator<'_> {
         rules: &[Arc<BreakerRule>],
         failure: Refusal,
         resource: &RequestInfo,
-    ) -> Result<(), EarlyReply> {
+    ) -> Result<(), ReplyWithoutSending> {
         if matches!(failure, Refusal::Relayed { code: 429, .. }) && rules.iter().any(|rule| !rule.audit) {
             return Err(failure.into());
         }

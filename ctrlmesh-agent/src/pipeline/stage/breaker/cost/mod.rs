@@ -18,7 +18,7 @@ use ctrlmesh_wire::selector::Labels;
 use self::estimate::CostEstimator;
 use crate::breakers::BreakerStore;
 use crate::call::pages::ListDetail;
-use crate::call::{Call, EarlyReply};
+use crate::call::{Call, ReplyWithoutSending};
 use crate::policy::ActivePolicy;
 
 pub use self::estimate::PricedWrite;
@@ -31,7 +31,7 @@ pub async fn estimate(
     policy: &ActivePolicy,
     call: &mut Call,
     request: &RequestInfo,
-) -> Result<PricedWrite, EarlyReply> {
+) -> Result<PricedWrite, ReplyWithoutSending> {
     let (breaker_rules, (estimate, counted, owners, workloads)) = (&policy.breaker_rules, Default::default());
     let mut estimator = CostEstimator {
         breakers,
@@ -60,7 +60,7 @@ pub async fn of_read(
     policy: &ActivePolicy,
     call: &Call,
     request: &RequestInfo,
-) -> Result<TokenCost, EarlyReply> {
+) -> Result<TokenCost, ReplyWithoutSending> {
     let labels = match request.verb == Verb::Get && !request.name.is_empty() {
         true => target::find(policy, call, request, ListDetail::Metadata).await?.labels(),
         false => Some(Labels::new()),

@@ -14,7 +14,7 @@ use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::estimate::CostEstimator;
 use super::survivor_check::SurvivorCheck;
-use crate::call::EarlyReply;
+use crate::call::ReplyWithoutSending;
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::{ListDetail, ListPager};
 use crate::pipeline::stage::shard;
@@ -24,7 +24,7 @@ const MAX_RECOUNTED_OBJECTS: usize = 8192;
 
 impl CostEstimator<'_> {
     /// Prices a delete or an eviction.
-    pub(super) async fn delete(&mut self) -> Result<(), EarlyReply> {
+    pub(super) async fn delete(&mut self) -> Result<(), ReplyWithoutSending> {
         let (breaker_rules, request) = (self.breaker_rules, self.request);
         let cascade = breaker_rules.cascade(request);
         if cascade.is_none() && !breaker_rules.needs_object(request) {
@@ -69,10 +69,10 @@ impl CostEstimator<'_> {
     }
 
     /// Learns what it can of an object that the caller may delete but not read, from a dry run of the delete.
-    async fn identify(&mut self) -> Result<Option<StoredObject>, EarlyReply> {
+    async fn identify(&mut self) -> Result<Option<StoredObject>, ReplyWithoutSending> {
         let Some(reply) = self.dry_run().await? else { return Ok(None) };
         if reply.status().is_client_error() {
-            return Err(EarlyReply::Answered(Box::new(reply)));
+            return Err(ReplyWithoutSending::Answered(Box::new(reply)));
         }
         let Some(uid) = metadata::uid(Encoding::Json, reply.body()) else { return Ok(None) };
         let mut object = StoredObject::default();
@@ -82,7 +82,7 @@ impl CostEstimator<'_> {
     }
 
     /// Adds each object that a deletecollection would remove, and pins the call to the version that was counted.
-    pub(super) async fn delete_collection(&mut self) -> Result<(), EarlyReply> {
+    pub(super) async fn delete_collection(&mut self) -> Result<(), ReplyWithoutSending> {
         let (breaker_rules, request) = (self.breaker_rules, self.request);
         self.estimate.cost = breaker_rules.cost_of(request);
         let (cascade, mut rules) = (breaker_rules.cascade(request), Vec::new());
@@ -109,12 +109,12 @@ impl CostEstimator<'_> {
             }
             Ok(_) => {}
             // These would have met the delete too, and a caller must be able to tell them from a limit.
-            Err(EarlyReply::Refused(
+            Err(ReplyWithoutSending::Refused(
                 failure @ (Refusal::Relayed { code: 400 | 401 | 404, .. } | Refusal::Unreachable(_)),
             )) if is_enforced => {
                 return Err(failure.into());
             }
-            Err(EarlyReply::Refused(failure)) => {
+            Err(ReplyWithoutSending::Refused(failure)) => {
                 // Owners that the caller may not list show no dependents, but a passing failure must hide none.
                 if cascade.is_some() && !matches!(failure, Refusal::Relayed { code: 400..=405, .. }) {
                     rules.extend(breaker_rules.cascade_rules(request));
@@ -130,7 +130,7 @@ impl CostEstimator<'_> {
     async fn count_collection(
         &mut self,
         cascade: Option<DeleteCascade>,
-    ) -> Result<Option<String>, EarlyReply> {
+    ) -> Result<Option<String>, ReplyWithoutSending> {
         let request = self.request;
         if !self.call.query().is_unambiguous() {
             return Err(Refusal::BadRequest(AMBIGUOUS_QUERY.to_owned()).into());

@@ -8,7 +8,7 @@ use http::Response;
 use crate::call::dry_run::try_copy;
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::ListDetail;
-use crate::call::{Call, EarlyReply};
+use crate::call::{Call, ReplyWithoutSending};
 use crate::policy::ActivePolicy;
 
 /// The object that `request` is about.
@@ -17,7 +17,7 @@ pub async fn find(
     call: &Call,
     request: &RequestInfo,
     detail: ListDetail,
-) -> Result<ObjectLookup, EarlyReply> {
+) -> Result<ObjectLookup, ReplyWithoutSending> {
     if request.name.is_empty() || may_be_renamed(policy, request) {
         return Ok(ObjectLookup::Unknown("its name at the apiserver is not known".to_owned()));
     }
