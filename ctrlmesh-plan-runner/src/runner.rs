@@ -69,6 +69,15 @@ impl PlanRunner<'_> {
         Ok((plan, outcomes))
     }
 
+    /// Does `work` between two runs, unless the runner is interrupted first.
+    pub async fn unless_interrupted<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = &mut self.interrupt => Err(anyhow!("interrupted")),
+            result = work => result,
+        }
+    }
+
     /// What `today` does. Only the control of the result has shadows.
     pub async fn observe(&mut self, today: &OperatorSetup) -> Result<ShadowOutcomes> {
         Ok(self.run(today, None).await?.0)

@@ -55,12 +55,13 @@ impl ShadowStatus {
                 lock.resource, lock.name
             ))
         } else if !progress.failed_lists.is_empty() {
-            let reason = format!("cannot list {}", progress.failed_lists.join(", "));
-            // Unlike an outage, a missing right does not pass.
-            let is_final = is_quiet && progress.failed_lists.iter().any(|it| it.ends_with("(403)"));
-            if is_final { failed(reason) } else { Self::Waiting(reason) }
+            Self::Waiting(format!("cannot list {}", progress.failed_lists.join(", ")))
         } else if !progress.has_listed {
-            Self::Waiting("has never listed or watched anything".to_owned())
+            let reason = "has never listed or watched anything".to_owned();
+            match progress.denied_reads.first() {
+                Some(denied) if is_quiet => failed(format!("{reason}: it {denied}")),
+                _ => Self::Waiting(reason),
+            }
         } else if !is_quiet {
             Self::Waiting(format!("has not settled: its last new request was to {}", progress.last_request))
         } else {
@@ -161,8 +162,9 @@ mod tests {
             "waits: cannot list pods (503)"
         );
         assert_eq!(
-            words(running(), |it| it.failed_lists = vec!["pods (403)".into()]),
-            "fails: cannot list pods (403)"
+            words(running(), |it| (it.has_listed, it.denied_reads) =
+                (false, ["may not list pods".into()].into())),
+            "fails: has never listed or watched anything: it may not list pods"
         );
     }
 

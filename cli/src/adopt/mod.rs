@@ -50,7 +50,7 @@ impl AdoptCommand {
         let mut seen = runner.observe(&setup).await?;
         ensure_certain(&seen.uncertainties(&[]))?;
         let shadow = &seen.control.pop().context("no shadow has run")?;
-        let evidence = &evidence::read(&client, &setup, &shadow.recording).await?;
+        let evidence = &runner.unless_interrupted(evidence::read(&client, &setup, &shadow.recording)).await?;
         let first = Division::from_evidence(&shadow.recording, evidence);
         let proposal =
             PolicyProposal { setup: &setup, shadow, evidence, division: &first, shards: self.shards };
@@ -78,7 +78,8 @@ impl AdoptCommand {
                 return Ok(CHANGES.into());
             }
             Ok(root) if self.apply => {
-                apply::apply(&client, &setup, &policy, &proposal.workload_patch(root.is_some())).await?;
+                let patch = proposal.workload_patch(root.is_some());
+                runner.unless_interrupted(apply::apply(&client, &setup, &policy, &patch)).await?;
                 step(&format!(
                     "Applied. Its pods are being replaced; see `ctrlmesh status -n {}`.",
                     setup.namespace()

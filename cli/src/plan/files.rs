@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
-use ctrlmesh_plan::compare::Uncertainty;
+use ctrlmesh_plan::compare::{Plan, ShadowOutcome, Uncertainty, UncertaintyCause, note};
 use ctrlmesh_plan::shadow::{
     OperatorSetup, ProposedManifests, cluster_path, config_copy, config_names, differs_from_cluster,
 };
@@ -13,18 +13,29 @@ use serde_json::Value;
 
 use crate::{cluster, files};
 
-/// How many of the objects that a plan leaves aside are named.
-const MAX_NAMED: usize = 5;
-
 /// What the other objects in the files mean for a plan.
 #[derive(Default)]
 pub struct OtherObjects {
     /// The ConfigMaps and Secrets that the operator's pods take.
     pub configs: Vec<Value>,
     /// The CRDs and RBAC that differ from the cluster's.
-    pub uncertainties: Vec<Uncertainty>,
-    /// What is left aside.
-    pub notes: Vec<String>,
+    differing: Vec<Uncertainty>,
+    /// The ConfigMaps that differ from the cluster's, and that the pods do not take.
+    differing_config_maps: Vec<Uncertainty>,
+    /// All others, as `Kind/name`.
+    left_aside: Vec<String>,
+}
+
+impl OtherObjects {
+    /// Says in `plan` what its `shadows` ran without.
+    pub fn add_to(self, plan: &mut Plan, shadows: &[ShadowOutcome]) {
+        plan.uncertainties.extend(self.differing);
+        let mut recordings = shadows.iter().map(|it| &it.recording);
+        if recordings.any(|it| it.listed.contains_key("configmaps") || it.got.contains("configmaps")) {
+            plan.uncertainties.extend(self.differing_config_maps);
+        }
+        plan.notes.extend(note("The shadows ran without the other objects in the files", self.left_aside));
+    }
 }
 
 /// Every object in the files. Fails if a policy in them has an error.
@@ -53,7 +64,7 @@ pub async fn compare_with_cluster(
     manifests: &ProposedManifests,
     changed: &OperatorSetup,
 ) -> Result<OtherObjects> {
-    let (mut others, mut left_aside) = (OtherObjects::default(), Vec::new());
+    let mut others = OtherObjects::default();
     let mounted = config_names(&changed.workload);
     for object in manifests.others(changed) {
         let metadata = &object["metadata"];
@@ -64,28 +75,27 @@ pub async fn compare_with_cluster(
             metadata["annotations"]["helm.sh/hook"].is_string() && kind != "CustomResourceDefinition";
         if is_beside && mounted.iter().any(|it| (it.0, it.1.as_str()) == (kind, name)) {
             others.configs.push(config_copy(object));
-        } else if let Some(path) = cluster_path(object, changed.namespace()).filter(|_| !is_hook) {
-            let stored = cluster::get(client, &path)
-                .await
-                .with_context(|| format!("cannot compare {kind}/{name} with the cluster's"))?;
-            let how = stored.map_or(Some("is not in the cluster"), |it| {
-                differs_from_cluster(object, &it).then_some("differs from the cluster's")
-            });
-            let reason =
-                how.map(|how| format!("{kind}/{name} in the files {how}, and the shadows ran without it"));
-            others.uncertainties.extend(reason.map(Uncertainty::from));
-        } else {
-            left_aside.push(format!("{kind}/{name}"));
+            continue;
         }
-    }
-    if !left_aside.is_empty() {
-        let more = left_aside.len().saturating_sub(MAX_NAMED);
-        left_aside.truncate(MAX_NAMED);
-        left_aside.extend((more > 0).then(|| format!("and {more} more")));
-        others.notes.push(format!(
-            "The shadows ran without the other objects in the files: {}.",
-            left_aside.join(", ")
-        ));
+        let path = cluster_path(object, changed.namespace()).filter(|_| !is_hook);
+        if path.is_none() || kind == "ConfigMap" {
+            others.left_aside.push(format!("{kind}/{name}"));
+        }
+        let Some(path) = path else { continue };
+        let stored = cluster::get(client, &path)
+            .await
+            .with_context(|| format!("cannot compare {kind}/{name} with the cluster's"))?;
+        let how = match stored {
+            None => "is not in the cluster",
+            Some(stored) if differs_from_cluster(object, &stored) => "differs from the cluster's",
+            Some(_) => continue,
+        };
+        let list =
+            if kind == "ConfigMap" { &mut others.differing_config_maps } else { &mut others.differing };
+        list.push(
+            UncertaintyCause::NotApplied
+                .because(format!("{kind}/{name} in the files {how}, and the shadows ran without it")),
+        );
     }
     Ok(others)
 }

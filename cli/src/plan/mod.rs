@@ -6,14 +6,18 @@ pub mod shadows;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum, ValueHint};
+use ctrlmesh_control::rollout::stored_name;
 use ctrlmesh_inspect::plan as render;
 use ctrlmesh_plan::compare::PlanVerdict;
+use ctrlmesh_plan::shadow::OperatorSetup;
+use ctrlmesh_pod::inject::PodTemplate;
+use kube::{Client, ResourceExt};
 use serde_json::json;
 
 use self::shadows::ShadowArgs;
-use crate::output;
+use crate::{cluster, output};
 
 /// The exit status when there are changes, or an operator cannot be sharded.
 pub const CHANGES: u8 = 3;
@@ -53,15 +57,20 @@ enum PlanFormat {
 impl PlanCommand {
     pub async fn run(self) -> Result<ExitCode> {
         let manifests = files::read(&self.filename)?;
-        let (client, today) = self.shadows.read_operator().await?;
+        let (client, mut today) = self.shadows.read_operator().await?;
         let mut changed = today.with_manifests(&manifests).map_err(|why| anyhow!(why))?;
         self.image.iter().try_for_each(|image| changed.set_image(image)).map_err(|why| anyhow!(why))?;
         let others = files::compare_with_cluster(&client, &manifests, &changed).await?;
 
-        let (mut plan, _) = self.shadows.runner(client)?.plan(&today, &changed, &others.configs).await?;
+        let stable = stable_revision(&client, &mut today).await?;
+
+        let (mut plan, shadows) =
+            self.shadows.runner(client)?.plan(&today, &changed, &others.configs).await?;
         shadows::clear_progress();
-        plan.uncertainties.extend(others.uncertainties);
-        plan.notes.extend(others.notes);
+        others.add_to(&mut plan, &shadows.candidate);
+        plan.notes.extend(stable.map(|it| {
+            format!("A rollout is not complete, so today's operator is its stable revision {it}.")
+        }));
         let headline = render::headline(&plan, changed.shards().len(), self.shadows.settle.get());
         match self.output {
             PlanFormat::Text => output::print(&render::text(&plan, &headline))?,
@@ -79,4 +88,20 @@ impl PlanCommand {
             PlanVerdict::CannotTell => ExitCode::FAILURE,
         })
     }
+}
+
+/// While a rollout is under way or rolled back, the workload's template is not what runs. This then gives `today` the
+/// stable revision's, and returns that revision.
+async fn stable_revision(client: &Client, today: &mut OperatorSetup) -> Result<Option<String>> {
+    let rollout = today.root().and_then(|root| Some((root.name_any(), root.rollout_status()?.clone())));
+    let Some((root, status)) = rollout.filter(|(_, status)| status.new_revision.is_some()) else {
+        return Ok(None);
+    };
+    let name = stored_name(&root, &status.stable_revision);
+    let path = format!("/apis/apps/v1/namespaces/{}/controllerrevisions/{name}", today.namespace());
+    let stored = cluster::get(client, &path)
+        .await?
+        .context("the template of the rollout's stable revision is lost")?;
+    today.workload["spec"]["template"] = PodTemplate::of(&stored).stored()["spec"]["template"].take();
+    Ok(Some(status.stable_revision))
 }

@@ -18,6 +18,11 @@ impl Call {
         ctrlmesh_wire::body::name(encoding, &self.body().await?).map_err(unreadable)
     }
 
+    /// `request` with a create's name filled in, if it has one.
+    pub async fn with_name(&mut self, request: &RequestInfo) -> Result<RequestInfo, Refusal> {
+        Ok(RequestInfo { name: self.object_name(request).await?.unwrap_or_default(), ..request.clone() })
+    }
+
     /// The lock whose name the call's object has. That alone may not make it the lock.
     pub async fn named_lock(
         &mut self,

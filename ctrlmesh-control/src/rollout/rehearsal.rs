@@ -14,8 +14,7 @@ pub fn conclude_rehearsal(spec: &RehearsalSpec, plan: Result<&Plan, String>) -> 
     let [create, change, delete] =
         [counts.create, counts.change, counts.delete].map(|it| it.try_into().unwrap_or(u32::MAX));
     let total = counts.create + counts.change + counts.delete;
-    // What follows a colon may quote an object or a log.
-    let uncertainty = |plan: &Plan| Some(plan.uncertainties.first()?.reason.split(": ").next()?.to_owned());
+    let uncertainty = |plan: &Plan| Some(plan.uncertainties.first()?.cause.summary().to_owned());
     let mut reason = match plan.map_or_else(Some, uncertainty) {
         Some(why) => Some(format!("it cannot tell what the revision would do: {why}")),
         None if delete > 0 => Some("the revision would delete objects".to_owned()),
@@ -29,7 +28,7 @@ pub fn conclude_rehearsal(spec: &RehearsalSpec, plan: Result<&Plan, String>) -> 
 
 #[cfg(test)]
 mod tests {
-    use ctrlmesh_plan::compare::PlannedChange;
+    use ctrlmesh_plan::compare::{PlannedChange, UncertaintyCause};
     use ctrlmesh_plan::record::WriteKind::{self, *};
 
     use super::*;
@@ -60,11 +59,14 @@ mod tests {
     #[test]
     fn no_data_holds_it_too_and_nothing_is_quoted() {
         let unsure = Plan {
-            uncertainties: vec!["the shadow crashed: password=x".to_owned().into()],
+            uncertainties: vec![UncertaintyCause::OutsideCall.because("db:5432".to_owned())],
             ..Plan::default()
         };
         let status = conclude_rehearsal(&RehearsalSpec::default(), Ok(&unsure));
-        assert_eq!(status.reason.unwrap(), "it cannot tell what the revision would do: the shadow crashed");
+        assert_eq!(
+            status.reason.unwrap(),
+            "it cannot tell what the revision would do: a call to an outside host was refused"
+        );
         assert_eq!(
             conclude_rehearsal(&RehearsalSpec::default(), Err("forbidden".into())).result,
             RehearsalResult::Held

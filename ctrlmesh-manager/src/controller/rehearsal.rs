@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use anyhow::anyhow;
 use ctrlmesh_api::resource::{RehearsalSpec, RehearsalStatus};
 use ctrlmesh_control::rollout::conclude_rehearsal;
-use ctrlmesh_plan::shadow::OperatorSetup;
+use ctrlmesh_plan::shadow::{OperatorSetup, differs_only_in_config};
 use ctrlmesh_plan_runner::{PlanRunner, PlanSettings, status_code};
 use kube::Client;
 use parking_lot::Mutex;
@@ -63,7 +64,10 @@ impl Rehearsals {
         };
         let spec = spec.clone();
         tokio::spawn(async move {
-            let planned = runner.plan(&stable, &new, &[]).await;
+            let planned = match differs_only_in_config(&stable.workload, &new.workload) {
+                true => Err(anyhow!("only its configuration has changed, and the stable revision's is gone")),
+                false => runner.plan(&stable, &new, &[]).await,
+            };
             let plan = planned.as_ref().map(|(plan, _)| plan).map_err(|error| match status_code(error) {
                 Some(403) => {
                     format!("{error:#}; the chart's value rehearsal.namespaces must have {}", new.namespace())

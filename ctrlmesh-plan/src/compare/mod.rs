@@ -6,14 +6,19 @@ mod plan;
 mod tests;
 mod uncertainty;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ctrlmesh_api::resource::ShardingConfig;
 
 use self::noise::{Control, Difference};
 use crate::record::{FieldChange, RecordedWrite, ShadowRecording, WriteKind, WrittenObjectKey};
 
-pub use plan::{Plan, PlanCounts, PlanVerdict, PlannedChange, PlannedField, PlannedRefusal, Uncertainty};
+pub use plan::{
+    Plan, PlanCounts, PlanVerdict, PlannedChange, PlannedField, PlannedRefusal, Uncertainty, UncertaintyCause,
+};
+
+/// How many things one note names.
+const MAX_NAMED: usize = 5;
 
 /// What came of one shadow.
 #[derive(Clone, Debug, Default)]
@@ -46,13 +51,6 @@ pub struct ShadowOutcomes {
 type WritesByObject<'a> =
     BTreeMap<(WrittenObjectKey, WriteKind), Vec<(&'a ShadowOutcome, &'a RecordedWrite)>>;
 
-impl ShadowOutcome {
-    /// What a plan calls the shadow.
-    pub fn name(&self) -> &str {
-        self.shard.as_deref().unwrap_or(&self.pod)
-    }
-}
-
 impl ShadowOutcomes {
     /// Whether the two groups differ in something that today's operator might do differently each time.
     pub fn needs_second_control(&self) -> bool {
@@ -69,12 +67,28 @@ impl ShadowOutcomes {
     pub fn plan(&self, shards: &[ShardingConfig]) -> Plan {
         let control = Control::new(&self.control, &self.second_control);
         let mut plan = Plan { uncertainties: self.uncertainties(shards), ..Plan::default() };
-        for (key, writes) in control.by_object(&self.candidate) {
-            match planned_change(&key, &writes, control.difference(&key, &writes)) {
+        let (written, mut random) = (control.by_object(&self.candidate), BTreeSet::new());
+        for (key, writes) in &written {
+            let difference = control.difference(key, writes);
+            random
+                .extend(difference.random_fields.iter().map(|path| format!("{path} of {}", key.0.resource)));
+            match planned_change(key, writes, difference) {
                 Some(change) => plan.changes.push(change),
                 None => plan.left_out += 1,
             }
         }
+        let omitted = control.objects().filter(|key| !written.contains_key(key)).map(|key| key.0.to_string());
+        let denied: BTreeSet<_> =
+            self.control.iter().flat_map(|it| it.recording.progress.denied_reads.clone()).collect();
+        plan.notes.extend(
+            [
+                note("These differ from run to run, and were not compared", random),
+                note("Only today's operator would write to these", omitted),
+                note("What today's operator goes without", denied),
+            ]
+            .into_iter()
+            .flatten(),
+        );
         for recording in self.candidate.iter().map(|it| &it.recording) {
             for (host, is_refused) in &recording.outside_calls {
                 *plan.outside_calls.entry(host.clone()).or_default() |= is_refused;
@@ -83,6 +97,14 @@ impl ShadowOutcomes {
         }
         plan
     }
+}
+
+/// A sentence with the first few of `items`, if there are any.
+pub fn note(introduction: &str, items: impl IntoIterator<Item = String>) -> Option<String> {
+    let mut items = items.into_iter();
+    let mut named: Vec<_> = items.by_ref().take(MAX_NAMED).collect();
+    named.extend(Some(items.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+    (!named.is_empty()).then(|| format!("{introduction}: {}.", named.join(", ")))
 }
 
 /// `None` if today's operator does all of it too.

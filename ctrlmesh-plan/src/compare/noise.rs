@@ -34,6 +34,8 @@ pub(super) struct Difference<'a> {
     pub fields: BTreeMap<&'a str, Vec<&'a FieldChange>>,
     /// The fields with which only the control creates the object.
     pub dropped_fields: Vec<&'a FieldChange>,
+    /// The paths of the fields that are left out because the control differs from itself there.
+    pub random_fields: Vec<&'a str>,
     /// Whether a second run of the control might show some of this to be noise.
     pub may_be_random: bool,
 }
@@ -70,6 +72,11 @@ impl<'a> Control<'a> {
         objects
     }
 
+    /// The objects that the first run writes to.
+    pub fn objects(&self) -> impl Iterator<Item = &(WrittenObjectKey, WriteKind)> {
+        self.first.keys()
+    }
+
     pub fn difference(&self, key: &(WrittenObjectKey, WriteKind), writes: Writes<'a, '_>) -> Difference<'a> {
         let mut fields = by_path(writes);
         let Some(first) = self.first.get(key).or(self.second.get(key)) else {
@@ -83,20 +90,29 @@ impl<'a> Control<'a> {
             return Difference { is_new: true, fields, ..Difference::default() };
         }
         let (first, second) = (by_path(first), self.second.get(key).map(|it| by_path(it)));
+        let again = |path: &str| second.as_ref().map(|second| values(second.get(path)));
+        // The real operator may have made a write between the two runs, so one that is missing shows nothing.
         let is_random = |path: &str| {
-            second.as_ref().is_some_and(|second| values(first.get(path)) != values(second.get(path)))
+            let once = values(first.get(path));
+            !once.is_empty() && again(path).is_some_and(|again| !again.is_empty() && again != once)
         };
-        let dropped = first.iter().filter(|(path, _)| {
-            key.1 == WriteKind::Create && !fields.contains_key(*path) && !is_random(path)
-        });
+        let is_dropped = |path: &str| {
+            key.1 == WriteKind::Create
+                && !fields.contains_key(path)
+                && again(path).is_none_or(|it| !it.is_empty())
+        };
+        let dropped = first.iter().filter(|(path, _)| is_dropped(path));
         let dropped_fields: Vec<_> = dropped.filter_map(|(_, changes)| changes.first().copied()).collect();
         fields.retain(|path, changes| {
             let is_like_control =
                 |change: &&FieldChange| first.get(path).into_iter().flatten().any(|it| is_alike(it, change));
-            !changes.iter().all(is_like_control) && !is_random(path)
+            !changes.iter().all(is_like_control)
         });
+        let random = fields
+            .extract_if(.., |path, changes| is_random(path) && changes.iter().all(|it| it.after.is_some()));
+        let random_fields = random.map(|(path, _)| path).collect();
         let may_be_random = !dropped_fields.is_empty() || fields.keys().any(|path| first.contains_key(path));
-        Difference { is_new: false, fields, dropped_fields, may_be_random }
+        Difference { is_new: false, fields, dropped_fields, random_fields, may_be_random }
     }
 }
 

@@ -74,11 +74,27 @@ pub struct PlannedRefusal {
 /// A reason why a plan cannot tell.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Uncertainty {
+    /// What sort of reason it is.
+    pub cause: UncertaintyCause,
     /// The reason, as a sentence without its full stop.
     pub reason: String,
     /// The end of the log of the shadow that it is about.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub log: String,
+}
+
+/// The sorts of reason why a plan cannot tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "`summary` has them")]
+pub enum UncertaintyCause {
+    Unsettled,
+    Stalled,
+    OutsideCall,
+    NoDryRun,
+    Cut,
+    UnlistedLock,
+    NotApplied,
 }
 
 /// What a plan comes to.
@@ -102,9 +118,23 @@ pub struct PlanCounts {
     pub delete: usize,
 }
 
-impl From<String> for Uncertainty {
-    fn from(reason: String) -> Self {
-        Self { reason, log: String::new() }
+impl UncertaintyCause {
+    /// An uncertainty of this sort.
+    pub fn because(self, reason: String) -> Uncertainty {
+        Uncertainty { cause: self, reason, log: String::new() }
+    }
+
+    /// The sort in words. Unlike a reason, they name no object or host.
+    pub fn summary(self) -> &'static str {
+        match self {
+            Self::Unsettled => "a shadow has crashed, or has not led, listed and settled",
+            Self::Stalled => "the changed operator seems to be stuck",
+            Self::OutsideCall => "a call to an outside host was refused",
+            Self::NoDryRun => "a dry run cannot show one of its requests",
+            Self::Cut => "there were too many writes to record",
+            Self::UnlistedLock => "its shards would compete for one lock",
+            Self::NotApplied => "the shadows ran without a part of the change",
+        }
     }
 }
 

@@ -29,6 +29,7 @@ fn refused_shadow(shard: &str, writes: &[(&str, Value)], refusal: Option<&Refusa
         };
         let WriteEffects::Known(writes) = result.effects("pod") else { panic!("unknown") };
         outcome.recording.writes.extend(writes);
+        outcome.recording.written.entry("configmaps".into()).or_default();
     }
     outcome
 }
@@ -136,9 +137,9 @@ fn no_data_is_never_a_pass() {
         }
     }
     let mut outcomes = pair(&[], &[]);
-    outcomes.candidate[0].recording.forbidden_gets.insert("secrets".into());
+    outcomes.candidate[0].recording.progress.denied_reads.insert("may not get secrets".into());
     assert_eq!(outcomes.plan(&[]).verdict(), PlanVerdict::CannotTell);
-    outcomes.control[0].recording.forbidden_gets.insert("secrets".into());
+    outcomes.control[0].recording.progress.denied_reads.insert("may not get secrets".into());
     assert_eq!(outcomes.plan(&[]).verdict(), PlanVerdict::NoChanges);
 }
 
@@ -158,4 +159,26 @@ fn shards_that_would_share_a_lock_are_no_pass() {
     };
     assert_eq!(reasons("leader"), []);
     assert!(reasons("laeder")[0].reason.contains(r#"add {name: "leader", resource: "leases"}"#));
+}
+
+#[test]
+fn a_changed_operator_that_does_not_lead_or_work_as_todays_does_is_no_pass() {
+    let idle = pair(&[("one", json!({"a": 1}))], &[]).plan(&[]);
+    assert_eq!(idle.uncertainties[0].reason, "unlike today's, the changed operator writes nothing at all");
+    assert_eq!(idle.notes, ["Only today's operator would write to these: configmaps a/one."]);
+
+    let mut outcomes = pair(&[], &[]);
+    let lock =
+        UsedLock { resource: LockResource::Leases, namespace: "a".into(), name: "b".into(), is_held: true };
+    outcomes.control[0].recording.progress.locks = vec![lock];
+    assert!(outcomes.plan(&[]).uncertainties[0].reason.ends_with("takes no leader lock"));
+}
+
+#[test]
+fn a_write_that_the_second_control_no_longer_needs_is_not_random() {
+    let mut outcomes =
+        pair(&[("one", json!({"replicas": 3, "nonce": 1}))], &[("one", json!({"replicas": 0, "nonce": 2}))]);
+    outcomes.second_control = vec![shadow("", &[("one", json!({"nonce": 3}))])];
+    assert_eq!(paths(&outcomes), ["one data.replicas"]);
+    assert!(outcomes.plan(&[]).notes[0].ends_with("not compared: data.nonce of configmaps."));
 }

@@ -4,7 +4,7 @@
 //! nothing that it has not read or written before.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 
@@ -22,6 +22,8 @@ const MAX_REQUESTS: usize = 400_000;
 /// The most entries of each of the small tables, and the most namespaces or selectors in one entry.
 const MAX_ENTRIES: usize = 256;
 const MAX_EXAMPLES: usize = 8;
+/// After this long with no other work, a read of discovery is no part of an operator's start.
+const LATE_DISCOVERY: Duration = Duration::from_secs(8);
 /// What the allocator takes for a string besides its text.
 const STRING_OVERHEAD: usize = 16;
 
@@ -106,8 +108,10 @@ impl ShadowRecorder {
             self.note_work(identity(request, query), request, now);
         }
         if request.verb == Verb::Get {
-            if code == 403 && self.summary.forbidden_gets.len() < MAX_ENTRIES {
-                self.summary.forbidden_gets.insert(resource);
+            if code == 403 {
+                self.deny(format!("may not get {resource}"));
+            } else if self.summary.got.len() < MAX_ENTRIES {
+                self.summary.got.insert(resource);
             }
             return;
         }
@@ -116,11 +120,15 @@ impl ShadowRecorder {
         } else {
             format!("{resource} in {}", request.namespace)
         };
-        // An operator may try for an optional resource that is not installed, and lists again after a 410.
-        if is_success || matches!(code, 404 | 410) {
-            self.failed_lists.remove(&place);
-        } else if self.failed_lists.len() < MAX_ENTRIES {
-            self.failed_lists.insert(place, code);
+        let (forbidden, missing) = (format!("may not list {place}"), format!("finds no resource {resource}"));
+        self.failed_lists.remove(&place);
+        match code {
+            // After a 410 it lists again.
+            ..300 | 410 => self.summary.progress.denied_reads.retain(|it| *it != missing),
+            403 => self.deny(forbidden),
+            404 => self.deny(missing),
+            _ if self.failed_lists.len() < MAX_ENTRIES => drop(self.failed_lists.insert(place, code)),
+            _ => {}
         }
         self.summary.progress.has_listed |= is_success;
         if is_success && request.cluster.is_home() && self.summary.listed.len() < MAX_ENTRIES {
@@ -133,6 +141,17 @@ impl ShadowRecorder {
             if request.verb == Verb::Watch && listed.watch_selectors.len() < MAX_EXAMPLES {
                 listed.watch_selectors.insert(query.first("labelSelector").unwrap_or_default().into_owned());
             }
+        }
+    }
+
+    /// Notes a read of a discovery document.
+    ///
+    /// A controller whose resource is not installed lists nothing of it. It goes on asking discovery instead, long
+    /// after all else is done.
+    pub fn discover(&mut self, now: Instant) {
+        let is_quiet = self.in_flight == 0 && now.saturating_duration_since(self.last_new) >= LATE_DISCOVERY;
+        if is_quiet && self.summary.progress.has_listed {
+            self.deny("keeps looking for an API".to_owned());
         }
     }
 
@@ -203,8 +222,7 @@ impl ShadowRecorder {
 
     /// All that the shadow has done.
     pub fn recording(&self, now: Instant) -> ShadowRecording<&RecordedWrite> {
-        let ShadowRecording { cut, outside_calls, listed, written, forbidden_gets, programs, .. } =
-            self.summary.clone();
+        let ShadowRecording { cut, outside_calls, listed, written, got, programs, .. } = self.summary.clone();
         ShadowRecording {
             progress: self.progress(now),
             writes: self.writes.values().map(|(write, _)| write).collect(),
@@ -218,7 +236,7 @@ impl ShadowRecorder {
             outside_calls,
             listed,
             written,
-            forbidden_gets,
+            got,
             programs,
         }
     }
@@ -252,6 +270,12 @@ impl ShadowRecorder {
         self.summary.cut += usize::from(is_first_cut);
         self.writes.extend(earlier.map(|earlier| (key, (earlier, refused_for))));
         is_first_cut
+    }
+
+    fn deny(&mut self, read: String) {
+        if self.summary.progress.denied_reads.len() < MAX_ENTRIES {
+            self.summary.progress.denied_reads.insert(read);
+        }
     }
 
     fn note_written(&mut self, request: &RequestInfo) {

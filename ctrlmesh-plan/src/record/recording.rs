@@ -36,8 +36,8 @@ pub struct ShadowRecording<W = RecordedWrite> {
     pub written: BTreeMap<String, BTreeSet<String>>,
     /// For each divided resource, a namespace outside its shard in which it has read that resource.
     pub reads_outside_shard: BTreeMap<String, String>,
-    /// The resources of which RBAC has refused it a get.
-    pub forbidden_gets: BTreeSet<String>,
+    /// The resources of which it has got an object by name.
+    pub got: BTreeSet<String>,
     /// The programs that its User-Agent headers name. `managedFields` name the operator by these.
     pub programs: BTreeSet<String>,
 }
@@ -50,8 +50,10 @@ pub struct ShadowProgress {
     pub locks: Vec<UsedLock>,
     /// Whether any list or watch has succeeded.
     pub has_listed: bool,
-    /// The lists and watches whose last try failed, each with its status code.
+    /// The lists and watches whose last try failed in a way that may pass, each with its status code.
     pub failed_lists: Vec<String>,
+    /// What it goes without, as `may not list pods`. An operator may do without these, or wait for them for ever.
+    pub denied_reads: BTreeSet<String>,
     /// For how long it has read and written nothing new.
     pub quiet_seconds: f64,
     /// The last new thing that it did.

@@ -195,8 +195,8 @@ fn a_first_list_keeps_the_shadow_busy_and_a_poll_does_not() {
     let (first, next) = (QueryString::new("limit=5"), QueryString::new("limit=5&continue=x"));
     assert!(recorder.begin(&list, &first));
     assert_eq!(recorder.progress(later).quiet_seconds, 0.0);
-    recorder.read(&list, &first, 403, now);
-    assert_eq!(recorder.progress(later).failed_lists, ["pods (403)"]);
+    recorder.read(&list, &first, 503, now);
+    assert_eq!(recorder.progress(later).failed_lists, ["pods (503)"]);
     recorder.read(&list, &first, 200, now);
     assert!(recorder.begin(&list, &next));
     (0..2).for_each(|_| recorder.end());
@@ -259,4 +259,38 @@ fn a_lock_in_memory_behaves_as_a_stored_one() {
     assert_eq!(ask("GET", "", ""), (200, json!(b"k8s\0")));
     assert_eq!((ask("DELETE", "", "").0, ask("GET", "", "").0), (200, 404));
     assert_eq!(ask("PUT", json, "7").0, 201);
+}
+
+#[test]
+fn what_an_operator_goes_without_is_noted() {
+    let (now, query) = (Instant::now(), QueryString::default());
+    let mut recorder = ShadowRecorder::new(now);
+    for (path, code) in [("pods", 200), ("nodes", 403), ("widgets", 404), ("nodes/a", 403), ("pods/a", 404)] {
+        recorder.read(&request(&format!("GET /api/v1/{path}")), &query, code, now);
+    }
+    recorder.discover(now + Duration::from_secs(1));
+    let denied = |recorder: &ShadowRecorder| Vec::from_iter(recorder.progress(now).denied_reads);
+    assert_eq!(denied(&recorder), ["finds no resource widgets", "may not get nodes", "may not list nodes"]);
+    recorder.discover(now + Duration::from_secs(10));
+    assert!(denied(&recorder).contains(&"keeps looking for an API".to_owned()));
+}
+
+#[test]
+fn a_conflict_of_field_managers_does_not_pass_and_the_plans_own_objects_do_not_count() {
+    let conflict = json!({"message": "Apply failed with 1 conflict: conflict with \"helm\": .spec.replicas"});
+    assert_eq!(writes(WEB, json!({}), 409, conflict)[0].refusal.as_ref().unwrap().by, RefusedBy::Apiserver);
+    let own = json!({"metadata": {"labels": {"ctrlmesh.kusionstack.io/plan": "a"}}});
+    assert_eq!(writes(WEB, own, 200, json!({"status": {"active": 1}})), []);
+}
+
+#[test]
+fn the_generated_children_of_two_owners_are_told_apart() {
+    let name = |owner: &str| {
+        let metadata = json!({"generateName": "backup-", "ownerReferences": [{"name": owner}]});
+        writes("POST /api/v1/namespaces/a/pods", Value::Null, 201, json!({"metadata": metadata}))
+            .remove(0)
+            .object
+            .name
+    };
+    assert_eq!(["backup", "db"].map(name), ["backup-*", "backup-* (of db)"]);
 }

@@ -1,5 +1,6 @@
 //! Works out what a write would do, from the stored object and the apiserver's answer to a dry run.
 
+use ctrlmesh_api::resource::keys;
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use serde_json::Value;
@@ -45,11 +46,15 @@ impl DryRunResult<'_> {
     pub fn effects(&self, pod: &str) -> WriteEffects {
         let message = self.reply["message"].as_str().unwrap_or_default();
         let is_create = self.kind() == WriteKind::Create;
+        // An operator that looks after pods or Jobs sees the plan's own too.
+        if self.stored.as_ref().is_some_and(|it| it["metadata"]["labels"][keys::PLAN].is_string()) {
+            return WriteEffects::Known(Vec::new());
+        }
         match self.code {
             200..300 => self.applied(pod),
             // A shadow never sees its own writes, so it updates what it has only "created", and repeats itself.
             404 if !is_create => WriteEffects::Known(Vec::new()),
-            409 => WriteEffects::Known(Vec::new()),
+            409 if !message.starts_with("Apply failed with") => WriteEffects::Known(Vec::new()),
             400 if message.contains("does not support dry run") => WriteEffects::Unknown(self.said()),
             // A PodDisruptionBudget refuses an eviction with a 429.
             429 if self.request.subresource != "eviction" => WriteEffects::Unknown(self.said()),
@@ -74,7 +79,8 @@ impl DryRunResult<'_> {
             (WriteKind::Delete, _) => vec![self.write(&request.name)],
             (WriteKind::Create, _) => {
                 let generated = metadata["generateName"].as_str().filter(|_| request.name.is_empty());
-                let name = generated.map_or_else(|| request.name.clone(), |prefix| format!("{prefix}*"));
+                let name =
+                    generated.map_or_else(|| request.name.clone(), |prefix| generated_name(prefix, metadata));
                 let fields = changed_fields(&Value::Null, &self.reply, pod, self.is_secret());
                 vec![RecordedWrite { fields, ..self.write(&name.replace(pod, super::diff::OWN_NAME)) }]
             }
@@ -130,6 +136,14 @@ impl DryRunResult<'_> {
     fn said(&self) -> String {
         let text = self.reply[if self.is_secret() { "reason" } else { "message" }].as_str();
         shortened(&format!("{} {}", self.code, text.unwrap_or_default()))
+    }
+}
+
+/// What stands for a name that the apiserver generates. The children of two owners may have one `prefix`.
+fn generated_name(prefix: &str, metadata: &Value) -> String {
+    match metadata["ownerReferences"][0]["name"].as_str() {
+        Some(owner) if prefix.strip_suffix('-') != Some(owner) => format!("{prefix}* (of {owner})"),
+        _ => format!("{prefix}*"),
     }
 }
 

@@ -25,12 +25,14 @@ impl ProposedManifests {
 }
 
 impl OperatorSetup {
-    /// The operator as it would run once `manifests` were applied. Fails if they leave a ShardingConfig or all
-    /// workloads aside, since a plan that then shows no changes would mislead.
+    /// The operator as it would run once `manifests` were applied. Fails if their workloads or their policy are
+    /// all for something else, since a plan that then shows no changes would mislead.
     pub fn with_manifests(&self, manifests: &ProposedManifests) -> Result<Self, String> {
         let mut edit = manifests.policy.clone().with_default_namespace(self.namespace());
         let is_here = |namespace: Option<String>| namespace.as_deref() == Some(self.namespace());
-        let all_shards = edit.shards.clone();
+        let shard_titles: Vec<_> =
+            edit.shards.iter().map(|it| (title(it), is_here(it.namespace()))).collect();
+        let breaker_titles = edit.breakers.iter().map(|it| (title(it), is_here(it.namespace()))).collect();
         edit.shards.retain(|it| is_here(it.namespace()));
         edit.breakers.retain(|it| is_here(it.namespace()));
         let mut changed = Self { workload: self.workload.clone(), policy: self.policy.clone().edited(edit) };
@@ -64,22 +66,27 @@ impl OperatorSetup {
                 }
             }
         }
-        let concerns = |setup: &Self, name: &str| {
-            setup.root().into_iter().cloned().chain(setup.shards()).any(|it| it.name_any() == name)
-        };
-        let is_relevant = |it: &&_| {
-            is_here(ResourceExt::namespace(*it))
-                && [self, &changed].into_iter().any(|setup| concerns(setup, &ResourceExt::name_any(*it)))
-        };
-        match all_shards.first() {
-            Some(first) if !all_shards.iter().any(|it| is_relevant(&it)) => Err(format!(
-                "{} does not concern {} in namespace {}; check its namespace, its target and its selector",
-                title(first),
-                self.title(),
-                self.namespace()
-            )),
-            _ => Ok(changed),
+        let own = [self, &changed].into_iter().flat_map(|setup| {
+            let shards = setup.root().into_iter().cloned().chain(setup.shards()).map(|it| title(&it));
+            shards.chain(setup.breakers().map(title)).collect::<Vec<_>>()
+        });
+        let own: Vec<_> = own.collect();
+        let has_workload = manifests.objects.iter().any(|it| self.is_workload(it));
+        // A release may have breakers for its other workloads.
+        let groups = [shard_titles, if has_workload { Vec::new() } else { breaker_titles }];
+        for titles in groups
+            .iter()
+            .filter(|titles| !titles.iter().any(|(title, is_here)| *is_here && own.contains(title)))
+        {
+            if let Some((first, _)) = titles.first() {
+                return Err(format!(
+                    "{first} does not concern {} in namespace {}; check its namespace, its target and its selector",
+                    self.title(),
+                    self.namespace()
+                ));
+            }
         }
+        Ok(changed)
     }
 
     /// Gives a container another image. `change` is `CONTAINER=IMAGE`, or `IMAGE` if it is clear which is meant.

@@ -58,3 +58,17 @@ fn visit_references(value: &mut Value, visit: &mut impl FnMut(&'static str, &mut
         _ => {}
     }
 }
+
+/// Whether `new` only announces other ConfigMaps or Secrets, as a chart does with a checksum in an annotation. Both
+/// are workloads. Shadows of the two would read the same, already changed, objects.
+pub fn differs_only_in_config(old: &Value, new: &Value) -> bool {
+    let annotations = |workload: &Value| {
+        let mut all =
+            workload["spec"]["template"]["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+        all.remove("kubectl.kubernetes.io/restartedAt");
+        all
+    };
+    old["spec"]["template"]["spec"] == new["spec"]["template"]["spec"]
+        && annotations(old) != annotations(new)
+        && !config_names(new).is_empty()
+}

@@ -10,7 +10,7 @@ mod setup;
 mod tests;
 
 pub use change::ProposedManifests;
-pub use config::{config_copy, config_names};
+pub use config::{config_copy, config_names, differs_only_in_config};
 pub use drift::{cluster_path, differs_from_cluster};
 pub use owner::{deadline_patch, owner_job};
 pub use pod::{INJECTION_PROOF, PlanIdentity, ShadowGroup, ShadowPod};

@@ -55,7 +55,7 @@ impl OperatorSetup {
     }
 
     /// The root that targets the workload.
-    pub(super) fn root(&self) -> Option<&ShardingConfig> {
+    pub fn root(&self) -> Option<&ShardingConfig> {
         self.policy.shards.iter().find(|config| {
             root::active_root(config).is_some_and(|root| root.target().to_string() == self.title())
                 && self.is_selected(config.spec.selector.as_ref())

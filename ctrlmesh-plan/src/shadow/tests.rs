@@ -251,3 +251,41 @@ fn only_what_changes_a_role_or_a_schema_is_a_difference() {
     ));
     assert!(differs_from_cluster(&crd("", "{a: {type: string}}"), &stored));
 }
+
+#[test]
+fn an_empty_value_that_has_a_meaning_in_a_crd_is_a_difference() {
+    let crd = |version: &str| {
+        object(&format!(
+            "{{apiVersion: a/v1, kind: CustomResourceDefinition, spec: {{versions: [{version}]}}}}"
+        ))
+    };
+    for version in ["{subresources: {status: {}}}", "{schema: {default: {}}}", "{schema: {default: false}}"] {
+        assert!(
+            differs_from_cluster(&crd(version), &crd("{}"))
+                && differs_from_cluster(&crd("{}"), &crd(version)),
+            "{version}"
+        );
+        assert!(!differs_from_cluster(&crd(version), &crd(version)));
+    }
+}
+
+#[test]
+fn a_breaker_for_other_pods_is_an_error_unless_it_is_part_of_a_release() {
+    let foreign = POLICY.rsplit("---").next().unwrap();
+    assert!(
+        setup()
+            .with_manifests(&manifests(foreign))
+            .unwrap_err()
+            .contains("CircuitBreaker/foreign does not concern")
+    );
+    assert!(setup().with_manifests(&manifests(&format!("{WORKLOAD}---{foreign}"))).is_ok());
+}
+
+#[test]
+fn a_new_checksum_announces_configuration_and_a_restart_does_not() {
+    let annotated = |key: &str| {
+        object(&WORKLOAD.replace("{labels: {app: db}}", &format!("{{annotations: {{{key}: a}}}}")))
+    };
+    assert!(differs_only_in_config(&setup().workload, &annotated("checksum/config")));
+    assert!(!differs_only_in_config(&setup().workload, &annotated("kubectl.kubernetes.io/restartedAt")));
+}

@@ -37,7 +37,7 @@ prometheus:
   url: ""
 
 rehearsal:
-  # The namespaces in which rollouts may rehearse. There the manager gets the right to create pods.
+  # The namespaces in which rollouts may rehearse. They must exist, and there the manager gets the right to create pods.
   namespaces: []
 
 # The DaemonSet of node mode. It takes its logLevel and accessLog from `injection`.

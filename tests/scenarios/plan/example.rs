@@ -121,6 +121,7 @@ async fn it_is_adopted_and_then_a_rollout_rehearses() -> Result<()> {
         assert!(held.contains("needs approval") && held.contains("Rehearsal: 0 to create, 0 to change, 6 to delete."), "{held}");
         assert_eq!(items(&node.admin().read(WIDGETS).await?["items"]).count(), TENANTS.len());
         assert!(!node.admin().read(ROOT).await?["status"].to_string().contains("sample"));
+        assert_eq!(plan(node, PLAN, 3).await?["counts"]["delete"], 6);
 
         node.admin().merge(ROOT, json!({"spec": {"root": {"rollout": {"rehearsal": {"maxChanges": 5}}}}})).await?;
         let held = release("v2").await?;

@@ -8,7 +8,7 @@ mod sharding;
 
 use anyhow::{Context, ensure};
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_tests::{Node, Result, RunCommand, Value, json, until};
+use ctrlmesh_tests::{Node, Result, Value, json, until};
 
 const HOME: &str = "widget-system";
 /// They fall into more than one of three shards.
@@ -24,11 +24,12 @@ struct Printed {
 
 /// Runs `script`, which ends in a `ctrlmesh plan` or `adopt`. Shadows settle sooner than by default.
 async fn run(node: &Node, script: &str) -> Result<Printed> {
-    let outcome =
-        node.command("bash").args(["-c", &format!("{script} -n {HOME} --settle 4s")]).outcome().await?;
-    let code = outcome.status.code().context("it was killed")?;
-    println!("$ {script}\n{}{}exit {code}\n", outcome.stderr, outcome.stdout);
-    Ok(Printed { code, stdout: outcome.stdout, stderr: outcome.stderr })
+    let output =
+        node.command("bash").args(["-c", &format!("{script} -n {HOME} --settle 4s")]).output().await?;
+    let code = output.status.code().context("it was killed")?;
+    let (stdout, stderr) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+    println!("$ {script}\n{stderr}{stdout}exit {code}\n");
+    Ok(Printed { code, stdout, stderr })
 }
 
 /// The plan that `script` prints as JSON, if it exits with `code`.
@@ -40,6 +41,7 @@ async fn plan(node: &Node, script: &str, code: i32) -> Result<Value> {
 
 /// Installs ctrlmesh, and the example operator outside the mesh, and waits until that has reconciled a Widget in each tenant.
 async fn install(node: &Node, mode: &str) -> Result<()> {
+    node.cluster().ensure_namespace(HOME).await?;
     node.install_chart(&[
         "manager.replicas=1",
         &format!("mode={mode}"),

@@ -28,13 +28,15 @@ pub async fn answer(
     if !is_on_one || !(request.can_hold_lock() || stage.policy.locks.may_match(request)) {
         return Ok(None);
     }
-    let named = RequestInfo { name: call.object_name(request).await?.unwrap_or_default(), ..request.clone() };
+    let named = call.with_name(request).await?;
     let content = call.body().await?;
     let is_marked = call
         .encoding()
         .is_some_and(|it| LockContent::of(it, &content, is_beside_pod(stage, request)).is_lock());
     let is_named = call.own_lock(request, &stage.policy.locks).await?.is_some();
-    if !(request.is_lease() || is_named || is_marked || stage.recorder.lock().locks.knows(&named)) {
+    // An operator may clean up the Leases of others.
+    let is_own_lease = request.is_lease() && request.verb != Verb::Delete;
+    if !(is_own_lease || is_named || is_marked || stage.recorder.lock().locks.knows(&named)) {
         return Ok(None);
     }
     from_memory(stage, &named, call.header(CONTENT_TYPE).unwrap_or_default(), &content).map(Some)

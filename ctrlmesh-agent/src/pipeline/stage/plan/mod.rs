@@ -7,6 +7,7 @@ mod tests;
 mod write;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use ctrlmesh_policy::breaker::may_write;
 use ctrlmesh_policy::lock::peering::is_peering;
@@ -41,7 +42,12 @@ impl PlanStage<'_> {
         self.recorder.lock().note_program(call.header(USER_AGENT).unwrap_or_default());
         // Replies are read and measured here.
         call.head.headers_mut().remove(ACCEPT_ENCODING);
-        let Some(request) = request else { return self.pass_on(call, None).await };
+        let Some(request) = request else {
+            if call.path().starts_with("/api") {
+                self.recorder.lock().discover(Instant::now());
+            }
+            return self.pass_on(call, None).await;
+        };
         if let Some(reply) = locks::answer(self, call, request).await? {
             return Ok(reply);
         }
@@ -49,7 +55,8 @@ impl PlanStage<'_> {
             self.recorder.throttle().await;
             return self.pass_on(call, Some(request)).await;
         }
-        let is_new = self.recorder.lock().begin(request, &call.query());
+        let named = call.with_name(request).await?;
+        let is_new = self.recorder.lock().begin(&named, &call.query());
         let new = is_new.then(|| NewRequest(self.recorder.clone()));
         self.recorder.throttle().await;
         if request.is("", "serviceaccounts") && request.subresource == "token" && request.verb == Verb::Create
@@ -63,7 +70,7 @@ impl PlanStage<'_> {
         if !dry_run::is_possible(call, request).await? || dry_run::is_callers_own(call, request).await? {
             return self.pass_on(call, Some(request)).await;
         }
-        write::record(self, call, request).await
+        write::record(self, call, request, &named).await
     }
 
     /// Leaves the call to the other stages, and records only that they could not make it a dry run.

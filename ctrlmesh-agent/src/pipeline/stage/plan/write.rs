@@ -17,8 +17,13 @@ use crate::call::{Call, ReplyWithoutSending, dry_run, lookup, read_whole};
 /// How often the get and the dry run are tried again, if someone changes the object between them.
 const RETRIES: usize = 3;
 
-pub async fn record(stage: &PlanStage<'_>, call: &mut Call, request: &RequestInfo) -> StageResult {
-    let named = RequestInfo { name: call.object_name(request).await?.unwrap_or_default(), ..request.clone() };
+/// `named` is `request` with a create's name filled in.
+pub async fn record(
+    stage: &PlanStage<'_>,
+    call: &mut Call,
+    request: &RequestInfo,
+    named: &RequestInfo,
+) -> StageResult {
     let mut copy = call.duplicate().await?;
     // Clients decode by the reply's type. So unless one wants the metadata alone, one dry run in JSON serves both it
     // and the recording.
@@ -28,7 +33,7 @@ pub async fn record(stage: &PlanStage<'_>, call: &mut Call, request: &RequestInf
         call.head.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
     }
     // A real operator would not repeat a write that has been applied, so a repeat is not charged to the breakers.
-    let is_repeat = shares_reply && stage.recorder.lock().has_admitted(&named);
+    let is_repeat = shares_reply && stage.recorder.lock().has_admitted(named);
     let send = async {
         match is_repeat {
             true => Ok(try_copy(call, request).await?),
@@ -36,7 +41,7 @@ pub async fn record(stage: &PlanStage<'_>, call: &mut Call, request: &RequestInf
         }
     };
     let (stored, result): (_, Result<_, ReplyWithoutSending>) =
-        tokio::join!(lookup::whole_object(&copy, &named), send);
+        tokio::join!(lookup::whole_object(&copy, named), send);
 
     let refusal = match &result {
         Err(ReplyWithoutSending::Refused(refusal)) => Some(refusal),
@@ -45,11 +50,11 @@ pub async fn record(stage: &PlanStage<'_>, call: &mut Call, request: &RequestInf
     let reply = result.as_ref().ok().filter(|_| shares_reply).cloned();
     let effects = match refusal {
         Some(Refusal::Unreachable(why) | Refusal::Interrupted(why)) => Err(Refusal::Unreachable(why.clone())),
-        _ => effects(stage, &mut copy, &named, stored, reply, refusal).await,
+        _ => effects(stage, &mut copy, named, stored, reply, refusal).await,
     };
     let effects = effects.unwrap_or_else(|why| WriteEffects::Unknown(why.to_string()));
     let is_admitted = result.as_ref().is_ok_and(|reply| reply.status().is_success());
-    stage.recorder.lock().write(&named, effects, is_admitted, Instant::now());
+    stage.recorder.lock().write(named, effects, is_admitted, Instant::now());
     result.map(|reply| reply.map(body::full))
 }
 
