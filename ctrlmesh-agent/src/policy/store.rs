@@ -174,7 +174,8 @@ impl PolicyStore {
         mut policy: CompiledPolicy,
     ) -> Result<()> {
         self.hold_shard(inner, &mut policy)?;
-        for warning in &policy.warnings {
+        // Nobody has written a plan's policy, or could act on a warning about it.
+        for warning in policy.warnings.iter().filter(|_| !inner.intercepts.is_planning) {
             warn!(%warning, "policy warning");
         }
         if let Some(held) = inner.shard.held() {

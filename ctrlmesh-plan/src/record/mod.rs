@@ -7,6 +7,7 @@ mod recording;
 #[cfg(test)]
 mod tests;
 mod write;
+mod write_table;
 
 pub use diff::{FieldChange, FieldValue};
 pub use locks::{LockReply, MemoryLocks};

@@ -8,15 +8,12 @@ use std::time::{Duration, Instant};
 
 use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 
-use super::diff::{FieldChange, MAX_FIELDS, digest};
+use super::diff::digest;
 use super::locks::MemoryLocks;
-use super::recording::{
-    RecordedWrite, ShadowProgress, ShadowRecording, WriteKind, WrittenObjectKey, qualified_resource,
-};
+use super::recording::{RecordedWrite, ShadowProgress, ShadowRecording, qualified_resource};
 use super::write::WriteEffects;
+use super::write_table::WriteTable;
 
-/// How much memory the writes may take. Later ones are only counted.
-const MAX_WRITE_BYTES: usize = 24 << 20;
 /// How many different requests are remembered. Past that each counts as new, so the shadow does not settle early.
 const MAX_REQUESTS: usize = 400_000;
 /// The most entries of each of the small tables, and the most namespaces or selectors in one entry.
@@ -24,8 +21,6 @@ const MAX_ENTRIES: usize = 256;
 const MAX_EXAMPLES: usize = 8;
 /// After this long with no other work, a read of discovery is no part of an operator's start.
 const LATE_DISCOVERY: Duration = Duration::from_secs(8);
-/// What the allocator takes for a string besides its text.
-const STRING_OVERHEAD: usize = 16;
 
 /// What one shadow has done so far.
 #[derive(Debug)]
@@ -34,9 +29,7 @@ pub struct ShadowRecorder {
     pub locks: MemoryLocks,
     /// Everything but the writes and the progress, which [`Self::recording`] fills in.
     summary: ShadowRecording<()>,
-    /// Each write, with the subresource for which it was refused.
-    writes: BTreeMap<(WrittenObjectKey, WriteKind), (RecordedWrite, String)>,
-    write_bytes: usize,
+    writes: WriteTable,
     unknown_writes: BTreeMap<String, String>,
     failed_lists: BTreeMap<String, u16>,
     /// Each resource and namespace that was read outside the shard.
@@ -56,7 +49,6 @@ impl ShadowRecorder {
             locks,
             summary,
             writes,
-            write_bytes: 0,
             unknown_writes,
             failed_lists,
             outside_reads,
@@ -195,7 +187,7 @@ impl ShadowRecorder {
             self.remember(digest(&(request, "admitted")));
         }
         for write in writes {
-            if self.add(write, &request.subresource) {
+            if self.writes.add(write, &request.subresource) {
                 self.mark_busy(request, now);
             }
         }
@@ -215,61 +207,30 @@ impl ShadowRecorder {
             locks: self.locks.used(),
             failed_lists: self.failed_lists.iter().map(|(place, code)| format!("{place} ({code})")).collect(),
             quiet_seconds: if self.in_flight == 0 { quiet } else { 0.0 },
-            writes: self.writes.len() + self.summary.cut,
+            writes: self.writes.writes().len() + self.writes.cut(),
             ..self.summary.progress.clone()
         }
     }
 
     /// All that the shadow has done.
     pub fn recording(&self, now: Instant) -> ShadowRecording<&RecordedWrite> {
-        let ShadowRecording { cut, outside_calls, listed, written, got, programs, .. } = self.summary.clone();
+        let ShadowRecording { outside_calls, listed, written, got, programs, .. } = self.summary.clone();
         ShadowRecording {
             progress: self.progress(now),
-            writes: self.writes.values().map(|(write, _)| write).collect(),
+            writes: self.writes.writes().collect(),
             unknown_writes: self
                 .unknown_writes
                 .iter()
                 .map(|(write, why)| format!("{write}: {why}"))
                 .collect(),
             reads_outside_shard: self.outside_reads.iter().cloned().collect(),
-            cut,
+            cut: self.writes.cut(),
             outside_calls,
             listed,
             written,
             got,
             programs,
         }
-    }
-
-    /// Joins `write` to the earlier ones to its object. Returns whether it has a field or an object that is new.
-    fn add(&mut self, mut write: RecordedWrite, subresource: &str) -> bool {
-        let key = (write.object.clone(), write.kind);
-        let (earlier, mut refused_for) = self.writes.remove(&key).unzip();
-        let (earlier_bytes, earlier_fields) = earlier.as_ref().map(|it| (size(it), it.fields.len())).unzip();
-        if let Some(earlier) = earlier.clone() {
-            // A write that passes on a later try would be applied. One to another subresource says nothing of that.
-            if write.refusal.is_none() && refused_for.as_deref() != Some(subresource) {
-                write.refusal = earlier.refusal;
-            } else {
-                refused_for = None;
-            }
-            let fields = earlier.fields.into_iter().chain(write.fields).map(|it| (it.path.clone(), it));
-            write.fields = fields.collect::<BTreeMap<_, _>>().into_values().collect();
-            write.pods = write.pods.max(earlier.pods);
-        }
-        write.fields.shrink_to_fit();
-        let is_new = earlier_fields.is_none_or(|count| write.fields.len() > count);
-        let bytes = self.write_bytes - earlier_bytes.unwrap_or_default() + size(&write);
-        let refused_for = refused_for.unwrap_or_else(|| subresource.to_owned());
-        if bytes <= MAX_WRITE_BYTES && write.fields.len() <= 2 * MAX_FIELDS {
-            self.write_bytes = bytes;
-            self.writes.insert(key, (write, refused_for));
-            return is_new;
-        }
-        let is_first_cut = self.remember(digest(&(&key, "cut")));
-        self.summary.cut += usize::from(is_first_cut);
-        self.writes.extend(earlier.map(|earlier| (key, (earlier, refused_for))));
-        is_first_cut
     }
 
     fn deny(&mut self, read: String) {
@@ -314,25 +275,4 @@ fn identity(request: &RequestInfo, query: &QueryString<'_>) -> u64 {
         )),
         _ => digest(request),
     }
-}
-
-/// About how much memory `write` takes in the table. A B-tree's nodes may be half empty.
-fn size(write: &RecordedWrite) -> usize {
-    let text = |text: &String| text.len() + STRING_OVERHEAD;
-    let of_field = |field: &FieldChange| {
-        let texts = [
-            Some(&field.path),
-            field.before.as_ref(),
-            field.after.as_ref().map(|it| &it.shown),
-            field.excerpt.as_ref(),
-        ];
-        size_of::<FieldChange>() + texts.into_iter().flatten().map(text).sum::<usize>()
-    };
-    let WrittenObjectKey { resource, namespace, name, .. } = &write.object;
-    2 * (size_of::<(WrittenObjectKey, RecordedWrite, String)>()
-        + text(resource)
-        + text(namespace)
-        + text(name))
-        + write.refusal.iter().map(|it| text(&it.message)).sum::<usize>()
-        + write.fields.iter().map(of_field).sum::<usize>()
 }

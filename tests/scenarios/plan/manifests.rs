@@ -14,7 +14,7 @@ const OPERATOR: &str = r#"
     kubectl patch secret login -p "{\"stringData\": {\"password\": \"$PASSWORD\", \"salt\": \"$RANDOM\"}}"
     if [ -n "$CALL" ]; then
       kubectl patch deployment db -p '{"spec": {"replicas": -1}}' || true
-      busybox nc -w 2 "$CALL" 5432 || true
+      busybox nc -w 2 "$CALL" 10250 || true
     fi
     stay"#;
 
@@ -56,20 +56,31 @@ async fn a_release_is_planned_as_it_comes() -> Result<()> {
         ];
         assert!(changed.code == 3 && lines.iter().all(|it| changed.stdout.contains(it)), "{changed:?}");
         assert!(
-            !["-password", "bmV3LXBh", "salt", "scratch"].iter().any(|it| changed.stdout.contains(it)),
+            !["-password", "bmV3LXBh", "data.salt:", "scratch"].iter().any(|it| changed.stdout.contains(it)),
             "{changed:?}"
         );
 
-        let calling =
-            release(json!({"IMAGE": "db:8.0", "PASSWORD": "old-password", "CALL": "192.0.2.1"}), "list");
+        // The outside host is the kubelet, which takes a connection.
+        let host = node.admin().read(format!("/api/v1/nodes/{}", Node::NAME)).await?["status"]["addresses"]
+            [0]["address"]
+            .take();
+        let called = format!("{}:10250", text(&host));
+        let calling = release(json!({"IMAGE": "db:8.0", "PASSWORD": "old-password", "CALL": host}), "list");
         let unsure = plan(node, &planning(&calling), 1).await?;
         let reasons: Vec<_> = items(&unsure["uncertainties"]).map(|it| text(&it["reason"])).collect();
         assert!(
-            reasons[0].contains("192.0.2.1:5432 were refused")
+            reasons[0].contains(&format!("{called} were refused"))
                 && reasons[1].contains("Role/operator in the files differs"),
             "{reasons:?}"
         );
         assert_eq!(unsure["changes"][0]["refusals"][0]["by"], "apiserver");
+
+        let allowed = plan(node, &format!("{} --allow-host {}", planning(&calling), text(&host)), 1).await?;
+        assert_eq!(allowed["outsideCalls"], json!({called: false}));
+        assert_eq!(
+            items(&allowed["uncertainties"]).map(|it| &it["cause"]).collect::<Vec<_>>(),
+            ["notApplied"]
+        );
 
         let settings = node.admin().read(format!("/api/v1/namespaces/{HOME}/configmaps/settings")).await?;
         assert_eq!(settings["data"]["IMAGE"], "db:8.0");
