@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ctrlmesh_plan::record::ShadowRecorder;
+use ctrlmesh_policy::egress::OutboundCall;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::state::StateDir;
@@ -42,6 +43,11 @@ impl PlanRecorder {
 
     pub fn lock(&self) -> MutexGuard<'_, ShadowRecorder> {
         self.recorder.lock()
+    }
+
+    /// Only the host and port are kept, since a URL may hold a secret.
+    pub fn note_outside_call(&self, call: &OutboundCall<'_>, is_refused: bool) {
+        self.lock().outside_call(format!("{}:{}", call.host, call.port), is_refused);
     }
 
     /// Waits until the rate limit lets one more request go.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
-use ctrlmesh_plan::compare::{Plan, PlanVerdict, PlannedChange, PlannedField, Uncertainty};
+use ctrlmesh_plan::compare::{Plan, PlanVerdict, PlannedChange, PlannedField, ShadowOutcome, Uncertainty};
 use ctrlmesh_plan::record::WriteKind;
 
 use crate::terminal::{BAD, GOOD, STRONG, WARNING, count, sanitize};
@@ -14,13 +14,17 @@ const REMARKS_COLUMN: usize = 50;
 /// A comment on a pull request may have 65,536 characters.
 const MAX_MARKDOWN_BYTES: usize = 50_000;
 
-/// What the changed operator's shadows have done, if all went well. `shards` is 0 for an unsharded one.
-pub fn headline(plan: &Plan, shards: usize, settle: Duration) -> String {
+/// What the changed operator's `shadows` have done, if all went well.
+pub fn headline(plan: &Plan, shadows: &[ShadowOutcome], settle: Duration) -> String {
     let seconds = settle.as_secs();
-    match shards {
+    let led =
+        if shadows.iter().all(|it| it.recording.progress.locks.is_empty()) { "took no lock" } else { "led" };
+    match shadows.len() {
         _ if plan.verdict() == PlanVerdict::CannotTell => "Not all could be seen.".to_owned(),
-        0 | 1 => format!("The shadow led, listed all that it watches, and was quiet for {seconds}s."),
-        _ => format!("{shards} shards led, listed all that they watch, and were quiet for {seconds}s."),
+        0 | 1 => format!("The shadow {led}, listed all that it watches, and was quiet for {seconds}s."),
+        shards => {
+            format!("{shards} shards {led}, listed all that they watch, and were quiet for {seconds}s.")
+        }
     }
 }
 

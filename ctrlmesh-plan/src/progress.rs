@@ -91,7 +91,12 @@ fn failure(pod: &Value) -> Option<ShadowStatus> {
             Some(&state["terminated"]).filter(|it| it.is_object() && !(is_init && it["exitCode"] == 0));
         let reason = match ended.or(Some(earlier).filter(|it| it.is_object())) {
             Some(end) => {
-                let cause = if end["reason"] == "OOMKilled" { ", out of memory" } else { "" };
+                let cause = match end["reason"].as_str() {
+                    Some("OOMKilled") => ", out of memory".to_owned(),
+                    // The program has not run, so its log is empty.
+                    Some("StartError") => format!(": {}", end["message"].as_str().unwrap_or_default()),
+                    _ => String::new(),
+                };
                 format!("crashed: container {name} exited with status {}{cause}", end["exitCode"])
             }
             None => {

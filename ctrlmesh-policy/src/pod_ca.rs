@@ -2,8 +2,8 @@
 //!
 //! What is looked for is 64 bytes of the CA's public key, which no other certificate has. They may arrive as they
 //! are, or in up to four layers of base64, as PEM in a kubeconfig in a Secret that is itself in a Secret. Each layer
-//! has three alignments, and line breaks may cut it anywhere. So every run of [`RUN`] bytes of every form goes into
-//! a Bloom filter, and a body is probed once every [`STRIDE`] bytes, whatever the number of forms.
+//! has three alignments, and line breaks may cut it anywhere. So every run of `RUN` bytes of every form goes into
+//! a Bloom filter, and a body is probed once every `STRIDE` bytes, whatever the number of forms.
 
 use std::sync::Arc;
 

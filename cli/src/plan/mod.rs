@@ -71,7 +71,7 @@ impl PlanCommand {
         plan.notes.extend(stable.map(|it| {
             format!("A rollout is not complete, so today's operator is its stable revision {it}.")
         }));
-        let headline = render::headline(&plan, changed.shards().len(), self.shadows.settle.get());
+        let headline = render::headline(&plan, &shadows.candidate, self.shadows.settle.get());
         match self.output {
             PlanFormat::Text => output::print(&render::text(&plan, &headline))?,
             PlanFormat::Markdown => output::print(&render::markdown(&plan, &headline, &today.title()))?,

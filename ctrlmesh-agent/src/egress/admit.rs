@@ -67,8 +67,7 @@ impl Drop for OutboundObservation<'_> {
     fn drop(&mut self) {
         self.metrics.count_outbound(self.call, self.outcome);
         if let Some(plan) = self.plan {
-            plan.lock()
-                .outside_call(format!("{}:{}", self.call.host, self.call.port), self.outcome != FORWARDED);
+            plan.note_outside_call(self.call, self.outcome != FORWARDED);
         }
         info!(target: ACCESS, call = %self.call, outcome = self.outcome, "egress");
     }

@@ -3,7 +3,7 @@
 //! They are a function of the namespace's name alone, so no change of shards touches them. A missing label is
 //! harmless, since agents exclude other shards' values with `notin`. Only a wrong one could hide an object from its owner. So
 //! agents rely on a resource's labels only once the [`LabellingState`] has verified every object's labels, and from then on the
-//! [`webhooks`] let no wrong one in.
+//! `webhooks` let no wrong one in.
 
 mod goal;
 mod progress;

@@ -16,7 +16,7 @@ use serde_json::json;
 use super::goal::DesiredLabelState;
 use crate::admission::{UntypedAdmissionRequest, at_path, patched};
 
-/// Where the manager answers for [`DesiredLabelState::LabelledResource`].
+/// Where the manager answers for [`DesiredLabelState::Labelled`].
 pub const LABEL_PATH: &str = "/label";
 /// Where the manager answers for [`DesiredLabelState::Unlabelled`].
 pub const UNLABEL_PATH: &str = "/unlabel";

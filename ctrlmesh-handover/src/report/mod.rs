@@ -1,7 +1,7 @@
 //! What an agent and the manager tell each other, through two annotations on the agent's Lease.
 //!
 //! A meshed pod has the label [`keys::INJECTED`]. The manager makes a Lease for it, in its namespace, and writes
-//! [`Orders`] there. The agent renews that Lease and writes its [`AgentReport`]. To read the reports, list the Leases that
+//! [`Orders`](crate::orders::Orders) there. The agent renews that Lease and writes its [`AgentReport`]. To read the reports, list the Leases that
 //! have the label [`keys::POD_UID`] and give each to [`crate::lease::AgentLease::read`].
 
 mod cluster;
@@ -173,7 +173,7 @@ struct VersionedAnnotation<T> {
     content: T,
 }
 
-/// A [`AgentReport`] or [`Orders`] as the value of its annotation.
+/// A [`AgentReport`] or [`Orders`](crate::orders::Orders) as the value of its annotation.
 pub fn encode(content: &impl Serialize) -> String {
     serde_json::json!(VersionedAnnotation { version: VERSION, content }).to_string()
 }

@@ -118,7 +118,8 @@ fn a_refusal_counts_unless_the_owner_makes_the_same_write() {
 
 #[test]
 fn no_data_is_never_a_pass() {
-    let edits: [(fn(&mut ShadowOutcome), &str); 4] = [
+    type Edit = fn(&mut ShadowOutcome);
+    let edits: [(Edit, &str); 4] = [
         (|it| it.failure = Some("crashed".into()), "crashed"),
         (|it| it.recording.cut = 3, "was cut"),
         (|it| it.recording.unknown_writes = vec!["exec".into()], "cannot show"),

@@ -42,6 +42,9 @@ pub struct FieldChange {
     /// Where a text that is too long to show first differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,
+    /// A digest of the writer of the whole status that it is a part of, if it is.
+    #[serde(skip)]
+    pub status_writer: Option<u64>,
 }
 
 /// A field's value.
@@ -83,7 +86,13 @@ pub(super) fn changed_fields(before: &Value, after: &Value, pod: &str, is_secret
         let values: Vec<_> =
             rest.iter().map(|it| (&it.path, it.after.as_ref().map(|it| it.digest))).collect();
         let after = Some(FieldValue { shown: rest.len().to_string(), digest: digest(&values) });
-        fields.push(FieldChange { path: "~ more fields".to_owned(), before: None, after, excerpt: None });
+        fields.push(FieldChange {
+            path: "~ more fields".to_owned(),
+            before: None,
+            after,
+            excerpt: None,
+            status_writer: None,
+        });
     }
     fields
 }
@@ -166,6 +175,7 @@ impl ObjectDiff<'_> {
                 digest: digest(&(&text, after.is_string())),
             }),
             excerpt,
+            status_writer: None,
         });
     }
 

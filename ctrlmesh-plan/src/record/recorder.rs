@@ -10,7 +10,9 @@ use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 
 use super::diff::digest;
 use super::locks::MemoryLocks;
-use super::recording::{RecordedWrite, ShadowProgress, ShadowRecording, qualified_resource};
+use super::recording::{
+    RecordedWrite, ShadowProgress, ShadowRecording, WrittenObjectKey, qualified_resource,
+};
 use super::write::WriteEffects;
 use super::write_table::WriteTable;
 
@@ -175,7 +177,18 @@ impl ShadowRecorder {
     }
 
     /// Notes what the write `request` would do. `is_admitted` says whether the fence and the breakers let it pass.
-    pub fn write(&mut self, request: &RequestInfo, effects: WriteEffects, is_admitted: bool, now: Instant) {
+    ///
+    /// Its fields join those of earlier writes, since even a change that is soon undone may restart pods. But operators
+    /// report a passing state as they start, so a whole status replaces the last that the same writer has given.
+    /// `whole_writer` is given for an update or an apply: it is the latter's field manager.
+    pub fn write(
+        &mut self,
+        request: &RequestInfo,
+        whole_writer: Option<&str>,
+        effects: WriteEffects,
+        is_admitted: bool,
+        now: Instant,
+    ) {
         self.note_work(identity(request, &QueryString::default()), request, now);
         self.note_written(request);
         let writes = match effects {
@@ -186,9 +199,16 @@ impl ShadowRecorder {
         if is_admitted && !request.name.is_empty() {
             self.remember(digest(&(request, "admitted")));
         }
-        for write in writes {
+        let status_writer = whole_writer.filter(|_| request.subresource == "status").map(|it| digest(&it));
+        if let Some(writer) = status_writer.filter(|_| is_admitted || !writes.is_empty()) {
+            self.writes.withdraw_status(WrittenObjectKey::of(request, &request.name), writer);
+        }
+        for mut write in writes {
+            write.fields.iter_mut().for_each(|field| field.status_writer = status_writer);
+            let id =
+                digest(&(&write.object, write.kind, Vec::from_iter(write.fields.iter().map(|it| &it.path))));
             if self.writes.add(write, &request.subresource) {
-                self.mark_busy(request, now);
+                self.note_work(id, request, now);
             }
         }
     }
@@ -251,12 +271,8 @@ impl ShadowRecorder {
 
     fn note_work(&mut self, id: u64, request: &RequestInfo, now: Instant) {
         if self.remember(id) {
-            self.mark_busy(request, now);
+            (self.last_new, self.summary.progress.last_request) = (now, request.to_string());
         }
-    }
-
-    fn mark_busy(&mut self, request: &RequestInfo, now: Instant) {
-        (self.last_new, self.summary.progress.last_request) = (now, request.to_string());
     }
 
     /// Returns whether `id` is new.

@@ -154,14 +154,20 @@ fn repeats_are_one_write_and_leave_the_shadow_quiet() {
     let mut recorder = ShadowRecorder::new(start);
     for second in 0..10 {
         let write = effects(WEB, json!({}), 200, json!({"status": {"time": second}}));
-        recorder.write(&request(WEB), write, true, start + seconds(second));
+        recorder.write(&request(WEB), None, write, true, start + seconds(second));
     }
     assert_eq!(
         (recorder.progress(start + seconds(10)).quiet_seconds, recorder.recording(start).writes.len()),
         (10.0, 1)
     );
 
-    recorder.write(&request(WEB), effects(WEB, json!({}), 200, json!({"spec": 1})), true, start + seconds(9));
+    recorder.write(
+        &request(WEB),
+        None,
+        effects(WEB, json!({}), 200, json!({"spec": 1})),
+        true,
+        start + seconds(9),
+    );
     assert_eq!(recorder.progress(start + seconds(10)).quiet_seconds, 1.0);
     assert_eq!(recorder.recording(start).writes[0].fields.len(), 2);
 }
@@ -179,7 +185,7 @@ fn a_refusal_stands_until_the_same_write_passes() {
             reply: json!({"a": 1}),
             refusal,
         };
-        recorder.write(&write, result.effects("pod"), refusal.is_none(), now);
+        recorder.write(&write, None, result.effects("pod"), refusal.is_none(), now);
         recorder.recording(now).writes[0].refusal.as_ref().map(|it| it.by)
     };
     let paused = Refusal::Paused("careful".into());
@@ -210,8 +216,13 @@ fn a_first_list_keeps_the_shadow_busy_and_a_poll_does_not() {
 fn past_its_memory_a_recording_counts_what_it_cuts() {
     let now = Instant::now();
     let mut recorder = ShadowRecorder::new(now);
-    let field =
-        |index| FieldChange { path: format!("{index:0>999}"), before: None, after: None, excerpt: None };
+    let field = |index| FieldChange {
+        path: format!("{index:0>999}"),
+        before: None,
+        after: None,
+        excerpt: None,
+        status_writer: None,
+    };
     let fields: Vec<_> = (0..100).map(field).collect();
     for name in (0..300).chain(0..300) {
         let write = request(&format!("{WEB}{name}"));
@@ -220,7 +231,7 @@ fn past_its_memory_a_recording_counts_what_it_cuts() {
             fields: fields.clone(),
             ..Default::default()
         };
-        recorder.write(&write, WriteEffects::Known(vec![recorded]), true, now);
+        recorder.write(&write, None, WriteEffects::Known(vec![recorded]), true, now);
     }
     let recording = recorder.recording(now);
     assert!(recording.cut > 50 && recording.cut + recording.writes.len() == 300, "{}", recording.cut);
@@ -293,4 +304,28 @@ fn the_generated_children_of_two_owners_are_told_apart() {
             .name
     };
     assert_eq!(["backup", "db"].map(name), ["backup-*", "backup-* (of db)"]);
+}
+
+#[test]
+fn a_status_is_replaced_by_the_same_writers_next_and_other_changes_stay() {
+    let now = Instant::now();
+    let mut recorder = ShadowRecorder::new(now);
+    let mut paths_after = |subresource: &str, writer: &str, reply: Value| {
+        let line = format!("{WEB}{subresource}");
+        recorder.write(&request(&line), Some(writer), effects(&line, json!({}), 200, reply), true, now);
+        recorder
+            .recording(now)
+            .writes
+            .iter()
+            .flat_map(|it| &it.fields)
+            .map(|it| it.path.clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(paths_after("/status", "one", json!({"status": {"a": 1}})), ["status.a"]);
+    assert_eq!(paths_after("/status", "one", json!({})), [""; 0]);
+    assert_eq!(paths_after("/status", "one", json!({"status": {"a": 1}})), ["status.a"]);
+    assert_eq!(paths_after("/status", "two", json!({"status": {"b": 1}})), ["status.a", "status.b"]);
+    assert_eq!(paths_after("", "one", json!({"spec": 1})), ["spec", "status.a", "status.b"]);
+    assert_eq!(paths_after("", "one", json!({})), ["spec", "status.a", "status.b"]);
+    assert_eq!(paths_after("/status", "one", json!({})), ["spec", "status.b"]);
 }

@@ -30,6 +30,19 @@ impl WriteTable {
         self.cut.len()
     }
 
+    /// Forgets the fields of `object` that were part of a status from `writer`, and a refusal of that.
+    pub fn withdraw_status(&mut self, object: WrittenObjectKey, writer: u64) {
+        let key = (object, WriteKind::Change);
+        let Some((mut write, refused_for)) = self.writes.remove(&key) else { return };
+        self.bytes -= size(&write);
+        write.fields.retain(|field| field.status_writer != Some(writer));
+        write.refusal.take_if(|_| refused_for == "status");
+        if !write.fields.is_empty() || write.refusal.is_some() {
+            self.bytes += size(&write);
+            self.writes.insert(key, (write, refused_for));
+        }
+    }
+
     /// Joins `write` to the earlier ones to its object. Returns whether it has a field or an object that is new.
     pub fn add(&mut self, mut write: RecordedWrite, subresource: &str) -> bool {
         let key = (write.object.clone(), write.kind);

@@ -2,7 +2,6 @@
 
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_pod::inject;
-use ctrlmesh_pod::installation::POD_LABELS_FILE;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -12,6 +11,7 @@ use super::{containers_mut, items, items_mut, text};
 
 /// A volume that only injection adds. Each shadow mounts it, so the apiserver rejects one that was not meshed.
 pub const INJECTION_PROOF: &str = inject::POD_VOLUME;
+const INJECTION_PROOF_DIR: &str = "/var/run/secrets/ctrlmesh/pod";
 
 /// The volumes that a pod cannot write to, or that are its own.
 const HARMLESS_VOLUMES: [&str; 6] = ["configMap", "secret", "projected", "downwardAPI", "emptyDir", "image"];
@@ -141,8 +141,7 @@ fn isolate(spec: &mut Value, labels: &Value) {
         }
     }
     if let Some(first) = items_mut(spec, "containers").find(|it| it.is_object()) {
-        let path = POD_LABELS_FILE.trim_end_matches("/labels");
-        let proof = json!({"name": INJECTION_PROOF, "mountPath": path, "readOnly": true});
+        let proof = json!({"name": INJECTION_PROOF, "mountPath": INJECTION_PROOF_DIR, "readOnly": true});
         first["volumeMounts"] = items(&first["volumeMounts"]).cloned().chain([proof]).collect();
     }
 }

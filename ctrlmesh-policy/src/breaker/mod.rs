@@ -1,7 +1,7 @@
 //! CircuitBreakers: which requests may pass, and how fast.
 //!
 //! A request goes through four steps. It is **matched** against the pod's compiled [`BreakerRules`], of which only the most
-//! specific apply. It is **priced** as a [`PricedWrite`]: under each of those rules, a token for the request, or one for each
+//! specific apply. It is **priced** as a [`TokenCost`]: under each of those rules, a token for the request, or one for each
 //! object that it would remove, including the pods and dependents that Kubernetes removes after it. That cost is
 //! **charged** to the rules' token buckets in [`BreakerStates`] before the request is sent. If an enforced rule cannot pay,
 //! no rule is charged and the request gets that rule's [`RuleRefusal`]; a `Normal` rule's breaker then opens. Last, a rule

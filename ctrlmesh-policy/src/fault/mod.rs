@@ -69,7 +69,7 @@ pub struct InjectedWatchEnd {
 }
 
 impl FaultRules {
-    /// Compiles resources that have passed [`validate`].
+    /// Compiles resources that have passed [`validate()`].
     pub fn compile<'a>(resources: impl Iterator<Item = &'a FaultInjection>) -> Self {
         let mut resources: Vec<_> = resources.collect();
         resources.sort_by_key(|resource| &resource.metadata.name);

@@ -67,7 +67,7 @@ impl ReplyFilter {
         self.advance(|_, _| Ok(()))
     }
 
-    /// Ends the reply, and returns the bytes to send before all output: none unless [`Self::holds`].
+    /// Ends the reply, and returns the bytes to send before all output: none unless [`Self::must_buffer_output`].
     ///
     /// Call it only if the body ended cleanly. YAML that stops at the end of a line can look whole,
     /// and then only the transport knows better.

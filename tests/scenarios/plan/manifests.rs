@@ -14,7 +14,7 @@ const OPERATOR: &str = r#"
     kubectl patch secret login -p "{\"stringData\": {\"password\": \"$PASSWORD\", \"salt\": \"$RANDOM\"}}"
     if [ -n "$CALL" ]; then
       kubectl patch deployment db -p '{"spec": {"replicas": -1}}' || true
-      busybox nc -w 2 "$CALL" 10250 || true
+      busybox nc -w 1 "$CALL" 10250 || true
     fi
     stay"#;
 

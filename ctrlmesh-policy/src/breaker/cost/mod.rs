@@ -1,6 +1,6 @@
 //! Prices a request: how many tokens it would take from each rule.
 //!
-//! The result is a [`PricedWrite`]. `direct` adds what the request itself does, and `side_effects` what it makes Kubernetes
+//! The result is a [`TokenCost`]. `direct` adds what the request itself does, and `side_effects` what it makes Kubernetes
 //! create or remove, which `cascade` and `workload` work out. The agent looks up the objects and passes them in.
 //! Nothing here takes a token.
 

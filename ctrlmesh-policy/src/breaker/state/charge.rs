@@ -19,7 +19,7 @@ pub(super) enum ChargeKind {
     Late,
 }
 
-/// The result of charging a [`PricedWrite`]: which rules refuse it, and what to save.
+/// The result of charging a [`TokenCost`]: which rules refuse it, and what to save.
 #[derive(Debug, Default)]
 pub struct ChargeResult {
     /// The rules that refuse the request, or under Audit would.

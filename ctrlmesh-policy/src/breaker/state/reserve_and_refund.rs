@@ -24,7 +24,7 @@ pub struct ReserveAttempt {
 #[derive(Debug)]
 pub enum ReserveStep {
     /// The tokens are reserved, or the write is refused. If they are reserved, send the write and then call
-    /// [`BreakerStates::settle`].
+    /// [`BreakerStates::finish_write`].
     Decided(ChargeResult),
     /// Writes in flight have reserved the missing tokens, and may be refunded. Wait for one to finish, and try again.
     Wait,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ctrlmesh_plan::record::{DryRunResult, WriteEffects};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
-use http::header::ACCEPT;
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 use serde_json::Value;
 
@@ -54,7 +54,14 @@ pub async fn record(
     };
     let effects = effects.unwrap_or_else(|why| WriteEffects::Unknown(why.to_string()));
     let is_admitted = result.as_ref().is_ok_and(|reply| reply.status().is_success());
-    stage.recorder.lock().write(named, effects, is_admitted, Instant::now());
+    let query = copy.query();
+    let whole_writer = match request.verb {
+        Verb::Update => Some("".into()),
+        _ => query
+            .first("fieldManager")
+            .filter(|_| copy.header(CONTENT_TYPE).is_some_and(|it| it.contains("apply-patch"))),
+    };
+    stage.recorder.lock().write(named, whole_writer.as_deref(), effects, is_admitted, Instant::now());
     result.map(|reply| reply.map(body::full))
 }
 
