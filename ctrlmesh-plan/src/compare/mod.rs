@@ -1,6 +1,7 @@
 //! Compares the candidate's shadows with the control's, and makes a plan of what only the candidate would do.
 
 mod noise;
+mod outcome;
 mod plan;
 #[cfg(test)]
 mod tests;
@@ -11,45 +12,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use ctrlmesh_api::resource::ShardingConfig;
 
 use self::noise::{Control, Difference};
-use crate::record::{FieldChange, RecordedWrite, ShadowRecording, WriteKind, WrittenObjectKey};
+use crate::record::{FieldChange, RecordedWrite, WriteKind, WrittenObjectKey};
 
+pub use outcome::{ShadowOutcome, ShadowOutcomes};
 pub use plan::{
     Plan, PlanCounts, PlanVerdict, PlannedChange, PlannedField, PlannedRefusal, Uncertainty, UncertaintyCause,
 };
 
 /// How many things one note names.
 const MAX_NAMED: usize = 5;
-
-/// What came of one shadow.
-#[derive(Clone, Debug, Default)]
-pub struct ShadowOutcome {
-    /// The name of its pod.
-    pub pod: String,
-    /// The shard that it held.
-    pub shard: Option<String>,
-    /// What it has done. It is empty if the agent could not be read.
-    pub recording: ShadowRecording,
-    /// Why it has not settled. The text follows "it".
-    pub failure: Option<String>,
-    /// The end of its log, if it has not settled.
-    pub log: String,
-}
-
-/// The shadows of one plan.
-#[derive(Clone, Debug, Default)]
-pub struct ShadowOutcomes {
-    /// Those of today's operator.
-    pub control: Vec<ShadowOutcome>,
-    /// Those of the changed operator.
-    pub candidate: Vec<ShadowOutcome>,
-    /// A later run of today's operator, if [`Self::needs_second_control`] has called for one. What differs between
-    /// the two runs is random, or depends on the time.
-    pub second_control: Vec<ShadowOutcome>,
-}
-
-/// The writes of a group of shadows to each object.
-type WritesByObject<'a> =
-    BTreeMap<(WrittenObjectKey, WriteKind), Vec<(&'a ShadowOutcome, &'a RecordedWrite)>>;
 
 impl ShadowOutcomes {
     /// Whether the two groups differ in something that today's operator might do differently each time.

@@ -7,11 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::{ShadowOutcome, WritesByObject};
+use super::outcome::ShadowOutcome;
 use crate::record::{FieldChange, RecordedWrite, WriteKind, WrittenObjectKey};
 
 /// Two times that lie this close were probably both worked out from the present.
 const SAME_TIME: SignedDuration = SignedDuration::from_mins(15);
+
+/// The writes of a group of shadows to each object.
+type WritesByObject<'a> =
+    BTreeMap<(WrittenObjectKey, WriteKind), Vec<(&'a ShadowOutcome, &'a RecordedWrite)>>;
 
 type Writes<'a, 'b> = &'b [(&'a ShadowOutcome, &'a RecordedWrite)];
 

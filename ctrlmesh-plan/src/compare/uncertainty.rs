@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use ctrlmesh_api::resource::ShardingConfig;
 use kube::ResourceExt;
 
+use super::outcome::{ShadowOutcome, ShadowOutcomes};
 use super::plan::{Uncertainty, UncertaintyCause};
-use super::{ShadowOutcome, ShadowOutcomes};
 use crate::record::{ShadowRecording, UsedLock};
 
 /// How many writes of unknown effect are named.

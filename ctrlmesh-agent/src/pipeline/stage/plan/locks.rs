@@ -7,7 +7,7 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::Response;
 use http::header::CONTENT_TYPE;
 
-use super::PlanStage;
+use super::context::PlanStage;
 use crate::body::{self, ResponseBody};
 use crate::call::{Call, CallResult, read_whole, reply_encoding};
 

@@ -1,41 +1,24 @@
 //! Records what a plan's shadow does. This stage runs around all the others, so it also sees what they refuse.
 
+mod context;
 mod locks;
 mod read;
 #[cfg(test)]
 mod tests;
 mod write;
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use ctrlmesh_policy::breaker::may_write;
 use ctrlmesh_policy::lock::peering::is_peering;
-use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
-use futures_util::future::BoxFuture;
-use http::Response;
 use http::header::{ACCEPT_ENCODING, USER_AGENT};
 
-use crate::body::ResponseBody;
-use crate::call::{Call, ReplyWithoutSending, dry_run};
-use crate::plan_recorder::{NewRequest, PlanRecorder};
-use crate::policy::ActivePolicy;
+use self::context::StageResult;
+use crate::call::{Call, dry_run};
+use crate::plan_recorder::NewRequest;
 
-/// What a call ends in, after all stages.
-type StageResult = Result<Response<ResponseBody>, ReplyWithoutSending>;
-
-/// The other stages, which make each write a dry run and send it.
-pub trait OtherStages: Sync {
-    fn run<'a>(&'a self, call: &'a mut Call, request: Option<&'a RequestInfo>) -> BoxFuture<'a, StageResult>;
-}
-
-/// Serves one request of a plan's shadow.
-pub struct PlanStage<'a> {
-    pub recorder: &'a Arc<PlanRecorder>,
-    pub policy: &'a ActivePolicy,
-    pub others: &'a dyn OtherStages,
-}
+pub use self::context::{OtherStages, PlanStage};
 
 impl PlanStage<'_> {
     pub async fn serve(&self, call: &mut Call, request: Option<&RequestInfo>) -> StageResult {
@@ -71,19 +54,6 @@ impl PlanStage<'_> {
             return self.pass_on(call, Some(request)).await;
         }
         write::record(self, call, request, &named).await
-    }
-
-    /// Leaves the call to the other stages, and records only that they could not make it a dry run.
-    async fn pass_on(&self, call: &mut Call, request: Option<&RequestInfo>) -> StageResult {
-        let result = self.others.run(call, request).await;
-        if let Err(ReplyWithoutSending::Refused(Refusal::NoDryRun { why, .. })) = &result {
-            let what = request.map_or_else(
-                || format!("{} a path that is no resource", call.head.method()),
-                ToString::to_string,
-            );
-            self.recorder.lock().unknown_write(what, why.clone());
-        }
-        result
     }
 }
 

@@ -11,7 +11,8 @@ use http::Response;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 
-use super::{PlanStage, StageResult, locks};
+use super::context::{PlanStage, StageResult};
+use super::locks;
 use crate::body::ResponseBody;
 use crate::call::{Call, ReplyWithoutSending, header_text};
 use crate::plan_recorder::NewRequest;

@@ -10,7 +10,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 use serde_json::Value;
 
-use super::{PlanStage, StageResult};
+use super::context::{PlanStage, StageResult};
 use crate::body;
 use crate::call::{Call, ReplyWithoutSending, dry_run, lookup, read_whole};
 
