@@ -76,7 +76,7 @@ async fn agents_and_the_manager_go_on_from_a_handover_a_rollout_and_labelling() 
     }
     until_write_gets(live, 201).await?;
     refused(create_in(live, "gained").await?, 403, "still to relist: configmaps")?;
-    refused(create_in(live, "lost").await?, 403, "a handover moves it out")?;
+    refused(create_in(live, "lost").await?, 403, "outside this pod's shard")?;
     let stale = live.client()?.get("/api/v1/configmaps?resourceVersion=1&resourceVersionMatch=Exact");
     assert_eq!(stale.send().await?.status, 410);
     has_its_breakers(live).await?;
@@ -141,7 +141,7 @@ impl RestoredCluster {
         eventually("it writes to what it has gained", || async { create_in(pod, "gained").await?.success() })
             .await?;
         namespace.condition("ShardingConfig", "east", "Settled", "AsExpected").await?;
-        refused(create_in(pod, "lost").await?, 403, "a handover moves it out")?;
+        refused(create_in(pod, "lost").await?, 403, "outside this pod's shard")?;
 
         // The rule that was open is still recorded as it was, beside the one that this test has opened.
         let open = self.stored("circuitbreakers")?[0]["status"]["open"][0].take();
@@ -185,11 +185,17 @@ impl RestoredCluster {
                     assert_eq!(present.pointer(field), stored.pointer(field), "{field} of {stored}");
                 }
                 if let Some(orders) = stored["metadata"]["annotations"].get(keys::ORDERS) {
-                    let shard = |orders: &Value| {
-                        let orders: Value = serde_json::from_str(orders.as_str()?).ok()?;
-                        Some((orders["serial"].as_u64(), orders["hold"].clone()))
-                    };
-                    assert_eq!(shard(&present["metadata"]["annotations"][keys::ORDERS]), shard(orders));
+                    let read =
+                        |orders: &Value| serde_json::from_str::<Value>(orders.as_str().unwrap_or_default());
+                    let (mut before, now) =
+                        (read(orders)?, read(&present["metadata"]["annotations"][keys::ORDERS])?);
+                    // The hand-written shard takes the names that no shard has, which is a handover.
+                    if stored["metadata"]["namespace"] == "live" {
+                        before["hold"]["shard"]["spec"]["claimed"] = json!([]);
+                    } else {
+                        assert_eq!(now["serial"], before["serial"]);
+                    }
+                    assert_eq!(now["hold"], before["hold"]);
                 }
             }
         }
