@@ -29,5 +29,6 @@ pub use crate::install::{install, install_from_node, status, uninstall};
 pub use crate::options::{ExtraIntercepts, InstallOptions, PodDirectories};
 pub use crate::original_destination::{dialled, expect_redirects};
 pub use crate::policy_file::PolicyFile;
+pub use crate::probe::PROBED_HOSTS;
 pub use crate::volumes::InterceptVolumes;
 pub use crate::wait::wait;

@@ -46,12 +46,13 @@ pub fn confirm_redirects(redirects: &Redirects) -> Result<()> {
         .try_for_each(|it| reach(it, EGRESS_PORT))
 }
 
-/// Returns `port` on an outside host, in each family that the pod has a route for. The addresses are reserved for
-/// documentation, so a probe that escapes reaches nobody.
+/// The outside hosts that are probed. They are reserved for documentation, so a probe that escapes reaches nobody.
+pub const PROBED_HOSTS: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1))];
+
+/// Returns `port` on an outside host, in each family that the pod has a route for.
 pub fn outside_addresses(port: u16) -> impl Iterator<Item = SocketAddr> {
-    let hosts: [IpAddr; 2] =
-        [Ipv4Addr::new(192, 0, 2, 1).into(), Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1).into()];
-    hosts.into_iter().map(move |ip| SocketAddr::new(ip, port)).filter(is_routable)
+    PROBED_HOSTS.into_iter().map(move |ip| SocketAddr::new(ip, port)).filter(is_routable)
 }
 
 /// Proves that a socket which binds the webhook's `port` is moved to [`WEBHOOK_PORT`].

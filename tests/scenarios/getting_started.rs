@@ -160,7 +160,8 @@ async fn each_widget_is_reconciled_by_its_shards_leader(node: &Node) -> Result<(
 
     let mut shard_by_pod = BTreeMap::new();
     let events = node.cluster().audit(r#""subresource":"status""#)?;
-    for write in events.iter().filter(|event| event["objectRef"]["resource"] == "widgets") {
+    let is_real = |event: &&Value| !event["requestURI"].to_string().contains("dryRun=All");
+    for write in events.iter().filter(|event| event["objectRef"]["resource"] == "widgets").filter(is_real) {
         let pod = write["user"]["extra"]["authentication.kubernetes.io/pod-name"][0].to_string();
         let shard = shard_of(write["objectRef"]["namespace"].as_str().context("no namespace")?);
         assert_eq!(*shard_by_pod.entry(pod).or_insert(shard), shard, "{write}");

@@ -64,8 +64,9 @@ async fn dispatch(pod: Arc<Pod>, stream: TcpStream, connection: AcceptedConnecti
     let Some(DetectedProtocol { opening, name, may_be_http, server: early }) =
         detect::detect_protocol(&stream, dialled, is_open).await
     else {
-        // A probe of a port sends nothing. In a plan it is an outside call all the same.
-        if let Some(plan) = pod.plan.as_ref().filter(|_| is_governed) {
+        // A probe of a port sends nothing. In a plan it is an outside call all the same, unless it is ctrlmesh-init's.
+        let is_operators = !ctrlmesh_init::PROBED_HOSTS.contains(&dialled.ip());
+        if let Some(plan) = pod.plan.as_ref().filter(|_| is_governed && is_operators) {
             let call = nameless(&pod, dialled).await;
             plan.note_outside_call(&call, !splice::would_pass(&pod, &call));
         }
