@@ -12,11 +12,13 @@ const CAUSED_BY_OPERATOR: [&str; 5] = ["breaker", "outside_shard", "fault", "bad
 const ROUTINE_CODES: [u16; 3] = [404, 409, 410];
 
 /// Whether `requests` say something about the operator. Leases are left out, since leader election would outnumber its
-/// real work.
+/// real work. So are the apiserver's own 429s, which tell of its load or of a PodDisruptionBudget. Clients send those
+/// requests again, so as successes they would water down the errors and inflate the writes.
 fn is_counted(requests: &RequestCount) -> bool {
     let outcome = requests.outcome.as_str();
+    let is_answered = [FORWARDED, DRY_RUN].contains(&outcome) && requests.code != 429;
     (requests.group.as_str(), requests.resource.as_str()) != ("coordination.k8s.io", "leases")
-        && ([FORWARDED, DRY_RUN].contains(&outcome) || CAUSED_BY_OPERATOR.contains(&outcome))
+        && (is_answered || CAUSED_BY_OPERATOR.contains(&outcome))
 }
 
 impl AgentActivity {
@@ -44,6 +46,8 @@ mod tests {
     fn only_what_tells_of_the_operator_is_counted() {
         let outside = Refusal::OutsideShard(String::new()).outcome();
         let paused = Refusal::Paused(String::new()).outcome();
+        let breaker = Refusal::Breaker { message: String::new(), code: 429, retry_after: None }.outcome();
+        let relayed = Refusal::Relayed { code: 429, said: String::new() }.outcome();
         let requests = [
             ("list", "", "pods", 200, FORWARDED, 1),
             ("update", "", "pods", 409, FORWARDED, 2),
@@ -52,6 +56,10 @@ mod tests {
             ("create", "authorization.k8s.io", "subjectaccessreviews", 201, FORWARDED, 16),
             ("update", "coordination.k8s.io", "leases", 500, FORWARDED, 32),
             ("delete", "", "pods", 429, paused, 64),
+            ("update", "", "pods", 429, FORWARDED, 128),
+            ("update", "", "pods", 429, DRY_RUN, 256),
+            ("delete", "", "pods", 429, relayed, 512),
+            ("delete", "", "pods", 429, breaker, 1000),
         ];
         let requests = requests.map(|(verb, group, resource, code, outcome, count)| RequestCount {
             cluster: Default::default(),
@@ -70,7 +78,7 @@ mod tests {
         };
         assert_eq!(
             activity.tally(),
-            RequestCounts { millis: 1500, requests: 31, errors: 12, writes: 14, deletes: 50 }
+            RequestCounts { millis: 1500, requests: 1031, errors: 1012, writes: 1014, deletes: 50 }
         );
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use ctrlmesh_policy::activity::{self, AgentActivity};
 use ctrlmesh_tests::MockServer;
 use futures_util::future::try_join_all;
 
@@ -56,6 +57,9 @@ async fn a_pod_is_charged_once_and_a_refused_eviction_never() -> Result<()> {
         anyhow::Ok(())
     };
     evictions().await?;
+    // Nor does a rollout hold the apiserver's 429s against the operator.
+    let activity: AgentActivity = serde_json::from_value(scene.pod.admin(activity::PATH).await?.json()?)?;
+    assert_eq!((activity.tally().errors, activity.tally().writes), (0, 0), "{activity:?}");
     scene.client.delete(format!("{pods}/done")).send().await?.success()?;
     assert_eq!(scene.tokens().await?, 1);
 
