@@ -1,7 +1,7 @@
 //! Waits until the agents have confirmed a change to a CircuitBreaker, and prints how far they got.
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -11,7 +11,7 @@ use ctrlmesh_inspect::confirmation::{ExpectedChange, PodConfirmation, confirmati
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
-use crate::cluster;
+use crate::cluster::{self, Poller};
 use crate::output::{self, BAD, GOOD, OutputFormat, WARNING, count, sanitize};
 
 const FIRST_POLL_DELAY: Duration = Duration::from_millis(200);
@@ -53,13 +53,13 @@ impl ConfirmationArgs {
         if self.output == OutputFormat::Text {
             output::print(&format!("CircuitBreaker/{name} {done} in namespace {namespace}\n"))?;
         }
-        let (start, mut delay) = (Instant::now(), FIRST_POLL_DELAY);
+        let (mut poller, mut delay) = (Poller::new(Some(self.timeout.get())), FIRST_POLL_DELAY);
         loop {
-            let snapshots = cluster::snapshots(client, Some(&namespace)).await;
+            let snapshots = poller.read(async || cluster::snapshots(client, Some(&namespace)).await).await;
             let snapshot =
                 snapshots.context("the change is made, but cannot be confirmed")?.pop().unwrap_or_default();
             let pods = confirmations(&snapshot, breaker, expected);
-            let left = self.timeout.get().saturating_sub(start.elapsed());
+            let left = poller.time_left();
             if left.is_zero() || pods.iter().all(|it| it.pending.is_none()) {
                 return Ok(ChangeOutcome { snapshot, pods, notes: Vec::new(), blockers: Vec::new() });
             }

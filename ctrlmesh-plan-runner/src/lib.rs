@@ -8,5 +8,5 @@ mod objects;
 mod runner;
 mod shadow;
 
-pub use error::{readable_error, status_code};
+pub use error::{is_unanswered, readable_error, status_code};
 pub use runner::{PlanRunner, PlanSettings};

@@ -3,7 +3,7 @@
 mod view;
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
@@ -15,7 +15,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use self::view::RolloutView;
-use crate::cluster::{self, ConnectionArgs};
+use crate::cluster::{self, ConnectionArgs, Poller};
 use crate::output::{self, OutputFormat};
 use crate::values;
 
@@ -124,11 +124,10 @@ impl RolloutArgs {
 
     async fn watch(&self, timeout: Option<Duration>) -> Result<ExitCode> {
         let (client, namespace) = self.connection.connect().await?;
-        let (start, mut last) = (Instant::now(), String::new());
+        let (mut poller, mut last) = (Poller::new(timeout), String::new());
         loop {
-            let view = self.read(&client, &namespace).await?;
-            let is_late = timeout.is_some_and(|timeout| start.elapsed() >= timeout);
-            if view.resting_phase().is_some() || is_late {
+            let view = poller.read(async || self.read(&client, &namespace).await).await?;
+            if view.resting_phase().is_some() || poller.time_left().is_zero() {
                 view.print(self.output)?;
                 return match view.resting_phase() {
                     Some(RolloutPhase::RolledBack) => Ok(ExitCode::FAILURE),
@@ -150,12 +149,13 @@ impl RolloutActionArgs {
     async fn send_and_wait(self, action: impl FnOnce(String) -> RolloutAction) -> Result<ExitCode> {
         let Self { timeout, rollout } = self;
         let (client, namespace) = rollout.connection.connect().await?;
-        let (view, start) = (rollout.read(&client, &namespace).await?, Instant::now());
+        let (view, mut poller) = (rollout.read(&client, &namespace).await?, Poller::new(Some(timeout.get())));
         let command = view.command(action)?;
         let (root, annotation) = (view.root.name_any(), command.encode(Timestamp::now()));
         send(&Api::namespaced(client.clone(), &namespace), &root, &annotation).await?;
         loop {
-            let view = rollout.read(&client, &namespace).await?;
+            let view = poller.read(async || rollout.read(&client, &namespace).await).await;
+            let view = view.context("the command is given, but cannot be confirmed")?;
             if view.root.annotations().get(keys::ROLLOUT) != Some(&annotation) {
                 bail!(
                     "another command has replaced this one; see `ctrlmesh rollout status {root} -n {namespace}`"
@@ -165,7 +165,7 @@ impl RolloutActionArgs {
                 view.print(rollout.output)?;
                 return conclude(&command, &view);
             }
-            if start.elapsed() >= timeout.get() {
+            if poller.time_left().is_zero() {
                 bail!(
                     "the manager has not acted yet, and will when it runs; to stop writes now, use `ctrlmesh pause -n \
                      {namespace} -l {}={}`",
