@@ -191,12 +191,16 @@ async fn a_follower_may_delete_a_pod_of_its_own_workload_and_no_other() -> Resul
     let op = Operator::create().await?;
     op.cluster.service_account(&op.home, "default", &json!([])).await?;
     for (name, app) in [("evicted-leader", "operator"), ("neighbour", "other")] {
-        op.admin.create(pod_object(&op.home, name, app)).await?;
+        let mut pod = pod_object(&op.home, name, app);
+        // In node mode the follower has this label, and so would its replicas.
+        pod["metadata"]["labels"][ctrlmesh_api::resource::keys::INJECTED] = "node".into();
+        op.admin.create(pod).await?;
     }
     let pod = op.pod(1, &op.policy(&["*"], &json!([]))).start().await?;
     let (client, pods) = (pod.client()?, in_namespace(&op.home, "pods"));
     assert_refused(&client.delete(format!("{pods}/neighbour")).send().await?, "outside this pod's shard");
     client.delete(format!("{pods}/evicted-leader")).send().await?.success()?;
-    assert_eq!(op.admin.get(pods).send().await?.names()?, ["neighbour"]);
+    let others = format!("{pods}?fieldSelector=metadata.name!={}", pod.name());
+    assert_eq!(op.admin.get(others).send().await?.names()?, ["neighbour"]);
     Ok(())
 }
