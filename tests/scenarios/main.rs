@@ -24,4 +24,5 @@ mod real_operators;
 mod reshard;
 mod rollout;
 mod soak;
+mod upgrade;
 mod webhook_routing;

@@ -55,7 +55,7 @@ pub use echo_kubelet::EchoKubelet;
 pub use manager::Manager;
 pub use mock::MockServer;
 pub use network::{Addresses, NODE};
-pub use node::Node;
+pub use node::{Node, Prometheus};
 pub use node_agent::NodeAgent;
 pub use outside::OutsideHost;
 pub use pod::{Agent, Backend, OPERATOR_UID, Pod, PodBuilder, SECRETS};

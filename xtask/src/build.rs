@@ -12,6 +12,9 @@ use crate::command::{CommandExt, cargo};
 pub const TESTS: &str = "e2e";
 /// The test target of the long scenarios, which only run by name.
 pub const SCENARIOS: &str = "scenarios";
+/// The features that dev-dependencies add. A debug build that has no test in it asks for them too, or else tokio and
+/// all that is above it would be compiled a second time.
+pub const TEST_FEATURES: &str = "--features=tokio/test-util";
 
 /// The executables of one `cargo build`.
 pub struct BuildOutput {

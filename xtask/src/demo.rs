@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::build::BuildOutput;
+use crate::build::{BuildOutput, TEST_FEATURES};
 use crate::progress;
 use crate::sandbox::TestSandbox;
 
@@ -16,7 +16,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let sandbox = TestSandbox::new(&BuildOutput::run(&[])?)?;
+    let sandbox = TestSandbox::new(&BuildOutput::run(&[TEST_FEATURES])?)?;
     progress::step("Running", "the demo in private namespaces");
     sandbox.run(Command::new("demo").args(options.keep.then_some("--keep")))
 }

@@ -16,7 +16,7 @@ use crate::{clients, needs, paths, progress};
 const RECENT_FEATURES: [&str; 3] = ["streaming_list", "streams_its_list", "in_cbor"];
 
 /// The name under which [`DATA_PATH`] runs with a node's agent in place of each sidecar.
-const NODE_DATA_PATH: &str = "node_data_path";
+pub const NODE_DATA_PATH: &str = "node_data_path";
 /// The modules of [`TESTS`] that hold for both modes.
 const DATA_PATH: &[&str] = &[
     "bounded",

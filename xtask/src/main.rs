@@ -14,6 +14,7 @@ mod imports;
 mod needs;
 mod package;
 mod paths;
+mod previous_release;
 mod progress;
 mod sandbox;
 mod test;

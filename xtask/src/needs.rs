@@ -14,7 +14,7 @@ use clap::ValueEnum;
 use crate::build::{self, BuildOutput};
 use crate::image::{self, Arch, Image};
 use crate::sandbox::TestSandbox;
-use crate::{clients, paths, tools};
+use crate::{clients, paths, previous_release, tools};
 
 /// Gives `sandbox` what the scenario of `test`, a test's path, needs.
 pub fn provide(test: &str, sandbox: &mut TestSandbox) -> Result<()> {
@@ -29,13 +29,18 @@ pub fn provide(test: &str, sandbox: &mut TestSandbox) -> Result<()> {
             ("helm", _) => sandbox.programs(vec![tools::node::helm(&paths::cache()?.join("helm"))?]),
             ("older-apiserver", _) => sandbox.programs(vec![tools::older_apiserver()?]),
             ("kube-controller-manager", _) => sandbox.programs(vec![tools::controller_manager()?]),
+            ("prometheus", _) => sandbox.programs(vec![tools::prometheus()?]),
+            ("previous-source", _) => {
+                previous_release::source()?;
+                sandbox.env("CTRLMESH_PREVIOUS_SOURCE", previous_release::directory_name());
+            }
             ("kopf", _) => clients::python::prepare().map(drop)?,
             ("java-operator-sdk", _) => clients::java::prepare_operator()?,
             ("guests", _) => provide_guests(sandbox)?,
             (_, Ok(image)) => archives.push(image::build(image, Arch::NATIVE)?),
             _ => bail!(
                 "{} needs {need:?}; xtask has `node`, `helm`, `guests`, `older-apiserver`, `kube-controller-manager`, \
-                 `kopf`, `java-operator-sdk`, and the images of `cargo xtask image`",
+                 `prometheus`, `previous-source`, `kopf`, `java-operator-sdk`, and the images of `cargo xtask image`",
                 module.display()
             ),
         }

@@ -38,6 +38,8 @@ pub fn run() -> Result<()> {
     cargo().args(["test", "--workspace", "--lib", "--bins"]).args(integration_tests()?).run()?;
     progress::step("Testing", "end to end");
     e2e::run_matching(build::TESTS, "", &[])?;
+    progress::step("Testing", "the data path in node mode");
+    e2e::run_matching(build::TESTS, e2e::NODE_DATA_PATH, &[])?;
     progress::step("Testing", "the getting-started guide, on a real node");
     e2e::run_matching(build::SCENARIOS, "getting_started", &[])?;
     progress::step("Testing", "plans, on a real node");

@@ -50,7 +50,11 @@ impl Node {
         if settings.contains(&"manager.replicas=0") {
             return Ok(());
         }
-        // Helm waits for the pods, and kube-proxy routes the webhooks' Service to them a moment later.
+        self.until_the_manager_is_reachable().await
+    }
+
+    /// Waits until kube-proxy routes the webhooks' Service, which is a moment after Helm has seen the pods ready.
+    pub async fn until_the_manager_is_reachable(&self) -> Result<()> {
         let connect = format!(
             "exec 3<>/dev/tcp/$(kubectl get service ctrlmesh-manager -n {} -o jsonpath={{.spec.clusterIP}})/443",
             Self::SYSTEM

@@ -4,6 +4,7 @@ mod chart;
 mod diagnosis;
 mod log_tail;
 mod processes;
+mod prometheus;
 mod runtime;
 
 use std::ffi::OsStr;
@@ -18,6 +19,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use self::processes::NodeProcesses;
+pub use self::prometheus::Prometheus;
 use crate::client::Client;
 use crate::cluster::Cluster;
 use crate::process::RunCommand;

@@ -11,7 +11,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
 
-use super::recipe::{Arch, ImageContent, ImageRecipe};
+use super::recipe::{Arch, ImageContent, ImageRecipe, PROGRAMS};
 use crate::command::{CommandExt, cargo};
 use crate::tools::{packages, system};
 use crate::{clients, ebpf, paths, progress};
@@ -37,14 +37,14 @@ pub fn build(recipe: &ImageRecipe, work: &Path, archive: &Path) -> Result<()> {
     let mut base = BuilderImage::default();
     SYSTEM.iter().for_each(|dir| base.overlay(Path::new(dir)));
     match recipe.content {
-        ImageContent::Ctrlmesh { profile } => base.add_rust(profile, recipe.arch)?,
+        ImageContent::Ctrlmesh { profile } => base.add_rust(&recipe.context, profile, recipe.arch)?,
         ImageContent::Operator { .. } => base.add_go()?,
     }
     progress::step("Building", format!("the image {} with buildah, on this machine's system", recipe.tag));
     base.commit(work)?;
     let mut bud = buildah(work)?;
     bud.args(["bud", "--isolation=chroot", "--pull-never", "--format=docker"]).args(recipe.flags());
-    bud.arg(format!("--build-arg=BUILD_IMAGE={NAME}")).args(&base.flags).arg(recipe.context());
+    bud.arg(format!("--build-arg=BUILD_IMAGE={NAME}")).args(&base.flags).arg(&recipe.context);
     // The steps go to standard output, which is for the archive's path.
     bud.stdout(std::io::stderr()).run()?;
     let destination = format!("docker-archive:{}:{}", archive.display(), recipe.qualified_tag());
@@ -68,12 +68,14 @@ impl BuilderImage {
         Ok(())
     }
 
-    fn add_rust(&mut self, profile: &str, arch: Arch) -> Result<()> {
+    fn add_rust(&mut self, source: &Path, profile: &str, arch: Arch) -> Result<()> {
         let sysroot = PathBuf::from(Command::new("rustc").args(["--print", "sysroot"]).read()?);
         let crates =
             env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
         let crates = crates.context("neither CARGO_HOME nor HOME is set")?;
-        let mut target = crate::build::target_directory()?;
+        let is_checkout = source == paths::workspace();
+        // Another commit's crates have the same names as ours, and would take their place in our target directory.
+        let mut target = if is_checkout { crate::build::target_directory()? } else { source.join("target") };
         self.bin = sysroot.join("bin");
         self.overlay(&sysroot);
         self.overlay(&crates);
@@ -81,11 +83,21 @@ impl BuilderImage {
         if arch == Arch::NATIVE {
             // A build outside the container is kept, and the Dockerfile's own `cargo build` then finds it fresh. The
             // tests build the dev profile with the features of the whole workspace.
-            let features = if profile == "dev" { &["--workspace"][..] } else { &[] };
-            cargo().args(["build", "--bins", "--locked", "--profile", profile]).args(features).run()?;
+            let features = match profile {
+                "dev" if is_checkout => &["--workspace", crate::build::TEST_FEATURES][..],
+                "dev" => &["--workspace"],
+                _ => &[],
+            };
+            let mut build = cargo();
+            build.current_dir(source).args(["build", "--locked", "--profile", profile]).args(features);
+            build
+                .args(PROGRAMS.map(|name| format!("--bin={name}")))
+                .arg("--target-dir")
+                .arg(&target)
+                .run()?;
             self.flags.push(format!("--build-arg=CARGO_FLAGS={}", features.join(" ")));
             // Cargo remembers a file that a crate includes from outside its directory by its absolute path.
-            self.flags.push(format!("--volume={0}:{0}:ro", paths::workspace().display()));
+            self.flags.push(format!("--volume={0}:{0}:ro", source.display()));
             self.overlay(&target);
         } else {
             target.push("cross");

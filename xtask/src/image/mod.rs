@@ -66,7 +66,7 @@ fn build_with(engine: &str, recipe: &ImageRecipe, archive: &Path) -> Result<()> 
         .env("DOCKER_BUILDKIT", "1")
         .arg("build")
         .args(recipe.flags())
-        .arg(recipe.context())
+        .arg(&recipe.context)
         .run()?;
     Command::new(engine).args(["save", "--output"]).arg(archive).arg(recipe.qualified_tag()).run()
 }

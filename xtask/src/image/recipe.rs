@@ -8,7 +8,10 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::context;
-use crate::paths;
+use crate::{paths, previous_release};
+
+/// The programs in ctrlmesh's image. Each is the name of its package too.
+pub const PROGRAMS: [&str; 4] = ["ctrlmesh", "ctrlmesh-agent", "ctrlmesh-init", "ctrlmesh-manager"];
 
 #[derive(Clone, Copy, Hash, ValueEnum)]
 pub enum Image {
@@ -18,6 +21,9 @@ pub enum Image {
     /// ctrlmesh as it is released
     #[value(name = "ctrlmesh:release")]
     Release,
+    /// The last release, unoptimised, from git's history
+    #[value(name = "ctrlmesh:previous")]
+    Previous,
     /// The example operator
     #[value(name = "widget-operator:v1")]
     OperatorV1,
@@ -59,12 +65,14 @@ pub struct ImageRecipe {
     pub tag: String,
     pub arch: Arch,
     pub content: ImageContent,
+    /// The directory with the Dockerfile.
+    pub context: PathBuf,
 }
 
 impl ImageRecipe {
     pub fn new(image: Image, arch: Arch) -> Result<Self> {
         let content = match image {
-            Image::Dev => ImageContent::Ctrlmesh { profile: "dev" },
+            Image::Dev | Image::Previous => ImageContent::Ctrlmesh { profile: "dev" },
             Image::Release => ImageContent::Ctrlmesh { profile: "release" },
             Image::OperatorV1 => ImageContent::Operator { version: "v1" },
             Image::OperatorV2 => ImageContent::Operator { version: "v2" },
@@ -75,14 +83,12 @@ impl ImageRecipe {
             arch == Arch::NATIVE || matches!(content, ImageContent::Ctrlmesh { .. }),
             "{tag} is only built for this machine's architecture; leave out --arch"
         );
-        Ok(Self { tag, arch, content })
-    }
-
-    pub fn context(&self) -> PathBuf {
-        match self.content {
-            ImageContent::Ctrlmesh { .. } => paths::workspace(),
-            ImageContent::Operator { .. } => paths::workspace().join("examples/operator"),
-        }
+        let context = match (image, &content) {
+            (Image::Previous, _) => previous_release::source()?,
+            (_, ImageContent::Ctrlmesh { .. }) => paths::workspace(),
+            (_, ImageContent::Operator { .. }) => paths::workspace().join("examples/operator"),
+        };
+        Ok(Self { tag, arch, content, context })
     }
 
     /// Returns the tag as a kubelet expands it. podman and buildah would file the bare tag under `localhost`.
@@ -108,7 +114,7 @@ impl ImageRecipe {
     pub fn fingerprint(&self) -> Result<String> {
         let mut hasher = DefaultHasher::new();
         self.hash(&mut hasher);
-        for file in context::files(&self.context())? {
+        for file in context::files(&self.context)? {
             let content = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
             (file, content).hash(&mut hasher);
         }

@@ -26,6 +26,8 @@ const KUBERNETES: ToolVersion = ToolVersion(1, 34, 3);
 const OLDER_KUBERNETES: ToolVersion = ToolVersion(1, 29, 4);
 /// With etcd 3.4, a plain watch on a recent Kubernetes ends in an error.
 const OLDEST_ETCD: ToolVersion = ToolVersion(3, 5, 0);
+/// What Debian 12 has.
+const OLDEST_PROMETHEUS: ToolVersion = ToolVersion(2, 42, 0);
 
 /// The paths of etcd, kube-apiserver and kubectl: from `KUBEBUILDER_ASSETS`, `PATH` or the cache, in that order.
 ///
@@ -50,6 +52,22 @@ pub fn older_apiserver() -> Result<PathBuf> {
         std::fs::hard_link(real, &link)?;
     }
     Ok(link)
+}
+
+/// Prometheus: from `PATH`, or else unpacked into the cache, since installing it would start it as a service.
+pub fn prometheus() -> Result<PathBuf> {
+    let tool = RequiredTool {
+        name: "prometheus",
+        version_arguments: &["--version"],
+        oldest: OLDEST_PROMETHEUS,
+        exact: false,
+    };
+    let unpacked = paths::cache()?.join("prometheus");
+    let lock_file = File::create(unpacked.with_extension("lock"))?;
+    lock_file.lock()?;
+    let from_debian = || packages::debian("bookworm", &[("prometheus", &["usr/bin/prometheus"])], &unpacked);
+    tool.obtain(&[paths::search_path(), vec![unpacked.clone()]].concat(), &[&from_debian])
+        .map_err(|blockers| anyhow!("cannot get {tool}:\n  {}\nPut it on PATH", blockers.join("\n  ")))
 }
 
 /// Whether `CTRLMESH_KUBERNETES` asks for a Kubernetes before the pinned one.

@@ -1,6 +1,8 @@
 //! A good version of the example operator reaches every shard, and a bad one only the first.
 //!
-//! Needs: node, ctrlmesh:dev, widget-operator:v1, widget-operator:v2, widget-operator:v3
+//! Needs: node, prometheus, ctrlmesh:dev, widget-operator:v1, widget-operator:v2, widget-operator:v3
+
+mod node_mode;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -18,6 +20,7 @@ const LAST_SHARD: &str = "widgets-2-normal";
 #[tokio::test]
 async fn a_stateful_set_with_a_canary() -> Result<()> {
     Node::run(async |node| {
+        node.install_chart(&["manager.replicas=1"]).await?;
         let operator = Operator { node, kind: "statefulset" };
         let root = json!({"targetStatefulSet": "widget-operator", "canary": {"replicas": 1, "inNamespaces": ["trial"]}});
         operator.install(root, json!({"replicas": 5, "updateStrategy": {"type": "OnDelete"}})).await?;
@@ -36,6 +39,7 @@ async fn a_stateful_set_with_a_canary() -> Result<()> {
 #[tokio::test]
 async fn a_deployment_with_none() -> Result<()> {
     Node::run(async |node| {
+        node.install_chart(&["manager.replicas=1"]).await?;
         let operator = Operator { node, kind: "deployment" };
         operator.install(json!({"targetDeployment": "widget-operator"}), json!({"replicas": 4})).await?;
         operator.patch(json!({"paused": true})).await?;
@@ -56,7 +60,6 @@ struct Operator<'a> {
 impl Operator<'_> {
     /// The rollout is added to an operator that is running already.
     async fn install(&self, mut root: Value, mut spec: Value) -> Result<()> {
-        self.node.install_chart(&["manager.replicas=1"]).await?;
         let rights = "kubectl apply -f examples/operator/deploy/crd.yaml -f examples/operator/deploy/rbac.yaml
             kubectl wait --for condition=Established crd/widgets.example.com
             kubectl create clusterrole deleter --verb=delete --resource=widgets.example.com
