@@ -2,6 +2,7 @@
 
 use ctrlmesh_wire::body::{self, ObjectKeys};
 use ctrlmesh_wire::encoding::Encoding;
+use memchr::memmem;
 
 use super::LockCertainty;
 
@@ -41,6 +42,13 @@ impl LockContent {
     pub fn is_lock(self) -> bool {
         self != Self::Ordinary
     }
+}
+
+/// False if [`LockContent::of`] is sure to find `reply` ordinary, which this tells at a fraction of the cost.
+///
+/// It holds only for an object that the apiserver has encoded. A caller could write a letter as an escape.
+pub fn may_be_marked(reply: &[u8]) -> bool {
+    ["leader", "Pod"].iter().any(|word| memmem::find(reply, word.as_bytes()).is_some())
 }
 
 /// Whether an object that nothing marks as a lock is taken for one, given which of its two names exist.

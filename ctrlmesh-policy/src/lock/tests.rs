@@ -64,6 +64,7 @@ fn content_marks_a_lock_in_any_encoding() {
         ciborium::into_writer(object, &mut cbor).unwrap();
         for (encoding, body) in [(Encoding::Json, object.to_string().into_bytes()), (Encoding::Cbor, cbor)] {
             assert_eq!(LockContent::of(encoding, &body, is_beside_pod), expected, "{object} as {encoding:?}");
+            assert!(content::may_be_marked(&body) || !expected.is_lock(), "{object} as {encoding:?}");
         }
     }
     let nested = |path: &[u64], text: &str| {
@@ -77,6 +78,7 @@ fn content_marks_a_lock_in_any_encoding() {
     assert_eq!(nested(&[2, 1, 12, 1], "control-plane.alpha.kubernetes.io/leader"), LockContent::RenewedLock);
     assert_eq!(nested(&[2, 1, 13, 1], "Pod"), LockContent::LockForLife);
     assert_eq!(nested(&[2, 1, 13, 1], "Widget"), LockContent::Ordinary);
+    assert!(!content::may_be_marked(br#"{"data": {"level": "debug"}}"#));
 }
 
 #[test]

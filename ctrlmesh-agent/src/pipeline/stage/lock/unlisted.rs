@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ctrlmesh_policy::lock::content::LockContent;
+use ctrlmesh_policy::lock::content::{LockContent, may_be_marked};
 use ctrlmesh_policy::lock::peering::is_peering;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::Response;
@@ -36,7 +36,7 @@ pub async fn note_unlisted(
         return reply;
     };
     let (reply, object) = Box::pin(coalesce::peek(reply)).await;
-    let Some(object) = object.filter(|it| LockContent::of(encoding, it, true).is_lock()) else {
+    let Some(object) = object.filter(|it| may_be_marked(it)) else {
         return reply;
     };
     let content = LockContent::of(encoding, &object, request.namespace == policy.pod.namespace);
