@@ -1,14 +1,12 @@
 //! HTTP/1.1 to a server: one request at a time on each connection.
 
-use std::time::{Duration, Instant};
-
 use http::header::HOST;
 use http::{HeaderValue, Request, Response, Uri};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::dial::{ConnectionKind, UpstreamStream};
+use super::dial::UpstreamStream;
 use super::failure::SendFailure;
 use crate::body::{self, RequestBody, ResponseBody, describe};
 use crate::http_limits::{MAX_HEADER_BYTES, MAX_HEADERS};
@@ -23,7 +21,6 @@ pub struct Http1Pool(Mutex<Vec<Http1Connection>>);
 
 pub struct Http1Connection {
     sender: SendRequest<ResponseBody>,
-    opened: Instant,
 }
 
 impl Http1Pool {
@@ -62,13 +59,6 @@ impl Http1Pool {
         Ok(reply.map(body::relayed))
     }
 
-    /// Lets go of the connections that were opened more than `age` ago, and returns how many are left.
-    pub fn retire_older_than(&self, age: Duration, now: Instant) -> usize {
-        let mut connections = self.lock();
-        connections.retain(|it| !it.sender.is_closed() && now - it.opened < age);
-        connections.len()
-    }
-
     fn put(&self, connection: Http1Connection) {
         let mut connections = self.trimmed();
         if connections.len() >= MAX_CONNECTIONS {
@@ -93,16 +83,13 @@ impl Http1Pool {
 }
 
 impl Http1Connection {
-    pub async fn start(stream: UpstreamStream, offer: ConnectionKind) -> hyper::Result<Self> {
+    pub async fn start(stream: UpstreamStream) -> hyper::Result<Self> {
         let mut client = Builder::new();
-        // Room for the largest heads costs an allocation for each reply, and reads with such heads go another way.
-        if offer != ConnectionKind::Reads {
-            client.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS).title_case_headers(true);
-        }
+        client.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS).title_case_headers(true);
         let (sender, connection) = client.handshake(TokioIo::new(stream)).await?;
         // Its failure reaches whoever holds the request or the reply.
         tokio::spawn(connection.with_upgrades());
-        Ok(Self { sender, opened: Instant::now() })
+        Ok(Self { sender })
     }
 }
 

@@ -133,7 +133,7 @@ impl ReadyConnection {
     ) -> anyhow::Result<(Self, usize)> {
         let (stream, is_http2) = dialer.dial(offer).await?;
         if !is_http2 {
-            return Ok((Self::Http1(http1::Http1Connection::start(stream, offer).await?), 1));
+            return Ok((Self::Http1(http1::Http1Connection::start(stream).await?), 1));
         }
         let (first, streams) = http2.add(stream, dialer.kind == ServerKind::Apiserver).await?;
         Ok((Self::Http2(first), streams))

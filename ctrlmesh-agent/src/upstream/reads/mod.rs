@@ -3,24 +3,29 @@
 //! They are only ever a short cut. A read that finds none free, or fails on one, goes the usual way; that is safe
 //! because a read can be repeated. Writes need HTTP/2, which says whether a request was processed.
 
+mod codec;
+mod connection;
+mod pool;
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use http::{Request, Response};
 use parking_lot::{Mutex, MutexGuard};
 use tracing::debug;
 
+use self::connection::ReadConnection;
+use self::pool::ReadPool;
 use super::dial::{ConnectionKind, Dialer};
-use super::http1;
 use super::http2::head_bytes;
-use crate::body::{RequestBody, ResponseBody};
+use crate::body::ResponseBody;
 
 const MAX_CONNECTIONS: usize = 4;
 /// A connection is made for a read that comes this soon after another that found none. Rare reads are not worth one.
 const SOON: Duration = Duration::from_secs(5);
-/// An apiserver can spread HTTP/2 clients over its replicas with GOAWAY. These must move on by themselves.
-const LIFETIME: Duration = Duration::from_secs(300);
 /// A load balancer that closes each connection after one reply must not cost a handshake for each read.
 const BETWEEN_DIALS: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -31,7 +36,7 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 /// The short cut for one server's gets and lists.
 #[derive(Default)]
 pub struct ReadConnections {
-    pool: http1::Http1Pool,
+    pool: Arc<ReadPool>,
     pacer: Mutex<DialPacer>,
 }
 
@@ -49,34 +54,25 @@ impl ReadConnections {
         head: &Request<()>,
         dialer: &Arc<Dialer>,
     ) -> Option<Response<ResponseBody>> {
-        if head.headers().len() > MAX_HEADERS || head_bytes(head) > MAX_HEAD_BYTES {
+        // The server would take the next request for the body that this one announces.
+        let announces_body = head.headers().get_all(CONTENT_LENGTH).iter().any(|length| length != "0");
+        if announces_body || head.headers().len() > MAX_HEADERS || head_bytes(head) > MAX_HEAD_BYTES {
             return None;
         }
-        let now = Instant::now();
-        let open = self.pool.retire_older_than(LIFETIME, now);
-        let Some(connection) = self.pool.take_idle() else {
-            if self.pacer().miss(open, now) {
+        let Some(connection) = self.pool.lend() else {
+            if self.pacer().miss(self.pool.open(), Instant::now()) {
                 tokio::spawn(self.clone().grow(dialer.clone()));
             }
             return None;
         };
-        let reply = self.pool.send(connection, head.clone(), RequestBody::Whole(Bytes::new())).await;
-        reply.inspect_err(|failure| debug!(?failure, "a read is sent again, on HTTP/2")).ok()
+        let reply = connection.get(head).await;
+        reply.inspect_err(|failure| debug!(%failure, "a read is sent again, on HTTP/2")).ok()
     }
 
     async fn grow(self: Arc<Self>, dialer: Arc<Dialer>) {
-        let connect = async {
-            anyhow::Ok(
-                http1::Http1Connection::start(
-                    dialer.dial(ConnectionKind::Reads).await?.0,
-                    ConnectionKind::Reads,
-                )
-                .await?,
-            )
-        };
-        match connect.await {
-            Ok(connection) => {
-                self.pool.add(connection).await;
+        match dialer.dial(ConnectionKind::Reads).await {
+            Ok((stream, _)) => {
+                self.pool.add(ReadConnection::new(stream));
                 self.pacer().no_dial_until = Some(Instant::now() + BETWEEN_DIALS);
             }
             Err(error) => debug!(error = format!("{error:#}"), "reads stay on HTTP/2"),
@@ -98,17 +94,5 @@ impl DialPacer {
             self.no_dial_until = Some(now + RETRY_AFTER);
         }
         should_dial
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_frequent_reads_dial_and_only_one_at_a_time() {
-        let (mut pacer, start) = (DialPacer::default(), Instant::now());
-        let dials = [0, 10, 11, 12, 70, 71].map(|second| pacer.miss(0, start + Duration::from_secs(second)));
-        assert_eq!(dials, [false, false, true, false, false, true]);
     }
 }
