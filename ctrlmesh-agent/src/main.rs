@@ -45,6 +45,7 @@ mod upstream;
 mod volume_copies;
 mod wait;
 mod webhook;
+mod when_woken;
 
 use std::process::ExitCode;
 

@@ -26,6 +26,7 @@ use super::meter::HeadLimitedStream;
 use crate::body::{ResponseBody, describe};
 use crate::drain::Drain;
 use crate::http_limits::{MAX_HEADER_BYTES, MAX_HEADERS};
+use crate::when_woken::WhenWoken;
 
 /// The apiserver allows the same. A JVM that starts with little CPU can need much of it.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(32);
@@ -163,14 +164,15 @@ async fn until_drained<C: Future>(
     drain: &Drain,
     asked: &Notify,
 ) -> C::Output {
-    let due = async {
+    let due = pin!(async {
         drain.begun().await;
         timeout(FIRST_REQUEST_TIMEOUT, asked.notified()).await
-    };
+    });
     let mut connection = pin!(connection);
     tokio::select! {
+        biased;
+        _ = WhenWoken::new(due) => wind_down(connection.as_mut()),
         ended = &mut connection => return ended,
-        _ = due => wind_down(connection.as_mut()),
     }
     connection.await
 }

@@ -23,6 +23,7 @@ use super::{RelayContext, tunnel};
 use crate::body::{self, ResponseBody};
 use crate::call::{Call, CallResult, header_text};
 use crate::handover::relist::RegisteredWatch;
+use crate::when_woken::WhenWoken;
 
 /// Gives the last bytes of the watch that `reply` starts, when it must end. Until it is dropped, the watch counts as open.
 fn ending(
@@ -96,14 +97,14 @@ pub fn pass_on(
             Some(filter) => ResponseBody::new(FilteredBody::new(events, filter)),
             None => events,
         };
-        ResponseBody::new(WatchBody { events, ending: Some(ending), registration })
+        ResponseBody::new(WatchBody { events, ending: Some(WhenWoken::new(ending)), registration })
     }))
 }
 
 struct WatchBody {
     events: ResponseBody,
     /// Resolves to the watch's last bytes when it must end. `None` once it has.
-    ending: Option<BoxFuture<'static, Bytes>>,
+    ending: Option<WhenWoken<BoxFuture<'static, Bytes>>>,
     registration: RegisteredWatch,
 }
 
@@ -132,7 +133,7 @@ impl http_body::Body for WatchBody {
             // The watch is ended only while no data is ready. That is usually between two events, and always so
             // behind the filter.
             (Poll::Pending, Some(end)) => {
-                let last_bytes = ready!(end.as_mut().poll(cx));
+                let last_bytes = ready!(Pin::new(end).poll(cx));
                 Poll::Ready(self.end(last_bytes))
             }
             (Poll::Ready(Some(Ok(frame))), _) => {

@@ -5,6 +5,7 @@
 
 mod stream;
 
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -19,6 +20,7 @@ use tracing::{debug, warn};
 
 use super::dial::{self, UpstreamStream};
 use crate::http_limits::{MAX_HEADER_BYTES, STREAM_WINDOW};
+use crate::when_woken::WhenWoken;
 
 /// The most streams on a connection, whatever the server allows.
 const MAX_STREAMS: u32 = 1000;
@@ -94,9 +96,11 @@ impl Http2Pool {
         ensure!(connection.has_room(), "it allows no streams");
         let supervise = supervise(pings, Arc::downgrade(self), Arc::downgrade(&connection.users));
         tokio::spawn(async move {
+            let supervise = pin!(supervise);
             tokio::select! {
+                biased;
+                () = WhenWoken::new(supervise), if is_pinged => warn!("the apiserver did not answer a ping: closing the connection and its watches"),
                 ended = driver => debug!(error = ended.err().map(display), "an apiserver connection ended"),
-                () = supervise, if is_pinged => warn!("the apiserver did not answer a ping: closing the connection and its watches"),
             }
         });
         let added = (connection.slot(), connection.max_streams());
