@@ -1,7 +1,7 @@
 //! `cargo xtask e2e NAME`: runs end-to-end tests, or a scenario, in the sandbox.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, thread};
 
@@ -80,8 +80,7 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
             progress::step("Omitting", format!("{test}, whose feature an older Kubernetes lacks"));
         }
     }
-    let count = tests.len();
-    ensure!(count > 0, "no test matches {filter:?}; `cargo xtask e2e` lists the names");
+    ensure!(!tests.is_empty(), "no test matches {filter:?}; `cargo xtask e2e` lists the names");
     let mut sandbox = TestSandbox::new(&build)?;
     if target == SCENARIOS {
         needs::provide(filter, &mut sandbox)?;
@@ -89,13 +88,37 @@ pub fn run_matching(target: &str, filter: &str, runner_arguments: &[String]) -> 
     if in_node_mode {
         sandbox.env("CTRLMESH_MODE", "node");
     }
+    run_in(sandbox, &build, target, &tests, runner_arguments)
+}
+
+/// Runs the end-to-end tests that each of `filters` matches, with `programs` in place of the checkout's own.
+pub fn run_against(programs: Vec<PathBuf>, filters: &[&str]) -> Result<()> {
+    let build = BuildOutput::run(&["--test", TESTS])?;
+    let mut tests = Vec::new();
+    for filter in filters {
+        let matching = list(build.test(TESTS)?, filter)?;
+        ensure!(!matching.is_empty(), "no test matches {filter:?}");
+        tests.extend(matching);
+    }
+    let mut sandbox = TestSandbox::new(&build)?;
+    sandbox.programs(programs);
+    run_in(sandbox, &build, TESTS, &tests, &[])
+}
+
+fn run_in(
+    mut sandbox: TestSandbox,
+    build: &BuildOutput,
+    target: &str,
+    tests: &[String],
+    runner_arguments: &[String],
+) -> Result<()> {
     // Unoptimised, a long test's future is copied on the stack several times, and outgrows the usual 2 MiB.
     sandbox.env("RUST_MIN_STACK", (16 << 20).to_string());
     if env::var_os("RUST_TEST_THREADS").is_none() {
         sandbox.env("RUST_TEST_THREADS", threads().to_string());
     }
-    progress::step("Running", format!("{count} of tests/{target} in private namespaces"));
-    sandbox.run(Command::new(executable).arg("--exact").args(tests).args(runner_arguments))
+    progress::step("Running", format!("{} of tests/{target} in private namespaces", tests.len()));
+    sandbox.run(Command::new(build.test(target)?).arg("--exact").args(tests).args(runner_arguments))
 }
 
 /// Tests mostly wait, so more of them than cores can run; but each may start an apiserver, which takes memory.

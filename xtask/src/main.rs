@@ -52,7 +52,7 @@ enum Task {
     Image(image::Options),
     /// Pack the image's binaries for a release, and run them outside the checkout
     Package(package::Options),
-    /// Check that the last commit installs with `cargo install --git`, and runs
+    /// Install from the release's archive and with `cargo install --git`, and have each shard and guard a pod
     CheckInstall,
     #[command(hide = true)]
     Sandbox(sandbox::SandboxArgs),

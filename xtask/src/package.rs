@@ -3,21 +3,26 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::command::{CommandExt, cargo};
-use crate::image::{self, Arch, Image};
+use crate::image::{self, Arch, Image, PROGRAMS};
 use crate::tools::system;
-use crate::{paths, progress};
+use crate::{build, e2e, paths, progress};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Each is the name of its package too.
-const PROGRAMS: [&str; 4] = ["ctrlmesh", "ctrlmesh-agent", "ctrlmesh-init", "ctrlmesh-manager"];
 const PLUGIN: &str = "kubectl-ctrlmesh";
+/// The end-to-end tests that installed programs must pass: a redirected list that is filtered, a delete that is
+/// refused, and the manager and the command at work.
+const MAIN_JOB: [&str; 3] = [
+    "sharding::a_list_is_filtered_and_a_get_is_not",
+    "breakers::limits::a_runaway_delete_loop_is_stopped_until_a_reset",
+    "cli_cluster::seeing::status_follows_a_breaker_from_its_opening_to_its_reset",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,8 +34,13 @@ pub struct Options {
     dev: bool,
 }
 
-/// Packs the very binaries of the image into `target/dist`.
 pub fn run(options: &Options) -> Result<()> {
+    println!("{}", pack(options)?.display());
+    Ok(())
+}
+
+/// Packs the very binaries of the image into `target/dist`, and returns the archive's path.
+fn pack(options: &Options) -> Result<PathBuf> {
     let arch = options.arch.unwrap_or(Arch::NATIVE);
     let image = image::build(if options.dev { Image::Dev } else { Image::Release }, arch)?;
     let work = tempfile::tempdir()?;
@@ -52,9 +62,9 @@ pub fn run(options: &Options) -> Result<()> {
     fs::write(dist.join(format!("{archive}.sha256")), sum + "\n")?;
 
     let elsewhere = tempfile::tempdir()?;
-    Command::new("tar").current_dir(&elsewhere).arg("-xzf").arg(dist.join(&archive)).run()?;
-    let (bin, runner) = (elsewhere.path().join(name), ProgramLauncher::new(arch, &root)?);
-    runner.exercise(&bin)?;
+    let (bin, runner) = (elsewhere.path(), ProgramLauncher::new(arch, &root)?);
+    install_archive(&dist.join(&archive), bin)?;
+    runner.exercise(bin)?;
     ensure!(
         runner.command(&bin.join(PLUGIN)).arg("--version").read()?.ends_with(VERSION),
         "{PLUGIN} is broken"
@@ -63,18 +73,40 @@ pub fn run(options: &Options) -> Result<()> {
     for iptables in ["iptables-legacy"].into_iter().chain((arch == Arch::NATIVE).then_some("iptables-nft")) {
         runner.command(&root.join("usr/sbin").join(iptables)).arg("--version").read()?;
     }
-    println!("{}", dist.join(archive).display());
-    Ok(())
+    Ok(dist.join(archive))
 }
 
-/// Installs the last commit with `cargo install --git`.
+/// Installs in both ways outside the checkout, and has each installation do the main job.
 pub fn check_install() -> Result<()> {
-    let elsewhere = tempfile::tempdir()?;
+    let archive = pack(&Options { arch: None, dev: false })?;
+    let unpacked = tempfile::tempdir()?;
+    progress::step("Installing", archive.display());
+    install_archive(&archive, unpacked.path())?;
+    do_the_main_job(unpacked.path()).context("the programs of the archive do not work")?;
+
+    let (root, url) = (tempfile::tempdir()?, format!("file://{}", paths::workspace().display()));
+    progress::step("Installing", format!("the last commit of {url}"));
     let mut install = cargo();
-    install.current_dir(&elsewhere).args(["install", "--locked", "--debug", "--root", "."]);
-    install.arg(format!("--git=file://{}", paths::workspace().display())).args(PROGRAMS);
-    install.arg("--target-dir").arg(paths::workspace().join("target/install")).run()?;
-    ProgramLauncher(Vec::new()).exercise(&elsewhere.path().join("bin"))
+    install.current_dir(&root).args(["install", "--locked", "--root", ".", "--git", &url]).args(PROGRAMS);
+    // Only the dependencies are shared with the checkout: Cargo tells our crates apart by where they come from.
+    install.arg("--target-dir").arg(build::target_directory()?).run()?;
+    do_the_main_job(&root.path().join("bin")).context("the programs from `cargo install --git` do not work")
+}
+
+/// Verifies the checksum beside `archive`, and puts the archive's files in `bin`.
+fn install_archive(archive: &Path, bin: &Path) -> Result<()> {
+    let dist = archive.parent().context("the archive is in no directory")?;
+    Command::new("sha256sum")
+        .current_dir(dist)
+        .arg("--check")
+        .arg(archive.with_added_extension("sha256"))
+        .read()?;
+    Command::new("tar").current_dir(bin).args(["--strip-components=1", "-xzf"]).arg(archive).run()
+}
+
+fn do_the_main_job(bin: &Path) -> Result<()> {
+    ProgramLauncher(Vec::new()).exercise(bin)?;
+    e2e::run_against(PROGRAMS.map(|program| bin.join(program)).into(), &MAIN_JOB)
 }
 
 fn unpack_image(archive: &Path, work: &Path, root: &Path) -> Result<()> {

@@ -14,7 +14,7 @@ use self::recipe::ImageRecipe;
 use crate::command::CommandExt;
 use crate::{paths, progress};
 
-pub use self::recipe::{Arch, Image};
+pub use self::recipe::{Arch, Image, PROGRAMS};
 
 #[derive(clap::Args)]
 pub struct Options {
