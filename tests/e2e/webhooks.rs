@@ -1,6 +1,7 @@
 //! Admission calls go to the owning shard. The test plays the apiserver, kubelet and each pod's webhook server;
 //! `cargo xtask e2e webhook-routing` has the real ones.
 
+use std::convert::Infallible;
 use std::future::pending;
 use std::net::Ipv6Addr;
 
@@ -13,7 +14,7 @@ use ctrlmesh_tests::{
     Value, eventually, in_each_setup, json, until,
 };
 use futures_util::future::select_all;
-use futures_util::stream;
+use futures_util::{Stream, StreamExt, stream};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
@@ -168,30 +169,38 @@ async fn a_pod_that_hangs_is_given_up_on_and_stalled_calls_hold_up_no_other() ->
     let (a, b) = tokio::try_join!(start("a"), start("b"))?;
     let (_of_a, listener) =
         (serve(&a, &identity).await?, b.listen((Ipv6Addr::UNSPECIFIED, PORT).into()).await?);
-    let _hangs = MockServer::on(listener, Some(identity.server_tls()?), |_| {
-        pending::<Result<Response<Full<Bytes>>>>()
-    })?;
+    let _hangs =
+        MockServer::on(listener, Some(identity.server_tls()?), |request: Request<Incoming>| async move {
+            if request.uri().path() == "/before-its-answer" {
+                pending::<()>().await;
+            }
+            Ok(Response::new(StreamBody::new(stalled_after(1))))
+        })?;
     let via_a = site.admin.at((a.addresses().v4, PORT).into()).named(SERVICE).trusting(&authority.pem())?;
-    eventually("the call is given up on", || async {
-        let reply = via_a.post("/?timeout=1s").json(&review("configmaps", "b")).send().await?;
-        ensure!(reply.status == 503 && reply.text().contains("none has answered"), "{reply:?}");
-        Ok(())
-    })
-    .await?;
-
-    // Bodies of unknown length reserve all the memory. On one connection, they arrive first.
-    let via_a = via_a.connect().await?;
-    let stall = || {
-        via_a
-            .post("/")
-            .streamed_body("application/json", StreamBody::new(stream::pending::<Result<Frame<Bytes>>>()))
-    };
-    tokio::select! {
-        biased;
-        ended = select_all((0..4).map(|_| Box::pin(stall().send()))) => anyhow::bail!("it waited for {:?}", ended.0),
-        reply = via_a.post("/").json(&review("configmaps", "a")).send() => assert_eq!(reply?.text(), "a"),
+    for path in ["/before-its-answer", "/in-its-answer"] {
+        eventually("the call is given up on", || async {
+            let reply =
+                via_a.post(format!("{path}?timeout=1s")).json(&review("configmaps", "b")).send().await?;
+            ensure!(reply.status == 503 && reply.text().contains("none has answered"), "{reply:?}");
+            Ok(())
+        })
+        .await?;
     }
+
+    // Two bodies of unknown length take all the memory, once enough of each has come. The third needs it.
+    let stall =
+        || via_a.post("/").streamed_body("application/json", StreamBody::new(stalled_after(300 << 10)));
+    let (given_up, _, _others) = select_all((0..3).map(|_| Box::pin(stall().send()))).await;
+    let given_up = given_up?;
+    assert!(given_up.status == 400 && given_up.text().contains("need its memory"), "{given_up:?}");
+    let mut large = review("configmaps", "a");
+    large["request"]["object"] = json!({"data": "x".repeat(1 << 20)});
+    assert_eq!(via_a.post("/").json(&large).send().await?.text(), "a");
     Ok(())
+}
+
+fn stalled_after(bytes: usize) -> impl Stream<Item = Result<Frame<Bytes>, Infallible>> {
+    stream::iter([Ok(Frame::data(vec![b' '; bytes].into()))]).chain(stream::pending())
 }
 
 #[tokio::test]

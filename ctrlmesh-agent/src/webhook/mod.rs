@@ -3,6 +3,7 @@
 mod attempts;
 mod certificate;
 mod listener;
+mod review_memory;
 mod routing;
 mod session;
 

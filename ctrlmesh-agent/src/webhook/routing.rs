@@ -9,22 +9,21 @@ use futures_util::future::BoxFuture;
 use http::{HeaderName, HeaderValue, Method, Request, Response, header};
 use http_body::Body as _;
 use hyper::body::Incoming;
-use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use super::attempts::first_answer;
+use super::review_memory::HeldReview;
 use super::session::WebhookConnection;
-use crate::body::{RequestBody, ResponseBody};
-use crate::call::{Call, UpstreamRoute};
-use crate::http_limits::STREAM_WINDOW;
+use crate::body::{self, RequestBody, ResponseBody};
+use crate::call::{Call, UpstreamRoute, read_whole};
 use crate::inbound::RequestHandler;
 use crate::pipeline::relay::{forward, respond};
 use crate::pod::Pod;
 
 /// Marks an agent's own refusal, which tells its peer to try another pod.
 const DECLINED: HeaderName = HeaderName::from_static("ctrlmesh-declined");
-/// The port is open to anyone, so a body that stalls must give back the memory that is reserved for it.
+/// The port is open to anyone, so a body that stalls is not waited for without end.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The reply to a webhook call, and the `outcome` label that the call is counted under.
@@ -54,8 +53,8 @@ async fn handle(pod: &Pod, request: Request<Incoming>, caller: &WebhookConnectio
 
 async fn route(pod: &Pod, call: &mut Call, caller: &WebhookConnection) -> WebhookReply {
     let (started, limit) = (Instant::now(), routing_timeout(&call.query()));
-    let (review, _room) = read(call, caller).await?.unzip();
-    let Some(review) = review.flatten() else {
+    let held = read(call, caller).await?;
+    let Some(review) = held.as_ref().and_then(|it| ReviewedObject::read(&it.body)) else {
         return send_to(pod, call, caller, WebhookDestination::OwnPod).await;
     };
     let policy = pod.policy.current().map_err(|refusal| Refusal::NoOwner(refusal.to_string()))?;
@@ -70,39 +69,30 @@ async fn route(pod: &Pod, call: &mut Call, caller: &WebhookConnection) -> Webhoo
     let mut attempts = Vec::new();
     for destination in destinations {
         let mut call = call.duplicate().await?;
-        attempts.push(async move { send_to(pod, &mut call, caller, destination).await });
+        attempts.push(async move {
+            // A pod can also hang in the middle of its answer.
+            let (reply, outcome) = send_to(pod, &mut call, caller, destination).await?;
+            Ok::<_, Refusal>((read_whole(reply).await?.map(body::full), outcome))
+        });
     }
     first_answer(attempts, limit.saturating_sub(started.elapsed())).await.map_err(|why| {
         Refusal::NoOwner(format!("no pod of its shard can review the request to {}: {why}", review.object))
     })
 }
 
-/// Reads the body if it may be an admission review. Its memory stays reserved until the permit is dropped.
-async fn read<'a>(
-    call: &mut Call,
-    caller: &'a WebhookConnection,
-) -> Result<Option<(Option<ReviewedObject>, SemaphorePermit<'a>)>, Refusal> {
+/// Reads the body if it may be an admission review.
+async fn read<'a>(call: &mut Call, caller: &'a WebhookConnection) -> Result<Option<HeldReview<'a>>, Refusal> {
     let is_json = call.header(header::CONTENT_TYPE).is_some_and(|it| it.starts_with("application/json"));
-    let RequestBody::Streaming(body) = &call.payload else { return Ok(None) };
+    let RequestBody::Streaming(body) = &mut call.payload else { return Ok(None) };
     // A ConversionReview can hold a whole list.
     let length = body.size_hint().exact().unwrap_or(MAX_REVIEW_BYTES as u64);
     if call.head.method() != Method::POST || !is_json || length > MAX_REVIEW_BYTES as u64 {
         return Ok(None);
     }
-    let read = async {
-        // A review that is no larger than what its connection buffers anyway does not queue behind stalled ones.
-        let counted = |bytes: u64| if bytes <= STREAM_WINDOW.into() { 0 } else { bytes as u32 };
-        let mut room = caller.reserve_memory(counted(length)).await?;
-        let body = call.body_within(MAX_REVIEW_BYTES).await.map_err(|refusal| match refusal {
-            Refusal::BodyTooLarge => Refusal::BadRequest("the review is larger than 8 MiB".to_owned()),
-            other => other,
-        })?;
-        drop(room.split(room.num_permits().saturating_sub(counted(body.len() as u64) as usize)));
-        Ok(Some((ReviewedObject::read(&body), room)))
-    };
-    timeout(BODY_TIMEOUT, read)
-        .await
-        .map_err(|_| Refusal::BadRequest("the request body has stalled".to_owned()))?
+    let held = timeout(BODY_TIMEOUT, caller.memory().read(body, length as usize)).await;
+    let held = held.map_err(|_| Refusal::BadRequest("the request body has stalled".to_owned()))??;
+    call.payload = RequestBody::Whole(held.body.clone());
+    Ok(Some(held))
 }
 
 async fn send_to(

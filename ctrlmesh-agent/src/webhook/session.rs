@@ -8,16 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::webhook::{MAX_REVIEW_BYTES, PEER_NAME, WebhookDestination};
+use ctrlmesh_policy::webhook::{PEER_NAME, WebhookDestination};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::review_memory::ReviewMemory;
 use crate::pod::Pod;
 use crate::tls;
 use crate::upstream::{DialTarget, Dialer, ServerKind, ServerTrust, Upstream};
-
-/// What the reviews that are under way may hold together.
-const MAX_HELD_BYTES: usize = 2 * MAX_REVIEW_BYTES;
 
 /// Past this many, the connections to all peers are made anew: most will be to pods that have gone.
 const MAX_PEERS: usize = 256;
@@ -28,9 +25,9 @@ pub struct WebhookSession {
     pub operator: Arc<Upstream>,
     /// The connections to other pods' agents, by address and certificate.
     peers: Mutex<HashMap<(SocketAddr, String), Arc<Upstream>>>,
-    memory: Semaphore,
+    memory: ReviewMemory,
     /// Peers have memory of their own, or two pods could each fill theirs with reviews that wait for the other.
-    room_for_peers: Semaphore,
+    room_for_peers: ReviewMemory,
     calls: AtomicUsize,
 }
 
@@ -48,8 +45,8 @@ impl WebhookSession {
             // It is not verified: the connection stays in the pod, and the two reload the certificate at different times.
             operator: upstream(pod, DialTarget::known(addresses, "localhost"), None),
             peers: Mutex::default(),
-            memory: Semaphore::new(MAX_HELD_BYTES),
-            room_for_peers: Semaphore::new(MAX_HELD_BYTES),
+            memory: ReviewMemory::default(),
+            room_for_peers: ReviewMemory::default(),
             calls: 0.into(),
         })
     }
@@ -68,10 +65,9 @@ impl WebhookConnection {
         self.session.calls.fetch_add(1, Relaxed)
     }
 
-    /// Waits until a body of this many `bytes` may be held.
-    pub async fn reserve_memory(&self, bytes: u32) -> Result<SemaphorePermit<'_>, Refusal> {
-        let room = if self.is_peer { &self.session.room_for_peers } else { &self.session.memory };
-        room.acquire_many(bytes).await.map_err(|closed| Refusal::NoOwner(closed.to_string()))
+    /// The memory that this caller's reviews are held in.
+    pub fn memory(&self) -> &ReviewMemory {
+        if self.is_peer { &self.session.room_for_peers } else { &self.session.memory }
     }
 
     pub fn upstream(&self, destination: WebhookDestination<'_>) -> Result<Arc<Upstream>, Refusal> {
