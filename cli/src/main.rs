@@ -4,6 +4,7 @@
 //! and an arm in `main`.
 
 mod adopt;
+mod agent;
 mod breaker;
 mod check;
 mod cluster;
@@ -11,9 +12,11 @@ mod completions;
 mod confirmation;
 mod crds;
 mod doctor;
+mod dump;
 mod explain;
 mod files;
 mod inject;
+mod log_level;
 mod output;
 mod pause;
 mod plan;
@@ -64,6 +67,8 @@ enum CliSubcommand {
     Shards(shards::ShardsCommand),
     Doctor(doctor::DoctorCommand),
     Top(top::TopCommand),
+    Dump(dump::DumpCommand),
+    LogLevel(log_level::LogLevelCommand),
     Pause(pause::PauseCommand),
     Resume(pause::ResumeCommand),
     Breaker(breaker::BreakerCommand),
@@ -76,6 +81,11 @@ enum CliSubcommand {
 }
 
 fn main() -> ExitCode {
+    #[expect(unsafe_code, reason = "it edits the environment")]
+    // SAFETY: no other thread has been started.
+    unsafe {
+        cluster::hide_no_proxy();
+    }
     let outcome = match Cli::parse_from(cluster::flags_last(std::env::args_os().collect())).command {
         CliSubcommand::Plan(command) => block_on(command.run()),
         CliSubcommand::Adopt(command) => block_on(command.run()),
@@ -85,6 +95,8 @@ fn main() -> ExitCode {
         CliSubcommand::Shards(command) => block_on(command.run()),
         CliSubcommand::Doctor(command) => block_on(command.run()),
         CliSubcommand::Top(command) => block_on(command.run()),
+        CliSubcommand::Dump(command) => block_on(command.run()),
+        CliSubcommand::LogLevel(command) => block_on(command.run()),
         CliSubcommand::Pause(command) => block_on(command.run()),
         CliSubcommand::Resume(command) => block_on(command.run()),
         CliSubcommand::Breaker(command) => block_on(command.run()),

@@ -166,6 +166,8 @@ fn every_command_has_examples_and_completions() {
         "shards",
         "doctor",
         "top",
+        "dump",
+        "log-level",
         "pause",
         "resume",
         "breaker",

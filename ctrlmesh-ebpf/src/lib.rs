@@ -57,7 +57,12 @@ pub struct Route {
     pub port: u32,
     /// The user whose connections are left alone.
     pub exempt_uid: u32,
+    /// A second such user: that of a service mesh's proxy, or [`NO_UID`].
+    pub mesh_proxy_uid: u32,
 }
+
+/// The last uid, which no process can have.
+pub const NO_UID: u32 = u32::MAX;
 
 /// The first two bytes of the TCP option in which a redirected SYN says where it was going: an experimental kind,
 /// and the length. The port and the IPv6 or IPv4-mapped address follow. That fills the room that Linux leaves.

@@ -223,7 +223,8 @@ fn divert<const LOGS: bool>(ctx: &SockAddrContext, ip: [u32; 4]) -> bool {
         exact => exact,
     };
     let Some(route) = route else { return false };
-    if ctx.uid() == route.exempt_uid {
+    let uid = ctx.uid();
+    if uid == route.exempt_uid || uid == route.mesh_proxy_uid {
         return false;
     }
     // SAFETY: the context is valid. Out of memory, the note is lost but the redirect still holds.

@@ -1,10 +1,9 @@
-//! Serves `/readyz` and `/healthz`. Neither depends on which replica is the leader.
+//! Serves `/metrics`, and the probes `/readyz` and `/healthz`, which do not depend on which replica is the leader.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use http::{Response, StatusCode};
+use http::{Response, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -12,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::net::TcpListener;
 
 use crate::listener::accept;
+use crate::metrics::{CONTENT_TYPE, ManagerMetrics};
 
 /// The things that this replica must still wait for before it is ready.
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl ReplicaReadiness {
                 (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {awaited}\n"))
             }
             ("/readyz" | "/healthz", _) => (StatusCode::OK, "ok\n".to_owned()),
-            _ => (StatusCode::NOT_FOUND, "try /readyz or /healthz\n".to_owned()),
+            _ => (StatusCode::NOT_FOUND, "try /readyz, /healthz or /metrics\n".to_owned()),
         };
         let mut response = Response::new(text);
         *response.status_mut() = status;
@@ -55,16 +55,23 @@ impl Drop for ReadinessGate {
     }
 }
 
-/// Answers the probes that come to `listener`, for ever.
-pub async fn serve(listener: TcpListener, readiness: Arc<ReplicaReadiness>) {
+/// Answers the probes and scrapes that come to `listener`, for ever.
+pub async fn serve(listener: TcpListener, readiness: Arc<ReplicaReadiness>, metrics: Arc<ManagerMetrics>) {
     loop {
         let stream = accept(&listener).await;
-        let readiness = readiness.clone();
+        let (readiness, metrics) = (readiness.clone(), metrics.clone());
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(readiness.answer(request.uri().path())))
+            std::future::ready(match request.uri().path() {
+                "/metrics" => scrape(&metrics),
+                path => Ok(readiness.answer(path)),
+            })
         });
         tokio::spawn(
             http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service),
         );
     }
+}
+
+fn scrape(metrics: &ManagerMetrics) -> anyhow::Result<Response<String>> {
+    Ok(Response::builder().header(header::CONTENT_TYPE, CONTENT_TYPE).body(metrics.render()?)?)
 }

@@ -1,6 +1,6 @@
 //! The manager, which is ctrlmesh's control plane. Running pods do not depend on it.
 //!
-//! Every replica serves [`health`] and the admission [`webhook`]s. Only the one that wins the [`election`] runs
+//! Every replica serves [`health`], its [`metrics`] and the admission [`webhook`]s. Only the one that wins the [`election`] runs
 //! the [`controller`] and the [`labeller`]. This crate does the reading and writing, through [`apiserver`]. The
 //! decisions are in [`ctrlmesh_control`], which does no I/O. Whatever takes longer with a larger policy runs on
 //! other [`threads`] than the probes and the election.
@@ -14,6 +14,7 @@ mod election;
 mod health;
 mod labeller;
 mod listener;
+mod metrics;
 mod options;
 mod threads;
 mod webhook;
@@ -30,6 +31,7 @@ use tracing::info;
 
 use crate::election::LeaderElection;
 use crate::health::ReplicaReadiness;
+use crate::metrics::ManagerMetrics;
 use crate::options::ManagerOptions;
 use crate::threads::on_own_thread;
 
@@ -64,20 +66,23 @@ async fn run(options: ManagerOptions) -> anyhow::Result<()> {
     let client = connect().await?;
 
     let prometheus = controller::PrometheusClient::new(options.prometheus_url.as_ref())?;
-    let readiness = Arc::new(ReplicaReadiness::default());
+    let (readiness, metrics) = (Arc::new(ReplicaReadiness::default()), Arc::new(ManagerMetrics::default()));
     let mut election = LeaderElection::new(&client, &options.namespace, readiness.gate("the apiserver"));
     let admin = listener::bind(options.admin_port).await?;
     let serves_webhooks = !options.no_webhooks;
     if serves_webhooks {
-        webhook::start(&client, options.webhook_server(), readiness.gate("the webhooks' certificate"))
-            .await?;
+        let ready = readiness.gate("the webhooks' certificate");
+        webhook::start(&client, options.webhook_server(), ready, metrics.clone()).await?;
     }
-    tokio::spawn(health::serve(admin, readiness));
+    tokio::spawn(health::serve(admin, readiness, metrics.clone()));
 
     info!(version = env!("CARGO_PKG_VERSION"), webhooks = serves_webhooks, "started");
     let lead = || {
         let (client, prometheus, labelling) = (client.clone(), prometheus.clone(), options.labelling.clone());
-        on_own_thread(async move || controller::run(client, prometheus, &labelling, serves_webhooks).await)
+        let metrics = metrics.clone();
+        on_own_thread(async move || {
+            controller::run(client, prometheus, &labelling, serves_webhooks, metrics).await
+        })
     };
     tokio::select! {
         _ = terminate.recv() => {}

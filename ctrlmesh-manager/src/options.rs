@@ -43,7 +43,7 @@ pub struct ManagerOptions {
     pub prometheus_url: Option<Uri>,
     #[command(flatten)]
     pub labelling: LabellerOptions,
-    /// Where to serve /readyz and /healthz
+    /// Where to serve /readyz, /healthz and /metrics
     #[arg(long, value_name = "PORT", default_value_t = ADMIN_PORT)]
     pub admin_port: u16,
     /// The least that is logged: error, warn, info, debug or trace

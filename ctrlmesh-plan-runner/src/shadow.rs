@@ -88,7 +88,11 @@ impl RunningShadow {
     }
 
     async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        let read = timeout(READ_TIMEOUT, admin_port::get_forwarded(&self.pods, &self.name, path)).await;
+        let read = timeout(
+            READ_TIMEOUT,
+            admin_port::call_forwarded(&self.pods, &self.name, hyper::Method::GET, path),
+        )
+        .await;
         read.context("it does not answer").flatten().context("port-forward to its agent")
     }
 

@@ -9,7 +9,7 @@ use crate::intercept::{Intercepts, Redirects};
 pub use crate::address::ApiserverEndpoint;
 pub use crate::ports::{ADMIN_PORT, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 
-/// The agent's uid and gid. Its connections are the only ones that are not redirected.
+/// The agent's uid and gid. Its connections are not redirected.
 pub const AGENT_UID: u32 = 1359;
 
 /// The default state directory, which only the agent can read.
@@ -31,6 +31,10 @@ pub const CA_FILE: &str = "ca.crt";
 pub const CA_PATH: &str = "/ca.crt";
 /// Where a pod's admin port serves its [`Intercepts`], so that `ctrlmesh-init wait` can tell that they are enforced.
 pub const INTERCEPTS_PATH: &str = "/intercepts";
+/// Where a pod's admin port serves the policy that is in force, for `ctrlmesh dump`.
+pub const POLICY_PATH: &str = "/policy";
+/// Where a pod's admin port shows and changes what is logged about the pod, for `ctrlmesh log-level`.
+pub const LOG_LEVEL_PATH: &str = "/log-level";
 /// In the state directory: the served certificate's key, as PEM.
 pub const KEY_FILE: &str = "tls.key";
 

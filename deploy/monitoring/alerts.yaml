@@ -1,4 +1,4 @@
-# Prometheus alerting rules for ctrlmesh agents. They expect the scrape to add `namespace` and `pod` labels.
+# Prometheus alerting rules for ctrlmesh's agents and manager. They expect the scrape to add `namespace` and `pod` labels.
 # For the Prometheus Operator, put `groups` under the `spec` of a PrometheusRule.
 groups:
   - name: ctrlmesh
@@ -76,3 +76,46 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} keeps writing {{ $labels.resource }} that its shard does not own."
           description: "`ctrlmesh explain` says which shard may make a write."
+  - name: ctrlmesh-manager
+    rules:
+      - alert: CtrlmeshManagerHasNoLeader
+        expr: count(max_over_time(ctrlmesh_manager_leader[1d])) unless count(ctrlmesh_manager_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of ctrlmesh-manager is the leader, so new meshed pods do not start.
+          description: Running pods keep working. Check the manager's pods and their log.
+      - alert: CtrlmeshReconcilesFailing
+        expr: sum(rate(ctrlmesh_manager_reconciles_total{result="error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: ctrlmesh-manager keeps failing to reconcile a namespace.
+          description: The leader's log names the namespace and the error.
+      - alert: CtrlmeshManagerBehind
+        expr: histogram_quantile(0.9, sum by (le) (rate(ctrlmesh_manager_queue_wait_seconds_bucket[5m]))) > 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Namespaces wait more than 10 s for ctrlmesh-manager, which delays new pods and handovers.
+          description: Check the leader's CPU and the apiserver's latency.
+      - alert: CtrlmeshHandoverStuck
+        expr: time() - min by (operator_namespace, sharding_config) (ctrlmesh_manager_handover_start_timestamp_seconds) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: The handover of ShardingConfig {{ $labels.operator_namespace }}/{{ $labels.sharding_config }} has taken more than 15 minutes.
+          description: Its status.waitingFor names the pods, and what each must do.
+      - alert: CtrlmeshWebhookSlow
+        expr: histogram_quantile(0.99, sum by (le, webhook) (rate(ctrlmesh_manager_webhook_duration_seconds_bucket{webhook!="other"}[5m]))) > 2.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.webhook }} webhook of ctrlmesh-manager takes more than 2.5 s.
+          description: A call that times out fails its write. Check the manager's CPU and the apiserver's latency.
+      - alert: CtrlmeshCertificateExpiring
+        expr: ctrlmesh_manager_certificate_expiry_timestamp_seconds - time() < 7 * 24 * 3600
+        for: 1h
+        labels: {severity: critical}
+        annotations:
+          summary: The webhook certificate of {{ $labels.namespace }}/{{ $labels.pod }} expires within a week, and then no meshed pod can be created.
+          description: Check the manager's log or, with cert-manager, its Certificate.

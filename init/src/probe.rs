@@ -154,7 +154,7 @@ fn cause(detour: Option<SocketAddr>, outcome: io::Result<()>) -> String {
     match (detour, outcome) {
         (Some(other), _) => format!(
             "another cgroup connect program (a socket load balancer?) sent it to {other} first; \
-             have that program skip this pod, or add --apiserver {other}"
+             have that program skip this pod (in Cilium, set socketLB.hostNamespaceOnly), or add --apiserver {other}"
         ),
         (None, Err(error)) if error.kind() == ErrorKind::NetworkUnreachable => {
             "the pod has no route to it".into()

@@ -111,7 +111,9 @@ async fn alerts_the_dashboard_and_the_manual_use_real_metrics() -> Result<()> {
     let metrics = pod.admin("/metrics").await?.text();
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let names = |text: &str| -> BTreeSet<String> {
-        text.split(|c| !is_word(c)).filter(|word| word.starts_with("ctrlmesh_")).map(str::to_owned).collect()
+        // The manager has a test of its own.
+        let is_agents = |word: &&str| word.starts_with("ctrlmesh_") && !word.starts_with("ctrlmesh_manager_");
+        text.split(|c| !is_word(c)).filter(is_agents).map(str::to_owned).collect()
     };
     let samples: Vec<_> = metrics.lines().filter(|line| !line.starts_with('#')).collect();
     let real = names(&samples.join("\n"));

@@ -94,6 +94,45 @@ async fn the_chart_suits_gke_aks_and_openshift() -> Result<()> {
     no_user_id_is_fixed_as_on_openshift(&platform).await
 }
 
+#[tokio::test]
+async fn the_chart_has_each_metrics_port_scraped_once() -> Result<()> {
+    let render = async |values: &str| {
+        let mut helm = Command::new("helm");
+        helm.args(["template", "deploy/helm/ctrlmesh", "--set", values]).current_dir(sandbox::CHECKOUT);
+        ctrlmesh_wire::manifest::objects(helm.run().await?.as_bytes()).map_err(anyhow::Error::msg)
+    };
+    let pod_of = |objects: &[Value], kind: &str| {
+        objects
+            .iter()
+            .find(|it| it["kind"] == kind)
+            .map(|it| it["spec"]["template"].clone())
+            .unwrap_or_default()
+    };
+    let annotated_port =
+        |it: &[Value]| pod_of(it, "Deployment")["metadata"]["annotations"]["prometheus.io/port"].take();
+    let plain = render("mode=node").await?;
+    ensure!(annotated_port(&plain) == "5441" && plain.iter().all(|it| it["kind"] != "PodMonitor"));
+
+    let objects =
+        render("mode=node,prometheus.podMonitors.enabled=true,prometheus.podMonitors.labels.team=a").await?;
+    ensure!(annotated_port(&objects).is_null());
+    let operator = json!({"metadata": {}, "spec": {"containers": [{"name": "operator"}]}});
+    let meshed = inject(operator, &InjectionSettings::default(), InjectionInput::Admission)?.pod;
+    let monitors =
+        objects.iter().filter(|it| it["kind"] == "PodMonitor" && it["metadata"]["labels"]["team"] == "a");
+    for pod in [pod_of(&objects, "Deployment"), pod_of(&objects, "DaemonSet"), meshed] {
+        let scrapes = |monitor: &&Value| {
+            let mut labels = monitor["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+            let port =
+                json!({"name": monitor["spec"]["podMetricsEndpoints"][0]["port"], "containerPort": 5441});
+            labels.all(|(key, value)| pod["metadata"]["labels"][key] == *value)
+                && pod["spec"].to_string().contains(&port.to_string())
+        };
+        ensure!(monitors.clone().filter(scrapes).count() == 1, "{pod}");
+    }
+    Ok(())
+}
+
 async fn the_node_agent_has_its_priority_as_on_gke(platform: &Platform) -> Result<()> {
     let agent = platform.template(NODE_AGENT).await?;
     eventually("the node's agent is admitted", || platform.admits(SYSTEM, &agent)).await?;

@@ -92,6 +92,12 @@ impl Manager {
             .await
     }
 
+    /// What its `/metrics` says.
+    pub async fn metrics(&self) -> Result<String> {
+        let admin = Client::plain(None, (Ipv4Addr::LOCALHOST, self.admin_port).into());
+        Ok(admin.get("/metrics").send().await?.success()?.text())
+    }
+
     /// Sends SIGTERM and waits for it to end.
     pub async fn stop(&self) -> Result<ExitStatus> {
         self.daemon.signal(Signal::SIGTERM)?;

@@ -53,7 +53,8 @@ impl ConnectionArgs {
     /// Returns a client, and the namespace.
     pub async fn connect(&self) -> Result<(Client, String)> {
         let (mut config, proxy_url) = self.config().await?;
-        config.proxy_url = proxy::choose(&config.cluster_url, proxy_url, |name| env::var(name).ok())?;
+        config.proxy_url = proxy::choose(&config.cluster_url, proxy_url, proxy::variable)?;
+        config.auth_info.exec.iter_mut().for_each(proxy::restore_for);
         config.read_timeout = Some(READ_TIMEOUT);
         // A person is waiting, and one broken aggregated API would hold `doctor` up for minutes.
         config.default_retry = false;

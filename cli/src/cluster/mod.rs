@@ -11,4 +11,5 @@ pub use connect::{ConnectionArgs, NamespaceScopeArgs, flags_last};
 pub use ctrlmesh_plan_runner::{readable_error, status_code};
 pub use listing::{PAGE_SIZE, api, get, labelled, list, named};
 pub use poll::Poller;
+pub use proxy::hide_no_proxy;
 pub use snapshot::snapshots;

@@ -1,11 +1,49 @@
 //! Picks the proxy as kubectl does. kube's own choice lets `NO_PROXY` override a kubeconfig, proxies loopback, and
 //! does not exempt a domain's subdomains.
 
+use std::collections::HashMap;
+use std::env;
 use std::net::IpAddr;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
+use kube::config::ExecConfig;
+
+/// The variables that [`hide_no_proxy`] has taken out of the environment.
+static HIDDEN: OnceLock<Vec<(&str, String)>> = OnceLock::new();
+
+/// Takes `NO_PROXY` out of the environment. kube reads it with each kubeconfig, and fails on entries that kubectl
+/// passes over, such as the empty one after a trailing comma.
+///
+/// # Safety
+///
+/// The process must have no other thread.
+#[expect(unsafe_code, reason = "it edits the environment")]
+pub unsafe fn hide_no_proxy() {
+    let take = |name| {
+        let value = env::var(name).ok()?;
+        // SAFETY: no other thread can be reading the environment.
+        unsafe { env::remove_var(name) };
+        Some((name, value))
+    };
+    HIDDEN.get_or_init(|| ["NO_PROXY", "no_proxy"].into_iter().filter_map(take).collect());
+}
+
+/// A variable of the environment that the command was started with.
+pub fn variable(name: &str) -> Option<String> {
+    let hidden = HIDDEN.get().into_iter().flatten().find(|(hidden, _)| *hidden == name);
+    hidden.map(|(_, value)| value.clone()).or_else(|| env::var(name).ok())
+}
+
+/// Gives the hidden variables back to a credential plugin. Its own come later, and so win.
+pub fn restore_for(plugin: &mut ExecConfig) {
+    let entries = HIDDEN.get().into_iter().flatten().map(|(name, value)| {
+        HashMap::from([("name".to_owned(), (*name).to_owned()), ("value".to_owned(), value.clone())])
+    });
+    plugin.env.get_or_insert_default().splice(..0, entries);
+}
 
 /// The proxy for `server`: the kubeconfig's `proxy_url` or, without one, that of the environment's `variable`s.
 pub fn choose(
@@ -80,6 +118,8 @@ mod tests {
             ("https://10.1.2.3", "10.0.0.0/8", false),
             ("https://[fd00::1]:6443", "fd00::/8", false),
             ("https://10.1.2.3", "*", false),
+            ("https://10.1.2.3", ",10.*,a b,10.0.0.0/99,", true),
+            ("https://10.1.2.3", "10.0.0.0/99,,10.1.2.3", false),
         ] {
             let expected = if is_proxied { "http://environment:3128/" } else { "" };
             assert_eq!(chosen(server, "", no_proxy), expected, "{server} with NO_PROXY={no_proxy}");

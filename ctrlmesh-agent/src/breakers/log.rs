@@ -12,6 +12,12 @@ const LINES_A_PERIOD: u32 = 20;
 /// The first request of each kind is logged besides, for up to this many kinds, so that a loop on one hides no other.
 const KINDS_A_PERIOD: usize = 200;
 
+/// A request as the log names it.
+pub trait LoggedRequest: Display {
+    /// Its id in the apiserver's audit log. This is asked only for a line that is logged.
+    fn audit_id(&self) -> Option<&str>;
+}
+
 /// The log's quota for each CircuitBreaker and rule.
 #[derive(Default)]
 pub struct RefusalLog(HashMap<(String, String), LogQuota>);
@@ -25,7 +31,7 @@ struct LogQuota {
 }
 
 impl RefusalLog {
-    pub fn note(&mut self, rule_refusal: &RuleRefusal, request: &dyn Display, now: EpochTime) {
+    pub fn note(&mut self, rule_refusal: &RuleRefusal, request: &dyn LoggedRequest, now: EpochTime) {
         let (breaker, rule) = (&rule_refusal.rule.breaker, &rule_refusal.rule.name);
         let quota = self.0.entry((breaker.clone(), rule.clone())).or_default();
         if now.saturating_sub(quota.since) >= PERIOD {
@@ -33,8 +39,8 @@ impl RefusalLog {
             quota.kinds.clear();
         }
         let has_opened = matches!(rule_refusal.cause, RuleRefusalCause::Opened { .. });
-        let request = request.to_string();
-        let is_new_kind = quota.kinds.len() < KINDS_A_PERIOD && quota.kinds.insert(kind_of(&request));
+        let text = request.to_string();
+        let is_new_kind = quota.kinds.len() < KINDS_A_PERIOD && quota.kinds.insert(kind_of(&text));
         if quota.lines >= LINES_A_PERIOD && !has_opened && !is_new_kind {
             quota.unlogged += 1;
             return;
@@ -46,7 +52,7 @@ impl RefusalLog {
             (false, false) => "a rule refused a request",
         };
         let unlogged = Some(std::mem::take(&mut quota.unlogged)).filter(|count| *count > 0);
-        warn!(breaker, rule, %request, reason = %rule_refusal, unlogged, "{message}");
+        warn!(breaker, rule, request = text, reason = %rule_refusal, unlogged, audit_id = request.audit_id(), "{message}");
     }
 }
 

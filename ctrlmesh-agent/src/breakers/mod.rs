@@ -9,5 +9,6 @@ mod log;
 mod store;
 mod workload_locks;
 
+pub use self::log::LoggedRequest;
 pub use self::store::{BreakerStore, TokenReservation};
 pub use self::workload_locks::WorkloadLock;

@@ -1,6 +1,5 @@
 //! Charges and refunds a pod's buckets, and has each change in the state directory before the request goes on.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use ctrlmesh_api::resource::CircuitBreaker;
@@ -17,7 +16,7 @@ use super::clock::Clock;
 use super::file::StateFile;
 use super::history_file::HistoryFile;
 use super::lease_sync::LeaseSync;
-use super::log::RefusalLog;
+use super::log::{LoggedRequest, RefusalLog};
 use super::workload_locks::WorkloadLocks;
 use crate::state::StateDir;
 
@@ -97,21 +96,21 @@ impl BreakerStore {
     }
 
     /// Pays for `request`. Once this has returned, a restart will find the tokens spent.
-    pub fn charge(&self, cost: &TokenCost, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn charge(&self, cost: &TokenCost, request: &dyn LoggedRequest) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         inner.charge(cost, request, now)
     }
 
     /// Refuses `request` if a breaker is open, and takes nothing otherwise.
-    pub fn check_open(&self, cost: &TokenCost, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn check_open(&self, cost: &TokenCost, request: &dyn LoggedRequest) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         if inner.tracker.is_blocked(cost, now) { inner.charge(cost, request, now) } else { Ok(()) }
     }
 
     /// Refuses `request` if a rule that counts requests is at its limit, and takes nothing otherwise.
-    pub fn check_throttled(&self, cost: &TokenCost, request: &dyn Display) -> Result<(), Refusal> {
+    pub fn check_throttled(&self, cost: &TokenCost, request: &dyn LoggedRequest) -> Result<(), Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
         if inner.tracker.is_throttled(cost, now) {
@@ -127,7 +126,7 @@ impl BreakerStore {
         &self,
         cost: &mut TokenCost,
         attempt: ReserveAttempt,
-        request: &dyn Display,
+        request: &dyn LoggedRequest,
     ) -> Result<TokenReservation, Refusal> {
         let mut inner = self.lock();
         let now = inner.clock.now();
@@ -148,7 +147,7 @@ impl BreakerStore {
     }
 
     /// Gives back the tokens for what a write did not do. Returns how many objects it removed, if that is counted.
-    pub fn settle(&self, cost: &TokenCost, write_outcome: WriteOutcome, request: &dyn Display) -> u32 {
+    pub fn settle(&self, cost: &TokenCost, write_outcome: WriteOutcome, request: &dyn LoggedRequest) -> u32 {
         let mut inner = self.lock();
         let now = inner.clock.now();
         let settlement = inner.tracker.finish_write(cost, write_outcome, now);
@@ -185,7 +184,12 @@ impl BreakerStore {
 }
 
 impl BreakerStoreState {
-    fn charge(&mut self, cost: &TokenCost, request: &dyn Display, now: EpochTime) -> Result<(), Refusal> {
+    fn charge(
+        &mut self,
+        cost: &TokenCost,
+        request: &dyn LoggedRequest,
+        now: EpochTime,
+    ) -> Result<(), Refusal> {
         if self.is_retired {
             let refusal = || Refusal::NotReady("a newer agent has taken over; connect again".to_owned());
             return if cost.is_enforced() { Err(refusal()) } else { Ok(()) };
@@ -201,7 +205,7 @@ impl BreakerStoreState {
     }
 
     /// Stores and logs `verdict`. Returns whether a restart would find it.
-    fn record(&mut self, verdict: &ChargeResult, request: &dyn Display, now: EpochTime) -> bool {
+    fn record(&mut self, verdict: &ChargeResult, request: &dyn LoggedRequest, now: EpochTime) -> bool {
         if verdict.has_grown {
             self.file.save(&self.tracker, self.clock.boot());
         }
@@ -221,7 +225,7 @@ impl BreakerStoreState {
         &mut self,
         verdict: &ChargeResult,
         cost: &TokenCost,
-        request: &dyn Display,
+        request: &dyn LoggedRequest,
         now: EpochTime,
     ) -> Result<(), Refusal> {
         let recorded = self.record(verdict, request, now);

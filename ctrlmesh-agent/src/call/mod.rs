@@ -3,6 +3,7 @@
 //! The agent has no rights of its own to the operator's objects. So each question is a [`Call`] too, made with the
 //! caller's credentials and sent by the caller's [`UpstreamRoute`].
 
+mod audit_id;
 pub mod discovery;
 pub mod dry_run;
 mod headers;
@@ -14,6 +15,7 @@ mod request;
 mod resource_cache;
 mod route;
 
+pub use self::audit_id::audit_id_in;
 pub use self::headers::{header_text, reply_encoding, strip_hop_by_hop};
 pub use self::reply::{CallResult, ReplyWithoutSending, read_whole, relayed};
 pub use self::request::{Call, unreadable};

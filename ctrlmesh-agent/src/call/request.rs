@@ -1,6 +1,6 @@
 //! A request on its way to the apiserver.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use ctrlmesh_policy::fault::InjectedWatchEnd;
@@ -40,6 +40,8 @@ pub struct Call {
     /// Whether the call is a get or a list that may be sent twice.
     pub is_plain_read: bool,
     pub route: Arc<UpstreamRoute>,
+    /// Set once a log line has needed it.
+    pub(super) audit_id: OnceLock<Box<str>>,
 }
 
 impl Call {
@@ -76,6 +78,7 @@ impl Call {
             is_forced_dry_run: false,
             is_lock_by_content: false,
             is_plain_read: false,
+            audit_id: OnceLock::new(),
             route,
         }
     }
@@ -83,6 +86,7 @@ impl Call {
     /// Sends the call, and returns once the reply has begun. It does not act on a switch of protocols.
     pub async fn send(&mut self) -> CallResult {
         self.read_short_body().await?;
+        self.send_audit_id();
         let outer = self.head_with_prefix()?.map(Box::new);
         let (head, upstream) = (outer.as_deref().unwrap_or(&self.head), &self.route.upstream);
         let read = if self.is_plain_read { upstream.read(head).await } else { None };

@@ -42,7 +42,7 @@ pub async fn run(options: options::NodeOptions) -> anyhow::Result<()> {
     let node = Arc::new(NodeContext::open(options, own_endpoints)?);
     let registry = Arc::new(PodRegistry::new(node.clone()));
     let shown = registry.clone();
-    tokio::spawn(admin::serve(admin, move |path, _| route(shown.clone(), path.to_owned())));
+    tokio::spawn(admin::serve(admin, move |request| route(shown.clone(), request.uri.path().to_owned())));
     info!(version = env!("CARGO_PKG_VERSION"), "serving");
 
     let sweep = async {

@@ -227,7 +227,9 @@ async fn serve_failure_reason(error: &anyhow::Error) {
     let reason = format!("the node's agent cannot serve this pod: {error:#}");
     match listen::on_loopback(ADMIN_PORT) {
         Ok(listeners) => {
-            let answer = move |_: &str, _| ready(admin::text(StatusCode::SERVICE_UNAVAILABLE, &reason));
+            let answer = move |_: &admin::AdminRequest<'_>| {
+                ready(admin::text(StatusCode::SERVICE_UNAVAILABLE, &reason))
+            };
             let _ = timeout(FAILURE_SHOWN_FOR, admin::serve(listeners, answer)).await;
         }
         Err(_) => sleep(FAILURE_SHOWN_FOR).await,

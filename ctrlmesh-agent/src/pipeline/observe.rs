@@ -5,7 +5,7 @@ use std::time::Instant;
 use ctrlmesh_policy::activity::{CANCELLED, DRY_RUN, FORWARDED};
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use http::{Method, StatusCode};
-use tracing::info;
+use tracing::{Level, enabled, info};
 
 use crate::call::Call;
 use crate::logging::ACCESS;
@@ -18,6 +18,7 @@ const CLIENT_CLOSED: u16 = 499;
 pub struct RequestObservation<'a> {
     metrics: &'a PodMetrics,
     started: Instant,
+    audit_id: Option<Box<str>>,
     answered: AnsweredRequest<'a>,
 }
 
@@ -33,7 +34,14 @@ impl<'a> RequestObservation<'a> {
             exists: false,
             took: Default::default(),
         };
-        Self { metrics, started: Instant::now(), answered }
+        // The id is needed now, since a request that is cancelled or breaks off gets no reply to take it from.
+        let is_logged = enabled!(target: ACCESS, Level::INFO) || enabled!(Level::DEBUG);
+        Self {
+            metrics,
+            started: Instant::now(),
+            audit_id: is_logged.then(|| call.audit_id().into()),
+            answered,
+        }
     }
 
     pub fn forwarded(mut self, status: StatusCode, call: &Call) {
@@ -66,6 +74,7 @@ impl Drop for RequestObservation<'_> {
             code,
             outcome,
             seconds = took.as_secs_f64(),
+            audit_id = self.audit_id.as_deref(),
             "request"
         );
     }

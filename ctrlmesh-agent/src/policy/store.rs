@@ -137,6 +137,11 @@ impl PolicyStore {
         self.lock().shard.held().is_some()
     }
 
+    /// The shard that the pod has taken.
+    pub fn held(&self) -> Option<HeldShard> {
+        self.lock().shard.held().cloned()
+    }
+
     pub fn health(&self) -> PolicyHealth {
         self.lock().health
     }

@@ -77,6 +77,8 @@ pub const LOG_LEVEL: &str = "ctrlmesh.kusionstack.io/log-level";
 pub const ACCESS_LOG: &str = "ctrlmesh.kusionstack.io/access-log";
 /// The pod annotation that keeps the cluster's CA in its `ca.crt`.
 pub const KEEP_CLUSTER_CA: &str = "ctrlmesh.kusionstack.io/keep-cluster-ca";
+/// The pod annotation that gives the uid of a service mesh's proxy, whose connections are not redirected.
+pub const MESH_PROXY_UID: &str = "ctrlmesh.kusionstack.io/mesh-proxy-uid";
 /// The pod annotation that names a ConfigMap to take its policy from.
 pub const POLICY_CONFIG_MAP: &str = "ctrlmesh.kusionstack.io/policy-config-map";
 /// The pod label that chooses the mode, `sidecar` or `node`, against the cluster's.

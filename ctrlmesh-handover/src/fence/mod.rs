@@ -160,6 +160,11 @@ impl WriteFence {
         !self.fence.is_open() || !self.former.is_empty()
     }
 
+    /// The writes that the orders in force forbid.
+    pub fn mode(&self) -> &FenceMode {
+        &self.fence
+    }
+
     /// Until when the pod may write. The manager assumes that a shard whose Lease is not renewed has stopped writing.
     /// It does not assume that of an unsharded pod, which therefore needs no renewal until it has been fenced.
     pub fn may_write(&self, now: Instant) -> Result<Instant, Refusal> {

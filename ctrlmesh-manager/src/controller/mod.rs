@@ -9,6 +9,7 @@
 
 mod caches;
 mod handover;
+mod handover_timer;
 mod namespace_list;
 mod pods;
 mod prometheus;

@@ -1,17 +1,21 @@
 //! The work queue of namespaces. No namespace is reconciled twice at once, and none is queued twice.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use crate::metrics::ManagerMetrics;
+
 /// The namespaces that need to be reconciled.
 #[derive(Default)]
 pub struct NamespaceQueue {
     state: Mutex<QueueState>,
     changed: Notify,
+    metrics: Arc<ManagerMetrics>,
 }
 
 #[derive(Default)]
@@ -25,6 +29,11 @@ struct QueueState {
 }
 
 impl NamespaceQueue {
+    /// An empty queue, whose depth and delays are counted in `metrics`.
+    pub fn new(metrics: Arc<ManagerMetrics>) -> Self {
+        Self { state: Mutex::default(), changed: Notify::new(), metrics }
+    }
+
     /// Queues `namespace` to be reconciled as soon as possible.
     pub fn push(&self, namespace: String) {
         self.push_after(namespace, Duration::ZERO);
@@ -32,8 +41,9 @@ impl NamespaceQueue {
 
     /// Queues `namespace` to be reconciled after `delay`, or sooner if it is also pushed with a shorter one.
     pub fn push_after(&self, namespace: String, delay: Duration) {
-        let due = Instant::now() + delay;
-        self.lock().waiting.entry(namespace).and_modify(|known| *known = due.min(*known)).or_insert(due);
+        let (mut state, due) = (self.lock(), Instant::now() + delay);
+        state.waiting.entry(namespace).and_modify(|known| *known = due.min(*known)).or_insert(due);
+        self.metrics.queue_depth.set(state.waiting.len() as i64);
         self.changed.notify_one();
     }
 
@@ -46,6 +56,8 @@ impl NamespaceQueue {
                     let mut state = self.lock();
                     state.waiting.remove(&namespace);
                     state.in_progress.insert(namespace.clone());
+                    self.metrics.queue_depth.set(state.waiting.len() as i64);
+                    self.metrics.queue_wait.observe(due.elapsed().as_secs_f64());
                     return namespace;
                 }
                 Some((due, _)) => drop(timeout_at(due, self.changed.notified()).await),

@@ -7,15 +7,17 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use kube::Client;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::caches::ClusterCaches;
+use super::handover_timer::HandoverTimer;
 use super::prometheus::PrometheusClient;
 use super::queue::NamespaceQueue;
 use super::reconcile::NamespaceReconciler;
 use crate::apiserver::is_conflict;
 use crate::labeller::{Labeller, LabellerOptions};
+use crate::metrics::ManagerMetrics;
 use crate::threads::on_own_thread;
 
 /// How often namespaces are reconciled for the changes that no watch reports: a Lease that expires, a workload's
@@ -33,8 +35,10 @@ pub async fn run(
     prometheus: PrometheusClient,
     labelling: &LabellerOptions,
     serves_webhooks: bool,
+    metrics: Arc<ManagerMetrics>,
 ) -> Infallible {
-    let (caches, queue) = (ClusterCaches::default(), NamespaceQueue::default());
+    let _leading = metrics.lead();
+    let (caches, queue) = (ClusterCaches::default(), NamespaceQueue::new(metrics.clone()));
     let reconciler = Arc::new(NamespaceReconciler::new(client.clone(), prometheus, serves_webhooks));
     let resync = async {
         loop {
@@ -54,7 +58,7 @@ pub async fn run(
     tokio::select! {
         never = label => never,
         never = caches.watch(&client, &queue) => never,
-        never = process_queue(&caches, &queue, &reconciler) => never,
+        never = process_queue(&caches, &queue, &reconciler, &metrics) => never,
         never = resync => never,
     }
 }
@@ -63,13 +67,15 @@ async fn process_queue(
     caches: &ClusterCaches,
     queue: &NamespaceQueue,
     reconciler: &Arc<NamespaceReconciler>,
+    metrics: &ManagerMetrics,
 ) -> Infallible {
+    let handovers = HandoverTimer::default();
     caches.wait_until_synced().await;
     let mut running = FuturesUnordered::new();
     loop {
         tokio::select! {
             namespace = queue.take(), if running.len() < MAX_CONCURRENT_RECONCILES => {
-                running.push(reconcile_one(namespace, caches, queue, reconciler));
+                running.push(reconcile_one(namespace, caches, queue, reconciler, &handovers, metrics));
             }
             Some(()) = running.next() => {}
         }
@@ -83,12 +89,23 @@ async fn reconcile_one(
     caches: &ClusterCaches,
     queue: &NamespaceQueue,
     reconciler: &Arc<NamespaceReconciler>,
+    handovers: &HandoverTimer,
+    metrics: &ManagerMetrics,
 ) {
+    let started = Instant::now();
     let (reconciler, snapshot, rbac) =
         (reconciler.clone(), caches.snapshot(&namespace), caches.rbac(&namespace));
+    handovers.observe(&snapshot, metrics);
     let reconcile = on_own_thread(async move || reconciler.reconcile(snapshot, rbac).await);
     let errors = timeout(RECONCILE_TIMEOUT, reconcile).await;
     let errors = errors.unwrap_or_else(|_| vec![anyhow::anyhow!("the apiserver did not answer in time")]);
+    let result = match errors.as_slice() {
+        [] => "success",
+        errors if errors.iter().all(is_conflict) => "conflict",
+        _ => "error",
+    };
+    metrics.reconciles.get_or_create(&[("result", result)]).inc();
+    metrics.reconcile_duration.observe(started.elapsed().as_secs_f64());
     for error in &errors {
         let text = format!("{error:#}");
         if is_conflict(error) {

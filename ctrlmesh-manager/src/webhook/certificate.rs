@@ -23,10 +23,13 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
+use yasna::tags::TAG_UTCTIME;
+use yasna::{Tag, parse_der};
 
 use super::rotation::{CertificateAndKey, CertificateSet, RotationSchedule};
 use crate::apiserver::MAIN_CONFIGURATION;
 use crate::clock;
+use crate::metrics::ManagerMetrics;
 
 const SECRET: &str = "ctrlmesh-webhook";
 const SERVICE: &str = "ctrlmesh-manager";
@@ -49,12 +52,21 @@ impl CertificateSource {
     }
 
     /// Keeps `current` up to date. On a failure, the last certificate stays.
-    pub async fn keep_current(self, current: watch::Sender<Option<TlsAcceptor>>) -> Infallible {
+    pub async fn keep_current(
+        self,
+        current: watch::Sender<Option<TlsAcceptor>>,
+        metrics: Arc<ManagerMetrics>,
+    ) -> Infallible {
+        let source = [("source", if matches!(self, Self::Files(_)) { "files" } else { "secret" })];
         let mut serving = None;
         loop {
             let refreshed = self.read().await.and_then(|pair| {
                 if serving.as_ref() != Some(&pair) {
                     current.send_replace(Some(acceptor(&pair).context("it is unusable")?));
+                    match expiry(&pair) {
+                        Some(seconds) => _ = metrics.certificate_expiry.get_or_create(&source).set(seconds),
+                        None => metrics.certificate_expiry.clear(),
+                    }
                     serving = Some(pair);
                     info!("serving a new webhook certificate");
                 }
@@ -147,4 +159,21 @@ fn acceptor(pair: &CertificateAndKey) -> anyhow::Result<TlsAcceptor> {
     let config =
         config.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
     Ok(TlsAcceptor::from(Arc::new(config)))
+}
+
+/// The `notAfter` of the chain's first certificate, as a Unix time.
+fn expiry(pair: &CertificateAndKey) -> Option<i64> {
+    let fields =
+        |der: &[u8]| parse_der(der, |sequence| sequence.collect_sequence_of(|it| it.read_der())).ok();
+    let tag = |der: &[u8]| parse_der(der, |it| it.read_tagged_der()).ok().map(|it| it.tag());
+    let certificate = CertificateDer::from_pem_slice(pair.certificate.as_bytes()).ok()?;
+    let signed = fields(fields(&certificate)?.first()?)?;
+    // The validity follows an optional version, the serial number, the algorithm and the issuer.
+    let validity = signed.iter().filter(|it| tag(it) != Some(Tag::context(0))).nth(3)?;
+    let not_after = fields(validity)?.pop()?;
+    let time = parse_der(&not_after, |time| match time.lookahead_tag()? {
+        TAG_UTCTIME => time.read_utctime().map(|it| *it.datetime()),
+        _ => time.read_generalized_time().map(|it| *it.datetime()),
+    });
+    Some(time.ok()?.unix_timestamp())
 }

@@ -21,6 +21,7 @@ use super::injector::PodInjector;
 use super::router::respond;
 use crate::health::ReadinessGate;
 use crate::listener::{accept, bind};
+use crate::metrics::ManagerMetrics;
 
 /// The longest that an apiserver waits for a webhook.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,7 +41,12 @@ pub struct WebhookServerConfig {
 }
 
 /// Starts serving in the background. `ready` is dropped once an apiserver would trust the certificate.
-pub async fn start(client: &Client, config: WebhookServerConfig, ready: ReadinessGate) -> anyhow::Result<()> {
+pub async fn start(
+    client: &Client,
+    config: WebhookServerConfig,
+    ready: ReadinessGate,
+    metrics: Arc<ManagerMetrics>,
+) -> anyhow::Result<()> {
     let listener = bind(config.port).await?;
     let source = match config.certificate_dir {
         Some(dir) => CertificateSource::Files(dir),
@@ -54,9 +60,9 @@ pub async fn start(client: &Client, config: WebhookServerConfig, ready: Readines
             // The sender lives as long as this task does.
             let _ = tls.wait_for(Option::is_some).await;
             drop(ready);
-            accept_all(listener, tls, injector).await
+            accept_all(listener, tls, injector, &metrics).await
         };
-        tokio::join!(source.keep_current(current), serve)
+        tokio::join!(source.keep_current(current, metrics.clone()), serve)
     });
     Ok(())
 }
@@ -65,12 +71,14 @@ async fn accept_all(
     listener: TcpListener,
     tls: watch::Receiver<Option<TlsAcceptor>>,
     injector: Arc<PodInjector>,
+    metrics: &Arc<ManagerMetrics>,
 ) -> Infallible {
     loop {
         let stream = accept(&listener).await;
-        let (Some(tls), injector) = (tls.borrow().clone(), injector.clone()) else { continue };
+        let Some(tls) = tls.borrow().clone() else { continue };
+        let (injector, metrics) = (injector.clone(), metrics.clone());
         tokio::spawn(async move {
-            let served = tokio::time::timeout(TIMEOUT, serve(stream, tls, &injector)).await;
+            let served = tokio::time::timeout(TIMEOUT, serve(stream, tls, &injector, &metrics)).await;
             if let Err(error) = served.context("it timed out").flatten() {
                 debug!(error = format!("{error:#}"), "a webhook call failed");
             }
@@ -78,10 +86,15 @@ async fn accept_all(
     }
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, injector: &PodInjector) -> anyhow::Result<()> {
+async fn serve(
+    stream: TcpStream,
+    tls: TlsAcceptor,
+    injector: &PodInjector,
+    metrics: &ManagerMetrics,
+) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     let stream = TokioIo::new(tls.accept(stream).await?);
-    let service = service_fn(|request| respond(request, injector));
+    let service = service_fn(|request| respond(request, injector, metrics));
     // Each connection serves one call, so that none is left pointing at a replica that has gone out of the Service.
     Ok(http1::Builder::new().keep_alive(false).serve_connection(stream, service).await?)
 }

@@ -8,6 +8,7 @@ use ctrlmesh_wire::host::host_name;
 use serde_json::Value;
 
 use super::copies::{OriginalMount, mounts};
+use super::service_mesh::MeshSidecar;
 use crate::intercept::{Intercepts, KubeconfigFile, WebhookServer};
 use crate::ports::{ADMIN_PORT, PROXY_PORT, WEBHOOK_PORT};
 use crate::volume_path::{VolumePath, steps};
@@ -26,6 +27,9 @@ impl Intercepts {
         let is_on = |key| each::<_, Vec<_>>(pod, key, boolean).map(|values| values.contains(&true));
         let intercepts = Self {
             apiserver_aliases: super::apiserver_aliases::of(pod),
+            mesh_proxy_uid: each::<_, Vec<_>>(pod, keys::MESH_PROXY_UID, uid)?
+                .pop()
+                .or_else(|| MeshSidecar::of(pod)?.uid()),
             webhook: webhook.map(serve).transpose()?,
             kubeconfigs: each(pod, keys::KUBECONFIGS, |it| kubeconfig(pod, it))?,
             gateways: each(pod, keys::GATEWAYS, str::parse)?,
@@ -91,6 +95,13 @@ fn kubeconfig(pod: &Value, entry: &str) -> Result<KubeconfigFile, String> {
 
 fn boolean(text: &str) -> Result<bool, String> {
     text.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))
+}
+
+fn uid(text: &str) -> Result<u32, String> {
+    text.parse()
+        .ok()
+        .filter(|uid| *uid != 0)
+        .ok_or_else(|| format!("{text:?} is not a uid other than root's"))
 }
 
 fn port(text: &str) -> Result<u16, String> {

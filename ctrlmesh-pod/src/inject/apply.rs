@@ -8,6 +8,7 @@ use super::patch::PatchBuilder;
 use super::pod_json::{
     AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, intercepts, position, wait_container,
 };
+use super::service_mesh::{self, MeshSidecar};
 use super::settings::{AgentMode, InjectionInput, InjectionSettings};
 use super::{apiserver_aliases, containers, copies, suitability, volumes};
 use crate::installation::SERVICE_ACCOUNT_DIR;
@@ -50,14 +51,16 @@ pub fn inject(
         let reason = "it was injected with another source of policy; inject the original manifest instead";
         return Err(InjectionError(reason.to_owned()));
     } else if intercepts(&patch.document).is_ok_and(|it| {
-        let Intercepts { apiserver_aliases, webhook, is_shadow, .. } = settings.intercepts.clone();
-        Intercepts { apiserver_aliases, webhook, is_shadow, ..it } != settings.intercepts
+        let Intercepts { apiserver_aliases, mesh_proxy_uid, webhook, is_shadow, .. } =
+            settings.intercepts.clone();
+        Intercepts { apiserver_aliases, mesh_proxy_uid, webhook, is_shadow, ..it } != settings.intercepts
     }) {
         let reason = "it was injected with other kubeconfigs, gateways or egress; inject the original manifest instead";
         return Err(InjectionError(reason.to_owned()));
     }
     amend_intercepts(&mut patch, &settings);
     let mut warnings = apiserver_aliases::warnings(&patch.document).collect();
+    service_mesh::adapt(&mut patch, &settings, &mut warnings);
     copies::mount_copies(&mut patch, &settings.intercepts, &mut warnings);
     volumes::mount_trust(&mut patch, input, &mut warnings);
     volumes::mark_safe_to_evict(&mut patch);
@@ -71,19 +74,23 @@ fn add_containers(patch: &mut PatchBuilder, settings: &InjectionSettings) {
     let account = volumes::service_account_mount(&patch.document)
         .unwrap_or_else(|| volumes::mount(volumes::TOKEN, SERVICE_ACCOUNT_DIR, true));
     let (init, agent) = (containers::init(settings, account.clone()), containers::agent(settings));
+    // The agent's connections pass through a service mesh's proxy, which must therefore run first.
+    let mesh = MeshSidecar::of(&patch.document);
+    let [first_init, first] =
+        [INIT_CONTAINERS, CONTAINERS].map(|list| mesh.as_ref().map_or(0, |it| it.first_place_in(list)));
     if settings.mode == AgentMode::Node {
         let wait = containers::wait_container(settings, &patch.document, account);
-        patch.insert(INIT_CONTAINERS, 0, wait);
+        patch.insert(INIT_CONTAINERS, first_init, wait);
     } else if settings.is_native() {
         // First, so that the pod's own init containers are meshed too.
-        patch.insert(INIT_CONTAINERS, 0, init);
-        patch.insert(INIT_CONTAINERS, 1, agent);
+        patch.insert(INIT_CONTAINERS, first_init, init);
+        patch.insert(INIT_CONTAINERS, first_init + 1, agent);
     } else {
         // Last, since until the agent runs nothing that is redirected can reach the apiserver.
         patch.push(INIT_CONTAINERS, init);
-        let first = patch.document["spec"]["containers"][0]["name"].clone();
-        patch.set_default(&["metadata", "annotations", "kubectl.kubernetes.io/default-container"], first);
-        patch.insert(CONTAINERS, 0, agent);
+        let main = patch.document["spec"]["containers"][first]["name"].clone();
+        patch.set_default(&["metadata", "annotations", "kubectl.kubernetes.io/default-container"], main);
+        patch.insert(CONTAINERS, first, agent);
     }
     for volume in volumes::of(settings) {
         patch.push("/spec/volumes", volume);
@@ -95,8 +102,8 @@ fn add_containers(patch: &mut PatchBuilder, settings: &InjectionSettings) {
     }
 }
 
-/// Records in the init container what has become known since it was added: that the pod is a shadow, or an alias of the
-/// apiserver that a later webhook has set, as that of AKS does.
+/// Records in the init container what has become known since it was added: that the pod is a shadow, or what a later
+/// webhook has added, such as the alias of the apiserver on AKS or the proxy of a service mesh.
 fn amend_intercepts(patch: &mut PatchBuilder, settings: &InjectionSettings) {
     let Ok(earlier) = intercepts(&patch.document) else { return };
     let Some(init) = position(&patch.document, INIT_CONTAINERS, INIT_CONTAINER) else { return };
@@ -105,6 +112,7 @@ fn amend_intercepts(patch: &mut PatchBuilder, settings: &InjectionSettings) {
     // A manifest may have been injected with a release that would reject them.
     if patch.document["spec"]["initContainers"][init]["image"] == settings.image.as_str() {
         amended.apiserver_aliases.clone_from(&settings.intercepts.apiserver_aliases);
+        amended.mesh_proxy_uid = settings.intercepts.mesh_proxy_uid;
     }
     if amended == earlier {
         return;

@@ -15,6 +15,9 @@ mod patch;
 mod platform_tests;
 mod pod_json;
 mod revision;
+mod service_mesh;
+#[cfg(test)]
+mod service_mesh_tests;
 mod settings;
 mod suitability;
 #[cfg(test)]

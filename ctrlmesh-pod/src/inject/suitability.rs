@@ -8,6 +8,7 @@ use super::patch::items;
 use super::pod_json::{
     AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, own_containers, position, wait_container,
 };
+use super::service_mesh::{self, MeshSidecar};
 use super::settings::{AgentMode, InjectionSettings};
 use super::volumes;
 use crate::installation::AGENT_UID;
@@ -21,6 +22,7 @@ pub fn check(pod: &Value, settings: &InjectionSettings) -> Result<(), InjectionE
     match pod_problem(pod, settings)
         .map(str::to_owned)
         .or_else(|| own_containers(pod).find_map(of_container))
+        .or_else(|| MeshSidecar::of(pod)?.deadlock(settings))
         .or_else(|| {
             let mut read =
                 settings.intercepts.volumes().into_iter().filter(|_| settings.mode == AgentMode::Node);
@@ -65,6 +67,15 @@ fn container_problem(pod: &Value, container: &Value, settings: &InjectionSetting
     if uid == Some(AGENT_UID.into()) {
         return Some(format!(
             "runs as uid {AGENT_UID}, the agent's, which is not redirected; choose another runAsUser"
+        ));
+    }
+    if let Some(exempt) = settings.intercepts.mesh_proxy_uid
+        && uid == Some(exempt.into())
+        && !service_mesh::owns(container)
+        && MeshSidecar::of(pod).is_some()
+    {
+        return Some(format!(
+            "runs as uid {exempt}, that of the service mesh's proxy, which is not redirected; choose another runAsUser"
         ));
     }
     let tcp_ports = items(container, "/ports")

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::patch::{PatchBuilder, items};
 use super::pod_json::{INIT_CONTAINER, INIT_CONTAINERS, meshed_containers, own_containers, position};
+use super::service_mesh;
 use super::settings::{AgentMode, BackendChoice, InjectionInput, InjectionSettings};
 use crate::installation::SERVICE_ACCOUNT_DIR;
 use crate::intercept::COPIES_VOLUME;
@@ -130,8 +131,10 @@ pub fn mount_trust(patch: &mut PatchBuilder, input: InjectionInput, warnings: &m
     let token_is_to_come =
         input == InjectionInput::Manifest && pod["spec"]["automountServiceAccountToken"] != false;
     let unmeshed = position(&pod, INIT_CONTAINERS, INIT_CONTAINER).unwrap_or_default();
-    for container in
-        items(&pod, INIT_CONTAINERS).iter().take(unmeshed).filter(|it| it["restartPolicy"] == "Always")
+    for container in items(&pod, INIT_CONTAINERS)
+        .iter()
+        .take(unmeshed)
+        .filter(|it| it["restartPolicy"] == "Always" && !service_mesh::owns(it))
     {
         warnings.push(format!(
             "sidecar {} starts before ctrlmesh, and then cannot reach the apiserver",

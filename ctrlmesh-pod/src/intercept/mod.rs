@@ -41,6 +41,9 @@ pub struct Intercepts {
     /// The hosts that the pod's containers name in their own `KUBERNETES_SERVICE_HOST`, all taken for its apiserver.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub apiserver_aliases: BTreeSet<ServerAddress>,
+    /// The uid of a service mesh's proxy. It carries the agent's connections, so its own are not redirected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mesh_proxy_uid: Option<u32>,
     /// The operator's admission webhook.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<WebhookServer>,

@@ -36,6 +36,11 @@ manager:
 prometheus:
   # Where the queries of rollouts' metrics go, such as http://prometheus.monitoring:9090. The built-in metrics need none.
   url: ""
+  # For the Prometheus Operator: PodMonitors for the manager, the sidecars of all namespaces, and the node agents.
+  podMonitors:
+    enabled: false
+    # The labels that your Prometheus selects PodMonitors by.
+    labels: {}
 
 rehearsal:
   # The namespaces in which rollouts may rehearse. They must exist, and there the manager gets the right to create pods.

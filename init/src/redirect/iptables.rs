@@ -69,7 +69,8 @@ impl NatRules {
         });
         let mut outbound: Vec<_> = exact.chain(anywhere).chain(rest).collect();
         if !outbound.is_empty() {
-            outbound.insert(0, format!("-m owner --uid-owner {AGENT_UID} -j RETURN"));
+            let exempt = [AGENT_UID].into_iter().chain(targets.mesh_proxy_uid);
+            outbound.splice(..0, exempt.map(|uid| format!("-m owner --uid-owner {uid} -j RETURN")));
         }
         let inbound = targets.redirects.webhook.map(|port| redirect(port, WEBHOOK_PORT));
         Self([NatChain::of(outbound), NatChain::of(Vec::from_iter(inbound))])

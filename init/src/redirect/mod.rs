@@ -65,7 +65,8 @@ pub fn establish(
 /// written.
 fn apply(state: &LockedStateDir, cgroup: &PodCgroup, installation: &InstallationRecord) -> Result<()> {
     let apiserver = installation.apiserver.iter().map(|endpoint| endpoint.address).collect();
-    let targets = RedirectTargets { apiserver, redirects: &installation.redirects };
+    let mesh_proxy_uid = installation.intercepts.mesh_proxy_uid;
+    let targets = RedirectTargets { apiserver, redirects: &installation.redirects, mesh_proxy_uid };
     let commit = || {
         // eBPF programs act only on the sockets of their cgroup, so a node's agent cannot probe them. `wait` does that
         // from inside the pod.

@@ -12,4 +12,6 @@ pub type AddressSet = BTreeSet<SocketAddr>;
 pub struct RedirectTargets<'a> {
     pub apiserver: AddressSet,
     pub redirects: &'a Redirects,
+    /// The user who is exempt besides the agent.
+    pub mesh_proxy_uid: Option<u32>,
 }

@@ -36,9 +36,12 @@ async fn the_command_uses_a_proxy_exactly_when_kubectl_does() -> Result<()> {
         (CliUser::admin(&site).await?, proxy(site.cluster.address(), tunnels.clone()).await?);
     let (address, apiserver) = (proxy.address().to_string(), site.cluster.address().ip().to_string());
     let url = format!("http://{address}");
-    for (proxy_url, https_proxy, no_proxy, is_proxied) in
-        [("", address.as_str(), "", true), ("", &url, &apiserver, false), (&url, "", &apiserver, true)]
-    {
+    for (proxy_url, https_proxy, no_proxy, is_proxied) in [
+        ("", address.as_str(), "", true),
+        ("", &url, "10.0.0.0/99,,a:b,", true),
+        ("", &url, &apiserver, false),
+        (&url, "", &apiserver, true),
+    ] {
         let mut config: Value = serde_json::from_slice(&fs::read(&person.kubeconfig)?)?;
         config["clusters"][0]["cluster"]["proxy-url"] = proxy_url.into();
         fs::write(&person.kubeconfig, config.to_string())?;
@@ -50,4 +53,17 @@ async fn the_command_uses_a_proxy_exactly_when_kubectl_does() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_credential_plugin_is_told_no_proxy() -> Result<()> {
+    let person = CliUser::admin(&ManagedNamespace::new().await?).await?;
+    let mut config: Value = serde_json::from_slice(&fs::read(&person.kubeconfig)?)?;
+    let (user, version) = (&mut config["users"][0]["user"], "client.authentication.k8s.io/v1");
+    let credential =
+        json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": user["token"]}});
+    let arguments = json!(["-c", r#"[ "$NO_PROXY" = a, ] && echo "$0""#, credential.to_string()]);
+    *user = json!({"exec": {"apiVersion": version, "command": "sh", "args": arguments, "interactiveMode": "Never"}});
+    fs::write(&person.kubeconfig, config.to_string())?;
+    person.command("status").env("NO_PROXY", "a,").run().await.map(drop)
 }

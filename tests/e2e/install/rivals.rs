@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use ctrlmesh_tests::{Backend, NODE, Pod, Result};
+use ctrlmesh_tests::{Backend, Cluster, NODE, Pod, Result};
 use tokio::net::TcpListener;
 
 use super::init::Init;
@@ -15,7 +15,7 @@ struct LoadBalancedPod {
     pod: Pod,
     service: SocketAddr,
     backend: SocketAddr,
-    _server: TcpListener,
+    _server: Option<TcpListener>,
 }
 
 impl LoadBalancedPod {
@@ -25,7 +25,7 @@ impl LoadBalancedPod {
         let (service, backend) = (cluster.address(), server.local_addr()?);
         bpf::balance(pod.cgroup(), sharing, service, backend)?;
         assert_eq!(pod.connect(service).await?.peer_addr()?, backend);
-        Ok(Self { pod, service, backend, _server: server })
+        Ok(Self { pod, service, backend, _server: Some(server) })
     }
 
     /// The operator's cgroup can play the pod's, which puts the balancer on an ancestor.
@@ -93,4 +93,34 @@ async fn an_exclusive_one_on_an_ancestor_means_iptables() -> Result<()> {
     let log = install().succeeds().await?.stderr;
     assert!(log.contains("fell back to iptables-nft") && log.contains("exclusive"), "{log}");
     expect_redirected(&scene.pod, scene.backend).await
+}
+
+/// As Cilium's: it is above the pod's cgroup, also applies to the agent, and is the only way to the Service.
+#[tokio::test]
+async fn beside_cilium_ebpf_works_and_otherwise_the_pod_names_the_setting() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let service = SocketAddr::new(cluster.address().ip(), 1);
+    let behind_cilium = async |backend, sharing| {
+        let pod = cluster.pod(backend).apiserver(service).create().await?;
+        bpf::balance(pod.cgroup(), sharing, service, cluster.address())?;
+        pod.client()?.read("/version").await?;
+        anyhow::Ok(LoadBalancedPod { pod, service, backend: cluster.address(), _server: None })
+    };
+
+    let scene = behind_cilium(Backend::Auto, AttachMode::Multi).await?;
+    scene.install_below().succeeds().await?;
+    scene.pod.agent().start().await?;
+    scene.pod.client()?.read("/version").await?;
+    assert_eq!(scene.pod.metric("ctrlmesh_requests_total", &["forwarded"]).await?, 1);
+
+    // Cilium's program is exclusive on a node where a release before 1.14 attached it.
+    for (backend, sharing) in [(Backend::Iptables, AttachMode::Multi), (Backend::Auto, AttachMode::Exclusive)]
+    {
+        behind_cilium(backend, sharing)
+            .await?
+            .install_below()
+            .fails_with("socketLB.hostNamespaceOnly")
+            .await?;
+    }
+    Ok(())
 }

@@ -102,6 +102,16 @@ impl Pod {
         self.operator().connect(address).await
     }
 
+    /// A connection that another uid made in the operator's container.
+    pub async fn connect_as(&self, uid: u32, address: SocketAddr) -> io::Result<TcpStream> {
+        PodContainer { uid: Some(uid), ..self.operator() }.connect(address).await
+    }
+
+    /// Runs `work` in its network namespace, as root and outside its cgroup.
+    pub fn in_network<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.network.inside(work)
+    }
+
     /// A listener that the operator opened.
     pub async fn listen(&self, address: SocketAddr) -> io::Result<TcpListener> {
         self.operator().listen(address).await

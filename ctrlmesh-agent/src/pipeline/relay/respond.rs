@@ -18,6 +18,7 @@ pub async fn refuse(
     let answer = refusal.response(request);
     let mut response = json(&answer.status);
     *response.status_mut() = StatusCode::from_u16(answer.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    call.return_audit_id(response.headers_mut());
     if let Some(seconds) = answer.retry_after {
         response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
     }

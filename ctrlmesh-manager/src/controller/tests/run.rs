@@ -1,15 +1,23 @@
 //! The whole loop: the watches, the queue, retries and the resync.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 
 use super::sharded_webhooks::webhooks;
 use super::*;
 use crate::labeller::LabellerOptions;
+use crate::metrics::ManagerMetrics;
 
 /// Runs a newly elected controller for as long as `test` takes.
 async fn while_leading(api: &FakeApiserver, test: impl Future<Output = ()>) {
+    while_counting(api, Arc::default(), test).await;
+}
+
+async fn while_counting(api: &FakeApiserver, metrics: Arc<ManagerMetrics>, test: impl Future<Output = ()>) {
     let labelling = LabellerOptions { label_resources: Vec::new(), label_rate: 50 };
-    let run = crate::controller::run(api.client(), PrometheusClient::new(None).unwrap(), &labelling, true);
+    let run =
+        crate::controller::run(api.client(), PrometheusClient::new(None).unwrap(), &labelling, true, metrics);
     tokio::select! {
         never = run => match never {},
         () = test => {}
@@ -120,4 +128,54 @@ async fn a_renewal_queues_its_namespace_only_if_the_report_has_changed() {
         never = caches.watch(&client, &queue) => match never {},
         () = test => {}
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_metrics_count_failures_and_a_queue_that_hangs_and_clear_with_the_lead() {
+    let (api, metrics) = (FakeApiserver::with_chart(), Arc::new(ManagerMetrics::default()));
+    api.hang("create leases ns/");
+    api.insert("pods", meshed_pod(0));
+    let reconciles = |result: &str| metrics.value(&format!("reconciles_total{{result=\"{result}\"}}"));
+    while_counting(&api, metrics.clone(), async {
+        wait_seconds(1).await;
+        api.recover();
+        api.insert("pods", meshed_pod(1));
+        wait_seconds(1).await;
+        assert_eq!(["leader", "queue_depth"].map(|it| metrics.value(it)), [Some(1.0); 2]);
+        assert_eq!(["success", "error"].map(reconciles), [Some(0.0); 2]);
+        wait_seconds(33).await;
+        assert!(reconciles("error") == Some(1.0) && reconciles("success") >= Some(1.0));
+        assert_eq!(metrics.value("reconcile_duration_seconds_sum").map(f64::round), Some(30.0));
+        assert_eq!(metrics.value("queue_depth"), Some(0.0));
+        assert_eq!(
+            metrics.value("queue_wait_seconds_count"),
+            metrics.value("reconcile_duration_seconds_count")
+        );
+    })
+    .await;
+    assert_eq!(metrics.value("leader"), Some(0.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handover_is_timed_until_its_last_pod_has_done_its_part() {
+    let (fixture, metrics) = (ReconcilerFixture::sharded().await, Arc::new(ManagerMetrics::default()));
+    let start = || {
+        metrics.value(r#"handover_start_timestamp_seconds{operator_namespace="ns",sharding_config="root"}"#)
+    };
+    while_counting(&fixture.api, metrics.clone(), async {
+        wait_seconds(1).await;
+        assert_eq!(start(), None);
+        let began = clock::now().as_second() as f64;
+        fixture.set_shard_count(2);
+        wait_seconds(15).await;
+        assert_eq!((start(), metrics.value("handover_duration_seconds_count")), (Some(began), Some(0.0)));
+
+        fixture.apply_orders();
+        wait_seconds(1).await;
+        fixture.report(LEASE, json!({"stopped": true, "handover": {"finished": true, "drained": true}}));
+        wait_seconds(2).await;
+        assert_eq!((start(), metrics.value("handover_duration_seconds_count")), (None, Some(1.0)));
+        assert!((15.0..18.0).contains(&metrics.value("handover_duration_seconds_sum").unwrap()));
+    })
+    .await;
 }

@@ -19,7 +19,7 @@ fn cluster(minor: &str) -> FakeApiserver {
 
 async fn post(api: &FakeApiserver, path: &str, body: String) -> Response<String> {
     let injector = PodInjector::for_cluster(api.client(), Default::default()).await;
-    respond(Request::post(path).body(body).unwrap(), &injector).await.unwrap()
+    respond(Request::post(path).body(body).unwrap(), &injector, &Default::default()).await.unwrap()
 }
 
 fn review_of(object: &Value) -> String {

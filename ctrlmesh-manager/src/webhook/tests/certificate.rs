@@ -104,7 +104,7 @@ async fn a_damaged_certificate_file_leaves_the_last_good_one_in_use() {
     let write = |name: &str, text: &str| std::fs::write(dir.path().join(name), text).unwrap();
     let (old, new) = (installed().1.read().await.unwrap(), installed().1.read().await.unwrap());
     let (sender, mut served) = watch::channel(None);
-    tokio::spawn(CertificateSource::Files(dir.path().to_owned()).keep_current(sender));
+    tokio::spawn(CertificateSource::Files(dir.path().to_owned()).keep_current(sender, Default::default()));
     let mut is_replaced = async || {
         sleep(Duration::from_secs(6)).await;
         served.borrow_and_update().has_changed()

@@ -13,7 +13,9 @@ spec:
   template:
     metadata:
       labels: {{- include "ctrlmesh.selector" . | nindent 8 }}
-      {{- with .Values.manager.podAnnotations }}
+      {{- /* With both these and a PodMonitor, a Prometheus that follows both would count everything twice. */}}
+      {{- $scrape := ternary dict (dict "prometheus.io/scrape" "true" "prometheus.io/port" "5441") (not (empty (.Values.prometheus.podMonitors).enabled)) }}
+      {{- with merge (dict) .Values.manager.podAnnotations $scrape }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:

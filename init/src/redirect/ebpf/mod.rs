@@ -12,6 +12,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use ctrlmesh_ebpf::NO_UID;
 use ctrlmesh_pod::installation::AGENT_UID;
 use ctrlmesh_pod::intercept::Redirects;
 use serde::{Deserialize, Serialize};
@@ -57,8 +58,8 @@ pub fn apply(
     commit: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     capability::require(&[BPF, NET_ADMIN])?;
-    // A node's agent is outside the cgroup, so it needs no exemption. No process can have the last uid.
-    let exempt_uid = if matches!(cgroup, PodCgroup::Foreign(_)) { u32::MAX } else { AGENT_UID };
+    // A node's agent is outside the cgroup, so it needs no exemption.
+    let exempt_uid = if matches!(cgroup, PodCgroup::Foreign(_)) { NO_UID } else { AGENT_UID };
     if let Some(port) = targets.redirects.webhook.filter(|_| exempt_uid == AGENT_UID) {
         ensure_open_to_all(port)?;
     }

@@ -12,7 +12,7 @@ use aya::programs::{CgroupSockAddr, Program, ProgramError};
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use ctrlmesh_ebpf::{Destination, ROUTES_MAP, Route, port_field};
+use ctrlmesh_ebpf::{Destination, NO_UID, ROUTES_MAP, Route, port_field};
 use ctrlmesh_pod::installation::{EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 use ctrlmesh_pod::intercept::Redirects;
 use nix::errno::Errno;
@@ -56,12 +56,13 @@ impl LoadedPrograms {
             .chain(webhook.map(|it| (Destination::of_port(netns, Destination::LISTENER, it), WEBHOOK_PORT)))
             .chain(targets.apiserver.iter().map(|it| (exact(it), PROXY_PORT)))
             .collect();
+        let mesh_proxy_uid = targets.mesh_proxy_uid.unwrap_or(NO_UID);
         let mut object = open(entries.len().try_into()?)?;
         let mut routes = HashMap::try_from(map(&mut object, ROUTES_MAP)?)?;
         for (destination, port) in entries {
             routes.insert(
                 MapBytes(destination),
-                MapBytes(Route { port: port_field(port), exempt_uid }),
+                MapBytes(Route { port: port_field(port), exempt_uid, mesh_proxy_uid }),
                 0,
             )?;
         }

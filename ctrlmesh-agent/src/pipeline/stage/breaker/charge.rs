@@ -11,9 +11,10 @@ use http::header::ACCEPT_ENCODING;
 use tokio::time::{Instant, timeout_at};
 
 use super::cost::{self, PricedWrite, SurvivorCheck};
+use super::logged::AuditedRequest;
 use crate::body;
 use crate::breakers::{BreakerStore, TokenReservation, WorkloadLock};
-use crate::call::{Call, CallResult, ReplyWithoutSending, read_whole, reply_encoding};
+use crate::call::{Call, CallResult, ReplyWithoutSending, audit_id_in, read_whole, reply_encoding};
 use crate::metrics::PodMetrics;
 use crate::pipeline::stage::cluster;
 use crate::policy::ActivePolicy;
@@ -29,6 +30,7 @@ pub struct PendingCharge<'a> {
     cost: TokenCost,
     survivor_check: Option<SurvivorCheck>,
     write_outcome: WriteOutcome,
+    audit_id: Option<Box<str>>,
     _workload_lock: Option<WorkloadLock>,
 }
 
@@ -42,11 +44,11 @@ pub async fn reserve<'a>(
 ) -> Result<Option<Box<PendingCharge<'a>>>, ReplyWithoutSending> {
     let plain = policy.breaker_rules.cost_of(request);
     if let Err(unreachable) = cluster::reach(call).await {
-        breakers.check_open(&plain, request)?;
+        breakers.check_open(&plain, &AuditedRequest::Unsent(request, call))?;
         return Err(unreachable.into());
     }
     if !policy.breaker_rules.needs_labels(request) {
-        breakers.check_throttled(&plain, request)?;
+        breakers.check_throttled(&plain, &AuditedRequest::Unsent(request, call))?;
     }
     let paid = match cost::estimate(breakers, policy, call, request).await {
         Ok(cost) if cost.cost.is_empty() => return Ok(None),
@@ -58,7 +60,7 @@ pub async fn reserve<'a>(
         Err(ReplyWithoutSending::Answered(_) | ReplyWithoutSending::Refused(Refusal::Relayed { .. }))
     ) {
         // The write is not sent, but the rules that count requests have still seen one.
-        breakers.charge(&plain.unrefundable_part(), request)?;
+        breakers.charge(&plain.unrefundable_part(), &AuditedRequest::Unsent(request, call))?;
     }
     paid.map(Some)
 }
@@ -75,7 +77,8 @@ async fn pay<'a>(
     let mut attempt = ReserveAttempt::default();
     loop {
         let settled = breakers.settled();
-        match breakers.reserve(&mut cost, attempt, request)? {
+        let reservation = breakers.reserve(&mut cost, attempt, &AuditedRequest::Unsent(request, call))?;
+        match reservation {
             TokenReservation::Paid => break,
             TokenReservation::Wait => attempt.has_waited = timeout_at(deadline, settled).await.is_err(),
             TokenReservation::Confirm => match cost::dry_run(policy, call, request).await? {
@@ -96,6 +99,7 @@ async fn pay<'a>(
         cost,
         survivor_check,
         write_outcome: WriteOutcome::InDoubt,
+        audit_id: None,
         _workload_lock: workload_lock,
     }))
 }
@@ -104,6 +108,7 @@ impl PendingCharge<'_> {
     /// Decides from the write's `outcome` which tokens to give back, and passes `outcome` on.
     pub async fn settle(mut self: Box<Self>, is_dry_run: bool, mut outcome: CallResult) -> CallResult {
         self.cost.is_dry_run = is_dry_run;
+        self.audit_id = outcome.as_ref().ok().and_then(|reply| audit_id_in(reply.headers())).map(Box::from);
         let mut uid = None;
         if outcome.as_ref().is_ok_and(|reply| self.cost.needs_uid(reply.status().as_u16())) {
             let reply = read_whole(outcome?).await?;
@@ -131,7 +136,8 @@ impl PendingCharge<'_> {
 
 impl Drop for PendingCharge<'_> {
     fn drop(&mut self) {
-        let removed = self.breakers.settle(&self.cost, self.write_outcome, &self.request);
+        let request = AuditedRequest::Answered(&self.request, self.audit_id.as_deref());
+        let removed = self.breakers.settle(&self.cost, self.write_outcome, &request);
         self.metrics.count_removed(removed);
     }
 }

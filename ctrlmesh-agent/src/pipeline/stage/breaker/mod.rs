@@ -2,20 +2,21 @@
 
 mod charge;
 mod cost;
+mod logged;
 mod shadow;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
-use std::fmt::Display;
 
 use ctrlmesh_policy::breaker::{TokenCost, may_write};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 use self::charge::PendingCharge;
+use self::logged::AuditedRequest;
 use super::cluster;
-use crate::breakers::BreakerStore;
+use crate::breakers::{BreakerStore, LoggedRequest};
 use crate::call::{Call, CallResult, ReplyWithoutSending, dry_run};
 use crate::leadership::SharedLeadership;
 use crate::metrics::PodMetrics;
@@ -78,7 +79,7 @@ impl<'a> BreakerStage<'a> {
         };
         if !cost.is_empty() {
             let reached = cluster::reach(call).await;
-            charge_if_reached(self.breakers, &cost, &request, reached)?;
+            charge_if_reached(self.breakers, &cost, &AuditedRequest::Unsent(&request, call), reached)?;
         }
         Ok(None)
     }
@@ -101,7 +102,7 @@ pub async fn settle(
 pub fn charge_if_reached<T>(
     breakers: &BreakerStore,
     cost: &TokenCost,
-    request: &dyn Display,
+    request: &dyn LoggedRequest,
     reached: Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     match reached {

@@ -13,7 +13,7 @@ use http::{Response, StatusCode, header};
 use tracing::warn;
 
 use crate::body;
-use crate::call::{Call, CallResult, read_whole, reply_encoding, unreadable};
+use crate::call::{Call, CallResult, audit_id_in, read_whole, reply_encoding, unreadable};
 use crate::leadership::SharedLeadership;
 use crate::pipeline::relay::{RelayContext, filter, forward};
 
@@ -93,6 +93,7 @@ fn forbidden(reply: &Response<Bytes>, request: &RequestInfo, lock: &LockNames) -
         lock = lock.renamed,
         namespace = request.namespace,
         missing_rule = rule,
+        audit_id = audit_id_in(reply.headers()),
         "the leader lock is forbidden"
     );
     let said = reply_encoding(reply).and_then(|encoding| status_message(encoding, reply.body()));

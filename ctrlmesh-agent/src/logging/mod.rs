@@ -1,18 +1,19 @@
-//! The structured log. No header, query or body is ever a field of it.
+//! The structured log. No query or body is ever a field of it, nor any header but `Audit-ID`.
+
+pub mod verbosity;
 
 use std::cell::RefCell;
 use std::fmt;
 
 use serde_json::json;
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-/// The target of the access log.
-pub const ACCESS: &str = "access";
+pub use self::verbosity::ACCESS;
+use self::verbosity::{Verbosity, VerbosityFilter};
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
 pub enum LogFormat {
@@ -25,9 +26,7 @@ pub enum LogFormat {
 
 /// Sends the agent's log to standard error.
 pub fn init(level: Level, format: LogFormat, access_log: bool) {
-    // Libraries stay quiet at every level: their debug output can hold headers, and so tokens.
-    let ours =
-        Targets::new().with_target("ctrlmesh", level).with_target(ACCESS, access_log.then_some(Level::INFO));
+    let ours = VerbosityFilter::new(Verbosity { level, access_log });
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let log = match format {
         LogFormat::Json => {

@@ -1,15 +1,18 @@
-//! The read-only port that kubelet and Prometheus call.
+//! The port that kubelet, Prometheus and the command line call.
+
+mod dump;
+mod log_level;
 
 use std::convert::Infallible;
 use std::future::ready;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use ctrlmesh_plan::record::{PROGRESS_PATH, RECORDING_PATH};
-use ctrlmesh_pod::installation::{CA_FILE, CA_PATH, INTERCEPTS_PATH};
+use ctrlmesh_pod::installation::{CA_FILE, CA_PATH, INTERCEPTS_PATH, LOG_LEVEL_PATH, POLICY_PATH};
 use ctrlmesh_policy::activity;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -18,6 +21,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tracing::debug;
 
+use self::dump::PolicyDump;
 use crate::body::{self, ResponseBody};
 use crate::inbound::listen::{self, PortListeners};
 use crate::metrics;
@@ -31,15 +35,24 @@ const MAX_CONNECTIONS: usize = 64;
 /// Room for a scraper's token, or a browser's cookies.
 const MAX_HEADER_BYTES: usize = 32 << 10;
 
-/// Answers for one pod until it is dropped, through a drain too.
-pub async fn serve_pod(listeners: PortListeners, pod: Arc<Pod>) {
-    serve(listeners, move |path, peer| ready(route(&pod, path, peer))).await;
+/// A request to the admin port.
+pub struct AdminRequest<'a> {
+    pub uri: &'a Uri,
+    /// Whether it is a PUT. Otherwise it is a GET or a HEAD.
+    is_change: bool,
+    /// Whether it comes from inside the pod, or through a port-forward.
+    is_local: bool,
 }
 
-/// Answers each GET with what `route` makes of its path and peer.
+/// Answers for one pod until it is dropped, through a drain too.
+pub async fn serve_pod(listeners: PortListeners, pod: Arc<Pod>) {
+    serve(listeners, move |request| ready(route(&pod, request))).await;
+}
+
+/// Answers each GET, and each PUT of the log level, with what `route` makes of it.
 pub async fn serve<F: Future<Output = Response<ResponseBody>> + Send + 'static>(
     listeners: PortListeners,
-    route: impl Fn(&str, SocketAddr) -> F + Clone + Send + 'static,
+    route: impl Fn(&AdminRequest<'_>) -> F + Clone + Send + 'static,
 ) {
     futures_util::future::join_all(listeners.iter().map(|listener| accept_all(listener, route.clone())))
         .await;
@@ -47,18 +60,21 @@ pub async fn serve<F: Future<Output = Response<ResponseBody>> + Send + 'static>(
 
 async fn accept_all<F: Future<Output = Response<ResponseBody>> + Send + 'static>(
     listener: &TcpListener,
-    route: impl Fn(&str, SocketAddr) -> F + Clone + Send + 'static,
+    route: impl Fn(&AdminRequest<'_>) -> F + Clone + Send + 'static,
 ) {
     let mut open = Vec::<(IpAddr, JoinHandle<()>)>::new();
     loop {
         let ((stream, peer), route) = (listen::accept(listener).await, route.clone());
+        // The peer's address is not enough: Istio's proxy passes on calls from anywhere as 127.0.0.6, to the pod's IP.
+        let is_local = peer.ip().is_loopback() && stream.local_addr().is_ok_and(|it| it.ip().is_loopback());
         let service = service_fn(move |request: Request<Incoming>| {
-            let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-            let routed = is_read.then(|| route(request.uri().path(), peer));
+            let (uri, is_read) = (request.uri(), matches!(*request.method(), Method::GET | Method::HEAD));
+            let is_change = request.method() == Method::PUT && uri.path() == LOG_LEVEL_PATH;
+            let routed = (is_read || is_change).then(|| route(&AdminRequest { uri, is_change, is_local }));
             async {
                 Ok::<_, Infallible>(match routed {
                     Some(routed) => routed.await,
-                    None => text(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only"),
+                    None => text(StatusCode::METHOD_NOT_ALLOWED, "this path is read-only"),
                 })
             }
         });
@@ -86,7 +102,8 @@ fn oldest_of_the_greediest<T>(open: &[(IpAddr, T)]) -> usize {
     (0..open.len()).rev().max_by_key(share).unwrap_or_default()
 }
 
-fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<ResponseBody> {
+fn route(pod: &Pod, request: &AdminRequest<'_>) -> Response<ResponseBody> {
+    let (path, is_local) = (request.uri.path(), request.is_local);
     match path {
         "/healthz" => text(StatusCode::OK, "ok"),
         // Readiness ignores the apiserver: an outage there must not take every operator out of its Services.
@@ -96,19 +113,29 @@ fn route(pod: &Pod, path: &str, peer: SocketAddr) -> Response<ResponseBody> {
             Err(refusal) => text(StatusCode::SERVICE_UNAVAILABLE, &refusal.to_string()),
         },
         "/metrics" => typed(metrics::CONTENT_TYPE, metrics::render(vec![pod.read_metrics(Vec::new())]).ok()),
-        activity::PATH if peer.ip().is_loopback() => {
+        activity::PATH if is_local => {
             typed("application/json", serde_json::to_string(&pod.activity(HOTTEST)).ok())
         }
         activity::PATH => text(StatusCode::FORBIDDEN, "this names objects, so it is served on loopback only"),
-        CA_PATH if peer.ip().is_loopback() => {
+        POLICY_PATH if is_local => {
+            typed("application/json", serde_json::to_string(&PolicyDump::of(pod)).ok())
+        }
+        LOG_LEVEL_PATH if is_local => {
+            match log_level::answer(request.is_change.then(|| request.uri.query().unwrap_or_default())) {
+                Ok(state) => typed("application/json", Some(state)),
+                Err(problem) => text(StatusCode::BAD_REQUEST, &problem),
+            }
+        }
+        POLICY_PATH | LOG_LEVEL_PATH => text(StatusCode::FORBIDDEN, "this is served on loopback only"),
+        CA_PATH if is_local => {
             let authority = pod.state.read(CA_FILE).ok().flatten();
             typed("application/x-pem-file", authority.and_then(|pem| String::from_utf8(pem).ok()))
         }
-        INTERCEPTS_PATH if peer.ip().is_loopback() => {
+        INTERCEPTS_PATH if is_local => {
             typed("application/json", Some(pod.installation.intercepts.to_string()))
         }
         RECORDING_PATH | PROGRESS_PATH => match &pod.plan {
-            Some(plan) if peer.ip().is_loopback() => {
+            Some(plan) if is_local => {
                 let (recorder, now) = (plan.lock(), Instant::now());
                 let json = match path {
                     PROGRESS_PATH => serde_json::to_string(&recorder.progress(now)),
