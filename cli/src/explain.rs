@@ -28,6 +28,7 @@ Examples:
   ctrlmesh explain -f policies/ patch deploy/status web -n shop
   ctrlmesh explain -f policy.yaml list caches.example.com --pod db-0 --pod-labels app=db
   ctrlmesh explain -f policy.yaml delete pods -n shop --cluster east
+  ctrlmesh explain -f policy.yaml create pods -n shop --controller ReplicaSet/web-7f --controller Deployment/web
   ctrlmesh explain -f policy.yaml POST https://lb.example.com/pools/web/drain")]
 pub struct ExplainCommand {
     /// A policy file, or a folder of them; - is standard input. May be repeated
@@ -42,6 +43,9 @@ pub struct ExplainCommand {
     /// The object's namespace [default: all for a list or watch, else none]
     #[arg(short, long, value_parser = values::namespace)]
     namespace: Option<String>,
+    /// The object's controller, for a root with by: Object. Repeat it for that one's controller, and so on
+    #[arg(long, value_name = "KIND.GROUP/NAME")]
+    controller: Vec<String>,
     /// The cluster that the request is for, as the policy names it
     #[arg(long, value_name = "NAME", default_value = HOME)]
     cluster: String,
@@ -77,13 +81,19 @@ impl ExplainCommand {
             self.name.as_deref(),
             self.namespace.as_deref(),
         );
+        let question =
+            question.and_then(|it| self.controller.iter().try_fold(it, |it, next| it.controlled_by(next)));
         let question = question.and_then(|it| it.in_cluster(&self.cluster)).map_err(Error::msg)?;
         let resources = files::resources(&self.filename)?;
         Ok(explain(&resources, &question, self.pod(&resources)?.as_ref())?)
     }
 
     fn outbound(&self) -> Result<ExplainResult> {
-        if self.name.is_some() || self.namespace.is_some() || self.cluster != HOME {
+        if self.name.is_some()
+            || self.namespace.is_some()
+            || !self.controller.is_empty()
+            || self.cluster != HOME
+        {
             bail!("a call to a URL has no object, namespace or cluster; give only METHOD URL");
         }
         let question = OutboundCallToExplain::parse(&self.verb, &self.resource).map_err(Error::msg)?;

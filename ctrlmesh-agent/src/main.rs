@@ -32,6 +32,7 @@ mod pod;
 mod policy;
 mod policy_source;
 mod serve;
+mod shown_objects;
 mod sidecar;
 mod socket;
 mod spool_space;

@@ -26,6 +26,7 @@ use crate::leadership::SharedLeadership;
 use crate::metrics::{MetricLabels, MetricsSnapshot, PodMetrics};
 use crate::plan_recorder::PlanRecorder;
 use crate::policy::PolicyStore;
+use crate::shown_objects::ShownObjects;
 use crate::spool_space::SpoolSpace;
 use crate::state::StateDir;
 use crate::stuck::StuckDetector;
@@ -52,6 +53,7 @@ pub struct Pod {
     /// `None` with a policy file, where no manager lists the namespaces.
     pub exclusion: Option<ExclusionState>,
     pub relists: Arc<RelistState>,
+    pub shown: Arc<ShownObjects>,
     pub leadership: SharedLeadership,
     pub stuck: StuckDetector,
     pub metrics: PodMetrics,
@@ -112,6 +114,7 @@ impl Pod {
             resolver,
             home: UpstreamRoute::to(home),
             clusters: Arc::new(ClusterTable::new(&installation.intercepts)),
+            shown: Arc::new(ShownObjects::new(&state)),
             leadership: SharedLeadership::default(),
             stuck: StuckDetector::default(),
             metrics: PodMetrics::new(),

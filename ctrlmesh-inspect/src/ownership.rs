@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ctrlmesh_api::hash::BUCKETS;
 use ctrlmesh_api::resource::names::ResourcePattern;
 use ctrlmesh_api::resource::{ShardingConfig, ShardingConfigSpec, covered_resources, keys};
 use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_policy::shard::Shard;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
+use ctrlmesh_wire::selector::LabelSelector;
 use kube::ResourceExt;
 use serde::Serialize;
 
@@ -34,8 +36,11 @@ pub struct ShardNamespaces {
     pub name: String,
     /// The namespaces in which it sees all that its limits cover.
     pub owns: BTreeSet<String>,
-    /// The namespaces in which it sees only some of the resources, or only objects with certain labels.
+    /// The namespaces in which it sees only some of the resources, or only objects with certain labels or buckets.
     pub partly: BTreeSet<String>,
+    /// Its object buckets, if it is divided by object.
+    #[serde(rename = "objectBuckets", skip_serializing_if = "Option::is_none")]
+    pub object_buckets: Option<BTreeSet<u32>>,
     /// What it has to work on, as far as that is known.
     #[serde(flatten)]
     pub load: ShardLoad,
@@ -124,6 +129,25 @@ pub fn moves(
     moves.into_iter().map(|((from, to), namespaces)| NamespaceMove { from, to, namespaces }).collect()
 }
 
+/// How many object buckets do not have the same shards `before` and `after`. `None` if nothing is divided by object.
+pub fn moved_object_buckets(before: &[NamespaceOwnership], after: &[NamespaceOwnership]) -> Option<usize> {
+    let owners = |ownerships: &[NamespaceOwnership]| -> BTreeSet<_> {
+        let shards =
+            ownerships.iter().flat_map(|it| it.shards.iter().map(move |shard| (&it.namespace, shard)));
+        let buckets = shards.flat_map(|(home, shard)| {
+            shard
+                .object_buckets
+                .iter()
+                .flatten()
+                .map(move |bucket| (*bucket, home.clone(), shard.name.clone()))
+        });
+        buckets.collect()
+    };
+    let (old, new) = (owners(before), owners(after));
+    let moved: BTreeSet<_> = old.symmetric_difference(&new).map(|(bucket, ..)| bucket).collect();
+    (!old.is_empty() || !new.is_empty()).then_some(moved.len())
+}
+
 impl ShardNamespaces {
     fn sees(&self, namespace: &str) -> bool {
         self.owns.contains(namespace) || self.partly.contains(namespace)
@@ -135,7 +159,13 @@ fn shard_namespaces(config: &ShardingConfig, namespaces: &[String]) -> ShardName
     let unshared = ShardingConfigSpec { shared: Vec::new(), ..config.spec.clone() };
     let shard = Shard::new(&config.name_any(), &unshared, "");
     let limited: Vec<_> = config.spec.limits.iter().flat_map(covered_resources).collect();
+    let requirements =
+        config.spec.limits.iter().flat_map(|it| &it.selector).flat_map(LabelSelector::requirements);
+    let on_object: Vec<_> = requirements.filter(|it| it.key == keys::OBJECT_BUCKET).collect();
+    let buckets =
+        (0..BUCKETS).filter(|bucket| on_object.iter().all(|it| it.holds(Some(&bucket.to_string()))));
     let mut shard_namespaces = ShardNamespaces {
+        object_buckets: shard.is_by_object().then(|| buckets.collect()),
         name: config.name_any(),
         owns: BTreeSet::new(),
         partly: BTreeSet::new(),
@@ -160,9 +190,11 @@ fn visibility(shard: &Shard, target: &ResourcePattern, namespace: &str) -> Shard
         namespace: namespace.to_owned(),
         ..RequestInfo::to(Verb::List)
     });
-    match (view.has_foreign_objects(), view.label_selector()) {
-        (true, _) => ShardVisibility::None,
-        (false, Some(_)) => ShardVisibility::Some,
-        (false, None) => ShardVisibility::All,
+    if view.is_of_foreign_namespace() {
+        ShardVisibility::None
+    } else if view.divides_objects() || view.label_selector().is_some() {
+        ShardVisibility::Some
+    } else {
+        ShardVisibility::All
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ctrlmesh_api::hash::NamespaceKeys;
+use ctrlmesh_api::hash::ComputedKeys;
 use ctrlmesh_api::meshed_pod::MeshedPod;
 use ctrlmesh_api::resource::{ShardingConfig, covered_resources, keys};
 use ctrlmesh_api::root;
@@ -12,6 +12,7 @@ use ctrlmesh_handover::report::AgentReport;
 use ctrlmesh_policy::resources::PolicyResources;
 use ctrlmesh_policy::shard::{Shard, ShardView};
 use ctrlmesh_wire::group_resource::GroupResource;
+use ctrlmesh_wire::owner::OwnerRef;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
 use kube::ResourceExt;
@@ -45,7 +46,7 @@ impl ObjectCounter {
                     let (group, plural) = (resource.group.clone(), resource.plural.clone());
                     let view =
                         shard.view(&RequestInfo { group, resource: plural, ..RequestInfo::to(Verb::List) });
-                    if !view.is_shared(NamespaceKeys::UNLISTED, NamespaceKeys::UNLISTED) {
+                    if !view.is_shared(ComputedKeys::UNLISTED, ComputedKeys::UNLISTED) {
                         views
                             .entry(resource.clone())
                             .or_default()
@@ -69,12 +70,16 @@ impl ObjectCounter {
             let [namespace, name] =
                 ["namespace", "name"].map(|key| metadata[key].as_str().unwrap_or_default());
             let labels = Labels::deserialize(&metadata["labels"]).unwrap_or_default();
-            (namespace, name, labels, object.to_string().len() as u64)
+            let owner = OwnerRef::main(Vec::deserialize(&metadata["ownerReferences"]).unwrap_or_default());
+            (namespace, name, owner, labels, object.to_string().len() as u64)
         }));
         for (shard, view) in self.views.get(resource).into_iter().flatten() {
             let (count, bytes) = self.counts.entry(shard.clone()).or_default();
-            for (namespace, name, labels, size) in &objects {
-                if view.sees(namespace, name) && !view.is_shared(namespace, name) && view.takes_labels(labels)
+            for (namespace, name, owner, labels, size) in &objects {
+                let is_seen_by_all = view.is_seen_by_all(namespace, name, owner.as_ref());
+                if view.sees_object(namespace, name, owner.as_ref())
+                    && !is_seen_by_all
+                    && view.takes_labels(labels)
                 {
                     (*count, *bytes) = (*count + 1, *bytes + size);
                 }

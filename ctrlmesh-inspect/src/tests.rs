@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::confirmation::{ExpectedChange, confirmations};
 use crate::doctor::{ClusterSnapshot, ExaminedNamespace, FindingCause, diagnose};
-use crate::ownership::ownerships;
+use crate::ownership::{moved_object_buckets, ownerships};
 use crate::pause::PauseSubject;
 use crate::shard_load::{ObjectCounter, fill_in_requests, imbalance};
 use crate::status::{PolicySyncState, pod_statuses};
@@ -231,4 +231,19 @@ fn a_shared_cluster_scoped_resource_gives_no_shard_a_namespace() {
     let owned: Vec<_> =
         ownership.shards.iter().map(|it| (Vec::from_iter(&it.owns), it.partly.len())).collect();
     assert_eq!(owned, [(vec![&"default".to_owned()], 0), (vec![&"team-a".to_owned()], 0)]);
+}
+
+#[test]
+fn by_object_each_shard_has_a_part_of_a_namespace_and_buckets_move() {
+    let owned = |shards: u32| {
+        let root = json!({
+            "prefix": "db", "targetStatefulSet": "db", "auto": {"shardingSize": shards, "by": "Object"},
+            "resourceSelector": [{"relateResources": [{"resources": ["pods"]}]}],
+        });
+        let shards = vec![observed("root", json!({"root": root})).resource];
+        ownerships(&PolicyResources { shards, ..Default::default() }, &["shop".to_owned()])
+    };
+    let (two, three) = (owned(2), owned(3));
+    assert!(two[0].contested.is_empty() && two[0].shards.iter().all(|it| it.partly.contains("shop")));
+    assert_eq!([moved_object_buckets(&two, &three), moved_object_buckets(&[], &[])], [Some(85), None]);
 }

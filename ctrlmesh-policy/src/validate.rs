@@ -3,13 +3,14 @@
 
 use ctrlmesh_api::hash::{BUCKETS, HASHES};
 use ctrlmesh_api::resource::{
-    CanarySpec, RootSpec, ShardLimitSpec, ShardingConfig, WebhookSpec, keys, names, title,
+    CanarySpec, RootSpec, ShardLimitSpec, ShardingConfig, ShardingUnit, WebhookSpec, covered_resources, keys,
+    names, title,
 };
 use ctrlmesh_api::root;
 use ctrlmesh_api::spelling::closest;
 use ctrlmesh_pod::installation::{ADMIN_PORT, EGRESS_PORT, PROXY_PORT, WEBHOOK_PORT};
 use ctrlmesh_wire::problem::{FieldReporter, ValidationProblems};
-use ctrlmesh_wire::selector::{LabelRequirement, is_dns_subdomain};
+use ctrlmesh_wire::selector::{LabelRequirement, LabelSelector, is_dns_subdomain};
 use kube::ResourceExt;
 
 use crate::breaker;
@@ -41,7 +42,7 @@ pub(super) fn header(header: &ResourceHeader<'_>, at: &mut FieldReporter<'_>) {
 pub(super) fn sharding_config(config: &ShardingConfig, at: &mut FieldReporter<'_>) {
     let (spec, at) = (&config.spec, &mut at.child("spec"));
     for (index, it) in spec.limits.iter().enumerate() {
-        limit(it, &mut at.item("limits", index));
+        limit(it, false, &mut at.item("limits", index));
     }
     for (index, shared) in spec.shared.iter().enumerate() {
         let at = &mut at.item("shared", index);
@@ -97,7 +98,16 @@ fn resources(api_groups: &[String], resources: &[String], at: &mut FieldReporter
     }
 }
 
-fn limit(limit: &ShardLimitSpec, at: &mut FieldReporter<'_>) {
+/// `is_by_object` if a root adds a requirement on the object's bucket to it.
+fn limit(limit: &ShardLimitSpec, is_by_object: bool, at: &mut FieldReporter<'_>) {
+    let mut requirements = limit.selector.iter().flat_map(LabelSelector::requirements);
+    if (is_by_object || requirements.any(|it| it.key == keys::OBJECT_BUCKET))
+        && covered_resources(limit).iter().any(|it| it.resource == names::ANY)
+    {
+        at.child("relateResources").error(
+            "must name each resource that is divided by object, since \"*\" does not say which are the children",
+        );
+    }
     for (index, group) in limit.relate_resources.iter().enumerate() {
         resources(&group.api_groups, &group.resources, &mut at.item("relateResources", index));
     }
@@ -116,7 +126,9 @@ fn computed_key(LabelRequirement { key, values, .. }: &LabelRequirement, at: &mu
         keys::NAMESPACE => values.iter().for_each(|name| names::check_namespace(name, at)),
         keys::CLUSTER => values.iter().for_each(|name| names::check_cluster(name, at)),
         keys::SHARD_HASH => values.iter().for_each(|hash| check_hash(hash, at)),
-        keys::BUCKET => values.iter().for_each(|bucket| check_number(bucket, "bucket", BUCKETS, at)),
+        keys::BUCKET | keys::OBJECT_BUCKET => {
+            values.iter().for_each(|bucket| check_number(bucket, "bucket", BUCKETS, at))
+        }
         keys::CONTROL if values.iter().any(|value| value != "true") => {
             at.warn(format!("{key} is \"true\" for every object"));
         }
@@ -153,8 +165,9 @@ fn root(config: &ShardingConfig, root: &RootSpec, spec: &mut FieldReporter<'_>) 
     if root::migration::lacks_resource_selector(config) {
         at.child("resourceSelector").error(NO_RESOURCE_SELECTOR);
     }
+    let is_by_object = root.auto.as_ref().is_some_and(|auto| auto.by == ShardingUnit::Object);
     for (index, it) in root.resource_selector.iter().enumerate() {
-        limit(it, &mut at.item("resourceSelector", index));
+        limit(it, is_by_object, &mut at.item("resourceSelector", index));
     }
     if let Some(it) = &root.canary {
         canary(it, &mut at.child("canary"));

@@ -9,6 +9,7 @@
 //! | Drop objects from a list or a watch as it streams past | [`filter`] |
 //! | Tell a body's encoding, or read and write protobuf fields | [`encoding`], [`protobuf`] |
 //! | Read a file of YAML or JSON documents, and report what is wrong in it | [`manifest`], [`problem`] |
+//! | Tell which of its owners an object goes with | [`owner`] |
 //! | Parse and evaluate a label selector | [`selector`] |
 //! | Parse the name of a resource, a host or a cluster | [`group_resource`], [`host`], [`cluster`] |
 //!
@@ -21,6 +22,7 @@ pub mod filter;
 pub mod group_resource;
 pub mod host;
 pub mod manifest;
+pub mod owner;
 pub mod problem;
 pub mod request;
 mod scan;

@@ -3,11 +3,13 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
@@ -38,6 +40,10 @@ func run(log logr.Logger) error {
 	if pod == "" {
 		return errors.New("POD_NAME is not set: set it to the pod's metadata.name")
 	}
+	delay, err := time.ParseDuration(cmp.Or(os.Getenv("RECONCILE_DELAY"), "0"))
+	if err != nil {
+		return fmt.Errorf("reading RECONCILE_DELAY: %w", err)
+	}
 	config, err := ctrl.GetConfig()
 	if err != nil {
 		return fmt.Errorf("finding the cluster: %w", err)
@@ -57,8 +63,11 @@ func run(log logr.Logger) error {
 	if err := manager.AddReadyzCheck("ping", healthz.Ping); err != nil {
 		return fmt.Errorf("adding the readiness check: %w", err)
 	}
-	widgets := &reconciler{client: manager.GetClient(), pod: pod, echo: version != "v1", expire: version == "v3"}
+	widgets := &reconciler{client: manager.GetClient(), pod: pod, echo: version != "v1", expire: version == "v3", delay: delay}
 	controller := ctrl.NewControllerManagedBy(manager).For(&Widget{}).WithEventFilter(logDeletions(log))
+	if err := ownConfigMaps(manager, controller, widgets); err != nil {
+		return fmt.Errorf("owning ConfigMaps: %w", err)
+	}
 	if err := controller.Complete(widgets); err != nil {
 		return fmt.Errorf("creating the controller: %w", err)
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"strings"
+	"time"
 
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,6 +17,10 @@ type reconciler struct {
 	echo bool
 	// expire turns on the feature that is new in v3.
 	expire bool
+	// hasConfigMaps gives each Widget a child.
+	hasConfigMaps bool
+	// delay stands for a call to a slow service, before each change of status.
+	delay time.Duration
 }
 
 // Reconcile implements reconcile.Reconciler.
@@ -28,6 +33,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	if r.expire && widget.Spec.Message != "expired" {
 		return ctrl.Result{}, client.IgnoreNotFound(r.client.Delete(ctx, &widget))
 	}
+	if r.hasConfigMaps {
+		if err := r.writeConfigMap(ctx, &widget); err != nil {
+			return ctrl.Result{}, err
+		}
+	}
 	status := WidgetStatus{ObservedGeneration: widget.Generation, ReconciledBy: r.pod}
 	if r.echo {
 		status.Echo = strings.ToUpper(widget.Spec.Message)
@@ -35,6 +45,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	if widget.Status == status {
 		return ctrl.Result{}, nil
 	}
+	time.Sleep(r.delay)
 	widget.Status = status
 	if err := r.client.Status().Update(ctx, &widget); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)

@@ -116,7 +116,7 @@ fn object(object: &mut Vec<u8>) -> Option<bool> {
             let namespace = if metadata.has(3) { metadata.only(3)?.clone() } else { Vec::new() };
             let name = metadata.only(1).filter(|name| !name.is_empty())?;
             let (namespace, text) = (str::from_utf8(&namespace).ok()?, str::from_utf8(name).ok()?);
-            let verdict = callback(ObjectRef { namespace, name: text });
+            let verdict = callback(ObjectRef { namespace, name: text, details: None });
             if let FilterAction::Rename(new) = &verdict {
                 *name = new.clone().into();
             }

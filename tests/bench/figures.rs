@@ -61,6 +61,12 @@ impl MissedTargets {
         }
     }
 
+    pub fn at_least(&mut self, what: &str, value: f64, bound: f64) {
+        if value.is_nan() || value < bound {
+            self.0.push(format!("{what}: {} is under {}", rounded(value), rounded(bound)));
+        }
+    }
+
     pub fn verdict(self) -> Result<()> {
         ensure!(self.0.is_empty(), "some figures are past their bounds:\n  {}", self.0.join("\n  "));
         Ok(())

@@ -72,7 +72,7 @@ enum Benchmark {
     BigListReplayed,
     /// Node mode: the time to enrol a pod, the memory of an idle one, and what 1,000 leave behind
     Enrolment,
-    /// The example operator's memory and time to sync in 1 to 8 shards, and the apiserver's CPU for that
+    /// The example operator's reconciles a second, memory and time to sync in 1 to 8 shards, and the apiserver's CPU
     Operator,
     /// The apiserver's CPU for a shard's lists and watches, with and without excluding namespaces by name
     SourceFilter,

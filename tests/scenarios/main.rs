@@ -1,6 +1,7 @@
 //! Scenarios that take long, or need a node or many tools. `cargo xtask e2e NAME` runs the module NAME.
 
 mod autoscale;
+mod by_object;
 mod clients;
 mod coordinated_election;
 mod deadlines;

@@ -12,7 +12,7 @@ macro_rules! disrupted {
     ($($name:ident: $handover:expr, $workload:literal, $mode:literal, $replicas:literal;)+) => {$(
         #[tokio::test]
         async fn $name() -> Result<()> {
-            reshard::disrupted(ReshardSetup { handover: $handover, workload: $workload, mode: $mode, replicas: $replicas, follows_replicas: false }).await
+            reshard::disrupted(ReshardSetup { handover: $handover, workload: $workload, mode: $mode, replicas: $replicas, follows_replicas: false, by_object: false }).await
         }
     )+};
 }

@@ -23,6 +23,7 @@
 
 mod authority;
 pub mod bpf;
+mod buckets;
 pub mod chaos;
 mod client;
 mod cluster;
@@ -48,6 +49,7 @@ mod wait;
 
 pub use anyhow::Result;
 pub use authority::{CertificateAndKey, TestAuthority};
+pub use buckets::BucketOwners;
 pub use client::{Client, Protocol, Reply, RequestBuilder, StreamingReply};
 pub use cluster::{Cluster, ClusterBuilder, GATEWAY};
 pub use ctrlmesh_pod::inject::AgentMode;

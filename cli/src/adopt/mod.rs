@@ -7,9 +7,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, value_parser};
+use ctrlmesh_api::resource::ShardingUnit;
 use ctrlmesh_inspect::plan::uncertainties;
 use ctrlmesh_plan::adopt::{Division, DivisionSearch, PolicyProposal, SearchStep};
-use ctrlmesh_plan::compare::Uncertainty;
+use ctrlmesh_plan::compare::{Plan, Uncertainty};
 use ctrlmesh_plan::shadow::{OperatorSetup, ProposedManifests};
 use ctrlmesh_plan_runner::PlanRunner;
 
@@ -52,8 +53,14 @@ impl AdoptCommand {
         let shadow = &seen.control.pop().context("no shadow has run")?;
         let evidence = &runner.unless_interrupted(evidence::read(&client, &setup, &shadow.recording)).await?;
         let first = Division::from_evidence(&shadow.recording, evidence);
-        let proposal =
-            PolicyProposal { setup: &setup, shadow, evidence, division: &first, shards: self.shards };
+        let proposal = PolicyProposal {
+            setup: &setup,
+            shadow,
+            evidence,
+            division: &first,
+            shards: self.shards,
+            by: ShardingUnit::Namespace,
+        };
 
         let mut search = DivisionSearch::new(first.clone(), evidence);
         let root = match self.shards {
@@ -99,27 +106,37 @@ async fn find_root(
     first: &PolicyProposal<'_>,
     search: &mut DivisionSearch,
 ) -> Result<Result<String, String>> {
+    // The search backs off what is read across namespaces, so a root by object gets one try.
+    if first.division.busiest_namespace(first.evidence).is_some() {
+        let (plan, root) = plan_root(runner, &PolicyProposal { by: ShardingUnit::Object, ..*first }).await?;
+        if search.clone().step(&plan) == SearchStep::Proven {
+            return Ok(Ok(root));
+        }
+        step("Divided by object, the shards do not do what the operator does.");
+    }
     loop {
         let division = &search.division().clone();
-        let proposal = PolicyProposal { division, ..*first };
-        let divided = division.divided().cloned().collect::<Vec<_>>().join(", ");
-        step(&format!("Planning {} shards that divide {}.", proposal.shards, output::sanitize(&divided)));
-        let sharded = with_policy(proposal.setup, &proposal.root())?;
-        let (plan, shadows) = runner.plan(proposal.setup, &sharded, &[]).await?;
-        ensure_certain(&plan.uncertainties)?;
+        let (plan, root) = plan_root(runner, &PolicyProposal { division, ..*first }).await?;
         match search.step(&plan) {
             SearchStep::PlanAgain => {}
             SearchStep::Unshardable(why) => return Ok(Err(why)),
-            SearchStep::Proven => {
-                let proof =
-                    PolicyProposal::comment("A plan of this root showed no changes on today's objects.");
-                let scale =
-                    format!("It needs {} meshed pods.", proposal.shards * proposal.replicas_per_shard());
-                let shares = proposal.shares(&sharded.shards(), &shadows.candidate);
-                return Ok(Ok([proof, PolicyProposal::comment(&scale), shares, proposal.root()].concat()));
-            }
+            SearchStep::Proven => return Ok(Ok(root)),
         }
     }
+}
+
+/// Plans the root of `proposal`. Returns the plan, and the text to print if that shows no changes.
+async fn plan_root(runner: &mut PlanRunner<'_>, proposal: &PolicyProposal<'_>) -> Result<(Plan, String)> {
+    let divided = output::sanitize(&proposal.division.divided().cloned().collect::<Vec<_>>().join(", "));
+    let by = if proposal.by == ShardingUnit::Object { " by object" } else { "" };
+    step(&format!("Planning {} shards that divide {divided}{by}.", proposal.shards));
+    let sharded = with_policy(proposal.setup, &proposal.root())?;
+    let (plan, shadows) = runner.plan(proposal.setup, &sharded, &[]).await?;
+    ensure_certain(&plan.uncertainties)?;
+    let proof = PolicyProposal::comment("A plan of this root showed no changes on today's objects.");
+    let scale = format!("It needs {} meshed pods.", proposal.shards * proposal.replicas_per_shard());
+    let shares = proposal.shares(&sharded.shards(), &shadows.candidate);
+    Ok((plan, [proof, PolicyProposal::comment(&scale), shares, proposal.root()].concat()))
 }
 
 fn with_policy(setup: &OperatorSetup, yaml: &str) -> Result<OperatorSetup> {

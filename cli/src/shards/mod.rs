@@ -11,7 +11,7 @@ use clap::{Args, ValueHint};
 use ctrlmesh_api::resource::ShardingConfig;
 use ctrlmesh_api::root::{self, TargetWorkload};
 use ctrlmesh_control::snapshot::NamespaceSnapshot;
-use ctrlmesh_inspect::ownership::{moves, ownerships};
+use ctrlmesh_inspect::ownership::{moved_object_buckets, moves, ownerships};
 use ctrlmesh_inspect::shard_load::{ObjectCounter, fill_in_requests};
 use ctrlmesh_inspect::status::pod_statuses;
 use ctrlmesh_policy::resources::PolicyResources;
@@ -65,11 +65,11 @@ impl ShardsCommand {
 
         let shards = snapshots.iter().flat_map(|snapshot| snapshot.resources().shards).collect();
         let mut resources = PolicyResources { shards, ..PolicyResources::default() };
-        let (mut shown, mut moved) = (ownerships(&resources, &names), None);
+        let (mut shown, mut moved, mut buckets) = (ownerships(&resources, &names), None, None);
         if let Some(edit) = edit {
             resources = resources.edited(edit);
             let before = std::mem::replace(&mut shown, ownerships(&resources, &names));
-            moved = Some(moves(&before, &shown, &names));
+            (moved, buckets) = (Some(moves(&before, &shown, &names)), moved_object_buckets(&before, &shown));
         } else {
             shown.iter_mut().for_each(|it| fill_in_requests(it, &snapshots));
         }
@@ -81,7 +81,7 @@ impl ShardsCommand {
         let invalid: Vec<_> =
             snapshots.iter().flat_map(|it| &it.shards).filter_map(|it| it.error.as_ref()).collect();
         if self.output == OutputFormat::Json {
-            let all = json!({"operators": shown, "moves": moved, "invalid": invalid, "uncounted": uncounted});
+            let all = json!({"operators": shown, "moves": moved, "movedObjectBuckets": buckets, "invalid": invalid, "uncounted": uncounted});
             return output::print_json(&all).map(|()| ExitCode::SUCCESS);
         }
         let (tables, pods) =
@@ -97,7 +97,7 @@ impl ShardsCommand {
         sections.extend(
             warnings.map(|(what, it)| format!("{WARNING}{what}:{WARNING:#} {}\n", output::sanitize(it))),
         );
-        sections.extend(moved.map(|moves| tables.moves(&moves, names.len())));
+        sections.extend(moved.map(|moves| tables.moves(&moves, names.len(), buckets)));
         output::print(&sections.join("\n")).map(|()| ExitCode::SUCCESS)
     }
 

@@ -1,6 +1,7 @@
 //! The tables of `ctrlmesh shards`.
 
 use anstyle::Style;
+use ctrlmesh_api::hash::BUCKETS;
 use ctrlmesh_inspect::ownership::{NamespaceMove, NamespaceOwnership, ShardLoad, ShardNamespaces};
 use ctrlmesh_inspect::shard_load::imbalance;
 use ctrlmesh_inspect::status::MeshedPodStatus;
@@ -68,7 +69,13 @@ impl ShardTables {
             let beside = pods.iter().filter(|it| it.namespace == ownership.namespace);
             let holders = beside.filter(|it| it.shard.as_ref() == Some(&shard.name)).count();
             let partly = shard.partly.iter().map(|it| format!("{it} (partly)"));
-            let names = self.sample(&shard.owns.iter().cloned().chain(partly).collect::<Vec<_>>());
+            let names = match &shard.object_buckets {
+                Some(buckets) => {
+                    let names = self.sample(&Vec::from_iter(shard.owns.union(&shard.partly).cloned()));
+                    format!("{} of {BUCKETS} object buckets in {names}", buckets.len())
+                }
+                None => self.sample(&shard.owns.iter().cloned().chain(partly).collect::<Vec<_>>()),
+            };
             let bar = "█".repeat((size(shard) * BAR).div_ceil(largest) as usize);
             let [objects, bytes, requests] = figures(shard.load);
             let (name, count) = (shard.name.clone(), namespaces(shard).to_string());
@@ -78,8 +85,8 @@ impl ShardTables {
         table.to_string()
     }
 
-    /// What an edit would move, of `total` namespaces.
-    pub fn moves(&self, moves: &[NamespaceMove], total: usize) -> String {
+    /// What an edit would move, of `total` namespaces, and how many object `buckets`.
+    pub fn moves(&self, moves: &[NamespaceMove], total: usize, buckets: Option<usize>) -> String {
         let mut table = TextTable::new(["FROM", "TO", "COUNT", "NAMESPACES"]);
         for NamespaceMove { from, to, namespaces } in moves {
             let [from, to] = [from, to].map(|it| if it.is_empty() { "-".to_owned() } else { it.join(", ") });
@@ -87,8 +94,9 @@ impl ShardTables {
         }
         let moved: usize = moves.iter().map(|it| it.namespaces.len()).sum();
         let table = if moved == 0 { String::new() } else { table.to_string() };
+        let buckets = buckets.map(|it| format!(" and {it} of {BUCKETS} object buckets")).unwrap_or_default();
         format!(
-            "{STRONG}{moved} of {} would move.{STRONG:#} Nothing was applied.\n{table}",
+            "{STRONG}{moved} of {}{buckets} would move.{STRONG:#} Nothing was applied.\n{table}",
             count(total, "namespace")
         )
     }

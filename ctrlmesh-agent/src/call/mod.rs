@@ -4,6 +4,7 @@
 //! caller's credentials and sent by the caller's [`UpstreamRoute`].
 
 mod audit_id;
+pub mod controllers;
 pub mod discovery;
 pub mod dry_run;
 mod headers;

@@ -23,6 +23,16 @@ impl Call {
         Ok(RequestInfo { name: self.object_name(request).await?.unwrap_or_default(), ..request.clone() })
     }
 
+    /// The name that decides which shard may make the call. `None` if it is about one of the operator's own locks.
+    pub async fn deciding_name(
+        &mut self,
+        write: &RequestInfo,
+        locks: &LeaderLocks,
+    ) -> Result<Option<String>, Refusal> {
+        let named = self.unless_lock(write, locks, write.namespace.is_empty()).await?;
+        Ok(named.map(|named| self.top_name.clone().unwrap_or_else(|| named.name.clone())))
+    }
+
     /// The lock whose name the call's object has. That alone may not make it the lock.
     pub async fn named_lock(
         &mut self,

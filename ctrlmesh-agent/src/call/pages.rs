@@ -7,7 +7,7 @@ use ctrlmesh_wire::request::QueryString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
 
-use super::{Call, ReplyWithoutSending, relayed};
+use super::{Call, ReplyWithoutSending};
 
 pub const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -75,10 +75,7 @@ impl ListPager {
 
     /// The next page's objects, or `None` after the last. The apiserver's error is [`Refusal::Relayed`].
     pub async fn next_objects(&mut self) -> Result<Option<Vec<StoredObject>>, Refusal> {
-        self.next_or_error_reply().await.map_err(|early| match early {
-            ReplyWithoutSending::Refused(refusal) => refusal,
-            ReplyWithoutSending::Answered(reply) => relayed(&reply),
-        })
+        self.next_or_error_reply().await.map_err(ReplyWithoutSending::into_refusal)
     }
 
     /// As [`Self::next_objects`], with the apiserver's error as it came.
@@ -90,7 +87,9 @@ impl ListPager {
         }
         let mut objects = self.parse_page(call, reply.body())?;
         if let Some(view) = &self.view {
-            objects.retain(|it| view.sees(&it.metadata.namespace, &it.metadata.name));
+            objects.retain(|it| {
+                view.sees_object(&it.metadata.namespace, &it.metadata.name, it.owner().as_ref())
+            });
         }
         Ok(Some(objects))
     }

@@ -20,6 +20,16 @@ pub enum ReplyWithoutSending {
     Answered(Box<Response<Bytes>>),
 }
 
+impl ReplyWithoutSending {
+    /// The apiserver's error becomes [`Refusal::Relayed`].
+    pub fn into_refusal(self) -> Refusal {
+        match self {
+            Self::Refused(refusal) => refusal,
+            Self::Answered(reply) => relayed(&reply),
+        }
+    }
+}
+
 impl From<Refusal> for ReplyWithoutSending {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)

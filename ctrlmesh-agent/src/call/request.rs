@@ -37,6 +37,8 @@ pub struct Call {
     pub is_forced_dry_run: bool,
     /// Whether the call is about a ConfigMap or Endpoints that has a lock's name and has been found to be that lock.
     pub is_lock_by_content: bool,
+    /// The name at the top of the chain of controllers of a write's object, if that decides its shard.
+    pub top_name: Option<String>,
     /// Whether the call is a get or a list that may be sent twice.
     pub is_plain_read: bool,
     pub route: Arc<UpstreamRoute>,
@@ -77,6 +79,7 @@ impl Call {
             watch_end: None,
             is_forced_dry_run: false,
             is_lock_by_content: false,
+            top_name: None,
             is_plain_read: false,
             audit_id: OnceLock::new(),
             route,

@@ -12,6 +12,8 @@ use parking_lot::{Mutex, MutexGuard};
 pub struct DiscoveryCache {
     /// The resources that exist. A CRD can be deleted and made again with the other scope.
     pub resources: ClusterResources<DiscoveredResource, 60>,
+    /// For a kind in place of a resource, the version and the namespaced resource that serve it.
+    pub kinds: ClusterResources<(String, String), 60>,
     /// The resources that the kube-apiserver itself serves. An APIService can take a group over from a CRD at any time.
     pub unaggregated: ClusterResources<(), 5>,
 }
@@ -32,9 +34,9 @@ impl<T, const SECONDS: u64> Default for ClusterResources<T, SECONDS> {
     }
 }
 
-impl<T: Copy, const SECONDS: u64> ClusterResources<T, SECONDS> {
+impl<T: Clone, const SECONDS: u64> ClusterResources<T, SECONDS> {
     pub fn get(&self, request: &RequestInfo) -> Option<T> {
-        self.fresh().get(&key(request)).map(|(answer, _)| *answer)
+        self.fresh().get(&key(request)).map(|(answer, _)| answer.clone())
     }
 
     pub fn insert(&self, request: &RequestInfo, answer: T) {

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use ctrlmesh_handover::orders::FenceMode;
+use serde_json::json;
 use tokio::time::{self, Instant};
 
 use super::ShardHolder;
-use crate::testing::policies::shard;
+use crate::testing::policies::{shard, shard_by};
 use crate::testing::{TestPod, holding, object};
 
 const DELETE_EAST: &str = "DELETE /api/v1/namespaces/east/pods/web";
@@ -128,4 +129,21 @@ async fn a_damaged_shard_file_keeps_the_agent_from_starting() {
     pod.pod.state.write("shard.json", b"{\"shard\":").unwrap();
     let error = ShardHolder::open(pod.pod.state.clone()).err().unwrap().to_string();
     assert!(error.contains("shard.json; replace the pod"), "{error}");
+}
+
+#[tokio::test]
+async fn by_object_a_fence_goes_by_the_controllers_name() {
+    // In the namespace `shop`, `web` is in bucket 68, `mail` in 97, and `settings` in 87.
+    let by_object = |buckets: &str| {
+        shard_by(&format!("{{matchExpressions: [{{key: ctrlmesh.kusionstack.io/object-bucket, operator: In, values: [{buckets}]}}]}}"))
+            .replace(", nodes]", "]")
+    };
+    let (before, after) = (by_object("'68', '97'"), by_object("'68', '87'"));
+    let (pod, create) = (TestPod::running(&before).await, "POST /api/v1/namespaces/shop/configmaps");
+    pod.order(&before, FenceMode::Keeping(vec![holding(&after)]));
+    let child = |parent: &str| json!({"metadata": {"name": "settings", "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": parent}]}});
+    pod.send_json(create, &child("mail")).await.assert_refused(403, "a handover moves it");
+    pod.send("DELETE /api/v1/namespaces/shop/configmaps").await.assert_refused(403, "a handover moves it");
+    pod.send_json(create, &child("web")).await;
+    assert_eq!(pod.apiserver.writes(), [create]);
 }

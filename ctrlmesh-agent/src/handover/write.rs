@@ -57,8 +57,8 @@ async fn admit_by_name(
     request: Option<&RequestInfo>,
 ) -> Result<Option<WritePermit>, Refusal> {
     let name = match request {
-        Some(request) => match call.unless_lock(request, locks, request.namespace.is_empty()).await? {
-            Some(named) => named.name.clone(),
+        Some(request) => match call.deciding_name(request, locks).await? {
+            Some(name) => name,
             None => return Ok(None),
         },
         None => String::new(),

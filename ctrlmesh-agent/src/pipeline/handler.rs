@@ -173,6 +173,7 @@ async fn send(
         stuck,
         fence: pod.fence.as_deref(),
         exclusion: pod.exclusion.as_ref(),
+        shown: &pod.shown,
     };
     let reply = stage.send(relay, call, request).await?;
     Ok(lock::note_unlisted(leadership, policy, call, request, reply).await)

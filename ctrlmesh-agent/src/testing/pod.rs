@@ -41,6 +41,7 @@ use crate::pipeline::ApiserverHandler;
 use crate::plan_recorder::PlanRecorder;
 use crate::pod::Pod;
 use crate::policy::{PolicyStore, PreparedPolicy};
+use crate::shown_objects::ShownObjects;
 use crate::state::StateDir;
 use crate::tls;
 use crate::upstream::Resolver;
@@ -140,6 +141,7 @@ impl TestPod {
             PolicyStore::open(identity(), state.clone(), intercepts, shard, breakers.clone(), fence.clone());
         let (leadership, stuck, drain) = Default::default();
         let pod = Pod {
+            shown: Arc::new(ShownObjects::new(&state)),
             certificate: tls::identity(certificate.as_bytes(), key.as_bytes()).unwrap(),
             private_ca: Some(Arc::new(CaFingerprint::of(authority.as_bytes()).unwrap())),
             volumes: InterceptVolumes([].into()),

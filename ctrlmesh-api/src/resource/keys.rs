@@ -6,12 +6,14 @@ pub const NAMESPACE: &str = "ctrlmesh.kusionstack.io/namespace";
 pub const SHARD_HASH: &str = "ctrlmesh.kusionstack.io/shard-hash";
 /// Computed for every object: [`crate::hash::bucket`] of its namespace, in decimal.
 pub const BUCKET: &str = "ctrlmesh.kusionstack.io/bucket";
+/// Computed for every object: [`crate::hash::object_bucket`] of its name or its controller's, in decimal.
+pub const OBJECT_BUCKET: &str = "ctrlmesh.kusionstack.io/object-bucket";
 /// Computed for every object: always `"true"`.
 pub const CONTROL: &str = "ctrlmesh.kusionstack.io/control";
 /// Computed for every object: the name of its cluster, which is [`ctrlmesh_wire::cluster::HOME`] for the pod's own.
 pub const CLUSTER: &str = "ctrlmesh.kusionstack.io/cluster";
 /// The keys that the agent computes. It never reads them from an object's labels.
-pub const COMPUTED: [&str; 5] = [NAMESPACE, SHARD_HASH, BUCKET, CONTROL, CLUSTER];
+pub const COMPUTED: [&str; 6] = [NAMESPACE, SHARD_HASH, BUCKET, OBJECT_BUCKET, CONTROL, CLUSTER];
 
 /// The annotation on the labelling webhooks' configuration that holds how far labelling has come.
 pub const LABELLING_STATE: &str = "ctrlmesh.kusionstack.io/ledger";

@@ -20,7 +20,8 @@ pub struct ShardLimitSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<String>,
     /// The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash, /bucket
-    /// and /control are computed from an object's namespace, and /cluster is its cluster; any other key is one of its labels.
+    /// and /control are computed from an object's namespace, /object-bucket from its name or its controller's, and
+    /// /cluster is its cluster; any other key is one of its labels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
 }

@@ -53,7 +53,7 @@ pub struct CanarySpec {
     pub in_shard_hash: Vec<String>,
 }
 
-/// Shards that divide namespaces by hash.
+/// Shards that divide namespaces, or objects, by hash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AutoShardingSpec {
@@ -70,6 +70,9 @@ pub struct AutoShardingSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = MAX_REPLICAS))]
     pub every_shard_replicas: Option<u32>,
+    /// What is divided.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: ShardingUnit,
     /// How namespaces are divided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strategy: Option<ShardingStrategy>,
@@ -83,9 +86,12 @@ impl AutoShardingSpec {
 
     /// How namespaces are divided.
     pub fn strategy(&self) -> ShardingStrategy {
-        let default =
-            if self.follow_replicas { ShardingStrategy::Consistent } else { ShardingStrategy::Modulo };
-        self.strategy.unwrap_or(default)
+        let is_consistent = self.follow_replicas || self.by == ShardingUnit::Object;
+        self.strategy.unwrap_or(if is_consistent {
+            ShardingStrategy::Consistent
+        } else {
+            ShardingStrategy::Modulo
+        })
     }
 }
 
@@ -96,8 +102,19 @@ impl RootSpec {
     }
 }
 
+/// What a root divides. With Namespace, the default, a shard has whole namespaces. With Object, the resources in
+/// resourceSelector are divided by each object's name, and a child goes with its controller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "the type's own description has them")]
+pub enum ShardingUnit {
+    #[default]
+    Namespace,
+    Object,
+}
+
 /// How namespaces are divided. Modulo is controller-mesh's way. Consistent is even for any number of shards, and
-/// moves the fewest namespaces when that number changes. The default is Consistent with followReplicas, else Modulo.
+/// moves the fewest namespaces when that number changes. The default is Consistent with followReplicas or by: Object,
+/// else Modulo.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ShardingStrategy {
     /// Each shard gets a block of values of the key shard-hash.

@@ -20,7 +20,7 @@ pub fn each_child(config: &ShardingConfig) -> impl Iterator<Item = ShardingConfi
         active_root(config).and_then(|root| Some((root, root.auto.as_ref()?, RootLayout::of(config)?)));
     plan.into_iter().flat_map(move |(root, auto, layout)| {
         let canary = root.canary.as_ref().filter(|_| layout.canary_pods > 0);
-        let normal = auto.strategy().shares(layout.shards).into_iter().map(move |hashes| {
+        let normal = auto.strategy().shares(layout.shards, auto.by).into_iter().map(move |hashes| {
             canary.map(|it| share(it, SelectorOperator::NotIn)).into_iter().chain([hashes]).collect()
         });
         let shares = canary.map(|it| vec![share(it, SelectorOperator::In)]).into_iter().chain(normal);

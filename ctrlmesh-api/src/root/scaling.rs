@@ -17,7 +17,7 @@ use super::layout::{RootLayout, is_bounded};
 use super::target::active_root;
 use crate::hash::{BUCKETS, HASHES};
 use crate::resource::{
-    HandoverMode, MAX_REPLICAS, RootSpec, ScalingStatus, ShardingConfig, ShardingStrategy,
+    HandoverMode, MAX_REPLICAS, RootSpec, ScalingStatus, ShardingConfig, ShardingStrategy, ShardingUnit,
 };
 
 /// How long a scale-out waits. It doubles with each change in the last [`CHANGE_MEMORY`], up to [`MAX_DELAY`].
@@ -140,7 +140,9 @@ pub fn validate(root: &RootSpec, at: &mut FieldReporter<'_>) {
             "use 1 to {HASHES} shards, of 1 to {MAX_REPLICAS} replicas each; auto.strategy: Consistent allows {BUCKETS} shards"
         ));
     }
-    if auto.follow_replicas && auto.strategy() == ShardingStrategy::Modulo {
+    if auto.by == ShardingUnit::Object && auto.strategy() == ShardingStrategy::Modulo {
+        at.child("auto.strategy").error("Modulo divides only namespaces; with by: Object, remove it");
+    } else if auto.follow_replicas && auto.strategy() == ShardingStrategy::Modulo {
         at.child("auto.strategy").warn(
             "Modulo moves most namespaces whenever the workload is scaled; remove it, to get Consistent",
         );

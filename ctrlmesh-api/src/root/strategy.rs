@@ -6,7 +6,7 @@ use std::ops::Range;
 use ctrlmesh_wire::selector::{LabelRequirement, SelectorOperator};
 
 use crate::hash::{BUCKETS, HASHES};
-use crate::resource::{ShardingStrategy, keys};
+use crate::resource::{ShardingStrategy, ShardingUnit, keys};
 
 impl ShardingStrategy {
     /// The most shards among which the strategy can divide namespaces with none left empty.
@@ -17,8 +17,9 @@ impl ShardingStrategy {
         }
     }
 
-    /// What a namespace must meet to be in each of `count` shards, which is 1 to [`Self::max_shards`].
-    pub(super) fn shares(self, count: u32) -> Vec<LabelRequirement> {
+    /// What a namespace or an object must meet to be in each of `count` shards, which is 1 to [`Self::max_shards`].
+    pub(super) fn shares(self, count: u32, by: ShardingUnit) -> Vec<LabelRequirement> {
+        let bucket_key = if by == ShardingUnit::Object { keys::OBJECT_BUCKET } else { keys::BUCKET };
         match self {
             Self::Modulo => (0..count)
                 .map(|index| {
@@ -27,7 +28,7 @@ impl ShardingStrategy {
                 .collect(),
             Self::Consistent => assign_buckets(count)
                 .iter()
-                .map(|it| LabelRequirement::new(keys::BUCKET, SelectorOperator::In, it))
+                .map(|it| LabelRequirement::new(bucket_key, SelectorOperator::In, it))
                 .collect(),
         }
     }

@@ -138,8 +138,11 @@ impl WriteFence {
 
     /// The handover status for the agent's next report.
     pub fn progress(&self, now: Instant) -> HandoverProgress {
-        // A cluster-scoped write may have had its name in its body.
-        let is_forbidden = |it: &RequestInfo| it.namespace.is_empty() || self.refuses(Some(it), &it.name);
+        // The name that decides a write's owner may have been in its body, or have been its controller's.
+        let is_forbidden = |it: &RequestInfo| {
+            self.held.as_ref().is_none_or(|held| held.shard(&self.namespace).has_no_one_owner(it, ""))
+                || self.refuses(Some(it), &it.name)
+        };
         let may_still_apply = !self.fence.is_open() && self.writes.earlier.has_unknown(now, is_forbidden);
         HandoverProgress {
             serial: self.serial.unwrap_or(0),
@@ -212,8 +215,7 @@ impl WriteFence {
     pub fn refuses(&self, write: Option<&RequestInfo>, name: &str) -> bool {
         let (Some(write), Some(held)) = (write, &self.held) else { return self.fence == FenceMode::Closed };
         let namespace = &self.namespace;
-        // Such a write creates an object with a generated name, or else deletes a whole collection.
-        let is_nameless = write.namespace.is_empty() && name.is_empty();
+        let is_nameless = held.shard(namespace).has_no_one_owner(write, name);
         let is_fenced = match &self.fence {
             FenceMode::Open => false,
             FenceMode::Closed => true,

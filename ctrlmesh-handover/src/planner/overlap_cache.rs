@@ -47,14 +47,16 @@ impl ShardOverlapCache {
     }
 
     /// Whether a running pod can switch from one shard to the other. The lock must stay the same, because the operator
-    /// could not follow it to another name. So must the label requirements, because the agent could not tell which
-    /// writes a change in them forbids. A change that leaves the operator's caches as they are needs no restart in
+    /// could not follow it to another name. So must the label requirements and the way in which controllers are
+    /// followed, because the agent could not tell which writes a change in them forbids.
+    /// A change that leaves the operator's caches as they are needs no restart in
     /// either handover mode.
     pub(crate) fn can_switch(&self, from: &ShardVersion, to: &ShardVersion) -> bool {
         (to.is_live() || from.sees_as(to))
             && from.is_version_of(to)
             && self.cached(ShardComparison::SameLabels(from.digest(), to.digest()), |namespace| {
-                from.shard(namespace).has_labels_of(to.shard(namespace))
+                let (from, to) = (from.shard(namespace), to.shard(namespace));
+                from.has_labels_of(to) && from.follows_controllers_as(to)
             })
     }
 

@@ -41,13 +41,15 @@ pub enum RelistPhase {
 pub fn differ(one: &Shard, other: &Shard, request: &RequestInfo) -> bool {
     let views = [one.view(request), other.view(request)];
     let [filtered, other_filtered] = views.each_ref().map(ShardView::has_foreign_objects);
-    // One namespace is in a shard or it is not.
+    // One namespace is in a shard or it is not, unless its objects are divided.
     let keys_differ =
         if request.namespace.is_empty() { filtered || other_filtered } else { filtered != other_filtered };
-    keys_differ || views[0].label_selector() != views[1].label_selector()
+    keys_differ
+        || views[0].object_division() != views[1].object_division()
+        || views[0].label_selector() != views[1].label_selector()
 }
 
 /// Whether a watch can show objects that `shard` has gained. One on a single namespace outside the shard cannot.
 pub fn can_show_gains(shard: &Shard, request: &RequestInfo) -> bool {
-    request.namespace.is_empty() || !shard.view(request).has_foreign_objects()
+    !shard.view(request).is_of_foreign_namespace()
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use ctrlmesh_api::resource::names::{ANY, ResourcePattern, builtin};
 use ctrlmesh_api::resource::{
-    FilterMode, ShardLimitSpec, ShardingConfig, ShardingConfigSpec, SharedWriteKind, covered_resources, keys,
-    title,
+    FilterMode, ShardLimitSpec, ShardingConfig, ShardingConfigSpec, ShardingUnit, SharedWriteKind,
+    covered_resources, keys, title,
 };
 use ctrlmesh_api::{hash, root};
 use ctrlmesh_policy::shard::{Shard, shared_entry};
@@ -141,6 +141,11 @@ fn limit(limit: &ShardLimitSpec, is_of_root: bool, at: &mut FieldReporter<'_>) {
 }
 
 fn labels(spec: &ShardingConfigSpec, limits: &[ShardLimitSpec], at: &mut FieldReporter<'_>) {
+    if spec.root.iter().flat_map(|it| &it.auto).any(|auto| auto.by == ShardingUnit::Object) {
+        return at.warn(
+            "does not help with by: Object, since the labels say only an object's namespace; remove it",
+        );
+    }
     let labelled = spec.to_label();
     if labelled.is_empty() {
         return at

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ctrlmesh_api::hash::{BUCKETS, HASHES, NamespaceKeys};
+use ctrlmesh_api::hash::{BUCKETS, ComputedKeys, HASHES};
 use ctrlmesh_api::resource::names::{ANY, ResourcePattern};
 use ctrlmesh_api::resource::{ShardLimitSpec, ShardingConfig, covered_resources, keys, title};
 use ctrlmesh_policy::resources::PolicyResources;
@@ -17,7 +17,7 @@ use kube::ResourceExt;
 /// Combinations of labels multiply, so only this many are tried.
 const MAX_LABEL_SETS: usize = 256;
 /// Stands for a value that no selector lists, and none can.
-const OTHER: &str = NamespaceKeys::UNLISTED;
+const OTHER: &str = ComputedKeys::UNLISTED;
 
 /// A shard with its selectors parsed into requirements.
 struct ShardSelectors {
@@ -195,13 +195,17 @@ fn samples<'a>(
     let listed: BTreeSet<&str> = on(keys::NAMESPACE).flat_map(|it| &it.values).map(String::as_str).collect();
     let hashes = if on(keys::SHARD_HASH).next().is_some() { HASHES } else { 1 };
     let buckets = if on(keys::BUCKET).next().is_some() { BUCKETS } else { 1 };
-    let cases = NamespaceKeys::cases(listed)
+    let cases = ComputedKeys::cases(listed)
         .filter(move |it| it.namespace != OTHER || (it.hash < hashes && it.bucket < buckets));
-    cases.flat_map(move |NamespaceKeys { namespace, hash, bucket }| {
+    let object_buckets = if on(keys::OBJECT_BUCKET).next().is_some() { BUCKETS } else { 1 };
+    let cases =
+        cases.flat_map(move |keys| (0..object_buckets).map(move |object_bucket| (keys, object_bucket)));
+    cases.flat_map(move |(ComputedKeys { namespace, hash, bucket, .. }, object_bucket)| {
         let values = [
             namespace.to_owned(),
             hash.to_string(),
             bucket.to_string(),
+            object_bucket.to_string(),
             "true".to_owned(),
             cluster.to_owned(),
         ];
@@ -232,5 +236,8 @@ fn describe(resource: &ResourcePattern, labels: &Labels, needs: &[Vec<&LabelRequ
             Some(value) => format!(" with the label {key}={value}"),
             None => format!(" with no label {key}"),
         });
-    format!("{what}{place}{}", labelled.collect::<Vec<_>>().join(" and"))
+    let bucket = keys
+        .contains(keys::OBJECT_BUCKET)
+        .then(|| format!(" of object bucket {}", value(keys::OBJECT_BUCKET)));
+    format!("{what}{}{place}{}", bucket.unwrap_or_default(), labelled.collect::<Vec<_>>().join(" and"))
 }

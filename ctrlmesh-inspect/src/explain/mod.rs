@@ -2,6 +2,7 @@
 //!
 //! The answers come from the same compiled shards and breaker rules that the agent uses.
 
+mod by_object;
 mod outbound;
 mod pod_groups;
 mod question;

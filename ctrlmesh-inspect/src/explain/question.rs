@@ -3,6 +3,7 @@
 use ctrlmesh_api::resource::names::{self, ANY, ResourcePattern, builtin};
 use ctrlmesh_api::spelling::closest;
 use ctrlmesh_policy::shard::ResourceScope;
+use ctrlmesh_wire::owner::OwnerRef;
 use ctrlmesh_wire::problem::ValidationProblems;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
@@ -12,6 +13,8 @@ pub struct RequestToExplain {
     /// The request. Whatever its verb, it may lack a name, and then stands for any object.
     pub request: RequestInfo,
     pub(super) scope: ResourceScope,
+    /// The object's controller, then that one's, and so on.
+    pub(super) controllers: Vec<OwnerRef>,
 }
 
 impl RequestToExplain {
@@ -68,7 +71,27 @@ impl RequestToExplain {
         if request.verb == Verb::Get && request.is_session() {
             request.verb = Verb::Create;
         }
-        Ok(Self { request, scope })
+        Ok(Self { request, scope, controllers: Vec::new() })
+    }
+
+    /// The same request, for an object whose chain of controllers goes on with `KIND[.GROUP]/NAME`.
+    pub fn controlled_by(mut self, controller: &str) -> Result<Self, String> {
+        let parts = controller.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty());
+        let (kind, name) = parts.ok_or_else(|| {
+            format!("{controller:?} is no controller; write KIND.GROUP/NAME, as in Deployment.apps/web")
+        })?;
+        let (kind, group) = match kind.split_once('.') {
+            Some(qualified) => qualified,
+            None => (
+                kind,
+                names::only_group_of(&names::plural_of(kind)).ok_or_else(|| {
+                    format!("{kind:?} is not a built-in kind; add its group, as in Widget.example.com/{name}")
+                })?,
+            ),
+        };
+        let (api_version, kind, name) = (format!("{group}/"), kind.to_owned(), name.to_owned());
+        self.controllers.push(OwnerRef { api_version, kind, name, controller: Some(true) });
+        Ok(self)
     }
 
     /// The same request, to the cluster `name`.

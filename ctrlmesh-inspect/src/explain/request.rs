@@ -15,7 +15,7 @@ use super::pod_groups::{describe, pod_groups};
 use super::question::RequestToExplain;
 use super::result::{ExplainResult, PodGroupExplanation, ShardExplanation, ShardVisibility};
 use super::write::PASSES;
-use crate::explain::write;
+use crate::explain::{by_object, write};
 
 /// Explains `question` under valid `resources`: for `pod`, or else for all the pods that they select.
 pub fn explain(
@@ -71,11 +71,8 @@ fn notes(resources: &PolicyResources, pod: &PodIdentity, assignment: &ShardAssig
 }
 
 /// Explains the request in the shard `config`, whose pods run in the namespace `home`.
-fn in_shard(
-    config: &ShardingConfig,
-    home: &str,
-    RequestToExplain { request, scope }: &RequestToExplain,
-) -> ShardExplanation {
+fn in_shard(config: &ShardingConfig, home: &str, question: &RequestToExplain) -> ShardExplanation {
+    let RequestToExplain { request, scope, controllers } = question;
     let shard = Shard::new(&config.name_any(), &config.spec, home);
     let mut view = shard.view(request);
     view.set_scope(*scope);
@@ -84,6 +81,9 @@ fn in_shard(
     let by_key = match (view.has_foreign_objects(), is_pinned) {
         (false, _) => ShardVisibility::All,
         (true, false) => ShardVisibility::Some,
+        (true, true) if view.divides_objects() && *scope == ResourceScope::Namespaced => {
+            by_object::visibility(&view, question)
+        }
         (true, true) if view.sees(&request.namespace, &request.name) => ShardVisibility::All,
         (true, true) => ShardVisibility::None,
     };
@@ -91,7 +91,9 @@ fn in_shard(
     let holds = if labels.is_some() { ShardVisibility::Some } else { by_key };
 
     let lock = shard.locks().presumed(request).map(|it| it.lock);
-    let write = (request.is_write() && lock.is_none()).then(|| write::verdict(&shard, request, by_key));
+    let name = by_object::deciding_name(&shard, question);
+    let write =
+        (request.is_write() && lock.is_none()).then(|| write::verdict(&shard, request, &name, by_key));
     let mut effect = match (request.verb, holds) {
         _ if lock.as_ref().is_some_and(|it| !it.is_renamed()) => {
             "this is kopf's peering, in which the peers of other shards are hidden".to_owned()
@@ -106,6 +108,9 @@ fn in_shard(
     if let Some(labels) = labels {
         effect += &format!("; the shard has the objects labelled {labels}");
     }
+    if write.is_some() && controllers.is_empty() && shard.needs_controllers(request) {
+        effect += "; if it has a controller, name that with --controller";
+    }
     let resource = GroupResource::of(request);
     if matches!(request.verb, Verb::List | Verb::Watch)
         && ServerSideFilter::suits_builtin(request) != Some(false)
@@ -119,7 +124,7 @@ fn in_shard(
         && request.cluster.is_home()
         && holds != ShardVisibility::None
     {
-        effect += match view.is_shared(&request.namespace, &request.name) {
+        effect += match view.is_seen_by_all(&request.namespace, &request.name, controllers.first()) {
             true => "; its admission webhook is answered by whichever pod is called",
             false => "; its admission webhook is answered by a ready pod of this shard",
         };

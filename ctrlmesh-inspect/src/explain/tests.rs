@@ -138,3 +138,28 @@ fn the_faults_that_would_strike_are_named() {
     );
     assert!(faults("get pods -n a").is_empty() && faults("update leases -n a").is_empty());
 }
+
+#[test]
+fn by_object_the_chain_of_controllers_decides() {
+    use ShardVisibility::{All, None, Some};
+    use WriteVerdict::{Allowed, DependsOnName, Refused};
+    let manual = include_str!("../../../docs/by-object.md").split("```").nth(1).unwrap();
+    let policy = manual.trim_start_matches("yaml").replace("followReplicas: true", "shardingSize: 2");
+    // In the namespace `shop`, `web` and `web-7f` are in the first shard, and `db` in the second.
+    for (line, chain, expected) in [
+        ("update deploy/db -n shop", "", [(None, Refused), (All, Allowed)]),
+        ("update rs/db -n shop", "Deployment/web", [(All, Allowed), (None, Refused)]),
+        ("create pods -n shop", "ReplicaSet/web-7f Deployment.apps/db", [(All, Refused), (All, Allowed)]),
+        ("create deploy -n shop", "", [(Some, DependsOnName), (Some, DependsOnName)]),
+    ] {
+        let question =
+            chain.split_whitespace().try_fold(question(line).unwrap(), RequestToExplain::controlled_by);
+        let mut shards =
+            explain(&load(policy.as_bytes()).unwrap(), &question.unwrap(), Option::None).unwrap().shards;
+        shards.sort_by_key(|it| it.name.clone());
+        assert_eq!(Vec::from_iter(shards.iter().map(|it| (it.holds, it.write.unwrap()))), expected, "{line}");
+    }
+    assert!(
+        question("get pods -n a").unwrap().controlled_by("Widget/a").unwrap_err().contains("add its group")
+    );
+}

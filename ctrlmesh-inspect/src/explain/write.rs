@@ -5,15 +5,17 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 
 use super::result::{ShardVisibility, WriteVerdict};
 
-/// The verdict on `write`, and a sentence that says it. `seen` is how many of its objects the shard's keys admit.
+/// The verdict on `write`, and a sentence that says it. `name` decides its owner, and `seen` is how many of its
+/// objects the shard's keys admit.
 pub(super) fn verdict(
     shard: &Shard,
     write: &RequestInfo,
+    name: &str,
     seen: ShardVisibility,
 ) -> (WriteVerdict, &'static str) {
     let is_collection = write.verb == Verb::DeleteCollection;
-    let is_any_object = write.namespace.is_empty() && write.name.is_empty();
-    match shard.permission(write, &write.name) {
+    let is_any_object = shard.has_no_one_owner(write, name);
+    match shard.permission(write, name) {
         // A `deletecollection` never reaches objects that the shard does not see, whatever `fenceWrites` says.
         _ if is_collection && seen == ShardVisibility::None => (WriteVerdict::Refused, "it is refused"),
         _ if is_collection && seen == ShardVisibility::Some => {
@@ -25,9 +27,12 @@ pub(super) fn verdict(
             "it is not this shard's to make, but passes and is counted (fenceWrites: false)",
         ),
         _ if !shard.fences_writes() => (WriteVerdict::Allowed, PASSES),
+        WritePermission::Denied(WriteDenial::Hidden) if !write.namespace.is_empty() => {
+            (WriteVerdict::Refused, OUTSIDE)
+        }
         WritePermission::Owner
         | WritePermission::OwnerIfChild
-        | WritePermission::Denied(WriteDenial::Hidden)
+        | WritePermission::Denied(WriteDenial::Hidden | WriteDenial::OtherBucket)
             if is_any_object =>
         {
             (WriteVerdict::DependsOnName, "it passes for the objects whose names are this shard's")
@@ -37,10 +42,8 @@ pub(super) fn verdict(
             WriteVerdict::AllowedIfChild,
             "it passes if the object has an owner reference; otherwise no shard may delete it",
         ),
-        WritePermission::Denied(WriteDenial::Hidden) => {
-            (WriteVerdict::Refused, "a write outside the shard is refused (fenceWrites)")
-        }
-        WritePermission::Denied(WriteDenial::NotOwner) => {
+        WritePermission::Denied(WriteDenial::Hidden) => (WriteVerdict::Refused, OUTSIDE),
+        WritePermission::Denied(WriteDenial::NotOwner | WriteDenial::OtherBucket) => {
             (WriteVerdict::Refused, "it is not the owner, so this is refused unless it changes nothing")
         }
         WritePermission::Denied(WriteDenial::Undeletable) => (
@@ -49,6 +52,8 @@ pub(super) fn verdict(
         ),
     }
 }
+
+const OUTSIDE: &str = "a write outside the shard is refused (fenceWrites)";
 
 /// What is said of a request that sharding does not affect.
 pub(super) const PASSES: &str = "sharding lets it pass";

@@ -13,6 +13,9 @@ use crate::record::ShadowRecording;
 /// Operators read these by reference from other namespaces, so one child among them proves nothing.
 const REFERENCED: [&str; 2] = ["configmaps", "secrets"];
 
+/// With fewer objects, where they are says little of where later ones will be.
+const MIN_OBJECTS_TO_DIVIDE: usize = 20;
+
 /// What is known of one resource that the operator watches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ResourceEvidence {
@@ -99,6 +102,21 @@ impl Division {
     /// Whether shards would have different work to do.
     pub fn is_of_use(&self) -> bool {
         self.0.values().any(|it| it.is_divided && it.is_reconciled)
+    }
+
+    /// The namespace that has most of the objects that are reconciled and divided, if there is one. To divide by
+    /// namespace would then leave most of the work to one shard.
+    pub fn busiest_namespace<'a>(&self, evidence: &'a BTreeMap<String, ResourceEvidence>) -> Option<&'a str> {
+        let reconciled = self.0.iter().filter(|(_, it)| it.is_divided && it.is_reconciled);
+        let mut counts = BTreeMap::<&str, usize>::new();
+        for (namespace, count) in
+            reconciled.filter_map(|(name, _)| evidence.get(name)).flat_map(|it| &it.objects)
+        {
+            *counts.entry(namespace).or_default() += count;
+        }
+        let total: usize = counts.values().sum();
+        let most = counts.into_iter().find(|(_, count)| *count >= MIN_OBJECTS_TO_DIVIDE && 2 * count > total);
+        most.map(|(namespace, _)| namespace)
     }
 
     pub(super) fn set(&mut self, resource: &str, is_divided: bool, reason: String) {

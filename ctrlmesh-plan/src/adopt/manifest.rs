@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ctrlmesh_api::hash::namespace_labels;
-use ctrlmesh_api::resource::{API_VERSION, ShardingConfig, keys};
+use ctrlmesh_api::resource::{API_VERSION, ShardingConfig, ShardingUnit, keys};
 use ctrlmesh_policy::lock::LockResource;
 use ctrlmesh_wire::group_resource::GroupResource;
 use kube::ResourceExt;
@@ -32,6 +32,8 @@ pub struct PolicyProposal<'a> {
     pub division: &'a Division,
     /// The number of shards.
     pub shards: u32,
+    /// What they divide.
+    pub by: ShardingUnit,
 }
 
 impl PolicyProposal<'_> {
@@ -65,8 +67,24 @@ impl PolicyProposal<'_> {
             "  root:".to_owned(),
             format!("    prefix: {}", json!(prefix)),
             format!("    target{kind}: {}", json!(name)),
+        ]);
+        let by = match self
+            .division
+            .busiest_namespace(self.evidence)
+            .filter(|_| self.by == ShardingUnit::Object)
+        {
+            Some(namespace) => {
+                lines.push(comment(
+                    4,
+                    &format!("Most objects are in {namespace}, so they are divided one by one."),
+                ));
+                ", by: Object"
+            }
+            None => "",
+        };
+        lines.extend([
             format!(
-                "    auto: {{shardingSize: {}, everyShardReplicas: {}, strategy: Consistent}}",
+                "    auto: {{shardingSize: {}, everyShardReplicas: {}, strategy: Consistent{by}}}",
                 self.shards,
                 self.replicas_per_shard()
             ),
@@ -135,6 +153,13 @@ impl PolicyProposal<'_> {
             0,
             &format!("Unsharded, the operator lists {}. Each shard's share:", byte_size(bytes(self.shadow))),
         )];
+        if self.by == ShardingUnit::Object {
+            let share = |(shard, shadow): (&ShardingConfig, _)| {
+                comment(0, &format!("  {}: {} listed", shard.name_any(), byte_size(bytes(shadow))))
+            };
+            lines.extend(shards.iter().zip(shadows).map(share));
+            return lines.join("\n") + "\n";
+        }
         let mut in_use = 0;
         for (shard, shadow) in shards.iter().zip(shadows) {
             let selector = shard.spec.limits.first().and_then(|it| it.selector.as_ref());

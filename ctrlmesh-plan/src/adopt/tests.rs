@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use ctrlmesh_api::resource::ShardingUnit;
 use ctrlmesh_policy::lock::LockResource;
 use serde_json::{Value, json};
 
@@ -134,6 +135,7 @@ fn the_proposal_is_a_valid_policy_whatever_the_names() {
         evidence: &evidence,
         division: &division,
         shards: 3,
+        by: ShardingUnit::Namespace,
     };
 
     let policy =
@@ -143,4 +145,23 @@ fn the_proposal_is_a_valid_policy_whatever_the_names() {
     assert!(locks.len() == 2 && locks.contains(&"no".into()) && locks.contains(&"123".into()), "{locks:?}");
     assert_eq!(OperatorSetup { policy, ..setup.clone() }.shards().len(), 3);
     assert_eq!(proposal.workload_patch(true)["spec"]["replicas"], 6);
+}
+
+#[test]
+fn objects_are_divided_one_by_one_if_one_namespace_has_most_of_many() {
+    let (shadow, mut evidence) = operator();
+    let division = &Division::from_evidence(&shadow.recording, &evidence);
+    let mut busiest = |counts: [usize; 3]| {
+        evidence.get_mut(DATABASES).unwrap().objects =
+            ["a", "b", "c"].map(String::from).into_iter().zip(counts).collect();
+        division.busiest_namespace(&evidence).map(String::from)
+    };
+    assert_eq!([[5, 0, 0], [30, 20, 10], [20, 31, 10]].map(&mut busiest), [None, None, Some("b".into())]);
+
+    let workload = json!({"kind": "Deployment", "metadata": {"name": "db", "namespace": "ops"}});
+    let (setup, by) = (&OperatorSetup { workload, ..Default::default() }, ShardingUnit::Object);
+    let root = PolicyProposal { setup, shadow: &shadow, evidence: &evidence, division, shards: 3, by }.root();
+    let policy = ctrlmesh_policy::load(root.as_bytes()).unwrap();
+    assert_eq!(policy.validate().0, []);
+    assert_eq!(policy.shards[0].spec.root.as_ref().unwrap().auto.as_ref().unwrap().by, by);
 }

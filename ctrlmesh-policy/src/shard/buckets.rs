@@ -15,6 +15,11 @@ impl HashBucketSet {
         self.0.get(bucket as usize / 64).is_some_and(|word| word & (1 << (bucket % 64)) != 0)
     }
 
+    /// The set as little-endian bytes.
+    pub fn bytes(self) -> impl Iterator<Item = u8> {
+        self.0.into_iter().flat_map(u64::to_le_bytes)
+    }
+
     /// The lowest bucket in the set.
     pub fn first(self) -> Option<u32> {
         (0..).zip(self.0).find(|(_, word)| *word != 0).map(|(index, word)| index * 64 + word.trailing_zeros())

@@ -9,7 +9,12 @@ impl WriteDenial {
     /// The refusal that tells the shard called `shard` that it may not make `write`.
     pub fn refusal(self, write: &RequestInfo, shard: &str) -> Refusal {
         let message = format!("{}. {}", self.reason(write, shard), self.advice(write));
-        Refusal::NotPermitted { message, is_routine: self == Self::NotOwner }
+        Refusal::NotPermitted { message, is_routine: self.is_routine() }
+    }
+
+    /// Whether a healthy operator meets it, by writing what another shard is about to write.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::NotOwner | Self::OtherBucket)
     }
 
     fn reason(self, write: &RequestInfo, shard: &str) -> String {
@@ -18,6 +23,9 @@ impl WriteDenial {
             Self::NotOwner => {
                 format!("this pod's shard, ShardingConfig {shard}, sees it but does not own it")
             }
+            Self::OtherBucket => format!(
+                "neither its name nor its controller's puts it in this pod's shard, ShardingConfig {shard}"
+            ),
             Self::Undeletable => format!(
                 "no shard may delete a {}, because it may be in use outside this pod's shard, ShardingConfig {shard}",
                 if write.namespace.is_empty() {
@@ -45,6 +53,11 @@ impl WriteDenial {
                 "If the operator must write this status from every shard, add {} to spec.shared; the shards may \
                  then overwrite each other. If it reconciles {resource}, name them in a limit instead",
                 entry(", allow: [Status]")
+            ),
+            WriteAction::Update if self == Self::OtherBucket => format!(
+                "If the operator reconciles {resource}, name them and their controllers in a limit. If it writes this \
+                 one for an object that is not its controller, add {} to spec.shared, or divide by namespace",
+                entry("")
             ),
             WriteAction::Update if write.namespace.is_empty() && !is_namespace => format!(
                 "A limit names {resource}, so each has one writer. If they are children of objects in other \

@@ -4,12 +4,14 @@
 //! [`Shard::permission`] whether a write is this shard's to make. [`HeldShard`] is the shard that a running pod keeps.
 
 mod buckets;
+mod by_object;
 mod compare;
 mod denial;
 mod held;
 mod ownership;
 mod rules;
 mod server_filter;
+mod shown;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -19,17 +21,20 @@ use std::sync::Arc;
 
 use ctrlmesh_api::resource::ShardingConfigSpec;
 use ctrlmesh_wire::group_resource::GroupResource;
+use ctrlmesh_wire::owner::OwnerRef;
 use ctrlmesh_wire::request::RequestInfo;
 
 use self::rules::ShardRules;
 use crate::lock::LeaderLocks;
 
+pub use by_object::ObjectPlacement;
 pub use denial::shared_entry;
 pub use held::{HeldShard, HeldShardError};
 pub use ownership::{WriteAction, WriteDenial, WritePermission, is_never_fenced};
 pub use server_filter::{
     LABELLED_WATCH_SECONDS, LongUrlSupport, NamespaceExclusion, NamespaceList, ServerSideFilter,
 };
+pub use shown::{ShownEntry, ShownRow, ShownVerdict};
 pub use table::ShardTable;
 pub use view::{ResourceScope, ShardView};
 
@@ -80,6 +85,24 @@ impl Shard {
         // The manager labels only its own cluster.
         let mut labelled = self.labelled.iter().filter(|_| request.cluster.is_home());
         labelled.find(|(it, _)| request.is(&it.group, &it.plural)).map(|(_, since)| *since)
+    }
+
+    /// Whether a limit is on the object's bucket, so that a namespace may have objects of several shards.
+    pub fn is_by_object(&self) -> bool {
+        self.rules.by_object.is_some()
+    }
+
+    /// Whether nothing but its own name and namespace decides the shard of `object`.
+    pub fn is_top_level(&self, object: &RequestInfo) -> bool {
+        let is_cluster_scoped = object.namespace.is_empty() || object.is("", "namespaces");
+        is_cluster_scoped
+            || self.rules.by_object.as_ref().is_none_or(|it| it.is_top_level(it.position(object)))
+    }
+
+    /// How the shard of `object`, which has this `owner`, is found.
+    pub fn placement(&self, object: &RequestInfo, owner: Option<&OwnerRef>) -> ObjectPlacement {
+        let divided = self.rules.by_object.as_ref().filter(|_| !self.is_top_level(object));
+        divided.map_or(ObjectPlacement::ByOwnName, |it| it.place(it.position(object), owner))
     }
 
     /// The part of `request`'s resource that is in the shard.

@@ -1,6 +1,8 @@
 //! A ShardingConfig's `limits` and `shared`, compiled for matching.
 
-use ctrlmesh_api::hash::{BUCKETS, HASHES, NamespaceKeys, bucket, shard_hash};
+use std::hash::Hasher;
+
+use ctrlmesh_api::hash::{BUCKETS, ComputedKeys, HASHES, bucket, shard_hash};
 use ctrlmesh_api::resource::names::{self, ANY, ResourcePattern, builtin};
 use ctrlmesh_api::resource::{self, ShardingConfigSpec, SharedWriteKind, keys};
 use ctrlmesh_wire::problem::ValidationProblems;
@@ -8,6 +10,7 @@ use ctrlmesh_wire::request::RequestInfo;
 use ctrlmesh_wire::selector::{LabelRequirement, LabelSelector};
 
 use super::buckets::HashBucketSet;
+use super::by_object::DividedResources;
 
 /// The compiled `limits`, `shared` and `claimed` of one shard.
 #[derive(Debug)]
@@ -15,6 +18,8 @@ pub(super) struct ShardRules {
     pub own_namespace: String,
     pub limits: Vec<CompiledLimit>,
     pub shared: Vec<CompiledShared>,
+    /// `None` unless a limit is on the object's bucket.
+    pub by_object: Option<DividedResources>,
     /// What the operator's other shards own, if this one owns what they leave over.
     pub claimed: Option<Vec<CompiledLimit>>,
     /// A limit that admits nothing. It replaces a limit in a cluster that fails that limit's requirements on the
@@ -24,13 +29,24 @@ pub(super) struct ShardRules {
 
 impl ShardRules {
     pub fn new(spec: &ShardingConfigSpec, own_namespace: &str) -> Self {
+        let limits: Vec<_> = spec.limits.iter().map(CompiledLimit::new).collect();
         Self {
+            by_object: DividedResources::new(
+                limits.iter().filter(|it| it.is_by_object).flat_map(|it| &it.targets),
+            ),
             own_namespace: own_namespace.to_owned(),
             shared: spec.shared.iter().map(CompiledShared::new).collect(),
-            limits: spec.limits.iter().map(CompiledLimit::new).collect(),
+            limits,
             claimed: spec.claimed.as_ref().map(|limits| limits.iter().map(CompiledLimit::new).collect()),
             nothing: CompiledLimit { hashes: 0, ..CompiledLimit::new(&resource::ShardLimitSpec::default()) },
         }
+    }
+
+    /// A hash of the object buckets of every limit. It is stored, so it must never change.
+    pub fn object_division(&self) -> u64 {
+        let mut hasher = fnv::FnvHasher::default();
+        self.limits.iter().flat_map(|it| it.object_buckets.bytes()).for_each(|byte| hasher.write_u8(byte));
+        hasher.finish()
     }
 }
 
@@ -48,6 +64,9 @@ pub(super) struct CompiledLimit {
     pub hashes: u32,
     /// The hash buckets that meet the requirements on the bucket key.
     pub buckets: HashBucketSet,
+    /// The same for the key of the object's bucket, and whether there is any such requirement.
+    pub object_buckets: HashBucketSet,
+    pub is_by_object: bool,
     /// Requirements on real labels, which the apiserver evaluates.
     pub on_labels: Vec<LabelRequirement>,
 }
@@ -68,6 +87,8 @@ impl CompiledLimit {
             on_namespace: Vec::new(),
             hashes: u32::MAX,
             buckets: HashBucketSet::ALL,
+            object_buckets: HashBucketSet::ALL,
+            is_by_object: false,
             on_labels: Vec::new(),
         };
         for requirement in limit.selector.iter().flat_map(LabelSelector::requirements) {
@@ -78,9 +99,10 @@ impl CompiledLimit {
                     let allowed = (0..HASHES).filter(|hash| requirement.holds(Some(&hash.to_string())));
                     compiled.hashes &= allowed.fold(0, |bits, hash| bits | 1 << hash);
                 }
-                keys::BUCKET => {
-                    let allowed = (0..BUCKETS).filter(|bucket| requirement.holds(Some(&bucket.to_string())));
-                    compiled.buckets = compiled.buckets & allowed.collect();
+                keys::BUCKET => compiled.buckets = compiled.buckets & buckets_meeting(&requirement),
+                keys::OBJECT_BUCKET => {
+                    compiled.object_buckets = compiled.object_buckets & buckets_meeting(&requirement);
+                    compiled.is_by_object = true;
                 }
                 keys::CONTROL if requirement.holds(Some("true")) => {}
                 keys::CONTROL => compiled.hashes = 0,
@@ -90,7 +112,7 @@ impl CompiledLimit {
         compiled
     }
 
-    /// Whether an object whose computed keys come from `key` meets this limit.
+    /// Whether an object whose namespace keys come from `key` can meet this limit.
     pub fn admits(&self, key: &str) -> bool {
         self.hashes & (1 << shard_hash(key)) != 0
             && (self.buckets == HashBucketSet::ALL || self.buckets.contains(bucket(key)))
@@ -98,9 +120,10 @@ impl CompiledLimit {
     }
 
     /// As [`Self::admits`], for keys that need not be those of a real name.
-    pub fn admits_keys(&self, keys: NamespaceKeys<'_>) -> bool {
+    pub fn admits_keys(&self, keys: ComputedKeys<'_>) -> bool {
         self.hashes & (1 << keys.hash) != 0
             && self.buckets.contains(keys.bucket)
+            && keys.object_bucket.is_none_or(|bucket| self.object_buckets.contains(bucket))
             && self.on_namespace.iter().all(|requirement| requirement.holds(Some(keys.namespace)))
     }
 
@@ -109,13 +132,25 @@ impl CompiledLimit {
     }
 
     pub fn has_computed_keys(&self) -> bool {
-        self.hashes != u32::MAX || self.buckets != HashBucketSet::ALL || !self.on_namespace.is_empty()
+        self.hashes != u32::MAX
+            || self.buckets != HashBucketSet::ALL
+            || !self.on_namespace.is_empty()
+            || self.divides_objects()
+    }
+
+    /// Whether it admits only some of the objects in a namespace.
+    pub fn divides_objects(&self) -> bool {
+        self.object_buckets != HashBucketSet::ALL
     }
 
     /// Whether the limit divides by anything but real labels.
     pub fn is_keyed(&self) -> bool {
         self.has_computed_keys() || !self.on_cluster.is_empty()
     }
+}
+
+fn buckets_meeting(requirement: &LabelRequirement) -> HashBucketSet {
+    (0..BUCKETS).filter(|bucket| requirement.holds(Some(&bucket.to_string()))).collect()
 }
 
 /// One entry of `spec.shared`.

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use ctrlmesh_api::hash::object_bucket;
 use ctrlmesh_api::resource::SharedWriteKind;
+use ctrlmesh_wire::owner::OwnerRef;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
 
+use super::by_object::ObjectPlacement;
 use super::rules::{CompiledLimit, CompiledShared, ResourceMatch, ShardRules, is_among, matching};
 
 /// Which objects of one resource are in a shard, as one request sees them.
@@ -18,6 +21,8 @@ pub struct ShardView {
     /// applies to Namespaces too, with `None`: operators look for objects only in the Namespaces that they see.
     shared: Vec<(usize, Option<ResourceMatch>)>,
     kind: ResourceClass,
+    /// The resource's position among those that are divided by object.
+    position: Option<usize>,
     /// The one namespace that the request is confined to, if any.
     namespace: Option<String>,
     scope: Option<ResourceScope>,
@@ -61,7 +66,8 @@ impl ShardView {
             (ResourceClass::Configuration, _) | (_, Some(_)) => Some(ResourceScope::Namespaced),
             (ResourceClass::Other, None) => None,
         };
-        Self { rules, limits, shared, kind, namespace, scope }
+        let position = rules.by_object.as_ref().and_then(|it| it.position(request));
+        Self { rules, limits, shared, kind, position, namespace, scope }
     }
 
     /// The resource's scope, if the request shows it or [`Self::set_scope`] has given it.
@@ -79,14 +85,62 @@ impl ShardView {
         self.scope.is_none() && !self.limits_cluster_objects() && self.label_selector().is_some()
     }
 
-    /// Whether an object's computed keys put it in the shard. A cluster-scoped one has an empty namespace.
+    /// Whether an object's namespace can be the shard's or, if that is empty, whether its name is.
     pub fn sees(&self, namespace: &str, name: &str) -> bool {
         let (namespace, key) = match (self.kind, namespace) {
             (ResourceClass::Namespaces, _) => (name, name),
             (_, "") => ("", name),
-            _ => (namespace, namespace),
+            _ => return self.limits_in(Some(namespace)).all(|limit| limit.admits(namespace)),
         };
         self.limits_in(Some(namespace)).all(|limit| limit.admits(key))
+            && self.admits_object(namespace, "", key)
+    }
+
+    /// Whether an object's computed keys put it in the shard. `owner` counts only if [`Self::depends_on_owners`].
+    pub fn sees_object(&self, namespace: &str, name: &str, owner: Option<&OwnerRef>) -> bool {
+        self.sees(namespace, name)
+            && (namespace.is_empty()
+                || self
+                    .hiding_name(name, owner)
+                    .is_none_or(|it| self.admits_object(namespace, namespace, it)))
+    }
+
+    /// The name by whose bucket a namespaced object is hidden from other shards. `None` if no bucket hides it.
+    pub fn hiding_name<'a>(&self, name: &'a str, owner: Option<&'a OwnerRef>) -> Option<&'a str> {
+        match self.rules.by_object.as_ref()?.place(Some(self.position?), owner) {
+            ObjectPlacement::ByOwnName => Some(name),
+            ObjectPlacement::ByController => owner.map(|it| it.name.as_str()),
+            ObjectPlacement::ByChain | ObjectPlacement::Unowned => None,
+        }
+    }
+
+    /// Whether the limits on objects in `place` admit the bucket of `namespace/name`.
+    fn admits_object(&self, place: &str, namespace: &str, name: &str) -> bool {
+        let mut limits = self.limits_in(Some(place)).filter(|limit| limit.divides_objects());
+        limits.all(|limit| limit.object_buckets.contains(object_bucket(namespace, name)))
+    }
+
+    /// A hash of the shard's object buckets, if the request can reach a namespace of which it sees only a part.
+    pub fn object_division(&self) -> Option<u64> {
+        self.divides_objects().then(|| self.rules.object_division())
+    }
+
+    /// Whether the request can reach a namespace of which the shard sees only some objects, by their buckets.
+    pub fn divides_objects(&self) -> bool {
+        self.kind != ResourceClass::Namespaces
+            && !self.is_of_foreign_namespace()
+            && self.limits_in(self.common_namespace()).any(CompiledLimit::divides_objects)
+    }
+
+    /// Whether an object's owner can decide if the shard sees it.
+    pub fn depends_on_owners(&self) -> bool {
+        self.divides_objects()
+            && self.rules.by_object.as_ref().is_some_and(|it| !it.is_top_level(self.position))
+    }
+
+    /// Whether the request is confined to a namespace in which the shard sees nothing.
+    pub fn is_of_foreign_namespace(&self) -> bool {
+        self.namespace.as_ref().is_some_and(|namespace| !self.sees(namespace, namespace))
     }
 
     /// Whether every shard sees an object, since no limit applies to it.
@@ -96,10 +150,16 @@ impl ShardView {
             .is_none()
     }
 
-    /// Whether the request can reach an object that [`Self::sees`] rejects.
+    /// Whether an object [is shared](Self::is_shared), or is one that no bucket hides.
+    pub fn is_seen_by_all(&self, namespace: &str, name: &str, owner: Option<&OwnerRef>) -> bool {
+        self.is_shared(namespace, name)
+            || self.depends_on_owners() && !namespace.is_empty() && self.hiding_name(name, owner).is_none()
+    }
+
+    /// Whether the request can reach an object that [`Self::sees_object`] rejects.
     pub fn has_foreign_objects(&self) -> bool {
         match &self.namespace {
-            Some(namespace) => !self.sees(namespace, namespace),
+            Some(_) => self.is_of_foreign_namespace() || self.divides_objects(),
             None => self.limits_in(self.common_namespace()).any(CompiledLimit::has_computed_keys),
         }
     }

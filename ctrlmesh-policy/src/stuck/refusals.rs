@@ -54,8 +54,7 @@ impl RefusedWrites {
         if let Some(retries) = self.0.get_mut(write) {
             let gap = now.saturating_duration_since(retries.last);
             // Nothing is known of an object that is being created, and its owner may have made and removed it since.
-            let is_unchanged =
-                retries.version == version && (version.is_some() || denial != WriteDenial::NotOwner);
+            let is_unchanged = retries.version == version && (version.is_some() || !denial.is_routine());
             if gap <= RETRY_GAP || retries.is_stuck(now) || is_unchanged && gap <= RESYNC_GAP {
                 let count = retries.count.saturating_add(1);
                 let delay = if count > QUICK_RETRIES { MIN_GAP.saturating_sub(gap) } else { Duration::ZERO };
@@ -89,14 +88,17 @@ impl RefusedWrites {
     }
 
     pub(super) fn stuck(&self, shard: &Shard, now: Instant) -> Vec<StuckWork> {
-        let is_still_fenced = |write: &RequestInfo| {
-            shard.fences_writes()
-                && !matches!(
+        let is_still_fenced = |write: &RequestInfo, denial: WriteDenial| {
+            let is_free = || {
+                matches!(
                     shard.permission(write, &write.name),
                     WritePermission::AnyShard | WritePermission::Owner
                 )
+            };
+            shard.fences_writes()
+                && (denial == WriteDenial::OtherBucket && shard.needs_controllers(write) || !is_free())
         };
-        let stuck = self.0.iter().filter(|(write, retries)| retries.is_stuck(now) && is_still_fenced(write));
+        let stuck = self.0.iter().filter(|(write, it)| it.is_stuck(now) && is_still_fenced(write, it.denial));
         let entries = stuck.map(|(write, retries)| {
             let problem = format!("the fence has refused to {write} for over a minute");
             StuckReason::WriteRefused.of(write, problem, retries.denial.advice(write))

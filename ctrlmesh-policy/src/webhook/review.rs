@@ -1,5 +1,6 @@
 //! Reads just enough of an AdmissionReview to tell which shard its object is in.
 
+use ctrlmesh_wire::owner::OwnerRef;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 use ctrlmesh_wire::selector::Labels;
 use serde::Deserialize;
@@ -11,8 +12,9 @@ use crate::shard::Shard;
 pub struct ReviewedObject {
     /// The object, as a write to it.
     pub object: RequestInfo,
-    /// The object's labels, unless the review is of a subresource that does not show them.
+    /// The object's labels, unless the review is of a subresource that shows neither those nor its owner.
     labels: Option<Labels>,
+    owner: Option<OwnerRef>,
 }
 
 #[derive(Deserialize)]
@@ -43,14 +45,15 @@ struct ReviewedResource {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ObjectWithMetadata {
-    metadata: NameAndLabels,
+    metadata: ReviewedMetadata,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct NameAndLabels {
+#[serde(rename_all = "camelCase", default)]
+struct ReviewedMetadata {
     name: String,
     labels: Option<Labels>,
+    owner_references: Option<Vec<OwnerRef>>,
 }
 
 impl ReviewedObject {
@@ -64,17 +67,19 @@ impl ReviewedObject {
             mut name,
             ..
         } = request;
-        // An object that is being relabelled is still its old shard's.
+        // An object that is being relabelled or adopted is still its old shard's.
         let metadata = request.old_object.or(request.object).map(|it| it.metadata);
         if name.is_empty() {
             name = metadata.as_ref().map(|it| it.name.clone()).unwrap_or_default();
         }
-        let labels = metadata
+        let (labels, owners) = metadata
             .filter(|_| matches!(sub_resource.as_str(), "" | "status"))
-            .map(|it| it.labels.unwrap_or_default());
+            .map(|it| (it.labels.unwrap_or_default(), it.owner_references))
+            .unzip();
+        let owner = OwnerRef::main(owners.flatten().unwrap_or_default());
         let object =
             RequestInfo { group, version, resource, namespace, name, ..RequestInfo::to(Verb::Update) };
-        (kind == "AdmissionReview").then_some(Self { object, labels })
+        (kind == "AdmissionReview").then_some(Self { object, labels, owner })
     }
 
     /// Whether the object is in `shard`. `None` if every shard sees it, or there is no telling.
@@ -87,6 +92,14 @@ impl ReviewedObject {
         }
         if !view.sees(namespace, name) {
             return Some(false);
+        }
+        if view.divides_objects() && !is_keyed_by_name {
+            // Without the object's owner, or a name that is yet to be generated, its bucket is not known.
+            let is_known = self.labels.is_some() || !view.depends_on_owners();
+            view.hiding_name(name, self.owner.as_ref()).filter(|it| is_known && !it.is_empty())?;
+            if !view.sees_object(namespace, name, self.owner.as_ref()) {
+                return Some(false);
+            }
         }
         match &self.labels {
             Some(labels) => Some(view.takes_labels(labels)),

@@ -1,7 +1,8 @@
-//! Reads an object's UID and labels, and a delete's propagation policy, from a body.
+//! Reads an object's UID, labels and owner, and a delete's propagation policy, from a body.
 
-use super::document::{ReadableBody, find_all};
+use super::document::{BodyError, ReadableBody, find_all};
 use crate::encoding::Encoding;
+use crate::owner::OwnerRef;
 use crate::request::QueryString;
 use crate::scan::cbor::CborSyntax;
 use crate::scan::json::JsonSyntax;
@@ -11,7 +12,7 @@ use crate::selector::Labels;
 /// The UID in a reply: that of an object, or of the one that a `Status` says was deleted.
 pub fn uid(encoding: Encoding, reply: &[u8]) -> Option<String> {
     const PATHS: [[&str; 2]; 2] = [["metadata", "uid"], ["details", "uid"]];
-    const FIELDS: [[u64; 2]; 2] = [[1, 5], [5, 6]];
+    const FIELDS: [[u64; 2]; 2] = [protobuf::UID, [5, 6]];
     let uid = match ReadableBody::open(encoding, reply).ok()? {
         ReadableBody::Json(text) => PATHS.iter().find_map(|path| string::<JsonSyntax>(&text, path)),
         ReadableBody::Cbor => PATHS.iter().find_map(|path| string::<CborSyntax>(reply, path)),
@@ -29,6 +30,16 @@ pub fn labels(encoding: Encoding, body: &[u8]) -> Option<Labels> {
         ReadableBody::Protobuf => protobuf_labels(body).ok(),
         ReadableBody::Empty => None,
     }
+}
+
+/// The [main](OwnerRef::main) owner of an object, if it has any.
+pub fn owner(encoding: Encoding, body: &[u8]) -> Result<Option<OwnerRef>, BodyError> {
+    Ok(match ReadableBody::open(encoding, body)? {
+        ReadableBody::Json(text) => main_owner::<JsonSyntax>(&text)?,
+        ReadableBody::Cbor => main_owner::<CborSyntax>(body)?,
+        ReadableBody::Protobuf => OwnerRef::read_protobuf(protobuf::unwrap(body)?)?,
+        ReadableBody::Empty => None,
+    })
 }
 
 /// Whether a delete asks to orphan the object's dependents. `None` if it leaves that to the default.
@@ -63,6 +74,11 @@ fn boolean<S: DocumentSyntax>(doc: &[u8], key: &str, true_byte: u8) -> Option<bo
     Some(*doc.get(find_all::<S>(doc, 0, &[key]).ok()?.pop()?)? == true_byte)
 }
 
+fn main_owner<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Option<OwnerRef>> {
+    let owners = find_all::<S>(doc, 0, &["metadata", "ownerReferences"])?.pop();
+    owners.map_or(Ok(None), |at| OwnerRef::read::<S>(doc, at))
+}
+
 fn label_map<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Labels> {
     let mut labels = Labels::new();
     for at in find_all::<S>(doc, 0, &["metadata", "labels"])? {
@@ -80,8 +96,7 @@ fn protobuf_string(envelope: &[u8], path: &[u64]) -> Option<String> {
 
 fn protobuf_boolean(envelope: &[u8], number: u64) -> Option<bool> {
     let fields = protobuf::fields(protobuf::unwrap(envelope).ok()?).map_while(Result::ok);
-    let field = fields.filter(|field| field.header.number == number).last()?;
-    Some(field.bytes.iter().skip(1).any(|byte| byte & 0x7f != 0))
+    Some(fields.filter(|field| field.header.number == number).last()?.is_true())
 }
 
 fn protobuf_labels(envelope: &[u8]) -> scan::Result<Labels> {
@@ -130,6 +145,21 @@ mod tests {
             assert_eq!(labels(encoding, body), Some([("a".into(), "b".into())].into()), "{encoding:?}");
         }
         assert_eq!(labels(Json, b"{"), None);
+    }
+
+    #[test]
+    fn the_controller_is_read_in_every_encoding() {
+        let bodies: [(Encoding, &[u8]); 4] = [
+            (Json, br#"{"metadata":{"ownerReferences":[{"name":"a"},{"name":"b","controller":true}]}}"#),
+            (Yaml, b"metadata:\n  ownerReferences: [{name: b}, {name: a, controller: false}]\n"),
+            (Cbor, b"\xa1\x68metadata\xa1\x6fownerReferences\x82\xa1\x64name\x61a\xa2\x64name\x61b\x6acontroller\xf5"),
+            (Protobuf, b"k8s\0\x12\x0e\x0a\x0c\x6a\x03\x1a\x01a\x6a\x05\x1a\x01b\x30\x01"),
+        ];
+        for (encoding, body) in bodies {
+            assert_eq!(owner(encoding, body).unwrap().unwrap().name, "b", "{encoding:?}");
+        }
+        assert_eq!(owner(Json, br#"{"metadata":{"ownerReferences":null}}"#), Ok(None));
+        assert!(owner(Json, br#"{"metadata":{"ownerReferences":{}}}"#).is_err());
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! What the filter asks its user about each object, and the answers that it takes.
 
+use crate::owner::OwnerRef;
+
 /// The object that a [`FilterCallback`] is asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ObjectRef<'a> {
@@ -7,6 +9,19 @@ pub struct ObjectRef<'a> {
     pub namespace: &'a str,
     /// The object's name, which is never empty.
     pub name: &'a str,
+    /// Set once the callback has answered [`FilterAction::ReadDetails`] for the object.
+    pub details: Option<&'a ObjectDetails>,
+}
+
+/// What is known of an object only when all of it has arrived.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ObjectDetails {
+    /// The object's UID.
+    pub uid: String,
+    /// The [main](OwnerRef::main) one of its owners.
+    pub owner: Option<OwnerRef>,
+    /// Whether it is the object of a `DELETED` event.
+    pub is_deleted: bool,
 }
 
 /// What the filter does with one object.
@@ -18,7 +33,10 @@ pub enum FilterAction {
     Drop,
     /// The client gets the object with this `metadata.name`.
     Rename(String),
+    /// The callback is asked again, with [`ObjectRef::details`]. If it answers this twice, the object is dropped.
+    ReadDetails,
 }
 
-/// The function that says what to do with each object. It is called once for each, in the order of the reply.
+/// The function that says what to do with each object. It is called in the order of the reply, and once for each
+/// unless it asks for details.
 pub type FilterCallback = Box<dyn FnMut(ObjectRef<'_>) -> FilterAction + Send>;

@@ -17,7 +17,7 @@ mod parser;
 mod reply;
 mod watch;
 
-pub use callback::{FilterAction, FilterCallback, ObjectRef};
+pub use callback::{FilterAction, FilterCallback, ObjectDetails, ObjectRef};
 pub use error::{FilterError, MAX_DEPTH, MAX_OBJECT_BYTES};
 pub use negotiate::{NegotiatedFormat, negotiate};
 pub use reply::{ReplyFilter, ReplyKind};

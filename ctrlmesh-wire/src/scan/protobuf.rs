@@ -12,6 +12,8 @@ pub const RAW: u64 = 2;
 pub(crate) const NAME: [u64; 2] = [1, 1];
 /// The path from any object to its `metadata.namespace`.
 pub(crate) const NAMESPACE: [u64; 2] = [1, 3];
+/// The path from any object to its `metadata.uid`.
+pub(crate) const UID: [u64; 2] = [1, 5];
 
 const DELIMITED: u64 = 2;
 
@@ -30,6 +32,13 @@ pub(crate) struct ProtobufField<'a> {
     pub payload: &'a [u8],
     /// The header and the payload, as they were written.
     pub bytes: &'a [u8],
+}
+
+impl ProtobufField<'_> {
+    /// The value of a boolean whose tag has one byte.
+    pub(crate) fn is_true(&self) -> bool {
+        self.bytes.iter().skip(1).any(|byte| byte & 0x7f != 0)
+    }
 }
 
 /// The varint at `at`, and where it ends.

@@ -5,6 +5,7 @@
 
 mod bad_input;
 mod cases;
+mod details;
 mod generate;
 mod maps;
 mod messages;

@@ -10,9 +10,9 @@ use crate::{PROTOBUF, Reply, callback, generate, seeded, websocket};
 impl Object {
     fn filtered(mut self) -> Option<Self> {
         let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
-        match callback(ObjectRef { namespace, name: &self.metadata.name }) {
+        match callback(ObjectRef { namespace, name: &self.metadata.name, details: None }) {
             FilterAction::Keep => {}
-            FilterAction::Drop => return None,
+            FilterAction::Drop | FilterAction::ReadDetails => return None,
             FilterAction::Rename(name) => self.metadata.name = name,
         }
         Some(self)

@@ -103,7 +103,7 @@ impl Reference {
         let metadata = object.get_mut("metadata")?;
         let name = metadata.get("name")?.as_str().filter(|name| !name.is_empty())?;
         let namespace = metadata.get("namespace").map_or(Some(""), Value::as_str)?;
-        let verdict = callback(ObjectRef { namespace, name });
+        let verdict = callback(ObjectRef { namespace, name, details: None });
         if let FilterAction::Rename(name) = &verdict {
             metadata["name"] = name.as_str().into();
             self.renamed = true;

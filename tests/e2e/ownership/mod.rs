@@ -1,5 +1,6 @@
 //! Which shard may write an object, under the default fence.
 
+mod by_object;
 mod harmless;
 mod table;
 

@@ -159,3 +159,24 @@ async fn it_is_adopted_and_then_a_rollout_rehearses() -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+async fn adopt_divides_by_object_where_one_namespace_has_most() -> Result<()> {
+    Node::run(async |node| {
+        install(node, "sidecar").await?;
+        for number in 0..30 {
+            let metadata = json!({"namespace": TENANTS[0], "name": format!("widget-{number}")});
+            let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata, "spec": {"message": "hi"}});
+            node.admin().create(widget).await?;
+        }
+        let adopted = run(node, "ctrlmesh adopt deployment/widget-operator").await?;
+        assert!(adopted.code == 0 && adopted.stdout.contains("by: Object}"), "{adopted:?}");
+
+        // Each Widget's change shows once, in whichever shard has it.
+        let policy = format!("printf %s '{}'", adopted.stdout.replace('\'', ""));
+        let v2 = plan(node, &format!("{policy} | {PLAN} -f - --image widget-operator:v2"), 3).await?;
+        assert_eq!(items(&v2["changes"]).count(), 30 + TENANTS.len());
+        assert_no_real_write(node)
+    })
+    .await
+}

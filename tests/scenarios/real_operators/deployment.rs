@@ -17,9 +17,9 @@ pub struct Deployment {
     cluster: Cluster,
     admin: Client,
     name: &'static str,
-    command: fn(&Pod) -> Command,
+    pub command: fn(&Pod) -> Command,
     rules: Value,
-    /// Its root, which only [`Self::shard`] applies.
+    /// Its root, which [`Self::shard`] applies.
     pub root: Value,
     replicas: Vec<Replica>,
     created: usize,
@@ -66,6 +66,19 @@ impl Deployment {
         self.root["spec"]["root"]["auto"]["shardingSize"] = shards.into();
         self.admin.apply(self.manifest(shards)).await?;
         self.admin.apply(self.root.clone()).await?;
+        self.settle(shards).await
+    }
+
+    /// Sets its replicas under a root that follows them, and goes on as [`Self::shard`] does.
+    pub async fn scale(&mut self, replicas: usize) -> Result<()> {
+        self.admin.apply(self.manifest(replicas)).await?;
+        for surplus in self.replicas.iter().skip(replicas) {
+            self.admin.delete(self.path(&surplus.pod)).send().await?.success()?;
+        }
+        self.settle(replicas).await
+    }
+
+    async fn settle(&mut self, shards: usize) -> Result<()> {
         let deadline = Instant::now() + LONG_TIMEOUT;
         loop {
             self.reconcile(shards).await?;
@@ -76,13 +89,18 @@ impl Deployment {
         }
     }
 
+    fn path(&self, pod: &Pod) -> String {
+        format!("/api/v1/namespaces/{}/pods/{}", self.namespace(), pod.name())
+    }
+
     /// Fails unless every operator runs, and every condition of the root is True: none says that anything is stuck.
     pub async fn ensure_healthy(&self) -> Result<()> {
         let path =
             format!("/apis/{API_VERSION}/namespaces/{}/shardingconfigs/{}", self.namespace(), self.name);
         let root = self.admin.read(path).await?;
         let status = &root["status"];
-        let is_current = status["observedGeneration"] == root["metadata"]["generation"];
+        let is_current = status["observedGeneration"] == root["metadata"]["generation"]
+            && status["root"]["shardingSize"] == self.replicas.len();
         let is_well = items(&status["conditions"]).all(|condition| condition["status"] == "True");
         ensure!(is_current && is_well, "the root's status is {status:#}");
         self.ensure_running()
@@ -106,7 +124,7 @@ impl Deployment {
 
     async fn reconcile(&mut self, replicas: usize) -> Result<()> {
         for mut replica in std::mem::take(&mut self.replicas) {
-            let path = format!("/api/v1/namespaces/{}/pods/{}", self.namespace(), replica.pod.name());
+            let path = self.path(&replica.pod);
             if self.admin.get(&path).send().await?.status == 404 {
                 if let Some(operator) = &replica.operator {
                     operator.stop().await?;

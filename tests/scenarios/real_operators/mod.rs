@@ -9,10 +9,10 @@ mod adopt;
 mod audit;
 mod breaker;
 mod comparison;
-mod deployment;
+pub mod deployment;
 mod kubelet;
 mod state;
-mod subjects;
+pub mod subjects;
 
 use std::fs;
 use std::time::Duration;
@@ -25,7 +25,7 @@ use ctrlmesh_tests::{Result, Value};
 const LONG_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// The resource `name` from a YAML block of a page in `docs/`, so that what is tested is what a user copies.
-fn documented(page: &str, name: &str) -> Result<Value> {
+pub fn documented(page: &str, name: &str) -> Result<Value> {
     let text = fs::read_to_string(format!("{CHECKOUT}/docs/{page}"))?;
     let blocks = text.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     let mut resources = blocks.filter_map(|block| serde_saphyr::from_str::<Value>(block).ok());
@@ -34,11 +34,11 @@ fn documented(page: &str, name: &str) -> Result<Value> {
 }
 
 /// The items of an array, or none.
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
 
 /// A string, or the empty one.
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

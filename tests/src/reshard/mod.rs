@@ -19,7 +19,7 @@ use k8s_openapi::jiff::Timestamp;
 use self::HandoverMode::{Live, Restart};
 use self::history::{WriteHistory, summary};
 use self::logs::OperatorLogs;
-use self::operator::ShardedOperator;
+pub use self::operator::ShardedOperator;
 pub use self::setup::ReshardSetup;
 use self::widgets::WidgetLoad;
 
@@ -138,7 +138,14 @@ pub async fn autoscaled(handover: HandoverMode, workload: &'static str) -> Resul
 }
 
 fn plain(handover: HandoverMode) -> ReshardSetup {
-    ReshardSetup { handover, workload: "StatefulSet", mode: "sidecar", replicas: 1, follows_replicas: false }
+    ReshardSetup {
+        handover,
+        workload: "StatefulSet",
+        mode: "sidecar",
+        replicas: 1,
+        follows_replicas: false,
+        by_object: false,
+    }
 }
 
 /// Starts with the first of `shard_counts`, has `steps` go through the others, and checks what holds for every handover.

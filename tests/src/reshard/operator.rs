@@ -32,17 +32,19 @@ pub struct IsolatedPod {
 }
 
 impl<'a> ShardedOperator<'a> {
+    /// Installs ctrlmesh, the operator, and a root for this many `shards`.
     pub async fn install(node: &'a Node, setup: ReshardSetup, shards: u32) -> Result<Self> {
         node.install_chart(&[&format!("mode={}", setup.mode), "manager.replicas=1"]).await?;
         node.shell(
             "kubectl apply -f examples/operator/deploy/crd.yaml -f examples/operator/deploy/rbac.yaml
-             kubectl create clusterrole secrets --verb=list,watch --resource=secrets
+             kubectl create clusterrole secrets --verb=list,watch,create,update --resource=secrets,configmaps
              kubectl create clusterrolebinding secrets --clusterrole=secrets --serviceaccount=widget-system:widget-operator",
         )
         .await?;
         let this = Self { node, admin: node.admin(), setup };
         this.apply_root(shards).await?;
-        let operator = json!({"name": "operator", "env": [{"name": "CACHE_SECRETS", "value": "1"}]});
+        let variable = if setup.by_object { "MAKE_CONFIG_MAPS" } else { "CACHE_SECRETS" };
+        let operator = json!({"name": "operator", "env": [{"name": variable, "value": "1"}]});
         let template =
             json!({"metadata": {"labels": {keys::ENABLE_PROXY: "true"}}, "spec": {"containers": [operator]}});
         let patch = json!({"spec": {"replicas": shards * setup.replicas, "template": template}});
@@ -57,7 +59,7 @@ impl<'a> ShardedOperator<'a> {
     }
 
     /// Begins a handover as the manual says: first the pods that it needs, and then the edit.
-    pub async fn reshard(&self, shards: u32) -> Result<()> {
+    pub(super) async fn reshard(&self, shards: u32) -> Result<()> {
         let pods = shards * self.setup.replicas;
         if self.admin.read(self.workload()).await?["spec"]["replicas"].as_u64() < Some(pods.into()) {
             self.scale(pods).await?;
@@ -76,7 +78,13 @@ impl<'a> ShardedOperator<'a> {
     }
 
     /// Scales the workload as an autoscaler does, and waits until the root has followed and each shard is at work.
-    pub async fn autoscale(&self, shards: u32, widgets: &WidgetLoad) -> Result<()> {
+    pub(super) async fn autoscale(&self, shards: u32, widgets: &WidgetLoad) -> Result<()> {
+        self.scale_alone(shards).await?;
+        self.until_reconciled(widgets, shards, |_| true).await
+    }
+
+    /// Scales the workload, and waits until the root has followed and each pod is ready.
+    pub async fn scale_alone(&self, shards: u32) -> Result<()> {
         let (workload, pods) =
             (format!("{}/widget-operator", self.setup.workload), shards * self.setup.replicas);
         self.node.kubectl(&["scale", &workload, "-n", NAMESPACE, &format!("--replicas={pods}")]).await?;
@@ -89,12 +97,11 @@ impl<'a> ShardedOperator<'a> {
         })
         .await?;
         self.until_condition(&root, "Settled").await?;
-        self.until_reconciled(widgets, shards, |_| true).await?;
         self.node.ready_pods(NAMESPACE, "app=widget-operator", pods as usize).await.map(drop)
     }
 
     /// Waits for the handover to `shards` to end and for each to be at work, and removes the pods that are left over.
-    pub async fn finish(&self, shards: u32, widgets: &WidgetLoad) -> Result<()> {
+    pub(super) async fn finish(&self, shards: u32, widgets: &WidgetLoad) -> Result<()> {
         self.until_condition(&resource_path("shardingconfigs", "widgets"), "Settled").await?;
         // A Deployment removes unready pods first, which by then are only those that have no shard.
         self.until_reconciled(widgets, shards, |_| true).await?;
@@ -104,7 +111,7 @@ impl<'a> ShardedOperator<'a> {
     }
 
     /// Waits until the leader of each chosen shard has reconciled its Widgets, as they are now or later.
-    pub async fn until_reconciled(
+    pub(super) async fn until_reconciled(
         &self,
         widgets: &WidgetLoad,
         shards: u32,
@@ -132,7 +139,7 @@ impl<'a> ShardedOperator<'a> {
         .await
     }
 
-    pub async fn until_waiting_for(&self, pod: &str) -> Result<()> {
+    pub(super) async fn until_waiting_for(&self, pod: &str) -> Result<()> {
         poll_until(&format!("the root's status names {pod}"), async || {
             let root = self.admin.read(resource_path("shardingconfigs", "widgets")).await?;
             ensure!(
@@ -145,13 +152,13 @@ impl<'a> ShardedOperator<'a> {
         .await
     }
 
-    pub async fn inject(&self, fault: Value) -> Result<()> {
+    pub(super) async fn inject(&self, fault: Value) -> Result<()> {
         self.apply("FaultInjection", "drill", json!({"httpFault": [fault]})).await?;
         self.until_condition(&resource_path("faultinjections", "drill"), "InSync").await
     }
 
     /// Kills the manager. Its container starts again, and waits for the dead one's Lease to expire.
-    pub async fn kill_manager(&self) -> Result<()> {
+    pub(super) async fn kill_manager(&self) -> Result<()> {
         let pods = self.node.ready_pods(Node::SYSTEM, "app.kubernetes.io/component=manager", 1).await?;
         self.node
             .kill_container(Node::SYSTEM, pods[0]["metadata"]["name"].as_str().context("no name")?, "manager")
@@ -159,7 +166,7 @@ impl<'a> ShardedOperator<'a> {
     }
 
     /// Cuts off the leader of `shard`. The kubelet still reaches it.
-    pub async fn isolate_leader(&self, shard: u32) -> Result<IsolatedPod> {
+    pub(super) async fn isolate_leader(&self, shard: u32) -> Result<IsolatedPod> {
         let pod = self.leader(shard).await?;
         let address = self.node.ready_pod(NAMESPACE, &pod).await?["status"]["podIP"].take();
         let isolated =
@@ -167,7 +174,7 @@ impl<'a> ShardedOperator<'a> {
         self.firewall("--insert", &isolated).await.map(|()| isolated)
     }
 
-    pub async fn reconnect(&self, isolated: IsolatedPod) -> Result<()> {
+    pub(super) async fn reconnect(&self, isolated: IsolatedPod) -> Result<()> {
         self.firewall("--delete", &isolated).await
     }
 
@@ -179,7 +186,8 @@ impl<'a> ShardedOperator<'a> {
         self.node.shell(&script).await.map(drop)
     }
 
-    async fn leader(&self, shard: u32) -> Result<String> {
+    /// The name of the pod that holds the lock of `shard`.
+    pub async fn leader(&self, shard: u32) -> Result<String> {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{LOCK}{shard}-normal");
         let lock = self.admin.read(path).await?;
         let holder = lock["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split_once('_'));
@@ -187,12 +195,14 @@ impl<'a> ShardedOperator<'a> {
     }
 
     async fn apply_root(&self, shards: u32) -> Result<()> {
-        let ReshardSetup { handover, workload, replicas, follows_replicas, .. } = self.setup;
-        let auto = match follows_replicas {
+        let ReshardSetup { handover, workload, replicas, follows_replicas, by_object, .. } = self.setup;
+        let mut auto = match follows_replicas {
             true => json!({"followReplicas": true, "everyShardReplicas": replicas}),
             false => json!({"shardingSize": shards, "everyShardReplicas": replicas}),
         };
-        let divided = json!([{"apiGroups": ["example.com"], "resources": ["widgets"]}, {"apiGroups": [""], "resources": ["secrets"]}]);
+        auto["by"] = if by_object { "Object" } else { "Namespace" }.into();
+        let second = if by_object { "configmaps" } else { "secrets" };
+        let divided = json!([{"apiGroups": ["example.com"], "resources": ["widgets"]}, {"apiGroups": [""], "resources": [second]}]);
         let root = json!({
             "prefix": "widgets",
             format!("target{workload}"): "widget-operator",

@@ -15,4 +15,6 @@ pub struct ReshardSetup {
     pub replicas: u32,
     /// Whether the root has `followReplicas`, and so is never edited.
     pub follows_replicas: bool,
+    /// Whether the root has `by: Object`. The operator then keeps a ConfigMap for each Widget.
+    pub by_object: bool,
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Client, Node, Result, Value, eventually, json};
+use crate::{BucketOwners, Client, Node, Result, Value, eventually, json};
 use anyhow::Context;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
@@ -26,25 +26,10 @@ impl ReshardSetup {
     /// The shard of a namespace, worked out from the documented rules, and not by ctrlmesh.
     pub(super) fn shard_of(self, namespace: &str, shards: u32) -> u32 {
         match self.follows_replicas {
-            true => consistent_shard(namespace, shards as usize) as u32 + 1,
+            true => BucketOwners::new(shards).shard_of(namespace),
             false => hash(namespace) / 32_u32.div_ceil(shards) + 1,
         }
     }
-}
-
-/// The index of a namespace's shard under the strategy `Consistent`.
-fn consistent_shard(namespace: &str, shards: usize) -> usize {
-    let mut owners = [0; 256];
-    for new in 1..shards {
-        for _ in 0..owners.len() / (new + 1) {
-            let size = |shard: &usize| owners.iter().filter(|it| *it == shard).count();
-            let largest = (0..new).rev().max_by_key(size);
-            owners.iter_mut().rfind(|it| Some(**it) == largest).into_iter().for_each(|owner| *owner = new);
-        }
-    }
-    let fnv =
-        namespace.bytes().fold(2_166_136_261_u32, |sum, it| (sum ^ u32::from(it)).wrapping_mul(16_777_619));
-    owners[fnv as usize % owners.len()]
 }
 
 fn hash(namespace: &str) -> u32 {

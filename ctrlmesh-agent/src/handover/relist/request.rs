@@ -111,10 +111,8 @@ impl<'a> RelistCheck<'a> {
         call: &mut Call,
         request: &RequestInfo,
     ) -> Result<(), Refusal> {
-        let Some(named) = call.unless_lock(request, locks, request.namespace.is_empty()).await? else {
-            return Ok(());
-        };
-        self.relists.with(|tracker, now| match tracker.refuses(request, &named.name) {
+        let Some(name) = call.deciding_name(request, locks).await? else { return Ok(()) };
+        self.relists.with(|tracker, now| match tracker.refuses(request, &name) {
             true => Err(Refusal::Relisting(tracker.awaited(now))),
             false => Ok(()),
         })

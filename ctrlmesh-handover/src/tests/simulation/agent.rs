@@ -88,7 +88,7 @@ impl SimulatedAgent {
 
     fn is_fenced_from(&self, namespace: usize, cluster: &SimulatedCluster<'_>) -> bool {
         let write = &cluster.layouts.writes[namespace];
-        self.is_denied(namespace, cluster) || self.fence.refuses(Some(write), &write.name)
+        self.is_denied(namespace, cluster) || self.fence.refuses(Some(write), NAMESPACES[namespace])
     }
 
     /// Whether the ownership rules give the write to another shard.
@@ -249,7 +249,7 @@ impl SimulatedCluster<'_> {
         let Some((namespace, owner)) = namespace.zip(agent.held.clone()) else { return Ok(()) };
         let write = &self.layouts.writes[namespace];
         let request = Some(write);
-        let mut permit = match agent.fence.begin(request, &write.name, self.instant) {
+        let mut permit = match agent.fence.begin(request, NAMESPACES[namespace], self.instant) {
             Ok(permit) => Some(permit),
             Err(refusal) if agent.is_unrestricted && owner.name().is_none() => {
                 return Err(format!("pod {uid} is unsharded and unfenced, and is refused: {refusal}"));

@@ -75,7 +75,7 @@ fn run(
 
 /// Stops at the first run that goes wrong, and prints its rounds.
 fn simulate(omitted: Option<OmittedSafeguard>) -> Result<CaseCounts, String> {
-    let cases = [(0, 1, 0), (2, 2, 1), (5, 1, 2)].map(|(case, each, canary_pods)| {
+    let cases = [(0, 1, 0), (2, 2, 1), (5, 1, 2), (8, 1, 0), (9, 1, 0)].map(|(case, each, canary_pods)| {
         let auto = json!({"followReplicas": true, "everyShardReplicas": each});
         let (case, canary) =
             (&WRITE_CASES[case], json!({"replicas": canary_pods, "inNamespaces": ["trial"]}));

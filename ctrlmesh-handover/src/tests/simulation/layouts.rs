@@ -1,6 +1,6 @@
 //! The layouts of shards that a run moves between, made from real roots, and what each shard sees and may write.
 
-use ctrlmesh_api::hash::NamespaceKeys;
+use ctrlmesh_api::hash::{ComputedKeys, object_bucket};
 use ctrlmesh_api::resource::ShardingConfig;
 use ctrlmesh_api::root;
 use ctrlmesh_policy::assignment::ShardAssignment;
@@ -22,24 +22,41 @@ pub const NAMESPACES: [&str; 5] = ["0c0", "0l0", "0s0", "0z0", "trial"];
 pub struct WriteCase {
     divided: &'static str,
     shared: Option<&'static str>,
-    /// `NAME` stands for one of [`NAMESPACES`], which is also the name of a cluster-scoped object.
+    /// `NAME` stands for one of [`NAMESPACES`], which is also the name of a cluster-scoped object. `by_object` has one
+    /// namespace, and `NAME` is that of the top of the object's chain of controllers.
     write: &'static str,
     /// Whether every shard sees the object, and so tries to write it.
     pub is_seen_by_all: bool,
+    by_object: bool,
 }
 
 const fn seen_by_all(divided: &'static str, shared: Option<&'static str>, write: &'static str) -> WriteCase {
-    WriteCase { divided, shared, write, is_seen_by_all: true }
+    WriteCase { divided, shared, write, is_seen_by_all: true, by_object: false }
 }
 
-pub const WRITE_CASES: [WriteCase; 8] = [
+const fn by_object(write: &'static str, is_seen_by_all: bool) -> WriteCase {
+    WriteCase { divided: "deployments", shared: None, write, is_seen_by_all, by_object: true }
+}
+
+/// The one namespace of the cases that are divided by object. In it, [`NAMESPACES`] have a name for each part into
+/// which two shards and three cut the buckets.
+const SHOP: &str = "shop-6";
+
+pub const WRITE_CASES: [WriteCase; 10] = [
     WriteCase {
         divided: "*",
         shared: None,
         write: "PUT /api/v1/namespaces/NAME/pods/p",
         is_seen_by_all: false,
+        by_object: false,
     },
-    WriteCase { divided: "nodes", shared: None, write: "DELETE /api/v1/nodes/NAME", is_seen_by_all: false },
+    WriteCase {
+        divided: "nodes",
+        shared: None,
+        write: "DELETE /api/v1/nodes/NAME",
+        is_seen_by_all: false,
+        by_object: false,
+    },
     seen_by_all("pods", None, "PUT /api/v1/namespaces/NAME/services/s"),
     seen_by_all("pods", None, "DELETE /api/v1/namespaces/NAME"),
     seen_by_all("pods", None, "PUT /api/v1/nodes/NAME/status"),
@@ -47,6 +64,9 @@ pub const WRITE_CASES: [WriteCase; 8] = [
     seen_by_all("pods", Some("pods"), "PUT /api/v1/namespaces/NAME/pods/p/status"),
     seen_by_all("pods", Some("pods"), "POST /api/v1/namespaces/NAME/pods/p/eviction"),
     seen_by_all("nodes", Some("nodes"), "PUT /api/v1/nodes/NAME"),
+    by_object("PUT /apis/apps/v1/namespaces/SHOP/deployments/NAME/status", false),
+    // A child of a child, whose own name says nothing of its shard.
+    by_object("DELETE /api/v1/namespaces/SHOP/pods/p", true),
 ];
 
 /// The shards of one root, or a single unsharded pod.
@@ -70,6 +90,15 @@ impl ShardLayout {
 impl WriteCase {
     /// A root under which the write has one owner.
     pub fn root(&self, lock: Option<&str>, handover: &str, auto: &Value, canary: &Value) -> ShardingConfig {
+        let mut auto = auto.clone();
+        auto["by"] = if self.by_object { "Object" } else { "Namespace" }.into();
+        // In the cases by object, a canary takes the whole namespace.
+        let mut canary = canary.clone();
+        canary
+            .get_mut("inNamespaces")
+            .filter(|_| self.by_object)
+            .into_iter()
+            .for_each(|it| *it = json!([SHOP]));
         let root = json!({
             "prefix": "db", "targetStatefulSet": "db", "auto": auto, "canary": canary,
             "resourceSelector": [{"relateResources": [{"resources": [self.divided]}]}],
@@ -103,7 +132,7 @@ impl ShardLayouts {
     /// The layouts that `make` gives for each lock and kind of handover.
     pub fn of(case: &'static WriteCase, make: impl Fn(Option<&str>, &str) -> Vec<ShardLayout>) -> Self {
         let all = [None, Some("lock")].map(|lock| ["Restart", "Live"].map(|handover| make(lock, handover)));
-        let writes = NAMESPACES.map(|name| request(&case.write.replace("NAME", name)));
+        let writes = NAMESPACES.map(|name| request(&case.write.replace("NAME", name).replace("SHOP", SHOP)));
         let by_digest = |test: &dyn Fn(&ShardVersion, usize) -> bool| {
             let bits = |it| (0..NAMESPACES.len()).filter(|name| test(it, *name)).map(|name| 1 << name).sum();
             all.iter()
@@ -116,11 +145,17 @@ impl ShardLayouts {
         let visible = by_digest(&|shard, name| {
             let held = HeldShard::from(shard.clone());
             let selectors = held.spec().into_iter().flat_map(|it| &it.limits).flat_map(|it| &it.selector);
-            let keys = NamespaceKeys::of(NAMESPACES[name]);
+            let keys = match case.by_object {
+                true => ComputedKeys {
+                    object_bucket: Some(object_bucket(SHOP, NAMESPACES[name])),
+                    ..ComputedKeys::of(SHOP)
+                },
+                false => ComputedKeys::of(NAMESPACES[name]),
+            };
             selectors.flat_map(|it| &it.match_expressions).all(|it| keys.meets(it) == Some(true))
         });
         let permissions = by_digest(&|shard, name| {
-            shard.shard(HOME).permission(&writes[name], &writes[name].name).is_granted()
+            shard.shard(HOME).permission(&writes[name], NAMESPACES[name]).is_granted()
         });
         Self { case, visible, permissions, writes, overlaps: ShardOverlapCache::new(HOME), all }
     }

@@ -1,6 +1,7 @@
 //! An object as the apiserver has it, reduced to what decides the cost of removing it.
 
 use ctrlmesh_api::resource::keys::CONTROLLER_REVISION;
+use ctrlmesh_wire::owner::OwnerRef;
 use ctrlmesh_wire::request::RequestInfo;
 use ctrlmesh_wire::selector::Labels;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
@@ -63,6 +64,16 @@ impl StoredObject {
             has_finalizer("orphan") || (orphans_by_default && !has_finalizer("foregroundDeletion"));
         // A second delete can change the policy of an object that is still orphaning its dependents.
         !orphans.unwrap_or(by_default) && (!self.is_terminating() || has_finalizer("orphan"))
+    }
+
+    /// The [main](OwnerRef::main) one of the object's owners.
+    pub fn owner(&self) -> Option<OwnerRef> {
+        OwnerRef::main(self.metadata.owner_references.iter().cloned().map(|it| OwnerRef {
+            api_version: it.api_version,
+            kind: it.kind,
+            name: it.name,
+            controller: it.controller,
+        }))
     }
 
     /// The name of the Deployment that controls the object.

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{BitAnd, Not};
 
-use ctrlmesh_api::hash::NamespaceKeys;
+use ctrlmesh_api::hash::ComputedKeys;
 use ctrlmesh_api::resource::names::ANY;
 use ctrlmesh_wire::cluster::HOME;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
@@ -29,7 +29,7 @@ pub(super) struct ObjectSample<'a, const N: usize> {
     pub namespace: &'a str,
     pub key: &'a str,
     /// The keys that `key` may have. [`OTHER`] has several.
-    pub keys: &'a [NamespaceKeys<'a>],
+    pub keys: &'a [ComputedKeys<'a>],
 }
 
 /// Whether `test` holds in any of the samples that `shards` can tell apart.
@@ -92,7 +92,7 @@ fn resources<'a>(shards: &[&'a Shard]) -> Vec<(&'a str, &'a str)> {
 }
 
 /// Names of namespaces and of cluster-scoped objects, each with the keys that it may have.
-fn names<'a>(shards: &[&'a Shard]) -> Vec<(&'a str, Vec<NamespaceKeys<'a>>)> {
+fn names<'a>(shards: &[&'a Shard]) -> Vec<(&'a str, Vec<ComputedKeys<'a>>)> {
     let hashes = partition(u32::MAX, all_limits(shards).map(|it| it.hashes));
     let buckets = partition(HashBucketSet::ALL, all_limits(shards).map(|it| it.buckets));
 
@@ -104,17 +104,21 @@ fn names<'a>(shards: &[&'a Shard]) -> Vec<(&'a str, Vec<NamespaceKeys<'a>>)> {
     let own = shards.iter().map(|it| texts([&it.rules.own_namespace]));
     let lists = memberships(limited.into_iter().map(texts).chain(shared).chain(own));
     let classes = lists.into_iter().filter(|(name, _)| ![ANY, ""].contains(name)).map(|(name, lists)| {
-        let keys = NamespaceKeys::of(name);
+        let keys = ComputedKeys::of(name);
         let hash = hashes.iter().position(|it| it & (1 << keys.hash) != 0);
         (keys, (lists, hash, buckets.iter().position(|it| it.contains(keys.bucket))))
     });
 
     let unlisted = hashes.iter().map(|it| it.trailing_zeros()).flat_map(|hash| {
         let buckets = buckets.iter().filter_map(|it| it.first());
-        buckets.map(move |bucket| NamespaceKeys { namespace: OTHER, hash, bucket })
+        buckets.map(move |bucket| ComputedKeys { namespace: OTHER, hash, bucket, object_bucket: None })
     });
-    let listed = one_of_each_class(classes).map(|keys| (keys.namespace, vec![keys]));
-    listed.chain([(OTHER, unlisted.collect())]).collect()
+    let object_buckets = partition(HashBucketSet::ALL, all_limits(shards).map(|it| it.object_buckets));
+    let objects = |keys: ComputedKeys<'a>| {
+        object_buckets.iter().map(move |it| ComputedKeys { object_bucket: it.first(), ..keys })
+    };
+    let listed = one_of_each_class(classes).map(|keys| (keys.namespace, objects(keys).collect()));
+    listed.chain([(OTHER, unlisted.flat_map(objects).collect())]).collect()
 }
 
 fn texts<'a>(list: impl IntoIterator<Item = &'a String>) -> Vec<&'a str> {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use ctrlmesh_api::hash::{NamespaceKeys, bucket, shard_hash};
+use ctrlmesh_api::hash::{ComputedKeys, bucket, shard_hash};
 use ctrlmesh_api::resource::keys;
 use ctrlmesh_wire::cluster::HOME;
 use ctrlmesh_wire::request::Verb;
@@ -59,7 +59,7 @@ fn verdicts(shard: &Shard) -> Vec<Verdict> {
 
 fn verdict(shard: &Shard, view: &ShardView, list: &RequestInfo, namespace: &str, name: &str) -> Verdict {
     let labels: Vec<_> = view.limits_in(Some(namespace)).flat_map(|it| &it.on_labels).collect();
-    let (is_seen, keys) = (view.sees(namespace, name), NamespaceKeys::of(name));
+    let (is_seen, keys) = (view.sees(namespace, name), ComputedKeys::of(name));
     Verdict {
         is_divided: !view.is_shared(namespace, name),
         sees: [None, Some("gold"), Some("iron")]

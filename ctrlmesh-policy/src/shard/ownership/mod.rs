@@ -1,10 +1,11 @@
 //! Which shard may make a write. `docs/sharding.md` has the same rules as a table.
 //!
 //! Seeing and writing are separate questions: an object that every shard sees still has one owner, which is the shard
-//! of its namespace or, if it is cluster-scoped, of its name. The agent's fence, handovers and `ctrlmesh explain` all
-//! get their answer from [`Shard::permission`].
+//! of its namespace or, if it is cluster-scoped, of its name. Under `by: Object` it is the shard of the name at the top
+//! of its chain of controllers. The agent's fence, handovers and `ctrlmesh explain` all get their answer
+//! from [`Shard::permission`].
 
-use ctrlmesh_api::hash::NamespaceKeys;
+use ctrlmesh_api::hash::{ComputedKeys, object_bucket};
 use ctrlmesh_api::resource::SharedWriteKind;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
 
@@ -33,6 +34,8 @@ pub enum WriteDenial {
     Hidden,
     /// The object is another shard's, although this one sees it.
     NotOwner,
+    /// The namespace has objects of several shards, and this object is another's.
+    OtherBucket,
     /// No shard may delete the object. It may be the child of something that another shard holds, and the agent
     /// cannot tell a clean-up from a sweep of supposed orphans.
     Undeletable,
@@ -110,19 +113,36 @@ pub(super) fn namespace_and_key<'a>(write: &'a RequestInfo, name: &'a str) -> (&
 impl Shard {
     /// Whether this shard may make `write` to the object `name`, if `fenceWrites` is on.
     ///
-    /// `name` is empty for a `deletecollection`, and for a create that has its name generated.
+    /// `name` is empty for a `deletecollection`, and for a create that has its name generated. If
+    /// [`Self::needs_controllers`], it must be the name at the top of the object's chain of controllers.
     pub fn permission(&self, write: &RequestInfo, name: &str) -> WritePermission {
         if is_never_fenced(write) {
             return WritePermission::AnyShard;
         }
         let (namespace, key) = namespace_and_key(write, name);
-        self.permission_in(
-            &self.view(write),
-            write,
-            namespace,
-            NamespaceKeys::of(key),
-            WriteAction::of(write),
-        )
+        let objects_namespace = if write.is("", "namespaces") { "" } else { namespace };
+        let object_bucket =
+            (self.is_by_object() && !name.is_empty()).then(|| object_bucket(objects_namespace, name));
+        let keys = ComputedKeys { object_bucket, ..ComputedKeys::of(key) };
+        self.permission_in(&self.view(write), write, namespace, keys, WriteAction::of(write))
+    }
+
+    /// Whether the owner of `write` goes by a name that it lacks. It then creates an object with a generated name, or
+    /// deletes a whole collection.
+    pub fn has_no_one_owner(&self, write: &RequestInfo, name: &str) -> bool {
+        name.is_empty() && (write.namespace.is_empty() || self.is_by_object())
+    }
+
+    /// Whether the controllers of its object decide if this shard may make `write`.
+    pub fn needs_controllers(&self, write: &RequestInfo) -> bool {
+        !self.is_top_level(write)
+            && write.verb != Verb::DeleteCollection
+            && matches!(
+                self.permission(write, ""),
+                WritePermission::Owner
+                    | WritePermission::OwnerIfChild
+                    | WritePermission::Denied(WriteDenial::OtherBucket)
+            )
     }
 
     /// Whether the shard's limits go by real labels alone. It then owns whatever all shards see, and so do its
@@ -131,11 +151,13 @@ impl Shard {
         !self.rules.limits.is_empty() && !self.rules.limits.iter().any(CompiledLimit::is_keyed)
     }
 
-    /// Whether `delete`, a `deletecollection`, is about cluster-scoped objects that each have an owner by their name.
+    /// Whether `delete`, a `deletecollection`, is about objects that each have an owner of their own.
     pub fn is_owned_by_name(&self, delete: &RequestInfo) -> bool {
-        delete.namespace.is_empty()
-            && self.view(delete).matching_limits().any(|(limit, _)| limit.has_computed_keys())
-            && self.permission(delete, "").is_exclusive()
+        let is_by_name = match delete.namespace.as_str() {
+            "" => self.view(delete).matching_limits().any(|(limit, _)| limit.has_computed_keys()),
+            _ => self.is_by_object(),
+        };
+        is_by_name && self.permission(delete, "").is_exclusive()
     }
 
     /// As [`Self::permission`], for the objects of `view` that are in `namespace` and have these `keys`.
@@ -144,7 +166,7 @@ impl Shard {
         view: &ShardView,
         resource: &RequestInfo,
         namespace: &str,
-        keys: NamespaceKeys<'_>,
+        keys: ComputedKeys<'_>,
         action: WriteAction,
     ) -> WritePermission {
         if self.rules.limits.is_empty() {
@@ -175,15 +197,32 @@ impl Shard {
                 resource.verb == Verb::Create && class == ObjectClass::Divided && view.is_keyed_by_name();
             return if may_vanish { WritePermission::Denied(WriteDenial::Hidden) } else { if_owner };
         }
-        let is_owner = match class {
-            ObjectClass::Divided => view.limits_in(Some(namespace)).all(|limit| limit.admits_keys(keys)),
-            _ if !self.rules.limits.iter().any(|limit| is_among(&limit.clusters, resource)) => {
-                return WritePermission::AnyShard;
-            }
-            _ => self.owns_visible(view, resource, keys),
+        if class != ObjectClass::Divided
+            && !self.rules.limits.iter().any(|it| is_among(&it.clusters, resource))
+        {
+            return WritePermission::AnyShard;
+        }
+        let is_owner = |keys| {
+            let has_it = match class {
+                ObjectClass::Divided => view.limits_in(Some(namespace)).all(|limit| limit.admits_keys(keys)),
+                _ => self.owns_visible(view, resource, keys),
+            };
+            has_it || self.owns_unclaimed(resource, class, namespace, keys)
+        };
+        let may_vanish = || {
+            (resource.verb, keys.object_bucket) == (Verb::Create, None)
+                && view.divides_objects()
+                && view.hiding_name("", None).is_some()
+        };
+        let is_in_a_divided_namespace = || {
+            self.is_by_object()
+                && !namespace.is_empty()
+                && view.kind() != ResourceClass::Namespaces
+                && is_owner(ComputedKeys { object_bucket: None, ..keys })
         };
         match class {
-            _ if is_owner || self.owns_unclaimed(resource, class, namespace, keys) => if_owner,
+            _ if is_owner(keys) && !may_vanish() => if_owner,
+            _ if is_in_a_divided_namespace() => WritePermission::Denied(WriteDenial::OtherBucket),
             ObjectClass::Divided => WritePermission::Denied(WriteDenial::Hidden),
             _ => WritePermission::Denied(WriteDenial::NotOwner),
         }
@@ -199,16 +238,17 @@ impl Shard {
             ResourceClass::Namespaces => ObjectClass::Owned,
             _ if namespace.is_empty() && view.limits_cluster_objects() => ObjectClass::Owned,
             _ if namespace.is_empty() => ObjectClass::ClusterScoped,
-            _ if view.is_listed_as_shared(Some(namespace)) || self.is_own_namespace(resource, namespace) => {
-                ObjectClass::Shared
-            }
+            _ if view.is_listed_as_shared(Some(namespace)) => ObjectClass::Shared,
+            // The pod's namespace may have children that every shard sees, and that only one may make.
+            ResourceClass::Other if self.is_by_object() => ObjectClass::Owned,
+            _ if self.is_own_namespace(resource, namespace) => ObjectClass::Shared,
             _ => ObjectClass::Owned,
         }
     }
 
     /// Whether it owns an object that every shard sees. The limits on its resource decide. If there are none, the
     /// object goes with whatever else the shard has under that name. Limits on real labels say nothing of names.
-    fn owns_visible(&self, view: &ShardView, resource: &RequestInfo, keys: NamespaceKeys<'_>) -> bool {
+    fn owns_visible(&self, view: &ShardView, resource: &RequestInfo, keys: ComputedKeys<'_>) -> bool {
         let mut matching =
             view.matching_limits().map(|(limit, _)| limit).filter(|it| it.is_keyed()).peekable();
         if matching.peek().is_some() {
@@ -224,7 +264,7 @@ impl Shard {
         resource: &RequestInfo,
         class: ObjectClass,
         namespace: &str,
-        keys: NamespaceKeys<'_>,
+        keys: ComputedKeys<'_>,
     ) -> bool {
         let needs_an_owner = self.is_own_namespace(resource, namespace)
             || namespace.is_empty() && class != ObjectClass::Divided;
@@ -237,7 +277,7 @@ impl Shard {
 }
 
 /// Whether one of `limits` that divides by computed keys admits `keys`, in the cluster of `resource`.
-fn claims(limits: &[CompiledLimit], resource: &RequestInfo, keys: NamespaceKeys<'_>) -> bool {
+fn claims(limits: &[CompiledLimit], resource: &RequestInfo, keys: ComputedKeys<'_>) -> bool {
     let mut keyed = limits.iter().filter(|limit| limit.is_keyed() && is_among(&limit.clusters, resource));
     keyed.any(|limit| limit.admits_cluster(resource) && limit.admits_keys(keys))
 }

@@ -53,7 +53,7 @@ impl ShardView {
         if let Some(namespace) = self.namespace() {
             let foreign =
                 || ServerSideFilter { namespaces: NamespaceFilter::AllBut(vec![namespace]), labels: None };
-            return self.has_foreign_objects().then(foreign);
+            return self.is_of_foreign_namespace().then(foreign);
         }
         if self.is_of_foreign_cluster() {
             return Some(ServerSideFilter { namespaces: NamespaceFilter::None, labels: None });

@@ -125,9 +125,9 @@ impl ProtobufListParser {
             ProtobufListPart::Metadata(number) => {
                 write_field(number, &protobuf::without(payload, REMAINING_ITEM_COUNT)?, out)
             }
-            ProtobufListPart::Item(number) => match decider.action(&ObjectName::read_protobuf(payload)?) {
+            ProtobufListPart::Item(number) => match decider.action(&ObjectName::read_protobuf(payload)?)? {
                 FilterAction::Keep => write_field(number, payload, out),
-                FilterAction::Drop => {}
+                FilterAction::Drop | FilterAction::ReadDetails => {}
                 FilterAction::Rename(name) => write_field(number, &protobuf::renamed(payload, &name)?, out),
             },
         }

@@ -9,6 +9,8 @@ use crate::scan::{ByteEdit, DocumentSyntax, protobuf};
 
 const NOT_AN_EVENT: FilterError = FilterError::Malformed("a watch event with a type and an object");
 
+const DELETED: &[u8] = b"DELETED";
+
 /// Where the bookmark that ends a streaming list says so.
 const END_OF_INITIAL_EVENTS: [&str; 3] = ["metadata", "annotations", "k8s.io/initial-events-end"];
 
@@ -22,15 +24,15 @@ fn is_always_kept(event_type: &[u8]) -> bool {
     matches!(event_type, b"BOOKMARK" | b"ERROR")
 }
 
-/// Where an event's object is, and whether the event is always kept.
-fn open<S: DocumentSyntax>(event: &[u8]) -> Result<(usize, bool)> {
+/// Where an event's object is, and the event's type.
+fn open<S: DocumentSyntax>(event: &[u8]) -> Result<(usize, Cow<'_, str>)> {
     let event_type = S::string(event, S::find(event, 0, &["type"])?.ok_or(NOT_AN_EVENT)?)?;
-    Ok((S::find(event, 0, &["object"])?.ok_or(NOT_AN_EVENT)?, is_always_kept(event_type.as_bytes())))
+    Ok((S::find(event, 0, &["object"])?.ok_or(NOT_AN_EVENT)?, event_type))
 }
 
 /// The name of an event's object, if the event's first bytes are enough to tell.
 pub fn peek<S: DocumentSyntax>(start: &[u8]) -> Option<ObjectName<'_>> {
-    let (object, _) = open::<S>(start).ok().filter(|(_, always_kept)| !always_kept)?;
+    let (object, _) = open::<S>(start).ok().filter(|(_, it)| !is_always_kept(it.as_bytes()))?;
     ObjectName::read::<S>(start, object).ok()?
 }
 
@@ -48,7 +50,9 @@ impl EventDecider {
         event: &[u8],
         decider: &mut ObjectDecider,
     ) -> Result<Option<Vec<ByteEdit>>> {
-        let (object, always_kept) = open::<S>(event)?;
+        let (object, event_type) = open::<S>(event)?;
+        let always_kept = is_always_kept(event_type.as_bytes());
+        decider.is_deleted = event_type.as_bytes() == DELETED;
         if !always_kept && let Some(object_name) = ObjectName::read::<S>(event, object)? {
             return decider.object::<S>(event, &object_name);
         }
@@ -114,13 +118,15 @@ pub fn peek_protobuf(start: &[u8]) -> Option<ObjectName<'_>> {
 
 /// The protobuf event to send in place of `event`, if any.
 pub fn decide_protobuf<'a>(event: &'a [u8], decider: &mut ObjectDecider) -> Result<Option<Cow<'a, [u8]>>> {
-    if is_always_kept(protobuf::get(event, &TYPE)?.ok_or(NOT_AN_EVENT)?) {
+    let event_type = protobuf::get(event, &TYPE)?.ok_or(NOT_AN_EVENT)?;
+    if is_always_kept(event_type) {
         return Ok(Some(event.into()));
     }
+    decider.is_deleted = event_type == DELETED;
     let object = protobuf::unwrap(protobuf::get(event, &OBJECT)?.ok_or(NOT_AN_EVENT)?)?;
-    Ok(match decider.action(&ObjectName::read_protobuf(object)?) {
+    Ok(match decider.action(&ObjectName::read_protobuf(object)?)? {
         FilterAction::Keep => Some(event.into()),
-        FilterAction::Drop => None,
+        FilterAction::Drop | FilterAction::ReadDetails => None,
         FilterAction::Rename(name) => {
             let rename =
                 |envelope: &[u8]| protobuf::rewrap(envelope, &|object| protobuf::renamed(object, &name));

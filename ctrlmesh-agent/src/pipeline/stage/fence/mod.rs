@@ -3,6 +3,7 @@
 //! Which shard may write what is decided by [`Shard::permission`]. This stage finds out what that needs to know of
 //! the object, and answers a forbidden write that would change nothing with the reply to its dry run.
 
+mod by_object;
 mod lookups;
 mod shared_write;
 #[cfg(test)]
@@ -67,6 +68,7 @@ impl<'a> FenceStage<'a> {
         if let Some((request, shard)) = request.zip(policy.shard.as_ref())
             // Most writes are in one of the shard's own namespaces, and need no closer look.
             && (request.namespace.is_empty()
+                || shard.is_by_object()
                 || shard.is_keyed_on_labels_alone()
                 || shard.permission(request, &request.name) != WritePermission::Owner)
         {
@@ -96,10 +98,21 @@ impl<'a> FenceStage<'a> {
         let Some(write) = call.unless_lock(request, &policy.locks, true).await? else {
             return Ok(OwnerCheck::Exempt);
         };
+        let name = match shard.needs_controllers(&write) {
+            true => match by_object::deciding_name(shard, call, &write).await {
+                Ok(name) => name,
+                Err(_) if is_exempt(&policy.pod, call, &write).await? => return Ok(OwnerCheck::Exempt),
+                Err(_) if !shard.fences_writes() => write.name.clone(),
+                Err(failure) => return Err(failure),
+            },
+            false => write.name.clone(),
+        };
+        let permission = shard.permission(&write, &name);
+        call.top_name = shard.is_by_object().then_some(name);
         let has_other_owners = || {
             shard.is_keyed_on_labels_alone() && shard.view(&write).is_shared(&write.namespace, &write.name)
         };
-        let denial = match shard.permission(&write, &write.name) {
+        let denial = match permission {
             WritePermission::Owner if !has_other_owners() => return Ok(OwnerCheck::Permitted(None)),
             WritePermission::Owner | WritePermission::AnyShard => {
                 return Ok(OwnerCheck::Permitted(SharedWrite::observe(self.stuck, call, &write).await?));

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::context::{PlanStage, StageResult};
 use crate::body;
-use crate::call::{Call, ReplyWithoutSending, dry_run, lookup, read_whole};
+use crate::call::{Call, ReplyWithoutSending, controllers, dry_run, lookup, read_whole};
 
 /// How often the get and the dry run are tried again, if someone changes the object between them.
 const RETRIES: usize = 3;
@@ -88,15 +88,22 @@ async fn effects(
         }
         stored = lookup::whole_object(copy, write).await;
     };
-    // The shard stage narrows a deletecollection to the objects that the shard sees.
+    // The shard stage narrows a deletecollection to the shard's own objects.
     if let (Verb::DeleteCollection, Some(shard), WriteEffects::Known(writes), None) =
         (write.verb, &stage.policy.shard, &mut effects, refusal)
+        && shard.fences_writes()
+        && shard.is_owned_by_name(write)
     {
-        writes.retain(|it| {
-            !write.namespace.is_empty()
-                || shard.permission(write, &it.object.name).is_granted()
-                || !shard.fences_writes()
-        });
+        for deleted in std::mem::take(writes) {
+            let is_own = async {
+                let object = RequestInfo { name: deleted.object.name.clone(), ..write.clone() };
+                let owner = controllers::stored(copy, shard, &object).await?.and_then(|it| it.owner());
+                controllers::may_write(copy, shard, write, &object.name, owner).await
+            };
+            if is_own.await.map_err(ReplyWithoutSending::into_refusal)? {
+                writes.push(deleted);
+            }
+        }
     }
     Ok(effects)
 }

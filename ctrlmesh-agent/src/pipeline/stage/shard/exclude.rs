@@ -11,6 +11,7 @@ use ctrlmesh_wire::request::{RequestInfo, Verb};
 use tokio::time::timeout;
 use tracing::warn;
 
+use super::object_filter::ObjectFilter;
 use super::{narrow, page, streaming_list};
 use crate::call::{Call, CallResult, reply_encoding};
 use crate::exclusion::ExclusionState;
@@ -49,7 +50,7 @@ pub async fn send(
     relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    view: &ShardView,
+    objects: &ObjectFilter,
     callback: impl Fn() -> FilterCallback,
 ) -> CallResult {
     let without = (call.head.clone(), call.route.clone());
@@ -58,7 +59,7 @@ pub async fn send(
     if is_long {
         call.route = call.route.over(state.long_url_upstream.clone());
     }
-    let (status, may_blame_url) = match page::send(relay, call, request, view, &callback).await {
+    let (status, may_blame_url) = match page::send(relay, call, request, objects, &callback).await {
         Ok(reply)
             if LongUrlSupport::may_be_refusal(reply.status().as_u16(), reply_encoding(&reply).is_some()) =>
         {
@@ -76,7 +77,7 @@ pub async fn send(
         }
     };
     (call.head, call.route) = without;
-    let outcome = page::send(relay, call, request, view, &callback).await;
+    let outcome = page::send(relay, call, request, objects, &callback).await;
     if may_blame_url && is_served(&outcome) && state.long_urls.lock().refuse(status, sent, Instant::now()) {
         warn!(
             status,

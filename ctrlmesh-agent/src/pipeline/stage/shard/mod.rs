@@ -3,6 +3,7 @@
 pub mod canary;
 mod exclude;
 pub mod narrow;
+mod object_filter;
 mod page;
 mod streaming_list;
 #[cfg(test)]
@@ -16,13 +17,15 @@ use ctrlmesh_policy::shard::{ResourceScope, Shard, ShardView};
 use ctrlmesh_wire::filter::{FilterAction, FilterCallback};
 use ctrlmesh_wire::request::{RequestInfo, Verb, field_selector};
 
+use self::object_filter::ObjectFilter;
 use crate::body;
 use crate::call::pages::{ListDetail, ListPager};
-use crate::call::{Call, CallResult, ReplyWithoutSending, read_whole};
+use crate::call::{Call, CallResult, ReplyWithoutSending, controllers, read_whole};
 use crate::exclusion::ExclusionState;
 use crate::handover::HandoverFence;
 use crate::metrics::StreamCounters;
 use crate::pipeline::relay::{RelayContext, forward, respond};
+use crate::shown_objects::ShownObjects;
 use crate::stuck::StuckDetector;
 
 /// Keeps the requests of a pod that holds a shard inside that shard.
@@ -34,6 +37,7 @@ pub struct ShardStage<'a> {
     pub fence: Option<&'a HandoverFence>,
     /// `None` with a policy file, where no manager lists the namespaces.
     pub exclusion: Option<&'a ExclusionState>,
+    pub shown: &'a Arc<ShownObjects>,
 }
 
 impl ShardStage<'_> {
@@ -44,19 +48,21 @@ impl ShardStage<'_> {
             Verb::List | Verb::Watch => {
                 let view = narrow::by_labels(call, request, shard).await?;
                 if view.has_foreign_objects() {
-                    return self.send_filtered(relay, call, request, &view).await;
+                    return self
+                        .send_filtered(relay, call, request, &ObjectFilter::new(view, self.shown))
+                        .await;
                 }
             }
             Verb::DeleteCollection => {
                 let view = narrow::by_labels(call, request, shard).await?;
-                // Every shard may see a cluster-scoped resource that a limit names, and still owns only a part of it.
+                // Every shard may see a resource, and still own only a part of what the request is for.
                 let is_partly_owned = shard.fences_writes() && shard.is_owned_by_name(request);
-                match (view.has_foreign_objects(), view.scope()) {
-                    (false, _) if !is_partly_owned => {}
-                    (false, _) | (true, Some(ResourceScope::Cluster)) => {
-                        return Box::pin(delete_each(call, request, shard, view)).await;
-                    }
-                    (true, _) => return Err(Refusal::OutsideShard(shard.name().to_owned())),
+                let is_by_name = view.scope() == Some(ResourceScope::Cluster)
+                    || view.divides_objects() && !request.namespace.is_empty();
+                match view.has_foreign_objects() {
+                    true if !is_by_name => return Err(Refusal::OutsideShard(shard.name().to_owned())),
+                    false if !is_partly_owned => {}
+                    _ => return Box::pin(delete_each(call, request, shard, view)).await,
                 }
             }
             Verb::Get
@@ -76,39 +82,45 @@ impl ShardStage<'_> {
         relay: &RelayContext<'_>,
         call: &mut Call,
         request: &RequestInfo,
-        view: &ShardView,
+        filter: &ObjectFilter,
     ) -> CallResult {
+        let view = &filter.view;
         let can_exclude = view.can_exclude(request, &call.query(), self.shard.labelled_since(request));
         narrow::at_source(call, request, self.shard, view).await?;
         if request.verb == Verb::Watch {
             self.stuck.lock().reads.watches(request);
         }
-        let callback = || self.callback(relay.metrics.traffic(request), request, view.clone());
+        let callback = || self.callback(relay.metrics.traffic(request), request, filter.clone());
         if let Some(state) = self.exclusion.filter(|_| can_exclude)
             && let Some(terms) = Box::pin(exclude::choose(state, call, request, view)).await
         {
-            return Box::pin(exclude::send(state, &terms, relay, call, request, view, callback)).await;
+            return Box::pin(exclude::send(state, &terms, relay, call, request, filter, callback)).await;
         }
-        page::send(relay, call, request, view, callback).await
+        page::send(relay, call, request, filter, callback).await
     }
 
-    /// Keeps the objects that `view` sees, and counts all in `traffic`.
+    /// Keeps the objects that `filter` does, and counts all in `traffic`.
     fn callback(
         &self,
         traffic: Arc<StreamCounters>,
         request: &RequestInfo,
-        view: ShardView,
+        filter: ObjectFilter,
     ) -> FilterCallback {
-        let mut unreported = view.is_keyed_by_name().then(|| Box::new((self.stuck.clone(), request.clone())));
+        let mut unreported =
+            filter.view.is_keyed_by_name().then(|| Box::new((self.stuck.clone(), request.clone())));
         Box::new(move |object| {
-            let is_kept = view.sees(object.namespace, object.name);
+            let action = filter.action(object);
+            if action == FilterAction::ReadDetails {
+                return action;
+            }
+            let is_kept = action == FilterAction::Keep;
             traffic.count_object(is_kept);
             // The request does not say whether its resource is cluster-scoped, but the first object that is dropped does.
             if let Some(first) = unreported.take_if(|_| !is_kept).filter(|_| object.namespace.is_empty()) {
                 let (stuck, request) = *first;
                 stuck.lock().reads.hid_cluster_scoped(&request);
             }
-            if is_kept { FilterAction::Keep } else { FilterAction::Drop }
+            action
         })
     }
 
@@ -130,35 +142,41 @@ impl ShardStage<'_> {
     }
 }
 
-/// No selector picks out the cluster-scoped objects of a shard. So they are listed, and the caller's
+/// No selector picks out the objects that are a shard's by their names. So they are listed, and the caller's
 /// request is sent once for each, narrowed to its name: that needs no `delete` permission, and keeps the options.
 async fn delete_each(call: &mut Call, request: &RequestInfo, shard: &Shard, view: ShardView) -> CallResult {
-    let mut pages = ListPager::new(call, Some(view), ListDetail::Metadata)?;
-    let mut has_deleted = false;
-    loop {
-        let objects = match pages.next_or_error_reply().await {
-            Ok(Some(objects)) => objects,
-            Ok(None) => return Ok(respond::success()),
-            Err(ReplyWithoutSending::Answered(reply)) => return Ok(reply.map(body::full)),
-            // The caller must not be told that nothing was sent.
-            Err(ReplyWithoutSending::Refused(Refusal::Unreachable(why))) if has_deleted => {
-                return Err(Refusal::Interrupted(why));
+    let (mut pages, mut has_deleted) = (ListPager::new(call, Some(view), ListDetail::Metadata)?, false);
+    let deleted = async {
+        while let Some(objects) = pages.next_or_error_reply().await? {
+            for object in objects {
+                let name = &object.metadata.name;
+                if shard.fences_writes()
+                    && !controllers::may_write(call, shard, request, name, object.owner()).await?
+                {
+                    continue;
+                }
+                let mut one = call.duplicate().await?;
+                one.edit_query(|query| {
+                    query.remove("limit");
+                    query.remove("continue");
+                    query.and_selector("fieldSelector", &field_selector::name_is(name));
+                })?;
+                let reply = read_whole(one.send().await?).await?;
+                if !reply.status().is_success() {
+                    return Err(ReplyWithoutSending::Answered(Box::new(reply)));
+                }
+                has_deleted = true;
             }
-            Err(ReplyWithoutSending::Refused(refusal)) => return Err(refusal),
-        };
-        let is_own = |name: &&String| !shard.fences_writes() || shard.permission(request, name).is_granted();
-        for name in objects.iter().map(|it| &it.metadata.name).filter(is_own) {
-            let mut one = call.duplicate().await?;
-            one.edit_query(|query| {
-                query.remove("limit");
-                query.remove("continue");
-                query.and_selector("fieldSelector", &field_selector::name_is(name));
-            })?;
-            let reply = read_whole(one.send().await?).await?;
-            if !reply.status().is_success() {
-                return Ok(reply.map(body::full));
-            }
-            has_deleted = true;
         }
+        Ok(())
+    };
+    match deleted.await {
+        Ok(()) => Ok(respond::success()),
+        Err(ReplyWithoutSending::Answered(reply)) => Ok(reply.map(body::full)),
+        // The caller must not be told that nothing was sent.
+        Err(ReplyWithoutSending::Refused(Refusal::Unreachable(why))) if has_deleted => {
+            Err(Refusal::Interrupted(why))
+        }
+        Err(ReplyWithoutSending::Refused(refusal)) => Err(refusal),
     }
 }

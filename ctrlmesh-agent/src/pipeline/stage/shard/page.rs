@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ctrlmesh_policy::refusal::Refusal;
-use ctrlmesh_policy::shard::ShardView;
 use ctrlmesh_wire::body::continue_token;
 use ctrlmesh_wire::filter::{FilterAction, FilterCallback};
 use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb};
 use http::Response;
 
+use super::object_filter::ObjectFilter;
 use crate::body::ResponseBody;
 use crate::call::pages::METADATA_ONLY;
 use crate::call::{Call, CallResult, read_whole, reply_encoding};
@@ -25,18 +25,18 @@ const FIRST_STEP: u64 = 32;
 const GROWTH: u64 = 4;
 const MAX_STEP: u64 = 1000;
 
-/// Sends a list or watch through the filter. Each filter that `callback` returns must keep just what `view` sees.
+/// Sends a list or watch through the filter. Each filter that `callback` returns must keep just what `objects` does.
 pub async fn send(
     relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    view: &ShardView,
+    objects: &ObjectFilter,
     callback: impl Fn() -> FilterCallback,
 ) -> CallResult {
     let limit = call.query().first("limit").and_then(|it| it.parse::<i64>().ok());
     match limit.and_then(|it| u64::try_from(it).ok()).filter(|it| *it > 0) {
         Some(limit) if request.verb == Verb::List && !call.is_head() => {
-            Box::pin(send_page(relay, call, request, view, callback, limit)).await
+            Box::pin(send_page(relay, call, request, objects, callback, limit)).await
         }
         _ => filter::send(relay, call, request, callback).await,
     }
@@ -46,7 +46,7 @@ async fn send_page(
     relay: &RelayContext<'_>,
     call: &mut Call,
     request: &RequestInfo,
-    view: &ShardView,
+    objects: &ObjectFilter,
     callback: impl Fn() -> FilterCallback,
     limit: u64,
 ) -> CallResult {
@@ -54,7 +54,7 @@ async fn send_page(
     let mut original = call.duplicate().await?;
     let (mut reply, mut next) = fetch(relay, call, request, callback()).await?;
     while let Some(token) = next {
-        let (token, foreign) = match scan(relay, &mut original, request, view, token, limit).await? {
+        let (token, foreign) = match scan(relay, &mut original, request, objects, token, limit).await? {
             ScannedPage::Reached { token, foreign } => (token, foreign),
             ScannedPage::Failed(failure) => return Ok(failure),
         };
@@ -78,7 +78,7 @@ async fn fetch(
     let counter = kept.clone();
     let counting: FilterCallback = Box::new(move |object| {
         let verdict = callback(object);
-        counter.fetch_add(u64::from(verdict != FilterAction::Drop), Ordering::Relaxed);
+        counter.fetch_add(u64::from(verdict == FilterAction::Keep), Ordering::Relaxed);
         verdict
     });
     let reply = filter::send(relay, call, request, || counting).await?;
@@ -102,7 +102,7 @@ async fn scan(
     relay: &RelayContext<'_>,
     original: &mut Call,
     request: &RequestInfo,
-    view: &ShardView,
+    objects: &ObjectFilter,
     mut token: String,
     limit: u64,
 ) -> Result<ScannedPage, Refusal> {
@@ -112,10 +112,14 @@ async fn scan(
         call.edit_query(|query| continue_at(query, &token, step))?;
         // How many objects there are, and how many come before the first that is the shard's.
         let counts = Arc::new((AtomicU64::new(0), AtomicU64::new(u64::MAX)));
-        let (counter, view) = (counts.clone(), view.clone());
+        let (counter, objects) = (counts.clone(), objects.clone());
         let note: FilterCallback = Box::new(move |object| {
+            let action = objects.action(object);
+            if action == FilterAction::ReadDetails {
+                return action;
+            }
             let index = counter.0.fetch_add(1, Ordering::Relaxed);
-            if view.sees(object.namespace, object.name) {
+            if action == FilterAction::Keep {
                 counter.1.fetch_min(index, Ordering::Relaxed);
             }
             FilterAction::Drop

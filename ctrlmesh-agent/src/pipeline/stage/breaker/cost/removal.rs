@@ -14,9 +14,9 @@ use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::estimate::CostEstimator;
 use super::survivor_check::SurvivorCheck;
-use crate::call::ReplyWithoutSending;
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::{ListDetail, ListPager};
+use crate::call::{ReplyWithoutSending, controllers};
 use crate::pipeline::stage::shard;
 
 /// How many objects of a deletecollection can be checked to have survived it.
@@ -142,14 +142,23 @@ impl CostEstimator<'_> {
         };
         let mut pages = ListPager::new(&narrowed, view.clone(), detail(request, cascade))?;
         let (orphans, mut live) = (self.orphans().await?, Some(HashSet::new()));
-        // Of a cluster-scoped resource that every shard sees, each deletes only its own part.
+        // Of objects that every shard sees, each deletes only those that are its own by their names.
         let owner =
             self.policy.shard.as_ref().filter(|it| it.fences_writes() && it.is_owned_by_name(request));
-        while let Some(mut objects) = pages.next_objects().await? {
-            objects.retain(|it| {
-                owner.is_none_or(|shard| shard.permission(request, &it.metadata.name).is_granted())
-            });
+        while let Some(objects) = pages.next_objects().await? {
             for object in &objects {
+                if let Some(shard) = owner
+                    && !controllers::may_write(
+                        self.call,
+                        shard,
+                        request,
+                        &object.metadata.name,
+                        object.owner(),
+                    )
+                    .await?
+                {
+                    continue;
+                }
                 let removal = self.removal(request, object).await;
                 self.breaker_rules.add_object(&mut self.estimate.cost, &removal);
                 live = live.filter(|it| it.len() < MAX_RECOUNTED_OBJECTS);

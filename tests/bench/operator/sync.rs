@@ -1,4 +1,4 @@
-//! What sharding does for the example operator, and what it costs the apiserver.
+//! The example operator's memory and time to sync in shards of namespaces, and the apiserver's CPU for that.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ const UPDATE_ONE_IN: usize = 100;
 const SIGNATURE: &str = "widget-operator";
 const WIDGETS: &str = "/apis/example.com/v1/widgets";
 /// What controller-runtime logs once its cache is full.
-const SYNCED: &str = "Starting workers";
+pub const SYNCED: &str = "Starting workers";
 
 /// What eight default shards may cost the apiserver at start-up, as a multiple of the operator outside the mesh.
 const MAX_FOR_EIGHT_SHARDS: f64 = 2.5;
@@ -163,13 +163,17 @@ async fn sync(pod: &Pod) -> Result<(OperatorProcess, Duration)> {
     Ok((operator, began.elapsed()))
 }
 
+pub async fn define_widgets(admin: &Client) -> Result<()> {
+    let definition = std::fs::read(Path::new(CHECKOUT).join("examples/operator/deploy/crd.yaml"))?;
+    admin.create(serde_saphyr::from_slice(&definition)?).await?;
+    eventually("Widgets are served", || admin.read(format!("{WIDGETS}?resourceVersion=0"))).await.map(drop)
+}
+
 /// The apiserver makes one Widget, as it is after an operator and the backfill have been over it. Copies of that
 /// go straight into etcd, which takes seconds where the apiserver would take minutes.
 async fn populate(cluster: &Cluster, objects: usize) -> Result<()> {
     let admin = cluster.admin().connect().await?;
-    let definition = std::fs::read(Path::new(CHECKOUT).join("examples/operator/deploy/crd.yaml"))?;
-    admin.create(serde_saphyr::from_slice(&definition)?).await?;
-    eventually("Widgets are served", || admin.read(format!("{WIDGETS}?resourceVersion=0"))).await?;
+    define_widgets(&admin).await?;
     for number in 0..namespaces(objects) {
         let metadata = json!({"name": place(number, objects).0});
         admin.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
