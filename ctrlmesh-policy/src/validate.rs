@@ -3,8 +3,7 @@
 
 use ctrlmesh_api::hash::{BUCKETS, HASHES};
 use ctrlmesh_api::resource::{
-    CanarySpec, RootSpec, ShardLimitSpec, ShardingConfig, ShardingUnit, WebhookSpec, covered_resources, keys,
-    names, title,
+    CanarySpec, RootSpec, ShardLimitSpec, ShardingConfig, WebhookSpec, covered_resources, keys, names, title,
 };
 use ctrlmesh_api::root;
 use ctrlmesh_api::spelling::closest;
@@ -165,9 +164,8 @@ fn root(config: &ShardingConfig, root: &RootSpec, spec: &mut FieldReporter<'_>) 
     if root::migration::lacks_resource_selector(config) {
         at.child("resourceSelector").error(NO_RESOURCE_SELECTOR);
     }
-    let is_by_object = root.auto.as_ref().is_some_and(|auto| auto.by == ShardingUnit::Object);
     for (index, it) in root.resource_selector.iter().enumerate() {
-        limit(it, is_by_object, &mut at.item("resourceSelector", index));
+        limit(it, root.is_by_object(), &mut at.item("resourceSelector", index));
     }
     if let Some(it) = &root.canary {
         canary(it, &mut at.child("canary"));

@@ -107,12 +107,19 @@ async fn find_root(
     search: &mut DivisionSearch,
 ) -> Result<Result<String, String>> {
     // The search backs off what is read across namespaces, so a root by object gets one try.
-    if first.division.busiest_namespace(first.evidence).is_some() {
-        let (plan, root) = plan_root(runner, &PolicyProposal { by: ShardingUnit::Object, ..*first }).await?;
-        if search.clone().step(&plan) == SearchStep::Proven {
-            return Ok(Ok(root));
+    if let Some(namespace) = first.division.busiest_namespace(first.evidence) {
+        let obstacle = first.division.obstacle_by_object(&first.shadow.recording, first.evidence);
+        if obstacle.is_none() {
+            let (plan, root) =
+                plan_root(runner, &PolicyProposal { by: ShardingUnit::Object, ..*first }).await?;
+            if search.clone().step(&plan) == SearchStep::Proven {
+                return Ok(Ok(root));
+            }
         }
-        step("Divided by object, the shards do not do what the operator does.");
+        let why = obstacle.unwrap_or_else(|| "the shards would not do what the operator does".to_owned());
+        step(&output::sanitize(&format!(
+            "Most objects are in {namespace}, but cannot be divided one by one: {why}."
+        )));
     }
     loop {
         let division = &search.division().clone();

@@ -173,6 +173,12 @@ impl Call {
         Some(request)
     }
 
+    /// Whether a watch begins with every object. One over a WebSocket counts as a plain watch, since the agent does not
+    /// look for the end of those there.
+    pub fn is_streaming_list(&self) -> bool {
+        self.query().flag("sendInitialEvents") && self.upgrade.is_none()
+    }
+
     pub fn is_head(&self) -> bool {
         self.head.method() == Method::HEAD
     }

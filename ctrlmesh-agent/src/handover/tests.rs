@@ -141,7 +141,7 @@ async fn by_object_a_fence_goes_by_the_controllers_name() {
     let (before, after) = (by_object("'68', '97'"), by_object("'68', '87'"));
     let (pod, create) = (TestPod::running(&before).await, "POST /api/v1/namespaces/shop/configmaps");
     pod.order(&before, FenceMode::Keeping(vec![holding(&after)]));
-    let child = |parent: &str| json!({"metadata": {"name": "settings", "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": parent}]}});
+    let child = |parent: &str| json!({"metadata": {"name": "settings", "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": parent, "controller": true}]}});
     pod.send_json(create, &child("mail")).await.assert_refused(403, "a handover moves it");
     pod.send("DELETE /api/v1/namespaces/shop/configmaps").await.assert_refused(403, "a handover moves it");
     pod.send_json(create, &child("web")).await;

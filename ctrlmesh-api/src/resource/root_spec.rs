@@ -96,6 +96,11 @@ impl AutoShardingSpec {
 }
 
 impl RootSpec {
+    /// Whether the shards divide objects, and not namespaces.
+    pub fn is_by_object(&self) -> bool {
+        self.auto.as_ref().is_some_and(|auto| auto.by == ShardingUnit::Object)
+    }
+
     /// Whether the number of shards follows the workload's replicas.
     pub fn follows_replicas(&self) -> bool {
         self.auto.as_ref().is_some_and(|auto| auto.follow_replicas)

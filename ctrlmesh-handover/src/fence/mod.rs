@@ -220,13 +220,15 @@ impl WriteFence {
             FenceMode::Open => false,
             FenceMode::Closed => true,
             FenceMode::Standby => held.shard(namespace).owns(write, name).is_some(),
-            FenceMode::Keeping(_) if is_nameless => write.verb == Verb::DeleteCollection,
+            FenceMode::Keeping(_) if is_nameless => {
+                write.verb == Verb::DeleteCollection || !write.namespace.is_empty()
+            }
             FenceMode::Keeping(all) => {
                 all.iter().any(|kept| held.shard(namespace).loses(kept.shard(namespace), write, name))
             }
         };
         is_fenced
-            || !is_nameless
+            || !(is_nameless && write.namespace.is_empty())
                 && self.former.iter().any(|it| it.shard(namespace).loses(held.shard(namespace), write, name))
     }
 }

@@ -286,9 +286,10 @@ impl<H> RelistTracker<H> {
     pub fn refuses(&self, request: &RequestInfo, name: &str) -> bool {
         let Some(ShardChange { from, to: (_, to), .. }) = &self.change else { return false };
         let is_gained = |former: &Shard| match (request.verb, to.has_no_one_owner(request, name)) {
-            // The objects of a resource that every shard sees can have changed owner too.
-            (Verb::DeleteCollection, true) => to.is_by_object() || differ(former, to, request),
-            // A new object with a generated name belongs to no shard yet.
+            // Any of the objects in a divided namespace can have changed owner.
+            (_, true) if !request.namespace.is_empty() => true,
+            (Verb::DeleteCollection, true) => differ(former, to, request),
+            // A new cluster-scoped object with a generated name belongs to no shard yet.
             (_, true) => false,
             (_, false) => to.loses(former, request, name),
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ctrlmesh_api::resource::names::{ANY, ResourcePattern, builtin};
 use ctrlmesh_api::resource::{
-    FilterMode, ShardLimitSpec, ShardingConfig, ShardingConfigSpec, ShardingUnit, SharedWriteKind,
+    FilterMode, RootSpec, ShardLimitSpec, ShardingConfig, ShardingConfigSpec, SharedWriteKind,
     covered_resources, keys, title,
 };
 use ctrlmesh_api::{hash, root};
@@ -49,6 +49,14 @@ pub(super) fn add_warnings(
              every shard must write",
         );
     }
+    let custom: BTreeSet<_> =
+        limits.iter().flat_map(covered_resources).filter(|it| !it.is_builtin()).collect();
+    if is_by_object(spec) && custom.len() > 2 {
+        object.child(path).warn(
+            "names more than two custom resources, so any controller may be a child too, and every shard sees \
+             all children; if the operator reconciles those, each shard will, and only their writes are fenced",
+        );
+    }
     if spec.filter == FilterMode::Labels {
         labels(spec, limits, &mut object.child("spec.filter"));
     }
@@ -65,6 +73,10 @@ pub(super) fn add_warnings(
     for child in children.iter().filter(|child| child.spec.limits.iter().any(holds_no_hash)) {
         object.child("spec.root").warn(format!("leaves {} with no namespaces", title(child)));
     }
+}
+
+fn is_by_object(spec: &ShardingConfigSpec) -> bool {
+    spec.root.as_ref().is_some_and(RootSpec::is_by_object)
 }
 
 const EVERY_RESOURCE: &str = "limits every resource (*), so the operator finds nothing in another shard's \
@@ -141,7 +153,7 @@ fn limit(limit: &ShardLimitSpec, is_of_root: bool, at: &mut FieldReporter<'_>) {
 }
 
 fn labels(spec: &ShardingConfigSpec, limits: &[ShardLimitSpec], at: &mut FieldReporter<'_>) {
-    if spec.root.iter().flat_map(|it| &it.auto).any(|auto| auto.by == ShardingUnit::Object) {
+    if is_by_object(spec) {
         return at.warn(
             "does not help with by: Object, since the labels say only an object's namespace; remove it",
         );

@@ -18,6 +18,16 @@ pub(super) fn verdict(
     match shard.permission(write, name) {
         // A `deletecollection` never reaches objects that the shard does not see, whatever `fenceWrites` says.
         _ if is_collection && seen == ShardVisibility::None => (WriteVerdict::Refused, "it is refused"),
+        _ if is_collection
+            && !write.namespace.is_empty()
+            && shard.fences_writes()
+            && shard.is_owned_by_name(write) =>
+        {
+            (
+                WriteVerdict::DependsOnName,
+                "only the shard's objects are deleted, and it is refused if the shard sees others among them",
+            )
+        }
         _ if is_collection && seen == ShardVisibility::Some => {
             (WriteVerdict::DependsOnName, "only the shard's objects are deleted")
         }

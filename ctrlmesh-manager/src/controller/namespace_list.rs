@@ -93,9 +93,10 @@ impl NamespaceListPublisher {
         has_lease: bool,
     ) -> Result<BTreeSet<String>> {
         let (client, mut readers) = (writer.client(), BTreeSet::new());
+        let resources = namespace.resources_that_show_namespaces();
         for account in accounts {
-            for resource in namespace.resources_that_show_namespaces() {
-                let shows = shows_namespaces(client, account, &resource).await;
+            for resource in &resources {
+                let shows = shows_namespaces(client, account, resource).await;
                 if shows
                     .with_context(|| format!("cannot review {}'s right to list {resource}", account.name))?
                 {

@@ -6,6 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ctrlmesh_api::resource::names::is_builtin_group;
+use ctrlmesh_wire::group_resource::GroupResource;
 use kube::core::ObjectMeta;
 
 use crate::record::ShadowRecording;
@@ -35,6 +37,8 @@ pub struct ResourceEvidence {
     owner_kinds: BTreeSet<String>,
     /// Whether any object outside the operator's own namespace has no owner.
     has_unowned: bool,
+    /// The field managers that have written such an object.
+    unowned_writers: BTreeSet<String>,
 }
 
 /// Whether a resource is divided, and why.
@@ -72,13 +76,19 @@ impl ResourceEvidence {
             let group = owner.api_version.rsplit_once('/').map_or("", |(group, _)| group);
             self.owner_kinds.insert(qualified_kind(&owner.kind, group));
         }
-        self.has_unowned |= owners.is_empty() && namespace != own_namespace;
+        if owners.is_empty() && namespace != own_namespace {
+            self.has_unowned = true;
+            self.unowned_writers
+                .extend(object.managed_fields.iter().flatten().filter_map(|it| it.manager.clone()));
+        }
     }
 
     fn is_reconciled(&self, resource: &str, recording: &ShadowRecording) -> bool {
-        let is_operator = |writer: &String| recording.programs.iter().any(|it| writer.starts_with(it));
         recording.written.contains_key(&format!("{resource}/status"))
-            || self.status_writers.iter().any(|writer| self.may_write_status || is_operator(writer))
+            || self
+                .status_writers
+                .iter()
+                .any(|writer| self.may_write_status || is_operator(writer, recording))
     }
 }
 
@@ -119,6 +129,24 @@ impl Division {
         most.map(|(namespace, _)| namespace)
     }
 
+    /// Why dividing by object would go wrong once the operator has work to do, which a plan at rest cannot show.
+    pub fn obstacle_by_object(
+        &self,
+        recording: &ShadowRecording,
+        evidence: &BTreeMap<String, ResourceEvidence>,
+    ) -> Option<String> {
+        let is_custom = |name: &&String| !is_builtin_group(&GroupResource::split(name).group);
+        let has_long_chains = self.divided().filter(is_custom).count() > 2;
+        let is_divided_kind =
+            |kind: &String| self.divided().filter_map(|it| evidence.get(it)).any(|it| it.kind == *kind);
+        evidence.iter().find_map(|(name, it)| match self.0.get(name)?.is_reconciled {
+            true => (has_long_chains && it.owner_kinds.iter().any(is_divided_kind))
+                .then(|| format!("every shard would reconcile all {name}")),
+            false => (it.unowned_writers.iter().any(|writer| is_operator(writer, recording)))
+                .then(|| format!("the operator writes {name} that have no owner")),
+        })
+    }
+
     pub(super) fn set(&mut self, resource: &str, is_divided: bool, reason: String) {
         if let Some(decision) = self.0.get_mut(resource) {
             (decision.is_divided, decision.reason) = (is_divided, reason);
@@ -156,6 +184,10 @@ fn first_decision(name: &str, evidence: &ResourceEvidence, recording: &ShadowRec
         None => "it may read them across namespaces".to_owned(),
     };
     ResourceDecision { is_divided: is_reconciled, is_reconciled, reason }
+}
+
+fn is_operator(field_manager: &str, recording: &ShadowRecording) -> bool {
+    recording.programs.iter().any(|it| field_manager.starts_with(it))
 }
 
 fn qualified_kind(kind: &str, group: &str) -> String {

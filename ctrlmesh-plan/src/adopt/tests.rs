@@ -163,5 +163,11 @@ fn objects_are_divided_one_by_one_if_one_namespace_has_most_of_many() {
     let root = PolicyProposal { setup, shadow: &shadow, evidence: &evidence, division, shards: 3, by }.root();
     let policy = ctrlmesh_policy::load(root.as_bytes()).unwrap();
     assert_eq!(policy.validate().0, []);
-    assert_eq!(policy.shards[0].spec.root.as_ref().unwrap().auto.as_ref().unwrap().by, by);
+    assert!(policy.shards[0].spec.root.as_ref().unwrap().is_by_object());
+
+    assert_eq!(division.obstacle_by_object(&shadow.recording, &evidence), None);
+    let unowned = json!({"namespace": "b", "managedFields": [{"manager": "db-operator"}]});
+    evidence.get_mut("secrets").unwrap().add(&serde_json::from_value(unowned).unwrap(), "ops");
+    let obstacle = division.obstacle_by_object(&shadow.recording, &evidence);
+    assert_eq!(obstacle.as_deref(), Some("the operator writes secrets that have no owner"));
 }

@@ -105,6 +105,14 @@ impl ShardView {
                     .is_none_or(|it| self.admits_object(namespace, namespace, it)))
     }
 
+    /// Whether an object is outside the shard, whatever controls it. An empty `name` stands for all in a namespace.
+    pub fn is_known_to_hide(&self, namespace: &str, name: &str) -> bool {
+        match name.is_empty() || self.depends_on_owners() {
+            true => !self.sees(namespace, name),
+            false => !self.sees_object(namespace, name, None),
+        }
+    }
+
     /// The name by whose bucket a namespaced object is hidden from other shards. `None` if no bucket hides it.
     pub fn hiding_name<'a>(&self, name: &'a str, owner: Option<&'a OwnerRef>) -> Option<&'a str> {
         match self.rules.by_object.as_ref()?.place(Some(self.position?), owner) {

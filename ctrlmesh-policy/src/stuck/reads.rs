@@ -52,7 +52,8 @@ impl HiddenReads {
 
     pub(super) fn unwatched(&self, shard: &Shard) -> Vec<StuckWork> {
         let is_missed = |get: &&RequestInfo| {
-            self.watched.contains(&resource_of(get)) && !shard.view(get).sees(&get.namespace, &get.name)
+            self.watched.contains(&resource_of(get))
+                && shard.view(get).is_known_to_hide(&get.namespace, &get.name)
         };
         let entries = self.objects.iter().filter(is_missed).map(|get| {
             let problem =

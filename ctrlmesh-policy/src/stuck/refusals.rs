@@ -96,7 +96,10 @@ impl RefusedWrites {
                 )
             };
             shard.fences_writes()
-                && (denial == WriteDenial::OtherBucket && shard.needs_controllers(write) || !is_free())
+                && (denial == WriteDenial::OtherBucket
+                    && !shard.is_top_level(write)
+                    && shard.owns(write, "").is_some()
+                    || !is_free())
         };
         let stuck = self.0.iter().filter(|(write, it)| it.is_stuck(now) && is_still_fenced(write, it.denial));
         let entries = stuck.map(|(write, retries)| {

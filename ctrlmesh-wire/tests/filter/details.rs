@@ -50,9 +50,9 @@ fn in_items_rows_and_events() {
     ]);
     let object =
         json!({"metadata": {"name": "a", "namespace": "shop", "ownerReferences": owners, "uid": "u-1"}});
-    let table = json!({"kind": "Table", "rows": [{"cells": ["a"], "object": object}]});
+    let table = json!({"kind": "Table", "metadata": {}, "rows": [{"cells": ["a"], "object": object}]});
     for content_type in [JSON, CBOR, YAML] {
-        for list in [&json!({"kind": "List", "items": [object]}), &table] {
+        for list in [&json!({"kind": "List", "metadata": {}, "items": [object]}), &table] {
             assert_read(ReplyKind::List, content_type, &encode(content_type, Style::default(), list));
         }
     }

@@ -137,6 +137,7 @@ async fn a_write_is_for_the_shard_at_the_top_of_the_chain() -> Result<()> {
             ["ReplicaSet", name_of(set), text(&set["metadata"]["uid"])].map(str::as_bytes);
         let owner =
             [(1, kind), (3, name), (4, uid), (5, b"apps/v1")].map(|(number, it)| protobuf_field(number, it));
+        // It is not marked as the controller, and counts as the first owner.
         let object =
             protobuf_field(1, &[protobuf_field(2, b"made-"), protobuf_field(13, &owner.concat())].concat());
         let body = [protobuf_envelope("v1", "ConfigMap", object.len()), object].concat();
@@ -154,8 +155,13 @@ async fn a_write_is_for_the_shard_at_the_top_of_the_chain() -> Result<()> {
     let absent = format!("{}/{}", shop.collection("configmaps"), name(&shop.op, "absent", 2));
     assert_eq!(client.delete(absent).send().await?.status, 404);
 
-    for (index, resource) in [(2, "pods"), (1, "replicasets")] {
-        client.delete(shop.collection(resource)).send().await?.success()?;
+    // A `deletecollection` succeeds only if nothing that the shard sees is left.
+    assert_refused(&client.delete(shop.collection("pods")).send().await?, NOT_OWN);
+    let own_pods =
+        format!("{}?fieldSelector=metadata.name!%3D{}", shop.collection("pods"), name_of(&shop.foreign[2]));
+    for (index, resource, path) in [(2, "pods", own_pods), (1, "replicasets", shop.collection("replicasets"))]
+    {
+        client.delete(path).send().await?.success()?;
         let left = shop.op.admin.get(shop.collection(resource)).send().await?.names()?;
         assert_eq!(left, [name_of(&shop.foreign[index])]);
     }
@@ -169,7 +175,13 @@ async fn an_orphan_is_for_any_shard_to_adopt_and_a_child_for_none_to_take() -> R
     let orphan = shop.op.admin.create(workload("ReplicaSet", &shop.op, &name(&shop.op, "orphan", 2))).await?;
     let client = pod.client()?;
     assert_refused(&patch(&client, shop.path(&orphan), &json!({"spec": {"replicas": 3}})).await?, NOT_OWN);
-    assert_refused(&patch(&client, shop.path(&orphan), &adoption(&shop.foreign[0])).await?, NOT_OWN);
+    let own_by_name =
+        shop.op.admin.create(workload("ReplicaSet", &shop.op, &name(&shop.op, "orphan", 1))).await?;
+    for orphan in [&orphan, &own_by_name] {
+        assert_refused(&patch(&client, shop.path(orphan), &adoption(&shop.foreign[0])).await?, NOT_OWN);
+        let adopted = controlled(orphan.clone(), &shop.foreign[0]);
+        assert_refused(&client.request("PUT", shop.path(orphan)).json(&adopted).send().await?, NOT_OWN);
+    }
     assert_refused(&patch(&client, shop.path(&shop.foreign[1]), &adoption(&shop.own[0])).await?, NOT_OWN);
     patch(&client, shop.path(&orphan), &adoption(&shop.own[0])).await?.success()?;
     patch(&client, shop.path(&orphan), &json!({"metadata": {"ownerReferences": null}}))

@@ -261,6 +261,14 @@ fn check_subresource(name: &str, groups: &[String], at: &mut FieldReporter<'_>) 
 }
 
 impl ResourcePattern {
+    /// Whether Kubernetes itself serves the resource. Without a group, its name decides.
+    pub fn is_builtin(&self) -> bool {
+        match self.group.as_str() {
+            ANY => builtin::resources().any(|it| it.plural == self.resource),
+            group => is_builtin_group(group),
+        }
+    }
+
     /// Whether the pattern names `resource`, in its own group or in any.
     pub fn is(&self, resource: &GroupResource) -> bool {
         self.resource == resource.plural && (self.group == ANY || self.group == resource.group)

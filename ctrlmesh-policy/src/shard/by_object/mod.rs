@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use ctrlmesh_api::resource::names::{self, ANY, ResourcePattern, builtin};
+use ctrlmesh_api::resource::names::{ANY, ResourcePattern};
 use ctrlmesh_wire::owner::OwnerRef;
 use ctrlmesh_wire::request::RequestInfo;
 
@@ -19,7 +19,8 @@ pub enum ObjectPlacement {
     ByOwnName,
     /// It is in the shard of its controller's name.
     ByController,
-    /// Its controller may have a controller too. Every shard sees it, and its controller's shard writes it.
+    /// Its owner may have a controller too, or may share it with others. Every shard sees it, and its owner's shard
+    /// writes it.
     ByChain,
     /// Any shard's object may adopt it or refer to it. Every shard sees it, and the shard of its name writes it.
     Unowned,
@@ -38,13 +39,8 @@ struct DividedResource {
 impl DividedResources {
     /// `None` if there are none.
     pub fn new<'a>(patterns: impl Iterator<Item = &'a ResourcePattern>) -> Option<Self> {
-        let resource = |pattern: &ResourcePattern| {
-            let is_builtin = match pattern.group.as_str() {
-                ANY => builtin::resources().any(|it| it.plural == pattern.resource),
-                group => names::is_builtin_group(group),
-            };
-            DividedResource { pattern: pattern.clone(), is_custom: !is_builtin }
-        };
+        let resource =
+            |it: &ResourcePattern| DividedResource { pattern: it.clone(), is_custom: !it.is_builtin() };
         let all = Vec::from_iter(BTreeSet::from_iter(patterns).into_iter().map(resource));
         (!all.is_empty()).then_some(Self(all))
     }
@@ -68,7 +64,9 @@ impl DividedResources {
         // Two resources do not control each other, so the object's own is no parent of its parent's.
         let may_be_child = |parent| self.0.iter().any(|it| Some(it) != own && it.may_control(parent));
         match (parent, owner) {
-            (Some(parent), _) if may_be_child(parent) => ObjectPlacement::ByChain,
+            (Some(parent), Some(owner)) if may_be_child(parent) || !owner.is_controller() => {
+                ObjectPlacement::ByChain
+            }
             (Some(_), _) => ObjectPlacement::ByController,
             _ if self.is_top_level(position) || own.is_some_and(|it| it.is_custom) => {
                 ObjectPlacement::ByOwnName
@@ -103,8 +101,12 @@ impl DividedResource {
     fn may_control(&self, child: &Self) -> bool {
         let names = (self.pattern.resource.as_str(), child.pattern.resource.as_str());
         match (self.is_custom, child.is_custom, names) {
-            // The same plural is one resource that is named with and without its group.
-            (_, _, (own, childs)) if own == childs => false,
+            (_, _, (own, childs))
+                if own == childs
+                    && (self.is_in(&child.pattern.group) || child.is_in(&self.pattern.group)) =>
+            {
+                false
+            }
             (true, ..) => true,
             (false, true, _) => false,
             (.., (own, "replicasets")) => own == "deployments",

@@ -55,6 +55,7 @@ fn a_child_is_hidden_by_its_controller_only_if_that_can_have_none() {
         ("widgets.x.io parts.x.io", "apis/x.io/v1 parts", widget, ByController),
         ("widgets.x.io parts.x.io", "apis/x.io/v1 parts", deployment, ByOwnName),
         ("widgets.x.io parts.x.io bolts.x.io", "apis/x.io/v1 bolts", "x.io/v1 Part a", ByChain),
+        ("services.x.io services.v1.core", "api/v1 services", "x.io/v1 Service a", ByController),
         ("indices.x.io secrets", "api/v1 secrets", "x.io/v1 Index a", ByController),
         ("proxies.x.io secrets", "api/v1 secrets", "x.io/v1 Proxy a", ByController),
         ("widgetsets.x.io secrets", "api/v1 secrets", widget, ByChain),
@@ -80,6 +81,12 @@ fn a_namespace_is_divided_among_the_shards_unless_it_is_the_canarys() {
     assert_eq!(seen_by(deployments, "trial", "web", ""), [0]);
     assert_eq!(seen_by(sets, "shop", "web", "apps/v1 Deployment db"), [2]);
     assert_eq!(seen_by(sets, "shop", "web", ""), [1, 2]);
+    let co_owner = owner("apps/v1 Deployment db").map(|it| OwnerRef { controller: None, ..it });
+    assert!(shards[1].view(&request(sets)).sees_object("shop", "web", co_owner.as_ref()));
+    assert_eq!(
+        [deployments, sets].map(|it| shards[1].view(&request(it)).is_known_to_hide("shop", "db")),
+        [true, false]
+    );
     assert_eq!(seen_by("GET /api/v1/pods", "shop", "web", "apps/v1 ReplicaSet db"), [1, 2]);
 
     let view = shards[1].view(&request(sets));
@@ -95,7 +102,7 @@ fn a_write_is_for_the_shard_of_the_name_at_the_top() {
         ("POST /api/v1/namespaces/shop/pods", "db", Denied(WriteDenial::OtherBucket)),
         ("POST /api/v1/namespaces/trial/pods", "web", Denied(WriteDenial::Hidden)),
         ("PUT /api/v1/namespaces/shop/services/web", "db", Denied(WriteDenial::OtherBucket)),
-        ("POST /api/v1/namespaces/shop/services", "", Owner),
+        ("POST /api/v1/namespaces/shop/services", "", Denied(WriteDenial::OtherBucket)),
         ("POST /apis/apps/v1/namespaces/shop/deployments", "", Denied(WriteDenial::OtherBucket)),
         ("PUT /api/v1/namespaces/ops/secrets/a", "a", AnyShard),
     ] {
@@ -134,7 +141,7 @@ fn with_other_resources_or_by_namespace_any_object_may_have_moved() {
 #[test]
 fn a_review_goes_to_the_shard_that_alone_sees_its_object() {
     let shard = &shards(WORKLOADS, "Object", 2)[1];
-    let of = |name: &str| json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": name}]}});
+    let of = |name: &str| json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": name, "controller": true}]}});
     for (resource, mut request, expected) in [
         ("deployments", json!({"name": "web", "subResource": "scale"}), Some(true)),
         ("deployments", json!({"name": "db", "object": {}}), Some(false)),

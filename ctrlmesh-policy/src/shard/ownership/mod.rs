@@ -209,10 +209,10 @@ impl Shard {
             };
             has_it || self.owns_unclaimed(resource, class, namespace, keys)
         };
-        let may_vanish = || {
+        // The object would be whichever shard's that its generated name falls to.
+        let may_be_anothers = || {
             (resource.verb, keys.object_bucket) == (Verb::Create, None)
-                && view.divides_objects()
-                && view.hiding_name("", None).is_some()
+                && self.rules.limits.iter().any(CompiledLimit::divides_objects)
         };
         let is_in_a_divided_namespace = || {
             self.is_by_object()
@@ -221,7 +221,7 @@ impl Shard {
                 && is_owner(ComputedKeys { object_bucket: None, ..keys })
         };
         match class {
-            _ if is_owner(keys) && !may_vanish() => if_owner,
+            _ if is_owner(keys) && !may_be_anothers() => if_owner,
             _ if is_in_a_divided_namespace() => WritePermission::Denied(WriteDenial::OtherBucket),
             ObjectClass::Divided => WritePermission::Denied(WriteDenial::Hidden),
             _ => WritePermission::Denied(WriteDenial::NotOwner),

@@ -138,7 +138,8 @@ spec:
                     selector:
                       description: |-
                         The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash, /bucket
-                        and /control are computed from an object's namespace, and /cluster is its cluster; any other key is one of its labels.
+                        and /control are computed from an object's namespace, /object-bucket from its name or its controller's, and
+                        /cluster is its cluster; any other key is one of its labels.
                       nullable: true
                       properties:
                         matchExpressions:
@@ -183,6 +184,12 @@ spec:
                     description: The shards that divide the other namespaces by hash.
                     nullable: true
                     properties:
+                      by:
+                        description: What is divided.
+                        enum:
+                        - Namespace
+                        - Object
+                        type: string
                       everyShardReplicas:
                         description: How many pods hold each. The default is 1.
                         format: int32
@@ -207,7 +214,8 @@ spec:
                       strategy:
                         description: |-
                           How namespaces are divided. Modulo is controller-mesh's way. Consistent is even for any number of shards, and
-                          moves the fewest namespaces when that number changes. The default is Consistent with followReplicas, else Modulo.
+                          moves the fewest namespaces when that number changes. The default is Consistent with followReplicas or by: Object,
+                          else Modulo.
                         enum:
                         - Modulo
                         - Consistent
@@ -280,7 +288,8 @@ spec:
                         selector:
                           description: |-
                             The objects that are in the shard. The keys ctrlmesh.kusionstack.io/namespace, /shard-hash, /bucket
-                            and /control are computed from an object's namespace, and /cluster is its cluster; any other key is one of its labels.
+                            and /control are computed from an object's namespace, /object-bucket from its name or its controller's, and
+                            /cluster is its cluster; any other key is one of its labels.
                           nullable: true
                           properties:
                             matchExpressions:

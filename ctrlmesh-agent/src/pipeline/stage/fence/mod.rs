@@ -98,17 +98,12 @@ impl<'a> FenceStage<'a> {
         let Some(write) = call.unless_lock(request, &policy.locks, true).await? else {
             return Ok(OwnerCheck::Exempt);
         };
-        let name = match shard.needs_controllers(&write) {
-            true => match by_object::deciding_name(shard, call, &write).await {
-                Ok(name) => name,
-                Err(_) if is_exempt(&policy.pod, call, &write).await? => return Ok(OwnerCheck::Exempt),
-                Err(_) if !shard.fences_writes() => write.name.clone(),
-                Err(failure) => return Err(failure),
-            },
-            false => write.name.clone(),
+        let permission = match by_object::permission(shard, call, &write).await {
+            Ok(permission) => permission,
+            Err(_) if is_exempt(&policy.pod, call, &write).await? => return Ok(OwnerCheck::Exempt),
+            Err(_) if !shard.fences_writes() => return Ok(OwnerCheck::Permitted(None)),
+            Err(failure) => return Err(failure),
         };
-        let permission = shard.permission(&write, &name);
-        call.top_name = shard.is_by_object().then_some(name);
         let has_other_owners = || {
             shard.is_keyed_on_labels_alone() && shard.view(&write).is_shared(&write.namespace, &write.name)
         };

@@ -44,14 +44,14 @@ pub async fn record(
     }
     let is_in_one_namespace = request.verb != Verb::Watch && !request.namespace.is_empty();
     let shard = stage.policy.shard.as_ref().filter(|_| is_in_one_namespace);
-    if shard.is_some_and(|it| !it.view(request).sees(&request.namespace, &request.name)) {
+    if shard.is_some_and(|it| it.view(request).is_known_to_hide(&request.namespace, &request.name)) {
         stage.recorder.lock().read_outside_shard(request);
     }
     let starts_with_objects = query.first("resourceVersion").is_none_or(|it| it.is_empty() || it == "0");
     Ok(match (request.verb, new) {
         (Verb::Get, _) => locks::hide_real_lock(stage, request, reply).await?,
         (Verb::List, Some(new)) => measure(reply, request, new, None),
-        (Verb::Watch, Some(new)) if query.flag("sendInitialEvents") && call.upgrade.is_none() => {
+        (Verb::Watch, Some(new)) if call.is_streaming_list() => {
             let scanner =
                 InitialEventsScanner::new(ReplyKind::Watch, header_text(reply.headers(), CONTENT_TYPE));
             measure(reply, request, new, Some(scanner))

@@ -33,7 +33,7 @@ pub async fn choose(
         return None;
     }
     let choice = async {
-        let is_list = request.verb == Verb::List || is_streaming_list(call);
+        let is_list = request.verb == Verb::List || call.is_streaming_list();
         let exclusion = view.exclusion(request, is_list, &*state.namespace_list(call).await)?;
         narrow::selects_by_namespace(call, request).await.ok().filter(|selects| *selects)?;
         // An apiserver that is too busy to count has the most to gain.
@@ -86,11 +86,6 @@ pub async fn send(
         );
     }
     outcome
-}
-
-/// One over a WebSocket counts as a plain watch, since [`streaming_list`] cannot end it.
-fn is_streaming_list(call: &Call) -> bool {
-    call.query().flag("sendInitialEvents") && call.upgrade.is_none()
 }
 
 fn is_served(outcome: &CallResult) -> bool {

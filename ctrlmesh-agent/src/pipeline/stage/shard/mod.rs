@@ -67,7 +67,7 @@ impl ShardStage<'_> {
             }
             Verb::Get
                 if request.subresource.is_empty()
-                    && !shard.view(request).sees(&request.namespace, &request.name) =>
+                    && shard.view(request).is_known_to_hide(&request.namespace, &request.name) =>
             {
                 return Box::pin(self.get_hidden(relay, call, request)).await;
             }
