@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ctrlmesh_handover::orders::FenceMode;
+use ctrlmesh_handover::lease::AgentLease;
+use ctrlmesh_handover::orders::{FenceMode, Orders};
 use serde_json::json;
 use tokio::time::{self, Instant};
 
@@ -144,6 +145,21 @@ async fn by_object_a_fence_goes_by_the_controllers_name() {
     let child = |parent: &str| json!({"metadata": {"name": "settings", "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": parent, "controller": true}]}});
     pod.send_json(create, &child("mail")).await.assert_refused(403, "a handover moves it");
     pod.send("DELETE /api/v1/namespaces/shop/configmaps").await.assert_refused(403, "a handover moves it");
+    let event = "POST /api/v1/namespaces/shop/events";
     pod.send_json(create, &child("web")).await;
-    assert_eq!(pod.apiserver.writes(), [create]);
+    pod.send(event).await;
+    assert_eq!(pod.apiserver.writes(), [create, event]);
+
+    let asked = pod.apiserver.lines();
+    pod.order(&before, FenceMode::Standby);
+    pod.send("DELETE /api/v1/namespaces/shop/configmaps/a")
+        .await
+        .assert_refused(403, "still being handed over");
+    assert_eq!(pod.apiserver.lines(), asked);
+    let delay = |fence| {
+        let lease =
+            AgentLease { orders: Some(Orders { fence, ..Orders::default() }), ..AgentLease::default() };
+        pod.pod.fence.as_ref().unwrap().lock().delay_before(&lease).as_secs()
+    };
+    assert_eq!([FenceMode::Open, FenceMode::Standby, FenceMode::Closed].map(delay), [1, 0, 0]);
 }

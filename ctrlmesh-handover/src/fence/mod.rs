@@ -2,7 +2,7 @@
 
 mod writes;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{RequestInfo, Verb};
@@ -14,6 +14,9 @@ use crate::shard_version::ShardVersion;
 
 /// How many of a pod's earlier shards it stays fenced from. Work that began before the oldest is long over.
 const MAX_FORMER_SHARDS: usize = 8;
+/// A pod in standby keeps trying the writes that the old owner is making. Its caches need a moment to show the last of
+/// those, or it would make that again, and create a child twice.
+const END_OF_STANDBY_DELAY: Duration = Duration::from_secs(1);
 
 /// Lets a pod's writes through or refuses them, by the manager's orders, and tracks those in flight. It lives as long
 /// as one agent process. A shard makes no write before its agent has read the orders, so the fence is not stored.
@@ -97,6 +100,13 @@ impl WriteFence {
         self.former = self.former_shards();
         self.held = Some(offer);
         self.writes.new_epoch();
+    }
+
+    /// How long to wait before the orders in `lease` are put in force.
+    pub fn delay_before(&self, lease: &AgentLease) -> Duration {
+        let stays =
+            lease.orders.as_ref().is_none_or(|it| matches!(it.fence, FenceMode::Standby | FenceMode::Closed));
+        if self.fence == FenceMode::Standby && !stays { END_OF_STANDBY_DELAY } else { Duration::ZERO }
     }
 
     /// Puts the orders in `lease` in force. Call it with each version that is read, before the next report.
@@ -185,13 +195,22 @@ impl WriteFence {
     ) -> Result<WritePermit, Refusal> {
         let valid_until = self.may_write(now)?;
         if self.refuses(write, name) {
-            return Err(Refusal::Fenced(match self.fence {
-                FenceMode::Standby => "this pod's shard is still being handed over to it",
-                FenceMode::Closed => "this pod's writes are fenced for a handover",
-                _ => "a handover moves it out of this pod's shard",
-            }));
+            return Err(self.refusal());
         }
         Ok(WritePermit { epoch: self.writes.begin(), valid_until })
+    }
+
+    /// The refusal of `write`, if the pod is in standby and would be refused it whatever its object.
+    pub fn standby_refusal(&self, write: &RequestInfo) -> Option<Refusal> {
+        (self.fence == FenceMode::Standby && self.refuses(Some(write), "")).then(|| self.refusal())
+    }
+
+    fn refusal(&self) -> Refusal {
+        Refusal::Fenced(match self.fence {
+            FenceMode::Standby => "this pod's shard is still being handed over to it",
+            FenceMode::Closed => "this pod's writes are fenced for a handover",
+            _ => "a handover moves it out of this pod's shard",
+        })
     }
 
     /// Ends a write that was never sent, or that the apiserver has applied or rejected for good.
@@ -220,9 +239,10 @@ impl WriteFence {
             FenceMode::Open => false,
             FenceMode::Closed => true,
             FenceMode::Standby => held.shard(namespace).owns(write, name).is_some(),
-            FenceMode::Keeping(_) if is_nameless => {
-                write.verb == Verb::DeleteCollection || !write.namespace.is_empty()
+            FenceMode::Keeping(_) if is_nameless && write.namespace.is_empty() => {
+                write.verb == Verb::DeleteCollection
             }
+            FenceMode::Keeping(_) if is_nameless => held.shard(namespace).owns(write, name).is_some(),
             FenceMode::Keeping(all) => {
                 all.iter().any(|kept| held.shard(namespace).loses(kept.shard(namespace), write, name))
             }

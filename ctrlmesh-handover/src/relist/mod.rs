@@ -287,7 +287,7 @@ impl<H> RelistTracker<H> {
         let Some(ShardChange { from, to: (_, to), .. }) = &self.change else { return false };
         let is_gained = |former: &Shard| match (request.verb, to.has_no_one_owner(request, name)) {
             // Any of the objects in a divided namespace can have changed owner.
-            (_, true) if !request.namespace.is_empty() => true,
+            (_, true) if !request.namespace.is_empty() => to.owns(request, name).is_some(),
             (Verb::DeleteCollection, true) => differ(former, to, request),
             // A new cluster-scoped object with a generated name belongs to no shard yet.
             (_, true) => false,

@@ -3,6 +3,7 @@
 //! The Deployments only ever grow, so a pod that is deleted, or one more than is wanted, was made by mistake.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -19,8 +20,8 @@ use crate::real_operators::{documented, items, text};
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/shop/deployments";
 const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/shop/replicasets";
 const PODS: &str = "/api/v1/namespaces/shop/pods";
-/// So many Deployments keep having their children orphaned. Those then have other writers, so they are not `item`s.
-const ORPHANED: usize = 6;
+/// These Deployments have their children orphaned, one after another, which gives those another writer for a moment.
+const ORPHANED: Range<usize> = 4500..OBJECTS;
 
 #[tokio::test]
 async fn restart() -> Result<()> {
@@ -50,10 +51,12 @@ async fn run(handover: &str) -> Result<()> {
     operator.ensure_healthy().await?;
 
     let events = cluster.audit(r#""userAgent":"kube-controller-manager/"#)?;
-    ensure_one_writer(&events, |it| text(&it["sourceIPs"][0]), &steps)?;
+    ensure_one_writer(&events, |it| text(&it["sourceIPs"][0]), &steps, ORPHANED)?;
     let deleted =
-        events.iter().find(|it| it["verb"] == "delete" && it["objectRef"]["namespace"] == NAMESPACE);
-    ensure!(deleted.is_none(), "something was one too many: {deleted:?}");
+        events.iter().filter(|it| it["verb"] == "delete" && it["objectRef"]["namespace"] == NAMESPACE);
+    let deleted =
+        Vec::from_iter(deleted.map(|it| [&it["objectRef"]["name"], &it["stageTimestamp"]].map(text)));
+    ensure!(deleted.is_empty(), "these were too many, and were deleted: {deleted:?}");
     Ok(())
 }
 
@@ -75,7 +78,7 @@ fn deployment(name: &str) -> Value {
     })
 }
 
-/// Each Deployment begins with its ReplicaSet and one Pod. None has a status.
+/// Each Deployment begins with its ReplicaSet and one Pod, and with no status.
 async fn populate(cluster: &Cluster) -> Result<()> {
     cluster.ensure_namespace(NAMESPACE).await?;
     let admin = cluster.admin();
@@ -91,10 +94,14 @@ async fn populate(cluster: &Cluster) -> Result<()> {
         let api_version = if kind == "Pod" { "v1" } else { "apps/v1" };
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
     };
-    let top = admin.create(deployment(&name(0))).await?;
+    let (mut top, revision) = (deployment(&name(0)), json!({"deployment.kubernetes.io/revision": "1"}));
+    top["metadata"]["annotations"] = revision.clone();
+    let top = admin.create(top).await?;
     let mut set = child("ReplicaSet", &top, &top["spec"]);
-    set["metadata"]["annotations"] = json!({"deployment.kubernetes.io/revision": "1"});
-    let set = admin.create(set).await?;
+    set["metadata"]["annotations"] = revision;
+    let path = format!("{REPLICA_SETS}/{}/status", text(&admin.create(set).await?["metadata"]["name"]));
+    let status = json!({"observedGeneration": 1, "replicas": 1, "fullyLabeledReplicas": 1});
+    let set = admin.merge(path, json!({"status": status})).await?;
     let pod = admin.create(child("Pod", &set, &top["spec"]["template"]["spec"])).await?;
 
     let family = [top, set, pod];
@@ -104,11 +111,7 @@ async fn populate(cluster: &Cluster) -> Result<()> {
             let resource = text(&copy["kind"]).to_lowercase();
             Ok((format!("/registry/{resource}s/{NAMESPACE}/{}", text(&copy["metadata"]["name"])), copy))
         });
-    cluster.put_in_etcd(copies.collect::<Result<Vec<_>>>()?.into_iter()).await?;
-    for number in 0..ORPHANED {
-        admin.create(deployment(&format!("orphaned-{number}"))).await?;
-    }
-    Ok(())
+    cluster.put_in_etcd(copies.collect::<Result<Vec<_>>>()?.into_iter()).await
 }
 
 /// Scales the busy Deployments up in turn, and now and then adds one, or orphans a ReplicaSet or a Pod.
@@ -119,17 +122,11 @@ async fn keep_writing(admin: &Client) -> Result<()> {
         admin.merge(path, json!({"spec": {"replicas": 2 + count / BUSY_OBJECTS}})).await?;
         match count % 10 {
             0 => drop(admin.create(deployment(&name(OBJECTS + count))).await?),
-            turn @ (3 | 7) => {
-                let collection = if turn == 3 { REPLICA_SETS } else { PODS };
-                let children = format!("{collection}?labelSelector=app%3Dorphaned-{}", count / 10 % ORPHANED);
-                for child in admin.get(children).send().await?.names()? {
-                    admin
-                        .merge(
-                            format!("{collection}/{child}"),
-                            json!({"metadata": {"ownerReferences": null}}),
-                        )
-                        .await?;
-                }
+            turn @ (3 | 4) => {
+                let set = format!("{}-first", name(ORPHANED.start + count / 10 % ORPHANED.len()));
+                let child =
+                    if turn == 3 { format!("{REPLICA_SETS}/{set}") } else { format!("{PODS}/{set}-first") };
+                admin.merge(child, json!({"metadata": {"ownerReferences": null}})).await?;
             }
             _ => {}
         }

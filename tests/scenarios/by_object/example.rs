@@ -45,6 +45,7 @@ async fn run(handover: HandoverMode, workload: &'static str, mode: &'static str)
             &events,
             |it| text(&it["user"]["extra"]["authentication.kubernetes.io/pod-uid"][0]),
             &steps,
+            0..0,
         )?;
         let load = node.shell("ctrlmesh shards -n widget-system -o json").await?;
         let load: Value = serde_json::from_str(&load)?;

@@ -1,12 +1,13 @@
 //! Who wrote each object and its children, and when, by the apiserver's audit log.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Context, ensure};
 use ctrlmesh_tests::{BucketOwners, Result, Value, progress};
 use k8s_openapi::jiff::Timestamp;
 
-use super::NAMESPACE;
+use super::{NAMESPACE, name};
 use crate::real_operators::text;
 
 /// One change of the workload's replicas.
@@ -28,16 +29,23 @@ struct Write<'a> {
 }
 
 /// Fails unless each object and its children were written only by the shards that `steps` give them, one after the
-/// other, and some moved at each step. `pod` says which of the operator's pods has made a request.
-pub fn ensure_one_writer(events: &[Value], pod: fn(&Value) -> &str, steps: &[ScalingStep]) -> Result<()> {
+/// other, and some moved at each step. `pod` says which of the operator's pods has made a request, and the objects
+/// with the numbers `left_out` are not checked.
+pub fn ensure_one_writer(
+    events: &[Value],
+    pod: fn(&Value) -> &str,
+    steps: &[ScalingStep],
+    left_out: Range<usize>,
+) -> Result<()> {
     let shards: BTreeMap<_, _> = events.iter().filter_map(|it| Some((pod(it), locked_shard(it)?))).collect();
     let mut families = BTreeMap::<_, Vec<_>>::new();
     for event in events {
-        let Some((top, shard)) = written_family(event).zip(shards.get(pod(event))) else { continue };
+        let Some(number) = written_family(event).filter(|it| !left_out.contains(it)) else { continue };
+        let shard = shards.get(pod(event)).with_context(|| format!("a pod with no lock made {event}"))?;
         let [received, answered] =
             ["requestReceivedTimestamp", "stageTimestamp"].map(|it| text(&event[it]).parse());
         let write = Write { received: received?, answered: answered?, pod: pod(event), shard: *shard };
-        families.entry(top).or_default().push(write);
+        families.entry(name(number)).or_default().push(write);
     }
 
     let owners = Vec::from_iter(steps.iter().map(|it| BucketOwners::new(it.shards)));
@@ -70,14 +78,13 @@ pub fn ensure_one_writer(events: &[Value], pod: fn(&Value) -> &str, steps: &[Sca
     Ok(())
 }
 
-/// The object that `event` writes, or whose child it writes.
-fn written_family(event: &Value) -> Option<String> {
+/// The number of the object that `event` writes, or whose child it writes.
+fn written_family(event: &Value) -> Option<usize> {
     let object = &event["objectRef"];
     let is_write = !matches!(text(&event["verb"]), "get" | "list" | "watch")
         && !text(&event["requestURI"]).contains("dryRun=All");
     let number = text(&object["name"]).strip_prefix("item-")?.split('-').next()?.parse().ok()?;
-    (is_write && object["namespace"] == NAMESPACE && object["resource"] != "events")
-        .then(|| super::name(number))
+    (is_write && object["namespace"] == NAMESPACE && object["resource"] != "events").then_some(number)
 }
 
 /// The shard whose leader lock the request is for.

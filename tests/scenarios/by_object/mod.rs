@@ -47,7 +47,7 @@ async fn through_each_size(mut scale: impl AsyncFnMut(u32) -> Result<()>) -> Res
         let began = if steps.is_empty() { Timestamp::MIN } else { Timestamp::now() };
         scale(shards).await?;
         steps.push(ScalingStep { shards, began, settled: Timestamp::now() });
-        progress(format!("{shards} shards have settled"));
+        progress(format!("{shards} shards have settled at {:.0}", Timestamp::now()));
         sleep(BETWEEN_STEPS).await;
     }
     Ok(steps)

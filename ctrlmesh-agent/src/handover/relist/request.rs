@@ -23,6 +23,8 @@ pub struct RelistCheck<'a> {
     pub(super) decision: RelistDecision,
     /// How often the shard had changed when the request came in.
     handovers: u32,
+    /// Whether informers were relisting then.
+    was_relisting: bool,
     expected: Option<ExpectedRead>,
 }
 
@@ -48,7 +50,14 @@ impl<'a> RelistCheck<'a> {
         let expected = key
             .filter(|key| relists.tracks_lists() && relists.with(|tracker, _| tracker.begin_read(*key)))
             .map(|key| ExpectedRead { relists: relists.clone(), key, ended: ReadOutcome::Otherwise });
-        Self { relists, key, decision: RelistDecision::default(), handovers: relists.handovers(), expected }
+        Self {
+            relists,
+            key,
+            decision: RelistDecision::default(),
+            handovers: relists.handovers(),
+            was_relisting: relists.is_relisting(),
+            expected,
+        }
     }
 
     /// Expires a read of the old shard, makes a relist consistent, and refuses a write that must wait for one.
@@ -67,6 +76,8 @@ impl<'a> RelistCheck<'a> {
             {
                 Box::pin(self.admit_write(locks, call, request)).await
             }
+            // The relists have ended while the write's controllers were looked up, so it was decided on before.
+            _ if self.was_relisting && call.top_name.is_some() => Err(Refusal::Relisting(Vec::new())),
             _ => Ok(()),
         }
     }

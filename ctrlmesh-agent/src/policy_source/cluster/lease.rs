@@ -147,6 +147,10 @@ async fn exchange(link: &ManagerLink, patch: Option<&Value>) -> Result<AgentLeas
     if lease.report.as_ref().is_some_and(|report| report.leader_for_life) {
         link.pod.leadership.lock().recall_leading_for_life();
     }
+    let delay = link.pod.fence.as_ref().map(|fence| fence.lock().delay_before(&lease));
+    if let Some(delay) = delay.filter(|it| !it.is_zero()) {
+        sleep(delay).await;
+    }
     if let Err(error) = link.pod.policy.apply_orders(&lease, &link.pod.relists) {
         error!(error = format!("{error:#}"), "cannot carry out the manager's orders");
     }

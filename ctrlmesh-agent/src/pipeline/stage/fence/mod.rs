@@ -98,6 +98,16 @@ impl<'a> FenceStage<'a> {
         let Some(write) = call.unless_lock(request, &policy.locks, true).await? else {
             return Ok(OwnerCheck::Exempt);
         };
+        // Standby could end during the look-ups, and let a write pass that was decided on before the old owner's last.
+        let standby =
+            self.handover.filter(|_| shard.is_by_object()).and_then(|it| it.lock().standby_refusal(&write));
+        if let Some(refusal) = standby {
+            return if is_exempt(&policy.pod, call, &write).await? {
+                Ok(OwnerCheck::Exempt)
+            } else {
+                Err(refusal.into())
+            };
+        }
         let permission = match by_object::permission(shard, call, &write).await {
             Ok(permission) => permission,
             Err(_) if is_exempt(&policy.pod, call, &write).await? => return Ok(OwnerCheck::Exempt),
