@@ -4,17 +4,15 @@
 //! ignored, so a list that is out of date costs only speed.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 const HOT_FUNCTIONS: &str = "link/hot-functions.txt";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={HOT_FUNCTIONS}");
-    // Rust's default linkers, GNU ld and lld, take such a script. gold and mold do not.
-    let flags = env::var("CARGO_ENCODED_RUSTFLAGS")?;
-    let has_own_linker = ["fuse-ld", "ld-path"].iter().any(|flag| flags.contains(flag));
-    if env::var("PROFILE")? != "release" || has_own_linker {
+    if env::var("PROFILE")? != "release" {
         return Ok(());
     }
     let names = fs::read_to_string(HOT_FUNCTIONS)?;
@@ -25,6 +23,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let script = PathBuf::from(env::var("OUT_DIR")?).join("hot-functions.ld");
     fs::write(&script, gather(".text") + &gather(".rodata"))?;
-    println!("cargo::rustc-link-arg-bins=-T{}", script.display());
+    if linker_takes(&script)? {
+        println!("cargo::rustc-link-arg-bins=-T{}", script.display());
+    }
     Ok(())
+}
+
+/// Links an empty program as the agent will be linked. GNU ld and lld take the script, and gold and mold do not.
+fn linker_takes(script: &Path) -> Result<bool, Box<dyn Error>> {
+    let source = script.with_file_name("empty.rs");
+    fs::write(&source, "fn main() {}")?;
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc.arg(&source).arg("-o").arg(source.with_extension("")).args(["--target", &env::var("TARGET")?]);
+    rustc.args(env::var("CARGO_ENCODED_RUSTFLAGS")?.split_terminator('\x1f'));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    Ok(rustc.arg(format!("-Clink-arg=-T{}", script.display())).status()?.success())
 }

@@ -96,7 +96,8 @@ async fn until_no_pod_is_unmeshed(client: &Client, setup: &OperatorSetup) -> Res
         .fields("status.phase!=Failed,status.phase!=Succeeded");
     let pods = cluster::api::<Pod>(client, Some(setup.namespace()));
     let stays = |pod: MeshedPod| !pod.is_terminating && pod.workload() == Some(setup.title());
-    while cluster::list(&pods, unmeshed.clone()).await?.iter().map(MeshedPod::read).any(stays) {
+    let mut poller = cluster::Poller::new(None);
+    while poller.read(async || cluster::list(&pods, unmeshed.clone()).await).await?.iter().map(MeshedPod::read).any(stays) {
         sleep(POLL_INTERVAL).await;
     }
     Ok(())

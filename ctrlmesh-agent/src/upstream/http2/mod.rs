@@ -99,8 +99,9 @@ impl Http2Pool {
             let supervise = pin!(supervise);
             tokio::select! {
                 biased;
-                () = WhenWoken::new(supervise), if is_pinged => warn!("the apiserver did not answer a ping: closing the connection and its watches"),
+                // A pong that has arrived must be read before its deadline is looked at.
                 ended = driver => debug!(error = ended.err().map(display), "an apiserver connection ended"),
+                () = WhenWoken::new(supervise), if is_pinged => warn!("the apiserver did not answer a ping: closing the connection and its watches"),
             }
         });
         let added = (connection.slot(), connection.max_streams());

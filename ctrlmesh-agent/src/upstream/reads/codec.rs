@@ -49,10 +49,11 @@ pub fn read_head(input: &mut BytesMut) -> Result<Option<ReplyHead>> {
     let Status::Complete(length) = status.map_err(|_| UnreadableReply("a malformed head"))? else {
         return Ok(None);
     };
-    let code = parsed.code.filter(|&code| code >= 200 && parsed.version == Some(1));
+    // A load balancer may send a 408 as it closes an idle connection, and that can cross the request.
+    let code = parsed.code.filter(|&code| code >= 200 && code != 408 && parsed.version == Some(1));
     let code = code.and_then(|code| StatusCode::from_u16(code).ok());
     let mut head = Response::new(());
-    *head.status_mut() = code.ok_or(UnreadableReply("an interim status, or is in HTTP/1.0"))?;
+    *head.status_mut() = code.ok_or(UnreadableReply("an interim status or a 408, or is in HTTP/1.0"))?;
     *head.headers_mut() = header_map(parsed.headers)?;
     input.advance(length);
 
