@@ -97,7 +97,13 @@ async fn until_no_pod_is_unmeshed(client: &Client, setup: &OperatorSetup) -> Res
     let pods = cluster::api::<Pod>(client, Some(setup.namespace()));
     let stays = |pod: MeshedPod| !pod.is_terminating && pod.workload() == Some(setup.title());
     let mut poller = cluster::Poller::new(None);
-    while poller.read(async || cluster::list(&pods, unmeshed.clone()).await).await?.iter().map(MeshedPod::read).any(stays) {
+    while poller
+        .read(async || cluster::list(&pods, unmeshed.clone()).await)
+        .await?
+        .iter()
+        .map(MeshedPod::read)
+        .any(stays)
+    {
         sleep(POLL_INTERVAL).await;
     }
     Ok(())

@@ -48,7 +48,7 @@ async fn run(handover: &str) -> Result<()> {
         Err(error) = keep_writing(&admin) => return Err(error),
     };
     until_all_is_reconciled(async || ensure_reconciled(&admin).await).await?;
-    operator.ensure_healthy().await?;
+    until_all_is_reconciled(async || operator.ensure_healthy().await).await?;
 
     let events = cluster.audit(r#""userAgent":"kube-controller-manager/"#)?;
     ensure_one_writer(&events, |it| text(&it["sourceIPs"][0]), &steps, ORPHANED)?;

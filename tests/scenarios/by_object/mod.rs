@@ -53,7 +53,7 @@ async fn through_each_size(mut scale: impl AsyncFnMut(u32) -> Result<()>) -> Res
     Ok(steps)
 }
 
-/// Retries a check that lists every object, and so is too costly to make often.
+/// Retries a check at long intervals, since it may list every object.
 async fn until_all_is_reconciled(check: impl AsyncFn() -> Result<()>) -> Result<()> {
     let deadline = Instant::now() + Duration::from_mins(15);
     loop {

@@ -66,23 +66,23 @@ impl Deployment {
         self.root["spec"]["root"]["auto"]["shardingSize"] = shards.into();
         self.admin.apply(self.manifest(shards)).await?;
         self.admin.apply(self.root.clone()).await?;
-        self.settle(shards).await
+        self.settle(shards, |_| true).await
     }
 
-    /// Sets its replicas under a root that follows them, and goes on as [`Self::shard`] does.
+    /// Sets its replicas under a root that follows them, and replaces pods until the handover is over.
     pub async fn scale(&mut self, replicas: usize) -> Result<()> {
         self.admin.apply(self.manifest(replicas)).await?;
         for surplus in self.replicas.iter().skip(replicas) {
             self.admin.delete(self.path(&surplus.pod)).send().await?.success()?;
         }
-        self.settle(replicas).await
+        self.settle(replicas, |condition| condition == "Settled").await
     }
 
-    async fn settle(&mut self, shards: usize) -> Result<()> {
+    async fn settle(&mut self, shards: usize, counts: fn(&str) -> bool) -> Result<()> {
         let deadline = Instant::now() + LONG_TIMEOUT;
         loop {
             self.reconcile(shards).await?;
-            match self.ensure_healthy().await {
+            match self.ensure_conditions(counts).await {
                 Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(500)).await,
                 outcome => return outcome,
             }
@@ -95,13 +95,18 @@ impl Deployment {
 
     /// Fails unless every operator runs, and every condition of the root is True: none says that anything is stuck.
     pub async fn ensure_healthy(&self) -> Result<()> {
+        self.ensure_conditions(|_| true).await
+    }
+
+    async fn ensure_conditions(&self, counts: fn(&str) -> bool) -> Result<()> {
         let path =
             format!("/apis/{API_VERSION}/namespaces/{}/shardingconfigs/{}", self.namespace(), self.name);
         let root = self.admin.read(path).await?;
         let status = &root["status"];
         let is_current = status["observedGeneration"] == root["metadata"]["generation"]
             && status["root"]["shardingSize"] == self.replicas.len();
-        let is_well = items(&status["conditions"]).all(|condition| condition["status"] == "True");
+        let is_well =
+            items(&status["conditions"]).all(|it| it["status"] == "True" || !counts(text(&it["type"])));
         ensure!(is_current && is_well, "the root's status is {status:#}");
         self.ensure_running()
     }

@@ -70,7 +70,8 @@ fn a_reply_whose_end_is_in_doubt_is_refused() {
     let heads = fields.map(|it| format!("HTTP/1.1 200 OK\r\n{it}\r\n\r\nok"));
     let chunks =
         ["\r\n\r\n", "-1\r\n", "1\r\nab\r\n", "1\r\na\n0\r\n\r\n", "10000000000000000\r\n", "0\r\n:\r\n"];
-    let others = [OK.replace("1.1", "1.0"), OK.replace("200", "408"), format!("HTTP/1.1 103 Early Hints\r\n\r\n{OK}")];
+    let others =
+        [OK.replace("1.1", "1.0"), OK.replace("200", "408"), format!("HTTP/1.1 103 Early Hints\r\n\r\n{OK}")];
     for reply in heads.into_iter().chain(chunks.map(|it| format!("{CHUNKED}{it}"))).chain(others) {
         assert!(decode(reply.as_bytes(), 1).is_err(), "{reply:?}");
     }
