@@ -149,6 +149,14 @@ pub struct RefusalResponse {
 }
 
 impl Refusal {
+    /// The refusal as a log may have it. The apiserver's own message can quote a request's query.
+    pub fn for_log(&self) -> String {
+        match self {
+            Self::Relayed { code, .. } => format!("the apiserver answered {code}"),
+            other => other.to_string(),
+        }
+    }
+
     /// The HTTP reply that tells the caller of `request` about this refusal.
     pub fn response(&self, request: Option<&RequestInfo>) -> RefusalResponse {
         // On a 5xx an informer relists; on a 429 it resumes its watch where it was.

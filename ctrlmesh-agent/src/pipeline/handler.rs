@@ -77,7 +77,12 @@ async fn handle(
             reply
         }
         Err(refusal) => {
-            debug!(request = request.map(ToString::to_string), %refusal, audit_id = call.audit_id(), "refused");
+            debug!(
+                request = request.map(ToString::to_string),
+                refusal = refusal.for_log(),
+                audit_id = call.audit_id(),
+                "refused"
+            );
             let reply = respond::refuse(&mut call, &refusal, request).await;
             observation.refused(reply.status(), refusal.outcome());
             reply

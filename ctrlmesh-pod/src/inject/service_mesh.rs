@@ -4,10 +4,11 @@
 //! run before the agent needs it, and must be exempt from our redirect, or it would lead the agent back to itself.
 //! Their webhooks are called after ours, which is then called again and finds their containers.
 
+use ctrlmesh_api::resource::keys;
 use serde_json::{Value, json};
 
 use super::patch::{PatchBuilder, items};
-use super::pod_json::{AGENT_CONTAINER, CONTAINERS, INIT_CONTAINERS, position};
+use super::pod_json::{AGENT_CONTAINER, CONTAINERS, INIT_CONTAINERS, intercepts, position};
 use super::settings::{AgentMode, InjectionSettings};
 
 /// The names by which a service mesh is known in a pod.
@@ -82,11 +83,9 @@ impl<'a> MeshSidecar<'a> {
 
     /// Why the pod could never start, if its agent and the proxy would wait for each other.
     pub fn deadlock(&self, settings: &InjectionSettings) -> Option<String> {
-        let ServiceMesh { proxy, validator, native, exclusions, .. } = self.mesh;
-        let waits_in_init = settings.mode == AgentMode::Node || settings.is_native();
-        let has_cni = position(self.pod, INIT_CONTAINERS, validator).is_some();
+        let ServiceMesh { proxy, native, exclusions, .. } = self.mesh;
         let exclusion = exclusions.first()?;
-        (waits_in_init && has_cni && self.list == CONTAINERS && self.carries_policy(settings)).then(|| {
+        (self.blocks_start(settings) && self.exclusion().is_none()).then(|| {
             format!(
                 "its agent must reach the apiserver before {proxy} starts, which the mesh's CNI plugin prevents; give \
                  it the annotation {native}: \"true\", or take the apiserver out of the mesh with {exclusion}"
@@ -94,12 +93,19 @@ impl<'a> MeshSidecar<'a> {
         })
     }
 
-    /// Whether the agent gets its policy through the proxy, as far as the pod's annotations tell.
-    fn carries_policy(&self, settings: &InjectionSettings) -> bool {
-        let is_set = |key: &&str| {
-            self.pod["metadata"]["annotations"][key].as_str().is_some_and(|it| !it.is_empty() && it != "*")
-        };
-        settings.policy_config_map.is_none() && !self.mesh.exclusions.iter().any(is_set)
+    /// Whether the mesh's rules take the agent's connections before the proxy runs, while the pod waits for those.
+    fn blocks_start(&self, settings: &InjectionSettings) -> bool {
+        let waits_in_init = settings.mode == AgentMode::Node || settings.is_native();
+        let has_cni = position(self.pod, INIT_CONTAINERS, self.mesh.validator).is_some();
+        waits_in_init && has_cni && self.list == CONTAINERS && settings.policy_config_map.is_none()
+    }
+
+    /// An annotation of the pod that takes some traffic out of the mesh, which may be the apiserver's.
+    fn exclusion(&self) -> Option<&'static str> {
+        self.mesh.exclusions.iter().copied().find(|key| {
+            let excludes_nothing = if key.contains("include") { "*" } else { "" };
+            self.pod["metadata"]["annotations"][*key].as_str().is_some_and(|it| it != excludes_nothing)
+        })
     }
 
     fn proxy(&self) -> &'a Value {
@@ -117,11 +123,23 @@ pub fn adapt(patch: &mut PatchBuilder, settings: &InjectionSettings, warnings: &
             "{proxy} runs as root or has no runAsUser, so it is redirected too and may lead the agent back to itself"
         ));
     }
+    if intercepts(pod).is_ok_and(|it| it.mesh_proxy_uid != settings.intercepts.mesh_proxy_uid) {
+        warnings.push(format!(
+            "it was injected with another image, so {proxy} is redirected too and may lead the agent back to itself; \
+             inject the original manifest with the annotation {}", keys::MESH_PROXY_UID
+        ));
+    }
+    if let Some(exclusion) = sidecar.exclusion().filter(|_| sidecar.blocks_start(settings)) {
+        warnings.push(format!(
+            "it will wait for {proxy} for ever, unless {exclusion} takes the apiserver out of the mesh"
+        ));
+    }
     if sidecar.list == INIT_CONTAINERS {
         return;
     }
     if position(pod, CONTAINERS, AGENT_CONTAINER).is_some_and(|agent| agent < sidecar.index)
-        && sidecar.carries_policy(settings)
+        && settings.policy_config_map.is_none()
+        && sidecar.exclusion().is_none()
     {
         warnings.push(format!(
             "{proxy} starts after the agent, which waits 2 minutes for it; have the mesh start its proxy first"

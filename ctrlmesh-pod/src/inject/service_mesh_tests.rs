@@ -103,7 +103,9 @@ fn a_pod_whose_agent_and_proxy_would_wait_for_each_other_is_refused_and_the_advi
                 assert!(refused.unwrap_err().0.contains(exclusion));
             }
             for annotations in [json!({exclusion: value}), json!({keys::POLICY_CONFIG_MAP: "policy"})] {
-                assert!(outcomes(annotations).iter().all(Result::is_ok));
+                let warns = |it: InjectedPod| it.warnings.concat().contains(exclusion);
+                let is_excluded = annotations[exclusion].is_string();
+                assert_eq!(outcomes(annotations).map(|it| warns(it.unwrap())), [is_excluded; 2]);
             }
         }
     }
@@ -136,4 +138,33 @@ fn no_uid_is_exempt_that_the_operator_may_have() {
     let annotated = |uid: &str| admit(operator(json!({keys::MESH_PROXY_UID: uid})));
     assert_eq!(intercepts(&annotated("5678").unwrap().pod).unwrap().mesh_proxy_uid, Some(5678));
     assert!(annotated("0").is_err() && annotated("istio").is_err());
+
+    let as_proxy = json!({"name": "envoy", "securityContext": {"runAsUser": 5678}});
+    let with = |field: &str, value: Value| {
+        let mut pod = operator(json!({keys::MESH_PROXY_UID: "5678"}));
+        pod["spec"][field] = value;
+        pod
+    };
+    assert!(admit(with("containers", json!([{"name": "operator"}, as_proxy]))).is_ok());
+    assert!(admit(with("containers", json!([as_proxy]))).is_err());
+    assert!(admit(with("securityContext", json!({"runAsUser": 5678}))).is_err());
+}
+
+#[test]
+fn an_init_container_may_have_the_proxys_uid_only_if_it_ends_before_ours() {
+    let mut pod = operator(json!({}));
+    pod["spec"]["initContainers"] = json!([{"name": "migrate", "securityContext": {"runAsUser": 1337}}]);
+    let pod = add_mesh(pod, ISTIO, false);
+    assert_eq!(
+        [false, true].map(|is_native| admit(pod.clone(), AgentMode::Sidecar, is_native).is_ok()),
+        [true, false]
+    );
+}
+
+#[test]
+fn a_manifest_of_another_image_that_does_not_exempt_the_proxy_says_so() {
+    let mut pod = admit(operator(json!({})), AgentMode::Sidecar, true).unwrap().pod;
+    pod["spec"]["initContainers"][0]["image"] = json!("earlier");
+    let injected = admit(add_mesh(pod, ISTIO, true), AgentMode::Sidecar, true).unwrap();
+    assert!(injected.warnings.concat().contains(keys::MESH_PROXY_UID));
 }

@@ -6,7 +6,8 @@ use serde_json::Value;
 use super::error::InjectionError;
 use super::patch::items;
 use super::pod_json::{
-    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, own_containers, position, wait_container,
+    AGENT_CONTAINER, CONTAINERS, INIT_CONTAINER, INIT_CONTAINERS, meshed_containers, own_containers,
+    position, wait_container,
 };
 use super::service_mesh::{self, MeshSidecar};
 use super::settings::{AgentMode, InjectionSettings};
@@ -22,6 +23,7 @@ pub fn check(pod: &Value, settings: &InjectionSettings) -> Result<(), InjectionE
     match pod_problem(pod, settings)
         .map(str::to_owned)
         .or_else(|| own_containers(pod).find_map(of_container))
+        .or_else(|| exempt_container(pod, settings))
         .or_else(|| MeshSidecar::of(pod)?.deadlock(settings))
         .or_else(|| {
             let mut read =
@@ -60,22 +62,39 @@ fn pod_problem(pod: &Value, settings: &InjectionSettings) -> Option<&'static str
     })
 }
 
-fn container_problem(pod: &Value, container: &Value, settings: &InjectionSettings) -> Option<String> {
-    let uid = container["securityContext"]["runAsUser"]
+fn uid(pod: &Value, container: &Value) -> Option<u64> {
+    container["securityContext"]["runAsUser"]
         .as_u64()
-        .or(pod["spec"]["securityContext"]["runAsUser"].as_u64());
-    if uid == Some(AGENT_UID.into()) {
+        .or(pod["spec"]["securityContext"]["runAsUser"].as_u64())
+}
+
+/// The problem with a container that would escape the redirect by having the uid of a service mesh's proxy.
+fn exempt_container(pod: &Value, settings: &InjectionSettings) -> Option<String> {
+    let exempt = settings.intercepts.mesh_proxy_uid?;
+    // Without native sidecars, ours is the last init container, and those before it are never redirected.
+    let ours_is_last = settings.mode == AgentMode::Sidecar && !settings.is_native();
+    let ends_before_ours = |pointer: &str, it: &Value| {
+        ours_is_last && pointer.starts_with(INIT_CONTAINERS) && it["restartPolicy"].is_null()
+    };
+    let redirected = meshed_containers(pod)
+        .filter(|(pointer, it)| !ends_before_ours(pointer, it) && !service_mesh::owns(it));
+    let (with_uid, others): (Vec<_>, Vec<_>) =
+        redirected.partition(|(_, it)| uid(pod, it) == Some(exempt.into()));
+    // The proxy of another mesh is known only by being the one container that asks for the uid, beside the operator.
+    let is_proxy = matches!(with_uid.as_slice(), [(_, only)] if only["securityContext"]["runAsUser"] == exempt)
+        && MeshSidecar::of(pod).is_none()
+        && others.iter().any(|(pointer, _)| pointer.starts_with(CONTAINERS));
+    let (_, container) = with_uid.first().filter(|_| !is_proxy)?;
+    Some(format!(
+        "container {} runs as uid {exempt}, that of the service mesh's proxy, which is not redirected; choose another runAsUser",
+        container["name"]
+    ))
+}
+
+fn container_problem(pod: &Value, container: &Value, settings: &InjectionSettings) -> Option<String> {
+    if uid(pod, container) == Some(AGENT_UID.into()) {
         return Some(format!(
             "runs as uid {AGENT_UID}, the agent's, which is not redirected; choose another runAsUser"
-        ));
-    }
-    if let Some(exempt) = settings.intercepts.mesh_proxy_uid
-        && uid == Some(exempt.into())
-        && !service_mesh::owns(container)
-        && MeshSidecar::of(pod).is_some()
-    {
-        return Some(format!(
-            "runs as uid {exempt}, that of the service mesh's proxy, which is not redirected; choose another runAsUser"
         ));
     }
     let tcp_ports = items(container, "/ports")
