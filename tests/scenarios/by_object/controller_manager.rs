@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::ensure;
-use ctrlmesh_tests::{Client, Cluster, Pod, Result, Value, json, progress};
+use ctrlmesh_tests::{Client, Cluster, Pod, Result, Value, eventually_within, json, progress};
 use tokio::process::Command;
 use tokio::time::sleep;
 
@@ -42,7 +42,10 @@ async fn run(handover: &str) -> Result<()> {
     operator.root["spec"]["handover"] = handover.into();
     admin.apply(operator.root.clone()).await?;
 
-    let scale = async |shards| operator.scale(shards as usize).await;
+    let scale = async |shards| {
+        operator.scale(shards as usize).await?;
+        until_the_busy_ones_are_served(&admin).await
+    };
     let steps = tokio::select! {
         steps = through_each_size(scale) => steps?,
         Err(error) = keep_writing(&admin) => return Err(error),
@@ -131,6 +134,20 @@ async fn keep_writing(admin: &Client) -> Result<()> {
             _ => {}
         }
         sleep(Duration::from_millis(400)).await;
+    }
+    Ok(())
+}
+
+/// A new leader goes through all of its objects first. The next handover should find it writing to the busy ones.
+async fn until_the_busy_ones_are_served(admin: &Client) -> Result<()> {
+    for path in (0..BUSY_OBJECTS).map(|number| format!("{DEPLOYMENTS}/{}", name(number))) {
+        let generation = admin.read(&path).await?["metadata"]["generation"].as_u64();
+        eventually_within(Duration::from_mins(10), &format!("{path} is reconciled"), || async {
+            let status = admin.read(&path).await?["status"].take();
+            ensure!(status["observedGeneration"].as_u64() >= generation, "it has {status}");
+            Ok(())
+        })
+        .await?;
     }
     Ok(())
 }

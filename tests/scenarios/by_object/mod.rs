@@ -21,7 +21,7 @@ const OBJECTS: usize = 5000;
 const BUSY_OBJECTS: usize = 48;
 const SHARD_COUNTS: [u32; 4] = [1, 4, 2, 6];
 /// For how long the shards work between two changes.
-const BETWEEN_STEPS: Duration = Duration::from_secs(15);
+const BETWEEN_STEPS: Duration = Duration::from_secs(20);
 
 /// The name of an object. Those of its children begin with it and a dash.
 fn name(number: usize) -> String {
