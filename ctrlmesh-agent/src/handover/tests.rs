@@ -9,7 +9,7 @@ use tokio::time::{self, Instant};
 
 use super::ShardHolder;
 use crate::testing::policies::{shard, shard_by};
-use crate::testing::{TestPod, holding, object};
+use crate::testing::{TestPod, holding, list, object};
 
 const DELETE_EAST: &str = "DELETE /api/v1/namespaces/east/pods/web";
 const DELETE_NORTH: &str = "DELETE /api/v1/namespaces/north/pods/web";
@@ -144,6 +144,7 @@ async fn by_object_a_fence_goes_by_the_controllers_name() {
     pod.order(&before, FenceMode::Keeping(vec![holding(&after)]));
     let child = |parent: &str| json!({"metadata": {"name": "settings", "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": parent, "controller": true}]}});
     pod.send_json(create, &child("mail")).await.assert_refused(403, "a handover moves it");
+    pod.apiserver.on("GET /api/v1/namespaces/shop/configmaps", 200, list(&[], ""));
     pod.send("DELETE /api/v1/namespaces/shop/configmaps").await.assert_refused(403, "a handover moves it");
     let event = "POST /api/v1/namespaces/shop/events";
     pod.send_json(create, &child("web")).await;

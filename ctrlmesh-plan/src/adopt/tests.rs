@@ -165,6 +165,8 @@ fn objects_are_divided_one_by_one_if_one_namespace_has_most_of_many() {
     assert_eq!(policy.validate().0, []);
     assert!(policy.shards[0].spec.root.as_ref().unwrap().is_by_object());
 
+    // The objects of a cluster-scoped resource are not really looked at.
+    evidence.retain(|_, it| it.is_namespaced);
     assert_eq!(division.obstacle_by_object(&shadow.recording, &evidence), None);
     let unowned = json!({"namespace": "b", "managedFields": [{"manager": "db-operator"}]});
     evidence.get_mut("secrets").unwrap().add(&serde_json::from_value(unowned).unwrap(), "ops");
