@@ -129,6 +129,10 @@ async fn decide(
     let mut write =
         FenceStage { handover: pod.fence.as_deref(), stuck, metrics }.admit(&policy, call, request).await?;
     relist.admit(&policy.locks, call, request).await?;
+    // A write that carries the pod's CA must not be charged, so a short body is read and scanned first. The policy is
+    // then taken once more, or an edit in the meantime would leave the write under neither its old rules nor its new.
+    call.read_short_body().await?;
+    let policy = pod.policy.current()?;
     let charge = BreakerStage { breakers, leadership, metrics }.admit(&policy, call, request).await?;
     let sent = write.send(pin!(send(pod, &policy, &relist, call, request))).await;
     let reply = breaker::settle(charge, call.is_forced_dry_run, sent).await?;

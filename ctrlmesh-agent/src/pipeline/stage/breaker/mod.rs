@@ -38,8 +38,6 @@ impl<'a> BreakerStage<'a> {
         call: &mut Call,
         request: Option<&RequestInfo>,
     ) -> Result<Option<Box<PendingCharge<'a>>>, ReplyWithoutSending> {
-        // A write that is refused for carrying the pod's CA must not be charged, so a short body is scanned first.
-        call.read_short_body().await?;
         let urgent_charges = self.breakers.urgent_charges();
         let charge = self.pay(policy, call, request).await?;
         self.breakers.until_reported(urgent_charges).await;
