@@ -225,7 +225,10 @@ impl TestPod {
     }
 
     /// Takes `request` through the whole pipeline. Its connection is in memory, so it suits a paused clock.
-    async fn begin(&self, request: Request<Full<Bytes>>) -> Response<Incoming> {
+    pub async fn begin<B>(&self, request: Request<B>) -> Response<Incoming>
+    where
+        B: http_body::Body<Data = Bytes, Error = Infallible> + Send + 'static,
+    {
         let (operator, agent) = tokio::io::duplex(16 << 10);
         let handler = Arc::new(ApiserverHandler { pod: self.pod.clone(), remote: None });
         let service = service_fn(move |request| handler.clone().handle(request).map(Ok::<_, Infallible>));

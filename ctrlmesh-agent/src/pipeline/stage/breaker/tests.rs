@@ -1,6 +1,13 @@
 //! Tests of what a request is charged, and of `spec.writes`.
 
+use std::time::Duration;
+
+use futures_util::stream;
+use http::header::CONTENT_LENGTH;
+use http_body::Frame;
+use http_body_util::StreamBody;
 use serde_json::{Value, json};
+use tokio::time;
 
 use crate::testing::policies::{limit, writes};
 use crate::testing::{TestPod, list, object};
@@ -184,4 +191,22 @@ async fn an_eviction_request_costs_its_pod_once_unless_it_is_withdrawn() {
         );
         assert_eq!((pod.send_json(create, &request).await.code, pod.tokens()), expected, "{request}");
     }
+}
+
+#[tokio::test]
+async fn an_edit_applies_to_a_write_whose_body_is_still_to_come() {
+    let pod = updating(1, 200).await;
+    time::pause();
+    let body = stream::once(async {
+        time::sleep(Duration::from_secs(2)).await;
+        Ok(Frame::data("{}".into()))
+    });
+    let mut request = TestPod::request(UPDATE, &Value::Null).map(|_| StreamBody::new(body));
+    request.headers_mut().insert(CONTENT_LENGTH, 2.into());
+    let pause = async {
+        time::sleep(Duration::from_secs(1)).await;
+        pod.apply(&writes("Paused"));
+    };
+    let (reply, ()) = tokio::join!(pod.begin(request), pause);
+    assert_eq!((reply.status().as_u16(), pod.apiserver.lines()), (429, vec![]));
 }
