@@ -11,7 +11,7 @@ use ctrlmesh_tests::{Client, Cluster, Pod, Result, Value, eventually_within, jso
 use tokio::process::Command;
 use tokio::time::sleep;
 
-use super::history::ensure_one_writer;
+use super::history::{ensure_one_writer, is_real_write};
 use super::{BUSY_OBJECTS, NAMESPACE, OBJECTS, copy, name, through_each_size, until_all_is_reconciled};
 use crate::real_operators::deployment::Deployment;
 use crate::real_operators::subjects::{ControllerManager, OperatorUnderTest};
@@ -55,8 +55,7 @@ async fn run(handover: &str) -> Result<()> {
 
     let events = cluster.audit(r#""userAgent":"kube-controller-manager/"#)?;
     ensure_one_writer(&events, |it| text(&it["sourceIPs"][0]), &steps, ORPHANED)?;
-    let deleted =
-        events.iter().filter(|it| it["verb"] == "delete" && it["objectRef"]["namespace"] == NAMESPACE);
+    let deleted = events.iter().filter(|it| it["verb"] == "delete" && is_real_write(it));
     let deleted =
         Vec::from_iter(deleted.map(|it| [&it["objectRef"]["name"], &it["stageTimestamp"]].map(text)));
     ensure!(deleted.is_empty(), "these were too many, and were deleted: {deleted:?}");

@@ -80,11 +80,16 @@ pub fn ensure_one_writer(
 
 /// The number of the object that `event` writes, or whose child it writes.
 fn written_family(event: &Value) -> Option<usize> {
-    let object = &event["objectRef"];
-    let is_write = !matches!(text(&event["verb"]), "get" | "list" | "watch")
-        && !text(&event["requestURI"]).contains("dryRun=All");
-    let number = text(&object["name"]).strip_prefix("item-")?.split('-').next()?.parse().ok()?;
-    (is_write && object["namespace"] == NAMESPACE && object["resource"] != "events").then_some(number)
+    let number = text(&event["objectRef"]["name"]).strip_prefix("item-")?.split('-').next()?.parse().ok()?;
+    is_real_write(event).then_some(number)
+}
+
+/// Whether `event` writes an object in the namespace. The fence makes a dry run of each write that it refuses.
+pub fn is_real_write(event: &Value) -> bool {
+    !matches!(text(&event["verb"]), "get" | "list" | "watch")
+        && !text(&event["requestURI"]).contains("dryRun=All")
+        && event["objectRef"]["namespace"] == NAMESPACE
+        && event["objectRef"]["resource"] != "events"
 }
 
 /// The shard whose leader lock the request is for.
