@@ -1,21 +1,24 @@
 //! A pod works beside the sidecar of Istio or Linkerd. Their `nat` rules and their proxy's connections are imitated.
 
 use std::convert::Infallible;
+use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Context;
 use ctrlmesh_api::resource::keys;
-use ctrlmesh_pod::installation::ADMIN_PORT;
+use ctrlmesh_pod::installation::{ADMIN_PORT, AGENT_UID};
 use ctrlmesh_tests::{
     AgentMode, Backend, Cluster, OutsideHost, Pod, Protocol, Result, RunCommand, TestAuthority, in_each_setup,
 };
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpSocket};
 
-in_each_setup!(beside_istio, beside_linkerd);
+in_each_setup!(beside_istio, beside_linkerd, beside_linkerd_on_legacy_iptables);
 
 struct ServiceMesh {
+    /// The kind of iptables that it writes its rules with.
+    iptables: &'static str,
     uid: u32,
     outbound_port: u16,
     inbound_port: u16,
@@ -26,6 +29,7 @@ struct ServiceMesh {
 }
 
 const ISTIO: ServiceMesh = ServiceMesh {
+    iptables: "nft",
     uid: 1337,
     outbound_port: 15001,
     inbound_port: 15006,
@@ -40,6 +44,7 @@ const ISTIO: ServiceMesh = ServiceMesh {
 };
 
 const LINKERD: ServiceMesh = ServiceMesh {
+    iptables: "nft",
     uid: 2102,
     outbound_port: 4140,
     inbound_port: 4143,
@@ -57,8 +62,8 @@ impl ServiceMesh {
             format!("-A PREROUTING -p tcp -j REDIRECT --to-ports {}", self.inbound_port),
             "-A OUTPUT -j MESH\nCOMMIT".to_owned(),
         ]);
-        let script = r#"echo "$0" | iptables-nft-restore --noflush"#;
-        pod.root_command("sh").args(["-c", script, &rules.join("\n")]).run().await.map(drop)
+        let script = r#"echo "$0" | "iptables-$1-restore" --noflush"#;
+        pod.root_command("sh").args(["-c", script, &rules.join("\n"), self.iptables]).run().await.map(drop)
     }
 
     /// Passes each connection on to the address that it was made to, and adds that to `carried`.
@@ -95,6 +100,33 @@ async fn beside_istio(mode: AgentMode, backend: Backend) -> Result<()> {
 /// The mesh's rules come last, as where its proxy is an ordinary container.
 async fn beside_linkerd(mode: AgentMode, backend: Backend) -> Result<()> {
     beside(&LINKERD, false, mode, backend).await
+}
+
+/// The kernel asks the mesh's `nat` table before our nft one, since it is the newer.
+async fn beside_linkerd_on_legacy_iptables(mode: AgentMode, backend: Backend) -> Result<()> {
+    beside(&ServiceMesh { iptables: "legacy", ..LINKERD }, false, mode, backend).await
+}
+
+/// As with a mesh that has an nftables table of its own. Its proxy is exempt, and would dial out directly.
+#[tokio::test]
+async fn what_a_mesh_takes_before_our_rules_is_refused() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let outside = |port| SocketAddr::from(([192, 0, 2, 1], port));
+    for (key, value, ungoverned) in [(keys::EGRESS_PORTS, "80", 81), (keys::SHADOW, "true", 53)] {
+        let pod = cluster.pod(Backend::Iptables).annotation(keys::MESH_PROXY_UID, LINKERD.uid.to_string());
+        let pod = pod.annotation(key, value).install().await?;
+        let _proxy = pod.listen((Ipv4Addr::LOCALHOST, LINKERD.outbound_port).into()).await?;
+        let rule = format!("-t nat -I OUTPUT -p tcp -j REDIRECT --to-ports {}", LINKERD.outbound_port);
+        pod.root_command("iptables-legacy").args(rule.split(' ')).run().await?;
+
+        for governed in [cluster.address(), outside(80)] {
+            let refusal = pod.connect(governed).await.err().map(|it| it.kind());
+            assert_eq!(refusal, Some(ErrorKind::ConnectionRefused), "{governed} under {key}");
+            pod.connect_as(AGENT_UID, governed).await?;
+        }
+        pod.connect(outside(ungoverned)).await?;
+    }
+    Ok(())
 }
 
 async fn beside(mesh: &ServiceMesh, is_first: bool, mode: AgentMode, backend: Backend) -> Result<()> {

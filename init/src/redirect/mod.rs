@@ -89,12 +89,14 @@ pub fn is_in_place(state: &LockedStateDir, backend: RedirectBackend) -> Result<b
     }
 }
 
-/// Removes the `recorded` backend's redirect, and whatever an install that was killed left behind.
+/// Removes the `recorded` backend's redirect, its copy in the other kind of iptables, and whatever an install that was
+/// killed left behind.
 pub fn remove(state: &LockedStateDir, recorded: Option<RedirectBackend>) -> Result<()> {
     ebpf::remove(state)?;
     for &backend in candidates(BackendChoice::Iptables) {
         if let Some(iptables) = Iptables::of(backend, state)
-            && (recorded == Some(backend) || recorded.is_none() && iptables.is_in_place().unwrap_or(false))
+            && (recorded == Some(backend)
+                || recorded != Some(RedirectBackend::Ebpf) && iptables.is_in_place().unwrap_or(false))
         {
             iptables.remove()?;
         }

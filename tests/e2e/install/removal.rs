@@ -3,10 +3,11 @@
 use std::fs;
 
 use anyhow::ensure;
-use ctrlmesh_tests::{Backend, Result, RunCommand, eventually, on_each_backend};
+use ctrlmesh_api::resource::keys;
+use ctrlmesh_tests::{Backend, Cluster, Result, RunCommand, eventually, on_each_backend};
 
 use super::init::Init;
-use super::{bpf, expect_no_redirect, expect_redirected, plain_pod};
+use super::{KernelRedirects, bpf, expect_no_redirect, expect_redirected, plain_pod};
 
 on_each_backend!(uninstall_leaves_an_ordinary_pod, uninstall_clears_up_after_an_install_that_was_killed);
 
@@ -37,6 +38,20 @@ async fn uninstall_clears_up_after_an_install_that_was_killed(backend: Backend) 
     fs::remove_file(pod.state_dir().join("installation.json"))?;
 
     Init::other(&pod, "uninstall").capability("sys_admin").succeeds().await?;
+    expect_no_redirect(&pod).await
+}
+
+#[tokio::test]
+async fn the_rules_for_a_service_mesh_are_written_once_and_all_removed() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let pod = cluster.pod(Backend::Iptables).annotation(keys::MESH_PROXY_UID, "1337").create().await?;
+    Init::install(&pod).succeeds().await?;
+    let installed = KernelRedirects::of(&pod).await?;
+    assert!(installed.rules.iter().any(|it| it.contains("REJECT")), "{installed:?}");
+    Init::install(&pod).succeeds().await?;
+    assert_eq!(KernelRedirects::of(&pod).await?, installed);
+
+    Init::other(&pod, "uninstall").succeeds().await?;
     expect_no_redirect(&pod).await
 }
 
