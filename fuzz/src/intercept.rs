@@ -65,8 +65,9 @@ fn gateway(path: &str) -> Option<()> {
 
 fn kubeconfig(input: &[u8]) -> Option<()> {
     let at = VolumePath { volume: "v".into(), path: "a/config".into(), seen_at: "/etc/a/config".into() };
-    let read =
-        |content: &[u8]| Kubeconfig::parse(content, &KubeconfigFile { cluster: None, at: at.clone() }, &[]);
+    let read = |content: &[u8]| {
+        Kubeconfig::parse(content, &KubeconfigFile { cluster: None, at: at.clone() }, &[], &[].into())
+    };
     let servers =
         |it: &Kubeconfig| Vec::from_iter(it.entries.iter().map(|it| (it.name.clone(), it.server.clone())));
     let original = read(input).ok()?;

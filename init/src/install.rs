@@ -80,7 +80,7 @@ fn wanted_installation(
     let previous = previous.filter(|it| it.intercepts == *intercepts);
     let mut servers = Vec::new();
     for file in &intercepts.kubeconfigs {
-        match volumes.kubeconfig(file, &apiserver) {
+        match volumes.kubeconfig(file, &apiserver, &intercepts.apiserver_aliases) {
             Ok(kubeconfig) => {
                 servers.extend(kubeconfig.entries.into_iter().filter(|it| !it.is_home).map(|it| it.server))
             }

@@ -1,6 +1,6 @@
 //! Reads the operator's own volumes. A container may have put anything there, and the reader may be a node's root.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::OwnedFd;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use ctrlmesh_pod::installation::ApiserverEndpoint;
 use ctrlmesh_pod::intercept::{COPIES_VOLUME, Intercepts, KubeconfigFile};
-use ctrlmesh_pod::kubeconfig::Kubeconfig;
+use ctrlmesh_pod::kubeconfig::{Kubeconfig, ServerAddress};
 use ctrlmesh_pod::volume_path::VolumePath;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
@@ -63,9 +63,14 @@ impl InterceptVolumes {
         read().with_context(|| format!("cannot read {at}"))
     }
 
-    /// Reads a kubeconfig, for a pod whose own apiserver is `home`.
-    pub fn kubeconfig(&self, file: &KubeconfigFile, home: &[ApiserverEndpoint]) -> Result<Kubeconfig> {
-        Kubeconfig::parse(&self.read(&file.at)?, file, home)
+    /// Reads a kubeconfig, for a pod whose own apiserver is `home` and is also called by `aliases`.
+    pub fn kubeconfig(
+        &self,
+        file: &KubeconfigFile,
+        home: &[ApiserverEndpoint],
+        aliases: &BTreeSet<ServerAddress>,
+    ) -> Result<Kubeconfig> {
+        Kubeconfig::parse(&self.read(&file.at)?, file, home, aliases)
             .map_err(|why| anyhow!("cannot intercept the kubeconfig {}: {why}", file.at))
     }
 }

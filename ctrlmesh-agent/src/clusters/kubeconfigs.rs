@@ -125,9 +125,9 @@ impl KubeconfigFollower {
         files: &mut KubeconfigFiles,
     ) -> Result<LoadedKubeconfig> {
         let installation = &self.installation;
-        let kubeconfig =
-            Kubeconfig::parse(&files.poller.read(&self.volumes, &file.at)?, file, &installation.apiserver)
-                .map_err(|why| anyhow!(why))?;
+        let (home, aliases) = (&installation.apiserver, &installation.intercepts.apiserver_aliases);
+        let kubeconfig = Kubeconfig::parse(&files.poller.read(&self.volumes, &file.at)?, file, home, aliases)
+            .map_err(|why| anyhow!(why))?;
         let others =
             files.loaded.iter().enumerate().filter(|(other, _)| *other != index).flat_map(|(_, it)| it);
         let known: Vec<_> = others.flat_map(|it| &it.kubeconfig.entries).chain(&kubeconfig.entries).collect();

@@ -5,6 +5,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ctrlmesh_wire::cluster::{HOME, NAME_ADVICE, is_name};
@@ -78,8 +80,13 @@ impl KubeconfigCluster {
 }
 
 impl Kubeconfig {
-    /// Reads the content of `file`, for a pod whose own apiserver is `home`.
-    pub fn parse(content: &[u8], file: &KubeconfigFile, home: &[ApiserverEndpoint]) -> Result<Self, String> {
+    /// Reads the content of `file`, for a pod whose own apiserver is `home` and is also called by `aliases`.
+    pub fn parse(
+        content: &[u8],
+        file: &KubeconfigFile,
+        home: &[ApiserverEndpoint],
+        aliases: &BTreeSet<ServerAddress>,
+    ) -> Result<Self, String> {
         let documents =
             ctrlmesh_wire::manifest::objects(content).map_err(|_| "it is not valid YAML or JSON")?;
         let document = documents.into_iter().next().unwrap_or_default();
@@ -93,8 +100,10 @@ impl Kubeconfig {
             }
             _ => {}
         }
+        let is_home = |server: &ServerAddress| server.is_one_of(home) || aliases.contains(server);
         let entries = clusters.iter().map(|cluster| {
-            entry(&document, cluster, file, home).map_err(|why| format!("cluster {}: {why}", cluster["name"]))
+            entry(&document, cluster, file, is_home)
+                .map_err(|why| format!("cluster {}: {why}", cluster["name"]))
         });
         Ok(Self { entries: entries.collect::<Result<_, _>>()?, document })
     }
@@ -123,7 +132,7 @@ fn entry(
     document: &Value,
     named: &Value,
     file: &KubeconfigFile,
-    home: &[ApiserverEndpoint],
+    is_home: impl Fn(&ServerAddress) -> bool,
 ) -> Result<KubeconfigCluster, String> {
     let cluster = &named["cluster"];
     if cluster["insecure-skip-tls-verify"] == true {
@@ -135,7 +144,7 @@ fn entry(
         return Err("it has a proxy-url, and what goes through a proxy cannot be intercepted".to_owned());
     }
     let (server, path) = server(text(cluster, "server").unwrap_or_default())?;
-    let is_home = server.is_one_of(home);
+    let is_home = is_home(&server);
     let name = file.cluster.as_deref().or(text(named, "name")).unwrap_or_default();
     if !is_home && (!is_name(name) || name == HOME) {
         return Err(format!(

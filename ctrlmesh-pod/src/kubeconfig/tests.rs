@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::address::ApiserverEndpoint;
+use crate::address::{ApiserverEndpoint, ServerAddress};
 use crate::intercept::KubeconfigFile;
 use crate::kubeconfig::{Gateway, Kubeconfig, KubeconfigCluster, PemSource};
 use crate::volume_path::VolumePath;
@@ -53,7 +53,16 @@ fn parse(cluster: &Value, user: &Value, name: Option<&str>) -> Result<Kubeconfig
         config.to_string().as_bytes(),
         &KubeconfigFile { cluster: name.map(Into::into), at },
         &home,
+        &[ServerAddress { host: "hub.test".into(), port: 443 }].into(),
     )
+}
+
+#[test]
+fn a_containers_own_name_for_the_apiserver_is_home() {
+    for (server, expected) in [("https://Hub.test", true), ("https://hub.test:6443", false)] {
+        let config = parse(&json!({"server": server}), &json!({"token": "t"}), None).unwrap();
+        assert_eq!(config.entries[0].is_home, expected, "{server}");
+    }
 }
 
 #[test]
@@ -121,8 +130,9 @@ fn clusters_that_could_be_taken_for_each_other_are_refused() {
 #[test]
 fn the_copy_can_be_read_as_yaml_whatever_it_holds() {
     let at = VolumePath { volume: "v".into(), path: "config".into(), seen_at: "/v/config".into() };
-    let read =
-        |content: &[u8]| Kubeconfig::parse(content, &KubeconfigFile { cluster: None, at: at.clone() }, &[]);
+    let read = |content: &[u8]| {
+        Kubeconfig::parse(content, &KubeconfigFile { cluster: None, at: at.clone() }, &[], &[].into())
+    };
     let original = read(br#"{clusters: [{name: a, cluster: {server: a}}], note: "\x93"}"#).unwrap();
     assert!(read(&original.copy_for_operator(|_| String::new())).is_ok());
 }
