@@ -67,10 +67,14 @@ pub fn wait_container(settings: &InjectionSettings, pod: &Value, account: Value)
         .extend(settings.policy_config_map.iter().map(|_| mount(volumes::POLICY, volumes::POLICY_DIR, true)));
 
     // A cluster that assigns ids has done so before it calls any webhook.
-    let own = ["/spec/containers/0/securityContext/runAsUser", "/spec/securityContext/runAsUser"];
-    let own = own.into_iter().find_map(|it| u32::try_from(pod.pointer(it)?.as_u64()?).ok());
+    let contexts = [&pod["spec"]["containers"][0]["securityContext"], &pod["spec"]["securityContext"]];
+    let own = contexts.into_iter().find_map(|it| u32::try_from(it["runAsUser"].as_u64()?).ok());
     let assigned = own.filter(|uid| settings.assigned_user_ids && *uid != 0);
     let mut container = container(INIT_CONTAINER, settings, assigned.unwrap_or(WAIT_CONTAINER_UID));
+    // OpenShift's `anyuid` allows no profile, and the constraints that want one have given the pod theirs.
+    if settings.assigned_user_ids && contexts.iter().all(|it| it["seccompProfile"].is_null()) {
+        container["securityContext"].as_object_mut().and_then(|it| it.remove("seccompProfile"));
+    }
     container["command"] = command.into();
     container["env"] =
         with_intercepts([json!({"name": BACKEND_VARIABLE, "value": settings.backend})], settings);

@@ -40,6 +40,20 @@ fn only_the_pods_own_volumes_keep_its_node_from_the_autoscaler() {
 }
 
 #[test]
+fn on_openshift_the_init_container_has_a_seccomp_profile_only_if_the_pod_does() {
+    let profile = json!({"type": "RuntimeDefault"});
+    for (assigned_user_ids, own, expected) in
+        [(true, &profile, &profile), (true, &Value::Null, &Value::Null), (false, &Value::Null, &profile)]
+    {
+        let settings = InjectionSettings { mode: AgentMode::Node, assigned_user_ids, ..Default::default() };
+        let spec = json!({"containers": [{"name": "operator"}], "securityContext": {"seccompProfile": own}});
+        let pod =
+            inject(json!({"metadata": {}, "spec": spec}), &settings, InjectionInput::Admission).unwrap().pod;
+        assert_eq!(pod["spec"]["initContainers"][0]["securityContext"]["seccompProfile"], *expected);
+    }
+}
+
+#[test]
 fn a_containers_own_apiserver_host_is_intercepted_also_if_a_later_webhook_sets_it() {
     let plain = json!({"metadata": {}, "spec": {"containers": [{"name": "operator"}]}});
     let (host, port) = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT");
