@@ -6,7 +6,7 @@ use std::env;
 use std::net::IpAddr;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::config::ExecConfig;
@@ -62,7 +62,15 @@ pub fn choose(
     };
     let url = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
     // It is not quoted, since it may have a password.
-    url.parse().map(Some).with_context(|| format!("{source} is not a URL"))
+    let url: Uri = url.parse().with_context(|| format!("{source} is not a URL"))?;
+    let has_user = url.authority().is_some_and(|it| it.as_str().contains('@'));
+    // kube would leave the credentials out, and the proxy's refusal would not say so.
+    ensure!(
+        !(has_user && url.scheme_str().is_some_and(|it| it.starts_with("socks"))),
+        "{source} has a user name, which ctrlmesh cannot send to a SOCKS proxy; use an HTTP proxy, or a SOCKS one \
+         that needs none, such as `ssh -D`"
+    );
+    Ok(Some(url))
 }
 
 fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
@@ -101,6 +109,14 @@ mod tests {
     #[test]
     fn the_kubeconfig_comes_first_whatever_no_proxy_says() {
         assert_eq!(chosen("https://localhost", "socks5://tunnel:1080", "*"), "socks5://tunnel:1080/");
+    }
+
+    #[test]
+    fn a_socks_password_is_refused_and_not_shown() {
+        let choose = |url: &str| choose(&Uri::from_static("https://api"), Some(url.to_owned()), |_| None);
+        let refusal = format!("{:#}", choose("socks5://me:hunter2@tunnel:1080").unwrap_err());
+        assert!(refusal.contains("SOCKS") && !refusal.contains("hunter2"), "{refusal}");
+        assert!(choose("http://me:hunter2@tunnel:3128").is_ok());
     }
 
     #[test]
