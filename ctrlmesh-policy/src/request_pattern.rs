@@ -127,7 +127,7 @@ impl RequestPattern {
             let subresource = !target.subresource.is_empty();
             // A wildcard that reached Leases could cost the operator its leadership.
             let matches = (group || target.group == ANY)
-                && (resource || (target.resource == ANY && !request.is_lease()))
+                && (resource || (target.resource == ANY && !request.is_for_election()))
                 && (!subresource || target.subresource == request.subresource);
             let named = [verb, resource, group, namespace].into_iter().map(u8::from).sum();
             matches.then_some(MatchSpecificity {

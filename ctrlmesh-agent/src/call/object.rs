@@ -23,8 +23,8 @@ impl Call {
         Ok(RequestInfo { name: self.object_name(request).await?.unwrap_or_default(), ..request.clone() })
     }
 
-    /// The name that decides which shard may make the call. `None` if it is about one of the operator's own locks.
-    pub async fn deciding_name(
+    /// The name by which a handover decides whether the pod may make the call. `None` if it is about one of the operator's own locks.
+    pub async fn name_for_handover(
         &mut self,
         write: &RequestInfo,
         locks: &LeaderLocks,
@@ -53,6 +53,22 @@ impl Call {
     ) -> Result<Option<MatchedLock>, Refusal> {
         let named = self.named_lock(request, locks).await?;
         Ok(named.filter(|it| it.certainty == LockCertainty::Certain || self.is_lock_by_content))
+    }
+
+    /// The operator's own lock that the call stands for, if it writes a LeaseCandidate.
+    pub async fn candidates_lock(
+        &mut self,
+        request: &RequestInfo,
+        locks: &LeaderLocks,
+    ) -> Result<Option<MatchedLock>, Refusal> {
+        let is_write = matches!(request.verb, Verb::Create | Verb::Update | Verb::Patch);
+        let Some(encoding) = self.encoding().filter(|_| is_write && request.is_lease_candidate()) else {
+            return Ok(None);
+        };
+        let name =
+            ctrlmesh_wire::body::candidates_lease(encoding, &self.body().await?).map_err(unreadable)?;
+        let lease = RequestInfo { resource: "leases".to_owned(), ..request.clone() };
+        Ok(name.and_then(|name| locks.find(&lease, &name)))
     }
 
     /// `request` with a create's name filled in, if that `matters`. `None` if it is about one of the operator's own

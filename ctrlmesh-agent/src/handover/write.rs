@@ -57,7 +57,7 @@ async fn admit_by_name(
     request: Option<&RequestInfo>,
 ) -> Result<Option<WritePermit>, Refusal> {
     let name = match request {
-        Some(request) => match call.deciding_name(request, locks).await? {
+        Some(request) => match call.name_for_handover(request, locks).await? {
             Some(name) => name,
             None => return Ok(None),
         },

@@ -15,4 +15,4 @@ mod tests;
 pub use continue_token::continue_token;
 pub use document::{BodyError, MAX_BYTES};
 pub use keys::{ObjectKeys, keys};
-pub use name::{name, rename, rename_candidates_lease};
+pub use name::{candidates_lease, name, rename, rename_candidates_lease};

@@ -13,8 +13,8 @@ const NAME: &[&str] = &["metadata", "name"];
 /// An object's `metadata.name`, if it has one. Of several, the last counts, as in the apiserver.
 pub fn name(encoding: Encoding, body: &[u8]) -> Result<Option<String>, BodyError> {
     let name = match ReadableBody::open(encoding, body)? {
-        ReadableBody::Json(text) if !is_json_patch(&text) => last_name::<JsonSyntax>(&text)?,
-        ReadableBody::Cbor => last_name::<CborSyntax>(body)?,
+        ReadableBody::Json(text) if !is_json_patch(&text) => last_string::<JsonSyntax>(&text, NAME)?,
+        ReadableBody::Cbor => last_string::<CborSyntax>(body, NAME)?,
         ReadableBody::Protobuf => {
             protobuf::get(protobuf::unwrap(body)?, &protobuf::NAME)?.map(utf8).transpose()?.map(String::from)
         }
@@ -32,8 +32,8 @@ pub fn rename(encoding: Encoding, body: &[u8], from: &str, to: &str) -> Result<O
         ReadableBody::Json(text) if is_json_patch(&text) => {
             replace::<JsonSyntax>(&text, &patched_names(&text)?, from, to)?
         }
-        ReadableBody::Json(text) => rename_object::<JsonSyntax>(&text, from, to)?,
-        ReadableBody::Cbor => rename_object::<CborSyntax>(body, from, to)?,
+        ReadableBody::Json(text) => replace_last::<JsonSyntax>(&text, NAME, from, to)?,
+        ReadableBody::Cbor => replace_last::<CborSyntax>(body, NAME, from, to)?,
         ReadableBody::Protobuf if name(encoding, body)?.as_deref() == Some(from) => {
             Some(protobuf::rewrap(body, &|object| protobuf::renamed(object, to))?)
         }
@@ -41,46 +41,56 @@ pub fn rename(encoding: Encoding, body: &[u8], from: &str, to: &str) -> Result<O
     })
 }
 
-/// A LeaseCandidate, or a merge patch of one, with its `spec.leaseName` changed to what `renamed` gives for it.
-/// `None` if nothing changes.
-pub fn rename_candidates_lease(
-    encoding: Encoding,
-    body: &[u8],
-    renamed: impl Fn(&str) -> Option<String>,
-) -> Result<Option<Vec<u8>>, BodyError> {
-    const SPEC: u64 = 2;
-    const LEASE_NAME: u64 = 1;
+const LEASE_NAME: &[&str] = &["spec", "leaseName"];
+/// The same in protobuf.
+const LEASE_NAME_FIELDS: [u64; 2] = [2, 1];
+
+/// The `spec.leaseName` of a LeaseCandidate, or of a merge patch of one.
+pub fn candidates_lease(encoding: Encoding, body: &[u8]) -> Result<Option<String>, BodyError> {
     Ok(match ReadableBody::open(encoding, body)? {
-        ReadableBody::Json(text) if !is_json_patch(&text) => rename_lease::<JsonSyntax>(&text, renamed)?,
-        ReadableBody::Cbor => rename_lease::<CborSyntax>(body, renamed)?,
+        ReadableBody::Json(text) if !is_json_patch(&text) => last_string::<JsonSyntax>(&text, LEASE_NAME)?,
+        ReadableBody::Cbor => last_string::<CborSyntax>(body, LEASE_NAME)?,
         ReadableBody::Protobuf => {
-            let name = protobuf::get(protobuf::unwrap(body)?, &[SPEC, LEASE_NAME])?.map(utf8).transpose()?;
-            let Some(to) = name.and_then(renamed) else { return Ok(None) };
-            // A message that occurs twice is merged, and of a string the last counts.
-            let (mut spec, mut addition) = (Vec::new(), Vec::new());
-            protobuf::write_field(LEASE_NAME, to.as_bytes(), &mut spec);
-            protobuf::write_field(SPEC, &spec, &mut addition);
-            Some(protobuf::rewrap(body, &|object| Ok([object, &addition].concat()))?)
+            protobuf::get(protobuf::unwrap(body)?, &LEASE_NAME_FIELDS)?.map(utf8).transpose()?.map(Into::into)
         }
         ReadableBody::Json(_) | ReadableBody::Empty => None,
     })
 }
 
-fn rename_lease<S: DocumentSyntax>(
+/// A body whose [`candidates_lease`] is `from`, with that changed to `to`. `None` if nothing changes.
+pub fn rename_candidates_lease(
+    encoding: Encoding,
+    body: &[u8],
+    from: &str,
+    to: &str,
+) -> Result<Option<Vec<u8>>, BodyError> {
+    Ok(match ReadableBody::open(encoding, body)? {
+        ReadableBody::Json(text) => replace_last::<JsonSyntax>(&text, LEASE_NAME, from, to)?,
+        ReadableBody::Cbor => replace_last::<CborSyntax>(body, LEASE_NAME, from, to)?,
+        ReadableBody::Protobuf => {
+            // A message that occurs twice is merged, and of a string the last counts.
+            let addition = LEASE_NAME_FIELDS.iter().rfold(to.as_bytes().to_vec(), |content, number| {
+                let mut field = Vec::new();
+                protobuf::write_field(*number, &content, &mut field);
+                field
+            });
+            Some(protobuf::rewrap(body, &|object| Ok([object, &addition].concat()))?)
+        }
+        ReadableBody::Empty => None,
+    })
+}
+
+fn last_string<S: DocumentSyntax>(doc: &[u8], path: &[&str]) -> scan::Result<Option<String>> {
+    find_all::<S>(doc, 0, path)?.pop().map(|at| S::string(doc, at).map(Cow::into_owned)).transpose()
+}
+
+fn replace_last<S: DocumentSyntax>(
     doc: &[u8],
-    renamed: impl Fn(&str) -> Option<String>,
+    path: &[&str],
+    from: &str,
+    to: &str,
 ) -> scan::Result<Option<Vec<u8>>> {
-    let Some(at) = find_all::<S>(doc, 0, &["spec", "leaseName"])?.pop() else { return Ok(None) };
-    let from = S::string(doc, at)?;
-    renamed(&from).map_or(Ok(None), |to| replace::<S>(doc, &[at], &from, &to))
-}
-
-fn last_name<S: DocumentSyntax>(doc: &[u8]) -> scan::Result<Option<String>> {
-    find_all::<S>(doc, 0, NAME)?.pop().map(|at| S::string(doc, at).map(Cow::into_owned)).transpose()
-}
-
-fn rename_object<S: DocumentSyntax>(doc: &[u8], from: &str, to: &str) -> scan::Result<Option<Vec<u8>>> {
-    replace::<S>(doc, find_all::<S>(doc, 0, NAME)?.pop().as_slice(), from, to)
+    replace::<S>(doc, find_all::<S>(doc, 0, path)?.pop().as_slice(), from, to)
 }
 
 /// Where the operations of a JSON patch give a value for `metadata.name`.

@@ -151,6 +151,11 @@ impl RequestInfo {
         self.is("coordination.k8s.io", "leasecandidates")
     }
 
+    /// Whether this is about a Lease or a LeaseCandidate. An operator that is refused either may not become leader.
+    pub fn is_for_election(&self) -> bool {
+        self.is_lease() || self.is_lease_candidate()
+    }
+
     /// Whether this is about a resource that leader-election libraries keep their lock in.
     pub fn can_hold_lock(&self) -> bool {
         self.is_lease() || self.is("", "configmaps") || self.is("", "endpoints")

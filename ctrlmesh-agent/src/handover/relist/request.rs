@@ -72,7 +72,7 @@ impl<'a> RelistCheck<'a> {
                 Box::pin(self.admit_read(call, request, key)).await
             }
             (Some(request), _)
-                if self.relists.is_relisting() && request.is_write() && !request.is_lease() =>
+                if self.relists.is_relisting() && request.is_write() && !request.is_for_election() =>
             {
                 Box::pin(self.admit_write(locks, call, request)).await
             }
@@ -122,7 +122,7 @@ impl<'a> RelistCheck<'a> {
         call: &mut Call,
         request: &RequestInfo,
     ) -> Result<(), Refusal> {
-        let Some(name) = call.deciding_name(request, locks).await? else { return Ok(()) };
+        let Some(name) = call.name_for_handover(request, locks).await? else { return Ok(()) };
         self.relists.with(|tracker, now| match tracker.refuses(request, &name) {
             true => Err(Refusal::Relisting(tracker.awaited(now))),
             false => Ok(()),

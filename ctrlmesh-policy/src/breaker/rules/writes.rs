@@ -22,10 +22,10 @@ pub fn may_write(method: &str, request: Option<&RequestInfo>, is_upgrade: bool) 
 }
 
 impl BreakerRules {
-    /// The name of the CircuitBreaker that has paused the write `request`. No Lease is paused, since any may be a
-    /// leader lock.
+    /// The name of the CircuitBreaker that has paused the write `request`. No Lease or LeaseCandidate is paused, since
+    /// any may be for a leader lock.
     pub fn paused_by(&self, request: Option<&RequestInfo>) -> Option<&str> {
-        self.paused_by.as_deref().filter(|_| !request.is_some_and(RequestInfo::is_lease))
+        self.paused_by.as_deref().filter(|_| !request.is_some_and(RequestInfo::is_for_election))
     }
 
     /// Why every write is a dry run, except those to a shadow's own locks. `None` if writes are real.

@@ -93,8 +93,7 @@ impl WritePermission {
 /// Whether `write` is one that no fence refuses. Any Lease may be a leader lock, and Events and tokens change no
 /// object.
 pub fn is_never_fenced(write: &RequestInfo) -> bool {
-    write.is_lease()
-        || write.is_lease_candidate()
+    write.is_for_election()
         || write.is("", "events")
         || write.is("events.k8s.io", "events")
         || write.is("", "serviceaccounts") && write.subresource == "token"

@@ -10,7 +10,8 @@ use crate::call::{Call, dry_run};
 use crate::leadership::SharedLeadership;
 use crate::policy::ActivePolicy;
 
-/// Makes the call a dry run if the pod's writes must be that, unless it is for the shadow's own lock.
+/// Makes the call a dry run if the pod's writes must be that, unless it is for the shadow's own lock or its
+/// candidacy for that.
 pub async fn confine(
     leadership: &SharedLeadership,
     policy: &ActivePolicy,
@@ -28,6 +29,9 @@ pub async fn confine(
     }
     // The lock stage decides by the same test, so what is spared here is sure to be renamed there.
     let lock = match request {
+        Some(request) if request.is_lease_candidate() => {
+            Box::pin(call.candidates_lock(request, &policy.locks)).await?
+        }
         Some(request) => call.own_lock(request, &policy.locks).await?,
         None => None,
     };
@@ -38,7 +42,7 @@ pub async fn confine(
         }
         (Some(cause), _) => Box::pin(dry_run::force(call, request, cause)).await,
         // `DryRun` has been lifted from a pod that is no shadow. Another pod may hold the real lock.
-        (None, None) if !request.is_some_and(RequestInfo::is_lease) => Err(Refusal::NoDryRun {
+        (None, None) if !request.is_some_and(RequestInfo::is_for_election) => Err(Refusal::NoDryRun {
             cause: "this pod took its leader lock under writes: DryRun".to_owned(),
             why: "it may write again once it holds the real lock".to_owned(),
         }),

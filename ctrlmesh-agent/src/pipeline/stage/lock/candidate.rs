@@ -1,10 +1,10 @@
 //! Under coordinated leader election, the apiserver gives a Lease to one of the LeaseCandidates that name it. So a
 //! candidate must name its lock as the apiserver knows that.
 
-use ctrlmesh_policy::lock::LeaderLocks;
+use ctrlmesh_policy::lock::{LeaderLocks, LockNames};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::body::rename_candidates_lease;
-use ctrlmesh_wire::request::{RequestInfo, Verb};
+use ctrlmesh_wire::request::RequestInfo;
 
 use crate::call::{Call, unreadable};
 
@@ -15,11 +15,14 @@ pub async fn redirect_candidate(
     call: &mut Call,
     request: &RequestInfo,
 ) -> Result<(), Refusal> {
-    let is_write = matches!(request.verb, Verb::Create | Verb::Update | Verb::Patch);
-    let Some(encoding) = call.encoding().filter(|_| is_write) else { return Ok(()) };
-    let lease = RequestInfo { resource: "leases".to_owned(), ..request.clone() };
-    let renamed = |name: &str| Some(locks.find(&lease, name)?.lock.renamed).filter(|it| it != name);
-    if let Some(body) = rename_candidates_lease(encoding, &call.body().await?, renamed).map_err(unreadable)? {
+    let Some((encoding, own)) = call.encoding().zip(call.candidates_lock(request, locks).await?) else {
+        return Ok(());
+    };
+    let LockNames { name, renamed } = &own.lock;
+    if own.lock.is_renamed()
+        && let Some(body) =
+            rename_candidates_lease(encoding, &call.body().await?, name, renamed).map_err(unreadable)?
+    {
         call.set_body(body);
     }
     Ok(())

@@ -6,9 +6,9 @@ use ctrlmesh_wire::request::RequestInfo;
 
 use crate::call::{Call, dry_run};
 
-/// Makes a write a dry run if every shard sees its object. A Lease may be a leader lock, so it never is one.
+/// Makes a write a dry run if every shard sees its object. One for a leader election never is.
 pub async fn dry_run_if_shared(call: &mut Call, request: &RequestInfo, shard: &Shard) -> Result<(), Refusal> {
-    if !request.is_write() || request.is_lease() {
+    if !request.is_write() || request.is_for_election() {
         return Ok(());
     }
     let name = match request.is("", "namespaces") {
