@@ -126,6 +126,19 @@ async fn in_node_mode_a_pod_raises_only_its_own_log_level() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_dry_run_that_answers_for_a_write_has_its_id() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let pod = cluster.pod(Backend::Auto).policy(file(&[shard("east", &["east"])])).start().await?;
+    ctrlmesh(&pod, "log-level --set info --access-log").await?;
+    let foreign = json!({"metadata": {"name": "kube-public"}});
+    let reply = pod.client()?.post("/api/v1/namespaces").json(&foreign).send().await?;
+    let audited = cluster.audit_event(&reply.headers).await?;
+    assert!(reply.status == 409 && audited["requestURI"].to_string().contains("dryRun"), "{audited}");
+    assert_eq!(pod.agent().logged("request").await?["audit_id"], audited["auditID"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_requests_lines_have_its_id_in_the_audit_log() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let rule = |verb: &str, enforcement: &str| json!({"name": verb, "triggerPolicy": "ForceOpened", "enforcement": enforcement, "resourceRules": [{"verbs": [verb]}]});

@@ -12,8 +12,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Call;
 use super::resource_cache::DiscoveredResource;
+use super::{Call, relayed};
 
 #[derive(Deserialize)]
 struct ApiResourceList {
@@ -84,15 +84,24 @@ async fn serving(call: &Call, kind: &RequestInfo) -> Result<Option<(String, Stri
     }
 }
 
-fn version_path(group: &str, version: &str) -> String {
+/// The path of the discovery document that lists the resources of a group's version.
+pub fn version_path(group: &str, version: &str) -> String {
     match group {
         "" => format!("/api/{}", escape(version)),
         group => format!("/apis/{}/{}", escape(group), escape(version)),
     }
 }
 
-/// The discovery document at `path`, and its text. `None` if there is no such document, or no such caller.
+/// As [`document`], but also `None` if there is no such caller.
 async fn get<T: DeserializeOwned>(call: &Call, path: &str) -> Result<Option<(T, Bytes)>, Refusal> {
+    match document(call, path).await {
+        Err(Refusal::Relayed { code: 401, .. }) => Ok(None),
+        read => read,
+    }
+}
+
+/// The discovery document at `path`, and its text. `None` if there is none.
+pub async fn document<T: DeserializeOwned>(call: &Call, path: &str) -> Result<Option<(T, Bytes)>, Refusal> {
     let reply = call.get_json(path).await?;
     let unknown =
         |why: &str| Refusal::NotReady(format!("it must learn about the resource from {path}, which {why}"));
@@ -101,7 +110,8 @@ async fn get<T: DeserializeOwned>(call: &Call, path: &str) -> Result<Option<(T, 
             let document = serde_json::from_slice(reply.body()).map_err(|_| unknown("is malformed"))?;
             Ok(Some((document, reply.into_body())))
         }
-        StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED => Ok(None),
+        StatusCode::NOT_FOUND => Ok(None),
+        StatusCode::UNAUTHORIZED => Err(relayed(&reply)),
         status => Err(unknown(&format!("answered {status}"))),
     }
 }

@@ -10,7 +10,7 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use serde_json::Value;
 
 use super::pages::{ListDetail, ListPager};
-use super::{Call, ReplyWithoutSending, dry_run};
+use super::{Call, ReplyWithoutSending, dry_run, unless_busy};
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
@@ -94,7 +94,7 @@ async fn empty_patch(
     patch.head.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/merge-patch+json"));
     patch.set_body("{}");
     let request = RequestInfo { subresource: String::new(), ..request.with_verb(Verb::Patch) };
-    Box::pin(dry_run::try_copy(&mut patch, &request)).await
+    Box::pin(dry_run::try_copy(&mut patch, &request)).await?.map(unless_busy).transpose()
 }
 
 /// Every field of the object that `write` is about, as [`before_write`] gives it, or null if there is no such object.
@@ -116,7 +116,7 @@ pub async fn whole_object(call: &Call, write: &RequestInfo) -> Result<Option<Val
         let mut query = QueryString::default();
         query.set("fieldSelector", &field_selector::name_is(&write.name));
         let listed = call.lookup_call(&write.collection_path(), &query, "application/json")?.ask().await?;
-        if let Some(list) = read(&listed) {
+        if let Some(list) = read(&unless_busy(listed)?) {
             return Ok(Some(list["items"][0].clone()));
         }
     }

@@ -18,7 +18,7 @@ mod route;
 
 pub use self::audit_id::audit_id_in;
 pub use self::headers::{header_text, reply_encoding, strip_hop_by_hop};
-pub use self::reply::{CallResult, ReplyWithoutSending, read_whole, relayed};
+pub use self::reply::{CallResult, ReplyWithoutSending, read_whole, relayed, unless_busy};
 pub use self::request::{Call, unreadable};
 pub use self::resource_cache::ClusterResources;
 pub use self::route::UpstreamRoute;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use ctrlmesh_policy::refusal::{Refusal, status_message};
 use ctrlmesh_wire::encoding::Encoding;
 use ctrlmesh_wire::filter::{FilterError, MAX_OBJECT_BYTES};
-use http::Response;
+use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 
 use crate::body::ResponseBody;
@@ -47,6 +47,12 @@ pub async fn read_whole(reply: Response<ResponseBody>) -> Result<Response<Bytes>
         }
     }
     Ok(Response::from_parts(head, content.into()))
+}
+
+/// `reply` to a question of the agent's, unless the apiserver was too busy to answer it. That says nothing about the
+/// caller's request, so the caller gets the 429 and tries again.
+pub fn unless_busy(reply: Response<Bytes>) -> Result<Response<Bytes>, Refusal> {
+    if reply.status() == StatusCode::TOO_MANY_REQUESTS { Err(relayed(&reply)) } else { Ok(reply) }
 }
 
 /// The apiserver's error in `reply`, as a refusal that passes its code and message on.

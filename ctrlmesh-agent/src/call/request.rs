@@ -16,7 +16,7 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::headers::{header_text, listed_in_connection, strip_hop_by_hop};
-use super::reply::{CallResult, read_whole};
+use super::reply::{CallResult, read_whole, unless_busy};
 use super::route::UpstreamRoute;
 use crate::body::RequestBody;
 use crate::upload::{StreamingBody, UnreadBody};
@@ -117,7 +117,7 @@ impl Call {
 
     /// Gets `path` as JSON, with this call's credentials.
     pub async fn get_json(&self, path: &str) -> Result<Response<Bytes>, Refusal> {
-        self.lookup_call(path, &QueryString::default(), "application/json")?.ask().await
+        unless_busy(self.lookup_call(path, &QueryString::default(), "application/json")?.ask().await?)
     }
 
     /// The call's head with the gateway's prefix back on, if its route has one.
@@ -154,8 +154,9 @@ impl Call {
         Ok(call)
     }
 
-    /// A copy of the call, with its body.
+    /// A copy of the call, with its body. It may be sent in the call's place, so it has the same audit id.
     pub async fn duplicate(&mut self) -> Result<Self, Refusal> {
+        self.send_audit_id();
         let payload = RequestBody::Whole(self.body().await?);
         Ok(Self::of(self.head.clone(), payload, self.route.clone()))
     }

@@ -65,7 +65,7 @@ async fn handle(
         }
         Err(ReplyWithoutSending::Refused(refusal)) => Err(refusal),
     };
-    let outcome = scan.conclude(outcome, request);
+    let outcome = scan.conclude(outcome, &call, request);
     cluster::observe(&call, &outcome);
     if request.is_some_and(RequestInfo::can_hold_lock) {
         let leads = pod.leadership.lock().leads(Instant::now());

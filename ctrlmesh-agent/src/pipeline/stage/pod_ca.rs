@@ -38,11 +38,12 @@ impl PodCaScan {
     }
 
     /// Gives the true reason for a call that failed because its body was stopped.
-    pub fn conclude(self, outcome: CallResult, request: Option<&RequestInfo>) -> CallResult {
+    pub fn conclude(self, outcome: CallResult, call: &Call, request: Option<&RequestInfo>) -> CallResult {
         if !self.0.is_some_and(|found| found.load(Ordering::Relaxed)) {
             return outcome;
         }
-        warn!(request = request.map(ToString::to_string), reason = %Refusal::PodCa, "a write is refused");
+        let request = request.map(ToString::to_string);
+        warn!(request, reason = %Refusal::PodCa, audit_id = call.audit_id(), "a write is refused");
         Err(Refusal::PodCa)
     }
 }

@@ -9,7 +9,7 @@ use http_body_util::StreamBody;
 use serde_json::{Value, json};
 use tokio::time;
 
-use crate::testing::policies::{limit, writes};
+use crate::testing::policies::{limit, shard, writes};
 use crate::testing::{TestPod, list, object};
 
 const UPDATE: &str = "PUT /api/v1/namespaces/east/pods/web";
@@ -119,6 +119,49 @@ async fn a_pause_stops_writes_but_neither_reads_nor_leases() {
     pod.send_json(renew, &object("system/leader")).await;
     pod.send("GET /api/v1/pods").await;
     assert_eq!(pod.apiserver.lines(), [renew, "GET /api/v1/pods"]);
+}
+
+#[tokio::test]
+async fn a_lease_candidate_passes_a_pause_and_stands_for_real_only_for_a_shadows_own_lock() {
+    let create = "POST /apis/coordination.k8s.io/v1beta1/namespaces/system/leasecandidates";
+    for (mode, lease, expected) in [
+        ("Paused", "leader", ("", "leader---shops")),
+        ("DryRun", "leader", ("", "leader---shops---dryrun")),
+        ("DryRun", "leader---shops", ("?dryRun=All", "leader---shops")),
+        ("DryRun", "other", ("?dryRun=All", "other")),
+    ] {
+        let pod = TestPod::with(&shard("east")).await;
+        pod.apply(&(shard("east") + &writes(mode)));
+        pod.send_json(create, &json!({"metadata": {"name": "operator-0"}, "spec": {"leaseName": lease}}))
+            .await;
+        let sent = pod.apiserver.received().pop().unwrap();
+        assert_eq!(sent.line, format!("{create}{}", expected.0), "{mode} {lease}");
+        assert_eq!(sent.body["spec"]["leaseName"], expected.1);
+    }
+}
+
+#[tokio::test]
+async fn a_busy_apiservers_answer_to_discovery_is_the_callers_and_nothing_goes_uncounted() {
+    let rule = limit(5, "delete", "widgets");
+    let groups = json!({"groups": [{"name": "example.com", "versions": [{"groupVersion": "example.com/v1", "version": "v1"}]}]});
+    for (group, busy) in [("example.com", "/apis/example.com"), ("*", "/apis/example.com/v1")] {
+        let pod = TestPod::with(&rule.replace("apiGroups: ['']", &format!("apiGroups: ['{group}']"))).await;
+        pod.apiserver.on("GET /api/v1/namespaces/east", 200, object("east"));
+        pod.apiserver.on("DELETE /api/v1/namespaces/east", 200, object("east"));
+        pod.apiserver.on("GET /apis", 200, groups.clone());
+        pod.apiserver.on(&format!("GET {busy}"), 429, json!({"message": "too busy"}));
+        pod.send("DELETE /api/v1/namespaces/east").await.assert_refused(429, "too busy");
+        assert_eq!((pod.apiserver.writes(), pod.pod.metrics.activity().tally().errors), (vec![], 0));
+    }
+}
+
+#[tokio::test]
+async fn under_dry_run_a_busy_apiserver_is_not_taken_for_an_aggregated_api() {
+    let pod = TestPod::with("").await;
+    pod.apply(&writes("DryRun"));
+    pod.apiserver.on("GET /apis/example.com/v1", 429, json!({"message": "too busy"}));
+    pod.send("DELETE /apis/example.com/v1/namespaces/east/widgets/a").await.assert_refused(429, "too busy");
+    assert_eq!(pod.pod.metrics.activity().tally().errors, 0);
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::ListDetail;
-use crate::call::{Call, ReplyWithoutSending, dry_run};
+use crate::call::{Call, ReplyWithoutSending, dry_run, unless_busy};
 
 /// What a write would do.
 pub enum WriteEffect {
@@ -59,8 +59,8 @@ pub async fn deletes_only_children(
     }
     let is_child =
         |item: &Value| item["metadata"]["ownerReferences"].as_array().is_some_and(|it| !it.is_empty());
-    let items = dry_run::try_copy(call, delete).await?.as_ref().and_then(items);
-    Ok(items.is_some_and(|items| items.iter().all(is_child)))
+    let deleted = dry_run::try_copy(call, delete).await?.map(unless_busy).transpose()?;
+    Ok(deleted.as_ref().and_then(items).is_some_and(|items| items.iter().all(is_child)))
 }
 
 /// Whether `write` is the caller's own dry run, or deletes a pod of the operator's own workload. A follower must be

@@ -60,6 +60,14 @@ async fn a_foreign_update_that_changes_nothing_is_answered_by_its_dry_run() {
 }
 
 #[tokio::test]
+async fn a_busy_apiserver_does_not_turn_a_harmless_write_into_a_forbidden_one() {
+    let (pod, update) = (TestPod::with(&shard("east")).await, format!("PUT {FOREIGN_SERVICE}"));
+    pod.apiserver.on(&format!("GET {FOREIGN_SERVICE}"), 429, json!({"message": "too busy"}));
+    pod.apiserver.on(&update, 200, object("west/web"));
+    pod.send_json(&update, &object("west/web")).await.assert_refused(429, "too busy");
+}
+
+#[tokio::test]
 async fn a_foreign_update_that_changes_something_is_refused() {
     let (pod, update) = (TestPod::with(&shard("east")).await, format!("PUT {FOREIGN_SERVICE}"));
     pod.apiserver.on(&format!("GET {FOREIGN_SERVICE}"), 200, object("west/web"));

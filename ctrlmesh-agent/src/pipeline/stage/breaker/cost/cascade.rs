@@ -118,7 +118,9 @@ impl CostEstimator<'_> {
                     self.add_contents(&resource, false).await?;
                 }
             }
-            Err(why) => self.mark_uncounted(&self.breaker_rules.cascade_rules(&place), &why),
+            Err(failure) => {
+                self.note_list_failure(&self.breaker_rules.cascade_rules(&place), failure, None)?
+            }
         }
         Ok(())
     }
@@ -132,7 +134,9 @@ impl CostEstimator<'_> {
                     self.add_contents(&resource, true).await?;
                 }
             }
-            Err(why) => self.mark_uncounted(&self.breaker_rules.cascade_rules(self.request), &why),
+            Err(failure) => {
+                self.note_list_failure(&self.breaker_rules.cascade_rules(self.request), failure, None)?
+            }
         }
         Ok(())
     }
@@ -153,7 +157,7 @@ impl CostEstimator<'_> {
         }
         match self.add_listed(resource, are_owners).await {
             Ok(()) | Err(Refusal::Relayed { code: 404, .. }) => Ok(()),
-            Err(failure) => self.note_list_failure(&paying, failure, resource),
+            Err(failure) => self.note_list_failure(&paying, failure, Some(resource)),
         }
     }
 

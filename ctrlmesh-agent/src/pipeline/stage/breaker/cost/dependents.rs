@@ -28,9 +28,12 @@ impl CostEstimator<'_> {
         }
         let resources = match resources::resolve(self.call, self.request, &self.searched(cascade)).await {
             Ok(resources) => resources,
-            Err(why) => {
-                self.mark_uncounted(&self.breaker_rules.cascade_rules(self.request), &why);
-                return Ok(());
+            Err(failure) => {
+                return self.note_list_failure(
+                    &self.breaker_rules.cascade_rules(self.request),
+                    failure,
+                    None,
+                );
             }
         };
         // Listing again for each generation keeps in memory only the objects that go.
@@ -44,7 +47,7 @@ impl CostEstimator<'_> {
                         self.note_list_failure(
                             &self.breaker_rules.cascade_rules(self.request),
                             failure,
-                            resource,
+                            Some(resource),
                         )?;
                     }
                     Err(answered) => return Err(answered),

@@ -66,18 +66,23 @@ impl CostEstimator<'_> {
         rules.iter().for_each(|rule| self.estimate.cost.mark_uncounted(rule, why));
     }
 
-    /// Notes that `rules` cannot count, since `resource` could not be listed. If the apiserver is only busy, the
+    /// Notes that `rules` cannot count, since `resource` could not be listed or, if `None`, discovery has failed. If the apiserver is only busy, the
     /// caller is told so, and tries again.
     pub(super) fn note_list_failure(
         &mut self,
         rules: &[Arc<BreakerRule>],
         failure: Refusal,
-        resource: &RequestInfo,
+        resource: Option<&RequestInfo>,
     ) -> Result<(), ReplyWithoutSending> {
         if matches!(failure, Refusal::Relayed { code: 429, .. }) && rules.iter().any(|rule| !rule.audit) {
             return Err(failure.into());
         }
-        self.mark_uncounted(rules, &lookup::list_failure(&failure, resource));
+        let why = match (resource, failure) {
+            (Some(resource), failure) => lookup::list_failure(&failure, resource),
+            (None, Refusal::NotReady(why)) => why,
+            (None, failure) => failure.to_string(),
+        };
+        self.mark_uncounted(rules, &why);
         Ok(())
     }
 

@@ -119,7 +119,7 @@ impl CostEstimator<'_> {
                 if cascade.is_some() && !matches!(failure, Refusal::Relayed { code: 400..=405, .. }) {
                     rules.extend(breaker_rules.cascade_rules(request));
                 }
-                self.note_list_failure(&rules, failure, request)?;
+                self.note_list_failure(&rules, failure, Some(request))?;
             }
             Err(answered) => return Err(answered),
         }

@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use ctrlmesh_api::resource::names::{ANY, is_namespaced_builtin};
 use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_wire::request::{QueryString, RequestInfo, Verb, escape};
-use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResourceList};
-use serde::de::DeserializeOwned;
 
+use crate::call::discovery::{document, version_path};
 use crate::call::pages::{ListDetail, ListPager};
 use crate::call::{Call, lookup};
 
@@ -24,12 +23,12 @@ pub fn list(call: &Call, resource: &RequestInfo) -> Result<ListPager, Refusal> {
 }
 
 /// A delete for each served resource among `wanted`, in the cluster of `place`. If `place` has a namespace, they are
-/// in it, and cluster-scoped resources are left out. The error says why they cannot be known.
+/// in it, and cluster-scoped resources are left out.
 pub async fn resolve(
     call: &Call,
     place: &RequestInfo,
     wanted: &BTreeSet<(String, String)>,
-) -> Result<Vec<RequestInfo>, String> {
+) -> Result<Vec<RequestInfo>, Refusal> {
     let mut found: Vec<RequestInfo> = Vec::new();
     let mut add = |group: &str, version: &str, resource: &str, is_namespaced: bool| {
         if (is_namespaced || place.namespace.is_empty()) && !found.iter().any(|it| it.is(group, resource)) {
@@ -54,16 +53,12 @@ pub async fn resolve(
         }
     }
     for (group, version) in versions(call, &groups).await? {
-        let path = match group.as_str() {
-            "" => "/api/v1".to_owned(),
-            group => format!("/apis/{}/{}", escape(group), escape(&version)),
-        };
-        let served = match discover::<APIResourceList>(call, &path).await {
+        let served = match document::<APIResourceList>(call, &version_path(&group, &version)).await {
             // An aggregated API that is down must not stop the rules that only reach it by a wildcard.
-            Err(_) if !groups.contains(group.as_str()) => None,
+            Err(Refusal::NotReady(_)) if !groups.contains(group.as_str()) => None,
             served => served?,
         };
-        for resource in served.into_iter().flat_map(|it| it.resources) {
+        for resource in served.into_iter().flat_map(|(it, _)| it.resources) {
             let is_wanted =
                 wanted.iter().any(|(g, r)| (*g == group || g == ANY) && (*r == resource.name || r == ANY));
             let is_removable =
@@ -77,14 +72,16 @@ pub async fn resolve(
 }
 
 /// Each of `groups` with each of its versions, the preferred one first.
-async fn versions(call: &Call, groups: &BTreeSet<&str>) -> Result<Vec<(String, String)>, String> {
+async fn versions(call: &Call, groups: &BTreeSet<&str>) -> Result<Vec<(String, String)>, Refusal> {
     let mut served = Vec::new();
     if groups.contains(ANY) {
-        served.extend(discover::<APIGroupList>(call, "/apis").await?.into_iter().flat_map(|it| it.groups));
+        served
+            .extend(document::<APIGroupList>(call, "/apis").await?.into_iter().flat_map(|(it, _)| it.groups));
     } else {
         for group in groups {
             if !group.is_empty() {
-                served.extend(discover::<APIGroup>(call, &format!("/apis/{}", escape(group))).await?);
+                let named = document::<APIGroup>(call, &format!("/apis/{}", escape(group))).await?;
+                served.extend(named.map(|(it, _)| it));
             }
         }
     }
@@ -93,16 +90,4 @@ async fn versions(call: &Call, groups: &BTreeSet<&str>) -> Result<Vec<(String, S
         versions.into_iter().map(move |it| (name.clone(), it.version))
     });
     Ok(core.into_iter().chain(named).collect())
-}
-
-/// A discovery document. `None` if there is none at `path`.
-async fn discover<T: DeserializeOwned>(call: &Call, path: &str) -> Result<Option<T>, String> {
-    let reply = call.get_json(path).await.map_err(|why| why.to_string())?;
-    match reply.status() {
-        StatusCode::OK => {
-            serde_json::from_slice(reply.body()).map(Some).map_err(|_| format!("{path} is malformed"))
-        }
-        StatusCode::NOT_FOUND => Ok(None),
-        status => Err(format!("reading {path} as the caller gave {}", status.as_u16())),
-    }
 }
