@@ -76,15 +76,16 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} keeps writing {{ $labels.resource }} that its shard does not own."
           description: "`ctrlmesh explain` says which shard may make a write."
+  # Leave this group out if you run no manager.
   - name: ctrlmesh-manager
     rules:
       - alert: CtrlmeshManagerHasNoLeader
-        expr: count(max_over_time(ctrlmesh_manager_leader[1d])) unless count(ctrlmesh_manager_leader == 1)
+        expr: absent(ctrlmesh_manager_leader == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: No replica of ctrlmesh-manager is the leader, so new meshed pods do not start.
-          description: Running pods keep working. Check the manager's pods and their log.
+          description: Running pods keep working. Check the manager's pods and their log, and that they are scraped.
       - alert: CtrlmeshReconcilesFailing
         expr: sum(rate(ctrlmesh_manager_reconciles_total{result="error"}[5m])) > 0
         for: 15m
