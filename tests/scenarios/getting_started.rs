@@ -74,6 +74,7 @@ pub async fn follow_the_guide(node: &Node, mode: &str, backend: &str, workload: 
     let apiserver = node.admin().read("/api/v1/namespaces/default/services/kubernetes").await?;
     assert_eq!(json!(second.trim().strip_prefix("0 arguments, ")), apiserver["spec"]["clusterIP"]);
     node.shell("ctrlmesh doctor -n widget-system").await?;
+    an_agent_is_reached_by_a_port_forward(node, SHARDS[1]).await?;
 
     guide.step("Try v2 on the canary").await?;
     eventually("only the canary's namespaces show v2", || async {
@@ -167,6 +168,16 @@ async fn each_widget_is_reconciled_by_its_shards_leader(node: &Node) -> Result<(
         assert_eq!(*shard_by_pod.entry(pod).or_insert(shard), shard, "{write}");
     }
     assert!(shard_by_pod.len() >= SHARDS.len(), "{shard_by_pod:?}");
+    Ok(())
+}
+
+async fn an_agent_is_reached_by_a_port_forward(node: &Node, shard: &str) -> Result<()> {
+    let pod = format!("{} -n {NAMESPACE}", leader(node, shard).await?);
+    let held: Value = serde_json::from_str(&node.shell(&format!("ctrlmesh dump {pod} -o json")).await?)?;
+    assert_eq!(held["shard"]["name"], shard);
+    node.shell(&format!("ctrlmesh log-level {pod} --set debug")).await?;
+    assert!(node.shell(&format!("ctrlmesh log-level {pod}")).await?.starts_with("level debug"));
+    assert!(node.shell(&format!("ctrlmesh log-level {pod} --reset")).await?.starts_with("level info"));
     Ok(())
 }
 

@@ -215,6 +215,21 @@ async fn stock_informers_follow_with_a_list_or_a_streaming_list() -> Result<()> 
     Ok(())
 }
 
+/// From 1.37 the apiserver would compress this relist, and nothing but the handover makes the agent read it.
+#[tokio::test]
+async fn an_unfiltered_streaming_list_that_may_be_compressed_ends_the_relist() -> Result<()> {
+    let it = LiveHandoverFixture::prepare(true).await?;
+    let watch = it.watch(&from(&it.list("").await?), "application/json").await?;
+    it.site.apply("ShardingConfig", "east", spec(limit(&["secrets"], &[&it.kept, &it.gained]))).await?;
+    expires(watch).await?;
+    it.is_held_back().await?;
+
+    let relist = it.client.get(format!("{MAPS}?watch=1&{STREAMING}")).header("accept-encoding", "gzip");
+    let mut relist = relist.stream().await?;
+    while relist.event().await?.context("it ended")?["type"] != "BOOKMARK" {}
+    it.until_it_may_write().await
+}
+
 /// The agent does not read such a watch, and so cannot know where an event ends.
 #[tokio::test]
 async fn a_watch_that_was_not_filtered_ends_and_expires_when_it_resumes() -> Result<()> {
