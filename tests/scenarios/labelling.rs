@@ -29,7 +29,7 @@ async fn old_and_new_objects_are_labelled_once_the_values_allow_it() -> Result<(
         node.until("labelling is not allowed", CONFIG, |it| is_labelled_for("NotAllowed", it)).await?;
 
         node.install_chart(&["manager.replicas=1", "labelling.resources={configmaps}", "labelling.rate=20"]).await?;
-        node.until("the labels are right", CONFIG, |it| it["status"]["labelled"] == json!(["configmaps"])).await?;
+        node.until("the labels are right", CONFIG, |it| is_labelled_for("AsExpected", it)).await?;
         for object in [admin.read_again(&old).await?, admin.create(config_map("default", "new")).await?] {
             assert_eq!(object["metadata"]["labels"][keys::NAMESPACE], "default", "{object}");
         }

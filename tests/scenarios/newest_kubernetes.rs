@@ -79,8 +79,7 @@ async fn a_streaming_list_is_compressed_unless_it_is_filtered() -> Result<()> {
         cluster.admin().create(config_map(namespace, "a")).await?;
     }
     let pod = cluster.pod(Backend::Auto).policy(shard("east", &[&own]).to_string()).start().await?;
-    let query = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true\
-                 &fieldSelector=metadata.name%3Da&timeoutSeconds=1";
+    let query = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&timeoutSeconds=1";
     let client = pod.client()?;
     let stream =
         |path: String| client.get(format!("/api/v1/{path}?{query}")).header("accept-encoding", "gzip").send();

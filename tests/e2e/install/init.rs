@@ -30,7 +30,8 @@ impl<'a> Init<'a> {
     /// `status` or `uninstall`.
     pub fn other(pod: &'a Pod, subcommand: &str) -> Self {
         let mut init = Self::install(pod);
-        init.arguments.retain(|argument| argument.contains("-dir="));
+        init.arguments
+            .retain(|argument| argument.contains("-dir=") && !argument.starts_with("--volumes-dir"));
         init.arguments.insert(0, subcommand.into());
         init
     }
