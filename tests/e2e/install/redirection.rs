@@ -4,8 +4,9 @@ use std::fs;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 
+use ctrlmesh_api::resource::keys;
 use ctrlmesh_pod::installation::AGENT_UID;
-use ctrlmesh_tests::{Backend, NODE, Pod, Result, RunCommand, on_each_backend, sandbox, within};
+use ctrlmesh_tests::{Backend, Cluster, NODE, Pod, Result, RunCommand, on_each_backend, sandbox, within};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 use super::init::Init;
@@ -127,6 +128,20 @@ async fn the_kernel_programs_log_the_probe() -> Result<()> {
     let (cluster, pod) = plain_pod(Backend::Ebpf).await?;
     let log = Init::install(&pod).capability("perfmon").succeeds().await?.stderr;
     assert!(log.contains(&format!("kernel: redirected port {} to 5443", cluster.address().port())), "{log}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn beside_a_service_mesh_a_rerun_follows_a_name_in_both_kinds_of_iptables() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let (v4, v6) = (cluster.address(), cluster.address_v6());
+    let pod = cluster.pod(Backend::Iptables).annotation(keys::MESH_PROXY_UID, "1337");
+    let pod = pod.annotation(keys::EGRESS_PORTS, v4.port().to_string()).create().await?;
+    for address in [v4, v6] {
+        let name = format!("api.example.test:{}", v4.port());
+        resolving(&pod, &[address])?.set("--apiserver", name).succeeds().await?;
+        expect_redirected(&pod, address).await?;
+    }
     Ok(())
 }
 

@@ -49,8 +49,12 @@ impl Iptables {
         }
         let other_kind = Self { is_legacy: !self.is_legacy, lock_file: self.lock_file.clone() };
         let commit = || {
+            // An earlier install's copy may take the probes, so it must be up to date for them.
+            if other_kind.is_in_place().unwrap_or(false) {
+                return other_kind.apply_to(Table::Nat, targets, commit);
+            }
+            // A new one comes after them, so that they try the recorded kind.
             commit()?;
-            // This comes last, so that the probes are of the recorded kind alone.
             if let Err(error) = other_kind.apply_to(Table::Nat, targets, || Ok(())) {
                 tracing::warn!(
                     "if the service mesh uses the other kind of iptables, connections will be refused: {error:#}"
