@@ -23,7 +23,8 @@ impl Call {
         Ok(RequestInfo { name: self.object_name(request).await?.unwrap_or_default(), ..request.clone() })
     }
 
-    /// The name by which a handover decides whether the pod may make the call. `None` if it is about one of the operator's own locks.
+    /// The name by which a handover decides whether the pod may make the call. `None` if it is about one of the
+    /// operator's own locks.
     pub async fn name_for_handover(
         &mut self,
         write: &RequestInfo,

@@ -156,6 +156,17 @@ async fn a_busy_apiservers_answer_to_discovery_is_the_callers_and_nothing_goes_u
 }
 
 #[tokio::test]
+async fn an_update_whose_dry_run_finds_the_apiserver_busy_is_not_taken_for_a_create() {
+    let (pod, service) =
+        (TestPod::with(&limit(1, "create", "services")).await, "/api/v1/namespaces/east/services/a");
+    pod.apiserver.on(&format!("GET {service}"), 403, json!({}));
+    pod.apiserver.on(&format!("PUT {service}"), 200, object("east/a"));
+    pod.apiserver.on(&format!("PUT {service}?dryRun=All"), 429, json!({"message": "too busy"}));
+    pod.send_json(&format!("PUT {service}"), &object("east/a")).await.assert_refused(429, "too busy");
+    assert_eq!((pod.apiserver.writes(), pod.tokens()), (vec![], 1));
+}
+
+#[tokio::test]
 async fn under_dry_run_a_busy_apiserver_is_not_taken_for_an_aggregated_api() {
     let pod = TestPod::with("").await;
     pod.apply(&writes("DryRun"));

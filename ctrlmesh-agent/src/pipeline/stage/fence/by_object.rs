@@ -1,7 +1,6 @@
 //! Finds out whose a write is under `by: Object`, which the request alone may not show.
 
 use ctrlmesh_policy::breaker::StoredObject;
-use ctrlmesh_policy::refusal::Refusal;
 use ctrlmesh_policy::shard::{Shard, WriteDenial, WritePermission};
 use ctrlmesh_wire::body::metadata;
 use ctrlmesh_wire::owner::OwnerRef;
@@ -48,15 +47,25 @@ async fn deciding_name(
 }
 
 /// The owner that `write` gives its object, if it may give any.
-async fn written_owner(call: &mut Call, write: &RequestInfo) -> Result<Option<OwnerRef>, Refusal> {
+async fn written_owner(
+    call: &mut Call,
+    write: &RequestInfo,
+) -> Result<Option<OwnerRef>, ReplyWithoutSending> {
     const FIELD: &[u8] = b"ownerReferences";
     match (write.verb, write.subresource.as_str(), call.encoding()) {
         (Verb::Create | Verb::Update, "", Some(encoding)) => {
-            metadata::owner(encoding, &call.body().await?).map_err(unreadable)
+            Ok(metadata::owner(encoding, &call.body().await?).map_err(unreadable)?)
         }
         (Verb::Patch, "", _) if call.body().await?.windows(FIELD.len()).any(|it| it == FIELD) => {
-            let reply = dry_run::try_copy(call, write).await?.filter(|reply| reply.status().is_success());
-            Ok(reply.and_then(|reply| serde_json::from_slice::<StoredObject>(reply.body()).ok()?.owner()))
+            match dry_run::try_copy(call, write).await? {
+                // The write itself might succeed, and adopt the object for another shard.
+                Some(reply) if !reply.status().is_success() => {
+                    Err(ReplyWithoutSending::Answered(Box::new(reply)))
+                }
+                reply => {
+                    Ok(reply.and_then(|it| serde_json::from_slice::<StoredObject>(it.body()).ok()?.owner()))
+                }
+            }
         }
         _ => Ok(None),
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::testing::policies::{limit, shard};
+use crate::testing::policies::{limit, shard, shard_by};
 use crate::testing::{TestPod, list, object};
 
 const FOREIGN_POD: &str = "/api/v1/namespaces/west/pods/web";
@@ -65,6 +65,21 @@ async fn a_busy_apiserver_does_not_turn_a_harmless_write_into_a_forbidden_one() 
     pod.apiserver.on(&format!("GET {FOREIGN_SERVICE}"), 429, json!({"message": "too busy"}));
     pod.apiserver.on(&update, 200, object("west/web"));
     pod.send_json(&update, &object("west/web")).await.assert_refused(429, "too busy");
+}
+
+#[tokio::test]
+async fn by_object_an_adoption_whose_dry_run_fails_is_not_sent() {
+    // In the namespace `shop`, `settings` is in bucket 87.
+    let bucket =
+        "{matchExpressions: [{key: ctrlmesh.kusionstack.io/object-bucket, operator: In, values: ['87']}]}";
+    let pod = TestPod::with(&shard_by(bucket).replace(", nodes]", "]")).await;
+    let orphan = "/api/v1/namespaces/shop/configmaps/settings";
+    pod.apiserver.on(&format!("GET {orphan}"), 200, object("shop/settings"));
+    for code in [429, 500] {
+        pod.apiserver.on(&format!("PATCH {orphan}?dryRun=All"), code, json!({}));
+        let reply = pod.send_json(&format!("PATCH {orphan}"), &child("shop/settings")).await;
+        assert_eq!((reply.code, pod.apiserver.writes()), (code, vec![]));
+    }
 }
 
 #[tokio::test]

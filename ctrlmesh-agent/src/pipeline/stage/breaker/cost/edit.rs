@@ -9,9 +9,9 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
 use super::estimate::CostEstimator;
-use crate::call::ReplyWithoutSending;
 use crate::call::lookup::{self, ObjectLookup};
 use crate::call::pages::ListDetail;
+use crate::call::{ReplyWithoutSending, unless_busy};
 
 impl CostEstimator<'_> {
     pub(super) async fn create(&mut self) -> Result<(), ReplyWithoutSending> {
@@ -53,7 +53,8 @@ impl CostEstimator<'_> {
         if limits_creation {
             let creates = match found {
                 ObjectLookup::Unknown(_) => {
-                    self.dry_run().await?.is_some_and(|it| it.status() != StatusCode::OK)
+                    let reply = self.dry_run().await?.map(unless_busy).transpose()?;
+                    reply.is_some_and(|it| it.status() != StatusCode::OK)
                 }
                 _ => is_absent,
             };

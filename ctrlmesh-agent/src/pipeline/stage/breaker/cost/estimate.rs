@@ -66,8 +66,8 @@ impl CostEstimator<'_> {
         rules.iter().for_each(|rule| self.estimate.cost.mark_uncounted(rule, why));
     }
 
-    /// Notes that `rules` cannot count, since `resource` could not be listed or, if `None`, discovery has failed. If the apiserver is only busy, the
-    /// caller is told so, and tries again.
+    /// Notes that `rules` cannot count, since `resource` could not be listed or, if `None`, discovery has failed.
+    /// If the apiserver is only busy, the caller is told so, and tries again.
     pub(super) fn note_list_failure(
         &mut self,
         rules: &[Arc<BreakerRule>],

@@ -54,8 +54,9 @@ pub async fn resolve(
     }
     for (group, version) in versions(call, &groups).await? {
         let served = match document::<APIResourceList>(call, &version_path(&group, &version)).await {
+            Err(busy @ Refusal::Relayed { code: 429, .. }) => return Err(busy),
             // An aggregated API that is down must not stop the rules that only reach it by a wildcard.
-            Err(Refusal::NotReady(_)) if !groups.contains(group.as_str()) => None,
+            Err(_) if !groups.contains(group.as_str()) => None,
             served => served?,
         };
         for resource in served.into_iter().flat_map(|(it, _)| it.resources) {
