@@ -60,8 +60,7 @@ impl PodBudgetLimits {
 
 /// Whether `request` may be part of leader election.
 pub fn is_election(request: &RequestInfo) -> bool {
-    (request.group.as_str(), request.resource.as_str()) == ("coordination.k8s.io", "leases")
-        && !matches!(request.verb, Verb::List | Verb::Watch)
+    request.is_for_election() && !matches!(request.verb, Verb::List | Verb::Watch)
 }
 
 /// Whether a pod with `load` connections and requests may have descriptor `number`, of a process's `limit`.

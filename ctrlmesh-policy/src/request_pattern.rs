@@ -6,7 +6,7 @@ use std::fmt;
 use ctrlmesh_api::resource::ResourceRule;
 use ctrlmesh_api::resource::names::{self, ANY, ResourcePattern};
 use ctrlmesh_wire::problem::FieldReporter;
-use ctrlmesh_wire::request::{RequestInfo, Verb};
+use ctrlmesh_wire::request::{RequestInfo, Verb, is_election_resource};
 
 /// A pattern over requests, compiled from one entry of `resourceRules`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,10 +97,9 @@ impl RequestPattern {
 
     /// Whether the pattern covers the objects of `resource` in `group`.
     pub(crate) fn covers_resource(&self, group: &str, resource: &str) -> bool {
-        let is_lease = (group, resource) == ("coordination.k8s.io", "leases");
         self.targets.iter().any(|it| {
             (it.group == group || it.group == ANY)
-                && (it.resource == resource || (it.resource == ANY && !is_lease))
+                && (it.resource == resource || (it.resource == ANY && !is_election_resource(group, resource)))
                 && it.subresource.is_empty()
         })
     }

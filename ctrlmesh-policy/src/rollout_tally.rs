@@ -2,6 +2,8 @@
 
 use ctrlmesh_api::resource::RequestCounts;
 
+use ctrlmesh_wire::request::is_election_resource;
+
 use crate::activity::{AgentActivity, DRY_RUN, FORWARDED, RequestCount};
 
 /// The outcomes of refusals that the operator itself has caused. An outage, a pause or a handover says nothing about
@@ -17,7 +19,7 @@ const ROUTINE_CODES: [u16; 3] = [404, 409, 410];
 fn is_counted(requests: &RequestCount) -> bool {
     let outcome = requests.outcome.as_str();
     let is_answered = [FORWARDED, DRY_RUN].contains(&outcome) && requests.code != 429;
-    (requests.group.as_str(), requests.resource.as_str()) != ("coordination.k8s.io", "leases")
+    !is_election_resource(&requests.group, &requests.resource)
         && (is_answered || CAUSED_BY_OPERATOR.contains(&outcome))
 }
 
@@ -55,6 +57,7 @@ mod tests {
             ("deletecollection", "", "pods", 403, outside, 8),
             ("create", "authorization.k8s.io", "subjectaccessreviews", 201, FORWARDED, 16),
             ("update", "coordination.k8s.io", "leases", 500, FORWARDED, 32),
+            ("update", "coordination.k8s.io", "leasecandidates", 500, FORWARDED, 2048),
             ("delete", "", "pods", 429, paused, 64),
             ("update", "", "pods", 429, FORWARDED, 128),
             ("update", "", "pods", 429, DRY_RUN, 256),

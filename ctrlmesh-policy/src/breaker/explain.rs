@@ -148,8 +148,8 @@ impl BreakerRules {
         let is_exempt = lock.is_some() && !request.is_lease();
         if is_exempt {
             notes.push("this is the leader lock, which no rule applies to".to_owned());
-        } else if request.is_lease() {
-            notes.push("only a rule that names leases applies to a Lease".to_owned());
+        } else if request.is_for_election() {
+            notes.push(format!("only a rule that names {} applies to this", request.resource));
         }
         let lock = lock.filter(|it| it.is_shadows_own()).map(|it| &it.lock);
         if let Some(by) = self.paused_by(Some(request)).filter(|_| request.is_write() && !is_exempt) {

@@ -151,9 +151,9 @@ impl RequestInfo {
         self.is("coordination.k8s.io", "leasecandidates")
     }
 
-    /// Whether this is about a Lease or a LeaseCandidate. An operator that is refused either may not become leader.
+    /// Whether this is about a resource that [`is_election_resource`].
     pub fn is_for_election(&self) -> bool {
-        self.is_lease() || self.is_lease_candidate()
+        is_election_resource(&self.group, &self.resource)
     }
 
     /// Whether this is about a resource that leader-election libraries keep their lock in.
@@ -193,6 +193,11 @@ impl fmt::Display for RequestInfo {
         }
         Ok(())
     }
+}
+
+/// Whether these are Leases or LeaseCandidates. An operator that is refused either may not become leader.
+pub fn is_election_resource(group: &str, resource: &str) -> bool {
+    group == "coordination.k8s.io" && matches!(resource, "leases" | "leasecandidates")
 }
 
 /// Whether a reply with this status `code` says for certain whether a write was applied.
