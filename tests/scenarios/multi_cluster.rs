@@ -153,7 +153,8 @@ async fn trip(node: &Node, name: &str, cluster: &Cluster) -> Result<()> {
     status_shows(node, &format!("members/updates@{name}")).await?;
     eventually("the apiserver has had one burst of writes", || async {
         let mut writes = cluster.audit("/namespaces/kube-system/widgets/")?;
-        writes.retain(|it| it["verb"] == "update");
+        // Before a breaker opens, a dry run shows that the write would succeed.
+        writes.retain(|it| it["verb"] == "update" && !it["requestURI"].to_string().contains("dryRun=All"));
         ensure!(writes.len() == BURST, "it has had {}", writes.len());
         Ok(())
     })
