@@ -31,7 +31,7 @@ pub enum RelistPhase {
     /// Entered when the shard changes. Writes to what the pod has gained are refused. It ends when every known informer
     /// has relisted or timed out and, with `has_unknown_informers`, when those that only an earlier agent process has
     /// seen have had time to come back.
-    Relisting { has_unknown_informers: bool, last_relisted: Option<Instant> },
+    Relisting { has_unknown_informers: bool, caches_synced_at: Option<Instant> },
     /// Entered when the informers have relisted. Writes pass, and old versions are still expired for
     /// [`super::EXPIRY_PERIOD`]. Then the change is forgotten.
     Done,

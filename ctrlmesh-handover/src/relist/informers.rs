@@ -108,7 +108,8 @@ pub enum ReadOutcome {
 
 /// The operator's informers, watching or idle. `H` is a handle that ends a watch.
 pub struct InformerTable<H> {
-    watching: BTreeMap<WatchId, (Informer, H)>,
+    /// Each open watch, with the time at which it began.
+    watching: BTreeMap<WatchId, (Informer, H, Instant)>,
     idle: BTreeMap<WatchId, IdleInformer>,
     /// How many reads of each key are under way. An informer is not forgotten during one, however long it takes.
     reading: BTreeMap<InformerKey, usize>,
@@ -123,7 +124,7 @@ impl<H> InformerTable<H> {
     }
 
     /// Adds a watch. It takes the place of an idle informer with the same key, if there is one.
-    pub fn add_watch(&mut self, key: InformerKey, informer: Informer, handle: H) -> WatchId {
+    pub fn add_watch(&mut self, key: InformerKey, informer: Informer, handle: H, now: Instant) -> WatchId {
         // Of several informers with one key, an up-to-date watch is from the one that has just listed, or else from one
         // that needed no relist.
         let fit = |it: &IdleInformer| match informer.needs_relist {
@@ -133,7 +134,7 @@ impl<H> InformerTable<H> {
         let own = self.idle.range(key.watch_ids()).max_by_key(|(_, it)| fit(it)).map(|(id, _)| *id);
         own.and_then(|id| self.idle.remove(&id));
         let id = self.next_id(key);
-        self.watching.insert(id, (informer, handle));
+        self.watching.insert(id, (informer, handle, now));
         id
     }
 
@@ -145,7 +146,7 @@ impl<H> InformerTable<H> {
 
     /// Makes the informer of a watch that has ended idle.
     pub fn end_watch(&mut self, id: WatchId, now: Instant) {
-        if let Some((informer, _)) = self.watching.remove(&id)
+        if let Some((informer, ..)) = self.watching.remove(&id)
             && (informer.needs_relist || self.idle.len() < MAX_IDLE)
         {
             self.idle.insert(id, IdleInformer { informer, last_seen: now, lists: 0 });
@@ -155,8 +156,8 @@ impl<H> InformerTable<H> {
     /// Makes idle each informer for which `needs_relist` gives `Some`, and returns the handles of their watches.
     pub fn end_watches(&mut self, needs_relist: impl Fn(&Informer) -> Option<bool>, now: Instant) -> Vec<H> {
         let mut handles = Vec::new();
-        for (id, (informer, handle)) in
-            self.watching.extract_if(.., |_, (informer, _)| needs_relist(informer).is_some())
+        for (id, (informer, handle, _)) in
+            self.watching.extract_if(.., |_, (informer, ..)| needs_relist(informer).is_some())
         {
             self.idle.insert(id, IdleInformer { informer, last_seen: now, lists: 0 });
             handles.push(handle);
@@ -171,9 +172,14 @@ impl<H> InformerTable<H> {
 
     /// Notes that the informer of an open watch has relisted.
     pub fn mark_relisted(&mut self, id: WatchId) {
-        if let Some((informer, _)) = self.watching.get_mut(&id) {
+        if let Some((informer, ..)) = self.watching.get_mut(&id) {
             informer.needs_relist = false;
         }
+    }
+
+    /// For how long a watch has been open.
+    pub fn age(&self, id: WatchId, now: Instant) -> Duration {
+        self.watching.get(&id).map_or(Duration::ZERO, |(.., began)| now.saturating_duration_since(*began))
     }
 
     /// Whether the read may be that of an informer between two watches. If so, [`Self::end_read`] must follow.
@@ -215,7 +221,7 @@ impl<H> InformerTable<H> {
 
     /// The informers that have yet to relist.
     pub fn pending_relists(&self) -> impl Iterator<Item = (InformerKey, &WatchedCollection)> {
-        let watching = self.watching.iter().map(|(id, (informer, _))| (id, informer));
+        let watching = self.watching.iter().map(|(id, (informer, ..))| (id, informer));
         let all = self.idle.iter().map(|(id, it)| (id, &it.informer)).chain(watching);
         all.filter(|(_, informer)| informer.needs_relist).map(|(id, informer)| (id.0, &informer.collection))
     }

@@ -33,6 +33,8 @@ pub use self::read::{ResourceVersion, make_consistent};
 /// How long writes still wait after the last relist. An informer starts its watch when it has queued what it listed, a
 /// moment before its cache shows it all.
 const CACHE_SYNC_DELAY: Duration = Duration::from_millis(200);
+/// The longest that they wait after a streaming list.
+const MAX_CACHE_SYNC_DELAY: Duration = Duration::from_secs(5);
 /// For how long versions from before a handover are expired, once every known informer has relisted.
 const EXPIRY_PERIOD: Duration = Duration::from_secs(3600);
 /// What [`RelistTracker::awaited`] names while it waits for informers that only an earlier agent process has seen.
@@ -105,7 +107,7 @@ impl<H> RelistTracker<H> {
         let phase = match from.iter().any(|(_, is_awaited)| *is_awaited) {
             true => RelistPhase::Relisting {
                 has_unknown_informers: pending_relists.is_none(),
-                last_relisted: None,
+                caches_synced_at: None,
             },
             false => RelistPhase::Done,
         };
@@ -145,7 +147,7 @@ impl<H> RelistTracker<H> {
         formers.push(FormerShard { held: from.clone(), shard: before, relisted_at: None });
         let phase = RelistPhase::Relisting {
             has_unknown_informers: now < self.unknown_informers_until,
-            last_relisted: None,
+            caches_synced_at: None,
         };
         self.change = Some(ShardChange {
             from: formers,
@@ -162,9 +164,9 @@ impl<H> RelistTracker<H> {
         self.informers.sweep(now);
         let Some(change) = &mut self.change else { return };
         match change.phase {
-            RelistPhase::Relisting { has_unknown_informers, last_relisted } => {
+            RelistPhase::Relisting { has_unknown_informers, caches_synced_at } => {
                 let waits = (has_unknown_informers && now < self.unknown_informers_until)
-                    || last_relisted.is_some_and(|at| now < at + CACHE_SYNC_DELAY);
+                    || caches_synced_at.is_some_and(|at| now < at);
                 if !waits && self.informers.pending_relists().next().is_none() {
                     change
                         .from
@@ -262,18 +264,21 @@ impl<H> RelistTracker<H> {
             && self.is_relisting()
             && self.change.as_ref().is_some_and(|change| can_show_gains(&change.to.1, request));
         if !needs_relist && self.affects(request) {
-            self.note_relist(now);
+            self.wait_for_cache(now + CACHE_SYNC_DELAY);
         }
         self.informers.add_watch(
             key,
             Informer { collection: WatchedCollection::of(request), needs_relist },
             handle,
+            now,
         )
     }
 
     /// Notes that a streaming list's initial events have ended.
     pub fn relisted(&mut self, id: WatchId, now: Instant) {
-        self.note_relist(now);
+        // The operator may have much of the list still to read, and nothing shows when it is done. A list that was slow
+        // to pass, because it is large or the machine is busy, is given as long again.
+        self.wait_for_cache(now + self.informers.age(id, now).clamp(CACHE_SYNC_DELAY, MAX_CACHE_SYNC_DELAY));
         self.informers.mark_relisted(id);
     }
 
@@ -331,13 +336,13 @@ impl<H> RelistTracker<H> {
         })
     }
 
-    /// Restarts the wait of [`CACHE_SYNC_DELAY`], because an informer has just relisted.
-    fn note_relist(&mut self, now: Instant) {
-        if let Some(ShardChange { phase: RelistPhase::Relisting { last_relisted, .. }, .. }) =
+    /// Holds writes back at least `until` then, because an informer has just relisted.
+    fn wait_for_cache(&mut self, until: Instant) {
+        if let Some(ShardChange { phase: RelistPhase::Relisting { caches_synced_at, .. }, .. }) =
             &mut self.change
             && self.informers.pending_relists().next().is_some()
         {
-            *last_relisted = Some(now);
+            *caches_synced_at = (*caches_synced_at).max(Some(until));
         }
     }
 }

@@ -275,6 +275,24 @@ fn a_streaming_list_has_relisted_at_its_bookmark() {
     agent.wait(INFORMER_TIMEOUT * 2);
     assert!(!agent.may_write("gained"));
     agent.tracker.relisted(id, agent.now);
+    agent.wait(MAX_CACHE_SYNC_DELAY);
+    assert!(agent.may_write("gained"));
+}
+
+#[test]
+fn writes_wait_as_long_again_as_a_streaming_list_took_also_if_another_list_ends_later() {
+    let mut agent = TrackerFixture::new();
+    agent.watch(PODS, 5);
+    agent.watch(SECRETS, 5);
+    agent.hand_over();
+    let (_, id) = agent.open(&format!("{PODS}{STREAM}"));
+    agent.wait(Duration::from_secs(3));
+    agent.tracker.relisted(id, agent.now);
+    agent.list(SECRETS, 9);
+    agent.watch(SECRETS, 9);
+    agent.wait(Duration::from_secs(2));
+    assert!(!agent.may_write("gained"));
+    agent.wait(Duration::from_secs(1));
     assert!(agent.may_write("gained"));
 }
 
